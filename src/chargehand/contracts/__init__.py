@@ -1,0 +1,1 @@
+"""Frozen data that the layers pass to each other."""

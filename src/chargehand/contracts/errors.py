@@ -1,0 +1,35 @@
+"""The exceptions that callers see, and the record of a task's failure."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from msgspec import Struct
+
+
+class ChargehandError(Exception):
+    """The base of every exception that chargehand raises on purpose."""
+
+
+class ConfigError(ChargehandError, ValueError):
+    """A bad call, team or plan. Nothing ran and nothing was spent."""
+
+
+class StoreError(ChargehandError):
+    """The store can't be read or written. What was committed before is intact."""
+
+
+class Failure(Struct, frozen=True):
+    """Why a call, an attempt, a task or a run failed. The recovery ladder goes by `kind`."""
+
+    kind: str
+    message: str
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The sentence that follows the report of an unknown name: the nearest valid one, or all of them."""
+    names = sorted(choices)
+    if near := get_close_matches(word.lower(), names, n=1):
+        return f'Did you mean "{near[0]}"?'
+    if not names:
+        return "There are none to choose from."
+    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."

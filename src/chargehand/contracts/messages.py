@@ -1,0 +1,104 @@
+"""What is said to a model and what it says back, in no provider's format."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from chargehand.contracts.errors import ChargehandError
+
+Schema = dict[str, Any]
+
+
+class ToolSpec(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: Schema
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+    """JSON as the model wrote it, which may be malformed."""
+
+
+class Passage(Struct, frozen=True, omit_defaults=True):
+    """A stretch of a document that a tool showed to a worker, and where it starts."""
+
+    source: str
+    text: str
+    line: int | None = None
+    page: int | None = None
+
+    @property
+    def label(self) -> str:
+        """How the passage is headed in a tool's result, and so how a model refers to it."""
+        if self.page is not None:
+            return f"{self.source} p.{self.page}"
+        return self.source if self.line is None else f"{self.source}:{self.line}"
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    tool_name: str = ""
+    passages: tuple[Passage, ...] = ()
+    """Where `content` came from. It is for the checks, and is never sent."""
+    native: Any = None
+    """JSON that the adapter must send back unchanged, such as thinking blocks and their signatures."""
+
+
+class ModelRequest(Struct, frozen=True):
+    messages: tuple[Message, ...]
+    max_output_tokens: int
+    tools: tuple[ToolSpec, ...] = ()
+    output_schema: Schema | None = None
+    """The shape of a reply that calls no tool. The prompt states it and the caller validates it, so an adapter
+    enforces it only where that is safe. Its root may be an `anyOf` of objects."""
+
+
+class Usage(Struct, frozen=True):
+    """Input includes cached tokens and output includes thinking. An unknown price is None, never 0."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usd: float | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class ModelReply(Struct, frozen=True):
+    message: Message
+    finish: Literal["stop", "length", "refusal"] = "stop"
+    usage: Usage | None = None
+    """None where the server reports nothing. The call then counts as what was reserved for it."""
+    warning: str = ""
+
+
+ModelErrorKind = Literal[
+    "rate_limit",  # slow down
+    "quota",  # out of money or credit
+    "auth",
+    "context",  # the prompt is too long for the model, or for the per-minute limit
+    "bad_request",  # will fail again as it stands: an unknown model, an unsupported setting
+    "bad_reply",  # the server rejected what the model wrote, such as a malformed tool call
+    "refusal",
+    "unavailable",  # 5xx, no connection, a stream that broke, or anything else worth trying again
+    "timeout",  # a silent stream
+]
+
+
+class ModelError(ChargehandError):
+    """A failed model call, classified. `billed` says that the provider may have charged for it."""
+
+    def __init__(
+        self, kind: ModelErrorKind, message: str, *, retry_after: float | None = None, billed: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+        self.billed = billed

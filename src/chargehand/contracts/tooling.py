@@ -1,0 +1,54 @@
+"""What a tool is told about its call, and what it hands back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from chargehand.contracts.errors import ChargehandError
+from chargehand.contracts.messages import Passage
+
+Effect = Literal["read", "idempotent", "once"]
+
+Scope = tuple[tuple[str, ...], ...]
+"""The patterns of each enclosing packet that has any. A path is in scope if it matches one of every group."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext:
+    """Passed to a tool's parameter of this type, which the model never sees."""
+
+    task_id: str = ""
+    key: str = ""
+    """The same for the same task, tool and arguments in every attempt: an idempotency key."""
+    deps: Any = field(default=None, repr=False)
+    """The clients and credentials given to this run. They are never recorded."""
+    scope: Scope = ()
+    folder: str | None = None
+    """The folder that this run names in place of that of the `files` tools."""
+    cache: str | None = None
+    """A folder for what can be rebuilt, such as a search index."""
+    small: bool = False
+    """The model is small or slow, so results should be short."""
+
+
+class Unreadable(Struct, frozen=True):
+    path: str
+    reason: str
+
+
+class ToolOutput(Struct, frozen=True):
+    """A result with its provenance. A tool that returns anything else has it turned into text."""
+
+    text: str
+    passages: tuple[Passage, ...] = ()
+    unreadable: tuple[Unreadable, ...] = ()
+
+
+class ToolError(ChargehandError):
+    """A tool turns a call down before doing anything. The model is told why, and may try other arguments."""
+
+
+Serve = Callable[[str, Any], Any]
+"""Answers a running function's messages to the supervisor's process: a kind and a payload in, a reply out."""

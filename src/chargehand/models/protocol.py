@@ -1,0 +1,32 @@
+"""The one interface that every model stands behind."""
+
+from collections.abc import Callable
+from typing import Protocol, runtime_checkable
+
+from chargehand.contracts.limits import ModelProfile
+from chargehand.contracts.messages import ModelReply, ModelRequest
+
+Progress = Callable[[int, int], None]
+"""Told the input tokens read and the output tokens written so far in a call. Both may be estimates."""
+
+
+@runtime_checkable
+class Model(Protocol):
+    """Making one is cheap. Each run calls `open` on its own event loop, and `close` when it ends.
+
+    Runs may share a model, at once or in turn and on different loops, so the calls pair up like a count.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def profile(self) -> ModelProfile: ...
+
+    async def open(self) -> None:
+        """Gets ready to be called, spending nothing. Raises ConfigError, with the fix, where it can't."""
+
+    async def complete(self, request: ModelRequest, progress: Progress) -> ModelReply:
+        """Makes exactly one call, and never retries. Raises only ModelError. Cancelling it stops the call."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,36 @@
+"""Keeps every test away from real providers, the user's store and the user's settings."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+PROVIDER_PREFIXES = (
+    "OPENAI_",
+    "ANTHROPIC_",
+    "GEMINI_",
+    "GOOGLE_",
+    "AZURE_",
+    "AWS_",
+    "OPENROUTER_",
+    "OLLAMA_",
+    "CHARGEHAND_",
+)
+DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith(PROVIDER_PREFIXES) or name.endswith("_API_KEY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("CHARGEHAND_STORE", str(tmp_path / "store"))
+    monkeypatch.setenv("CHARGEHAND_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def data():
+    if not DATA.is_dir():
+        pytest.skip("the public test data is not in ../shared/data")
+    return DATA
