@@ -1,0 +1,143 @@
+"""A model behind a provider's API: its connections, and what is the same for every adapter."""
+
+import asyncio
+from functools import cached_property
+from typing import Any
+
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.limits import ModelProfile
+from chargehand.contracts.messages import ModelError, ModelReply, ModelRequest, Usage
+from chargehand.models.connection import Connection, Watch
+from chargehand.models.prices import Listing, Tokens, look_up
+from chargehand.models.profiles import profile_of
+from chargehand.models.protocol import Progress
+from chargehand.models.providers import Endpoint, Provider
+
+_LONGEST_MESSAGE = 1000
+
+
+class _Shared:
+    """The connection of one event loop, and how many runs hold it."""
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.holders = 0
+        self.opened: tuple[Endpoint, Connection] | None = None
+
+
+class HostedModel:
+    def __init__(self, provider: Provider, model: str, overrides: dict[str, Any]) -> None:
+        self.name = f"{provider.name}:{model}"
+        self.overrides = overrides
+        self._provider = provider
+        self._model = model
+        self._loops: dict[asyncio.AbstractEventLoop, _Shared] = {}
+        self._refused: dict[str, set[str]] = {}
+        """For each address, the optional parts of a request that it has turned down."""
+
+    def __repr__(self) -> str:
+        return f"<model {self.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A team may be sent to another process in mid-run. Sockets and keys stay here.
+        return HostedModel, (self._provider, self._model, self.overrides)
+
+    @cached_property
+    def profile(self) -> ModelProfile:
+        return profile_of(Endpoint(self._provider), self._model, self._listing, self.overrides)
+
+    @cached_property
+    def _listing(self) -> Listing | None:
+        if {"price", "context_tokens"} <= self.overrides.keys():
+            return None
+        return look_up(Endpoint(self._provider), self._model)
+
+    def check(self) -> None:
+        if problem := Endpoint(self._provider).problem():
+            raise ConfigError(f'The model "{self.name}" {problem}')
+
+    async def open(self) -> None:
+        self.check()
+        shared = self._loops.setdefault(asyncio.get_running_loop(), _Shared())
+        shared.holders += 1
+        try:
+            async with shared.lock:
+                shared.opened = shared.opened or await self._connect()
+        except BaseException:
+            await self.close()
+            raise
+
+    async def close(self) -> None:
+        loop = asyncio.get_running_loop()
+        if shared := self._loops.get(loop):
+            shared.holders -= 1
+            if not shared.holders:
+                del self._loops[loop]
+                if shared.opened:
+                    await shared.opened[1].close()
+
+    async def complete(self, request: ModelRequest, progress: Progress) -> ModelReply:
+        shared = self._loops.get(asyncio.get_running_loop())
+        if shared is None or shared.opened is None:
+            raise ModelError("bad_request", f"{self.name} is not open on this event loop. Await its open() first.")
+        endpoint, connection = shared.opened
+        watch = Watch(request, progress, self.profile.timeout)
+        try:
+            async with watch.deadline:
+                answer = await connection.call(request, watch)
+        except Exception as error:
+            failure = self._failure(error, endpoint, watch)
+        else:
+            if answer.tokens is None:
+                return ModelReply(answer.message, answer.finish)
+            usage = Usage(answer.tokens.input, answer.tokens.output, self._cost(answer.tokens))
+            progress(usage.input_tokens, usage.output_tokens)
+            return ModelReply(answer.message, answer.finish, usage, self._warning(watch.input_tokens, usage))
+        # Raised out here so that the SDK's exception, which may hold a key, is not chained to it.
+        raise failure
+
+    async def _connect(self) -> tuple[Endpoint, Connection]:
+        endpoint = Endpoint(self._provider)
+        refused = self._refused.setdefault(endpoint.url, set())
+        try:
+            if self._provider.modules:
+                from chargehand.models.direct.connection import DirectConnection
+
+                return endpoint, await DirectConnection.open(endpoint, self._model, self.profile.timeout)
+            from chargehand.models.chat.connection import ChatConnection
+
+            return endpoint, ChatConnection(endpoint, self._model, refused)
+        except Exception as error:
+            reason = endpoint.scrub(str(error) or type(error).__name__)
+        raise ConfigError(f'The model "{self.name}" can\'t be opened: {reason}')
+
+    def _failure(self, error: Exception, endpoint: Endpoint, watch: Watch) -> ModelError:
+        if watch.deadline.expired():
+            error = ModelError("timeout", f"{endpoint.label} wrote nothing for {watch.patience:g} s.", billed=True)
+        elif not isinstance(error, ModelError):
+            error = ModelError("unavailable", f"The reply could not be read ({type(error).__name__}: {error}).")
+        message = endpoint.scrub(str(error))[:_LONGEST_MESSAGE]
+        if error.kind == "auth":
+            signed = self._provider.name in ("bedrock", "vertex") and not endpoint.key
+            message += f" Check {'your cloud credentials' if signed else endpoint.key_variable}."
+        return ModelError(
+            error.kind, f"{self.name}: {message}", retry_after=error.retry_after, billed=error.billed or watch.accepted
+        )
+
+    def _cost(self, tokens: Tokens) -> float | None:
+        price = self.profile.price
+        if price and "price" in self.overrides:
+            return price.of(tokens.input, tokens.output)
+        if tokens.charged is not None:
+            return tokens.charged
+        return self._listing.cost(tokens) if price and self._listing else None
+
+    def _warning(self, sent: int, usage: Usage) -> str:
+        """Ollama, under its own name or behind OPENAI_BASE_URL, drops what doesn't fit and says nothing."""
+        # No server has a context under 1,024 tokens, and the estimate of what was sent is rough.
+        if self._provider.name not in ("ollama", "openai") or not 1000 <= usage.input_tokens < 0.6 * sent:
+            return ""
+        return (
+            f"{self.name} read {usage.input_tokens:,} tokens of a prompt of about {sent:,}, so the server may have cut "
+            "it. Raise the server's context (for Ollama, OLLAMA_CONTEXT_LENGTH), or lower the model's context_tokens."
+        )

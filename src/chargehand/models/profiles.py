@@ -1,0 +1,38 @@
+"""Works out a hosted model's limits from its provider, its listing and the user's settings."""
+
+import re
+from typing import Any
+
+from chargehand.contracts.limits import ModelProfile
+from chargehand.models.prices import Listing
+from chargehand.models.providers import Endpoint, setting
+
+# Thinking counts against the output limit, and these families can spend the usual limit before their first word.
+_THINKERS = re.compile(
+    r"gpt-([5-9]|oss)|(^|/)o[1-9]\b|gemini-(2\.5|[3-9])|claude-[a-z]+-[4-9]|deepseek-(r|v[4-9])|qwen3|magistral"
+)
+_OLLAMA_CONTEXT = 4096
+_SMALL_CONTEXT = 8192
+
+
+def profile_of(endpoint: Endpoint, model: str, listing: Listing | None, overrides: dict[str, Any]) -> ModelProfile:
+    provider = endpoint.provider
+    context = (listing and listing.context_tokens) or 128_000
+    fields: dict[str, Any] = {"price": listing and listing.dearest()}
+    if provider.price_list is None:
+        context = _SMALL_CONTEXT * 2
+        fields["slowness"] = 3.0
+    if provider.name == "ollama":
+        context = _number("OLLAMA_CONTEXT_LENGTH") or _OLLAMA_CONTEXT
+        # Ollama queues the rest in silence, which would use up their timeouts.
+        fields["concurrency"] = _number("OLLAMA_NUM_PARALLEL") or 2
+    # An output limit that the user set is their word that the context is larger.
+    context = overrides.get("context_tokens") or max(context, 2 * overrides.get("max_output_tokens", 0))
+    fields["context_tokens"] = context
+    fields["max_output_tokens"] = max(1, min(16_384 if _THINKERS.search(model.lower()) else 4096, context // 4))
+    fields["small"] = context <= _SMALL_CONTEXT
+    return ModelProfile(provider=provider.name.removesuffix("-responses"), **(fields | overrides))
+
+
+def _number(variable: str) -> int | None:
+    return int(value) if (value := setting(variable)).isdecimal() else None

@@ -1,0 +1,141 @@
+"""Turns a name such as `openai:gpt-5-mini` into a model, importing no SDK."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.limits import Breaker, ModelProfile, Price, Rate, count, seconds
+from chargehand.contracts.messages import ModelReply, ModelRequest
+from chargehand.models.hosted import HostedModel
+from chargehand.models.protocol import Model, Progress
+from chargehand.models.providers import PROVIDERS
+
+_OTHER_NAMES = {
+    "aws": "bedrock",
+    "claude": "anthropic",
+    "google": "gemini",
+    "google-cloud": "vertex",
+    "google-gla": "gemini",
+    "google-vertex": "vertex",
+}
+_FAMILIES = {"gpt-": "openai", "o3": "openai", "o4": "openai", "claude-": "anthropic", "gemini-": "gemini"}
+
+
+def resolve(
+    spec: str | Model,
+    *,
+    price: Price | None = None,
+    context_tokens: int | None = None,
+    max_output_tokens: int | None = None,
+    concurrency: int | None = None,
+    timeout: float | None = None,
+    rate: Rate | None = None,
+    breaker: Breaker | None = None,
+) -> Model:
+    """The model that `spec` names, with the price and limits given here in place of its own."""
+    overrides: dict[str, Any] = {}
+    sizes = {"context_tokens": context_tokens, "max_output_tokens": max_output_tokens, "concurrency": concurrency}
+    for name, size in sizes.items():
+        if size is not None:
+            overrides[name] = count(f"A model's {name}", size)
+    if timeout is not None:
+        overrides["timeout"] = seconds("A model's timeout", timeout)
+    for name, value, kind in (("price", price, Price), ("rate", rate, Rate), ("breaker", breaker, Breaker)):
+        if isinstance(value, kind):
+            overrides[name] = value
+        elif value is not None:
+            raise ConfigError(f"A model's {name} must be a {kind.__name__}, not {value!r}.")
+    if context_tokens and max_output_tokens and max_output_tokens >= context_tokens:
+        raise ConfigError("A model's max_output_tokens must be below its context_tokens, to leave room for a prompt.")
+
+    if isinstance(spec, str):
+        return _named(spec, overrides)
+    # Asking the class first keeps a lazy `profile` unread.
+    if isinstance(spec, type) or not all(
+        hasattr(type(spec), member) or hasattr(spec, member)
+        for member in ("name", "profile", "open", "complete", "close")
+    ):
+        raise ConfigError(
+            'A model must be a name such as "openai:gpt-5-mini", or an object with name, profile, open, complete '
+            f"and close, not {spec!r}."
+        )
+    if not overrides:
+        return spec
+    if isinstance(spec, HostedModel):
+        return _named(spec.name, spec.overrides | overrides)
+    return _Adjusted(spec, overrides)
+
+
+def check(model: Model) -> None:
+    """Raises ConfigError, with the fix, if a key or an extra is missing. Uses no network and imports no SDK."""
+    if callable(own := getattr(model, "check", None)):
+        own()
+
+
+def _named(spec: str, overrides: dict[str, Any]) -> Model:
+    prefix, colon, rest = spec.partition(":")
+    if prefix != "local" and prefix not in PROVIDERS:
+        raise ConfigError(_unknown(spec))
+    if prefix == "local":
+        if colon and not rest.strip():
+            raise ConfigError('The model "local:" names no repository or path. Write "local" for the default one.')
+        from chargehand.models.local import LocalModel
+
+        return LocalModel(rest or None, **overrides)
+    if not rest.strip():
+        raise ConfigError(f'The model "{spec}" names only a provider. Write "{prefix}:MODEL".')
+    if rest != rest.strip() or not rest.isprintable():
+        cleaned = "".join(filter(str.isprintable, rest)).strip()
+        raise ConfigError(f'The model {spec!r} has stray characters in its name. Did you mean "{prefix}:{cleaned}"?')
+    return HostedModel(PROVIDERS[prefix], rest, overrides)
+
+
+def _unknown(spec: str) -> str:
+    if "://" in spec:
+        return 'A model is named "provider:model", not by a URL. Put the URL in OPENAI_BASE_URL and use "openai:MODEL".'
+    prefix, colon, rest = spec.partition(":")
+    names = [*PROVIDERS, "local"]
+    if colon:
+        meant = _OTHER_NAMES.get(prefix.lower())
+        hint = f'Did you mean "{meant}"?' if meant else suggest(prefix, names)
+        return f'The model "{spec}" has an unknown provider, "{prefix}". {hint}'
+    prefix, _, rest = spec.partition("/")
+    if prefix in names and rest:
+        hint = f'Did you mean "{prefix}:{rest}"?'
+    elif family := next((provider for start, provider in _FAMILIES.items() if spec.startswith(start)), None):
+        hint = f'Did you mean "{family}:{spec}"?'
+    else:
+        hint = suggest(spec, names)
+    return f'The model "{spec}" is not of the form "provider:model". {hint}'
+
+
+class _Adjusted:
+    """Someone else's model, under the user's price and limits."""
+
+    def __init__(self, model: Model, overrides: dict[str, Any]) -> None:
+        self._model = model
+        self._overrides = overrides
+
+    @property
+    def name(self) -> str:
+        return self._model.name
+
+    @property
+    def profile(self) -> ModelProfile:
+        return replace(self._model.profile, **self._overrides)
+
+    def check(self) -> None:
+        check(self._model)
+
+    async def open(self) -> None:
+        await self._model.open()
+
+    async def complete(self, request: ModelRequest, progress: Progress) -> ModelReply:
+        reply = await self._model.complete(request, progress)
+        if (price := self._overrides.get("price")) and (usage := reply.usage):
+            return replace(reply, usage=replace(usage, usd=price.of(usage.input_tokens, usage.output_tokens)))
+        return reply
+
+    async def close(self) -> None:
+        await self._model.close()
