@@ -1,0 +1,90 @@
+"""Downloads a model from the Hugging Face hub, and only the files that running it takes."""
+
+import errno
+import io
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import httpx2
+from huggingface_hub import HfApi, constants, errors, hf_hub_download, try_to_load_from_cache
+from tqdm import tqdm
+
+from chargehand.contracts.errors import ConfigError
+from chargehand.models.local.checkpoint import FILES, Checkpoint
+from chargehand.models.local.source import choose_gguf
+from chargehand.models.local.weights import weight_files
+
+Progress = Callable[[int, int], None]
+
+
+def download(repo: str, file: str, progress: Progress) -> Path:
+    """A GGUF file or a folder of safetensors, in the hub's own cache."""
+    try:
+        return _download(repo, file, progress)
+    except errors.GatedRepoError as error:
+        raise ConfigError(f"{repo} is gated. Accept its terms on Hugging Face, then set HF_TOKEN.") from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise ConfigError(
+            f'There is no file, folder or Hugging Face repository "{repo}". '
+            "Check the name, and set HF_TOKEN if it is private."
+        ) from error
+    except errors.HfHubHTTPError as error:
+        raise ConfigError(
+            f"{constants.ENDPOINT} answered {error.response.status_code} for {repo}. "
+            "Check the name and HF_TOKEN, or try again later."
+        ) from error
+    except (httpx2.TransportError, errors.LocalEntryNotFoundError, ConnectionError) as error:
+        if not file and (folder := _held(repo)):
+            return folder
+        raise ConfigError(
+            f"{repo} must be downloaded, but {constants.ENDPOINT} can't be reached ({error}). "
+            "Check the network and HF_HUB_OFFLINE, or name a model on disk with local:PATH."
+        ) from error
+
+
+def _download(repo: str, file: str, progress: Progress) -> Path:
+    info = HfApi().model_info(repo, files_metadata=True, timeout=30)
+    sizes = {entry.rfilename: entry.size or 0 for entry in info.siblings or ()}
+    weights = weight_files(list(sizes))
+    if file or not weights or "config.json" not in sizes:
+        return _fetch(repo, {name: sizes[name] for name in choose_gguf(sizes, file, repo)}, progress)
+    folder = _fetch(repo, {name: sizes[name] for name in FILES if name in sizes}, lambda done, total: None).parent
+    try:
+        Checkpoint(folder, repo)  # refuses before the gigabytes
+    except ConfigError:
+        if not any(name.endswith(".gguf") for name in sizes):
+            raise
+        return _fetch(repo, {name: sizes[name] for name in choose_gguf(sizes, "", repo)}, progress)
+    return _fetch(repo, {name: sizes[name] for name in weights}, progress).parent
+
+
+def _fetch(repo: str, sizes: dict[str, int], progress: Progress) -> Path:
+    """Downloads the files, and returns the first."""
+    total = sum(size for name, size in sizes.items() if not isinstance(try_to_load_from_cache(repo, name), str))
+    cache = Path(constants.HF_HUB_CACHE)
+    cache.mkdir(parents=True, exist_ok=True)
+    if shutil.disk_usage(cache).free < total:
+        raise OSError(errno.ENOSPC, f"{total / 1e9:.1f} GB are needed", str(cache))
+    done = 0
+
+    class Meter(tqdm):  # type: ignore[misc]
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**{**options, "file": io.StringIO(), "disable": False})
+
+        def update(self, n: float | None = 1) -> None:
+            nonlocal done
+            done += int(n or 0)
+            progress(done, max(done, total))
+
+    paths = [hf_hub_download(repo, name, tqdm_class=Meter) for name in sizes]
+    return Path(paths[0])
+
+
+def _held(repo: str) -> Path | None:
+    """The repository's folder, if an earlier download left weights in it."""
+    config = try_to_load_from_cache(repo, "config.json")
+    if isinstance(config, str) and any(Path(config).parent.glob("*.safetensors")):
+        return Path(config).parent
+    return None

@@ -1,0 +1,56 @@
+"""The process that holds the model and runs llama.cpp's server on a loopback port."""
+
+import math
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import xllamacpp
+
+from chargehand.models.local.child import Parent
+
+
+def cores() -> int:
+    """The physical cores that this process may use. llama.cpp's own count ignores a container's limits."""
+    if not hasattr(os, "sched_getaffinity"):
+        return -1  # left to llama.cpp
+    allowed = os.sched_getaffinity(0)
+    count = len(allowed)
+    with suppress(OSError):
+        count = len({Path(f"/sys/devices/system/cpu/cpu{n}/topology/thread_siblings").read_text() for n in allowed})
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        count = min(count, math.ceil(int(quota) / int(period)))
+    return count
+
+
+def main() -> None:
+    parent = Parent()
+    job = parent.job
+    params = xllamacpp.CommonParams()
+    params.model.path = job["path"]
+    params.hostnames = ["127.0.0.1"]
+    params.api_keys = [job["key"]]
+    params.ui = False
+    params.verbosity = 1  # errors
+    params.warmup = False
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = cores()
+    # The slots share one pool of tokens, with room beside a full prompt for the prefixes of the others.
+    params.n_parallel = job["slots"]
+    params.kv_unified = True
+    params.n_ctx = job["context"] * 3 // 2
+    params.cache_idle_slots = False
+    params.cache_ram_mib = 1024
+    if all(device["type"] == 0 for device in xllamacpp.get_device_info()):
+        # Progress and cancellation happen between batches, and a CPU gains little from larger ones.
+        params.n_batch = params.n_ubatch = 64
+    server = xllamacpp.Server(params)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    parent.report(url=server.listening_address)
+    while True:
+        signal.pause()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,155 @@
+"""The client of one llama.cpp process: tokenizes a request, picks its cache slot and streams the reply."""
+
+import asyncio
+import json
+import secrets
+from typing import Any
+
+import aiohttp
+
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.messages import ModelError, ModelReply, ModelRequest, Usage
+from chargehand.models.local import calls, prompt
+from chargehand.models.local.child import Child
+from chargehand.models.protocol import Progress
+
+_SLOTS = 4
+
+
+class Server:
+    """Takes one call at a time, from any event loop."""
+
+    def __init__(self, path: str, context_tokens: int) -> None:
+        self._path = path
+        self._key = secrets.token_urlsafe(32)
+        self._url = ""
+        self._template = ""
+        self._slots: dict[str, int] = {}
+        self.context_tokens = context_tokens
+        job = {"path": path, "key": self._key, "context": context_tokens, "slots": _SLOTS}
+        self.child = Child("chargehand.models.local.serve", job, {})
+
+    async def load(self) -> None:
+        report = await self.child.receive()
+        if report is None:
+            raise ConfigError(
+                f"llama.cpp could not load {self._path}. If the file is damaged, delete it and get it again. "
+                f"{self.child.last_words}"
+            )
+        self._url = report["url"]
+        try:
+            async with self._session() as http, http.get("/props") as response:
+                properties = await response.json()
+        except aiohttp.ClientError as error:
+            raise ConfigError(f"llama.cpp loaded {self._path}, but does not answer: {error}") from error
+        self._template = properties.get("chat_template", "")
+        self.context_tokens = min(self.context_tokens, properties["default_generation_settings"]["n_ctx"])
+
+    async def complete(self, request: ModelRequest, progress: Progress) -> ModelReply:
+        try:
+            # Leaving the session closes the connection, which is what makes llama.cpp drop a cancelled call.
+            async with self._session() as http:
+                return await self._complete(http, request, progress)
+        except aiohttp.ClientError as error:
+            await asyncio.sleep(0.1)  # a dying process closes its sockets before its status can be read
+            self.child.stop()
+            raise self.crashed() from error
+
+    def crashed(self) -> ModelError:
+        return ModelError("unavailable", f"The local model stopped, and will be started again. {self.child.last_words}")
+
+    def _session(self) -> aiohttp.ClientSession:
+        headers = {"Authorization": f"Bearer {self._key}"}
+        return aiohttp.ClientSession(self._url, headers=headers, timeout=aiohttp.ClientTimeout(), read_bufsize=2**22)
+
+    async def _complete(self, http: aiohttp.ClientSession, request: ModelRequest, progress: Progress) -> ModelReply:
+        turns = prompt.to_turns(request)
+        if not turns:
+            raise ModelError("bad_request", "The request holds no messages.")
+        tokens = await self._tokenize(http, turns)
+        room = self.context_tokens - len(tokens)
+        if room <= 0:
+            raise ModelError(
+                "context", f"The prompt has {len(tokens)} tokens, and the local model takes {self.context_tokens}."
+            )
+        body = {
+            "prompt": tokens,
+            "n_predict": min(request.max_output_tokens, room),
+            "temperature": 0,
+            "samplers": ["top_k"],
+            "top_k": 1,
+            "id_slot": self._slot(turns[0]),
+            "stream": True,
+            "return_progress": True,
+        }
+        try:
+            text, last = await _stream(http, body, calls.reply_grammar(request), progress)
+        except ModelError as error:
+            if "grammar" not in str(error).lower():
+                raise
+            text, last = await _stream(http, body, calls.reply_grammar(request, loose=True), progress)
+        usage = Usage(last["tokens_evaluated"], last["tokens_predicted"], 0.0)
+        message = calls.read_reply(text, request)
+        cut = last["stop_type"] == "limit" and not message.tool_calls
+        return ModelReply(message, "length" if cut else "stop", usage)
+
+    async def _tokenize(self, http: aiohttp.ClientSession, turns: list[prompt.Turn]) -> list[int]:
+        if prompt.is_smollm3(self._template):
+            frame = prompt.smollm3_frame(turns)
+        else:
+            body = {"messages": prompt.placeholders(turns), "chat_template_kwargs": {"enable_thinking": False}}
+            frame = (await _post(http, "/apply-template", body))["prompt"]
+        tokens: list[int] = []
+        for piece in prompt.fill(frame, turns):
+            options = {"content": piece.text, "parse_special": piece.markup, "add_special": not tokens}
+            tokens += (await _post(http, "/tokenize", options))["tokens"]
+        return tokens
+
+    def _slot(self, first: prompt.Turn) -> int:
+        """Each system prompt keeps a slot, and a new one takes the slot that has been idle longest."""
+        key = repr(first) if first.role == "system" else ""
+        if key not in self._slots and len(self._slots) == _SLOTS:
+            self._slots[key] = self._slots.pop(next(iter(self._slots)))
+        self._slots[key] = self._slots.pop(key, len(self._slots))
+        return self._slots[key]
+
+
+async def _post(http: aiohttp.ClientSession, path: str, body: object) -> Any:
+    async with http.post(path, json=body) as response:
+        await _check(response)
+        return await response.json()
+
+
+async def _stream(
+    http: aiohttp.ClientSession, body: dict[str, Any], grammar: str | None, progress: Progress
+) -> tuple[str, dict[str, Any]]:
+    """The reply's text, and the last event, which holds the counts."""
+    text = []
+    async with http.post("/completion", json={**body, "grammar": grammar or ""}) as response:
+        await _check(response)
+        async for line in response.content:
+            if not line.startswith(b"data:"):
+                continue
+            event = json.loads(line[5:])
+            if "error" in event:
+                raise _classify(event["error"])
+            text.append(event["content"])
+            if reading := event.get("prompt_progress"):
+                progress(reading["processed"], 0)
+            else:
+                progress(event["tokens_evaluated"], event["tokens_predicted"])
+            if event["stop"]:
+                return "".join(text), event
+    raise aiohttp.ClientPayloadError("the reply broke off")
+
+
+async def _check(response: aiohttp.ClientResponse) -> None:
+    if not response.ok:
+        raise _classify((await response.json())["error"])
+
+
+def _classify(error: dict[str, Any]) -> ModelError:
+    message = f"llama.cpp: {error.get('message')}"
+    if error.get("type") == "exceed_context_size_error":
+        return ModelError("context", message)
+    return ModelError("bad_request" if error.get("code") == 400 else "unavailable", message)
