@@ -1,0 +1,195 @@
+"""The `tool` decorator, and the immutable definition that it makes."""
+
+import re
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import cached_property
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Generic, get_args, overload
+
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.limits import Breaker, Rate, seconds
+from chargehand.contracts.messages import ToolSpec
+from chargehand.contracts.tooling import Effect, ToolContext
+from chargehand.tools.callables import Function, name_of
+
+if TYPE_CHECKING:
+    from typing_extensions import ParamSpec, TypeVar
+
+    from chargehand.tools.parameters import Parameters
+
+    # The defaults let a bare `Tool` mean any tool. Python has them only from 3.13.
+    P = ParamSpec("P", default=...)
+    R = TypeVar("R", default=Any)
+else:
+    from typing import ParamSpec, TypeVar
+
+    P = ParamSpec("P")
+    R = TypeVar("R")
+
+# What every provider accepts.
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_SETTINGS: dict[str, tuple[Any, str]] = {
+    "description": (str | None, "text"),
+    "approval": (bool, "True or False"),
+    "thread": (bool, "True or False"),
+    "undo": (Callable | None, "a function"),
+    "breaker": (Breaker | None, "a Breaker, such as Breaker(failures=5)"),
+    "rate": (Rate | None, "a Rate, such as Rate(10, per=60)"),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tool(Generic[P, R]):
+    """A function that a model may call, with its settings. Calling it calls the function."""
+
+    function: Callable[P, R]
+    _: KW_ONLY
+    name: str
+    description: str | None = None
+    """As given. `spec.description` falls back on the docstring."""
+    effect: Effect = "once"
+    approval: bool = False
+    timeout: float | None = None
+    thread: bool = False
+    undo: Function | None = None
+    fallback: "Tool | None" = None
+    breaker: Breaker | None = None
+    rate: Rate | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
+            raise ConfigError(
+                f"{self.name!r} can't be a tool's name. Pass name= with up to 64 letters, digits, _ or -, "
+                "starting with a letter."
+            )
+        if self.effect not in get_args(Effect):
+            hint = suggest(str(self.effect), get_args(Effect))
+            raise ConfigError(f'Tool "{self.name}": {self.effect!r} is not an effect. {hint}')
+        for setting, (kind, wanted) in _SETTINGS.items():
+            if not isinstance(value := getattr(self, setting), kind):
+                raise ConfigError(f'Tool "{self.name}": {setting} must be {wanted}, not {value!r}.')
+        vars(self).update(__wrapped__=self.function, __name__=self.name, __doc__=self.function.__doc__)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        """Binds a decorated method to its object. A tool that a class merely holds stays as it is."""
+        home = getattr(self.function, "__qualname__", "").rpartition(".")[0]
+        if instance is None or isinstance(self.function, MethodType):
+            return self
+        if all(base.__qualname__ != home for base in type(instance).__mro__):
+            return self
+        return replace(self, function=MethodType(self.function, instance))
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The cached validator is large, and a pool process has no use for it.
+        kept = {field.name for field in fields(self)} | {"__wrapped__", "__name__", "__doc__"}
+        return {name: value for name, value in vars(self).items() if name in kept}
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        """What the model is told. Raises ConfigError for a parameter that JSON can't fill."""
+        description = self._parameters.summary if self.description is None else self.description
+        return ToolSpec(self.name, description, self._parameters.schema)
+
+    def bind(self, arguments: str, context: ToolContext) -> dict[str, Any]:
+        """Turns the model's JSON into keyword arguments, or raises a ToolError that tells it what to mend."""
+        return self._parameters.bind(arguments, context)
+
+    @cached_property
+    def _parameters(self) -> "Parameters":
+        from chargehand.tools.parameters import Parameters  # Pydantic is slow to import.
+
+        return Parameters(self.name, self.function)
+
+
+class _Decorator:
+    """What `tool(...)` returns when it is given settings and no function."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings = settings
+
+    def __call__(self, fn: Callable[P, R]) -> Tool[P, R]:
+        if not callable(fn):
+            raise ConfigError(f'A tool must be a function, not {fn!r}. Settings are keywords: @tool(name="...").')
+        given = {setting: value for setting, value in self._settings.items() if value is not None}
+        name = given.setdefault("name", name_of(fn))
+        if "timeout" in given:
+            given["timeout"] = seconds(f'Tool "{name}": timeout', given["timeout"])
+        if "fallback" in given:
+            given["fallback"] = _fallback(name, given["fallback"], given)
+        return replace(fn, **given) if isinstance(fn, Tool) else Tool(fn, **given)
+
+
+def _fallback(name: str, fallback: object, settings: dict[str, Any]) -> Tool:
+    """A plain function stands in for the tool, so it is called under the same terms."""
+    if isinstance(fallback, Tool):
+        return fallback
+    if not callable(fallback):
+        raise ConfigError(f'Tool "{name}": fallback must be a function or a tool, not {fallback!r}.')
+    own_name = name_of(fallback)
+    terms = {key: settings[key] for key in ("effect", "approval", "timeout", "thread") if key in settings}
+    return Tool(fallback, name=own_name if _NAME.fullmatch(own_name) else name, **terms)
+
+
+@overload
+def tool(
+    fn: Callable[P, R],
+    *,
+    name: str | None = ...,
+    description: str | None = ...,
+    effect: Effect = ...,
+    approval: bool = ...,
+    timeout: float | str | None = ...,
+    thread: bool = ...,
+    undo: Function | None = ...,
+    fallback: Function | None = ...,
+    breaker: Breaker | None = ...,
+    rate: Rate | None = ...,
+) -> Tool[P, R]: ...
+
+
+@overload
+def tool(
+    *,
+    name: str | None = ...,
+    description: str | None = ...,
+    effect: Effect = ...,
+    approval: bool = ...,
+    timeout: float | str | None = ...,
+    thread: bool = ...,
+    undo: Function | None = ...,
+    fallback: Function | None = ...,
+    breaker: Breaker | None = ...,
+    rate: Rate | None = ...,
+) -> _Decorator: ...
+
+
+def tool(fn: Function | None = None, **settings: Any) -> Tool | _Decorator:
+    """Makes a function a tool. Its type hints and docstring tell the model how to call it.
+
+    Given a tool, it makes a copy with the named settings changed.
+
+    Args:
+        name: What the model calls it. The function's name by default.
+        description: In place of the docstring's.
+        effect: `read`, `idempotent`, or `once` (the default), which is never repeated without a person's word.
+        approval: A person must approve each call.
+        timeout: For one call: seconds, or text such as `30s`.
+        thread: Runs it in a thread, which can't be killed, for code that can't leave this process.
+        undo: Reverses a call on rollback.
+        fallback: Is called in its place when it is out of order.
+        breaker: Stops calling it after repeated failures.
+        rate: Limits its calls over all the tasks of a run.
+    """
+    known = [field.name for field in fields(Tool) if field.name != "function"]
+    for setting in settings:
+        if setting not in known:
+            raise ConfigError(f'A tool has no setting "{setting}". {suggest(setting, known)}')
+    decorator = _Decorator(settings)
+    return decorator if fn is None else decorator(fn)
