@@ -1,0 +1,176 @@
+"""The supervisor's handle on one keeper, its zygote and their workers."""
+
+import asyncio
+import itertools
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from chargehand.tools.pool import modules
+from chargehand.tools.pool.failures import Crashed
+from chargehand.tools.pool.inline import in_thread
+from chargehand.tools.pool.killing import kill_session
+from chargehand.tools.pool.link import Link
+from chargehand.tools.pool.wire import Bytes, Kind
+
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv[4:]; "
+    "from chargehand.tools.pool.keeper import main; main(*map(int, sys.argv[1:4]))"
+)
+_EXIT_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the pool takes over from the supervisor's process, fixed so that a restarted pool is the same."""
+
+    path: list[str]
+    folder: str
+    environment: dict[str, str]
+    argv: list[str]
+    locations: modules.Locations
+
+    @classmethod
+    def current(cls) -> Self:
+        environment = {**os.environ, "PYTHONUNBUFFERED": "1"}
+        if sys.platform == "darwin":
+            environment.setdefault("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")
+        path = [entry for entry in sys.path if isinstance(entry, str)]
+        # An entry of None blocks an import, and there is nothing to locate.
+        loaded = [name for name, module in sys.modules.copy().items() if module is not None]
+        return cls(path, os.getcwd(), environment, list(sys.argv), modules.locate(loaded))
+
+
+class LoadError(Exception):
+    """A function could not be loaded in the pool."""
+
+    def __init__(self, number: int, why: str) -> None:
+        super().__init__(why)
+        self.number = number
+
+
+class Member:
+    """One worker process."""
+
+    def __init__(self, number: int, functions: set[int]) -> None:
+        near, self.far_end = socket.socketpair()
+        self.number = number
+        self.link = Link(near)
+        self.functions = functions
+        self.fate = ""
+        self.gone = asyncio.Event()
+
+    def bury(self, fate: str) -> None:
+        self.fate = fate
+        self.link.drain()
+        self.far_end.close()
+        self.gone.set()
+
+
+class Family:
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+        self._members: dict[int, Member] = {}
+        self._numbers = itertools.count()
+        self._functions: set[int] = set()
+        self._listener: asyncio.Task[None] | None = None
+        self._ending: asyncio.Task[None] | None = None
+        self._lifeline, far_lifeline = socket.socketpair()
+        control, far_control = socket.socketpair()
+        with far_lifeline, far_control:
+            files = (far_lifeline.fileno(), far_control.fileno())
+            try:
+                self._keeper = subprocess.Popen(
+                    [sys.executable, "-u", "-c", _BOOTSTRAP, *map(str, (os.getpid(), *files)), *surroundings.path],
+                    stdin=subprocess.DEVNULL,
+                    stdout=2,
+                    cwd=surroundings.folder,
+                    env=surroundings.environment,
+                    pass_fds=files,
+                    start_new_session=True,
+                )
+            except OSError:
+                self._lifeline.close()
+                control.close()
+                raise
+        self._control = Link(control)
+
+    @property
+    def serving(self) -> bool:
+        return self._listener is not None and not self._control.closed
+
+    async def load(self, functions: dict[int, Bytes], patience: float) -> bool:
+        """Has the zygote load these pickled functions, and says whether workers can be forked from it."""
+        setup = (self._surroundings.argv, self._surroundings.locations, functions)
+        self._control.send(Kind.SETUP, body=pickle.dumps(setup))
+        loading = None
+        why = "the process died"
+        try:
+            while message := await asyncio.wait_for(self._control.receive(), patience):
+                kind, number, body = message
+                if kind == Kind.READY:
+                    if number:
+                        self._functions = set(functions)
+                        self._listener = asyncio.create_task(self._listen())
+                    return bool(number)
+                if kind == Kind.BAD_FUNCTION:
+                    raise LoadError(number, pickle.loads(body))
+                loading = number
+        except TimeoutError:
+            why = f"it took more than {patience:g} s"
+        if loading is None:
+            raise Crashed(f"The process pool did not start: {why}.")
+        raise LoadError(loading, why)
+
+    def spawn(self) -> Member:
+        """Returns at once. What is sent to the member waits in its socket until the process exists."""
+        member = Member(next(self._numbers), set(self._functions))
+        self._members[member.number] = member
+        self._control.send(Kind.SPAWN, member.number, attach=member.far_end)
+        return member
+
+    def kill(self, member: Member) -> None:
+        member.link.close()
+        self._control.send(Kind.KILL, member.number)
+
+    async def close(self) -> None:
+        await asyncio.shield(self._end("was stopped with its pool"))
+
+    async def _listen(self) -> None:
+        while message := await self._control.receive():
+            _, number, body = message
+            if member := self._members.pop(number, None):
+                member.bury(pickle.loads(body))
+        self._end("was lost when the pool's parent process died")
+
+    def _end(self, fate: str) -> asyncio.Task[None]:
+        if self._ending is None:
+            # Unlike closing, this is felt even if a fork of this process holds a copy.
+            with suppress(OSError):
+                self._lifeline.shutdown(socket.SHUT_RDWR)
+            self._lifeline.close()
+            self._control.close()
+            self._ending = asyncio.create_task(self._await_keeper(fate))
+        return self._ending
+
+    async def _await_keeper(self, fate: str) -> None:
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_EXIT_SECONDS):
+                    while self._keeper.poll() is None:
+                        await asyncio.sleep(0.002)
+            if self._keeper.returncode != 0:
+                await in_thread(self._replace_keeper)
+        finally:
+            while self._members:
+                self._members.popitem()[1].bury(fate)
+
+    def _replace_keeper(self) -> None:
+        """Does the last job of a keeper that was killed or is stuck."""
+        kill_session(self._keeper.pid)
+        self._keeper.wait()

@@ -1,0 +1,139 @@
+"""Runs user code inside the supervisor's process, as a task or in a daemon thread."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import copy_context
+from typing import Any, TypeVar
+
+from chargehand.contracts.errors import ChargehandError
+from chargehand.contracts.tooling import Serve
+from chargehand.tools.pool.failures import failure
+from chargehand.tools.pool.telling import context_line
+
+T = TypeVar("T")
+Outcome = tuple[Any, ChargehandError | None]
+
+_CLEANUP_SECONDS = 0.25
+_LOOP_CHECK_SECONDS = 0.5
+
+# The loop holds tasks only weakly, and one that ignores its cancellation outlives its call.
+_tasks: set[asyncio.Task[Outcome]] = set()
+
+
+class _Line:
+    """Carries a call's messages from any thread to the loop, for as long as the call lasts."""
+
+    def __init__(self, serve: Serve | None) -> None:
+        self._serve = serve
+        self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.get_ident()
+
+    def __call__(self, kind: str, payload: Any) -> Any:
+        if self._serve is None:
+            return None
+        if threading.get_ident() == self._loop_thread:
+            return self._serve(kind, payload)
+        reply: Future[Any] = Future()
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._answer, reply, kind, payload)
+        while not self._loop.is_closed():
+            with suppress(TimeoutError):
+                reply.exception(_LOOP_CHECK_SECONDS)
+            if reply.done():
+                return reply.result()
+        return None
+
+    def _answer(self, reply: Future[Any], kind: str, payload: Any) -> None:
+        try:
+            reply.set_result(self(kind, payload))
+        except Exception as error:
+            reply.set_exception(error)
+
+    def hang_up(self) -> None:
+        self._serve = None
+
+
+async def call_on_loop(work: Callable[[], Any], began: Callable[[], None], serve: Serve | None) -> Any:
+    """Uses a task of its own, so that code which cancels itself or ignores cancellation can't do so to the caller."""
+    line = _Line(serve)
+
+    async def guarded() -> Outcome:
+        context_line.set(line)
+        try:
+            return await work(), None
+        except BaseException as error:
+            return None, failure(error)
+
+    began()
+    task = asyncio.create_task(guarded())
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        line.hang_up()
+        task.cancel()
+        await asyncio.wait([task], timeout=_CLEANUP_SECONDS)
+        raise
+    line.hang_up()
+    if task.cancelled():
+        raise failure(asyncio.CancelledError())
+    return _unpack(task.result())
+
+
+async def call_in_thread(work: Callable[[], Any], began: Callable[[], None], serve: Serve | None) -> Any:
+    line = _Line(serve)
+
+    def guarded() -> Outcome:
+        context_line.set(line)
+        return run_blocking(work)
+
+    began()
+    try:
+        return _unpack(await in_thread(guarded))
+    finally:
+        line.hang_up()
+
+
+def run_blocking(work: Callable[[], Any]) -> Outcome:
+    try:
+        value = work()
+        # A plain decorator around an async function hides what it is until it has been called.
+        return asyncio.run(_awaited(value)) if inspect.isawaitable(value) else value, None
+    except BaseException as error:
+        return None, failure(error)
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """Like `asyncio.to_thread`, but it never queues behind other work and never holds up the interpreter's exit."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+    loop = asyncio.get_running_loop()
+    finished = asyncio.Event()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(finished.set)
+
+    threading.Thread(target=copy_context().run, args=(run,), name="chargehand-call", daemon=True).start()
+    await finished.wait()
+    return future.result()
+
+
+async def _awaited(awaitable: Awaitable[T]) -> T:
+    return await awaitable
+
+
+def _unpack(outcome: Outcome) -> Any:
+    value, error = outcome
+    if error is not None:
+        raise error
+    return value

@@ -1,0 +1,74 @@
+"""Makes a pool process import each module from the file that the supervisor got it from."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_file_location
+from types import ModuleType
+
+Locations = dict[str, tuple[str | None, list[str] | None]]
+"""For each module, its source file and, for a package, its folders."""
+
+loading = False
+"""True while a pool process imports user code, which must not start a run of its own."""
+
+
+def locate(names: Iterable[str]) -> Locations:
+    """Where these modules, and the packages above them, were loaded from."""
+    found: Locations = {}
+    for name in names:
+        while name and name not in found and name != "__main__":
+            attributes = _attributes(name)
+            file, folders = attributes.get("__file__"), attributes.get("__path__")
+            if isinstance(file, str) and file.endswith(".py") and attributes.get("__name__") == name:
+                found[name] = (file, folders if isinstance(folders, list) else None)
+            elif file is None and (folders is not None or not attributes):
+                found[name] = (None, folders if isinstance(folders, list) else [])
+            name = name.rpartition(".")[0]
+    return found
+
+
+def can_import(name: str) -> bool:
+    """Whether another process can load this module without harm."""
+    if name == "__main__" or not (attributes := _attributes(name)):
+        return False
+    spec, file = attributes.get("__spec__"), attributes.get("__file__")
+    if getattr(spec, "_initializing", False):
+        # Its top level is what started the run, and importing it would start another.
+        return False
+    if isinstance(file, str) and file.endswith(".py"):
+        return os.path.exists(file) or hasattr(attributes.get("__loader__"), "archive")
+    # Extension modules make submodules that have neither a spec nor a file.
+    return spec is not None or "." in name
+
+
+def _attributes(name: str) -> dict[str, object]:
+    module = sys.modules.get(name)
+    # Plain attribute access would make a lazy module load itself.
+    return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+
+
+class Finder:
+    """Steps in only where the usual search would find nothing, or another file."""
+
+    def __init__(self) -> None:
+        self.locations: Locations = {}
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in self.locations:
+            return None
+        file, folders = self.locations[name]
+        others = (other for other in sys.meta_path if other is not self and hasattr(other, "find_spec"))
+        usual = next(filter(None, (other.find_spec(name, path, target) for other in others)), None)
+        if usual is not None and file in (None, usual.origin):
+            return usual
+        if file is not None:
+            return spec_from_file_location(name, file, submodule_search_locations=folders)
+        package = ModuleSpec(name, None, is_package=True)
+        package.submodule_search_locations = folders
+        return package
+
+
+finder = Finder()
+"""On `sys.meta_path` in the pool only."""

@@ -1,0 +1,80 @@
+"""Chooses where each user function of a run is called."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.tooling import Serve
+from chargehand.tools.callables import Function, is_async
+from chargehand.tools.pool import modules
+from chargehand.tools.pool.failures import Crashed
+from chargehand.tools.pool.inline import call_in_thread, call_on_loop
+
+if TYPE_CHECKING:
+    from chargehand.tools.pool.processes import Processes
+
+
+class Runner:
+    """Runs the user functions of one run, on one event loop.
+
+    `load_timeout` is how long a pool process may take to load a function, with the imports that it needs.
+    """
+
+    def __init__(self, *, load_timeout: float = 120.0) -> None:
+        self._load_timeout = load_timeout
+        self._processes: Processes | None = None
+        self._closed = False
+
+    async def start(self, functions: Iterable[Function]) -> None:
+        """Warms the pool for the blocking functions that the run may call. With none, it starts nothing.
+
+        Raises:
+            ConfigError: One of them can't leave this process.
+        """
+        if modules.loading:
+            raise ConfigError('Importing the module starts a run. Put that under `if __name__ == "__main__":`.')
+        if blocking := [function for function in functions if not is_async(function)]:
+            await self._pool().start(blocking)
+
+    async def call(
+        self,
+        function: Function,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        *,
+        thread: bool = False,
+        began: Callable[[], None],
+        serve: Serve | None = None,
+    ) -> Any:
+        """Calls a function: on the loop if it is async, in a daemon thread if `thread`, or else in a pool process.
+
+        `began` is called just before the user's code starts, and `serve` answers its `tell`s, both on the loop.
+        Cancelling kills a pool process with its children, cancels async code, and abandons a thread.
+
+        Raises:
+            Raised: The function raised, or its result can't be pickled. A ChargehandError is raised as itself.
+            Crashed: Its process died.
+            ToolError: Its arguments can't be sent to the pool. Nothing ran.
+            ConfigError: It can't be sent to the pool, or loaded there. Nothing ran.
+        """
+        if is_async(function):
+            return await call_on_loop(partial(function, *args, **kwargs), began, serve)
+        if thread:
+            return await call_in_thread(partial(function, *args, **kwargs), began, serve)
+        return await self._pool().call(function, args, kwargs, began, serve)
+
+    async def close(self) -> None:
+        """Kills every process of the pool, with all that they started."""
+        self._closed = True
+        if self._processes is not None:
+            await self._processes.close()
+
+    def _pool(self) -> "Processes":
+        if self._closed:
+            raise Crashed("The process pool has been closed.")
+        if self._processes is None:
+            from chargehand.tools.pool.processes import Processes  # Runs with no blocking code skip cloudpickle.
+
+            self._processes = Processes(self._load_timeout)
+        return self._processes

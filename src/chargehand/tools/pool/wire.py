@@ -1,0 +1,60 @@
+"""The messages between the supervisor and the pool, and the blocking end of their sockets."""
+
+import socket
+import struct
+from enum import IntEnum
+
+Bytes = bytes | bytearray | memoryview
+
+HEADER = struct.Struct("!BqQ")
+"""A message's kind, a number whose meaning the kind gives, and the length of its body."""
+
+UNCACHED = -1
+
+
+class Kind(IntEnum):
+    # To the zygote. The number is a worker's.
+    SETUP = 1
+    SPAWN = 2
+    KILL = 3
+    # From the zygote.
+    LOADING = 4  # The number is a function's.
+    READY = 5  # The number is 1 if what it loaded survives a fork.
+    EXITED = 6  # The body says how.
+    # To a worker. The number is a function's.
+    DEFINE = 7
+    CALL = 8
+    GO = 9
+    REPLY = 10
+    # From a worker.
+    ARMED = 11
+    TELL = 12
+    RETURNED = 13
+    FAILED = 14
+    # From either. The body says why.
+    BAD_FUNCTION = 15
+    BAD_ARGUMENTS = 16
+
+
+def send(sock: socket.socket, kind: Kind, number: int = 0, body: Bytes = b"") -> None:
+    header = HEADER.pack(kind, number, len(body))
+    if len(body) < 1 << 16:
+        sock.sendall(header + body)
+    else:
+        sock.sendall(header)
+        sock.sendall(body)
+
+
+def receive(sock: socket.socket) -> tuple[int, int, bytearray]:
+    kind, number, size = HEADER.unpack(read(sock, HEADER.size))
+    return kind, number, read(sock, size)
+
+
+def read(sock: socket.socket, size: int) -> bytearray:
+    data = bytearray(size)
+    rest = memoryview(data)
+    while rest:
+        if not (count := sock.recv_into(rest)):
+            raise EOFError
+        rest = rest[count:]
+    return data
