@@ -1,0 +1,66 @@
+"""The text of a file of any format, and where in the file each part of it came from."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from chargehand.contracts.messages import Passage
+
+MAX_TEXT = 20_000_000
+"""The most bytes in a text file, and the most characters taken from any other."""
+
+
+class UnreadableError(Exception):
+    """A file can't be turned into text. The message is the reason, as a clause."""
+
+
+class Document(Struct, frozen=True):
+    text: str
+    title: str = ""
+    starts: tuple[int, ...] = (0,)
+    numbers: tuple[int, ...] = (1,)
+    """The line of the file, or the page if `paged`, at each offset in `starts`."""
+    paged: bool = False
+    marked: bool = False
+    """Lines that begin with `#` are headings, not comments."""
+    table: bool = False
+    gap: str = ""
+    """What part of the file is missing from `text`, and why."""
+
+    def passages(self, source: str, spans: Iterable[tuple[int, int]]) -> list[Passage]:
+        """The text of each span, which must come in order, with its line or page."""
+        found = []
+        block, counted, number = -1, 0, 0
+        for start, end in spans:
+            if (current := bisect_right(self.starts, start) - 1) != block:
+                block, counted, number = current, self.starts[current], self.numbers[current]
+            if self.paged:
+                found.append(Passage(source, self.text[start:end], page=number))
+            else:
+                number += self.text.count("\n", counted, start)
+                counted = start
+                found.append(Passage(source, self.text[start:end], line=number))
+        return found
+
+    def sheets(self) -> list[tuple[int, int]]:
+        """The spans that no passage may cross: the pages of a PDF, or else the whole text."""
+        starts = self.starts if self.paged else (0,)
+        return list(zip(starts, (*starts[1:], len(self.text)), strict=True))
+
+
+def assemble(
+    blocks: Iterable[tuple[int, str]], *, title: str = "", paged: bool = False, marked: bool = False
+) -> Document:
+    """Joins blocks of text, each with the line or page that it starts on."""
+    texts, starts, numbers = [], [], []
+    offset = 0
+    for number, text in blocks:
+        texts.append(re.sub("[\0\ud800-\udfff]", "\ufffd", text))
+        starts.append(offset)
+        numbers.append(number)
+        offset += len(text) + 1
+        if offset > MAX_TEXT:
+            raise UnreadableError(f"it has over {MAX_TEXT:,} characters")
+    return Document("\n".join(texts), title, tuple(starts or [0]), tuple(numbers or [1]), paged, marked)

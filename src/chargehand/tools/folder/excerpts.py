@@ -1,0 +1,91 @@
+"""Cuts search hits down to their best sentences, leaving every passage an exact stretch of its file."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from chargehand.contracts.messages import Passage
+from chargehand.tools.folder.chunks import Chunk
+from chargehand.tools.folder.ranking import Weights
+from chargehand.tools.folder.spans import Span, cut, sentences
+from chargehand.tools.folder.tables import rows
+from chargehand.tools.folder.words import Term, fold, stemmed
+
+_LONGEST_SENTENCE = 300
+_LONGEST_ROW = 500
+_REPEAT_DISCOUNT = 0.25
+
+
+def excerpts(hits: Sequence[Chunk], weights: Weights, budget: int) -> list[Passage]:
+    """About `budget` characters of the hits, labels included. A hit that is cut in the middle gives two passages."""
+    shown: list[Passage] = []
+    for at, hit in enumerate(hits):
+        # Earlier hits get a larger share, and also whatever the later ones are too short to use.
+        later = [len(other.passage.text) + len(other.passage.label) for other in hits[at + 1 :]]
+        even = budget / (len(later) + 1)
+        share = budget - sum(min(length, even * 0.9) for length in later)
+        for passage in _excerpt(hit, weights, int(share), shown):
+            shown.append(passage)
+            budget -= len(passage.text) + len(passage.label) + 5
+    return shown
+
+
+def _excerpt(hit: Chunk, weights: Weights, room: int, shown: list[Passage]) -> list[Passage]:
+    passage, lead = hit.passage, hit.lead
+    before = []
+    opening = 0
+    if lead and lead.label == passage.label and passage.text.startswith(lead.text):
+        opening = len(lead.text)
+    elif lead and hit.table and lead.text in passage.text:
+        opening = passage.text.index(lead.text) + len(lead.text)
+    elif lead and not any(other.source == lead.source and lead.text in other.text for other in shown):
+        before = [lead]
+        room -= len(lead.text) + len(lead.label)
+    room -= len(passage.label) + 5
+    spans = [(0, len(passage.text))] if len(passage.text) <= room else _best_spans(hit, weights, room, opening)
+    parts = [_part(passage, *span) for span in spans]
+    return before + [part for part in parts if part not in shown]
+
+
+def _best_spans(hit: Chunk, weights: Weights, room: int, opening: int) -> list[Span]:
+    text = hit.passage.text
+    units = [span for row in rows(text) for span in cut(text, *row, _LONGEST_ROW)] if hit.table else []
+    units = units or sentences(text, _LONGEST_SENTENCE)
+    name, *stems = stemmed([fold(hit.passage.source), *(fold(text[start:end]) for start, end in units)])
+    terms = [[term for term in weights if term.stems in unit] for unit in stems]
+    chosen = {at for at, (start, _) in enumerate(units) if start < opening}
+    # The file's name is in the label, so a sentence gains little by repeating it.
+    seen: set[Term] = {term for term in weights if term.stems in name}.union(*(terms[at] for at in chosen))
+
+    def worth(at: int) -> tuple[float, bool, int]:
+        value = sum(weights[term] * (_REPEAT_DISCOUNT if term in seen else 1) for term in terms[at])
+        return value, at - 1 in chosen, -at
+
+    rest = set(range(len(units))) - chosen
+    while rest:
+        best = max(rest, key=worth)
+        rest.remove(best)
+        joined = _joined(units, chosen | {best})
+        fits = sum(end - start for start, end in joined) + (len(joined) - 1) * (len(hit.passage.label) + 5) <= room
+        touches = bool({best - 1, best + 1} & chosen)
+        # The reason for the hit is shown even if it runs over.
+        essential = len(rest) + len(chosen) + 1 == len(units) and (
+            not chosen or (units[max(chosen)][0] < opening and not seen.issuperset(terms[best]))
+        )
+        if essential or (fits and (terms[best] or touches)):
+            chosen.add(best)
+            seen.update(terms[best])
+    return _joined(units, chosen)
+
+
+def _joined(units: list[Span], chosen: set[int]) -> list[Span]:
+    spans: list[Span] = []
+    for at in sorted(chosen):
+        start = spans.pop()[0] if at - 1 in chosen else units[at][0]
+        spans.append((start, units[at][1]))
+    return spans
+
+
+def _part(passage: Passage, start: int, end: int) -> Passage:
+    line = passage.line and passage.line + passage.text.count("\n", 0, start)
+    return replace(passage, text=passage.text[start:end], line=line)

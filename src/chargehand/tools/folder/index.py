@@ -1,0 +1,166 @@
+"""The full-text index of a folder: brought up to date before each search, and asked only about files in scope."""
+
+import random
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+import msgspec
+
+from chargehand.contracts.tooling import Unreadable
+from chargehand.tools.folder.chunks import Chunk, chunks_of
+from chargehand.tools.folder.document import UnreadableError
+from chargehand.tools.folder.loading import load
+from chargehand.tools.folder.patterns import Bounds
+from chargehand.tools.folder.tree import Entry
+from chargehand.tools.folder.words import TOKENIZER, Term, fold
+
+# A chunk's rowid is its file's id above these bits and its position in the file below them.
+_BITS = 24
+_BATCH_FILES = 200
+_BATCH_BYTES = 1_000_000
+_IN_SCOPE = f"(rowid >> {_BITS}) IN temp.visible"
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS files (
+    id INTEGER PRIMARY KEY, path TEXT NOT NULL UNIQUE, stamp TEXT NOT NULL, problem TEXT NOT NULL,
+    title TEXT NOT NULL, chunks INTEGER NOT NULL, length INTEGER NOT NULL
+);
+CREATE VIRTUAL TABLE IF NOT EXISTS chunks USING fts5(name, heading, body, chunk UNINDEXED, tokenize='{TOKENIZER}');
+CREATE TEMP TABLE IF NOT EXISTS visible (id INTEGER PRIMARY KEY);
+"""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    chunk: Chunk
+    position: int
+    title: str
+
+
+@dataclass(frozen=True)
+class _Parsed:
+    entry: Entry
+    problem: str = ""
+    title: str = ""
+    chunks: list[Chunk] = field(default_factory=list)
+
+
+def name_of(path: str) -> str:
+    return path.removesuffix(PurePosixPath(path).suffix)
+
+
+class Index:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        db.executescript(_SCHEMA)
+
+    def update(self, entries: Sequence[Entry], bounds: Bounds, cache: str | None) -> None:
+        """Indexes the entries that are new or changed, and forgets files in scope that are gone."""
+        stamps = dict(self._db.execute("SELECT path, stamp FROM files"))
+        if gone := [path for path in stamps.keys() - {entry.path for entry in entries} if bounds.admits(path)]:
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                for path in gone:
+                    self._forget(path)
+        stale = [entry for entry in entries if stamps.get(entry.path) != entry.stamp]
+        # Processes that start together each begin somewhere else, and so share the work.
+        first = random.SystemRandom().randrange(len(stale) or 1)
+        batch: list[_Parsed] = []
+        size = 0
+        for entry in stale[first:] + stale[:first]:
+            if not self._is_current(entry):
+                batch.append(_parse(entry, cache))
+                size += entry.size
+            if len(batch) >= _BATCH_FILES or size >= _BATCH_BYTES:
+                self._write(batch)
+                batch, size = [], 0
+        if batch:
+            self._write(batch)
+
+    def restrict(self, entries: Sequence[Entry]) -> list[Unreadable]:
+        """Limits what follows to these files, and returns those of them that could not be read."""
+        self._db.execute("DELETE FROM temp.visible")
+        self._db.executemany(
+            "INSERT OR IGNORE INTO temp.visible SELECT id FROM files WHERE path = ?",
+            ((entry.path,) for entry in entries),
+        )
+        rows = self._db.execute("SELECT path, problem FROM files WHERE id IN temp.visible AND problem != ''")
+        return [Unreadable(*row) for row in rows]
+
+    def size(self) -> tuple[int, int]:
+        """The number of chunks in scope, and of characters in them."""
+        query = "SELECT total(chunks), total(length) FROM files WHERE id IN temp.visible"
+        chunks, length = self._db.execute(query).fetchone()
+        return int(chunks), int(length)
+
+    def frequency(self, term: Term) -> int:
+        query = f"SELECT count(*) FROM chunks WHERE chunks MATCH ? AND {_IN_SCOPE}"
+        return int(self._db.execute(query, (f'"{term.text}"',)).fetchone()[0])
+
+    def candidates(self, terms: Sequence[Term], limit: int) -> list[Candidate]:
+        """The best `limit` chunks by BM25, and the best chunk of each of the best files."""
+        ranked = self._db.execute(
+            f"SELECT rowid FROM chunks WHERE chunks MATCH ? AND {_IN_SCOPE} ORDER BY bm25(chunks, 3, 2, 1)",
+            (" OR ".join(f'"{term.text}"' for term in terms),),
+        ).fetchall()
+        best_of_file: dict[int, int] = {}
+        for (rowid,) in ranked:
+            best_of_file.setdefault(rowid >> _BITS, rowid)
+            if len(best_of_file) >= limit // 2:
+                break
+        # A file's first chunk says what the file is, often in words that BM25 finds too common.
+        openings = [file << _BITS for file in list(best_of_file)[: limit // 10]]
+        return [
+            self._fetch(rowid) for rowid in {*(row[0] for row in ranked[:limit]), *best_of_file.values(), *openings}
+        ]
+
+    def _fetch(self, rowid: int) -> Candidate:
+        row = self._db.execute(
+            "SELECT chunk, title FROM chunks, files WHERE chunks.rowid = ? AND files.id = ?", (rowid, rowid >> _BITS)
+        ).fetchone()
+        try:
+            return Candidate(msgspec.msgpack.decode(row[0], type=Chunk), rowid % (1 << _BITS), row[1])
+        except (TypeError, ValueError, msgspec.DecodeError) as error:
+            raise sqlite3.DatabaseError("a chunk is damaged") from error
+
+    def _is_current(self, entry: Entry) -> bool:
+        query = "SELECT 1 FROM files WHERE path = ? AND stamp = ?"
+        return bool(self._db.execute(query, (entry.path, entry.stamp)).fetchall())
+
+    def _forget(self, path: str) -> None:
+        for (file,) in self._db.execute("SELECT id FROM files WHERE path = ?", (path,)).fetchall():
+            self._db.execute("DELETE FROM chunks WHERE rowid >= ? AND rowid < ?", (file << _BITS, (file + 1) << _BITS))
+            self._db.execute("DELETE FROM files WHERE id = ?", (file,))
+
+    def _write(self, batch: list[_Parsed]) -> None:
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            for parsed in batch:
+                if not self._is_current(parsed.entry):
+                    self._forget(parsed.entry.path)
+                    self._insert(parsed)
+
+    def _insert(self, parsed: _Parsed) -> None:
+        entry, chunks = parsed.entry, parsed.chunks
+        length = sum(len(chunk.passage.text) for chunk in chunks)
+        ((file,),) = self._db.execute(
+            "INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, ?) RETURNING id",
+            (entry.path, entry.stamp, parsed.problem, parsed.title, len(chunks), length),
+        )
+        name = fold(f"{entry.path}\n{parsed.title}")
+        self._db.executemany(
+            "INSERT INTO chunks (rowid, name, heading, body, chunk) VALUES (?, ?, ?, ?, ?)",
+            (
+                (rowid, name, fold(chunk.heading), fold(chunk.passage.text), msgspec.msgpack.encode(chunk))
+                for rowid, chunk in enumerate(chunks, file << _BITS)
+            ),
+        )
+
+
+def _parse(entry: Entry, cache: str | None) -> _Parsed:
+    try:
+        document = load(entry, cache)
+    except UnreadableError as error:
+        return _Parsed(entry, str(error))
+    return _Parsed(entry, document.gap, document.title, chunks_of(document, entry.path))

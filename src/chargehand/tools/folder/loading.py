@@ -1,0 +1,85 @@
+"""Opens a file within the size limits, picks its parser, and keeps what was slow to parse."""
+
+import hashlib
+import os
+import stat
+import tempfile
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+
+import msgspec
+
+from chargehand.tools.folder.document import MAX_TEXT, Document, UnreadableError
+from chargehand.tools.folder.formats import markup, pdf, plain, word
+from chargehand.tools.folder.tree import Entry, describe
+
+MAX_PACKED = 100_000_000
+"""The most bytes in a PDF or docx file, which may be mostly pictures."""
+
+_CACHE_FORMAT = "files-1"
+_PARSERS = {
+    ".pdf": pdf.parse,
+    **dict.fromkeys((".docx", ".docm", ".dotx"), word.parse),
+    **dict.fromkeys((".html", ".htm", ".xhtml"), markup.parse_html),
+    **dict.fromkeys((".xml", ".rss", ".atom"), markup.parse_xml),
+}
+
+
+def cache_path(cache: str, key: str) -> Path:
+    folder = Path(cache, _CACHE_FORMAT)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
+
+
+def load(entry: Entry, cache: str | None) -> Document:
+    """The file's text. Raises UnreadableError with the reason if it has none to give."""
+    if entry.problem:
+        raise UnreadableError(entry.problem)
+    return _load(entry, cache)
+
+
+@lru_cache(maxsize=4)
+def _load(entry: Entry, cache: str | None) -> Document:
+    if cache is None or _suffix(entry) not in _PARSERS:
+        return _parse(entry)
+    key = f"{entry.real}\0{_suffix(entry)}"
+    with suppress(OSError, ValueError, msgspec.DecodeError):
+        stamp, document = msgspec.msgpack.decode(cache_path(cache, key).read_bytes(), type=tuple[str, Document])
+        if stamp == entry.stamp:
+            return document
+    document = _parse(entry)
+    # A cache that is full or read-only costs time, not the result.
+    with suppress(OSError):
+        target = cache_path(cache, key)
+        with tempfile.NamedTemporaryFile(dir=target.parent, suffix=".part", delete=False) as file:
+            file.write(msgspec.msgpack.encode((entry.stamp, document)))
+        os.replace(file.name, target)
+    return document
+
+
+def _suffix(entry: Entry) -> str:
+    return PurePosixPath(entry.path).suffix.lower()
+
+
+def _parse(entry: Entry) -> Document:
+    suffix = _suffix(entry)
+    parser = _PARSERS.get(suffix)
+    data = _read(entry, MAX_PACKED if parser in (pdf.parse, word.parse) else MAX_TEXT)
+    if data.startswith(b"%PDF-"):
+        parser = pdf.parse
+    return parser(data) if parser else plain.parse(data, suffix)
+
+
+def _read(entry: Entry, limit: int) -> bytes:
+    try:
+        # The flags and the second look cover a file that became a link or a pipe after it was checked.
+        with open(os.open(entry.real, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode):
+                raise UnreadableError("it is not a regular file")
+            if status.st_size > limit:
+                raise UnreadableError(f"it is over the limit of {limit // 1_000_000} MB")
+            return file.read(status.st_size)
+    except OSError as error:
+        raise UnreadableError(describe(error)) from error

@@ -1,0 +1,65 @@
+"""Shows a file one page at a time."""
+
+import re
+
+from chargehand.contracts.messages import Passage
+from chargehand.contracts.tooling import ToolError, ToolOutput, Unreadable
+from chargehand.tools.folder.document import Document, UnreadableError
+from chargehand.tools.folder.loading import load
+from chargehand.tools.folder.notices import check_page, page_notice, unreadable_notice
+from chargehand.tools.folder.spans import cut
+from chargehand.tools.folder.tables import header_of
+from chargehand.tools.folder.tree import Entry, Tree
+
+_LABEL = re.compile(r"(.+?)(?::| p\.)(\d{1,9})")
+
+
+def read_page(tree: Tree, path: str, page: int, *, cache: str | None, small: bool) -> ToolOutput:
+    entry, place = _locate(tree, path)
+    try:
+        document = load(entry, cache)
+    except UnreadableError as error:
+        failed = (Unreadable(entry.path, str(error)),)
+        return ToolOutput(unreadable_notice(failed, small=small), unreadable=failed)
+    pages = _paginate(document, entry.path, 1500 if small else 12_000)
+    if not pages:
+        return ToolOutput(f"{entry.path} is empty.")
+    if place and page == 1:
+        page = _page_holding(pages, place)
+    check_page(page, len(pages))
+    passages = pages[page - 1]
+    if page > 1 and document.table and (header := header_of(document, entry.path)):
+        passages = [header, *passages]
+    gaps = (Unreadable(entry.path, document.gap),) if document.gap else ()
+    parts = [f"[{passage.label}]\n{passage.text}" for passage in passages]
+    parts += [unreadable_notice(gaps, small=small), page_notice(page, len(pages))]
+    return ToolOutput("\n\n".join(filter(None, parts)), tuple(passages), gaps)
+
+
+def _locate(tree: Tree, path: str) -> tuple[Entry, int | None]:
+    """The file, and the line or page in it if `path` is the label of a passage."""
+    try:
+        return tree.find(path), None
+    except ToolError:
+        label = _LABEL.fullmatch(path[1:-1] if path.startswith("[") and path.endswith("]") else path)
+        if label is None:
+            raise
+        return tree.find(label[1]), int(label[2])
+
+
+def _paginate(document: Document, source: str, size: int) -> list[list[Passage]]:
+    spans = (span for sheet in document.sheets() for span in cut(document.text, *sheet, size, by_line=True))
+    pages: list[list[Passage]] = []
+    room = 0
+    for passage in document.passages(source, spans):
+        if len(passage.text) > room or not document.paged:
+            pages.append([])
+            room = size
+        pages[-1].append(passage)
+        room -= len(passage.text) + len(passage.label)
+    return pages
+
+
+def _page_holding(pages: list[list[Passage]], place: int) -> int:
+    starts = [page[0].page or page[0].line or 1 for page in pages]
+    return starts.index(place) + 1 if place in starts else max(1, sum(start < place for start in starts))

@@ -1,0 +1,41 @@
+"""Answers a query with the best passages in scope, and names the files that could not be searched."""
+
+import sqlite3
+
+from chargehand.contracts.tooling import ToolError, ToolOutput, Unreadable
+from chargehand.tools.folder.chunks import Chunk
+from chargehand.tools.folder.database import with_database
+from chargehand.tools.folder.excerpts import excerpts
+from chargehand.tools.folder.index import Index
+from chargehand.tools.folder.notices import unreadable_notice
+from chargehand.tools.folder.ranking import Weights, rank
+from chargehand.tools.folder.tree import Tree
+from chargehand.tools.folder.words import parse_query
+
+
+def search(tree: Tree, text: str, *, cache: str | None, small: bool) -> ToolOutput:
+    query = parse_query(text)
+    if not query.terms:
+        raise ToolError("The query has no words. Give a question or some keywords.")
+    count, budget = (4, 1400) if small else (8, 9000)
+    entries = tree.walk()
+    regular = [entry for entry in entries if not entry.problem]
+
+    def consult(db: sqlite3.Connection) -> tuple[list[Chunk], Weights, list[Unreadable]]:
+        index = Index(db)
+        index.update(regular, tree.bounds, cache)
+        # One transaction, so that another process's update can't come between the queries.
+        with db:
+            db.execute("BEGIN")
+            failed = index.restrict(regular)
+            return *rank(index, query, count), failed
+
+    hits, weights, unreadable = with_database(tree.root, cache, consult)
+    unreadable += [entry.unreadable for entry in entries if entry.problem]
+    unreadable.sort(key=lambda item: item.path)
+    passages = excerpts(hits, weights, budget)
+    parts = [f"[{passage.label}]\n{passage.text}" for passage in passages]
+    if not parts:
+        parts.append("Nothing matches. Try other words." if entries else "There are no files in scope.")
+    parts.append(unreadable_notice(unreadable, small=small))
+    return ToolOutput("\n\n".join(filter(None, parts)), tuple(passages), tuple(unreadable))

@@ -1,0 +1,51 @@
+"""The three tools as a model sees them, bound to a folder."""
+
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+from chargehand.contracts.tooling import ToolContext, ToolError, ToolOutput
+from chargehand.tools.definition import Tool, tool
+from chargehand.tools.folder.listing import list_page
+from chargehand.tools.folder.tree import Tree
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder of documents, and the tools that give a worker access to it."""
+
+    root: Path
+    tools: tuple[Tool, ...] = field(compare=False, repr=False)
+
+
+def files(root: str | PathLike[str] = ".") -> Folder:
+    """Gives a worker `list_files`, `read_file` and `search_files` under `root`."""
+    absolute = Path(root).expanduser().absolute()
+
+    def list_files(context: ToolContext, folder: str = "", page: int = 1) -> ToolOutput:
+        """List the files."""
+        return list_page(_tree(absolute, context), folder, page, small=context.small)
+
+    def read_file(context: ToolContext, path: str, page: int = 1) -> ToolOutput:
+        """Read a file, a page at a time."""
+        from chargehand.tools.folder.reading import read_page
+
+        return read_page(_tree(absolute, context), path, page, cache=context.cache, small=context.small)
+
+    def search_files(context: ToolContext, query: str) -> ToolOutput:
+        """Find the passages that best match a question or keywords."""
+        from chargehand.tools.folder.searching import search
+
+        return search(_tree(absolute, context), query, cache=context.cache, small=context.small)
+
+    return Folder(
+        absolute,
+        (tool(list_files, effect="read"), tool(read_file, effect="read"), tool(search_files, effect="read")),
+    )
+
+
+def _tree(root: Path, context: ToolContext) -> Tree:
+    tree = Tree(Path(context.folder or root), context.scope)
+    if not tree.root.is_dir():
+        raise ToolError(f'There is no folder "{context.folder or root}".')
+    return tree
