@@ -2,5 +2,6 @@
 
 from chargehand.contracts.tooling import ToolContext, ToolError
 from chargehand.tools.definition import Tool, tool
+from chargehand.tools.folder import files
 
-__all__ = ["Tool", "ToolContext", "ToolError", "tool"]
+__all__ = ["Tool", "ToolContext", "ToolError", "files", "tool"]

@@ -43,6 +43,12 @@ def can_import(name: str) -> bool:
     return spec is not None or "." in name
 
 
+def lacks_package(name: str) -> bool:
+    """Whether the supervisor has this module without the package in its name, which pickle would try to import."""
+    top = name.partition(".")[0]
+    return top not in sys.modules or finder.locations.get(top) == (None, [])
+
+
 def _attributes(name: str) -> dict[str, object]:
     module = sys.modules.get(name)
     # Plain attribute access would make a lazy module load itself.

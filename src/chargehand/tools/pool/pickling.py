@@ -55,6 +55,13 @@ class _Source:
         chunk, self._rest = self._rest[:size], self._rest[size:]
         return bytes(chunk)
 
+    def readinto(self, buffer: memoryview) -> int:
+        size = min(len(buffer), len(self._rest))
+        for start in range(0, size, _LARGE):
+            end = min(start + _LARGE, size)
+            buffer[start:end] = self.read(end - start)
+        return size
+
     def readline(self) -> bytes:
         raise pickle.UnpicklingError("the data is not in a binary protocol")
 
@@ -83,7 +90,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         home = obj.__module__
         if isinstance(home, str) and modules.can_import(home):
             self.modules.add(home)
-            if kind is FunctionType and (steps := _steps_to(obj)):
+            steps = _steps_to(obj)
+            if steps is not None and (steps or modules.lacks_package(home)):
                 return _unwrap, (home, obj.__qualname__, steps)
             reduced = super().reducer_override(obj)
         else:
@@ -152,16 +160,16 @@ async def load_on_loop(data: Bytes) -> Any:
     return await in_thread(lambda: pickle.load(_Source(data)))
 
 
-def _steps_to(function: FunctionType) -> tuple[str, ...]:
-    """The attributes that lead to a function from the decorator's object that took its name."""
-    found: Any = sys.modules[function.__module__]
-    for part in function.__qualname__.split("."):
+def _steps_to(target: FunctionType | type) -> tuple[str, ...] | None:
+    """The attributes that lead to a function or class from what holds its name, such as a decorator's object."""
+    found: Any = sys.modules[target.__module__]
+    for part in target.__qualname__.split("."):
         found = getattr(found, part, None)
     steps: list[str] = []
-    while found is not function:
+    while found is not target:
         step = next((name for name in _WRAPPER_ATTRIBUTES if hasattr(found, name)), None)
         if step is None or len(steps) == _MAX_WRAPPERS:
-            return ()
+            return None
         steps.append(step)
         found = getattr(found, step)
     return tuple(steps)

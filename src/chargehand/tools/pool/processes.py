@@ -113,6 +113,8 @@ class Processes:
                     raise await _crash(pickled.function, member)
                 retried = retried or not reused
                 continue
+            # Not sooner, since macOS may collect a socket that is in transit and open nowhere.
+            member.far_end.close()
             kind, _, body = message
             if kind == Kind.ARMED:
                 if pickled.number != UNCACHED:
