@@ -8,6 +8,7 @@ with ChatServer(lambda body: "Paris") as server:
 
 import json
 import socket
+import ssl
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -42,7 +43,7 @@ class ChatServer:
     `requests`, `paths` and `headers` hold what came in, in order. `peak` is the most requests open at once.
     """
 
-    def __init__(self, respond: Callable[[dict], Reply | str | dict | list]) -> None:
+    def __init__(self, respond: Callable[[dict], Reply | str | dict | list], tls: ssl.SSLContext | None = None) -> None:
         self.respond = respond
         self.requests: list[dict] = []
         self.paths: list[str] = []
@@ -54,7 +55,9 @@ class ChatServer:
         self._sockets: list[socket.socket] = []
         self._http = _Listener(("127.0.0.1", 0), _Handler)
         self._http.owner = self
-        self.origin = f"http://127.0.0.1:{self._http.server_port}"
+        if tls:
+            self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
+        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self._http.server_port}"
         self.url = f"{self.origin}/v1"
 
     def __enter__(self) -> "ChatServer":

@@ -5,14 +5,17 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from chargehand.contracts.messages import Message, ModelRequest
+from chargehand.contracts.messages import Message, ModelError, ModelRequest
 from chargehand.models.prices import Tokens
 from chargehand.models.protocol import Progress
+from chargehand.models.providers import Endpoint
 
 Finish = Literal["stop", "length", "refusal"]
 CHARS_PER_TOKEN = 4
 IDLE_SECONDS = 120.0
 _PROGRESS_SECONDS = 0.1
+# By name, so that no HTTP library is imported here.
+_NEVER_CONNECTED = ("ConnectError", "ConnectionTimeoutError", "EndpointConnectionError", "ConnectTimeoutError")
 
 
 class Answer(Struct, frozen=True):
@@ -55,6 +58,21 @@ class Connection(Protocol):
     async def call(self, request: ModelRequest, watch: Watch) -> Answer: ...
 
     async def close(self) -> None: ...
+
+
+def unreachable(endpoint: Endpoint, error: BaseException) -> ModelError:
+    """The failure of a request that got no answer. Unless it never connected, the server may have worked on it."""
+    causes = [error]
+    while cause := causes[-1].__cause__ or causes[-1].__context__:
+        if cause in causes:
+            break
+        causes.append(cause)
+    reason = next((str(cause) for cause in reversed(causes) if str(cause)), type(error).__name__)
+    return ModelError(
+        "unavailable",
+        f"No answer from {endpoint.label} ({reason}). Check that it is up, and {endpoint.provider.url_variable}.",
+        billed=not any(type(cause).__name__ in _NEVER_CONNECTED for cause in causes),
+    )
 
 
 def _characters(request: ModelRequest) -> int:

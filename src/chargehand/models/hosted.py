@@ -115,7 +115,7 @@ class HostedModel:
         if watch.deadline.expired():
             error = ModelError("timeout", f"{endpoint.label} wrote nothing for {watch.patience:g} s.", billed=True)
         elif not isinstance(error, ModelError):
-            error = ModelError("unavailable", f"The reply could not be read ({type(error).__name__}: {error}).")
+            error = ModelError("unavailable", f"The call failed ({type(error).__name__}: {error}).")
         message = endpoint.scrub(str(error))[:_LONGEST_MESSAGE]
         if error.kind == "auth":
             signed = self._provider.name in ("bedrock", "vertex") and not endpoint.key

@@ -26,6 +26,9 @@ def profile_of(endpoint: Endpoint, model: str, listing: Listing | None, override
         context = _number("OLLAMA_CONTEXT_LENGTH") or _OLLAMA_CONTEXT
         # Ollama queues the rest in silence, which would use up their timeouts.
         fields["concurrency"] = _number("OLLAMA_NUM_PARALLEL") or 2
+    if provider.name == "bedrock":
+        # boto3 blocks a thread for each call, and pydantic-ai draws them from a pool of this size.
+        fields["concurrency"] = 40
     # An output limit that the user set is their word that the context is larger.
     context = overrides.get("context_tokens") or max(context, 2 * overrides.get("max_output_tokens", 0))
     fields["context_tokens"] = context

@@ -8,8 +8,6 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
-from chargehand.contracts.errors import ConfigError
-
 
 class Provider(Struct, frozen=True):
     name: str
@@ -152,6 +150,8 @@ class Endpoint:
                 "needs credentials. Set AWS_BEARER_TOKEN_BEDROCK, AWS_PROFILE, or AWS_ACCESS_KEY_ID and "
                 "AWS_SECRET_ACCESS_KEY. To use an EC2 instance's role, set AWS_EC2_METADATA_DISABLED=false."
             )
+        if self.key and self.url.startswith("http:"):
+            return f"sends AWS_BEARER_TOKEN_BEDROCK only over HTTPS. Set {self.provider.url_variable} to an https URL."
         if not (files or any(map(setting, ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CONFIG_FILE")))):
             return "needs a region. Set AWS_REGION, such as us-east-1."
         return None

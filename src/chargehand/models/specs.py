@@ -1,4 +1,4 @@
-"""Turns a name such as `openai:gpt-5-mini` into a model, importing no SDK."""
+"""Turns a name such as `openai:gpt-6.1-terra` into a model, importing no SDK."""
 
 from typing import Any
 
@@ -57,7 +57,7 @@ def resolve(
         for member in ("name", "profile", "open", "complete", "close")
     ):
         raise ConfigError(
-            'A model must be a name such as "openai:gpt-5-mini", or an object with name, profile, open, complete '
+            'A model must be a name such as "openai:gpt-6.1-terra", or an object with name, profile, open, complete '
             f"and close, not {spec!r}."
         )
     if not overrides:

@@ -1,0 +1,167 @@
+"""Builds an answer from a completion, whether it comes whole or in chunks."""
+
+import json
+import secrets
+from typing import Any
+
+from chargehand.contracts.messages import Message, ModelError, ToolCall
+from chargehand.models.connection import Answer, Finish
+from chargehand.models.failures import classify
+from chargehand.models.prices import Tokens
+from chargehand.models.thinking import split_thinking
+
+_FINISHES: dict[str, Finish] = {
+    "length": "length",
+    "max_tokens": "length",
+    "model_length": "length",
+    "content_filter": "refusal",
+    "refusal": "refusal",
+}
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+_TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
+
+
+class _Call:
+    def __init__(self) -> None:
+        self.id = ""
+        self.name = ""
+        self.arguments: list[str] = []
+        self.extra: dict[str, Any] = {}
+
+
+class Completion:
+    def __init__(self, model: str) -> None:
+        self.reason = ""
+        """Why the model stopped. Empty until the server says."""
+        self._model = model
+        self._begun = False
+        self._texts: dict[str, list[str]] = {field: [] for field in _TEXTS}
+        self._blocks: list[dict[str, Any]] = []
+        self._details: list[dict[str, Any]] = []
+        self._calls: list[_Call] = []
+        self._open_calls: dict[int | None, _Call] = {}
+        self._usage: dict[str, Any] = {}
+
+    def add(self, chunk: dict[str, Any]) -> int:
+        """Takes in a chunk or a whole completion, and returns how many characters the model wrote in it."""
+        self._usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or self._usage
+        choice = (chunk.get("choices") or [{}])[0]
+        error = chunk.get("error") or choice.get("error") or (chunk.get("object") == "error" and chunk)
+        # OpenRouter can follow a reply cut at the limit with an error that says the same.
+        if error and self.reason != "length":
+            raise classify(200, error)
+        self.reason = choice.get("finish_reason") or self.reason
+        delta = choice.get("delta") or choice.get("message") or {}
+        self._begun = self._begun or bool(delta)
+        written = 0
+        for field, value in delta.items():
+            if not value:
+                continue
+            if field == "tool_calls":
+                written += sum(self._add_call(call, whole="delta" not in choice) for call in value)
+            elif field == "reasoning_details":
+                written += sum(map(self._add_detail, value))
+            elif field == "content" and isinstance(value, list):
+                written += sum(map(self._add_block, value))
+            elif field in self._texts and isinstance(value, str):
+                self._texts[field].append(value)
+                written += len(value)
+        return written
+
+    def answer(self) -> Answer:
+        if self.reason in _BROKEN_OFF:
+            raise ModelError("unavailable", f'The server broke off the reply with "{self.reason}".')
+        if not (self.reason or self._begun):
+            raise ModelError("unavailable", "The stream ended before the reply began.")
+        texts = {field: _whole(pieces) for field, pieces in self._texts.items()}
+        think, content = split_thinking(texts["content"])
+        reasoning: dict[str, Any] = {field: texts[field] for field in _TEXTS[2:] if texts[field]}
+        if self._details:
+            reasoning = {"reasoning_details": self._details}
+        calls = self._tool_calls()
+        extras = {call.id: call.extra for call in self._calls if call.extra}
+        kept = {"think": think, "blocks": self._blocks, "reasoning": reasoning, "calls": extras}
+        native = {key: value for key, value in kept.items() if value}
+        message = Message(
+            "assistant", content or texts["refusal"], calls, native={"chat": self._model, **native} if native else None
+        )
+        finish = "refusal" if texts["refusal"] else _FINISHES.get(self.reason, "stop")
+        return Answer(message, finish, _tokens(self._usage))
+
+    def _tool_calls(self) -> tuple[ToolCall, ...]:
+        seen = {""}
+        for call in self._calls:
+            if call.id in seen:
+                # Nine letters or digits is the one form that every server takes back.
+                call.id = secrets.token_hex(5)[:9]
+            seen.add(call.id)
+        return tuple(ToolCall(call.id, call.name, _whole(call.arguments).strip() or "{}") for call in self._calls)
+
+    def _add_call(self, piece: dict[str, Any], *, whole: bool) -> int:
+        function = piece.get("function") or {}
+        name, index, given_id = function.get("name") or "", piece.get("index"), str(piece.get("id") or "")
+        call = self._open_calls.get(index)
+        # Some servers leave out the index, or give every call index 0.
+        if whole or call is None or (name and call.name and (given_id != call.id if given_id else index is None)):
+            call = self._open_calls[index] = _Call()
+            self._calls.append(call)
+        call.id = call.id or given_id
+        call.name = call.name or name
+        arguments = function.get("arguments") or ""
+        call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        if signature := piece.get("extra_content"):
+            call.extra["extra_content"] = signature
+        return len(name) + len(call.arguments[-1])
+
+    def _add_block(self, block: dict[str, Any]) -> int:
+        """Mistral's content is a list of blocks, of text or of thinking."""
+        if block.get("type") == "text":
+            self._texts["content"].append(block["text"])
+            return len(block["text"])
+        if block.get("type") != "thinking":
+            return 0
+        if not self._blocks:
+            self._blocks.append({"type": "thinking", "thinking": [{"type": "text", "text": ""}]})
+        thought = "".join(part.get("text", "") for part in block["thinking"])
+        self._blocks[0]["thinking"][0]["text"] += thought
+        return len(thought)
+
+    def _add_detail(self, detail: dict[str, Any]) -> int:
+        """OpenRouter streams a reasoning block in pieces, with its signature last, and wants it back in one."""
+        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        last = self._details[-1] if self._details else {}
+        if field and not last.get("signature") and all(last.get(key) == detail.get(key) for key in ("type", "index")):
+            text = (last.get(field) or "") + (detail.get(field) or "")
+            last.update({key: value for key, value in detail.items() if value}, **{field: text})
+        else:
+            self._details.append(dict(detail))
+        # The same words come in `reasoning`, and are counted there.
+        return 1
+
+
+def _whole(pieces: list[str]) -> str:
+    """Joins the pieces, and with them the halves of any character that fell across two chunks."""
+    text = "".join(pieces)
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _tokens(usage: dict[str, Any]) -> Tokens | None:
+    read = _count(usage.get("prompt_tokens"))
+    # No prompt is empty, so a zero is a server that doesn't count.
+    if not read or usage.get("completion_tokens") is None:
+        return None
+    details = usage.get("prompt_tokens_details") or {}
+    cost = usage.get("cost")
+    return Tokens(
+        read,
+        # Google's and xAI's endpoints count thinking in the total only.
+        max(_count(usage["completion_tokens"]), _count(usage.get("total_tokens")) - read),
+        _count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
+        _count(details.get("cache_write_tokens")),
+        # With the user's own upstream key, OpenRouter's figure is only its fee.
+        float(cost) if isinstance(cost, int | float) and cost >= 0 and not usage.get("is_byok") else None,
+    )
+
+
+def _count(value: object) -> int:
+    return max(0, int(value)) if isinstance(value, int | float) else 0

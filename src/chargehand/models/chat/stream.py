@@ -1,0 +1,100 @@
+"""Reads a reply's bytes, as server-sent events or as plain JSON, and checks that it ended properly."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+import httpx2
+import msgspec
+
+from chargehand.contracts.messages import ModelError
+from chargehand.models.chat.reply import Completion
+from chargehand.models.connection import Watch
+from chargehand.models.failures import classify
+
+_LARGEST_BYTES = 128 * 2**20
+_DRAIN_SECONDS = 0.25
+
+
+async def read(pieces: AsyncIterator[bytes], completion: Completion, watch: Watch) -> None:
+    # Servers mislabel their replies, so the first byte decides what this is.
+    head = b""
+    async for piece in pieces:
+        if head := piece.removeprefix(b"\xef\xbb\xbf").lstrip():
+            break
+    if head.startswith(b"<"):
+        raise ModelError("bad_request", "The server answered with a web page. Check the base URL; most end in /v1.")
+    if head.startswith((b"{", b"[")):
+        await _read_whole(head, pieces, completion)
+    else:
+        await _read_events(head, pieces, completion, watch)
+
+
+async def _read_whole(head: bytes, pieces: AsyncIterator[bytes], completion: Completion) -> None:
+    data = bytearray(head)
+    async for piece in pieces:
+        data += piece
+        _check_size(len(data))
+    body = _decode(bytes(data))
+    if not isinstance(body, dict) or not body.get("choices"):
+        raise classify(200, body)
+    completion.add(body)
+
+
+async def _read_events(head: bytes, pieces: AsyncIterator[bytes], completion: Completion, watch: Watch) -> None:
+    piece: bytes | None = head
+    rest = b""
+    size = 0
+    while piece is not None:
+        _check_size(size := size + len(piece))
+        *lines, rest = (rest + piece).split(b"\n")
+        if _take(lines, completion, watch):
+            # Only a reply that was read to its end leaves the connection fit for the next call.
+            with suppress(TimeoutError, httpx2.TransportError):
+                async with asyncio.timeout(_DRAIN_SECONDS):
+                    await anext(pieces, None)
+            return
+        try:
+            piece = await anext(pieces, None)
+        except httpx2.TransportError:
+            # Once the model has finished, all that can be lost is the usage.
+            if not completion.reason:
+                raise
+            return
+    with suppress(ValueError):
+        if _take([rest], completion, watch):
+            return
+    if not completion.reason:
+        raise ModelError("unavailable", "The stream ended before the reply did.")
+
+
+def _take(lines: list[bytes], completion: Completion, watch: Watch) -> bool:
+    """Returns whether the closing event was among the lines."""
+    written = 0
+    for line in lines:
+        if line.startswith(b"data:"):
+            data = line[5:].strip()
+            if data == b"[DONE]":
+                watch.wrote(written)
+                return True
+            if data:
+                written += completion.add(_decode(data))
+        elif line.startswith(b"error:"):
+            raise classify(200, line[6:].decode(errors="replace"))
+    watch.wrote(written)
+    return False
+
+
+def _decode(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except ValueError:
+        # Slower, but it takes half of a surrogate pair, and bytes that are not UTF-8.
+        return json.loads(data.decode(errors="replace"))
+
+
+def _check_size(size: int) -> None:
+    if size > _LARGEST_BYTES:
+        raise ModelError("bad_reply", f"The reply is over {_LARGEST_BYTES >> 20} MB, far past the output limit.")

@@ -1,0 +1,1 @@
+"""The adapter for the other APIs, through `pydantic_ai.direct`. None of its types leaves this package."""

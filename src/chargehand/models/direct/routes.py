@@ -1,0 +1,154 @@
+"""Builds each provider's client, with its retries off, importing only that provider's SDK."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from typing import Any
+
+from pydantic_ai.models import Model
+
+from chargehand.contracts.errors import ConfigError
+from chargehand.models.direct.wire import Wire
+from chargehand.models.openai_sdk import TIMEOUT, client_options
+from chargehand.models.providers import Endpoint, setting
+
+_GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+
+
+async def build(endpoint: Endpoint, name: str, timeout: float, cleanup: AsyncExitStack) -> Model:
+    provider = endpoint.provider.name
+    if provider == "bedrock":
+        # Finding credentials can read files, run a program or call the network.
+        model, close = await asyncio.to_thread(_bedrock, endpoint, name, timeout)
+        cleanup.callback(close)
+        return model
+    wire = Wire(endpoint)
+    cleanup.push_async_callback(wire.aclose)
+    if provider == "vertex":
+        credentials = None if endpoint.key else await asyncio.to_thread(_google_credentials)
+        return _vertex(endpoint, name, wire, credentials)
+    routes = {"openai-responses": _responses, "azure": _azure, "anthropic": _anthropic, "gemini": _gemini}
+    return routes[provider](endpoint, name, wire)
+
+
+def _responses(endpoint: Endpoint, name: str, wire: Wire) -> Model:
+    from openai import AsyncOpenAI
+    from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModelSettings
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    client = AsyncOpenAI(base_url=endpoint.url, http_client=wire, **client_options(endpoint))
+    # The journal holds the transcript, so the provider need not.
+    settings = OpenAIResponsesModelSettings(openai_store=False)
+    return OpenAIResponsesModel(name, provider=OpenAIProvider(openai_client=client), settings=settings)
+
+
+def _azure(endpoint: Endpoint, name: str, wire: Wire) -> Model:
+    from openai import AsyncAzureOpenAI, AsyncOpenAI, omit
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    options = client_options(endpoint)
+    client: AsyncOpenAI
+    if (version := setting("OPENAI_API_VERSION")) and not endpoint.url.endswith("/v1"):
+        options["default_headers"]["Authorization"] = omit
+        client = AsyncAzureOpenAI(azure_endpoint=endpoint.url, api_version=version, http_client=wire, **options)
+    else:
+        url = endpoint.url if endpoint.url.endswith("/v1") else f"{endpoint.url.removesuffix('/openai')}/openai/v1"
+        options["default_headers"]["api-key"] = endpoint.key
+        client = AsyncOpenAI(base_url=url, http_client=wire, **options)
+    return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=client))
+
+
+def _anthropic(endpoint: Endpoint, name: str, wire: Wire) -> Model:
+    from anthropic import AsyncAnthropic
+
+    return _claude(
+        name,
+        AsyncAnthropic(api_key=endpoint.key, base_url=endpoint.url, http_client=wire, max_retries=0, timeout=TIMEOUT),
+    )
+
+
+def _claude(name: str, client: Any) -> Model:
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
+
+
+def _gemini(endpoint: Endpoint, name: str, wire: Wire) -> Model:
+    from google.genai import Client
+    from pydantic_ai.models.google import GoogleModel
+    from pydantic_ai.providers.google import GoogleProvider
+
+    client = Client(vertexai=False, api_key=endpoint.key, http_options=_google_http(endpoint, wire, "v1beta"))
+    return GoogleModel(name, provider=GoogleProvider(client=client))
+
+
+def _vertex(endpoint: Endpoint, name: str, wire: Wire, credentials: Any) -> Model:
+    project, location = setting("GOOGLE_CLOUD_PROJECT"), setting("GOOGLE_CLOUD_LOCATION") or "global"
+    if name.startswith("claude"):
+        from anthropic import AsyncAnthropicVertex
+
+        if credentials is None:
+            raise ConfigError("Claude on Vertex takes no key. Unset VERTEX_API_KEY and set GOOGLE_CLOUD_PROJECT.")
+        claude = AsyncAnthropicVertex(
+            project_id=project,
+            region=location,
+            credentials=credentials,
+            base_url=f"{endpoint.url}/v1" if endpoint.url else None,
+            http_client=wire,
+            max_retries=0,
+            timeout=TIMEOUT,
+        )
+        return _claude(name, claude)
+
+    from google.genai import Client
+    from pydantic_ai.models.google import GoogleModel
+    from pydantic_ai.providers.google_cloud import GoogleCloudProvider
+
+    http = _google_http(endpoint, wire, "v1beta1")
+    if credentials is None:
+        client = Client(vertexai=True, api_key=endpoint.key, http_options=http)
+    else:
+        client = Client(vertexai=True, credentials=credentials, project=project, location=location, http_options=http)
+    return GoogleModel(name, provider=GoogleCloudProvider(client=client))
+
+
+def _google_http(endpoint: Endpoint, wire: Wire, version: str) -> Any:
+    from google.genai.types import HttpOptions, HttpRetryOptions
+
+    return HttpOptions(
+        base_url=endpoint.url or None,
+        api_version=version,
+        httpx_async_client=wire,
+        retry_options=HttpRetryOptions(attempts=1),
+    )
+
+
+def _google_credentials() -> Any:
+    import google.auth
+
+    return google.auth.default(scopes=[_GOOGLE_SCOPE])[0]
+
+
+def _bedrock(endpoint: Endpoint, name: str, timeout: float) -> tuple[Model, Callable[[], None]]:
+    from boto3 import Session
+    from botocore.config import Config
+    from pydantic_ai.models.bedrock import BedrockConverseModel
+    from pydantic_ai.providers.bedrock import BedrockProvider
+
+    # botocore reads a bearer token by itself. Blank keys stop it from also searching for credentials that it won't use.
+    blank = {"aws_access_key_id": "", "aws_secret_access_key": ""} if endpoint.key else {}
+    session = Session(region_name=setting("AWS_REGION") or None)
+    if not session.region_name:
+        raise ConfigError("It needs a region. Set AWS_REGION, such as us-east-1.")
+    if not endpoint.key and session.get_credentials() is None:
+        raise ConfigError("No AWS credentials were found. Set AWS_BEARER_TOKEN_BEDROCK or AWS_PROFILE.")
+    config = Config(
+        retries={"total_max_attempts": 1},
+        connect_timeout=TIMEOUT.connect,
+        read_timeout=timeout + 1,
+        max_pool_connections=64,
+    )
+    client = session.client("bedrock-runtime", endpoint_url=endpoint.url or None, config=config, **blank)
+    return BedrockConverseModel(name, provider=BedrockProvider(bedrock_client=client)), client.close

@@ -1,0 +1,25 @@
+"""One call to a named model, from opening it to closing it."""
+
+import pytest
+
+from chargehand.contracts.messages import Message, ModelError, ModelRequest, ToolSpec
+from chargehand.models import resolve
+
+KEY = "made-up-key-0123456789"
+QUESTION = (Message("system", "Be brief."), Message("user", "What is the capital of France?"))
+LOOK_UP = ToolSpec("look_up", "Finds a fact.", {"type": "object", "properties": {"topic": {"type": "string"}}})
+
+
+async def ask(model, messages=QUESTION, progress=lambda read, wrote: None, **fields):
+    model = resolve(model)
+    await model.open()
+    try:
+        return await model.complete(ModelRequest(tuple(messages), 321, **fields), progress)
+    finally:
+        await model.close()
+
+
+async def failure(model, messages=QUESTION, **fields):
+    with pytest.raises(ModelError) as caught:
+        await ask(model, messages, **fields)
+    return caught.value
