@@ -13,6 +13,7 @@ from chargehand.tools.folder.words import Term, fold, stemmed
 
 _LONGEST_SENTENCE = 300
 _LONGEST_ROW = 500
+_MAX_PARTS = 2
 _REPEAT_DISCOUNT = 0.25
 
 
@@ -21,12 +22,12 @@ def excerpts(hits: Sequence[Chunk], weights: Weights, budget: int) -> list[Passa
     shown: list[Passage] = []
     for at, hit in enumerate(hits):
         # Earlier hits get a larger share, and also whatever the later ones are too short to use.
-        later = [len(other.passage.text) + len(other.passage.label) for other in hits[at + 1 :]]
+        later = [len(other.passage.text) + _overhead(other.passage) for other in hits[at + 1 :]]
         even = budget / (len(later) + 1)
         share = budget - sum(min(length, even * 0.9) for length in later)
         for passage in _excerpt(hit, weights, int(share), shown):
             shown.append(passage)
-            budget -= len(passage.text) + len(passage.label) + 5
+            budget -= len(passage.text) + _overhead(passage)
     return shown
 
 
@@ -40,8 +41,8 @@ def _excerpt(hit: Chunk, weights: Weights, room: int, shown: list[Passage]) -> l
         opening = passage.text.index(lead.text) + len(lead.text)
     elif lead and not any(other.source == lead.source and lead.text in other.text for other in shown):
         before = [lead]
-        room -= len(lead.text) + len(lead.label)
-    room -= len(passage.label) + 5
+        room -= len(lead.text) + _overhead(lead)
+    room -= _overhead(passage)
     spans = [(0, len(passage.text))] if len(passage.text) <= room else _best_spans(hit, weights, room, opening)
     parts = [_part(passage, *span) for span in spans]
     return before + [part for part in parts if part not in shown]
@@ -61,21 +62,29 @@ def _best_spans(hit: Chunk, weights: Weights, room: int, opening: int) -> list[S
         value = sum(weights[term] * (_REPEAT_DISCOUNT if term in seen else 1) for term in terms[at])
         return value, at - 1 in chosen, -at
 
+    def welcome(at: int) -> bool:
+        parts = _joined(units, chosen | {at})
+        if sum(end - start for start, end in parts) + (len(parts) - 1) * _overhead(hit.passage) > room:
+            return False
+        # Scattered scraps of prose are hard to read, and each costs a label. Rows stand on their own.
+        return bool({at - 1, at + 1} & chosen) or (bool(terms[at]) and (hit.table or len(parts) <= _MAX_PARTS))
+
     rest = set(range(len(units))) - chosen
-    while rest:
-        best = max(rest, key=worth)
+    best = max(rest, key=worth, default=None)
+    # The reason for the hit is shown even if it runs over.
+    if best is not None and chosen and seen.issuperset(terms[best]):
+        best = max(filter(welcome, rest), key=worth, default=None)
+    while best is not None:
         rest.remove(best)
-        joined = _joined(units, chosen | {best})
-        fits = sum(end - start for start, end in joined) + (len(joined) - 1) * (len(hit.passage.label) + 5) <= room
-        touches = bool({best - 1, best + 1} & chosen)
-        # The reason for the hit is shown even if it runs over.
-        essential = len(rest) + len(chosen) + 1 == len(units) and (
-            not chosen or (units[max(chosen)][0] < opening and not seen.issuperset(terms[best]))
-        )
-        if essential or (fits and (terms[best] or touches)):
-            chosen.add(best)
-            seen.update(terms[best])
+        chosen.add(best)
+        seen.update(terms[best])
+        best = next(filter(welcome, sorted(rest, key=worth, reverse=True)), None)
     return _joined(units, chosen)
+
+
+def _overhead(passage: Passage) -> int:
+    """The characters of its label, with the brackets and line breaks."""
+    return len(passage.label) + 5
 
 
 def _joined(units: list[Span], chosen: set[int]) -> list[Span]:

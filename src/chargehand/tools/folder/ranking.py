@@ -16,6 +16,7 @@ _NAME_WEIGHT = 2.0
 _HEADING_WEIGHT = 1.5
 _PHRASE_WEIGHT = 0.4
 _NAMED_WEIGHT = 0.5
+_FOCUS_WEIGHT = 1.5
 _OPENING_BONUS = 1.15
 _COVERED_DISCOUNT = 0.7
 _SAME_FILE_DISCOUNT = 0.85
@@ -40,6 +41,7 @@ def rank(index: Index, query: Query, count: int) -> tuple[list[Chunk], Weights]:
     # FTS5's own weights count files out of scope, and are zero for any term in half of a small folder.
     found = {term: frequency for term in query.terms if (frequency := index.frequency(term))}
     weights = {term: math.log(1 + (chunks - n + 0.5) / (n + 0.5)) for term, n in found.items()}
+    weights = {term: weight * (_FOCUS_WEIGHT if term.stems in query.focus else 1) for term, weight in weights.items()}
     if not weights:
         return [], {}
     candidates = index.candidates(list(weights), _CANDIDATES)
@@ -79,7 +81,7 @@ def _score(candidate: Candidate, fields: list[str], query: Query, weights: Weigh
     for term in gains:
         gains[term] += _NAMED_WEIGHT * weights[term] * (term.stems in named)
         gains[term] *= _OPENING_BONUS if candidate.position == 0 else 1
-    return _Scored(candidate.chunk, body, tuple(name for name in names if name and name not in query.stems), gains)
+    return _Scored(candidate.chunk, body, tuple(filter(None, names)), gains)
 
 
 def _pick(scored: list[_Scored], count: int) -> list[Chunk]:

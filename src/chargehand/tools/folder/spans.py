@@ -13,6 +13,7 @@ _SENTENCE_END = (
 _PARAGRAPH = re.compile(r"\n[ \t]*\n")
 _LINE = re.compile(r"\n")
 _SENTENCE = re.compile(_SENTENCE_END)
+_RULE = re.compile(r"[-=~^]{3}")
 _WORD = re.compile(r"\s")
 # A line break ends a unit before a field, a list item or a table row, but not in the middle of wrapped prose.
 _UNIT = re.compile(rf"{_SENTENCE_END}|\n(?=[ \t]*(?:\n|[-*•#|] |\d+[.)] |[A-Z][\w-]*: |[^\n|]{{0,80}} \| ))")
@@ -45,6 +46,6 @@ def cut(text: str, start: int, end: int, size: int, *, by_line: bool = False) ->
 
 def sentences(text: str, longest: int) -> list[Span]:
     """The sentences, fields and list items of `text`, with any over `longest` characters cut smaller."""
-    ends = [match.end() for match in _UNIT.finditer(text)]
+    ends = [match.end() for match in _UNIT.finditer(text) if not _RULE.match(text, match.end())]
     bounds = zip([0, *ends], [*ends, len(text)], strict=True)
     return [span for start, end in bounds for span in cut(text, start, end, longest)]

@@ -40,6 +40,8 @@ class Query:
     pairs: tuple[tuple[str, Term, Term], ...]
     """The stems of each stretch of the query that runs from one term to the next, and those two terms."""
     stems: str
+    focus: str
+    """The stems of what follows the last question, which narrows it."""
 
 
 def fold(text: str) -> str:
@@ -87,7 +89,8 @@ def parse_query(text: str) -> Query:
         for (start, _, first), (_, end, second) in pairwise(placed)
         if first.stems in kept and second.stems in kept and end - start <= 4
     ]
-    return Query(tuple(terms), tuple(dict.fromkeys(pairs)), "".join(stems))
+    focus = stemmed([fold(text.rpartition("?")[2][:_MAX_QUERY])])[0] if "?" in text else ""
+    return Query(tuple(terms), tuple(dict.fromkeys(pairs)), "".join(stems), focus)
 
 
 def _term_spans(words: list[str], names: set[str]) -> list[tuple[int, int]]:
