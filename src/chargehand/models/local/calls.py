@@ -1,64 +1,98 @@
-"""Tool calling as text: how tools are described, which replies are allowed, and how one is read."""
+"""Tool calling as text: how tools are described, which replies are allowed, and how one is read.
+
+Left to choose between calling and answering, a small model answers, and makes the facts up. So where tools are on
+offer every reply is a call, and the answer is one more tool.
+"""
 
 import json
+import re
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from chargehand.contracts.messages import Message, ModelRequest, Schema, ToolCall, ToolSpec
 from chargehand.models.local.grammar import Grammar, compact, literal, resolve
 
-OPEN = "<tool_call>"
-CLOSE = "</tool_call>"
-HOW_TO_CALL = (
-    f'To use a tool, reply {OPEN}{{"name":...,"arguments":{{...}}}}{CLOSE}. '
-    "Use tools for what you don't know. When you have what you need, answer."
-)
+OPEN = "<tool_call>\n"
+CLOSE = "\n</tool_call>"
+CALL_START = '{"name": "'
+"""Written for the model, which goes on from the tool's name."""
+
+_AFTER_NAME = '", "arguments": '
+_TEXT: Schema = {"properties": {"text": {"type": "string"}}, "required": ["text"]}
+_STRING_OR_SPACE = re.compile(r'("(?:[^"\\]|\\.)*"?)| ')
 
 
-def describe(tools: Sequence[ToolSpec]) -> str:
+def describe(request: ModelRequest) -> str:
     """One signature a tool, which takes far fewer tokens than its schema."""
     lines = [
         f"{tool.name}({_fields(tool.parameters, tool.parameters, 0)}): {' '.join(tool.description.split())}"
-        for tool in tools
+        for tool in request.tools
     ]
-    return "\n".join(["Tools:", *lines])
+    fields = "text: string" if request.output_schema is None else "..."
+    answer = f"{_answer_name(request.tools)}({fields}): Gives your reply, once you have the facts."
+    return "\n".join(["Tools:", *lines, answer])
 
 
 def write_call(call: ToolCall) -> str:
+    """Spaced as models write their calls, so that what llama.cpp cached of one still matches."""
     try:
-        arguments = compact(json.loads(call.arguments or "{}"))
+        arguments = json.dumps(json.loads(call.arguments or "{}"), ensure_ascii=False)
     except ValueError:
         arguments = call.arguments
-    return f'{{"name":{compact(call.name)},"arguments":{arguments}}}'
+    return f"{CALL_START}{call.name}{_AFTER_NAME}{arguments}}}"
 
 
 def reply_grammar(request: ModelRequest, *, loose: bool = False) -> str | None:
-    """Allows one call of an offered tool, or the answer. A `loose` one asks only for JSON in place of each schema."""
-    if not request.tools and request.output_schema is None:
-        return None
+    """What the model may write. A `loose` grammar asks only for JSON in place of the user's schemas."""
     grammar = Grammar()
-    options = []
-    for tool in request.tools:
-        head = f'{OPEN}\n{{"name":{compact(tool.name)},"arguments":'
-        arguments = "object" if loose else grammar.add({"type": "object", **tool.parameters})
-        options.append(f'{literal(head)} {arguments} "}}"')
     if request.output_schema is None:
-        options.append(r"[^<{ \t\r\n] [^\x00]*")
+        answer = grammar.add(_TEXT)
     else:
-        options.append("value" if loose else grammar.add(request.output_schema))
-    return grammar.text(" | ".join(options))
+        answer = "value" if loose else grammar.add(request.output_schema)
+    if not request.tools:
+        return None if request.output_schema is None else grammar.text(answer)
+    rules = {
+        tool.name: "object" if loose else grammar.add({"type": "object", **tool.parameters}) for tool in request.tools
+    }
+    rules[_answer_name(request.tools)] = answer
+    return grammar.text(" | ".join(f'{literal(name + _AFTER_NAME)} {rule} "}}"' for name, rule in rules.items()))
 
 
 def read_reply(text: str, request: ModelRequest) -> Message:
-    if request.tools and text.startswith(OPEN):
-        try:
-            call = json.loads(text.removeprefix(OPEN))
-        except ValueError:  # cut off at the output limit
-            return Message("assistant", text)
-        made = ToolCall(f"call_{secrets.token_hex(8)}", call["name"], compact(call["arguments"]))
-        return Message("assistant", tool_calls=(made,))
-    return Message("assistant", text.strip())
+    """A reply that was cut off at the output limit holds no call, and as much of the answer as there is."""
+    if not request.tools:
+        return Message("assistant", text.strip() if request.output_schema is None else _squeeze(text))
+    name, _, arguments = text.partition(_AFTER_NAME)
+    whole = False
+    with suppress(ValueError):
+        arguments, whole = arguments[: json.JSONDecoder().raw_decode(arguments)[1]], True
+    arguments = _squeeze(arguments)
+    if name != _answer_name(request.tools):
+        made = (ToolCall(f"call_{secrets.token_hex(8)}", name, arguments),) if whole else ()
+        return Message("assistant", tool_calls=made)
+    return Message("assistant", _text_of(arguments) if request.output_schema is None else arguments)
+
+
+def _answer_name(tools: Sequence[ToolSpec]) -> str:
+    name = "final_answer"
+    while any(tool.name == name for tool in tools):
+        name += "_"
+    return name
+
+
+def _squeeze(text: str) -> str:
+    return _STRING_OR_SPACE.sub(lambda match: match[1] or "", text)
+
+
+def _text_of(arguments: str) -> str:
+    # Where the string was cut off, it is closed, less any half-written escape.
+    closed = (arguments[: len(arguments) - cut] + '"}' for cut in range(6))
+    for candidate in (arguments, *closed):
+        with suppress(ValueError):
+            return str(json.loads(candidate)["text"]).strip()
+    return ""
 
 
 def _fields(schema: Schema, document: Schema, depth: int) -> str:

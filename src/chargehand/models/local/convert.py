@@ -12,6 +12,7 @@ from gguf import GGMLQuantizationType as Format
 from numpy.typing import NDArray
 
 from chargehand.contracts.errors import ConfigError
+from chargehand.models.local import q4k
 from chargehand.models.local.checkpoint import Checkpoint
 from chargehand.models.local.weights import Tensor, read_tensors
 
@@ -90,13 +91,17 @@ def _rename(checkpoint: Checkpoint, tensors: dict[str, Tensor]) -> dict[str, Ten
 def _format(name: str, tensor: Tensor, large: bool) -> Format:
     if len(tensor.shape) == 1 or tensor.shape[-1] % 32:
         return Format.F32
-    return Format.Q4_0 if large and name.startswith("blk.") else Format.Q8_0
+    # The embeddings and the attention values suffer most from rounding, and are little of the work.
+    bulk = name.startswith("blk.") and "attn_v" not in name
+    return Format.Q4_K if large and bulk and tensor.shape[-1] % q4k.BLOCK == 0 else Format.Q8_0
 
 
 def _encode(name: str, tensor: Tensor, format: Format, head_size: int) -> NDArray[np.generic]:
     rotated = name.endswith(("attn_q.weight", "attn_k.weight"))
     heads = (tensor.rows(start, head_size) for start in range(0, tensor.shape[0], head_size))
-    return np.concatenate([quantize(interleave(rows) if rotated else rows, format) for rows in heads])
+    if rotated:
+        heads = (interleave(rows) for rows in heads)
+    return np.concatenate([q4k.encode(rows) if format == Format.Q4_K else quantize(rows, format) for rows in heads])
 
 
 def _rope_stretch(checkpoint: Checkpoint) -> NDArray[np.float32]:

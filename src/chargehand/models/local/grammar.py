@@ -8,10 +8,13 @@ from typing import Any
 
 from chargehand.contracts.messages import Schema
 
+# One space may come before a value. A model that has written `":` expects it, and when it is refused starts the
+# string with whatever token is left, as in `".Our policy`.
 _JSON = r"""
 value ::= object | array | string | number | boolean | null
-object ::= "{" (string ":" value ("," string ":" value)*)? "}"
-array ::= "[" (value ("," value)*)? "]"
+object ::= "{" (string ":" gap value ("," gap string ":" gap value)*)? "}"
+array ::= "[" (value ("," gap value)*)? "]"
+gap ::= " "?
 string ::= "\"" char* "\""
 char ::= [^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" ([0-9a-cA-Ce-fE-F] hex | [dD] [0-7]) hex hex)
 hex ::= [0-9a-fA-F]
@@ -122,12 +125,12 @@ class Grammar:
         properties |= {name: {} for name in required if name not in properties}
         if not properties:
             others = schema.get("additionalProperties", "properties" not in schema)
-            pair = f'string ":" {self._compile(others, depth)}'
-            return '"{}"' if others is False else f'"{{" ({pair} ("," {pair})*)? "}}"'
+            pair = f'string ":" gap {self._compile(others, depth)}'
+            return '"{}"' if others is False else f'"{{" ({pair} ("," gap {pair})*)? "}}"'
         # Built from the last property back. `first` is for when none has been written yet, so no comma is due.
         first = later = '"}"'
         for name, part in reversed(properties.items()):
-            pair = f"{literal(compact(name) + ':')} {self._compile(part, depth)} {later}"
+            pair = f"{literal(compact(name) + ':')} gap {self._compile(part, depth)} {later}"
             if name in required:
                 first, later = self._rule(pair), self._rule(f'"," {pair}')
             else:
@@ -136,12 +139,12 @@ class Grammar:
 
     def _array(self, schema: Schema, depth: int) -> str:
         if fixed := schema.get("prefixItems"):
-            return '"[" ' + ' "," '.join(self._compile(part, depth) for part in fixed) + ' "]"'
+            return '"[" ' + ' "," gap '.join(self._compile(part, depth) for part in fixed) + ' "]"'
         least, most = schema.get("minItems", 0), schema.get("maxItems")
         if most == 0:
             return '"[]"'
         item = self._compile(schema.get("items"), depth)
-        rest = _repeat(self._rule(f'"," {item}'), max(least - 1, 0), None if most is None else most - 1)
+        rest = _repeat(self._rule(f'"," gap {item}'), max(least - 1, 0), None if most is None else most - 1)
         return f'"[" ({item} {rest}){"" if least else "?"} "]"'
 
 

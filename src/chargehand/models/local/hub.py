@@ -78,6 +78,11 @@ def _fetch(repo: str, sizes: dict[str, int], progress: Progress) -> Path:
             done += int(n or 0)
             progress(done, max(done, total))
 
+        # With these two, a Xet download uses one bar. Otherwise it makes a second, and each byte counts twice.
+        def update_transfer(self, n: float | None = 1) -> None: ...
+
+        def set_transfer_postfix_str(self, text: str, refresh: bool = False) -> None: ...
+
     paths = [hf_hub_download(repo, name, tqdm_class=Meter) for name in sizes]
     return Path(paths[0])
 

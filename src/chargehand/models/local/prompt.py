@@ -9,6 +9,8 @@ from chargehand.models.local import calls
 
 # Splits after the "<" of a tag that llama.cpp would make one token even in plain text.
 _INSIDE_TAG = re.compile(r"(?<=<)(?=/?(?:think|tool_call|tool_response)>)")
+# Enough for an id or a path, which a result may not repeat. A longer one is mostly the question again.
+_SHORT_ARGUMENTS = 48
 _PLACEHOLDER = re.compile(r"@@turn(\d+)@@")
 
 
@@ -28,10 +30,8 @@ def to_turns(request: ModelRequest) -> list[Turn]:
     """Only system, user and assistant turns, with neighbours of one role joined, which every template takes."""
     system = [message.content for message in request.messages if message.role == "system" and message.content]
     if request.tools:
-        system.append(calls.describe(request.tools))
+        system.append(calls.describe(request))
     turns = [Turn("system", _plain("\n\n".join(system)))] if system else []
-    if request.tools:
-        turns[0].pieces.append(Piece(f"\n\n{calls.HOW_TO_CALL}", markup=True))
     for role, pieces in _conversation(request):
         if turns and turns[-1].role == role:
             turns[-1].pieces.extend([Piece("\n\n"), *pieces])
@@ -59,21 +59,27 @@ def placeholders(turns: Sequence[Turn]) -> list[dict[str, str]]:
     return [{"role": turn.role, "content": f"@@turn{index}@@"} for index, turn in enumerate(turns)]
 
 
-def fill(frame: str, turns: Sequence[Turn]) -> list[Piece]:
+def fill(frame: str, turns: Sequence[Turn], *, start_call: bool) -> list[Piece]:
     pieces = []
     for index, part in enumerate(_PLACEHOLDER.split(frame)):
         pieces += turns[int(part)].pieces if index % 2 else [Piece(part, markup=True)]
+    if start_call:
+        pieces += [Piece(calls.OPEN, markup=True), Piece(calls.CALL_START)]
     return [piece for piece in pieces if piece.text]
 
 
 def _conversation(request: ModelRequest) -> Iterator[Turn]:
+    arguments: dict[str, str] = {}
     for message in request.messages:
+        arguments |= {call.id: call.arguments for call in message.tool_calls}
         if message.role == "user":
             yield Turn("user", _plain(message.content))
         elif message.role == "tool" and request.tools:
             yield Turn("user", _tagged("<tool_response>\n", message.content, "\n</tool_response>"))
         elif message.role == "tool":
-            yield Turn("user", _plain(f"Result of {message.tool_name or 'a tool'}:\n{message.content}"))
+            shown = arguments.get(message.tool_call_id, "")
+            shown = f" {shown}" if len("{}") < len(shown) <= _SHORT_ARGUMENTS else ""
+            yield Turn("user", _plain(f"Result of {message.tool_name or 'a tool'}{shown}:\n{message.content}"))
         elif message.role == "assistant" and (pieces := _assistant(message, bool(request.tools))):
             yield Turn("assistant", pieces)
 
@@ -82,7 +88,7 @@ def _assistant(message: Message, with_calls: bool) -> list[Piece]:
     """With no tool on offer, calls are left out: they would cost tokens and invite the model to write another."""
     pieces = _plain(message.content)
     for call in message.tool_calls if with_calls else ():
-        pieces += _tagged(f"{calls.OPEN}\n", calls.write_call(call), f"\n{calls.CLOSE}")
+        pieces += _tagged(calls.OPEN, calls.write_call(call), calls.CLOSE)
     return pieces
 
 

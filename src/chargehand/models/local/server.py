@@ -14,6 +14,8 @@ from chargehand.models.local.child import Child
 from chargehand.models.protocol import Progress
 
 _SLOTS = 4
+# By default OpenMP's threads spin for so long that one busy core slows the model several times over.
+_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
 
 
 class Server:
@@ -27,7 +29,7 @@ class Server:
         self._slots: dict[str, int] = {}
         self.context_tokens = context_tokens
         job = {"path": path, "key": self._key, "context": context_tokens, "slots": _SLOTS}
-        self.child = Child("chargehand.models.local.serve", job, {})
+        self.child = Child("chargehand.models.local.serve", job, _ENVIRONMENT)
 
     async def load(self) -> None:
         report = await self.child.receive()
@@ -46,6 +48,8 @@ class Server:
         self.context_tokens = min(self.context_tokens, properties["default_generation_settings"]["n_ctx"])
 
     async def complete(self, request: ModelRequest, progress: Progress) -> ModelReply:
+        if not self.child.alive:  # its port may be someone else's by now
+            raise self._crashed()
         try:
             # Leaving the session closes the connection, which is what makes llama.cpp drop a cancelled call.
             async with self._session() as http:
@@ -53,9 +57,9 @@ class Server:
         except aiohttp.ClientError as error:
             await asyncio.sleep(0.1)  # a dying process closes its sockets before its status can be read
             self.child.stop()
-            raise self.crashed() from error
+            raise self._crashed() from error
 
-    def crashed(self) -> ModelError:
+    def _crashed(self) -> ModelError:
         return ModelError("unavailable", f"The local model stopped, and will be started again. {self.child.last_words}")
 
     def _session(self) -> aiohttp.ClientSession:
@@ -66,7 +70,7 @@ class Server:
         turns = prompt.to_turns(request)
         if not turns:
             raise ModelError("bad_request", "The request holds no messages.")
-        tokens = await self._tokenize(http, turns)
+        tokens = await self._tokenize(http, turns, bool(request.tools))
         room = self.context_tokens - len(tokens)
         if room <= 0:
             raise ModelError(
@@ -93,14 +97,14 @@ class Server:
         cut = last["stop_type"] == "limit" and not message.tool_calls
         return ModelReply(message, "length" if cut else "stop", usage)
 
-    async def _tokenize(self, http: aiohttp.ClientSession, turns: list[prompt.Turn]) -> list[int]:
+    async def _tokenize(self, http: aiohttp.ClientSession, turns: list[prompt.Turn], start_call: bool) -> list[int]:
         if prompt.is_smollm3(self._template):
             frame = prompt.smollm3_frame(turns)
         else:
             body = {"messages": prompt.placeholders(turns), "chat_template_kwargs": {"enable_thinking": False}}
             frame = (await _post(http, "/apply-template", body))["prompt"]
         tokens: list[int] = []
-        for piece in prompt.fill(frame, turns):
+        for piece in prompt.fill(frame, turns, start_call=start_call):
             options = {"content": piece.text, "parse_special": piece.markup, "add_special": not tokens}
             tokens += (await _post(http, "/tokenize", options))["tokens"]
         return tokens
