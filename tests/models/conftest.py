@@ -1,5 +1,6 @@
 """Points a provider at a stand-in on loopback, with a made-up key."""
 
+import socket
 from contextlib import ExitStack
 
 import pytest
@@ -10,7 +11,23 @@ from tests.servers import ChatServer
 
 
 @pytest.fixture
-def serve(monkeypatch, tmp_path):
+def loopback_only(monkeypatch):
+    """Fails a test in which an SDK looks for any other host, before it gets there."""
+    strays, look_up = [], socket.getaddrinfo
+
+    def guarded(host, *args, **kwargs):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            strays.append(host)
+            raise socket.gaierror("Tests stay on loopback.")
+        return look_up(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    yield
+    assert strays == []
+
+
+@pytest.fixture
+def serve(monkeypatch, tmp_path, loopback_only):
     """`serve("anthropic", reply, ...)` answers with each reply in turn, and then with the last one again."""
 
     def start(provider, *replies, tls=None):

@@ -86,7 +86,8 @@ def bedrock(stop="end_turn", *after):
 def certificate(tmp_path):
     """A throwaway key and a certificate for loopback."""
     key, public = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run([*command, "-keyout", key, "-out", public], check=True, capture_output=True)
     return public, key
 
@@ -95,7 +96,7 @@ def certificate(tmp_path):
     ("spec", "reply", "path", "header", "limit"),
     [
         ("openai-responses:gpt-4o", responses(), "/v1/responses", "authorization", '"max_output_tokens": 321'),
-        ("anthropic:claude-sonnet-5-5", claude(), "/v1/messages", "x-api-key", '"max_tokens": 321'),
+        ("anthropic:claude-sonnet-5-5", claude(), "/v1/messages", "authorization", '"max_tokens": 321'),
         (
             "gemini:gemini-3.8-flash",
             gemini(),

@@ -15,7 +15,13 @@ CHARS_PER_TOKEN = 4
 IDLE_SECONDS = 120.0
 _PROGRESS_SECONDS = 0.1
 # By name, so that no HTTP library is imported here.
-_NEVER_CONNECTED = ("ConnectError", "ConnectionTimeoutError", "EndpointConnectionError", "ConnectTimeoutError")
+_NEVER_CONNECTED = {
+    "ConnectError",
+    "ClientConnectorError",
+    "ConnectionTimeoutError",
+    "EndpointConnectionError",
+    "ConnectTimeoutError",
+}
 
 
 class Answer(Struct, frozen=True):
@@ -71,7 +77,7 @@ def unreachable(endpoint: Endpoint, error: BaseException) -> ModelError:
     return ModelError(
         "unavailable",
         f"No answer from {endpoint.label} ({reason}). Check that it is up, and {endpoint.provider.url_variable}.",
-        billed=not any(type(cause).__name__ in _NEVER_CONNECTED for cause in causes),
+        billed=not any(kind.__name__ in _NEVER_CONNECTED for cause in causes for kind in type(cause).__mro__),
     )
 
 

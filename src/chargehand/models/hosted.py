@@ -92,7 +92,7 @@ class HostedModel:
                 return ModelReply(answer.message, answer.finish)
             usage = Usage(answer.tokens.input, answer.tokens.output, self._cost(answer.tokens))
             progress(usage.input_tokens, usage.output_tokens)
-            return ModelReply(answer.message, answer.finish, usage, self._warning(watch.input_tokens, usage))
+            return ModelReply(answer.message, answer.finish, usage, self._warning(endpoint, watch.input_tokens, usage))
         # Raised out here so that the SDK's exception, which may hold a key, is not chained to it.
         raise failure
 
@@ -132,10 +132,11 @@ class HostedModel:
             return tokens.charged
         return self._listing.cost(tokens) if price and self._listing else None
 
-    def _warning(self, sent: int, usage: Usage) -> str:
+    def _warning(self, endpoint: Endpoint, sent: int, usage: Usage) -> str:
         """Ollama, under its own name or behind OPENAI_BASE_URL, drops what doesn't fit and says nothing."""
-        # No server has a context under 1,024 tokens, and the estimate of what was sent is rough.
-        if self._provider.name not in ("ollama", "openai") or not 1000 <= usage.input_tokens < 0.6 * sent:
+        # A short prompt fits any context, and the estimate of what was sent is rough.
+        cut = sent > 2048 and usage.input_tokens < 0.6 * sent
+        if not (cut and (self._provider.name == "ollama" or endpoint.is_stand_in)):
             return ""
         return (
             f"{self.name} read {usage.input_tokens:,} tokens of a prompt of about {sent:,}, so the server may have cut "

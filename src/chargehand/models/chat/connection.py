@@ -1,73 +1,77 @@
-"""Makes one Chat Completions call through the `openai` SDK, and reads the raw reply."""
+"""Makes one Chat Completions call over the `openai` SDK's aiohttp transport, and reads the raw reply."""
 
 import json
+from base64 import b64encode
 from typing import Any
 
 import httpx2
 import msgspec
-from openai import APIConnectionError, APIStatusError, AsyncOpenAI, DefaultAioHttpClient
+from openai import AsyncOpenAI, DefaultAioHttpClient
 
 from chargehand.contracts.messages import ModelError, ModelRequest
 from chargehand.models.chat.reply import Completion
 from chargehand.models.chat.request import Dialect
 from chargehand.models.chat.stream import read
+from chargehand.models.clients import LIMITS, TIMEOUT, openai_options, trust
 from chargehand.models.connection import Answer, Watch, unreachable
 from chargehand.models.failures import classify
-from chargehand.models.openai_sdk import LIMITS, client_options
 from chargehand.models.providers import Endpoint
 
 
 class ChatConnection:
+    """The SDK supplies the headers once. Building each request through it too would double the CPU of a call."""
+
     def __init__(self, endpoint: Endpoint, model: str, refused: set[str]) -> None:
         self._endpoint = endpoint
         self._model = model
         self._dialect = Dialect(endpoint, model, refused)
-        options = client_options(endpoint)
-        self._headers = {"Content-Type": "application/json", **options["default_headers"]}
-        http = DefaultAioHttpClient(limits=LIMITS, follow_redirects=False)
-        self._client = AsyncOpenAI(base_url=endpoint.url, http_client=http, **options)
+        self._http = DefaultAioHttpClient(limits=LIMITS, verify=trust(), follow_redirects=False)
+        base = httpx2.URL(endpoint.url)
+        self._url = base.copy_with(userinfo=b"", path=f"{base.path.rstrip('/')}/chat/completions")
+        self._headers = _headers(AsyncOpenAI(base_url=base, http_client=self._http, **openai_options(endpoint)))
+        if base.userinfo:
+            self._headers["Authorization"] = f"Basic {b64encode(f'{base.username}:{base.password}'.encode()).decode()}"
 
     async def call(self, request: ModelRequest, watch: Watch) -> Answer:
         body, optional = self._dialect.body(request)
+        outgoing = httpx2.Request(
+            "POST", self._url, headers=self._headers, content=_encode(body), extensions={"timeout": TIMEOUT.as_dict()}
+        )
         try:
-            # The SDK's typed methods would walk the request and build a model for each chunk, at many times the CPU.
-            response = await self._client.post(
-                "/chat/completions",
-                cast_to=httpx2.Response,
-                content=_encode(body),
-                options={"headers": self._headers},
-                stream=True,
-            )
-        except APIStatusError as error:
-            raise self._rejection(error.response, optional) from None
-        except APIConnectionError as error:
+            response = await self._http.send(outgoing, stream=True)
+        except httpx2.TransportError as error:
             raise unreachable(self._endpoint, error) from None
-        watch.accepted = True
+        watch.accepted = response.is_success
         completion = Completion(self._model)
         try:
+            if not response.is_success:
+                await response.aread()
+                raise classify(response.status_code, response.text, response.headers)
             await read(response.aiter_bytes(), completion, watch)
         except httpx2.TransportError as error:
             raise ModelError("unavailable", f"The connection broke in mid-reply ({error}).") from None
         except ModelError as error:
-            raise self._adapted(error, optional) if error.kind == "bad_request" else error from None
+            # llama.cpp answers 500 to a schema or a role that it can't take.
+            refusing = error.kind == "bad_request" or (error.kind == "unavailable" and response.status_code == 500)
+            if refusing and (parts := self._dialect.learn(optional, str(error))):
+                message = f"{error} Later calls go without {' and '.join(parts)}."
+                raise ModelError("unavailable", message, retry_after=0) from None
+            raise
         finally:
             await response.aclose()
         return completion.answer()
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._http.aclose()
 
-    def _rejection(self, response: httpx2.Response, optional: set[str]) -> ModelError:
-        error = classify(response.status_code, response.text, response.headers)
-        # llama.cpp answers 500 to a schema or a role that it can't take.
-        if error.kind == "bad_request" or (error.kind == "unavailable" and response.status_code in (500, 501)):
-            return self._adapted(error, optional)
-        return error
 
-    def _adapted(self, error: ModelError, optional: set[str]) -> ModelError:
-        if parts := self._dialect.learn(optional, str(error)):
-            return ModelError("unavailable", f"{error} Later calls go without {' and '.join(parts)}.", retry_after=0)
-        return error
+def _headers(client: AsyncOpenAI) -> httpx2.Headers:
+    headers = httpx2.Headers({"Accept-Encoding": "gzip"})
+    for name, value in {**client.auth_headers, **client.default_headers}.items():
+        # The X-Stainless headers describe this machine, which no server needs to know.
+        if isinstance(value, str) and not name.lower().startswith("x-stainless"):
+            headers[name] = value
+    return headers
 
 
 def _encode(body: dict[str, Any]) -> bytes:

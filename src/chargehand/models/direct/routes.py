@@ -8,8 +8,8 @@ from typing import Any
 from pydantic_ai.models import Model
 
 from chargehand.contracts.errors import ConfigError
+from chargehand.models.clients import TIMEOUT, openai_options, trust
 from chargehand.models.direct.wire import Wire
-from chargehand.models.openai_sdk import TIMEOUT, client_options
 from chargehand.models.providers import Endpoint, setting
 
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
@@ -36,7 +36,7 @@ def _responses(endpoint: Endpoint, name: str, wire: Wire) -> Model:
     from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModelSettings
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    client = AsyncOpenAI(base_url=endpoint.url, http_client=wire, **client_options(endpoint))
+    client = AsyncOpenAI(base_url=endpoint.url, http_client=wire, **openai_options(endpoint))
     # The journal holds the transcript, so the provider need not.
     settings = OpenAIResponsesModelSettings(openai_store=False)
     return OpenAIResponsesModel(name, provider=OpenAIProvider(openai_client=client), settings=settings)
@@ -45,9 +45,10 @@ def _responses(endpoint: Endpoint, name: str, wire: Wire) -> Model:
 def _azure(endpoint: Endpoint, name: str, wire: Wire) -> Model:
     from openai import AsyncAzureOpenAI, AsyncOpenAI, omit
     from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    options = client_options(endpoint)
+    options = openai_options(endpoint)
     client: AsyncOpenAI
     if (version := setting("OPENAI_API_VERSION")) and not endpoint.url.endswith("/v1"):
         options["default_headers"]["Authorization"] = omit
@@ -56,7 +57,9 @@ def _azure(endpoint: Endpoint, name: str, wire: Wire) -> Model:
         url = endpoint.url if endpoint.url.endswith("/v1") else f"{endpoint.url.removesuffix('/openai')}/openai/v1"
         options["default_headers"]["api-key"] = endpoint.key
         client = AsyncOpenAI(base_url=url, http_client=wire, **options)
-    return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=client))
+    # Without this, a stream that ends early passes for a whole reply.
+    profile = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
+    return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=client), profile=profile)
 
 
 def _anthropic(endpoint: Endpoint, name: str, wire: Wire) -> Model:
@@ -121,6 +124,8 @@ def _google_http(endpoint: Endpoint, wire: Wire, version: str) -> Any:
         base_url=endpoint.url or None,
         api_version=version,
         httpx_async_client=wire,
+        client_args={"verify": trust()},
+        async_client_args={"ssl": trust()},
         retry_options=HttpRetryOptions(attempts=1),
     )
 
@@ -132,8 +137,8 @@ def _google_credentials() -> Any:
 
 
 def _bedrock(endpoint: Endpoint, name: str, timeout: float) -> tuple[Model, Callable[[], None]]:
-    from boto3 import Session
-    from botocore.config import Config
+    from boto3 import Session  # type: ignore[import-untyped]
+    from botocore.config import Config  # type: ignore[import-untyped]
     from pydantic_ai.models.bedrock import BedrockConverseModel
     from pydantic_ai.providers.bedrock import BedrockProvider
 

@@ -1,9 +1,10 @@
-"""Settings for an `openai` client that never retries and sends each server only its own credentials."""
+"""The settings that both adapters give their HTTP clients."""
 
+from functools import cache
+from ssl import SSLContext
 from typing import Any
 
 import httpx2
-from openai import omit
 
 from chargehand.models.providers import Endpoint, setting
 
@@ -13,7 +14,16 @@ LIMITS = httpx2.Limits(max_connections=100_000, max_keepalive_connections=100_00
 TIMEOUT = httpx2.Timeout(None, connect=20.0)
 
 
-def client_options(endpoint: Endpoint) -> dict[str, Any]:
+@cache
+def trust() -> SSLContext:
+    """Shared, since loading the certificates takes 50 ms and each client would do it again."""
+    return httpx2.create_ssl_context()
+
+
+def openai_options(endpoint: Endpoint) -> dict[str, Any]:
+    """For an `openai` client that never retries, and sends each server only its own credentials."""
+    from openai import omit
+
     headers: dict[str, Any] = {}
     if endpoint.provider.url_variable != "OPENAI_BASE_URL":
         # The SDK adds these from OPENAI_ variables, whichever server it is pointed at.
