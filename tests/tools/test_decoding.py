@@ -61,6 +61,7 @@ def test_a_declaration_counts_only_for_bytes_that_are_not_unicode():
 def test_line_ends_and_padding():
     assert decode(b"a\r\nb\rc\n\x1a") == "a\nb\nc\n"
     assert decode(b"abc\0") == "abc"
+    assert decode(b"a line with one stray\0 byte.") == "a line with one stray byte."
     assert decode(b"") == decode(codecs.BOM_UTF8) == ""
 
 

@@ -56,7 +56,7 @@ def decode(data: bytes, declared: str | None = None) -> str:
 
 
 def _refuse_binary(sample: str) -> None:
-    if "\0" in sample or len(_CONTROL.findall(sample)) > 1 + len(sample) // 50:
+    if len(_CONTROL.findall(sample)) > 1 + len(sample) // 50:
         raise ValueError(_BINARY)
 
 
@@ -74,16 +74,16 @@ def _unicode(data: bytes) -> str | None:
             if text.count("\ufffd") > 1 + len(text) // 100:
                 raise ValueError(_BINARY)
             return text
-    if b"\0" in data[:_SAMPLE] and not _is_padded_utf8(data) and (wide := _unmarked_wide(data)):
+    if b"\0" in data[:_SAMPLE] and not _is_utf8_with_stray_nuls(data) and (wide := _unmarked_wide(data)):
         return wide
     if data.isascii() and b"\x1b$B" in data and (japanese := _attempt(data, "iso2022_jp")):
         return japanese
     return _attempt(data, "utf-8")
 
 
-def _is_padded_utf8(data: bytes) -> bool:
+def _is_utf8_with_stray_nuls(data: bytes) -> bool:
     text = _attempt(data.rstrip(b"\0"), "utf-8")
-    return text is not None and not _CONTROL.search(text)
+    return text is not None and len(_CONTROL.findall(text)) <= len(text) // 20
 
 
 def _unmarked_wide(data: bytes) -> str | None:

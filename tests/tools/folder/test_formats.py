@@ -129,3 +129,9 @@ def test_a_search_names_every_file_that_it_could_not_read(docs):
         assert all(reasons[item.path] in item.reason for item in result.unreadable)
         assert result.text.endswith("and 4 more.")
     assert not docs.search("text", scope=(("*.txt",),)).unreadable
+
+
+def test_html_with_unclosed_tags_loses_nothing(docs):
+    docs.write({"deep.html": "<div>\n" * 70_000 + "Bottom", "cut.html": "<p>Top" + "<a" * 100_000})
+    assert docs.read("deep.html").passages == (Passage("deep.html", "Bottom", line=70_001),)
+    assert docs.read("cut.html").passages[0].text == "Top"

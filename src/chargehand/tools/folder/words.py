@@ -16,8 +16,8 @@ _MAX_TERMS = 48
 _UNSPACED = "\u0e00-\u0eff\u1780-\u17ff\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
 _UNSPACED_CHAR = re.compile(f"[{_UNSPACED}]")
 _IGNORED = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u0652\xad\u200b-\u200d\u2060\ufeff]")
-_LEADING_ZEROS = re.compile(r"(?<![^\W_])(?<![.,])0+(?=\d)")
-_UNDECOMPOSED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ð": "d", "æ": "ae", "œ": "oe", "\u0131": "i"})
+_LEADING_ZEROS = re.compile(r"0(?<![^\W_]0)(?<![.,]0)0*(?=\d)")
+_UNDECOMPOSED = {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "æ": "ae", "œ": "oe", "\u0131": "i"}
 _STOP_WORD = re.compile(
     "a|about|also|am|an|and|any|are|as|at|be|been|being|both|but|by|can|could|did|do|does|for|from|had|has|have|he|her"
     "|hers|him|his|how|i|if|in|into|is|it|its|many|me|much|my|of|on|or|our|s|she|should|so|some|t|than|that|the|their"
@@ -47,7 +47,9 @@ class Query:
 def fold(text: str) -> str:
     """Without case, accents or leading zeros, and with each character of an unspaced script as a word."""
     if not text.isascii():
-        text = _IGNORED.sub("", normalize("NFKD", text)).casefold().translate(_UNDECOMPOSED)
+        text = _IGNORED.sub("", normalize("NFKD", text)).casefold()
+        for letter, plain in _UNDECOMPOSED.items():
+            text = text.replace(letter, plain)
         text = _UNSPACED_CHAR.sub(r" \g<0> ", normalize("NFC", text))
     return _LEADING_ZEROS.sub("", text.lower())
 

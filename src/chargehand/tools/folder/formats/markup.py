@@ -1,8 +1,7 @@
 """Reads HTML and XML as text, keeping the line of the source that each block came from."""
 
 import re
-from collections.abc import Iterator
-from html.parser import HTMLParser
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from chargehand.tools.folder.document import Document, UnreadableError, assemble
@@ -22,40 +21,50 @@ def _source(data: bytes) -> str:
     return text_of(data, declared[1].decode() if declared else None)
 
 
-class _VisibleText(HTMLParser):
+class _VisibleText:
+    """A target for lxml's parser. Unlike a tree, it has no limit on depth or on line numbers."""
+
     def __init__(self) -> None:
-        super().__init__()
         self.blocks: list[tuple[int, str]] = []
         self.title = ""
+        self.lines_fed = 0
+        self._cursor = 1
         self._pieces: list[str] = []
         self._line = 0
         self._block = ""
         self._unseen = ""
         self._in_cell = False
 
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        # Text may arrive late, and so may the tags that it implies; written tags arrive on their own line.
+        if tag not in ("html", "body"):
+            self._cursor = self.lines_fed
         if tag in _UNSEEN:
             self._unseen = self._unseen or tag
         elif tag in ("td", "th"):
             self._pieces.append(" | " if self._pieces else "")
             self._in_cell = True
         elif tag == "img":
-            self.handle_data(f" {dict(attrs).get('alt') or ''} ")
+            self.data(f" {attributes.get('alt', '')} ")
         elif self._ends_block(tag):
             self._block = tag
 
-    def handle_endtag(self, tag: str) -> None:
+    def end(self, tag: str) -> None:
+        self._cursor = self.lines_fed
         if tag == self._unseen:
             self._unseen = ""
         elif self._ends_block(tag):
             self._block = ""
 
-    def handle_data(self, data: str) -> None:
-        if self._unseen or (data.isspace() and not self._pieces):
-            return
-        if not self._line and data.strip():
-            self._line = self.getpos()[0] + data.count("\n", 0, len(data) - len(data.lstrip()))
-        self._pieces.append(data)
+    def data(self, text: str) -> None:
+        if not self._unseen and (self._pieces or text.strip()):
+            if not self._line and text.strip():
+                self._line = self._cursor + text.count("\n", 0, len(text) - len(text.lstrip()))
+            self._pieces.append(text)
+        self._cursor += text.count("\n")
+
+    def close(self) -> None:
+        self._flush()
 
     def _ends_block(self, tag: str) -> bool:
         if not _BLOCK.fullmatch(tag):
@@ -63,10 +72,10 @@ class _VisibleText(HTMLParser):
         if self._in_cell and tag in ("p", "div", "br"):
             self._pieces.append(" ")
             return False
-        self.flush()
+        self._flush()
         return True
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         text = "".join(self._pieces)
         text = text.strip() if self._block == "pre" else " ".join(text.split())
         if self._line:
@@ -77,17 +86,22 @@ class _VisibleText(HTMLParser):
 
 
 def parse_html(data: bytes) -> Document:
-    reader = _VisibleText()
-    try:
-        reader.feed(_source(data))
-        reader.close()
-    except (AssertionError, ValueError) as error:
-        raise UnreadableError("it is damaged HTML") from error
-    reader.flush()
-    if not reader.blocks:
-        if data.strip():
-            raise UnreadableError("it has no text outside its scripts and tags")
+    from lxml import etree
+
+    source = _source(data)
+    if not source.strip():
         return Document("")
+    reader = _VisibleText()
+    parser = etree.HTMLParser(target=reader, encoding="utf-8", no_network=True, huge_tree=True)
+    try:
+        for line in source.encode().splitlines(keepends=True):
+            reader.lines_fed += 1
+            parser.feed(line)
+        parser.close()
+    except etree.LxmlError as error:
+        raise UnreadableError("it is damaged HTML") from error
+    if not reader.blocks:
+        raise UnreadableError("it has no text outside its scripts and tags")
     return assemble(reader.blocks, title=reader.title or title_of(reader.blocks[0][1]), marked=True)
 
 
