@@ -1,14 +1,20 @@
 """The process that holds the model and runs llama.cpp's server on a loopback port."""
 
+import ctypes
 import math
 import os
 import signal
-from contextlib import suppress
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import xllamacpp
 
 from chargehand.models.local.child import Parent
+
+_PR_SET_PDEATHSIG = 1
 
 
 def cores() -> int:
@@ -23,6 +29,23 @@ def cores() -> int:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         count = min(count, math.ceil(int(quota) / int(period)))
     return count
+
+
+@contextmanager
+def killed_with_parent() -> Iterator[None]:
+    """Stands in for the parent's watch, which can't run while loading holds the GIL.
+
+    It can't stay on: Linux signals when the thread that started this process ends, and other threads may still call.
+    """
+    if sys.platform != "linux":
+        yield
+        return
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    try:
+        yield
+    finally:
+        prctl(_PR_SET_PDEATHSIG, 0)
 
 
 def main() -> None:
@@ -45,7 +68,12 @@ def main() -> None:
     if all(device["type"] == 0 for device in xllamacpp.get_device_info()):
         # Progress and cancellation happen between batches, and a CPU gains little from larger ones.
         params.n_batch = params.n_ubatch = 64
-    server = xllamacpp.Server(params)
+    try:
+        with killed_with_parent():
+            server = xllamacpp.Server(params)
+    except RuntimeError:  # it says nothing, and its traceback would push the cause out of the log
+        time.sleep(0.1)  # llama.cpp logs from a thread
+        sys.exit(1)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     parent.report(url=server.listening_address)
     while True:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from chargehand.contracts.errors import ConfigError
 
-_STORAGE = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype("<u2")}
+_STORAGE: dict[str, np.dtype[np.generic]] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype("<u2")}
 
 
 class Tensor(Struct, frozen=True):
