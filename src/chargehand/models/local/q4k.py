@@ -1,6 +1,6 @@
 """Encodes weights in llama.cpp's Q4_K format, which the `gguf` package can only decode.
 
-It is the size of Q4_0, closer to the original weights, and no slower at reading prompts on a CPU. A block holds 8 groups
+It is the size of Q4_0, about as quick on a CPU, and closer to the original weights. A block holds 8 groups
 of 32 weights. A weight is `step * level - drop`, with a 4-bit level, and a group's step and drop are 6-bit multiples
 of two half-precision units that the block shares.
 """
