@@ -67,7 +67,7 @@ async def test_a_part_that_the_server_refuses_is_left_out_of_the_retry(serve, fi
     server = serve("vllm", lambda body: Reply(complaint, status=400) if field in body else "Paris")
     model = resolve("vllm:m")
     error = await failure(model, output_schema=CITY)
-    assert (error.kind, error.retry_after, error.billed) == ("unavailable", 0, False)
+    assert (error.kind, error.retry_after, error.billed) == ("adjusted", None, False)
     assert (await ask(model, output_schema=CITY)).message.content == "Paris"
     first, second = server.requests
     assert first.keys() - second.keys() - {"stream_options"} == {field} - {"stream_options"}
@@ -77,7 +77,7 @@ async def test_a_part_that_the_server_refuses_is_left_out_of_the_retry(serve, fi
 async def test_a_refused_system_role_becomes_part_of_the_user_s_turn(serve):
     server = serve("vllm", Reply("System role not supported", status=400), "Paris")
     model = resolve("vllm:m")
-    assert (await failure(model)).retry_after == 0
+    assert (await failure(model)).kind == "adjusted"
     await ask(model)
     assert server.requests[1]["messages"] == [{"role": "user", "content": f"Be brief.\n\n{QUESTION[1].content}"}]
 
@@ -94,7 +94,7 @@ async def test_a_refused_union_leaves_plain_schemas_in_use(serve):
 async def test_the_output_limit_is_never_dropped(serve):
     serve("vllm", Reply("max_tokens and max_completion_tokens are not supported", status=400))
     model = resolve("vllm:m")
-    assert [(await failure(model)).kind for _ in range(2)] == ["unavailable", "bad_request"]
+    assert [(await failure(model)).kind for _ in range(2)] == ["adjusted", "bad_request"]
     serve("vllm", Reply("max_tokens is too large: 321. This model supports at most 100.", status=400))
     assert (await failure(model)).kind == "bad_request"
 

@@ -18,6 +18,10 @@ class StoreError(ChargehandError):
     """The store can't be read or written. What was committed before is intact."""
 
 
+class Cannot(ChargehandError):
+    """Raised by a function worker to say that its task can't be done, and why. It is not tried again."""
+
+
 class Failure(Struct, frozen=True):
     """Why a call, an attempt, a task or a run failed. The recovery ladder goes by `kind`."""
 

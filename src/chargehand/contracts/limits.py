@@ -64,7 +64,7 @@ class Breaker(Struct, frozen=True):
     """
 
     failures: int = 5
-    cooldown: float = 10.0
+    cooldown: float = 5.0
     last_good: bool = False
 
     def __post_init__(self) -> None:

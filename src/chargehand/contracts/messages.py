@@ -87,6 +87,7 @@ ModelErrorKind = Literal[
     "bad_request",  # will fail again as it stands: an unknown model, an unsupported setting
     "bad_reply",  # the server rejected what the model wrote, such as a malformed tool call
     "refusal",
+    "adjusted",  # the server refused an optional part of the request, which the next call leaves out
     "unavailable",  # 5xx, no connection, a stream that broke, or anything else worth trying again
     "timeout",  # a silent stream
 ]

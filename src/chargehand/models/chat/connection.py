@@ -55,7 +55,7 @@ class ChatConnection:
             refusing = error.kind == "bad_request" or (error.kind == "unavailable" and response.status_code == 500)
             if refusing and (parts := self._dialect.learn(optional, str(error))):
                 message = f"{error} Later calls go without {' and '.join(parts)}."
-                raise ModelError("unavailable", message, retry_after=0) from None
+                raise ModelError("adjusted", message) from None
             raise
         finally:
             await response.aclose()

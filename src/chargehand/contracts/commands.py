@@ -1,0 +1,120 @@
+"""What the core asks an engine to do. Each command but `Stop` is one call, and ends in one event."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.plans import Part, Spread
+from chargehand.contracts.values import Ref, Value
+
+Role = Literal["work", "plan", "review", "merge", "answer"]
+"""The supervisor's own calls are tasks too, so that they get the same deadlines, retries and budget."""
+
+TaskStatus = Literal["pending", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"]
+
+
+class Entry(Struct, frozen=True, omit_defaults=True):
+    """A line of a transcript: a stored message, the core's own `text`, or that text ahead of a tool's result."""
+
+    message: Ref | None = None
+    text: str = ""
+    call_id: str = ""
+    tool: str = ""
+
+
+class ToolUse(Struct, frozen=True, omit_defaults=True):
+    """A tool call that a model asked for."""
+
+    id: str
+    tool: str
+    arguments: Ref
+    refusal: str = ""
+    """Why it must not run, if the guard turned it down."""
+
+
+class Standing(Struct, frozen=True):
+    """How one task of a plan stands, for the supervisor to read."""
+
+    id: str
+    status: TaskStatus
+    packet: Ref
+    output: Value
+    failure: Failure | None
+    fans_out: bool
+    after: tuple[str, ...]
+    replaced_by: str | None
+
+
+class Job(Struct, frozen=True, omit_defaults=True):
+    """All that a step may know of its task."""
+
+    task: str
+    worker: str
+    packets: tuple[Ref, ...]
+    """Those of the enclosing teams, outermost first, and last the task's own."""
+    role: Role = "work"
+    attempt: int = 1
+    key: str = ""
+    has_item: bool = False
+    item: Value = None
+    source: str = ""
+    """The entry of `results` that the item came from."""
+    results: dict[str, Value] = {}
+    checkpoint: Value = None
+    answers: dict[str, Value] = {}
+    feedback: Failure | None = None
+    notes: tuple[str, ...] = ()
+    parts: tuple[Part, ...] = ()
+    standings: tuple[Standing, ...] = ()
+    stalled: bool = False
+
+
+class Call(Struct, frozen=True):
+    call: int
+    job: Job
+
+
+class Brief(Call, frozen=True):
+    """Write the opening messages of an attempt."""
+
+    model: str
+
+
+class TakeTurn(Call, frozen=True):
+    model: str
+    transcript: tuple[Entry, ...]
+    max_output_tokens: int
+    last: bool
+
+
+class CallTool(Call, frozen=True):
+    tool: str
+    arguments: Ref
+    model: str
+
+
+class CallFunction(Call, frozen=True):
+    pass
+
+
+class Expand(Call, frozen=True):
+    """List the items of a `for_each`."""
+
+    spread: Spread
+    most: int
+
+
+class Undo(Call, frozen=True):
+    """Run the compensation of a tool call or, with no tool, of the task."""
+
+    tool: str | None
+    arguments: Ref | None
+    result: Value
+
+
+class Stop(Struct, frozen=True):
+    call: int
+
+
+Command = Call | Stop

@@ -1,0 +1,318 @@
+"""The journal's vocabulary: what happened outside the core, and what the core decided.
+
+Tags and field names are the stored format. Add fields with defaults; never rename or reuse one.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from chargehand.contracts.commands import Entry, Role, TaskStatus, ToolUse
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.limits import Budget
+from chargehand.contracts.messages import Usage
+from chargehand.contracts.plans import Outcome, Part, Proposal
+from chargehand.contracts.policies import Policy
+from chargehand.contracts.tooling import Unreadable
+from chargehand.contracts.values import Ref, Value
+
+RunStatus = Literal["running", "waiting", "succeeded", "partial", "failed", "cancelled"]
+CallKind = Literal["brief", "model", "tool", "function", "expand", "undo"]
+RequestKind = Literal["approval", "unknown_outcome", "plan", "question", "task", "failure", "undo_failed"]
+Rung = Literal["retry", "reprompt", "fallback", "reassign"]
+BreakerState = Literal["closed", "open", "half_open"]
+
+
+class Event(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+    pass
+
+
+class TaskEvent(Event, frozen=True):
+    task: str
+
+
+class CallEvent(TaskEvent, frozen=True):
+    call: int
+
+
+class Origin(Struct, frozen=True, omit_defaults=True):
+    """How to find a run's team again, and how to tell whether it has changed."""
+
+    name: str
+    team: str | None = None
+    directory: str | None = None
+    model: str | None = None
+    default_model: str | None = None
+    folder: str | None = None
+    outline: dict[str, dict[str, str]] = {}
+
+
+class RunStarted(Event, frozen=True, tag="run.started"):
+    nonce: str
+    goal: Ref
+    policy: Policy
+    budget: Budget
+    origin: Origin
+
+
+class RunResumed(Event, frozen=True, tag="run.resumed"):
+    policy: Policy | None = None
+    budget: Budget | None = None
+    origin: Origin | None = None
+    changes: tuple[str, ...] = ()
+
+
+class Interrupted(Event, frozen=True, tag="run.interrupted"):
+    pass
+
+
+class CancelAsked(Event, frozen=True, tag="run.cancel_asked"):
+    by: str = ""
+
+
+class RollbackAsked(Event, frozen=True, tag="run.rollback_asked"):
+    by: str = ""
+
+
+class RetryAsked(Event, frozen=True, tag="run.retry_asked"):
+    """Reruns these dead tasks, or all of them."""
+
+    tasks: tuple[str, ...] = ()
+    by: str = ""
+
+
+class Forked(Event, frozen=True, tag="run.forked"):
+    source: str
+    start: str
+
+
+class Steered(Event, frozen=True, tag="run.steered"):
+    note: str
+    by: str = ""
+
+
+class Answered(Event, frozen=True, tag="request.answered"):
+    """A person's word. `given` is what they supplied: an answer, an output, other arguments or another plan."""
+
+    request: str
+    approved: bool
+    given: Outcome | None = None
+    note: str = ""
+    by: str = ""
+
+
+class AnswerRefused(Event, frozen=True, tag="request.answer_refused"):
+    request: str
+    reason: str
+
+
+class Briefed(CallEvent, frozen=True, tag="task.briefed"):
+    """`outcome` is set where no model is needed after all, and `uses` where code looks something up first."""
+
+    entries: tuple[Entry, ...] = ()
+    size: int = 0
+    uses: tuple[ToolUse, ...] = ()
+    outcome: Outcome | None = None
+
+
+class ModelReplied(CallEvent, frozen=True, tag="model.replied"):
+    """The reply led to tool `uses`, an `outcome`, or a `failure`. `size` counts the bytes of its entries."""
+
+    entries: tuple[Entry, ...] = ()
+    size: int = 0
+    usage: Usage | None = None
+    uses: tuple[ToolUse, ...] = ()
+    outcome: Outcome | None = None
+    failure: Failure | None = None
+    warning: str = ""
+
+
+class ToolReturned(CallEvent, frozen=True, tag="tool.returned"):
+    """A `refused` call did nothing. One that `raised` may have done something."""
+
+    result: Ref
+    size: int
+    ending: Literal["returned", "raised", "refused"] = "returned"
+    value: Value = None
+    """What the function returned, kept for its compensation."""
+    unreadable: tuple[Unreadable, ...] = ()
+
+
+class FunctionReturned(CallEvent, frozen=True, tag="function.returned"):
+    outcome: Outcome
+
+
+class Expanded(CallEvent, frozen=True, tag="task.expanded"):
+    items: tuple[Ref, ...]
+
+
+class Undone(CallEvent, frozen=True, tag="undo.returned"):
+    pass
+
+
+class CallFailed(CallEvent, frozen=True, tag="call.failed"):
+    """`unknown` says that the call may have had its effect, or been charged for."""
+
+    failure: Failure
+    unknown: bool = False
+    retry_after: float | None = None
+    traceback: Ref | None = None
+
+
+class CheckpointSaved(CallEvent, frozen=True, tag="task.checkpoint"):
+    value: Ref
+
+
+class Pulse(CallEvent, frozen=True, tag="call.pulse"):
+    """A sign of life. The first says that the call's code has begun. Pulses are not recorded."""
+
+
+class TasksAdded(TaskEvent, frozen=True, tag="plan.adopted"):
+    proposal: Proposal
+
+
+class DutyAdded(TaskEvent, frozen=True, tag="supervisor.called"):
+    """Tasks of the supervisor's own, one for each group of parts."""
+
+    role: Role
+    groups: tuple[tuple[Part, ...], ...] = ((),)
+    capacity: int = 0
+
+
+class FannedOut(TaskEvent, frozen=True, tag="task.fanned_out"):
+    count: int
+
+
+class AttemptStarted(TaskEvent, frozen=True, tag="task.started"):
+    pass
+
+
+class CallStarted(CallEvent, frozen=True, tag="call.started"):
+    kind: CallKind
+    name: str = ""
+    """The model or the tool."""
+    use: int = 0
+    reserved: Usage | None = None
+    once: str = ""
+    """The digest of the arguments, for a call that must not be repeated."""
+
+
+class CallPutOff(TaskEvent, frozen=True, tag="call.put_off"):
+    """The call that just failed will be made again, and the attempt goes on."""
+
+    repair: bool = False
+    whole_output: bool = False
+
+
+class ModelTold(TaskEvent, frozen=True, tag="model.told"):
+    text: str
+    notes: int = 0
+
+
+class ToolAnswered(TaskEvent, frozen=True, tag="tool.answered"):
+    """The core answers a tool call itself: with a refusal, a recorded outcome or a person's words."""
+
+    use: int
+    text: str = ""
+    result: Ref | None = None
+    size: int = 0
+
+
+class ToolEdited(TaskEvent, frozen=True, tag="tool.edited"):
+    use: int
+    arguments: Ref
+
+
+class AttemptFailed(TaskEvent, frozen=True, tag="task.attempt_failed"):
+    failure: Failure
+    rung: Rung
+    not_before: float = 0.0
+    keep: bool = False
+    """The next attempt goes on from this one's transcript."""
+    counted: bool = True
+    worker: str | None = None
+
+
+class TaskPaused(TaskEvent, frozen=True, tag="task.waiting"):
+    pass
+
+
+class TaskContinued(TaskEvent, frozen=True, tag="task.continued"):
+    pass
+
+
+class TaskEnded(TaskEvent, frozen=True, tag="task.ended"):
+    status: TaskStatus
+    outcome: Outcome | None = None
+    failure: Failure | None = None
+    reused: bool = False
+    excused: bool = False
+
+
+class TasksReset(Event, frozen=True, tag="tasks.reset"):
+    """`fresh` tasks start again from nothing. `reopened` teams and fans keep their children."""
+
+    fresh: tuple[str, ...]
+    reopened: tuple[str, ...]
+    forgive: bool = False
+
+
+class Asked(TaskEvent, frozen=True, tag="request.opened"):
+    request: str
+    kind: RequestKind
+    slot: str
+    message: str
+    tool: str = ""
+    detail: Value = None
+    about: str | None = None
+    """The task concerned, where a team asks about one of its own."""
+
+
+class ProviderHeld(Event, frozen=True, tag="provider.held"):
+    """No call goes to the provider before `until` or, if that is None, before the run is resumed."""
+
+    provider: str
+    until: float | None
+    reason: str
+    strike: bool = False
+
+
+class BreakerMoved(Event, frozen=True, tag="breaker.moved"):
+    key: str
+    state: BreakerState
+    failures: int = 0
+    until: float = 0.0
+    probes: int = 0
+
+
+class TeamStopped(TaskEvent, frozen=True, tag="team.stopped"):
+    failure: Failure
+
+
+class RollbackStarted(TaskEvent, frozen=True, tag="rollback.started"):
+    deeds: tuple[int, ...]
+
+
+class UndoGivenUp(TaskEvent, frozen=True, tag="undo.given_up"):
+    pass
+
+
+class Warned(Event, frozen=True, tag="run.warning"):
+    message: str
+
+
+class RunPaused(Event, frozen=True, tag="run.waiting"):
+    """`reasons` are those other than open requests."""
+
+    reasons: tuple[Failure, ...] = ()
+
+
+class RunEnded(Event, frozen=True, tag="run.ended"):
+    status: RunStatus
+
+
+def _leaves(base: type[Event]) -> list[type[Event]]:
+    return [leaf for kind in base.__subclasses__() for leaf in _leaves(kind) or [kind]]
+
+
+ALL = tuple(_leaves(Event))

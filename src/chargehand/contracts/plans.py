@@ -1,0 +1,101 @@
+"""Plans as people and models write them, and as the core takes them once they are checked."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.limits import Budget
+from chargehand.contracts.values import Ref, Value
+
+
+class Packet(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One bounded task: who does it, with what, and when it is done."""
+
+    id: str
+    worker: str
+    objective: str
+    inputs: dict[str, Any] = {}
+    scope: Sequence[str] = ()
+    constraints: Sequence[str] = ()
+    allowed_tools: Sequence[str] | None = None
+    expected_output: Any = None
+    done_criteria: str = ""
+    after: Sequence[str] = ()
+    for_each: str | None = None
+    estimate: float | None = None
+    optional: bool = False
+    timeout: float | str | None = None
+    attempts: int | None = None
+    budget: Budget | None = None
+    replaces: str | None = None
+
+
+class Plan(Struct, frozen=True):
+    """A graph of packets, each a `Packet` or a mapping with the same keys."""
+
+    tasks: Sequence[Packet | Mapping[str, Any]]
+
+
+class PlanError(ConfigError):
+    """All that is wrong with a plan. Each problem has a path into it, such as `("tasks", 2, "worker")`."""
+
+    def __init__(self, problems: Sequence[tuple[tuple[str | int, ...], str]]) -> None:
+        super().__init__("\n".join(message for _, message in problems))
+        self.problems = tuple(problems)
+
+
+class Spread(Struct, frozen=True, omit_defaults=True):
+    """What a task fans out over: files, a list in the output of `source`, or the items of the fan `source`."""
+
+    over: Literal["files", "list", "items"]
+    source: str = ""
+    field: tuple[str, ...] = ()
+
+
+class TaskSpec(Struct, frozen=True, omit_defaults=True):
+    """A checked packet, reduced to what scheduling needs. Its ids are those within its own team."""
+
+    id: str
+    worker: str
+    packet: Ref | None = None
+    """None for a task that takes over its team's own packet."""
+    fingerprint: str = ""
+    after: tuple[str, ...] = ()
+    spread: Spread | None = None
+    estimate: float = 1.0
+    optional: bool = False
+    timeout: float | None = None
+    attempts: int | None = None
+    budget: Budget | None = None
+    replaces: str | None = None
+
+
+class Proposal(Struct, frozen=True, omit_defaults=True):
+    specs: tuple[TaskSpec, ...] = ()
+    review: bool = False
+    """The planner wants to see these results before it plans the rest."""
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    """A task's checked result."""
+
+    output: Value = None
+    size: int = 0
+    """Bytes that it takes up in a prompt."""
+    evidence: Ref | None = None
+    proposal: Proposal | None = None
+    stale: bool = False
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    """A result on its way into the answer, or one of the equal pieces of a result too long for one prompt."""
+
+    task: str
+    output: Value
+    size: int
+    packet: Ref | None = None
+    item: Value = None
+    piece: int = 0
+    pieces: int = 1

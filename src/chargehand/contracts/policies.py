@@ -1,0 +1,78 @@
+"""A team as the core sees it: limits and choices as plain data, with no code and no prompts."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from chargehand.contracts.limits import Breaker, Budget, ModelProfile, Rate
+from chargehand.contracts.plans import Proposal
+from chargehand.contracts.tooling import Effect
+
+ROOT = ""
+"""The id of the task that stands for the whole run, and the key of its team."""
+
+ASK_TOOL = "ask_person"
+"""The tool through which a model worker puts a question. The core answers it, from a person's reply."""
+
+WorkerKind = Literal["model", "function", "person", "team"]
+Strategy = Literal["one_for_one", "one_for_all", "rest_for_one"]
+OnFailure = Literal["report", "ask", "rollback"]
+
+
+class ToolPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    effect: Effect = "once"
+    approval: bool = False
+    timeout: float | None = None
+    undo: bool = False
+    fallback: str | None = None
+    breaker: Breaker | None = None
+    rate: Rate | None = None
+
+
+class TeamPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    plan: Proposal | None = None
+    concurrency: int = 8
+    max_replans: int = 2
+    max_hops: int = 3
+    strategy: Strategy = "one_for_one"
+    intensity: Rate | None = None
+    on_failure: OnFailure = "report"
+    approve_plan: bool = False
+    cite: bool = False
+
+
+class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """For a team, the models, attempts and timeout are those of its supervisor's own calls."""
+
+    kind: WorkerKind
+    models: tuple[str, ...] = ()
+    """The first choice, then the fallbacks."""
+    attempts: int = 3
+    timeout: float = 600.0
+    heartbeat: float | None = None
+    backoff: float = 0.5
+    max_turns: int = 20
+    effect: Effect = "idempotent"
+    undo: bool = False
+    tools: dict[str, ToolPolicy] = {}
+    fallback: tuple[str, ...] = ()
+    budget: Budget | None = None
+    breaker: Breaker | None = None
+    rate: Rate | None = None
+    team: TeamPolicy | None = None
+
+
+class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    workers: dict[str, WorkerPolicy]
+    """By key: a worker's name, after the names of the nested teams above it."""
+    models: dict[str, ModelProfile] = {}
+    max_tasks: int = 200_000
+
+
+def within(team: str, name: str) -> str:
+    """The id or key, in the whole tree, of something that a team calls `name`."""
+    return f"{team}/{name}" if team else name
+
+
+def local(key: str) -> str:
+    return key.rpartition("/")[2]

@@ -1,0 +1,87 @@
+"""What a run gives back."""
+
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from chargehand.contracts.commands import TaskStatus
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.events import RunStatus
+from chargehand.contracts.messages import Passage, Usage
+from chargehand.contracts.tooling import Unreadable
+
+Output = TypeVar("Output")
+
+
+class TaskResult(Struct, frozen=True, omit_defaults=True):
+    id: str
+    worker: str
+    status: TaskStatus
+    attempts: int
+    output: Any
+    error: Failure | None
+    evidence: tuple[Passage, ...] = ()
+    partial: tuple[str, ...] = ()
+    """What a model worker had said and found before it failed."""
+    stale: bool = False
+    """The output is an earlier one, served while a breaker was open."""
+    optional: bool = False
+    replaced_by: str | None = None
+    rolled_back: bool = False
+
+
+class Waiting(Struct, frozen=True, omit_defaults=True):
+    """One thing that a run waits for."""
+
+    id: str
+    kind: str
+    message: str
+    task: str | None = None
+    tool: str | None = None
+    detail: Any = None
+    """A tool call's exact arguments, a plan, or the packet of a person's task."""
+
+
+class Result(Struct, Generic[Output], frozen=True, omit_defaults=True):
+    id: str
+    status: RunStatus
+    output: Output | None
+    tasks: tuple[TaskResult, ...]
+    waiting: tuple[Waiting, ...]
+    usage: Usage
+    error: Failure | None = None
+    sources: tuple[str, ...] = ()
+    """The files that the tasks' checked evidence comes from."""
+    unreadable: tuple[Unreadable, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def dead(self) -> tuple[TaskResult, ...]:
+        """The dead-letter list: tasks that failed for good, which `retry` runs again."""
+        return tuple(task for task in self.tasks if task.status == "failed" and task.replaced_by is None)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as `--json` prints it."""
+        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self, enc_hook=plain_value))
+        return plain
+
+
+class Update(Struct, frozen=True, omit_defaults=True):
+    """One event of a run, as `stream` yields it. The last is of kind `result`."""
+
+    kind: str
+    at: float
+    run: str = ""
+    task: str | None = None
+    worker: str | None = None
+    message: str = ""
+    usage: Usage | None = None
+    request: Waiting | None = None
+    result: Result[Any] | None = None
+
+
+def plain_value(value: object) -> object:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, by_alias=True)

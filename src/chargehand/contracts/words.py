@@ -1,0 +1,14 @@
+"""What a person leaves in a run's inbox, for whichever process drives the run to act on."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class Word(Struct, frozen=True, omit_defaults=True):
+    kind: Literal["approve", "deny", "answer", "steer", "cancel", "retry", "rollback", "fork"]
+    by: str = ""
+    request: str = ""
+    value: Any = None
+    note: str = ""
+    tasks: tuple[str, ...] = ()

@@ -1,0 +1,264 @@
+"""Applies one recorded event to the state. It decides nothing, so an old journal folds the same way for ever."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from chargehand.contracts import events as e
+from chargehand.contracts.plans import TaskSpec
+from chargehand.contracts.policies import ROOT
+from chargehand.core import fold_calls, table
+from chargehand.core.jobs import input_digest, item_of
+from chargehand.core.state import Attempt, Deed, State, TaskState, Team
+
+
+def fold(state: State, event: e.Event, at: float) -> None:
+    if state.status == "running" and state.tasks and not isinstance(event, e.RunResumed | e.Forked):
+        state.seconds += max(0.0, at - state.at)
+    state.at = at
+    if handler := _HANDLERS[type(event)]:
+        handler(state, event)
+
+
+def _run_started(state: State, event: e.RunStarted) -> None:
+    state.nonce, state.policy, state.origin = event.nonce, event.policy, event.origin
+    spec = TaskSpec(ROOT, ROOT, event.goal)
+    state.tasks[ROOT] = TaskState(ROOT, spec, ROOT, "team", event.goal, rank=1.0, budget=event.budget, lead=Team())
+
+
+def _run_resumed(state: State, event: e.RunResumed) -> None:
+    if event.policy is not None:
+        # Ended tasks may name workers and models that the team no longer has.
+        workers = state.policy.workers | event.policy.workers
+        state.policy = replace(event.policy, workers=workers, models=state.policy.models | event.policy.models)
+    state.origin = event.origin or state.origin
+    state.root.budget = event.budget or state.root.budget
+    state.warnings.update(dict.fromkeys(f"The team changed: {change}" for change in event.changes))
+    state.holds = {provider: hold for provider, hold in state.holds.items() if hold.until is not None}
+    state.strikes.clear()
+    _release_slots(state)
+    state.status, state.reasons = "running", ()
+
+
+def _run_paused(state: State, event: e.RunPaused) -> None:
+    _release_slots(state)
+    state.status, state.reasons = "waiting", event.reasons
+
+
+def _release_slots(state: State) -> None:
+    if state.root.running:
+        for task in state.tasks.values():
+            if task.status == "running" and task.leaf:
+                table.set_status(state, task, "waiting")
+
+
+def _run_ended(state: State, event: e.RunEnded) -> None:
+    state.status, state.reasons = event.status, ()
+
+
+def _steered(state: State, event: e.Steered) -> None:
+    state.notes.append(event.note)
+
+
+def _warned(state: State, event: e.Warned) -> None:
+    state.warnings[event.message] = None
+
+
+def _asked(state: State, event: e.Asked) -> None:
+    state.asked += 1
+    state.requests[event.request] = event
+    state.tasks[event.task].requests[event.slot] = event.request
+
+
+def _answered(state: State, event: e.Answered) -> None:
+    request = state.requests.pop(event.request)
+    state.refusals.pop(event.request, None)
+    task = state.tasks[request.task]
+    del task.requests[request.slot]
+    task.answers[request.slot], task.idle = event, False
+
+
+def _answer_refused(state: State, event: e.AnswerRefused) -> None:
+    state.refusals[event.request] = event.reason
+
+
+def _tasks_added(state: State, event: e.TasksAdded) -> None:
+    team = state.tasks[event.task]
+    lead = team.lead
+    assert lead is not None
+    table.add_planned(state, team, event.proposal.specs, late=lead.planned)
+    lead.planned, lead.deciding, lead.wants_review = True, None, event.proposal.review
+
+
+def _duty_added(state: State, event: e.DutyAdded) -> None:
+    team = state.tasks[event.task]
+    lead = team.lead
+    assert lead is not None
+    ids = table.add_duties(state, team, event)
+    if event.role in ("merge", "answer"):
+        lead.merging, lead.capacity = ids, event.capacity
+        lead.merge_rounds += 1
+        return
+    lead.deciding, lead.notes = ids[0], len(state.notes)
+    if event.role == "review":
+        statuses = [task.status for task in state.work(team)]
+        successes = len({task.spec.fingerprint for task in state.work(team) if task.status == "succeeded"})
+        lead.stalled = lead.reviews > 0 and successes == lead.reviewed_successes
+        lead.reviews += 1
+        lead.reviewed_failures, lead.reviewed_successes = statuses.count("failed"), successes
+
+
+def _fanned_out(state: State, event: e.FannedOut) -> None:
+    table.add_items(state, state.tasks[event.task], event.count)
+
+
+def _attempt_started(state: State, event: e.AttemptStarted) -> None:
+    task = state.tasks[event.task]
+    table.set_status(state, task, "running")
+    task.attempts += 1
+    if task.leaf:
+        task.attempt, task.kept = task.kept or Attempt(), None
+        task.attempt.seconds, task.attempt.repairs = 0.0, 0
+        if task.role == "work":
+            fold_calls.note_start(state, f"worker:{task.worker}", state.worker(task).rate)
+
+
+def _attempt_failed(state: State, event: e.AttemptFailed) -> None:
+    task = state.tasks[event.task]
+    table.set_status(state, task, "pending")
+    table.close_requests(state, task)
+    task.kept = task.attempt if event.keep else None
+    task.attempt = task.trouble = None
+    task.failure, task.not_before = event.failure, event.not_before
+    task.failures += event.counted
+    team = state.team_of(task)
+    if event.counted and team.lead is not None and (intensity := state.rules(team).intensity):
+        team.lead.restarts = [at for at in team.lead.restarts if at > state.at - intensity.per] + [state.at]
+    if event.rung == "fallback":
+        task.failures = 0
+        task.model_index += 1
+    elif event.worker is not None:
+        task.failures = task.model_index = 0
+        task.hops += 1
+        task.checkpoint = None
+        table.assign(state, task, event.worker)
+
+
+def _task_paused(state: State, event: e.TaskPaused) -> None:
+    task = state.tasks[event.task]
+    table.set_status(state, task, "waiting")
+    task.idle = True
+
+
+def _task_continued(state: State, event: e.TaskContinued) -> None:
+    table.set_status(state, state.tasks[event.task], "running")
+
+
+def _task_ended(state: State, event: e.TaskEnded) -> None:
+    task = state.tasks[event.task]
+    table.set_status(state, task, event.status)
+    table.close_requests(state, task)
+    task.outcome, task.failure, task.excused = event.outcome, event.failure, event.excused
+    if event.status != "succeeded" and task.attempt is not None:
+        task.partial = tuple(task.attempt.transcript[task.attempt.opening :])
+    task.attempt = task.kept = task.trouble = None
+    if event.status != "succeeded" or event.outcome is None:
+        return
+    task.checkpoint = None
+    if event.reused or task.kind == "fan":
+        return
+    worker = state.worker(task)
+    if task.role == "work" and worker.undo:
+        state.deeds.append(
+            Deed(task.id, task.worker, state.packets(task), event.outcome.output, item_of(state, task)[1])
+        )
+    if task.role == "work" and worker.breaker is not None and worker.breaker.last_good:
+        state.last_good[input_digest(state, task)] = event.outcome
+    if task.parts:
+        state.last_good[f"{task.team}:{task.spec.fingerprint}"] = event.outcome
+
+
+def _tasks_reset(state: State, event: e.TasksReset) -> None:
+    for id in event.reopened:
+        table.reopen(state, state.tasks[id], "running")
+    for id in event.fresh:
+        task = state.tasks[id]
+        if event.forgive:
+            for each in (task, *state.below(task)):
+                _forgive(state, each)
+        table.start_afresh(state, task)
+    if event.forgive:
+        for id in event.reopened:
+            if lead := state.tasks[id].lead:
+                lead.restarts = []
+
+
+def _forgive(state: State, task: TaskState) -> None:
+    """A person has asked for another go, which is also their word on `once` calls that raised."""
+    task.failures = task.model_index = task.hops = 0
+    task.not_before = 0.0
+    task.answers.clear()
+    if task.role == "work":
+        table.assign(state, task, task.spec.worker)
+    for by_task in state.once.values():
+        if calls := by_task.get(task.id):
+            by_task[task.id] = {key: call for key, call in calls.items() if call.status != "raised"}
+
+
+def _provider_held(state: State, event: e.ProviderHeld) -> None:
+    state.holds[event.provider] = event
+    state.strikes[event.provider] = state.strikes.get(event.provider, 0) + event.strike
+
+
+def _breaker_moved(state: State, event: e.BreakerMoved) -> None:
+    state.breakers[event.key] = event
+
+
+def _team_stopped(state: State, event: e.TeamStopped) -> None:
+    team = state.tasks[event.task]
+    assert team.lead is not None
+    team.lead.stopped = event.failure
+    table.close_requests(state, team)
+
+
+def _rollback_started(state: State, event: e.RollbackStarted) -> None:
+    lead = state.tasks[event.task].lead
+    assert lead is not None
+    lead.rolled_back, lead.undoing = True, list(event.deeds)
+
+
+def _undo_given_up(state: State, event: e.UndoGivenUp) -> None:
+    lead = state.tasks[event.task].lead
+    assert lead is not None
+    state.deeds[lead.undoing.pop()].status = "left"
+
+
+_HANDLERS: dict[type[e.Event], Callable[[State, Any], None] | None] = {
+    e.RunStarted: _run_started,
+    e.RunResumed: _run_resumed,
+    e.RunPaused: _run_paused,
+    e.RunEnded: _run_ended,
+    e.Steered: _steered,
+    e.Warned: _warned,
+    e.Asked: _asked,
+    e.Answered: _answered,
+    e.AnswerRefused: _answer_refused,
+    e.TasksAdded: _tasks_added,
+    e.DutyAdded: _duty_added,
+    e.FannedOut: _fanned_out,
+    e.AttemptStarted: _attempt_started,
+    e.AttemptFailed: _attempt_failed,
+    e.TaskPaused: _task_paused,
+    e.TaskContinued: _task_continued,
+    e.TaskEnded: _task_ended,
+    e.TasksReset: _tasks_reset,
+    e.ProviderHeld: _provider_held,
+    e.BreakerMoved: _breaker_moved,
+    e.TeamStopped: _team_stopped,
+    e.RollbackStarted: _rollback_started,
+    e.UndoGivenUp: _undo_given_up,
+    # These are recorded for the audit. The decisions that follow them make the change.
+    **dict.fromkeys((e.Interrupted, e.CancelAsked, e.RollbackAsked, e.RetryAsked, e.Forked)),
+    **fold_calls.HANDLERS,
+}

@@ -1,0 +1,110 @@
+"""What may hold a call back besides the budget: rate limits, a provider's 429s, and circuit breakers."""
+
+from typing import Literal
+from zlib import crc32
+
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.limits import Breaker, Rate
+from chargehand.core.state import TaskState
+from chargehand.core.step import Step
+
+LONGEST_WAIT = 300.0
+"""A provider that asks for more than this, or keeps asking, has its run paused instead."""
+MOST_STRIKES = 8
+PATIENT_PROBES = 2
+"""Calls wait for an open breaker until this many probes have failed. After that they fail at once."""
+
+
+def backoff(step: Step, key: str, base: float, failures: int, longest: float = 60.0) -> float:
+    """Doubles with each failure. Its jitter comes from the run's nonce, since the core has no randomness."""
+    jitter = crc32(f"{step.state.nonce}:{key}:{failures}".encode()) / 2**32
+    return float(min(longest, base * 2 ** min(failures, 20)) * (0.5 + jitter / 2))
+
+
+def within_rate(step: Step, task: TaskState, key: str, rate: Rate | None) -> bool:
+    if rate is None:
+        return True
+    starts = step.state.starts.get(key, [])
+    if len(starts) < rate.calls or starts[-rate.calls] + rate.per <= step.now:
+        return True
+    step.agenda.park(task, f"rate:{key}", starts[-rate.calls] + rate.per)
+    return False
+
+
+def hold_provider(step: Step, provider: str, failure: Failure, retry_after: float | None) -> None:
+    """One wait for the whole provider, however many calls in flight come back with a 429."""
+    hold, strikes = step.state.holds.get(provider), step.state.strikes.get(provider, 0)
+    wait = backoff(step, provider, 1.0, strikes) if retry_after is None else retry_after
+    if hold is not None and hold.until is None:
+        return
+    if failure.kind == "quota" or wait > LONGEST_WAIT:
+        step.emit(e.ProviderHeld(provider, None, failure.message))
+    elif hold is None or hold.until is None or hold.until <= step.now:
+        step.emit(e.ProviderHeld(provider, None if strikes >= MOST_STRIKES else step.now + wait, failure.message, True))
+    elif retry_after is not None and step.now + wait > hold.until:
+        step.emit(e.ProviderHeld(provider, step.now + wait, failure.message))
+
+
+def out_of_quota(step: Step, provider: str) -> Failure | None:
+    hold = step.state.holds.get(provider)
+    return Failure("quota", hold.reason) if hold is not None and hold.until is None else None
+
+
+def provider_free(step: Step, task: TaskState, provider: str) -> bool:
+    hold = step.state.holds.get(provider)
+    if hold is None or (hold.until is not None and hold.until <= step.now):
+        return True
+    step.agenda.park(task, f"provider:{provider}", hold.until, out_of_quota(step, provider))
+    return False
+
+
+def breaker_state(step: Step, task: TaskState, key: str) -> Literal["closed", "probe", "open", "broken"]:
+    """`probe` means that this task may try. `broken` is open, and not worth waiting for."""
+    breaker = step.state.breakers.get(key)
+    if breaker is None or breaker.state == "closed":
+        return "closed"
+    if breaker.state == "half_open":
+        id, attempts = step.agenda.probes.get(key, ("", -1))
+        prober = step.state.tasks.get(id)
+        live = prober is not None and prober.status == "running" and prober.attempts == attempts
+        if live and prober is not None and (prober.calls or key.startswith("worker:")):
+            return "open"
+        return "probe"
+    if breaker.until <= step.now:
+        return "probe"
+    return "broken" if breaker.probes >= PATIENT_PROBES else "open"
+
+
+def wait_for_breaker(step: Step, task: TaskState, key: str) -> None:
+    until = step.state.breakers[key].until
+    step.agenda.park(task, f"breaker:{key}", until if until > step.now else None)
+
+
+def begin_probe(step: Step, task: TaskState, key: str) -> None:
+    breaker = step.state.breakers[key]
+    step.agenda.probes[key] = (task.id, task.attempts)
+    if breaker.state != "half_open":
+        step.emit(e.BreakerMoved(key, "half_open", breaker.failures, probes=breaker.probes))
+
+
+def circuit_open(step: Step, key: str) -> Failure:
+    kind, _, name = key.partition(":")
+    failures = step.state.breakers[key].failures
+    return Failure("circuit_open", f'The breaker of {kind} "{name}" is open after {failures} failures in a row.')
+
+
+def count_outcome(step: Step, key: str, policy: Breaker | None, *, ok: bool) -> None:
+    if policy is None:
+        return
+    breaker = step.state.breakers.get(key) or e.BreakerMoved(key, "closed")
+    failures, until = breaker.failures + 1, step.now + policy.cooldown
+    if ok:
+        if breaker.failures:
+            step.emit(e.BreakerMoved(key, "closed"))
+    elif breaker.state == "half_open":
+        step.emit(e.BreakerMoved(key, "open", failures, until, breaker.probes + 1))
+    elif breaker.state == "closed" and failures >= policy.failures:
+        step.emit(e.BreakerMoved(key, "open", failures, until))
+    elif breaker.state == "closed":
+        step.emit(e.BreakerMoved(key, "closed", failures))

@@ -1,0 +1,88 @@
+"""Gathers what a step may know of its task."""
+
+from chargehand.contracts.commands import Job, Standing
+from chargehand.contracts.policies import local, within
+from chargehand.contracts.values import Value, digest
+from chargehand.core.state import State, TaskState
+
+QUESTION = "question:"
+
+
+def job_of(state: State, task: TaskState) -> Job:
+    has_item, item = item_of(state, task)
+    team = task if task.kind == "team" else state.team_of(task)
+    supervising = task.role in ("review", "answer") or task.kind == "team"
+    return Job(
+        task.id,
+        task.worker,
+        state.packets(task),
+        task.role,
+        task.attempts,
+        key_of(state, task.id),
+        has_item,
+        item,
+        task.spec.spread.source if task.spec.spread else "",
+        results_of(state, task),
+        task.checkpoint,
+        {
+            slot.removeprefix(QUESTION): answer.given.output if answer.given else None
+            for slot, answer in task.answers.items()
+            if slot.startswith(QUESTION)
+        },
+        task.failure,
+        tuple(state.notes),
+        task.parts,
+        standings(state, team) if supervising else (),
+        task.role == "review" and team.lead is not None and team.lead.stalled,
+    )
+
+
+def key_of(state: State, id: str) -> str:
+    return f"{state.nonce}:{id}:{state.undone.get(id, 0)}"
+
+
+def output_of(task: TaskState) -> Value:
+    return task.outcome.output if task.outcome else None
+
+
+def item_of(state: State, task: TaskState) -> tuple[bool, Value]:
+    """The element of the nearest `for_each`, which the tasks of a fanned-out team share."""
+    for each in state.lineage(task):
+        if each.index is not None:
+            return True, output_of(state.tasks[each.after[0]]) if each.after else each.item
+    return False, None
+
+
+def results_of(state: State, task: TaskState) -> dict[str, Value]:
+    """The outputs of the task's dependencies. The first tasks of a nested team get those of the team."""
+    if not task.spec.after:
+        return results_of(state, state.tasks[task.team]) if task.team else {}
+    results = {id: output_of(state.standing_for(within(task.team or "", id))) for id in task.spec.after}
+    if task.index is not None and task.after and task.spec.spread is not None:
+        results[task.spec.spread.source] = output_of(state.tasks[task.after[0]])
+    return results
+
+
+def input_digest(state: State, task: TaskState) -> str:
+    """Equal for tasks that ask the same of the same worker."""
+    results = results_of(state, task)
+    if task.index is not None and task.spec.spread is not None:
+        results.pop(task.spec.spread.source, None)
+    fingerprint = task.spec.fingerprint or state.team_of(task).spec.fingerprint
+    return digest(task.worker, fingerprint, item_of(state, task), results)
+
+
+def standings(state: State, team: TaskState) -> tuple[Standing, ...]:
+    return tuple(
+        Standing(
+            local(task.id),
+            task.status,
+            task.packet,
+            output_of(task),
+            task.failure,
+            task.kind == "fan",
+            task.spec.after,
+            local(task.replaced_by) if task.replaced_by else None,
+        )
+        for task in state.work(team)
+    )

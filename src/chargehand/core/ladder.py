@@ -1,0 +1,106 @@
+"""The recovery ladder: what follows a failure, chosen by its kind. The rungs above a task are in `teams`."""
+
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import Failure
+from chargehand.core import gates, rewind
+from chargehand.core.jobs import QUESTION
+from chargehand.core.state import TaskState
+from chargehand.core.step import Step, denial
+
+PASSING = frozenset({"error", "crashed", "timeout", "call_timeout", "silent", "unavailable", "circuit_open"})
+"""May well not happen again: wait, then retry."""
+MENDABLE = frozenset({"invalid_output", "evidence", "truncated", "bad_reply"})
+"""The model can do better if it is told what went wrong."""
+FINAL = frozenset({"budget", "denied", "once", "loop"})
+"""No other model or worker may try."""
+BLAMELESS = frozenset({"interrupted", "rate_limit", "quota", "adjusted"})
+"""The same call is made again when it can be, and no attempt is used up."""
+MOST_REPAIRS = 2
+MOST_ADJUSTMENTS = 6
+
+
+def handle_trouble(step: Step, task: TaskState, failure: Failure) -> None:
+    """Deals with a failed call. Some failures are no fault of the attempt, which then goes on."""
+    attempt = task.attempt
+    assert attempt is not None
+    if failure.kind == "interrupted" and task.kind == "function":
+        step.emit(e.AttemptFailed(task.id, failure, "retry", counted=False))
+    elif failure.kind in BLAMELESS and attempt.adjustments < MOST_ADJUSTMENTS:
+        step.emit(e.CallPutOff(task.id))
+    elif failure.kind == "question":
+        answer = step.consult(task, QUESTION + failure.message, "question", failure.message)
+        if answer is not None and answer.approved:
+            step.emit(e.CallPutOff(task.id))
+        elif answer is not None:
+            fail(step, task, denial("to answer", answer))
+    elif failure.kind == "truncated" and attempt.cut_short:
+        step.emit(e.CallPutOff(task.id, whole_output=True))
+    elif failure.kind in ("invalid_output", "evidence") and task.kind == "model" and attempt.repairs < MOST_REPAIRS:
+        step.emit(e.CallPutOff(task.id, repair=True))
+        step.emit(e.ModelTold(task.id, f"That reply was not accepted:\n{failure.message}\nSend a corrected reply."))
+    else:
+        fail(step, task, failure)
+
+
+def fail(step: Step, task: TaskState, failure: Failure, not_before: float | None = None) -> None:
+    """Ends the attempt, and takes the first rung that is left."""
+    state, worker = step.state, step.state.worker(task)
+    from_model = task.trouble is failure and task.kind == "model" and failure.kind != "timeout"
+    step.stop_calls(task.calls, Failure("stopped", "Its attempt ended."))
+    if task.role == "work" and failure.kind not in ("circuit_open", "denied", "budget", "cannot"):
+        gates.count_outcome(step, f"worker:{task.worker}", worker.breaker, ok=False)
+
+    only_once = task.kind == "function" and worker.effect == "once"
+    in_doubt = only_once and failure.kind in ("timeout", "crashed", "silent")
+    attempts_left = task.failures + 1 < (task.spec.attempts or worker.attempts)
+    if in_doubt:
+        # Going round again leads to the question that a person must answer, whatever `attempts` allows.
+        step.emit(e.AttemptFailed(task.id, failure, "retry"))
+    elif attempts_left and failure.kind in PASSING and (not only_once or failure.kind == "circuit_open"):
+        if not_before is None:
+            wait = task.retry_after if from_model else None
+            wait = gates.backoff(step, task.id, worker.backoff, task.failures) if wait is None else wait
+            not_before = step.now + min(wait, gates.LONGEST_WAIT)
+        keep = task.kind == "model" and (from_model or failure.kind == "circuit_open")
+        step.emit(e.AttemptFailed(task.id, failure, "retry", not_before, keep))
+    elif attempts_left and failure.kind in MENDABLE and task.kind == "model":
+        step.emit(e.AttemptFailed(task.id, failure, "reprompt"))
+    elif failure.kind in FINAL or not (fall_back(step, task, failure) or reassign(step, task, failure)):
+        step.end(task, "failed", failure=failure)
+        return
+
+    team = state.team_of(task)
+    assert team.lead is not None
+    intensity = state.rules(team).intensity
+    if intensity is not None and len(team.lead.restarts) > intensity.calls:
+        step.end(task, "failed", failure=failure)
+        message = f'More than {intensity.calls} restarts in {intensity.per:g} s. The last was "{task.id}": '
+        stop_team(step, team, Failure("restart_intensity", message + failure.message))
+    elif task.role == "work" and not in_doubt:
+        rewind.restart_others(step, task)
+
+
+def fall_back(step: Step, task: TaskState, failure: Failure) -> bool:
+    """Moves to the worker's next model, in a new attempt, since transcripts don't carry over."""
+    if task.kind != "model" or task.model_index + 1 >= len(step.state.worker(task).models):
+        return False
+    step.emit(e.AttemptFailed(task.id, failure, "fallback", counted=failure.kind not in ("circuit_open", "quota")))
+    return True
+
+
+def reassign(step: Step, task: TaskState, failure: Failure) -> bool:
+    """Hands the task to the next fallback of the worker that it was planned for, or else of its current one."""
+    state = step.state
+    chain = state.policy.workers[task.spec.worker].fallback
+    onward = chain[chain.index(task.worker) + 1 :] if task.worker in chain else ()
+    others = chain if task.worker == task.spec.worker else onward or state.worker(task).fallback
+    if task.role != "work" or not others or task.hops >= state.rules(state.team_of(task)).max_hops:
+        return False
+    step.emit(e.AttemptFailed(task.id, failure, "reassign", counted=failure.kind != "circuit_open", worker=others[0]))
+    return True
+
+
+def stop_team(step: Step, team: TaskState, failure: Failure) -> None:
+    step.stop_calls(team.calls, failure)
+    step.emit(e.TeamStopped(team.id, failure))
+    step.cancel_below(team, Failure("cancelled", failure.message))

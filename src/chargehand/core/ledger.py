@@ -1,0 +1,118 @@
+"""Reserve, then settle: the accounts of a run and its tasks, and whether a call fits them."""
+
+import math
+from typing import NamedTuple
+
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.limits import ModelProfile
+from chargehand.contracts.messages import Usage
+from chargehand.contracts.policies import ROOT
+from chargehand.core.state import Account, State, TaskState
+
+LEAST_OUTPUT = 256
+"""A call is not worth making with less room than this for its reply."""
+
+KEPT_FOR_ANSWER = 0.1
+
+
+class Shortfall(NamedTuple):
+    """The budget of `owner` has no room for a call. Unless it is `final`, calls in flight may yet leave some."""
+
+    owner: TaskState
+    final: bool
+    failure: Failure
+
+
+def hold(state: State, task: TaskState, reserved: Usage) -> None:
+    for each in state.lineage(task):
+        account = each.account = each.account or Account()
+        account.held_tokens += reserved.tokens
+        account.held_usd += reserved.usd or 0.0
+        account.calls += 1
+
+
+def settle(state: State, task: TaskState, reserved: Usage, used: Usage) -> None:
+    for each in state.lineage(task):
+        account = each.account
+        assert account is not None
+        account.held_tokens -= reserved.tokens
+        account.held_usd = account.held_usd - (reserved.usd or 0.0) if account.held_tokens else 0.0
+        account.input_tokens += used.input_tokens
+        account.output_tokens += used.output_tokens
+        account.usd += used.usd or 0.0
+        account.unpriced |= used.usd is None
+
+
+def charge_time(state: State, task: TaskState, seconds: float) -> None:
+    for each in state.lineage(task):
+        if each.budget is not None and each.budget.seconds is not None:
+            each.account = each.account or Account()
+            each.account.seconds += seconds
+
+
+def time_left(state: State, task: TaskState) -> tuple[float, TaskState]:
+    """The least that any task budget above the task has left, and whose it is. The run's own is on the clock."""
+    least, owner = math.inf, task
+    for each in state.lineage(task):
+        if each.id != ROOT and each.budget is not None and each.budget.seconds is not None:
+            left = each.budget.seconds - (each.account.seconds if each.account else 0.0)
+            if left < least:
+                least, owner = left, each
+    return least, owner
+
+
+def out_of_time(owner: TaskState) -> Failure:
+    assert owner.budget is not None
+    return Failure("budget", f'Task "{owner.id}" used up its budget of {owner.budget.seconds:g} seconds.')
+
+
+def spent(task: TaskState) -> Usage:
+    account = task.account
+    if account is None or not account.calls:
+        return Usage()
+    return Usage(account.input_tokens, account.output_tokens, None if account.unpriced else round(account.usd, 9))
+
+
+def output_limit(task: TaskState, profile: ModelProfile) -> int:
+    """A merge must write far less than it reads, or a tree of merges would never narrow."""
+    return min(profile.max_output_tokens, profile.context_tokens // (8 if task.role == "merge" else 2))
+
+
+def reserve(state: State, task: TaskState, profile: ModelProfile) -> Usage | Shortfall:
+    """The most that the task's next call can cost, with its output limit lowered if only that makes it fit."""
+    assert task.attempt is not None
+    size = task.attempt.input_bound + state.surplus.get(state.model(task)[0], 0)
+    output = output_limit(task, profile)
+    least = output if task.attempt.whole_output else min(output, LEAST_OUTPUT)
+    for owner in state.lineage(task):
+        if owner.budget is None:
+            continue
+        answers = owner.id == ROOT and task.role == "work" and state.worker(owner).models
+        room, cap = _room(owner, size, profile, 1 - KEPT_FOR_ANSWER if answers else 1.0)
+        if room >= output:
+            continue
+        busy = owner.account is not None and owner.account.held_tokens > 0
+        if busy or room < least:
+            whose = "The run's" if owner.id == ROOT else f'Task "{owner.id}": its'
+            message = f"{whose} budget of {cap} has no room for the next call (up to {size + least:,} tokens)."
+            return Shortfall(owner, not busy, Failure("budget", message))
+        output = int(room)
+    return Usage(size, output, profile.price.of(size, output) if profile.price else None)
+
+
+def _room(owner: TaskState, size: int, profile: ModelProfile, share: float) -> tuple[float, str]:
+    """Output tokens that still fit after an input of `size`, and the cap that allows fewest."""
+    budget, account = owner.budget, owner.account or Account()
+    assert budget is not None
+    rooms = [(math.inf, "")]
+    if budget.tokens is not None:
+        used = account.input_tokens + account.output_tokens + account.held_tokens
+        rooms.append((budget.tokens * share - used - size, f"{budget.tokens:,} tokens"))
+    if budget.usd is not None:
+        price = profile.price
+        left = budget.usd * share - account.usd - account.held_usd - price.of(size, 0) if price else -1.0
+        if left < 0 or (price and price.output):
+            rooms.append((left / price.of(0, 1) if left >= 0 and price else -1.0, f"${budget.usd:g}"))
+    if budget.calls is not None and account.calls >= budget.calls - (share < 1 and budget.calls > 2):
+        rooms.append((-1.0, f"{budget.calls:,} calls"))
+    return min(rooms)

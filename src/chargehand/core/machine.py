@@ -1,0 +1,216 @@
+"""Takes events from outside, and makes every decision that follows from them."""
+
+from msgspec.structs import replace
+
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.policies import ROOT
+from chargehand.core import gates, ladder, rewind, tasks
+from chargehand.core.agenda import Agenda
+from chargehand.core.state import State
+from chargehand.core.step import Step
+
+INTERRUPTED = Failure("interrupted", "The run was stopped before it ended.")
+
+
+class Core:
+    """The caller records a step's events, all or none, before it starts any of the step's calls."""
+
+    def __init__(self, state: State | None = None) -> None:
+        self.state = state or State()
+        self._agenda = Agenda()
+
+    @property
+    def wake_at(self) -> float | None:
+        """When `handle` must next be called, with no event if there is none."""
+        return self._agenda.timers.next() if self.state.status == "running" else None
+
+    def handle(self, now: float, *events: e.Event) -> Step:
+        step = Step(self.state, self._agenda, now)
+        for event in events:
+            if isinstance(event, e.CallEvent):
+                self._on_call(step, event)
+            elif isinstance(event, e.RunStarted | e.RunResumed):
+                self._wake(step, event)
+            else:
+                self._on_word(step, event)
+        if self.state.status == "running":
+            self._fire_timers(step)
+        if self.state.status == "running":
+            self._settle(step)
+            self._end_or_pause(step)
+        return step
+
+    def _wake(self, step: Step, event: e.Event) -> None:
+        """Starts the run, or takes it up again. Calls that the journal shows in flight were lost."""
+        step.agenda = self._agenda = Agenda()
+        step.emit(event)
+        step.stop_calls(self.state.flights, INTERRUPTED)
+        for task in self.state.tasks.values():
+            if not task.ended:
+                step.agenda.mark(task.id)
+        budget = self.state.root.budget
+        if budget is not None and budget.seconds is not None:
+            step.agenda.timers.set(("run", ROOT), step.now + budget.seconds - self.state.seconds)
+
+    def _on_call(self, step: Step, event: e.CallEvent) -> None:
+        flight = self.state.flights.get(event.call)
+        if flight is None:
+            return  # late or repeated: the core has already decided what became of this call
+        if flight.started.kind == "undo":
+            event = replace(event, task=flight.started.task)  # a team makes this call, on behalf of a task
+        elif flight.started.task != event.task:
+            return
+        if isinstance(event, e.Pulse | e.CheckpointSaved):
+            self._on_pulse(step, event.call)
+            if isinstance(event, e.CheckpointSaved):
+                step.emit(event)
+            return
+        if not isinstance(event, _ENDINGS[flight.started.kind]):
+            return
+        step.end_call(event)
+        self._count(step, flight.started, event)
+
+    def _on_pulse(self, step: Step, call: int) -> None:
+        limit = step.agenda.limits[call]
+        if limit.deadline is None:
+            limit.deadline = step.now + limit.seconds
+        due = limit.deadline if limit.silence is None else min(limit.deadline, step.now + limit.silence)
+        step.agenda.timers.set(("call", call), due)
+
+    def _count(self, step: Step, started: e.CallStarted, event: e.CallEvent) -> None:
+        """Tells the breakers, and a provider's shared wait, how a call went."""
+        kind = event.failure.kind if isinstance(event, e.CallFailed) else None
+        if started.kind == "model":
+            profile = self.state.policy.models[started.name]
+            if isinstance(event, e.CallFailed) and kind in ("rate_limit", "quota"):
+                gates.hold_provider(step, profile.provider, event.failure, event.retry_after)
+            elif kind in (None, "unavailable", "call_timeout", "silent"):
+                gates.count_outcome(step, f"model:{started.name}", profile.breaker, ok=kind is None)
+        elif started.kind == "tool":
+            ending = event.ending if isinstance(event, e.ToolReturned) else "raised"
+            policy = self.state.worker(self.state.tasks[event.task]).tools[started.name]
+            if ending != "refused":
+                gates.count_outcome(step, f"tool:{started.name}", policy.breaker, ok=ending == "returned")
+
+    def _on_word(self, step: Step, event: e.Event) -> None:
+        """Acts on what a person or the process said. Any of it but an interruption wakes a paused run."""
+        state = self.state
+        if not self._applies(event):
+            return
+        if isinstance(event, e.Interrupted):
+            step.emit(event)
+            self._pause(step, INTERRUPTED)
+            return
+        if state.status != "running" or isinstance(event, e.Forked):
+            self._wake(step, e.RunResumed())
+        if isinstance(event, e.Answered):
+            step.agenda.mark(state.requests[event.request].task)
+        step.emit(event)
+        if isinstance(event, e.CancelAsked):
+            ladder.stop_team(step, state.root, Failure("cancelled", "The run was cancelled."))
+        elif isinstance(event, e.RollbackAsked):
+            rewind.rewind(step, [], [state.root], why="The run was rolled back.")
+            ladder.stop_team(step, state.root, Failure("rolled_back", "The run was rolled back."))
+        elif isinstance(event, e.RetryAsked):
+            rewind.retry(step, [state.tasks[id] for id in event.tasks or [ROOT] if id in state.tasks])
+        elif isinstance(event, e.Forked):
+            rewind.rewind(step, [state.tasks[event.start]], forgive=True, why="The run was forked from here.")
+
+    def _applies(self, event: e.Event) -> bool:
+        state, lead = self.state, self.state.root.lead
+        if isinstance(event, e.Answered | e.AnswerRefused):
+            return event.request in state.requests
+        if isinstance(event, e.Interrupted):
+            return state.status == "running"
+        if isinstance(event, e.CancelAsked | e.Steered):
+            return not state.root.ended and lead is not None and lead.stopped is None
+        # A compensation in progress is never cut off to start something else.
+        return isinstance(event, e.Forked) or not any(
+            flight.started.kind == "undo" for flight in state.flights.values()
+        )
+
+    def _fire_timers(self, step: Step) -> None:
+        while self.state.status == "running" and (key := step.agenda.timers.pop_due(step.now)):
+            kind, name = key
+            if kind == "task":
+                step.agenda.mark(str(name))
+            elif kind == "call":
+                self._time_out(step, int(name))
+            elif kind == "run" and not self._winding_up():
+                assert self.state.root.budget is not None
+                message = f"The run's budget of {self.state.root.budget.seconds:g} seconds is used up."
+                self._pause(step, Failure("budget", message))
+
+    def _winding_up(self) -> bool:
+        root = self.state.root
+        return root.ended or (root.lead is not None and root.lead.stopped is not None)
+
+    def _time_out(self, step: Step, call: int) -> None:
+        limit, started = step.agenda.limits[call], self.state.flights[call].started
+        failure = limit.failure
+        if limit.silence is not None and limit.deadline is not None and step.now < limit.deadline:
+            failure = Failure("silent", f"Stopped after {limit.silence:g} s without a heartbeat.")
+        step.stop_calls([call], failure)
+        self._count(step, started, e.CallFailed(started.task, call, failure))
+
+    def _settle(self, step: Step) -> None:
+        """Advances tasks until none can move. Those under way go first, then the queues, then new ones."""
+        state, agenda = self.state, step.agenda
+        while True:
+            while agenda.dirty:
+                agenda.marked.remove(id := agenda.dirty.popleft())
+                if task := state.tasks.get(id):
+                    tasks.advance(step, task)
+            if agenda.queues:
+                self._drain_queues(step)
+            if agenda.dirty:
+                continue
+            task = agenda.slots.take(state)
+            if task is None:
+                return
+            tasks.advance(step, task, has_slot=True)
+
+    def _drain_queues(self, step: Step) -> None:
+        """Tries the head of each queue. While it is held back, so are those behind it."""
+        agenda = step.agenda
+        for key, queue in list(agenda.queues.items()):
+            while queue and not agenda.dirty:
+                id = next(iter(queue))
+                agenda.parked.clear()
+                if task := self.state.tasks.get(id):
+                    tasks.advance(step, task)
+                if key in agenda.parked:
+                    break
+                del queue[id]
+            if not queue:
+                del agenda.queues[key]
+                agenda.blockers.pop(key, None)
+                agenda.timers.clear(("queue", key))
+
+    def _end_or_pause(self, step: Step) -> None:
+        state, root = self.state, self.state.root
+        if root.ended:
+            status: e.RunStatus = "succeeded" if root.status == "succeeded" else "cancelled"
+            if root.status == "failed":
+                some = any(
+                    each.status == "succeeded" and each.role == "work" and each.leaf for each in state.below(root)
+                )
+                status = "partial" if some else "failed"
+            step.emit(e.RunEnded(status))
+        elif not state.flights and not any(kind != "run" for kind, _ in step.agenda.timers.times):
+            step.emit(e.RunPaused(tuple(step.agenda.blockers.values())))
+
+    def _pause(self, step: Step, reason: Failure) -> None:
+        step.stop_calls(self.state.flights, INTERRUPTED)
+        step.emit(e.RunPaused((reason,)))
+
+
+_ENDINGS: dict[e.CallKind, tuple[type[e.CallEvent], ...]] = {
+    "brief": (e.Briefed, e.CallFailed),
+    "model": (e.ModelReplied, e.CallFailed),
+    "tool": (e.ToolReturned, e.CallFailed),
+    "function": (e.FunctionReturned, e.CallFailed),
+    "expand": (e.Expanded, e.CallFailed),
+    "undo": (e.Undone, e.CallFailed),
+}

@@ -1,0 +1,100 @@
+"""Runs tasks again, with all that rests on them: for restart strategies, `retry` and `fork`."""
+
+from collections.abc import Iterable
+
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import Failure
+from chargehand.core.state import State, TaskState
+from chargehand.core.step import Step
+
+
+def restart_others(step: Step, task: TaskState) -> None:
+    """Applies the team's strategy to the tasks around one that is about to be tried again."""
+    state = step.state
+    team = state.team_of(task)
+    strategy = state.rules(team).strategy
+    if strategy == "one_for_one":
+        return
+    packet = state.tasks[task.parent] if task.index is not None and task.parent else task
+    around = state.work(team) if strategy == "one_for_all" else []
+    if packet is not task:
+        around += state.work(packet)
+    started = [each for each in around if each.status in ("running", "waiting", "succeeded")]
+    others = [each for each in started if each is not task and each is not packet]
+    rewind(step, others, why=f'Restarted along with "{task.id}".')
+
+
+def retry(step: Step, tops: Iterable[TaskState]) -> None:
+    """Runs again whatever did not succeed, or was rolled back, at or below these tasks."""
+    state = step.state
+    fresh: list[TaskState] = []
+    reopened: list[TaskState] = []
+    stack = list(tops)
+    while stack:
+        task = stack.pop()
+        if task.replaced_by is not None or task.role not in ("work", "plan"):
+            continue
+        stack.extend(state.tasks[id] for id in task.children)
+        if task.rolled_back or task.status in ("failed", "cancelled"):
+            (reopened if task.children and not task.rolled_back else fresh).append(task)
+    rewind(step, fresh, reopened, forgive=True, why="Run again on request.")
+
+
+def rewind(
+    step: Step, targets: list[TaskState], reopened: Iterable[TaskState] = (), *, why: str, forgive: bool = False
+) -> None:
+    state = step.state
+    fresh, soft = _reach(state, targets, list(reopened))
+    if not fresh and not soft:
+        return
+    for task in fresh:
+        # Ending them first stops their calls, frees their slots and withdraws their requests.
+        for each in (*reversed(list(state.below(task))), task):
+            if not each.ended and (each.status != "pending" or each is not task):
+                step.end(each, "cancelled", failure=Failure("restarted", why))
+    for task in soft:
+        step.stop_calls(task.calls, Failure("stopped", why))
+        for id in task.children:
+            duty = state.tasks[id]
+            if duty.role in ("merge", "answer") and not duty.ended:
+                step.end(duty, "cancelled", failure=Failure("restarted", why))
+    step.emit(e.TasksReset(tuple(task.id for task in fresh), tuple(task.id for task in soft), forgive))
+    step.agenda.met.clear()
+    for task in (*fresh, *soft):
+        step.agenda.mark(task.id)
+
+
+def _reach(state: State, targets: list[TaskState], reopened: list[TaskState]) -> tuple[list[TaskState], ...]:
+    """The tasks that start afresh, and the fans and teams above them that must open again."""
+    fresh: dict[str, TaskState] = {}
+    soft: dict[str, TaskState] = {}
+    stack = [(task, True) for task in targets] + [(task, False) for task in reopened]
+    while stack:
+        task, afresh = stack.pop()
+        if task.id in fresh or (not afresh and task.id in soft):
+            continue
+        (fresh if afresh else soft)[task.id] = task
+        if task.parent is not None and _settling(parent := state.tasks[task.parent]):
+            stack.append((parent, False))
+        for id in task.dependents:
+            later = state.tasks.get(id)
+            if later is not None and later.replaced_by is None and later.status != "pending":
+                stack.append((later, afresh or not _follows(state, later, task)))
+    inside = {each.id for task in fresh.values() for each in state.below(task)}
+    return (
+        [task for id, task in fresh.items() if id not in inside],
+        [task for id, task in soft.items() if id not in inside and id not in fresh],
+    )
+
+
+def _settling(parent: TaskState) -> bool:
+    lead = parent.lead
+    return parent.ended or (lead is not None and bool(lead.merging or lead.rolled_back or lead.stopped))
+
+
+def _follows(state: State, later: TaskState, task: TaskState) -> bool:
+    """Whether `later` goes item by item after `task`. Only the items that follow a rerun one are then rerun."""
+    spread = later.spec.spread
+    if not later.expanded or spread is None or spread.over != "items":
+        return False
+    return state.standing_for(later.after[later.spec.after.index(spread.source)]) is task

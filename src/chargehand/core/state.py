@@ -1,0 +1,276 @@
+"""One flat table of tasks for a whole tree of teams, holding references and counts but no content."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct, field
+
+from chargehand.contracts.commands import Entry, Role, TaskStatus, ToolUse
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.events import (
+    Answered,
+    Asked,
+    BreakerMoved,
+    CallStarted,
+    Origin,
+    ProviderHeld,
+    RunStatus,
+)
+from chargehand.contracts.limits import Budget, ModelProfile
+from chargehand.contracts.plans import Outcome, Part, TaskSpec
+from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerKind, WorkerPolicy
+from chargehand.contracts.values import Ref, Value
+
+ENDED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
+
+
+class Account(Struct, omit_defaults=True):
+    """What a task and all below it have spent, and what their calls in flight hold."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usd: float = 0.0
+    unpriced: bool = False
+    calls: int = 0
+    seconds: float = 0.0
+    held_tokens: int = 0
+    held_usd: float = 0.0
+
+
+class Use(Struct, omit_defaults=True):
+    """A tool call of the current turn."""
+
+    asked: ToolUse
+    edited: bool = False
+    running: bool = False
+    trouble: Failure | None = None
+    entry: Entry | None = None
+    size: int = 0
+
+
+class Attempt(Struct, omit_defaults=True):
+    transcript: list[Entry] = []
+    opening: int = 0
+    """How many entries the brief wrote."""
+    input_bound: int = 0
+    turns: int = 0
+    repairs: int = 0
+    adjustments: int = 0
+    seconds: float = 0.0
+    notes: int = 0
+    cut_short: bool = False
+    """The last call's output limit was lowered to fit the budget."""
+    whole_output: bool = False
+    uses: list[Use] = []
+    repeats: dict[str, int] = {}
+    most_repeats: int = 0
+    outcome: Outcome | None = None
+
+
+class Team(Struct, omit_defaults=True):
+    """The supervisor's side of a team's task."""
+
+    planned: bool = False
+    deciding: str | None = None
+    """The planning or reviewing task whose proposal has not been acted on."""
+    duties: int = 0
+    reviews: int = 0
+    wants_review: bool = False
+    reviewed_failures: int = 0
+    reviewed_successes: int = 0
+    stalled: bool = False
+    notes: int = 0
+    merging: list[str] = []
+    merge_rounds: int = 0
+    capacity: int = 0
+    restarts: list[float] = []
+    stopped: Failure | None = None
+    rolled_back: bool = False
+    undoing: list[int] = []
+
+
+class TaskState(Struct, omit_defaults=True):
+    id: str
+    spec: TaskSpec
+    worker: str
+    kind: WorkerKind | Literal["fan"]
+    packet: Ref
+    parent: str | None = None
+    team: str | None = None
+    role: Role = "work"
+    order: int = 0
+    rank: float = 0.0
+    after: tuple[str, ...] = ()
+    dependents: list[str] = []
+    index: int | None = None
+    item: Value = None
+    parts: tuple[Part, ...] = ()
+    budget: Budget | None = None
+    late: bool = False
+    """Added by a review, so that it may be repeating what an earlier task did."""
+
+    status: TaskStatus = "pending"
+    attempts: int = 0
+    failures: int = 0
+    """Counted against the attempts of the current model and worker."""
+    model_index: int = 0
+    hops: int = 0
+    resets: int = 0
+    not_before: float = 0.0
+    attempt: Attempt | None = None
+    kept: Attempt | None = None
+    calls: list[int] = []
+    trouble: Failure | None = None
+    """The failure of the last call, until a decision has dealt with it."""
+    retry_after: float | None = None
+    checkpoint: Value = None
+    requests: dict[str, str] = {}
+    answers: dict[str, Answered] = {}
+    idle: bool = False
+    """It can do nothing until a person answers."""
+    account: Account | None = None
+
+    outcome: Outcome | None = None
+    failure: Failure | None = None
+    partial: tuple[Entry, ...] = ()
+    excused: bool = False
+    replaced_by: str | None = None
+    rolled_back: bool = False
+
+    children: list[str] = []
+    items: tuple[Ref, ...] | None = None
+    expanded: bool = False
+    open: int = 0
+    running: int = 0
+    lead: Team | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDED
+
+    @property
+    def leaf(self) -> bool:
+        return self.kind != "team" and self.kind != "fan"
+
+
+class Flight(Struct):
+    """A call that has started and not ended."""
+
+    started: CallStarted
+    at: float
+    offset: float
+    """The seconds that its attempt had used by then."""
+
+
+class OnceCall(Struct, omit_defaults=True):
+    call: int
+    attempt: int
+    status: Literal["running", "unknown", "returned", "raised"] = "running"
+    outcome: Outcome | None = None
+
+
+class Deed(Struct, omit_defaults=True):
+    """Something done that has a compensation."""
+
+    task: str
+    worker: str
+    packets: tuple[Ref, ...]
+    result: Value
+    item: Value = None
+    tool: str | None = None
+    arguments: Ref | None = None
+    status: Literal["done", "undone", "left"] = "done"
+    tries: int = 0
+    trouble: Failure | None = None
+
+
+class State(Struct, omit_defaults=True):
+    policy: Policy = field(default_factory=lambda: Policy(workers={}))
+    origin: Origin = Origin("")
+    nonce: str = ""
+    status: RunStatus = "running"
+    reasons: tuple[Failure, ...] = ()
+    at: float = 0.0
+    seconds: float = 0.0
+    """Time spent running, which leaves out pauses."""
+    tasks: dict[str, TaskState] = {}
+    made: int = 0
+    past: dict[str, tuple[int, int, int]] = {}
+    """Attempts, failures and model of the children that a restart removed, for when they are made again."""
+    calls: int = 0
+    flights: dict[int, Flight] = {}
+    model_flights: dict[str, int] = {}
+    surplus: dict[str, int] = {}
+    """Input tokens that a model's server has counted beyond what was sent, as when a gateway adds a prompt."""
+    asked: int = 0
+    requests: dict[str, Asked] = {}
+    refusals: dict[str, str] = {}
+    notes: list[str] = []
+    once: dict[str, dict[str, dict[str, OnceCall]]] = {}
+    """By tool or worker, then task, then digest of the arguments."""
+    deeds: list[Deed] = []
+    undone: dict[str, int] = {}
+    """Compensations run, by task. Part of its idempotency key, since work that was undone must be done anew."""
+    holds: dict[str, ProviderHeld] = {}
+    strikes: dict[str, int] = {}
+    breakers: dict[str, BreakerMoved] = {}
+    starts: dict[str, list[float]] = {}
+    last_good: dict[str, Outcome] = {}
+    unreadable: dict[str, str] = {}
+    warnings: dict[str, None] = {}
+
+    @property
+    def root(self) -> TaskState:
+        return self.tasks[ROOT]
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("running", "waiting")
+
+    def worker(self, task: TaskState) -> WorkerPolicy:
+        return self.policy.workers[task.worker]
+
+    def rules(self, team: TaskState) -> TeamPolicy:
+        rules = self.worker(team).team
+        assert rules is not None
+        return rules
+
+    def model(self, task: TaskState) -> tuple[str, ModelProfile]:
+        models = self.worker(task).models
+        name = models[min(task.model_index, len(models) - 1)]
+        return name, self.policy.models[name]
+
+    def lineage(self, task: TaskState) -> Iterator[TaskState]:
+        """The task, then each fan and team above it."""
+        yield task
+        while task.parent is not None:
+            task = self.tasks[task.parent]
+            yield task
+
+    def team_of(self, task: TaskState) -> TaskState:
+        return self.tasks[task.team or ROOT]
+
+    def below(self, task: TaskState) -> Iterator[TaskState]:
+        """All descendants, each after its parent."""
+        for id in task.children:
+            child = self.tasks[id]
+            yield child
+            if child.children:
+                yield from self.below(child)
+
+    def work(self, parent: TaskState) -> list[TaskState]:
+        """The children that are not the supervisor's own duties."""
+        return [child for id in parent.children if (child := self.tasks[id]).role == "work"]
+
+    def standing_for(self, id: str) -> TaskState:
+        """The task itself or, if a review replaced it, its replacement."""
+        task = self.tasks[id]
+        while task.replaced_by is not None:
+            task = self.tasks[task.replaced_by]
+        return task
+
+    def packets(self, task: TaskState) -> tuple[Ref, ...]:
+        if task.team is None:
+            return (task.packet,)
+        outer = self.packets(self.tasks[task.team])
+        return outer if task.spec.packet is None else (*outer, task.packet)

@@ -1,0 +1,170 @@
+"""A task's life: it waits for its dependencies, then for a slot, then runs an attempt."""
+
+from msgspec.structs import replace
+
+from chargehand.contracts import events as e
+from chargehand.contracts.commands import CallFunction
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.plans import Outcome
+from chargehand.contracts.policies import local
+from chargehand.core import fans, gates, ladder, once, teams, turns
+from chargehand.core.deadlines import attempt_limit
+from chargehand.core.jobs import input_digest, job_of
+from chargehand.core.state import TaskState
+from chargehand.core.step import Step, denial
+
+
+def advance(step: Step, task: TaskState, *, has_slot: bool = False) -> None:
+    """Takes the next decision for a task, whatever state it is in. Looking twice does no harm."""
+    if task.ended:
+        return
+    if task.status == "running":
+        if task.kind == "team":
+            teams.advance(step, task)
+        elif task.kind == "fan":
+            fans.advance(step, task)
+        else:
+            _run(step, task)
+    elif task.attempt is not None:
+        if not task.idle:
+            _with_slot(step, task, e.TaskContinued(task.id), has_slot)
+    elif not task.requests and _dependencies_met(step, task) and not _settled_by_record(step, task):
+        _start(step, task, has_slot)
+
+
+def _with_slot(step: Step, task: TaskState, event: e.Event, has_slot: bool) -> None:
+    if has_slot:
+        step.emit(event)
+    else:
+        step.agenda.slots.offer(task)
+
+
+def _dependencies_met(step: Step, task: TaskState) -> bool:
+    if not task.after:
+        return True
+    spread, met = task.spec.spread, step.agenda.met
+    for index in range(met.get(task.id, 0), len(task.after)):
+        other = step.state.standing_for(task.after[index])
+        source = spread is not None and (task.index is not None or task.spec.after[index] == spread.source)
+        if source and spread is not None and spread.over == "items" and task.index is None and other.expanded:
+            continue
+        if not other.ended:
+            met[task.id] = index
+            return False
+        if other.status != "succeeded" and (source or not other.excused):
+            failure = Failure("dependency", f'It needs "{other.id}", which did not succeed.')
+            step.end(task, "skipped", failure=failure, excused=other.excused)
+            return False
+    met[task.id] = len(task.after)
+    return True
+
+
+def _settled_by_record(step: Step, task: TaskState) -> bool:
+    """Ends a task whose work has been done before, and holds back a `once` worker that may have run."""
+    state = step.state
+    if task.parts and (outcome := state.last_good.get(f"{task.team}:{task.spec.fingerprint}")):
+        step.end(task, "succeeded", outcome, reused=True)
+        return True
+    if task.late and task.index is None and task.role == "work" and not task.resets and _repeated(step, task):
+        return True
+    if task.kind != "function" or state.worker(task).effect != "once":
+        return False
+    digest = input_digest(state, task)
+    ruling = once.rule(step, task, None, digest, task.packet)
+    if ruling == "approve":
+        message = f'Worker "{task.worker}" runs only once, and has already run on other inputs. Run it on these?'
+        answer = step.consult(task, f"approval:{digest}", "approval", message, detail=task.packet)
+        ruling = "wait" if answer is None else "go" if answer.approved else denial("to run it again", answer)
+    if isinstance(ruling, Outcome):
+        step.end(task, "succeeded", ruling, reused=True)
+    elif isinstance(ruling, Failure):
+        step.end(task, "failed", failure=ruling)
+    elif task.requests and task.status != "waiting":
+        step.emit(e.TaskPaused(task.id))
+    return ruling != "go"
+
+
+def _repeated(step: Step, task: TaskState) -> bool:
+    """A review's task that is passed on too often, or is the same as an earlier one, does not run."""
+    state = step.state
+    team = state.team_of(task)
+    if task.hops > (most := state.rules(team).max_hops):
+        message = f"This work has been passed on more than {most} times. `max_hops` sets the limit."
+        step.end(task, "failed", failure=Failure("loop", message))
+        return True
+    for twin in state.work(team):
+        same = twin.spec.fingerprint == task.spec.fingerprint and twin.after == task.after
+        if same and twin.order < task.order and twin.status == "succeeded" and task.kind != "fan":
+            step.end(task, "succeeded", twin.outcome, reused=True)
+            return True
+        if same and twin.order < task.order and twin.status == "failed":
+            cause = twin.failure.message if twin.failure else ""
+            step.end(task, "failed", failure=Failure("loop", f'The same as "{local(twin.id)}", which failed: {cause}'))
+            return True
+    return False
+
+
+def _start(step: Step, task: TaskState, has_slot: bool) -> None:
+    if not task.leaf:
+        step.emit(e.AttemptStarted(task.id))
+    elif task.not_before > step.now:
+        step.agenda.timers.set(("task", task.id), task.not_before)
+    elif task.role != "work" or _worker_free(step, task):
+        _with_slot(step, task, e.AttemptStarted(task.id), has_slot)
+        key = f"worker:{task.worker}"
+        if has_slot and task.role == "work" and gates.breaker_state(step, task, key) == "probe":
+            gates.begin_probe(step, task, key)
+
+
+def _worker_free(step: Step, task: TaskState) -> bool:
+    worker = step.state.worker(task)
+    if worker.breaker is None and worker.rate is None:
+        return True
+    key = f"worker:{task.worker}"
+    breaker = gates.breaker_state(step, task, key)
+    if breaker in ("closed", "probe"):
+        return gates.within_rate(step, task, key, worker.rate)
+    failure = gates.circuit_open(step, key)
+    if ladder.reassign(step, task, failure):
+        return False
+    if last := step.state.last_good.get(input_digest(step.state, task)):
+        step.end(task, "succeeded", replace(last, stale=True), reused=True)
+    elif breaker == "broken":
+        ladder.fail(step, task, failure, not_before=step.state.breakers[key].until)
+    else:
+        gates.wait_for_breaker(step, task, key)
+    return False
+
+
+def _run(step: Step, task: TaskState) -> None:
+    state, attempt = step.state, task.attempt
+    assert attempt is not None
+    decided = len(step.events)
+    step.agenda.parked.clear()
+    if attempt.outcome is not None:
+        if task.role == "work":
+            gates.count_outcome(step, f"worker:{task.worker}", state.worker(task).breaker, ok=True)
+        step.end(task, "succeeded", attempt.outcome)
+    elif task.trouble is not None:
+        ladder.handle_trouble(step, task, task.trouble)
+    elif task.kind == "model":
+        turns.advance(step, task, attempt)
+    elif task.kind == "person":
+        _ask_person(step, task)
+    elif not task.calls:
+        worker = state.worker(task)
+        command = CallFunction(step.next_call, job_of(state, task))
+        only_once = input_digest(state, task) if worker.effect == "once" else ""
+        started = e.CallStarted(task.id, command.call, "function", once=only_once)
+        step.start_call(started, command, attempt_limit(state, task, worker.heartbeat))
+    if task.requests and not task.calls and len(step.events) == decided and not step.agenda.parked:
+        step.emit(e.TaskPaused(task.id))
+
+
+def _ask_person(step: Step, task: TaskState) -> None:
+    message = f'A task for "{local(task.worker)}". Answer with its output.'
+    answer = step.consult(task, f"task:{task.attempts}", "task", message, detail=task.packet)
+    if answer is not None and answer.approved:
+        step.end(task, "succeeded", answer.given or Outcome())
+    elif answer is not None and not ladder.reassign(step, task, failure := denial("the task", answer)):
+        step.end(task, "failed", failure=failure)

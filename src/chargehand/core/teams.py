@@ -1,0 +1,154 @@
+"""A supervisor's decisions, taken whenever none of its tasks is open: plan, review, escalate, answer."""
+
+from chargehand.contracts import events as e
+from chargehand.contracts.commands import Role
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.plans import Outcome, Proposal
+from chargehand.contracts.policies import ROOT, local, within
+from chargehand.contracts.values import Bundle
+from chargehand.core import rewind, rollback, synthesis
+from chargehand.core.fans import name_failures, too_many
+from chargehand.core.jobs import output_of
+from chargehand.core.state import State, TaskState, Team
+from chargehand.core.step import Step, denial
+
+
+def advance(step: Step, team: TaskState) -> None:
+    lead = team.lead
+    assert lead is not None
+    if team.open or team.calls:
+        return
+    if lead.stopped is not None:
+        _give_up(step, team, lead.stopped)
+    elif lead.deciding is not None:
+        _act_on(step, team, step.state.tasks[lead.deciding])
+    elif not lead.planned:
+        if (written := step.state.rules(team).plan) is None:
+            _add_duty(step, team, "plan")
+        elif (approved := _approved(step, team, written, "plan")) is not None:
+            _adopt(step, team, approved)
+    else:
+        _conclude(step, team, lead)
+
+
+def outputs(state: State, team: TaskState) -> Outcome:
+    """A team's result where no model writes one: the outputs of the tasks that nothing depends on."""
+    work = state.work(team)
+    if len(work) == 1 and work[0].spec.packet is None:
+        return work[0].outcome or Outcome()
+    needed = {id for task in work for id in task.after}
+    last = [task for task in work if task.id not in needed and task.outcome is not None]
+    bundle = Bundle(tuple(output_of(task) for task in last), tuple(local(task.id) for task in last))
+    return Outcome(bundle, sum(task.outcome.size for task in last if task.outcome))
+
+
+def _add_duty(step: Step, team: TaskState, role: Role) -> None:
+    step.emit(e.DutyAdded(team.id, role))
+    step.agenda.mark(team.children[-1])
+
+
+def _act_on(step: Step, team: TaskState, duty: TaskState) -> None:
+    proposal = duty.outcome.proposal if duty.outcome else None
+    if proposal is not None and proposal.specs:
+        if (approved := _approved(step, team, proposal, duty.id)) is not None:
+            _adopt(step, team, approved)
+        return
+    cause = duty.failure or Failure("invalid_output", "It proposed no tasks.")
+    if duty.role == "plan":
+        step.emit(e.TeamStopped(team.id, Failure(cause.kind, f"The supervisor could not plan: {cause.message}")))
+        return
+    if duty.failure is not None:
+        step.emit(e.Warned(f"The supervisor could not review the results: {cause.message}"))
+    _adopt(step, team, Proposal())
+
+
+def _approved(step: Step, team: TaskState, proposal: Proposal, name: str) -> Proposal | None:
+    assert team.lead is not None
+    if not step.state.rules(team).approve_plan:
+        return proposal
+    packets = Bundle((Bundle(tuple(spec.packet for spec in proposal.specs if spec.packet)),), ("tasks",))
+    answer = step.consult(team, f"plan:{team.resets}:{name}", "plan", "Run this plan?", detail=packets)
+    if answer is None:
+        return None
+    if answer.approved:
+        return answer.given.proposal if answer.given else proposal
+    if team.lead.planned:
+        return Proposal()
+    step.emit(e.TeamStopped(team.id, denial("the plan", answer)))
+    return None
+
+
+def _adopt(step: Step, team: TaskState, proposal: Proposal) -> None:
+    state = step.state
+    if failure := too_many(state, len(proposal.specs)):
+        step.emit(e.TeamStopped(team.id, failure))
+        return
+    step.emit(e.TasksAdded(team.id, proposal))
+    for spec in proposal.specs:
+        task = state.tasks[within(team.id, spec.id)]
+        step.agenda.mark(task.id)
+        if spec.replaces is not None:
+            earlier = state.tasks[within(team.id, spec.replaces)].dependents
+            later = [state.tasks[id] for id in earlier if id in state.tasks]
+            again = [each for each in later if each.replaced_by is None and each.status != "succeeded"]
+            rewind.rewind(step, again, why=f'It now rests on "{task.id}".')
+
+
+def _conclude(step: Step, team: TaskState, lead: Team) -> None:
+    state = step.state
+    rules, work = state.rules(team), state.work(team)
+    supervised = bool(state.worker(team).models)
+    missing = [task for task in work if task.status != "succeeded" and not task.excused and not task.replaced_by]
+    if not lead.merging:
+        failures = sum(task.status == "failed" for task in work)
+        news = (missing and failures > lead.reviewed_failures) or lead.wants_review or len(state.notes) > lead.notes
+        if supervised and news and lead.reviews < rules.max_replans and not _stuck(lead, work):
+            _add_duty(step, team, "review")
+            return
+        if rules.on_failure == "ask" and _escalate(step, team, missing):
+            return
+    failure = Failure("incomplete", name_failures(missing)) if missing else None
+    if failure is not None and rollback.deeds_to_undo(state, team):
+        step.emit(e.TeamStopped(team.id, failure))
+        return
+    outcome: Outcome | Failure | None = outputs(state, team)
+    if supervised:
+        outcome = synthesis.advance(step, team, lead)
+    if isinstance(outcome, Failure):
+        step.emit(e.TeamStopped(team.id, failure if failure and outcome.kind == "nothing" else outcome))
+    elif outcome is not None:
+        if lead.wants_review and failure is None:
+            failure = Failure("max_replans", "The supervisor had more to plan, but its reviews ran out or stalled.")
+        step.end(team, "failed" if failure else "succeeded", outcome, failure)
+
+
+def _stuck(lead: Team, work: list[TaskState]) -> bool:
+    """A review that brought nothing new is followed by one that is told to replan. After that, none is."""
+    successes = len({task.spec.fingerprint for task in work if task.status == "succeeded"})
+    return lead.stalled and successes == lead.reviewed_successes
+
+
+def _escalate(step: Step, team: TaskState, missing: list[TaskState]) -> bool:
+    """Puts each failed task to a person, and says whether the team must wait or has more to do."""
+    for task in missing:
+        if task.status != "failed" or task.failure is None:
+            continue
+        message = f'Task "{task.id}" failed: {task.failure.message} Approve to run it again, or answer with its output.'
+        slot = f"failure:{task.resets}:{task.id}"
+        answer = step.consult(team, slot, "failure", message, detail=task.packet, about=task.id)
+        if answer is not None and answer.approved:
+            if answer.given is None:
+                rewind.retry(step, [task])
+            else:
+                rewind.rewind(step, [task], why="A person gave its output.")
+                step.end(task, "succeeded", answer.given, reused=True)
+            return True
+    return bool(team.requests)
+
+
+def _give_up(step: Step, team: TaskState, failure: Failure) -> None:
+    if rollback.advance(step, team, everything=failure.kind == "rolled_back"):
+        state = step.state
+        outcome = None if state.worker(team).models else outputs(state, team)
+        cancelled = team.id == ROOT and failure.kind in ("cancelled", "rolled_back")
+        step.end(team, "cancelled" if cancelled else "failed", outcome, failure)

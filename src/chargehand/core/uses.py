@@ -1,0 +1,119 @@
+"""The tool calls of one turn, which run side by side: each is refused, put to a person, answered or made."""
+
+from msgspec.structs import replace
+
+from chargehand.contracts import events as e
+from chargehand.contracts.commands import CallTool
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.plans import Outcome
+from chargehand.contracts.policies import ASK_TOOL, ToolPolicy
+from chargehand.contracts.values import digest
+from chargehand.core import gates, ladder, once
+from chargehand.core.deadlines import call_limit
+from chargehand.core.jobs import job_of
+from chargehand.core.state import Attempt, TaskState, Use
+from chargehand.core.step import Step, denial
+
+MOST_AT_ONCE = 8
+
+
+def advance(step: Step, task: TaskState, attempt: Attempt) -> None:
+    for index, use in enumerate(attempt.uses):
+        if task.attempt is not attempt or len(task.calls) >= MOST_AT_ONCE:
+            return
+        if use.entry is None and not use.running:
+            _Decision(step, task, attempt, index, use).make()
+
+
+class _Decision:
+    def __init__(self, step: Step, task: TaskState, attempt: Attempt, index: int, use: Use) -> None:
+        self.step, self.task, self.index, self.use = step, task, index, use
+        self.slot = f"{task.attempts}:{attempt.turns}:{index}"
+        self.tools = step.state.worker(task).tools
+
+    def make(self) -> None:
+        asked, trouble = self.use.asked, self.use.trouble
+        if asked.refusal:
+            self._answer(f"Error: {asked.refusal}")
+        elif trouble is not None and trouble.kind in ("timeout", "budget"):
+            ladder.fail(self.step, self.task, replace(trouble, message=f'In tool "{asked.tool}". {trouble.message}'))
+        elif asked.tool not in self.tools:
+            self._answer(f'Error: there is no longer a tool "{asked.tool}".')
+        elif asked.tool == ASK_TOOL:
+            self._ask()
+        elif trouble is not None and trouble.kind != "interrupted" and self.tools[asked.tool].effect != "once":
+            self._answer(f"Error: {trouble.message}")
+        elif (name := self._route(asked.tool)) is not None and self._cleared(name, self.tools[name]):
+            self._call(name, self.tools[name])
+
+    def _answer(self, text: str, outcome: Outcome | None = None) -> None:
+        result = outcome.output if outcome and isinstance(outcome.output, str) else None
+        self.step.emit(e.ToolAnswered(self.task.id, self.index, text, result, outcome.size if outcome else 0))
+
+    def _ask(self) -> None:
+        answer = self.step.consult(
+            self.task, f"ask:{self.slot}", "question", "The worker has a question.", detail=self.use.asked.arguments
+        )
+        if answer is not None:
+            self._answer("" if answer.given else denial("to answer", answer).message, answer.given)
+
+    def _route(self, name: str) -> str | None:
+        """The tool to call: this one or, while its breaker is open, its fallback."""
+        step, key, policy = self.step, f"tool:{name}", self.tools[name]
+        # Once a `once` call is in doubt, doing the same through another tool could do it twice.
+        if gates.breaker_state(step, self.task, key) in ("closed", "probe") or self._on_record(name):
+            return name
+        if policy.fallback is not None:
+            return self._route(policy.fallback)
+        if last := step.state.last_good.get(digest(name, self.use.asked.arguments)):
+            step.emit(e.Warned(f'Task "{self.task.id}" used a stale result of tool "{name}", whose breaker was open.'))
+            self._answer("[STALE: the tool is failing, so this is its last good result.]\n", last)
+        else:
+            self._answer(f"Error: {gates.circuit_open(step, key).message}")
+        return None
+
+    def _on_record(self, name: str) -> bool:
+        return digest(self.use.asked.arguments) in self.step.state.once.get(f"tool:{name}", {}).get(self.task.id, {})
+
+    def _cleared(self, name: str, policy: ToolPolicy) -> bool:
+        arguments = self.use.asked.arguments
+        ruling: once.Ruling = "go"
+        if policy.effect == "once":
+            ruling = once.rule(self.step, self.task, name, digest(arguments), arguments)
+        if isinstance(ruling, Outcome):
+            self._answer("[Not run again. This is the outcome of the same call, made earlier.]\n", ruling)
+            return False
+        if isinstance(ruling, Failure):
+            self._answer(f"Error: {ruling.message}")
+            return False
+        if ruling == "wait":
+            return False
+        if ruling == "go" and not policy.approval and not self.tools[self.use.asked.tool].approval:
+            return True
+        why = " An earlier attempt already called it, with other arguments." if ruling == "approve" else ""
+        return self._approved(name, f'Allow this call to "{name}"?{why}')
+
+    def _approved(self, name: str, message: str) -> bool:
+        slot, arguments = f"approval:{self.slot}", self.use.asked.arguments
+        answer = self.step.consult(self.task, slot, "approval", message, tool=name, detail=arguments)
+        if answer is None:
+            return False
+        if not answer.approved:
+            self._answer(f"Error: {denial('this call', answer).message}")
+            return False
+        if answer.given is not None and isinstance(edited := answer.given.output, str) and edited != arguments:
+            self.step.emit(e.ToolEdited(self.task.id, self.index, edited))
+            return False
+        return True
+
+    def _call(self, name: str, policy: ToolPolicy) -> None:
+        step, task, key = self.step, self.task, f"tool:{name}"
+        if not gates.within_rate(step, task, key, policy.rate):
+            return
+        if gates.breaker_state(step, task, key) == "probe":
+            gates.begin_probe(step, task, key)
+        arguments = self.use.asked.arguments
+        command = CallTool(step.next_call, job_of(step.state, task), name, arguments, step.state.model(task)[0])
+        only_once = digest(arguments) if policy.effect == "once" else ""
+        started = e.CallStarted(task.id, command.call, "tool", name, self.index, once=only_once)
+        step.start_call(started, command, call_limit(step.state, task, f'Tool "{name}"', policy.timeout))

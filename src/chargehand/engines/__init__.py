@@ -1,0 +1,1 @@
+"""Run the core's commands and feed events back. An engine holds no policy."""

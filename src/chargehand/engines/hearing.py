@@ -1,0 +1,36 @@
+"""Turns a word from the inbox into the event that the core acts on."""
+
+from chargehand.contracts import events as e
+from chargehand.contracts.words import Word
+from chargehand.core import State
+from chargehand.core.jobs import job_of
+from chargehand.steps.desk import Desk
+from chargehand.steps.shapes import Invalid
+from chargehand.steps.vetting import vet
+
+
+def hear(word: Word, state: State, desk: Desk) -> e.Event | None:
+    """None for an answer to a request that is no longer open."""
+    note = desk.values.redact(word.note)
+    match word.kind:
+        case "cancel":
+            return e.CancelAsked(word.by)
+        case "steer":
+            return e.Steered(note, word.by)
+        case "retry":
+            return e.RetryAsked(word.tasks, word.by)
+        case "rollback":
+            return e.RollbackAsked(word.by)
+        case "fork":
+            return e.Forked(word.note, word.tasks[0])
+    request = state.requests.get(word.request)
+    if request is None:
+        return None
+    given = None
+    if word.kind == "answer":
+        task = state.tasks.get(request.about or request.task) or state.tasks[request.task]
+        try:
+            given = vet(desk, request, job_of(state, task), word.value)
+        except Invalid as error:
+            return e.AnswerRefused(word.request, desk.values.redact(str(error)))
+    return e.Answered(word.request, word.kind != "deny", given, note, word.by)

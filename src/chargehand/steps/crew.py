@@ -1,0 +1,73 @@
+"""A tree of teams laid flat, with its code, its prompts and its models: what the steps work from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from chargehand.contracts.policies import WorkerKind, local
+from chargehand.models import Model
+from chargehand.steps.shapes import Shape
+from chargehand.tools import Tool
+
+Evidence = Literal["required", "optional", "off"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member:
+    """A worker or a team, under its key."""
+
+    key: str
+    kind: WorkerKind
+    description: str = ""
+    instructions: str = ""
+    planning: str = ""
+    output: Shape | None = None
+    evidence: Evidence = "optional"
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    """Those that a model may be offered."""
+    spare_tools: Mapping[str, Tool] = field(default_factory=dict)
+    """Fallbacks, which only the core may choose."""
+    folder: Path | None = None
+    search_first: bool = False
+    function: Callable[..., Any] | None = None
+    undo: Callable[..., Any] | None = None
+    thread: bool = False
+    only_once: bool = False
+    members: Mapping[str, "Member"] = field(default_factory=dict)
+    max_packets: int = 50
+
+    @property
+    def name(self) -> str:
+        return local(self.key)
+
+    def tool(self, name: str) -> Tool:
+        return self.tools.get(name) or self.spare_tools[name]
+
+    def tool_names(self) -> set[str]:
+        """Its own tools or, for a team, those of all its workers."""
+        return set(self.tools).union(*(member.tool_names() for member in self.members.values()))
+
+
+@dataclass(frozen=True)
+class Crew:
+    members: Mapping[str, Member]
+    models: Mapping[str, Model]
+    folder: Path | None = None
+    """Named for this run, in place of every worker's own."""
+
+    def folder_of(self, member: Member) -> Path | None:
+        """A worker with no `files` tools, such as a function, goes by the folder of the first teammate with one."""
+        if own := self.folder or member.folder:
+            return own
+        team = member if member.kind == "team" else self.members[member.key.rpartition("/")[0]]
+        inside = (each for each in self.members.values() if not team.key or each.key.startswith(f"{team.key}/"))
+        return next((each.folder for each in inside if each.folder), None)
+
+    def blocking_code(self) -> list[Callable[..., Any]]:
+        """What may have to run in the process pool."""
+        members = self.members.values()
+        tools = [tool for member in members for tool in (*member.tools.values(), *member.spare_tools.values())]
+        pairs = [(each.function, each.undo) for each in members if not each.thread]
+        pairs += [(each.function, each.undo) for each in tools if not each.thread]
+        return [code for pair in pairs for code in pair if code]

@@ -1,0 +1,63 @@
+"""What the steps of one run have at hand, and how they read a job's packets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from chargehand.contracts.commands import Job
+from chargehand.contracts.events import CallEvent
+from chargehand.contracts.plans import Outcome, Packet
+from chargehand.contracts.tooling import Scope
+from chargehand.contracts.values import Ref
+from chargehand.steps.crew import Crew, Member
+from chargehand.steps.shapes import Invalid
+from chargehand.store import Values
+from chargehand.tools import Tool
+from chargehand.tools.pool import Runner
+
+LABEL_BYTES = 40
+
+
+@dataclass(frozen=True)
+class Desk:
+    crew: Crew
+    values: Values
+    runner: Runner
+    deps: Any = None
+    cache: str | None = None
+    report: Callable[[CallEvent], None] = field(default=lambda event: None)
+    """Takes pulses and checkpoints to the core while a call is still running."""
+    progress: Callable[[str, int, int], None] = field(default=lambda task, read, written: None)
+
+    def member(self, job: Job) -> Member:
+        return self.crew.members[job.worker]
+
+    def packet(self, job: Job) -> Packet:
+        return self.values.typed(job.packets[-1], Packet)
+
+    def packets(self, job: Job) -> list[Packet]:
+        return [self.values.typed(ref, Packet) for ref in job.packets]
+
+    def inputs(self, job: Job) -> dict[str, Any]:
+        """A task's own inputs, over those of the nested teams above it."""
+        return {name: value for packet in self.packets(job) for name, value in packet.inputs.items()}
+
+    def scope(self, job: Job) -> Scope:
+        return tuple(tuple(packet.scope) for packet in self.packets(job) if packet.scope)
+
+    def allowed_tools(self, job: Job) -> dict[str, Tool]:
+        """Each packet above a task can only narrow what its worker has."""
+        limits = [packet.allowed_tools for packet in self.packets(job) if packet.allowed_tools is not None]
+        return {name: tool for name, tool in self.member(job).tools.items() if all(name in each for each in limits)}
+
+    def store(self, value: object) -> Ref:
+        try:
+            return self.values.put(value)
+        except ValueError as error:
+            raise Invalid(f"The output can't be stored as JSON: {error}.") from None
+
+    def outcome(self, job: Job, output: object, evidence: Ref | None = None) -> Outcome:
+        """Its size includes the heading that it gets in the supervisor's prompts."""
+        ref = self.store(output)
+        heading = len(self.packet(job).objective[:200].encode()) + LABEL_BYTES * (3 if job.has_item else 1)
+        return Outcome(ref, len(self.values.raw(ref)) + heading, evidence)

@@ -1,0 +1,29 @@
+"""Carries out one command, and turns however it ends into one event."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from chargehand.contracts import commands as c
+from chargehand.contracts.errors import Failure, StoreError
+from chargehand.contracts.events import CallEvent, CallFailed
+from chargehand.steps import calls, expanding, turns
+from chargehand.steps.desk import Desk
+
+_STEPS: dict[type[c.Call], Callable[[Desk, Any], Awaitable[CallEvent]]] = {
+    c.Brief: turns.brief,
+    c.TakeTurn: turns.take_turn,
+    c.CallTool: calls.call_tool,
+    c.CallFunction: calls.call_function,
+    c.Expand: expanding.expand,
+    c.Undo: calls.undo,
+}
+
+
+async def perform(desk: Desk, command: c.Call) -> CallEvent:
+    try:
+        return await _STEPS[type(command)](desk, command)
+    except StoreError:
+        raise
+    except Exception as error:  # Users' validators and models run here too. A fault in one costs only its call.
+        message = desk.values.redact(f"{type(error).__name__}: {error}").encode(errors="replace").decode()
+        return CallFailed(command.job.task, command.call, Failure("error", message[:2000]), unknown=True)

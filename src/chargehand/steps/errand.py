@@ -1,0 +1,73 @@
+"""The interface behind which working, planning, reviewing and answering all take their turns alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from chargehand.contracts.commands import Job
+from chargehand.contracts.messages import Passage, Schema
+from chargehand.contracts.plans import Outcome
+from chargehand.steps.desk import Desk
+from chargehand.steps.wording import as_text, compact, section
+from chargehand.tools import Tool
+
+
+class Opening(NamedTuple):
+    system: str
+    user: str
+    handed: str = ""
+    """The text in `user` that a worker may quote."""
+    search: str = ""
+    """What code looks up for it before its first turn."""
+
+
+class Errand(ABC):
+    def __init__(self, desk: Desk, job: Job, model: str) -> None:
+        self.desk, self.job = desk, job
+        self.profile = desk.crew.models[model].profile
+        self.small = self.profile.small
+        self.member = desk.member(job)
+        self.packet = desk.packet(job)
+
+    @abstractmethod
+    async def opening(self) -> Opening | Outcome:
+        """The first messages, or the outcome itself if no model is needed for it."""
+
+    @abstractmethod
+    def schema(self, seen: Sequence[Passage]) -> Schema | None:
+        """The shape of the final reply, given the passages shown so far."""
+
+    @abstractmethod
+    def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
+        """Raises Invalid."""
+
+    def tools(self) -> dict[str, Tool]:
+        return {}
+
+    def terms(self) -> str:
+        """What a team's own packet adds to its goal."""
+        packet, values = self.packet, self.desk.values
+        results = (
+            f"[{id}] {as_text(values.get(value))}" for id, value in self.job.results.items() if id != self.job.source
+        )
+        parts = (
+            section("Item", as_text(values.get(self.job.item)) if self.job.has_item else ""),
+            section("Inputs", compact(packet.inputs) if packet.inputs else ""),
+            section("Given", "\n".join(results)),
+            section("Constraints", "; ".join(packet.constraints)),
+            section("Done when", packet.done_criteria),
+        )
+        return "\n\n".join(part for part in parts if part)
+
+    def feedback(self) -> str:
+        failure = self.job.feedback
+        told = failure is not None and failure.kind in _ADVICE
+        return f"An earlier attempt failed: {failure.message} {_ADVICE[failure.kind]}" if failure and told else ""
+
+
+_ADVICE = {
+    "truncated": "Be much briefer.",
+    "timeout": "Take fewer steps.",
+    "max_turns": "Take fewer steps.",
+    **dict.fromkeys(("invalid_output", "evidence", "bad_reply"), "Avoid that."),
+}

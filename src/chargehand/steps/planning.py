@@ -1,0 +1,203 @@
+"""The supervisor's errands that end in tasks: the plan, which is also the gate, and a review."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import Any
+
+from msgspec.structs import replace
+
+from chargehand.contracts.commands import Standing
+from chargehand.contracts.messages import Passage, Schema
+from chargehand.contracts.plans import Outcome, Packet, PlanError, Proposal
+from chargehand.steps import gate
+from chargehand.steps.crew import Member
+from chargehand.steps.errand import Errand, Opening
+from chargehand.steps.loose_json import unwrap
+from chargehand.steps.plans import check_plan, propose
+from chargehand.steps.shapes import Invalid
+from chargehand.steps.wording import as_text, compact, preview, prompt, section
+from chargehand.tools.folder import overview
+from chargehand.tools.folder.patterns import is_hidden
+
+SMALL_PLAN = 4
+MOST_SHOWN = 80
+
+_TEXT, _TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
+_FIELDS: dict[str, Schema] = {
+    "id": _TEXT,
+    "worker": _TEXT,
+    "objective": _TEXT,
+    "after": _TEXTS,
+    "for_each": _TEXT,
+    "inputs": {"type": "object"},
+    "scope": _TEXTS,
+    "constraints": _TEXTS,
+    "allowed_tools": _TEXTS,
+    "expected_output": {"type": "object"},
+    "done_criteria": _TEXT,
+    "replaces": _TEXT,
+}
+"""What a model may set. Deadlines, attempts, budgets and `optional` are the user's alone."""
+
+
+class Planning(Errand):
+    async def opening(self) -> Opening:
+        member, reviewing = self.member, self.job.role == "review"
+        size = "_small" if self.small else ""
+        several = len(member.members) > 1
+        system = prompt(
+            f"review{size}" if reviewing and self.small else f"plan{size}",
+            workers="" if self.small and not several else section("Workers", self._roster()),
+            most=self._most(),
+            form='{"worker":"...","objective":"..."}' if several else '"..."',
+            instructions="" if self.small and member.planning else member.instructions,
+            planning="" if self.small and reviewing else member.planning,
+        )
+        user = prompt(
+            f"results{size}" if reviewing else "goal",
+            files=section("Files", await self._listing()),
+            terms=self.terms(),
+            goal=self.packet.objective,
+            standings=self._standings() if reviewing else "",
+            stalled=prompt("stalled") if self.job.stalled else "",
+            feedback=self.feedback(),
+        )
+        return Opening(system, user)
+
+    def schema(self, seen: Sequence[Passage]) -> Schema:
+        worker = {"type": "string", "enum": list(self.member.members)}
+        task: Schema = {"type": "object", "properties": _FIELDS | {"worker": worker}, "required": list(_FIELDS)[:3]}
+        more = {"review": {"type": "boolean"}}
+        if self.small:
+            text, more = {"type": "string", "maxLength": 300}, {}
+            pair = {"type": "object", "properties": {"worker": worker, "objective": text}}
+            task = pair | {"required": ["worker", "objective"]} if len(self.member.members) > 1 else text
+        tasks = {"type": "array", "items": task, "minItems": int(self.job.role == "plan"), "maxItems": self._most()}
+        return {"type": "object", "properties": {"tasks": tasks, **more}, "required": ["tasks"]}
+
+    def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
+        value = unwrap(reply)
+        tasks = value.get("tasks") if isinstance(value, dict) else value
+        if not isinstance(tasks, list):
+            raise Invalid('The reply must be an object with "tasks", a list.')
+        if len(tasks) > self.member.max_packets:
+            most = self.member.max_packets
+            raise Invalid(f"The plan has {len(tasks)} tasks, and the limit is {most}. Use for_each, or fewer tasks.")
+        if not tasks and self.job.role == "review":
+            return Outcome(proposal=Proposal())
+        review = isinstance(value, dict) and value.get("review") is True
+        standings = self.job.standings
+        try:
+            raw = self._numbered(tasks) if self.small else [_tidy(task) for task in tasks]
+            packets = gate.fold(check_plan(raw, self.desk.crew, self.member, standings, lenient=True), self.member)
+        except PlanError as error:
+            raise Invalid(str(error)) from None
+        self._refuse_hidden(packets)
+        if len(packets) == 1 and self.job.role == "plan" and not review and not packets[0].for_each:
+            packets = [self._whole_goal(packets[0])]
+        return Outcome(proposal=replace(propose(packets, self.member, self.desk.values, standings), review=review))
+
+    def _refuse_hidden(self, packets: list[Packet]) -> None:
+        """The outermost scope opens up the hidden files that it names, and only a person may do that."""
+        if self.desk.scope(self.job):
+            return
+        for packet in packets:
+            if hidden := [pattern for pattern in packet.scope if any(map(is_hidden, PurePosixPath(pattern).parts))]:
+                raise Invalid(f'task "{packet.id}": scope "{hidden[0]}" names hidden files, which are out of bounds.')
+
+    def _most(self) -> int:
+        if not self.small:
+            return self.member.max_packets
+        return min(self.member.max_packets, len(self._failed()) or SMALL_PLAN, SMALL_PLAN)
+
+    def _failed(self) -> list[Standing]:
+        return [each for each in self.job.standings if each.status == "failed" and not each.replaced_by]
+
+    def _whole_goal(self, packet: Packet) -> Packet:
+        """A lone task's output is the answer, so its worker gets the user's own words and the team's output type."""
+        worker, goal = self.member.members[packet.worker], self.packet.objective
+        if worker.kind != "model":
+            return packet
+        objective = goal if self.small or packet.objective in goal else f"{packet.objective}\n\nThe request: {goal}"
+        wanted = self.member.output.schema if self.member.output else self.packet.expected_output
+        return replace(packet, objective=objective, expected_output=None if worker.output else wanted)
+
+    def _numbered(self, tasks: list[Any]) -> list[Any]:
+        """A small model writes only objectives. Ids are their places, and `#2` in one makes it wait for task 2."""
+        taken = {each.id for each in self.job.standings}
+        free = [id for number in range(1, len(taken) + len(tasks) + 1) if (id := str(number)) not in taken]
+        failed, raw = self._failed(), []
+        for index, task in enumerate(tasks):
+            fields = {"worker": next(iter(self.member.members)), "objective": task} if isinstance(task, str) else task
+            if isinstance(fields, dict) and "id" not in fields:
+                named = re.findall(r"#(\d+)", str(fields.get("objective")))
+                after = [id for id in named if id in taken or id in free[:index]]
+                fields = {"id": free[index], "after": after, **fields}
+                if index < len(failed):
+                    fields |= {"replaces": failed[index].id, "after": list(failed[index].after)}
+            raw.append(_tidy(fields))
+        return raw
+
+    def _roster(self) -> str:
+        return "\n".join(f"- {name}: {self._describe(member)}" for name, member in self.member.members.items())
+
+    def _describe(self, member: Member) -> str:
+        if self.small:
+            return member.description
+        kind = {"function": "code, which reads only inputs, item and results", "team": "a team", "person": "a person"}
+        facts = [
+            kind.get(member.kind, ""),
+            f"tools: {', '.join(sorted(member.tool_names()))}" if member.tool_names() else "",
+            f"returns: {compact(member.output.schema)}" if member.output else "",
+        ]
+        return " ".join([member.description, *(f"({fact})" for fact in facts if fact)])
+
+    async def _listing(self) -> str:
+        crew, members = self.desk.crew, self.member.members.values()
+        if self.small and all(member.search_first for member in members):
+            return ""
+        folders = list(dict.fromkeys(folder for member in members if (folder := crew.folder_of(member))))
+        limit = (400 if self.small else 4000) // max(1, len(folders))
+        listings = []
+        for folder in folders:
+            users = ", ".join(member.name for member in members if crew.folder_of(member) == folder)
+            listing = await asyncio.to_thread(overview, folder, self.desk.scope(self.job), limit)
+            listings.append(f"For {users}:\n{listing}" if len(folders) > 1 else listing)
+        return "\n".join(listings)
+
+    def _standings(self) -> str:
+        """Failures first. Results are cut to fit here, since a review only decides and the answer reads them whole."""
+        standings = sorted(self.job.standings, key=lambda each: each.status == "succeeded")
+        room = 300 if self.small else max(200, self.profile.context_tokens // min(len(standings), MOST_SHOWN))
+        lines = []
+        for each in standings[:MOST_SHOWN]:
+            packet = self.desk.values.typed(each.packet, Packet)
+            said = each.failure.message if each.failure else as_text(self.desk.values.get(each.output))
+            facts = [
+                packet.worker,
+                f"after {', '.join(each.after)}" if each.after else "",
+                f"for_each {packet.for_each}" if packet.for_each else "",
+                f"replaced by {each.replaced_by}" if each.replaced_by else "",
+            ]
+            about = "" if self.small else f" ({'; '.join(fact for fact in facts if fact)})"
+            lines.append(f"#{each.id}{about} {preview(packet.objective, 300)}\n  {each.status}: {preview(said, room)}")
+        if len(standings) > MOST_SHOWN:
+            lines.append(f"({len(standings) - MOST_SHOWN:,} more tasks are not shown.)")
+        return "\n".join(lines)
+
+
+def _tidy(task: Any) -> Any:
+    """Models fill in every field that they are shown, with blanks where they have nothing to say."""
+    if not isinstance(task, dict):
+        return task
+    task = {key: value for key, value in task.items() if value not in (None, "", [], {}, False)}
+    if unknown := [key for key in task if key not in _FIELDS and key != "estimate"]:
+        raise Invalid(f'task "{task.get("id")}": unknown key "{unknown[0]}". Valid keys: {", ".join(_FIELDS)}.')
+    for key in ("id", "replaces"):
+        if type(task.get(key)) is int:
+            task[key] = str(task[key])
+    if isinstance(task.get("after"), list):
+        task["after"] = [str(each) if type(each) is int else each for each in task["after"]]
+    return task

@@ -1,0 +1,226 @@
+"""Checks a plan against its team, and turns it into what the core schedules."""
+
+import re
+from collections.abc import Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from msgspec.structs import replace
+
+from chargehand.contracts.commands import Standing
+from chargehand.contracts.errors import suggest
+from chargehand.contracts.plans import Packet, Plan, PlanError, Proposal, Spread, TaskSpec
+from chargehand.contracts.values import digest
+from chargehand.steps.crew import Crew, Member
+from chargehand.steps.packets import read_packet
+from chargehand.steps.shapes import shape_of
+from chargehand.store import Values
+from chargehand.store.values import encode
+
+MOST_PROBLEMS = 12
+MOST_PACKETS = 200_000
+
+
+def check_plan(
+    plan: object, crew: Crew, team: Member, earlier: Sequence[Standing] = (), *, lenient: bool = False
+) -> list[Packet]:
+    """Raises PlanError. `earlier` are the tasks that a review adds to; `lenient` takes a near match for a name."""
+    return _Check(crew, team, earlier, lenient).of(tasks_of(plan))
+
+
+def tasks_of(plan: object) -> Sequence[object]:
+    if isinstance(plan, Mapping):
+        if unknown := [key for key in plan if key != "tasks"]:
+            raise PlanError([((unknown[0],), f'unknown key "{unknown[0]}". A plan has one key, "tasks".')])
+        plan = plan.get("tasks")
+    tasks = plan.tasks if isinstance(plan, Plan) else plan
+    if not isinstance(tasks, list | tuple) or not tasks:
+        raise PlanError([(("tasks",), 'a plan needs "tasks": a list with at least one task.')])
+    if len(tasks) > MOST_PACKETS:
+        raise PlanError([(("tasks",), f"the plan has {len(tasks):,} tasks, and the limit is {MOST_PACKETS:,}.")])
+    return tasks
+
+
+def propose(packets: Sequence[Packet], team: Member, values: Values, earlier: Sequence[Standing] = ()) -> Proposal:
+    fans = {each.id: each.fans_out for each in earlier} | {each.id: bool(each.for_each) for each in packets}
+    return Proposal(
+        tuple(
+            TaskSpec(
+                packet.id,
+                team.members[packet.worker].key,
+                values.put(packet),
+                fingerprint(packet),
+                tuple(packet.after),
+                spread_of(packet.for_each, fans) if packet.for_each else None,
+                1.0 if packet.estimate is None else packet.estimate,
+                packet.optional,
+                None if packet.timeout is None else float(packet.timeout),
+                packet.attempts,
+                packet.budget,
+                packet.replaces,
+            )
+            for packet in packets
+        )
+    )
+
+
+def fingerprint(packet: Packet) -> str:
+    """Equal for packets that ask for the same work, whatever their ids and dependencies."""
+    objective = " ".join(packet.objective.casefold().split()).rstrip(".?!")
+    asked = (packet.inputs, packet.scope, packet.constraints, packet.allowed_tools, packet.expected_output)
+    return digest(packet.worker, objective, packet.for_each, encode(asked))
+
+
+def spread_of(for_each: str, fans: Mapping[str, bool]) -> Spread | None:
+    """`fans` says of each known id whether it fans out. Ids may have dots in them, so the longest one wins."""
+    if for_each == "files":
+        return Spread("files")
+    parts = for_each.split(".")
+    for cut in range(len(parts), 0, -1):
+        if (source := ".".join(parts[:cut])) in fans:
+            field = tuple(parts[cut:])
+            return Spread("items" if fans[source] and not field else "list", source, field)
+    return None
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+class _Check:
+    def __init__(self, crew: Crew, team: Member, earlier: Sequence[Standing], lenient: bool) -> None:
+        self.crew, self.team, self.lenient = crew, team, lenient
+        self.earlier = {each.id: each for each in earlier}
+        self.fans = {each.id: each.fans_out for each in earlier}
+        self.packets: dict[str, Packet] = {}
+        self.places: dict[str, int] = {}
+        self.problems: list[tuple[tuple[str | int, ...], str]] = []
+
+    def of(self, tasks: Sequence[object]) -> list[Packet]:
+        for index, raw in enumerate(tasks):
+            self._read(index, raw)
+        self._raise()
+        for id in self.packets:
+            self._check_worker(id)
+            self._check_edges(id)
+        self._raise()
+        for id in self.packets:
+            self._check_list(id)
+        self._check_cycles()
+        self._raise()
+        return list(self.packets.values())
+
+    def _raise(self) -> None:
+        if self.problems:
+            raise PlanError(self.problems)
+
+    def _note(self, index: int, name: str, key: str | None, cause: str) -> None:
+        self.problems.append((("tasks", index, *([] if key is None else [key])), f"{name}: {cause}"))
+        if len(self.problems) >= MOST_PROBLEMS:
+            self._raise()
+
+    def _complain(self, id: str, key: str, cause: str) -> None:
+        self._note(self.places[id], f'task "{id}"', key, cause)
+
+    def _read(self, index: int, raw: object) -> None:
+        id = raw.get("id") if isinstance(raw, Mapping) else getattr(raw, "id", None)
+        name = f'task "{id[:60]}"' if isinstance(id, str) else f"task {index + 1}"
+        packet = read_packet(raw, lambda key, cause: self._note(index, name, key, cause))
+        if packet is not None and packet.id in self.fans:
+            self._note(index, name, "id", "this id is repeated. Give each task its own.")
+        elif packet is not None:
+            self.packets[packet.id], self.places[packet.id] = packet, index
+            self.fans[packet.id] = bool(packet.for_each)
+
+    def _match(self, name: str, names: Mapping[str, object] | set[str]) -> str | None:
+        if name in names:
+            return name
+        near = [each for each in names if _slug(each) == _slug(name)] if self.lenient else []
+        return near[0] if len(near) == 1 else None
+
+    def _advice(self, name: str, names: Mapping[str, object] | set[str]) -> str:
+        return f"Valid names: {', '.join(sorted(names)) or 'none'}." if self.lenient else suggest(name, names)
+
+    def _check_worker(self, id: str) -> None:
+        packet, members = self.packets[id], self.team.members
+        name = self._match(packet.worker, members)
+        if name is None:
+            self._complain(id, "worker", f'unknown worker "{packet.worker}". {self._advice(packet.worker, members)}')
+            return
+        allowed = packet.allowed_tools
+        if allowed:
+            tools = members[name].tool_names()
+            for tool in allowed:
+                if self._match(tool, tools) is None:
+                    self._complain(
+                        id, "allowed_tools", f'worker "{name}" has no tool "{tool}". {self._advice(tool, tools)}'
+                    )
+            allowed = tuple(self._match(tool, tools) or tool for tool in allowed)
+        self.packets[id] = replace(packet, worker=name, allowed_tools=allowed)
+
+    def _check_edges(self, id: str) -> None:
+        packet = self.packets[id]
+        for other in packet.after:
+            if other not in self.fans:
+                self._complain(id, "after", f'unknown task "{other}" in after. {self._advice(other, self.fans)}')
+        if packet.replaces is not None:
+            self._check_replaces(id, packet.replaces)
+        if not packet.for_each:
+            return
+        spread = spread_of(packet.for_each, self.fans)
+        if spread is None:
+            advice = self._advice(packet.for_each.partition(".")[0], {*self.fans, "files"})
+            self._complain(id, "for_each", f'for_each "{packet.for_each}" names an unknown task. {advice}')
+        elif spread.over != "files":
+            self.packets[id] = replace(packet, after=tuple(dict.fromkeys((*packet.after, spread.source))))
+        elif "files" in self.fans and id != "files":
+            self._complain(id, "for_each", 'for_each "files" is ambiguous, since a task has that id. Rename the task.')
+        elif packet.worker in self.team.members and not self.crew.folder_of(self.team.members[packet.worker]):
+            self._complain(id, "for_each", "for_each files needs a folder. Pass --files, or give a worker `files`.")
+
+    def _check_replaces(self, id: str, old: str) -> None:
+        failed = {name for name, each in self.earlier.items() if each.status != "succeeded" and not each.replaced_by}
+        rivals = [each.id for each in self.packets.values() if each.replaces == old]
+        if old not in failed:
+            self._complain(id, "replaces", f"replaces must name a task that has failed. {self._advice(old, failed)}")
+        elif rivals[0] != id:
+            self._complain(id, "replaces", f'"{rivals[0]}" already replaces "{old}".')
+        elif self.fans[id] != self.fans[old] and any(
+            each.fans_out and old in each.after for each in self.earlier.values()
+        ):
+            self._complain(id, "replaces", f'a later task fans out over "{old}", so keep its for_each as it was.')
+
+    def _check_list(self, id: str) -> None:
+        """The list that a task fans out over must be in its source's output, which is asked for it if need be."""
+        for_each = self.packets[id].for_each
+        spread = spread_of(for_each, self.fans) if for_each else None
+        if spread is None or spread.over != "list" or (source := self.packets.get(spread.source)) is None:
+            return
+        member = self.team.members[source.worker]
+        shapes = [shape.schema for shape in (member.output, shape_of(source.expected_output)) if shape]
+        fields = {name for schema in shapes for name in schema.get("properties", ())}
+        if not shapes and member.kind == "model":
+            wanted: object = "array"
+            for name in reversed(spread.field):
+                wanted = {"type": "object", "properties": {name: _schema(wanted)}, "required": [name]}
+            self.packets[source.id] = replace(source, expected_output=wanted)
+        elif fields and member.kind == "model" and (spread.field or ("",))[0] not in fields:
+            options = {f"{source.id}.{name}" for name in fields}
+            cause = f'the output of "{source.id}" has no list at "{for_each}". {self._advice(for_each or "", options)}'
+            self._complain(id, "for_each", cause)
+
+    def _check_cycles(self) -> None:
+        graph = {id: list(each.after) for id, each in self.earlier.items()}
+        graph |= {id: [each.replaced_by] for id, each in self.earlier.items() if each.replaced_by}
+        graph |= {id: list(each.after) for id, each in self.packets.items()}
+        graph |= {each.replaces: [id] for id, each in self.packets.items() if each.replaces}
+        try:
+            TopologicalSorter(graph).prepare()
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            shown = cycle if len(cycle) <= 12 else [*cycle[:6], "...", *cycle[-3:]]
+            id = next(id for id in cycle if id in self.packets)
+            self._complain(id, "after", f"these tasks wait for each other in a cycle: {' -> '.join(shown)}.")
+
+
+def _schema(wanted: object) -> object:
+    return {"type": wanted} if isinstance(wanted, str) else wanted

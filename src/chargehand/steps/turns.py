@@ -1,0 +1,146 @@
+"""Briefs a model, takes its turns and reports what each reply led to. What follows is for the core to decide."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from chargehand.contracts import events as e
+from chargehand.contracts.commands import Brief, Entry, TakeTurn, ToolUse
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.messages import Message, ModelError, ModelReply, ModelRequest, Passage, ToolCall
+from chargehand.contracts.plans import Outcome
+from chargehand.contracts.tooling import ToolContext, ToolError
+from chargehand.steps import evidence
+from chargehand.steps.answering import Answering
+from chargehand.steps.desk import Desk
+from chargehand.steps.errand import Errand
+from chargehand.steps.planning import Planning
+from chargehand.steps.shapes import Invalid
+from chargehand.steps.wording import compact
+from chargehand.steps.working import SEARCH_TOOL, Working
+from chargehand.store import Values
+from chargehand.store.values import encode
+from chargehand.tools import Tool
+
+TOOL_PREAMBLE = 400
+"""Tokens that a provider may spend on explaining tool calls to its model."""
+MOST_CALLS = 64
+
+_ERRANDS: dict[str, type[Errand]] = {
+    "work": Working,
+    "plan": Planning,
+    "review": Planning,
+    "merge": Answering,
+    "answer": Answering,
+}
+
+
+async def brief(desk: Desk, command: Brief) -> e.Briefed:
+    job = command.job
+    errand = _ERRANDS[job.role](desk, job, command.model)
+    opening = await errand.opening()
+    if isinstance(opening, Outcome):
+        return e.Briefed(job.task, command.call, outcome=opening)
+    handed = (Passage(evidence.HANDED, opening.handed),) if opening.handed and errand.member.evidence != "off" else ()
+    messages = (Message("system", opening.system), Message("user", opening.user, passages=handed))
+    specs, schema = [tool.spec for tool in errand.tools().values()], errand.schema(())
+    # No tokenizer makes more than one token of a byte, so bytes are an upper bound.
+    sent = opening.system + opening.user + (encode(specs) if specs else "") + (encode(schema) if schema else "")
+    size = len(sent.encode(errors="replace")) + (TOOL_PREAMBLE if specs else 0)
+    uses = (ToolUse("", SEARCH_TOOL, desk.values.put({"query": opening.search})),) if opening.search else ()
+    return e.Briefed(job.task, command.call, tuple(Entry(desk.values.put(each)) for each in messages), size, uses)
+
+
+async def take_turn(desk: Desk, command: TakeTurn) -> e.CallEvent:
+    job = command.job
+    errand = _ERRANDS[job.role](desk, job, command.model)
+    messages = transcript(desk.values, command.transcript)
+    seen = evidence.passages(messages)
+    # Hosted models must be offered the tools that their transcript uses. A small one is made to answer in the end.
+    tools = {} if command.last and errand.small else errand.tools()
+    specs = tuple(tool.spec for tool in tools.values())
+    request = ModelRequest(messages, command.max_output_tokens, specs, errand.schema(seen))
+    try:
+        reply = await desk.crew.models[command.model].complete(
+            request, lambda read, written: desk.progress(job.task, read, written)
+        )
+    except ModelError as error:
+        failure = Failure("silent" if error.kind == "timeout" else error.kind, desk.values.redact(str(error)))
+        return e.CallFailed(job.task, command.call, failure, error.billed, error.retry_after)
+
+    message, usage = _with_ids(reply.message, command.call), reply.usage
+    if usage is not None and usage.usd is None and errand.profile.price is not None:
+        usage = replace(usage, usd=errand.profile.price.of(usage.input_tokens, usage.output_tokens))
+    size = len(encode((message.content, message.tool_calls)).encode())
+    # Providers reject a transcript with an empty message in it.
+    entries = (Entry(desk.values.put(message)),) if message.content.strip() or message.tool_calls else ()
+    event = e.ModelReplied(job.task, command.call, entries, size, usage, warning=reply.warning)
+    try:
+        _check_finish(reply, command)
+        if message.tool_calls:
+            return replace(event, uses=tuple(_guard(desk, call, tools) for call in message.tool_calls))
+        return replace(event, outcome=errand.read(message.content, seen))
+    except Exception as error:  # The reply is paid for, so it is recorded even if a user's validator breaks.
+        kind, text = (error.kind, str(error)) if isinstance(error, Invalid) else ("check_error", repr(error))
+        return replace(event, failure=Failure(kind, desk.values.redact(text)))
+
+
+def transcript(values: Values, entries: Sequence[Entry]) -> tuple[Message, ...]:
+    messages: list[Message] = []
+    for entry in entries:
+        stored = values.typed(entry.message, Message) if entry.message else Message("user")
+        content = entry.text + stored.content
+        if entry.call_id:
+            messages.append(
+                replace(stored, role="tool", content=content, tool_call_id=entry.call_id, tool_name=entry.tool)
+            )
+        elif entry.tool:
+            # What code looked up goes ahead of the task, so that the question is the last thing read.
+            task = messages[-1]
+            messages[-1] = Message("user", f"{content}\n\n{task.content}", passages=stored.passages + task.passages)
+        else:
+            messages.append(replace(stored, content=content))
+    return tuple(messages)
+
+
+def canonical(arguments: Any) -> Any:
+    """One spelling for equal arguments, since a `once` call is known again by them."""
+    return json.loads(json.dumps(arguments, sort_keys=True), parse_float=_number)
+
+
+def _number(text: str) -> float | int:
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def _check_finish(reply: ModelReply, command: TakeTurn) -> None:
+    if reply.finish == "length":
+        raise Invalid(
+            f"The reply was truncated at the limit of {command.max_output_tokens:,} output tokens.", "truncated"
+        )
+    if reply.finish == "refusal":
+        raise Invalid(f"The model refused. {reply.message.content[:300]}".strip(), "refusal")
+    if len(reply.message.tool_calls) > MOST_CALLS:
+        raise Invalid(f"The reply had more than {MOST_CALLS} tool calls.", "bad_reply")
+
+
+def _with_ids(message: Message, call: int) -> Message:
+    if all(each.id for each in message.tool_calls):
+        return message
+    calls = (replace(each, id=each.id or f"call_{call}_{index}") for index, each in enumerate(message.tool_calls))
+    return replace(message, tool_calls=tuple(calls))
+
+
+def _guard(desk: Desk, call: ToolCall, tools: dict[str, Tool]) -> ToolUse:
+    """A call that can't run is turned down here, before a person is asked to approve it."""
+    try:
+        if call.name not in tools:
+            raise ToolError(
+                f"there is no tool {compact(call.name)} for this task. Tools: {', '.join(tools) or 'none'}."
+            )
+        tools[call.name].bind(call.arguments, ToolContext())
+        return ToolUse(call.id, call.name, desk.values.put(canonical(json.loads(call.arguments.strip() or "{}"))))
+    except (ToolError, ValueError) as error:
+        return ToolUse(call.id, call.name, desk.values.put(call.arguments), desk.values.redact(str(error)))

@@ -1,0 +1,7 @@
+"""The journal of events, large values by hash, snapshots and inboxes, in one SQLite file."""
+
+from chargehand.store.journal import Journal, Record
+from chargehand.store.runs import RunInfo, Store
+from chargehand.store.values import Values
+
+__all__ = ["Journal", "Record", "RunInfo", "Store", "Values"]

@@ -1,0 +1,123 @@
+"""Opens the store's SQLite file at the current format, and turns its errors into ones that say what to do."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from chargehand.contracts.errors import StoreError
+
+APPLICATION_ID = 0x43484844
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        # AUTOINCREMENT, so that a run made after a prune never inherits a number that a stale writer still holds.
+        """CREATE TABLE runs (
+            run INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, team TEXT NOT NULL, goal TEXT NOT NULL,
+            status TEXT NOT NULL, tokens INTEGER NOT NULL DEFAULT 0, created REAL NOT NULL, updated REAL NOT NULL,
+            seq INTEGER NOT NULL DEFAULT 0, fence INTEGER NOT NULL DEFAULT 0)""",
+        """CREATE TABLE events (
+            run INTEGER NOT NULL, seq INTEGER NOT NULL, at REAL NOT NULL, body TEXT NOT NULL,
+            PRIMARY KEY (run, seq)) WITHOUT ROWID""",
+        "CREATE TABLE blobs (run INTEGER NOT NULL, hash TEXT NOT NULL, body BLOB NOT NULL, UNIQUE (run, hash))",
+        """CREATE TABLE snapshots (
+            run INTEGER PRIMARY KEY, seq INTEGER NOT NULL, seal TEXT NOT NULL, body BLOB NOT NULL)""",
+        "CREATE TABLE inbox (word INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER NOT NULL, body TEXT NOT NULL)",
+    ),
+)
+"""Entry N takes a store from format N to N + 1. A released entry never changes."""
+
+FORMAT = len(MIGRATIONS)
+BUSY_SECONDS = 60.0
+
+
+class Database:
+    """One connection, which any thread may use."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = threading.RLock()
+        with self._explained():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._connection = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        try:
+            self._prepare()
+        except StoreError:
+            self.close()
+            raise
+
+    def rows(self, sql: str, *parameters: object) -> list[Any]:
+        with self._lock, self._explained():
+            return self._connection.execute(sql, parameters).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, self._explained():
+            self._connection.execute("BEGIN IMMEDIATE")
+            try:
+                yield self._connection
+                self._connection.execute("COMMIT")
+            finally:
+                if self._connection.in_transaction:
+                    self._connection.execute("ROLLBACK")
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def damaged(self, what: str) -> StoreError:
+        return StoreError(
+            f"The store {self.path} is damaged: {what}. Restore it from a backup, salvage it with SQLite's "
+            "`.recover`, or use another with --store."
+        )
+
+    def _prepare(self) -> None:
+        if self._format() < FORMAT:
+            self._switch_to_wal()
+            with self.transaction() as connection:
+                for migration in MIGRATIONS[self._format() :]:
+                    for statement in migration:
+                        connection.execute(statement)
+                connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                connection.execute(f"PRAGMA user_version = {FORMAT}")
+        self.rows("PRAGMA synchronous = FULL")
+
+    def _format(self) -> int:
+        query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+        [(owner, version, tables)] = self.rows(f"{query} FROM pragma_application_id, pragma_user_version")
+        if tables and owner != APPLICATION_ID:
+            raise StoreError(f"{self.path} is not a chargehand store. Name another folder with --store.")
+        if version > FORMAT:
+            raise StoreError(f"{self.path} has format {version}, and this version reads up to {FORMAT}. Upgrade it.")
+        return int(version)
+
+    def _switch_to_wal(self) -> None:
+        # SQLite doesn't wait for this lock, which processes that create a store together compete for.
+        deadline = time.monotonic() + BUSY_SECONDS
+        with self._explained():
+            while True:
+                try:
+                    self._connection.execute("PRAGMA journal_mode = WAL")
+                    return
+                except sqlite3.OperationalError as error:
+                    if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.01)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(f"Can't use the store {self.path.parent}: {error.strerror}.") from error
+        except sqlite3.Error as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise self.damaged(str(error)) from error
+            advice = ""
+            if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                advice = " The disk may be full. What was committed is kept: free some space, then resume."
+            raise StoreError(f"Can't use the store {self.path}: {error}.{advice}") from error

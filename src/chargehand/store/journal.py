@@ -1,0 +1,158 @@
+"""One run's record. Anyone may read it and leave word in its inbox; only the holder of its lease writes."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from functools import cache, reduce
+from typing import NamedTuple
+
+import msgspec
+
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import ConfigError, StoreError
+from chargehand.contracts.values import Ref
+from chargehand.contracts.words import Word
+from chargehand.core import State, fold
+from chargehand.core.ledger import spent
+from chargehand.store import snapshots
+from chargehand.store.database import Database
+from chargehand.store.lease import Lease
+from chargehand.store.values import Values, encode
+
+PAGE = 5000
+SNAPSHOT_EVERY = 2000
+"""Events between snapshots, at least. A large state is saved less often, so that the cost stays linear."""
+
+
+class Record(NamedTuple):
+    seq: int
+    at: float
+    event: e.Event
+
+
+class Batch(NamedTuple):
+    """All that one commit writes, encoded, so that another thread can write it while the state moves on."""
+
+    first: int
+    at: float
+    bodies: list[str]
+    blobs: dict[Ref, bytes]
+    status: str
+    tokens: int
+    snapshot: tuple[str, bytes] | None
+    heard: Sequence[int]
+
+
+class Journal:
+    def __init__(self, database: Database, id: str, run: int = 0) -> None:
+        """With no `run`, the first commit creates it."""
+        self.id = id
+        self.values = Values(database, run)
+        self.lease = Lease(database.path.parent, id)
+        self.heading = ("", "")
+        self._database = database
+        self._writer: Database | None = None
+        self._fence = 0
+        self._seq = 0
+        self._snapshot_seq = 0
+
+    @property
+    def run(self) -> int:
+        return self.values.run
+
+    def acquire(self) -> None:
+        """Takes the lease, and fences off any earlier holder that still believes it has it."""
+        self.lease.take()
+        self._writer = Database(self._database.path)
+        if self.run:
+            with self._writer.transaction() as connection:
+                connection.execute("UPDATE runs SET fence = fence + 1 WHERE run = ?", (self.run,))
+                row = connection.execute("SELECT fence FROM runs WHERE run = ?", (self.run,)).fetchone()
+            if row is None:
+                raise ConfigError(f'Run "{self.id}" has just been pruned.')
+            self._fence = row[0]
+
+    def release(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+            self._writer = None
+        self.lease.release()
+
+    def records(self, after: int = 0) -> Iterator[Record]:
+        rows = self._database.rows("SELECT seq FROM runs WHERE run = ?", self.run)
+        last = rows[0][0] if rows else 0
+        query = "SELECT seq, at, body FROM events WHERE run = ? AND seq > ? AND seq <= ? ORDER BY seq LIMIT ?"
+        decode = _decoder().decode
+        while after < last:
+            for seq, at, body in self._database.rows(query, self.run, after, last, PAGE) or [(0, 0.0, "")]:
+                after += 1
+                try:
+                    record = Record(seq, at, decode(body))
+                except (msgspec.DecodeError, TypeError):
+                    record = None
+                if record is None or seq != after:
+                    raise self._database.damaged(f'event {after} of run "{self.id}" is missing or unreadable')
+                yield record
+
+    def load(self) -> State:
+        state, self._seq = State(), 0
+        for seq, seal, body in self._database.rows("SELECT seq, seal, body FROM snapshots WHERE run = ?", self.run):
+            if (saved := snapshots.load(seal, body)) is not None:
+                state, self._seq = saved, seq
+        self._snapshot_seq = self._seq
+        for seq, at, event in self.records(self._seq):
+            try:
+                fold(state, event, at)
+            except (LookupError, AssertionError, ValueError) as error:
+                raise self._database.damaged(f'event {seq} of run "{self.id}" does not fit those before') from error
+            self._seq = seq
+        if not state.tasks:
+            raise self._database.damaged(f'run "{self.id}" has no events')
+        return state
+
+    def prepare(self, events: Sequence[e.Event], state: State, heard: Sequence[int] = ()) -> Batch:
+        """`state` is the one after these events, and `heard` the inbox entries that they deal with."""
+        first, self._seq = self._seq + 1, self._seq + len(events)
+        every = max(SNAPSHOT_EVERY, 2 * len(state.tasks)) if state.status == "running" else SNAPSHOT_EVERY
+        snapshot = None
+        if self._seq - self._snapshot_seq >= every:
+            snapshot, self._snapshot_seq = snapshots.dump(state), self._seq
+        bodies, blobs = [encode(event) for event in events], dict(self.values.unsaved)
+        return Batch(first, state.at, bodies, blobs, state.status, spent(state.root).tokens, snapshot, heard)
+
+    def write(self, batch: Batch) -> None:
+        """Commits a batch, all or none. Follow it with `values.saved`, on the thread that uses the values."""
+        assert self._writer is not None, "only the holder of the lease writes"
+        run, last = self.run, batch.first + len(batch.bodies) - 1
+        with self._writer.transaction() as connection:
+            if not run:
+                insert = "INSERT INTO runs (id, team, goal, status, created, updated) VALUES (?, ?, ?, '', ?, 0)"
+                run = connection.execute(insert, (self.id, *self.heading, batch.at)).lastrowid or 0
+            update = "UPDATE runs SET status = ?, tokens = ?, updated = ?, seq = ? WHERE run = ? AND fence = ?"
+            if not connection.execute(update, (batch.status, batch.tokens, batch.at, last, run, self._fence)).rowcount:
+                raise StoreError(f'Another process has taken over run "{self.id}", so this one stops.')
+            blobs = ((run, ref, body) for ref, body in batch.blobs.items())
+            connection.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", blobs)
+            events = ((run, seq, batch.at, body) for seq, body in enumerate(batch.bodies, batch.first))
+            connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", events)
+            connection.executemany("DELETE FROM inbox WHERE word = ?", ((word,) for word in batch.heard))
+            if batch.snapshot is not None:
+                connection.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?, ?)", (run, last, *batch.snapshot))
+        self.values.run = run
+
+    def post(self, word: Word) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(
+                "INSERT INTO inbox (run, body) VALUES (?, ?)", (self.run, self.values.redact(encode(word)))
+            )
+
+    def inbox(self) -> dict[int, Word]:
+        rows = self._database.rows("SELECT word, body FROM inbox WHERE run = ? ORDER BY word", self.run)
+        try:
+            return {number: msgspec.json.decode(body, type=Word) for number, body in rows}
+        except msgspec.DecodeError as error:
+            raise self._database.damaged(f'the inbox of run "{self.id}" is unreadable') from error
+
+
+@cache
+def _decoder() -> msgspec.json.Decoder[e.Event]:
+    return msgspec.json.Decoder(reduce(operator.or_, e.ALL))

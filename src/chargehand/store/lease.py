@@ -1,0 +1,71 @@
+"""The lock that makes one process a run's only writer. The kernel frees it the moment its holder dies."""
+
+import fcntl
+import os
+import time
+from pathlib import Path
+
+from chargehand.contracts.errors import ConfigError, StoreError
+from chargehand.contracts.values import digest
+
+PATIENCE = 0.25
+"""A process that only looks whether a run is live holds its lock for a moment."""
+
+
+class Busy(ConfigError):
+    """Another process drives the run."""
+
+
+class Lease:
+    def __init__(self, folder: Path, id: str) -> None:
+        self._id = id
+        self._path = folder / "leases" / digest(id)
+        self._file: int | None = None
+
+    def take(self) -> None:
+        deadline = time.monotonic() + PATIENCE
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            while not self._try():
+                if time.monotonic() > deadline:
+                    raise Busy(f'Run "{self._id}" is being driven by another process. Wait for it, or cancel it.')
+                time.sleep(0.01)
+        except OSError as error:
+            raise StoreError(f"Can't use the store {self._path.parents[1]}: {error.strerror}.") from error
+
+    def held(self) -> bool:
+        try:
+            with self._path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except OSError:
+            return False
+        return False
+
+    def release(self) -> None:
+        if self._file is not None:
+            if self._is_current(self._file):
+                self._path.unlink(missing_ok=True)
+            os.close(self._file)
+            self._file = None
+
+    def _try(self) -> bool:
+        file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The last holder may have removed the file between our opening and locking it.
+            if self._is_current(file):
+                self._file = file
+        except BlockingIOError:
+            pass
+        finally:
+            if self._file is None:
+                os.close(file)
+        return self._file is not None
+
+    def _is_current(self, file: int) -> bool:
+        try:
+            return os.path.samestat(os.fstat(file), self._path.stat())
+        except FileNotFoundError:
+            return False

@@ -1,0 +1,134 @@
+"""The runs of a store: making, finding, copying and removing them."""
+
+import os
+import re
+import shutil
+import time
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from msgspec import Struct
+
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.events import RunStatus
+from chargehand.contracts.words import Word
+from chargehand.store.database import Database
+from chargehand.store.journal import Journal
+from chargehand.store.lease import Busy, Lease
+from chargehand.store.values import encode
+
+_ID = re.compile(r"[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff-][^\x00-\x1f\x7f-\x9f\ud800-\udfff]{0,199}")
+
+
+class RunInfo(Struct, frozen=True):
+    id: str
+    team: str
+    goal: str
+    """Its first 200 characters."""
+    status: RunStatus
+    tokens: int
+    created: float
+    updated: float
+
+
+class Store:
+    """Nothing is made on disk until a run is."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        self.folder = Path(folder or os.environ.get("CHARGEHAND_STORE") or ".chargehand").expanduser().absolute()
+        self.cache = self.folder / "cache"
+        self._path = self.folder / "journal.db"
+        self._database: Database | None = None
+        self._journals: list[Journal] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        for journal in self._journals:
+            journal.release()
+        if self._database is not None:
+            self._database.close()
+
+    def create(self, id: str, team: str, goal: str) -> Journal:
+        """A leased journal for a new run, which comes to exist with its first commit."""
+        if not isinstance(id, str) or not _ID.fullmatch(id):
+            raise ConfigError(f"{id!r} can't be a run's id. Use 1 to 200 printable characters, not starting with -.")
+        taken = ConfigError(f'Run "{id}" already exists. Resume it, or choose another id.')
+        journal = self._journal(id, 0)
+        try:
+            journal.acquire()
+        except Busy:
+            raise taken from None
+        if self._number(id):
+            raise taken
+        journal.heading = (team, goal[:200].encode(errors="replace").decode())
+        return journal
+
+    def open(self, id: str) -> Journal:
+        if run := _ID.fullmatch(id) and self._number(id):
+            return self._journal(id, run)
+        ids = [info.id for info in self.list(200)]
+        raise ConfigError(f"There is no run {id!r} in {self.folder}. {suggest(id, ids) if ids else ''}".strip())
+
+    def list(self, limit: int = -1) -> list[RunInfo]:
+        """Newest first. A run whose process died counts as waiting."""
+        if not self._path.exists():
+            return []
+        query = "SELECT id, team, goal, status, tokens, created, updated FROM runs ORDER BY run DESC LIMIT ?"
+        return [
+            RunInfo(id, team, goal, "waiting" if status == "running" and not self._live(id) else status, *rest)
+            for id, team, goal, status, *rest in self._opened().rows(query, limit)
+        ]
+
+    def copy(self, source: Journal, id: str, word: Word) -> None:
+        """Makes a run with the same record as `source`, and with `word` waiting in its inbox."""
+        self.create(id, "", "")
+        with self._opened().transaction() as connection:
+            run = connection.execute(
+                """INSERT INTO runs (id, team, goal, status, tokens, created, updated, seq)
+                SELECT ?, team, goal, 'waiting', tokens, ?, ?, seq FROM runs WHERE run = ?""",
+                (id, time.time(), time.time(), source.run),
+            ).lastrowid
+            for table, columns in (
+                ("events", "seq, at, body"),
+                ("blobs", "hash, body"),
+                ("snapshots", "seq, seal, body"),
+            ):
+                connection.execute(
+                    f"INSERT INTO {table} SELECT ?, {columns} FROM {table} WHERE run = ?", (run, source.run)
+                )
+            connection.execute("INSERT INTO inbox (run, body) VALUES (?, ?)", (run, encode(word)))
+
+    def remove(self, id: str) -> None:
+        journal = self.open(id)
+        try:
+            journal.acquire()
+            with self._opened().transaction() as connection:
+                for table in ("events", "blobs", "snapshots", "inbox", "runs"):
+                    connection.execute(f"DELETE FROM {table} WHERE run = ?", (journal.run,))
+        finally:
+            journal.release()
+
+    def shrink(self) -> None:
+        """Gives free pages back to the disk. A live run would have to wait for that, so it is then left for later."""
+        if self._path.exists() and not any(info.status == "running" for info in self.list()):
+            shutil.rmtree(self.cache, ignore_errors=True)
+            self._opened().rows("VACUUM")
+            self._opened().rows("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _live(self, id: str) -> bool:
+        return Lease(self.folder, id).held()
+
+    def _number(self, id: str) -> int:
+        rows = self._opened().rows("SELECT run FROM runs WHERE id = ?", id) if self._path.exists() else []
+        return int(rows[0][0]) if rows else 0
+
+    def _journal(self, id: str, run: int) -> Journal:
+        self._journals.append(Journal(self._opened(), id, run))
+        return self._journals[-1]
+
+    def _opened(self) -> Database:
+        self._database = self._database or Database(self._path)
+        return self._database

@@ -1,0 +1,97 @@
+"""A run's values: JSON, kept inline when short and by content hash when long."""
+
+import json
+from collections import OrderedDict
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Any, TypeVar
+
+import msgspec
+
+from chargehand.contracts.results import plain_value
+from chargehand.contracts.values import Bundle, Ref, Value
+from chargehand.store.database import Database
+
+T = TypeVar("T")
+
+PREFIX = "sha256:"
+LONGEST_INLINE = 256
+LARGEST = 200 * 2**20
+CACHE_BYTES = 32 * 2**20
+
+_encoder = msgspec.json.Encoder(enc_hook=plain_value)
+
+
+def encode(value: object) -> str:
+    """Raises ValueError for what JSON can't hold."""
+    try:
+        try:
+            return _encoder.encode(value).decode()
+        except UnicodeEncodeError:
+            text = json.dumps(
+                msgspec.to_builtins(value, enc_hook=plain_value), ensure_ascii=False, separators=(",", ":")
+            )
+            return text.encode(errors="replace").decode()
+    except (TypeError, OverflowError, RecursionError, msgspec.EncodeError) as error:
+        raise ValueError(str(error)) from error
+
+
+class Values:
+    """Everything that a model or a later task sees is read back from here, so this is where secrets come out."""
+
+    def __init__(self, database: Database, run: int = 0) -> None:
+        self.run = run
+        self.redact: Callable[[str], str] = str
+        self.unsaved: dict[Ref, bytes] = {}
+        self._database = database
+        self._cache: OrderedDict[Ref, bytes] = OrderedDict()
+        self._cached = 0
+
+    def put(self, value: object) -> Ref:
+        """The value is saved with the journal's next commit. Raises ValueError for what can't be stored."""
+        text = self.redact(encode(value))
+        if len(text) <= LONGEST_INLINE:
+            return text
+        body = text.encode()
+        if len(body) > LARGEST:
+            raise ValueError(f"it takes {len(body) >> 20} MB as JSON, and the limit is {LARGEST >> 20} MB")
+        ref = PREFIX + sha256(body).hexdigest()
+        if ref not in self._cache:
+            self.unsaved[ref] = body
+        return ref
+
+    def get(self, value: Value) -> Any:
+        """A fresh copy each time, so that tasks share no state."""
+        if isinstance(value, Bundle):
+            values = [self.get(each) for each in value.values]
+            return values if value.keys is None else dict(zip(value.keys, values, strict=True))
+        return None if value is None else msgspec.json.decode(self.raw(value))
+
+    def typed(self, ref: Ref, kind: type[T]) -> T:
+        return msgspec.json.decode(self.raw(ref), type=kind)
+
+    def raw(self, ref: Ref) -> bytes:
+        if not ref.startswith(PREFIX):
+            return ref.encode()
+        if body := self.unsaved.get(ref):
+            return body
+        if body := self._cache.get(ref):
+            self._cache.move_to_end(ref)
+            return body
+        rows = self._database.rows("SELECT body FROM blobs WHERE run = ? AND hash = ?", self.run, ref)
+        if not rows or not isinstance(body := rows[0][0], bytes) or PREFIX + sha256(body).hexdigest() != ref:
+            raise self._database.damaged(f"the value {ref[:19]} is missing or altered")
+        self._remember(ref, body)
+        return body
+
+    def saved(self, blobs: dict[Ref, bytes]) -> None:
+        for ref, body in blobs.items():
+            self._remember(ref, body)
+            self.unsaved.pop(ref, None)
+
+    def _remember(self, ref: Ref, body: bytes) -> None:
+        if ref not in self._cache:
+            self._cache[ref] = body
+            self._cached += len(body)
+        while self._cached > CACHE_BYTES and len(self._cache) > 1:
+            self._cached -= len(self._cache.popitem(last=False)[1])

@@ -1,0 +1,42 @@
+"""Runs the one async implementation for a blocking caller, in a script or a notebook."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+PATIENCE = 0.8
+"""How long Ctrl-C waits for the run to be recorded as interrupted. The journal is whole either way."""
+
+
+def block_on(work: Coroutine[Any, Any, T]) -> T:
+    """The loop gets its own thread: the caller may have one running, and Ctrl-C must always get through."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work, context=contextvars.copy_context())
+    done: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            done.set_result(loop.run_until_complete(task))
+        except BaseException as error:
+            done.set_exception(error)
+        finally:
+            if left := asyncio.all_tasks(loop):
+                for each in left:
+                    each.cancel()
+                loop.run_until_complete(asyncio.wait(left, timeout=PATIENCE))
+            loop.close()
+
+    threading.Thread(target=run, name="chargehand", daemon=True).start()
+    try:
+        return done.result()
+    finally:
+        if not done.done():
+            with suppress(RuntimeError, TimeoutError):
+                loop.call_soon_threadsafe(task.cancel)
+                done.exception(PATIENCE)

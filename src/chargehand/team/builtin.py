@@ -1,0 +1,31 @@
+"""The teams that come with chargehand."""
+
+from collections.abc import Callable
+
+from chargehand.steps.wording import prompt
+from chargehand.team.supervisor import Supervisor
+from chargehand.team.workers import Worker
+from chargehand.tools import files
+
+
+def research() -> Supervisor:
+    """Code searches for each simple question, so that a small model only has to read a few passages."""
+    reader = Worker(
+        "reader",
+        "Answers one simple question from the documents.",
+        instructions=prompt("research_reader"),
+        tools=[files(".")],
+        search_first=True,
+        evidence="required",
+    )
+    return Supervisor(
+        "research",
+        "Answers a question from a folder of documents, and names the files that the answer rests on.",
+        workers=[reader],
+        planning=prompt("research_planning"),
+        instructions=prompt("research_answer"),
+        cite=True,
+    )
+
+
+TEAMS: dict[str, Callable[[], Supervisor]] = {"research": research}

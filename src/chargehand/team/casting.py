@@ -1,0 +1,56 @@
+"""Chooses the model for each worker and supervisor."""
+
+import os
+from collections.abc import Sequence
+
+from chargehand.contracts.errors import ConfigError
+from chargehand.models import Model, resolve
+
+Named = str | Model | None
+
+
+class NoModel(ConfigError):
+    """A model is needed, none is named, and the embedded one has not been downloaded."""
+
+    def __init__(self) -> None:
+        from chargehand.models.local import DOWNLOAD_GB
+
+        super().__init__(
+            "No model is named. Choose one with --model, `model` in the team, or CHARGEHAND_MODEL:\n"
+            f"  local            runs on this machine with no key, after a {DOWNLOAD_GB:g} GB download\n"
+            "  ollama:MODEL     an Ollama server\n"
+            "  openai:MODEL     needs OPENAI_API_KEY, or OPENAI_BASE_URL for any compatible server\n"
+            "  anthropic:MODEL  needs ANTHROPIC_API_KEY; docs/models.md lists the others"
+        )
+
+
+class Casting:
+    """The order is the worker's own model, the run's, the team's, then the default."""
+
+    def __init__(self, override: Named, default: str | None = None) -> None:
+        self.override = override
+        self.default = default or os.environ.get("CHARGEHAND_MODEL", "").strip() or None
+        self.models: dict[str, Model] = {}
+        self._keys: dict[object, str] = {}
+
+    def keys(self, first: Named, fallbacks: Sequence[str | Model]) -> tuple[str, ...]:
+        return tuple(self._key(each) for each in (first or self._last_resort(), *fallbacks))
+
+    def _last_resort(self) -> str:
+        if self.default is None:
+            from chargehand.models.local import is_ready
+
+            if not is_ready():
+                raise NoModel
+            self.default = "local"
+        return self.default
+
+    def _key(self, named: str | Model) -> str:
+        """Two model objects may share a name and differ in their limits, so a repeated name gets a number."""
+        identity = named if isinstance(named, str) else id(named)
+        if identity not in self._keys:
+            model = resolve(named)
+            twins = sum(each.name == model.name for each in self.models.values())
+            self._keys[identity] = f"{model.name}#{twins + 1}" if twins else model.name
+            self.models[self._keys[identity]] = model
+        return self._keys[identity]

@@ -1,0 +1,99 @@
+"""The keywords of a team. `Supervisor` adds the running of it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, get_args
+
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.limits import Budget, Rate, count, seconds
+from chargehand.contracts.plans import Packet, Plan
+from chargehand.contracts.policies import OnFailure, Strategy
+from chargehand.models import Model
+from chargehand.steps.packets import read_budget
+from chargehand.team import settings
+from chargehand.team.workers import Worker
+
+PlanLike = Plan | Mapping[str, Any] | Sequence[Packet | Mapping[str, Any]] | str | os.PathLike[str]
+"""A plan, its data, or the path of a plan file."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TeamDefinition:
+    name: str
+    description: str = ""
+    _: KW_ONLY
+    workers: Sequence["Worker | TeamDefinition"]
+    model: str | Model | None = None
+    fallback_models: Sequence[str | Model] = ()
+    instructions: str = ""
+    planning: str = ""
+    output: Any = None
+    cite: bool = False
+    plan: PlanLike | None = None
+    approve_plan: bool = False
+    concurrency: int = 8
+    budget: Budget | None = None
+    timeout: float | str | None = None
+    attempts: int = 3
+    strategy: Strategy = "one_for_one"
+    intensity: Rate | None = None
+    on_failure: OnFailure = "report"
+    max_packets: int = 50
+    max_replans: int = 2
+    max_hops: int = 3
+    max_depth: int = 3
+    max_tasks: int = 200_000
+    _source: str | None = field(default=None, init=False)
+    """The file or name that it was loaded from, which a run records so that `resume` finds it again."""
+
+    def __post_init__(self) -> None:
+        settings.settle(self, "team", _RULES)
+
+    def __repr__(self) -> str:
+        return f"<Supervisor {self.name}>"
+
+
+def _workers(key: str, value: object) -> tuple[Worker | TeamDefinition, ...]:
+    each = settings.kind(Worker | TeamDefinition, "a Worker, a Supervisor or a function with @worker")
+    workers: tuple[Worker | TeamDefinition, ...] = settings.list_of(each)(key, value)
+    if not workers:
+        raise ConfigError("it needs at least one worker.")
+    names: set[str] = set()
+    for worker in workers:
+        if worker.name in names:
+            raise ConfigError(f'two workers are named "{worker.name}".')
+        names.add(worker.name)
+    for worker in workers:
+        others = names - {worker.name}
+        for name in worker.fallback if isinstance(worker, Worker) else ():
+            if name not in others:
+                raise ConfigError(f'worker "{worker.name}" falls back on an unknown "{name}". {suggest(name, others)}')
+    return workers
+
+
+_RULES: dict[str, settings.Rule] = {
+    "name": settings.name,
+    "description": settings.text,
+    "workers": _workers,
+    "model": settings.model,
+    "fallback_models": settings.list_of(settings.model),
+    "instructions": settings.text,
+    "planning": settings.text,
+    "output": settings.output,
+    "cite": settings.flag,
+    "plan": settings.kind(Plan | Mapping | list | tuple | str | os.PathLike, "a plan, or the path of one"),
+    "approve_plan": settings.flag,
+    "concurrency": count,
+    "budget": read_budget,
+    "timeout": seconds,
+    "attempts": count,
+    "strategy": settings.one_of(*get_args(Strategy)),
+    "intensity": settings.kind(Rate, "a Rate"),
+    "on_failure": settings.one_of(*get_args(OnFailure)),
+    "max_packets": count,
+    "max_replans": settings.zero_or_more,
+    "max_hops": settings.zero_or_more,
+    "max_depth": count,
+    "max_tasks": count,
+}

@@ -1,0 +1,245 @@
+"""Lays a tree of definitions flat: a crew for the steps, and a policy for the core."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from chargehand import models
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.limits import Breaker
+from chargehand.contracts.plans import Packet, Proposal, TaskSpec
+from chargehand.contracts.policies import ASK_TOOL, ROOT, Policy, TeamPolicy, ToolPolicy, WorkerPolicy, within
+from chargehand.steps.crew import Crew, Member
+from chargehand.steps.plans import check_plan, propose
+from chargehand.steps.shapes import Shape
+from chargehand.store import Values
+from chargehand.team.casting import Casting, Named
+from chargehand.team.definition import PlanLike, TeamDefinition
+from chargehand.team.workers import Worker, tools_of
+from chargehand.tools import Tool, tool
+
+DEFAULT_TIMEOUT = 600.0
+
+
+class Layout:
+    """Making one checks the team and its written plans. `cast` then chooses the models."""
+
+    def __init__(self, team: TeamDefinition, folder: str | os.PathLike[str] | None, plan: PlanLike | None) -> None:
+        self.team = team
+        self.definitions: dict[str, Worker | TeamDefinition] = {}
+        self.members: dict[str, Member] = {}
+        self._add(ROOT, team, depth=1)
+        self.folder = None if folder is None else Path(folder).expanduser().absolute()
+        self.plans: dict[str, list[Packet]] = {}
+        for key, definition in self.definitions.items():
+            written = definition.plan if isinstance(definition, TeamDefinition) else None
+            if (written := plan if key == ROOT and plan is not None else written) is not None:
+                self.plans[key] = self._checked(written, self.members[key])
+
+    def cast(self, casting: Casting, values: Values | None, recorded: Proposal | None = None) -> tuple[Crew, Policy]:
+        """`recorded` is the written plan of a run that is being resumed. With no `values`, plans are left out."""
+        policies: dict[str, WorkerPolicy] = {}
+        self._cast_team(ROOT, None, casting, policies, values, recorded)
+        for model in casting.models.values():
+            models.check(model)
+        members = {key: member for key, member in self.members.items() if key in policies}
+        for folder in [self.folder] if self.folder else [member.folder for member in members.values()]:
+            if folder is not None and not folder.is_dir():
+                raise ConfigError(f"There is no folder {folder}. Name the one that holds the files with --files.")
+        profiles = {name: model.profile for name, model in casting.models.items()}
+        policy = Policy(workers=policies, models=profiles, max_tasks=self.team.max_tasks)
+        return Crew(members, casting.models, self.folder), policy
+
+    def _add(self, key: str, definition: Worker | TeamDefinition, depth: int) -> Member:
+        self.definitions[key] = definition
+        if isinstance(definition, Worker):
+            member = _worker_member(key, definition)
+        elif depth > self.team.max_depth:
+            raise ConfigError(f'Team "{key}" is {depth} levels deep, and `max_depth` is {self.team.max_depth}.')
+        else:
+            member = Member(
+                key=key,
+                kind="team",
+                description=definition.description,
+                instructions=definition.instructions,
+                planning=definition.planning,
+                output=_shape(definition.output),
+                members={each.name: self._add(within(key, each.name), each, depth + 1) for each in definition.workers},
+                max_packets=definition.max_packets,
+            )
+        self.members[key] = member
+        return member
+
+    def _checked(self, plan: PlanLike, team: Member) -> list[Packet]:
+        crew = Crew(self.members, {}, self.folder)
+        if isinstance(plan, str | os.PathLike):
+            from chargehand.team.plan_file import read_plan
+
+            packets = read_plan(Path(plan), lambda data: check_plan(data, crew, team))
+        else:
+            packets = check_plan(plan, crew, team)
+        if len(packets) > self.team.max_tasks:
+            raise ConfigError(f"The plan has {len(packets):,} tasks, and `max_tasks` is {self.team.max_tasks:,}.")
+        return packets
+
+    def _cast_team(
+        self,
+        key: str,
+        inherited: Named,
+        casting: Casting,
+        policies: dict[str, WorkerPolicy],
+        values: Values | None,
+        plan: Proposal | None = None,
+    ) -> None:
+        team, member = self.definitions[key], self.members[key]
+        assert isinstance(team, TeamDefinition)
+        named = casting.override or team.model
+        if plan is None and key in self.plans:
+            plan = self._proposal(key, values)
+        supervised = named is not None or plan is None
+        if (
+            plan is None
+            and named is None
+            and all(each.kind in ("function", "person") for each in member.members.values())
+        ):
+            if len(member.members) == 1:
+                [only] = member.members.values()
+                plan, supervised = Proposal((TaskSpec(only.name, only.key),)), False
+            elif not (inherited or casting.default):
+                raise ConfigError(f'Team "{team.name}" has no model to plan with. Give it a --plan, or name a --model.')
+        elif plan is not None and plan.specs[0].packet is None:
+            supervised = False
+        keys = casting.keys(named or inherited, team.fallback_models) if supervised else ()
+        policies[key] = WorkerPolicy(
+            kind="team",
+            models=keys,
+            attempts=team.attempts,
+            timeout=_timeout(team, keys, casting),
+            budget=team.budget,
+            team=_team_policy(team, plan),
+        )
+        everyone = supervised or team.approve_plan or plan is None
+        for each in member.members.values():
+            if everyone or (plan and each.key in self._needed(plan)):
+                definition = self.definitions[each.key]
+                if isinstance(definition, Worker):
+                    policies[each.key] = _worker_policy(each, definition, named or inherited, team, casting)
+                else:
+                    self._cast_team(each.key, named or inherited, casting, policies, values)
+
+    def _proposal(self, key: str, values: Values | None) -> Proposal:
+        member, packets = self.members[key], self.plans[key]
+        if values is not None:
+            return propose(packets, member, values)
+        return Proposal(tuple(TaskSpec(each.id, member.members[each.worker].key, "null") for each in packets))
+
+    def _needed(self, plan: Proposal) -> set[str]:
+        """The workers that a written plan can come to use. The others need no model, key or folder."""
+        needed, found = set(), {spec.worker for spec in plan.specs}
+        while found:
+            needed.add(key := found.pop())
+            if isinstance(worker := self.definitions.get(key), Worker):
+                found |= {within(key.rpartition("/")[0], name) for name in worker.fallback} - needed
+        return needed
+
+
+def _ask_person(question: str) -> str:
+    """Asks the user a question that you can't go on without, and waits for the answer."""
+    raise NotImplementedError("The core answers this tool from a person's reply.")
+
+
+def _shape(output: Any) -> Shape | None:
+    return None if output is None else Shape(output)
+
+
+def _worker_member(key: str, worker: Worker) -> Member:
+    tools = {each.name: each for each in tools_of(worker.tools)}
+    spare: dict[str, Tool] = {}
+    for name, each in tools.items():
+        while each.fallback is not None:
+            name, each = _fallback_key(name, each.fallback), each.fallback
+            spare[name] = each
+    if worker.ask:
+        tools[ASK_TOOL] = tool(_ask_person, name=ASK_TOOL, effect="read", thread=True)
+    return Member(
+        key=key,
+        kind="function" if worker.function else "person" if worker.person else "model",
+        description=worker.description,
+        instructions=worker.instructions,
+        output=_shape(worker.output),
+        evidence=worker.evidence,
+        tools=tools,
+        spare_tools=spare,
+        folder=worker.folder.root if worker.folder else None,
+        search_first=worker.search_first,
+        function=worker.function,
+        undo=worker.undo,
+        thread=worker.thread,
+        only_once=worker.effect == "once",
+    )
+
+
+def _fallback_key(name: str, fallback: Tool) -> str:
+    """Not a name that any tool can have, so that a fallback never shadows one or leads back to it."""
+    return f"{name}>{fallback.name}"
+
+
+def _timeout(definition: Worker | TeamDefinition, keys: tuple[str, ...], casting: Casting) -> float:
+    if definition.timeout is not None:
+        return float(definition.timeout)
+    return DEFAULT_TIMEOUT * max((casting.models[key].profile.slowness for key in keys), default=1.0)
+
+
+def _team_policy(team: TeamDefinition, plan: Proposal | None) -> TeamPolicy:
+    return TeamPolicy(
+        plan=plan,
+        concurrency=team.concurrency,
+        max_replans=team.max_replans,
+        max_hops=team.max_hops,
+        strategy=team.strategy,
+        intensity=team.intensity,
+        on_failure=team.on_failure,
+        approve_plan=team.approve_plan,
+        cite=team.cite,
+    )
+
+
+def _worker_policy(
+    member: Member, worker: Worker, named: Named, team: TeamDefinition, casting: Casting
+) -> WorkerPolicy:
+    policy = WorkerPolicy(
+        kind=member.kind,
+        attempts=worker.attempts,
+        heartbeat=None if worker.heartbeat is None else float(worker.heartbeat),
+        backoff=float(worker.backoff),
+        max_turns=worker.max_turns,
+        effect=worker.effect,
+        undo=worker.undo is not None,
+        tools=_tool_policies({**member.tools, **member.spare_tools}),
+        fallback=tuple(within(member.key.rpartition("/")[0], name) for name in worker.fallback),
+        budget=worker.budget,
+        breaker=worker.breaker,
+        rate=worker.rate,
+    )
+    # A worker may name its own model to keep its documents off the team's, so it then has only its own fallbacks.
+    fallbacks = worker.fallback_models or (() if worker.model else team.fallback_models)
+    keys = casting.keys(worker.model or named, fallbacks) if member.kind == "model" else ()
+    return replace(policy, models=keys, timeout=_timeout(worker, keys, casting))
+
+
+def _tool_policies(tools: Mapping[str, Tool]) -> dict[str, ToolPolicy]:
+    return {
+        name: ToolPolicy(
+            effect=each.effect,
+            approval=each.approval,
+            timeout=each.timeout,
+            undo=each.undo is not None,
+            fallback=_fallback_key(name, each.fallback) if each.fallback else None,
+            breaker=each.breaker or (Breaker() if each.fallback else None),
+            rate=each.rate,
+        )
+        for name, each in tools.items()
+    }

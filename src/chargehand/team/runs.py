@@ -1,0 +1,182 @@
+"""What anyone can do to stored runs without their team: look, leave word, and tidy up."""
+
+import getpass
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.policies import ROOT
+from chargehand.contracts.results import Result
+from chargehand.contracts.words import Word
+from chargehand.core import Core, State
+from chargehand.store import Journal, RunInfo, Store
+from chargehand.store.lease import Busy
+from chargehand.store.secrets import Redactor
+from chargehand.team.session import Location
+from chargehand.trace.results import result_of
+from chargehand.trace.transcripts import transcript
+
+LONGEST_NOTE = 10_000
+
+
+class Runs:
+    """The runs of one store. A live run acts on a word at once, and any other when it is resumed."""
+
+    def __init__(self, store: Location = None) -> None:
+        self._store = store
+
+    def list(self) -> Sequence[RunInfo]:
+        """Newest first."""
+        with Store(self._store) as store:
+            return store.list()
+
+    def show(self, id: str) -> Result[Any]:
+        with self._open(id) as (journal, state):
+            answered = {word.request for word in journal.inbox().values() if word.request}
+            return result_of(id, state, journal.values, live=journal.lease.held(), answered=answered)
+
+    def transcript(self, id: str, task: str) -> Sequence[tuple[str, str]]:
+        """What a task said and was told, as pairs of speaker and text. The supervisor's are `@plan1` and the like."""
+        with self._open(id) as (journal, state):
+            _require_task(state, task)
+            return list(transcript(journal, task))
+
+    def approve(self, id: str, request: str | None = None, *, note: str = "") -> str:
+        """Returns the request's id, which may be left out where only one is open."""
+        return self._respond(id, request, Word("approve", note=note))
+
+    def deny(self, id: str, request: str | None = None, *, note: str = "") -> str:
+        return self._respond(id, request, Word("deny", note=note))
+
+    def answer(self, id: str, request: str | None = None, *, value: Any, note: str = "") -> str:
+        """Supplies what a request is about: an answer, a task's output, a tool call's arguments, or a plan."""
+        return self._respond(id, request, Word("answer", value=value, note=note))
+
+    def steer(self, id: str, note: str) -> None:
+        """Gives a note to the supervisor and to every worker from its next turn on."""
+        if not isinstance(note, str) or not 0 < len(note.strip()) <= LONGEST_NOTE:
+            raise ConfigError(f"A note must be text of 1 to {LONGEST_NOTE:,} characters.")
+        with self._open(id) as (journal, state):
+            _require_open(id, state)
+            _post(journal, Word("steer", note=note))
+
+    def cancel(self, id: str) -> None:
+        """A run that no process drives ends here and now, unless it has compensations for `resume` to run."""
+        with self._open(id) as (journal, state):
+            _require_open(id, state)
+            with suppress(Busy):
+                journal.acquire()
+                state = journal.load()
+                step = Core(state).handle(time.time(), e.RunResumed(), e.CancelAsked(_user()))
+                if state.ended:
+                    journal.write(journal.prepare(step.events, state, tuple(journal.inbox())))
+                    return
+            _post(journal, Word("cancel"))
+
+    def retry(self, id: str, tasks: Sequence[str] = ()) -> None:
+        """Asks for dead tasks, all or these, to be run again with whatever depends on them."""
+        with self._open(id) as (journal, state):
+            for name in tasks or [ROOT]:
+                _require_task(state, name)
+                top = state.tasks[name]
+                dead = (each for each in (top, *state.below(top)) if not each.replaced_by)
+                if not any(each.rolled_back or each.status in ("failed", "cancelled") for each in dead):
+                    what = f'Task "{name}" is {top.status}' if name else f'Run "{id}" has no dead tasks'
+                    raise ConfigError(f"{what}, so there is nothing to retry.")
+            _post(journal, Word("retry", tasks=tuple(tasks)))
+
+    def rollback(self, id: str) -> None:
+        """Asks for the run to stop, and for all that it did to be compensated, the latest first."""
+        with self._open(id) as (journal, state):
+            if not any(deed.status == "done" for deed in state.deeds):
+                raise ConfigError(f'Run "{id}" has done nothing that declares an `undo`, or it is already undone.')
+            _post(journal, Word("rollback"))
+
+    def fork(self, id: str, task: str, new_id: str | None = None) -> str:
+        """Copies a run. When the copy is resumed, `task` and all that rests on it run again, and the rest is kept."""
+        with Store(self._store) as store:
+            journal = store.open(id)
+            journal.acquire()
+            state = journal.load()
+            _require_task(state, task)
+            if task == ROOT or state.tasks[task].role != "work":
+                raise ConfigError("A fork starts from a task of the plan. To plan again, start a new run.")
+            if new_id is None:
+                taken = {info.id for info in store.list()}
+                new_id = next(name for n in range(1, len(taken) + 2) if (name := f"{id[:180]}-fork{n}") not in taken)
+            store.copy(journal, new_id, Word("fork", _user(), note=id, tasks=(task,)))
+        return new_id
+
+    def prune(self, ids: Sequence[str] = (), *, older_than: float | None = None) -> Sequence[str]:
+        """Deletes these runs, or else the ended ones that are `older_than` seconds old. Returns their ids."""
+        if not ids and older_than is None:
+            raise ConfigError("Name the runs to prune, or say how old they must be.")
+        with Store(self._store) as store:
+            cutoff = time.time() - (older_than or 0)
+            old = (
+                each.id for each in store.list() if each.updated <= cutoff and each.status not in ("running", "waiting")
+            )
+            doomed = list(dict.fromkeys(ids or old))
+            for id in doomed:
+                if store.open(id).lease.held():
+                    raise Busy(f'Run "{id}" is live, so nothing was pruned. Cancel it first.')
+            for id in doomed:
+                store.remove(id)
+            store.shrink()
+        return doomed
+
+    def origin(self, id: str) -> e.Origin:
+        with self._open(id) as (_, state):
+            return state.origin
+
+    def _respond(self, id: str, request: str | None, word: Word) -> str:
+        with self._open(id) as (journal, state):
+            answered = {each.request for each in journal.inbox().values()}
+            open_ = [each for each in state.requests if each not in answered]
+            if request is None and len(open_) == 1:
+                request = open_[0]
+            if request is None or request not in open_:
+                if not open_:
+                    raise ConfigError(f'Run "{id}" has no open request.')
+                problem = "several open requests" if request is None else f'no open request "{request}"'
+                raise ConfigError(f'Run "{id}" has {problem}. Name one of: {", ".join(open_[:30])}.')
+            if word.kind == "approve" and state.requests[request].kind in ("task", "question"):
+                word = Word("answer", value=word.note or "yes")
+            _post(journal, replace(word, request=request))
+        return request
+
+    @contextmanager
+    def _open(self, id: str) -> Iterator[tuple[Journal, State]]:
+        with Store(self._store) as store:
+            journal = store.open(id)
+            yield journal, journal.load()
+
+
+def _post(journal: Journal, word: Word) -> None:
+    journal.values.redact = Redactor()
+    try:
+        journal.post(replace(word, by=_user()))
+    except ValueError as error:
+        raise ConfigError(f"The answer must be JSON data: {error}.") from None
+
+
+def _require_open(id: str, state: State) -> None:
+    if state.ended:
+        raise ConfigError(f'Run "{id}" has already ended: {state.status}.')
+
+
+def _require_task(state: State, task: str) -> None:
+    if task not in state.tasks:
+        raise ConfigError(f'The run has no task "{task}". {suggest(task, list(state.tasks)[1:2000])}')
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return ""

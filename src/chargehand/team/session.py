@@ -1,0 +1,145 @@
+"""One stretch of a run in this process: getting ready, driving it, and putting everything away."""
+
+import os
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.limits import Budget
+from chargehand.contracts.messages import Usage
+from chargehand.contracts.plans import Packet
+from chargehand.contracts.policies import ROOT, Policy
+from chargehand.contracts.results import Result, Update
+from chargehand.core import State
+from chargehand.engines.local import LocalEngine
+from chargehand.steps.crew import Crew
+from chargehand.steps.desk import Desk
+from chargehand.steps.shapes import Invalid, Shape
+from chargehand.store import Journal, Store
+from chargehand.store.secrets import Redactor
+from chargehand.team.casting import Casting, Named
+from chargehand.team.changes import changes, outline
+from chargehand.team.definition import PlanLike, TeamDefinition
+from chargehand.team.layout import Layout
+from chargehand.tools.pool import Runner
+from chargehand.trace.results import result_of
+from chargehand.trace.updates import updates
+
+HOSTED_TOKENS = 2_000_000
+Location = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Session:
+    team: TeamDefinition
+    budget: Budget | None = None
+    model: Named = None
+    files: Location = None
+    deps: Any = None
+    store: Location = None
+    wait: bool = False
+    watch: Callable[[Update], None] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.budget, Budget | None):
+            raise ConfigError(f"budget must be a Budget, such as Budget(tokens=100_000), not {self.budget!r}.")
+
+    async def start(self, goal: str, id: str | None, plan: PlanLike | None) -> Result[Any]:
+        if not isinstance(goal, str) or not goal.strip():
+            raise ConfigError(f"The goal must be some text, not {goal!r}.")
+        layout, casting, redact = Layout(self.team, self.files, plan), Casting(self.model), Redactor(self.deps)
+        with Store(self.store) as store:
+            id = f"{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}" if id is None else id
+            journal = store.create(id, self.team.name, redact(goal))
+            journal.values.redact = redact
+            crew, policy = layout.cast(casting, journal.values)
+            packet = journal.values.put(Packet(id=ROOT, worker=self.team.name, objective=goal))
+            budget = _budget(policy, self.team.budget, self.budget)
+            first = e.RunStarted(secrets.token_hex(16), packet, policy, budget, self._origin(crew, casting))
+            return await self._drive(store, journal, State(), crew, first)
+
+    async def resume(self, id: str) -> Result[Any]:
+        with Store(self.store) as store:
+            journal = store.open(id)
+            journal.acquire()
+            journal.values.redact = Redactor(self.deps)
+            state = journal.load()
+            if state.ended and not journal.inbox():
+                return self._result(journal, state)
+            origin, plan = state.origin, state.rules(state.root).plan
+            layout = Layout(self.team, self.files or origin.folder, None)
+            layout.plans.pop(ROOT, None)
+            casting = Casting(self.model or origin.model, origin.default_model)
+            crew, policy = layout.cast(casting, journal.values, plan)
+            now = self._origin(crew, casting)
+            now = replace(now, team=now.team or origin.team, directory=origin.directory)
+            budget = _budget(policy, state.root.budget, self.budget)
+            first = e.RunResumed(policy, budget, now, changes(state, policy, now.outline))
+            return await self._drive(store, journal, state, crew, first)
+
+    def _origin(self, crew: Crew, casting: Casting) -> e.Origin:
+        model = casting.override if isinstance(casting.override, str | None) else casting.override.name
+        folder = str(crew.folder) if crew.folder else None
+        return e.Origin(self.team.name, self.team._source, os.getcwd(), model, casting.default, folder, outline(crew))
+
+    async def _drive(
+        self, store: Store, journal: Journal, state: State, crew: Crew, first: e.RunStarted | e.RunResumed
+    ) -> Result[Any]:
+        watch = self.watch
+
+        def observe(events: Sequence[e.Event], state: State) -> None:
+            for event in events if watch else ():
+                for update in updates(event, state, journal.values):
+                    tell(update)
+
+        def progress(task: str, read: int, written: int) -> None:
+            tell(Update("model.progress", time.time(), task=task, usage=Usage(read, written)))
+
+        def tell(update: Update) -> None:
+            if watch is not None:
+                watch(replace(update, run=journal.id))
+
+        async with AsyncExitStack() as stack:
+            runner = Runner()
+            stack.push_async_callback(runner.close)
+            await runner.start(crew.blocking_code())
+            for model in crew.models.values():
+                await model.open()
+                stack.push_async_callback(model.close)
+            desk = Desk(crew, journal.values, runner, self.deps, str(store.cache), progress=progress)
+            await LocalEngine(journal, state, desk, observe, wait=self.wait).drive(first)
+        return self._result(journal, state)
+
+    def _result(self, journal: Journal, state: State) -> Result[Any]:
+        result = result_of(journal.id, state, journal.values)
+        if self.team.output is None or state.root.outcome is None:
+            return result
+        try:
+            return replace(result, output=Shape(self.team.output).build(result.output))
+        except Invalid as error:
+            return replace(result, warnings=(*result.warnings, f"The output does not fit the team's type: {error}"))
+
+
+def _budget(policy: Policy, *layers: Budget | None) -> Budget:
+    """Each layer's caps replace those before it. A money cap that could not be kept is refused."""
+    caps: dict[str, Any] = {"tokens": HOSTED_TOKENS} if any(each.hosted for each in policy.models.values()) else {}
+    for layer in layers:
+        caps |= {name: cap for name, cap in asdict(layer or Budget()).items() if cap is not None}
+    budget = Budget(**caps)
+    for key, worker in policy.workers.items():
+        above = [each for name, each in policy.workers.items() if name == key or key.startswith(f"{name}/")]
+        capped = budget.usd is not None or any(each.budget and each.budget.usd is not None for each in above)
+        for name in worker.models if capped else ():
+            if policy.models[name].price is None:
+                raise ConfigError(
+                    f"The price of \"{name}\" is unknown, so a cap in dollars can't be kept. Set the model's `price`, "
+                    "or cap tokens instead."
+                )
+    return budget

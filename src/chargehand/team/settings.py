@@ -1,0 +1,99 @@
+"""Checks the keywords of a worker or a supervisor, from Python and from team files alike."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any
+
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.limits import amount, count, seconds
+from chargehand.steps.shapes import Shape
+
+Rule = Callable[[str, Any], Any]
+"""Takes a keyword and its value, and returns the value to keep."""
+
+_NAME = re.compile(r"\w[\w .-]{0,63}(?<! )")
+
+
+class SettingError(ConfigError):
+    """Names the keyword at fault, so that a team file can give its line."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def settle(definition: Any, what: str, rules: Mapping[str, Rule]) -> None:
+    """Checks and normalises a frozen definition's fields in place."""
+    for field in fields(definition):
+        value = getattr(definition, field.name)
+        if field.name not in rules or (value is None and field.default is None):
+            continue
+        try:
+            object.__setattr__(definition, field.name, rules[field.name](field.name, value))
+        except ConfigError as error:
+            raise SettingError(field.name, f'{what} "{str(definition.name)[:64]}": {error}') from None
+
+
+def name(key: str, value: object) -> str:
+    if not isinstance(value, str) or not _NAME.fullmatch(value):
+        raise ConfigError(f"{key} must be up to 64 letters, digits, spaces, _, . or -, not {value!r}.")
+    return value
+
+
+def kind(wanted: Any, words: str) -> Rule:
+    def rule(key: str, value: object) -> object:
+        if not isinstance(value, wanted):
+            raise ConfigError(f"{key} must be {words}, not {repr(value)[:80]}.")
+        return value
+
+    return rule
+
+
+def one_of(*choices: str) -> Rule:
+    def rule(key: str, value: object) -> object:
+        if not isinstance(value, str) or value.lower() not in choices:
+            raise ConfigError(f"{key} can't be {value!r}. {suggest(str(value), choices)}")
+        return value.lower()
+
+    return rule
+
+
+def list_of(each: Rule) -> Rule:
+    def rule(key: str, value: object) -> tuple[Any, ...]:
+        if not isinstance(value, list | tuple):
+            raise ConfigError(f"{key} must be a list, not {repr(value)[:80]}.")
+        return tuple(each(f"each of {key}", entry) for entry in value)
+
+    return rule
+
+
+def model(key: str, value: object) -> object:
+    from chargehand.models import resolve
+
+    try:
+        resolve(value)  # type: ignore[arg-type]
+    except ConfigError as error:
+        raise ConfigError(f"{key}: {error}") from None
+    return value
+
+
+def output(key: str, value: object) -> object:
+    try:
+        Shape(value)
+    except ConfigError as error:
+        raise ConfigError(f"{key}: {error}") from None
+    return value
+
+
+def pause(key: str, value: object) -> float:
+    return seconds(key, value) if isinstance(value, str) else amount(key, value)
+
+
+def zero_or_more(key: str, value: object) -> int:
+    return count(key, value, least=0)
+
+
+text = kind(str, "text")
+flag = kind(bool, "true or false")
+code = kind(Callable, "a function")

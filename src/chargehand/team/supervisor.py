@@ -1,0 +1,106 @@
+"""A team and the ways to run it."""
+
+import asyncio
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable
+from copy import copy
+from typing import Any, TypedDict, Unpack
+
+import msgspec
+
+from chargehand.contracts.errors import ChargehandError, ConfigError, suggest
+from chargehand.contracts.limits import Budget
+from chargehand.contracts.plans import Packet, Plan
+from chargehand.contracts.results import Result, Update
+from chargehand.team.blocking import block_on
+from chargehand.team.casting import Casting, Named
+from chargehand.team.definition import PlanLike, TeamDefinition
+from chargehand.team.layout import Layout
+from chargehand.team.session import Location, Session
+
+
+class Options(TypedDict, total=False):
+    """The keywords of a run, or of one stretch of it."""
+
+    budget: Budget | None
+    """On resume, the caps given replace the run's and the others stay."""
+    model: Named
+    """In place of the team's. A worker's own still comes first."""
+    files: Location
+    """In place of the folder of every `files` tool."""
+    deps: Any
+    """Clients and credentials for tools and function workers. They are never recorded, so resume needs them again."""
+    store: Location
+    wait: bool
+    """Stay live while only people can move the run on, instead of returning `waiting`."""
+    watch: Callable[[Update], None] | None
+    """Called on the run's event loop with each update."""
+
+
+class Supervisor(TeamDefinition):
+    """Plans, delegates to its workers, checks what they return and answers. It can stand wherever a worker can.
+
+    `docs/teams.md` has every keyword.
+    """
+
+    def run(
+        self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
+    ) -> Result[Any]:
+        """Returns whatever the run's status. Raises ConfigError for a bad call, team or plan, and StoreError."""
+        return block_on(self.arun(goal, id=id, plan=plan, **options))
+
+    async def arun(
+        self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
+    ) -> Result[Any]:
+        """Cancelling it leaves the run waiting, for `resume`."""
+        return await self._session(options).start(goal, id, plan)
+
+    def resume(self, id: str, **options: Unpack[Options]) -> Result[Any]:
+        """Goes on from where a run stopped, acting on what was left in its inbox. An ended run is returned again."""
+        return block_on(self.aresume(id, **options))
+
+    async def aresume(self, id: str, **options: Unpack[Options]) -> Result[Any]:
+        return await self._session(options).resume(id)
+
+    async def stream(
+        self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
+    ) -> AsyncIterator[Update]:
+        """Yields updates, and last one of kind `result`. Closing it early leaves the run waiting."""
+        queue: asyncio.Queue[Update | None] = asyncio.Queue()
+        also, options["watch"] = options.get("watch"), queue.put_nowait
+        run = asyncio.create_task(self.arun(goal, id=id, plan=plan, **options))
+        run.add_done_callback(lambda _: queue.put_nowait(None))
+        try:
+            while (update := await queue.get()) is not None:
+                if also is not None:
+                    also(update)
+                yield update
+            result = run.result()
+            yield Update("result", time.time(), result.id, message=result.status, result=result)
+        finally:
+            run.cancel()
+            await asyncio.wait([run])
+
+    def draft(self, goal: str, **options: Unpack[Options]) -> Plan:
+        """The plan that the supervisor would follow, to edit and pass as `plan`. No task runs, and no run is kept."""
+        team = copy(self)
+        vars(team).update(approve_plan=True)
+        with tempfile.TemporaryDirectory() as store:
+            options["store"], options["wait"] = store, False
+            result = team.run(goal, **options)
+        for request in result.waiting:
+            if request.kind == "plan":
+                lone = Packet(id=self.workers[0].name, worker=self.workers[0].name, objective=goal)
+                return Plan(msgspec.convert(request.detail["tasks"], list[Packet]) or [lone])
+        raise ChargehandError(result.error.message if result.error else result.waiting[0].message)
+
+    def check(self, *, plan: PlanLike | None = None, model: Named = None, files: Location = None) -> None:
+        """Raises the ConfigError that a run would for this team, plan, model and folder. It calls nothing."""
+        Layout(self, files, plan).cast(Casting(model), None)
+
+    def _session(self, options: Options) -> Session:
+        for key in options:
+            if key not in Options.__annotations__:
+                raise ConfigError(f'A run has no option "{key}". {suggest(key, Options.__annotations__)}')
+        return Session(team=self, **options)

@@ -1,0 +1,166 @@
+"""A worker: a model with tools, a plain function, or a person."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, MISSING, dataclass, fields
+from typing import Any, get_args, overload
+
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.limits import Breaker, Budget, Rate, count, seconds
+from chargehand.contracts.policies import ASK_TOOL
+from chargehand.contracts.tooling import Effect
+from chargehand.models import Model
+from chargehand.steps.crew import Evidence
+from chargehand.steps.packets import read_budget
+from chargehand.team import settings
+from chargehand.tools import Tool, tool
+from chargehand.tools.folder import Folder
+
+_MODEL_ONLY = ("instructions", "tools", "model", "fallback_models", "evidence", "ask", "search_first", "max_turns")
+_FUNCTION_ONLY = ("effect", "heartbeat")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Worker:
+    """Does one bounded task at a time, and sees only that task's packet. `docs/teams.md` has every keyword."""
+
+    name: str
+    description: str = ""
+    _: KW_ONLY
+    instructions: str = ""
+    tools: Sequence[Tool | Folder | Callable[..., Any]] = ()
+    output: Any = None
+    model: str | Model | None = None
+    fallback_models: Sequence[str | Model] = ()
+    evidence: Evidence = "optional"
+    ask: bool = False
+    search_first: bool = False
+    max_turns: int = 20
+    function: Callable[..., Any] | None = None
+    effect: Effect = "idempotent"
+    heartbeat: float | str | None = None
+    thread: bool = False
+    person: bool = False
+    timeout: float | str | None = None
+    attempts: int = 3
+    backoff: float | str = 0.5
+    fallback: Sequence[str] = ()
+    undo: Callable[..., Any] | None = None
+    budget: Budget | None = None
+    breaker: Breaker | None = None
+    rate: Rate | None = None
+
+    def __post_init__(self) -> None:
+        settings.settle(self, "worker", _RULES)
+        self._check_kind()
+        if self.search_first and self.folder is None:
+            raise settings.SettingError("search_first", f'worker "{self.name}": search_first needs the `files` tools.')
+        if self.function is not None:
+            vars(self).update(__wrapped__=self.function, __doc__=self.function.__doc__)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """A function worker is still its function, for tests and for other code."""
+        if self.function is None:
+            raise TypeError(f'Worker "{self.name}" has no function. Run it in a Supervisor.')
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Worker {self.name}>"
+
+    @property
+    def folder(self) -> Folder | None:
+        return next((each for each in self.tools if isinstance(each, Folder)), None)
+
+    def _check_kind(self) -> None:
+        """A keyword that would have no effect on this kind of worker is a mistake."""
+        idle: tuple[str, ...]
+        if self.function is not None:
+            kind, idle = "a function", (*_MODEL_ONLY, "person")
+        elif self.person:
+            kind, idle = "a person", (*_MODEL_ONLY, *_FUNCTION_ONLY, "timeout")
+        else:
+            kind, idle = "a model", _FUNCTION_ONLY
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.name in idle and field.default is not MISSING and value != field.default and value != "off":
+                raise settings.SettingError(field.name, f'worker "{self.name}" is {kind}, so it takes no {field.name}.')
+
+
+def tools_of(entries: Sequence[Tool | Folder | Callable[..., Any]]) -> list[Tool]:
+    return [each for entry in entries for each in (entry.tools if isinstance(entry, Folder) else [_as_tool(entry)])]
+
+
+def _as_tool(entry: Tool | Callable[..., Any]) -> Tool:
+    return entry if isinstance(entry, Tool) else tool(entry)
+
+
+def _tools(key: str, value: object) -> tuple[Tool | Folder, ...]:
+    entries = settings.list_of(settings.kind(Folder | Callable, "a function, a tool or files(...)"))(key, value)
+    kept = tuple(entry if isinstance(entry, Folder) else _as_tool(entry) for entry in entries)
+    names = [each.spec.name for each in tools_of(kept)]
+    if ASK_TOOL in names:
+        raise ConfigError(f'the name "{ASK_TOOL}" is kept for `ask`. Rename the tool.')
+    if repeated := [each for each in names if names.count(each) > 1]:
+        raise ConfigError(f'two tools are named "{repeated[0]}". Rename one, or use one folder that holds both.')
+    return kept
+
+
+def _function(key: str, value: object) -> object:
+    function = settings.code(key, value)
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        raise ConfigError(f"its {key} must take one argument, the task.") from None
+    except ValueError:
+        pass  # a builtin with no signature to check
+    return function
+
+
+_RULES: dict[str, settings.Rule] = {
+    "name": settings.name,
+    "description": settings.text,
+    "instructions": settings.text,
+    "tools": _tools,
+    "output": settings.output,
+    "model": settings.model,
+    "fallback_models": settings.list_of(settings.model),
+    "evidence": settings.one_of(*get_args(Evidence)),
+    "ask": settings.flag,
+    "search_first": settings.flag,
+    "max_turns": count,
+    "function": _function,
+    "effect": settings.one_of(*get_args(Effect)),
+    "heartbeat": seconds,
+    "thread": settings.flag,
+    "person": settings.flag,
+    "timeout": seconds,
+    "attempts": count,
+    "backoff": settings.pause,
+    "fallback": settings.list_of(settings.name),
+    "undo": settings.code,
+    "budget": read_budget,
+    "breaker": settings.kind(Breaker, "a Breaker"),
+    "rate": settings.kind(Rate, "a Rate"),
+}
+
+
+@overload
+def worker(function: Callable[..., Any], /, **keywords: Any) -> Worker: ...
+
+
+@overload
+def worker(**keywords: Any) -> Callable[[Callable[..., Any]], Worker]: ...
+
+
+def worker(function: Callable[..., Any] | None = None, /, **keywords: Any) -> Any:
+    """Makes a function a worker, named after it and described by its docstring. It takes `Worker`'s keywords."""
+    for key in keywords:
+        if key not in _RULES or key == "function":
+            raise ConfigError(f'A worker has no keyword "{key}". {suggest(key, _RULES)}')
+
+    def decorate(function: Callable[..., Any]) -> Worker:
+        name = getattr(function, "__name__", type(function).__name__).strip("<>")
+        description = (inspect.getdoc(function) or "").split("\n\n")[0].replace("\n", " ")
+        return Worker(**{"name": name, "description": description, **keywords}, function=function)
+
+    return decorate if function is None else decorate(function)

@@ -1,0 +1,91 @@
+"""A model that says what a test tells it to."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from itertools import count
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from chargehand.contracts.limits import ModelProfile
+from chargehand.contracts.messages import Message, ModelError, ModelReply, ModelRequest, ToolCall, Usage
+from chargehand.models import Progress
+from chargehand.store.values import encode
+
+BYTES_A_TOKEN = 4
+
+
+class _Call(NamedTuple):
+    tool: str
+    arguments: dict[str, Any]
+
+
+def call(tool: str, /, **arguments: Any) -> _Call:
+    """A reply that calls a tool. A list of these calls them side by side."""
+    return _Call(tool, arguments)
+
+
+class ScriptedModel:
+    """Replies from a script: a list of replies in order, a mapping, or a function of the request.
+
+    A mapping's keys are looked for in a conversation's opening messages, in order, and the first that is found picks
+    the reply: the same each time, or the next of a list. So parallel tasks each get their own, whichever comes first.
+
+    A reply is text, data to send as JSON, a `call`, a list of calls, an exception to raise, a `ModelReply`, or a
+    function of the request, sync or async, that returns one of those. Keywords set the model's profile.
+    """
+
+    def __init__(
+        self,
+        script: Iterable[Any] | Mapping[str, Any] | Callable[[ModelRequest], Any],
+        *,
+        name: str = "scripted",
+        **profile: Any,
+    ) -> None:
+        self.name = name
+        self.profile = ModelProfile(**{"provider": name, "hosted": False, **profile})
+        self.requests: list[ModelRequest] = []
+        routes = script if isinstance(script, Mapping) else {"": script if callable(script) else list(script)}
+        self._routes = {key: list(each) if isinstance(each, list) else each for key, each in routes.items()}
+        self._ids = count(1)
+
+    async def open(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        pass
+
+    async def complete(self, request: ModelRequest, progress: Progress) -> ModelReply:
+        self.requests.append(request)
+        reply = self._next(request)
+        if callable(reply):
+            reply = reply(request)
+        if inspect.isawaitable(reply):
+            reply = await reply
+        if isinstance(reply, BaseException):
+            raise reply
+        if isinstance(reply, ModelReply):
+            return reply
+        message = self._message(reply)
+        read = sum(len(each.content.encode()) for each in request.messages) // BYTES_A_TOKEN + 1
+        written = len(message.content + "".join(each.arguments for each in message.tool_calls)) // BYTES_A_TOKEN + 1
+        if written > request.max_output_tokens:
+            cut = replace(message, content=message.content[: request.max_output_tokens * BYTES_A_TOKEN])
+            return ModelReply(cut, "length", Usage(read, request.max_output_tokens))
+        return ModelReply(message, usage=Usage(read, written))
+
+    def _next(self, request: ModelRequest) -> Any:
+        opening = "\n".join(message.content for message in request.messages[:2])
+        for key, replies in self._routes.items():
+            if key in opening and not isinstance(replies, list):
+                return replies
+            if key in opening and isinstance(replies, list) and replies:
+                return replies.pop(0)
+        return ModelError("bad_request", f"The script has no reply left for: {request.messages[-1].content[-200:]!r}")
+
+    def _message(self, reply: Any) -> Message:
+        calls = [reply] if isinstance(reply, _Call) else reply
+        if isinstance(calls, list) and calls and all(isinstance(each, _Call) for each in calls):
+            made = (ToolCall(f"call_{next(self._ids)}", each.tool, encode(each.arguments)) for each in calls)
+            return Message("assistant", tool_calls=tuple(made))
+        return Message("assistant", reply if isinstance(reply, str) else encode(reply))

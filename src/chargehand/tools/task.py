@@ -1,0 +1,56 @@
+"""What a function worker is given."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from chargehand.contracts.errors import ChargehandError
+from chargehand.tools.pool import tell
+
+
+class Question(ChargehandError):
+    """Carries `Task.ask` out of the worker's function."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """One attempt at one task."""
+
+    id: str = ""
+    objective: str = ""
+    inputs: dict[str, Any] = field(default_factory=dict)
+    attempt: int = 1
+    item: Any = None
+    """Its element under `for_each`."""
+    scope: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    folder: Path | None = None
+    """What `scope`, and the items of `for_each: files`, are relative to."""
+    key: str = ""
+    """The same in every attempt: an idempotency key."""
+    checkpoint: Any = None
+    """What an earlier attempt last saved."""
+    notes: tuple[str, ...] = ()
+    """What people have said to the run with `steer`."""
+    deps: Any = field(default=None, repr=False)
+
+    @cached_property
+    def results(self) -> dict[str, Any]:
+        """The outputs of the tasks in `after`, by id. They are fetched when first read, since they may be large."""
+        return tell("results", None) or {}
+
+    def heartbeat(self) -> None:
+        """Says that the work goes on. It does not move the attempt's deadline."""
+        tell("heartbeat", None)
+
+    def save(self, checkpoint: Any) -> None:
+        """Records JSON data that the next attempt gets as `checkpoint`. It counts as a heartbeat too."""
+        tell("save", checkpoint)
+
+    def ask(self, question: str) -> Any:
+        """A person's answer. Until there is one the task waits, and its function then runs again from the top."""
+        answered, answer = tell("answer", question) or (False, None)
+        if not answered:
+            raise Question(question)
+        return answer

@@ -1,0 +1,1 @@
+"""Views of a journal. Nothing here keeps a record of its own."""

@@ -1,0 +1,92 @@
+"""A run's result, made by code from its state."""
+
+from collections.abc import Collection
+from typing import Any
+
+from chargehand.contracts.events import Asked
+from chargehand.contracts.messages import Message, Passage
+from chargehand.contracts.policies import local
+from chargehand.contracts.results import Result, TaskResult, Waiting
+from chargehand.contracts.tooling import Unreadable
+from chargehand.core import State
+from chargehand.core.ledger import spent
+from chargehand.core.state import TaskState
+from chargehand.core.teams import outputs
+from chargehand.store import Values
+
+
+def result_of(
+    id: str, state: State, values: Values, *, live: bool = False, answered: Collection[str] = ()
+) -> Result[Any]:
+    """`live` says that a process drives the run, and `answered` which requests have a word in the inbox."""
+    root = state.root
+    status = "waiting" if state.status == "running" and not live else state.status
+    work = [task for task in state.below(root) if task.role == "work"]
+    tasks = tuple(_task(task, values, paused=status == "waiting") for task in work)
+    cited = (each for task in tasks if task.status == "succeeded" for each in task.evidence)
+    sources = tuple(dict.fromkeys(each.source for each in cited if each.line or each.page))
+    outcome = root.outcome if root.ended or state.worker(root).models else outputs(state, root)
+    output = values.get(outcome.output) if outcome else None
+    if isinstance(output, str) and sources and state.rules(root).cite:
+        output = f"{output}\n\nSources: {', '.join(sources)}"
+    waiting = [waiting_for(each, state, values) for each in state.requests.values() if each.request not in answered]
+    if status == "waiting":
+        waiting += [Waiting(each.kind, each.kind, each.message) for each in {r.kind: r for r in state.reasons}.values()]
+        if not waiting and answered:
+            waiting = [Waiting("resume", "resume", "Its requests are answered, and it goes on when resumed.")]
+        waiting = waiting or [Waiting("interrupted", "interrupted", "Its process ended before it did.")]
+    return Result(
+        id,
+        status,
+        output,
+        tasks,
+        tuple(waiting),
+        spent(root),
+        root.failure,
+        sources,
+        tuple(Unreadable(*each) for each in state.unreadable.items()),
+        (*state.warnings, *_doubts(state)),
+    )
+
+
+def waiting_for(request: Asked, state: State, values: Values) -> Waiting:
+    message, detail = request.message, values.get(request.detail)
+    if request.kind == "question" and isinstance(detail, dict):
+        message, detail = str(detail.get("question")), None
+    if refusal := state.refusals.get(request.request):
+        message += f" The last answer was not accepted: {refusal}"
+    return Waiting(
+        request.request, request.kind, message, request.about or request.task or None, request.tool or None, detail
+    )
+
+
+def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
+    outcome = task.outcome
+    halted = task.status == "running" and (paused or (task.kind == "team" and bool(task.requests)))
+    evidence = values.typed(outcome.evidence, list[Passage]) if outcome and outcome.evidence else ()
+    said = (values.typed(entry.message, Message).content for entry in task.partial if entry.message)
+    return TaskResult(
+        task.id,
+        local(task.worker),
+        "waiting" if halted else task.status,
+        task.attempts,
+        values.get(outcome.output) if outcome else None,
+        task.failure if task.ended else None,
+        tuple(evidence),
+        tuple(text for text in said if text),
+        bool(outcome and outcome.stale),
+        task.spec.optional,
+        task.replaced_by,
+        task.rolled_back,
+    )
+
+
+def _doubts(state: State) -> list[str]:
+    if not state.ended:
+        return []
+    return [
+        f'In task "{task}", a call to {key.replace(":", " ", 1)} was cut off. Whether it took effect is unknown.'
+        for key, by_task in state.once.items()
+        for task, calls in by_task.items()
+        if any(call.status == "unknown" for call in calls.values())
+    ]

@@ -1,0 +1,108 @@
+"""The journal's events as a stream tells them: fewer, and in words."""
+
+from collections.abc import Iterator
+
+from chargehand.contracts import events as e
+from chargehand.contracts.plans import Packet
+from chargehand.contracts.policies import ROOT, local, within
+from chargehand.contracts.results import Update
+from chargehand.core import State
+from chargehand.store import Values
+from chargehand.trace.results import waiting_for
+
+
+def updates(event: e.Event, state: State, values: Values) -> Iterator[Update]:
+    """`state` is that at the end of the event's step."""
+    if isinstance(event, e.RunStarted | e.RunResumed):
+        yield from _opening(event, state)
+    elif isinstance(event, e.TasksAdded | e.FannedOut | e.DutyAdded):
+        yield from _additions(event, state, values)
+    elif isinstance(event, e.Asked):
+        request = waiting_for(event, state, values)
+        yield Update("request.opened", state.at, task=request.task, message=request.message, request=request)
+    elif isinstance(event, e.TaskEvent):
+        task = state.tasks.get(event.task)
+        told = _of_task(event) if task is not None and (task.id != ROOT or isinstance(event, e.CallStarted)) else None
+        if task is not None and told is not None:
+            usage = event.usage if isinstance(event, e.ModelReplied) else None
+            yield Update(
+                told[0], state.at, task=task.id or None, worker=_worker(state, task.id), message=told[1], usage=usage
+            )
+    elif told := _of_run(event):
+        yield Update(told[0], state.at, message=told[1])
+
+
+def _worker(state: State, id: str) -> str:
+    task = state.tasks[id]
+    return local(task.worker) if task.role == "work" and id != ROOT else "supervisor"
+
+
+def _added(id: str, state: State, values: Values) -> Update:
+    task = state.tasks[id]
+    if task.role != "work":
+        message: str = task.role
+    else:
+        message = values.typed(task.packet, Packet).objective if task.index is None else ""
+    return Update("task.added", state.at, task=id, worker=_worker(state, id), message=message)
+
+
+def _opening(event: e.RunStarted | e.RunResumed, state: State) -> Iterator[Update]:
+    if isinstance(event, e.RunStarted):
+        yield Update("run.started", state.at, message=state.origin.name)
+    else:
+        yield Update("run.resumed", state.at, message=state.origin.name)
+        for change in event.changes:
+            yield Update("run.warning", state.at, message=f"The team changed: {change}")
+
+
+def _additions(event: e.TasksAdded | e.FannedOut | e.DutyAdded, state: State, values: Values) -> Iterator[Update]:
+    parent = state.tasks.get(event.task)
+    if parent is None:
+        return
+    if isinstance(event, e.TasksAdded):
+        ids = [within(event.task, spec.id) for spec in event.proposal.specs]
+    elif isinstance(event, e.DutyAdded):
+        ids = [id for id in parent.children if state.tasks[id].role == event.role][-len(event.groups) :]
+    else:
+        ids = parent.children
+    yield from (_added(id, state, values) for id in ids if id in state.tasks)
+
+
+def _of_task(event: e.TaskEvent) -> tuple[str, str] | None:
+    match event:
+        case e.AttemptStarted() | e.TaskContinued():
+            return "task.started", ""
+        case e.TaskPaused():
+            return "task.waiting", ""
+        case e.AttemptFailed(failure=failure, rung=rung):
+            return "task.retrying", f"{rung}: {failure.message}"
+        case e.TaskEnded(status=status, failure=failure):
+            return f"task.{status}", failure.message if failure else ""
+        case e.CallStarted(kind="model" | "tool" | "undo" as kind, name=name):
+            return f"{kind}.called", name
+        case e.ModelReplied(failure=failure):
+            return "model.replied", failure.message if failure else ""
+        case e.ToolReturned(ending=ending):
+            return "tool.returned", "" if ending == "returned" else ending
+    return None
+
+
+def _of_run(event: e.Event) -> tuple[str, str] | None:
+    match event:
+        case e.Warned(message=message):
+            return "run.warning", message
+        case e.Answered(request=request):
+            return "request.answered", request
+        case e.AnswerRefused(request=request, reason=reason):
+            return "run.warning", f"The answer to {request} was not accepted: {reason}"
+        case e.ProviderHeld(provider=provider, reason=reason):
+            return "provider.held", f"{provider}: {reason}"
+        case e.BreakerMoved(key=key, state="open" | "half_open" as to):
+            return "breaker.moved", f"{key} is {to.replace('_', '-')}"
+        case e.Steered(note=note):
+            return "run.steered", note
+        case e.RunPaused():
+            return "run.waiting", ""
+        case e.RunEnded(status=status):
+            return "run.ended", status
+    return None
