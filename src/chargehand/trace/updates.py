@@ -7,6 +7,7 @@ from chargehand.contracts.plans import Packet
 from chargehand.contracts.policies import ROOT, local, within
 from chargehand.contracts.results import Update
 from chargehand.core import State
+from chargehand.core.ledger import spent
 from chargehand.store import Values
 from chargehand.trace.results import waiting_for
 
@@ -14,12 +15,15 @@ from chargehand.trace.results import waiting_for
 def updates(event: e.Event, state: State, values: Values) -> Iterator[Update]:
     """`state` is that at the end of the event's step."""
     if isinstance(event, e.RunStarted | e.RunResumed):
-        yield from _opening(event, state)
+        yield from _opening(event, state, values)
     elif isinstance(event, e.TasksAdded | e.FannedOut | e.DutyAdded):
         yield from _additions(event, state, values)
     elif isinstance(event, e.Asked):
-        request = waiting_for(event, state, values)
-        yield Update("request.opened", state.at, task=request.task, message=request.message, request=request)
+        yield _request("request.opened", event, state, values)
+    elif isinstance(event, e.TasksReset):
+        for kind, ids in (("task.started", event.reopened), ("task.reset", event.fresh)):
+            known = (id for id in ids if id != ROOT and id in state.tasks)
+            yield from (Update(kind, state.at, task=id, worker=_worker(state, id)) for id in known)
     elif isinstance(event, e.TaskEvent):
         task = state.tasks.get(event.task)
         told = _of_task(event) if task is not None and (task.id != ROOT or isinstance(event, e.CallStarted)) else None
@@ -28,8 +32,24 @@ def updates(event: e.Event, state: State, values: Values) -> Iterator[Update]:
             yield Update(
                 told[0], state.at, task=task.id or None, worker=_worker(state, task.id), message=told[1], usage=usage
             )
+        if task is not None and task.account is not None and _may_cost(event):
+            for each in state.lineage(task):
+                kind = "run.spent" if each.id == ROOT else "task.spent"
+                yield Update(kind, state.at, task=each.id or None, usage=spent(each))
     elif told := _of_run(event):
         yield Update(told[0], state.at, message=told[1])
+        if isinstance(event, e.AnswerRefused) and event.request in state.requests:
+            yield _request("request.reopened", state.requests[event.request], state, values)
+
+
+def _may_cost(event: e.TaskEvent) -> bool:
+    """A model call that was lost counts as what was reserved for it, which only the ledger knows."""
+    return isinstance(event, e.ModelReplied) or (isinstance(event, e.CallFailed) and event.unknown)
+
+
+def _request(kind: str, asked: e.Asked, state: State, values: Values) -> Update:
+    request = waiting_for(asked, state, values)
+    return Update(kind, state.at, task=request.task, message=request.message, request=request)
 
 
 def _worker(state: State, id: str) -> str:
@@ -46,13 +66,25 @@ def _added(id: str, state: State, values: Values) -> Update:
     return Update("task.added", state.at, task=id, worker=_worker(state, id), message=message)
 
 
-def _opening(event: e.RunStarted | e.RunResumed, state: State) -> Iterator[Update]:
+def _opening(event: e.RunStarted | e.RunResumed, state: State, values: Values) -> Iterator[Update]:
     if isinstance(event, e.RunStarted):
         yield Update("run.started", state.at, message=state.origin.name)
     else:
         yield Update("run.resumed", state.at, message=state.origin.name)
         for change in event.changes:
             yield Update("run.warning", state.at, message=f"The team changed: {change}")
+        # A resumption with no policy only wakes a run whose watcher has seen it all.
+        if event.policy is not None:
+            yield from _restored(state, values)
+
+
+def _restored(state: State, values: Values) -> Iterator[Update]:
+    """How things stand, for a watcher who comes late. The message of a task is its status."""
+    yield Update("run.spent", state.at, usage=spent(state.root))
+    for task in state.below(state.root):
+        worker, usage = _worker(state, task.id), spent(task) if task.account else None
+        yield Update("task.restored", state.at, task=task.id, worker=worker, message=task.status, usage=usage)
+    yield from (_request("request.restored", each, state, values) for each in state.requests.values())
 
 
 def _additions(event: e.TasksAdded | e.FannedOut | e.DutyAdded, state: State, values: Values) -> Iterator[Update]:

@@ -1,0 +1,5 @@
+"""The `chargehand` command."""
+
+from chargehand.cli.entry import main
+
+__all__ = ["main"]

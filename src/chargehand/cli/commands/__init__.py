@@ -1,0 +1,1 @@
+"""One function for each subcommand. It takes the parsed arguments and the streams, and returns the exit code."""

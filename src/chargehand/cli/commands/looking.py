@@ -1,0 +1,63 @@
+"""The subcommands that only read the store: `list` and `show`."""
+
+import time
+from argparse import Namespace
+
+from msgspec.structs import asdict
+
+from chargehand.cli.report import report
+from chargehand.cli.stored import Stored
+from chargehand.cli.streams import Streams
+from chargehand.cli.text import as_json, hanging, one_line, table
+from chargehand.contracts.results import TaskResult
+
+
+def list_runs(args: Namespace, streams: Streams) -> int:
+    stored = Stored(args.store)
+    runs = stored.list()
+    if args.json:
+        streams.print_json([asdict(each) for each in runs])
+    elif runs:
+        rows = [
+            (each.id, each.status, each.team, f"{each.tokens:,}", _when(each.updated), one_line(each.goal, 50))
+            for each in runs
+        ]
+        streams.print(*table([("ID", "STATUS", "TEAM", "TOKENS", "UPDATED", "GOAL"), *rows]))
+    else:
+        streams.tell(f"There are no runs in {stored.folder}.")
+    return 0
+
+
+def show(args: Namespace, streams: Streams) -> int:
+    stored = Stored(args.store)
+    if args.task is not None:
+        said = stored.transcript(args.id, args.task)
+        if args.json:
+            streams.print_json([{"speaker": speaker, "text": text} for speaker, text in said])
+        elif said:
+            streams.print(*(f"[{speaker}] {hanging(text)}" for speaker, text in said))
+        else:
+            streams.tell(f'Task "{args.task}" has not started.')
+        return 0
+    result = stored.show(args.id)
+    if args.json:
+        streams.print_json(result.to_dict())
+        return 0
+    if result.tasks:
+        streams.print(*table([("TASK", "WORKER", "STATUS", "ATTEMPTS", "OUTPUT"), *map(_row, result.tasks)]))
+    if result.output not in (None, {}):
+        output = result.output if isinstance(result.output, str) else as_json(result.output, indent=2)
+        streams.print("Output:", f"  {hanging(output, '  ')}")
+    streams.print(*report(result, stored))
+    return 0
+
+
+def _row(task: TaskResult) -> tuple[str, ...]:
+    marks = {"stale": task.stale, "rolled back": task.rolled_back, f"replaced by {task.replaced_by}": task.replaced_by}
+    status = ", ".join([task.status, *(mark for mark, applies in marks.items() if applies)])
+    output = task.output if isinstance(task.output, str) else "" if task.output is None else as_json(task.output)
+    return task.id, task.worker, status, str(task.attempts), one_line(output, 60)
+
+
+def _when(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(at))

@@ -1,0 +1,96 @@
+"""The subcommands that drive a run: `run`, `resume`, and those that leave word and then resume."""
+
+import os
+from argparse import Namespace
+
+from chargehand.cli.driving import Driver
+from chargehand.cli.signals import Stop
+from chargehand.cli.streams import Streams
+from chargehand.contracts.errors import ConfigError
+from chargehand.store.lease import Busy
+from chargehand.team.finding import load_team
+from chargehand.team.supervisor import Supervisor
+
+
+def run(args: Namespace, streams: Streams) -> int:
+    driver, team = Driver(args, streams), load_team(args.team)
+    return driver.drive(lambda options: team.arun(args.goal, id=args.new_id, plan=args.plan, **options))
+
+
+def resume(args: Namespace, streams: Streams) -> int:
+    return _resume(Driver(args, streams), args.id, args.team)
+
+
+def retry(args: Namespace, streams: Streams) -> int:
+    driver = Driver(args, streams)
+    driver.stored.retry(args.id, args.tasks)
+    return _follow_up(driver, args, args.id, "retry")
+
+
+def rollback(args: Namespace, streams: Streams) -> int:
+    driver = Driver(args, streams)
+    driver.stored.rollback(args.id)
+    return _follow_up(driver, args, args.id, "rollback")
+
+
+def fork(args: Namespace, streams: Streams) -> int:
+    driver = Driver(args, streams)
+    id = driver.stored.fork(args.id, args.task, args.new_id)
+    streams.tell(f"Forked {args.id} as {id}.")
+    return _follow_up(driver, args, id, "fork")
+
+
+def cancel(args: Namespace, streams: Streams) -> int:
+    driver = Driver(args, streams)
+    driver.stored.cancel(args.id)
+    code = _follow_up(driver, args, args.id, "cancellation")
+    # A run that ends is this command's success.
+    return 0 if code == 1 and driver.stored.finished(args.id) else code
+
+
+def _follow_up(driver: Driver, args: Namespace, id: str, word: str) -> int:
+    """Sees that the word just left is acted on, here unless another process drives the run."""
+    stored = driver.stored
+    try:
+        if not stored.live(id):
+            return _resume(driver, id, args.team)
+    except Busy:
+        pass
+    except ConfigError as error:
+        next_ = stored.command("resume", id)
+        raise ConfigError(f"{error}\nThe {word} is recorded, and `{next_}` will act on it.") from None
+    driver.streams.tell(f"Run {id} is live in another process, which will act on the {word}.")
+    if args.json:
+        driver.streams.print_json(stored.show(id).to_dict())
+    return 0
+
+
+def _resume(driver: Driver, id: str, named: str | None) -> int:
+    if driver.stored.finished(id):
+        return driver.print(driver.stored.show(id))
+    try:
+        team = _find_team(driver, id, named)
+    except Stop as stop:
+        driver.print(driver.stored.show(id))
+        return stop.code
+    return driver.drive(lambda options: team.aresume(id, **options), id)
+
+
+def _find_team(driver: Driver, id: str, named: str | None) -> Supervisor:
+    """Also goes back to the run's directory, which its workers' relative paths depend on."""
+    origin = driver.stored.origin(id)
+    # A file is loaded by its full path, which the run then records. A module is looked for from here.
+    team = None if named is None or os.path.isfile(named) else load_team(named)
+    name = origin.team if named is None else os.path.abspath(named)
+    if name is None:
+        raise ConfigError(f'Run "{id}" was started from Python. Name its team with --team module:name.')
+    try:
+        os.chdir(origin.directory or ".")
+    except OSError as error:
+        driver.streams.tell(f"warning: The run began in {origin.directory} ({error.strerror}), and goes on here.")
+    try:
+        return team or load_team(name)
+    except ConfigError as error:
+        if named is not None:
+            raise
+        raise ConfigError(f"{error}\nIf the run's team has moved, name it with --team.") from None

@@ -1,0 +1,92 @@
+"""The subcommands for writing a team, which keep no run: `init`, `check` and `plan`."""
+
+import os
+import shlex
+from argparse import Namespace
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+
+from chargehand.cli.driving import offering_download, options_of, view_of
+from chargehand.cli.live.board import Board
+from chargehand.cli.streams import Streams
+from chargehand.cli.text import counted, one_line
+from chargehand.contracts.errors import ChargehandError, ConfigError
+from chargehand.contracts.plans import Plan
+from chargehand.contracts.policies import ROOT, Policy
+from chargehand.steps.crew import Member
+from chargehand.team.casting import Casting
+from chargehand.team.finding import load_team
+from chargehand.team.layout import Layout
+from chargehand.team.plan_file import dump_plan
+from chargehand.team.supervisor import Options
+
+STARTER = ("team.yaml", "plan.yaml", "jobs.py")
+STAND_IN = "ollama:unnamed"
+"""Needs no key and no extra, and is never called. It lets `check` get past a team that names no model."""
+
+
+def init(args: Namespace, streams: Streams) -> int:
+    folder = Path(args.folder)
+    if taken := [str(folder / name) for name in STARTER if os.path.lexists(folder / name)]:
+        raise ConfigError(f"Nothing was written, so as to keep {', '.join(taken)}. Name another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in STARTER:
+            with (folder / name).open("xb") as file:
+                file.write((files("chargehand.cli.starter") / name).read_bytes())
+            streams.print(str(folder / name))
+    except OSError as error:
+        raise ConfigError(f"Can't write to {folder}: {error.strerror}.") from None
+    run = ["chargehand", "run", str(folder / "team.yaml"), "Count the words", "--plan", str(folder / "plan.yaml")]
+    streams.tell(f"Next: {shlex.join(run)}")
+    return 0
+
+
+def check(args: Namespace, streams: Streams) -> int:
+    team = load_team(args.team)
+    layout, casting, note = Layout(team, args.files, args.plan), Casting(args.model), None
+    try:
+        _, policy = layout.cast(casting, None)
+    except ConfigError as error:
+        # Whatever is wrong apart from the lack of a model is raised again here.
+        _, policy = layout.cast(Casting(args.model, casting.default or STAND_IN), None)
+        note = f"note: {error}"
+    streams.print(f"{team.name}{_models(ROOT, policy)}", *_members(layout.members[ROOT], policy, "  "))
+    if ROOT in layout.plans:
+        streams.print(f"plan: {counted(len(layout.plans[ROOT]), 'task')}")
+    streams.tell(*filter(None, [note, "No problems found."]))
+    return 0
+
+
+def plan(args: Namespace, streams: Streams) -> int:
+    options, team, board = options_of(args), load_team(args.team), Board(kept=False)
+
+    def draft() -> Plan:
+        with view_of(streams, board) as view:
+            return team.draft(args.goal, **(options | Options(watch=view.watch)))
+
+    try:
+        drafted = offering_download(streams, draft)
+    except ChargehandError as error:
+        if not board.run:
+            raise
+        streams.tell(f"error: No plan was made. {error}")
+        return 1
+    # Plan files are read as UTF-8 whatever the locale.
+    streams.print_exactly(dump_plan(drafted), "utf-8")
+    return 0
+
+
+def _members(team: Member, policy: Policy, indent: str) -> Iterator[str]:
+    for member in team.members.values():
+        about = f": {one_line(member.description)}" if member.description else ""
+        yield f"{indent}{member.name} ({member.kind}{_models(member.key, policy)}){about}"
+        for name, tool in member.tools.items():
+            yield f"{indent}  tool {name} ({tool.effect}{', needs approval' if tool.approval else ''})"
+        yield from _members(member, policy, f"{indent}  ")
+
+
+def _models(key: str, policy: Policy) -> str:
+    models = [name for name in policy.workers[key].models if name != STAND_IN] if key in policy.workers else []
+    return f" on {', then '.join(models)}" if models else ""

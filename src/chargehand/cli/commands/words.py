@@ -1,0 +1,68 @@
+"""The subcommands that change the store and drive nothing: `approve`, `steer` and `prune`."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from chargehand.cli.stored import Stored
+from chargehand.cli.streams import Streams
+from chargehand.cli.text import counted
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.limits import seconds
+from chargehand.team.plan_file import read_data
+
+
+def approve(args: Namespace, streams: Streams) -> int:
+    stored = Stored(args.store)
+    if args.deny:
+        done = f"Denied {stored.deny(args.id, args.request, note=args.note)}."
+    elif (args.answer, args.value, args.source) == (None, None, None):
+        done = f"Approved {stored.approve(args.id, args.request, note=args.note)}."
+    else:
+        done = f"Answered {stored.answer(args.id, args.request, value=_value(args), note=args.note)}."
+    streams.tell(f"{done} {_what_follows(stored, args.id)}")
+    return 0
+
+
+def steer(args: Namespace, streams: Streams) -> int:
+    stored = Stored(args.store)
+    stored.steer(args.id, args.note)
+    streams.tell(f"Noted. {_what_follows(stored, args.id)}")
+    return 0
+
+
+def prune(args: Namespace, streams: Streams) -> int:
+    if bool(args.ids) == (args.older_than is not None):
+        raise ConfigError("Either name the runs to prune, or give --older-than, such as --older-than 30d.")
+    age = None if args.ids else seconds("--older-than", args.older_than)
+    pruned = Stored(args.store).prune(args.ids, older_than=age)
+    streams.print(*pruned)
+    streams.tell(f"Pruned {counted(len(pruned), 'run')}.")
+    return 0
+
+
+def _value(args: Namespace) -> Any:
+    if args.answer is not None:
+        return args.answer
+    if args.value is not None:
+        try:
+            return msgspec.json.decode(args.value)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ConfigError(f"--value: {error}. For plain text, use --answer.") from None
+    path = Path(args.source)
+    if path.suffix.lower() in (".json", ".yaml", ".yml"):
+        return read_data(path)
+    try:
+        return path.read_text("utf-8-sig").removesuffix("\n")
+    except OSError as error:
+        raise ConfigError(f"Can't read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text.") from None
+
+
+def _what_follows(stored: Stored, id: str) -> str:
+    if stored.live(id) or stored.finished(id):
+        return "The live run acts on it."
+    return f"Next: {stored.command('resume', id)}"

@@ -1,0 +1,130 @@
+"""Drives one stretch of a run for the command: watches it, survives a signal, and prints how it stands."""
+
+import asyncio
+import json
+import os
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from chargehand.cli.live.board import Board
+from chargehand.cli.live.lines import Lines
+from chargehand.cli.live.prompt import Prompt
+from chargehand.cli.live.screen import Screen
+from chargehand.cli.report import report
+from chargehand.cli.signals import Stop
+from chargehand.cli.stored import Stored
+from chargehand.cli.streams import Streams
+from chargehand.contracts.errors import ChargehandError
+from chargehand.contracts.limits import Budget, amount, count, seconds
+from chargehand.contracts.results import Result
+from chargehand.store.values import encode
+from chargehand.team.blocking import block_on
+from chargehand.team.casting import NoModel
+from chargehand.team.supervisor import Options
+
+T = TypeVar("T")
+
+EXIT_CODES = {"succeeded": 0, "waiting": 3, "running": 3}
+MOST_LISTED = 20
+
+
+def options_of(args: Namespace) -> Options:
+    """Paths are made absolute, since resuming changes the working directory."""
+    budget = Budget(
+        tokens=None if args.max_tokens is None else count("--max-tokens", args.max_tokens),
+        usd=None if args.max_usd is None else amount("--max-usd", args.max_usd),
+        calls=None if args.max_calls is None else count("--max-calls", args.max_calls),
+        seconds=None if args.max_time is None else seconds("--max-time", args.max_time),
+    )
+    provider, _, source = (args.model or "").partition(":")
+    model = f"local:{os.path.abspath(source)}" if provider == "local" and os.path.exists(source) else args.model
+    files = None if args.files is None else os.path.abspath(os.path.expanduser(args.files))
+    return Options(budget=budget, model=model, files=files)
+
+
+def view_of(streams: Streams, board: Board, prompt: Prompt | None = None) -> Screen | Lines:
+    return Screen(streams, board, prompt) if _can_draw(streams) else Lines(streams, board)
+
+
+def offering_download(streams: Streams, work: Callable[[], T]) -> T:
+    try:
+        return work()
+    except NoModel:
+        if not streams.interactive or not _wants_download(streams):
+            raise
+    # The default, and not --model, which would also put a supervisor over a written plan.
+    os.environ["CHARGEHAND_MODEL"] = "local"
+    return work()
+
+
+class Driver:
+    def __init__(self, args: Namespace, streams: Streams) -> None:
+        self.streams = streams
+        self.stored = Stored(args.store)
+        self._options = options_of(args)
+        self._json: bool = args.json
+        self._wait: bool = args.wait
+
+    def drive(self, stretch: Callable[[Options], Awaitable[Result[Any]]], id: str | None = None) -> int:
+        """`id` is that of a run which already exists."""
+        board = Board()
+        try:
+            result = offering_download(self.streams, lambda: self._watch(stretch, board))
+        except Stop as stop:
+            if not (id := board.run or id):
+                raise
+            self.print(self.stored.abandoned(id))
+            return stop.code
+        except ChargehandError as error:
+            if not board.run:
+                raise
+            self.streams.tell(f"error: {error}", f"Next: {self.stored.command('resume', board.run)}")
+            return 1
+        return self.print(result or self.stored.abandoned(board.run))
+
+    def print(self, result: Result[Any]) -> int:
+        if self._json:
+            self.streams.print_json(result.to_dict())
+        elif isinstance(result.output, str):
+            self.streams.print_exactly(result.output)
+        elif result.status == "succeeded" or result.output not in (None, {}):
+            self.streams.print_json(json.loads(encode(result.output)))
+        self.streams.tell(*report(result, self.stored, MOST_LISTED))
+        return EXIT_CODES.get(result.status, 1)
+
+    def _watch(self, stretch: Callable[[Options], Awaitable[Result[Any]]], board: Board) -> Result[Any] | None:
+        """None if a person left all that the run waits for until later."""
+        asks = self.streams.interactive and _can_draw(self.streams)
+        prompt = Prompt(self.stored, board) if asks else None
+
+        async def until_left(options: Options) -> Result[Any] | None:
+            loop, task = asyncio.get_running_loop(), asyncio.ensure_future(stretch(options))
+            if prompt is not None and not self._wait:
+                prompt.give_up = lambda: loop.call_soon_threadsafe(task.cancel)
+            try:
+                return await task
+            except asyncio.CancelledError:
+                return None
+            finally:
+                if prompt is not None:
+                    prompt.give_up = None
+
+        with view_of(self.streams, board, prompt) as view:
+            more = Options(store=self.stored.folder, wait=self._wait or asks, watch=view.watch)
+            return block_on(until_left(self._options | more))
+
+
+def _can_draw(streams: Streams) -> bool:
+    return streams.err.terminal and os.environ.get("TERM") != "dumb"
+
+
+def _wants_download(streams: Streams) -> bool:
+    from chargehand.models.local import DEFAULT_REPO, DOWNLOAD_GB
+
+    streams.tell(
+        f"No model is named. {DEFAULT_REPO} runs on this machine with no key.",
+        f"Download it now ({DOWNLOAD_GB:g} GB)? [y/N] ",
+        end="",
+    )
+    return os.read(0, 1024).strip().lower() in (b"y", b"yes")

@@ -1,0 +1,160 @@
+"""How a run stands, folded from its updates at a cost that does not grow with the number of tasks."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from chargehand.contracts.messages import Usage
+from chargehand.contracts.results import Update, Waiting
+from chargehand.core.state import ENDED
+
+_STATUSES = {"started": "running", "retrying": "pending", "reset": "pending", "waiting": "waiting"}
+_STATUSES |= {status: status for status in ENDED}
+
+
+@dataclass(slots=True, eq=False)
+class Brood:
+    """The children of a team or a fan-out, with those worth a line kept apart so that they need no search."""
+
+    all: list["Node"] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    running: dict["Node", None] = field(default_factory=dict)
+    waiting: dict["Node", None] = field(default_factory=dict)
+    failed: dict["Node", None] = field(default_factory=dict)
+
+    @property
+    def done(self) -> int:
+        return sum(self.counts[status] for status in ENDED)
+
+    @property
+    def progress(self) -> str:
+        troubles = (f", {self.counts[each]:,} {each}" for each in ("failed", "skipped", "waiting") if self.counts[each])
+        return f"{self.done:,} of {len(self.all):,} done{''.join(troubles)}"
+
+    def move(self, node: "Node", status: str) -> None:
+        self.counts[node.status] -= 1
+        self.counts[status] += 1
+        for name, group in (("running", self.running), ("waiting", self.waiting), ("failed", self.failed)):
+            if name == status:
+                group[node] = None
+            elif name == node.status:
+                del group[node]
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    id: str
+    parent: "Node | None" = None
+    worker: str = ""
+    objective: str = ""
+    status: str = "pending"
+    doing: str = ""
+    started: float | None = None
+    ended: float | None = None
+    usage: Usage | None = None
+    brood: Brood | None = None
+
+    def ancestors(self) -> Iterator["Node"]:
+        node = self.parent
+        while node is not None:
+            yield node
+            node = node.parent
+
+
+class Board:
+    def __init__(self, *, kept: bool = True) -> None:
+        """A run that is not `kept`, such as a draft, has no id or requests that a person could use."""
+        self.kept = kept
+        self.run = ""
+        self.team = ""
+        self.root = Node("")
+        self.nodes = {"": self.root}
+        self.requests: dict[str, Waiting] = {}
+        self._asked: dict[str, set[str]] = {}
+
+    @property
+    def title(self) -> str:
+        return f"{self.team}, run {self.run}" if self.kept else self.team
+
+    def apply(self, update: Update) -> None:
+        subject, _, verb = update.kind.partition(".")
+        if subject == "run":
+            self._of_run(verb, update)
+        elif update.request is not None:
+            self.requests[update.request.id] = update.request
+            node = self._node(update.request.task or "")
+            for each in (node, *node.ancestors()):
+                self._asked.setdefault(each.id, set()).add(update.request.id)
+        elif update.kind == "request.answered":
+            self.requests.pop(update.message, None)
+        elif update.task is None:
+            return
+        elif subject == "task":
+            self._of_task(verb, self._node(update.task), update)
+        elif node := self.nodes.get(update.task):
+            node.doing = _doing(update)
+
+    def _of_run(self, verb: str, update: Update) -> None:
+        root = self.root
+        if verb in ("started", "resumed"):
+            self.run, self.team = update.run, update.message
+            root.status, root.started, root.ended = "running", root.started or update.at, None
+        elif verb in ("waiting", "ended"):
+            root.status, root.ended = update.message or verb, update.at
+        elif verb == "spent":
+            root.usage = update.usage
+        if verb == "ended":
+            self.requests.clear()
+
+    def _of_task(self, verb: str, node: Node, update: Update) -> None:
+        node.worker = update.worker or node.worker
+        if verb == "added":
+            node.objective = update.message
+        elif verb in ("spent", "restored"):
+            node.usage = update.usage
+        if verb == "restored":
+            self._move(node, update.message)
+        elif status := _STATUSES.get(verb):
+            self._move(node, status)
+            node.doing = update.message
+            node.ended = update.at if status in ENDED else None
+            if verb == "started":
+                node.started = node.started or update.at
+            elif verb != "waiting":
+                self._close_requests(node)
+        if verb == "reset":
+            self._clear(node)
+
+    def _node(self, id: str) -> Node:
+        if (node := self.nodes.get(id)) is None:
+            parent = self._node(id.rpartition("[" if id.endswith("]") else "/")[0])
+            node = self.nodes[id] = Node(id, parent)
+            brood = parent.brood = parent.brood or Brood()
+            brood.all.append(node)
+            brood.counts[node.status] += 1
+        return node
+
+    def _move(self, node: Node, status: str) -> None:
+        assert node.parent is not None and node.parent.brood is not None
+        node.parent.brood.move(node, status)
+        node.status = status
+
+    def _clear(self, node: Node) -> None:
+        for child in node.brood.all if node.brood else ():
+            self._clear(child)
+            del self.nodes[child.id]
+        node.brood = node.started = None
+
+    def _close_requests(self, node: Node) -> None:
+        """The core closes a task's requests when its attempt ends, and a team's when it does, with no event."""
+        # A fan-out ends only after its items, and a request about a failed one is its team's.
+        if node.brood is None or not node.brood.all[0].id.endswith("]"):
+            for request in self._asked.pop(node.id, ()):
+                self.requests.pop(request, None)
+
+
+def _doing(update: Update) -> str:
+    if update.kind == "model.progress" and (usage := update.usage):
+        read = f"read {usage.input_tokens:,} tokens"
+        return f"{read}, wrote {usage.output_tokens:,}" if usage.output_tokens else read
+    return f"calling {update.message}" if update.kind.endswith(".called") else ""

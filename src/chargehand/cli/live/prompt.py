@@ -1,0 +1,153 @@
+"""Puts a run's open requests to the person at the terminal, one at a time, and records each reply."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from chargehand.cli.live.board import Board
+from chargehand.cli.live.editor import Editor, editor_command
+from chargehand.cli.live.typed_line import TypedLine
+from chargehand.cli.report import describe
+from chargehand.cli.stored import Stored
+from chargehand.cli.text import as_json, clean, hanging
+from chargehand.contracts.errors import ChargehandError
+from chargehand.contracts.results import Waiting
+
+
+class Prompt:
+    def __init__(self, stored: Stored, board: Board) -> None:
+        self._stored, self._board = stored, board
+        self._later: set[str] = set()
+        self._replied: dict[str, Waiting] = {}
+        self._said: list[str] = []
+        self._lead = ""
+        self._editing = False
+        self._line = TypedLine()
+        self.request: Waiting | None = None
+        self.editor: Editor | None = None
+        self.give_up: Callable[[], object] | None = None
+        """Called when nothing can move but by a request that was left for later."""
+
+    def advance(self) -> bool:
+        """Follows the board, and says whether a new request is up."""
+        open_ = self._board.requests
+        if self.editor is not None:
+            if self.editor.open:
+                return False
+            editor, self.editor = self.editor, None
+            self._edited(editor.close())
+        if self.request is not None and self.request.id not in open_:
+            self._said.append(f"{self.request.id} was settled elsewhere.")
+            self.request = None
+        if self.request is not None:
+            return False
+        for id, request in open_.items():
+            # A request whose answer was refused comes back as a new object.
+            if id not in self._later and self._replied.get(id) is not request:
+                self._said.append(clean(hanging(describe(request), "  ")))
+                self._ask(request)
+                return True
+        if self._board.root.status == "waiting" and open_ and open_.keys() <= self._later:
+            give_up, self.give_up = self.give_up, None
+            if give_up is not None:
+                give_up()
+        return False
+
+    def said(self) -> list[str]:
+        """The lines to print for good since the last call."""
+        said, self._said = self._said, []
+        return said
+
+    def shown(self, columns: int) -> tuple[str, int]:
+        return self._line.shown(self._lead, columns)
+
+    def feed(self, typed: str | None, terminal: int) -> None:
+        """`typed` is None if there is no keyboard any more."""
+        text = "" if typed is None else self._line.feed(typed)
+        if self.request is None or text is None:
+            return
+        self._said.append(clean(self._lead + text))
+        if self._editing:
+            self._edited(text)
+        else:
+            self._chosen(self.request, text.strip(), terminal)
+
+    def close(self) -> None:
+        if self.editor is not None:
+            self.editor.close()
+        self.request = self.editor = None
+
+    def _ask(self, request: Waiting) -> None:
+        self.request, self._editing, self._line = request, False, TypedLine()
+        if request.kind in ("question", "task"):
+            self._lead = "Answer (Enter for later, /deny to refuse): "
+        else:
+            extra = ", [e]dit" if _editable(request) else ", [a]nswer" if _answerable(request) else ""
+            self._lead = f"Approve? [y]es, [n]o{extra}, [l]ater: "
+
+    def _chosen(self, request: Waiting, text: str, terminal: int) -> None:
+        stored, run = self._stored, self._board.run
+        word, _, note = text.partition(" ")
+        word, free = word.lower(), request.kind in ("question", "task")
+        if not text or (not free and word in ("l", "later")):
+            self._later.add(request.id)
+            self.request = None
+        elif word in (("/deny",) if free else ("n", "no", "deny")):
+            self._reply(request, lambda: stored.deny(run, request.id, note=note))
+        elif free:
+            value = text if request.kind == "question" else _data_or_text(text)
+            self._reply(request, lambda: stored.answer(run, request.id, value=value))
+        elif word in ("y", "yes", "approve"):
+            self._reply(request, lambda: stored.approve(run, request.id, note=note))
+        elif word in ("e", "edit") and _editable(request):
+            self._edit(request, terminal)
+        elif word in ("a", "answer") and _answerable(request):
+            self._editing, self._lead, self._line = True, "Its output: ", TypedLine()
+        else:
+            self._ask(request)
+
+    def _edit(self, request: Waiting, terminal: int) -> None:
+        self._editing, self._lead, self._line = True, "Edit: ", TypedLine(as_json(request.detail))
+        if command := editor_command():
+            try:
+                self.editor = Editor(command, as_json(request.detail, indent=2), terminal)
+            except (OSError, ValueError) as error:
+                self._said.append(clean(f"The editor did not start: {error}"))
+
+    def _edited(self, text: str | None) -> None:
+        request = self.request
+        assert request is not None
+        if text is None or not text.strip():
+            self._ask(request)
+            return
+        try:
+            value = msgspec.json.decode(text) if _editable(request) else _data_or_text(text)
+        except msgspec.DecodeError as error:
+            self._said.append(f"{error}. Mend it, or clear the line with Ctrl-U to go back.")
+            self._line = TypedLine(clean(" ".join(line.strip() for line in text.splitlines())))
+            return
+        self._reply(request, lambda: self._stored.answer(self._board.run, request.id, value=value))
+
+    def _reply(self, request: Waiting, post: Callable[[], str]) -> None:
+        self._replied[request.id], self.request = request, None
+        try:
+            post()
+        except ChargehandError as error:
+            self._said.append(clean(str(error)))
+            self._later.add(request.id)
+
+
+def _editable(request: Waiting) -> bool:
+    return request.kind == "plan" or (request.kind == "approval" and request.tool is not None)
+
+
+def _answerable(request: Waiting) -> bool:
+    return request.kind in ("failure", "unknown_outcome")
+
+
+def _data_or_text(text: str) -> Any:
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(text)
+    return text

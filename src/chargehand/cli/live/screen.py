@@ -1,0 +1,149 @@
+"""The live view on a terminal: one thread that owns it, and draws prints, the prompt and the tree in turn."""
+
+import os
+import select
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Self
+
+from chargehand.cli.live.board import Board
+from chargehand.cli.live.keyboard import Keyboard
+from chargehand.cli.live.notices import notice
+from chargehand.cli.live.prints import Prints
+from chargehand.cli.live.prompt import Prompt
+from chargehand.cli.live.tree import draw
+from chargehand.cli.streams import Streams
+from chargehand.cli.text import fit
+from chargehand.contracts.results import Update
+
+FRAME_SECONDS = 0.25
+MOST_HELD = 10_000
+"""Printed lines kept while an editor has the terminal."""
+
+
+class Screen:
+    """Between frames the cursor rests on the first line of the frame, so that a resize can't make it lose its place."""
+
+    def __init__(self, streams: Streams, board: Board, prompt: Prompt | None) -> None:
+        self._streams, self._board, self._prompt = streams, board, prompt
+        self._keyboard = Keyboard(streams.err.encoding)
+        self._colour = not os.environ.get("NO_COLOR")
+        self._updates: deque[Update] = deque()
+        self._above: list[str] = []
+        self._sent = ""
+        self._thread = threading.Thread(target=self._serve, name="chargehand-screen", daemon=True)
+        self.watch = self._updates.append
+
+    def __enter__(self) -> Self:
+        self._prints = Prints(self._streams.err)
+        self._stopped, self._stop = os.pipe()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._prints.release()
+        finally:
+            os.close(self._stop)
+            self._thread.join()
+            os.close(self._stopped)
+
+    def _serve(self) -> None:
+        due = 0.0
+        try:
+            while True:
+                sources = [self._stopped, self._prints.fd, *([0] if self._asking else [])]
+                ready = select.select(sources, [], [], max(due - time.monotonic(), 0))[0]
+                if self._stopped in ready:
+                    break
+                self._above += self._prints.read()
+                if 0 in ready and self._prompt is not None:
+                    self._type(self._prompt)
+                if 0 in ready or time.monotonic() >= due:
+                    self._catch_up()
+                    self._draw()
+                    due = time.monotonic() + FRAME_SECONDS
+        finally:
+            self._finish()
+
+    @property
+    def _editing(self) -> bool:
+        return self._prompt is not None and self._prompt.editor is not None
+
+    @property
+    def _asking(self) -> bool:
+        asked = self._prompt is not None and self._prompt.request is not None
+        return asked and not self._editing and self._streams.foreground
+
+    def _type(self, prompt: Prompt) -> None:
+        typed = self._keyboard.read()
+        if typed and ("\n" in typed or "\r" in typed):
+            # The reply may start an editor, which must find the terminal clear and in its usual mode.
+            self._keyboard.release()
+            self._send("")
+        prompt.feed(typed, self._streams.err.fd)
+
+    def _catch_up(self) -> None:
+        for _ in range(len(self._updates)):
+            self._board.apply(update := self._updates.popleft())
+            if line := notice(update):
+                self._above.append(line)
+
+    def _draw(self) -> None:
+        if (prompt := self._prompt) is not None:
+            if prompt.advance() and self._streams.foreground:
+                self._keyboard.forget()
+            self._above += prompt.said()
+        if self._editing:
+            del self._above[:-MOST_HELD]
+            return
+        if not self._streams.foreground:
+            self._send("")
+            return
+        columns, rows = self._size()
+        lines, cursor = [], 0
+        if prompt is not None and self._asking:
+            self._keyboard.take()
+            line, cursor = prompt.shown(columns)
+            lines.append(line)
+        else:
+            self._keyboard.release()
+        if unfinished := self._prints.unfinished:
+            lines.append(fit(unfinished.expandtabs(), columns))
+        # The rest of the screen is for the request that is being asked about.
+        room = rows // 3 if self._asking else rows - len(lines) - 1
+        lines += draw(self._board, time.time(), columns, room, colour=self._colour)
+        up = f"\x1b[{len(lines) - 1}A" if len(lines) > 1 else ""
+        right = f"\x1b[{cursor}C" if cursor else ""
+        # With wrapping off, a character that is wider than we think can't add a line.
+        self._send("\x1b[?7l" + "\n".join(lines) + f"\x1b[?7h{up}\r{right}" if lines else "")
+
+    def _finish(self) -> None:
+        self._keyboard.release()
+        if self._prompt is not None:
+            self._prompt.close()
+            self._above += self._prompt.said()
+        self._above += self._prints.read()
+        self._above += filter(None, [self._prints.unfinished])
+        self._catch_up()
+        if self._board.root.status == "running":
+            self._board.root.status = "waiting"
+        columns, rows = self._size()
+        self._above += draw(self._board, time.time(), columns, rows - 1, colour=self._colour)
+        self._send("")
+
+    def _send(self, frame: str) -> None:
+        if self._above or frame != self._sent:
+            # Clearing from the top left corner would push the frame into some terminals' scrollback.
+            erase = "\r\x1b[K \x1b[J\r" if self._sent else ""
+            with suppress(OSError):
+                self._streams.err.write(erase + "".join(f"{line}\n" for line in self._above) + frame)
+            self._above, self._sent = [], frame
+
+    def _size(self) -> tuple[int, int]:
+        with suppress(OSError):
+            columns, rows = os.get_terminal_size(self._streams.err.fd)
+            return (columns or 80) - 1, rows or 24
+        return 79, 24

@@ -1,0 +1,99 @@
+"""A result in words: what is missing and why, what it waits for, what it cost, and what to type next."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar, get_args
+
+from chargehand.cli.stored import Stored
+from chargehand.cli.text import as_json, counted, dollars, hanging
+from chargehand.contracts.events import RequestKind
+from chargehand.contracts.results import Result, TaskResult, Waiting
+
+T = TypeVar("T")
+
+_CAPS = (("seconds", "--max-time", "TIME"), ("of $", "--max-usd", "X"), (" calls", "--max-calls", "N"))
+
+
+def report(result: Result[Any], stored: Stored, most: int | None = None) -> Iterator[str]:
+    """`most` caps the length of each list."""
+
+    def section(title: str, items: Sequence[T], lines: Callable[[T], str]) -> Iterator[str]:
+        if items:
+            yield f"{title}:"
+            yield from (f"  {hanging(lines(each))}" for each in items[:most])
+            if most is not None and len(items) > most:
+                yield f"  and {len(items) - most:,} more, which `{stored.command('show', result.id)}` lists"
+
+    dead = _dead_letters(result)
+    skipped = [task for task in result.tasks if task.status == "skipped" and not task.replaced_by]
+    yield from section("Failed", dead, _failure)
+    yield from section("Skipped", skipped, _failure)
+    yield from section("Unreadable", result.unreadable, lambda each: f"{each.path}: {each.reason}")
+    yield from section("Warnings", result.warnings, str)
+    yield from section("Waiting for", result.waiting, lambda each: _waiting(each, result.id, stored))
+    if result.error and not any(task.error and task.error.message in result.error.message for task in dead):
+        yield f"Cause: {hanging(result.error.message)}"
+    yield summary(result)
+    if result.status == "waiting":
+        yield f"Next: {stored.command('resume', result.id, *_higher_cap(result))}"
+    elif result.status in ("partial", "failed") and dead:
+        yield f"Details: {stored.command('show', result.id, '--task', dead[0].id)}"
+        yield f"Next: {stored.command('retry', result.id)}"
+
+
+def summary(result: Result[Any]) -> str:
+    counts = Counter(task.status for task in result.tasks)
+    tasks = counted(len(result.tasks), "task")
+    if counts.keys() - {"succeeded"}:
+        tasks += f" ({', '.join(f'{number:,} {status}' for status, number in counts.items())})"
+    usage = result.usage
+    spent = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out" if usage.tokens else "no tokens"
+    cost = f", {dollars(usage.usd)}" if usage.usd else ""
+    verb = "is " if result.status in ("waiting", "running", "partial") else "was " * (result.status == "cancelled")
+    return f"Run {result.id} {verb}{result.status}: {tasks}, {spent}{cost}."
+
+
+def is_request(waiting: Waiting) -> bool:
+    return waiting.kind in get_args(RequestKind)
+
+
+def describe(request: Waiting) -> str:
+    """All that a person must see before they answer. Nothing is cut, since they vouch for every argument."""
+    where = f" in task {request.task}" if request.task else ""
+    head = f"{request.id} ({request.kind.replace('_', ' ')}{where}): {request.message}"
+    if request.detail is None:
+        return head
+    detail = as_json(request.detail)
+    return f"{head}\n{detail if len(detail) <= 100 else as_json(request.detail, indent=2)}"
+
+
+def _waiting(waiting: Waiting, run: str, stored: Stored) -> str:
+    if not is_request(waiting):
+        return f"{waiting.kind}: {waiting.message}"
+    ways: list[tuple[str, ...]] = [(), ("--deny",)]
+    if waiting.kind in ("question", "task"):
+        ways[0] = ("--answer", "TEXT")
+    elif waiting.kind == "plan":
+        ways.append(("--from", "FILE"))
+    elif waiting.kind in ("failure", "unknown_outcome") or (waiting.kind == "approval" and waiting.tool):
+        ways.append(("--value", "JSON"))
+    return "\n".join([describe(waiting), *(stored.command("approve", run, waiting.id, *way) for way in ways)])
+
+
+def _dead_letters(result: Result[Any]) -> list[TaskResult]:
+    """Leaves out a fan-out or a team whose failure only repeats those of its children."""
+    dead = result.dead
+    parents = {task.id.rpartition("[" if task.id.endswith("]") else "/")[0] for task in dead}
+    return [task for task in dead if task.id not in parents]
+
+
+def _failure(task: TaskResult) -> str:
+    notes = [task.worker, *[counted(task.attempts, "attempt")] * bool(task.attempts), *["optional"] * task.optional]
+    return f"{task.id} ({', '.join(notes)}): {task.error.message if task.error else task.status}"
+
+
+def _higher_cap(result: Result[Any]) -> tuple[str, ...]:
+    for each in result.waiting:
+        if each.kind == "budget":
+            return next(((flag, value) for sign, flag, value in _CAPS if sign in each.message), ("--max-tokens", "N"))
+    return ()

@@ -1,0 +1,68 @@
+"""Ctrl-C and SIGTERM, and an exit that no user code can hold up."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+
+ECHO_SECONDS = 1.0
+"""`timeout` and `uv run` deliver one signal twice. A signal after this long means "leave now"."""
+
+LINGER_SECONDS = 2.0
+"""For the user's exit handlers, and for threads that they left running."""
+
+_first: tuple[int, float] | None = None
+
+
+class Stop(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.code = 128 + number
+
+
+def install() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _on_signal)
+
+
+def leave(code: int) -> int:
+    """After a signal it never returns. Python's own exit would wait for every thread that user code started."""
+    if _first is not None:
+        _exit_now(128 + _first[0])
+    timer = threading.Timer(LINGER_SECONDS, os._exit, (code,))
+    timer.daemon = True
+    timer.start()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    return code
+
+
+def _on_signal(number: int, frame: object) -> None:
+    global _first
+    if _first is None:
+        _first = number, time.monotonic()
+        # A worker that spins would otherwise keep the interpreter for 5 ms after each of our system calls.
+        sys.setswitchinterval(1e-4)
+        raise Stop(number)
+    if time.monotonic() - _first[1] > ECHO_SECONDS:
+        _exit_now(128 + _first[0])
+
+
+def _exit_now(code: int) -> None:
+    try:
+        with suppress(OSError, ValueError):
+            sys.stderr.flush()
+        _kill_descendants()
+    finally:
+        os._exit(code)
+
+
+def _kill_descendants() -> None:
+    """Async and thread workers may have started processes, and a blocked loop can't close its pool or its model."""
+    # Until the library has loaded no process can have been started, and loading it now would take too long.
+    if "chargehand.tools.pool" in sys.modules:
+        from chargehand.tools.pool.killing import kill_trees
+
+        kill_trees(lambda process: process.parent == os.getpid())

@@ -1,0 +1,13 @@
+"""Function workers. Each takes its task, and returns JSON data."""
+
+from chargehand import Task
+
+
+def count(task: Task) -> dict[str, int]:
+    """Counts the words of `text` in its inputs."""
+    return {"words": len(task.inputs["text"].split())}
+
+
+def total(task: Task) -> dict[str, int]:
+    """Adds up the counts of the tasks that it comes after."""
+    return {"words": sum(result["words"] for result in task.results.values())}

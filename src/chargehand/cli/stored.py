@@ -1,0 +1,38 @@
+"""The store that a call of the command works on, and how to name it in the next call."""
+
+import shlex
+from typing import Any
+
+from chargehand.contracts.results import Result
+from chargehand.store import Store
+from chargehand.team.runs import Runs
+from chargehand.trace.results import result_of
+
+
+class Stored(Runs):
+    def __init__(self, flag: str | None) -> None:
+        # Made absolute now, since resuming changes the working directory.
+        self.folder = Store(flag).folder
+        self._flag = ["--store", flag] if flag else []
+        super().__init__(self.folder)
+
+    def command(self, *words: str) -> str:
+        """A command to paste into the shell that this one was typed in."""
+        return shlex.join(["chargehand", *words, *self._flag])
+
+    def live(self, id: str) -> bool:
+        with Store(self.folder) as store:
+            return store.open(id).lease.held()
+
+    def finished(self, id: str) -> bool:
+        """It has ended, and no one has left word that would take it up again."""
+        with Store(self.folder) as store:
+            ended = any(each.id == id and each.status not in ("running", "waiting") for each in store.list())
+            return not store.open(id).inbox() and ended
+
+    def abandoned(self, id: str) -> Result[Any]:
+        """The result of a run that this process is leaving. A blocked event loop may still hold its lease."""
+        with Store(self.folder) as store:
+            journal = store.open(id)
+            answered = {word.request for word in journal.inbox().values()}
+            return result_of(id, journal.load(), journal.values, answered=answered)

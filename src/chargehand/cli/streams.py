@@ -1,0 +1,100 @@
+"""Keeps the real stdout for results, and sends whatever else the process prints to stderr."""
+
+import codecs
+import io
+import os
+import select
+import sys
+from contextlib import suppress
+
+from chargehand.cli.text import as_json, clean
+
+
+class Outlet:
+    """A private copy of a standard stream, which user code can neither write to nor close."""
+
+    def __init__(self, number: int, encoding: str | None) -> None:
+        self.fd = os.dup(number)
+        self.terminal = os.isatty(self.fd)
+        self.encoding = codecs.lookup(encoding or "utf-8").name
+
+    @property
+    def unicode(self) -> bool:
+        return self.encoding == "utf-8"
+
+    def write(self, text: str, encoding: str | None = None) -> None:
+        data = memoryview(text.encode(encoding or self.encoding, "backslashreplace"))
+        while data:
+            try:
+                data = data[os.write(self.fd, data) :]
+            except BlockingIOError:
+                select.select([], [self.fd], [])
+
+
+class Streams:
+    def __init__(self) -> None:
+        # A standard stream that was closed must not lend its number to the journal.
+        while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+            os.set_inheritable(spare, True)
+        os.close(spare)
+        self.out = Outlet(1, getattr(sys.stdout, "encoding", None))
+        self.err = Outlet(2, getattr(sys.stderr, "encoding", None))
+        self.lost = False
+        """A result could not be written, though someone was there to read it."""
+
+    def divert(self) -> None:
+        """Done to the descriptors, so that it holds for C code and child processes too."""
+        os.dup2(2, 1)
+        raw = _Stderr(self.err.terminal)
+        sys.stdout = sys.stderr = io.TextIOWrapper(raw, self.err.encoding, "backslashreplace", line_buffering=True)
+
+    @property
+    def foreground(self) -> bool:
+        try:
+            return os.tcgetpgrp(self.err.fd) == os.getpgrp()
+        except OSError:
+            return True  # not the controlling terminal, so job control does not apply
+
+    @property
+    def interactive(self) -> bool:
+        return self.err.terminal and os.isatty(0) and self.foreground
+
+    def tell(self, *lines: str, end: str = "\n") -> None:
+        """Writes to stderr."""
+        if lines:
+            with suppress(OSError):
+                self.err.write(clean("\n".join(lines)) + end)
+
+    def print(self, *lines: str) -> None:
+        if lines:
+            self._result(clean("\n".join(lines)))
+
+    def print_exactly(self, text: str, encoding: str | None = None) -> None:
+        """A file or a pipe gets every character. Only a terminal is spared the control codes."""
+        if self.out.terminal:
+            self._result(clean(text))
+        else:
+            self._result(text, encoding)
+
+    def print_json(self, data: object) -> None:
+        self._result(as_json(data, indent=2, ascii=not self.out.unicode))
+
+    def _result(self, text: str, encoding: str | None = None) -> None:
+        try:
+            self.out.write(text if text.endswith("\n") else f"{text}\n", encoding)
+        except BrokenPipeError:
+            pass  # as with `| head`: the reader has all that it wants
+        except OSError as error:
+            self.lost = True
+            self.tell(f"error: Can't write to stdout: {error.strerror}.")
+
+
+class _Stderr(io.FileIO):
+    """Descriptor 2. It stays a terminal while the live view reads it through a pipe, so progress bars still draw."""
+
+    def __init__(self, terminal: bool) -> None:
+        super().__init__(2, "w", closefd=False)
+        self._terminal = terminal
+
+    def isatty(self) -> bool:
+        return self._terminal
