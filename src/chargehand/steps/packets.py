@@ -1,7 +1,8 @@
 """Reads one packet of a plan, from untrusted data, and says exactly what is wrong with it."""
 
+import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -10,26 +11,38 @@ from msgspec.structs import asdict
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.limits import Budget, amount, count, seconds
 from chargehand.contracts.plans import Packet
-from chargehand.steps.shapes import Shape, is_prose
+from chargehand.steps.shapes import DIALECT, Shape, is_prose, shape_of
 from chargehand.store.values import encode
 
 Complain = Callable[[str | None, str], None]
 """Takes the key at fault, if it is one key, and the cause."""
 
 REQUIRED = ("id", "worker", "objective")
-_ID = re.compile(r"(?![@\s])[^/\[\]\x00-\x1f\x7f-\x9f]{1,200}(?<!\s)")
+_ID = re.compile(r"(?![@\s])[^/\[\]\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,200}(?<!\s)")
+_FLAGS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+_OTHER_WORDS = {
+    **dict.fromkeys(("depends_on", "depends", "dependencies", "deps", "needs", "requires"), "after"),
+    **dict.fromkeys(("retries", "max_retries"), "attempts"),
+    **dict.fromkeys(("prompt", "system", "system_prompt"), "instructions"),
+    **dict.fromkeys(("goal", "description"), "objective"),
+    "agent": "worker",
+    "agents": "workers",
+    "name": "id",
+    "output": "expected_output",
+    "tools": "allowed_tools",
+}
 
 
 def read_packet(raw: object, complain: Complain) -> Packet | None:
     given = asdict(raw) if isinstance(raw, Packet) else raw
     if not isinstance(given, Mapping):
-        complain(None, f"must be a mapping with id, worker and objective, not {_kind(given)}.")
+        complain(None, f"must be a mapping with id, worker and objective, not {describe(given)}.")
         return None
     fields, sound = {}, True
     for key, value in given.items():
         try:
             if key not in _READERS:
-                raise ConfigError(f'unknown key "{key}". {suggest(str(key), _READERS)}')
+                raise ConfigError(unknown_key(key, _READERS))
             if value is not None:
                 fields[key] = _READERS[key](key, value)
         except ConfigError as error:
@@ -46,7 +59,7 @@ def read_budget(key: str, value: object) -> Budget:
     if isinstance(value, Budget):
         return value
     if not isinstance(value, Mapping):
-        raise ConfigError(f"{key} must be a mapping, such as {{tokens: 20000}}, not {_kind(value)}.")
+        raise ConfigError(f"{key} must be a mapping, such as {{tokens: 20000}}, not {describe(value)}.")
     for name in value:
         if name not in Budget.__struct_fields__:
             raise ConfigError(f'{key} has no "{name}". {suggest(str(name), Budget.__struct_fields__)}')
@@ -54,7 +67,22 @@ def read_budget(key: str, value: object) -> Budget:
     return Budget(**{**value, **time})
 
 
-def _kind(value: object) -> str:
+def read_flag(key: str, value: object) -> bool:
+    flag = _FLAGS.get(value.lower()) if isinstance(value, str) else value
+    if not isinstance(flag, bool):
+        raise ConfigError(f"{key} must be true or false, not {describe(value)}.")
+    return flag
+
+
+def unknown_key(key: object, known: Collection[str]) -> str:
+    """Other frameworks' words for the same thing are too far off in spelling for `suggest` to find."""
+    meant = _OTHER_WORDS.get(str(key), "")
+    return f'unknown key "{str(key)[:60]}". {suggest(meant if meant in known else str(key)[:60], known)}'
+
+
+def describe(value: object) -> str:
+    if value is None:
+        return "empty"
     if isinstance(value, Mapping | list | tuple):
         return "a mapping" if isinstance(value, Mapping) else "a list"
     return repr(value)[:60]
@@ -63,21 +91,32 @@ def _kind(value: object) -> str:
 def _text(key: str, value: object) -> str:
     if not isinstance(value, str):
         hint = "" if isinstance(value, Mapping | list | tuple) else " Put it in quotes."
-        raise ConfigError(f"{key} must be text, not {_kind(value)}.{hint}")
-    if key in REQUIRED and not value.strip():
+        raise ConfigError(f"{key} must be text, not {describe(value)}.{hint}")
+    if key in (*REQUIRED, "for_each") and not value.strip():
         raise ConfigError(f"{key} is empty.")
     return value
 
 
+def _name(key: str, value: object) -> str:
+    """A whole number is the one other type whose spelling survives parsing."""
+    return str(value) if type(value) is int else _text(key, value)
+
+
+def _names(key: str, value: object) -> tuple[str, ...]:
+    if isinstance(value, list | tuple):
+        return _texts(key, [str(each) if type(each) is int else each for each in value])
+    return _texts(key, str(value) if type(value) is int else value)
+
+
 def _id(key: str, value: object) -> str:
-    if not _ID.fullmatch(text := _text(key, value)):
+    if not _ID.fullmatch(text := _name(key, value)):
         raise ConfigError(f"{text[:60]!r} can't be an id. Use up to 200 characters, with no /, [ or ], nor @ first.")
     return text
 
 
 def _texts(key: str, value: object) -> tuple[str, ...]:
     if not isinstance(value, str | list | tuple):
-        raise ConfigError(f"{key} must be a list, not {_kind(value)}.")
+        raise ConfigError(f"{key} must be a list, not {describe(value)}.")
     listed = [value] if isinstance(value, str) else value
     return tuple(dict.fromkeys(_text(f"Each entry of {key}", each) for each in listed))
 
@@ -96,7 +135,7 @@ def _scope(key: str, value: object) -> tuple[str, ...]:
 
 def _inputs(key: str, value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
-        raise ConfigError(f"{key} must be a mapping, not {_kind(value)}.")
+        raise ConfigError(f"{key} must be a mapping, not {describe(value)}.")
     try:
         if value:
             encode(dict(value))
@@ -109,20 +148,19 @@ def _expected(key: str, value: object) -> Any:
     if is_prose(value):
         return value
     try:
-        schema = Shape(value).schema
+        if _is_json(value):
+            shape_of(value)
+            return value
+        return {"$schema": DIALECT, **Shape(value).schema}
     except ConfigError as error:
         raise ConfigError(f"{key}: {error}") from None
+
+
+def _is_json(value: object) -> bool:
     try:
-        encode(value)
-    except ValueError:
-        return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
-    return value
-
-
-def _flag(key: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise ConfigError(f"{key} must be true or false, not {_kind(value)}.")
-    return value
+        return bool(json.loads(json.dumps(value)) == value)
+    except (TypeError, ValueError, RecursionError):
+        return False
 
 
 def _estimate(key: str, value: object) -> float:
@@ -131,7 +169,7 @@ def _estimate(key: str, value: object) -> float:
 
 _READERS: dict[str, Callable[[str, object], Any]] = {
     "id": _id,
-    "worker": _text,
+    "worker": _name,
     "objective": _text,
     "inputs": _inputs,
     "scope": _scope,
@@ -139,12 +177,12 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "allowed_tools": _texts,
     "expected_output": _expected,
     "done_criteria": _criteria,
-    "after": _texts,
-    "for_each": _text,
+    "after": _names,
+    "for_each": _name,
     "estimate": _estimate,
-    "optional": _flag,
+    "optional": read_flag,
     "timeout": seconds,
     "attempts": count,
     "budget": read_budget,
-    "replaces": _text,
+    "replaces": _name,
 }

@@ -1,36 +1,58 @@
 """Checks a plan against its team, and turns it into what the core schedules."""
 
 import re
-from collections.abc import Mapping, Sequence
+from bisect import bisect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 from msgspec.structs import replace
 
 from chargehand.contracts.commands import Standing
-from chargehand.contracts.errors import suggest
+from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.plans import Packet, Plan, PlanError, Proposal, Spread, TaskSpec
 from chargehand.contracts.values import digest
 from chargehand.steps.crew import Crew, Member
 from chargehand.steps.packets import read_packet
-from chargehand.steps.shapes import shape_of
+from chargehand.steps.shapes import DIALECT, is_prose, shape_of
 from chargehand.store import Values
 from chargehand.store.values import encode
 
 MOST_PROBLEMS = 12
 MOST_PACKETS = 200_000
+MOST_COMPARED = 1000
+
+
+@dataclass(frozen=True)
+class PlacedPlan:
+    """A plan's data from within a larger file, with the means to name the lines of its problems."""
+
+    data: object
+    locate: Callable[[PlanError], ConfigError]
 
 
 def check_plan(
     plan: object, crew: Crew, team: Member, earlier: Sequence[Standing] = (), *, lenient: bool = False
 ) -> list[Packet]:
     """Raises PlanError. `earlier` are the tasks that a review adds to; `lenient` takes a near match for a name."""
+    if isinstance(plan, PlacedPlan):
+        try:
+            return check_plan(plan.data, crew, team, earlier, lenient=lenient)
+        except PlanError as error:
+            raise plan.locate(error) from None
     return _Check(crew, team, earlier, lenient).of(tasks_of(plan))
+
+
+def is_extension(key: object) -> bool:
+    """A top-level key that is passed over, so that a file has somewhere to put its anchors."""
+    return isinstance(key, str) and key.startswith("x-")
 
 
 def tasks_of(plan: object) -> Sequence[object]:
     if isinstance(plan, Mapping):
-        if unknown := [key for key in plan if key != "tasks"]:
-            raise PlanError([((unknown[0],), f'unknown key "{unknown[0]}". A plan has one key, "tasks".')])
+        if unknown := [key for key in plan if key != "tasks" and not is_extension(key)]:
+            raise PlanError([((unknown[0],), f'unknown key "{unknown[0]}". Did you mean "tasks", a plan\'s one key?')])
         plan = plan.get("tasks")
     tasks = plan.tasks if isinstance(plan, Plan) else plan
     if not isinstance(tasks, list | tuple) or not tasks:
@@ -93,6 +115,7 @@ class _Check:
         self.fans = {each.id: each.fans_out for each in earlier}
         self.packets: dict[str, Packet] = {}
         self.places: dict[str, int] = {}
+        self.asked: dict[str, dict[str, Any]] = {}
         self.problems: list[tuple[tuple[str | int, ...], str]] = []
 
     def of(self, tasks: Sequence[object]) -> list[Packet]:
@@ -138,7 +161,12 @@ class _Check:
         return near[0] if len(near) == 1 else None
 
     def _advice(self, name: str, names: Mapping[str, object] | set[str]) -> str:
-        return f"Valid names: {', '.join(sorted(names)) or 'none'}." if self.lenient else suggest(name, names)
+        ordered = sorted(names)
+        if self.lenient:
+            return f"Valid names: {', '.join(ordered) or 'none'}."
+        # Comparing spellings is slow, so in a large plan only the names that sort nearby are tried.
+        start = max(0, min(bisect(ordered, name) - MOST_COMPARED // 2, len(ordered) - MOST_COMPARED))
+        return suggest(name, ordered[start : start + MOST_COMPARED])
 
     def _check_worker(self, id: str) -> None:
         packet, members = self.packets[id], self.team.members
@@ -198,10 +226,11 @@ class _Check:
         member = self.team.members[source.worker]
         shapes = [shape.schema for shape in (member.output, shape_of(source.expected_output)) if shape]
         fields = {name for schema in shapes for name in schema.get("properties", ())}
-        if not shapes and member.kind == "model":
-            wanted: object = "array"
-            for name in reversed(spread.field):
-                wanted = {"type": "object", "properties": {name: _schema(wanted)}, "required": [name]}
+        if member.kind == "model" and (not shapes or source.id in self.asked):
+            prose = {"description": source.expected_output} if is_prose(source.expected_output) else {}
+            wanted = self.asked.setdefault(source.id, {"$schema": DIALECT, **prose} if prose else {})
+            if not _require_list(wanted, spread.field):
+                self._complain(id, "for_each", f'another for_each needs "{source.id}" to have a different shape.')
             self.packets[source.id] = replace(source, expected_output=wanted)
         elif fields and member.kind == "model" and (spread.field or ("",))[0] not in fields:
             options = {f"{source.id}.{name}" for name in fields}
@@ -222,5 +251,12 @@ class _Check:
             self._complain(id, "after", f"these tasks wait for each other in a cycle: {' -> '.join(shown)}.")
 
 
-def _schema(wanted: object) -> object:
-    return {"type": wanted} if isinstance(wanted, str) else wanted
+def _require_list(schema: dict[str, Any], field: tuple[str, ...]) -> bool:
+    """Adds a list at `field` to the schema, unless it already has something else there."""
+    for name in field:
+        if schema.setdefault("type", "object") != "object":
+            return False
+        properties = schema.setdefault("properties", {})
+        schema["required"] = list({**properties, name: None})
+        schema = properties.setdefault(name, {})
+    return bool(schema.setdefault("type", "array") == "array")

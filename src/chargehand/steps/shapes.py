@@ -19,6 +19,7 @@ TYPES = {
     "dict": "object",
 }
 MOST_ERRORS = 6
+DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
 class Invalid(Exception):

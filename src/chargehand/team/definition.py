@@ -11,6 +11,7 @@ from chargehand.contracts.plans import Packet, Plan
 from chargehand.contracts.policies import OnFailure, Strategy
 from chargehand.models import Model
 from chargehand.steps.packets import read_budget
+from chargehand.steps.plans import PlacedPlan
 from chargehand.team import settings
 from chargehand.team.workers import Worker
 
@@ -19,7 +20,7 @@ PlanLike = Plan | Mapping[str, Any] | Sequence[Packet | Mapping[str, Any]] | str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TeamDefinition:
+class TeamDefinition(settings.Keywords):
     name: str
     description: str = ""
     _: KW_ONLY
@@ -65,10 +66,11 @@ def _workers(key: str, value: object) -> tuple[Worker | TeamDefinition, ...]:
             raise ConfigError(f'two workers are named "{worker.name}".')
         names.add(worker.name)
     for worker in workers:
-        others = names - {worker.name}
         for name in worker.fallback if isinstance(worker, Worker) else ():
-            if name not in others:
-                raise ConfigError(f'worker "{worker.name}" falls back on an unknown "{name}". {suggest(name, others)}')
+            if name not in names or name == worker.name:
+                others = names - {worker.name}
+                cause = f'worker "{worker.name}" falls back on an unknown "{name}". {suggest(name, others)}'
+                raise settings.SettingError(cause, worker.name, "fallback")
     return workers
 
 
@@ -82,7 +84,7 @@ _RULES: dict[str, settings.Rule] = {
     "planning": settings.text,
     "output": settings.output,
     "cite": settings.flag,
-    "plan": settings.kind(Plan | Mapping | list | tuple | str | os.PathLike, "a plan, or the path of one"),
+    "plan": settings.kind(Plan | PlacedPlan | Mapping | list | tuple | str | os.PathLike, "a plan, or the path of one"),
     "approve_plan": settings.flag,
     "concurrency": count,
     "budget": read_budget,

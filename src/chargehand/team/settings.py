@@ -1,26 +1,43 @@
 """Checks the keywords of a worker or a supervisor, from Python and from team files alike."""
 
+import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.limits import amount, count, seconds
+from chargehand.steps.packets import read_flag, unknown_key
 from chargehand.steps.shapes import Shape
 
 Rule = Callable[[str, Any], Any]
 """Takes a keyword and its value, and returns the value to keep."""
 
 _NAME = re.compile(r"\w[\w .-]{0,63}(?<! )")
+_NO_TIME = re.compile(r"0+(\.0*)? ?(ms|s|m|h|d)?")
 
 
 class SettingError(ConfigError):
     """Names the keyword at fault, so that a team file can give its line."""
 
-    def __init__(self, key: str, message: str) -> None:
+    def __init__(self, message: str, *place: str) -> None:
         super().__init__(message)
-        self.key = key
+        self.place = place
+
+
+class Keywords:
+    """Reports a misspelt keyword as the decorators and team files do, where a dataclass would raise TypeError."""
+
+    if not TYPE_CHECKING:
+
+        def __new__(cls, *args, **keywords):
+            known = inspect.signature(cls.__init__).parameters
+            if all(each.kind is not each.VAR_KEYWORD for each in known.values()):
+                for key in keywords:
+                    if key not in known:
+                        raise ConfigError(f"{cls.__name__}: {unknown_key(key, list(known)[1:])}")
+            return super().__new__(cls)
 
 
 def settle(definition: Any, what: str, rules: Mapping[str, Rule]) -> None:
@@ -32,7 +49,8 @@ def settle(definition: Any, what: str, rules: Mapping[str, Rule]) -> None:
         try:
             object.__setattr__(definition, field.name, rules[field.name](field.name, value))
         except ConfigError as error:
-            raise SettingError(field.name, f'{what} "{str(definition.name)[:64]}": {error}') from None
+            inner = error.place if isinstance(error, SettingError) else ()
+            raise SettingError(f'{what} "{str(definition.name)[:64]}": {error}', field.name, *inner) from None
 
 
 def name(key: str, value: object) -> str:
@@ -87,6 +105,8 @@ def output(key: str, value: object) -> object:
 
 
 def pause(key: str, value: object) -> float:
+    if isinstance(value, str) and _NO_TIME.fullmatch(value):
+        return 0.0
     return seconds(key, value) if isinstance(value, str) else amount(key, value)
 
 
@@ -95,5 +115,5 @@ def zero_or_more(key: str, value: object) -> int:
 
 
 text = kind(str, "text")
-flag = kind(bool, "true or false")
+flag = read_flag
 code = kind(Callable, "a function")

@@ -2,18 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, MISSING, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, get_args, overload
 
-from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import Breaker, Budget, Rate, count, seconds
 from chargehand.contracts.policies import ASK_TOOL
 from chargehand.contracts.tooling import Effect
 from chargehand.models import Model
 from chargehand.steps.crew import Evidence
-from chargehand.steps.packets import read_budget
+from chargehand.steps.packets import read_budget, unknown_key
 from chargehand.team import settings
 from chargehand.tools import Tool, tool
+from chargehand.tools.callables import docstring_of, name_of
 from chargehand.tools.folder import Folder
 
 _MODEL_ONLY = ("instructions", "tools", "model", "fallback_models", "evidence", "ask", "search_first", "max_turns")
@@ -21,7 +22,7 @@ _FUNCTION_ONLY = ("effect", "heartbeat")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Worker:
+class Worker(settings.Keywords):
     """Does one bounded task at a time, and sees only that task's packet. `docs/teams.md` has every keyword."""
 
     name: str
@@ -54,7 +55,7 @@ class Worker:
         settings.settle(self, "worker", _RULES)
         self._check_kind()
         if self.search_first and self.folder is None:
-            raise settings.SettingError("search_first", f'worker "{self.name}": search_first needs the `files` tools.')
+            raise settings.SettingError(f'worker "{self.name}": search_first needs the `files` tools.', "search_first")
         if self.function is not None:
             vars(self).update(__wrapped__=self.function, __doc__=self.function.__doc__)
 
@@ -82,12 +83,17 @@ class Worker:
             kind, idle = "a model", _FUNCTION_ONLY
         for field in fields(self):
             value = getattr(self, field.name)
-            if field.name in idle and field.default is not MISSING and value != field.default and value != "off":
-                raise settings.SettingError(field.name, f'worker "{self.name}" is {kind}, so it takes no {field.name}.')
+            if field.name in idle and value != field.default and (field.name, value) != ("evidence", "off"):
+                raise settings.SettingError(f'worker "{self.name}" is {kind}, so it takes no {field.name}.', field.name)
 
 
 def tools_of(entries: Sequence[Tool | Folder | Callable[..., Any]]) -> list[Tool]:
     return [each for entry in entries for each in (entry.tools if isinstance(entry, Folder) else [_as_tool(entry)])]
+
+
+def summary_of(function: Callable[..., Any]) -> str:
+    """The first paragraph of its docstring."""
+    return docstring_of(function).split("\n\n")[0].replace("\n", " ")
 
 
 def _as_tool(entry: Tool | Callable[..., Any]) -> Tool:
@@ -156,11 +162,14 @@ def worker(function: Callable[..., Any] | None = None, /, **keywords: Any) -> An
     """Makes a function a worker, named after it and described by its docstring. It takes `Worker`'s keywords."""
     for key in keywords:
         if key not in _RULES or key == "function":
-            raise ConfigError(f'A worker has no keyword "{key}". {suggest(key, _RULES)}')
+            raise ConfigError(f"@worker: {unknown_key(key, _RULES.keys() - {'function'})}")
 
     def decorate(function: Callable[..., Any]) -> Worker:
-        name = getattr(function, "__name__", type(function).__name__).strip("<>")
-        description = (inspect.getdoc(function) or "").split("\n\n")[0].replace("\n", " ")
-        return Worker(**{"name": name, "description": description, **keywords}, function=function)
+        if not callable(function):
+            raise ConfigError(
+                f'@worker takes a function, not {function!r}. Settings are keywords: @worker(name="...").'
+            )
+        defaults = {"name": name_of(function).strip("<>"), "description": summary_of(function)}
+        return Worker(**defaults | keywords, function=function)
 
     return decorate if function is None else decorate(function)

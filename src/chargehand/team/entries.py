@@ -1,0 +1,193 @@
+"""One value in a team file, and its conversion to what the Python keyword of the same name takes."""
+
+import os
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgspec
+
+from chargehand import models
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.limits import Breaker, Budget, Price, Rate, seconds
+from chargehand.steps.packets import describe, read_budget, read_flag, unknown_key
+from chargehand.team import settings
+from chargehand.team.document import Document
+from chargehand.team.references import is_reference, look_up
+from chargehand.tools import Tool, files, tool
+from chargehand.tools.folder import Folder
+
+_MODEL_KEYS = ("name", "price", "context_tokens", "max_output_tokens", "concurrency", "timeout", "rate", "breaker")
+_TOOL_KEYS = tuple(field.name for field in fields(Tool))
+
+
+@dataclass(frozen=True)
+class Entry:
+    document: Document
+    place: tuple[str | int, ...]
+    value: Any
+
+    def __getitem__(self, step: str | int) -> "Entry":
+        return Entry(self.document, (*self.place, step), self.value[step])
+
+    @property
+    def key(self) -> str:
+        return next((step for step in reversed(self.place) if isinstance(step, str)), "")
+
+    @property
+    def folder(self) -> Path:
+        return Path(os.path.expanduser(self.document.path)).absolute().parent
+
+    def refuse(self, cause: str) -> NoReturn:
+        raise self.document.error(self.place, cause) from None
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Gives this entry's line to an error, or the line of the keyword within it that the error names."""
+        try:
+            yield
+        except ConfigError as error:
+            inner = error.place if isinstance(error, settings.SettingError) else ()
+            raise self.document.error((*self.place, *inner), str(error)) from None
+
+    def keys(self, what: str, known: Collection[str], required: Collection[str] = ()) -> list[str]:
+        """The keys of this mapping that have a value."""
+        if not isinstance(self.value, dict):
+            self.refuse(f"{what} must be a mapping of keys and values, not {describe(self.value)}.")
+        for key in self.value:
+            if key not in known:
+                self[key].refuse(f"{what}: {unknown_key(key, known)}")
+        for key in required:
+            if self.value.get(key) is None:
+                self.refuse(f'{what}: "{key}" is missing.')
+        return [key for key, value in self.value.items() if value is not None]
+
+    def listed(self) -> list["Entry"]:
+        """One value stands for a list of it."""
+        return [self[index] for index in range(len(self.value))] if isinstance(self.value, list) else [self]
+
+    def path(self) -> Path:
+        if not isinstance(self.value, str) or not self.value.strip() or "\0" in self.value:
+            self.refuse(f"{self.key} must be a path, not {describe(self.value)}.")
+        return self.folder / os.path.expanduser(self.value)
+
+    def converted(self) -> Any:
+        return _CONVERTERS[self.key](self) if self.key in _CONVERTERS else self.value
+
+
+def _code(entry: Entry) -> Any:
+    with entry.blamed():
+        found = look_up(entry.value, entry.folder)
+    if not callable(found):
+        entry.refuse(f'"{entry.value}" must be a function, not {describe(found)}.')
+    return found
+
+
+def _flag(entry: Entry) -> bool:
+    with entry.blamed():
+        return read_flag(entry.key, entry.value)
+
+
+def _output(entry: Entry) -> Any:
+    with entry.blamed():
+        return look_up(entry.value, entry.folder) if is_reference(entry.value) else entry.value
+
+
+def _budget(entry: Entry) -> Budget:
+    for key in entry.keys("budget", Budget.__struct_fields__):
+        with entry[key].blamed():
+            read_budget("budget", {key: entry.value[key]})
+    return read_budget("budget", entry.value)
+
+
+def _limit(kind: type[msgspec.Struct]) -> Callable[[Entry], Any]:
+    def convert(entry: Entry) -> Any:
+        required = [field.name for field in msgspec.structs.fields(kind) if field.required]
+        if not isinstance(entry.value, dict):
+            names = ", ".join(kind.__struct_fields__)
+            entry.refuse(f"{entry.key} must be a mapping with the keys {names}, not {describe(entry.value)}.")
+        given = {key: entry[key].converted() for key in entry.keys(entry.key, kind.__struct_fields__, required)}
+        with entry.blamed():
+            return kind(**given)
+
+    return convert
+
+
+def _duration(read: settings.Rule) -> Callable[[Entry], Any]:
+    def convert(entry: Entry) -> Any:
+        with entry.blamed():
+            return read(entry.key, entry.value)
+
+    return convert
+
+
+def _model(entry: Entry) -> Any:
+    limits = {}
+    named = entry
+    if isinstance(entry.value, dict):
+        limits = {key: entry[key].converted() for key in entry.keys("model", _MODEL_KEYS, ["name"]) if key != "name"}
+        named = entry["name"]
+    if not isinstance(name := named.value, str):
+        named.refuse(f"a model must be a name such as openai:MODEL, not {describe(name)}.")
+    source = name.removeprefix("local:")
+    if source not in (name, "") and (source.startswith(".") or os.path.exists(entry.folder / source)):
+        name = f"local:{entry.folder / source}"
+    with named.blamed():
+        models.resolve(name)
+    with entry.blamed():
+        return models.resolve(name, **limits) if limits else name
+
+
+def _tool(entry: Entry) -> Tool | Folder:
+    if entry.value == "files":
+        return files(entry.folder)
+    if isinstance(entry.value, dict) and "files" in entry.value:
+        entry.keys("the files tool", ["files"])
+        return files(entry["files"].path())
+    if isinstance(entry.value, dict):
+        keys = entry.keys("a tool", (*_TOOL_KEYS, "files"), ["function"])
+        function = _code(entry["function"])
+        given = {key: _tool(entry[key]) if key == "fallback" else entry[key].converted() for key in keys}
+        del given["function"]
+        if isinstance(entry.value.get("fallback"), str):
+            # Left as a plain function, it takes the terms of the tool that it stands in for.
+            given["fallback"] = _code(entry["fallback"])
+        for key in given:
+            with entry[key].blamed():
+                tool(function, **{"name": "tool" if "name" in given else None, key: given[key]})
+    elif is_reference(entry.value):
+        with entry.blamed():
+            function, given = look_up(entry.value, entry.folder), {}
+        if isinstance(function, Folder):
+            return function
+    else:
+        entry.refuse(f"unknown tool {describe(entry.value)}. Write files, {{files: FOLDER}} or module:name.")
+    with entry.blamed():
+        made: Tool = tool(function, **given)
+        _ = made.spec
+    return made
+
+
+_CONVERTERS: dict[str, Callable[[Entry], Any]] = {
+    "approval": _flag,
+    "breaker": _limit(Breaker),
+    "budget": _budget,
+    "cooldown": _duration(settings.pause),
+    # Tools that follow YAML 1.1 write `off` back as false.
+    "evidence": lambda entry: "off" if entry.value is False else entry.value,
+    "fallback": lambda entry: [each.value for each in entry.listed()],
+    "fallback_models": lambda entry: [_model(each) for each in entry.listed()],
+    "function": _code,
+    "intensity": _limit(Rate),
+    "last_good": _flag,
+    "model": _model,
+    "output": _output,
+    "per": _duration(seconds),
+    "price": _limit(Price),
+    "rate": _limit(Rate),
+    "thread": _flag,
+    "tools": lambda entry: [_tool(each) for each in entry.listed()],
+    "undo": _code,
+}

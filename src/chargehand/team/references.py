@@ -1,0 +1,64 @@
+"""Finds what `module:name` or `path/to/file.py:name` stands for, and reports a broken module in one line."""
+
+import os
+import re
+import sys
+import traceback
+from contextlib import redirect_stdout
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.team.beside import import_beside, module_names, plain_names
+
+_REFERENCE = re.compile(r"(.+\.py|[\w-]+(?:\.[\w-]+)*):(\w+(?:\.\w+)*)")
+
+
+def is_reference(value: object) -> bool:
+    return isinstance(value, str) and _REFERENCE.fullmatch(value) is not None
+
+
+def look_up(reference: object, folder: Path) -> Any:
+    if not isinstance(reference, str) or not (match := _REFERENCE.fullmatch(reference)):
+        raise ConfigError(f"{repr(reference)[:80]} is not of the form module:name, such as jobs:count.")
+    source, name = match.groups()
+    found: Any = _module(source, folder)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            names = (each for each in dir(found) if not each.startswith("_"))
+            raise ConfigError(f'"{source}" has no "{name}". {suggest(part, names)}')
+        found = getattr(found, part)
+    return found
+
+
+def _module(source: str, folder: Path) -> ModuleType:
+    name = source
+    if source.endswith(".py"):
+        path = folder / os.path.expanduser(source)
+        if not os.path.isfile(path):
+            raise ConfigError(f"there is no file {path}.")
+        if "." in path.stem:
+            raise ConfigError(f'Python can\'t import "{path.name}", which has a dot in its name. Rename it.')
+        name, folder = path.stem, path.parent
+    try:
+        # Standard output is kept for the run's result.
+        with redirect_stdout(sys.stderr):
+            return import_beside(name, folder)
+    except (Exception, SystemExit) as error:
+        missing = plain_names(error.name or "") if isinstance(error, ModuleNotFoundError) else ""
+        if f"{name}.".startswith(f"{missing}."):
+            hint = suggest(name, names) if (names := module_names(folder)) else ""
+            raise ConfigError(f'there is no module "{name}" in {folder}, nor one installed. {hint}'.rstrip()) from None
+        raise ConfigError(f'"{source}" could not be imported: {plain_names(_reason(error, folder))}') from None
+
+
+def _reason(error: BaseException, folder: Path) -> str:
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}"
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [each for each in frames if each.name == "<module>" and each.filename.startswith(os.path.realpath(folder))]
+    where = f"{own[-1].filename}:{own[-1].lineno}: " if own else ""
+    if isinstance(error, SystemExit):
+        return f'{where}it called sys.exit({error.code!r}). Put a script\'s work under `if __name__ == "__main__":`.'
+    return f"{where}{error}" if isinstance(error, ConfigError) else f"{where}{type(error).__name__}: {error}"
