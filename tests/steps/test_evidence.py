@@ -1,0 +1,66 @@
+import pytest
+
+from chargehand import load_team
+from chargehand.testing import ScriptedModel, call
+from chargehand.tools import files
+from tests.steps.scripts import alone
+
+READ = call("read_file", path="terms.txt")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = tmp_path / "documents"
+    folder.mkdir()
+    (folder / "terms.txt").write_text(
+        "Terms\n\nRefunds take ten days.\nThe caf\u00e9 says \u201cno\n  returns\u201d here.\n"
+    )
+    (folder / "other.txt").write_text("Nobody opened this.\n")
+    return folder
+
+
+def cited(quote):
+    return {"evidence": [{"quote": quote}], "answer": "an answer"}
+
+
+@pytest.mark.parametrize(("quote", "line"), [("take ten days", 3), ('cafe\u0301 says "no returns" here', 4)])
+def test_a_real_quote_resolves_to_its_file_and_line(folder, quote, line):
+    result, _ = alone({"tools": [files(folder)], "evidence": "required"}, [READ, cited(quote)])
+    assert [(each.source, each.line) for each in result.tasks[0].evidence] == [("terms.txt", line)]
+    assert (result.output, result.sources) == ({"t": "an answer"}, ("terms.txt",))
+
+
+@pytest.mark.parametrize("quote", ["take two days", "Take Ten Days", "Nobody opened this.", ""])
+def test_a_quote_that_no_tool_returned_is_sent_back(folder, quote):
+    result, model = alone({"tools": [files(folder)], "evidence": "required"}, [READ, cited(quote), cited("ten days")])
+    assert repr(quote) in model.requests[2].messages[-1].content
+    assert [each.text for each in result.tasks[0].evidence] == ["ten days"]
+
+
+def test_an_invented_quote_does_not_become_real_by_being_sent_back(folder):
+    worker = {"tools": [files(folder)], "evidence": "required", "attempts": 1}
+    result, _ = alone(worker, [READ, *[cited("take two days")] * 3])
+    assert (result.status, result.tasks[0].error.kind, result.sources) == ("failed", "evidence", ())
+
+
+@pytest.mark.parametrize(("evidence", "status"), [("optional", "failed"), ("off", "succeeded")])
+def test_quotes_in_an_output_are_checked_where_given_unless_that_is_off(evidence, status):
+    worker = {"output": {"findings": "array"}, "evidence": evidence}
+    result, _ = alone(worker, lambda request: {"findings": [{"quote": "made up"}]})
+    assert result.status == status
+
+
+def test_what_a_task_was_handed_may_be_quoted_but_is_no_source():
+    result, _ = alone({"evidence": "required"}, [cited("two\nlines")], inputs={"text": "in two\nlines"})
+    assert (result.status, result.sources) == ("succeeded", ())
+
+
+def test_research_on_a_small_model_cites_by_label_and_names_the_file(folder):
+    def read(request):
+        [label] = request.output_schema["anyOf"][0]["properties"]["evidence"]["items"]["enum"]
+        return {"evidence": [label], "answer": "Ten days."}
+
+    model = ScriptedModel([{"tasks": ["How long?"]}, read], small=True)
+    result = load_team("research").run("How long do refunds take?", files=folder, model=model)
+    assert result.output == "Ten days.\n\nSources: terms.txt"
+    assert "Refunds take ten days." in result.tasks[0].evidence[0].text
