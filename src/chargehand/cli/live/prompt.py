@@ -46,7 +46,6 @@ class Prompt:
         for id, request in open_.items():
             # A request whose answer was refused comes back as a new object.
             if id not in self._later and self._replied.get(id) is not request:
-                self._said.append(clean(hanging(describe(request), "  ")))
                 self._ask(request)
                 return True
         if self._board.root.status == "waiting" and open_ and open_.keys() <= self._later:
@@ -80,12 +79,13 @@ class Prompt:
         self.request = self.editor = None
 
     def _ask(self, request: Waiting) -> None:
+        self._said.append(clean(hanging(describe(request), "  ")))
         self.request, self._editing, self._line = request, False, TypedLine()
         if request.kind in ("question", "task"):
-            self._lead = "Answer (Enter for later, /deny to refuse): "
+            self._lead = f"Answer {request.id} (Enter for later, /deny to refuse): "
         else:
             extra = ", [e]dit" if _editable(request) else ", [a]nswer" if _answerable(request) else ""
-            self._lead = f"Approve? [y]es, [n]o{extra}, [l]ater: "
+            self._lead = f"Approve {request.id}? [y]es, [n]o{extra}, [l]ater: "
 
     def _chosen(self, request: Waiting, text: str, terminal: int) -> None:
         stored, run = self._stored, self._board.run
@@ -125,7 +125,7 @@ class Prompt:
         try:
             value = msgspec.json.decode(text) if _editable(request) else _data_or_text(text)
         except msgspec.DecodeError as error:
-            self._said.append(f"{error}. Mend it, or clear the line with Ctrl-U to go back.")
+            self._said.append(f"That is not JSON ({error}). Mend it, or go back with Ctrl-U and Enter.")
             self._line = TypedLine(clean(" ".join(line.strip() for line in text.splitlines())))
             return
         self._reply(request, lambda: self._stored.answer(self._board.run, request.id, value=value))

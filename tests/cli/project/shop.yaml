@@ -1,0 +1,5 @@
+name: shop
+workers:
+  clerk:
+    description: Handles refunds.
+    tools: ["jobs:refund"]
