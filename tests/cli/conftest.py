@@ -104,7 +104,9 @@ class Terminal:
 
 
 @pytest.fixture
-def cli(tmp_path):
+def cli(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each process would compile the library anew
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     project = Project(shutil.copytree(Path(__file__).parent / "project", tmp_path / "project"))
     yield project
     for process in project.processes:

@@ -89,8 +89,14 @@ def test_what_was_typed_ahead_approves_nothing(cli, terminal, shop):
     assert cli.log == []
 
 
-def test_with_no_model_the_download_is_offered(terminal):
+def test_with_no_model_the_download_is_offered(terminal, monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
     screen = terminal("run", "shop.yaml", "Go")
     screen.reply("GB)? [y/N]", "\r")
     screen.finish(2)
     assert "ollama:MODEL" in screen.text
+    screen = terminal("run", "shop.yaml", "Go")
+    screen.reply("GB)? [y/N]", "y\r")
+    screen.finish(2)
+    assert "must be downloaded" in screen.text

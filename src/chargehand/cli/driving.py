@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 EXIT_CODES = {"succeeded": 0, "waiting": 3, "running": 3}
 MOST_LISTED = 20
+MOST_REREAD = 3000
+"""Reading back more tasks than this would keep a person waiting after Ctrl-C."""
 
 
 def options_of(args: Namespace) -> Options:
@@ -74,7 +76,10 @@ class Driver:
         except Stop as stop:
             if not (id := board.run or id):
                 raise
-            self.print(self.stored.abandoned(id))
+            if self._json or len(board.nodes) <= MOST_REREAD:
+                self.print(self.stored.abandoned(id))
+            else:
+                self.streams.tell(f"Run {id} is waiting.", f"Next: {self.stored.command('resume', id)}")
             return stop.code
         except ChargehandError as error:
             if not board.run:

@@ -55,7 +55,7 @@ class Node:
     brood: Brood | None = None
 
     def ancestors(self) -> Iterator["Node"]:
-        node = self.parent
+        node: Node | None = self.parent
         while node is not None:
             yield node
             node = node.parent

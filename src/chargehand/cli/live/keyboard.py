@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import select
 import termios
 from contextlib import suppress
 from typing import Any
@@ -15,7 +16,7 @@ class Keyboard:
         self._saved: list[Any] | None = None
 
     def take(self) -> None:
-        """Called for each frame, since a shell resets the terminal when the command is suspended."""
+        """Called for each frame, since suspending the command or opening an editor gives it back."""
         with suppress(termios.error):
             mode = termios.tcgetattr(0)
             self._saved = self._saved or termios.tcgetattr(0)
@@ -38,6 +39,9 @@ class Keyboard:
     def read(self) -> str | None:
         """None once the terminal has gone."""
         try:
+            # Ctrl-Z may have discarded what was there to read.
+            if not select.select([0], [], [], 0)[0]:
+                return ""
             data = os.read(0, 65_536)
         except OSError:
             return None

@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import threading
 import time
 from collections import deque
@@ -33,17 +34,20 @@ class Screen:
         self._updates: deque[Update] = deque()
         self._above: list[str] = []
         self._sent = ""
+        self._turn = threading.RLock()
         self._thread = threading.Thread(target=self._serve, name="chargehand-screen", daemon=True)
         self.watch = self._updates.append
 
     def __enter__(self) -> Self:
         self._prints = Prints(self._streams.err)
         self._stopped, self._stop = os.pipe()
+        self._on_suspend = signal.signal(signal.SIGTSTP, self._suspend)
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         try:
+            signal.signal(signal.SIGTSTP, self._on_suspend)
             self._prints.release()
         finally:
             os.close(self._stop)
@@ -58,15 +62,26 @@ class Screen:
                 ready = select.select(sources, [], [], max(due - time.monotonic(), 0))[0]
                 if self._stopped in ready:
                     break
-                self._above += self._prints.read()
-                if 0 in ready and self._prompt is not None:
-                    self._type(self._prompt)
-                if 0 in ready or time.monotonic() >= due:
-                    self._catch_up()
-                    self._draw()
-                    due = time.monotonic() + FRAME_SECONDS
+                with self._turn:
+                    self._above += self._prints.read()
+                    if 0 in ready and self._prompt is not None and self._asking:
+                        self._type(self._prompt)
+                    if 0 in ready or time.monotonic() >= due:
+                        self._catch_up()
+                        self._draw()
+                        due = time.monotonic() + FRAME_SECONDS
         finally:
             self._finish()
+
+    def _suspend(self, number: int, frame: object) -> None:
+        """Ctrl-Z hands the shell a clear terminal in its usual mode."""
+        with self._turn:
+            if not self._editing:
+                self._keyboard.release()
+                self._send("")
+            signal.signal(number, self._on_suspend)
+            signal.raise_signal(number)
+            signal.signal(number, self._suspend)
 
     @property
     def _editing(self) -> bool:

@@ -22,7 +22,8 @@ class TypedLine:
 
     def shown(self, lead: str, columns: int) -> tuple[str, int]:
         """The part around the cursor, and the cursor's column."""
-        lead = fit(lead, max(columns - 10, 0))
+        if width(lead) > columns - 10:
+            lead = f"{fit(lead, columns - 12)}> "
         before = fit(self._text[: self._at][::-1], columns - width(lead) - 1)[::-1]
         return fit(lead + before + self._text[self._at :], columns), width(lead + before)
 
