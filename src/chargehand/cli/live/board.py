@@ -82,8 +82,8 @@ class Board:
             self._of_run(verb, update)
         elif update.request is not None:
             self.requests[update.request.id] = update.request
-            node = self._node(update.request.task or "")
-            for each in (node, *node.ancestors()):
+            about = self._node(update.request.task or "")
+            for each in (about, *about.ancestors()):
                 self._asked.setdefault(each.id, set()).add(update.request.id)
         elif update.kind == "request.answered":
             self.requests.pop(update.message, None)
