@@ -4,7 +4,6 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import Expand
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
-from chargehand.contracts.policies import within
 from chargehand.contracts.values import Bundle
 from chargehand.core.agenda import Limit
 from chargehand.core.jobs import job_of, output_of
@@ -25,8 +24,8 @@ def advance(step: Step, fan: TaskState) -> None:
         step.emit(e.CallPutOff(fan.id))
     elif fan.trouble is not None:
         step.end(fan, "failed", failure=fan.trouble)
-    elif spread.over == "items":
-        _fan_out(step, fan, len(state.standing_for(within(fan.team or "", spread.source)).children))
+    elif source := state.source_of(fan):
+        _fan_out(step, fan, len(source.children))
     elif fan.items is not None:
         _fan_out(step, fan, len(fan.items))
     elif not fan.calls:

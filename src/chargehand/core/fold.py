@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.contracts.plans import TaskSpec
 from chargehand.contracts.policies import ROOT
-from chargehand.core import fold_calls, table
-from chargehand.core.jobs import input_digest, item_of
-from chargehand.core.state import Attempt, Deed, State, TaskState, Team
+from chargehand.contracts.values import Bundle, digest
+from chargehand.core import effects, fold_calls, ledger, table
+from chargehand.core.jobs import input_digest
+from chargehand.core.state import Attempt, State, TaskState, Team
 
 
 def fold(state: State, event: e.Event, at: float) -> None:
@@ -160,6 +161,8 @@ def _task_ended(state: State, event: e.TaskEnded) -> None:
     table.set_status(state, task, event.status)
     table.close_requests(state, task)
     task.outcome, task.failure, task.excused = event.outcome, event.failure, event.excused
+    if event.outcome is not None and isinstance(event.outcome.output, Bundle):
+        task.summary = digest(event.outcome.output)
     if event.status != "succeeded" and task.attempt is not None:
         task.partial = tuple(task.attempt.transcript[task.attempt.opening :])
     task.attempt = task.kept = task.trouble = None
@@ -170,9 +173,7 @@ def _task_ended(state: State, event: e.TaskEnded) -> None:
         return
     worker = state.worker(task)
     if task.role == "work" and worker.undo:
-        state.deeds.append(
-            Deed(task.id, task.worker, state.packets(task), event.outcome.output, item_of(state, task)[1])
-        )
+        effects.task_deed(state, task, event.outcome.output)
     if task.role == "work" and worker.breaker is not None and worker.breaker.last_good:
         state.last_good[input_digest(state, task)] = event.outcome
     if task.parts:
@@ -190,20 +191,20 @@ def _tasks_reset(state: State, event: e.TasksReset) -> None:
         table.start_afresh(state, task)
     if event.forgive:
         for id in event.reopened:
+            ledger.renew(state.tasks[id])
             if lead := state.tasks[id].lead:
                 lead.restarts = []
 
 
 def _forgive(state: State, task: TaskState) -> None:
-    """A person has asked for another go, which is also their word on `once` calls that raised."""
+    """A person has asked for another go, so the task has its attempts and its own budget again."""
     task.failures = task.model_index = task.hops = 0
     task.not_before = 0.0
     task.answers.clear()
     if task.role == "work":
         table.assign(state, task, task.spec.worker)
-    for by_task in state.once.values():
-        if calls := by_task.get(task.id):
-            by_task[task.id] = {key: call for key, call in calls.items() if call.status != "raised"}
+    ledger.renew(task)
+    effects.forgive(state, task)
 
 
 def _provider_held(state: State, event: e.ProviderHeld) -> None:

@@ -1,7 +1,7 @@
 """Applies the events of calls: their starts, their outcomes and what they cost."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,9 +11,8 @@ from chargehand.contracts.limits import Rate
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.values import digest
-from chargehand.core import ledger
-from chargehand.core.jobs import item_of
-from chargehand.core.state import Attempt, Deed, Flight, OnceCall, State, TaskState, Use
+from chargehand.core import effects, ledger
+from chargehand.core.state import Attempt, Flight, State, Use
 
 MESSAGE_OVERHEAD = 32
 """Tokens that a provider may add around one message."""
@@ -26,11 +25,6 @@ def note_start(state: State, key: str, rate: Rate | None) -> None:
         del starts[: -rate.calls]
 
 
-def once_key(task: TaskState, tool: str | None) -> str:
-    """A tool goes by its name alone, so that a task still has its record after it is reassigned."""
-    return f"tool:{tool}" if tool else f"worker:{task.worker}"
-
-
 def _call_started(state: State, event: e.CallStarted) -> None:
     task = state.tasks[event.task]
     attempt = task.attempt
@@ -38,8 +32,7 @@ def _call_started(state: State, event: e.CallStarted) -> None:
     state.flights[event.call] = Flight(event, state.at, attempt.seconds if attempt else 0.0)
     task.calls.append(event.call)
     if event.once:
-        calls = state.once.setdefault(once_key(task, event.name), {}).setdefault(task.id, {})
-        calls[event.once] = OnceCall(event.call, task.attempts)
+        effects.open_once(state, task, event)
     if event.reserved is not None and attempt is not None:
         profile = state.policy.models[event.name]
         ledger.hold(state, task, event.reserved)
@@ -88,7 +81,8 @@ def _model_replied(state: State, event: e.ModelReplied) -> None:
     state.strikes.pop(state.policy.models[model].provider, None)
     if event.warning:
         state.warnings[event.warning] = None
-    if event.entries:
+    # A reply that the budget cut short is asked for again, and no provider takes half a tool call back.
+    if event.entries and not (attempt.cut_short and event.failure and event.failure.kind == "truncated"):
         attempt.transcript.extend(event.entries)
         # What the provider counted is a far tighter bound on the same text than its length in bytes.
         before = event.usage.input_tokens if event.usage and not event.warning else attempt.input_bound
@@ -111,14 +105,11 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
     task, attempt = state.tasks[event.task], _attempt(state, event)
     use = attempt.uses[started.use]
     outcome = Outcome(event.result, event.size)
-    _close_once(state, task, started, None if event.ending == "refused" else event.ending, outcome)
+    effects.close_once(state, task, started, event.ending, outcome)
     state.unreadable.update((each.path, each.reason) for each in event.unreadable)
     policy = state.worker(task).tools[started.name]
     if event.ending == "returned" and policy.undo:
-        item = item_of(state, task)[1]
-        state.deeds.append(
-            Deed(task.id, task.worker, state.packets(task), event.value, item, started.name, use.asked.arguments)
-        )
+        effects.tool_deed(state, task, started, use.asked.arguments, event.value)
     if event.ending == "returned" and policy.breaker is not None and policy.breaker.last_good:
         state.last_good[digest(started.name, use.asked.arguments)] = outcome
     text = "" if started.name == use.asked.tool else f"[From {started.name}, as {use.asked.tool} is failing.]\n"
@@ -154,7 +145,7 @@ def _tool_edited(state: State, event: e.ToolEdited) -> None:
 
 
 def _function_returned(state: State, event: e.FunctionReturned) -> None:
-    _close_once(state, state.tasks[event.task], _land(state, event), "returned", event.outcome)
+    effects.close_once(state, state.tasks[event.task], _land(state, event), "returned", event.outcome)
     _attempt(state, event).outcome = event.outcome
 
 
@@ -168,22 +159,14 @@ def _undone(state: State, event: e.Undone) -> None:
     lead = state.tasks[event.task].lead
     assert lead is not None
     lead.undoing.pop()
-    deed.status, deed.trouble = "undone", None
-    state.undone[deed.task] = state.undone.get(deed.task, 0) + 1
-    if task := state.tasks.get(deed.task):
-        task.rolled_back = True
-    calls = state.once.get(f"tool:{deed.tool}" if deed.tool else f"worker:{deed.worker}", {}).get(deed.task, {})
-    if deed.tool:
-        calls.pop(digest(deed.arguments), None)
-    else:
-        calls.clear()
+    effects.undone(state, deed)
 
 
 def _call_failed(state: State, event: e.CallFailed) -> None:
     used = None if event.unknown else Usage(usd=0.0)
     started = _land(state, event, used, timed=event.failure.kind != "interrupted")
     task = state.tasks[event.task]
-    _close_once(state, task, started, "unknown" if event.unknown else "raised", None)
+    effects.close_once(state, task, started, "unknown" if event.unknown else "raised")
     if started.kind == "tool":
         use = _attempt(state, event).uses[started.use]
         use.running, use.trouble = False, event.failure
@@ -192,22 +175,6 @@ def _call_failed(state: State, event: e.CallFailed) -> None:
         state.deeds[started.use].tries += 1
     else:
         task.trouble, task.retry_after = event.failure, event.retry_after
-
-
-def _close_once(
-    state: State,
-    task: TaskState,
-    started: e.CallStarted,
-    status: Literal["unknown", "returned", "raised"] | None,
-    outcome: Outcome | None,
-) -> None:
-    if not started.once:
-        return
-    calls = state.once[once_key(task, started.name)][task.id]
-    if status is None:
-        del calls[started.once]
-    else:
-        calls[started.once].status, calls[started.once].outcome = status, outcome
 
 
 def _call_put_off(state: State, event: e.CallPutOff) -> None:

@@ -55,25 +55,31 @@ def provider_free(step: Step, task: TaskState, provider: str) -> bool:
     hold = step.state.holds.get(provider)
     if hold is None or (hold.until is not None and hold.until <= step.now):
         return True
-    step.agenda.park(task, f"provider:{provider}", hold.until, out_of_quota(step, provider))
+    # Two queues, so that when a wait turns into a lack of quota, every task gets its chance to fall back.
+    queue = "quota" if hold.until is None else "provider"
+    step.agenda.park(task, f"{queue}:{provider}", hold.until, out_of_quota(step, provider))
     return False
 
 
-def breaker_state(step: Step, task: TaskState, key: str) -> Literal["closed", "probe", "open", "broken"]:
-    """`probe` means that this task may try. `broken` is open, and not worth waiting for."""
+def breaker_state(step: Step, key: str) -> Literal["closed", "probe", "open", "broken"]:
+    """`probe` means that one may try. `broken` is open, and not worth waiting for."""
     breaker = step.state.breakers.get(key)
     if breaker is None or breaker.state == "closed":
         return "closed"
     if breaker.state == "half_open":
-        id, attempts = step.agenda.probes.get(key, ("", -1))
-        prober = step.state.tasks.get(id)
-        live = prober is not None and prober.status == "running" and prober.attempts == attempts
-        if live and prober is not None and (prober.calls or key.startswith("worker:")):
-            return "open"
-        return "probe"
+        return "open" if _probing(step, key) else "probe"
     if breaker.until <= step.now:
         return "probe"
     return "broken" if breaker.probes >= PATIENT_PROBES else "open"
+
+
+def _probing(step: Step, key: str) -> bool:
+    """A probe is a call or, for a worker, an attempt. One that ends without a verdict makes way for another."""
+    id, number = step.agenda.probes.get(key, ("", -1))
+    if not key.startswith("worker:"):
+        return number in step.state.flights
+    prober = step.state.tasks.get(id)
+    return prober is not None and prober.status == "running" and prober.attempts == number
 
 
 def wait_for_breaker(step: Step, task: TaskState, key: str) -> None:
@@ -83,7 +89,7 @@ def wait_for_breaker(step: Step, task: TaskState, key: str) -> None:
 
 def begin_probe(step: Step, task: TaskState, key: str) -> None:
     breaker = step.state.breakers[key]
-    step.agenda.probes[key] = (task.id, task.attempts)
+    step.agenda.probes[key] = (task.id, task.attempts if key.startswith("worker:") else step.next_call)
     if breaker.state != "half_open":
         step.emit(e.BreakerMoved(key, "half_open", breaker.failures, probes=breaker.probes))
 

@@ -54,18 +54,22 @@ def item_of(state: State, task: TaskState) -> tuple[bool, Value]:
 
 
 def results_of(state: State, task: TaskState) -> dict[str, Value]:
-    """The outputs of the task's dependencies. The first tasks of a nested team get those of the team."""
+    return {id: output_of(source) for id, source in _sources(state, task).items()}
+
+
+def _sources(state: State, task: TaskState) -> dict[str, TaskState]:
+    """The tasks whose outputs it is given. The first tasks of a nested team get those of the team."""
     if not task.spec.after:
-        return results_of(state, state.tasks[task.team]) if task.team else {}
-    results = {id: output_of(state.standing_for(within(task.team or "", id))) for id in task.spec.after}
+        return _sources(state, state.tasks[task.team]) if task.team else {}
+    sources = {id: state.standing_for(within(task.team or "", id)) for id in task.spec.after}
     if task.index is not None and task.after and task.spec.spread is not None:
-        results[task.spec.spread.source] = output_of(state.tasks[task.after[0]])
-    return results
+        sources[task.spec.spread.source] = state.tasks[task.after[0]]
+    return sources
 
 
 def input_digest(state: State, task: TaskState) -> str:
     """Equal for tasks that ask the same of the same worker."""
-    results = results_of(state, task)
+    results = {id: source.summary or output_of(source) for id, source in _sources(state, task).items()}
     if task.index is not None and task.spec.spread is not None:
         results.pop(task.spec.spread.source, None)
     fingerprint = task.spec.fingerprint or state.team_of(task).spec.fingerprint

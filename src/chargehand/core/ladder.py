@@ -2,8 +2,9 @@
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
-from chargehand.core import gates, rewind
-from chargehand.core.jobs import QUESTION
+from chargehand.core import effects, gates, rewind
+from chargehand.core.deadlines import attempt_limit
+from chargehand.core.jobs import QUESTION, input_digest
 from chargehand.core.state import TaskState
 from chargehand.core.step import Step, denial
 
@@ -13,7 +14,7 @@ MENDABLE = frozenset({"invalid_output", "evidence", "truncated", "bad_reply"})
 """The model can do better if it is told what went wrong."""
 FINAL = frozenset({"budget", "denied", "once", "loop"})
 """No other model or worker may try."""
-BLAMELESS = frozenset({"interrupted", "rate_limit", "quota", "adjusted"})
+BLAMELESS = frozenset({"interrupted", "rate_limit", "quota"})
 """The same call is made again when it can be, and no attempt is used up."""
 MOST_REPAIRS = 2
 MOST_ADJUSTMENTS = 6
@@ -25,7 +26,7 @@ def handle_trouble(step: Step, task: TaskState, failure: Failure) -> None:
     assert attempt is not None
     if failure.kind == "interrupted" and task.kind == "function":
         step.emit(e.AttemptFailed(task.id, failure, "retry", counted=False))
-    elif failure.kind in BLAMELESS and attempt.adjustments < MOST_ADJUSTMENTS:
+    elif failure.kind in BLAMELESS or (failure.kind == "adjusted" and attempt.adjustments < MOST_ADJUSTMENTS):
         step.emit(e.CallPutOff(task.id))
     elif failure.kind == "question":
         answer = step.consult(task, QUESTION + failure.message, "question", failure.message)
@@ -51,7 +52,8 @@ def fail(step: Step, task: TaskState, failure: Failure, not_before: float | None
         gates.count_outcome(step, f"worker:{task.worker}", worker.breaker, ok=False)
 
     only_once = task.kind == "function" and worker.effect == "once"
-    in_doubt = only_once and failure.kind in ("timeout", "crashed", "silent")
+    made = effects.own_calls(state, task, None).get(input_digest(state, task)) if only_once else None
+    in_doubt = made is not None and made.status == "unknown" and task.trouble is failure and failure.kind != "budget"
     attempts_left = task.failures + 1 < (task.spec.attempts or worker.attempts)
     if in_doubt:
         # Going round again leads to the question that a person must answer, whatever `attempts` allows.
@@ -78,6 +80,14 @@ def fail(step: Step, task: TaskState, failure: Failure, not_before: float | None
         stop_team(step, team, Failure("restart_intensity", message + failure.message))
     elif task.role == "work" and not in_doubt:
         rewind.restart_others(step, task)
+
+
+def in_time(step: Step, task: TaskState) -> bool:
+    """Fails an attempt that has no time left, rather than start a call that would be paid for and cut off."""
+    limit = attempt_limit(step.state, task)
+    if limit.seconds <= 0:
+        fail(step, task, limit.failure)
+    return limit.seconds > 0
 
 
 def fall_back(step: Step, task: TaskState, failure: Failure) -> bool:

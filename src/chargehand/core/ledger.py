@@ -43,6 +43,12 @@ def settle(state: State, task: TaskState, reserved: Usage, used: Usage) -> None:
         account.unpriced |= used.usd is None
 
 
+def renew(task: TaskState) -> None:
+    """Clears what counts against a task's own budget. The run's account is never cleared."""
+    if task.id != ROOT and task.account is not None:
+        task.account = Account(held_tokens=task.account.held_tokens, held_usd=task.account.held_usd)
+
+
 def charge_time(state: State, task: TaskState, seconds: float) -> None:
     for each in state.lineage(task):
         if each.budget is not None and each.budget.seconds is not None:

@@ -19,6 +19,8 @@ class Core:
     def __init__(self, state: State | None = None) -> None:
         self.state = state or State()
         self._agenda = Agenda()
+        self._intact = False
+        """The run paused for people alone, so its agenda still holds, and an answer need not rebuild it."""
 
     @property
     def wake_at(self) -> float | None:
@@ -43,12 +45,17 @@ class Core:
 
     def _wake(self, step: Step, event: e.Event) -> None:
         """Starts the run, or takes it up again. Calls that the journal shows in flight were lost."""
-        step.agenda = self._agenda = Agenda()
+        intact, self._intact = self._intact and event == e.RunResumed(), False
         step.emit(event)
-        step.stop_calls(self.state.flights, INTERRUPTED)
-        for task in self.state.tasks.values():
-            if not task.ended:
-                step.agenda.mark(task.id)
+        if not intact:
+            step.agenda = self._agenda = Agenda()
+            step.stop_calls(self.state.flights, INTERRUPTED)
+            for task in self.state.tasks.values():
+                if not task.ended:
+                    step.agenda.mark(task.id)
+        self._set_clock(step)
+
+    def _set_clock(self, step: Step) -> None:
         budget = self.state.root.budget
         if budget is not None and budget.seconds is not None:
             step.agenda.timers.set(("run", ROOT), step.now + budget.seconds - self.state.seconds)
@@ -102,6 +109,9 @@ class Core:
             step.emit(event)
             self._pause(step, INTERRUPTED)
             return
+        if isinstance(event, e.RetryAsked) and any(flight.started.kind == "undo" for flight in state.flights.values()):
+            step.emit(e.Warned("A retry was not made, as a compensation was running. Ask again once it has ended."))
+            return
         if state.status != "running" or isinstance(event, e.Forked):
             self._wake(step, e.RunResumed())
         if isinstance(event, e.Answered):
@@ -114,8 +124,9 @@ class Core:
             ladder.stop_team(step, state.root, Failure("rolled_back", "The run was rolled back."))
         elif isinstance(event, e.RetryAsked):
             rewind.retry(step, [state.tasks[id] for id in event.tasks or [ROOT] if id in state.tasks])
+            self._set_clock(step)
         elif isinstance(event, e.Forked):
-            rewind.rewind(step, [state.tasks[event.start]], forgive=True, why="The run was forked from here.")
+            rewind.fork(step, state.tasks[event.start])
 
     def _applies(self, event: e.Event) -> bool:
         state, lead = self.state, self.state.root.lead
@@ -125,10 +136,9 @@ class Core:
             return state.status == "running"
         if isinstance(event, e.CancelAsked | e.Steered):
             return not state.root.ended and lead is not None and lead.stopped is None
-        # A compensation in progress is never cut off to start something else.
-        return isinstance(event, e.Forked) or not any(
-            flight.started.kind == "undo" for flight in state.flights.values()
-        )
+        if isinstance(event, e.RollbackAsked):
+            return state.root.ended or lead is None or lead.stopped is None or lead.stopped.kind != "rolled_back"
+        return not isinstance(event, e.Forked) or event.start in state.tasks
 
     def _fire_timers(self, step: Step) -> None:
         while self.state.status == "running" and (key := step.agenda.timers.pop_due(step.now)):
@@ -199,6 +209,7 @@ class Core:
                 status = "partial" if some else "failed"
             step.emit(e.RunEnded(status))
         elif not state.flights and not any(kind != "run" for kind, _ in step.agenda.timers.times):
+            self._intact = not root.running and not step.agenda.queues
             step.emit(e.RunPaused(tuple(step.agenda.blockers.values())))
 
     def _pause(self, step: Step, reason: Failure) -> None:

@@ -4,9 +4,9 @@ from typing import Literal
 
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
-from chargehand.contracts.values import Value
-from chargehand.core.fold_calls import once_key
-from chargehand.core.state import OnceCall, TaskState
+from chargehand.contracts.values import Value, digest
+from chargehand.core.effects import once_key, own_calls
+from chargehand.core.state import OnceCall, State, TaskState
 from chargehand.core.step import Step, denial
 
 Ruling = Literal["go", "approve", "wait"] | Outcome | Failure
@@ -14,18 +14,19 @@ Ruling = Literal["go", "approve", "wait"] | Outcome | Failure
 
 
 def rule(step: Step, task: TaskState, tool: str | None, arguments: str, detail: Value) -> Ruling:
-    by_task = step.state.once.get(once_key(task, tool), {})
-    own = by_task.get(task.id, {})
+    key, own = once_key(task, tool), own_calls(step.state, task, tool)
     # A task that a review added may be another go at an earlier task's work, under a new id.
-    others = [calls for id, calls in by_task.items() if id != task.id] if task.late else []
-    same = own.get(arguments) or max(
-        (calls[arguments] for calls in others if arguments in calls), key=lambda call: call.call, default=None
-    )
+    same = own.get(arguments) or (_latest(step.state, key, arguments) if task.late else None)
     if same is not None:
         return _repeat(step, task, tool, same, detail, own=arguments in own)
-    if any(others) or any(call.attempt < task.attempts or not tool for call in own.values()):
+    if key in task.used_before or any(call.attempt < task.attempts or not tool for call in own.values()):
         return "approve"
     return "go"
+
+
+def _latest(state: State, key: str, arguments: str) -> OnceCall | None:
+    callers = reversed(state.once_callers.get(digest(key, arguments), []))
+    return next((call for id in callers if (call := state.once[key][id].get(arguments))), None)
 
 
 def _repeat(step: Step, task: TaskState, tool: str | None, same: OnceCall, detail: Value, *, own: bool) -> Ruling:

@@ -1,6 +1,6 @@
 """Runs tasks again, with all that rests on them: for restart strategies, `retry` and `fork`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
@@ -9,16 +9,16 @@ from chargehand.core.step import Step
 
 
 def restart_others(step: Step, task: TaskState) -> None:
-    """Applies the team's strategy to the tasks around one that is about to be tried again."""
+    """Applies the team's strategy to the tasks around one that is about to be tried again.
+
+    `rest_for_one` has none to restart here: what depends on a task never starts before that task has ended.
+    """
     state = step.state
     team = state.team_of(task)
-    strategy = state.rules(team).strategy
-    if strategy == "one_for_one":
+    if state.rules(team).strategy != "one_for_all":
         return
     packet = state.tasks[task.parent] if task.index is not None and task.parent else task
-    around = state.work(team) if strategy == "one_for_all" else []
-    if packet is not task:
-        around += state.work(packet)
+    around = state.work(team) + (state.work(packet) if packet is not task else [])
     started = [each for each in around if each.status in ("running", "waiting", "succeeded")]
     others = [each for each in started if each is not task and each is not packet]
     rewind(step, others, why=f'Restarted along with "{task.id}".')
@@ -40,11 +40,19 @@ def retry(step: Step, tops: Iterable[TaskState]) -> None:
     rewind(step, fresh, reopened, forgive=True, why="Run again on request.")
 
 
+def fork(step: Step, start: TaskState) -> None:
+    """Runs the task again or, if a review has replaced it, what took its place."""
+    state = step.state
+    replaced = [each for each in state.lineage(start) if each.replaced_by is not None]
+    start = state.standing_for(replaced[-1].id) if replaced else start
+    rewind(step, [start], forgive=True, why="The run was forked from here.")
+
+
 def rewind(
     step: Step, targets: list[TaskState], reopened: Iterable[TaskState] = (), *, why: str, forgive: bool = False
 ) -> None:
     state = step.state
-    fresh, soft = _reach(state, targets, list(reopened))
+    fresh, soft = _reach(state, targets, list(reopened), redo=forgive)
     if not fresh and not soft:
         return
     for task in fresh:
@@ -54,9 +62,9 @@ def rewind(
                 step.end(each, "cancelled", failure=Failure("restarted", why))
     for task in soft:
         step.stop_calls(task.calls, Failure("stopped", why))
-        for id in task.children:
+        for id in task.children if task.lead else ():
             duty = state.tasks[id]
-            if duty.role in ("merge", "answer") and not duty.ended:
+            if duty.role in ("review", "merge", "answer") and not duty.ended:
                 step.end(duty, "cancelled", failure=Failure("restarted", why))
     step.emit(e.TasksReset(tuple(task.id for task in fresh), tuple(task.id for task in soft), forgive))
     step.agenda.met.clear()
@@ -64,22 +72,30 @@ def rewind(
         step.agenda.mark(task.id)
 
 
-def _reach(state: State, targets: list[TaskState], reopened: list[TaskState]) -> tuple[list[TaskState], ...]:
-    """The tasks that start afresh, and the fans and teams above them that must open again."""
+def _reach(
+    state: State, targets: list[TaskState], reopened: list[TaskState], *, redo: bool
+) -> tuple[list[TaskState], ...]:
+    """The tasks that start afresh, and the fans and teams above them that must open again.
+
+    With `redo`, a team that opens again also does anew what it rolled back, since it can't succeed without.
+    """
     fresh: dict[str, TaskState] = {}
     soft: dict[str, TaskState] = {}
     stack = [(task, True) for task in targets] + [(task, False) for task in reopened]
     while stack:
         task, afresh = stack.pop()
-        if task.id in fresh or (not afresh and task.id in soft):
+        if task.id in fresh or (not afresh and task.id in soft) or _replaced(state, task):
             continue
         (fresh if afresh else soft)[task.id] = task
+        if redo and not afresh and task.lead is not None and task.lead.stopped is not None:
+            stack.extend((each, True) for each in _undone(state, task))
         if task.parent is not None and _settling(parent := state.tasks[task.parent]):
             stack.append((parent, False))
         for id in task.dependents:
             later = state.tasks.get(id)
-            if later is not None and later.replaced_by is None and later.status != "pending":
-                stack.append((later, afresh or not _follows(state, later, task)))
+            if later is not None and (later.status != "pending" or later.kept is not None):
+                # Where one fan follows another, only the items that follow a rerun one are rerun.
+                stack.append((later, afresh or not later.expanded or state.source_of(later) is not task))
     inside = {each.id for task in fresh.values() for each in state.below(task)}
     return (
         [task for id, task in fresh.items() if id not in inside],
@@ -89,12 +105,17 @@ def _reach(state: State, targets: list[TaskState], reopened: list[TaskState]) ->
 
 def _settling(parent: TaskState) -> bool:
     lead = parent.lead
-    return parent.ended or (lead is not None and bool(lead.merging or lead.rolled_back or lead.stopped))
+    return parent.ended or (lead is not None and bool(lead.merging or lead.reviewing or lead.stopped))
 
 
-def _follows(state: State, later: TaskState, task: TaskState) -> bool:
-    """Whether `later` goes item by item after `task`. Only the items that follow a rerun one are then rerun."""
-    spread = later.spec.spread
-    if not later.expanded or spread is None or spread.over != "items":
-        return False
-    return state.standing_for(later.after[later.spec.after.index(spread.source)]) is task
+def _replaced(state: State, task: TaskState) -> bool:
+    return any(each.replaced_by is not None for each in state.lineage(task))
+
+
+def _undone(state: State, parent: TaskState) -> Iterator[TaskState]:
+    """Tasks whose success was rolled back, but for those of nested teams that gave up by themselves."""
+    for task in state.work(parent):
+        if task.rolled_back and task.status == "succeeded":
+            yield task
+        elif task.lead is None or task.lead.stopped is None:
+            yield from _undone(state, task)

@@ -3,7 +3,6 @@
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import Job, Undo
 from chargehand.contracts.errors import Failure
-from chargehand.contracts.policies import ROOT
 from chargehand.core.agenda import Limit
 from chargehand.core.jobs import key_of
 from chargehand.core.state import Deed, State, TaskState
@@ -12,14 +11,12 @@ from chargehand.core.step import Step
 
 def deeds_to_undo(state: State, team: TaskState, *, everything: bool = False) -> tuple[int, ...]:
     """What was done below the team, where it asks for rollback or a nested team that was cut short does."""
-    if not state.deeds:
+    if team.id not in state.deeds_below:
         return ()
     nested = [each for each in state.below(team) if each.kind == "team" and each.status == "cancelled"]
     teams = [each.id for each in (team, *nested) if everything or state.rules(each).on_failure == "rollback"]
-    prefixes = tuple("" if id == ROOT else f"{id}/" for id in teams)
-    return tuple(
-        index for index, deed in enumerate(state.deeds) if deed.status == "done" and deed.task.startswith(prefixes)
-    )
+    places = {place for id in teams for place in state.deeds_below.get(id, ())}
+    return tuple(place for place in sorted(places) if state.deeds[place].status == "done")
 
 
 def advance(step: Step, team: TaskState, *, everything: bool) -> bool:

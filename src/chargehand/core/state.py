@@ -18,7 +18,7 @@ from chargehand.contracts.events import (
 )
 from chargehand.contracts.limits import Budget, ModelProfile
 from chargehand.contracts.plans import Outcome, Part, TaskSpec
-from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerKind, WorkerPolicy
+from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerKind, WorkerPolicy, within
 from chargehand.contracts.values import Ref, Value
 
 ENDED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
@@ -88,6 +88,10 @@ class Team(Struct, omit_defaults=True):
     rolled_back: bool = False
     undoing: list[int] = []
 
+    @property
+    def reviewing(self) -> bool:
+        return self.planned and self.deciding is not None
+
 
 class TaskState(Struct, omit_defaults=True):
     id: str
@@ -108,6 +112,8 @@ class TaskState(Struct, omit_defaults=True):
     budget: Budget | None = None
     late: bool = False
     """Added by a review, so that it may be repeating what an earlier task did."""
+    used_before: tuple[str, ...] = ()
+    """The `once` tools and workers that had been called by the time of that review."""
 
     status: TaskStatus = "pending"
     attempts: int = 0
@@ -131,6 +137,8 @@ class TaskState(Struct, omit_defaults=True):
     account: Account | None = None
 
     outcome: Outcome | None = None
+    summary: str = ""
+    """The digest of an output that bundles many, so that those who depend on it need not read them all."""
     failure: Failure | None = None
     partial: tuple[Entry, ...] = ()
     excused: bool = False
@@ -151,6 +159,18 @@ class TaskState(Struct, omit_defaults=True):
     @property
     def leaf(self) -> bool:
         return self.kind != "team" and self.kind != "fan"
+
+
+class Past(Struct, omit_defaults=True):
+    """What outlives a child that a restart removed. Without it, restarts could go round and spend for ever."""
+
+    planned_for: str
+    worker: str
+    attempts: int
+    failures: int
+    model_index: int
+    hops: int
+    account: Account | None
 
 
 class Flight(Struct):
@@ -179,6 +199,8 @@ class Deed(Struct, omit_defaults=True):
     item: Value = None
     tool: str | None = None
     arguments: Ref | None = None
+    once: tuple[str, str] | None = None
+    """Where its record is in `State.once`, which goes when it is undone."""
     status: Literal["done", "undone", "left"] = "done"
     tries: int = 0
     trouble: Failure | None = None
@@ -195,8 +217,7 @@ class State(Struct, omit_defaults=True):
     """Time spent running, which leaves out pauses."""
     tasks: dict[str, TaskState] = {}
     made: int = 0
-    past: dict[str, tuple[int, int, int]] = {}
-    """Attempts, failures and model of the children that a restart removed, for when they are made again."""
+    past: dict[str, Past] = {}
     calls: int = 0
     flights: dict[int, Flight] = {}
     model_flights: dict[str, int] = {}
@@ -208,7 +229,13 @@ class State(Struct, omit_defaults=True):
     notes: list[str] = []
     once: dict[str, dict[str, dict[str, OnceCall]]] = {}
     """By tool or worker, then task, then digest of the arguments."""
+    once_callers: dict[str, list[str]] = {}
+    """The tasks that have made a `once` call, by the digest of its tool or worker and its arguments."""
     deeds: list[Deed] = []
+    deeds_below: dict[str, list[int]] = {}
+    """Places in `deeds`, by team."""
+    keyed_deeds: dict[str, int] = {}
+    """Places in `deeds`, by what makes an idempotent call the same as an earlier one."""
     undone: dict[str, int] = {}
     """Compensations run, by task. Part of its idempotency key, since work that was undone must be done anew."""
     holds: dict[str, ProviderHeld] = {}
@@ -268,6 +295,14 @@ class State(Struct, omit_defaults=True):
         while task.replaced_by is not None:
             task = self.tasks[task.replaced_by]
         return task
+
+    def source_of(self, fan: TaskState) -> TaskState | None:
+        """The fan that this one follows item by item. One whose output a person gave has no items to follow."""
+        spread = fan.spec.spread
+        if fan.kind != "fan" or spread is None or spread.over != "items":
+            return None
+        source = self.standing_for(within(fan.team or ROOT, spread.source))
+        return source if source.expanded else None
 
     def packets(self, task: TaskState) -> tuple[Ref, ...]:
         if task.team is None:

@@ -58,7 +58,7 @@ def _results(state: State, team: TaskState) -> list[Part]:
     parts = []
     for task in state.work(team):
         for each in state.work(task) if task.kind == "fan" and task.children else [task]:
-            if each.outcome is not None and each.replaced_by is None and each.outcome.size:
+            if each.outcome is not None and task.replaced_by is None and each.outcome.size:
                 item = item_of(state, each)[1] if each.index is not None and not each.after else None
                 parts.append(Part(each.id, each.outcome.output, each.outcome.size, each.packet, item))
     return parts

@@ -7,7 +7,7 @@ from chargehand.contracts.events import DutyAdded
 from chargehand.contracts.plans import TaskSpec
 from chargehand.contracts.policies import within
 from chargehand.contracts.values import digest
-from chargehand.core.state import ENDED, State, TaskState, Team
+from chargehand.core.state import ENDED, Past, State, TaskState, Team
 
 
 def set_status(state: State, task: TaskState, status: TaskStatus) -> None:
@@ -33,6 +33,7 @@ def assign(state: State, task: TaskState, worker: str) -> None:
 
 def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, late: bool) -> None:
     added = {}
+    used = tuple(key for key, by_task in state.once.items() if any(by_task.values())) if late else team.used_before
     for spec in specs:
         task = TaskState(
             within(team.id, spec.id),
@@ -43,6 +44,7 @@ def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, l
             after=tuple(within(team.id, id) for id in spec.after),
             budget=spec.budget,
             late=late or team.late,
+            used_before=used,
         )
         assign(state, task, spec.worker)
         _insert(state, team, task)
@@ -60,12 +62,10 @@ def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, l
 
 
 def add_items(state: State, fan: TaskState, count: int) -> None:
-    spread = fan.spec.spread
-    assert spread is not None
-    source = state.standing_for(within(fan.team or "", spread.source)) if spread.over == "items" else None
+    source = state.source_of(fan)
     for index in range(count):
         task = TaskState(f"{fan.id}[{index}]", fan.spec, fan.worker, "model", fan.packet, index=index, late=fan.late)
-        task.rank = fan.rank
+        task.rank, task.used_before = fan.rank, fan.used_before
         if source is not None:
             task.after = (source.children[index],)
             state.tasks[task.after[0]].dependents.append(task.id)
@@ -94,30 +94,50 @@ def add_duties(state: State, team: TaskState, event: DutyAdded) -> list[str]:
 
 def start_afresh(state: State, task: TaskState) -> None:
     for child in list(state.below(task)):
-        # A child's failures outlive it, or restarts could go round for ever.
-        state.past[child.id] = (child.attempts, child.failures, child.model_index)
+        state.past[child.id] = Past(
+            child.spec.worker,
+            child.worker,
+            child.attempts,
+            child.failures,
+            child.model_index,
+            child.hops,
+            child.account,
+        )
         del state.tasks[child.id]
     task.children = []
     task.open = 0
     task.expanded = False
     task.items = task.attempt = task.kept = None
-    task.lead = Team() if task.kind == "team" else None
+    if task.lead is not None:
+        task.lead = Team()
+        task.answers.clear()  # They were about children that are gone, whose ids will be used again.
     reopen(state, task, "pending")
 
 
 def reopen(state: State, task: TaskState, status: TaskStatus) -> None:
     set_status(state, task, status)
+    if task.team is not None and (request := state.tasks[task.team].requests.pop(failure_slot(task), None)):
+        del state.requests[request]
     task.resets += 1
+    task.summary = ""
     task.outcome = task.failure = task.trouble = None
     task.partial = ()
     task.excused = task.rolled_back = False
     close_requests(state, task)
-    if task.lead is not None:
-        task.lead.merging = []
-        task.lead.merge_rounds = 0
-        task.lead.stopped = None
-        task.lead.rolled_back = False
-        task.lead.undoing = []
+    if (lead := task.lead) is None:
+        return
+    lead.merging, lead.merge_rounds = [], 0
+    lead.stopped, lead.rolled_back, lead.undoing = None, False, []
+    if lead.reviewing:
+        # It judged results that are about to change, so it is held again once they have.
+        lead.deciding, lead.stalled = None, False
+        lead.reviews -= 1
+        lead.reviewed_failures = lead.notes = 0
+
+
+def failure_slot(task: TaskState) -> str:
+    """Names the question that a team puts to a person about this failure of its task."""
+    return f"failure:{task.resets}:{task.id}"
 
 
 def close_requests(state: State, task: TaskState) -> None:
@@ -132,8 +152,11 @@ def _insert(state: State, parent: TaskState, task: TaskState) -> None:
     task.team = parent.id if parent.kind == "team" else parent.team
     state.made += 1
     task.order = state.made
-    if task.id in state.past:
-        task.attempts, task.failures, task.model_index = state.past.pop(task.id)
+    if past := state.past.pop(task.id, None):
+        task.attempts, task.failures, task.model_index = past.attempts, past.failures, past.model_index
+        task.hops, task.account = past.hops, past.account
+        if task.leaf and task.role == "work" and past.planned_for == task.spec.worker:
+            assign(state, task, past.worker)
     state.tasks[task.id] = task
     parent.children.append(task.id)
     parent.open += 1

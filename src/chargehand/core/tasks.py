@@ -112,7 +112,11 @@ def _start(step: Step, task: TaskState, has_slot: bool) -> None:
     elif task.role != "work" or _worker_free(step, task):
         _with_slot(step, task, e.AttemptStarted(task.id), has_slot)
         key = f"worker:{task.worker}"
-        if has_slot and task.role == "work" and gates.breaker_state(step, task, key) == "probe":
+        if not has_slot:
+            # It keeps its place at the head of its worker's queues until it starts. Otherwise all behind it would
+            # follow it through, only to be turned back.
+            step.agenda.parked.update((f"rate:{key}", f"breaker:{key}"))
+        elif task.role == "work" and gates.breaker_state(step, key) == "probe":
             gates.begin_probe(step, task, key)
 
 
@@ -121,7 +125,7 @@ def _worker_free(step: Step, task: TaskState) -> bool:
     if worker.breaker is None and worker.rate is None:
         return True
     key = f"worker:{task.worker}"
-    breaker = gates.breaker_state(step, task, key)
+    breaker = gates.breaker_state(step, key)
     if breaker in ("closed", "probe"):
         return gates.within_rate(step, task, key, worker.rate)
     failure = gates.circuit_open(step, key)
@@ -151,7 +155,7 @@ def _run(step: Step, task: TaskState) -> None:
         turns.advance(step, task, attempt)
     elif task.kind == "person":
         _ask_person(step, task)
-    elif not task.calls:
+    elif not task.calls and ladder.in_time(step, task):
         worker = state.worker(task)
         command = CallFunction(step.next_call, job_of(state, task))
         only_once = input_digest(state, task) if worker.effect == "once" else ""

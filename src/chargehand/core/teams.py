@@ -11,6 +11,7 @@ from chargehand.core.fans import name_failures, too_many
 from chargehand.core.jobs import output_of
 from chargehand.core.state import State, TaskState, Team
 from chargehand.core.step import Step, denial
+from chargehand.core.table import failure_slot
 
 
 def advance(step: Step, team: TaskState) -> None:
@@ -134,8 +135,7 @@ def _escalate(step: Step, team: TaskState, missing: list[TaskState]) -> bool:
         if task.status != "failed" or task.failure is None:
             continue
         message = f'Task "{task.id}" failed: {task.failure.message} Approve to run it again, or answer with its output.'
-        slot = f"failure:{task.resets}:{task.id}"
-        answer = step.consult(team, slot, "failure", message, detail=task.packet, about=task.id)
+        answer = step.consult(team, failure_slot(task), "failure", message, detail=task.packet, about=task.id)
         if answer is not None and answer.approved:
             if answer.given is None:
                 rewind.retry(step, [task])

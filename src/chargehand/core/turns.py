@@ -23,7 +23,7 @@ def advance(step: Step, task: TaskState, attempt: Attempt) -> None:
         ladder.fail(step, task, Failure("max_turns", message))
     elif attempt.uses:
         uses.advance(step, task, attempt)
-    elif task.calls:
+    elif task.calls or not ladder.in_time(step, task):
         return
     elif not attempt.transcript:
         command = Brief(step.next_call, job_of(state, task), state.model(task)[0])
@@ -56,7 +56,7 @@ def _admit(step: Step, task: TaskState) -> Usage | None:
     state = step.state
     name, profile = state.model(task)
     key = f"model:{name}"
-    breaker = gates.breaker_state(step, task, key)
+    breaker = gates.breaker_state(step, key)
     blocked = gates.circuit_open(step, key) if breaker in ("open", "broken") else None
     if (reason := blocked or gates.out_of_quota(step, profile.provider)) and ladder.fall_back(step, task, reason):
         return None

@@ -8,7 +8,7 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import ASK_TOOL, ToolPolicy
 from chargehand.contracts.values import digest
-from chargehand.core import gates, ladder, once
+from chargehand.core import effects, gates, ladder, once
 from chargehand.core.deadlines import call_limit
 from chargehand.core.jobs import job_of
 from chargehand.core.state import Attempt, TaskState, Use
@@ -60,8 +60,7 @@ class _Decision:
     def _route(self, name: str) -> str | None:
         """The tool to call: this one or, while its breaker is open, its fallback."""
         step, key, policy = self.step, f"tool:{name}", self.tools[name]
-        # Once a `once` call is in doubt, doing the same through another tool could do it twice.
-        if gates.breaker_state(step, self.task, key) in ("closed", "probe") or self._on_record(name):
+        if gates.breaker_state(step, key) in ("closed", "probe") or self._on_record():
             return name
         if policy.fallback is not None:
             return self._route(policy.fallback)
@@ -72,14 +71,20 @@ class _Decision:
             self._answer(f"Error: {gates.circuit_open(step, key).message}")
         return None
 
-    def _on_record(self, name: str) -> bool:
-        return digest(self.use.asked.arguments) in self.step.state.once.get(f"tool:{name}", {}).get(self.task.id, {})
+    def _on_record(self) -> bool:
+        """Whether the record answers this call, or holds it for a person, whatever the breaker says."""
+        asked = self.use.asked
+        made = effects.own_calls(self.step.state, self.task, asked.tool)
+        return self.tools[asked.tool].effect == "once" and digest(asked.arguments) in made
+
+    def _only_once(self, policy: ToolPolicy) -> bool:
+        return "once" in (policy.effect, self.tools[self.use.asked.tool].effect)
 
     def _cleared(self, name: str, policy: ToolPolicy) -> bool:
         arguments = self.use.asked.arguments
         ruling: once.Ruling = "go"
-        if policy.effect == "once":
-            ruling = once.rule(self.step, self.task, name, digest(arguments), arguments)
+        if self._only_once(policy):
+            ruling = once.rule(self.step, self.task, self.use.asked.tool, digest(arguments), arguments)
         if isinstance(ruling, Outcome):
             self._answer("[Not run again. This is the outcome of the same call, made earlier.]\n", ruling)
             return False
@@ -108,12 +113,12 @@ class _Decision:
 
     def _call(self, name: str, policy: ToolPolicy) -> None:
         step, task, key = self.step, self.task, f"tool:{name}"
-        if not gates.within_rate(step, task, key, policy.rate):
+        if not ladder.in_time(step, task) or not gates.within_rate(step, task, key, policy.rate):
             return
-        if gates.breaker_state(step, task, key) == "probe":
+        if gates.breaker_state(step, key) == "probe":
             gates.begin_probe(step, task, key)
         arguments = self.use.asked.arguments
         command = CallTool(step.next_call, job_of(step.state, task), name, arguments, step.state.model(task)[0])
-        only_once = digest(arguments) if policy.effect == "once" else ""
+        only_once = digest(arguments) if self._only_once(policy) else ""
         started = e.CallStarted(task.id, command.call, "tool", name, self.index, once=only_once)
         step.start_call(started, command, call_limit(step.state, task, f'Tool "{name}"', policy.timeout))

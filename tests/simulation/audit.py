@@ -1,0 +1,78 @@
+"""Checks of the state itself: that its counts are right, and that its status is true."""
+
+from collections import Counter
+
+from chargehand.core import State
+from chargehand.core.jobs import item_of, results_of
+from chargehand.core.state import ENDED, TaskState
+from tests.simulation.violation import require
+
+
+def check_table(state: State) -> None:
+    tasks = state.tasks
+    open_children: dict[str | None, int] = dict.fromkeys((None, *tasks), 0)
+    running = open_children.copy()
+    calls = requests = children = 0
+    for task in tasks.values():
+        children += len(task.children)
+        if task.status in ENDED:
+            require(not (task.calls or task.requests or task.open), "table", "ended but busy:", task)
+            continue
+        open_children[task.parent] += 1
+        calls, requests = calls + len(task.calls), requests + len(task.requests)
+        if task.status != "running":
+            require(not task.calls, "slots", "a call without a slot:", task)
+        elif task.leaf:
+            team = task.team
+            while team is not None:
+                running[team] += 1
+                team = tasks[team].team
+    for id, task in tasks.items():
+        if task.open != open_children[id] or task.running != running[id]:
+            require(False, "table", "miscounted:", task)
+    require((calls, requests, children) == (len(state.flights), len(state.requests), len(tasks) - 1), "table", "strays")
+    turns = [flight.started for flight in state.flights.values() if flight.started.reserved]
+    held = state.root.account.held_tokens if state.root.account else 0
+    require(held == sum(turn.reserved.tokens for turn in turns), "table", "tokens held:", held)
+    require(len(turns) == sum(state.model_flights.values()), "table", "model calls:", state.model_flights)
+
+
+def check_ending(state: State, outputs: set[object], undone: set, seen: dict[str, tuple]) -> None:
+    """`outputs` are those that the world gave, and `seen` what each task was given when it last began."""
+    statuses = Counter(task.status for task in state.tasks.values())
+    require(set(statuses) <= ENDED and not state.flights and not state.requests, "truth", "ended with", statuses)
+    done = any(task.status == "succeeded" and task.leaf and task.role == "work" for task in state.tasks.values())
+    require(state.status != ("failed" if done else "partial"), "truth", state.status, "with", statuses)
+    if state.status == "succeeded":
+        _check_success(state, state.root, outputs, undone, seen)
+
+
+def _check_success(state: State, task: TaskState, outputs: set[object], undone: set, seen: dict[str, tuple]) -> None:
+    if task.replaced_by is not None:
+        return
+    if task.status != "succeeded":
+        require(_dispensable(state, task), "truth", "succeeded without", task)
+        return
+    require(not task.rolled_back, "truth", "succeeded on what was undone:", task)
+    if not task.children and task.kind != "fan":
+        output = task.outcome.output
+        require(output in outputs or task.late, "truth", "nobody gave the output of", task)
+        require((task.id, output) not in undone, "truth", "succeeded on what was undone:", task)
+    if task.id in seen and not any(each.replaced_by for each in state.tasks.values()):
+        now = (item_of(state, task)[1], results_of(state, task))
+        require(seen[task.id] == now, "truth", task.id, "worked from", seen[task.id], "and not", now)
+    if task.kind == "fan" and task.children == [] and task.expanded and task.spec.spread.over == "items":
+        source = state.standing_for(task.after[task.spec.after.index(task.spec.spread.source)])
+        require(task.id in seen or (source.expanded and not source.children), "truth", task.id, "left out its items")
+    for child in state.work(task):
+        _check_success(state, child, outputs, undone, seen)
+
+
+def _dispensable(state: State, task: TaskState) -> bool:
+    """Optional, or skipped for want of the items of a task that is."""
+    if task.spec.optional:
+        return True
+    sources = (state.standing_for(id) for id in task.after if id in state.tasks)
+    return task.status == "skipped" and any(
+        each.status != "succeeded" and _dispensable(state, each) for each in sources
+    )

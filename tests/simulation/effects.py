@@ -1,0 +1,154 @@
+"""The world's own book of what tools and functions did, on whose word, and what was undone."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from chargehand.contracts import commands as c
+from chargehand.contracts import events as e
+from chargehand.core import State
+from tests.simulation.scenario import Scenario
+from tests.simulation.violation import require, under
+from tests.simulation.world import Act
+
+
+@dataclass
+class Effect:
+    task: str
+    name: str
+    arguments: object
+    attempt: int
+    known: str = "unknown"
+    """What the journal says of it."""
+    receipt: object = None
+
+
+class Effects:
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self.undone: set[tuple[str, object]] = set()
+        self._once: dict[int, Effect] = {}
+        self._commands: dict[int, c.Call] = {}
+        self._workers: dict[str, str] = {}
+        self._requests: dict[str, e.Asked] = {}
+        self._words: Counter[tuple[str, str]] = Counter()
+        self._approved: set[tuple[str, object]] = set()
+        self._deeds: dict[tuple[str, object], int] = {}
+        """By task and receipt, with the place of each in the order of doing."""
+        self._last_undo: dict[str, int] = {}
+        self._stopped: dict[str, str] = {}
+
+    def started(self, started: e.CallStarted, command: c.Call) -> None:
+        self._commands[command.call] = command
+        if not isinstance(command, c.Undo):
+            self._workers[started.task] = command.job.worker
+            return
+        deed = (command.job.task, command.result)
+        require(deed in self._deeds and deed not in self.undone, "undo", "nothing to undo in", command)
+        place = self._deeds[deed]
+        require(place <= self._last_undo.get(started.task, place), "undo", "out of order:", command)
+        self._last_undo[started.task] = place
+
+    def launched(self, command: c.Call, act: Act) -> None:
+        job = command.job
+        if isinstance(command, c.CallTool):
+            # A fallback does the same thing as the tool that it stands in for.
+            effect = Effect(job.task, command.tool.partition(">")[0], command.arguments, job.attempt)
+            policy = self.scenario.tools[command.tool]
+            require(not policy.approval or (job.task, command.arguments) in self._approved, "approval", command)
+        elif isinstance(command, c.CallFunction):
+            results = {id: value for id, value in job.results.items() if id != job.source}
+            effect = Effect(job.task, job.worker, (job.packets[-1], job.item, results), job.attempt)
+            policy = self.scenario.workers[job.worker]
+        else:
+            return
+        if policy.effect == "once":
+            self._check_once(effect, command)
+            if act.has_effect:
+                self._once[command.call] = effect
+
+    def recorded(self, event: e.Event, state: State) -> None:
+        match event:
+            case e.Asked():
+                self._requests[event.request] = event
+            case e.Answered(approved=True):
+                request = self._requests[event.request]
+                self._words[request.task, request.kind] += 1
+                if request.kind == "approval":
+                    edited = event.given.output if event.given else request.detail
+                    self._approved.add((request.task, edited if request.tool else None))
+            case e.ToolReturned():
+                self._learn(event.call, event.ending, event.value)
+                if event.ending == "returned" and self.scenario.tools[self._commands[event.call].tool].undo:
+                    self._deeds.setdefault((event.task, event.value), len(self._deeds))
+            case e.FunctionReturned():
+                self._learn(event.call, "returned", event.outcome.output)
+            case e.CallFailed(unknown=False):
+                self._learn(event.call, "raised", None)
+            case e.TaskEnded():
+                self._ended(event, state)
+            case e.AttemptFailed():
+                self._workers.pop(event.task, None)
+            case e.Undone():
+                self._undo(self._commands[event.call])
+            case e.TeamStopped():
+                self._stopped[event.task] = event.failure.kind
+                self._last_undo.pop(event.task, None)
+            case e.TasksReset(forgive=True):
+                for call, effect in list(self._once.items()):
+                    if effect.known == "raised" and under(effect.task, event.fresh):
+                        del self._once[call]
+
+    def check_doubts(self, state: State) -> None:
+        """An effect that the journal knows nothing of, as when a rollback cut it off, must be reported as such."""
+        reported = {
+            call.call for by_task in state.once.values() for calls in by_task.values() for call in calls.values()
+        }
+        for call, effect in self._once.items():
+            settled = self._words[effect.task, "unknown_outcome"] or effect.known != "unknown"
+            require(settled or call in reported, "truth", "nothing tells of", effect)
+
+    def _check_once(self, effect: Effect, command: c.Call) -> None:
+        earlier = {call: each for call, each in self._once.items() if each.name == effect.name}
+        same = [call for call, each in earlier.items() if each.arguments == effect.arguments]
+        own = [call for call in same if earlier[call].task == effect.task]
+        asked = self._words[effect.task, "unknown_outcome"]
+        for call in own:
+            require(earlier[call].known == "unknown" and asked, "once", command, "repeats", earlier[call])
+            del self._once[call]
+        if own:
+            self._words[effect.task, "unknown_outcome"] -= 1
+        elif same and "late" in effect.task and isinstance(command, c.CallTool):
+            require(effect.task in self._asked_ever(), "once", command, "repeats", earlier[same[-1]])
+        elif any(each.task == effect.task and each.attempt < effect.attempt for each in earlier.values()):
+            approved = (effect.task, effect.arguments if isinstance(command, c.CallTool) else None) in self._approved
+            require(approved or effect.task in self._asked_ever(), "once", command, "follows an earlier attempt's call")
+
+    def _asked_ever(self) -> set[str]:
+        return {request.task for request in self._requests.values() if request.kind == "unknown_outcome"}
+
+    def _learn(self, call: int, known: str, receipt: object) -> None:
+        if effect := self._once.get(call):
+            effect.known, effect.receipt = known, receipt
+
+    def _undo(self, command: c.Undo) -> None:
+        self.undone.add(deed := (command.job.task, command.result))
+        self._once = {call: each for call, each in self._once.items() if (each.task, each.receipt) != deed}
+
+    def _ended(self, event: e.TaskEnded, state: State) -> None:
+        worker = self._workers.pop(event.task, None)
+        if event.status == "succeeded" and not event.reused and worker and self.scenario.workers[worker].undo:
+            output = event.outcome.output
+            if isinstance(output, str) and not output.startswith("message"):
+                self._deeds.setdefault((event.task, output), len(self._deeds))
+        cause, team = self._stopped.pop(event.task, None), state.tasks.get(event.task)
+        if event.status == "succeeded" or team is None or team.kind != "team" or not team.ended:
+            return
+        gave_up = event.status == "failed" or not event.task
+        if cause == "rolled_back" or (gave_up and state.rules(team).on_failure == "rollback" and self._owes(event)):
+            left = {(deed.task, deed.result) for deed in state.deeds if deed.status == "left"}
+            owed = [deed for deed in self._deeds if under(deed[0], (team.id,)) and deed not in self.undone | left]
+            require(not owed, "undo", repr(team.id), "ended without undoing", owed)
+
+    def _owes(self, event: e.TaskEnded) -> bool:
+        """A team that ran out of reviews with all its tasks done has an answer, and keeps what it did."""
+        return event.failure.kind != "max_replans"

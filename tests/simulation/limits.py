@@ -1,0 +1,131 @@
+"""The world's own books of money, time and load, held against the limits that the run was given."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from chargehand.contracts import commands as c
+from chargehand.contracts import events as e
+from chargehand.contracts.limits import Budget, Rate
+from chargehand.core import State
+from chargehand.core.gates import LONGEST_WAIT
+from chargehand.core.step import START_GRACE
+from tests.simulation.scenario import Scenario
+from tests.simulation.violation import require, under
+from tests.simulation.world import Act
+
+ROUNDING = 1e-6
+
+
+class Live(NamedTuple):
+    command: c.Call
+    since: float
+    deadline: float
+    teams: list[tuple[str, int]]
+    timed: list[str]
+
+
+class Limits:
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario, self.budget = scenario, scenario.budget
+        self.live: dict[int, Live] = {}
+        self._spent: dict[str, Counter] = defaultdict(Counter)
+        self._starts: dict[str, list[float]] = defaultdict(list)
+        self._quiet_until: dict[str, float] = {}
+        self._running_since: float | None = None
+        self._seconds = 0.0
+
+    def recorded(self, event: e.Event, now: float, state: State) -> None:
+        if self._running_since is not None and not isinstance(event, e.RunResumed):
+            self._seconds += now - self._running_since
+        self._running_since = None if isinstance(event, e.RunPaused | e.RunEnded) else now
+        if isinstance(event, e.RunResumed):
+            self.budget = event.budget or self.budget
+            self._quiet_until.clear()
+        elif isinstance(event, e.TasksReset) and event.forgive:
+            for id in [id for id in self._spent if id and (under(id, event.fresh) or id in event.reopened)]:
+                del self._spent[id]
+        elif isinstance(event, e.CallEvent) and not isinstance(event, e.CallStarted | e.CheckpointSaved):
+            self._landed(event, now)
+
+    def launched(self, command: c.Call, act: Act, now: float, state: State) -> None:
+        if isinstance(command, c.Undo):
+            timeout = self.scenario.workers[command.job.worker].timeout
+            self.live[command.call] = Live(command, now, now + START_GRACE + timeout, [], [])
+            return
+        lineage = list(state.lineage(state.tasks[command.job.task]))
+        caps = [(each.id, each.budget if each.id else self.budget) for each in lineage if each.budget]
+        timed = [] if isinstance(command, c.Expand) else [(id, cap) for id, cap in caps if id and cap.seconds]
+        for id, cap in timed:
+            require(self._spent[id]["seconds"] < cap.seconds + ROUNDING, "budget", id, "has no time for", command)
+        if act.charge is not None:
+            self._charge(act, [each.id for each in lineage], caps)
+        teams = [(each.id, state.rules(each).concurrency) for each in lineage if each.kind == "team"]
+        seconds = min([self._timeout(command, lineage[0].spec.timeout), *(cap.seconds for _, cap in timed)])
+        begins = isinstance(command, c.CallTool | c.CallFunction) and not (act.sends and act.sends[0][0] == 0)
+        self.live[command.call] = Live(
+            command,
+            now,
+            now + seconds + START_GRACE * begins,
+            [] if isinstance(command, c.Expand) else teams,
+            [] if isinstance(command, c.CallTool) else [id for id, _ in timed],
+        )
+        self._check_load(command, now)
+
+    def check(self, now: float, slack: float) -> None:
+        """`slack` is how late the engine can be in passing on a call's first pulse."""
+        for live in self.live.values():
+            require(now <= live.deadline + slack + ROUNDING, "ends", "past its deadline:", live.command)
+            if self.budget.seconds is not None and not isinstance(live.command, c.Undo):
+                seconds = self._seconds + now - self._running_since
+                require(seconds <= self.budget.seconds + ROUNDING, "budget", "the run has worked for", seconds)
+
+    def _landed(self, event: e.CallEvent, now: float) -> None:
+        live = self.live.pop(event.call, None)
+        kind = event.failure.kind if isinstance(event, e.CallFailed) else None
+        if live is None or kind == "interrupted":
+            return
+        for id in live.timed:
+            self._spent[id]["seconds"] += now - live.since
+        if kind == "rate_limit" and event.retry_after is not None and event.retry_after <= LONGEST_WAIT:
+            provider = self.scenario.models[live.command.model].provider
+            self._quiet_until[provider] = max(self._quiet_until.get(provider, 0.0), now + event.retry_after)
+
+    def _charge(self, act: Act, ids: list[str], caps: list[tuple[str, Budget]]) -> None:
+        for id in ids:
+            self._spent[id].update(tokens=act.charge.tokens, usd=act.charge.usd or 0.0, calls=1)
+        for id, budget in caps:
+            for name in ("tokens", "usd", "calls"):
+                cap, spent = getattr(budget, name), self._spent[id][name]
+                require(cap is None or spent <= cap + 1e-12, "budget", repr(id), "was charged", spent, name, "of", cap)
+
+    def _timeout(self, command: c.Call, own: float | None) -> float:
+        if isinstance(command, c.Expand):
+            return 600.0
+        timeout = own or self.scenario.workers[command.job.worker].timeout
+        if isinstance(command, c.TakeTurn):
+            return min(timeout, self.scenario.models[command.model].timeout)
+        if isinstance(command, c.CallTool):
+            return min(timeout, self.scenario.tools[command.tool].timeout or timeout)
+        return timeout
+
+    def _check_load(self, command: c.Call, now: float) -> None:
+        for team in self.live[command.call].teams:
+            busy = {live.command.job.task for live in self.live.values() if team in live.teams}
+            require(len(busy) <= team[1], "slots", team, "is running", sorted(busy))
+        if isinstance(command, c.TakeTurn):
+            profile = self.scenario.models[command.model]
+            turns = [live.command for live in self.live.values() if isinstance(live.command, c.TakeTurn)]
+            load = sum(turn.model == command.model for turn in turns)
+            require(load <= (profile.concurrency or load), "slots", command.model, "has", load, "calls")
+            require(now >= self._quiet_until.get(profile.provider, 0.0), "rates", profile.provider, "asked for a wait")
+            self._check_rate(command.model, profile.rate, now)
+        elif isinstance(command, c.CallTool):
+            self._check_rate(command.tool, self.scenario.tools[command.tool].rate, now)
+        elif isinstance(command, c.CallFunction) and not command.job.answers:
+            self._check_rate(command.job.worker, self.scenario.workers[command.job.worker].rate, now)
+
+    def _check_rate(self, name: str, rate: Rate | None, now: float) -> None:
+        if rate is not None:
+            self._starts[name].append(now)
+            recent = sum(at > now - rate.per + ROUNDING for at in self._starts[name])
+            require(recent <= rate.calls, "rates", name, "was called", recent, "times in", rate.per, "s")

@@ -1,0 +1,41 @@
+"""The world's own book of finished calls, none of which may be made again until its task is run afresh."""
+
+from collections import defaultdict
+
+from chargehand.contracts import commands as c
+from chargehand.contracts import events as e
+from tests.simulation.violation import require, under
+
+WHOLE = "the whole task"
+
+
+class Repeats:
+    def __init__(self) -> None:
+        self._finished: dict[str, set[object]] = defaultdict(set)
+        self._names: dict[int, object] = {}
+        self._turn: dict[str, int] = {}
+
+    def started(self, started: e.CallStarted, command: c.Call) -> None:
+        if isinstance(command, c.Undo):
+            return
+        name = self._names[command.call] = self._name(started, command)
+        finished = self._finished[started.task]
+        require(name not in finished and WHOLE not in finished, "repeat", command)
+
+    def recorded(self, event: e.Event) -> None:
+        if isinstance(event, e.TasksReset):
+            for id in [id for id in self._finished if under(id, event.fresh)]:
+                del self._finished[id]
+        elif isinstance(event, e.Briefed | e.ModelReplied | e.ToolReturned | e.FunctionReturned | e.Expanded):
+            if isinstance(event, e.ModelReplied) and event.failure and event.failure.kind == "truncated":
+                return  # Not finished: it may be asked again with more room.
+            self._finished[event.task].add(WHOLE if getattr(event, "outcome", None) else self._names[event.call])
+            if getattr(event, "uses", None):
+                self._turn[event.task] = event.call
+
+    def _name(self, started: e.CallStarted, command: c.Call) -> object:
+        if isinstance(command, c.TakeTurn):
+            return command.transcript
+        if isinstance(command, c.CallTool):
+            return self._turn[started.task], started.use
+        return started.kind, command.job.attempt if isinstance(command, c.Brief) else 0

@@ -1,0 +1,189 @@
+"""Plays the engine for one seed on a virtual clock: decide, record, then act, with a crash possible in between."""
+
+import heapq
+import itertools
+import signal
+from collections import Counter
+from collections.abc import Callable
+
+from chargehand.contracts import commands as c
+from chargehand.contracts import events as e
+from chargehand.core import Core
+from chargehand.core.step import Step
+from tests.simulation import audit
+from tests.simulation.disk import Disk
+from tests.simulation.effects import Effects
+from tests.simulation.limits import Limits
+from tests.simulation.people import People
+from tests.simulation.repeats import Repeats
+from tests.simulation.scenario import Dice, Scenario
+from tests.simulation.violation import Violation, require, under
+from tests.simulation.world import World
+
+MOST_STEPS = 20_000
+MOST_CRASHES = 5
+LONGEST_LAG = 1.0
+STEP_CPU_SECONDS = 2.0
+
+
+def simulate(seed: int, *, thorough: bool = False, trace: Callable[[str], None] | None = None) -> Counter[str]:
+    """Raises Violation, or counts what the run reached. `thorough` replays the journal after every step."""
+
+    def spinning(*_: object) -> None:
+        raise Violation("ends", "one step does not return")
+
+    before = signal.signal(signal.SIGVTALRM, spinning)
+    try:
+        return _Run(seed, thorough, trace).play()
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
+class _Run:
+    def __init__(self, seed: int, thorough: bool, trace: Callable[[str], None] | None) -> None:
+        self.dice = dice = Dice(seed)
+        self.thorough, self.trace = thorough, trace
+        self.scenario = Scenario(dice)
+        self.world = World(self.scenario)
+        self.people = People(self.world)
+        self.limits, self.effects, self.repeats = Limits(self.scenario), Effects(self.scenario), Repeats()
+        self.core, self.disk, self.now = Core(), Disk(), 1000.0
+        self.crashing, self.lagging = dice.pick(0.0, 0.02, 0.1), dice.pick(0.0, 0.1, 0.5)
+        self.reached: Counter[str] = Counter()
+        self.seen: dict[str, tuple] = {}
+        self._coming: list[tuple[float, int, e.CallEvent | str]] = []
+        """Replies, and the ids of requests that a person will answer."""
+        self._order = itertools.count()
+
+    def play(self) -> Counter[str]:
+        scenario = self.scenario
+        batch = [e.RunStarted("nonce", "goal", scenario.policy, scenario.budget, e.Origin("team"))]
+        for number in range(MOST_STEPS):
+            signal.setitimer(signal.ITIMER_VIRTUAL, STEP_CPU_SECONDS)
+            if not self._step(batch, may_crash=number > 0 and self.reached["crash"] < MOST_CRASHES):
+                batch = [e.RunResumed()]
+            elif self.core.state.ended and not self.people.whims:
+                self.disk.recover(self.core.state)
+                return self.reached
+            else:
+                batch = self._next_batch()
+        raise Violation("ends", f"still going after {MOST_STEPS} steps")
+
+    def _step(self, batch: list[e.Event], *, may_crash: bool) -> bool:
+        """Says whether the process survived."""
+        if self.trace:
+            self.trace("\n".join([f"at {self.now:.3f}", *(f"  < {event}" for event in batch)]))
+        step, state = self.core.handle(self.now, *batch), self.core.state
+        if self.trace and step.events:
+            self.trace("\n".join(f"    {event}" for event in step.events))
+        crashes = may_crash and self.dice.chance(self.crashing)
+        if crashes and self.dice.chance(0.5):
+            return self._crash("before its commit")
+        calls = {command.call: command for command in step.commands if isinstance(command, c.Call)}
+        if step.events:
+            self._commit(step, calls)
+        if crashes:
+            return self._crash("after its commit")
+        stopped = {command.call for command in step.commands if isinstance(command, c.Stop)}
+        for command in calls.values():
+            if command.call not in stopped:
+                self._launch(command)
+        require(self.limits.live.keys() == state.flights.keys(), "table", "calls in flight:", list(state.flights))
+        self.limits.check(self.now, LONGEST_LAG)
+        return True
+
+    def _commit(self, step: Step, calls: dict[int, c.Call]) -> None:
+        state = self.core.state
+        self.disk.commit(step.events, self.now)
+        for event in step.events:
+            self._count(event)
+            self.limits.recorded(event, self.now, state)
+            self.repeats.recorded(event)
+            self.effects.recorded(event, state)
+            if isinstance(event, e.CallStarted):
+                command = calls[event.call]
+                self.repeats.started(event, command)
+                self.effects.started(event, command)
+                if isinstance(command, c.Brief | c.CallFunction | c.Expand):
+                    self.seen[event.task] = (command.job.item, command.job.results)
+            elif isinstance(event, e.Asked | e.AnswerRefused):
+                self._expect(self.dice.pick(0.0, 1.0, 10.0, 5000.0), event.request)
+            elif (isinstance(event, e.TaskEnded) and event.reused) or (
+                isinstance(event, e.AttemptFailed) and event.worker
+            ):
+                self.seen.pop(event.task, None)
+            elif isinstance(event, e.TasksReset):
+                self.seen = {id: seen for id, seen in self.seen.items() if not under(id, event.fresh)}
+        audit.check_table(state)
+        if state.status == "waiting":
+            require(state.requests or state.reasons, "ends", "paused with nothing to wait for")
+        elif state.ended:
+            audit.check_ending(state, self.world.outputs, self.effects.undone, self.seen)
+            self.effects.check_doubts(state)
+        if self.thorough:
+            self.disk.recover(state)
+        if self.dice.chance(0.1):
+            self.disk.snapshot(state)
+
+    def _launch(self, command: c.Call) -> None:
+        act = self.world.perform(command)
+        self.limits.launched(command, act, self.now, self.core.state)
+        self.effects.launched(command, act)
+        for delay, event in act.sends:
+            self._expect(delay, event)
+
+    def _crash(self, when: str) -> bool:
+        if self.trace:
+            self.trace(f"  CRASH {when}")
+        self.reached.update(("crash", f"crash {when}"))
+        self.core = Core(self.disk.recover(self.core.state if when.startswith("after") else None))
+        self.limits.live.clear()
+        self.now += self.dice.pick(0.0, 1.0, 1000.0)
+        for request in self.core.state.requests:
+            self._expect(self.dice.pick(0.0, 10.0), request)
+        return False
+
+    def _expect(self, delay: float, what: e.CallEvent | str) -> None:
+        heapq.heappush(self._coming, (self.now + delay, next(self._order), what))
+
+    def _next_batch(self) -> list[e.Event]:
+        dice, state = self.dice, self.core.state
+        if state.status != "running" and dice.chance(0.3):
+            self.core = Core(state)  # another process takes the run up
+        if state.ended:
+            return [*dice.pick((), (e.RunResumed(),)), self.people.meddle(state)]
+        if state.status == "waiting" and state.reasons and dice.chance(0.8):
+            self.now += dice.pick(0.0, 100.0)
+            return [self.people.resume(state)]
+        times = [at for at in (self.core.wake_at, self._coming[0][0] if self._coming else None) if at is not None]
+        require(state.status == "waiting" or self.core.wake_at is not None, "ends", "running, with no deadline")
+        self.now = max(self.now, min(times, default=self.now))
+        self.now += dice.random() * LONGEST_LAG if dice.chance(self.lagging) else 0.0
+        batch: list[e.Event] = []
+        while self._coming and self._coming[0][0] <= self.now:
+            what = heapq.heappop(self._coming)[2]
+            batch.append(self.people.answer(state, what) if isinstance(what, str) else what)
+        if self.people.whims and dice.chance(0.05):
+            batch.append(self.people.meddle(state))
+        return batch
+
+    def _count(self, event: e.Event) -> None:
+        tag = event.__struct_config__.tag
+        self.reached[tag] += 1
+        if failure := getattr(event, "failure", None):
+            self.reached[f"failure {failure.kind}"] += 1
+        if name := _VARIETIES.get(tag):
+            self.reached[f"{tag} {getattr(event, name)}"] += 1
+
+
+_VARIETIES = {
+    "run.ended": "status",
+    "task.ended": "status",
+    "call.started": "kind",
+    "request.opened": "kind",
+    "task.attempt_failed": "rung",
+    "supervisor.called": "role",
+    "breaker.moved": "state",
+    "tool.returned": "ending",
+}

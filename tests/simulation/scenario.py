@@ -1,0 +1,172 @@
+"""Draws the teams, plans and budgets of one seed. Plans are valid, since the steps refuse any that is not."""
+
+from collections.abc import Sequence
+from random import Random
+
+from chargehand.contracts.commands import Standing
+from chargehand.contracts.limits import Breaker, Budget, ModelProfile, Price, Rate
+from chargehand.contracts.plans import Proposal, Spread, TaskSpec
+from chargehand.contracts.policies import ASK_TOOL, ROOT, Policy, TeamPolicy, ToolPolicy, WorkerPolicy, within
+
+EFFECTS = ("read", "idempotent", "once", "once")
+
+
+class Dice(Random):
+    def chance(self, odds: float) -> bool:
+        return self.random() < odds
+
+    def pick(self, *choices):
+        return choices[int(self.random() * len(choices))]
+
+    def weighted(self, weights: dict):
+        return self.choices(list(weights), list(weights.values()))[0]
+
+
+class Scenario:
+    """Most settings are off in most seeds, so that one seldom hides what another would show."""
+
+    def __init__(self, dice: Dice) -> None:
+        self.dice = dice
+        self.limits = dice.pick(0.0, 0.15, 0.4)
+        self.undoing = dice.pick(0.0, 0.3, 0.8)
+        self.fanning = dice.pick(0.0, 0.25, 0.6)
+        self.priced = dice.chance(0.7)
+        self.models = {f"m{number}": self._model() for number in range(dice.pick(1, 2, 3))}
+        self.tools = self._tools()
+        self.workers: dict[str, WorkerPolicy] = {}
+        self.members: dict[str, list[str]] = {}
+        self._team(ROOT, depth=1)
+        self.policy = Policy(workers=self.workers, models=self.models, max_tasks=dice.pick(6, 25, 40, 40, 40, 40))
+        self.budget = self._budget(0.4) or Budget()
+
+    def plan(self, team: str, earlier: Sequence[Standing] = (), *, review: bool = False) -> Proposal:
+        """Tasks that a review adds have ids that start with `late`."""
+        dice = self.dice
+        fans = {each.id: each.fans_out for each in earlier}
+        failed = [each for each in earlier if each.status != "succeeded" and not each.replaced_by]
+        specs = []
+        for _ in range(dice.pick(1, 2, 3) if earlier or team else dice.pick(1, 2, 3, 4, 5)):
+            old = failed.pop(dice.randrange(len(failed))) if failed and dice.chance(0.7) else None
+            # What the old task rested on can't rest on its replacement, so this makes no cycle.
+            after = old.after if old else tuple(id for id in fans if dice.chance(0.35))
+            spread = self._spread(after, fans) if (old.fans_out if old else dice.chance(self.fanning)) else None
+            worker = dice.choice(self.members[team])
+            fingerprint = f"{worker}:{spread}:{dice.pick(1, 2) if earlier or dice.chance(0.5) else len(fans) + 3}"
+            spec = TaskSpec(
+                f"{'late' if earlier else 't'}{len(fans)}",
+                worker,
+                f"packet:{fingerprint}",
+                fingerprint,
+                after,
+                spread,
+                dice.pick(1.0, 0.1, 5.0),
+                dice.chance(0.12),
+                self._maybe(dice.pick(2.0, 20.0)),
+                self._maybe(dice.pick(1, 2)),
+                self._budget(self.limits / 2),
+                old.id if old else None,
+            )
+            fans[spec.id] = spread is not None
+            specs.append(spec)
+        return Proposal(tuple(specs), review)
+
+    def _spread(self, after: tuple[str, ...], fans: dict[str, bool]) -> Spread:
+        if not after:
+            return Spread("files")
+        source = self.dice.choice([id for id in after if fans[id]] or after)
+        return Spread("items", source) if fans[source] and self.dice.chance(0.8) else Spread("list", source, ("found",))
+
+    def _maybe(self, value):
+        return value if self.dice.chance(self.limits) else None
+
+    def _rate(self) -> Rate | None:
+        return self._maybe(Rate(self.dice.pick(1, 2), self.dice.pick(0.5, 5.0)))
+
+    def _breaker(self) -> Breaker:
+        return Breaker(self.dice.pick(1, 1, 2, 5), self.dice.pick(0.0, 2.0, 30.0), self.dice.chance(0.5))
+
+    def _budget(self, odds: float) -> Budget | None:
+        dice = self.dice
+        if not dice.chance(odds):
+            return None
+        caps = {"tokens": dice.randint(300, 9000), "calls": dice.randint(1, 8), "seconds": dice.uniform(0.5, 20)}
+        if self.priced:
+            caps["usd"] = dice.uniform(0.001, 0.05)
+        return Budget(**{name: caps[name] for name in dice.sample(list(caps), dice.pick(1, 1, 2))})
+
+    def _model(self) -> ModelProfile:
+        dice = self.dice
+        return ModelProfile(
+            provider=dice.pick("east", "west"),
+            context_tokens=dice.pick(2000, 128_000),
+            max_output_tokens=dice.pick(200, 1000),
+            price=dice.pick(Price(3.0, 15.0), Price(1.0, 2.0), Price(0.0, 0.0)) if self.priced else None,
+            concurrency=self._maybe(dice.pick(1, 2)),
+            timeout=dice.pick(5.0, 600.0),
+            rate=self._rate(),
+            breaker=self._breaker(),
+        )
+
+    def _tools(self) -> dict[str, ToolPolicy]:
+        tools = {ASK_TOOL: ToolPolicy(effect="read")}
+        for name in ("a", "b"):
+            effect, fallback = self.dice.choice(EFFECTS), self._maybe(f"{name}>spare")
+            for key in (name, fallback) if fallback else (name,):
+                tools[key] = ToolPolicy(
+                    effect=effect,
+                    approval=self.dice.chance(0.2),
+                    timeout=self.dice.pick(None, 3.0),
+                    undo=effect != "read" and self.dice.chance(self.undoing),
+                    fallback=fallback if key == name else None,
+                    breaker=self._breaker() if fallback else self._maybe(self._breaker()),
+                    rate=self._rate(),
+                )
+        return tools
+
+    def _some_models(self) -> tuple[str, ...]:
+        return tuple(self.dice.sample(list(self.models), self.dice.randint(1, len(self.models))))
+
+    def _team(self, key: str, depth: int) -> None:
+        dice = self.dice
+        members = self.members[key] = [within(key, f"w{number}") for number in range(dice.pick(1, 2, 3))]
+        for member in members:
+            kind = dice.weighted({"model": 4, "function": 5, "person": 0.7, "team": (0, 1.5, 0.7, 0)[depth]})
+            if kind == "team":
+                self._team(member, depth + 1)
+            else:
+                self._worker(member, kind, [other for other in members if other != member and dice.chance(0.25)])
+        written = self.plan(key) if dice.chance(0.6) else None
+        supervised = written is None or dice.chance(0.3)
+        if not supervised and dice.chance(0.1):
+            written = Proposal((TaskSpec("only", members[0]),))
+        rules = TeamPolicy(
+            plan=written,
+            concurrency=dice.pick(1, 2, 3, 8),
+            max_replans=dice.pick(0, 2, 2, 3),
+            max_hops=dice.pick(1, 3),
+            strategy=dice.pick("one_for_one", "one_for_one", "one_for_all", "rest_for_one"),
+            intensity=self._maybe(Rate(dice.pick(1, 3), 30.0)),
+            on_failure=dice.pick("report", "ask", "rollback"),
+            approve_plan=dice.chance(0.1),
+        )
+        models, budget = self._some_models() if supervised else (), self._budget(self.limits / 2) if key else None
+        self.workers[key] = WorkerPolicy(kind="team", models=models, budget=budget, team=rules)
+
+    def _worker(self, key: str, kind, fallback: list[str]) -> None:
+        dice = self.dice
+        self.workers[key] = WorkerPolicy(
+            kind=kind,
+            models=self._some_models() if kind == "model" else (),
+            attempts=dice.pick(1, 2, 3),
+            timeout=dice.pick(4.0, 30.0, 600.0),
+            heartbeat=self._maybe(2.0),
+            backoff=dice.pick(0.0, 0.5),
+            max_turns=dice.pick(2, 4, 8),
+            effect=dice.choice(EFFECTS) if kind == "function" else "idempotent",
+            undo=kind != "person" and dice.chance(self.undoing),
+            tools=self.tools if kind == "model" else {},
+            fallback=tuple(fallback),
+            budget=self._budget(self.limits / 2),
+            breaker=self._maybe(self._breaker()),
+            rate=self._rate(),
+        )

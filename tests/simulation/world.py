@@ -1,0 +1,180 @@
+"""The models, tools and functions of one seed: what each call does, what it costs, and what it sends back when."""
+
+from dataclasses import dataclass, field
+
+from chargehand.contracts import commands as c
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.messages import Usage
+from chargehand.contracts.plans import Outcome, Proposal
+from chargehand.contracts.policies import ASK_TOOL
+from chargehand.contracts.tooling import Unreadable
+from chargehand.contracts.values import digest
+from tests.simulation.scenario import Scenario
+
+MODEL_ERRORS = {
+    **dict.fromkeys(("quota", "auth", "bad_request", "bad_reply", "silent", "adjusted", "context"), 1),
+    **dict.fromkeys(("rate_limit", "unavailable"), 5),
+}
+BAD_REPLIES = {"invalid_output": 3, "evidence": 2, "truncated": 3, "refusal": 1, "check_error": 0.5}
+FUNCTION_ERRORS = {"error": 5, "crashed": 3, "cannot": 1, "invalid_output": 1, "question": 1}
+TOKENS_A_MESSAGE = 8
+
+
+@dataclass
+class Act:
+    """What a call really does, whether or not the core ever hears of it."""
+
+    reply: e.CallEvent
+    charge: Usage | None = None
+    has_effect: bool = False
+    sends: list[tuple[float, e.CallEvent]] = field(default_factory=list)
+
+
+class World:
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario, self.dice = scenario, scenario.dice
+        self.faults = self.dice.pick(0.0, 0.05, 0.15, 0.3)
+        self.outputs: set[object] = {None}
+        self._tokens: dict[str | None, int] = {None: 0}
+        self._odds: dict[str, float] = {}
+        self._stubborn = self.dice.chance(0.05)
+        self._density = self.dice.pick(1, 3)
+
+    def perform(self, command: c.Call) -> Act:
+        dice, task = self.dice, command.job.task
+        act = _PERFORM[type(command)](self, command)
+        delay = dice.pick(0.0, 0.1, 1.0, 1.0, dice.random() * 3)
+        hangs = dice.chance(self.faults / 4)
+        if isinstance(command, c.CallTool | c.CallFunction | c.Undo) and not (hangs and dice.chance(0.2)):
+            act.sends.append((0.0, e.Pulse(task, command.call)))
+            if isinstance(command, c.CallFunction) and dice.chance(0.1):
+                act.sends.append((delay / 2, e.CheckpointSaved(task, command.call, f"saved{command.call}")))
+        if hangs and dice.chance(0.5):
+            return act
+        act.sends.append((delay + (dice.pick(5, 50, 700) if hangs else 0), act.reply))
+        if dice.chance(self.faults / 3):
+            act.sends.append((act.sends[-1][0] + dice.pick(0.0, 2.0), act.reply))
+        if dice.chance(self.faults / 3):
+            act.sends.append((delay / 2, self._corrupt(command)))
+        return act
+
+    def outcome(self, output: str, size: int | None = None) -> Outcome:
+        self.outputs.add(output)
+        return Outcome(output, self.dice.pick(10, 10, 300, 2500) if size is None else size)
+
+    def message(self, size: int) -> str:
+        ref = f"message{len(self._tokens)}"
+        self._tokens[ref] = size // self._density
+        return ref
+
+    def _fails(self, name: str) -> bool:
+        """Some things are far worse than the rest, or no breaker would ever stay open."""
+        if name not in self._odds:
+            self._odds[name] = self.dice.pick(0.6, 0.9) if self.dice.chance(self.faults) else self.faults
+        return self.dice.chance(self._odds[name])
+
+    def _corrupt(self, command: c.Call) -> e.CallEvent:
+        task, call, forged = command.job.task, command.call, Outcome("forged", 1)
+        if isinstance(command, c.CallFunction):
+            return self.dice.pick(e.FunctionReturned("nobody", call, forged), e.Briefed(task, call, outcome=forged))
+        return e.FunctionReturned(task, self.dice.pick(call, -call), forged)
+
+    def _failed(self, command: c.Call, kind: str, **more) -> e.CallFailed:
+        return e.CallFailed(command.job.task, command.call, Failure(kind, f"{kind} {self.dice.pick(1, 2)}"), **more)
+
+    def _brief(self, command: c.Brief) -> Act:
+        dice, job = self.dice, command.job
+        if dice.chance(self.faults / 10):
+            return Act(self._failed(command, "error", unknown=True))
+        if job.role == "answer" and dice.chance(0.2):
+            return Act(e.Briefed(job.task, command.call, outcome=self.outcome(f"passed{command.call}")))
+        size = dice.pick(100, 600)
+        uses = (c.ToolUse("", "a", "x"),) if job.role == "work" and dice.chance(0.1) else ()
+        return Act(e.Briefed(job.task, command.call, (c.Entry(self.message(size)),), size, uses))
+
+    def _turn(self, command: c.TakeTurn) -> Act:
+        dice, job, price = self.dice, command.job, self.scenario.models[command.model].price
+        read = sum(self._tokens[each.message] + len(each.text) + TOKENS_A_MESSAGE for each in command.transcript)
+        written = dice.pick(min(20, command.max_output_tokens), command.max_output_tokens)
+        charge = Usage(read, written, price.of(read, written) if price else None)
+        if job.parts and dice.chance(self.faults / 2):
+            return Act(self._failed(command, "context"))
+        if self._fails(command.model):
+            kind = dice.weighted(MODEL_ERRORS)
+            billed = kind == "silent" or (kind == "unavailable" and dice.chance(0.5))
+            wait = dice.pick(None, None, 0.0, 2.0, 20.0, 1000.0) if kind in ("rate_limit", "unavailable") else None
+            return Act(self._failed(command, kind, unknown=billed, retry_after=wait), charge if billed else None)
+        said: dict = {"warning": "The prompt was cut."} if dice.chance(0.01) else {}
+        if dice.chance(self.faults):
+            said["failure"] = Failure(dice.weighted(BAD_REPLIES), "A bad reply.")
+        elif job.role == "work" and (self._stubborn or dice.chance(0.45)):
+            said["uses"] = self._uses()
+        else:
+            said["outcome"] = self._conclusion(command)
+        entries, usage = (c.Entry(self.message(written)),), charge if dice.chance(0.9) else None
+        return Act(e.ModelReplied(job.task, command.call, entries, written, usage, **said), charge)
+
+    def _uses(self) -> tuple[c.ToolUse, ...]:
+        dice = self.dice
+        if self._stubborn:
+            return (c.ToolUse("0", "a", "x"),)
+        tools = dice.choices(("a", "b", ASK_TOOL, "gone"), (10, 6, 1, 0.3), k=dice.pick(1, 1, 1, 1, 2, 2, 3, 3))
+        if dice.chance(0.01):
+            tools *= 9
+        refusals = ["No." if dice.chance(0.03) else "" for _ in tools]
+        return tuple(c.ToolUse(str(n), tool, dice.pick("x", "x", "y"), refusals[n]) for n, tool in enumerate(tools))
+
+    def _conclusion(self, command: c.TakeTurn) -> Outcome:
+        job = command.job
+        if job.role == "review" and self.dice.chance(0.15):
+            return Outcome(proposal=Proposal())
+        if job.role in ("plan", "review"):
+            return Outcome(proposal=self.scenario.plan(job.worker, job.standings, review=self.dice.chance(0.2)))
+        return self.outcome(f"said{command.call}", 200 if job.role == "merge" else None)
+
+    def _tool(self, command: c.CallTool) -> Act:
+        dice, job, effect = self.dice, command.job, self.scenario.tools[command.tool].effect
+        ending = dice.pick("raised", "raised", "refused", "crashed") if self._fails(command.tool) else "returned"
+        if ending == "crashed":
+            return Act(self._failed(command, "crashed", unknown=True), has_effect=True)
+        # An idempotent tool that is given the same key again does nothing more, and gives the same receipt.
+        receipt = f"{command.call}" if effect == "once" else f"{job.key}:{command.tool}:{command.arguments}"
+        result = "same" if self._stubborn else self.message(60)
+        self._tokens.setdefault(result, 60)
+        unreadable = (Unreadable("scan.pdf", "no text"),) if dice.chance(0.02) else ()
+        reply = e.ToolReturned(job.task, command.call, result, 60, ending, receipt, unreadable)
+        return Act(reply, has_effect=ending != "refused")
+
+    def _function(self, command: c.CallFunction) -> Act:
+        dice, job, worker = self.dice, command.job, self.scenario.workers[command.job.worker]
+        if self._fails(job.worker):
+            kind = dice.weighted(FUNCTION_ERRORS)
+            kind = "error" if kind == "question" and worker.effect == "once" else kind
+            unknown = kind == "crashed" or (kind == "error" and dice.chance(0.1))
+            return Act(self._failed(command, kind, unknown=unknown), has_effect=True)
+        results = {id: value for id, value in job.results.items() if id != job.source}
+        steady = worker.undo or dice.chance(0.5)
+        output = digest(job.key, job.worker, job.packets[-1], job.item, results) if steady else f"made{command.call}"
+        return Act(e.FunctionReturned(job.task, command.call, self.outcome(output)), has_effect=True)
+
+    def _expand(self, command: c.Expand) -> Act:
+        if self.dice.chance(self.faults / 4):
+            return Act(self._failed(command, "for_each"))
+        items = tuple(f"item{number}" for number in range(self.dice.pick(0, 1, 2, 2, 3)))
+        return Act(e.Expanded(command.job.task, command.call, items))
+
+    def _undo(self, command: c.Undo) -> Act:
+        if self.dice.chance(self.faults):
+            return Act(self._failed(command, "error"))
+        return Act(e.Undone(command.job.task, command.call))
+
+
+_PERFORM = {
+    c.Brief: World._brief,
+    c.TakeTurn: World._turn,
+    c.CallTool: World._tool,
+    c.CallFunction: World._function,
+    c.Expand: World._expand,
+    c.Undo: World._undo,
+}
