@@ -19,6 +19,7 @@ Complain = Callable[[str | None, str], None]
 
 REQUIRED = ("id", "worker", "objective")
 _ID = re.compile(r"(?![@\s])[^/\[\]\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,200}(?<!\s)")
+_NUMBER = re.compile(r"[0-9]{1,15}(\.[0-9]+)?")
 _FLAGS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 _OTHER_WORDS = {
     **dict.fromkeys(("depends_on", "depends", "dependencies", "deps", "needs", "requires"), "after"),
@@ -50,7 +51,7 @@ def read_packet(raw: object, complain: Complain) -> Packet | None:
             sound = False
     for key in REQUIRED:
         if given.get(key) is None:
-            complain(None, f'"{key}" is missing.')
+            complain(key, f"{key} is empty." if key in given else f'"{key}" is missing.')
             sound = False
     return Packet(**fields) if sound else None
 
@@ -63,8 +64,17 @@ def read_budget(key: str, value: object) -> Budget:
     for name in value:
         if name not in Budget.__struct_fields__:
             raise ConfigError(f'{key} has no "{name}". {suggest(str(name), Budget.__struct_fields__)}')
-    time = {"seconds": seconds("A budget's seconds", value["seconds"])} if value.get("seconds") is not None else {}
-    return Budget(**{**value, **time})
+    caps = {name: as_number(cap) for name, cap in value.items()}
+    if caps.get("seconds") is not None:
+        caps["seconds"] = seconds("A budget's seconds", caps["seconds"])
+    return Budget(**caps)
+
+
+def as_number(value: Any) -> Any:
+    """Templates put quotes around numbers, and some JSON writers spell 3 as 3.0. Anything else is left as it is."""
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        value = float(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def read_flag(key: str, value: object) -> bool:
@@ -182,7 +192,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "estimate": _estimate,
     "optional": read_flag,
     "timeout": seconds,
-    "attempts": count,
+    "attempts": lambda key, value: count(key, as_number(value)),
     "budget": read_budget,
     "replaces": _name,
 }

@@ -164,6 +164,8 @@ class _Check:
         ordered = sorted(names)
         if self.lenient:
             return f"Valid names: {', '.join(ordered) or 'none'}."
+        if alike := [each for each in ordered if each.casefold() == name.casefold()]:
+            return f'Did you mean "{alike[0]}"?'
         # Comparing spellings is slow, so in a large plan only the names that sort nearby are tried.
         start = max(0, min(bisect(ordered, name) - MOST_COMPARED // 2, len(ordered) - MOST_COMPARED))
         return suggest(name, ordered[start : start + MOST_COMPARED])

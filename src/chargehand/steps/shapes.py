@@ -1,10 +1,13 @@
 """The shape that an output must have, given as a Python type, a JSON Schema or shorthand."""
 
+import inspect
 import json
+import re
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from functools import cached_property, lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, get_origin
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.messages import Schema
@@ -19,7 +22,16 @@ TYPES = {
     "dict": "object",
 }
 MOST_ERRORS = 6
+MOST_WORDS = 4
+"""In one choice of `low|high`. With more, an `expected_output` is a sentence that happens to have a bar in it."""
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
+_KEYWORDS = re.findall(
+    r"\w+",
+    """type enum const default examples title description format required properties additionalProperties
+    patternProperties propertyNames minProperties maxProperties dependentRequired dependentSchemas definitions
+    unevaluatedProperties unevaluatedItems items prefixItems additionalItems contains minItems maxItems uniqueItems
+    minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength pattern not if then else""",
+)
 
 
 class Invalid(Exception):
@@ -37,12 +49,17 @@ class Shape:
         if isinstance(given, Mapping | str | list):
             self.schema = _expand(given)
             return
+        if not (isinstance(given, type) or get_origin(given) or type(given).__module__.startswith("typing")):
+            what = "a function" if inspect.isroutine(given) else repr(given)[:80]
+            raise ConfigError(f"it must be a class, a JSON Schema or shorthand such as {{name: string}}, not {what}.")
         import pydantic
 
+        from chargehand.steps.typed_dicts import readable
+
         try:
-            self._adapter = pydantic.TypeAdapter(given)
+            self._adapter = pydantic.TypeAdapter(readable(given))
             self.schema = _without_titles(self._adapter.json_schema())
-        except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation, TypeError) as error:
+        except (pydantic.PydanticUserError, NameError, TypeError) as error:
             reason = str(error).splitlines()[0]
             raise ConfigError(f"{given!r} can't describe an output: {reason}") from None
 
@@ -81,7 +98,11 @@ class Shape:
 
 def is_prose(given: object) -> bool:
     """An `expected_output` may be a description in words, which the worker reads and no code checks."""
-    return isinstance(given, str) and "|" not in given and given.strip().lower() not in (*TYPES, "any")
+    if not isinstance(given, str):
+        return False
+    if "|" in given:
+        return not all(0 < len(choice.split()) <= MOST_WORDS for choice in given.split("|"))
+    return given.strip().lower() not in (*TYPES, "any")
 
 
 def shape_of(expected: object) -> Shape | None:
@@ -126,12 +147,24 @@ def _is_schema(given: Any) -> bool:
     kinds = kind if isinstance(kind, list) else [kind]
     if not all(isinstance(each, str) and TYPES.get(each) == each for each in kinds):
         return False
-    return not any(isinstance(value, str) and not is_prose(value) for key, value in given.items() if key != "type")
+    others = {key: value for key, value in given.items() if key != "type"}
+    for key in others if kind in ("object", "array") else ():
+        if key not in _KEYWORDS and (near := get_close_matches(str(key), ("properties", "required", "items"), 1, 0.8)):
+            raise ConfigError(f'a JSON Schema has no keyword "{key}". Did you mean "{near[0]}"?')
+    return (kind == "array" and "items" in given) or not any(_is_field(key, value) for key, value in others.items())
+
+
+def _is_field(key: object, value: object) -> bool:
+    if isinstance(value, str):
+        return not is_prose(value) and not (key == "pattern" and "|" in value)
+    return isinstance(value, Mapping | list | type) and key not in _KEYWORDS and not str(key).startswith(("$", "x-"))
 
 
 def _checked(schema: Schema) -> Schema:
     from jsonschema import Draft202012Validator, SchemaError, validators
 
+    if not isinstance(schema.get("$schema", ""), str):
+        raise ConfigError(f"$schema must be an address, such as {DIALECT}.")
     try:
         validators.validator_for(schema, Draft202012Validator).check_schema(schema)
     except SchemaError as error:
@@ -141,6 +174,8 @@ def _checked(schema: Schema) -> Schema:
             target: Any = schema if ref == "#" or ref.startswith("#/") else None
             for name in ref.split("/")[1:]:
                 target = target.get(name.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+            if target is each:
+                raise ConfigError(f'the $ref "{ref}" points at itself.')
             if target is None:
                 raise ConfigError(f'the $ref "{ref}" must point into the schema itself, as "#/$defs/Name" does.')
     return schema
@@ -159,16 +194,21 @@ def _expand(given: Any) -> Schema:
     if isinstance(given, type) and given.__name__ in TYPES:
         return {"type": TYPES[given.__name__]}
     if not isinstance(given, str):
-        raise ConfigError(f"{given!r} is not a type. Write one such as string, [string] or low|high.")
+        raise ConfigError(f"{repr(given)[:80]} is not a type. Write one such as string, [string] or low|high.")
     words = [word.strip() for word in given.split("|")]
     if all(word.lower() in TYPES for word in words):
-        kinds = [TYPES[word.lower()] for word in words]
+        kinds = list(dict.fromkeys(TYPES[word.lower()] for word in words))
         return {"type": kinds[0] if len(kinds) == 1 else kinds}
-    if len(words) > 1:
-        return {"type": "string", "enum": words}
-    if words[0].lower() == "any":
+    if len(words) > 1 and not all(words):
+        raise ConfigError(f'"{given[:80]}" has an empty choice. Write choices as low|medium|high.')
+    choices = list(dict.fromkeys(word for word in words if word != "null"))
+    if len(choices) > 1 and "null" in words:
+        return {"type": ["string", "null"], "enum": [*choices, None]}
+    if len(choices) > 1:
+        return {"type": "string", "enum": choices}
+    if choices[0].lower() == "any":
         return {}
-    raise ConfigError(f'"{given}" is not a type. {suggest(given, {*TYPES.values(), "any"})}')
+    raise ConfigError(f'"{choices[0][:80]}" is not a type. {suggest(choices[0], {*TYPES.values(), "any"})}')
 
 
 def _without_titles(schema: Schema) -> Schema:

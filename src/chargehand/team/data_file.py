@@ -1,6 +1,7 @@
 """Opens a YAML or JSON file, however it was saved, and says where it is broken."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,12 +12,15 @@ from chargehand.tools.decoding import decode
 
 MOST_BYTES = 32_000_000
 SUFFIXES = (".yaml", ".yml", ".json")
+_FENCE = re.compile(r"(\s*+)```\w*+ *+(\n.*\n)```\s*", re.DOTALL)
 
 
 def read_document(path: Path) -> Document:
     builder = Builder()
     try:
         text = _text_of(path)
+        if fenced := _FENCE.fullmatch(text):  # pasted from a chat or a web page
+            text = fenced[1] + fenced[2]
         declared = path.suffix.lower() == ".json"
         # YAML parsers refuse some JSON, such as tabs and escaped emoji, so JSON is read as JSON under any name.
         if text.lstrip().startswith(("{", "[")) or (declared and text.strip()):

@@ -14,6 +14,7 @@ MOST_DEPTH = 64
 MOST_VALUES = 10_000_000
 FREE_COPIES = 50_000
 COPIES_A_VALUE = 50
+TOO_DEEP = f"this is nested too deeply. The limit is {MOST_DEPTH} levels."
 MERGE = object()
 """The key `<<`."""
 
@@ -127,7 +128,7 @@ class Builder:
 
     def _require_room(self, height: int, line: int) -> None:
         if len(self._stack) - 1 + height > MOST_DEPTH:
-            raise Unreadable(line, f"this is nested too deeply. The limit is {MOST_DEPTH} levels.")
+            raise Unreadable(line, TOO_DEEP)
 
     def _add(self, value: Any, line: int, height: int = 0) -> None:
         top = self._stack[-1]

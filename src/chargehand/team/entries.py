@@ -12,7 +12,7 @@ import msgspec
 from chargehand import models
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import Breaker, Budget, Price, Rate, seconds
-from chargehand.steps.packets import describe, read_budget, read_flag, unknown_key
+from chargehand.steps.packets import as_number, describe, read_budget, read_flag, unknown_key
 from chargehand.team import settings
 from chargehand.team.document import Document
 from chargehand.team.references import is_reference, look_up
@@ -20,6 +20,10 @@ from chargehand.tools import Tool, files, tool
 from chargehand.tools.folder import Folder
 
 _MODEL_KEYS = ("name", "price", "context_tokens", "max_output_tokens", "concurrency", "timeout", "rate", "breaker")
+_NUMBER_KEYS = (
+    *("attempts", "concurrency", "context_tokens", "max_output_tokens"),
+    *("max_turns", "max_packets", "max_replans", "max_hops", "max_depth", "max_tasks"),
+)
 _TOOL_KEYS = tuple(field.name for field in fields(Tool))
 
 
@@ -108,7 +112,11 @@ def _limit(kind: type[msgspec.Struct]) -> Callable[[Entry], Any]:
         if not isinstance(entry.value, dict):
             names = ", ".join(kind.__struct_fields__)
             entry.refuse(f"{entry.key} must be a mapping with the keys {names}, not {describe(entry.value)}.")
-        given = {key: entry[key].converted() for key in entry.keys(entry.key, kind.__struct_fields__, required)}
+        keys = entry.keys(entry.key, kind.__struct_fields__, required)
+        given = {
+            key: entry[key].converted() if key in ("per", "cooldown", "last_good") else as_number(entry.value[key])
+            for key in keys
+        }
         with entry.blamed():
             return kind(**given)
 
@@ -149,14 +157,14 @@ def _tool(entry: Entry) -> Tool | Folder:
     if isinstance(entry.value, dict):
         keys = entry.keys("a tool", (*_TOOL_KEYS, "files"), ["function"])
         function = _code(entry["function"])
-        given = {key: _tool(entry[key]) if key == "fallback" else entry[key].converted() for key in keys}
-        del given["function"]
-        if isinstance(entry.value.get("fallback"), str):
+        given = {key: entry[key].converted() for key in keys if key not in ("function", "fallback")}
+        if "fallback" in keys:
             # Left as a plain function, it takes the terms of the tool that it stands in for.
-            given["fallback"] = _code(entry["fallback"])
-        for key in given:
+            given["fallback"] = (_code if isinstance(entry.value["fallback"], str) else _tool)(entry["fallback"])
+        # One setting at a time, so that a bad one is reported on its own line.
+        for key in sorted(given, key=lambda key: key != "name"):
             with entry[key].blamed():
-                tool(function, **{"name": "tool" if "name" in given else None, key: given[key]})
+                tool(function, **{each: given[each] for each in ("name", key) if each in given})
     elif is_reference(entry.value):
         with entry.blamed():
             function, given = look_up(entry.value, entry.folder), {}
@@ -171,6 +179,7 @@ def _tool(entry: Entry) -> Tool | Folder:
 
 
 _CONVERTERS: dict[str, Callable[[Entry], Any]] = {
+    **dict.fromkeys(_NUMBER_KEYS, lambda entry: as_number(entry.value)),
     "approval": _flag,
     "breaker": _limit(Breaker),
     "budget": _budget,

@@ -31,9 +31,9 @@ def read_team(path: Path, include: Include) -> Supervisor:
             root["tasks"].refuse('this is a plan, and a team file has "workers". Give a plan with --plan.')
         root = replace(root, value={key: value for key, value in root.value.items() if not is_extension(key)})
     given = _team_keywords(root, root.keys("the team", _TEAM_KEYS, ["workers"]), include)
-    stem = "-".join(re.findall(r"\w[\w.-]*", path.stem))[:64] or "team"
+    given.setdefault("name", "-".join(re.findall(r"\w[\w.-]*", path.stem))[:64] or "team")
     with root.blamed():
-        return Supervisor(**{"name": stem, **given})
+        return Supervisor(**given)
 
 
 def _team_keywords(team: Entry, keys: list[str], include: Include) -> dict[str, Any]:
@@ -60,21 +60,25 @@ def _member(entry: Entry, include: Include) -> Worker | Supervisor:
     keys = entry.keys(what, (*_WORKER_KEYS, "workers", "team"))
     if "function" in entry.value and "function" not in keys:
         entry["function"].refuse(f"{what}: function is empty. Write it as module:name.")
-    given = {key: entry[key].converted() for key in keys} | {"name": entry.key}
+    given = {key: entry[key].converted() for key in keys}
+    given["name"] = entry.key
     function = given.get("function")
     with entry.blamed():
         if not isinstance(function, Worker):
-            return Worker(**{"description": summary_of(function) if function else "", **given})
+            given.setdefault("description", summary_of(function) if function else "")
+            return Worker(**given)
         if function.function is None:
             raise ConfigError(f'{what}: "{entry.value["function"]}" is a worker with no function.')
-        return replace(function, **given | {"function": function.function})
+        given["function"] = function.function
+        return replace(function, **given)
 
 
 def _nested(entry: Entry, include: Include) -> Supervisor:
     source = "team" if "team" in entry.value else "workers"
     keys = entry.keys(f'team "{entry.key}"', (*_TEAM_KEYS, "team"), [source])
     base = include(entry["team"]) if source == "team" else None
-    given = _team_keywords(entry, [key for key in keys if key != "team"], include) | {"name": entry.key}
+    given = _team_keywords(entry, [key for key in keys if key != "team"], include)
+    given["name"] = entry.key
     with entry.blamed():
         return Supervisor(**given) if base is None else replace(base, **given)
 

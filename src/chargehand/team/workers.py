@@ -169,7 +169,7 @@ def worker(function: Callable[..., Any] | None = None, /, **keywords: Any) -> An
             raise ConfigError(
                 f'@worker takes a function, not {function!r}. Settings are keywords: @worker(name="...").'
             )
-        defaults = {"name": name_of(function).strip("<>"), "description": summary_of(function)}
+        defaults: dict[str, Any] = {"name": name_of(function).strip("<>"), "description": summary_of(function)}
         return Worker(**defaults | keywords, function=function)
 
     return decorate if function is None else decorate(function)

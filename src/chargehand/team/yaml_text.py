@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from chargehand.team.document import MERGE, Builder, Unreadable
+from chargehand.team.document import MERGE, TOO_DEEP, Builder, Unreadable
 
 _CORE = "tag:yaml.org,2002:"
 _WORDS = {
@@ -55,7 +55,7 @@ def _feed(parser: Any, builder: Builder) -> None:
                 raise _bad_tag(event.tag, line)
             builder.open(mapping, line, event.anchor)
         else:
-            builder.alias(event.anchor, line)
+            builder.alias(str(event.anchor), line)
 
 
 def _scalar(event: Any, is_key: bool, line: int) -> Any:
@@ -92,10 +92,14 @@ def _explained(error: yaml.MarkedYAMLError, lines: list[str]) -> Unreadable:
     if start and ("end of stream" in problem or "expected ':'" in problem):
         mark = start
     number = min(mark.line + 1 if mark else 1, len(lines) - (lines[-1] == ""))
+    if "nesting depth" in problem:
+        return Unreadable(number, TOO_DEEP)
     source = lines[number - 1]
     indent = source[: len(source) - len(source.lstrip())]
     if indent.strip(" "):
         hint = f"Indent with plain spaces, not {'tabs' if chr(9) in indent else 'no-break or wide ones'}."
+    elif any("\xa0" in each for each in lines[max(0, number - 2) : number]):
+        hint = "Replace the no-break spaces on this line, or the one above, with plain ones."
     elif start and "flow" in (error.context or ""):
         hint = f"Close the bracket opened on line {start.line + 1}, and quote text that has any of , : ? [ ] {{ }}."
     elif "quoted" in (error.context or ""):
