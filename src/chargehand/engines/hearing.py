@@ -8,21 +8,15 @@ from chargehand.steps.desk import Desk
 from chargehand.steps.shapes import Invalid
 from chargehand.steps.vetting import vet
 
+REOPENING = ("fork", "retry", "rollback")
+"""The words that open ended tasks again."""
+
 
 def hear(word: Word, state: State, desk: Desk) -> e.Event | None:
     """None for an answer to a request that is no longer open."""
     note = desk.values.redact(word.note)
-    match word.kind:
-        case "cancel":
-            return e.CancelAsked(word.by)
-        case "steer":
-            return e.Steered(note, word.by)
-        case "retry":
-            return e.RetryAsked(word.tasks, word.by)
-        case "rollback":
-            return e.RollbackAsked(word.by)
-        case "fork":
-            return e.Forked(word.note, word.tasks[0])
+    if not word.request:
+        return order_of(word, note)
     request = state.requests.get(word.request)
     if request is None:
         return None
@@ -34,3 +28,17 @@ def hear(word: Word, state: State, desk: Desk) -> e.Event | None:
         except Invalid as error:
             return e.AnswerRefused(word.request, desk.values.redact(str(error)))
     return e.Answered(word.request, word.kind != "deny", given, note, word.by)
+
+
+def order_of(word: Word, note: str) -> e.Event:
+    """For a word that answers no request."""
+    match word.kind:
+        case "steer":
+            return e.Steered(note, word.by)
+        case "retry":
+            return e.RetryAsked(word.tasks, word.by)
+        case "rollback":
+            return e.RollbackAsked(word.by)
+        case "fork":
+            return e.Forked(word.note, word.tasks[0])
+    return e.CancelAsked(word.by)

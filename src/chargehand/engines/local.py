@@ -4,12 +4,14 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from dataclasses import replace
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import Call, Stop
+from chargehand.contracts.errors import Failure
 from chargehand.core import Core, State
-from chargehand.engines.hearing import hear
+from chargehand.engines.hearing import REOPENING, hear
 from chargehand.steps.desk import Desk
 from chargehand.steps.dispatch import perform
 from chargehand.store import Journal
@@ -21,6 +23,9 @@ STOP_PATIENCE = 0.5
 Observer = Callable[[Sequence[e.Event], State], None]
 """Told of events once they are committed."""
 
+after_commit: ContextVar[Callable[[], None]] = ContextVar("chargehand_after_commit", default=lambda: None)
+"""Called between recording a step and acting on it. What it raises ends the process's part as a crash would."""
+
 
 class LocalEngine:
     def __init__(self, journal: Journal, state: State, desk: Desk, observe: Observer, *, wait: bool = False) -> None:
@@ -31,6 +36,8 @@ class LocalEngine:
         self._arrived: list[e.Event] = []
         self._bell = asyncio.Event()
         self._calls: dict[int, asyncio.Task[e.CallEvent]] = {}
+        self._tasks: dict[int, str] = {}
+        self._stopping: set[int] = set()
         self._fault: BaseException | None = None
         self._interrupted = False
         self._next_poll = 0.0
@@ -72,10 +79,12 @@ class LocalEngine:
         stopped = {command.call for command in step.commands if isinstance(command, Stop)}
         for call in stopped & self._calls.keys():
             self._calls[call].cancel()
+            self._stopping.add(call)
         if step.events or heard:
             batch = self._journal.prepare(step.events, state, heard)
             await asyncio.get_running_loop().run_in_executor(writer, self._journal.write, batch)
             self._journal.values.saved(batch.blobs)
+            after_commit.get()()
             self._observe(step.events, state)
         for command in step.commands:
             if isinstance(command, Call) and command.call not in stopped:
@@ -90,15 +99,16 @@ class LocalEngine:
         if not self._journal.run or (self._now() < self._next_poll and state.status == "running"):
             return []
         self._next_poll = self._now() + INBOX_POLL
-        heard = []
+        heard, reopened = [], False
         for number, word in self._journal.inbox().items():
-            heard.append(number)
-            if (event := hear(word, state, self._desk)) is not None:
-                self._arrived.append(event)
-            if word.kind in ("fork", "retry", "rollback"):
-                # These reopen tasks, and the words after them must be read against the result.
+            if reopened and word.request:
+                # An answer is checked against its request, which the words before it may withdraw.
                 self._next_poll = 0.0
                 break
+            heard.append(number)
+            reopened |= word.kind in REOPENING
+            if (event := hear(word, state, self._desk)) is not None:
+                self._arrived.append(event)
         return heard
 
     async def _sleep(self) -> None:
@@ -109,18 +119,28 @@ class LocalEngine:
         timer.cancel()
 
     def _launch(self, command: Call) -> None:
+        call, id = command.call, command.job.task
+        dying = [self._calls[each] for each in self._stopping if self._tasks[each] == id]
+
+        async def make() -> e.CallEvent:
+            if dying:  # A task's next call must not overlap one that is still being killed or is cleaning up.
+                await asyncio.wait(dying, timeout=STOP_PATIENCE)
+            return await perform(self._desk, command)
+
         def land(task: asyncio.Task[e.CallEvent]) -> None:
-            del self._calls[command.call]
+            del self._calls[call], self._tasks[call]
+            self._stopping.discard(call)
             if task.cancelled():
-                return
-            if error := task.exception():
+                # The core ignores this for a call that it stopped. Any other would be waited for until its deadline.
+                self._post(e.CallFailed(id, call, Failure("error", "The call cancelled itself."), unknown=True))
+            elif error := task.exception():
                 self._fault = error
                 self._bell.set()
             else:
                 self._post(task.result())
 
-        self._calls[command.call] = asyncio.create_task(perform(self._desk, command))
-        self._calls[command.call].add_done_callback(land)
+        self._calls[call], self._tasks[call] = asyncio.create_task(make()), id
+        self._calls[call].add_done_callback(land)
 
     def _post(self, event: e.Event) -> None:
         self._arrived.append(event)

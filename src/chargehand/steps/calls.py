@@ -16,9 +16,13 @@ from chargehand.steps.shapes import Invalid
 from chargehand.steps.wording import preview
 from chargehand.store.values import encode
 from chargehand.tools.pool import Crashed, Raised
-from chargehand.tools.task import Question, Task
+from chargehand.tools.task import Task
 
 LONGEST_ERROR = 2000
+
+
+class _Question(ChargehandError):
+    """The function asked something that no person has answered yet."""
 
 
 async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
@@ -33,7 +37,9 @@ async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
     except StoreError:
         raise
     except ChargehandError as error:
-        result = desk.values.put(Message("tool", f"Error: {_describe(error)}"))
+        result = desk.values.put(
+            Message("tool", f"Error: {preview(desk.values.redact(_describe(error)), LONGEST_ERROR)}")
+        )
         ending: Any = "refused" if isinstance(error, ToolError | ConfigError) else "raised"
         return e.ToolReturned(job.task, command.call, result, len(desk.values.raw(result)), ending)
     output = value if isinstance(value, ToolOutput) else _as_output(tool.name, value)
@@ -79,7 +85,7 @@ async def undo(desk: Desk, command: Undo) -> e.CallEvent:
 async def _run(
     desk: Desk, command: Call, code: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, thread: bool
 ) -> Any:
-    job = command.job
+    job, unanswered = command.job, []
 
     def pulse() -> None:
         desk.report(e.Pulse(job.task, command.call))
@@ -88,15 +94,26 @@ async def _run(
         if kind == "results":
             return {id: desk.values.get(value) for id, value in job.results.items()}
         if kind == "answer":
+            if not isinstance(command, CallFunction) or not isinstance(payload, str):
+                raise ConfigError("Only a worker's own function can ask, and the question must be text.")
             if desk.member(job).only_once:
                 raise ConfigError("A `once` worker can't ask, since its function would have to run again.")
             asked = desk.values.redact(payload)
+            if asked not in job.answers:
+                unanswered.append(asked)
             return asked in job.answers, desk.values.get(job.answers.get(asked))
         if kind == "save":
             return desk.report(e.CheckpointSaved(job.task, command.call, desk.values.put(payload)))
         return pulse()
 
-    return await desk.runner.call(code, args, kwargs, thread=thread, began=pulse, serve=serve)
+    try:
+        value = await desk.runner.call(code, args, kwargs, thread=thread, began=pulse, serve=serve)
+    except ChargehandError:
+        if not unanswered:
+            raise
+    if unanswered:  # However the function ended, it did so without what it asked for.
+        raise _Question(unanswered[0])
+    return value
 
 
 def _task(desk: Desk, job: Job) -> Task:
@@ -150,7 +167,7 @@ def _describe(error: Exception) -> str:
 
 
 def _failed(desk: Desk, command: Call, error: Exception) -> e.CallFailed:
-    kinds = {Crashed: "crashed", Cannot: "cannot", Question: "question", Invalid: "invalid_output"}
+    kinds = {Crashed: "crashed", Cannot: "cannot", _Question: "question", Invalid: "invalid_output"}
     kind = next((kind for type_, kind in kinds.items() if isinstance(error, type_)), "error")
     message = desk.values.redact(_describe(error))
     failure = Failure(kind, message if kind == "question" else preview(message, LONGEST_ERROR))

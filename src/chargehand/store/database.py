@@ -32,6 +32,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
 
 FORMAT = len(MIGRATIONS)
 BUSY_SECONDS = 60.0
+_NO_ROOM_TO_SHARE = (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
 
 
 class Database:
@@ -40,14 +41,21 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = threading.RLock()
-        with self._explained():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._connection = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        self._cramped: StoreError | None = None
         try:
-            self._prepare()
-        except StoreError:
-            self.close()
-            raise
+            self._open()
+        except StoreError as error:
+            if getattr(error.__cause__, "sqlite_errorcode", 0) not in _NO_ROOM_TO_SHARE:
+                raise
+            # With no room for the index that connections share, SQLite can still read if it has the file to itself.
+            self._cramped = error
+            self._open("PRAGMA locking_mode = EXCLUSIVE")
+
+    def twin(self) -> "Database":
+        """A second connection, so that a commit never holds up a read."""
+        if self._cramped is not None:
+            raise self._cramped
+        return Database(self.path)
 
     def rows(self, sql: str, *parameters: object) -> list[Any]:
         with self._lock, self._explained():
@@ -74,6 +82,18 @@ class Database:
             "`.recover`, or use another with --store."
         )
 
+    def _open(self, *pragmas: str) -> None:
+        with self._explained():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._connection = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        try:
+            for pragma in pragmas:
+                self.rows(pragma)
+            self._prepare()
+        except StoreError:
+            self.close()
+            raise
+
     def _prepare(self) -> None:
         if self._format() < FORMAT:
             self._switch_to_wal()
@@ -91,7 +111,9 @@ class Database:
         if tables and owner != APPLICATION_ID:
             raise StoreError(f"{self.path} is not a chargehand store. Name another folder with --store.")
         if version > FORMAT:
-            raise StoreError(f"{self.path} has format {version}, and this version reads up to {FORMAT}. Upgrade it.")
+            raise StoreError(
+                f"{self.path} has format {version}, and this version reads up to {FORMAT}. Upgrade chargehand."
+            )
         return int(version)
 
     def _switch_to_wal(self) -> None:

@@ -62,7 +62,7 @@ class Journal:
     def acquire(self) -> None:
         """Takes the lease, and fences off any earlier holder that still believes it has it."""
         self.lease.take()
-        self._writer = Database(self._database.path)
+        self._writer = self._database.twin()
         if self.run:
             with self._writer.transaction() as connection:
                 connection.execute("UPDATE runs SET fence = fence + 1 WHERE run = ?", (self.run,))
@@ -102,7 +102,7 @@ class Journal:
         for seq, at, event in self.records(self._seq):
             try:
                 fold(state, event, at)
-            except (LookupError, AssertionError, ValueError) as error:
+            except (LookupError, AssertionError, ValueError, TypeError) as error:
                 raise self._database.damaged(f'event {seq} of run "{self.id}" does not fit those before') from error
             self._seq = seq
         if not state.tasks:
@@ -141,9 +141,7 @@ class Journal:
 
     def post(self, word: Word) -> None:
         with self._database.transaction() as connection:
-            connection.execute(
-                "INSERT INTO inbox (run, body) VALUES (?, ?)", (self.run, self.values.redact(encode(word)))
-            )
+            connection.execute("INSERT INTO inbox (run, body) VALUES (?, ?)", (self.run, self.values.text(word)))
 
     def inbox(self) -> dict[int, Word]:
         rows = self._database.rows("SELECT word, body FROM inbox WHERE run = ? ORDER BY word", self.run)

@@ -12,6 +12,9 @@ PATIENCE = 0.25
 """A process that only looks whether a run is live holds its lock for a moment."""
 
 
+_held: set["Lease"] = set()
+
+
 class Busy(ConfigError):
     """Another process drives the run."""
 
@@ -47,6 +50,12 @@ class Lease:
         if self._file is not None:
             if self._is_current(self._file):
                 self._path.unlink(missing_ok=True)
+            self.let_go()
+
+    def let_go(self) -> None:
+        """Closes this process's hold on the lock, which stays with any other process that shares it."""
+        _held.discard(self)
+        if self._file is not None:
             os.close(self._file)
             self._file = None
 
@@ -57,6 +66,7 @@ class Lease:
             # The last holder may have removed the file between our opening and locking it.
             if self._is_current(file):
                 self._file = file
+                _held.add(self)
         except BlockingIOError:
             pass
         finally:
@@ -69,3 +79,12 @@ class Lease:
             return os.path.samestat(os.fstat(file), self._path.stat())
         except FileNotFoundError:
             return False
+
+
+def _let_all_go() -> None:
+    for lease in list(_held):
+        lease.let_go()
+
+
+# A fork shares its parent's locks, and would keep a run leased after the parent's death.
+os.register_at_fork(after_in_child=_let_all_go)

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -67,6 +68,8 @@ class Store:
         return journal
 
     def open(self, id: str) -> Journal:
+        if not isinstance(id, str):
+            raise ConfigError(f"A run's id is text, not {repr(id)[:80]}.")
         if run := _ID.fullmatch(id) and self._number(id):
             return self._journal(id, run)
         ids = [info.id for info in self.list(200)]
@@ -82,8 +85,8 @@ class Store:
             for id, team, goal, status, *rest in self._opened().rows(query, limit)
         ]
 
-    def copy(self, source: Journal, id: str, word: Word) -> None:
-        """Makes a run with the same record as `source`, and with `word` waiting in its inbox."""
+    def copy(self, source: Journal, id: str, words: Sequence[Word]) -> None:
+        """Makes a run with the same record as `source`, and with `words` waiting in its inbox."""
         self.create(id, "", "")
         with self._opened().transaction() as connection:
             run = connection.execute(
@@ -99,7 +102,8 @@ class Store:
                 connection.execute(
                     f"INSERT INTO {table} SELECT ?, {columns} FROM {table} WHERE run = ?", (run, source.run)
                 )
-            connection.execute("INSERT INTO inbox (run, body) VALUES (?, ?)", (run, encode(word)))
+            bodies = ((run, encode(word)) for word in words)
+            connection.executemany("INSERT INTO inbox (run, body) VALUES (?, ?)", bodies)
 
     def remove(self, id: str) -> None:
         journal = self.open(id)

@@ -4,10 +4,15 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from inspect import ismemberdescriptor
+from itertools import islice, repeat
 
-_SECRET_NAME = re.compile(r"(key|token|secret|password|passwd|credentials?)s?$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"(key|token|secret|passw(or)?d|(\b|_)pass|credential|authorization)s?$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 SHORTEST = 8
+DEPTH = 4
+MOST_FIELDS = 200
+"""Anything with more is data, not settings, and searching it would hold up the run."""
 MARK = "[redacted]"
 
 
@@ -15,9 +20,11 @@ class Redactor:
     """Knows the values of environment variables and `deps` that are named like secrets, and passwords in URLs."""
 
     def __init__(self, deps: object = None) -> None:
-        found = {*_secrets(os.environ, "", 1), *_secrets(deps, "", 3)}
-        # A number or a path could stand anywhere in a result, and is no secret.
-        kept = {text for text in found if len(text) >= SHORTEST and not re.fullmatch(r"[\d.e+-]+|/.*", text)}
+        found = {
+            *(each for name, value in os.environ.items() for each in _secrets(value, name, 0)),
+            *_secrets(deps, "", DEPTH),
+        }
+        kept = {text for text in found if len(text) >= SHORTEST and not _is_plain(text)}
         forms = kept | {json.dumps(text, ensure_ascii=False)[1:-1] for text in kept}
         self._secrets = sorted(forms, key=len, reverse=True)
 
@@ -27,14 +34,28 @@ class Redactor:
         return text
 
 
+def _is_plain(text: str) -> bool:
+    """A number or a path could stand anywhere in a result, and is no secret. A base64 key can start with / too."""
+    return bool(re.fullmatch(r"[\d.e+-]+", text)) or (text.startswith("/") and os.path.exists(text))
+
+
 def _secrets(value: object, name: str, depth: int) -> Iterator[str]:
     if isinstance(value, str):
         yield from _URL_PASSWORD.findall(value)
         if _SECRET_NAME.search(name):
             yield value
+            yield value.removeprefix("Bearer ").strip()
     elif callable(reveal := getattr(type(value), "get_secret_value", None)):
         yield from _secrets(reveal(value), "secret", 0)
     elif depth:
-        fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
-        for key, inner in list(fields.items()):
+        for key, inner in _fields(value, name):
             yield from _secrets(inner, str(key), depth - 1)
+
+
+def _fields(value: object, name: str) -> list[tuple[object, object]]:
+    if isinstance(value, Mapping):
+        return list(islice(value.items(), MOST_FIELDS))
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(islice(zip(getattr(value, "_fields", repeat(name)), value, strict=False), MOST_FIELDS))
+    slots = [key for kind in type(value).__mro__ for key, each in vars(kind).items() if ismemberdescriptor(each)]
+    return [*getattr(value, "__dict__", {}).items(), *((key, getattr(value, key, None)) for key in slots)]

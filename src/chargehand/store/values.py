@@ -8,8 +8,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from chargehand.contracts.messages import Message, Passage, ToolCall
+from chargehand.contracts.plans import Packet
 from chargehand.contracts.results import plain_value
 from chargehand.contracts.values import Bundle, Ref, Value
+from chargehand.contracts.words import Word
 from chargehand.store.database import Database
 
 T = TypeVar("T")
@@ -19,6 +22,7 @@ LONGEST_INLINE = 256
 LARGEST = 200 * 2**20
 CACHE_BYTES = 32 * 2**20
 
+_TAGS = ("role", "kind")
 _encoder = msgspec.json.Encoder(enc_hook=plain_value)
 
 
@@ -49,7 +53,7 @@ class Values:
 
     def put(self, value: object) -> Ref:
         """The value is saved with the journal's next commit. Raises ValueError for what can't be stored."""
-        text = self.redact(encode(value))
+        text = self.text(value)
         if len(text) <= LONGEST_INLINE:
             return text
         body = text.encode()
@@ -59,6 +63,11 @@ class Values:
         if ref not in self._cache:
             self.unsaved[ref] = body
         return ref
+
+    def text(self, value: object) -> str:
+        """The value as JSON, with no secrets in it."""
+        text = encode(value)
+        return text if self.redact(text) == text else encode(self._cleaned(value))
 
     def get(self, value: Value) -> Any:
         """A fresh copy each time, so that tasks share no state."""
@@ -88,6 +97,19 @@ class Values:
         for ref, body in blobs.items():
             self._remember(ref, body)
             self.unsaved.pop(ref, None)
+
+    def _cleaned(self, value: object) -> object:
+        """Leaves the record's own field names and tags alone, since a weak password may be the same word."""
+        if isinstance(value, str):
+            return self.redact(value)
+        if isinstance(value, list | tuple):
+            return [self._cleaned(each) for each in value]
+        if isinstance(value, dict):
+            return {self._cleaned(key): self._cleaned(each) for key, each in value.items()}
+        plain = msgspec.json.decode(encode(value))
+        if not isinstance(value, Message | Packet | Passage | ToolCall | Word):
+            return self._cleaned(plain) if isinstance(plain, str | list | dict) else plain
+        return {name: plain[name] if name in _TAGS else self._cleaned(getattr(value, name)) for name in plain}
 
     def _remember(self, ref: Ref, body: bytes) -> None:
         if ref not in self._cache:

@@ -1,13 +1,14 @@
 """Tells how a team differs from the one that a run was started with."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import CodeType
 from typing import Any
 
 import msgspec
 
 from chargehand.contracts.errors import ConfigError
-from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerPolicy
+from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerPolicy, within
 from chargehand.contracts.values import digest
 from chargehand.core import State
 from chargehand.steps.crew import Crew, Member
@@ -37,14 +38,27 @@ def changes(state: State, policy: Policy, new: Outline) -> tuple[str, ...]:
             for name in {**old[key], **new[key]}
             if old[key].get(name) != new[key].get(name)
         ]
-    for task in state.tasks.values():
-        now = policy.workers.get(task.worker)
-        if task.status != "succeeded" and not task.replaced_by and (not now or now.kind != state.worker(task).kind):
+    for task, key in _unfinished(state):
+        now = policy.workers.get(key)
+        if now is None or now.kind != state.policy.workers[key].kind:
             what = "is no longer in the team" if now is None else f"is now a {now.kind}"
-            raise ConfigError(
-                f'Task "{task.id}" still needs worker "{task.worker}", which {what}. Put it back to go on.'
-            )
+            raise ConfigError(f'Task "{task}" still needs worker "{key}", which {what}. Put it back to go on.')
     return tuple(found)
+
+
+def _unfinished(state: State) -> Iterator[tuple[str, str]]:
+    """Each task that may yet run, with its worker. Those of a plan that awaits approval count too."""
+    for task in state.tasks.values():
+        if task.status == "succeeded" or task.replaced_by:
+            continue
+        yield task.id, task.worker
+        plan = None
+        if task.lead is not None and task.lead.deciding is not None:
+            outcome = state.tasks[task.lead.deciding].outcome
+            plan = outcome.proposal if outcome else None
+        elif task.id == ROOT and task.lead is not None and not task.lead.planned:
+            plan = state.rules(task).plan
+        yield from ((within(task.id, spec.id), spec.worker) for spec in (plan.specs if plan else ()))
 
 
 def _settings(policy: WorkerPolicy) -> dict[str, str]:
@@ -63,6 +77,7 @@ def _outline(member: Member) -> dict[str, str]:
         "output": member.output and member.output.schema,
         "evidence": member.evidence,
         "function": member.function and _code(member.function),
+        "undo": member.undo and _code(member.undo),
     }
     for name, tool in member.tools.items():
         parts[f'tool "{name}"'] = (tool.effect, tool.approval, tool.timeout, _code(tool.function))
@@ -74,5 +89,14 @@ def _code(function: Callable[..., Any]) -> str:
     code = getattr(inspect.unwrap(function), "__code__", None)
     if code is None:
         return type(function).__qualname__
-    constants = [each for each in code.co_consts if isinstance(each, str | int | float)]
-    return digest(code.co_code, code.co_names, constants)
+    return _constant(code)
+
+
+def _constant(value: object) -> str:
+    if isinstance(value, CodeType):
+        return digest(value.co_code, value.co_names, _constant(value.co_consts))
+    if isinstance(value, tuple | frozenset):
+        parts = map(_constant, value)
+        # A set's order differs from one process to the next.
+        return digest(*(sorted(parts) if isinstance(value, frozenset) else parts))
+    return repr(value)

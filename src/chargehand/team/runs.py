@@ -10,10 +10,12 @@ from msgspec.structs import replace
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.limits import amount, seconds
 from chargehand.contracts.policies import ROOT
-from chargehand.contracts.results import Result
+from chargehand.contracts.results import Result, Waiting
 from chargehand.contracts.words import Word
 from chargehand.core import Core, State
+from chargehand.engines.hearing import REOPENING, order_of
 from chargehand.store import Journal, RunInfo, Store
 from chargehand.store.lease import Busy
 from chargehand.store.secrets import Redactor
@@ -38,7 +40,13 @@ class Runs:
     def show(self, id: str) -> Result[Any]:
         with self._open(id) as (journal, state):
             answered = {word.request for word in journal.inbox().values() if word.request}
-            return result_of(id, state, journal.values, live=journal.lease.held(), answered=answered)
+            result = result_of(id, state, journal.values, live=journal.lease.held(), answered=answered)
+            if state.ended and (kind := _reopening(journal)):
+                request = Waiting(
+                    "resume", "resume", f"A {kind} has been asked for. It starts when the run is resumed."
+                )
+                return replace(result, status="waiting", waiting=(request,))
+            return result
 
     def transcript(self, id: str, task: str) -> Sequence[tuple[str, str]]:
         """What a task said and was told, as pairs of speaker and text. The supervisor's are `@plan1` and the like."""
@@ -62,24 +70,27 @@ class Runs:
         if not isinstance(note, str) or not 0 < len(note.strip()) <= LONGEST_NOTE:
             raise ConfigError(f"A note must be text of 1 to {LONGEST_NOTE:,} characters.")
         with self._open(id) as (journal, state):
-            _require_open(id, state)
+            _require_open(journal, state)
             _post(journal, Word("steer", note=note))
 
     def cancel(self, id: str) -> None:
         """A run that no process drives ends here and now, unless it has compensations for `resume` to run."""
         with self._open(id) as (journal, state):
-            _require_open(id, state)
+            _require_open(journal, state)
             with suppress(Busy):
                 journal.acquire()
                 state = journal.load()
-                step = Core(state).handle(time.time(), e.RunResumed(), e.CancelAsked(_user()))
+                words = journal.inbox()
+                earlier = [order_of(word, word.note) for word in words.values() if word.kind in REOPENING]
+                step = Core(state).handle(time.time(), e.RunResumed(), *earlier, e.CancelAsked(_user()))
                 if state.ended:
-                    journal.write(journal.prepare(step.events, state, tuple(journal.inbox())))
+                    journal.write(journal.prepare(step.events, state, tuple(words)))
                     return
             _post(journal, Word("cancel"))
 
     def retry(self, id: str, tasks: Sequence[str] = ()) -> None:
         """Asks for dead tasks, all or these, to be run again with whatever depends on them."""
+        tasks = [tasks] if isinstance(tasks, str) else tasks
         with self._open(id) as (journal, state):
             for name in tasks or [ROOT]:
                 _require_task(state, name)
@@ -109,18 +120,20 @@ class Runs:
             if new_id is None:
                 taken = {info.id for info in store.list()}
                 new_id = next(name for n in range(1, len(taken) + 2) if (name := f"{id[:180]}-fork{n}") not in taken)
-            store.copy(journal, new_id, Word("fork", _user(), note=id, tasks=(task,)))
+            # An answer is for one run only, or one approval would allow two calls.
+            pending = [word for word in journal.inbox().values() if word.kind == "fork"]
+            store.copy(journal, new_id, [*pending, Word("fork", _user(), note=id, tasks=(task,))])
         return new_id
 
-    def prune(self, ids: Sequence[str] = (), *, older_than: float | None = None) -> Sequence[str]:
+    def prune(self, ids: Sequence[str] = (), *, older_than: float | str | None = None) -> Sequence[str]:
         """Deletes these runs, or else the ended ones that are `older_than` seconds old. Returns their ids."""
         if not ids and older_than is None:
             raise ConfigError("Name the runs to prune, or say how old they must be.")
+        ids = [ids] if isinstance(ids, str) else ids
+        cutoff = time.time() - (seconds if isinstance(older_than, str) else amount)("older_than", older_than or 0)
         with Store(self._store) as store:
-            cutoff = time.time() - (older_than or 0)
-            old = (
-                each.id for each in store.list() if each.updated <= cutoff and each.status not in ("running", "waiting")
-            )
+            ended = (each for each in store.list() if each.status not in ("running", "waiting"))
+            old = (each.id for each in ended if each.updated <= cutoff and not _reopening(store.open(each.id)))
             doomed = list(dict.fromkeys(ids or old))
             for id in doomed:
                 if store.open(id).lease.held():
@@ -165,9 +178,14 @@ def _post(journal: Journal, word: Word) -> None:
         raise ConfigError(f"The answer must be JSON data: {error}.") from None
 
 
-def _require_open(id: str, state: State) -> None:
-    if state.ended:
-        raise ConfigError(f'Run "{id}" has already ended: {state.status}.')
+def _reopening(journal: Journal) -> str | None:
+    """What the inbox holds that will open an ended run again."""
+    return next((word.kind for word in journal.inbox().values() if word.kind in REOPENING), None)
+
+
+def _require_open(journal: Journal, state: State) -> None:
+    if state.ended and not _reopening(journal):
+        raise ConfigError(f'Run "{journal.id}" has already ended: {state.status}.')
 
 
 def _require_task(state: State, task: str) -> None:

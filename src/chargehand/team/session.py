@@ -1,5 +1,6 @@
 """One stretch of a run in this process: getting ready, driving it, and putting everything away."""
 
+import logging
 import os
 import secrets
 import time
@@ -28,7 +29,7 @@ from chargehand.team.casting import Casting, Named
 from chargehand.team.changes import changes, outline
 from chargehand.team.definition import PlanLike, TeamDefinition
 from chargehand.team.layout import Layout
-from chargehand.tools.pool import Runner
+from chargehand.tools.pool import Runner, is_async
 from chargehand.trace.results import result_of
 from chargehand.trace.updates import updates
 
@@ -50,6 +51,8 @@ class Session:
     def __post_init__(self) -> None:
         if not isinstance(self.budget, Budget | None):
             raise ConfigError(f"budget must be a Budget, such as Budget(tokens=100_000), not {self.budget!r}.")
+        if self.watch is not None and (not callable(self.watch) or is_async(self.watch)):
+            raise ConfigError(f"watch must be a plain function, not {self.watch!r}. Async code can use `stream`.")
 
     async def start(self, goal: str, id: str | None, plan: PlanLike | None) -> Result[Any]:
         if not isinstance(goal, str) or not goal.strip():
@@ -92,7 +95,7 @@ class Session:
     async def _drive(
         self, store: Store, journal: Journal, state: State, crew: Crew, first: e.RunStarted | e.RunResumed
     ) -> Result[Any]:
-        watch = self.watch
+        watch, complained = self.watch, False
 
         def observe(events: Sequence[e.Event], state: State) -> None:
             for event in events if watch else ():
@@ -103,8 +106,14 @@ class Session:
             tell(Update("model.progress", time.time(), task=task, usage=Usage(read, written)))
 
         def tell(update: Update) -> None:
-            if watch is not None:
-                watch(replace(update, run=journal.id))
+            nonlocal complained
+            try:
+                if watch is not None:
+                    watch(replace(update, run=journal.id))
+            except Exception:  # Stopping here would cut off calls that are paid for, or that run only once.
+                if not complained:
+                    logging.getLogger("chargehand").exception("`watch` raised. The run goes on.")
+                complained = True
 
         async with AsyncExitStack() as stack:
             runner = Runner()

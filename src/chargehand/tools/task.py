@@ -5,12 +5,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from chargehand.contracts.errors import ChargehandError
 from chargehand.tools.pool import tell
 
 
-class Question(ChargehandError):
-    """Carries `Task.ask` out of the worker's function."""
+class Unanswered(BaseException):
+    """Ends a function whose question has no answer yet. Like a cancellation, it passes `except Exception`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,5 +51,5 @@ class Task:
         """A person's answer. Until there is one the task waits, and its function then runs again from the top."""
         answered, answer = tell("answer", question) or (False, None)
         if not answered:
-            raise Question(question)
+            raise Unanswered(question)
         return answer

@@ -9,6 +9,7 @@ from chargehand.contracts.policies import local
 from chargehand.contracts.results import Result, TaskResult, Waiting
 from chargehand.contracts.tooling import Unreadable
 from chargehand.core import State
+from chargehand.core.jobs import item_of, results_of
 from chargehand.core.ledger import spent
 from chargehand.core.state import TaskState
 from chargehand.core.teams import outputs
@@ -53,11 +54,21 @@ def waiting_for(request: Asked, state: State, values: Values) -> Waiting:
     message, detail = request.message, values.get(request.detail)
     if request.kind == "question" and isinstance(detail, dict):
         message, detail = str(detail.get("question")), None
+    if request.kind in ("task", "failure") and (task := state.tasks.get(request.about or request.task)):
+        detail |= _given(task, state, values)
     if refusal := state.refusals.get(request.request):
         message += f" The last answer was not accepted: {refusal}"
     return Waiting(
         request.request, request.kind, message, request.about or request.task or None, request.tool or None, detail
     )
+
+
+def _given(task: TaskState, state: State, values: Values) -> dict[str, Any]:
+    """What a worker gets besides its packet. The list that an item came from would be repeated for every item."""
+    has_item, item = item_of(state, task)
+    source = task.spec.spread.source if has_item and task.spec.spread else None
+    results = {id: values.get(value) for id, value in results_of(state, task).items() if id != source}
+    return ({"item": values.get(item)} if has_item else {}) | ({"results": results} if results else {})
 
 
 def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:

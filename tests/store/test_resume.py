@@ -1,0 +1,125 @@
+"""A run goes on where it stopped: from a snapshot, under a changed team, or as a fork."""
+
+import pytest
+
+from chargehand import ConfigError, Runs, Worker, worker
+from chargehand.testing import crash_after
+from tests.supervision.kit import kinds, noting, sql, task, tasks, team
+
+PERSON = Worker("editor", person=True)
+CHAIN = [task("a", "note"), task("b", "note", after=["a"]), task("c", "note", after=["b"]), task("d", "note")]
+
+
+@pytest.fixture
+def long_run():
+    ran = []
+    crew = team(noting(ran), PERSON, concurrency=100)
+    paused = crew.run("Go", id="r", plan=[*tasks(600, "note"), task("sign", "editor")])
+    ran.clear()
+    return crew, paused, ran
+
+
+def test_a_snapshot_spares_a_resume_the_events_before_it(long_run, tmp_path):
+    crew, paused, ran = long_run
+    assert sql(tmp_path / "store", "DELETE FROM events WHERE seq <= (SELECT seq FROM snapshots) RETURNING seq")
+    assert Runs().show("r") == paused
+    Runs().answer("r", value="signed")
+    assert (crew.resume("r").status, ran) == ("succeeded", [])
+
+
+def test_a_damaged_snapshot_is_passed_over_for_the_events(long_run, tmp_path):
+    assert sql(tmp_path / "store", "UPDATE snapshots SET body = substr(body, 9) RETURNING seq")
+    assert Runs().show("r") == long_run[1]
+
+
+def test_an_ended_run_is_returned_again_and_its_id_is_taken():
+    ran = []
+    crew = team(noting(ran))
+    assert (crew.run("Go", id="r"), ran) == (crew.resume("r"), ["note"])
+    with pytest.raises(ConfigError, match="already exists"):
+        crew.run("Go", id="r")
+
+
+@pytest.mark.parametrize("id", ["", "nope", None, 7, "a\0b", "\ud800"], ids=ascii)
+def test_an_id_that_names_no_run_is_a_config_error_and_makes_no_store(id, tmp_path):
+    with pytest.raises(ConfigError):
+        team(noting([])).resume(id)
+    assert not (tmp_path / "store").exists()
+
+
+def test_resuming_with_a_changed_team_says_what_changed():
+    async def before(task):
+        return [number + 1 for number in (1, 2)]
+
+    async def after(task):
+        return [number + 2 for number in (1, 2)]
+
+    plan = [task("sign", "editor"), task("a", "add", after=["sign"])]
+    team(PERSON, worker(before, name="add")).run("Go", id="r", plan=plan)
+    assert team(PERSON, worker(before, name="add")).resume("r").warnings == ()
+    Runs().answer("r", value="signed")
+    result = team(PERSON, worker(after, name="add", attempts=5)).resume("r")
+    assert result.output == {"a": [3, 4]}
+    assert result.warnings == (
+        'The team changed: worker "add": attempts was 3, and is 5.',
+        'The team changed: worker "add": its function changed.',
+    )
+
+
+@pytest.mark.parametrize("approve_plan", [False, True])
+def test_a_team_that_lacks_a_worker_still_needed_is_refused(approve_plan):
+    plan = [task("sign", "editor"), task("a", "note", after=["sign"])]
+    paused = team(PERSON, noting([]), approve_plan=approve_plan).run("Go", id="r", plan=plan)
+    with pytest.raises(ConfigError, match='still needs worker "note"'):
+        team(PERSON, approve_plan=approve_plan).resume("r")
+    assert Runs().show("r") == paused
+
+
+def test_a_fork_reruns_a_task_and_what_rests_on_it_and_leaves_the_original():
+    ran = []
+    crew = team(noting(ran))
+    original = crew.run("Go", id="r", plan=CHAIN)
+    ran.clear()
+    assert [Runs().fork("r", "b"), Runs().fork("r", "d")] == ["r-fork1", "r-fork2"]
+    assert kinds(Runs().show("r-fork1")) == ["resume"]
+    assert (crew.resume("r-fork1").status, ran) == ("succeeded", ["b", "c"])
+    assert Runs().show("r") == original
+
+
+def test_a_fork_of_a_fork_that_has_not_started_reruns_both_tasks():
+    ran = []
+    crew = team(noting(ran))
+    crew.run("Go", id="r", plan=CHAIN)
+    ran.clear()
+    crew.resume(Runs().fork(Runs().fork("r", "c"), "d"))
+    assert sorted(ran) == ["c", "d"]
+
+
+def test_a_fork_does_not_repeat_a_once_effect():
+    ran = []
+    crew = team(noting(ran, effect="once"))
+    crew.run("Go", id="r", plan=CHAIN)
+    assert (crew.resume(Runs().fork("r", "a", "copy")).status, len(ran)) == ("succeeded", 4)
+
+
+def test_a_fork_that_is_cancelled_before_it_starts_runs_nothing():
+    ran = []
+    crew = team(noting(ran))
+    crew.run("Go", id="r", plan=CHAIN)
+    Runs().cancel(copy := Runs().fork("r", "a"))
+    assert (crew.resume(copy).status, len(ran)) == ("cancelled", 4)
+
+
+def test_a_fork_needs_a_real_task_and_a_free_id():
+    team(noting([])).run("Go", id="r", plan=CHAIN)
+    with pytest.raises(ConfigError, match="no task"):
+        Runs().fork("r", "z")
+    with pytest.raises(ConfigError, match="already exists"):
+        Runs().fork("r", "a", "r")
+
+
+def test_a_fork_of_a_run_that_crashed_in_mid_call_finishes():
+    crew = team(noting([]))
+    with crash_after(2):
+        crew.run("Go", id="r", plan=CHAIN)
+    assert crew.resume(Runs().fork("r", "a")).output == {"c": "c", "d": "d"}
