@@ -30,7 +30,9 @@ class Effects:
         self._commands: dict[int, c.Call] = {}
         self._workers: dict[str, str] = {}
         self._requests: dict[str, e.Asked] = {}
-        self._words: Counter[tuple[str, str]] = Counter()
+        self._repeats_allowed: Counter[str] = Counter()
+        self._cleared: set[str] = set()
+        """Tasks for which a person has allowed a call in doubt to be made again."""
         self._approved: set[tuple[str, object]] = set()
         self._deeds: dict[tuple[str, object], int] = {}
         """By task and receipt, with the place of each in the order of doing."""
@@ -72,8 +74,10 @@ class Effects:
                 self._requests[event.request] = event
             case e.Answered(approved=True):
                 request = self._requests[event.request]
-                self._words[request.task, request.kind] += 1
-                if request.kind == "approval":
+                if request.kind == "unknown_outcome":
+                    self._repeats_allowed[request.task] += 1
+                    self._cleared.add(request.task)
+                elif request.kind == "approval":
                     edited = event.given.output if event.given else request.detail
                     self._approved.add((request.task, edited if request.tool else None))
             case e.ToolReturned():
@@ -93,10 +97,8 @@ class Effects:
             case e.TeamStopped():
                 self._stopped[event.task] = event.failure.kind
                 self._last_undo.pop(event.task, None)
-            case e.TasksReset(forgive=True):
-                for call, effect in list(self._once.items()):
-                    if effect.known == "raised" and under(effect.task, event.fresh):
-                        del self._once[call]
+            case e.TasksReset():
+                self._reset(event)
 
     def check_doubts(self, state: State) -> None:
         """An effect that the journal knows nothing of, as when a rollback cut it off, must be reported as such."""
@@ -104,31 +106,35 @@ class Effects:
             call.call for by_task in state.once.values() for calls in by_task.values() for call in calls.values()
         }
         for call, effect in self._once.items():
-            settled = self._words[effect.task, "unknown_outcome"] or effect.known != "unknown"
+            settled = effect.task in self._cleared or effect.known != "unknown"
             require(settled or call in reported, "truth", "nothing tells of", effect)
 
     def _check_once(self, effect: Effect, command: c.Call) -> None:
         earlier = {call: each for call, each in self._once.items() if each.name == effect.name}
         same = [call for call, each in earlier.items() if each.arguments == effect.arguments]
         own = [call for call in same if earlier[call].task == effect.task]
-        asked = self._words[effect.task, "unknown_outcome"]
+        asked = self._repeats_allowed[effect.task]
         for call in own:
             require(earlier[call].known == "unknown" and asked, "once", command, "repeats", earlier[call])
             del self._once[call]
         if own:
-            self._words[effect.task, "unknown_outcome"] -= 1
+            self._repeats_allowed[effect.task] -= 1
         elif same and "late" in effect.task and isinstance(command, c.CallTool):
-            require(effect.task in self._asked_ever(), "once", command, "repeats", earlier[same[-1]])
+            require(effect.task in self._cleared, "once", command, "repeats", earlier[same[-1]])
         elif any(each.task == effect.task and each.attempt < effect.attempt for each in earlier.values()):
             approved = (effect.task, effect.arguments if isinstance(command, c.CallTool) else None) in self._approved
-            require(approved or effect.task in self._asked_ever(), "once", command, "follows an earlier attempt's call")
-
-    def _asked_ever(self) -> set[str]:
-        return {request.task for request in self._requests.values() if request.kind == "unknown_outcome"}
+            require(approved or effect.task in self._cleared, "once", command, "follows an earlier attempt's call")
 
     def _learn(self, call: int, known: str, receipt: object) -> None:
         if effect := self._once.get(call):
             effect.known, effect.receipt = known, receipt
+
+    def _reset(self, event: e.TasksReset) -> None:
+        for team in event.reopened:
+            self._stopped.pop(team, None)
+        for call, effect in list(self._once.items()):
+            if event.forgive and effect.known == "raised" and under(effect.task, event.fresh):
+                del self._once[call]
 
     def _undo(self, command: c.Undo) -> None:
         self.undone.add(deed := (command.job.task, command.result))

@@ -109,9 +109,7 @@ class _Run:
                     self.seen[event.task] = (command.job.item, command.job.results)
             elif isinstance(event, e.Asked | e.AnswerRefused):
                 self._expect(self.dice.pick(0.0, 1.0, 10.0, 5000.0), event.request)
-            elif (isinstance(event, e.TaskEnded) and event.reused) or (
-                isinstance(event, e.AttemptFailed) and event.worker
-            ):
+            elif getattr(event, "reused", False) or getattr(event, "rung", "") == "reassign":
                 self.seen.pop(event.task, None)
             elif isinstance(event, e.TasksReset):
                 self.seen = {id: seen for id, seen in self.seen.items() if not under(id, event.fresh)}

@@ -31,13 +31,15 @@ class Scenario:
         self.undoing = dice.pick(0.0, 0.3, 0.8)
         self.fanning = dice.pick(0.0, 0.25, 0.6)
         self.priced = dice.chance(0.7)
+        self.racing = dice.chance(0.1)
+        """Many model workers at once, against a cap that they can't all fit."""
         self.models = {f"m{number}": self._model() for number in range(dice.pick(1, 2, 3))}
         self.tools = self._tools()
         self.workers: dict[str, WorkerPolicy] = {}
         self.members: dict[str, list[str]] = {}
         self._team(ROOT, depth=1)
         self.policy = Policy(workers=self.workers, models=self.models, max_tasks=dice.pick(6, 25, 40, 40, 40, 40))
-        self.budget = self._budget(0.4) or Budget()
+        self.budget = Budget(tokens=dice.randint(1500, 5000)) if self.racing else self._budget(0.4) or Budget()
 
     def plan(self, team: str, earlier: Sequence[Standing] = (), *, review: bool = False) -> Proposal:
         """Tasks that a review adds have ids that start with `late`."""
@@ -131,6 +133,7 @@ class Scenario:
         members = self.members[key] = [within(key, f"w{number}") for number in range(dice.pick(1, 2, 3))]
         for member in members:
             kind = dice.weighted({"model": 4, "function": 5, "person": 0.7, "team": (0, 1.5, 0.7, 0)[depth]})
+            kind = "model" if self.racing and kind == "function" else kind
             if kind == "team":
                 self._team(member, depth + 1)
             else:
@@ -141,7 +144,7 @@ class Scenario:
             written = Proposal((TaskSpec("only", members[0]),))
         rules = TeamPolicy(
             plan=written,
-            concurrency=dice.pick(1, 2, 3, 8),
+            concurrency=8 if self.racing else dice.pick(1, 2, 3, 8),
             max_replans=dice.pick(0, 2, 2, 3),
             max_hops=dice.pick(1, 3),
             strategy=dice.pick("one_for_one", "one_for_one", "one_for_all", "rest_for_one"),

@@ -74,5 +74,10 @@ def within(team: str, name: str) -> str:
     return f"{team}/{name}" if team else name
 
 
+def tool_name(key: str) -> str:
+    """What people and models call a tool. A fallback's key is its name after those of the tools it stands in for."""
+    return key.rpartition(">")[2]
+
+
 def local(key: str) -> str:
     return key.rpartition("/")[2]

@@ -10,6 +10,7 @@ from chargehand.contracts.commands import Entry
 from chargehand.contracts.limits import Rate
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome
+from chargehand.contracts.policies import tool_name
 from chargehand.contracts.values import digest
 from chargehand.core import effects, ledger
 from chargehand.core.state import Attempt, Flight, State, Use
@@ -112,7 +113,8 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
         effects.tool_deed(state, task, started, use.asked.arguments, event.value)
     if event.ending == "returned" and policy.breaker is not None and policy.breaker.last_good:
         state.last_good[digest(started.name, use.asked.arguments)] = outcome
-    text = "" if started.name == use.asked.tool else f"[From {started.name}, as {use.asked.tool} is failing.]\n"
+    origin = f"[From {tool_name(started.name)}, as {use.asked.tool} is failing.]\n"
+    text = "" if started.name == use.asked.tool else origin
     _finish_use(attempt, use, e.ToolAnswered(task.id, started.use, text, event.result, event.size))
 
 

@@ -6,6 +6,7 @@ from zlib import crc32
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.limits import Breaker, Rate
+from chargehand.contracts.policies import tool_name
 from chargehand.core.state import TaskState
 from chargehand.core.step import Step
 
@@ -96,7 +97,7 @@ def begin_probe(step: Step, task: TaskState, key: str) -> None:
 
 def circuit_open(step: Step, key: str) -> Failure:
     kind, _, name = key.partition(":")
-    failures = step.state.breakers[key].failures
+    name, failures = tool_name(name) if kind == "tool" else name, step.state.breakers[key].failures
     return Failure("circuit_open", f'The breaker of {kind} "{name}" is open after {failures} failures in a row.')
 
 

@@ -11,14 +11,18 @@ from chargehand.core.step import Step
 def restart_others(step: Step, task: TaskState) -> None:
     """Applies the team's strategy to the tasks around one that is about to be tried again.
 
-    `rest_for_one` has none to restart here: what depends on a task never starts before that task has ended.
+    What depends on a task has not started yet, so `rest_for_one` acts only on a fan: it restarts the other items,
+    and with them whatever has already followed from those.
     """
     state = step.state
     team = state.team_of(task)
-    if state.rules(team).strategy != "one_for_all":
+    strategy = state.rules(team).strategy
+    if strategy == "one_for_one":
         return
     packet = state.tasks[task.parent] if task.index is not None and task.parent else task
-    around = state.work(team) + (state.work(packet) if packet is not task else [])
+    around = state.work(team) if strategy == "one_for_all" else []
+    if packet is not task:
+        around += state.work(packet)
     started = [each for each in around if each.status in ("running", "waiting", "succeeded")]
     others = [each for each in started if each is not task and each is not packet]
     rewind(step, others, why=f'Restarted along with "{task.id}".')

@@ -3,6 +3,7 @@
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import Job, Undo
 from chargehand.contracts.errors import Failure
+from chargehand.contracts.policies import tool_name
 from chargehand.core.agenda import Limit
 from chargehand.core.jobs import key_of
 from chargehand.core.state import Deed, State, TaskState
@@ -32,7 +33,7 @@ def advance(step: Step, team: TaskState, *, everything: bool) -> bool:
     if deed.trouble is None:
         _undo(step, team, index, deed)
         return False
-    what = f'"{deed.tool}" in task "{deed.task}"' if deed.tool else f'task "{deed.task}"'
+    what = f'"{tool_name(deed.tool)}" in task "{deed.task}"' if deed.tool else f'task "{deed.task}"'
     message = f"Undoing {what} did not finish: {deed.trouble.message} Approve to try again, or deny to leave it."
     slot = f"undo:{index}:{deed.tries}"
     answer = step.consult(

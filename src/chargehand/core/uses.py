@@ -6,7 +6,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import CallTool
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
-from chargehand.contracts.policies import ASK_TOOL, ToolPolicy
+from chargehand.contracts.policies import ASK_TOOL, ToolPolicy, tool_name
 from chargehand.contracts.values import digest
 from chargehand.core import effects, gates, ladder, once
 from chargehand.core.deadlines import call_limit
@@ -65,7 +65,8 @@ class _Decision:
         if policy.fallback is not None:
             return self._route(policy.fallback)
         if last := step.state.last_good.get(digest(name, self.use.asked.arguments)):
-            step.emit(e.Warned(f'Task "{self.task.id}" used a stale result of tool "{name}", whose breaker was open.'))
+            stale = f'a stale result of tool "{tool_name(name)}"'
+            step.emit(e.Warned(f'Task "{self.task.id}" used {stale}, whose breaker was open.'))
             self._answer("[STALE: the tool is failing, so this is its last good result.]\n", last)
         else:
             self._answer(f"Error: {gates.circuit_open(step, key).message}")
@@ -96,7 +97,7 @@ class _Decision:
         if ruling == "go" and not policy.approval and not self.tools[self.use.asked.tool].approval:
             return True
         why = " An earlier attempt already called it, with other arguments." if ruling == "approve" else ""
-        return self._approved(name, f'Allow this call to "{name}"?{why}')
+        return self._approved(name, f'Allow this call to "{tool_name(name)}"?{why}')
 
     def _approved(self, name: str, message: str) -> bool:
         slot, arguments = f"approval:{self.slot}", self.use.asked.arguments
@@ -121,4 +122,4 @@ class _Decision:
         command = CallTool(step.next_call, job_of(step.state, task), name, arguments, step.state.model(task)[0])
         only_once = digest(arguments) if self._only_once(policy) else ""
         started = e.CallStarted(task.id, command.call, "tool", name, self.index, once=only_once)
-        step.start_call(started, command, call_limit(step.state, task, f'Tool "{name}"', policy.timeout))
+        step.start_call(started, command, call_limit(step.state, task, f'Tool "{tool_name(name)}"', policy.timeout))

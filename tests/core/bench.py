@@ -1,0 +1,96 @@
+"""Drives the core by hand, one reply at a time."""
+
+from chargehand.contracts import commands as c
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.limits import Budget, ModelProfile
+from chargehand.contracts.messages import Usage
+from chargehand.contracts.plans import Outcome, Proposal, Spread, TaskSpec
+from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerPolicy
+from chargehand.core import Core
+
+FILES = Spread("files")
+
+
+def function(**settings):
+    return WorkerPolicy(kind="function", **{"backoff": 0.0, "attempts": 1} | settings)
+
+
+def model(**settings):
+    return WorkerPolicy(kind="model", **{"backoff": 0.0, "models": ("m",)} | settings)
+
+
+def team(*specs, models=(), **rules):
+    return WorkerPolicy(kind="team", models=models, team=TeamPolicy(plan=Proposal(specs), **rules))
+
+
+def task(id, worker="w", **settings):
+    return TaskSpec(id, worker, f"packet:{id}", id, **settings)
+
+
+def follows(id, source, worker="w"):
+    return task(id, worker, after=(source,), spread=Spread("items", source))
+
+
+class Bench:
+    def __init__(self, root, budget=None, profiles=None, **workers):
+        self.core, self.now = Core(), 0.0
+        self.state = self.core.state
+        self.calls, self.live = [], {}
+        policy = Policy(workers={ROOT: root, **workers}, models=profiles or {"m": ModelProfile(provider="p")})
+        self.send(e.RunStarted("nonce", "goal", policy, budget or Budget(), e.Origin("team")))
+
+    def send(self, *events, after=0.0):
+        self.now += after
+        step = self.core.handle(self.now, *events)
+        for command in step.commands:
+            if isinstance(command, c.Call):
+                self.calls.append(command)
+                self.live[command.call] = command
+        self.live = {call: command for call, command in self.live.items() if call in self.state.flights}
+
+    def call(self, id):
+        return next(command for command in self.live.values() if command.job.task == id)
+
+    def made(self, kind):
+        return [command for command in self.calls if isinstance(command, kind)]
+
+    def succeed(self, id, output="done"):
+        self.send(e.FunctionReturned(id, self.call(id).call, Outcome(output, 10)))
+
+    def fail(self, id, kind="error", **more):
+        self.send(e.CallFailed(id, self.call(id).call, Failure(kind, kind), **more))
+
+    def expand(self, id, count):
+        self.send(e.Expanded(id, self.call(id).call, tuple(map(str, range(count)))))
+
+    def brief(self, id):
+        self.send(e.Briefed(id, self.call(id).call, (c.Entry("brief"),), 100))
+
+    def reply(self, id, **said):
+        if isinstance(self.call(id), c.Brief):
+            self.brief(id)
+        self.send(e.ModelReplied(id, self.call(id).call, (c.Entry("reply"),), 10, Usage(100, 10), **said))
+
+    def use(self, id, tool, arguments="x", ending="returned"):
+        """The model asks for a tool, which ends like this if it is called."""
+        self.reply(id, uses=(c.ToolUse("1", tool, arguments),))
+        for call in [each for each in self.live.values() if each.job.task == id and isinstance(each, c.CallTool)]:
+            self.send(e.ToolReturned(id, call.call, f"result{call.call}", 10, ending))
+
+    def propose(self, id, *specs):
+        self.reply(id, outcome=Outcome(proposal=Proposal(specs)))
+
+    def undo(self, id):
+        self.send(e.Undone(id, self.call(id).call))
+
+    def answer(self, approved=True, given=None):
+        self.send(e.Answered(next(iter(self.state.requests)), approved, given))
+
+    @property
+    def busy(self):
+        return sorted(command.job.task for command in self.live.values())
+
+    @property
+    def asking(self):
+        return [request.kind for request in self.state.requests.values()]

@@ -1,0 +1,106 @@
+"""Each promise is broken on purpose, and the simulator must notice."""
+
+import pytest
+from msgspec.structs import replace
+
+from chargehand.contracts import events as e
+from chargehand.core import agenda, fans, fold_calls, ladder, ledger, once, rollback, tasks
+from chargehand.core.fold import _HANDLERS
+from chargehand.core.step import Step
+from tests.simulation import run
+from tests.simulation.violation import Violation
+
+
+def reserve_nothing(patch):
+    room = ledger._room
+
+    def blind(owner, *rest):
+        return room(replace(owner, account=owner.account and replace(owner.account, held_tokens=0, held_usd=0)), *rest)
+
+    patch.setattr(ledger, "_room", blind)
+
+
+def forget_a_functions_result(patch):
+    patch.setitem(_HANDLERS, e.FunctionReturned, fold_calls._land)
+
+
+def repeat_a_call_in_doubt(patch):
+    repeat = once._repeat
+
+    def hasty(step, task, tool, same, *rest, **more):
+        return "go" if same.status == "unknown" else repeat(step, task, tool, same, *rest, **more)
+
+    patch.setattr(once, "_repeat", hasty)
+
+
+def lose_a_wake_up(patch):
+    patch.setattr(fans, "_finish", lambda step, fan: None)
+
+
+def retry_for_ever(patch):
+    def again(step, task, failure):
+        step.emit(e.AttemptFailed(task.id, failure, "retry", step.now + 1))
+        return True
+
+    patch.setattr(ladder, "reassign", again)
+    patch.setattr(ladder, "FINAL", frozenset())
+
+
+def spin_in_one_step(patch):
+    patch.setattr(fans, "advance", lambda step, fan: step.agenda.mark(fan.id))
+
+
+def decide_without_recording(patch):
+    emit = Step.emit
+
+    def quiet(step, event):
+        emit(step, event)
+        if isinstance(event, e.BreakerMoved):
+            step.events.pop()
+
+    patch.setattr(Step, "emit", quiet)
+
+
+def ignore_slots(patch):
+    patch.setattr(agenda, "_full", lambda state, team: False)
+
+
+def undo_the_earliest_first(patch):
+    deeds = rollback.deeds_to_undo
+    patch.setattr(rollback, "deeds_to_undo", lambda *args, **more: deeds(*args, **more)[::-1])
+
+
+def excuse_every_failure(patch):
+    end = Step.end
+    patch.setattr(Step, "end", lambda *args, **more: end(*args, **more | {"excused": True}))
+
+
+def start_before_dependencies(patch):
+    met = tasks._dependencies_met
+    patch.setattr(tasks, "_dependencies_met", lambda step, task: task.spec.spread is None or met(step, task))
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "invariant"),
+    [
+        (reserve_nothing, "budget"),
+        (forget_a_functions_result, "repeat"),
+        (repeat_a_call_in_doubt, "once"),
+        (lose_a_wake_up, "ends"),
+        (retry_for_ever, "ends"),
+        (spin_in_one_step, "ends"),
+        (decide_without_recording, "replay"),
+        (ignore_slots, "slots"),
+        (undo_the_earliest_first, "undo"),
+        (excuse_every_failure, "truth"),
+        (start_before_dependencies, "truth"),
+    ],
+)
+def test_the_simulator_notices(sabotage, invariant, monkeypatch):
+    monkeypatch.setattr(run, "MOST_STEPS", 3000)
+    monkeypatch.setattr(run, "STEP_CPU_SECONDS", 0.5)
+    sabotage(monkeypatch)
+    with pytest.raises(Violation) as caught:
+        for seed in range(1500):
+            run.simulate(seed)
+    assert caught.value.invariant == invariant

@@ -1,0 +1,27 @@
+"""A few hundred seeds keep every promise, and between them reach every kind of event."""
+
+from collections import Counter
+
+from chargehand.contracts import events as e
+from tests.simulation.run import simulate
+
+SEEDS = range(300)
+
+
+def test_every_seed_keeps_the_promises_and_every_event_is_reached():
+    reached = Counter()
+    for seed in SEEDS:
+        try:
+            reached += simulate(seed, thorough=True)
+        except Exception as error:
+            error.add_note(f"Replay it with: python -m tests.simulation --seed {seed}")
+            raise
+    recorded = {kind.__struct_config__.tag for kind in e.ALL if kind is not e.Pulse}
+    assert recorded - set(reached) == set()
+
+
+def test_a_seed_always_plays_the_same_way():
+    first, second = [], []
+    simulate(7, trace=first.append)
+    simulate(7, trace=second.append)
+    assert first == second
