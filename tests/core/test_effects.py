@@ -43,6 +43,16 @@ def test_a_retry_of_one_task_also_redoes_what_was_rolled_back():
     assert bench.busy == ["a", "b"]
 
 
+def test_what_was_undone_is_not_served_as_a_last_good_result():
+    worker = function(undo=True, breaker=Breaker(1, 60, last_good=True))
+    bench = Bench(team(task("a"), task("b"), on_failure="rollback"), w=worker)
+    bench.succeed("a")
+    bench.fail("b")
+    bench.undo("a")
+    bench.send(e.RetryAsked())
+    assert bench.state.tasks["a"].status == "pending"
+
+
 def test_a_rollback_is_not_lost_while_a_nested_team_compensates():
     inner = team(task("a"), task("b"), on_failure="rollback")
     bench = Bench(team(task("t", "inner"), task("c")), inner=inner, w=function(undo=True))

@@ -98,7 +98,7 @@ def test_restarts_end_although_items_are_reassigned():
     bench = Bench(rules, w=function(fallback=("other",)), other=function())
     while bench.live:
         assert len(bench.calls) < 100
-        call = bench.live[max(bench.live)]
+        call = min(bench.live.values(), key=lambda call: call.job.worker != "w")
         if isinstance(call, c.Expand):
             bench.expand(call.job.task, 1)
         else:

@@ -152,7 +152,9 @@ class Effects:
         gave_up = event.status == "failed" or not event.task
         if cause == "rolled_back" or (gave_up and state.rules(team).on_failure == "rollback" and self._owes(event)):
             left = {(deed.task, deed.result) for deed in state.deeds if deed.status == "left"}
-            owed = [deed for deed in self._deeds if under(deed[0], (team.id,)) and deed not in self.undone | left]
+            # What the task did before it was reassigned to this team is not the team's to undo.
+            below = [deed for deed in self._deeds if under(deed[0], (team.id,)) and deed[0] != team.id]
+            owed = [deed for deed in below if deed not in self.undone | left]
             require(not owed, "undo", repr(team.id), "ended without undoing", owed)
 
     def _owes(self, event: e.TaskEnded) -> bool:

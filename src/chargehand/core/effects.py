@@ -50,14 +50,15 @@ def forgive(state: State, task: TaskState) -> None:
 def tool_deed(state: State, task: TaskState, started: CallStarted, arguments: Ref, result: Value) -> None:
     deed = Deed(task.id, task.worker, state.packets(task), result, item_of(state, task)[1], started.name, arguments)
     deed.once = (_key_of_call(task, started), started.once) if started.once else None
-    _add(state, task, deed, digest(started.name, arguments))
+    deed.inputs = digest(started.name, arguments)
+    _add(state, task, deed, deed.inputs)
 
 
 def task_deed(state: State, task: TaskState, result: Value) -> None:
     deed = Deed(task.id, task.worker, state.packets(task), result, item_of(state, task)[1])
-    inputs = input_digest(state, task)
-    deed.once = (once_key(task, None), inputs) if state.worker(task).effect == "once" else None
-    _add(state, task, deed, inputs if task.kind == "function" else str(task.attempts))
+    deed.inputs = input_digest(state, task)
+    deed.once = (once_key(task, None), deed.inputs) if state.worker(task).effect == "once" else None
+    _add(state, task, deed, deed.inputs if task.kind == "function" else str(task.attempts))
 
 
 def undone(state: State, deed: Deed) -> None:
@@ -65,6 +66,7 @@ def undone(state: State, deed: Deed) -> None:
     state.undone[deed.task] = state.undone.get(deed.task, 0) + 1
     if task := state.tasks.get(deed.task):
         task.rolled_back = True
+    state.last_good.pop(deed.inputs, None)
     if deed.once is not None:
         state.once.get(deed.once[0], {}).get(deed.task, {}).pop(deed.once[1], None)
 

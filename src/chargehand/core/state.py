@@ -201,6 +201,8 @@ class Deed(Struct, omit_defaults=True):
     arguments: Ref | None = None
     once: tuple[str, str] | None = None
     """Where its record is in `State.once`, which goes when it is undone."""
+    inputs: str = ""
+    """Where it may be in `State.last_good`, which must not serve what was undone."""
     status: Literal["done", "undone", "left"] = "done"
     tries: int = 0
     trouble: Failure | None = None
