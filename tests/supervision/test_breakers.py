@@ -71,7 +71,7 @@ def test_an_open_tool_breaker_calls_the_fallback_and_says_so():
     model = ScriptedModel([*(call("fetch", name=name) for name in "abc"), last])
     told = team(agent(model, fetch)).run("Go", plan=[task("a", "agent")]).output["a"]
     assert tried == ["a", "b"]
-    assert told.endswith("mirror, as fetch is failing.]\nc from the mirror")
+    assert told == ("[From mirror, as fetch is failing.]\nc from the mirror")
 
 
 def test_an_open_tool_breaker_serves_the_last_good_result_marked_as_stale():
