@@ -57,10 +57,24 @@ def test_what_a_task_was_handed_may_be_quoted_but_is_no_source():
 
 def test_research_on_a_small_model_cites_by_label_and_names_the_file(folder):
     def read(request):
-        [label] = request.output_schema["anyOf"][0]["properties"]["evidence"]["items"]["enum"]
-        return {"evidence": [label], "answer": "Ten days."}
+        [label] = request.output_schema["anyOf"][0]["properties"]["evidence"]["enum"]
+        return {"stated": "yes", "evidence": label, "answer": "Ten days."}
 
     model = ScriptedModel([{"tasks": ["How long?"]}, read], small=True)
     result = load_team("research").run("How long do refunds take?", files=folder, model=model)
     assert result.output == "Ten days.\n\nSources: terms.txt"
     assert "Refunds take ten days." in result.tasks[0].evidence[0].text
+
+
+def test_research_fails_rather_than_guess_what_the_documents_do_not_state(folder):
+    script = {"Split the goal": {"tasks": ["Who?"]}, "A task failed": {"tasks": ["Whom?"]}, "Task:": {"stated": "no"}}
+    result = load_team("research").run("Who signs refunds?", files=folder, model=ScriptedModel(script, small=True))
+    assert (result.status, result.output, result.sources) == ("failed", None, ())
+    assert [each.error.kind for each in result.tasks] == ["cannot", "cannot"]
+
+
+def test_a_number_that_a_small_planner_adds_from_memory_is_not_searched_for(folder):
+    questions = {"tasks": ["What does rule 558 on refunds say?", "What does rule 12 say?"]}
+    model = ScriptedModel({"Split the goal": questions, "": {"stated": "no"}}, small=True)
+    draft = load_team("research").draft("Compare the rule on refunds with rule 12", files=folder, model=model)
+    assert [each.objective for each in draft.tasks] == ["What does rule on refunds say?", "What does rule 12 say?"]

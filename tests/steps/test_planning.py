@@ -166,3 +166,11 @@ def test_a_draft_runs_no_task_and_can_be_run_as_a_written_plan():
     assert draft.tasks[1] == Packet(id="y", worker="b", objective="do y", inputs={"n": 3}, after=["x"])
     assert supervisor.run("goal", plan=draft).output == "done"
     assert (ran, len(said(model, PLAN))) == ([{"n": 3}], 1)
+
+
+def test_a_small_model_s_task_that_points_back_in_words_gets_the_result_before_it(tmp_path):
+    script = {"Split the goal": plan("Which city?", "How old is that city?"), "Which city": "Oslo", "How old": "Old"}
+    reader = Worker("a", "Reads.", search_first=True, tools=[files(tmp_path)])
+    supervisor, model = team({ANSWER: "Very.", **script}, reader, profile={"small": True})
+    supervisor.run("goal")
+    assert "Oslo" in said(model, "Task: How old")[0]

@@ -32,8 +32,9 @@ class Failure(Struct, frozen=True):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The sentence that follows the report of an unknown name: the nearest valid one, or all of them."""
     names = sorted(choices)
-    if near := get_close_matches(word.lower(), names, n=1):
-        return f'Did you mean "{near[0]}"?'
+    folded = {name.casefold(): name for name in names}
+    if near := get_close_matches(word.casefold(), folded, n=1):
+        return f'Did you mean "{folded[near[0]]}"?'
     if not names:
         return "There are none to choose from."
     return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."

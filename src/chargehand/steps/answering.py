@@ -48,7 +48,7 @@ class Answering(Errand):
 
     def _passed_through(self) -> Outcome | None:
         """The output of a run's only task is its answer, untouched, if it has the right shape."""
-        standings = [each for each in self.job.standings if not each.replaced_by]
+        standings = self.job.standings
         if len(standings) != 1 or standings[0].fans_out or standings[0].status != "succeeded":
             return None
         try:

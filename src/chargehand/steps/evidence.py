@@ -12,7 +12,6 @@ from chargehand.steps.shapes import Invalid, walk
 from chargehand.steps.wording import preview
 
 HANDED = "(the task)"
-MOST_CITED = 2
 _MARKS = str.maketrans(dict.fromkeys('"\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb`', "'"))
 
 
@@ -32,9 +31,12 @@ def has_quotes(schema: Schema) -> bool:
 
 
 def citing_schema(seen: Sequence[Passage], *, small: bool) -> Schema:
-    """Small models miscopy half of their quotes, so they name a passage, and code fills in its text."""
+    """Small models miscopy half of their quotes, so they name a passage, and code fills in its text.
+
+    They name only one: given room for a second, they fill it with one that is beside the point.
+    """
     if small and (labels := [label for label in dict.fromkeys(each.label for each in seen) if label != HANDED]):
-        return {"type": "array", "items": {"enum": labels}, "minItems": 1, "maxItems": MOST_CITED}
+        return {"enum": labels}
     quote = {"type": "object", "properties": {"quote": {"type": "string"}}, "required": ["quote"]}
     return {"type": "array", "items": quote, "minItems": 1}
 

@@ -14,6 +14,11 @@ from chargehand.steps.shapes import Invalid, shape_of
 CANNOT: Schema = {"type": "object", "properties": {"cannot": {"type": "string"}}, "required": ["cannot"]}
 
 
+# A small model never takes up a free offer to decline, but answers a plain yes or no truthfully if it comes first.
+STATED: Schema = {"stated": {"enum": ["yes"]}}
+NOT_STATED: Schema = {"type": "object", "properties": {"stated": {"enum": ["no"]}}, "required": ["stated"]}
+
+
 class Expected:
     """A worker's own output type and its packet's `expected_output` both hold."""
 
@@ -36,7 +41,9 @@ class Expected:
         """None for plain text. Providers want an object at the root, so anything else goes under `answer`."""
         if not self._wrapped:
             return None if self._text else self._output
-        properties = {"evidence": evidence.citing_schema(seen, small=small)} if self._cites else {}
+        properties = dict(STATED) if self._cites and small else {}
+        if self._cites:
+            properties["evidence"] = evidence.citing_schema(seen, small=small)
         properties["answer"] = {key: value for key, value in self._output.items() if key != "$defs"}
         shared = {"$defs": self._output["$defs"]} if "$defs" in self._output else {}
         return {"type": "object", "properties": properties, "required": list(properties), **shared}
@@ -51,11 +58,14 @@ class Expected:
         own_field = "cannot" in self._output.get("properties", {})
         if isinstance(value, dict) and list(value) == ["cannot"] and self._job.role == "work" and not own_field:
             raise Invalid(str(value["cannot"]) or "The worker gave no reason.", "cannot")
+        if self._cites and isinstance(value, dict) and value.get("stated") == "no":
+            raise Invalid("The passages that were found don't state it.", "cannot")
         cited: list[Any] = []
         if plain:
             value = text
         elif self._wrapped and isinstance(value, dict) and "answer" in value:
-            cited = value["evidence"] if self._cites and isinstance(value.get("evidence"), list) else []
+            given = value.get("evidence") if self._cites else None
+            cited = given if isinstance(given, list) else [given] if given else []
             value = value["answer"]
         elif self._cites:
             raise Invalid('The reply must be an object with "evidence" and "answer".')
@@ -82,7 +92,8 @@ class Expected:
 
 def or_cannot(schema: Schema) -> Schema:
     shared = {"$defs": schema["$defs"]} if "$defs" in schema else {}
-    return {"anyOf": [{key: value for key, value in schema.items() if key != "$defs"}, CANNOT], **shared}
+    declining = NOT_STATED if schema.get("properties", {}).get("stated") == STATED["stated"] else CANNOT
+    return {"anyOf": [{key: value for key, value in schema.items() if key != "$defs"}, declining], **shared}
 
 
 def _maybe_json(text: str) -> Any:

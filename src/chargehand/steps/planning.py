@@ -23,6 +23,8 @@ from chargehand.tools.folder.patterns import is_hidden
 
 SMALL_PLAN = 4
 MOST_SHOWN = 80
+# Small models often write "that city" where they were told to write "#1".
+_POINTS_BACK = re.compile(r"\b(that|this|these|those|the same|he|she|it|they|his|her|its|their)\b")
 
 _TEXT, _TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
 _FIELDS: dict[str, Schema] = {
@@ -132,13 +134,24 @@ class Planning(Errand):
         for index, task in enumerate(tasks):
             fields = {"worker": next(iter(self.member.members)), "objective": task} if isinstance(task, str) else task
             if isinstance(fields, dict) and "id" not in fields:
+                fields = fields | {"objective": self._without_invented(fields)}
                 named = re.findall(r"#(\d+)", str(fields.get("objective")))
                 after = [id for id in named if id in taken or id in free[:index]]
+                if index and not after and _POINTS_BACK.search(str(fields.get("objective"))):
+                    after = [free[index - 1]]
                 fields = {"id": free[index], "after": after, **fields}
                 if index < len(failed):
                     fields |= {"replaces": failed[index].id, "after": list(failed[index].after)}
             raw.append(_tidy(fields))
         return raw
+
+    def _without_invented(self, fields: dict[str, Any]) -> Any:
+        """A small model adds numbers from memory, as in "RFC 558", and a search for a wrong one finds the wrong file."""
+        objective, worker = fields.get("objective"), self.member.members.get(str(fields.get("worker")))
+        if not isinstance(objective, str) or worker is None or not worker.search_first or self.job.standings:
+            return objective
+        known = self.packet.objective + self.terms()
+        return re.sub(r" (\d{2,})\b", lambda number: number[0] if number[1] in known else "", objective)
 
     def _roster(self) -> str:
         return "\n".join(f"- {name}: {self._describe(member)}" for name, member in self.member.members.items())

@@ -84,6 +84,7 @@ class Working(Errand):
             form = prompt("form_cited_small", answer='"..."' if answer == {"type": "string"} else compact(answer))
         else:
             form = prompt("form_json", schema=compact(schema)) if schema else prompt("form_text")
+            form += f"\n{prompt('cannot_small')}" if self.small else ""
         quotes = prompt("quotes") if schema and evidence.has_quotes(schema) and not self.small else ""
         member = self.member
         name = "worker_small" if self.small else "worker"

@@ -25,6 +25,7 @@ def research() -> Supervisor:
         planning=prompt("research_planning"),
         instructions=prompt("research_answer"),
         cite=True,
+        max_replans=1,
     )
 
 
