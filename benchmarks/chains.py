@@ -49,7 +49,5 @@ def makespan(sleeper) -> float:
 if __name__ == "__main__":
     path = max(map(sum, CHAINS.values()))
     for sleeper in (blocking, awaiting):
-        spans = [makespan(sleeper) for _ in range(RUNS)]
-        print(
-            f"{sleeper.name}: median {statistics.median(spans) / path:.3f}x, worst {max(spans) / path:.3f}x of {path:g} s"
-        )
+        ratios = [makespan(sleeper) / path for _ in range(RUNS)]
+        print(f"{sleeper.name}: median {statistics.median(ratios):.3f}x, worst {max(ratios):.3f}x of {path:g} s")

@@ -6,7 +6,7 @@ from datetime import date
 
 import pytest
 
-from chargehand import Cannot, ConfigError, Packet, Plan, Runs, Supervisor, Task, Worker, worker
+from chargehand import Budget, Cannot, ConfigError, Packet, Plan, Runs, Supervisor, Task, Worker, worker
 from chargehand.testing import ScriptedModel
 from tests.servers import ChatServer
 from tests.steps.scripts import statuses, task
@@ -188,3 +188,19 @@ def test_a_bad_call_raises_before_anything_runs(goal, options, error):
     with pytest.raises(ConfigError, match=error):
         Supervisor("team", workers=[echo]).run(goal, **options)
     assert not Runs().list()
+
+
+def test_check_refuses_a_money_cap_that_a_run_would():
+    team = Supervisor("team", workers=[echo], model=ScriptedModel([]), budget=Budget(usd=1))
+    with pytest.raises(ConfigError, match="price"):
+        team.check()
+
+
+def test_resume_keeps_the_recorded_plan_whatever_became_of_its_file(tmp_path):
+    (tmp_path / "plan.yaml").write_text("tasks: [{id: x, worker: echo, objective: hello}]")
+    team = Supervisor("team", workers=[echo], plan=tmp_path / "plan.yaml", approve_plan=True)
+    team.run("goal", id="r")
+    (tmp_path / "plan.yaml").write_text("tasks: [")
+    Runs().approve("r")
+    assert team.resume("r").output == {"x": "hello"}
+    assert ("output", '"hello"') in Runs().transcript("r", "x")

@@ -3,6 +3,7 @@
 import shlex
 from typing import Any
 
+from chargehand.contracts.events import Origin
 from chargehand.contracts.results import Result
 from chargehand.store import Store
 from chargehand.team.runs import Runs
@@ -19,6 +20,10 @@ class Stored(Runs):
     def command(self, *words: str) -> str:
         """A command to paste into the shell that this one was typed in."""
         return shlex.join(["chargehand", *words, *self._flag])
+
+    def origin(self, id: str) -> Origin:
+        with self._open(id) as (_, state):
+            return state.origin
 
     def live(self, id: str) -> bool:
         with Store(self.folder) as store:

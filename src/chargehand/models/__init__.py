@@ -1,6 +1,19 @@
 """One narrow `Model` protocol, and the providers behind it."""
 
+from chargehand.contracts.limits import ModelProfile
+from chargehand.contracts.messages import Message, ModelError, ModelReply, ModelRequest, ToolCall, Usage
 from chargehand.models.protocol import Model, Progress
-from chargehand.models.specs import check, resolve
+from chargehand.models.specs import resolve
 
-__all__ = ["Model", "Progress", "check", "resolve"]
+__all__ = [
+    "Message",
+    "Model",
+    "ModelError",
+    "ModelProfile",
+    "ModelReply",
+    "ModelRequest",
+    "Progress",
+    "ToolCall",
+    "Usage",
+    "resolve",
+]

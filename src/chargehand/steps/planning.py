@@ -146,7 +146,7 @@ class Planning(Errand):
         return raw
 
     def _without_invented(self, fields: dict[str, Any]) -> Any:
-        """A small model adds numbers from memory, as in "RFC 558", and a search for a wrong one finds the wrong file."""
+        """A small model adds numbers from memory, as in "RFC 558", and a wrong one leads to the wrong file."""
         objective, worker = fields.get("objective"), self.member.members.get(str(fields.get("worker")))
         if not isinstance(objective, str) or worker is None or not worker.search_first or self.job.standings:
             return objective

@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from chargehand import models
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import Breaker
 from chargehand.contracts.plans import Packet, Proposal, TaskSpec
 from chargehand.contracts.policies import ASK_TOOL, ROOT, Policy, TeamPolicy, ToolPolicy, WorkerPolicy, within
+from chargehand.models.specs import check as check_model
 from chargehand.steps.crew import Crew, Member
 from chargehand.steps.plans import check_plan, propose
 from chargehand.steps.shapes import Shape
@@ -27,7 +27,15 @@ DEFAULT_TIMEOUT = 600.0
 class Layout:
     """Making one checks the team and its written plans. `cast` then chooses the models."""
 
-    def __init__(self, team: TeamDefinition, folder: str | os.PathLike[str] | None, plan: PlanLike | None) -> None:
+    def __init__(
+        self,
+        team: TeamDefinition,
+        folder: str | os.PathLike[str] | None,
+        plan: PlanLike | None,
+        *,
+        resuming: bool = False,
+    ) -> None:
+        """A run that is `resuming` keeps the plan that it recorded, so the team's is not read."""
         self.team = team
         self.definitions: dict[str, Worker | TeamDefinition] = {}
         self.members: dict[str, Member] = {}
@@ -36,7 +44,9 @@ class Layout:
         self.plans: dict[str, list[Packet]] = {}
         for key, definition in self.definitions.items():
             written = definition.plan if isinstance(definition, TeamDefinition) else None
-            if (written := plan if key == ROOT and plan is not None else written) is not None:
+            if key == ROOT and (resuming or plan is not None):
+                written = plan
+            if written is not None:
                 self.plans[key] = self._checked(written, self.members[key])
 
     def cast(self, casting: Casting, values: Values | None, recorded: Proposal | None = None) -> tuple[Crew, Policy]:
@@ -44,7 +54,7 @@ class Layout:
         policies: dict[str, WorkerPolicy] = {}
         self._cast_team(ROOT, None, casting, policies, values, recorded)
         for model in casting.models.values():
-            models.check(model)
+            check_model(model)
         members = {key: member for key, member in self.members.items() if key in policies}
         for folder in [self.folder] if self.folder else [member.folder for member in members.values()]:
             if folder is not None and not folder.is_dir():

@@ -143,10 +143,6 @@ class Runs:
             store.shrink()
         return doomed
 
-    def origin(self, id: str) -> e.Origin:
-        with self._open(id) as (_, state):
-            return state.origin
-
     def _respond(self, id: str, request: str | None, word: Word) -> str:
         with self._open(id) as (journal, state):
             answered = {each.request for each in journal.inbox().values()}

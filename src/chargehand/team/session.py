@@ -9,14 +9,14 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import Budget
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Packet
-from chargehand.contracts.policies import ROOT, Policy
+from chargehand.contracts.policies import ROOT
 from chargehand.contracts.results import Result, Update
 from chargehand.core import State
 from chargehand.engines.local import LocalEngine
@@ -25,6 +25,7 @@ from chargehand.steps.desk import Desk
 from chargehand.steps.shapes import Invalid, Shape
 from chargehand.store import Journal, Store
 from chargehand.store.secrets import Redactor
+from chargehand.team.caps import run_budget
 from chargehand.team.casting import Casting, Named
 from chargehand.team.changes import changes, outline
 from chargehand.team.definition import PlanLike, TeamDefinition
@@ -33,7 +34,6 @@ from chargehand.tools.pool import Runner, is_async
 from chargehand.trace.results import result_of
 from chargehand.trace.updates import updates
 
-HOSTED_TOKENS = 2_000_000
 Location = str | os.PathLike[str] | None
 
 
@@ -64,7 +64,7 @@ class Session:
             journal.values.redact = redact
             crew, policy = layout.cast(casting, journal.values)
             packet = journal.values.put(Packet(id=ROOT, worker=self.team.name, objective=goal))
-            budget = _budget(policy, self.team.budget, self.budget)
+            budget = run_budget(policy, self.team.budget, self.budget)
             first = e.RunStarted(secrets.token_hex(16), packet, policy, budget, self._origin(crew, casting))
             return await self._drive(store, journal, State(), crew, first)
 
@@ -77,13 +77,12 @@ class Session:
             if state.ended and not journal.inbox():
                 return self._result(journal, state)
             origin, plan = state.origin, state.rules(state.root).plan
-            layout = Layout(self.team, self.files or origin.folder, None)
-            layout.plans.pop(ROOT, None)
+            layout = Layout(self.team, self.files or origin.folder, None, resuming=True)
             casting = Casting(self.model or origin.model, origin.default_model)
             crew, policy = layout.cast(casting, journal.values, plan)
             now = self._origin(crew, casting)
             now = replace(now, team=now.team or origin.team, directory=origin.directory)
-            budget = _budget(policy, state.root.budget, self.budget)
+            budget = run_budget(policy, state.root.budget, self.budget)
             first = e.RunResumed(policy, budget, now, changes(state, policy, now.outline))
             return await self._drive(store, journal, state, crew, first)
 
@@ -134,21 +133,3 @@ class Session:
             return replace(result, output=Shape(self.team.output).build(result.output))
         except Invalid as error:
             return replace(result, warnings=(*result.warnings, f"The output does not fit the team's type: {error}"))
-
-
-def _budget(policy: Policy, *layers: Budget | None) -> Budget:
-    """Each layer's caps replace those before it. A money cap that could not be kept is refused."""
-    caps: dict[str, Any] = {"tokens": HOSTED_TOKENS} if any(each.hosted for each in policy.models.values()) else {}
-    for layer in layers:
-        caps |= {name: cap for name, cap in asdict(layer or Budget()).items() if cap is not None}
-    budget = Budget(**caps)
-    for key, worker in policy.workers.items():
-        above = [each for name, each in policy.workers.items() if name == key or key.startswith(f"{name}/")]
-        capped = budget.usd is not None or any(each.budget and each.budget.usd is not None for each in above)
-        for name in worker.models if capped else ():
-            if policy.models[name].price is None:
-                raise ConfigError(
-                    f"The price of \"{name}\" is unknown, so a cap in dollars can't be kept. Set the model's `price`, "
-                    "or cap tokens instead."
-                )
-    return budget

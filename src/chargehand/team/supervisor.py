@@ -14,6 +14,7 @@ from chargehand.contracts.limits import Budget
 from chargehand.contracts.plans import Packet, Plan
 from chargehand.contracts.results import Result, Update
 from chargehand.team.blocking import block_on
+from chargehand.team.caps import run_budget
 from chargehand.team.casting import Casting, Named
 from chargehand.team.definition import PlanLike, TeamDefinition
 from chargehand.team.layout import Layout
@@ -97,7 +98,8 @@ class Supervisor(TeamDefinition):
 
     def check(self, *, plan: PlanLike | None = None, model: Named = None, files: Location = None) -> None:
         """Raises the ConfigError that a run would for this team, plan, model and folder. It calls nothing."""
-        Layout(self, files, plan).cast(Casting(model), None)
+        _, policy = Layout(self, files, plan).cast(Casting(model), None)
+        run_budget(policy, self.budget)
 
     def _session(self, options: Options) -> Session:
         for key in options:

@@ -23,7 +23,8 @@ from chargehand.contracts.messages import Message, ModelError, ModelReply, Model
 from chargehand.contracts.tooling import ToolContext
 from chargehand.contracts.values import digest
 from chargehand.engines.local import after_commit
-from chargehand.models import Model, Progress, check, resolve
+from chargehand.models import Model, Progress
+from chargehand.models.specs import check, resolve
 from chargehand.team.workers import Worker
 from chargehand.tools import Tool
 from chargehand.tools.pool import is_async

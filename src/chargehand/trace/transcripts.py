@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from chargehand.contracts import events as e
 from chargehand.contracts.messages import Message
 from chargehand.store import Journal
+from chargehand.store.values import encode
 
 
 def transcript(journal: Journal, task: str) -> Iterator[tuple[str, str]]:
@@ -31,6 +32,8 @@ def _lines(journal: Journal, event: e.TaskEvent) -> Iterator[tuple[str, str]]:
             yield "tool", values.typed(result, Message).content
         case e.ToolAnswered(text=text, result=earlier):
             yield "tool", text + (values.typed(earlier, Message).content if earlier else "")
+        case e.FunctionReturned(outcome=outcome):
+            yield "output", encode(values.get(outcome.output))
         case e.CallFailed(failure=failure, traceback=traceback):
             yield "error", values.get(traceback) or failure.message
         case e.AttemptFailed(failure=failure, rung=rung):

@@ -15,6 +15,7 @@ from chargehand.contracts.errors import ChargehandError, ConfigError
 from chargehand.contracts.plans import Plan
 from chargehand.contracts.policies import ROOT, Policy
 from chargehand.steps.crew import Member
+from chargehand.team.caps import run_budget
 from chargehand.team.casting import Casting
 from chargehand.team.finding import load_team
 from chargehand.team.layout import Layout
@@ -52,6 +53,8 @@ def check(args: Namespace, streams: Streams) -> int:
         # Whatever is wrong apart from the lack of a model is raised again here.
         _, policy = layout.cast(Casting(args.model, casting.default or STAND_IN), None)
         note = f"note: {error}"
+    else:
+        run_budget(policy, team.budget)
     streams.print(f"{team.name}{_models(ROOT, policy)}", *_members(layout.members[ROOT], policy, "  "))
     if ROOT in layout.plans:
         streams.print(f"plan: {counted(len(layout.plans[ROOT]), 'task')}")

@@ -1,0 +1,60 @@
+"""A store written at each released format still opens, and its runs go on.
+
+`python -m tests.store.test_formats` writes the current format's sample. A released sample is never written again.
+"""
+
+import sqlite3
+import tempfile
+from contextlib import chdir, closing
+from pathlib import Path
+
+import pytest
+
+from chargehand import Runs, Supervisor, ToolError, Worker, tool, worker
+from chargehand.store.database import APPLICATION_ID, FORMAT
+from chargehand.testing import ScriptedModel, call
+
+SAMPLES = Path(__file__).with_name("formats")
+PLAN = [
+    {"id": "list", "worker": "count", "objective": "List"},
+    {"id": "each", "worker": "count", "objective": "Count", "for_each": "list"},
+    {"id": "pay", "worker": "clerk", "objective": "Pay " + "in full " * 40, "after": ["each"]},
+]
+
+
+def team(replies, ran):
+    @worker(backoff=0)
+    async def count(task):
+        """Lists two numbers, or doubles one at the second try."""
+        ran.append(task.id)
+        if task.item == 2 and task.attempt == 1:
+            raise ToolError("not yet")
+        return [1, 2] if task.item is None else task.item * 2
+
+    @tool(approval=True)
+    async def pay(cents: int) -> str:
+        """Pays."""
+        ran.append(cents)
+        return "paid"
+
+    return Supervisor("shop", workers=[count, Worker("clerk", "Pays.", tools=[pay], model=ScriptedModel(replies))])
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_waiting_run_of_each_format_resumes_without_repeating_anything(version, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "journal.db")) as connection:
+        connection.executescript((SAMPLES / f"{version}.sql").read_text())
+    ran = []
+    assert Runs(tmp_path).show("sample").waiting[0].detail == {"cents": 6}
+    Runs(tmp_path).approve("sample")
+    result = team(["Done."], ran).resume("sample", store=tmp_path)
+    assert (result.output, ran) == ({"pay": "Done."}, [6])
+    assert [(each.output, each.attempts) for each in result.tasks[2:4]] == [(2, 1), (4, 2)]
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, chdir("/"):
+        team([call("pay", cents=6)], []).run("Settle up", id="sample", plan=PLAN, store=folder)
+        with closing(sqlite3.connect(Path(folder, "journal.db"))) as connection:
+            lines = [f"PRAGMA application_id = {APPLICATION_ID};", f"PRAGMA user_version = {FORMAT};"]
+            (SAMPLES / f"{FORMAT}.sql").write_text("\n".join([*lines, *connection.iterdump(), ""]))
