@@ -67,10 +67,10 @@ def test_research_on_a_small_model_cites_by_label_and_names_the_file(folder):
 
 
 def test_research_fails_rather_than_guess_what_the_documents_do_not_state(folder):
-    script = {"Split the goal": {"tasks": ["Who?"]}, "A task failed": {"tasks": ["Whom?"]}, "Task:": {"stated": "no"}}
+    script = {"Split the goal": [{"tasks": ["Who?"]}, {"tasks": ["What?", "Who has #1?"]}], "Task:": {"stated": "no"}}
     result = load_team("research").run("Who signs refunds?", files=folder, model=ScriptedModel(script, small=True))
     assert (result.status, result.output, result.sources) == ("failed", None, ())
-    assert [each.error.kind for each in result.tasks] == ["cannot", "cannot"]
+    assert [each.error.kind for each in result.tasks] == ["cannot", "cannot", "dependency"]
 
 
 def test_a_number_that_a_small_planner_adds_from_memory_is_not_searched_for(folder):

@@ -174,3 +174,14 @@ def test_a_small_model_s_task_that_points_back_in_words_gets_the_result_before_i
     supervisor, model = team({ANSWER: "Very.", **script}, reader, profile={"small": True})
     supervisor.run("goal")
     assert "Oslo" in said(model, "Task: How old")[0]
+
+
+def test_a_small_model_s_review_splits_the_failed_task_and_the_last_part_replaces_it(tmp_path):
+    plans = [plan("Where does its maker live?"), plan("Who made it?", "Where does #1 live?")]
+    script = {"Split the goal": plans, "Task: Where does Ann": "Oslo", "Task: Who": "Ann", "Task:": {"cannot": "no"}}
+    reader = Worker("a", "Reads.", search_first=True, tools=[files(tmp_path)])
+    supervisor, model = team({ANSWER: "In Oslo.", **script}, reader, profile={"small": True})
+    result = supervisor.run("Where does its maker live?")
+    assert (result.status, result.output) == ("succeeded", "In Oslo.")
+    assert [(each.id, each.replaced_by) for each in result.tasks] == [("1", "3"), ("2", None), ("3", None)]
+    assert "Where does Ann live?\nOslo" in said(model, ANSWER)[0]

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from chargehand.contracts.commands import Job
 from chargehand.contracts.messages import Passage, Schema
-from chargehand.contracts.plans import Outcome, Packet, Part
+from chargehand.contracts.plans import Outcome, Part
 from chargehand.contracts.policies import local
 from chargehand.steps.desk import Desk
 from chargehand.steps.errand import Errand, Opening
 from chargehand.steps.outputs import Expected
 from chargehand.steps.shapes import Invalid
 from chargehand.steps.wording import as_text, compact, preview, prompt, section
-from chargehand.steps.working import fill_in
 
 MOST_MISSING = 10
 
@@ -61,7 +60,7 @@ class Answering(Errand):
         text = as_text(values.get(part.output))
         heading = "Notes on some of the results"
         if part.packet is not None:
-            objective = self._objective(values.typed(part.packet, Packet))
+            objective = self.objective_of(part.packet)
             item = f" ({as_text(values.get(part.item))[:80]})" if part.item is not None else ""
             heading = f"{objective[:200]}{item}" if self.small else f"[{local(part.task)}] {objective[:200]}{item}"
         if part.pieces > 1:
@@ -69,24 +68,11 @@ class Answering(Errand):
             heading += f" (piece {part.piece + 1} of {part.pieces})"
         return f"{heading}\n{text}"
 
-    def _objective(self, packet: Packet) -> str:
-        if "#" not in packet.objective:
-            return packet.objective
-        standings = {each.id: each for each in self.job.standings}
-        results = {}
-        for id in packet.after:
-            each = standings.get(id)
-            while each is not None and each.replaced_by:
-                each = standings[each.replaced_by]
-            if each is not None and not each.fans_out:
-                results[id] = self.desk.values.get(each.output)
-        return fill_in(packet.objective, results)[0]
-
     def _missing(self) -> str:
         missing = [(each.packet, each.failure) for each in self.job.standings if each.failure and not each.replaced_by]
         lines = []
         for packet, failure in missing[:MOST_MISSING]:
-            objective = self._objective(self.desk.values.typed(packet, Packet))
+            objective = self.objective_of(packet)
             lines.append(f"- {objective[:100]}: {preview(failure.message, 150)}")
         if len(missing) > MOST_MISSING:
             lines.append(f"- and {len(missing) - MOST_MISSING:,} more")

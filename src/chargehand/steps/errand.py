@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from chargehand.contracts.commands import Job
 from chargehand.contracts.messages import Passage, Schema
-from chargehand.contracts.plans import Outcome
+from chargehand.contracts.plans import Outcome, Packet
+from chargehand.contracts.values import Ref
 from chargehand.steps.desk import Desk
-from chargehand.steps.wording import as_text, compact, section
+from chargehand.steps.wording import as_text, compact, fill_in, section
 from chargehand.tools import Tool
 
 
@@ -58,6 +59,21 @@ class Errand(ABC):
             section("Done when", packet.done_criteria),
         )
         return "\n\n".join(part for part in parts if part)
+
+    def objective_of(self, ref: Ref) -> str:
+        """The objective of one of the team's tasks, as its worker read it."""
+        packet = self.desk.values.typed(ref, Packet)
+        if "#" not in packet.objective:
+            return packet.objective
+        standings = {each.id: each for each in self.job.standings}
+        results = {}
+        for id in packet.after:
+            each = standings.get(id)
+            while each is not None and each.replaced_by:
+                each = standings[each.replaced_by]
+            if each is not None and not each.fans_out:
+                results[id] = self.desk.values.get(each.output)
+        return fill_in(packet.objective, results)[0]
 
     def feedback(self) -> str:
         failure = self.job.feedback

@@ -1,30 +1,26 @@
 """The supervisor's errands that end in tasks: the plan, which is also the gate, and a review."""
 
 import asyncio
-import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
 from msgspec.structs import replace
 
-from chargehand.contracts.commands import Standing
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome, Packet, PlanError, Proposal
 from chargehand.steps import gate
 from chargehand.steps.crew import Member
 from chargehand.steps.errand import Errand, Opening
 from chargehand.steps.loose_json import unwrap
+from chargehand.steps.packets import REQUIRED
 from chargehand.steps.plans import check_plan, propose
 from chargehand.steps.shapes import Invalid
 from chargehand.steps.wording import as_text, compact, preview, prompt, section
 from chargehand.tools.folder import overview
 from chargehand.tools.folder.patterns import is_hidden
 
-SMALL_PLAN = 4
 MOST_SHOWN = 80
-# Small models often write "that city" where they were told to write "#1".
-_POINTS_BACK = re.compile(r"\b(that|this|these|those|the same|he|she|it|they|his|her|its|their)\b")
 
 _TEXT, _TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
 _FIELDS: dict[str, Schema] = {
@@ -45,20 +41,20 @@ _FIELDS: dict[str, Schema] = {
 
 
 class Planning(Errand):
+    listing_size = 4000
+
     async def opening(self) -> Opening:
-        member, reviewing = self.member, self.job.role == "review"
-        size = "_small" if self.small else ""
-        several = len(member.members) > 1
+        member = self.member
         system = prompt(
-            f"review{size}" if reviewing and self.small else f"plan{size}",
-            workers="" if self.small and not several else section("Workers", self._roster()),
-            most=self._most(),
-            form='{"worker":"...","objective":"..."}' if several else '"..."',
-            instructions="" if self.small and member.planning else member.instructions,
-            planning="" if self.small and reviewing else member.planning,
+            "plan",
+            workers=section("Workers", "\n".join(map(_describe, member.members.values()))),
+            most=member.max_packets,
+            instructions=member.instructions,
+            planning=member.planning,
         )
+        reviewing = self.job.role == "review"
         user = prompt(
-            f"results{size}" if reviewing else "goal",
+            "results" if reviewing else "goal",
             files=section("Files", await self._listing()),
             terms=self.terms(),
             goal=self.packet.objective,
@@ -70,14 +66,10 @@ class Planning(Errand):
 
     def schema(self, seen: Sequence[Passage]) -> Schema:
         worker = {"type": "string", "enum": list(self.member.members)}
-        task: Schema = {"type": "object", "properties": _FIELDS | {"worker": worker}, "required": list(_FIELDS)[:3]}
-        more = {"review": {"type": "boolean"}}
-        if self.small:
-            text, more = {"type": "string", "maxLength": 300}, {}
-            pair = {"type": "object", "properties": {"worker": worker, "objective": text}}
-            task = pair | {"required": ["worker", "objective"]} if len(self.member.members) > 1 else text
-        tasks = {"type": "array", "items": task, "minItems": int(self.job.role == "plan"), "maxItems": self._most()}
-        return {"type": "object", "properties": {"tasks": tasks, **more}, "required": ["tasks"]}
+        task = {"type": "object", "properties": _FIELDS | {"worker": worker}, "required": list(REQUIRED)}
+        least, most = int(self.job.role == "plan"), self.member.max_packets
+        tasks = {"type": "array", "items": task, "minItems": least, "maxItems": most}
+        return {"type": "object", "properties": {"tasks": tasks, "review": {"type": "boolean"}}, "required": ["tasks"]}
 
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
         value = unwrap(reply)
@@ -92,7 +84,7 @@ class Planning(Errand):
         review = isinstance(value, dict) and value.get("review") is True
         standings = self.job.standings
         try:
-            raw = self._numbered(tasks) if self.small else [_tidy(task) for task in tasks]
+            raw = [_tidy(task) for task in self._spelled_out(tasks)]
             packets = gate.fold(check_plan(raw, self.desk.crew, self.member, standings, lenient=True), self.member)
         except PlanError as error:
             raise Invalid(str(error)) from None
@@ -109,13 +101,8 @@ class Planning(Errand):
             if hidden := [pattern for pattern in packet.scope if any(map(is_hidden, PurePosixPath(pattern).parts))]:
                 raise Invalid(f'task "{packet.id}": scope "{hidden[0]}" names hidden files, which are out of bounds.')
 
-    def _most(self) -> int:
-        if not self.small:
-            return self.member.max_packets
-        return min(self.member.max_packets, len(self._failed()) or SMALL_PLAN, SMALL_PLAN)
-
-    def _failed(self) -> list[Standing]:
-        return [each for each in self.job.standings if each.status == "failed" and not each.replaced_by]
+    def _spelled_out(self, tasks: list[Any]) -> list[Any]:
+        return tasks
 
     def _whole_goal(self, packet: Packet) -> Packet:
         """A lone task's output is the answer, so its worker gets the user's own words and the team's output type."""
@@ -126,53 +113,10 @@ class Planning(Errand):
         wanted = self.member.output.schema if self.member.output else self.packet.expected_output
         return replace(packet, objective=objective, expected_output=None if worker.output else wanted)
 
-    def _numbered(self, tasks: list[Any]) -> list[Any]:
-        """A small model writes only objectives. Ids are their places, and `#2` in one makes it wait for task 2."""
-        taken = {each.id for each in self.job.standings}
-        free = [id for number in range(1, len(taken) + len(tasks) + 1) if (id := str(number)) not in taken]
-        failed, raw = self._failed(), []
-        for index, task in enumerate(tasks):
-            fields = {"worker": next(iter(self.member.members)), "objective": task} if isinstance(task, str) else task
-            if isinstance(fields, dict) and "id" not in fields:
-                fields = fields | {"objective": self._without_invented(fields)}
-                named = re.findall(r"#(\d+)", str(fields.get("objective")))
-                after = [id for id in named if id in taken or id in free[:index]]
-                if index and not after and _POINTS_BACK.search(str(fields.get("objective"))):
-                    after = [free[index - 1]]
-                fields = {"id": free[index], "after": after, **fields}
-                if index < len(failed):
-                    fields |= {"replaces": failed[index].id, "after": list(failed[index].after)}
-            raw.append(_tidy(fields))
-        return raw
-
-    def _without_invented(self, fields: dict[str, Any]) -> Any:
-        """A small model adds numbers from memory, as in "RFC 558", and a wrong one leads to the wrong file."""
-        objective, worker = fields.get("objective"), self.member.members.get(str(fields.get("worker")))
-        if not isinstance(objective, str) or worker is None or not worker.search_first or self.job.standings:
-            return objective
-        known = self.packet.objective + self.terms()
-        return re.sub(r" (\d{2,})\b", lambda number: number[0] if number[1] in known else "", objective)
-
-    def _roster(self) -> str:
-        return "\n".join(f"- {name}: {self._describe(member)}" for name, member in self.member.members.items())
-
-    def _describe(self, member: Member) -> str:
-        if self.small:
-            return member.description
-        kind = {"function": "code, which reads only inputs, item and results", "team": "a team", "person": "a person"}
-        facts = [
-            kind.get(member.kind, ""),
-            f"tools: {', '.join(sorted(member.tool_names()))}" if member.tool_names() else "",
-            f"returns: {compact(member.output.schema)}" if member.output else "",
-        ]
-        return " ".join([member.description, *(f"({fact})" for fact in facts if fact)])
-
     async def _listing(self) -> str:
         crew, members = self.desk.crew, self.member.members.values()
-        if self.small and all(member.search_first for member in members):
-            return ""
         folders = list(dict.fromkeys(folder for member in members if (folder := crew.folder_of(member))))
-        limit = (400 if self.small else 4000) // max(1, len(folders))
+        limit = self.listing_size // max(1, len(folders))
         listings = []
         for folder in folders:
             users = ", ".join(member.name for member in members if crew.folder_of(member) == folder)
@@ -199,6 +143,16 @@ class Planning(Errand):
         if len(standings) > MOST_SHOWN:
             lines.append(f"({len(standings) - MOST_SHOWN:,} more tasks are not shown.)")
         return "\n".join(lines)
+
+
+def _describe(member: Member) -> str:
+    kind = {"function": "code, which reads only inputs, item and results", "team": "a team", "person": "a person"}
+    facts = [
+        kind.get(member.kind, ""),
+        f"tools: {', '.join(sorted(member.tool_names()))}" if member.tool_names() else "",
+        f"returns: {compact(member.output.schema)}" if member.output else "",
+    ]
+    return " ".join([f"- {member.name}: {member.description}", *(f"({fact})" for fact in facts if fact)])
 
 
 def _tidy(task: Any) -> Any:

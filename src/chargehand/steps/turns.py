@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
-from chargehand.contracts.commands import Brief, Entry, TakeTurn, ToolUse
+from chargehand.contracts.commands import Brief, Entry, Job, TakeTurn, ToolUse
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.messages import Message, ModelError, ModelReply, ModelRequest, Passage, ToolCall
 from chargehand.contracts.plans import Outcome
@@ -18,6 +18,7 @@ from chargehand.steps.desk import Desk
 from chargehand.steps.errand import Errand
 from chargehand.steps.planning import Planning
 from chargehand.steps.shapes import Invalid
+from chargehand.steps.small_planning import SmallPlanning
 from chargehand.steps.wording import compact
 from chargehand.steps.working import SEARCH_TOOL, Working
 from chargehand.store import Values
@@ -28,18 +29,10 @@ TOOL_PREAMBLE = 400
 """Tokens that a provider may spend on explaining tool calls to its model."""
 MOST_CALLS = 64
 
-_ERRANDS: dict[str, type[Errand]] = {
-    "work": Working,
-    "plan": Planning,
-    "review": Planning,
-    "merge": Answering,
-    "answer": Answering,
-}
-
 
 async def brief(desk: Desk, command: Brief) -> e.Briefed:
     job = command.job
-    errand = _ERRANDS[job.role](desk, job, command.model)
+    errand = _errand(desk, job, command.model)
     opening = await errand.opening()
     if isinstance(opening, Outcome):
         return e.Briefed(job.task, command.call, outcome=opening)
@@ -55,7 +48,7 @@ async def brief(desk: Desk, command: Brief) -> e.Briefed:
 
 async def take_turn(desk: Desk, command: TakeTurn) -> e.CallEvent:
     job = command.job
-    errand = _ERRANDS[job.role](desk, job, command.model)
+    errand = _errand(desk, job, command.model)
     messages = transcript(desk.values, command.transcript)
     seen = evidence.passages(messages)
     # Hosted models must be offered the tools that their transcript uses. A small one is made to answer in the end.
@@ -108,6 +101,12 @@ def transcript(values: Values, entries: Sequence[Entry]) -> tuple[Message, ...]:
 def canonical(arguments: Any) -> Any:
     """One spelling for equal arguments, since a `once` call is known again by them."""
     return json.loads(json.dumps(arguments, sort_keys=True), parse_float=_number)
+
+
+def _errand(desk: Desk, job: Job, model: str) -> Errand:
+    if job.role in ("plan", "review"):
+        return (SmallPlanning if desk.crew.models[model].profile.small else Planning)(desk, job, model)
+    return (Working if job.role == "work" else Answering)(desk, job, model)
 
 
 def _number(text: str) -> float | int:

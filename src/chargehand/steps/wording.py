@@ -5,6 +5,10 @@ import re
 from functools import cache
 from importlib.resources import files
 from string import Template
+from typing import Any
+
+SHORT = 200
+"""A result up to this long takes the place of `#ID` in an objective, and joins a search."""
 
 
 def prompt(name: str, /, **parts: object) -> str:
@@ -27,6 +31,17 @@ def section(heading: str, body: str) -> str:
 
 def preview(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]} [cut: {len(text) - most:,} more characters]"
+
+
+def fill_in(objective: str, results: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Puts short results where the objective says `#ID`, and returns those that are still to be shown."""
+    short = {id: each for id, each in results.items() if isinstance(each, str) and len(each) <= SHORT}
+    if "#" not in objective or not short:
+        return objective, results
+    pattern = re.compile(rf"#({'|'.join(map(re.escape, sorted(short, key=len, reverse=True)))})(?!\w)")
+    used = set(pattern.findall(objective))
+    filled = pattern.sub(lambda match: short[match[1]].strip().removesuffix("."), objective)
+    return filled, {id: each for id, each in results.items() if id not in used}
 
 
 @cache

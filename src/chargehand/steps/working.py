@@ -1,6 +1,5 @@
 """A model worker's errand: its packet goes in, and a checked output comes out."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +11,11 @@ from chargehand.steps.desk import Desk
 from chargehand.steps.errand import Errand, Opening
 from chargehand.steps.outputs import Expected, or_cannot
 from chargehand.steps.shapes import is_prose
-from chargehand.steps.wording import as_text, compact, prompt, section
+from chargehand.steps.wording import SHORT, as_text, compact, fill_in, prompt, section
 from chargehand.tools import Tool
 
 SEARCH_TOOL = "search_files"
 FOLDER_TOOLS = ("list_files", "read_file", SEARCH_TOOL)
-SHORT = 200
-"""A result up to this long takes the place of `#ID` in an objective, and joins a search."""
 LARGEST_SOURCE = 2000
 """The result that a fan-out came from is repeated to each of its tasks only up to this size."""
 
@@ -93,14 +90,3 @@ class Working(Errand):
         return prompt(
             name, name=member.name, description=role, instructions=member.instructions, form=form, quotes=quotes
         )
-
-
-def fill_in(objective: str, results: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Puts short results where the objective says `#ID`, and returns those that are still to be shown."""
-    short = {id: each for id, each in results.items() if isinstance(each, str) and len(each) <= SHORT}
-    if "#" not in objective or not short:
-        return objective, results
-    pattern = re.compile(rf"#({'|'.join(map(re.escape, sorted(short, key=len, reverse=True)))})(?!\w)")
-    used = set(pattern.findall(objective))
-    filled = pattern.sub(lambda match: short[match[1]].strip().removesuffix("."), objective)
-    return filled, {id: each for id, each in results.items() if id not in used}

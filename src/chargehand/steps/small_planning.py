@@ -1,0 +1,98 @@
+"""Planning on a small model, which writes only a few objectives. Code makes the graph from them."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from chargehand.contracts.commands import Standing
+from chargehand.contracts.messages import Passage, Schema
+from chargehand.steps.errand import Opening
+from chargehand.steps.planning import Planning
+from chargehand.steps.wording import prompt, section
+
+MOST_TASKS = 4
+_REFERENCE = re.compile(r"#(\d+)")
+# Small models often write "that city" where they were told to write "#1".
+_POINTS_BACK = re.compile(r"\b(that|this|these|those|the same|he|she|it|they|his|her|its|their)\b")
+
+
+class SmallPlanning(Planning):
+    """Asked to reword a failed task, a small model drifts to an easier question. So its review splits the task."""
+
+    listing_size = 400
+
+    async def opening(self) -> Opening:
+        team, workers = self.member, self.member.members.values()
+        roster = "\n".join(f"- {each.name}: {each.description}" for each in workers)
+        system = prompt(
+            "plan_small",
+            workers=section("Workers", roster if len(workers) > 1 else ""),
+            most=min(team.max_packets, MOST_TASKS),
+            form='{"worker":"...","objective":"..."}' if len(workers) > 1 else '"..."',
+            instructions=team.planning or team.instructions,
+        )
+        steered = self.job.role == "review" and self._failed is None
+        user = prompt(
+            "results_small" if steered else "goal",
+            files="" if all(each.search_first for each in workers) else section("Files", await self._listing()),
+            terms=self.terms(),
+            goal=self._goal,
+            standings=self._standings() if steered else "",
+            feedback=self.feedback(),
+        )
+        return Opening(system, user)
+
+    def schema(self, seen: Sequence[Passage]) -> Schema:
+        task: Schema = {"type": "string", "maxLength": 300}
+        if len(self.member.members) > 1:
+            fields = {"worker": {"type": "string", "enum": list(self.member.members)}, "objective": task}
+            task = {"type": "object", "properties": fields, "required": list(fields)}
+        most = min(self.member.max_packets, 2 if self._failed else MOST_TASKS)
+        least = most if self._failed else int(self.job.role == "plan")
+        tasks = {"type": "array", "items": task, "minItems": least, "maxItems": most}
+        return {"type": "object", "properties": {"tasks": tasks}, "required": ["tasks"]}
+
+    @cached_property
+    def _failed(self) -> Standing | None:
+        return next((each for each in self.job.standings if each.status == "failed" and not each.replaced_by), None)
+
+    @cached_property
+    def _goal(self) -> str:
+        return self.objective_of(self._failed.packet) if self._failed else self.packet.objective
+
+    def _spelled_out(self, tasks: list[Any]) -> list[Any]:
+        """Ids are the next free numbers. The last task of a split takes the failed one's place."""
+        taken = {each.id for each in self.job.standings}
+        ids = [id for number in range(1, len(taken) + len(tasks) + 1) if (id := str(number)) not in taken]
+        spelled = []
+        for index, task in enumerate(tasks):
+            fields = {"worker": next(iter(self.member.members)), "objective": task} if isinstance(task, str) else task
+            if isinstance(fields, dict) and "id" not in fields and isinstance(fields.get("objective"), str):
+                # In a split, the model counts from 1 again, and has not been shown the other tasks.
+                names = {str(place): id for place, id in enumerate(ids[:index], 1)}
+                names = names if self._failed else {id: id for id in (*taken, *ids[:index])}
+                objective, after = _linked(self._without_invented(fields), names, ids[index - 1] if index else None)
+                fields = {"id": ids[index], "after": after, **fields, "objective": objective}
+                if self._failed is not None and index == 0:
+                    fields["after"] = list(self._failed.after)
+                if self._failed is not None and index == len(tasks) - 1:
+                    fields["replaces"] = self._failed.id
+            spelled.append(fields)
+        return spelled
+
+    def _without_invented(self, fields: dict[str, Any]) -> str:
+        """A small model adds numbers from memory, as in "RFC 558", and a wrong one leads to the wrong file."""
+        objective, worker = str(fields["objective"]), self.member.members.get(str(fields.get("worker")))
+        if worker is None or not worker.search_first:
+            return objective
+        known = " ".join((self._goal, self.terms(), *self.job.notes))
+        return re.sub(r" (\d{2,})\b", lambda number: number[0] if number[1] in known else "", objective)
+
+
+def _linked(objective: str, names: dict[str, str], previous: str | None) -> tuple[str, list[str]]:
+    """The objective with its references turned into ids, and the tasks that it must therefore wait for."""
+    after = [names[number] for number in _REFERENCE.findall(objective) if number in names]
+    if not after and previous is not None and _POINTS_BACK.search(objective):
+        after = [previous]
+    return _REFERENCE.sub(lambda match: f"#{names.get(match[1], match[1])}", objective), after
