@@ -78,3 +78,12 @@ def test_a_number_that_a_small_planner_adds_from_memory_is_not_searched_for(fold
     model = ScriptedModel({"Split the goal": questions, "": {"stated": "no"}}, small=True)
     draft = load_team("research").draft("Compare the rule on refunds with rule 12", files=folder, model=model)
     assert [each.objective for each in draft.tasks] == ["What does rule on refunds say?", "What does rule 12 say?"]
+
+
+@pytest.mark.parametrize("place", [{"file": "other.txt", "line": 3}, {"file": "terms.txt", "line": 99}])
+def test_a_real_quote_at_a_made_up_place_is_sent_back(folder, place):
+    true = {"quote": "ten days", "file": "terms.txt", "line": 3}
+    worker = {"tools": [files(folder)], "output": {"findings": "array"}}
+    result, model = alone(worker, [READ, {"findings": [true | place]}, {"findings": [true]}])
+    assert "is at terms.txt:3" in model.requests[2].messages[-1].content
+    assert result.output == {"t": {"findings": [true]}}

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from chargehand import Supervisor, worker
+from chargehand import ConfigError, Supervisor, worker
 from tests.steps.scripts import statuses, task
 
 
@@ -103,3 +103,14 @@ def test_a_task_fans_out_over_the_files_in_its_scope(tmp_path):
 def test_what_cannot_be_fanned_out_fails_with_the_cause(numbers, kind):
     result = run(*over(numbers), max_tasks=10)
     assert (statuses(result), result.tasks[1].error.kind) == ({"src": "succeeded", "each": "failed"}, kind)
+
+
+def test_a_scope_that_matches_no_file_gives_an_empty_list_and_a_warning(tmp_path):
+    result = run(task("each", "give", for_each="files", scope=["nope/*.py"]), files=tmp_path)
+    assert result.output == {"each": []}
+    assert "found no files" in result.warnings[0]
+
+
+def test_an_empty_scope_is_refused_as_ambiguous(tmp_path):
+    with pytest.raises(ConfigError, match="empty scope"):
+        run(task("each", "give", for_each="files", scope=[]), files=tmp_path)

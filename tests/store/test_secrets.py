@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 from pydantic import SecretStr
 
-from chargehand import Runs, ToolContext, Worker, tool, worker
+from chargehand import Runs, Supervisor, ToolContext, Worker, tool, worker
 from chargehand.testing import ScriptedModel, call
 from tests.supervision.kit import agent, last, task, team
 
@@ -95,3 +95,17 @@ def test_a_password_that_is_a_common_word_does_not_break_the_record(monkeypatch,
     model = ScriptedModel([call("look"), last])
     assert team(agent(model, look)).run("Go", plan=[task("a", "agent")]).output == {"a": "it is [redacted]"}
     assert model.requests[-1].messages[-2].tool_calls and model.requests[-1].messages[-1].passages
+
+
+def test_common_words_in_settings_are_no_secrets_and_a_real_redaction_is_reported(monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgres://postgres:postgres@localhost/shop")
+    monkeypatch.setenv("SORT_KEY", "customer_id")
+    monkeypatch.setenv("SHOP_KEY", "k3y-0f-the-shop")
+
+    @worker
+    async def tell(task):
+        return ["postgres:16", "customer_id", "k3y-0f-the-shop"]
+
+    result = Supervisor("team", workers=[tell]).run("goal")
+    assert result.output == ["postgres:16", "customer_id", "[redacted]"]
+    assert result.warnings == ("Text that matched a secret in SHOP_KEY was redacted.",)

@@ -283,6 +283,7 @@ class BreakerMoved(Event, frozen=True, tag="breaker.moved"):
     failures: int = 0
     until: float = 0.0
     probes: int = 0
+    cause: str = ""
 
 
 class TeamStopped(TaskEvent, frozen=True, tag="team.stopped"):

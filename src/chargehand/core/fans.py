@@ -44,14 +44,17 @@ def too_many(state: State, count: int) -> Failure | None:
 def name_failures(tasks: list[TaskState]) -> str:
     """The first few of these tasks with their causes, those that failed ahead of those that were skipped."""
     first = sorted(tasks, key=lambda task: task.status != "failed")[:MOST_NAMED]
-    named = [f"{task.id}: {task.failure.message if task.failure else task.status}" for task in first]
-    return "; ".join(named) + (f"; and {len(tasks) - MOST_NAMED:,} more" if len(tasks) > MOST_NAMED else "")
+    causes = ((task.id, task.failure.message if task.failure else task.status) for task in first)
+    named = [f"{id}: {cause.removesuffix('.')}" for id, cause in causes]
+    return "; ".join(named) + (f"; and {len(tasks) - MOST_NAMED:,} more." if len(tasks) > MOST_NAMED else ".")
 
 
 def _fan_out(step: Step, fan: TaskState, count: int) -> None:
     if failure := too_many(step.state, count):
         step.end(fan, "failed", failure=failure)
         return
+    if not count and fan.spec.spread is not None and fan.spec.spread.over == "files":
+        step.emit(e.Warned(f'Task "{fan.id}" found no files. Its scope is relative to the folder of the files.'))
     step.emit(e.FannedOut(fan.id, count))
     for id in (*fan.children, *fan.dependents):
         step.agenda.mark(id)

@@ -77,8 +77,8 @@ def _briefed(state: State, event: e.Briefed) -> None:
 def _model_replied(state: State, event: e.ModelReplied) -> None:
     model = _land(state, event, event.usage).name
     task, attempt = state.tasks[event.task], _attempt(state, event)
-    if event.usage and (surplus := event.usage.input_tokens - attempt.input_bound) > state.surplus.get(model, 0):
-        state.surplus[model] = surplus
+    surplus = event.usage.input_tokens - attempt.input_bound if event.usage else 0
+    state.surplus[model] = max(surplus, state.surplus.get(model, 0))
     state.strikes.pop(state.policy.models[model].provider, None)
     if event.warning:
         state.warnings[event.warning] = None
@@ -165,7 +165,8 @@ def _undone(state: State, event: e.Undone) -> None:
 
 
 def _call_failed(state: State, event: e.CallFailed) -> None:
-    used = None if event.unknown else Usage(usd=0.0)
+    reserved = state.flights[event.call].started.reserved
+    used = None if event.unknown or reserved is None else Usage(usd=None if reserved.usd is None else 0.0)
     started = _land(state, event, used, timed=event.failure.kind != "interrupted")
     task = state.tasks[event.task]
     effects.close_once(state, task, started, "unknown" if event.unknown else "raised")

@@ -92,26 +92,28 @@ def begin_probe(step: Step, task: TaskState, key: str) -> None:
     breaker = step.state.breakers[key]
     step.agenda.probes[key] = (task.id, task.attempts if key.startswith("worker:") else step.next_call)
     if breaker.state != "half_open":
-        step.emit(e.BreakerMoved(key, "half_open", breaker.failures, probes=breaker.probes))
+        step.emit(e.BreakerMoved(key, "half_open", breaker.failures, probes=breaker.probes, cause=breaker.cause))
 
 
 def circuit_open(step: Step, key: str) -> Failure:
     kind, _, name = key.partition(":")
-    name, failures = tool_name(name) if kind == "tool" else name, step.state.breakers[key].failures
-    return Failure("circuit_open", f'The breaker of {kind} "{name}" is open after {failures} failures in a row.')
+    name, breaker = tool_name(name) if kind == "tool" else name, step.state.breakers[key]
+    message = f'The breaker of {kind} "{name}" is open after {breaker.failures} failures in a row.'
+    return Failure("circuit_open", f"{message} The last: {breaker.cause}" if breaker.cause else message)
 
 
-def count_outcome(step: Step, key: str, policy: Breaker | None, *, ok: bool) -> None:
+def count_outcome(step: Step, key: str, policy: Breaker | None, cause: str | None) -> None:
+    """`cause` is None for a success."""
     if policy is None:
         return
     breaker = step.state.breakers.get(key) or e.BreakerMoved(key, "closed")
     failures, until = breaker.failures + 1, step.now + policy.cooldown
-    if ok:
+    if cause is None:
         if breaker.failures:
             step.emit(e.BreakerMoved(key, "closed"))
     elif breaker.state == "half_open":
-        step.emit(e.BreakerMoved(key, "open", failures, until, breaker.probes + 1))
+        step.emit(e.BreakerMoved(key, "open", failures, until, breaker.probes + 1, cause))
     elif breaker.state == "closed" and failures >= policy.failures:
-        step.emit(e.BreakerMoved(key, "open", failures, until))
+        step.emit(e.BreakerMoved(key, "open", failures, until, cause=cause))
     elif breaker.state == "closed":
         step.emit(e.BreakerMoved(key, "closed", failures))

@@ -49,7 +49,7 @@ def fail(step: Step, task: TaskState, failure: Failure, not_before: float | None
     from_model = task.trouble is failure and task.kind == "model" and failure.kind != "timeout"
     step.stop_calls(task.calls, Failure("stopped", "Its attempt ended."))
     if task.role == "work" and failure.kind not in ("circuit_open", "denied", "budget", "cannot"):
-        gates.count_outcome(step, f"worker:{task.worker}", worker.breaker, ok=False)
+        gates.count_outcome(step, f"worker:{task.worker}", worker.breaker, failure.message)
 
     only_once = task.kind == "function" and worker.effect == "once"
     made = effects.own_calls(state, task, None).get(input_digest(state, task)) if only_once else None

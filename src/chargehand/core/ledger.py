@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from chargehand.contracts.errors import Failure
-from chargehand.contracts.limits import ModelProfile
+from chargehand.contracts.limits import Budget, ModelProfile
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.policies import ROOT
 from chargehand.core.state import Account, State, TaskState
@@ -13,6 +13,9 @@ LEAST_OUTPUT = 256
 """A call is not worth making with less room than this for its reply."""
 
 KEPT_FOR_ANSWER = 0.1
+
+FIRST_WAVE = 0.5
+"""The share of a budget that calls may fill side by side before a reply has shown how their server counts."""
 
 
 class Shortfall(NamedTuple):
@@ -79,6 +82,11 @@ def spent(task: TaskState) -> Usage:
     return Usage(account.input_tokens, account.output_tokens, None if account.unpriced else round(account.usd, 9))
 
 
+def overrun(task: TaskState) -> bool:
+    budget, used = task.budget or Budget(), spent(task)
+    return used.tokens > (budget.tokens or math.inf) or (budget.usd is not None and (used.usd or 0.0) > budget.usd)
+
+
 def output_limit(task: TaskState, profile: ModelProfile) -> int:
     """A merge must write far less than it reads, or a tree of merges would never narrow."""
     return min(profile.max_output_tokens, profile.context_tokens // (8 if task.role == "merge" else 2))
@@ -87,20 +95,23 @@ def output_limit(task: TaskState, profile: ModelProfile) -> int:
 def reserve(state: State, task: TaskState, profile: ModelProfile) -> Usage | Shortfall:
     """The most that the task's next call can cost, with its output limit lowered if only that makes it fit."""
     assert task.attempt is not None
-    size = task.attempt.input_bound + state.surplus.get(state.model(task)[0], 0)
+    surplus = state.surplus.get(state.model(task)[0])
+    size = task.attempt.input_bound + (surplus or 0)
     output = output_limit(task, profile)
     least = output if task.attempt.whole_output else min(output, LEAST_OUTPUT)
     for owner in state.lineage(task):
         if owner.budget is None:
             continue
         answers = owner.id == ROOT and task.role == "work" and state.worker(owner).models
-        room, cap = _room(owner, size, profile, 1 - KEPT_FOR_ANSWER if answers else 1.0)
+        busy = owner.account is not None and owner.account.held_tokens > 0
+        share = 1 - KEPT_FOR_ANSWER if answers else 1.0
+        room, cap = _room(owner, size, profile, FIRST_WAVE if busy and surplus is None else share)
         if room >= output:
             continue
-        busy = owner.account is not None and owner.account.held_tokens > 0
         if busy or room < least:
             whose = "The run's" if owner.id == ROOT else f'Task "{owner.id}": its'
-            message = f"{whose} budget of {cap} has no room for the next call (up to {size + least:,} tokens)."
+            cost = f", ${profile.price.of(size, least):.4f}" if cap.startswith("$") and profile.price else ""
+            message = f"{whose} budget of {cap} has no room for the next call (up to {size + least:,} tokens{cost})."
             return Shortfall(owner, not busy, Failure("budget", message))
         output = int(room)
     return Usage(size, output, profile.price.of(size, output) if profile.price else None)

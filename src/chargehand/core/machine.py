@@ -87,23 +87,28 @@ class Core:
 
     def _count(self, step: Step, started: e.CallStarted, event: e.CallEvent) -> None:
         """Tells the breakers, and a provider's shared wait, how a call went."""
-        kind = event.failure.kind if isinstance(event, e.CallFailed) else None
+        kind, cause = (event.failure.kind, event.failure.message) if isinstance(event, e.CallFailed) else (None, None)
         if started.kind == "model":
             profile = self.state.policy.models[started.name]
             if isinstance(event, e.CallFailed) and kind in ("rate_limit", "quota"):
                 gates.hold_provider(step, profile.provider, event.failure, event.retry_after)
             elif kind in (None, "unavailable", "call_timeout", "silent"):
-                gates.count_outcome(step, f"model:{started.name}", profile.breaker, ok=kind is None)
+                gates.count_outcome(step, f"model:{started.name}", profile.breaker, cause)
         elif started.kind == "tool":
             ending = event.ending if isinstance(event, e.ToolReturned) else "raised"
             policy = self.state.worker(self.state.tasks[event.task]).tools[started.name]
             if ending != "refused":
-                gates.count_outcome(step, f"tool:{started.name}", policy.breaker, ok=ending == "returned")
+                gates.count_outcome(
+                    step, f"tool:{started.name}", policy.breaker, None if ending == "returned" else cause or ""
+                )
 
     def _on_word(self, step: Step, event: e.Event) -> None:
-        """Acts on what a person or the process said. Any of it but an interruption wakes a paused run."""
+        """Acts on what a person or the process said. Any of it but a warning or an interruption wakes a paused run."""
         state = self.state
         if not self._applies(event):
+            return
+        if isinstance(event, e.Warned):
+            step.emit(event)
             return
         if isinstance(event, e.Interrupted):
             step.emit(event)

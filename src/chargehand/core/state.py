@@ -224,7 +224,10 @@ class State(Struct, omit_defaults=True):
     flights: dict[int, Flight] = {}
     model_flights: dict[str, int] = {}
     surplus: dict[str, int] = {}
-    """Input tokens that a model's server has counted beyond what was sent, as when a gateway adds a prompt."""
+    """Input tokens that a model's server has counted beyond what was sent, as when a gateway adds a prompt.
+
+    A model has an entry once it has replied.
+    """
     asked: int = 0
     requests: dict[str, Asked] = {}
     refusals: dict[str, str] = {}

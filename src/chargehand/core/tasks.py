@@ -147,7 +147,7 @@ def _run(step: Step, task: TaskState) -> None:
     step.agenda.parked.clear()
     if attempt.outcome is not None:
         if task.role == "work":
-            gates.count_outcome(step, f"worker:{task.worker}", state.worker(task).breaker, ok=True)
+            gates.count_outcome(step, f"worker:{task.worker}", state.worker(task).breaker, None)
         step.end(task, "succeeded", attempt.outcome)
     elif task.trouble is not None:
         ladder.handle_trouble(step, task, task.trouble)

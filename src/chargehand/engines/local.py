@@ -74,7 +74,7 @@ class LocalEngine:
         state, interrupted = self._core.state, self._interrupted
         self._bell.clear()
         heard = self._read_inbox() if not interrupted else []
-        arrived, self._arrived = self._arrived, []
+        arrived, self._arrived = self._arrived + self._redactions(), []
         step = self._core.handle(self._now(), *arrived, *([e.Interrupted()] if interrupted else []))
         stopped = {command.call for command in step.commands if isinstance(command, Stop)}
         for call in stopped & self._calls.keys():
@@ -93,6 +93,11 @@ class LocalEngine:
             return True
         waiting = self._wait and bool(state.requests) and not state.ended
         return not interrupted and (waiting or bool(self._journal.inbox()))
+
+    def _redactions(self) -> list[e.Event]:
+        """Later tasks get the redacted text too, so it must not change in silence."""
+        said = (f"Text that matched a secret in {name} was redacted." for name in self._journal.values.redact.met)
+        return [e.Warned(message) for message in said if message not in self._core.state.warnings]
 
     def _read_inbox(self) -> list[int]:
         state = self._core.state

@@ -119,7 +119,9 @@ class HostedModel:
         message = endpoint.scrub(str(error))[:_LONGEST_MESSAGE]
         if error.kind == "auth":
             signed = self._provider.name in ("bedrock", "vertex") and not endpoint.key
-            message += f" Check {'your cloud credentials' if signed else endpoint.key_variable}."
+            message = (
+                f"{message.removesuffix('.')}. Check {'your cloud credentials' if signed else endpoint.key_variable}."
+            )
         return ModelError(
             error.kind, f"{self.name}: {message}", retry_after=error.retry_after, billed=error.billed or watch.accepted
         )

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import Any
 
 from msgspec.structs import replace
@@ -50,16 +52,19 @@ def check(cited: Sequence[Any], seen: Sequence[Passage]) -> list[Passage]:
     found, wrong = [], []
     plain = [_plain(passage.text) for passage in seen] if cited else []
     for each in cited:
-        quote = each.get("quote") if isinstance(each, dict) else each
+        claim = each if isinstance(each, dict) else {"quote": each}
+        quote = claim.get("quote")
+        places = _locate(quote, seen, plain) if isinstance(quote, str) else []
         if isinstance(each, str) and (named := [passage for passage in seen if passage.label == each]):
             found.extend(named)
-        elif isinstance(quote, str) and (place := _locate(quote, seen, plain)):
+        elif place := next((place for place in places if _agrees(claim, place)), None):
             found.append(place)
         else:
-            wrong.append(f"- {preview(str(quote), 200)!r}")
+            why = f"is at {places[0].label}, not where you say" if places else "is in nothing that you were shown"
+            wrong.append(f"- {preview(str(quote), 200)!r} {why}")
     if wrong:
         listed = "\n".join(wrong[:6])
-        raise Invalid(f"These quotes are in nothing that you were shown. Copy the exact words:\n{listed}", "evidence")
+        raise Invalid(f"Copy the exact words of each quote, and name its true place:\n{listed}", "evidence")
     return list(dict.fromkeys(found))
 
 
@@ -67,18 +72,27 @@ def _plain(text: str) -> str:
     return re.sub(r"\s+", " ", unicodedata.normalize("NFKC", text).translate(_MARKS)).strip()
 
 
-def _locate(quote: str, seen: Sequence[Passage], plain: Sequence[str]) -> Passage | None:
+def _locate(quote: str, seen: Sequence[Passage], plain: Sequence[str]) -> list[Passage]:
+    """Each place where the quote stands. What the task was handed counts only if no tool returned it."""
     wanted = _plain(quote).strip("' ")
-    places = [index for index, text in enumerate(plain) if wanted and wanted in text]
-    if not places:
-        return None
-    index = next((index for index in places if seen[index].source != HANDED), places[0])
-    passage, line = seen[index], seen[index].line
-    if line is not None:
-        before = plain[index].index(wanted)
-        for text in map(_plain, passage.text.split("\n")):
-            before -= len(text) + bool(text)
-            if before < 0:
-                break
-            line += 1
-    return replace(passage, text=quote, line=line)
+    places = []
+    for passage, text in zip(seen, plain, strict=True):
+        if not wanted or wanted not in text:
+            continue
+        ends = list(accumulate(len(line) + bool(line) for line in map(_plain, passage.text.split("\n"))))
+        for match in re.finditer(re.escape(wanted), text):
+            line = None if passage.line is None else passage.line + bisect_right(ends, match.start())
+            places.append(replace(passage, text=quote, line=line))
+    return [place for place in places if place.source != HANDED] or places
+
+
+def _agrees(claim: dict[str, Any], place: Passage) -> bool:
+    """A `file`, `line` or `page` beside a quote must be the quote's, where its place in a file is known."""
+    if place.line is None and place.page is None:
+        return True
+    file, line, page = claim.get("file", claim.get("path")), claim.get("line"), claim.get("page")
+    if isinstance(file, str) and not (f"/{file}".endswith(f"/{place.source}") or place.source.endswith(f"/{file}")):
+        return False
+    if place.line is not None:
+        return not isinstance(line, int) or place.line <= line <= place.line + place.text.count("\n")
+    return not isinstance(page, int) or page == place.page

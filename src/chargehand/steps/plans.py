@@ -153,6 +153,15 @@ class _Check:
         elif packet is not None:
             self.packets[packet.id], self.places[packet.id] = packet, index
             self.fans[packet.id] = bool(packet.for_each)
+            scope = raw.get("scope") if isinstance(raw, Mapping) else getattr(raw, "scope", None)
+            worker = self.team.members.get(packet.worker)
+            if (
+                scope == []
+                and worker is not None
+                and (packet.for_each == "files" or "read_file" in worker.tool_names())
+            ):
+                cause = "an empty scope could mean all files or none. Leave it out for all, or use allowed_tools: []."
+                self._note(index, name, "scope", cause)
 
     def _match(self, name: str, names: Mapping[str, object] | set[str]) -> str | None:
         if name in names:

@@ -208,6 +208,8 @@ def _expand(given: Any) -> Schema:
         return {"type": "string", "enum": choices}
     if choices[0].lower() == "any":
         return {}
+    if choices[0].endswith("[]"):
+        raise ConfigError(f'"{choices[0][:80]}" is not a type. Did you mean [{choices[0][:-2][:80]}]?')
     raise ConfigError(f'"{choices[0][:80]}" is not a type. {suggest(choices[0], {*TYPES.values(), "any"})}')
 
 

@@ -34,7 +34,7 @@ class SmallPlanning(Planning):
         )
         steered = self.job.role == "review" and self._failed is None
         user = prompt(
-            "results_small" if steered else "goal",
+            "results_small" if steered else "split_small" if self._failed else "goal",
             files="" if all(each.search_first for each in workers) else section("Files", await self._listing()),
             terms=self.terms(),
             goal=self._goal,
@@ -49,7 +49,7 @@ class SmallPlanning(Planning):
             fields = {"worker": {"type": "string", "enum": list(self.member.members)}, "objective": task}
             task = {"type": "object", "properties": fields, "required": list(fields)}
         most = min(self.member.max_packets, 2 if self._failed else MOST_TASKS)
-        least = most if self._failed else int(self.job.role == "plan")
+        least = int(self.job.role == "plan" or self._failed is not None)
         tasks = {"type": "array", "items": task, "minItems": least, "maxItems": most}
         return {"type": "object", "properties": {"tasks": tasks}, "required": ["tasks"]}
 

@@ -28,6 +28,10 @@ from chargehand.tools import Tool
 TOOL_PREAMBLE = 400
 """Tokens that a provider may spend on explaining tool calls to its model."""
 MOST_CALLS = 64
+_NO_USAGE = (
+    'The server of "{}" reports no usage, so each call counts as the most that it could have cost. '
+    "A lower `max_output_tokens` for the model lowers that."
+)
 
 
 async def brief(desk: Desk, command: Brief) -> e.Briefed:
@@ -69,7 +73,8 @@ async def take_turn(desk: Desk, command: TakeTurn) -> e.CallEvent:
     size = len(encode((message.content, message.tool_calls)).encode())
     # Providers reject a transcript with an empty message in it.
     entries = (Entry(desk.values.put(message)),) if message.content.strip() or message.tool_calls else ()
-    event = e.ModelReplied(job.task, command.call, entries, size, usage, warning=reply.warning)
+    warning = reply.warning or ("" if usage else _NO_USAGE.format(command.model))
+    event = e.ModelReplied(job.task, command.call, entries, size, usage, warning=warning)
     try:
         _check_finish(reply, command)
         if message.tool_calls:

@@ -8,7 +8,9 @@ from inspect import ismemberdescriptor
 from itertools import islice, repeat
 
 _SECRET_NAME = re.compile(r"(key|token|secret|passw(or)?d|(\b|_)pass|credential|authorization)s?$", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_URL_PASSWORD = re.compile(r"://([^/:@\s]*):([^/@\s]+)@")
+_CREDENTIAL_KEY = re.compile(r"api|access|secret|private|auth|sign|crypt|licen[cs]e|master", re.IGNORECASE)
+_IDENTIFIER = re.compile(r"[A-Za-z_.:-]{1,24}")
 SHORTEST = 8
 DEPTH = 4
 MOST_FIELDS = 200
@@ -20,17 +22,18 @@ class Redactor:
     """Knows the values of environment variables and `deps` that are named like secrets, and passwords in URLs."""
 
     def __init__(self, deps: object = None) -> None:
-        found = {
-            *(each for name, value in os.environ.items() for each in _secrets(value, name, 0)),
-            *_secrets(deps, "", DEPTH),
-        }
-        kept = {text for text in found if len(text) >= SHORTEST and not _is_plain(text)}
-        forms = kept | {json.dumps(text, ensure_ascii=False)[1:-1] for text in kept}
-        self._secrets = sorted(forms, key=len, reverse=True)
+        found = {each: name for name, value in os.environ.items() for each in _secrets(value, name, 0)}
+        found |= dict.fromkeys(_secrets(deps, "", DEPTH), "deps")
+        kept = {text: name for text, name in found.items() if len(text) >= SHORTEST and not _is_plain(text)}
+        forms = kept | {json.dumps(text, ensure_ascii=False)[1:-1]: name for text, name in kept.items()}
+        self._secrets = sorted(forms.items(), key=lambda pair: -len(pair[0]))
+        self.met: dict[str, None] = {}
+        """Where the secrets came from that have been taken out of some text."""
 
     def __call__(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, MARK)
+        for secret, name in self._secrets:
+            if secret in text:
+                text, self.met[name] = text.replace(secret, MARK), None
         return text
 
 
@@ -39,10 +42,17 @@ def _is_plain(text: str) -> bool:
     return bool(re.fullmatch(r"[\d.e+-]+", text)) or (text.startswith("/") and os.path.exists(text))
 
 
+def _is_lookup_key(name: str, value: str) -> bool:
+    """As in SORT_KEY=customer_id."""
+    keyed = name.lower().endswith(("key", "keys"))
+    return keyed and not _CREDENTIAL_KEY.search(name) and bool(_IDENTIFIER.fullmatch(value))
+
+
 def _secrets(value: object, name: str, depth: int) -> Iterator[str]:
     if isinstance(value, str):
-        yield from _URL_PASSWORD.findall(value)
-        if _SECRET_NAME.search(name):
+        # The user's name is shown anyway, and `postgres:postgres` would take a common word out of every result.
+        yield from (password for user, password in _URL_PASSWORD.findall(value) if password != user)
+        if _SECRET_NAME.search(name) and not _is_lookup_key(name, value):
             yield value
             yield value.removeprefix("Bearer ").strip()
     elif callable(reveal := getattr(type(value), "get_secret_value", None)):

@@ -2,7 +2,6 @@
 
 import json
 from collections import OrderedDict
-from collections.abc import Callable
 from hashlib import sha256
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ from chargehand.contracts.results import plain_value
 from chargehand.contracts.values import Bundle, Ref, Value
 from chargehand.contracts.words import Word
 from chargehand.store.database import Database
+from chargehand.store.secrets import Redactor
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class Values:
 
     def __init__(self, database: Database, run: int = 0) -> None:
         self.run = run
-        self.redact: Callable[[str], str] = str
+        self.redact = Redactor()
         self.unsaved: dict[Ref, bytes] = {}
         self._database = database
         self._cache: OrderedDict[Ref, bytes] = OrderedDict()

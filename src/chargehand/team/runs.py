@@ -18,7 +18,6 @@ from chargehand.core import Core, State
 from chargehand.engines.hearing import REOPENING, order_of
 from chargehand.store import Journal, RunInfo, Store
 from chargehand.store.lease import Busy
-from chargehand.store.secrets import Redactor
 from chargehand.team.session import Location
 from chargehand.trace.results import result_of
 from chargehand.trace.transcripts import transcript
@@ -167,7 +166,6 @@ class Runs:
 
 
 def _post(journal: Journal, word: Word) -> None:
-    journal.values.redact = Redactor()
     try:
         journal.post(replace(word, by=_user()))
     except ValueError as error:

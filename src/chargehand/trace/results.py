@@ -10,10 +10,12 @@ from chargehand.contracts.results import Result, TaskResult, Waiting
 from chargehand.contracts.tooling import Unreadable
 from chargehand.core import State
 from chargehand.core.jobs import item_of, results_of
-from chargehand.core.ledger import spent
+from chargehand.core.ledger import overrun, spent
 from chargehand.core.state import TaskState
 from chargehand.core.teams import outputs
 from chargehand.store import Values
+
+_OVERRUN = "The run is over its budget: a server counted more than it was sent or allowed, or the cap was lowered."
 
 
 def result_of(
@@ -46,7 +48,7 @@ def result_of(
         root.failure,
         sources,
         tuple(Unreadable(*each) for each in state.unreadable.items()),
-        (*state.warnings, *_doubts(state)),
+        (*state.warnings, *_doubts(state), *([_OVERRUN] if overrun(root) else [])),
     )
 
 
