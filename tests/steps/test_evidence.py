@@ -74,7 +74,7 @@ def test_research_fails_rather_than_guess_what_the_documents_do_not_state(folder
 
 
 def test_a_number_that_a_small_planner_adds_from_memory_is_not_searched_for(folder):
-    questions = {"tasks": ["What does rule 558 on refunds say?", "What does rule 12 say?"]}
+    questions = {"tasks": ["What does rule 1 on refunds say?", "What does rule 12 say?"]}
     model = ScriptedModel({"Split the goal": questions, "": {"stated": "no"}}, small=True)
     draft = load_team("research").draft("Compare the rule on refunds with rule 12", files=folder, model=model)
     assert [each.objective for each in draft.tasks] == ["What does rule on refunds say?", "What does rule 12 say?"]
@@ -87,3 +87,12 @@ def test_a_real_quote_at_a_made_up_place_is_sent_back(folder, place):
     result, model = alone(worker, [READ, {"findings": [true | place]}, {"findings": [true]}])
     assert "is at terms.txt:3" in model.requests[2].messages[-1].content
     assert result.output == {"t": {"findings": [true]}}
+
+
+@pytest.mark.parametrize(("answer", "warned"), [("1,200 by rule 7.", None), ("1200, since 1952.", "1952.")])
+def test_a_number_in_a_cited_answer_that_no_worker_found_gets_a_warning(folder, answer, warned):
+    found = {"evidence": "terms.txt:1", "answer": "1200"}
+    script = {"Split the goal": {"tasks": ["Refunds?", "Refund days?"]}, "Task:": found, "Answer the goal": answer}
+    result = load_team("research").run("Refunds under rule 7?", files=folder, model=ScriptedModel(script, small=True))
+    assert result.sources == ("terms.txt",)
+    assert [each.rpartition(": ")[2] for each in result.warnings] == ([warned] if warned else [])

@@ -86,8 +86,8 @@ class SmallPlanning(Planning):
         objective, worker = str(fields["objective"]), self.member.members.get(str(fields.get("worker")))
         if worker is None or not worker.search_first:
             return objective
-        known = " ".join((self._goal, self.terms(), *self.job.notes))
-        return re.sub(r" (\d{2,})\b", lambda number: number[0] if number[1] in known else "", objective)
+        known = re.findall(r"\d+", " ".join((self._goal, self.terms(), *self.job.notes)))
+        return re.sub(r" (\d+)(?![\w-]|[.,]\d)", lambda number: number[0] if number[1] in known else "", objective)
 
 
 def _linked(objective: str, names: dict[str, str], previous: str | None) -> tuple[str, list[str]]:

@@ -1,5 +1,6 @@
 """A run's result, made by code from its state."""
 
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -14,6 +15,7 @@ from chargehand.core.ledger import overrun, spent
 from chargehand.core.state import TaskState
 from chargehand.core.teams import outputs
 from chargehand.store import Values
+from chargehand.store.values import encode
 
 _OVERRUN = "The run is over its budget: a server counted more than it was sent or allowed, or the cap was lowered."
 
@@ -30,7 +32,10 @@ def result_of(
     sources = tuple(dict.fromkeys(each.source for each in cited if each.line or each.page))
     outcome = root.outcome if root.ended or state.worker(root).models else outputs(state, root)
     output = values.get(outcome.output) if outcome else None
+    warnings = [*state.warnings, *_doubts(state), *([_OVERRUN] if overrun(root) else [])]
     if isinstance(output, str) and sources and state.rules(root).cite:
+        found = [(task.output, [(each.source, each.text) for each in task.evidence]) for task in tasks]
+        warnings += _unfounded(output, [values.get(root.packet), found])
         output = f"{output}\n\nSources: {', '.join(sources)}"
     waiting = [waiting_for(each, state, values) for each in state.requests.values() if each.request not in answered]
     if status == "waiting":
@@ -48,7 +53,7 @@ def result_of(
         root.failure,
         sources,
         tuple(Unreadable(*each) for each in state.unreadable.items()),
-        (*state.warnings, *_doubts(state), *([_OVERRUN] if overrun(root) else [])),
+        tuple(warnings),
     )
 
 
@@ -92,6 +97,18 @@ def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
         task.replaced_by,
         task.rolled_back,
     )
+
+
+def _unfounded(answer: str, found: object) -> list[str]:
+    """Sources under an answer vouch for it, and a date or a figure is what a model most readily makes up."""
+    known = set(_numbers(encode(found)))
+    unknown = [number for number in dict.fromkeys(_numbers(answer)) if number not in known]
+    message = f"The answer has numbers that are in no worker's result or evidence: {', '.join(unknown[:10])}."
+    return [message] if unknown else []
+
+
+def _numbers(text: str) -> list[str]:
+    return [each.replace(",", "").lstrip("0") or "0" for each in re.findall(r"\d+(?:,\d{3}(?!\d))*", text)]
 
 
 def _doubts(state: State) -> list[str]:
