@@ -60,6 +60,13 @@ class Zygote:
         self._bell.setblocking(False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        try:
+            self._watch()
+        finally:
+            # Workers go on dying after these sockets have closed.
+            signal.set_wakeup_fd(-1)
+
+    def _watch(self) -> None:
         poller = select.poll()
         poller.register(self._control, select.POLLIN)
         poller.register(self._alarm, select.POLLIN)
