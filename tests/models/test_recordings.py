@@ -24,8 +24,8 @@ KINDS = {
     "e019": "bad_reply",
     "e020": "bad_reply",
     "e021": "bad_reply",
-    "e029": "unavailable",
-    "e030": "unavailable",
+    "e029": "adjusted",
+    "e030": "adjusted",
     "e037": "rate_limit",
 }
 FINISHES = {"e014": "refusal", "e036": "length", "e038": "refusal", "e039": "refusal"}
