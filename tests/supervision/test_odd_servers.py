@@ -42,3 +42,15 @@ def test_an_open_breaker_names_the_failure_that_opened_it(run):
     result = run(Reply("the disks are on fire", status=500), 6, model)
     assert "circuit_open" in {each.error.kind for each in result.tasks}
     assert all("the disks are on fire" in each.error.message for each in result.tasks)
+
+
+def test_a_part_of_the_request_that_the_server_refuses_costs_no_attempt(monkeypatch):
+    def respond(body):
+        refused = Reply("This response_format type is unavailable now", status=400)
+        return refused if "response_format" in body else {"n": 1}
+
+    with ChatServer(respond) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        counter = Worker("a", model="openai:m", output={"n": "integer"}, attempts=1)
+        result = Supervisor("team", workers=[counter]).run("goal", plan=[{"id": "t", "worker": "a", "objective": "Go"}])
+    assert (result.output, len(server.requests)) == ({"t": {"n": 1}}, 2)
