@@ -44,8 +44,7 @@ class Expected:
         properties = dict(STATED) if self._cites and small else {}
         if self._cites:
             properties["evidence"] = evidence.citing_schema(seen, small=small)
-        properties["answer"] = {key: value for key, value in self._output.items() if key != "$defs"}
-        shared = {"$defs": self._output["$defs"]} if "$defs" in self._output else {}
+        properties["answer"], shared = _for_nesting(self._output)
         return {"type": "object", "properties": properties, "required": list(properties), **shared}
 
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
@@ -91,9 +90,16 @@ class Expected:
 
 
 def or_cannot(schema: Schema) -> Schema:
-    shared = {"$defs": schema["$defs"]} if "$defs" in schema else {}
+    body, shared = _for_nesting(schema)
     declining = NOT_STATED if schema.get("properties", {}).get("stated") == STATED["stated"] else CANNOT
-    return {"anyOf": [{key: value for key, value in schema.items() if key != "$defs"}, declining], **shared}
+    return {"anyOf": [body, declining], **shared}
+
+
+def _for_nesting(schema: Schema) -> tuple[Schema, Schema]:
+    """The schema apart from its `$defs`, which must move to the new root for its references to hold."""
+    body = dict(schema)
+    shared = {"$defs": body.pop("$defs")} if "$defs" in body else {}
+    return body, shared
 
 
 def _maybe_json(text: str) -> Any:
