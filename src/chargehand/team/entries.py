@@ -148,6 +148,30 @@ def _model(entry: Entry) -> Any:
         return models.resolve(name, **limits) if limits else name
 
 
+def _guardrails(entry: Entry) -> dict[str, list[Any]]:
+    if not isinstance(entry.value, dict):
+        entry.refuse(
+            f"guardrails must be a mapping from a point to its functions, such as {{answer: module:name}}, "
+            f"not {describe(entry.value)}."
+        )
+    points = entry.keys("guardrails", entry.value)
+    return {point: [_code(each) for each in entry[point].listed()] for point in points}
+
+
+def _verifier(entry: Entry) -> Any:
+    try:
+        return read_flag(entry.key, entry.value)
+    except ConfigError:
+        return _model(entry)
+
+
+def _rules(entry: Entry) -> list[str]:
+    for each in entry.listed():
+        if not isinstance(each.value, str):
+            each.refuse(f"a rule must be text, not {describe(each.value)}. Put it in quotes if it has a colon.")
+    return [each.value for each in entry.listed()]
+
+
 def _tool(entry: Entry) -> Tool | Folder:
     if entry.value == "files":
         return files(entry.folder)
@@ -189,6 +213,8 @@ _CONVERTERS: dict[str, Callable[[Entry], Any]] = {
     "fallback": lambda entry: [each.value for each in entry.listed()],
     "fallback_models": lambda entry: [_model(each) for each in entry.listed()],
     "function": _code,
+    "guardrails": _guardrails,
+    "harmless": _flag,
     "intensity": _limit(Rate),
     "last_good": _flag,
     "model": _model,
@@ -196,7 +222,10 @@ _CONVERTERS: dict[str, Callable[[Entry], Any]] = {
     "per": _duration(seconds),
     "price": _limit(Price),
     "rate": _limit(Rate),
+    "rules": _rules,
     "thread": _flag,
     "tools": lambda entry: [_tool(each) for each in entry.listed()],
+    "trusted": _flag,
     "undo": _code,
+    "verifier": _verifier,
 }

@@ -1,11 +1,11 @@
 """The `tool` decorator, and the immutable definition that it makes."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Generic, get_args, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, get_args, overload
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.limits import Breaker, Rate, seconds
@@ -27,16 +27,22 @@ else:
     P = ParamSpec("P")
     R = TypeVar("R")
 
+ScopeKind = Literal["path", "host", "id"]
+
 # What every provider accepts.
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _SETTINGS: dict[str, tuple[Any, str]] = {
     "description": (str | None, "text"),
     "approval": (bool, "True or False"),
+    "trusted": (bool | None, "True or False"),
+    "harmless": (bool, "True or False"),
+    "scope": (Mapping | None, 'a mapping from an argument to its kind, such as {"url": "host"}'),
     "thread": (bool, "True or False"),
     "undo": (Callable | None, "a function"),
     "breaker": (Breaker | None, "a Breaker, such as Breaker(failures=5)"),
     "rate": (Rate | None, "a Rate, such as Rate(10, per=60)"),
 }
+_INHERITED = ("effect", "approval", "trusted", "harmless", "scope", "timeout", "thread")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +56,9 @@ class Tool(Generic[P, R]):
     """As given. `spec.description` falls back on the docstring."""
     effect: Effect = "once"
     approval: bool = False
+    trusted: bool | None = None
+    harmless: bool = False
+    scope: Mapping[str, ScopeKind] | None = None
     timeout: float | None = None
     thread: bool = False
     undo: Function | None = None
@@ -91,6 +100,11 @@ class Tool(Generic[P, R]):
         kept = {field.name for field in fields(self)} | {"__wrapped__", "__name__", "__doc__"}
         return {name: value for name, value in vars(self).items() if name in kept}
 
+    @property
+    def taints(self) -> bool:
+        """Whether what it returns is untrusted content."""
+        return self.effect == "read" if self.trusted is None else not self.trusted
+
     @cached_property
     def spec(self) -> ToolSpec:
         """What the model is told. Raises ConfigError for a parameter that JSON can't fill."""
@@ -122,7 +136,8 @@ class _Decorator:
         if "timeout" in given:
             given["timeout"] = seconds(f'Tool "{name}": timeout', given["timeout"])
         if "fallback" in given:
-            given["fallback"] = _fallback(name, given["fallback"], given)
+            earlier = {key: getattr(fn, key) for key in _INHERITED} if isinstance(fn, Tool) else {}
+            given["fallback"] = _fallback(name, given["fallback"], earlier | given)
         return replace(fn, **given) if isinstance(fn, Tool) else Tool(fn, **given)
 
 
@@ -133,7 +148,7 @@ def _fallback(name: str, fallback: object, settings: dict[str, Any]) -> Tool:
     if not callable(fallback):
         raise ConfigError(f'Tool "{name}": fallback must be a function or a tool, not {fallback!r}.')
     own_name = name_of(fallback)
-    terms = {key: settings[key] for key in ("effect", "approval", "timeout", "thread") if key in settings}
+    terms = {key: settings[key] for key in _INHERITED if key in settings}
     return Tool(fallback, name=own_name if _NAME.fullmatch(own_name) else name, **terms)
 
 
@@ -145,6 +160,9 @@ def tool(
     description: str | None = ...,
     effect: Effect = ...,
     approval: bool = ...,
+    trusted: bool | None = ...,
+    harmless: bool = ...,
+    scope: Mapping[str, ScopeKind] | None = ...,
     timeout: float | str | None = ...,
     thread: bool = ...,
     undo: Function | None = ...,
@@ -161,6 +179,9 @@ def tool(
     description: str | None = ...,
     effect: Effect = ...,
     approval: bool = ...,
+    trusted: bool | None = ...,
+    harmless: bool = ...,
+    scope: Mapping[str, ScopeKind] | None = ...,
     timeout: float | str | None = ...,
     thread: bool = ...,
     undo: Function | None = ...,
@@ -180,6 +201,9 @@ def tool(fn: Function | None = None, **settings: Any) -> Tool | _Decorator:
         description: In place of the docstring's.
         effect: `read`, `idempotent`, or `once` (the default), which is never repeated without a person's word.
         approval: A person must approve each call.
+        trusted: Whether what it returns is free of strangers' text. By default, all but `read` tools are trusted.
+        harmless: A `once` tool that needs no approval even after the task has read untrusted content.
+        scope: The arguments that a packet's scope applies to, each with its kind: `path`, `host` or `id`.
         timeout: For one call: seconds, or text such as `30s`.
         thread: Runs it in a thread, which can't be killed, for code that can't leave this process.
         undo: Reverses a call on rollback.
