@@ -1,0 +1,1 @@
+"""The `git` tools: the changes and the history of a repository, read-only."""

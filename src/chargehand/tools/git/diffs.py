@@ -1,0 +1,123 @@
+"""Parses git's unified diffs into files, hunks and numbered lines."""
+
+import codecs
+import os
+import re
+from contextlib import suppress
+from typing import Literal
+
+from msgspec import Struct
+
+from chargehand.tools.decoding import decode
+from chargehand.tools.folder.tree import printable
+
+Status = Literal["added", "deleted", "modified", "renamed", "copied"]
+
+_FILE = re.compile(rb"^diff --git ", re.MULTILINE)
+_HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@ ?(.*)")
+_QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')
+_STATUSES: dict[bytes, Status] = {
+    b"new file mode": "added",
+    b"deleted file mode": "deleted",
+    b"rename from": "renamed",
+    b"copy from": "copied",
+}
+_FIELD = re.compile(rb"^((?:new|deleted) file mode|(?:rename|copy) (?:from|to)|(?:old|new) mode) (.*)", re.MULTILINE)
+
+
+class Line(Struct, frozen=True):
+    sign: str
+    """`+`, `-`, or a space for context."""
+    text: str
+    old: int | None
+    """Its number before the change. An added line has none."""
+    new: int | None
+    """Its number after the change. A removed line has none."""
+
+
+class Hunk(Struct, frozen=True):
+    old_start: int
+    new_start: int
+    heading: str
+    """The enclosing function or section, as git guesses it."""
+    lines: tuple[Line, ...]
+
+
+class FileDiff(Struct, frozen=True):
+    path: str
+    """After the change or, for a deleted file, before it."""
+    old_path: str
+    status: Status
+    hunks: tuple[Hunk, ...] = ()
+    binary: bool = False
+    modes: tuple[str, str] | None = None
+    """Before and after, if they differ."""
+
+    @property
+    def added(self) -> int:
+        return sum(line.sign == "+" for hunk in self.hunks for line in hunk.lines)
+
+    @property
+    def removed(self) -> int:
+        return sum(line.sign == "-" for hunk in self.hunks for line in hunk.lines)
+
+
+def parse_diff(patch: bytes) -> list[FileDiff]:
+    """The files of a patch that `run_git` returned. Paths are spelled as the `files` tools spell them."""
+    # Every line of a hunk has a sign before it, so no file's content can pass for this header.
+    return [_file(section) for section in _FILE.split(patch)[1:]]
+
+
+def _file(section: bytes) -> FileDiff:
+    header, mark, body = section.partition(b"\n@@ ")
+    names = header.partition(b"\n")[0]
+    fields = dict(_FIELD.findall(header))
+    status = next((status for field, status in _STATUSES.items() if field in fields), "modified")
+    if status in ("renamed", "copied"):
+        verb = b"rename" if status == "renamed" else b"copy"
+        old_path, path = _path(fields[verb + b" from"]), _path(fields[verb + b" to"])
+    else:
+        # The two names are the same, so the middle is found even if they hold spaces.
+        old_path = path = _path(names[len(names) // 2 + 1 :]).removeprefix("b/")
+    modes = (fields[b"old mode"].decode(), fields[b"new mode"].decode()) if b"old mode" in fields else None
+    binary = b"\nBinary files " in header or b"\nGIT binary patch" in header
+    return FileDiff(path, old_path, status, _hunks(_lines(mark[1:] + body)), binary, modes)
+
+
+def _path(written: bytes) -> str:
+    if quoted := _QUOTED.fullmatch(written):
+        written = codecs.decode(quoted[1], "unicode_escape").encode("latin-1")
+    return printable(os.fsdecode(written))
+
+
+def _lines(body: bytes) -> list[str]:
+    """Only a line feed ends a line for git, so nothing else may shift the numbers."""
+    body = body.replace(b"\r\n", b"\n").replace(b"\r", b" ")
+    try:
+        text = body.decode()
+    except UnicodeDecodeError:
+        text = body.decode(errors="replace")
+        with suppress(ValueError):
+            guessed = decode(body)
+            text = guessed if guessed.count("\n") == text.count("\n") else text
+    return text.split("\n")
+
+
+def _hunks(rows: list[str]) -> tuple[Hunk, ...]:
+    starts = [(at, found) for at, row in enumerate(rows) if (found := _HUNK.match(row))]
+    ends = [at for at, _ in starts[1:]] + [len(rows)]
+    return tuple(_hunk(header, rows[at + 1 : end]) for (at, header), end in zip(starts, ends, strict=False))
+
+
+def _hunk(header: re.Match[str], rows: list[str]) -> Hunk:
+    old, new = int(header[1]), int(header[3])
+    old_end, new_end = old + int(header[2] or 1), new + int(header[4] or 1)
+    lines = []
+    for row in rows:
+        if old >= old_end and new >= new_end:
+            break
+        if (sign := row[:1] or " ") in "+- ":
+            text = row[1:].removeprefix("\ufeff")
+            lines.append(Line(sign, text, None if sign == "+" else old, None if sign == "-" else new))
+            old, new = old + (sign != "+"), new + (sign != "-")
+    return Hunk(int(header[1]), int(header[3]), header[5], tuple(lines))
