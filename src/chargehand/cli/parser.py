@@ -110,6 +110,10 @@ def _plan(parser: argparse.ArgumentParser) -> None:
 
 def _setting(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--files", metavar="DIR", help="the folder for the `files` tools")
+    _model(parser)
+
+
+def _model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="M", help="provider:model, or local, in place of the team's")
 
 
@@ -127,6 +131,10 @@ def _json(parser: argparse.ArgumentParser) -> None:
 
 def _driving(parser: argparse.ArgumentParser) -> None:
     _setting(parser)
+    _stretch(parser)
+
+
+def _stretch(parser: argparse.ArgumentParser) -> None:
     _caps(parser)
     parser.add_argument("--wait", action="store_true", help="stay live until people answer, instead of exiting 3")
     _json(parser)
@@ -139,6 +147,28 @@ def _resuming(parser: argparse.ArgumentParser) -> None:
 
 def _show(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", metavar="T", type=_words, help="print this task's transcript")
+    parser.add_argument("--coverage", action="store_true", help="print what was read, partly read and never opened")
+
+
+def _review(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--base", metavar="REF", help="the branch or commit to compare with")
+    parser.add_argument("--format", choices=("markdown", "sarif"), default="markdown", help="default: markdown")
+    parser.add_argument(
+        "--fail-on",
+        metavar="SEVERITY",
+        choices=("low", "medium", "high"),
+        help="exit 1 if a finding is at least this severe: low, medium or high",
+    )
+
+
+def _extract(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("schema", metavar="SCHEMA", help="the fields of a row")
+    parser.add_argument("folder", metavar="DIR", help="the folder of documents")
+    parser.add_argument("--format", choices=("jsonl", "csv"), default="jsonl", help="default: jsonl")
+    parser.add_argument(
+        "--scope", metavar="PATTERN", action="append", default=[], type=_words, help="only these files (repeatable)"
+    )
+    parser.set_defaults(files=None)
 
 
 def _init(parser: argparse.ArgumentParser) -> None:
@@ -177,6 +207,13 @@ _COMMANDS: Sequence[tuple[str, str, str, Sequence[Any]]] = (
     ("check", "teams:check", "check a team and a plan without running them", [_team, _plan, _setting]),
     ("plan", "teams:plan", "print the plan for a goal, to edit and run", [_team, _goal, _setting, _caps]),
     ("run", "running:run", "run a team on a goal", [_team, _goal, _plan, _new_id, _driving]),
+    ("review", "review:review", "review a git diff", [_review, _new_id, _driving]),
+    (
+        "extract",
+        "extract:extract",
+        "turn a folder of documents into one row each",
+        [_extract, _new_id, _model, _stretch],
+    ),
     ("resume", "running:resume", "go on with a run from where it stopped", [_id, _resuming]),
     ("list", "looking:list_runs", "list the runs, newest first", [_json]),
     ("show", "looking:show", "print a run's tasks and what it waits for", [_id, _show, _json]),

@@ -1,10 +1,11 @@
 """One stretch of a run in this process: getting ready, driving it, and putting everything away."""
 
+import json
 import logging
 import os
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,7 @@ from chargehand.steps.desk import Desk
 from chargehand.steps.shapes import Invalid, Shape
 from chargehand.store import Journal, Store
 from chargehand.store.secrets import Redactor
+from chargehand.store.values import encode
 from chargehand.team.caps import run_budget
 from chargehand.team.casting import Casting, Named
 from chargehand.team.changes import changes, outline
@@ -43,6 +45,7 @@ class Session:
     budget: Budget | None = None
     model: Named = None
     files: Location = None
+    inputs: Mapping[str, Any] | None = None
     deps: Any = None
     store: Location = None
     wait: bool = False
@@ -57,18 +60,24 @@ class Session:
     async def start(self, goal: str, id: str | None, plan: PlanLike | None) -> Result[Any]:
         if not isinstance(goal, str) or not goal.strip():
             raise ConfigError(f"The goal must be some text, not {goal!r}.")
+        inputs = _checked(self.inputs)
         layout, casting, redact = Layout(self.team, self.files, plan), Casting(self.model), Redactor(self.deps)
         with Store(self.store) as store:
             id = f"{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}" if id is None else id
             journal = store.create(id, self.team.name, redact(goal))
             journal.values.redact = redact
             crew, policy = layout.cast(casting, journal.values)
-            packet = journal.values.put(Packet(id=ROOT, worker=self.team.name, objective=goal))
+            try:
+                packet = journal.values.put(Packet(id=ROOT, worker=self.team.name, objective=goal, inputs=inputs))
+            except ValueError as error:
+                raise ConfigError(f"The goal and its inputs can't be stored: {error}.") from None
             budget = run_budget(policy, self.team.budget, self.budget)
             first = e.RunStarted(secrets.token_hex(16), packet, policy, budget, self._origin(crew, casting))
             return await self._drive(store, journal, State(), crew, first)
 
     async def resume(self, id: str) -> Result[Any]:
+        if self.inputs is not None:
+            raise ConfigError("A run keeps the `inputs` that it began with. Resume without them, or start a new run.")
         with Store(self.store) as store:
             journal = store.open(id)
             journal.acquire()
@@ -133,3 +142,15 @@ class Session:
             return replace(result, output=Shape(self.team.output).build(result.output))
         except Invalid as error:
             return replace(result, warnings=(*result.warnings, f"The output does not fit the team's type: {error}"))
+
+
+def _checked(inputs: object) -> dict[str, Any]:
+    if inputs is None:
+        return {}
+    if not isinstance(inputs, Mapping) or not all(isinstance(key, str) for key in inputs):
+        raise ConfigError(f"inputs must be a mapping from names to JSON data, not {repr(inputs)[:80]}.")
+    try:
+        plain: dict[str, Any] = json.loads(encode(dict(inputs)))
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"inputs must be JSON data: {error}.") from None
+    return plain

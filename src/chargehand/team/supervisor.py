@@ -3,7 +3,7 @@
 import asyncio
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from copy import copy
 from typing import Any, TypedDict, Unpack
 
@@ -30,6 +30,8 @@ class Options(TypedDict, total=False):
     """In place of the team's. A worker's own still comes first."""
     files: Location
     """In place of the folder of every `files` tool."""
+    inputs: Mapping[str, Any] | None
+    """JSON data that every task gets, under its own `inputs`. Not on resume."""
     deps: Any
     """Clients and credentials for tools and function workers. They are never recorded, so resume needs them again."""
     store: Location
