@@ -5,11 +5,13 @@ from typing import Literal
 from msgspec import Struct
 
 from chargehand.contracts.errors import Failure
-from chargehand.contracts.plans import Part, Spread
+from chargehand.contracts.guardrails import Point
+from chargehand.contracts.plans import Outcome, Part, Spread
 from chargehand.contracts.values import Ref, Value
 
-Role = Literal["work", "plan", "review", "merge", "answer"]
-"""The supervisor's own calls are tasks too, so that they get the same deadlines, retries and budget."""
+Role = Literal["work", "plan", "review", "merge", "answer", "recalled"]
+"""The supervisor's own calls are tasks too, so that they get the same deadlines, retries and budget. So are results
+from before the run, which lets other tasks come after them."""
 
 TaskStatus = Literal["pending", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"]
 
@@ -21,6 +23,9 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     text: str = ""
     call_id: str = ""
     tool: str = ""
+    size: int = 0
+    aside: bool = False
+    """The result has made room for newer ones, and the model is shown only how to get it back."""
 
 
 class ToolUse(Struct, frozen=True, omit_defaults=True):
@@ -31,6 +36,8 @@ class ToolUse(Struct, frozen=True, omit_defaults=True):
     arguments: Ref
     refusal: str = ""
     """Why it must not run, if the guard turned it down."""
+    page: Outcome | None = None
+    """The answer to a call that only asks for more of an earlier result."""
 
 
 class Standing(Struct, frozen=True):
@@ -44,6 +51,9 @@ class Standing(Struct, frozen=True):
     fans_out: bool
     after: tuple[str, ...]
     replaced_by: str | None
+    outcome: Outcome | None = None
+    recalled: bool = False
+    transcript: tuple[Entry, ...] = ()
 
 
 class Job(Struct, frozen=True, omit_defaults=True):
@@ -68,6 +78,11 @@ class Job(Struct, frozen=True, omit_defaults=True):
     parts: tuple[Part, ...] = ()
     standings: tuple[Standing, ...] = ()
     stalled: bool = False
+    outcomes: dict[str, Outcome] = {}
+    """Those behind `results`."""
+    item_origin: Outcome | None = None
+    draft: Outcome | None = None
+    """Set while the verifier, in the worker's place, judges this."""
 
 
 class Call(Struct, frozen=True):
@@ -96,6 +111,14 @@ class CallTool(Call, frozen=True):
 
 class CallFunction(Call, frozen=True):
     pass
+
+
+class Check(Call, frozen=True):
+    """Put something to the guardrails of one point or, with no point, compare a team's results."""
+
+    point: Point | None
+    subject: Outcome
+    tool: str = ""
 
 
 class Expand(Call, frozen=True):

@@ -9,15 +9,16 @@ from msgspec import Struct
 
 from chargehand.contracts.commands import Entry, Role, TaskStatus, ToolUse
 from chargehand.contracts.errors import Failure
+from chargehand.contracts.guardrails import Ruling
 from chargehand.contracts.limits import Budget
 from chargehand.contracts.messages import Usage
-from chargehand.contracts.plans import Outcome, Part, Proposal
+from chargehand.contracts.plans import Found, Outcome, Part, Proposal
 from chargehand.contracts.policies import Policy
-from chargehand.contracts.tooling import Unreadable
+from chargehand.contracts.tooling import Shown, Unreadable
 from chargehand.contracts.values import Ref, Value
 
 RunStatus = Literal["running", "waiting", "succeeded", "partial", "failed", "cancelled"]
-CallKind = Literal["brief", "model", "tool", "function", "expand", "undo"]
+CallKind = Literal["brief", "model", "tool", "function", "expand", "undo", "check"]
 RequestKind = Literal["approval", "unknown_outcome", "plan", "question", "task", "failure", "undo_failed"]
 Rung = Literal["retry", "reprompt", "fallback", "reassign"]
 BreakerState = Literal["closed", "open", "half_open"]
@@ -53,6 +54,7 @@ class RunStarted(Event, frozen=True, tag="run.started"):
     policy: Policy
     budget: Budget
     origin: Origin
+    found: tuple[Found, ...] = ()
 
 
 class RunResumed(Event, frozen=True, tag="run.resumed"):
@@ -113,6 +115,9 @@ class Briefed(CallEvent, frozen=True, tag="task.briefed"):
     size: int = 0
     uses: tuple[ToolUse, ...] = ()
     outcome: Outcome | None = None
+    folder: str = ""
+    listing: Ref | None = None
+    """The files of that folder which were in the task's scope."""
 
 
 class ModelReplied(CallEvent, frozen=True, tag="model.replied"):
@@ -136,6 +141,8 @@ class ToolReturned(CallEvent, frozen=True, tag="tool.returned"):
     value: Value = None
     """What the function returned, kept for its compensation."""
     unreadable: tuple[Unreadable, ...] = ()
+    shown: tuple[Shown, ...] = ()
+    refusal: str = ""
 
 
 class FunctionReturned(CallEvent, frozen=True, tag="function.returned"):
@@ -144,6 +151,14 @@ class FunctionReturned(CallEvent, frozen=True, tag="function.returned"):
 
 class Expanded(CallEvent, frozen=True, tag="task.expanded"):
     items: tuple[Ref, ...]
+
+
+class Checked(CallEvent, frozen=True, tag="guardrails.ruled"):
+    """`outcome` is set where a guardrail rewrote what was checked."""
+
+    ruling: Ruling = "pass"
+    reason: str = ""
+    outcome: Outcome | None = None
 
 
 class Undone(CallEvent, frozen=True, tag="undo.returned"):
@@ -177,6 +192,7 @@ class DutyAdded(TaskEvent, frozen=True, tag="supervisor.called"):
     role: Role
     groups: tuple[tuple[Part, ...], ...] = ((),)
     capacity: int = 0
+    second_pass: bool = False
 
 
 class FannedOut(TaskEvent, frozen=True, tag="task.fanned_out"):
@@ -190,7 +206,7 @@ class AttemptStarted(TaskEvent, frozen=True, tag="task.started"):
 class CallStarted(CallEvent, frozen=True, tag="call.started"):
     kind: CallKind
     name: str = ""
-    """The model or the tool."""
+    """The model, the tool, or what is being checked."""
     use: int = 0
     reserved: Usage | None = None
     once: str = ""
@@ -216,11 +232,35 @@ class ToolAnswered(TaskEvent, frozen=True, tag="tool.answered"):
     text: str = ""
     result: Ref | None = None
     size: int = 0
+    refused: bool = False
+    checked: bool = False
+    """The guardrails on results have seen it."""
 
 
 class ToolEdited(TaskEvent, frozen=True, tag="tool.edited"):
     use: int
     arguments: Ref
+    by_guardrail: bool = False
+
+
+class GoalCleared(TaskEvent, frozen=True, tag="goal.cleared"):
+    packet: Ref
+
+
+class Verifying(TaskEvent, frozen=True, tag="task.verifying"):
+    """The attempt's next calls go to the verifier, in a transcript of their own."""
+
+    draft: Outcome
+
+
+class Judged(TaskEvent, frozen=True, tag="task.judged"):
+    """The verifier accepts the attempt's outcome or, with a `failure`, it or a guardrail sends it back."""
+
+    failure: Failure | None = None
+
+
+class Compacted(TaskEvent, frozen=True, tag="transcript.compacted"):
+    entries: tuple[int, ...]
 
 
 class AttemptFailed(TaskEvent, frozen=True, tag="task.attempt_failed"):

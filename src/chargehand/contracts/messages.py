@@ -48,6 +48,10 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """Where `content` came from. It is for the checks, and is never sent."""
     native: Any = None
     """JSON that the adapter must send back unchanged, such as thinking blocks and their signatures."""
+    untrusted: bool = False
+    """A tool's result that is shown to the model as data."""
+    page_size: int = 0
+    """A tool's result that is shown this many characters at a time."""
 
 
 class ModelRequest(Struct, frozen=True):

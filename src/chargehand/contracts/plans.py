@@ -84,9 +84,27 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     output: Value = None
     size: int = 0
     """Bytes that it takes up in a prompt."""
-    evidence: Ref | None = None
+    evidence: Value = None
+    """A list of checked passages, or a bundle of the lists of the results that this one is made from."""
     proposal: Proposal | None = None
     stale: bool = False
+    said: bool = False
+    """These are a model's words, so quoting them proves nothing."""
+    unchecked: bool = False
+    """A model said some or all of it with no evidence."""
+    gist: str = ""
+    """Equal for outputs that count as the same vote."""
+
+
+class Found(Struct, frozen=True, omit_defaults=True):
+    """A result from before the run: from the run that it continues, or from memory."""
+
+    id: str
+    packet: Ref
+    outcome: Outcome
+    fingerprint: str = ""
+    """A task that only reads, and has the same one, takes this outcome instead of running."""
+    untrusted: bool = False
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -99,3 +117,5 @@ class Part(Struct, frozen=True, omit_defaults=True):
     item: Value = None
     piece: int = 0
     pieces: int = 1
+    evidence: Value = None
+    unchecked: bool = False

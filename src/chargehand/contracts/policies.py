@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from chargehand.contracts.guardrails import Point
 from chargehand.contracts.limits import Breaker, Budget, ModelProfile, Rate
 from chargehand.contracts.plans import Proposal
 from chargehand.contracts.tooling import Effect
@@ -17,6 +18,8 @@ ASK_TOOL = "ask_person"
 WorkerKind = Literal["model", "function", "person", "team"]
 Strategy = Literal["one_for_one", "one_for_all", "rest_for_one"]
 OnFailure = Literal["report", "ask", "rollback"]
+OnUntrusted = Literal["ask", "allow"]
+Context = Literal["packet", "curated", "summary", "full"]
 
 
 class ToolPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -27,6 +30,10 @@ class ToolPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     fallback: str | None = None
     breaker: Breaker | None = None
     rate: Rate | None = None
+    taints: bool = False
+    """What it returns is untrusted content."""
+    guarded: bool = False
+    """It needs approval in a task that has read untrusted content."""
 
 
 class TeamPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -39,6 +46,9 @@ class TeamPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     on_failure: OnFailure = "report"
     approve_plan: bool = False
     cite: bool = False
+    vote: bool = False
+    keep_transcripts: bool = False
+    """One of its workers reads those of the others."""
 
 
 class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -60,6 +70,11 @@ class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     breaker: Breaker | None = None
     rate: Rate | None = None
     team: TeamPolicy | None = None
+    checks: tuple[Point, ...] = ()
+    """The points at which it has guardrails, its own or those of the teams above it."""
+    verifier: str | None = None
+    context: Context = "packet"
+    taints: bool = False
 
 
 class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -29,6 +29,28 @@ class TaskResult(Struct, frozen=True, omit_defaults=True):
     optional: bool = False
     replaced_by: str | None = None
     rolled_back: bool = False
+    unchecked: bool = False
+    """A model said some or all of the output with no evidence."""
+    refusals: tuple[str, ...] = ()
+    """Why tool calls of the task were turned down."""
+
+
+class Coverage(Struct, frozen=True):
+    """What the answer does and does not rest on, from the journal and not from any model's word."""
+
+    read: tuple[str, ...] = ()
+    partly_read: tuple[str, ...] = ()
+    unopened: tuple[str, ...] = ()
+    failed: tuple[str, ...] = ()
+    """Tasks that ended without a result, and that nothing replaced."""
+    unused_workers: tuple[str, ...] = ()
+    """Workers that were given a task and added nothing to the answer."""
+
+
+class Conflict(Struct, frozen=True):
+    about: str
+    answers: dict[str, Any]
+    """What each task said, by its id."""
 
 
 class Waiting(Struct, frozen=True, omit_defaults=True):
@@ -55,6 +77,10 @@ class Result(Struct, Generic[Output], frozen=True, omit_defaults=True):
     """The files that the tasks' checked evidence comes from."""
     unreadable: tuple[Unreadable, ...] = ()
     warnings: tuple[str, ...] = ()
+    citations: tuple[Passage, ...] = ()
+    """The checked passages that the output rests on."""
+    coverage: Coverage = Coverage()
+    conflicts: tuple[Conflict, ...] = ()
 
     @property
     def dead(self) -> tuple[TaskResult, ...]:

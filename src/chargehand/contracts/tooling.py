@@ -38,12 +38,21 @@ class Unreadable(Struct, frozen=True):
     reason: str
 
 
+class Shown(Struct, frozen=True, array_like=True):
+    """A tool showed this page of a file, out of so many. Page 0 stands for an excerpt."""
+
+    path: str
+    page: int = 0
+    pages: int = 0
+
+
 class ToolOutput(Struct, frozen=True):
     """A result with its provenance. A tool that returns anything else has it turned into text."""
 
     text: str
     passages: tuple[Passage, ...] = ()
     unreadable: tuple[Unreadable, ...] = ()
+    shown: tuple[Shown, ...] = ()
 
 
 class ToolError(ChargehandError):

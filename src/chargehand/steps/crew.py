@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from chargehand.contracts.policies import WorkerKind, local
+from chargehand.contracts.guardrails import Point
+from chargehand.contracts.policies import Context, WorkerKind, local
 from chargehand.models import Model
 from chargehand.steps.shapes import Shape
 from chargehand.tools import Tool
 
 Evidence = Literal["required", "optional", "off"]
+CiteBy = Literal["quote", "number"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,14 @@ class Member:
     """Fallbacks, which only the core may choose."""
     folder: Path | None = None
     search_first: bool = False
+    read_first: bool = False
+    cite_by: CiteBy | None = None
+    cite: bool = False
+    context: Context = "packet"
+    rules: tuple[str, ...] = ()
+    guardrails: Mapping[Point, tuple[Callable[..., Any], ...]] = field(default_factory=dict)
+    """Its own first, and the outermost team's last. Its `rules` include those of the teams above it too."""
+    voter: bool = False
     function: Callable[..., Any] | None = None
     undo: Callable[..., Any] | None = None
     thread: bool = False
@@ -70,4 +80,5 @@ class Crew:
         tools = [tool for member in members for tool in (*member.tools.values(), *member.spare_tools.values())]
         pairs = [(each.function, each.undo) for each in members if not each.thread]
         pairs += [(each.function, each.undo) for each in tools if not each.thread]
-        return [code for pair in pairs for code in pair if code]
+        guardrails = [code for member in members for chain in member.guardrails.values() for code in chain]
+        return [*(code for pair in pairs for code in pair if code), *{id(code): code for code in guardrails}.values()]

@@ -43,6 +43,11 @@ class Desk:
         return {name: value for packet in self.packets(job) for name, value in packet.inputs.items()}
 
     def scope(self, job: Job) -> Scope:
+        """A task that is handed one document to read has only that in its scope."""
+        item = self.values.get(job.item) if job.role == "work" and self.member(job).read_first else None
+        return (*self.packets_scope(job), *([(item,)] if isinstance(item, str) else []))
+
+    def packets_scope(self, job: Job) -> Scope:
         return tuple(tuple(packet.scope) for packet in self.packets(job) if packet.scope)
 
     def allowed_tools(self, job: Job) -> dict[str, Tool]:

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from chargehand.contracts.commands import Job
-from chargehand.contracts.messages import Passage, Schema
+from chargehand.contracts.messages import Message, Passage, Schema
 from chargehand.contracts.plans import Outcome, Packet
 from chargehand.contracts.values import Ref
 from chargehand.steps.desk import Desk
@@ -13,13 +13,20 @@ from chargehand.steps.wording import as_text, compact, fill_in, section
 from chargehand.tools import Tool
 
 
+class Lookup(NamedTuple):
+    """A tool call that code makes on the model's behalf."""
+
+    tool: str
+    arguments: dict[str, Any]
+
+
 class Opening(NamedTuple):
     system: str
     user: str
-    handed: str = ""
-    """The text in `user` that a worker may quote."""
-    search: str = ""
-    """What code looks up for it before its first turn."""
+    handed: tuple[Passage, ...] = ()
+    """What in `user` a worker may quote."""
+    lookups: tuple[Lookup, ...] = ()
+    """Their results go ahead of the task."""
 
 
 class Errand(ABC):
@@ -29,6 +36,9 @@ class Errand(ABC):
         self.small = self.profile.small
         self.member = desk.member(job)
         self.packet = desk.packet(job)
+        self.history: Sequence[Message] = ()
+        self.last = False
+        """No turn can follow this one."""
 
     @abstractmethod
     async def opening(self) -> Opening | Outcome:
@@ -39,8 +49,8 @@ class Errand(ABC):
         """The shape of the final reply, given the passages shown so far."""
 
     @abstractmethod
-    def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
-        """Raises Invalid."""
+    def read(self, reply: str, seen: Sequence[Passage]) -> Outcome | Lookup:
+        """Raises Invalid. After a lookup, the model takes another turn."""
 
     def tools(self) -> dict[str, Tool]:
         return {}

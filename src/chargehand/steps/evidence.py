@@ -10,8 +10,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from chargehand.contracts.messages import Message, Passage, Schema
+from chargehand.contracts.values import Bundle, Value
 from chargehand.steps.shapes import Invalid, walk
 from chargehand.steps.wording import preview
+from chargehand.store import Values
 
 HANDED = "(the task)"
 _MARKS = str.maketrans(dict.fromkeys('"\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb`', "'"))
@@ -20,6 +22,19 @@ _MARKS = str.maketrans(dict.fromkeys('"\u2018\u2019\u201a\u201c\u201d\u201e\u00a
 def passages(messages: Iterable[Message]) -> list[Passage]:
     """All that the worker may quote. Its own words, and the errors sent back to it, are not among them."""
     return [passage for message in messages for passage in message.passages]
+
+
+def stored(values: Values, evidence: Value) -> list[Passage]:
+    """The passages of an outcome, however many teams and merges they have come through."""
+    refs: dict[str, None] = {}
+    stack = [evidence]
+    while stack:
+        each = stack.pop()
+        if isinstance(each, Bundle):
+            stack.extend(reversed(each.values))
+        elif each is not None:
+            refs[each] = None
+    return list(dict.fromkeys(passage for ref in refs for passage in values.typed(ref, list[Passage])))
 
 
 def strings(value: Any) -> list[str]:

@@ -9,18 +9,18 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import Brief, Entry, Job, TakeTurn, ToolUse
 from chargehand.contracts.errors import Failure
-from chargehand.contracts.messages import Message, ModelError, ModelReply, ModelRequest, Passage, ToolCall
+from chargehand.contracts.messages import Message, ModelError, ModelReply, ModelRequest, ToolCall
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.tooling import ToolContext, ToolError
 from chargehand.steps import evidence
 from chargehand.steps.answering import Answering
 from chargehand.steps.desk import Desk
-from chargehand.steps.errand import Errand
+from chargehand.steps.errand import Errand, Lookup
 from chargehand.steps.planning import Planning
 from chargehand.steps.shapes import Invalid
 from chargehand.steps.small_planning import SmallPlanning
 from chargehand.steps.wording import compact
-from chargehand.steps.working import SEARCH_TOOL, Working
+from chargehand.steps.working import Working
 from chargehand.store import Values
 from chargehand.store.values import encode
 from chargehand.tools import Tool
@@ -40,13 +40,13 @@ async def brief(desk: Desk, command: Brief) -> e.Briefed:
     opening = await errand.opening()
     if isinstance(opening, Outcome):
         return e.Briefed(job.task, command.call, outcome=opening)
-    handed = (Passage(evidence.HANDED, opening.handed),) if opening.handed and errand.member.evidence != "off" else ()
+    handed = opening.handed if errand.member.evidence != "off" else ()
     messages = (Message("system", opening.system), Message("user", opening.user, passages=handed))
     specs, schema = [tool.spec for tool in errand.tools().values()], errand.schema(())
     # No tokenizer makes more than one token of a byte, so bytes are an upper bound.
     sent = opening.system + opening.user + (encode(specs) if specs else "") + (encode(schema) if schema else "")
     size = len(sent.encode(errors="replace")) + (TOOL_PREAMBLE if specs else 0)
-    uses = (ToolUse("", SEARCH_TOOL, desk.values.put({"query": opening.search})),) if opening.search else ()
+    uses = tuple(_looking_up(desk, each) for each in opening.lookups)
     return e.Briefed(job.task, command.call, tuple(Entry(desk.values.put(each)) for each in messages), size, uses)
 
 
@@ -55,6 +55,7 @@ async def take_turn(desk: Desk, command: TakeTurn) -> e.CallEvent:
     errand = _errand(desk, job, command.model)
     messages = transcript(desk.values, command.transcript)
     seen = evidence.passages(messages)
+    errand.history, errand.last = messages, command.last
     # Hosted models must be offered the tools that their transcript uses. A small one is made to answer in the end.
     tools = {} if command.last and errand.small else errand.tools()
     specs = tuple(tool.spec for tool in tools.values())
@@ -79,7 +80,10 @@ async def take_turn(desk: Desk, command: TakeTurn) -> e.CallEvent:
         _check_finish(reply, command)
         if message.tool_calls:
             return replace(event, uses=tuple(_guard(desk, call, tools) for call in message.tool_calls))
-        return replace(event, outcome=errand.read(message.content, seen))
+        read = errand.read(message.content, seen)
+        if isinstance(read, Lookup):
+            return replace(event, uses=(_looking_up(desk, read),))
+        return replace(event, outcome=read)
     except Exception as error:  # The reply is paid for, so it is recorded even if a user's validator breaks.
         kind, text = (error.kind, str(error)) if isinstance(error, Invalid) else ("check_error", repr(error))
         return replace(event, failure=Failure(kind, desk.values.redact(text)))
@@ -94,6 +98,8 @@ def transcript(values: Values, entries: Sequence[Entry]) -> tuple[Message, ...]:
             messages.append(
                 replace(stored, role="tool", content=content, tool_call_id=entry.call_id, tool_name=entry.tool)
             )
+        elif entry.tool and messages[-1].role == "assistant":
+            messages.append(Message("user", content, passages=stored.passages))
         elif entry.tool:
             # What code looked up goes ahead of the task, so that the question is the last thing read.
             task = messages[-1]
@@ -111,7 +117,15 @@ def canonical(arguments: Any) -> Any:
 def _errand(desk: Desk, job: Job, model: str) -> Errand:
     if job.role in ("plan", "review"):
         return (SmallPlanning if desk.crew.models[model].profile.small else Planning)(desk, job, model)
+    if job.role == "work" and desk.member(job).read_first:
+        from chargehand.steps.extracting import Extracting
+
+        return Extracting(desk, job, model)
     return (Working if job.role == "work" else Answering)(desk, job, model)
+
+
+def _looking_up(desk: Desk, lookup: Lookup) -> ToolUse:
+    return ToolUse("", lookup.tool, desk.values.put(lookup.arguments))
 
 
 def _number(text: str) -> float | int:

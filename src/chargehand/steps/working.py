@@ -8,7 +8,7 @@ from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome
 from chargehand.steps import evidence
 from chargehand.steps.desk import Desk
-from chargehand.steps.errand import Errand, Opening
+from chargehand.steps.errand import Errand, Lookup, Opening
 from chargehand.steps.outputs import Expected, or_cannot
 from chargehand.steps.shapes import is_prose
 from chargehand.steps.wording import SHORT, as_text, compact, fill_in, prompt, section
@@ -32,7 +32,7 @@ class Working(Errand):
             return {name: tool for name, tool in allowed.items() if name not in FOLDER_TOOLS}
         return allowed
 
-    async def opening(self) -> Opening:
+    async def opening(self) -> Opening | Outcome:
         job, packets = self.job, self.desk.packets(self.job)
         objective, results = fill_in(self.packet.objective, self._results())
         item = self.desk.values.get(job.item)
@@ -53,17 +53,17 @@ class Working(Errand):
         )
         given = [results, item, inputs]
         handed = "\n".join([objective, *evidence.strings(given), *(compact(each) for each in given if each)])
-        search = ""
+        lookups: tuple[Lookup, ...] = ()
         if self.member.search_first and SEARCH_TOOL in self.desk.allowed_tools(job):
             hints = [text for each in (item, *results.values()) if each and len(text := as_text(each)) <= SHORT]
-            search = " ".join([objective, *hints])
-        return Opening(self._system(), user, handed, search)
+            lookups = (Lookup(SEARCH_TOOL, {"query": " ".join([objective, *hints])}),)
+        return Opening(self._system(), user, (Passage(evidence.HANDED, handed),), lookups)
 
     def schema(self, seen: Sequence[Passage]) -> Schema | None:
         schema = self._expected.schema(seen, small=self.small)
         return schema and or_cannot(schema)
 
-    def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
+    def read(self, reply: str, seen: Sequence[Passage]) -> Outcome | Lookup:
         return self._expected.read(reply, seen)
 
     def _results(self) -> dict[str, Any]:

@@ -6,14 +6,15 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, get_args
 
 from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.guardrails import Point
 from chargehand.contracts.limits import Budget, Rate, count, seconds
 from chargehand.contracts.plans import Packet, Plan
-from chargehand.contracts.policies import OnFailure, Strategy
+from chargehand.contracts.policies import OnFailure, OnUntrusted, Strategy
 from chargehand.models import Model
 from chargehand.steps.packets import read_budget
 from chargehand.steps.plans import PlacedPlan
 from chargehand.team import settings
-from chargehand.team.workers import Worker
+from chargehand.team.workers import Guardrails, Worker
 
 PlanLike = Plan | Mapping[str, Any] | Sequence[Packet | Mapping[str, Any]] | str | os.PathLike[str]
 """A plan, its data, or the path of a plan file."""
@@ -30,7 +31,13 @@ class TeamDefinition(settings.Keywords):
     instructions: str = ""
     planning: str = ""
     output: Any = None
+    rules: Sequence[str] = ()
+    memory: bool = False
     cite: bool = False
+    verifier: str | Model | bool | None = None
+    guardrails: Guardrails | None = None
+    on_untrusted: OnUntrusted | None = None
+    vote: bool = False
     plan: PlanLike | None = None
     approve_plan: bool = False
     concurrency: int = 8
@@ -50,6 +57,8 @@ class TeamDefinition(settings.Keywords):
 
     def __post_init__(self) -> None:
         settings.settle(self, "team", _RULES)
+        if self.vote and len(self.workers) < 2:
+            raise settings.SettingError(f'team "{self.name}": a vote needs two workers or more.', "vote")
 
     def __repr__(self) -> str:
         return f"<Supervisor {self.name}>"
@@ -83,7 +92,13 @@ _RULES: dict[str, settings.Rule] = {
     "instructions": settings.text,
     "planning": settings.text,
     "output": settings.output,
+    "rules": settings.rules,
+    "memory": settings.flag,
     "cite": settings.flag,
+    "verifier": settings.verifier,
+    "guardrails": settings.guardrails(*get_args(Point)),
+    "on_untrusted": settings.one_of(*get_args(OnUntrusted)),
+    "vote": settings.flag,
     "plan": settings.kind(Plan | PlacedPlan | Mapping | list | tuple | str | os.PathLike, "a plan, or the path of one"),
     "approve_plan": settings.flag,
     "concurrency": count,

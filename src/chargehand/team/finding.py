@@ -6,7 +6,7 @@ from pathlib import Path
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.steps.packets import describe
-from chargehand.team.builtin import TEAMS
+from chargehand.team.builtin import TEAMS, built_in
 from chargehand.team.data_file import data_files_near
 from chargehand.team.entries import Entry
 from chargehand.team.references import is_reference, look_up
@@ -29,7 +29,7 @@ def load_team(name: str | os.PathLike[str]) -> Supervisor:
 def _find(name: str | os.PathLike[str], folder: Path) -> Supervisor | Path:
     """The team, or the file to read it from."""
     if isinstance(name, str) and name in TEAMS:
-        return TEAMS[name]()
+        return built_in(name)
     path = folder / os.path.expanduser(name)
     if os.path.isdir(path):
         raise ConfigError(

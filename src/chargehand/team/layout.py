@@ -185,6 +185,7 @@ def _worker_member(key: str, worker: Worker) -> Member:
         spare_tools=spare,
         folder=worker.folder.root if worker.folder else None,
         search_first=worker.search_first,
+        read_first=worker.read_first,
         function=worker.function,
         undo=worker.undo,
         thread=worker.thread,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.limits import amount, count, seconds
+from chargehand.steps.guarding import keywords_of
 from chargehand.steps.packets import read_flag, unknown_key
 from chargehand.steps.shapes import Shape
 
@@ -102,6 +103,35 @@ def output(key: str, value: object) -> object:
     except ConfigError as error:
         raise ConfigError(f"{key}: {error}") from None
     return value
+
+
+def verifier(key: str, value: object) -> object:
+    return value if isinstance(value, bool) else model(key, value)
+
+
+def guardrails(*points: str) -> Rule:
+    def rule(key: str, value: object) -> dict[str, tuple[Callable[..., Any], ...]]:
+        if not isinstance(value, Mapping):
+            raise ConfigError(f'{key} must map each point to its functions, as {{"output": [check]}} does.')
+        chains = {}
+        for point, given in value.items():
+            if point not in points:
+                raise SettingError(f'{key} has no point "{point}" here. {suggest(str(point), points)}', str(point))
+            chains[point] = tuple(map(_guardrail, given if isinstance(given, list | tuple) else [given]))
+        return chains
+
+    return rule
+
+
+def _guardrail(function: object) -> Callable[..., Any]:
+    if not callable(function):
+        raise ConfigError(f"a guardrail must be a function, not {repr(function)[:80]}.")
+    keywords_of(function)
+    return function
+
+
+def rules(key: str, value: object) -> object:
+    return list_of(text)(key, [value] if isinstance(value, str) else value)
 
 
 def pause(key: str, value: object) -> float:

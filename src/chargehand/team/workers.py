@@ -1,24 +1,30 @@
 """A worker: a model with tools, a plain function, or a person."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, get_args, overload
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import Breaker, Budget, Rate, count, seconds
-from chargehand.contracts.policies import ASK_TOOL
+from chargehand.contracts.policies import ASK_TOOL, Context, OnUntrusted
 from chargehand.contracts.tooling import Effect
 from chargehand.models import Model
-from chargehand.steps.crew import Evidence
+from chargehand.steps.crew import CiteBy, Evidence
 from chargehand.steps.packets import read_budget, unknown_key
 from chargehand.team import settings
 from chargehand.tools import Tool, tool
 from chargehand.tools.callables import docstring_of, name_of
 from chargehand.tools.folder import Folder
 
-_MODEL_ONLY = ("instructions", "tools", "model", "fallback_models", "evidence", "ask", "search_first", "max_turns")
-_FUNCTION_ONLY = ("effect", "heartbeat")
+_MODEL_ONLY = (
+    *("instructions", "rules", "tools", "model", "fallback_models", "ask", "max_turns", "context"),
+    *("evidence", "cite_by", "verifier", "search_first", "read_first", "on_untrusted"),
+)
+_FUNCTION_ONLY = ("effect", "heartbeat", "trusted")
+
+ToolEntry = Tool | Folder | Callable[..., Any]
+Guardrails = Mapping[str, Callable[..., Any] | Sequence[Callable[..., Any]]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,13 +35,21 @@ class Worker(settings.Keywords):
     description: str = ""
     _: KW_ONLY
     instructions: str = ""
-    tools: Sequence[Tool | Folder | Callable[..., Any]] = ()
+    rules: Sequence[str] = ()
+    tools: Sequence[ToolEntry | Sequence[Tool]] = ()
     output: Any = None
     model: str | Model | None = None
     fallback_models: Sequence[str | Model] = ()
     evidence: Evidence = "optional"
+    cite_by: CiteBy | None = None
+    verifier: str | Model | bool | None = None
+    guardrails: Guardrails | None = None
+    on_untrusted: OnUntrusted | None = None
+    trusted: bool = True
+    context: Context = "packet"
     ask: bool = False
     search_first: bool = False
+    read_first: bool = False
     max_turns: int = 20
     function: Callable[..., Any] | None = None
     effect: Effect = "idempotent"
@@ -54,8 +68,9 @@ class Worker(settings.Keywords):
     def __post_init__(self) -> None:
         settings.settle(self, "worker", _RULES)
         self._check_kind()
-        if self.search_first and self.folder is None:
-            raise settings.SettingError(f'worker "{self.name}": search_first needs the `files` tools.', "search_first")
+        for key in ("search_first", "read_first"):
+            if getattr(self, key) and self.folder is None:
+                raise settings.SettingError(f'worker "{self.name}": {key} needs the `files` tools.', key)
         if self.function is not None:
             vars(self).update(__wrapped__=self.function, __doc__=self.function.__doc__)
 
@@ -87,8 +102,14 @@ class Worker(settings.Keywords):
                 raise settings.SettingError(f'worker "{self.name}" is {kind}, so it takes no {field.name}.', field.name)
 
 
-def tools_of(entries: Sequence[Tool | Folder | Callable[..., Any]]) -> list[Tool]:
-    return [each for entry in entries for each in (entry.tools if isinstance(entry, Folder) else [_as_tool(entry)])]
+def tools_of(entries: Sequence[ToolEntry | Sequence[Tool]]) -> list[Tool]:
+    flat = _flat(entries)
+    return [each for entry in flat for each in (entry.tools if isinstance(entry, Folder) else [_as_tool(entry)])]
+
+
+def _flat(entries: Sequence[Any]) -> list[Any]:
+    """Some built-in tools come several at a time."""
+    return [each for entry in entries for each in (entry if isinstance(entry, list | tuple) else [entry])]
 
 
 def summary_of(function: Callable[..., Any]) -> str:
@@ -101,6 +122,7 @@ def _as_tool(entry: Tool | Callable[..., Any]) -> Tool:
 
 
 def _tools(key: str, value: object) -> tuple[Tool | Folder, ...]:
+    value = _flat(value) if isinstance(value, list | tuple) else value
     entries = settings.list_of(settings.kind(Folder | Callable, "a function, a tool or files(...)"))(key, value)
     kept = tuple(entry if isinstance(entry, Folder) else _as_tool(entry) for entry in entries)
     names = [each.spec.name for each in tools_of(kept)]
@@ -131,6 +153,14 @@ _RULES: dict[str, settings.Rule] = {
     "model": settings.model,
     "fallback_models": settings.list_of(settings.model),
     "evidence": settings.one_of(*get_args(Evidence)),
+    "cite_by": settings.one_of(*get_args(CiteBy)),
+    "verifier": settings.verifier,
+    "guardrails": settings.guardrails("arguments", "result", "output"),
+    "on_untrusted": settings.one_of(*get_args(OnUntrusted)),
+    "trusted": settings.flag,
+    "context": settings.one_of(*get_args(Context)),
+    "rules": settings.rules,
+    "read_first": settings.flag,
     "ask": settings.flag,
     "search_first": settings.flag,
     "max_turns": count,

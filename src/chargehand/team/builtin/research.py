@@ -1,6 +1,4 @@
-"""The teams that come with chargehand."""
-
-from collections.abc import Callable
+"""The team that answers a question from a folder of documents."""
 
 from chargehand.steps.wording import prompt
 from chargehand.team.supervisor import Supervisor
@@ -27,6 +25,3 @@ def research() -> Supervisor:
         cite=True,
         max_replans=1,
     )
-
-
-TEAMS: dict[str, Callable[[], Supervisor]] = {"research": research}
