@@ -12,9 +12,11 @@ import pytest
 
 from chargehand import Runs, Supervisor, ToolError, Worker, tool, worker
 from chargehand.store.database import APPLICATION_ID, FORMAT
+from chargehand.team.memory import Memory
 from chargehand.testing import ScriptedModel, call
 
 SAMPLES = Path(__file__).with_name("formats")
+FACT = "A refund goes back to the card that paid."
 PLAN = [
     {"id": "list", "worker": "count", "objective": "List"},
     {"id": "each", "worker": "count", "objective": "Count", "for_each": "list"},
@@ -52,9 +54,28 @@ def test_a_waiting_run_of_each_format_resumes_without_repeating_anything(version
     assert [(each.output, each.attempts) for each in result.tasks[2:4]] == [(2, 1), (4, 2)]
 
 
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_memory_works_in_a_store_of_each_format(version, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "journal.db")) as connection:
+        connection.executescript((SAMPLES / f"{version}.sql").read_text())
+    memory = Memory(tmp_path)
+    memory.add("shop", "Refunds take a week.")
+    found = {each.text for each in memory.list("shop", query="refund")}
+    assert found == {"Refunds take a week.", *([FACT] if version > 1 else [])}
+
+
+def dump(connection):
+    """`iterdump` can't write a virtual table, so the index is declared and then built from its rows."""
+    yield from (f"PRAGMA application_id = {APPLICATION_ID};", f"PRAGMA user_version = {FORMAT};")
+    [[index]] = connection.execute("SELECT sql FROM sqlite_master WHERE name = 'memory_index'")
+    connection.execute("DROP TABLE memory_index")
+    yield from connection.iterdump()
+    yield from (f"{index};", "INSERT INTO memory_index (memory_index) VALUES ('rebuild');", "")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, chdir("/"):
+        Memory(folder).add("shop", FACT)
         team([call("pay", cents=6)], []).run("Settle up", id="sample", plan=PLAN, store=folder)
         with closing(sqlite3.connect(Path(folder, "journal.db"))) as connection:
-            lines = [f"PRAGMA application_id = {APPLICATION_ID};", f"PRAGMA user_version = {FORMAT};"]
-            (SAMPLES / f"{FORMAT}.sql").write_text("\n".join([*lines, *connection.iterdump(), ""]))
+            (SAMPLES / f"{FORMAT}.sql").write_text("\n".join(dump(connection)))

@@ -27,6 +27,18 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             run INTEGER PRIMARY KEY, seq INTEGER NOT NULL, seal TEXT NOT NULL, body BLOB NOT NULL)""",
         "CREATE TABLE inbox (word INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER NOT NULL, body TEXT NOT NULL)",
     ),
+    (
+        "ALTER TABLE runs ADD COLUMN remembers INTEGER NOT NULL DEFAULT 0",
+        # `run` is an id, which a later run may take after a prune. `run_number` is never used again.
+        """CREATE TABLE memory (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, team TEXT NOT NULL, key TEXT NOT NULL, kind TEXT NOT NULL,
+            run TEXT, run_number INTEGER NOT NULL, at REAL NOT NULL, status TEXT, untrusted INTEGER NOT NULL,
+            subject TEXT NOT NULL, text TEXT NOT NULL, evidence TEXT NOT NULL, terms TEXT NOT NULL,
+            UNIQUE (team, key))""",
+        """CREATE VIRTUAL TABLE memory_index USING fts5(
+            terms, content = memory, content_rowid = id,
+            tokenize = "porter unicode61 remove_diacritics 2 categories 'L* N* M*'")""",
+    ),
 )
 """Entry N takes a store from format N to N + 1. A released entry never changes."""
 
@@ -104,6 +116,8 @@ class Database:
                 connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 connection.execute(f"PRAGMA user_version = {FORMAT}")
         self.rows("PRAGMA synchronous = FULL")
+        # On every connection, since any commit may free a page that held text which is later deleted from memory.
+        self.rows("PRAGMA secure_delete = ON")
 
     def _format(self) -> int:
         query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"

@@ -1,7 +1,7 @@
 """One run's record. Anyone may read it and leave word in its inbox; only the holder of its lease writes."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, reduce
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from chargehand.core.ledger import spent
 from chargehand.store import snapshots
 from chargehand.store.database import Database
 from chargehand.store.lease import Lease
+from chargehand.store.memories import Lesson, learn
 from chargehand.store.values import Values, encode
 
 PAGE = 5000
@@ -40,6 +41,7 @@ class Batch(NamedTuple):
     tokens: int
     snapshot: tuple[str, bytes] | None
     heard: Sequence[int]
+    lessons: Sequence[Lesson]
 
 
 class Journal:
@@ -49,6 +51,8 @@ class Journal:
         self.values = Values(database, run)
         self.lease = Lease(database.path.parent, id)
         self.heading = ("", "")
+        self.lessons: Callable[[State, Values], Sequence[Lesson]] | None = None
+        """What to remember of the run. It is written by the commit that ends the run, so no crash can part the two."""
         self._database = database
         self._writer: Database | None = None
         self._fence = 0
@@ -58,6 +62,11 @@ class Journal:
     @property
     def run(self) -> int:
         return self.values.run
+
+    @property
+    def remembers(self) -> bool:
+        """Whether its last writer had `lessons`, for one that ends the run without having its team."""
+        return bool(self._database.rows("SELECT 1 FROM runs WHERE run = ? AND remembers", self.run))
 
     def acquire(self) -> None:
         """Takes the lease, and fences off any earlier holder that still believes it has it."""
@@ -117,7 +126,10 @@ class Journal:
         if self._seq - self._snapshot_seq >= every:
             snapshot, self._snapshot_seq = snapshots.dump(state), self._seq
         bodies, blobs = [encode(event) for event in events], dict(self.values.unsaved)
-        return Batch(first, state.at, bodies, blobs, state.status, spent(state.root).tokens, snapshot, heard)
+        lessons: Sequence[Lesson] = ()
+        if self.lessons is not None and state.ended and any(isinstance(event, e.RunEnded) for event in events):
+            lessons = self.lessons(state, self.values)
+        return Batch(first, state.at, bodies, blobs, state.status, spent(state.root).tokens, snapshot, heard, lessons)
 
     def write(self, batch: Batch) -> None:
         """Commits a batch, all or none. Follow it with `values.saved`, on the thread that uses the values."""
@@ -127,8 +139,9 @@ class Journal:
             if not run:
                 insert = "INSERT INTO runs (id, team, goal, status, created, updated) VALUES (?, ?, ?, '', ?, 0)"
                 run = connection.execute(insert, (self.id, *self.heading, batch.at)).lastrowid or 0
-            update = "UPDATE runs SET status = ?, tokens = ?, updated = ?, seq = ? WHERE run = ? AND fence = ?"
-            if not connection.execute(update, (batch.status, batch.tokens, batch.at, last, run, self._fence)).rowcount:
+            update = "UPDATE runs SET (status, tokens, updated, seq, remembers) = (?, ?, ?, ?, ?)"
+            row = (batch.status, batch.tokens, batch.at, last, self.lessons is not None)
+            if not connection.execute(f"{update} WHERE run = ? AND fence = ?", (*row, run, self._fence)).rowcount:
                 raise StoreError(f'Another process has taken over run "{self.id}", so this one stops.')
             blobs = ((run, ref, body) for ref, body in batch.blobs.items())
             connection.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", blobs)
@@ -137,6 +150,8 @@ class Journal:
             connection.executemany("DELETE FROM inbox WHERE word = ?", ((word,) for word in batch.heard))
             if batch.snapshot is not None:
                 connection.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?, ?)", (run, last, *batch.snapshot))
+            if batch.lessons:
+                learn(connection, run, batch.lessons, batch.at)
         self.values.run = run
 
     def post(self, word: Word) -> None:

@@ -17,6 +17,7 @@ from chargehand.contracts.words import Word
 from chargehand.store.database import Database
 from chargehand.store.journal import Journal
 from chargehand.store.lease import Busy, Lease
+from chargehand.store.memories import Memories
 from chargehand.store.values import encode
 
 _ID = re.compile(r"[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff-][^\x00-\x1f\x7f-\x9f\ud800-\udfff]{0,199}")
@@ -34,7 +35,7 @@ class RunInfo(Struct, frozen=True):
 
 
 class Store:
-    """Nothing is made on disk until a run is."""
+    """Nothing is made on disk until a run is, or an entry of memory."""
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.folder = Path(folder or os.environ.get("CHARGEHAND_STORE") or ".chargehand").expanduser().absolute()
@@ -51,6 +52,14 @@ class Store:
             journal.release()
         if self._database is not None:
             self._database.close()
+
+    @property
+    def exists(self) -> bool:
+        return self._path.exists()
+
+    @property
+    def memories(self) -> Memories:
+        return Memories(self._opened())
 
     def create(self, id: str, team: str, goal: str) -> Journal:
         """A leased journal for a new run, which comes to exist with its first commit."""
@@ -77,7 +86,7 @@ class Store:
 
     def list(self, limit: int = -1) -> list[RunInfo]:
         """Newest first. A run whose process died counts as waiting."""
-        if not self._path.exists():
+        if not self.exists:
             return []
         query = "SELECT id, team, goal, status, tokens, created, updated FROM runs ORDER BY run DESC LIMIT ?"
         return [
@@ -90,8 +99,8 @@ class Store:
         self.create(id, "", "")
         with self._opened().transaction() as connection:
             run = connection.execute(
-                """INSERT INTO runs (id, team, goal, status, tokens, created, updated, seq)
-                SELECT ?, team, goal, 'waiting', tokens, ?, ?, seq FROM runs WHERE run = ?""",
+                """INSERT INTO runs (id, team, goal, status, tokens, created, updated, seq, remembers)
+                SELECT ?, team, goal, 'waiting', tokens, ?, ?, seq, remembers FROM runs WHERE run = ?""",
                 (id, time.time(), time.time(), source.run),
             ).lastrowid
             for table, columns in (
@@ -117,7 +126,7 @@ class Store:
 
     def shrink(self) -> None:
         """Gives free pages back to the disk. A live run would have to wait for that, so it is then left for later."""
-        if self._path.exists() and not any(info.status == "running" for info in self.list()):
+        if self.exists and not any(info.status == "running" for info in self.list()):
             shutil.rmtree(self.cache, ignore_errors=True)
             self._opened().rows("VACUUM")
             self._opened().rows("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -126,7 +135,7 @@ class Store:
         return Lease(self.folder, id).held()
 
     def _number(self, id: str) -> int:
-        rows = self._opened().rows("SELECT run FROM runs WHERE id = ?", id) if self._path.exists() else []
+        rows = self._opened().rows("SELECT run FROM runs WHERE id = ?", id) if self.exists else []
         return int(rows[0][0]) if rows else 0
 
     def _journal(self, id: str, run: int) -> Journal:
