@@ -1,0 +1,37 @@
+"""The `review` team: reviewers read a git diff, and code checks, merges and reports what they find."""
+
+from chargehand.steps.wording import prompt
+from chargehand.team.builtin.review import jobs
+from chargehand.team.builtin.review.findings import REPLY
+from chargehand.team.builtin.review.plan import plan
+from chargehand.team.builtin.review.starting import ReviewTeam
+from chargehand.team.supervisor import Supervisor
+from chargehand.team.workers import Worker, worker
+from chargehand.tools import files
+
+_REVIEWERS = {
+    "general": "Reviews a small change for security, deployment risk and test coverage.",
+    "security": "Finds exploitable flaws in a change.",
+    "deployment": "Finds what could go wrong when a change is deployed.",
+    "tests": "Finds changed behaviour that no test covers.",
+}
+
+
+def review() -> Supervisor:
+    reviewers = [
+        Worker(
+            name,
+            description,
+            instructions=prompt("review_worker", focus=prompt(f"review_{name}")),
+            tools=[files(".")],
+            output=REPLY,
+        )
+        for name, description in _REVIEWERS.items()
+    ]
+    return ReviewTeam(
+        "review",
+        "Reviews a git diff for security, deployment risk and test coverage.",
+        workers=[*(worker(job, effect="read") for job in (jobs.diff, jobs.report, jobs.verdict)), *reviewers],
+        plan=plan({}),
+        max_replans=0,
+    )

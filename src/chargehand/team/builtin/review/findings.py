@@ -1,0 +1,102 @@
+"""What reviewers reply, and what a report holds."""
+
+from typing import Any, Literal, get_args
+
+from msgspec import Struct
+
+Severity = Literal["low", "medium", "high"]
+Category = Literal["security", "deployment", "tests"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+
+# A model writes the fields in this order, so it picks a line and says what is wrong before it grades.
+_CLAIM = {
+    "quote": {"type": "string"},
+    "file": {"type": "string"},
+    "line": {"type": "integer"},
+    "message": {"type": "string"},
+    "category": {"enum": list(get_args(Category))},
+    "severity": {"enum": list(SEVERITIES)},
+}
+REPLY: dict[str, Any] = {
+    "type": "object",
+    "properties": {
+        "findings": {"type": "array", "items": {"type": "object", "properties": _CLAIM, "required": list(_CLAIM)}}
+    },
+    "required": ["findings"],
+}
+
+
+class Row(Struct, frozen=True, array_like=True):
+    sign: str
+    line: int
+    """In the new file. For a removed line, where it was."""
+    text: str
+
+
+class Stretch(Struct, frozen=True):
+    """Changed lines of a file, with those around them."""
+
+    file: str
+    rows: list[Row]
+
+
+class Claim(Struct, frozen=True):
+    """A finding as one reviewer gave it."""
+
+    reviewer: str
+    file: str
+    line: int
+    severity: Severity
+    category: Category
+    message: str
+    quote: str
+
+
+class Opinion(Struct, frozen=True):
+    reviewer: str
+    severity: Severity
+    message: str
+
+
+class Finding(Struct, frozen=True):
+    file: str
+    line: int
+    end_line: int
+    severity: Severity
+    category: Category
+    message: str
+    quote: str
+    """The whole lines, as they are in the diff."""
+    removed: bool
+    """The quote is of removed code, and `line` is where it was."""
+    found_by: list[Opinion]
+    """The most severe first."""
+
+
+class Gap(Struct, frozen=True):
+    """Something that was not reviewed."""
+
+    file: str
+    reason: str
+    failed: bool = False
+    """It was to be reviewed, and its reviewer failed."""
+
+
+class Report(Struct, frozen=True):
+    base: str
+    commit: str | None
+    folder: str
+    files: list[str]
+    """Those that the reviewers were given."""
+    findings: list[Finding]
+    not_reviewed: list[Gap]
+    set_aside: list[Claim]
+    """Claims that point to no line in or next to the change."""
+
+    @property
+    def complete(self) -> bool:
+        return not any(gap.failed for gap in self.not_reviewed)
+
+
+def rank(severity: Severity) -> int:
+    return SEVERITIES.index(severity)

@@ -1,0 +1,43 @@
+"""The team's function workers."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from chargehand.contracts.errors import Cannot, ConfigError
+from chargehand.team.builtin.review.changes import read_change
+from chargehand.team.builtin.review.findings import rank
+from chargehand.team.builtin.review.markdown import markdown
+from chargehand.team.builtin.review.merging import merge
+from chargehand.team.builtin.review.pieces import cut
+from chargehand.team.builtin.review.sarif import sarif
+from chargehand.team.builtin.review.settings import read_settings
+from chargehand.tools.task import Task
+
+
+def diff(task: Task) -> Any:
+    """Takes the diff, and cuts it into pieces for the reviewers."""
+    try:
+        settings = read_settings(task.inputs)
+        return msgspec.to_builtins(cut(read_change(task.folder or Path.cwd(), settings), settings.piece_size))
+    except ConfigError as error:
+        raise Cannot(str(error)) from None
+
+
+def report(task: Task) -> Any:
+    """Checks and merges the reviewers' findings, and writes them as Markdown or SARIF."""
+    merged = merge(task.results)
+    write = sarif if read_settings(task.inputs).format == "sarif" else markdown
+    return {**msgspec.to_builtins(merged), "complete": merged.complete, "text": write(merged)}
+
+
+def verdict(task: Task) -> str:
+    """Fails if a reviewer did, or if a finding is as severe as `fail_on`."""
+    merged, fail_on = merge(task.results), read_settings(task.inputs).fail_on
+    causes = [] if merged.complete else ["The review is incomplete, since a reviewer failed."]
+    if fail_on and (count := sum(rank(each.severity) >= rank(fail_on) for each in merged.findings)):
+        causes.append(f"{count:,} {'finding is' if count == 1 else 'findings are'} at or above {fail_on} severity.")
+    if causes:
+        raise Cannot(" ".join(causes))
+    return "passed"

@@ -1,0 +1,40 @@
+"""The inputs that a review takes."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+import msgspec
+from msgspec import Struct
+
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.team.builtin.review.findings import SEVERITIES, Severity
+
+Format = Literal["markdown", "sarif"]
+
+LONG_PIECE = 12_000
+SHORT_PIECE = 1_600
+SHORTEST_PIECE = 200
+
+
+class Settings(Struct, frozen=True):
+    base: str | None = None
+    format: Format = "markdown"
+    fail_on: Severity | None = None
+    piece_size: int = LONG_PIECE
+    """In characters."""
+    store: str | None = None
+    """The folder of the runs, which is no part of the change even if it is in the repository."""
+
+
+def read_settings(inputs: Mapping[str, Any]) -> Settings:
+    """Other inputs are the user's own, for the reviewers to read."""
+    for name, choices in (("format", get_args(Format)), ("fail_on", SEVERITIES)):
+        if (value := inputs.get(name)) is not None and value not in choices:
+            raise ConfigError(f"The review's {name} can't be {value!r}. {suggest(str(value), choices)}")
+    try:
+        settings = msgspec.convert({name: each for name, each in inputs.items() if each is not None}, Settings)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"The review's inputs are wrong: {error}.") from None
+    if settings.piece_size < SHORTEST_PIECE:
+        raise ConfigError(f"The review's piece_size must be at least {SHORTEST_PIECE} characters.")
+    return settings

@@ -1,0 +1,82 @@
+"""Looks at the repository and the model before a review starts, and fits the plan to them."""
+
+import asyncio
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from msgspec import structs
+
+from chargehand.contracts.events import Origin
+from chargehand.contracts.limits import ModelProfile
+from chargehand.contracts.results import Result
+from chargehand.steps.crew import Crew
+from chargehand.store import Store
+from chargehand.team.builtin.review.changes import read_change
+from chargehand.team.builtin.review.pieces import cut
+from chargehand.team.builtin.review.plan import plan as review_plan
+from chargehand.team.builtin.review.settings import LONG_PIECE, SHORT_PIECE, Settings, read_settings
+from chargehand.team.casting import Casting, Named
+from chargehand.team.definition import PlanLike, TeamDefinition
+from chargehand.team.session import Session
+from chargehand.team.supervisor import Options, Supervisor
+from chargehand.team.workers import Worker
+
+
+class ReviewTeam(Supervisor):
+    """A bad repository or base is a bad call, and an empty diff needs no model. A plan can say neither."""
+
+    async def arun(
+        self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
+    ) -> Result[Any]:
+        inputs = options.get("inputs") or {}
+        if plan is None and isinstance(goal, str) and isinstance(inputs, Mapping):
+            plan = await asyncio.to_thread(self._fitted_plan, goal, inputs, options)
+            options["inputs"] = {name: each for name, each in inputs.items() if name not in Settings.__struct_fields__}
+        return await super().arun(goal, id=id, plan=plan, **options)
+
+    def _fitted_plan(self, goal: str, inputs: Mapping[str, Any], options: Options) -> PlanLike:
+        settings = read_settings({"store": str(Store(options.get("store")).folder), **inputs})
+        folder = Path(options.get("files") or ".").expanduser().absolute()
+        change = read_change(folder, settings)
+        if not change.files:
+            return review_plan(structs.asdict(settings), reviewers=False)
+        profile = _profile(options.get("model") or self.model)
+        if inputs.get("piece_size") is None:
+            # A character is at most about a token, and half of the context is left for the prompt and the reply.
+            size = min(SHORT_PIECE if profile.small else LONG_PIECE, max(profile.context_tokens // 2, SHORT_PIECE))
+            settings = structs.replace(settings, piece_size=size)
+        cut(change, settings.piece_size)  # Refuses a change that is too large.
+        return review_plan(structs.asdict(settings), goal=goal, tools=not profile.small)
+
+    def _session(self, options: Options) -> Session:
+        """The model goes to the reviewers alone. Given to the team, it would also write an answer of its own."""
+        session = super()._session(options)
+        if (model := session.model or self.model) is None:
+            return session
+        team = copy(self)
+        vars(team).update(model=None, workers=tuple(_with_model(each, model) for each in self.workers))
+        name = model if isinstance(model, str) else getattr(model, "name", None)
+        return _Session(**vars(session) | {"team": team, "model": None}, reviewers_model=name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Session(Session):
+    reviewers_model: str | None
+
+    def _origin(self, crew: Crew, casting: Casting) -> Origin:
+        """Recorded as the default model, it is the reviewers' again on resume."""
+        return structs.replace(super()._origin(crew, casting), default_model=self.reviewers_model)
+
+
+def _with_model(member: Worker | TeamDefinition, model: Named) -> Worker | TeamDefinition:
+    needs_one = isinstance(member, Worker) and not (member.function or member.person or member.model)
+    return replace(member, model=model) if needs_one else member
+
+
+def _profile(named: Named) -> ModelProfile:
+    casting = Casting(None)
+    [key] = casting.keys(named, ())
+    return casting.models[key].profile
