@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from inspect import ismemberdescriptor
 from itertools import islice, repeat
 
@@ -17,9 +17,42 @@ MOST_FIELDS = 200
 """Anything with more is data, not settings, and searching it would hold up the run."""
 MARK = "[redacted]"
 
+# After a letter it is the end of a word, as in "task-", unless the letter belongs to an escape such as \n or %3D.
+_START = r"(?:(?<![A-Za-z0-9]{0})|(?<=\\[bfnrt]{0})|(?<=\\u[0-9a-f]{{4}}{0})|(?<=%[0-9A-F]{{2}}{0}))"
+_FORMS = {
+    "sk-": r"(?:(?:ant|proj|svcacct|admin|or-v1)-(?=[\w-]{0,80}[A-Z0-9])[\w-]{32,}|[A-Za-z0-9]{32,})",
+    **dict.fromkeys(("sk_live_", "rk_live_", "sk_test_", "whsec_"), r"[A-Za-z0-9]{24,}"),
+    **dict.fromkeys(("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "npm_"), r"[A-Za-z0-9]{36,}"),
+    "github_pat_": r"[A-Za-z0-9]{22}_\w{40,}",
+    "glpat-": r"(?=[\w-]{0,20}[A-Z0-9])[\w-]{20,}",
+    "xox": r"[abeprs]-[0-9]{6,20}-[A-Za-z0-9-]{20,}",
+    # In a presigned URL the key's id is public, and the URL is useless without it.
+    **dict.fromkeys(("AKIA", "ASIA"), r"(?<!AWSAccessKeyId=....)[A-Z2-7]{16}(?![A-Za-z0-9/]|%2F)"),
+    "AIza": r"[\w-]{35}(?![\w-])",
+    "GOCSPX-": r"[\w-]{28,}",
+    "hf_": r"[A-Za-z0-9]{34,}",
+    "gsk_": r"[A-Za-z0-9]{48,}",
+    "xai-": r"[A-Za-z0-9]{60,}",
+    "pypi-AgE": r"[\w-]{50,}",
+    "SG.": r"[\w-]{22}\.[\w-]{43}",
+}
+_TOKENS = [(prefix, f"{(start := re.escape(prefix))}{_START.format(start)}{rest}") for prefix, rest in _FORMS.items()]
+_SHORTEST_TOKEN = 20
+
+_KEY_MARKER = re.compile(r"(-----(?:BEGIN|END) [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----)")
+# An escape is matched so that its letter is not taken for the start of a line of the key.
+_BASE64 = re.compile(r"\\+[nrt]?|([A-Za-z0-9+/=]{4,})")
+_KEY_LINE = 60
+_BETWEEN_LINES = 60
+_BESIDE_MARKER = 200
+"""Room for an encrypted key's headers, or for a short last line."""
+
 
 class Redactor:
-    """Knows the values of environment variables and `deps` that are named like secrets, and passwords in URLs."""
+    """Knows the values of environment variables and `deps` that are named like secrets, and passwords in URLs.
+
+    It also recognises private keys and providers' tokens, wherever they come from.
+    """
 
     def __init__(self, deps: object = None) -> None:
         found = {each: name for name, value in os.environ.items() for each in _secrets(value, name, 0)}
@@ -34,7 +67,9 @@ class Redactor:
         for secret, name in self._secrets:
             if secret in text:
                 text, self.met[name] = text.replace(secret, MARK), None
-        return text
+        if (cleaned := _without_credentials(text)) != text:
+            self.met["a well-known format"] = None
+        return cleaned
 
 
 def _is_plain(text: str) -> bool:
@@ -69,3 +104,51 @@ def _fields(value: object, name: str) -> list[tuple[object, object]]:
         return list(islice(zip(getattr(value, "_fields", repeat(name)), value, strict=False), MOST_FIELDS))
     slots = [key for kind in type(value).__mro__ for key, each in vars(kind).items() if ismemberdescriptor(each)]
     return [*getattr(value, "__dict__", {}).items(), *((key, getattr(value, key, None)) for key in slots)]
+
+
+def _without_credentials(text: str) -> str:
+    """Goes by form alone, in plain or JSON-encoded text, in linear time."""
+    if len(text) < _SHORTEST_TOKEN:
+        return text
+    # A search for a fixed string is many times quicker than any pattern, and most text has none of them.
+    if "PRIVATE KEY" in text:
+        text = _without_keys(text)
+    for prefix, pattern in _TOKENS:
+        if prefix in text:
+            text = re.sub(pattern, MARK, text, flags=re.ASCII)
+    return text
+
+
+def _without_keys(text: str) -> str:
+    """A page may hold only one end of a key. Code that merely names a marker has no lines of base64 beside it."""
+    pieces = _KEY_MARKER.split(text)
+    for at in range(0, len(pieces), 2):
+        opened = at > 0 and pieces[at - 1].startswith("-----BEGIN")
+        closed = at + 1 < len(pieces) and pieces[at + 1].startswith("-----END")
+        if opened or closed:
+            pieces[at] = _without_body(pieces[at], opened=opened, closed=closed)
+    return "".join(pieces)
+
+
+def _without_body(text: str, *, opened: bool, closed: bool) -> str:
+    """Each line is replaced by itself, so that the lines after it keep their numbers."""
+    runs = [found.span(1) for found in _BASE64.finditer(text) if found[1]]
+    lines, size = [(start, end) for start, end in runs if end - start >= _KEY_LINE], len(text)
+    body = set(lines[: _adjoining(lines)] if opened else ())
+    if closed and (last := _adjoining((size - end, size - start) for start, end in reversed(lines))):
+        body |= {*lines[-last:], *(run for run in runs if run[0] > lines[-1][0])}
+    kept, at = [], 0
+    for start, end in sorted(body):
+        kept.append(text[at:start])
+        at = end
+    return MARK.join([*kept, text[at:]])
+
+
+def _adjoining(spans: Iterable[tuple[int, int]]) -> int:
+    """How many follow one another from offset 0, with room between for indents, quotes and a diff's margin."""
+    count, reach = 0, _BESIDE_MARKER
+    for start, end in spans:
+        if start > reach:
+            break
+        count, reach = count + 1, end + _BETWEEN_LINES
+    return count

@@ -1,7 +1,9 @@
 """The `tool` decorator, and the immutable definition that it makes."""
 
+import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from types import MethodType
@@ -78,6 +80,13 @@ class Tool(Generic[P, R]):
         for setting, (kind, wanted) in _SETTINGS.items():
             if not isinstance(value := getattr(self, setting), kind):
                 raise ConfigError(f'Tool "{self.name}": {setting} must be {wanted}, not {value!r}.')
+        if self.scope:
+            vars(self).update(scope=dict(self.scope))
+            names: Collection[str] = self.scope
+            # A function with no signature is reported when its parameters are read.
+            with suppress(TypeError, ValueError):
+                names = inspect.signature(self.function).parameters
+            self._check_scope(names)
         vars(self).update(__wrapped__=self.function, __name__=self.name, __doc__=self.function.__doc__)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -112,14 +121,32 @@ class Tool(Generic[P, R]):
         return ToolSpec(self.name, description, self._parameters.schema)
 
     def bind(self, arguments: str, context: ToolContext) -> dict[str, Any]:
-        """Turns the model's JSON into keyword arguments, or raises a ToolError that tells it what to mend."""
-        return self._parameters.bind(arguments, context)
+        """Turns the model's JSON into keyword arguments, or raises a ToolError that tells it what to mend.
+
+        The arguments named in `scope` are held to the context's scope, and a path among them is made absolute.
+        """
+        bound = self._parameters.bind(arguments, context, self.scope or ())
+        if not self.scope:
+            return bound
+        from chargehand.tools.scoping import held  # It imports the `files` tools, which import this module.
+
+        return bound | {name: held(name, kind, bound[name], context) for name, kind in self.scope.items()}
+
+    def _check_scope(self, arguments: Collection[str]) -> None:
+        for name, kind in (self.scope or {}).items():
+            if kind not in (kinds := get_args(ScopeKind)):
+                raise ConfigError(f'Tool "{self.name}": {kind!r} is not a kind of scope. {suggest(str(kind), kinds)}')
+            if name not in arguments:
+                hint = suggest(str(name), arguments)
+                raise ConfigError(f'Tool "{self.name}": scope names "{name}", which is not an argument. {hint}')
 
     @cached_property
     def _parameters(self) -> "Parameters":
         from chargehand.tools.parameters import Parameters  # Pydantic is slow to import.
 
-        return Parameters(self.name, self.function)
+        parameters = Parameters(self.name, self.function)
+        self._check_scope(parameters.schema["properties"])
+        return parameters
 
 
 class _Decorator:
@@ -144,7 +171,8 @@ class _Decorator:
 def _fallback(name: str, fallback: object, settings: dict[str, Any]) -> Tool:
     """A plain function stands in for the tool, so it is called under the same terms."""
     if isinstance(fallback, Tool):
-        return fallback
+        # It gets the same arguments, so it must not be a way round the scope.
+        return replace(fallback, scope=settings["scope"]) if settings.get("scope") and not fallback.scope else fallback
     if not callable(fallback):
         raise ConfigError(f'Tool "{name}": fallback must be a function or a tool, not {fallback!r}.')
     own_name = name_of(fallback)

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from collections.abc import Collection
 from functools import partial
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
@@ -47,7 +48,8 @@ class Parameters:
             if name in described and not self._model.model_fields[_slot(name)].description:
                 schema["description"] = described[name]
 
-    def bind(self, arguments: str, context: ToolContext) -> dict[str, Any]:
+    def bind(self, arguments: str, context: ToolContext, spelled_out: Collection[str] = ()) -> dict[str, Any]:
+        """Those in `spelled_out` are there even if they have their default value."""
         given = self._parse(arguments)
         problems = [
             f'Unknown argument "{_short(n)}". {suggest(n, self._fields)}' for n in given if n not in self._fields
@@ -62,7 +64,8 @@ class Parameters:
             more = f" And {len(problems) - _MAX_ERRORS} more." if len(problems) > _MAX_ERRORS else ""
             raise ToolError(f"Bad arguments for {self._tool}. {' '.join(problems[:_MAX_ERRORS])}{more}")
         # Python fills in the other defaults itself, but would take a Field(...) for the value.
-        passed = [n for n, (_, default) in self._fields.items() if n in given or _needs_filling(default)]
+        wanted = {*given, *spelled_out}
+        passed = [n for n, (_, default) in self._fields.items() if n in wanted or _needs_filling(default)]
         return {name: getattr(values, _slot(name)) for name in passed} | dict.fromkeys(self._contexts, context)
 
     def _parse(self, arguments: str) -> dict[str, Any]:

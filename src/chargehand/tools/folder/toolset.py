@@ -5,7 +5,8 @@ from os import PathLike
 from pathlib import Path
 
 from chargehand.contracts.tooling import ToolContext, ToolError, ToolOutput
-from chargehand.tools.definition import Tool, tool
+from chargehand.tools.builtin import Builtin
+from chargehand.tools.definition import Tool
 from chargehand.tools.folder.listing import list_page
 from chargehand.tools.folder.tree import Tree
 
@@ -38,10 +39,8 @@ def files(root: str | PathLike[str] = ".") -> Folder:
 
         return search(_tree(absolute, context), query, cache=context.cache, small=context.small)
 
-    return Folder(
-        absolute,
-        (tool(list_files, effect="read"), tool(read_file, effect="read"), tool(search_files, effect="read")),
-    )
+    functions = (list_files, read_file, search_files)
+    return Folder(absolute, tuple(Builtin(each, name=each.__name__, effect="read") for each in functions))
 
 
 def _tree(root: Path, context: ToolContext) -> Tree:

@@ -72,7 +72,7 @@ def _file(section: bytes) -> FileDiff:
     header, mark, body = section.partition(b"\n@@ ")
     names = header.partition(b"\n")[0]
     fields = dict(_FIELD.findall(header))
-    status = next((status for field, status in _STATUSES.items() if field in fields), "modified")
+    status: Status = next((status for field, status in _STATUSES.items() if field in fields), "modified")
     if status in ("renamed", "copied"):
         verb = b"rename" if status == "renamed" else b"copy"
         old_path, path = _path(fields[verb + b" from"]), _path(fields[verb + b" to"])

@@ -1,6 +1,7 @@
 """Runs git to read a repository, without running any program that the repository's configuration names."""
 
 import os
+import re
 import subprocess
 import tempfile
 import threading
@@ -28,6 +29,7 @@ _SETTINGS = {
     "log.showRoot": "true",
     "log.showSignature": "false",
 }
+_RISKY_KEYS = r"^(filter\.|core\.worktree$)"
 _DIFF_COMMANDS = ("diff", "diff-files", "diff-index", "diff-tree", "log", "show")
 # To find out whether a submodule is dirty, git runs in it, under that repository's own filters.
 _DIFF_OPTIONS = (
@@ -57,22 +59,26 @@ def run_git(root: Path, *args: str) -> bytes:
     """
     command, *rest = args
     options = _DIFF_OPTIONS if command in _DIFF_COMMANDS else ()
-    return _run(root, [command, *options, *rest], _SETTINGS | _without_filters(root))
+    found = _run(root, ["config", "--null", "--name-only", "--get-regexp", _RISKY_KEYS], {}, fine=(0, 1))
+    keys = [os.fsdecode(key) for key in found.split(b"\0") if key]
+    if "core.worktree" in keys and _run(root, ["rev-parse", "--is-inside-work-tree"], _SETTINGS).strip() != b"true":
+        raise ToolError(f'The repository at "{root}" keeps its working files in another folder (core.worktree).')
+    return _run(root, [command, *options, *rest], _SETTINGS | _without_filters(keys))
 
 
 def commit_of(root: Path, ref: str) -> str:
     """The hash of the commit that `ref` names. Unlike `ref`, it can't be an option, a range or a file's content."""
     if ref and ref.isprintable() and not ref.startswith(("-", "^")) and ":" not in ref:
         verify = ["rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"]
-        if found := _run(root, verify, _SETTINGS, fine=(0, 1)).decode().strip():
+        found = _run(root, verify, _SETTINGS, fine=(0, 1)).decode(errors="replace").strip()
+        if re.fullmatch("[0-9a-f]+", found):
             return found
     raise ToolError(f"{ref[:100]!r} is not a commit. Give a branch, a tag, a hash, or a form such as HEAD~1.")
 
 
-def _without_filters(root: Path) -> dict[str, str]:
+def _without_filters(keys: Sequence[str]) -> dict[str, str]:
     """Git passes working files through `clean` filters before it compares them, and no option turns that off."""
-    keys = _run(root, ["config", "--null", "--name-only", "--get-regexp", r"^filter\."], {}, fine=(0, 1))
-    drivers = {os.fsdecode(key).rpartition(".")[0] for key in keys.split(b"\0") if key}
+    drivers = {key.rpartition(".")[0] for key in keys if key.startswith("filter.")}
     off = {"clean": "", "smudge": "", "process": "", "required": "false"}
     return {f"{driver}.{key}": value for driver in drivers for key, value in off.items()}
 

@@ -1,0 +1,1 @@
+"""The `fetch` and `web_search` tools."""

@@ -1,0 +1,149 @@
+"""Gets one URL, checking every hop and connecting only to the addresses that were checked."""
+
+import asyncio
+import ipaddress
+import socket
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from http import HTTPStatus
+from urllib.parse import urljoin
+
+import httpx2
+
+from chargehand.contracts.errors import ChargehandError
+from chargehand.contracts.tooling import Scope, ToolError
+from chargehand.tools.hosts import Address, in_scope, parse_address
+from chargehand.tools.scoping import out_of_scope
+from chargehand.tools.web.access import Access
+
+MAX_REDIRECTS = 5
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_HEADERS = {"User-Agent": "chargehand", "Accept": "*/*", "Accept-Encoding": "gzip"}
+_GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+# Tunnels, and blocks that some versions of Python take for global.
+_SPECIAL = tuple(map(ipaddress.ip_network, ("192.0.0.0/24", "192.88.99.0/24", "2001::/23", "2002::/16", "3fff::/20")))
+
+
+class Unavailable(ChargehandError):
+    """The server is out of order. Unlike a ToolError, it counts towards the tool's breaker."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    address: Address
+    status: int
+    location: str = ""
+    media_type: str = ""
+    charset: str | None = None
+    body: bytes = b""
+
+    def check(self) -> None:
+        """The server's own words are left out, since an error is not treated as untrusted content."""
+        if not 200 <= self.status < 300:
+            phrase = next((f" {each.phrase}" for each in HTTPStatus if each == self.status), "")
+            kind = Unavailable if self.status >= 500 or self.status == 429 else ToolError
+            raise kind(f"{self.address.authority} answered {self.status}{phrase}.")
+
+
+def download(access: Access, url: str, scope: Scope) -> Reply:
+    """Raises ToolError or Unavailable, with no credential in the message."""
+    try:
+        return asyncio.run(_follow(access, url, scope))
+    except (ToolError, Unavailable) as error:
+        failure = type(error)(access.scrub(str(error)))
+    raise failure
+
+
+def is_public(text: str) -> bool:
+    address = ipaddress.ip_address(text)
+    if address in _NAT64:
+        # On a network with only IPv6, this is how every IPv4 server is reached.
+        address = ipaddress.IPv4Address(int(address) & 0xFFFFFFFF)
+    if address.version == 6 and address not in _GLOBAL_UNICAST:
+        return False
+    return address.is_global and not address.is_multicast and not any(address in block for block in _SPECIAL)
+
+
+async def _follow(access: Access, url: str, scope: Scope) -> Reply:
+    address = _admitted(access, url, scope)
+    try:
+        async with asyncio.timeout(access.timeout):
+            for _ in range(MAX_REDIRECTS + 1):
+                reply = await _get(access, address)
+                if reply.status not in _REDIRECTS or not reply.location:
+                    return reply
+                try:
+                    address = _admitted(access, urljoin(str(address), reply.location), scope)
+                except (ToolError, ValueError) as error:
+                    why = error if isinstance(error, ToolError) else "It is not a URL."
+                    raise ToolError(f"A redirect from {address.authority} was not followed. {why}") from None
+    except TimeoutError:
+        raise Unavailable(f"{address.authority} took over {access.timeout:g} seconds.") from None
+    raise ToolError(f"{address.authority} redirects more than {MAX_REDIRECTS} times.")
+
+
+def _admitted(access: Access, url: str, scope: Scope) -> Address:
+    try:
+        address = parse_address(url.strip())
+    except ValueError as error:
+        raise ToolError(f"That URL can't be used: {error}.") from None
+    address = replace(address, scheme=address.scheme or "https", rest=address.rest.partition("#")[0])
+    if address.scheme not in ("http", "https"):
+        raise ToolError("Only http and https URLs can be read.")
+    if not access.allows(address):
+        raise ToolError(f'"{address.scheme}://{address.authority}" is not allowed. Allowed: {", ".join(access.names)}.')
+    if not in_scope(address, scope):
+        raise out_of_scope(address.authority, scope)
+    return address
+
+
+async def _resolve(access: Access, address: Address) -> list[str]:
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise Unavailable(f"The host {address.host} can't be found.") from None
+    numbers = list(dict.fromkeys(str(each[4][0]) for each in found))
+    if not access.names_exactly(address) and not all(map(is_public, numbers)):
+        raise ToolError(f"{address.host} has a private address, and is not named exactly among the allowed hosts.")
+    return numbers
+
+
+async def _get(access: Access, address: Address) -> Reply:
+    numbers, cause = await _resolve(access, address), "it has no address"
+    # A bare transport knows nothing of proxies, .netrc, cookies or redirects, and logs no URL.
+    async with httpx2.AsyncHTTPTransport() as transport:
+        for number in numbers:
+            try:
+                request = _request(access, address, number, access.timeout / min(len(numbers), 4))
+                async with aclosing(await transport.handle_async_request(request)) as response:
+                    return await _read(response, address, access.max_bytes)
+            except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+                cause = "its certificate is not trusted" if "CERTIFICATE" in str(error).upper() else "no connection"
+            except httpx2.InvalidURL:
+                raise ToolError("That URL can't be used: it is malformed.") from None
+            except (httpx2.HTTPError, OSError):
+                raise Unavailable(f"{address.authority} sent a broken or incomplete response.") from None
+    raise Unavailable(f"{address.authority} can't be reached: {cause}.")
+
+
+def _request(access: Access, address: Address, number: str, patience: float) -> httpx2.Request:
+    """It names the address, so that a second look-up can't give another. The certificate must still be the host's."""
+    headers = httpx2.Headers(_HEADERS)
+    headers.update(access.headers_for(address, private=not is_public(number)))
+    headers["Host"] = address.authority
+    extensions = {"sni_hostname": address.host, "timeout": {"connect": patience}}
+    return httpx2.Request("GET", str(replace(address, host=number)), headers=headers, extensions=extensions)
+
+
+async def _read(response: httpx2.Response, address: Address, limit: int) -> Reply:
+    if not response.is_success:
+        return Reply(address, response.status_code, response.headers.get("Location", ""))
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > limit:
+            raise ToolError(f"The response from {address.authority} is over the limit of {limit:,} bytes.")
+    media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+    return Reply(address, response.status_code, "", media_type, response.charset_encoding, bytes(body))

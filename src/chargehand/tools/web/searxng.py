@@ -1,0 +1,78 @@
+"""Asks a SearXNG server's JSON API, and shows the results that are in scope."""
+
+from dataclasses import replace
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+import msgspec
+
+from chargehand.contracts.messages import Passage
+from chargehand.contracts.tooling import Scope, ToolContext, ToolError, ToolOutput
+from chargehand.tools.hosts import Address, in_scope, parse_address
+from chargehand.tools.paging import labelled
+from chargehand.tools.scoping import describe_scope
+from chargehand.tools.web.access import Access
+from chargehand.tools.web.download import Unavailable, download
+
+_MAX_QUERY = 500
+_MAX_TITLE = 150
+
+
+class _Result(msgspec.Struct):
+    url: str | None = None
+    title: Any = None
+    content: Any = None
+
+
+class _Answer(msgspec.Struct):
+    results: list[_Result]
+    unresponsive_engines: list[Any] = []
+
+
+def results_page(access: Access, endpoint: Address, query: str, page: int, context: ToolContext) -> ToolOutput:
+    if not 0 < len(query.strip()) <= _MAX_QUERY:
+        raise ToolError(f"Give a query of 1 to {_MAX_QUERY} characters.")
+    if page < 1:
+        raise ToolError("Pages start at 1.")
+    answer = _ask(access, endpoint, query, page)
+    if not answer.results and answer.unresponsive_engines:
+        raise Unavailable(f"There are no results, and {len(answer.unresponsive_engines)} of the engines failed.")
+    most, longest = (4, 200) if context.small else (10, 600)
+    found: dict[str, Passage] = {}
+    for result in answer.results:
+        if result.url and _admits(result.url, context.scope):
+            parts = (_line(access, result.title, _MAX_TITLE), _line(access, result.content, longest))
+            found.setdefault(result.url, Passage(access.scrub(result.url), "\n".join(filter(None, parts))))
+    if not found:
+        narrowed = answer.results and context.scope
+        return ToolOutput(f"No results in scope. {describe_scope(context.scope)}" if narrowed else "No results.")
+    passages = tuple(found.values())[:most]
+    return ToolOutput("\n\n".join(labelled(each).text for each in passages), passages)
+
+
+def _ask(access: Access, endpoint: Address, query: str, page: int) -> _Answer:
+    path, _, fixed = endpoint.rest.partition("?")
+    parameters = dict(parse_qsl(fixed)) | {"q": query, "format": "json", "pageno": str(page)}
+    reply = download(access, str(replace(endpoint, rest=f"{path}?{urlencode(parameters, errors='replace')}")), ())
+    if reply.status == 403:
+        raise Unavailable(
+            f"{endpoint.authority} answered 403 Forbidden, as SearXNG does when its JSON format is off. "
+            "Add json to search.formats in the server's settings.yml."
+        )
+    reply.check()
+    try:
+        return msgspec.json.decode(reply.body, type=_Answer)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        raise Unavailable(f"{endpoint.authority} did not answer with SearXNG's JSON. Check its URL.") from None
+
+
+def _admits(url: str, scope: Scope) -> bool:
+    try:
+        address = parse_address(url)
+    except ValueError:
+        return False
+    return address.scheme in ("http", "https") and in_scope(address, scope)
+
+
+def _line(access: Access, text: object, longest: int) -> str:
+    return " ".join(access.scrub(text).split())[:longest] if isinstance(text, str) else ""

@@ -1,0 +1,80 @@
+"""Reads and replaces files through open folders, so that a link made after a path was checked is not followed."""
+
+import errno
+import fcntl
+import os
+import secrets
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+MAX_REPLACED = 100_000_000
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class Content(NamedTuple):
+    data: bytes
+    mode: int | None = None
+
+
+@contextmanager
+def locked(root: Path) -> Iterator[int]:
+    """Two tasks that write one file must each back up what the other left."""
+    descriptor = os.open(root, _FOLDER)
+    try:
+        with suppress(OSError):  # Some network file systems can't lock a folder.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def opened(root: int, names: Sequence[str], *, make: bool = False, mode: int = 0o777) -> Iterator[tuple[int, int]]:
+    """The folder that `names` lead to, and how many of them had to be made."""
+    folder, made = root, 0
+    with ExitStack() as stack:
+        for name in names:
+            if make:
+                with suppress(FileExistsError):
+                    os.mkdir(name, mode, dir_fd=folder)
+                    made += 1
+            folder = os.open(name, _FOLDER, dir_fd=folder)
+            stack.callback(os.close, folder)
+        yield folder, made
+
+
+def read(folder: int, name: str) -> Content | None:
+    try:
+        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    if status.st_size > MAX_REPLACED:
+        raise OSError(errno.EFBIG, "it is too large to keep a copy of")
+    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        return Content(file.read(), status.st_mode & 0o777)
+
+
+def put(folder: int, name: str, content: Content) -> None:
+    """A reader, or a crash, finds either all of the old content or all of the new."""
+    part = f".{secrets.token_hex(8)}.part"
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        with open(os.open(part, flags, 0o666 if content.mode is None else 0o600, dir_fd=folder), "wb") as file:
+            file.write(content.data)
+            file.flush()
+            if content.mode is not None:
+                os.fchmod(file.fileno(), content.mode)
+            os.fsync(file.fileno())
+        os.replace(part, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(part, dir_fd=folder)
+        raise
+    with suppress(OSError):  # The write has happened, so it must not be reported as refused.
+        os.fsync(folder)
