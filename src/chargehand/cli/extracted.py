@@ -1,0 +1,74 @@
+"""Reads a run of the extract team back as rows, the place of each value, and the documents that have no row."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.messages import Passage, Schema
+from chargehand.contracts.plans import Packet
+from chargehand.contracts.results import Result, TaskResult
+from chargehand.steps.fields import Field, fields_of, file_column
+from chargehand.store import Store
+from chargehand.team.builtin.extract import ROWS
+from chargehand.tools.folder.tree import Tree
+
+
+@dataclass(frozen=True)
+class Row:
+    file: str
+    values: dict[str, Any]
+    evidence: dict[str, Passage]
+    """By the path of a value, such as `total` or `items.0.price`."""
+    unchecked: list[str]
+    """The paths of the values that are not in the document's words."""
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """What a run was asked for."""
+
+    schema: Schema
+    folder: Path
+    scope: tuple[str, ...]
+    files: dict[str, str]
+    """By task."""
+
+    @property
+    def columns(self) -> list[str]:
+        return [file_column(self.schema), *(field.name for field in fields_of(self.schema))]
+
+    def rows(self, result: Result[Any]) -> list[Row]:
+        fields = fields_of(self.schema)
+        return [_row(file, task, fields) for file, task in self._documents(result) if task.status == "succeeded"]
+
+    def failures(self, result: Result[Any]) -> dict[str, str]:
+        """The cause for each file. A broken link or a closed folder gets no task, so those are looked for here."""
+        entries = Tree(self.folder, (self.scope,) if self.scope else ()).walk() if self.folder.is_dir() else []
+        causes = {entry.path: f"It can't be read: {entry.problem}." for entry in entries if entry.problem}
+        causes |= {file: task.error.message for file, task in self._documents(result) if task.error}
+        return dict(sorted(causes.items()))
+
+    def _documents(self, result: Result[Any]) -> list[tuple[str, TaskResult]]:
+        return [(self.files[task.id], task) for task in result.tasks if task.id in self.files]
+
+
+def extraction_of(store: Path, id: str) -> Extraction:
+    with Store(store) as opened:
+        journal = opened.open(id)
+        state, values = journal.load(), journal.values
+        schema = values.typed(state.root.packet, Packet).inputs.get("schema") if state.root.packet else None
+        plan = state.rules(state.root).plan
+        packet = next((spec.packet for spec in plan.specs if spec.id == ROWS), None) if plan else None
+        if not isinstance(schema, dict) or packet is None:
+            raise ConfigError(f'Run "{id}" exists, and is not an extraction. Choose another --id.')
+        files = {task.id: values.get(task.item) for task in state.tasks.values() if task.index is not None}
+        folder = Path(state.origin.folder or state.origin.directory)
+        return Extraction(schema, folder, tuple(values.typed(packet, Packet).scope), files)
+
+
+def _row(file: str, task: TaskResult, fields: list[Field]) -> Row:
+    parts = [part for field in fields for part in field.parts(task.output.get(field.name), task.evidence)]
+    places = {".".join(map(str, part.path)): part.place for part in parts}
+    evidence = {path: place.passage for path, place in places.items() if place}
+    return Row(file, task.output, evidence, [path for path in places if path not in evidence])

@@ -1,0 +1,153 @@
+"""Fills one document's row from a model's replies, and chooses where to look for what is still missing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from chargehand.contracts.messages import Passage
+from chargehand.steps.errand import Lookup
+from chargehand.steps.fields import Field, Part, fields_of
+from chargehand.steps.loose_json import unwrap
+from chargehand.steps.shapes import Invalid, Shape
+from chargehand.steps.wording import compact, preview, prompt
+from chargehand.steps.working import SEARCH_TOOL
+
+READ_TOOL = "read_file"
+MOST_LOOKS = 5
+"""Pages and searches that code adds to a document's first page."""
+FIELDS_A_SEARCH = 3
+LAST_LINES = 4
+"""A list with an item this near the foot of a page may go on overleaf."""
+_BLANKS = frozenset({"", "null", "none", "n/a", "unknown", "not stated", "not specified", "not provided", "not found"})
+
+
+class Filling:
+    """It depends only on the replies and the passages, so going over a transcript again rebuilds it."""
+
+    def __init__(self, shape: Shape, path: str, pages: int, *, small: bool, searches: bool) -> None:
+        self._shape, self._path, self._pages, self._small, self._searches = shape, path, pages, small, searches
+        self._fields = fields_of(shape.schema)
+        self.asked = self._fields
+        """The fields that the next reply is for."""
+        self._values: dict[str, Any] = {}
+        self._evidence: dict[str, list[Passage]] = {}
+        self._doubted: set[str] = set()
+        self._running_on: set[str] = set()
+        self._refused: dict[str, str] = {}
+        self._searched: set[str] = set()
+        self._read = [1]
+        self._looks = 0
+        self._on_page = True
+        self._repaired = False
+
+    @property
+    def evidence(self) -> list[Passage]:
+        return list(dict.fromkeys(each for field in self._fields for each in self._evidence.get(field.name, ())))
+
+    def take(self, reply: str, seen: Sequence[Passage], *, last: bool) -> Lookup | dict[str, Any]:
+        """Where to look next, or else the row. Raises Invalid."""
+        given = unwrap(reply)
+        if not isinstance(given, dict) or (given and not any(field.name in given for field in self._fields)):
+            raise Invalid(f"The reply must be an object with {', '.join(field.name for field in self.asked)}.")
+        faults = {field: fault for field in self.asked if (fault := self._offer(field, given.get(field.name), seen))}
+        if faults and not self._repaired and not last:
+            self._repaired, self.asked = True, list(faults)
+            raise Invalid(prompt("extract_repair", faults="\n".join(faults.values())), "evidence")
+        if not last and self._looks < MOST_LOOKS and (lookup := self._look_further()):
+            self._looks += 1
+            return lookup
+        return self._row()
+
+    def _offer(self, field: Field, value: Any, seen: Sequence[Passage]) -> str:
+        """Keeps what holds of a value. Returns what is wrong with it, if that is worth another turn."""
+        name, continued = field.name, field.name in self._running_on
+        self._running_on.discard(name)
+        if value is None or _is_blank(field, value, seen):
+            return ""
+        try:
+            value = field.fitted(value)
+        except Invalid as error:
+            self._refused[name] = str(error)
+            return str(error)
+        parts, fault = field.parts(value, seen), ""
+        if lost := [part for part in parts if part.copied and part.place is None]:
+            fault = f"{name}: {preview(', '.join(compact(part.value) for part in lost), 200)} is not in the text"
+            self._refused[name] = fault
+            if not isinstance(value, list) or len(bad := {part.path[1] for part in lost}) == len(value):
+                # A small model that made a value up, rather than miscopied it, only makes up another when pressed.
+                later = isinstance(value, int | float) and len(self._read) < self._pages
+                return "" if self._small and (later or not field.required) else fault
+            value = [each for index, each in enumerate(value) if index not in bad]
+            parts = [part for part in parts if part.path[1] not in bad]
+        if continued and isinstance(value, list):
+            earlier = self._values[name]
+            value = [*earlier, *(each for each in value if each not in earlier)]
+            parts = field.parts(value, seen)
+        elif self._looks and self._small and not self._belongs(field, parts, seen):
+            return ""
+        self._keep(field, value, parts)
+        if isinstance(value, list) and self._on_page and _reaches_foot(parts, seen[-1]):
+            self._running_on.add(name)
+        return fault
+
+    def _keep(self, field: Field, value: Any, parts: Sequence[Part]) -> None:
+        places = [part.place for part in parts if part.place]
+        self._values[field.name], self._evidence[field.name] = value, [place.passage for place in places]
+        # Any page has some number on it to offer. One with no label stands only until a better is found.
+        bare = isinstance(value, int | float) and places and not field.hinted_in(places[0].around)
+        (self._doubted.add if bare else self._doubted.discard)(field.name)
+
+    def _belongs(self, field: Field, parts: Sequence[Part], seen: Sequence[Passage]) -> bool:
+        """Shown passages that merely resemble a field, a small model fills it from them. So its words must be near."""
+        beside = [part.place.around for part in parts if part.place] or [each.text for each in seen[1:]]
+        return any(map(field.hinted_in if field.required else field.named_in, beside))
+
+    def _look_further(self) -> Lookup | None:
+        unread = [page for page in range(1, self._pages + 1) if page not in self._read]
+        missing = [field for field in self._fields if self._values.get(field.name, []) == []]
+        wanted = [field for field in self._fields if field in missing or field.name in self._doubted]
+        if self._running_on and self._read[-1] + 1 in unread:
+            going_on = [field for field in self._fields if field in wanted or field.name in self._running_on]
+            return self._turn_to(self._read[-1] + 1, going_on)
+        self._running_on.clear()
+        if not wanted or not unread:
+            return None
+        fresh = sorted((each for each in wanted if each.name not in self._searched), key=lambda each: not each.required)
+        if fresh and self._searches and len(unread) > 1:
+            self.asked, self._on_page = fresh[:FIELDS_A_SEARCH], False
+            self._searched.update(field.name for field in self.asked)
+            query = " ".join(f"{field.words} {field.description}".strip() for field in self.asked)
+            return Lookup(SEARCH_TOOL, {"query": query})
+        if fresh or any(field.required for field in missing):
+            # Totals, signatures and dates gather at the end.
+            return self._turn_to(unread[-1] if unread[-1] == self._pages else unread[0], wanted)
+        return None
+
+    def _turn_to(self, page: int, asked: list[Field]) -> Lookup:
+        self._read.append(page)
+        self.asked, self._on_page = asked, True
+        return Lookup(READ_TOOL, {"path": self._path, "page": page})
+
+    def _row(self) -> dict[str, Any]:
+        if absent := [field.name for field in self._fields if field.required and field.name not in self._values]:
+            whole = len(self._read) == self._pages
+            where = "the document" if whole else f"the {len(self._read)} of its {self._pages} pages that were read"
+            searched = ", nor by search" if self._searched and not whole else ""
+            refused = "".join(f" Refused {self._refused[name]}." for name in absent if name in self._refused)
+            raise Invalid(f"Required, and not found in {where}{searched}: {', '.join(absent)}.{refused}", "cannot")
+        self.asked, self._repaired = self._fields, True
+        row = self._shape.normal({field.name: None for field in self._fields if field.listed} | self._values)
+        return {field.name: row.get(field.name) for field in self._fields}
+
+
+def _is_blank(field: Field, value: Any, seen: Sequence[Passage]) -> bool:
+    """Models say "N/A" for null, though a document or a list of choices can say it too."""
+    if not isinstance(value, str) or value.strip().lower() not in _BLANKS:
+        return False
+    return all(
+        part.copied and not (part.place and field.named_in(part.place.around)) for part in field.parts(value, seen)
+    )
+
+
+def _reaches_foot(parts: Sequence[Part], page: Passage) -> bool:
+    foot = [line.strip() for line in page.text.split("\n") if line.strip()][-LAST_LINES:]
+    return any(part.place.passage.text.split("\n")[-1].strip() in foot for part in parts if part.place)

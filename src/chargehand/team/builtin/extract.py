@@ -1,0 +1,93 @@
+"""The team that turns a folder of documents into one checked row for each."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from msgspec.structs import replace
+
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.events import Origin
+from chargehand.contracts.results import Result
+from chargehand.steps.crew import Crew
+from chargehand.steps.shapes import Shape
+from chargehand.steps.wording import prompt
+from chargehand.store import Store
+from chargehand.team.casting import Casting, Named
+from chargehand.team.definition import PlanLike
+from chargehand.team.row_schema import read_row_schema
+from chargehand.team.session import Session
+from chargehand.team.supervisor import Options, Supervisor
+from chargehand.team.workers import Worker
+from chargehand.tools import files
+
+ROWS = "rows"
+"""The task that fans out over the files."""
+_NO_SCHEMA = (
+    "The extract team needs the fields of a row. Name them like this:\n"
+    "  chargehand extract 'title: string, total: number' DIR\n"
+    "A JSON or YAML file, or module:Class, can stand in place of the fields. "
+    'From Python, pass inputs={"schema": ...}.'
+)
+
+
+def extract() -> Supervisor:
+    return _Extract(
+        "extract",
+        "Turns each document in a folder into one checked row, with the fields of the `schema` input.",
+        workers=[_extractor()],
+        plan=plan_for(()),
+    )
+
+
+def plan_for(scope: Sequence[str]) -> PlanLike:
+    task = {"id": ROWS, "worker": "extractor", "objective": prompt("extract_task"), "for_each": "files"}
+    return [{**task, "scope": list(scope)} if scope else task]
+
+
+def _extractor(model: Named = None, output: object = None) -> Worker:
+    description = "Reads one document until it has the fields of its row."
+    return Worker("extractor", description, tools=[files(".")], read_first=True, model=model, output=output)
+
+
+class _Extract(Supervisor):
+    """The run's model goes to the worker alone. As the supervisor's too, it would review and rewrite the rows."""
+
+    async def arun(
+        self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
+    ) -> Result[Any]:
+        inputs = self._session(options).inputs
+        if not isinstance(inputs, dict) or "schema" not in inputs:
+            raise ConfigError(_NO_SCHEMA)
+        schema = read_row_schema(inputs["schema"])
+        options["inputs"] = {**inputs, "schema": Shape(schema).schema}
+        return await self._cast(options, None, schema).start(goal, id, plan)
+
+    async def aresume(self, id: str, **options: Unpack[Options]) -> Result[Any]:
+        """A run records a class as its JSON Schema, so the class is given again for its validators to go on."""
+        schema = (self._session(options).inputs or {}).get("schema")
+        options["inputs"] = None
+        with Store(options.get("store")) as store:
+            recorded = store.open(id).load().origin.default_model
+        return await self._cast(options, recorded, schema and read_row_schema(schema)).resume(id)
+
+    def _cast(self, options: Options, recorded: str | None, schema: object) -> Session:
+        model, options["model"] = options.get("model"), None
+        casting, team = Casting(None, recorded), copy(self)
+        [key] = casting.keys(model, ())
+        # The embedded model keeps one document's prompt cached, and would read it again if another came between.
+        concurrency = casting.models[key].profile.concurrency or self.concurrency
+        worker = _extractor(model, schema if isinstance(schema, type) else None)
+        vars(team).update(workers=(worker,), concurrency=concurrency)
+        return _Session(team=team, named=model if isinstance(model, str | None) else model.name, **options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Session(Session):
+    named: str | None
+
+    def _origin(self, crew: Crew, casting: Casting) -> Origin:
+        """Recorded as the default, the model is found again on resume, and still does not supervise."""
+        origin = super()._origin(crew, casting)
+        return replace(origin, default_model=self.named or origin.default_model)
