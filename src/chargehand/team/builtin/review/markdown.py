@@ -48,6 +48,8 @@ def _summary(report: Report) -> str:
     found = f"{_counted(len(report.findings), 'finding')} ({tally})" if tally else "No findings"
     if not report.complete:
         found += " so far"
+    if report.set_aside:
+        rest += f" {_counted(len(report.set_aside), 'claim')} set aside."
     return f"{found} in {_counted(len(report.files), 'file')} changed{where} {since}.{rest}"
 
 

@@ -48,7 +48,8 @@ class _Part(NamedTuple):
 
 def cut(change: Change, size: int) -> Cut:
     """Raises ConfigError if there would be too many pieces."""
-    stretches, parts = [], []
+    stretches: list[Stretch] = []
+    parts: list[_Part] = []
     for file in change.files:
         for hunk in file.hunks:
             stretches.append(stretch := Stretch(file.path, _rows(hunk)))

@@ -7,32 +7,23 @@ from chargehand.team.builtin.review.pieces import SHARES
 
 
 def plan(
-    settings: Mapping[str, Any], *, goal: str = "", tools: bool = True, reviewers: bool = True
+    settings: Mapping[str, Any], *, goal: str = "Review this change.", tools: bool = True, reviewers: bool = True
 ) -> list[dict[str, Any]]:
     """Only code gets the `settings`: a reviewer that knew of `fail_on` could grade to pass it."""
-    reviews = [
-        {
-            "id": name,
-            "worker": name,
-            "objective": goal or "Review this change.",
-            "for_each": f"diff.{share}",
-            # So that the report is written whatever fails. `verdict` then fails the run.
-            "optional": True,
-            **({} if tools else {"allowed_tools": []}),
-        }
-        for name, share in SHARES.items()
-        if reviewers
-    ]
-    after = ["diff", *(each["id"] for each in reviews)]
-    code = {
-        "report": "Check and merge the findings",
-        "verdict": "Decide whether the change passes",
-    }
+    # A short result is repeated to the tasks that fan out over it, so `general` would read a small diff thrice.
+    sources = {name: f"diff.{share}" for name, share in SHARES.items()} | {"general": "small"} if reviewers else {}
+    small = [_packet("small", "Hand over a piece of a small diff", for_each="diff.small")] if reviewers else []
+    limits: dict[str, Any] = {} if tools else {"allowed_tools": []}
+    after, inputs = ["diff", *sources], dict(settings)
     return [
-        {"id": "diff", "worker": "diff", "objective": "Cut the diff into pieces", "inputs": dict(settings)},
-        *reviews,
-        *(
-            {"id": name, "worker": name, "objective": objective, "after": after, "inputs": dict(settings)}
-            for name, objective in code.items()
-        ),
+        _packet("diff", "Cut the diff into pieces", inputs=inputs),
+        *small,
+        # Optional, so that the report is written whatever fails. `verdict` then fails the run.
+        *(_packet(name, goal, for_each=source, optional=True, **limits) for name, source in sources.items()),
+        _packet("report", "Check and merge the findings", after=after, inputs=inputs),
+        _packet("verdict", "Decide whether the change passes", after=after, inputs=inputs),
     ]
+
+
+def _packet(worker: str, objective: str, **more: Any) -> dict[str, Any]:
+    return {"id": worker, "worker": worker, "objective": objective, **more}

@@ -33,13 +33,14 @@ class ReviewTeam(Supervisor):
     ) -> Result[Any]:
         inputs = options.get("inputs") or {}
         if plan is None and isinstance(goal, str) and isinstance(inputs, Mapping):
-            plan = await asyncio.to_thread(self._fitted_plan, goal, inputs, options)
+            # Named, the folder is recorded, so the reviewers' tools find it again on resume.
+            options["files"] = folder = Path(options.get("files") or ".").expanduser().absolute()
+            plan = await asyncio.to_thread(self._fitted_plan, goal, folder, inputs, options)
             options["inputs"] = {name: each for name, each in inputs.items() if name not in Settings.__struct_fields__}
         return await super().arun(goal, id=id, plan=plan, **options)
 
-    def _fitted_plan(self, goal: str, inputs: Mapping[str, Any], options: Options) -> PlanLike:
+    def _fitted_plan(self, goal: str, folder: Path, inputs: Mapping[str, Any], options: Options) -> PlanLike:
         settings = read_settings({"store": str(Store(options.get("store")).folder), **inputs})
-        folder = Path(options.get("files") or ".").expanduser().absolute()
         change = read_change(folder, settings)
         if not change.files:
             return review_plan(structs.asdict(settings), reviewers=False)
@@ -59,7 +60,8 @@ class ReviewTeam(Supervisor):
         team = copy(self)
         vars(team).update(model=None, workers=tuple(_with_model(each, model) for each in self.workers))
         name = model if isinstance(model, str) else getattr(model, "name", None)
-        return _Session(**vars(session) | {"team": team, "model": None}, reviewers_model=name)
+        fields: dict[str, Any] = {**vars(session), "team": team, "model": None}
+        return _Session(**fields, reviewers_model=name)
 
 
 @dataclass(frozen=True, kw_only=True)
