@@ -14,6 +14,7 @@ from chargehand.steps.wording import compact
 from chargehand.tools.folder.words import fold, parse_query, stemmed
 
 DEEPEST = 8
+LONGEST_LABELLED = 120
 _OWN_WORDS = re.compile(
     r"\b(summar\w+|synopsis|gist|classif\w+|sentiment|paraphras\w+|translat(?:e|ed)|own words|how many)\b", re.I
 )
@@ -68,6 +69,27 @@ class Field:
             ]
             parts.append(Part(path, each, copied, found[ranks.index(max(ranks))] if found else None))
         return parts
+
+    def rivals(self, part: Part, seen: Sequence[Passage]) -> list[str]:
+        """The lines that open with the field's name, if the value was taken from one that has none of its words."""
+        if not part.copied or (part.place and self.hinted_in(part.place.passage.text)):
+            return []
+        lines = dict.fromkeys(" ".join(line.split()) for passage in seen for line in passage.text.split("\n"))
+        size, above = len(self.words.split()), " ".join(part.place.around.split()) if part.place else ""
+        # A line that begins in lower case is the middle of a sentence, not a label.
+        labelled = [
+            line
+            for line in lines
+            if len(line) <= LONGEST_LABELLED
+            and len(line.split()) > size
+            and not line[0].islower()
+            and line not in above
+        ]
+        openings = stemmed([fold(" ".join(re.findall(r"\w+", line)[:size])) for line in labelled])
+        named = (
+            line for line, stems in zip(labelled, openings, strict=True) if all(each in stems for each in self._name)
+        )
+        return [line for line in named if isinstance(part.value, str) or re.search(r"\d", line)]
 
     def named_in(self, text: str) -> bool:
         """Every word of its name is there."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from chargehand.contracts.messages import Passage
+from chargehand.core.ladder import MOST_REPAIRS
 from chargehand.steps.errand import Lookup
 from chargehand.steps.fields import Field, Part, fields_of
 from chargehand.steps.loose_json import unwrap
@@ -37,7 +38,8 @@ class Filling:
         self._read = [1]
         self._looks = 0
         self._on_page = True
-        self._repaired = False
+        self._repairs = 0
+        self._sent_back: set[str] = set()
 
     @property
     def evidence(self) -> list[Passage]:
@@ -48,16 +50,23 @@ class Filling:
         given = unwrap(reply)
         if not isinstance(given, dict) or (given and not any(field.name in given for field in self._fields)):
             raise Invalid(f"The reply must be an object with {', '.join(field.name for field in self.asked)}.")
-        faults = {field: fault for field in self.asked if (fault := self._offer(field, given.get(field.name), seen))}
-        if faults and not self._repaired and not last:
-            self._repaired, self.asked = True, list(faults)
+        # Each field goes back once at most, and after that keeps what holds of its value.
+        final = last or self._repairs >= MOST_REPAIRS
+        faults = {}
+        for field in self.asked:
+            patient = not final and field.name not in self._sent_back
+            if (fault := self._offer(field, given.get(field.name), seen, patient=patient)) and patient:
+                faults[field] = fault
+        if faults:
+            self._repairs, self.asked = self._repairs + 1, list(faults)
+            self._sent_back.update(field.name for field in faults)
             raise Invalid(prompt("extract_repair", faults="\n".join(faults.values())), "evidence")
         if not last and self._looks < MOST_LOOKS and (lookup := self._look_further()):
             self._looks += 1
             return lookup
         return self._row()
 
-    def _offer(self, field: Field, value: Any, seen: Sequence[Passage]) -> str:
+    def _offer(self, field: Field, value: Any, seen: Sequence[Passage], *, patient: bool) -> str:
         """Keeps what holds of a value. Returns what is wrong with it, if that is worth another turn."""
         name, continued = field.name, field.name in self._running_on
         self._running_on.discard(name)
@@ -69,6 +78,9 @@ class Filling:
             self._refused[name] = str(error)
             return str(error)
         parts, fault = field.parts(value, seen), ""
+        single = self._small and parts and not isinstance(value, dict | list)
+        if single and patient and (rivals := field.rivals(parts[0], seen)):
+            return f"{name}: you wrote {compact(value)}, but the text says {' and '.join(map(compact, rivals[:2]))}"
         if lost := [part for part in parts if part.copied and part.place is None]:
             fault = f"{name}: {preview(', '.join(compact(part.value) for part in lost), 200)} is not in the text"
             self._refused[name] = fault
@@ -134,7 +146,7 @@ class Filling:
             searched = ", nor by search" if self._searched and not whole else ""
             refused = "".join(f" Refused {self._refused[name]}." for name in absent if name in self._refused)
             raise Invalid(f"Required, and not found in {where}{searched}: {', '.join(absent)}.{refused}", "cannot")
-        self.asked, self._repaired = self._fields, True
+        self.asked = self._fields
         row = self._shape.normal({field.name: None for field in self._fields if field.listed} | self._values)
         return {field.name: row.get(field.name) for field in self._fields}
 
