@@ -70,6 +70,10 @@ def test_a_diff_numbers_its_lines_and_takes_in_working_files(repo):
     assert (output.passages[1].text, output.passages[1].line) == ("fast()\nquick()", 20)
 
 
+def test_the_files_of_a_diff_count_as_partly_read(repo):
+    assert [(each.path, each.page) for each in use(repo.show).shown] == [("src/app.py", 0)]
+
+
 def test_ranges_are_understood(repo):
     assert "fast()" in use(repo.diff, base="HEAD~1...main").text
     assert [each.text.split(": ")[1] for each in use(repo.log, ref="HEAD~1..").passages] == ["Mend the app\nsrc/app.py"]

@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from msgspec.structs import replace
+
 from chargehand.contracts.messages import Passage
-from chargehand.contracts.tooling import Scope, ToolError, ToolOutput
+from chargehand.contracts.tooling import Scope, Shown, ToolError, ToolOutput
 from chargehand.tools.folder.document import UnreadableError
 from chargehand.tools.folder.formats import pdf, plain, word
 from chargehand.tools.folder.patterns import Bounds
@@ -36,7 +38,7 @@ class Repository:
         files = self._changes(["diff", *commits], self._place(path))
         if not files:
             return ToolOutput("No changes in scope.")
-        return page_of(blocks_of(files, page_size(small=self._small)), page, small=self._small)
+        return _with_coverage(page_of(blocks_of(files, page_size(small=self._small)), page, small=self._small))
 
     def commit(self, ref: str, page: int) -> ToolOutput:
         commit = commit_of(self._root, ref or "HEAD")
@@ -47,7 +49,7 @@ class Repository:
         size = page_size(small=self._small)
         said = run_git(self._root, "show", "--no-patch", f"--format={_HEADLINE}%n%n%b", commit, "--")
         message = _commit(_shortened(said.decode(errors="replace").strip(), size // 3))
-        return page_of([message, *blocks_of(files, size * 2 // 3)], page, small=self._small)
+        return _with_coverage(page_of([message, *blocks_of(files, size * 2 // 3)], page, small=self._small))
 
     def file(self, ref: str, asked: str, page: int) -> ToolOutput:
         commit, path = commit_of(self._root, ref or "HEAD"), relative_path(self._root, asked, self._scope)
@@ -62,7 +64,7 @@ class Repository:
             document = parser(data) if parser else plain.parse(data, suffix)
         except UnreadableError as error:
             return unreadable(path, error)
-        return document_page(document, path, page, small=self._small, lines=True)
+        return _with_coverage(document_page(document, path, page, small=self._small, lines=True))
 
     def log(self, ref: str, path: str, page: int) -> ToolOutput:
         commits = "".join(self._range(ref)) if ".." in ref else commit_of(self._root, ref or "HEAD")
@@ -108,6 +110,12 @@ class Repository:
             files += parse_diff(run_git(self._root, *command, *options, "--", *paths[at : at + _PATHS_A_CALL]))
         # Where a file became a folder, its path also selects all that is in the folder.
         return [each for each in files if self._bounds.admits(each.path) and self._bounds.admits(each.old_path)]
+
+
+def _with_coverage(output: ToolOutput) -> ToolOutput:
+    """A diff or an old version is not the whole of today's file, so it counts as an excerpt."""
+    paths = dict.fromkeys(each.source for each in output.passages if each.line or each.page)
+    return replace(output, shown=tuple(map(Shown, paths)))
 
 
 def _commit(text: str) -> ToolOutput:
