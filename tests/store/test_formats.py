@@ -10,9 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from chargehand import Runs, Supervisor, ToolError, Worker, tool, worker
+from chargehand import Memory, Runs, Supervisor, ToolError, Worker, tool, worker
 from chargehand.store.database import APPLICATION_ID, FORMAT
-from chargehand.team.memory import Memory
 from chargehand.testing import ScriptedModel, call
 
 SAMPLES = Path(__file__).with_name("formats")

@@ -6,8 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from chargehand import ConfigError, StoreError
-from chargehand.team.memory import Memory
+from chargehand import ConfigError, Memory, StoreError
 
 
 @pytest.fixture

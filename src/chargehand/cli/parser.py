@@ -108,6 +108,12 @@ def _plan(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plan", metavar="FILE", help="a written plan, in YAML or JSON")
 
 
+def _continue(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--continue", dest="continues", metavar="ID", type=_words, help="start from what this earlier run found"
+    )
+
+
 def _setting(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--files", metavar="DIR", help="the folder for the `files` tools")
     _model(parser)
@@ -202,11 +208,27 @@ def _prune(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--older-than", metavar="AGE", help="delete the ended runs of this age, such as 30d")
 
 
+def _memory(parser: argparse.ArgumentParser) -> None:
+    actions = ("list", "search", "add", "delete")
+    parser.add_argument("action", nargs="?", choices=actions, default="list", help="default: list")
+    parser.add_argument(
+        "words",
+        metavar="TEXT",
+        nargs="*",
+        default=[],
+        type=_words,
+        help="what to search for or add, or entries' numbers",
+    )
+    parser.add_argument("--team", metavar="TEAM", type=_words, help="a team's name, its file, or module:name")
+    parser.add_argument("--kind", choices=("fact", "outcome", "rule"), help="add takes fact (its default) or rule")
+    parser.add_argument("--all", action="store_true", help="delete every entry, or all of --team and --kind")
+
+
 _COMMANDS: Sequence[tuple[str, str, str, Sequence[Any]]] = (
     ("init", "teams:init", "write a starter team that runs with no model", [_init]),
     ("check", "teams:check", "check a team and a plan without running them", [_team, _plan, _setting]),
     ("plan", "teams:plan", "print the plan for a goal, to edit and run", [_team, _goal, _setting, _caps]),
-    ("run", "running:run", "run a team on a goal", [_team, _goal, _plan, _new_id, _driving]),
+    ("run", "running:run", "run a team on a goal", [_team, _goal, _plan, _new_id, _continue, _driving]),
     ("review", "review:review", "review a git diff", [_review, _new_id, _driving]),
     (
         "extract",
@@ -223,5 +245,6 @@ _COMMANDS: Sequence[tuple[str, str, str, Sequence[Any]]] = (
     ("retry", "running:retry", "run dead tasks again, with what depends on them", [_id, _tasks, _resuming]),
     ("rollback", "running:rollback", "undo what a run did, the latest first", [_id, _resuming]),
     ("fork", "running:fork", "copy a run, and run the copy again from a task", [_id, _task, _new_id, _resuming]),
+    ("memory", "memory:memory", "list, search, add to or delete what teams remember", [_memory, _json]),
     ("prune", "words:prune", "delete runs and free their space", [_prune]),
 )

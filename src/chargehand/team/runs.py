@@ -18,6 +18,7 @@ from chargehand.core import Core, State
 from chargehand.engines.hearing import REOPENING, order_of
 from chargehand.store import Journal, RunInfo, Store
 from chargehand.store.lease import Busy
+from chargehand.team.remembering import lessons
 from chargehand.team.session import Location
 from chargehand.trace.results import result_of
 from chargehand.trace.transcripts import transcript
@@ -78,6 +79,7 @@ class Runs:
             _require_open(journal, state)
             with suppress(Busy):
                 journal.acquire()
+                journal.lessons = lessons if journal.remembers else None
                 state = journal.load()
                 words = journal.inbox()
                 earlier = [order_of(word, word.note) for word in words.values() if word.kind in REOPENING]

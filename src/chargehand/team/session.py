@@ -6,7 +6,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,13 +25,18 @@ from chargehand.steps.crew import Crew
 from chargehand.steps.desk import Desk
 from chargehand.steps.shapes import Invalid, Shape
 from chargehand.store import Journal, Store
+from chargehand.store.memories import Memories
 from chargehand.store.secrets import Redactor
 from chargehand.store.values import encode
+from chargehand.team import recalling
 from chargehand.team.caps import run_budget
 from chargehand.team.casting import Casting, Named
 from chargehand.team.changes import changes, outline
 from chargehand.team.definition import PlanLike, TeamDefinition
+from chargehand.team.following import PREFIX, Earlier
+from chargehand.team.hindsight import Finding, handed_over
 from chargehand.team.layout import Layout
+from chargehand.team.remembering import lessons
 from chargehand.tools.pool import Runner, is_async
 from chargehand.trace.results import result_of
 from chargehand.trace.updates import updates
@@ -46,6 +51,7 @@ class Session:
     model: Named = None
     files: Location = None
     inputs: Mapping[str, Any] | None = None
+    continues: str | None = None
     deps: Any = None
     store: Location = None
     wait: bool = False
@@ -57,25 +63,37 @@ class Session:
         if self.watch is not None and (not callable(self.watch) or is_async(self.watch)):
             raise ConfigError(f"watch must be a plain function, not {self.watch!r}. Async code can use `stream`.")
 
-    async def start(self, goal: str, id: str | None, plan: PlanLike | None) -> Result[Any]:
+    async def start(self, goal: str, id: str | None, plan: PlanLike | None, scratch: Location = None) -> Result[Any]:
+        """With `scratch`, the run is kept there, and the store is only read."""
         if not isinstance(goal, str) or not goal.strip():
             raise ConfigError(f"The goal must be some text, not {goal!r}.")
-        inputs = _checked(self.inputs)
-        layout, casting, redact = Layout(self.team, self.files, plan), Casting(self.model), Redactor(self.deps)
-        with Store(self.store) as store:
+        packet = Packet(id=ROOT, worker=self.team.name, objective=goal, inputs=_checked(self.inputs))
+        with Store(self.store) as past, nullcontext(past) if scratch is None else Store(scratch) as store:
+            earlier = None if self.continues is None else Earlier(past, self.continues)
+            layout = Layout(self.team, earlier.folder if earlier and self.files is None else self.files, plan)
+            casting, redact = Casting(self.model), Redactor(self.deps)
             id = f"{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}" if id is None else id
             journal = store.create(id, self.team.name, redact(goal))
-            journal.values.redact = redact
-            crew, policy = layout.cast(casting, journal.values)
+            values = journal.values
+            values.redact = redact
+            crew, policy = layout.cast(casting, values)
+            origin, budget = self._origin(crew, casting), run_budget(policy, self.team.budget, self.budget)
+            # Only a model can use what is in memory.
+            memories = past.memories if crew.models and past.exists else None
+            if memories is not None:
+                packet = replace(packet, constraints=recalling.standing_rules(memories, self.team.name))
+            carried = earlier.findings(origin, packet) if earlier else []
+            recalled = self._recall(memories, goal, crew, carried) if memories else []
             try:
-                packet = journal.values.put(Packet(id=ROOT, worker=self.team.name, objective=goal, inputs=inputs))
+                found = (*handed_over(carried, PREFIX, values), *handed_over(recalled, "memory", values))
+                first = e.RunStarted(secrets.token_hex(16), values.put(packet), policy, budget, origin, found)
             except ValueError as error:
-                raise ConfigError(f"The goal and its inputs can't be stored: {error}.") from None
-            budget = run_budget(policy, self.team.budget, self.budget)
-            first = e.RunStarted(secrets.token_hex(16), packet, policy, budget, self._origin(crew, casting))
+                raise ConfigError(f"What the run starts with can't be stored: {error}.") from None
             return await self._drive(store, journal, State(), crew, first)
 
     async def resume(self, id: str) -> Result[Any]:
+        if self.continues is not None:
+            raise ConfigError("`continues` starts a new run with a new goal. Resume without it, or pass it to `run`.")
         if self.inputs is not None:
             raise ConfigError("A run keeps the `inputs` that it began with. Resume without them, or start a new run.")
         with Store(self.store) as store:
@@ -95,6 +113,13 @@ class Session:
             first = e.RunResumed(policy, budget, now, changes(state, policy, now.outline))
             return await self._drive(store, journal, state, crew, first)
 
+    def _recall(self, memories: Memories, goal: str, crew: Crew, known: Sequence[Finding]) -> list[Finding]:
+        small = any(model.profile.small for model in crew.models.values())
+        found = recalling.added_facts(memories, self.team.name, goal, small=small)
+        if self.team.memory:
+            found += recalling.remembered(memories, self.team.name, goal, [*known, *found], small=small)
+        return found
+
     def _origin(self, crew: Crew, casting: Casting) -> e.Origin:
         model = casting.override if isinstance(casting.override, str | None) else casting.override.name
         folder = str(crew.folder) if crew.folder else None
@@ -104,6 +129,7 @@ class Session:
         self, store: Store, journal: Journal, state: State, crew: Crew, first: e.RunStarted | e.RunResumed
     ) -> Result[Any]:
         watch, complained = self.watch, False
+        journal.lessons = lessons if self.team.memory and crew.models else None
 
         def observe(events: Sequence[e.Event], state: State) -> None:
             for event in events if watch else ():

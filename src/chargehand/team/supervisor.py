@@ -32,6 +32,8 @@ class Options(TypedDict, total=False):
     """In place of the folder of every `files` tool."""
     inputs: Mapping[str, Any] | None
     """JSON data that every task gets, under its own `inputs`. Not on resume."""
+    continues: str | None
+    """The id of an earlier run, whose answer and results this one starts from. Not on resume."""
     deps: Any
     """Clients and credentials for tools and function workers. They are never recorded, so resume needs them again."""
     store: Location
@@ -89,9 +91,9 @@ class Supervisor(TeamDefinition):
         """The plan that the supervisor would follow, to edit and pass as `plan`. No task runs, and no run is kept."""
         team = copy(self)
         vars(team).update(approve_plan=True)
-        with tempfile.TemporaryDirectory() as store:
-            options["store"], options["wait"] = store, False
-            result = team.run(goal, **options)
+        options["wait"] = False
+        with tempfile.TemporaryDirectory() as scratch:
+            result = block_on(team._session(options).start(goal, None, None, scratch))
         for request in result.waiting:
             if request.kind == "plan":
                 lone = Packet(id=self.workers[0].name, worker=self.workers[0].name, objective=goal)

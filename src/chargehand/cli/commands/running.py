@@ -9,12 +9,13 @@ from chargehand.cli.streams import Streams
 from chargehand.contracts.errors import ConfigError
 from chargehand.store.lease import Busy
 from chargehand.team.finding import load_team
-from chargehand.team.supervisor import Supervisor
+from chargehand.team.supervisor import Options, Supervisor
 
 
 def run(args: Namespace, streams: Streams) -> int:
     driver, team = Driver(args, streams), load_team(args.team)
-    return driver.drive(lambda options: team.arun(args.goal, id=args.new_id, plan=args.plan, **options))
+    follows = Options(continues=args.continues)
+    return driver.drive(lambda options: team.arun(args.goal, id=args.new_id, plan=args.plan, **(options | follows)))
 
 
 def resume(args: Namespace, streams: Streams) -> int:

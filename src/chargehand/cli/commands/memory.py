@@ -1,0 +1,83 @@
+"""The subcommand that lists, searches, adds to and deletes from teams' memory."""
+
+import os
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+
+import msgspec
+
+from chargehand.cli.streams import Streams
+from chargehand.cli.text import hanging, one_line
+from chargehand.contracts.errors import ConfigError
+from chargehand.store.memories import Remembered
+from chargehand.team.finding import load_team
+from chargehand.team.memory import Memory
+
+
+def memory(args: Namespace, streams: Streams) -> int:
+    act = {"list": _list, "search": _search, "add": _add, "delete": _delete}[args.action]
+    if args.all and args.action != "delete":
+        raise ConfigError("--all goes only with `memory delete`.")
+    entries, note = act(Memory(args.store), _name(args.team), args)
+    if args.json:
+        streams.print_json(msgspec.to_builtins(entries))
+    elif args.action != "delete":
+        streams.print(*(line for entry in entries for line in _lines(entry)))
+    if note:
+        streams.tell(note)
+    return 0
+
+
+def _list(memory: Memory, team: str | None, args: Namespace) -> tuple[Sequence[Remembered], str]:
+    if args.words:
+        raise ConfigError("`memory list` takes only --team and --kind. To look for words, use `memory search`.")
+    entries = memory.list(team, kind=args.kind)
+    return entries, "" if entries else "There are no entries."
+
+
+def _search(memory: Memory, team: str | None, args: Namespace) -> tuple[Sequence[Remembered], str]:
+    if not args.words:
+        raise ConfigError('Say what to look for, as in: chargehand memory search "notice period"')
+    entries = memory.list(team, kind=args.kind, query=" ".join(args.words))
+    return entries, "" if entries else "No entry matches."
+
+
+def _add(memory: Memory, team: str | None, args: Namespace) -> tuple[Sequence[Remembered], str]:
+    if team is None or not args.words:
+        raise ConfigError('Give the text and its team, as in: chargehand memory add "Prices are net." --team research')
+    entry = memory.add(team, " ".join(args.words), kind=args.kind or "fact")
+    return [entry], f'It applies to each new run of the team named "{team}".'
+
+
+def _delete(memory: Memory, team: str | None, args: Namespace) -> tuple[Sequence[Remembered], str]:
+    if bool(args.words) == args.all:
+        raise ConfigError(
+            "Either give the numbers of the entries to delete, or --all, with --team to spare the others."
+        )
+    listed = {str(entry.id): entry for entry in memory.list(team, kind=args.kind)}
+    if missing := [word for word in args.words if word not in listed]:
+        among = " of that team and kind" if team or args.kind else ""
+        raise ConfigError(f"Memory has no entry {one_line(missing[0], 40)!r}{among}, so nothing was deleted.")
+    entries = [listed[word] for word in dict.fromkeys(args.words or listed)]
+    memory.delete(*(entry.id for entry in entries))
+    return entries, f"Deleted {len(entries):,} {'entry' if len(entries) == 1 else 'entries'}."
+
+
+def _name(team: str | None) -> str | None:
+    """Other commands take a team's file or module:name, which would otherwise pass for a name that no team has."""
+    if team is not None and (":" in team or os.sep in team or team.lower().endswith((".yaml", ".yml", ".json"))):
+        return load_team(team).name
+    return team
+
+
+def _lines(entry: Remembered) -> list[str]:
+    day = time.strftime("%Y-%m-%d", time.localtime(entry.at))
+    origin = "added" if entry.run is None else f"run {entry.run}"
+    marks = (entry.team, entry.kind, day, origin, entry.status, "untrusted" if entry.untrusted else None)
+    return [
+        f"{entry.id}  {'  '.join(mark for mark in marks if mark)}",
+        *([f"  asked: {one_line(entry.subject)}"] if entry.subject else []),
+        *(f"  source: {one_line(label)}" for label in dict.fromkeys(each.label for each in entry.evidence)),
+        f"    {hanging(entry.text)}",
+    ]

@@ -1,0 +1,69 @@
+"""Chooses what a run that has ended leaves in its team's memory."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from msgspec.structs import replace
+
+from chargehand.contracts.messages import Passage
+from chargehand.contracts.plans import Packet
+from chargehand.contracts.values import digest
+from chargehand.core import State
+from chargehand.core.jobs import recalled
+from chargehand.steps.evidence import HANDED
+from chargehand.steps.wording import as_text, compact, preview
+from chargehand.store import Values
+from chargehand.store.memories import Lesson
+from chargehand.team.hindsight import finding_of, stands
+from chargehand.team.recalling import ADDED
+
+MOST_FACTS = 50
+LONGEST_SUBJECT = 500
+LONGEST_TEXT = 3000
+MOST_PASSAGES = 5
+LONGEST_PASSAGE = 1200
+
+
+def lessons(state: State, values: Values) -> Sequence[Lesson]:
+    """The outcome comes last, so that it is listed first."""
+    if "goal" in state.worker(state.root).checks and not state.root.goal_cleared:
+        return []  # Recalling it would take a goal that the guardrails never passed to a model.
+    return [*islice(_facts(state, values), MOST_FACTS), _outcome(state, values)]
+
+
+def _outcome(state: State, values: Values) -> Lesson:
+    root = state.root
+    found = finding_of(root, state, values)
+    answer = "" if found.output is None or found.output == {} or root.rolled_back else as_text(found.output)
+    cause = f"Not done: {preview(root.failure.message, LONGEST_SUBJECT)}" if root.failure else ""
+    text = "\n".join(part for part in (preview(answer, LONGEST_TEXT), cause) if part) or "There was no answer."
+    # An answer that has lost some of its passages would seem to rest on the others.
+    whole = answer and not cause and not found.unchecked and len(found.evidence) <= MOST_PASSAGES
+    key = digest("outcome", found.asked.casefold().split(), values.typed(root.packet, Packet).inputs, state.status)
+    evidence = _kept(found.evidence) if whole else []
+    return Lesson(key, "outcome", text, preview(found.asked, LONGEST_SUBJECT), state.status, evidence, found.untrusted)
+
+
+def _facts(state: State, values: Values) -> Iterator[Lesson]:
+    known = {task.outcome.output for task in recalled(state, state.root) if task.outcome}
+    for task in state.below(state.root):
+        outcome = task.outcome
+        if not (task.role == "work" and task.leaf and stands(task) and outcome and outcome.evidence):
+            continue
+        # What was only handed on from before would get today's date, and come back after it was deleted.
+        if outcome.unchecked or outcome.stale or (outcome.output in known and not task.attempts):
+            continue
+        found = finding_of(task, state, values)
+        if evidence := _kept(found.evidence):
+            inputs = values.typed(task.packet, Packet).inputs
+            asked = f"{found.asked} {compact(inputs)}" if inputs else found.asked
+            # The same question of the same sources is the same fact, and its newest answer is the one to keep.
+            key = digest("fact", task.worker, asked.casefold().split(), sorted({each.source for each in evidence}))
+            text = preview(as_text(found.output), LONGEST_TEXT)
+            yield Lesson(key, "fact", text, preview(asked, LONGEST_SUBJECT), None, evidence, found.untrusted)
+
+
+def _kept(evidence: Sequence[Passage]) -> list[Passage]:
+    """A quote of what a task was told shows only that it was told so."""
+    read = [each for each in evidence if each.source not in (HANDED, ADDED)]
+    return [replace(each, text=each.text[:LONGEST_PASSAGE]) for each in read[:MOST_PASSAGES]]
