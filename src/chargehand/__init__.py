@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from chargehand.contracts.errors import Cannot, ChargehandError, ConfigError, StoreError
+    from chargehand.contracts.guardrails import Verdict
     from chargehand.contracts.limits import Breaker, Budget, Price, Rate
     from chargehand.contracts.plans import Packet, Plan
     from chargehand.contracts.results import Result, Update
     from chargehand.contracts.tooling import ToolContext, ToolError
     from chargehand.team.finding import load_team
+    from chargehand.team.memory import Memory
     from chargehand.team.runs import Runs
     from chargehand.team.supervisor import Supervisor
     from chargehand.team.workers import Worker, worker
@@ -22,6 +24,7 @@ __all__ = [
     "Cannot",
     "ChargehandError",
     "ConfigError",
+    "Memory",
     "Packet",
     "Plan",
     "Price",
@@ -34,6 +37,7 @@ __all__ = [
     "ToolContext",
     "ToolError",
     "Update",
+    "Verdict",
     "Worker",
     "load_team",
     "tool",
@@ -43,11 +47,13 @@ __all__ = [
 # Names load on first use, so that `--help` and each pool process import only what they need.
 _HOMES = {
     "contracts.errors": ("Cannot", "ChargehandError", "ConfigError", "StoreError"),
+    "contracts.guardrails": ("Verdict",),
     "contracts.limits": ("Breaker", "Budget", "Price", "Rate"),
     "contracts.plans": ("Packet", "Plan"),
     "contracts.results": ("Result", "Update"),
     "contracts.tooling": ("ToolContext", "ToolError"),
     "team.finding": ("load_team",),
+    "team.memory": ("Memory",),
     "team.runs": ("Runs",),
     "team.supervisor": ("Supervisor",),
     "team.workers": ("Worker", "worker"),

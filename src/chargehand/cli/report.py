@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, get_args
 
 from chargehand.cli.stored import Stored
-from chargehand.cli.text import as_json, counted, dollars, hanging
+from chargehand.cli.text import as_json, counted, dollars, hanging, one_line
 from chargehand.contracts.events import RequestKind
 from chargehand.contracts.results import Result, TaskResult, Waiting
 
@@ -29,6 +29,10 @@ def report(result: Result[Any], stored: Stored, most: int | None = None) -> Iter
     yield from section("Failed", dead, _failure)
     yield from section("Skipped", skipped, _failure)
     yield from section("Unreadable", result.unreadable, lambda each: f"{each.path}: {each.reason}")
+    yield from section("Refused calls", [f"{task.id}: {why}" for task in result.tasks for why in task.refusals], str)
+    yield from section("Disagreements", result.conflicts, lambda each: f"{each.about}: {as_json(each.answers)}")
+    yield from section("Citations", result.citations, lambda each: f"[{each.label}] {one_line(each.text, 200)}")
+    yield from _coverage(result, stored)
     yield from section("Warnings", result.warnings, str)
     yield from section("Waiting for", result.waiting, lambda each: _waiting(each, result.id, stored))
     if result.error and not any(task.error and task.error.message in result.error.message for task in dead):
@@ -51,6 +55,17 @@ def summary(result: Result[Any]) -> str:
     cost = f", {dollars(usage.usd)}" if usage.usd else ""
     verb = "is " if result.status in ("waiting", "running", "partial") else "was " * (result.status == "cancelled")
     return f"Run {result.id} {verb}{result.status}: {tasks}, {spent}{cost}."
+
+
+def _coverage(result: Result[Any], stored: Stored) -> Iterator[str]:
+    coverage = result.coverage
+    counts = {"read": coverage.read, "partly read": coverage.partly_read, "never opened": coverage.unopened}
+    if said := [f"{len(paths):,} {what}" for what, paths in counts.items() if paths]:
+        yield f"Files: {', '.join(said)}. `{stored.command('show', result.id, '--coverage')}` lists them."
+        if bare := [task.id for task in result.tasks if task.unchecked]:
+            yield f"Without evidence: {', '.join(bare[:10])}{f' and {len(bare) - 10:,} more' * (len(bare) > 10)}"
+    if coverage.unused_workers and result.status != "failed":
+        yield f"Added nothing to the answer: {', '.join(coverage.unused_workers)}"
 
 
 def is_request(waiting: Waiting) -> bool:

@@ -83,6 +83,8 @@ class Job(Struct, frozen=True, omit_defaults=True):
     item_origin: Outcome | None = None
     draft: Outcome | None = None
     """Set while the verifier, in the worker's place, judges this."""
+    written: bool = False
+    """A person wrote its packet, and no model."""
 
 
 class Call(Struct, frozen=True):

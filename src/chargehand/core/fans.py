@@ -49,6 +49,19 @@ def name_failures(tasks: list[TaskState]) -> str:
     return "; ".join(named) + (f"; and {len(tasks) - MOST_NAMED:,} more." if len(tasks) > MOST_NAMED else ".")
 
 
+def bundled(tasks: list[TaskState], keys: tuple[str, ...] | None = None) -> Outcome:
+    """Their outputs as one, with all their evidence."""
+    outcomes = [task.outcome for task in tasks if task.outcome]
+    evidence = tuple(each.evidence for each in outcomes if each.evidence)
+    return Outcome(
+        Bundle(tuple(map(output_of, tasks)), keys),
+        sum(each.size for each in outcomes),
+        Bundle(evidence) if evidence else None,
+        said=any(each.said for each in outcomes),
+        unchecked=any(each.unchecked for each in outcomes),
+    )
+
+
 def _fan_out(step: Step, fan: TaskState, count: int) -> None:
     if failure := too_many(step.state, count):
         step.end(fan, "failed", failure=failure)
@@ -62,8 +75,7 @@ def _fan_out(step: Step, fan: TaskState, count: int) -> None:
 
 def _finish(step: Step, fan: TaskState) -> None:
     children = step.state.work(fan)
-    size = sum(child.outcome.size for child in children if child.outcome)
-    outcome = Outcome(Bundle(tuple(output_of(child) for child in children)), size)
+    outcome = bundled(children)
     if missing := [child for child in children if child.status != "succeeded" and not child.excused]:
         message = f"{len(missing):,} of {len(children):,} items did not succeed. {name_failures(missing)}"
         step.end(fan, "failed", outcome, Failure("items", message))

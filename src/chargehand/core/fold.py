@@ -9,7 +9,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.plans import TaskSpec
 from chargehand.contracts.policies import ROOT
 from chargehand.contracts.values import Bundle, digest
-from chargehand.core import effects, fold_calls, ledger, table
+from chargehand.core import effects, fold_calls, ledger, table, taint
 from chargehand.core.jobs import input_digest
 from chargehand.core.state import Attempt, State, TaskState, Team
 
@@ -26,6 +26,8 @@ def _run_started(state: State, event: e.RunStarted) -> None:
     state.nonce, state.policy, state.origin = event.nonce, event.policy, event.origin
     spec = TaskSpec(ROOT, ROOT, event.goal)
     state.tasks[ROOT] = TaskState(ROOT, spec, ROOT, "team", event.goal, rank=1.0, budget=event.budget, lead=Team())
+    for found in event.found:
+        table.add_recalled(state, found)
 
 
 def _run_resumed(state: State, event: e.RunResumed) -> None:
@@ -102,6 +104,7 @@ def _duty_added(state: State, event: e.DutyAdded) -> None:
         lead.merge_rounds += 1
         return
     lead.deciding, lead.notes = ids[0], len(state.notes)
+    lead.second_pass |= event.second_pass
     if event.role == "review":
         statuses = [task.status for task in state.work(team)]
         successes = len({task.spec.fingerprint for task in state.work(team) if task.status == "succeeded"})
@@ -118,6 +121,7 @@ def _attempt_started(state: State, event: e.AttemptStarted) -> None:
     task = state.tasks[event.task]
     table.set_status(state, task, "running")
     task.attempts += 1
+    taint.inherit(state, task)
     if task.leaf:
         task.attempt, task.kept = task.kept or Attempt(), None
         task.attempt.seconds, task.attempt.repairs = 0.0, 0
@@ -130,7 +134,9 @@ def _attempt_failed(state: State, event: e.AttemptFailed) -> None:
     table.set_status(state, task, "pending")
     table.close_requests(state, task)
     task.kept = task.attempt if event.keep else None
+    _note_deed(state, task)
     task.attempt = task.trouble = None
+    task.verdicts.clear()
     task.failure, task.not_before = event.failure, event.not_before
     task.failures += event.counted
     team = state.team_of(task)
@@ -163,9 +169,16 @@ def _task_ended(state: State, event: e.TaskEnded) -> None:
     task.outcome, task.failure, task.excused = event.outcome, event.failure, event.excused
     if event.outcome is not None and isinstance(event.outcome.output, Bundle):
         task.summary = digest(event.outcome.output)
-    if event.status != "succeeded" and task.attempt is not None:
-        task.partial = tuple(task.attempt.transcript[task.attempt.opening :])
+    if attempt := task.attempt and (task.attempt.paused or task.attempt):
+        said = tuple(attempt.transcript[attempt.opening :])
+        if event.status != "succeeded":
+            task.partial = said
+            _note_deed(state, task)
+        if state.rules(state.team_of(task)).keep_transcripts:
+            task.transcript = said
     task.attempt = task.kept = task.trouble = None
+    task.verdicts.clear()
+    taint.ended(state, task, reused=event.reused)
     if event.status != "succeeded" or event.outcome is None:
         return
     task.checkpoint = None
@@ -178,6 +191,17 @@ def _task_ended(state: State, event: e.TaskEnded) -> None:
         state.last_good[input_digest(state, task)] = event.outcome
     if task.parts:
         state.last_good[f"{task.team}:{task.spec.fingerprint}"] = event.outcome
+
+
+def _note_deed(state: State, task: TaskState) -> None:
+    """A function whose output the guardrails never let through has still done its work, which can be undone."""
+    if task.kind == "function" and task.attempt and task.attempt.outcome and state.worker(task).undo:
+        effects.task_deed(state, task, task.attempt.outcome.output)
+
+
+def _goal_cleared(state: State, event: e.GoalCleared) -> None:
+    team = state.tasks[event.task]
+    team.packet, team.goal_cleared = event.packet, True
 
 
 def _tasks_reset(state: State, event: e.TasksReset) -> None:
@@ -254,6 +278,7 @@ _HANDLERS: dict[type[e.Event], Callable[[State, Any], None] | None] = {
     e.TaskContinued: _task_continued,
     e.TaskEnded: _task_ended,
     e.TasksReset: _tasks_reset,
+    e.GoalCleared: _goal_cleared,
     e.ProviderHeld: _provider_held,
     e.BreakerMoved: _breaker_moved,
     e.TeamStopped: _team_stopped,

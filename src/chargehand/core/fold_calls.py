@@ -12,8 +12,9 @@ from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import tool_name
 from chargehand.contracts.values import digest
-from chargehand.core import effects, ledger
-from chargehand.core.state import Attempt, Flight, State, Use
+from chargehand.core import effects, ledger, taint
+from chargehand.core.ledger import BYTES_A_TOKEN, READ_BACK_BYTES, STUB_BYTES
+from chargehand.core.state import Attempt, Flight, State, TaskState, Use
 
 MESSAGE_OVERHEAD = 32
 """Tokens that a provider may add around one message."""
@@ -72,6 +73,9 @@ def _briefed(state: State, event: e.Briefed) -> None:
     attempt.transcript, attempt.opening = list(event.entries), len(event.entries)
     attempt.input_bound = event.size + MESSAGE_OVERHEAD * len(event.entries)
     attempt.uses, attempt.outcome = [Use(use) for use in event.uses], event.outcome
+    attempt.uncounted, attempt.folder = event.size, event.folder
+    if event.listing is not None:
+        state.listings.setdefault(event.folder, {})[event.listing] = None
 
 
 def _model_replied(state: State, event: e.ModelReplied) -> None:
@@ -89,6 +93,9 @@ def _model_replied(state: State, event: e.ModelReplied) -> None:
         before = event.usage.input_tokens if event.usage and not event.warning else attempt.input_bound
         written = max(event.size, event.usage.output_tokens if event.usage else 0)
         attempt.input_bound = before + written + MESSAGE_OVERHEAD
+        if event.usage and not event.warning:
+            attempt.counted, attempt.uncounted = event.usage.input_tokens, 0
+        attempt.uncounted += event.size
     attempt.turns += bool(event.uses)
     attempt.uses, attempt.outcome = [Use(use) for use in event.uses], event.outcome
     task.trouble, task.retry_after = event.failure, None
@@ -98,7 +105,38 @@ def _model_told(state: State, event: e.ModelTold) -> None:
     attempt = _attempt(state, event)
     attempt.transcript.append(Entry(text=event.text))
     attempt.input_bound += len(event.text.encode()) + MESSAGE_OVERHEAD
+    attempt.uncounted += len(event.text.encode())
     attempt.notes += event.notes
+
+
+def _compacted(state: State, event: e.Compacted) -> None:
+    attempt = _attempt(state, event)
+    for index in event.entries:
+        entry = attempt.transcript[index]
+        attempt.transcript[index] = replace(entry, aside=True)
+        attempt.uncounted -= entry.size - STUB_BYTES
+    # A byte that goes may have been only a fraction of a token, so the bound can't be lowered with the estimate.
+    attempt.input_bound += READ_BACK_BYTES + STUB_BYTES * len(event.entries)
+    attempt.uncounted = max(attempt.uncounted, -attempt.counted * BYTES_A_TOKEN)
+
+
+def _verifying(state: State, event: e.Verifying) -> None:
+    paused = _attempt(state, event)
+    attempt = Attempt(seconds=paused.seconds, notes=len(state.notes), draft=event.draft, paused=paused)
+    state.tasks[event.task].attempt = attempt
+
+
+def _judged(state: State, event: e.Judged) -> None:
+    task, judging = state.tasks[event.task], _attempt(state, event)
+    attempt = task.attempt = judging.paused or judging
+    attempt.seconds, attempt.verified = judging.seconds, event.failure is None
+    task.trouble = event.failure
+    if event.failure is not None:
+        attempt.outcome = None
+
+
+def _checked(state: State, event: e.Checked) -> None:
+    state.tasks[event.task].verdicts[_land(state, event).name] = event
 
 
 def _tool_returned(state: State, event: e.ToolReturned) -> None:
@@ -108,6 +146,10 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
     outcome = Outcome(event.result, event.size)
     effects.close_once(state, task, started, event.ending, outcome)
     state.unreadable.update((each.path, each.reason) for each in event.unreadable)
+    if event.shown:
+        state.shown.setdefault(attempt.folder, set()).update(event.shown)
+    if event.refusal:
+        task.refusals.append(f"{use.asked.tool}: {event.refusal}")
     policy = state.worker(task).tools[started.name]
     if event.ending == "returned" and policy.undo:
         effects.tool_deed(state, task, started, use.asked.arguments, event.value)
@@ -115,21 +157,38 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
         state.last_good[digest(started.name, use.asked.arguments)] = outcome
     origin = f"[From {tool_name(started.name)}, as {use.asked.tool} is failing.]\n"
     text = "" if started.name == use.asked.tool else origin
-    _finish_use(attempt, use, e.ToolAnswered(task.id, started.use, text, event.result, event.size))
+    answer = e.ToolAnswered(task.id, started.use, text, event.result, event.size, checked=event.ending == "refused")
+    use.taints = event.ending != "refused" and policy.taints
+    _finish_use(state, task, use, answer)
 
 
 def _tool_answered(state: State, event: e.ToolAnswered) -> None:
-    attempt = _attempt(state, event)
-    _finish_use(attempt, attempt.uses[event.use], event)
+    task = state.tasks[event.task]
+    use = _attempt(state, event).uses[event.use]
+    if event.refused:
+        task.refusals.append(f"{use.asked.tool}: {event.text.removeprefix('Error: ')}")
+    policy = state.worker(task).tools.get(use.asked.tool)
+    use.taints = event.result is not None and (use.taints or (policy is not None and policy.taints))
+    _finish_use(state, task, use, event)
 
 
-def _finish_use(attempt: Attempt, use: Use, answer: e.ToolAnswered) -> None:
-    text = f"[A person changed the arguments of this call.]\n{answer.text}" if use.edited else answer.text
-    use.running, use.trouble = False, None
-    use.entry, use.size = Entry(answer.result, text, use.asked.id, use.asked.tool), answer.size + len(text.encode())
-    if all(each.entry for each in attempt.uses):
-        attempt.transcript.extend(each.entry for each in attempt.uses if each.entry)
-        attempt.input_bound += sum(each.size + MESSAGE_OVERHEAD for each in attempt.uses)
+def _finish_use(state: State, task: TaskState, use: Use, answer: e.ToolAnswered) -> None:
+    """The model sees a turn's results together, once all are in."""
+    attempt = task.attempt
+    assert attempt is not None
+    use.running, use.trouble, use.held = False, None, None
+    if answer.result is not None and not answer.checked and "result" in state.worker(task).checks:
+        use.held = answer
+        return
+    editor = "A person" if use.edited else "A guardrail" if use.rewritten else ""
+    text = f"[{editor} changed the arguments of this call.]\n{answer.text}" if editor else answer.text
+    use.entry = Entry(answer.result, text, use.asked.id, use.asked.tool, answer.size + len(text.encode()))
+    if len(entries := [each.entry for each in attempt.uses if each.entry]) == len(attempt.uses):
+        attempt.transcript.extend(entries)
+        attempt.input_bound += sum(entry.size + MESSAGE_OVERHEAD for entry in entries)
+        attempt.uncounted += sum(entry.size for entry in entries)
+        if source := next((each.asked.tool for each in attempt.uses if each.taints), None):
+            taint.read(state, task, source)
         for key in dict.fromkeys(_repeat_key(each) for each in attempt.uses):
             attempt.repeats[key] = attempt.repeats.get(key, 0) + 1
             attempt.most_repeats = max(attempt.most_repeats, attempt.repeats[key])
@@ -143,7 +202,8 @@ def _repeat_key(use: Use) -> str:
 
 def _tool_edited(state: State, event: e.ToolEdited) -> None:
     use = _attempt(state, event).uses[event.use]
-    use.asked, use.edited = replace(use.asked, arguments=event.arguments), True
+    use.asked = replace(use.asked, arguments=event.arguments)
+    use.edited, use.rewritten = use.edited or not event.by_guardrail, event.by_guardrail
 
 
 def _function_returned(state: State, event: e.FunctionReturned) -> None:
@@ -173,6 +233,10 @@ def _call_failed(state: State, event: e.CallFailed) -> None:
     if started.kind == "tool":
         use = _attempt(state, event).uses[started.use]
         use.running, use.trouble = False, event.failure
+    elif started.kind == "check":
+        if event.failure.kind not in ("interrupted", "stopped"):
+            reason = f"The guardrails could not be run, which blocks: {event.failure.message}"
+            task.verdicts[started.name] = e.Checked(task.id, event.call, "block", reason)
     elif started.kind == "undo":
         state.deeds[started.use].trouble = event.failure
         state.deeds[started.use].tries += 1
@@ -198,6 +262,10 @@ HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.Briefed: _briefed,
     e.ModelReplied: _model_replied,
     e.ModelTold: _model_told,
+    e.Compacted: _compacted,
+    e.Verifying: _verifying,
+    e.Judged: _judged,
+    e.Checked: _checked,
     e.ToolReturned: _tool_returned,
     e.ToolAnswered: _tool_answered,
     e.ToolEdited: _tool_edited,

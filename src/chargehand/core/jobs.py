@@ -1,17 +1,25 @@
 """Gathers what a step may know of its task."""
 
 from chargehand.contracts.commands import Job, Standing
-from chargehand.contracts.policies import local, within
+from chargehand.contracts.plans import Outcome
+from chargehand.contracts.policies import ROOT, local, within
 from chargehand.contracts.values import Value, digest
 from chargehand.core.state import State, TaskState
 
 QUESTION = "question:"
 
 
-def job_of(state: State, task: TaskState) -> Job:
+def job_of(state: State, task: TaskState, *, briefing: bool = False) -> Job:
     has_item, item = item_of(state, task)
     team = task if task.kind == "team" else state.team_of(task)
-    supervising = task.role in ("review", "answer") or task.kind == "team"
+    supervising = task.role in ("plan", "review", "answer") or task.kind == "team"
+    sources = sources_of(state, task)
+    others: tuple[Standing, ...] = ()
+    if supervising or (briefing and task.role == "work" and state.worker(task).context != "packet"):
+        others = standings(state, team)
+    if briefing and task.role == "work":
+        known = () if others and team.id == ROOT else tuple(_standing(state.tasks[id]) for id in state.recalled)
+        others = known + others
     return Job(
         task.id,
         task.worker,
@@ -22,7 +30,7 @@ def job_of(state: State, task: TaskState) -> Job:
         has_item,
         item,
         task.spec.spread.source if task.spec.spread else "",
-        results_of(state, task),
+        {id: output_of(source) for id, source in sources.items()},
         task.checkpoint,
         {
             slot.removeprefix(QUESTION): answer.given.output if answer.given else None
@@ -32,8 +40,12 @@ def job_of(state: State, task: TaskState) -> Job:
         task.failure,
         tuple(state.notes),
         task.parts,
-        standings(state, team) if supervising else (),
+        others,
         task.role == "review" and team.lead is not None and team.lead.stalled,
+        {id: source.outcome for id, source in sources.items() if source.outcome},
+        _item_origin(state, task) if has_item else None,
+        task.attempt.draft if task.attempt else None,
+        briefing and _written(state, task),
     )
 
 
@@ -53,14 +65,24 @@ def item_of(state: State, task: TaskState) -> tuple[bool, Value]:
     return False, None
 
 
+def _written(state: State, task: TaskState) -> bool:
+    return not task.late and all(state.rules(each).plan for each in state.lineage(task) if each.kind == "team")
+
+
+def _item_origin(state: State, task: TaskState) -> Outcome | None:
+    each = next(each for each in state.lineage(task) if each.index is not None)
+    source = each.spec.spread and sources_of(state, each).get(each.spec.spread.source)
+    return source.outcome if source else None
+
+
 def results_of(state: State, task: TaskState) -> dict[str, Value]:
-    return {id: output_of(source) for id, source in _sources(state, task).items()}
+    return {id: output_of(source) for id, source in sources_of(state, task).items()}
 
 
-def _sources(state: State, task: TaskState) -> dict[str, TaskState]:
+def sources_of(state: State, task: TaskState) -> dict[str, TaskState]:
     """The tasks whose outputs it is given. The first tasks of a nested team get those of the team."""
     if not task.spec.after:
-        return _sources(state, state.tasks[task.team]) if task.team else {}
+        return sources_of(state, state.tasks[task.team]) if task.team else {}
     sources = {id: state.standing_for(within(task.team or "", id)) for id in task.spec.after}
     if task.index is not None and task.after and task.spec.spread is not None:
         sources[task.spec.spread.source] = state.tasks[task.after[0]]
@@ -69,7 +91,7 @@ def _sources(state: State, task: TaskState) -> dict[str, TaskState]:
 
 def input_digest(state: State, task: TaskState) -> str:
     """Equal for tasks that ask the same of the same worker."""
-    results = {id: source.summary or output_of(source) for id, source in _sources(state, task).items()}
+    results = {id: source.summary or output_of(source) for id, source in sources_of(state, task).items()}
     if task.index is not None and task.spec.spread is not None:
         results.pop(task.spec.spread.source, None)
     fingerprint = task.spec.fingerprint or state.team_of(task).spec.fingerprint
@@ -77,16 +99,24 @@ def input_digest(state: State, task: TaskState) -> str:
 
 
 def standings(state: State, team: TaskState) -> tuple[Standing, ...]:
-    return tuple(
-        Standing(
-            local(task.id),
-            task.status,
-            task.packet,
-            output_of(task),
-            task.failure,
-            task.kind == "fan",
-            task.spec.after,
-            local(task.replaced_by) if task.replaced_by else None,
-        )
-        for task in state.work(team)
+    return tuple(map(_standing, (*recalled(state, team), *state.work(team))))
+
+
+def recalled(state: State, team: TaskState) -> list[TaskState]:
+    return [state.tasks[id] for id in state.recalled] if team.id == ROOT else []
+
+
+def _standing(task: TaskState) -> Standing:
+    return Standing(
+        local(task.id),
+        task.status,
+        task.packet,
+        output_of(task),
+        task.failure,
+        task.kind == "fan",
+        task.spec.after,
+        local(task.replaced_by) if task.replaced_by else None,
+        task.outcome,
+        task.role == "recalled",
+        task.transcript,
     )

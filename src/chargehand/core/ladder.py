@@ -2,7 +2,7 @@
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
-from chargehand.core import effects, gates, rewind
+from chargehand.core import compaction, effects, gates, rewind
 from chargehand.core.deadlines import attempt_limit
 from chargehand.core.jobs import QUESTION, input_digest
 from chargehand.core.state import TaskState
@@ -10,10 +10,12 @@ from chargehand.core.step import Step, denial
 
 PASSING = frozenset({"error", "crashed", "timeout", "call_timeout", "silent", "unavailable", "circuit_open"})
 """May well not happen again: wait, then retry."""
-MENDABLE = frozenset({"invalid_output", "evidence", "truncated", "bad_reply"})
+MENDABLE = frozenset({"invalid_output", "evidence", "truncated", "bad_reply", "sent_back", "unsupported"})
 """The model can do better if it is told what went wrong."""
-FINAL = frozenset({"budget", "denied", "once", "loop"})
+FINAL = frozenset({"budget", "denied", "once", "loop", "blocked"})
 """No other model or worker may try."""
+REPAIRABLE = MENDABLE - {"truncated", "bad_reply"}
+"""The reply is whole, so the model can be asked to correct it in the same attempt."""
 BLAMELESS = frozenset({"interrupted", "rate_limit", "quota"})
 """The same call is made again when it can be, and no attempt is used up."""
 MOST_REPAIRS = 2
@@ -36,7 +38,9 @@ def handle_trouble(step: Step, task: TaskState, failure: Failure) -> None:
             fail(step, task, denial("to answer", answer))
     elif failure.kind == "truncated" and attempt.cut_short:
         step.emit(e.CallPutOff(task.id, whole_output=True))
-    elif failure.kind in ("invalid_output", "evidence") and task.kind == "model" and attempt.repairs < MOST_REPAIRS:
+    elif failure.kind == "context" and compaction.compact(step, task, attempt, overflowed=True):
+        step.emit(e.CallPutOff(task.id))
+    elif failure.kind in REPAIRABLE and attempt.transcript and attempt.repairs < MOST_REPAIRS:
         step.emit(e.CallPutOff(task.id, repair=True))
         step.emit(e.ModelTold(task.id, f"That reply was not accepted:\n{failure.message}\nSend a corrected reply."))
     else:
@@ -48,7 +52,7 @@ def fail(step: Step, task: TaskState, failure: Failure, not_before: float | None
     state, worker = step.state, step.state.worker(task)
     from_model = task.trouble is failure and task.kind == "model" and failure.kind != "timeout"
     step.stop_calls(task.calls, Failure("stopped", "Its attempt ended."))
-    if task.role == "work" and failure.kind not in ("circuit_open", "denied", "budget", "cannot"):
+    if task.role == "work" and failure.kind not in ("circuit_open", "denied", "budget", "cannot", "blocked"):
         gates.count_outcome(step, f"worker:{task.worker}", worker.breaker, failure.message)
 
     only_once = task.kind == "function" and worker.effect == "once"
@@ -65,7 +69,7 @@ def fail(step: Step, task: TaskState, failure: Failure, not_before: float | None
             not_before = step.now + min(wait, gates.LONGEST_WAIT)
         keep = task.kind == "model" and (from_model or failure.kind == "circuit_open")
         step.emit(e.AttemptFailed(task.id, failure, "retry", not_before, keep))
-    elif attempts_left and failure.kind in MENDABLE and task.kind == "model":
+    elif attempts_left and not only_once and failure.kind in (MENDABLE if task.kind == "model" else ["sent_back"]):
         step.emit(e.AttemptFailed(task.id, failure, "reprompt"))
     elif failure.kind in FINAL or not (fall_back(step, task, failure) or reassign(step, task, failure)):
         step.end(task, "failed", failure=failure)

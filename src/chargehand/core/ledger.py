@@ -14,6 +14,13 @@ LEAST_OUTPUT = 256
 
 KEPT_FOR_ANSWER = 0.1
 
+BYTES_A_TOKEN = 3
+"""For estimates of what fits a context. A reservation allows a token for every byte."""
+STUB_BYTES = 200
+"""What stands in for a result that has been set aside."""
+READ_BACK_BYTES = 1200
+"""For the tool that gets such a result back, and what a provider adds to explain tools."""
+
 FIRST_WAVE = 0.5
 """The share of a budget that calls may fill side by side before a reply has shown how their server counts."""
 

@@ -228,5 +228,6 @@ _ENDINGS: dict[e.CallKind, tuple[type[e.CallEvent], ...]] = {
     "tool": (e.ToolReturned, e.CallFailed),
     "function": (e.FunctionReturned, e.CallFailed),
     "expand": (e.Expanded, e.CallFailed),
+    "check": (e.Checked, e.CallFailed),
     "undo": (e.Undone, e.CallFailed),
 }

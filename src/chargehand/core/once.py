@@ -15,13 +15,23 @@ Ruling = Literal["go", "approve", "wait"] | Outcome | Failure
 
 def rule(step: Step, task: TaskState, tool: str | None, arguments: str, detail: Value) -> Ruling:
     key, own = once_key(task, tool), own_calls(step.state, task, tool)
-    # A task that a review added may be another go at an earlier task's work, under a new id.
-    same = own.get(arguments) or (_latest(step.state, key, arguments) if task.late else None)
-    if same is not None:
+    if (same := _same(step.state, task, tool, arguments)) is not None:
         return _repeat(step, task, tool, same, detail, own=arguments in own)
     if key in task.used_before or any(call.attempt < task.attempts or not tool for call in own.values()):
         return "approve"
     return "go"
+
+
+def recorded(state: State, task: TaskState, inputs: str) -> Outcome | None:
+    """What a `once` worker has already returned for these inputs."""
+    same = _same(state, task, None, inputs)
+    return same.outcome if same else None
+
+
+def _same(state: State, task: TaskState, tool: str | None, arguments: str) -> OnceCall | None:
+    """A task that a review added may be another go at an earlier task's work, under a new id."""
+    own = own_calls(state, task, tool).get(arguments)
+    return own or (_latest(state, once_key(task, tool), arguments) if task.late else None)
 
 
 def _latest(state: State, key: str, arguments: str) -> OnceCall | None:

@@ -12,13 +12,16 @@ from chargehand.contracts.events import (
     Asked,
     BreakerMoved,
     CallStarted,
+    Checked,
     Origin,
     ProviderHeld,
     RunStatus,
+    ToolAnswered,
 )
 from chargehand.contracts.limits import Budget, ModelProfile
 from chargehand.contracts.plans import Outcome, Part, TaskSpec
 from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerKind, WorkerPolicy, within
+from chargehand.contracts.tooling import Shown
 from chargehand.contracts.values import Ref, Value
 
 ENDED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
@@ -42,10 +45,13 @@ class Use(Struct, omit_defaults=True):
 
     asked: ToolUse
     edited: bool = False
+    rewritten: bool = False
+    taints: bool = False
     running: bool = False
     trouble: Failure | None = None
+    held: ToolAnswered | None = None
+    """A result that the guardrails have yet to see."""
     entry: Entry | None = None
-    size: int = 0
 
 
 class Attempt(Struct, omit_defaults=True):
@@ -53,6 +59,9 @@ class Attempt(Struct, omit_defaults=True):
     opening: int = 0
     """How many entries the brief wrote."""
     input_bound: int = 0
+    counted: int = 0
+    uncounted: int = 0
+    """Bytes added to the transcript since its provider counted the tokens in it."""
     turns: int = 0
     repairs: int = 0
     adjustments: int = 0
@@ -65,6 +74,11 @@ class Attempt(Struct, omit_defaults=True):
     repeats: dict[str, int] = {}
     most_repeats: int = 0
     outcome: Outcome | None = None
+    folder: str = ""
+    verified: bool = False
+    draft: Outcome | None = None
+    paused: "Attempt | None" = None
+    """While the verifier judges `draft`, the attempt that made it."""
 
 
 class Team(Struct, omit_defaults=True):
@@ -76,6 +90,7 @@ class Team(Struct, omit_defaults=True):
     duties: int = 0
     reviews: int = 0
     wants_review: bool = False
+    second_pass: bool = False
     reviewed_failures: int = 0
     reviewed_successes: int = 0
     stalled: bool = False
@@ -132,6 +147,11 @@ class TaskState(Struct, omit_defaults=True):
     checkpoint: Value = None
     requests: dict[str, str] = {}
     answers: dict[str, Answered] = {}
+    verdicts: dict[str, Checked] = {}
+    goal_cleared: bool = False
+    taint: str = ""
+    """Where the first untrusted content came from that it read, or that went into what it was given."""
+    refusals: list[str] = []
     idle: bool = False
     """It can do nothing until a person answers."""
     account: Account | None = None
@@ -141,6 +161,8 @@ class TaskState(Struct, omit_defaults=True):
     """The digest of an output that bundles many, so that those who depend on it need not read them all."""
     failure: Failure | None = None
     partial: tuple[Entry, ...] = ()
+    transcript: tuple[Entry, ...] = ()
+    """Kept only in a team where another worker may read it."""
     excused: bool = False
     replaced_by: str | None = None
     rolled_back: bool = False
@@ -249,6 +271,12 @@ class State(Struct, omit_defaults=True):
     starts: dict[str, list[float]] = {}
     last_good: dict[str, Outcome] = {}
     unreadable: dict[str, str] = {}
+    listings: dict[str, dict[Ref, None]] = {}
+    """The files in the scope of each task that has been briefed, by folder."""
+    shown: dict[str, set[Shown]] = {}
+    tainted: bool = False
+    """Some task is."""
+    recalled: list[str] = []
     warnings: dict[str, None] = {}
 
     @property
@@ -268,8 +296,10 @@ class State(Struct, omit_defaults=True):
         return rules
 
     def model(self, task: TaskState) -> tuple[str, ModelProfile]:
-        models = self.worker(task).models
-        name = models[min(task.model_index, len(models) - 1)]
+        worker = self.worker(task)
+        name = worker.models[min(task.model_index, len(worker.models) - 1)]
+        if task.attempt is not None and task.attempt.paused is not None:
+            name = worker.verifier or name
         return name, self.policy.models[name]
 
     def lineage(self, task: TaskState) -> Iterator[TaskState]:
@@ -313,4 +343,4 @@ class State(Struct, omit_defaults=True):
         if task.team is None:
             return (task.packet,)
         outer = self.packets(self.tasks[task.team])
-        return outer if task.spec.packet is None else (*outer, task.packet)
+        return outer if task.spec.packet is None and task.packet == outer[-1] else (*outer, task.packet)

@@ -37,7 +37,7 @@ class Step:
         self.emit(started)
         self.commands.append(command)
         self.agenda.limits[started.call] = limit
-        grace = START_GRACE if started.kind in ("tool", "function", "undo") else 0.0
+        grace = START_GRACE if started.kind in ("tool", "function", "undo", "check") else 0.0
         self.agenda.timers.set(("call", started.call), self.now + grace + limit.seconds)
 
     def end_call(self, event: e.CallEvent) -> None:
@@ -61,8 +61,10 @@ class Step:
         excused: bool = False,
     ) -> None:
         if status == "cancelled" and task.attempt is not None and task.attempt.outcome is not None:
-            # Its result arrived in this very step. What was done must be on record, if only to be undone.
-            status, outcome, failure = "succeeded", task.attempt.outcome, None
+            worker = self.state.worker(task)
+            if not worker.verifier and not worker.checks:
+                # Its result arrived in this very step. What was done must be on record, if only to be undone.
+                status, outcome, failure = "succeeded", task.attempt.outcome, None
         if task.calls:
             self.stop_calls(task.calls, Failure("stopped", "Its task ended."))
         excused = status != "succeeded" and (excused or task.spec.optional)

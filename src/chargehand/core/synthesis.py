@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome, Part
-from chargehand.core.jobs import item_of
-from chargehand.core.ledger import output_limit
+from chargehand.contracts.values import Ref, Value
+from chargehand.core.jobs import item_of, recalled
+from chargehand.core.ledger import BYTES_A_TOKEN, output_limit
 from chargehand.core.state import State, TaskState, Team
 from chargehand.core.step import Step
 
-BYTES_A_TOKEN = 3
 PROMPT_TOKENS = 600
 """Room for the goal and the instructions. Where that or the bytes are a wrong guess, the capacity is halved."""
 LEAST_CAPACITY = 512
@@ -29,10 +29,12 @@ def advance(step: Step, team: TaskState, lead: Team) -> Outcome | Failure | None
         if duty.outcome is not None and duty.role == "answer":
             return duty.outcome
         if duty.outcome is not None:
-            parts.append(Part(duty.id, duty.outcome.output, duty.outcome.size))
+            parts.append(_part(duty.id, duty.outcome))
         elif duty.failure is not None and duty.failure.kind == "context":
             parts.extend(duty.parts)
             capacity = min(capacity, sum(part.size for part in duty.parts) // 2)
+        elif duty.failure is not None and duty.failure.kind in ("blocked", "denied"):
+            return duty.failure
         elif duty.failure is not None:
             return Failure(duty.failure.kind, f"The supervisor could not write the answer: {duty.failure.message}")
     if not parts:
@@ -55,13 +57,19 @@ def _capacity(state: State, team: TaskState) -> int:
 
 
 def _results(state: State, team: TaskState) -> list[Part]:
-    parts = []
-    for task in state.work(team):
+    """What was recalled is no excuse for an answer where all the new work failed."""
+    parts, work = [], state.work(team)
+    for task in work:
         for each in state.work(task) if task.kind == "fan" and task.children else [task]:
             if each.outcome is not None and task.replaced_by is None and each.outcome.size:
                 item = item_of(state, each)[1] if each.index is not None and not each.after else None
-                parts.append(Part(each.id, each.outcome.output, each.outcome.size, each.packet, item))
-    return parts
+                parts.append(_part(each.id, each.outcome, each.packet, item))
+    earlier = [_part(each.id, each.outcome, each.packet) for each in recalled(state, team) if each.outcome]
+    return [*earlier, *parts] if parts or not work else []
+
+
+def _part(id: str, outcome: Outcome, packet: Ref | None = None, item: Value = None) -> Part:
+    return Part(id, outcome.output, outcome.size, packet, item, evidence=outcome.evidence, unchecked=outcome.unchecked)
 
 
 def _group(parts: list[Part], capacity: int) -> tuple[tuple[Part, ...], ...]:

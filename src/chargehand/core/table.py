@@ -4,8 +4,8 @@ from graphlib import TopologicalSorter
 
 from chargehand.contracts.commands import TaskStatus
 from chargehand.contracts.events import DutyAdded
-from chargehand.contracts.plans import TaskSpec
-from chargehand.contracts.policies import within
+from chargehand.contracts.plans import Found, TaskSpec
+from chargehand.contracts.policies import ROOT, within
 from chargehand.contracts.values import digest
 from chargehand.core.state import ENDED, Past, State, TaskState, Team
 
@@ -31,7 +31,20 @@ def assign(state: State, task: TaskState, worker: str) -> None:
     task.lead = Team() if task.kind == "team" else None
 
 
+def add_recalled(state: State, found: Found) -> None:
+    """It hangs below no team, so that no restart removes it."""
+    spec = TaskSpec(f"@{found.id}", ROOT, found.packet, found.fingerprint)
+    task = TaskState(spec.id, spec, ROOT, "model", found.packet, team=ROOT, role="recalled", status="succeeded")
+    task.outcome = found.outcome
+    state.tasks[task.id] = task
+    state.recalled.append(task.id)
+    if found.untrusted:
+        state.root.taint, state.tainted = "a result from an earlier run", True
+
+
 def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, late: bool) -> None:
+    assert team.lead is not None
+    taint = state.tasks[team.lead.deciding].taint if team.lead.deciding else ""
     added = {}
     used = tuple(key for key, by_task in state.once.items() if any(by_task.values())) if late else team.used_before
     for spec in specs:
@@ -45,6 +58,7 @@ def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, l
             budget=spec.budget,
             late=late or team.late,
             used_before=used,
+            taint=taint,
         )
         assign(state, task, spec.worker)
         _insert(state, team, task)
@@ -121,7 +135,8 @@ def reopen(state: State, task: TaskState, status: TaskStatus) -> None:
     task.resets += 1
     task.summary = ""
     task.outcome = task.failure = task.trouble = None
-    task.partial = ()
+    task.partial = task.transcript = ()
+    task.verdicts.clear()
     task.excused = task.rolled_back = False
     close_requests(state, task)
     if (lead := task.lead) is None:

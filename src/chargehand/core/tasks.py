@@ -5,13 +5,17 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import CallFunction
 from chargehand.contracts.errors import Failure
-from chargehand.contracts.plans import Outcome
-from chargehand.contracts.policies import local
-from chargehand.core import fans, gates, ladder, once, teams, turns
+from chargehand.contracts.guardrails import Point
+from chargehand.contracts.plans import Outcome, Proposal
+from chargehand.contracts.policies import ROOT, local
+from chargehand.contracts.values import digest
+from chargehand.core import checks, fans, gates, ladder, once, teams, turns
 from chargehand.core.deadlines import attempt_limit
 from chargehand.core.jobs import input_digest, job_of
-from chargehand.core.state import TaskState
+from chargehand.core.state import Attempt, TaskState
 from chargehand.core.step import Step, denial
+
+_POINTS: dict[str, Point] = {"work": "output", "plan": "plan", "review": "plan", "answer": "answer"}
 
 
 def advance(step: Step, task: TaskState, *, has_slot: bool = False) -> None:
@@ -65,16 +69,19 @@ def _settled_by_record(step: Step, task: TaskState) -> bool:
     if task.parts and (outcome := state.last_good.get(f"{task.team}:{task.spec.fingerprint}")):
         step.end(task, "succeeded", outcome, reused=True)
         return True
-    if task.late and task.index is None and task.role == "work" and not task.resets and _repeated(step, task):
+    planned = task.index is None and task.role == "work" and task.spec.packet is not None and not task.resets
+    if planned and ((task.late and _repeated(step, task)) or (state.recalled and _recalled(step, task))):
         return True
     if task.kind != "function" or state.worker(task).effect != "once":
         return False
-    digest = input_digest(state, task)
-    ruling = once.rule(step, task, None, digest, task.packet)
+    inputs = input_digest(state, task)
+    ruling = once.rule(step, task, None, inputs, task.packet)
     if ruling == "approve":
         message = f'Worker "{task.worker}" runs only once, and has already run on other inputs. Run it on these?'
-        answer = step.consult(task, f"approval:{digest}", "approval", message, detail=task.packet)
+        answer = step.consult(task, f"approval:{inputs}", "approval", message, detail=task.packet)
         ruling = "wait" if answer is None else "go" if answer.approved else denial("to run it again", answer)
+    if state.worker(task).checks and once.recorded(state, task, inputs):
+        return False  # The recorded outcome may never have passed the guardrails. An attempt puts it to them.
     if isinstance(ruling, Outcome):
         step.end(task, "succeeded", ruling, reused=True)
     elif isinstance(ruling, Failure):
@@ -82,6 +89,20 @@ def _settled_by_record(step: Step, task: TaskState) -> bool:
     elif task.requests and task.status != "waiting":
         step.emit(e.TaskPaused(task.id))
     return ruling != "go"
+
+
+def _recalled(step: Step, task: TaskState) -> bool:
+    """A task that only reads takes the result of the same task in the run that this one continues."""
+    worker = step.state.worker(task)
+    if task.kind != "model" or task.after or worker.checks or worker.verifier:
+        return False
+    if any(tool.effect != "read" for tool in worker.tools.values()) or task.team != ROOT:
+        return False
+    twins = (step.state.tasks[id] for id in step.state.recalled)
+    twin = next((each for each in twins if each.spec.fingerprint == task.spec.fingerprint), None)
+    if twin is not None:
+        step.end(task, "succeeded", twin.outcome, reused=True)
+    return twin is not None
 
 
 def _repeated(step: Step, task: TaskState) -> bool:
@@ -145,16 +166,18 @@ def _run(step: Step, task: TaskState) -> None:
     assert attempt is not None
     decided = len(step.events)
     step.agenda.parked.clear()
-    if attempt.outcome is not None:
-        if task.role == "work":
-            gates.count_outcome(step, f"worker:{task.worker}", state.worker(task).breaker, None)
-        step.end(task, "succeeded", attempt.outcome)
+    if attempt.paused is not None and (attempt.outcome or (task.trouble and task.trouble.kind == "unsupported")):
+        step.emit(e.Judged(task.id, task.trouble))
+    elif attempt.outcome is not None:
+        _deliver(step, task, attempt, attempt.outcome)
     elif task.trouble is not None:
         ladder.handle_trouble(step, task, task.trouble)
     elif task.kind == "model":
         turns.advance(step, task, attempt)
     elif task.kind == "person":
-        _ask_person(step, task)
+        _ask_person(step, task, attempt)
+    elif state.worker(task).checks and (recorded := once.recorded(state, task, input_digest(state, task))):
+        _deliver(step, task, attempt, recorded)
     elif not task.calls and ladder.in_time(step, task):
         worker = state.worker(task)
         command = CallFunction(step.next_call, job_of(state, task))
@@ -165,10 +188,32 @@ def _run(step: Step, task: TaskState) -> None:
         step.emit(e.TaskPaused(task.id))
 
 
-def _ask_person(step: Step, task: TaskState) -> None:
-    message = f'A task for "{local(task.worker)}". Answer with its output.'
+def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome) -> None:
+    """An outcome counts once the guardrails, and then the verifier, have let it through."""
+    worker, cleared = step.state.worker(task), outcome
+    if worker.checks and (point := _POINTS.get(task.role)) and outcome.proposal != Proposal():
+        name = f"{task.attempts}:{attempt.repairs}:{digest(outcome.output)}"
+        ruling = checks.cleared(step, task, point, name, outcome)
+        if not isinstance(ruling, Outcome):
+            if ruling is not None and task.kind == "model":
+                step.emit(e.Judged(task.id, ruling))
+            elif ruling is not None:
+                ladder.fail(step, task, ruling)
+            return
+        cleared = ruling
+    if task.role == "work" and worker.verifier and not attempt.verified:
+        step.emit(e.Verifying(task.id, cleared))
+        return
+    if task.role == "work" and task.kind != "person":
+        gates.count_outcome(step, f"worker:{task.worker}", worker.breaker, None)
+    step.end(task, "succeeded", cleared)
+
+
+def _ask_person(step: Step, task: TaskState, attempt: Attempt) -> None:
+    sent_back = f" {task.failure.message}" if task.failure and task.failure.kind == "sent_back" else ""
+    message = f'A task for "{local(task.worker)}". Answer with its output.{sent_back}'
     answer = step.consult(task, f"task:{task.attempts}", "task", message, detail=task.packet)
     if answer is not None and answer.approved:
-        step.end(task, "succeeded", answer.given or Outcome())
+        _deliver(step, task, attempt, answer.given or Outcome())
     elif answer is not None and not ladder.reassign(step, task, failure := denial("the task", answer)):
         step.end(task, "failed", failure=failure)

@@ -3,12 +3,13 @@
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import Role
 from chargehand.contracts.errors import Failure
+from chargehand.contracts.guardrails import Point
 from chargehand.contracts.plans import Outcome, Proposal
 from chargehand.contracts.policies import ROOT, local, within
-from chargehand.contracts.values import Bundle
-from chargehand.core import rewind, rollback, synthesis
-from chargehand.core.fans import name_failures, too_many
-from chargehand.core.jobs import output_of
+from chargehand.contracts.values import digest
+from chargehand.core import checks, rewind, rollback, synthesis, votes
+from chargehand.core.fans import bundled, name_failures, too_many
+from chargehand.core.jobs import recalled
 from chargehand.core.state import State, TaskState, Team
 from chargehand.core.step import Step, denial
 from chargehand.core.table import failure_slot
@@ -23,11 +24,15 @@ def advance(step: Step, team: TaskState) -> None:
         _give_up(step, team, lead.stopped)
     elif lead.deciding is not None:
         _act_on(step, team, step.state.tasks[lead.deciding])
+    elif not lead.planned and not team.goal_cleared and "goal" in step.state.worker(team).checks:
+        goal = _cleared(step, team, "goal", "", Outcome(team.packet))
+        if goal is not None and isinstance(goal.output, str):
+            step.emit(e.GoalCleared(team.id, goal.output))
     elif not lead.planned:
         if (written := step.state.rules(team).plan) is None:
             _add_duty(step, team, "plan")
-        elif (approved := _approved(step, team, written, "plan")) is not None:
-            _adopt(step, team, approved)
+        elif (plan := _screened(step, team, written, "written")) and (plan := _approved(step, team, plan, "plan")):
+            _adopt(step, team, plan)
     else:
         _conclude(step, team, lead)
 
@@ -35,16 +40,40 @@ def advance(step: Step, team: TaskState) -> None:
 def outputs(state: State, team: TaskState) -> Outcome:
     """A team's result where no model writes one: the outputs of the tasks that nothing depends on."""
     work = state.work(team)
+    if state.rules(team).vote:
+        return won if isinstance(won := votes.majority(work), Outcome) else Outcome()
     if len(work) == 1 and work[0].spec.packet is None:
         return work[0].outcome or Outcome()
     needed = {id for task in work for id in task.after}
     last = [task for task in work if task.id not in needed and task.outcome is not None]
-    bundle = Bundle(tuple(output_of(task) for task in last), tuple(local(task.id) for task in last))
-    return Outcome(bundle, sum(task.outcome.size for task in last if task.outcome))
+    return bundled(last, tuple(local(task.id) for task in last))
 
 
-def _add_duty(step: Step, team: TaskState, role: Role) -> None:
-    step.emit(e.DutyAdded(team.id, role))
+def so_far(state: State, team: TaskState) -> Outcome | None:
+    """What a team that has not finished can show. Nothing gets round a guardrail on its answer."""
+    worker = state.worker(team)
+    return None if worker.models or "answer" in worker.checks else outputs(state, team)
+
+
+def _cleared(step: Step, team: TaskState, point: Point, name: str, subject: Outcome) -> Outcome | None:
+    """For what no model of the team wrote, so that there is nobody to send it back to."""
+    ruling = checks.cleared(step, team, point, name, subject)
+    if isinstance(ruling, Failure):
+        kind = "blocked" if ruling.kind == "sent_back" else ruling.kind
+        step.emit(e.TeamStopped(team.id, Failure(kind, ruling.message)))
+        return None
+    return ruling
+
+
+def _screened(step: Step, team: TaskState, proposal: Proposal, name: str) -> Proposal | None:
+    if not proposal.specs or proposal.specs[0].packet is None:
+        return proposal
+    cleared = _cleared(step, team, "plan", name, Outcome(proposal=proposal))
+    return cleared.proposal if cleared else None
+
+
+def _add_duty(step: Step, team: TaskState, role: Role, *, second_pass: bool = False) -> None:
+    step.emit(e.DutyAdded(team.id, role, second_pass=second_pass))
     step.agenda.mark(team.children[-1])
 
 
@@ -55,7 +84,7 @@ def _act_on(step: Step, team: TaskState, duty: TaskState) -> None:
             _adopt(step, team, approved)
         return
     cause = duty.failure or Failure("invalid_output", "It proposed no tasks.")
-    if duty.role == "plan":
+    if duty.role == "plan" and (proposal is None or not recalled(step.state, team)):
         step.emit(e.TeamStopped(team.id, Failure(cause.kind, f"The supervisor could not plan: {cause.message}")))
         return
     if duty.failure is not None:
@@ -67,12 +96,13 @@ def _approved(step: Step, team: TaskState, proposal: Proposal, name: str) -> Pro
     assert team.lead is not None
     if not step.state.rules(team).approve_plan:
         return proposal
-    packets = Bundle((Bundle(tuple(spec.packet for spec in proposal.specs if spec.packet)),), ("tasks",))
+    packets = checks.packets_of(proposal)
     answer = step.consult(team, f"plan:{team.resets}:{name}", "plan", "Run this plan?", detail=packets)
     if answer is None:
         return None
     if answer.approved:
-        return answer.given.proposal if answer.given else proposal
+        edited = answer.given and answer.given.proposal
+        return _screened(step, team, edited, f"edited:{name}") if edited else proposal
     if team.lead.planned:
         return Proposal()
     step.emit(e.TeamStopped(team.id, denial("the plan", answer)))
@@ -106,21 +136,36 @@ def _conclude(step: Step, team: TaskState, lead: Team) -> None:
         if supervised and news and lead.reviews < rules.max_replans and not _stuck(lead, work):
             _add_duty(step, team, "review")
             return
+        if supervised and lead.reviews < rules.max_replans and _second_pass(step, team, lead, work):
+            return
         if rules.on_failure == "ask" and _escalate(step, team, missing):
             return
     failure = Failure("incomplete", name_failures(missing)) if missing else None
     if failure is not None and rollback.deeds_to_undo(state, team):
         step.emit(e.TeamStopped(team.id, failure))
         return
-    outcome: Outcome | Failure | None = outputs(state, team)
+    outcome: Outcome | Failure | None
     if supervised:
         outcome = synthesis.advance(step, team, lead)
+    elif isinstance(outcome := votes.majority(work) if rules.vote else outputs(state, team), Outcome):
+        name = digest(outcome.output) if state.worker(team).checks else ""
+        outcome = _cleared(step, team, "answer", name, outcome)
     if isinstance(outcome, Failure):
         step.emit(e.TeamStopped(team.id, failure if failure and outcome.kind == "nothing" else outcome))
     elif outcome is not None:
         if lead.wants_review and failure is None:
             failure = Failure("max_replans", "The supervisor had more to plan, but its reviews ran out or stalled.")
         step.end(team, "failed" if failure else "succeeded", outcome, failure)
+
+
+def _second_pass(step: Step, team: TaskState, lead: Team, work: list[TaskState]) -> bool:
+    """Has code compare what models said, and the supervisor look once at any conflict. Says whether to wait."""
+    if lead.second_pass or sum(bool(task.outcome and task.outcome.said) for task in work) < 2:
+        return False
+    ruled = checks.verdict(step, team, None, f"conflicts:{len(work)}", Outcome())
+    if ruled is not None and ruled.ruling == "send_back":
+        _add_duty(step, team, "review", second_pass=True)
+    return ruled is None or ruled.ruling == "send_back"
 
 
 def _stuck(lead: Team, work: list[TaskState]) -> bool:
@@ -148,7 +193,6 @@ def _escalate(step: Step, team: TaskState, missing: list[TaskState]) -> bool:
 
 def _give_up(step: Step, team: TaskState, failure: Failure) -> None:
     if rollback.advance(step, team, everything=failure.kind == "rolled_back"):
-        state = step.state
-        outcome = None if state.worker(team).models else outputs(state, team)
+        outcome = so_far(step.state, team)
         cancelled = team.id == ROOT and failure.kind in ("cancelled", "rolled_back")
         step.end(team, "cancelled" if cancelled else "failed", outcome, failure)

@@ -5,7 +5,7 @@ from chargehand.contracts.commands import Brief, TakeTurn
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.policies import ROOT
-from chargehand.core import gates, ladder, ledger, uses
+from chargehand.core import compaction, gates, ladder, ledger, uses
 from chargehand.core.deadlines import attempt_limit, call_limit
 from chargehand.core.jobs import job_of
 from chargehand.core.state import Attempt, TaskState
@@ -26,7 +26,7 @@ def advance(step: Step, task: TaskState, attempt: Attempt) -> None:
     elif task.calls or not ladder.in_time(step, task):
         return
     elif not attempt.transcript:
-        command = Brief(step.next_call, job_of(state, task), state.model(task)[0])
+        command = Brief(step.next_call, job_of(state, task, briefing=True), state.model(task)[0])
         step.start_call(e.CallStarted(task.id, command.call, "brief"), command, attempt_limit(state, task))
     elif attempt.most_repeats >= MOST_REPEATS:
         message = f"Made the same tool call {MOST_REPEATS} times and got the same result each time."
@@ -40,6 +40,7 @@ def _take_turn(step: Step, task: TaskState, attempt: Attempt, *, last: bool) -> 
     if notes := state.notes[attempt.notes :]:
         text = "\n".join(f"A note from the user, which takes priority: {note}" for note in notes)
         step.emit(e.ModelTold(task.id, text, len(notes)))
+    compaction.compact(step, task, attempt)
     reserved = _admit(step, task)
     if reserved is None:
         return

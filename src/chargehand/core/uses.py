@@ -8,7 +8,7 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import ASK_TOOL, ToolPolicy, tool_name
 from chargehand.contracts.values import digest
-from chargehand.core import effects, gates, ladder, once
+from chargehand.core import checks, effects, gates, ladder, once
 from chargehand.core.deadlines import call_limit
 from chargehand.core.jobs import job_of
 from chargehand.core.state import Attempt, TaskState, Use
@@ -30,11 +30,17 @@ class _Decision:
         self.step, self.task, self.index, self.use = step, task, index, use
         self.slot = f"{task.attempts}:{attempt.turns}:{index}"
         self.tools = step.state.worker(task).tools
+        self.doubts: list[str] = []
+        """Reasons to ask a person first."""
 
     def make(self) -> None:
         asked, trouble = self.use.asked, self.use.trouble
         if asked.refusal:
-            self._answer(f"Error: {asked.refusal}")
+            self._refuse(asked.refusal)
+        elif asked.page is not None:
+            self._answer("", asked.page, checked=True)
+        elif self.use.held is not None:
+            self._screen_result(self.use.held)
         elif trouble is not None and trouble.kind in ("timeout", "budget"):
             ladder.fail(self.step, self.task, replace(trouble, message=f'In tool "{asked.tool}". {trouble.message}'))
         elif asked.tool not in self.tools:
@@ -43,12 +49,48 @@ class _Decision:
             self._ask()
         elif trouble is not None and trouble.kind != "interrupted" and self.tools[asked.tool].effect != "once":
             self._answer(f"Error: {trouble.message}")
-        elif (name := self._route(asked.tool)) is not None and self._cleared(name, self.tools[name]):
+        elif self._screened() and (name := self._route(asked.tool)) and self._cleared(name, self.tools[name]):
             self._call(name, self.tools[name])
 
-    def _answer(self, text: str, outcome: Outcome | None = None) -> None:
+    def _answer(self, text: str, outcome: Outcome | None = None, *, checked: bool = False) -> None:
         result = outcome.output if outcome and isinstance(outcome.output, str) else None
-        self.step.emit(e.ToolAnswered(self.task.id, self.index, text, result, outcome.size if outcome else 0))
+        size = outcome.size if outcome else 0
+        self.step.emit(e.ToolAnswered(self.task.id, self.index, text, result, size, checked=checked))
+
+    def _refuse(self, why: str) -> None:
+        self.step.emit(e.ToolAnswered(self.task.id, self.index, f"Error: {why}", refused=True))
+
+    def _turn_down(self, failure: Failure) -> None:
+        if failure.kind == "blocked":
+            ladder.fail(self.step, self.task, failure)
+        else:
+            self._refuse(failure.message)
+
+    def _screened(self) -> bool:
+        """Whether the guardrails let the arguments through as they stand. A person's edit is put to them too."""
+        asked = self.use.asked
+        if "arguments" not in self.step.state.worker(self.task).checks:
+            return True
+        slot = f"arguments:{self.slot}:{self.use.edited}"
+        ruled = checks.verdict(self.step, self.task, "arguments", slot, Outcome(asked.arguments), asked.tool)
+        if ruled is None:
+            return False
+        if ruled.ruling in ("send_back", "block"):
+            self._turn_down(checks.refusal(ruled))
+            return False
+        if ruled.outcome and isinstance(rewritten := ruled.outcome.output, str) and rewritten != asked.arguments:
+            self.step.emit(e.ToolEdited(self.task.id, self.index, rewritten, by_guardrail=True))
+            return False
+        self.doubts += [ruled.reason] * (ruled.ruling == "ask")
+        return True
+
+    def _screen_result(self, held: e.ToolAnswered) -> None:
+        subject = Outcome(held.result, held.size)
+        cleared = checks.cleared(self.step, self.task, "result", self.slot, subject, self.use.asked.tool)
+        if isinstance(cleared, Outcome):
+            self._answer(held.text, cleared, checked=True)
+        elif cleared is not None:
+            self._turn_down(replace(cleared, message=f"The call was made, and its result withheld. {cleared.message}"))
 
     def _ask(self) -> None:
         answer = self.step.consult(
@@ -94,10 +136,14 @@ class _Decision:
             return False
         if ruling == "wait":
             return False
-        if ruling == "go" and not policy.approval and not self.tools[self.use.asked.tool].approval:
+        first = self.tools[self.use.asked.tool]
+        if ruling == "approve":
+            self.doubts.append("An earlier attempt already called it, with other arguments.")
+        if self.task.taint and (policy.guarded or first.guarded):
+            self.doubts.append(f"Untrusted content, from {self.task.taint}, may have prompted it.")
+        if not self.doubts and not policy.approval and not first.approval:
             return True
-        why = " An earlier attempt already called it, with other arguments." if ruling == "approve" else ""
-        return self._approved(name, f'Allow this call to "{tool_name(name)}"?{why}')
+        return self._approved(name, " ".join([f'Allow this call to "{tool_name(name)}"?', *self.doubts]))
 
     def _approved(self, name: str, message: str) -> bool:
         slot, arguments = f"approval:{self.slot}", self.use.asked.arguments
@@ -105,9 +151,10 @@ class _Decision:
         if answer is None:
             return False
         if not answer.approved:
-            self._answer(f"Error: {denial('this call', answer).message}")
+            self._refuse(denial("this call", answer).message)
             return False
-        if answer.given is not None and isinstance(edited := answer.given.output, str) and edited != arguments:
+        edited = answer.given.output if answer.given and not self.use.edited else None
+        if isinstance(edited, str) and edited != arguments:
             self.step.emit(e.ToolEdited(self.task.id, self.index, edited))
             return False
         return True

@@ -1,20 +1,24 @@
 """Calls users' code: tools, function workers and compensations."""
 
+import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import Call, CallFunction, CallTool, Job, Undo
 from chargehand.contracts.errors import Cannot, ChargehandError, ConfigError, Failure, StoreError
-from chargehand.contracts.messages import Message, Passage
-from chargehand.contracts.tooling import ToolContext, ToolError, ToolOutput
-from chargehand.contracts.values import digest
-from chargehand.steps import evidence
+from chargehand.contracts.messages import Message
+from chargehand.contracts.tooling import Shown, ToolContext, ToolError, ToolOutput
+from chargehand.contracts.values import Ref, digest
+from chargehand.steps import evidence, numbering, paging
 from chargehand.steps.desk import Desk
 from chargehand.steps.outputs import Expected
 from chargehand.steps.shapes import Invalid
+from chargehand.steps.transcripts import size_of
 from chargehand.steps.wording import preview
 from chargehand.store.values import encode
+from chargehand.tools import Tool
 from chargehand.tools.pool import Crashed, Raised
 from chargehand.tools.task import Task
 
@@ -27,34 +31,62 @@ class _Question(ChargehandError):
 
 async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
     job, tool = command.job, desk.member(command.job).tool(command.tool)
-    context = _context(desk, job, tool.name, command.arguments, small=desk.crew.models[command.model].profile.small)
+    profile = desk.crew.models[command.model].profile
+    context = _context(desk, job, tool, command.arguments, small=profile.small)
     value, kept = None, None
     try:
         arguments = tool.bind(desk.values.raw(command.arguments).decode(), context)
-        value = await _run(desk, command, tool.function, (), arguments, thread=tool.thread)
+        value = await run_code(desk, command, tool.function, (), arguments, thread=tool.thread)
     except Crashed as error:
         return _failed(desk, command, error)
     except StoreError:
         raise
     except ChargehandError as error:
-        result = desk.values.put(
-            Message("tool", f"Error: {preview(desk.values.redact(_describe(error)), LONGEST_ERROR)}")
+        cause, refused = (
+            preview(desk.values.redact(describe(error)), LONGEST_ERROR),
+            isinstance(error, ToolError | ConfigError),
         )
-        ending: Any = "refused" if isinstance(error, ToolError | ConfigError) else "raised"
-        return e.ToolReturned(job.task, command.call, result, len(desk.values.raw(result)), ending)
+        message = Message("tool", f"Error: {cause}", untrusted=tool.trusted is False and not refused)
+        ending: Any = "refused" if refused else "raised"
+        return e.ToolReturned(
+            job.task, command.call, desk.values.put(message), size_of(message), ending, refusal=cause * refused
+        )
     output = value if isinstance(value, ToolOutput) else _as_output(tool.name, value)
     if tool.undo is not None:
         kept = desk.values.put(value if _is_json(value) else output.text)
-    result = desk.values.put(Message("tool", output.text, passages=output.passages))
-    size = len(output.text.encode(errors="replace"))
-    return e.ToolReturned(job.task, command.call, result, size, value=kept, unreadable=output.unreadable)
+    # A message's role marks any result as data. Text from outside, which may pose as something else, is also fenced.
+    fenced = tool.trusted is False or (tool.taints and isinstance(value, ToolOutput))
+    page = size if len(output.text) > (size := paging.page_size(profile)) else 0
+    result = desk.values.put(Message("tool", output.text, passages=output.passages, untrusted=fenced, page_size=page))
+    size = result_size(desk, job, desk.values.typed(result, Message), small=profile.small)
+    shown = tuple(Shown(each.path) for each in output.shown) if page else output.shown
+    return e.ToolReturned(job.task, command.call, result, size, "returned", kept, output.unreadable, shown)
+
+
+def result_size(desk: Desk, job: Job, result: Message, *, small: bool = True) -> int:
+    """With room for its sentences' numbers, unless the model is known to do without."""
+    numbers = (
+        numbering.overhead(paging.page_of(result, 1, 0).passages) if Expected(desk, job, small=small).numbers else 0
+    )
+    return size_of(result) + numbers
+
+
+def checked_arguments(desk: Desk, job: Job, name: str, arguments: str) -> Ref:
+    """Raises ToolError unless they fit the tool and the task's scope.
+
+    They are stored in one spelling for equal arguments, since a `once` call is known again by them.
+    """
+    tool = desk.member(job).tool(name)
+    tool.bind(arguments, _context(desk, job, tool, "", small=False))
+    value = json.loads(arguments.strip() or "{}")
+    return desk.values.put(json.loads(json.dumps(value, sort_keys=True), parse_float=_number))
 
 
 async def call_function(desk: Desk, command: CallFunction) -> e.CallEvent:
     job, member = command.job, desk.member(command.job)
     assert member.function is not None
     try:
-        value = await _run(desk, command, member.function, (_task(desk, job),), {}, thread=member.thread)
+        value = await run_code(desk, command, member.function, (_task(desk, job),), {}, thread=member.thread)
         return e.FunctionReturned(job.task, command.call, Expected(desk, job).accept_object(value))
     except StoreError:
         raise
@@ -70,11 +102,12 @@ async def undo(desk: Desk, command: Undo) -> e.CallEvent:
         if holder.undo is None:
             raise ConfigError("The team no longer declares this compensation.")
         if command.tool and command.arguments:
-            context = _context(desk, job, f"undo {command.tool}", command.arguments, small=False)
+            key = digest(job.key, f"undo {command.tool}", command.arguments)
+            context = replace(_context(desk, job, member.tool(command.tool), "", small=False), key=key)
             arguments = member.tool(command.tool).bind(desk.values.raw(command.arguments).decode(), context)
-            await _run(desk, command, holder.undo, (result,), arguments, thread=holder.thread)
+            await run_code(desk, command, holder.undo, (result,), arguments, thread=holder.thread)
         else:
-            await _run(desk, command, holder.undo, (_task(desk, job), result), {}, thread=holder.thread)
+            await run_code(desk, command, holder.undo, (_task(desk, job), result), {}, thread=holder.thread)
     except StoreError:
         raise
     except ChargehandError as error:
@@ -82,8 +115,14 @@ async def undo(desk: Desk, command: Undo) -> e.CallEvent:
     return e.Undone(job.task, command.call)
 
 
-async def _run(
-    desk: Desk, command: Call, code: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, thread: bool
+async def run_code(
+    desk: Desk,
+    command: Call,
+    code: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    *,
+    thread: bool = False,
 ) -> Any:
     job, unanswered = command.job, []
 
@@ -130,20 +169,28 @@ def _task(desk: Desk, job: Job) -> Task:
         key=digest(job.key),
         checkpoint=desk.values.get(job.checkpoint),
         notes=job.notes,
+        feedback=job.feedback.message if job.feedback and job.feedback.kind == "sent_back" else "",
         deps=desk.deps,
     )
 
 
-def _context(desk: Desk, job: Job, tool: str, arguments: str, *, small: bool) -> ToolContext:
+def _context(desk: Desk, job: Job, tool: Tool, arguments: str, *, small: bool) -> ToolContext:
+    """The paths of a user's tool, like its task's scope, are relative to its worker's folder."""
+    folder = desk.crew.folder or (desk.member(job).folder if tool.scope else None)
     return ToolContext(
         task_id=job.task,
-        key=digest(job.key, tool, arguments),
+        key=digest(job.key, tool.name, arguments),
         deps=desk.deps,
         scope=desk.scope(job),
-        folder=str(desk.crew.folder) if desk.crew.folder else None,
+        folder=str(folder) if folder else None,
         cache=desk.cache,
         small=small,
     )
+
+
+def _number(text: str) -> float | int:
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 def _is_json(value: object) -> bool:
@@ -156,12 +203,10 @@ def _is_json(value: object) -> bool:
 
 def _as_output(tool: str, value: object) -> ToolOutput:
     text = value if isinstance(value, str) else encode(value) if _is_json(value) else str(value)
-    # A quote from a structured result is of its text, which JSON spells with escapes.
-    quotable = "\n".join([text, *evidence.strings(value)]) if "\\" in text and not isinstance(value, str) else text
-    return ToolOutput(text or "(no output)", (Passage(tool, quotable),))
+    return ToolOutput(text or "(no output)", tuple(evidence.quotable(tool, text, value)))
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     text = f"{error.type_name}: {error.message}".removesuffix(": ") if isinstance(error, Raised) else str(error)
     return text.encode(errors="replace").decode()
 
@@ -169,7 +214,7 @@ def _describe(error: Exception) -> str:
 def _failed(desk: Desk, command: Call, error: Exception) -> e.CallFailed:
     kinds = {Crashed: "crashed", Cannot: "cannot", _Question: "question", Invalid: "invalid_output"}
     kind = next((kind for type_, kind in kinds.items() if isinstance(error, type_)), "error")
-    message = desk.values.redact(_describe(error))
+    message = desk.values.redact(describe(error))
     failure = Failure(kind, message if kind == "question" else preview(message, LONGEST_ERROR))
     traceback = desk.values.put(error.traceback) if isinstance(error, Raised) else None
     return e.CallFailed(command.job.task, command.call, failure, kind == "crashed", traceback=traceback)

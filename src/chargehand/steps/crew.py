@@ -39,7 +39,8 @@ class Member:
     rules: tuple[str, ...] = ()
     guardrails: Mapping[Point, tuple[Callable[..., Any], ...]] = field(default_factory=dict)
     """Its own first, and the outermost team's last. Its `rules` include those of the teams above it too."""
-    voter: bool = False
+    voter: bool | str = False
+    """It is one of a team that votes: on whole outputs, or on this field of them."""
     function: Callable[..., Any] | None = None
     undo: Callable[..., Any] | None = None
     thread: bool = False

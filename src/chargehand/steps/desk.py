@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from chargehand.contracts.commands import Job
 from chargehand.contracts.events import CallEvent
 from chargehand.contracts.plans import Outcome, Packet
 from chargehand.contracts.tooling import Scope
-from chargehand.contracts.values import Ref
+from chargehand.contracts.values import Ref, Value, digest
+from chargehand.steps.conflicts import gist
 from chargehand.steps.crew import Crew, Member
+from chargehand.steps.evidence import LONGEST_QUOTE, stored
 from chargehand.steps.shapes import Invalid
 from chargehand.store import Values
 from chargehand.tools import Tool
@@ -28,6 +31,7 @@ class Desk:
     report: Callable[[CallEvent], None] = field(default=lambda event: None)
     """Takes pulses and checkpoints to the core while a call is still running."""
     progress: Callable[[str, int, int], None] = field(default=lambda task, read, written: None)
+    listings: dict[tuple[Path, Scope], Ref] = field(default_factory=dict)
 
     def member(self, job: Job) -> Member:
         return self.crew.members[job.worker]
@@ -61,8 +65,20 @@ class Desk:
         except ValueError as error:
             raise Invalid(f"The output can't be stored as JSON: {error}.") from None
 
-    def outcome(self, job: Job, output: object, evidence: Ref | None = None) -> Outcome:
-        """Its size includes the heading that it gets in the supervisor's prompts."""
+    def outcome(
+        self, job: Job, output: object, evidence: Value = None, *, said: bool = False, unchecked: bool = False
+    ) -> Outcome:
+        """Its size includes the heading and the evidence that go with it in the supervisor's prompts."""
         ref = self.store(output)
         heading = len(self.packet(job).objective[:200].encode()) + LABEL_BYTES * (3 if job.has_item else 1)
-        return Outcome(ref, len(self.values.raw(ref)) + heading, evidence)
+        quotes = sum(
+            len(each.label) + min(len(each.text), LONGEST_QUOTE) + 16 for each in stored(self.values, evidence)
+        )
+        size = len(self.values.raw(ref)) + heading + quotes + LABEL_BYTES * 2 * unchecked
+        return Outcome(ref, size, evidence, said=said, unchecked=unchecked, gist=self._vote(job, ref))
+
+    def _vote(self, job: Job, output: Ref) -> str:
+        if not (field := self.member(job).voter):
+            return ""
+        value = self.values.get(output)
+        return digest(gist(value.get(field) if isinstance(field, str) and isinstance(value, dict) else value))

@@ -6,7 +6,7 @@ from typing import Any
 from chargehand.contracts import commands as c
 from chargehand.contracts.errors import Failure, StoreError
 from chargehand.contracts.events import CallEvent, CallFailed
-from chargehand.steps import calls, expanding, turns
+from chargehand.steps import calls, expanding, guarding, turns
 from chargehand.steps.desk import Desk
 
 _STEPS: dict[type[c.Call], Callable[[Desk, Any], Awaitable[CallEvent]]] = {
@@ -14,6 +14,7 @@ _STEPS: dict[type[c.Call], Callable[[Desk, Any], Awaitable[CallEvent]]] = {
     c.TakeTurn: turns.take_turn,
     c.CallTool: calls.call_tool,
     c.CallFunction: calls.call_function,
+    c.Check: guarding.check,
     c.Expand: expanding.expand,
     c.Undo: calls.undo,
 }

@@ -9,6 +9,7 @@ from chargehand.contracts.messages import Message, Passage, Schema
 from chargehand.contracts.plans import Outcome, Packet
 from chargehand.contracts.values import Ref
 from chargehand.steps.desk import Desk
+from chargehand.steps.handing import Handing
 from chargehand.steps.wording import as_text, compact, fill_in, section
 from chargehand.tools import Tool
 
@@ -37,6 +38,9 @@ class Errand(ABC):
         self.member = desk.member(job)
         self.packet = desk.packet(job)
         self.history: Sequence[Message] = ()
+        self.numbers = False
+        """Its passages are shown with their sentences numbered."""
+        self.sentences: Sequence[Passage] = ()
         self.last = False
         """No turn can follow this one."""
 
@@ -57,18 +61,26 @@ class Errand(ABC):
 
     def terms(self) -> str:
         """What a team's own packet adds to its goal."""
-        packet, values = self.packet, self.desk.values
-        results = (
-            f"[{id}] {as_text(values.get(value))}" for id, value in self.job.results.items() if id != self.job.source
-        )
+        job, packet, values = self.job, self.packet, self.desk.values
+        given = {id: job.outcomes.get(id, Outcome()) for id in job.results if id != job.source}
+        results = (Handing(values).result(id, outcome) for id, outcome in given.items())
         parts = (
             section("Item", as_text(values.get(self.job.item)) if self.job.has_item else ""),
             section("Inputs", compact(packet.inputs) if packet.inputs else ""),
             section("Given", "\n".join(results)),
-            section("Constraints", "; ".join(packet.constraints)),
+            section("Constraints", "; ".join(self.constraints())),
             section("Done when", packet.done_criteria),
         )
         return "\n\n".join(part for part in parts if part)
+
+    def constraints(self) -> list[str]:
+        """The standing rules, then those of each packet from the run's own down."""
+        packets = self.desk.packets(self.job)
+        return list(dict.fromkeys([*self.member.rules, *(each for packet in packets for each in packet.constraints)]))
+
+    def objective(self) -> str:
+        results = {id: self.desk.values.get(value) for id, value in self.job.results.items() if id != self.job.source}
+        return fill_in(self.packet.objective, results)[0]
 
     def objective_of(self, ref: Ref) -> str:
         """The objective of one of the team's tasks, as its worker read it."""
@@ -95,5 +107,5 @@ _ADVICE = {
     "truncated": "Be much briefer.",
     "timeout": "Take fewer steps.",
     "max_turns": "Take fewer steps.",
-    **dict.fromkeys(("invalid_output", "evidence", "bad_reply"), "Avoid that."),
+    **dict.fromkeys(("invalid_output", "evidence", "bad_reply", "sent_back", "unsupported"), "Avoid that."),
 }

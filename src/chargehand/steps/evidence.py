@@ -16,6 +16,10 @@ from chargehand.steps.wording import preview
 from chargehand.store import Values
 
 HANDED = "(the task)"
+LONGEST_QUOTE = 400
+"""As it is repeated in a later prompt."""
+_HEARSAY = "(said by "
+_WORD = re.compile(r"\d+(?:,\d{3}(?!\d))*|[^\W\d_]+")
 _MARKS = str.maketrans(dict.fromkeys('"\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb`', "'"))
 
 
@@ -37,6 +41,26 @@ def stored(values: Values, evidence: Value) -> list[Passage]:
     return list(dict.fromkeys(passage for ref in refs for passage in values.typed(ref, list[Passage])))
 
 
+def joined(evidence: Iterable[Value]) -> Value:
+    kept = tuple(dict.fromkeys(each for each in evidence if each is not None))
+    return Bundle(kept) if len(kept) > 1 else kept[0] if kept else None
+
+
+def hearsay(speaker: str) -> str:
+    """The source of a model's own words. They may be quoted, but a quote of them is no evidence."""
+    return f"{_HEARSAY}{speaker})"
+
+
+def is_hearsay(passage: Passage) -> bool:
+    return passage.source.startswith(_HEARSAY) and not (passage.line or passage.page)
+
+
+def quotable(source: str, text: str, value: Any) -> list[Passage]:
+    """`text` is how the value is shown. A quote from data is of its strings, which JSON spells with escapes."""
+    escaped = "\\" in text and not isinstance(value, str)
+    return [Passage(source, text), *([Passage(source, "\n".join(strings(value)))] if escaped else [])]
+
+
 def strings(value: Any) -> list[str]:
     if isinstance(value, dict | list):
         return [text for each in (value.values() if isinstance(value, dict) else value) for text in strings(each)]
@@ -47,30 +71,54 @@ def has_quotes(schema: Schema) -> bool:
     return any(isinstance(each.get("properties"), dict) and "quote" in each["properties"] for each in walk(schema))
 
 
-def citing_schema(seen: Sequence[Passage], *, small: bool) -> Schema:
-    """Small models miscopy half of their quotes, so they name a passage, and code fills in its text.
-
-    They name only one: given room for a second, they fill it with one that is beside the point.
-    """
-    if small and (labels := [label for label in dict.fromkeys(each.label for each in seen) if label != HANDED]):
-        return {"enum": labels}
-    quote = {"type": "object", "properties": {"quote": {"type": "string"}}, "required": ["quote"]}
-    return {"type": "array", "items": quote, "minItems": 1}
-
-
 def quotes_in(output: Any) -> list[dict[str, Any]]:
     return [each for each in walk(output) if isinstance(each.get("quote"), str) and each["quote"].strip()]
+
+
+def unquoted(output: Any) -> list[dict[str, Any]]:
+    """The claims whose quote is blank, or that have none where others in the same list do."""
+    lists = [each for holder in walk({"": output}) for each in holder.values() if isinstance(each, list)]
+    rows = [[each for each in items if isinstance(each, dict)] for items in lists]
+    missing = [each for row in rows if any("quote" in one for one in row) for each in row if "quote" not in each]
+    blank = [each for each in walk(output) if "quote" in each and not str(each["quote"] or "").strip()]
+    return [each for each in (*missing, *blank) if any(strings(each))]
+
+
+def unfounded(statement: str, known: str) -> list[str]:
+    """Its numbers and names that are nowhere in `known`. These are what a model most readily makes up."""
+    words = {_word(each) for each in _WORD.findall(known)}
+    doubtful = (
+        match[0]
+        for match in _WORD.finditer(statement)
+        if match[0][0].isdigit() or (match[0][0].isupper() and match[0] != "I" and not _opens(statement, match))
+    )
+    return [each for each in dict.fromkeys(doubtful) if _word(each) not in words]
+
+
+def bearing_out(
+    answer: str, cited: list[Passage], sentences: Sequence[Passage], seen: Sequence[Passage]
+) -> list[Passage]:
+    """A small model often names the sentence beside the right one, and sometimes answers from memory."""
+    if invented := unfounded(answer, "\n".join(f"{each.source} {each.text}" for each in seen)):
+        raise Invalid(f"The passages don't mention {', '.join(invented[:5])}.", "evidence")
+    wanted = re.compile(rf"(?<!\w){re.escape(plain(answer).rstrip('.'))}(?!\w)", re.IGNORECASE)
+    if answer.strip(". ").lower() in ("yes", "no") or any(wanted.search(plain(each.text)) for each in cited):
+        return cited
+    holders = [each for each in sentences if wanted.search(plain(each.text))]
+    return [each for each in holders if each.source == cited[0].source][:1] or [*cited, *holders[:1]]
 
 
 def check(cited: Sequence[Any], seen: Sequence[Passage]) -> list[Passage]:
     """Each is a passage's label or has a `quote`. Only whitespace, quote marks and Unicode form are forgiven."""
     found, wrong = [], []
-    plain = [_plain(passage.text) for passage in seen] if cited else []
+    texts = [plain(passage.text) for passage in seen] if cited else []
     for each in cited:
         claim = each if isinstance(each, dict) else {"quote": each}
         quote = claim.get("quote")
-        places = _locate(quote, seen, plain) if isinstance(quote, str) else []
-        if isinstance(each, str) and (named := [passage for passage in seen if passage.label == each]):
+        places = _locate(quote, seen, texts) if isinstance(quote, str) else []
+        if isinstance(each, str) and (
+            named := [passage for passage in seen if passage.label == each and each[:1] != "("]
+        ):
             found.extend(named)
         elif place := next((place for place in places if _agrees(claim, place)), None):
             found.append(place)
@@ -83,22 +131,38 @@ def check(cited: Sequence[Any], seen: Sequence[Passage]) -> list[Passage]:
     return list(dict.fromkeys(found))
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     return re.sub(r"\s+", " ", unicodedata.normalize("NFKC", text).translate(_MARKS)).strip()
 
 
-def _locate(quote: str, seen: Sequence[Passage], plain: Sequence[str]) -> list[Passage]:
-    """Each place where the quote stands. What the task was handed counts only if no tool returned it."""
-    wanted = _plain(quote).strip("' ")
+def _word(text: str) -> str:
+    bare = "".join(each for each in unicodedata.normalize("NFKD", text.casefold()) if each.isalnum())
+    return bare.lstrip("0") if bare.isdigit() else bare[:6]
+
+
+def _opens(statement: str, word: re.Match[str]) -> bool:
+    """Whether its capital may only mark the start of a sentence."""
+    before = statement[max(0, word.start() - 8) : word.start()].rstrip(" \"'(*-")
+    return not word[0].isupper() and (not before or before[-1] in ".!?:\n")
+
+
+def _locate(quote: str, seen: Sequence[Passage], texts: Sequence[str]) -> list[Passage]:
+    """Each place where the quote stands, of the kind nearest to a source: a file, a tool, the task, a model."""
+    wanted = plain(quote).strip("' ")
     places = []
-    for passage, text in zip(seen, plain, strict=True):
+    for passage, text in zip(seen, texts, strict=True):
         if not wanted or wanted not in text:
             continue
-        ends = list(accumulate(len(line) + bool(line) for line in map(_plain, passage.text.split("\n"))))
+        ends = list(accumulate(len(line) + bool(line) for line in map(plain, passage.text.split("\n"))))
         for match in re.finditer(re.escape(wanted), text):
             line = None if passage.line is None else passage.line + bisect_right(ends, match.start())
             places.append(replace(passage, text=quote, line=line))
-    return [place for place in places if place.source != HANDED] or places
+    best = min(map(_remoteness, places), default=0)
+    return [place for place in places if _remoteness(place) == best]
+
+
+def _remoteness(place: Passage) -> int:
+    return 3 if is_hearsay(place) else 2 if place.source == HANDED else 0 if place.line or place.page else 1
 
 
 def _agrees(claim: dict[str, Any], place: Passage) -> bool:

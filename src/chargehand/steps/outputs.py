@@ -6,13 +6,18 @@ from typing import Any
 from chargehand.contracts.commands import Job
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome
-from chargehand.steps import evidence
+from chargehand.steps import evidence, numbering
 from chargehand.steps.desk import Desk
 from chargehand.steps.loose_json import unwrap, without_thinking
 from chargehand.steps.shapes import Invalid, shape_of
+from chargehand.steps.wording import compact, preview
 
 CANNOT: Schema = {"type": "object", "properties": {"cannot": {"type": "string"}}, "required": ["cannot"]}
-
+QUOTES: Schema = {
+    "type": "array",
+    "items": {"type": "object", "properties": {"quote": {"type": "string"}}, "required": ["quote"]},
+    "minItems": 1,
+}
 
 # A small model never takes up a free offer to decline, but answers a plain yes or no truthfully if it comes first.
 STATED: Schema = {"stated": {"enum": ["yes"]}}
@@ -22,71 +27,110 @@ NOT_STATED: Schema = {"type": "object", "properties": {"stated": {"enum": ["no"]
 class Expected:
     """A worker's own output type and its packet's `expected_output` both hold."""
 
-    def __init__(self, desk: Desk, job: Job) -> None:
-        self._desk, self._job = desk, job
+    def __init__(self, desk: Desk, job: Job, *, small: bool = False) -> None:
+        self._desk, self._job, self._small = desk, job, small
         member = desk.member(job)
         shapes = (member.output, shape_of(desk.packet(job).expected_output)) if job.role != "merge" else ()
         self._shapes = [shape for shape in shapes if shape is not None]
         self._evidence = member.evidence if job.role == "work" and member.kind == "model" else "off"
         self._output = _merged([shape.schema for shape in self._shapes]) if self._shapes else {"type": "string"}
-        self._cites = self._evidence == "required" and not evidence.has_quotes(self._output)
-        self._text = self._output == {"type": "string"}
-        self._wrapped = self._cites or (not self._text and self._output.get("type") != "object")
+        self.quotes = evidence.has_quotes(self._output)
+        self.cites = self._evidence == "required" and not self.quotes
+        """The reply has its evidence beside the output, since the output has no place for any."""
+        by_number = member.cite_by == "number" or (small and member.cite_by is None)
+        self.numbers = by_number and self._evidence != "off" and (self.cites or self.quotes)
+        self.text = self._output == {"type": "string"}
+        self._wrapped = self.cites or (not self.text and self._output.get("type") != "object")
 
-    @property
-    def cites(self) -> bool:
-        return self._cites
+    def schema(self, sentences: int | None = 0) -> Schema | None:
+        """None for plain text. Providers want an object at the root, so anything else goes under `answer`.
 
-    def schema(self, seen: Sequence[Passage] = (), *, small: bool = False) -> Schema | None:
-        """None for plain text. Providers want an object at the root, so anything else goes under `answer`."""
+        `sentences` counts the numbered ones shown so far, and is None for the schema that the prompt states.
+        """
+        by_number = self.numbers and sentences != 0
+        output = numbering.with_numbers(self._output, sentences) if by_number else self._output
         if not self._wrapped:
-            return None if self._text else self._output
-        properties = dict(STATED) if self._cites and small else {}
-        if self._cites:
-            properties["evidence"] = evidence.citing_schema(seen, small=small)
-        properties["answer"], shared = _for_nesting(self._output)
+            return None if self.text else output
+        answer, shared = _for_nesting(output)
+        number = numbering.number_schema(sentences)
+        properties = {"answer": answer}
+        if self.cites and self._small:
+            # It names one sentence: given room for a second, it fills that with one that is beside the point.
+            properties = {**STATED, "answer": answer, "evidence": number if by_number else QUOTES}
+        elif self.cites:
+            cited = {"type": "array", "items": number, "minItems": 1} if by_number else QUOTES
+            properties = {"evidence": cited, "answer": answer}
         return {"type": "object", "properties": properties, "required": list(properties), **shared}
 
-    def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
-        """Raises Invalid, of kind `cannot` where the worker says that it can't do the task."""
+    def read(self, reply: str, seen: Sequence[Passage], sentences: Sequence[Passage] = ()) -> Outcome:
+        """A model worker's outcome. Raises Invalid, of kind `cannot` where it says that it can't do the task."""
+        value, cited = self.parse(reply)
+        filled = numbering.fill_quotes(value, sentences) if self.numbers else []
+        value = self.shaped(value)
+        if self._evidence == "off":
+            return self._desk.outcome(self._job, value, said=True)
+        named = [numbering.sentence(each, sentences) for each in cited]
+        quotes = [each for each, passage in zip(cited, named, strict=True) if passage is None]
+        found = [passage for passage in named if passage]
+        if found and self._small and isinstance(value, str):
+            found = evidence.bearing_out(value, found, sentences, seen)
+        found += evidence.check([*quotes, *evidence.quotes_in(value)], [*filled, *seen])
+        # An output whose lists are all empty claims nothing, and so has nothing to quote.
+        claims, bare = self.cites or bool(evidence.strings(value)) or not self.quotes, evidence.unquoted(value)
+        if self._evidence == "required" and claims and not found:
+            raise Invalid("The reply has no evidence. Quote the exact words that it rests on.", "evidence")
+        if self._evidence == "required" and bare:
+            raise Invalid(
+                f"This has no quote. Give it one, or leave it out: {preview(compact(bare[0]), 200)}", "evidence"
+            )
+        grounded = list(dict.fromkeys(each for each in found if not evidence.is_hearsay(each)))
+        unchecked = bool(bare) or (claims and not grounded) or any(map(evidence.is_hearsay, found))
+        ref = self._desk.store(grounded) if grounded else None
+        return self._desk.outcome(self._job, value, ref, said=True, unchecked=unchecked)
+
+    def parse(self, reply: str) -> tuple[Any, list[Any]]:
+        """The output in a reply, and the evidence beside it."""
         text = without_thinking(reply)
         if not text:
             raise Invalid("The reply was empty.")
-        plain = self._text and not self._wrapped
+        plain = self.text and not self._wrapped
         value = _maybe_json(text) if plain else unwrap(text)
         own_field = "cannot" in self._output.get("properties", {})
         if isinstance(value, dict) and list(value) == ["cannot"] and self._job.role == "work" and not own_field:
             raise Invalid(str(value["cannot"]) or "The worker gave no reason.", "cannot")
-        if self._cites and isinstance(value, dict) and value.get("stated") == "no":
+        if self.cites and isinstance(value, dict) and value.get("stated") == "no":
             raise Invalid("The passages that were found don't state it.", "cannot")
         cited: list[Any] = []
         if plain:
             value = text
         elif self._wrapped and isinstance(value, dict) and "answer" in value:
-            given = value.get("evidence") if self._cites else None
+            given = value.get("evidence") if self.cites else None
             cited = given if isinstance(given, list) else [given] if given else []
             value = value["answer"]
-        elif self._cites:
+        elif self.cites:
             raise Invalid('The reply must be an object with "evidence" and "answer".')
-        if self._text and not (isinstance(value, str) and value.strip()):
+        if self.text and not (isinstance(value, str) and value.strip()):
             raise Invalid("answer: must be text, and not empty.")
-        return self.accept(value, cited, seen)
+        return value, cited
 
-    def accept(self, value: Any, cited: Sequence[Any] = (), seen: Sequence[Passage] = ()) -> Outcome:
+    def shaped(self, value: Any) -> Any:
+        """The value after the conversions and defaults of each shape. Raises Invalid."""
         for shape in self._shapes:
             normal = shape.normal(value)
             keeps_more = len(self._shapes) > 1 and isinstance(value, dict) and isinstance(normal, dict)
             value = value | normal if keeps_more else normal
-        found = [] if self._evidence == "off" else evidence.check([*cited, *evidence.quotes_in(value)], seen)
-        # An output whose lists are all empty claims nothing, and so has nothing to quote.
-        if self._evidence == "required" and not found and (self._cites or evidence.strings(value)):
-            raise Invalid("The reply has no evidence. Quote the exact words that it rests on.", "evidence")
-        return self._desk.outcome(self._job, value, self._desk.store(found) if found else None)
+        return value
+
+    def from_code(self, value: object) -> Any:
+        """For what code or a person gave, which may not be JSON data yet."""
+        return self.shaped(self._desk.values.get(self._desk.store(value))) if self._shapes else value
 
     def accept_object(self, value: object) -> Outcome:
-        """For what code or a person gave, which may not be JSON data yet, and which cites nothing."""
-        self._evidence = "off"
-        return self.accept(self._desk.values.get(self._desk.store(value)) if self._shapes else value)
+        """It cites nothing, and rests on the evidence of the results that its task was given."""
+        job = self._job
+        given = [each for id, each in job.outcomes.items() if id != job.source]
+        carried, unchecked = evidence.joined(each.evidence for each in given), any(each.unchecked for each in given)
+        return self._desk.outcome(job, self.from_code(value), carried, unchecked=unchecked)
 
 
 def or_cannot(schema: Schema) -> Schema:

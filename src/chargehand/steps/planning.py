@@ -7,9 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from chargehand.contracts.commands import Standing
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome, Packet, PlanError, Proposal
-from chargehand.steps import gate
+from chargehand.steps import conflicts, gate, handing
 from chargehand.steps.crew import Member
 from chargehand.steps.errand import Errand, Opening
 from chargehand.steps.loose_json import unwrap
@@ -59,6 +60,8 @@ class Planning(Errand):
             terms=self.terms(),
             goal=self.packet.objective,
             standings=self._standings() if reviewing else "",
+            recalled=prompt("recalled", standings=self._standings()) if self.job.standings and not reviewing else "",
+            conflicts=self._conflicts(),
             stalled=prompt("stalled") if self.job.stalled else "",
             feedback=self.feedback(),
         )
@@ -67,7 +70,7 @@ class Planning(Errand):
     def schema(self, seen: Sequence[Passage]) -> Schema:
         worker = {"type": "string", "enum": list(self.member.members)}
         task = {"type": "object", "properties": _FIELDS | {"worker": worker}, "required": list(REQUIRED)}
-        least, most = int(self.job.role == "plan"), self.member.max_packets
+        least, most = int(self.job.role == "plan" and not self.job.standings), self.member.max_packets
         tasks = {"type": "array", "items": task, "minItems": least, "maxItems": most}
         return {"type": "object", "properties": {"tasks": tasks, "review": {"type": "boolean"}}, "required": ["tasks"]}
 
@@ -79,7 +82,7 @@ class Planning(Errand):
         if len(tasks) > self.member.max_packets:
             most = self.member.max_packets
             raise Invalid(f"The plan has {len(tasks)} tasks, and the limit is {most}. Use for_each, or fewer tasks.")
-        if not tasks and self.job.role == "review":
+        if not tasks and (self.job.role == "review" or self.job.standings):
             return Outcome(proposal=Proposal())
         review = isinstance(value, dict) and value.get("review") is True
         standings = self.job.standings
@@ -109,9 +112,16 @@ class Planning(Errand):
         worker, goal = self.member.members[packet.worker], self.packet.objective
         if worker.kind != "model":
             return packet
-        objective = goal if self.small or packet.objective in goal else f"{packet.objective}\n\nThe request: {goal}"
+        objective = self._lone_objective(packet.objective, goal)
         wanted = self.member.output.schema if self.member.output else self.packet.expected_output
         return replace(packet, objective=objective, expected_output=None if worker.output else wanted)
+
+    def _lone_objective(self, objective: str, goal: str) -> str:
+        return goal if objective in goal else f"{objective}\n\nThe request: {goal}"
+
+    def _conflicts(self) -> str:
+        told = conflicts.told(conflicts.among(self.desk.values, self.job.standings))
+        return told and prompt("second_pass", conflicts=told)
 
     async def _listing(self) -> str:
         crew, members = self.desk.crew, self.member.members.values()
@@ -127,22 +137,28 @@ class Planning(Errand):
     def _standings(self) -> str:
         """Failures first. Results are cut to fit here, since a review only decides and the answer reads them whole."""
         standings = sorted(self.job.standings, key=lambda each: each.status == "succeeded")
-        room = 300 if self.small else max(200, self.profile.context_tokens // min(len(standings), MOST_SHOWN))
         lines = []
         for each in standings[:MOST_SHOWN]:
             packet = self.desk.values.typed(each.packet, Packet)
             said = each.failure.message if each.failure else as_text(self.desk.values.get(each.output))
-            facts = [
-                packet.worker,
-                f"after {', '.join(each.after)}" if each.after else "",
-                f"for_each {packet.for_each}" if packet.for_each else "",
-                f"replaced by {each.replaced_by}" if each.replaced_by else "",
-            ]
-            about = "" if self.small else f" ({'; '.join(fact for fact in facts if fact)})"
-            lines.append(f"#{each.id}{about} {preview(packet.objective, 300)}\n  {each.status}: {preview(said, room)}")
+            heading = f"#{each.id}{self._about(each, packet)} {preview(packet.objective, 300)}"
+            note = handing.caution(each.outcome.unchecked, bool(each.outcome.evidence)) if each.outcome else []
+            lines.append(" ".join([f"{heading}\n  {each.status}: {preview(said, self._room())}", *note]))
         if len(standings) > MOST_SHOWN:
             lines.append(f"({len(standings) - MOST_SHOWN:,} more tasks are not shown.)")
         return "\n".join(lines)
+
+    def _room(self) -> int:
+        return max(200, self.profile.context_tokens // min(len(self.job.standings), MOST_SHOWN))
+
+    def _about(self, task: Standing, packet: Packet) -> str:
+        facts = [
+            packet.worker,
+            f"after {', '.join(task.after)}" if task.after else "",
+            f"for_each {packet.for_each}" if packet.for_each else "",
+            f"replaced by {task.replaced_by}" if task.replaced_by else "",
+        ]
+        return f" ({'; '.join(fact for fact in facts if fact)})"
 
 
 def _describe(member: Member) -> str:

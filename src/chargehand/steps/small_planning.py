@@ -7,6 +7,7 @@ from typing import Any
 
 from chargehand.contracts.commands import Standing
 from chargehand.contracts.messages import Passage, Schema
+from chargehand.contracts.plans import Packet
 from chargehand.steps.errand import Opening
 from chargehand.steps.planning import Planning
 from chargehand.steps.wording import prompt, section
@@ -33,12 +34,15 @@ class SmallPlanning(Planning):
             instructions=team.planning or team.instructions,
         )
         steered = self.job.role == "review" and self._failed is None
+        follows = any(each.recalled for each in self.job.standings)
         user = prompt(
             "results_small" if steered else "split_small" if self._failed else "goal",
             files="" if all(each.search_first for each in workers) else section("Files", await self._listing()),
             terms=self.terms(),
             goal=self._goal,
             standings=self._standings() if steered else "",
+            recalled=prompt("recalled_small", standings=self._standings()) if follows and not steered else "",
+            conflicts=self._conflicts(),
             feedback=self.feedback(),
         )
         return Opening(system, user)
@@ -49,9 +53,19 @@ class SmallPlanning(Planning):
             fields = {"worker": {"type": "string", "enum": list(self.member.members)}, "objective": task}
             task = {"type": "object", "properties": fields, "required": list(fields)}
         most = min(self.member.max_packets, 2 if self._failed else MOST_TASKS)
-        least = int(self.job.role == "plan" or self._failed is not None)
+        least = int(not self.job.standings or self._failed is not None)
         tasks = {"type": "array", "items": task, "minItems": least, "maxItems": most}
         return {"type": "object", "properties": {"tasks": tasks}, "required": ["tasks"]}
+
+    def _lone_objective(self, objective: str, goal: str) -> str:
+        """A follow-up may make no sense alone, as in "And where does she work?"."""
+        return objective if self.job.standings else goal
+
+    def _room(self) -> int:
+        return 300
+
+    def _about(self, task: Standing, packet: Packet) -> str:
+        return ""
 
     @cached_property
     def _failed(self) -> Standing | None:

@@ -1,9 +1,5 @@
 """Briefs a model, takes its turns and reports what each reply led to. What follows is for the core to decide."""
 
-import json
-from collections.abc import Sequence
-from typing import Any
-
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
@@ -12,16 +8,19 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.messages import Message, ModelError, ModelReply, ModelRequest, ToolCall
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.tooling import ToolContext, ToolError
-from chargehand.steps import evidence
+from chargehand.steps import evidence, numbering, paging
 from chargehand.steps.answering import Answering
+from chargehand.steps.calls import checked_arguments, result_size
 from chargehand.steps.desk import Desk
 from chargehand.steps.errand import Errand, Lookup
+from chargehand.steps.listing import in_scope
 from chargehand.steps.planning import Planning
 from chargehand.steps.shapes import Invalid
 from chargehand.steps.small_planning import SmallPlanning
+from chargehand.steps.transcripts import transcript
+from chargehand.steps.verifying import Verifying
 from chargehand.steps.wording import compact
 from chargehand.steps.working import Working
-from chargehand.store import Values
 from chargehand.store.values import encode
 from chargehand.tools import Tool
 
@@ -34,10 +33,13 @@ _NO_USAGE = (
 )
 
 
-async def brief(desk: Desk, command: Brief) -> e.Briefed:
+async def brief(desk: Desk, command: Brief) -> e.CallEvent:
     job = command.job
     errand = _errand(desk, job, command.model)
-    opening = await errand.opening()
+    try:
+        opening = await errand.opening()
+    except Invalid as error:
+        return e.CallFailed(job.task, command.call, Failure(error.kind, desk.values.redact(str(error))))
     if isinstance(opening, Outcome):
         return e.Briefed(job.task, command.call, outcome=opening)
     handed = opening.handed if errand.member.evidence != "off" else ()
@@ -46,18 +48,23 @@ async def brief(desk: Desk, command: Brief) -> e.Briefed:
     # No tokenizer makes more than one token of a byte, so bytes are an upper bound.
     sent = opening.system + opening.user + (encode(specs) if specs else "") + (encode(schema) if schema else "")
     size = len(sent.encode(errors="replace")) + (TOOL_PREAMBLE if specs else 0)
+    size += numbering.overhead(handed) if errand.numbers else 0
     uses = tuple(_looking_up(desk, each) for each in opening.lookups)
-    return e.Briefed(job.task, command.call, tuple(Entry(desk.values.put(each)) for each in messages), size, uses)
+    entries = tuple(Entry(desk.values.put(each)) for each in messages)
+    return e.Briefed(job.task, command.call, entries, size, uses, None, *await in_scope(desk, job))
 
 
 async def take_turn(desk: Desk, command: TakeTurn) -> e.CallEvent:
     job = command.job
     errand = _errand(desk, job, command.model)
-    messages = transcript(desk.values, command.transcript)
+    messages, errand.sentences, abridged = transcript(desk.values, command.transcript, numbers=errand.numbers)
     seen = evidence.passages(messages)
     errand.history, errand.last = messages, command.last
     # Hosted models must be offered the tools that their transcript uses. A small one is made to answer in the end.
-    tools = {} if command.last and errand.small else errand.tools()
+    tools = errand.tools()
+    if abridged and tools:
+        tools.setdefault(paging.read_result.name, paging.read_result)
+    tools = {} if command.last and errand.small else tools
     specs = tuple(tool.spec for tool in tools.values())
     request = ModelRequest(messages, command.max_output_tokens, specs, errand.schema(seen))
     try:
@@ -79,7 +86,7 @@ async def take_turn(desk: Desk, command: TakeTurn) -> e.CallEvent:
     try:
         _check_finish(reply, command)
         if message.tool_calls:
-            return replace(event, uses=tuple(_guard(desk, call, tools) for call in message.tool_calls))
+            return replace(event, uses=tuple(_guard(desk, command, call, tools) for call in message.tool_calls))
         read = errand.read(message.content, seen)
         if isinstance(read, Lookup):
             return replace(event, uses=(_looking_up(desk, read),))
@@ -89,32 +96,9 @@ async def take_turn(desk: Desk, command: TakeTurn) -> e.CallEvent:
         return replace(event, failure=Failure(kind, desk.values.redact(text)))
 
 
-def transcript(values: Values, entries: Sequence[Entry]) -> tuple[Message, ...]:
-    messages: list[Message] = []
-    for entry in entries:
-        stored = values.typed(entry.message, Message) if entry.message else Message("user")
-        content = entry.text + stored.content
-        if entry.call_id:
-            messages.append(
-                replace(stored, role="tool", content=content, tool_call_id=entry.call_id, tool_name=entry.tool)
-            )
-        elif entry.tool and messages[-1].role == "assistant":
-            messages.append(Message("user", content, passages=stored.passages))
-        elif entry.tool:
-            # What code looked up goes ahead of the task, so that the question is the last thing read.
-            task = messages[-1]
-            messages[-1] = Message("user", f"{content}\n\n{task.content}", passages=stored.passages + task.passages)
-        else:
-            messages.append(replace(stored, content=content))
-    return tuple(messages)
-
-
-def canonical(arguments: Any) -> Any:
-    """One spelling for equal arguments, since a `once` call is known again by them."""
-    return json.loads(json.dumps(arguments, sort_keys=True), parse_float=_number)
-
-
 def _errand(desk: Desk, job: Job, model: str) -> Errand:
+    if job.draft is not None:
+        return Verifying(desk, job, model)
     if job.role in ("plan", "review"):
         return (SmallPlanning if desk.crew.models[model].profile.small else Planning)(desk, job, model)
     if job.role == "work" and desk.member(job).read_first:
@@ -126,11 +110,6 @@ def _errand(desk: Desk, job: Job, model: str) -> Errand:
 
 def _looking_up(desk: Desk, lookup: Lookup) -> ToolUse:
     return ToolUse("", lookup.tool, desk.values.put(lookup.arguments))
-
-
-def _number(text: str) -> float | int:
-    number = float(text)
-    return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 def _check_finish(reply: ModelReply, command: TakeTurn) -> None:
@@ -151,14 +130,18 @@ def _with_ids(message: Message, call: int) -> Message:
     return replace(message, tool_calls=tuple(calls))
 
 
-def _guard(desk: Desk, call: ToolCall, tools: dict[str, Tool]) -> ToolUse:
+def _guard(desk: Desk, command: TakeTurn, call: ToolCall, tools: dict[str, Tool]) -> ToolUse:
     """A call that can't run is turned down here, before a person is asked to approve it."""
     try:
         if call.name not in tools:
             raise ToolError(
                 f"there is no tool {compact(call.name)} for this task. Tools: {', '.join(tools) or 'none'}."
             )
-        tools[call.name].bind(call.arguments, ToolContext())
-        return ToolUse(call.id, call.name, desk.values.put(canonical(json.loads(call.arguments.strip() or "{}"))))
+        if tools[call.name] is not paging.read_result:
+            return ToolUse(call.id, call.name, checked_arguments(desk, command.job, call.name, call.arguments))
+        asked = paging.read_result.bind(call.arguments, ToolContext())
+        page = paging.page_asked(desk.values, command.transcript, **asked)
+        found = Outcome(desk.values.put(page), result_size(desk, command.job, page))
+        return ToolUse(call.id, call.name, desk.values.put(asked), page=found)
     except (ToolError, ValueError) as error:
         return ToolUse(call.id, call.name, desk.values.put(call.arguments), desk.values.redact(str(error)))

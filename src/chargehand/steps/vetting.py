@@ -8,12 +8,12 @@ from chargehand.contracts.commands import Job
 from chargehand.contracts.events import Asked
 from chargehand.contracts.messages import Message, Passage
 from chargehand.contracts.plans import Outcome, PlanError
-from chargehand.contracts.tooling import ToolContext, ToolError
+from chargehand.contracts.tooling import ToolError
+from chargehand.steps.calls import checked_arguments
 from chargehand.steps.desk import Desk
 from chargehand.steps.outputs import Expected
 from chargehand.steps.plans import check_plan, propose
 from chargehand.steps.shapes import Invalid
-from chargehand.steps.turns import canonical
 from chargehand.steps.wording import as_text
 
 
@@ -28,10 +28,9 @@ def vet(desk: Desk, request: Asked, job: Job, value: Any) -> Outcome:
         return Outcome(proposal=propose(packets, member, desk.values, job.standings))
     if request.kind == "approval" and request.tool:
         try:
-            member.tool(request.tool).bind(json.dumps(value), ToolContext())
+            return Outcome(checked_arguments(desk, job, request.tool, json.dumps(value)))
         except ToolError as error:
             raise Invalid(str(error)) from None
-        return Outcome(desk.store(canonical(value)))
     if request.kind in ("approval", "undo_failed"):
         raise Invalid("This request can only be approved or denied.")
     if request.kind == "question" and member.kind == "function":

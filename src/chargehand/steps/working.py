@@ -1,14 +1,15 @@
 """A model worker's errand: its packet goes in, and a checked output comes out."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from chargehand.contracts.commands import Job
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome
 from chargehand.steps import evidence
+from chargehand.steps.context import Surroundings
 from chargehand.steps.desk import Desk
 from chargehand.steps.errand import Errand, Lookup, Opening
+from chargehand.steps.handing import Handing
 from chargehand.steps.outputs import Expected, or_cannot
 from chargehand.steps.shapes import is_prose
 from chargehand.steps.wording import SHORT, as_text, compact, fill_in, prompt, section
@@ -23,7 +24,8 @@ LARGEST_SOURCE = 2000
 class Working(Errand):
     def __init__(self, desk: Desk, job: Job, model: str) -> None:
         super().__init__(desk, job, model)
-        self._expected = Expected(desk, job)
+        self._expected = Expected(desk, job, small=self.small)
+        self.numbers = self._expected.numbers
 
     def tools(self) -> dict[str, Tool]:
         """A small model that code searches for is asked one thing: what the passages say."""
@@ -33,60 +35,79 @@ class Working(Errand):
         return allowed
 
     async def opening(self) -> Opening | Outcome:
-        job, packets = self.job, self.desk.packets(self.job)
-        objective, results = fill_in(self.packet.objective, self._results())
-        item = self.desk.values.get(job.item)
+        job, values, handing = self.job, self.desk.values, Handing(self.desk.values)
+        outcomes = self._outcomes()
+        objective, left = fill_in(self.packet.objective, {id: values.get(each.output) for id, each in outcomes.items()})
         inputs = self.desk.inputs(job)
+        planner = "" if job.written else "the supervisor"
+        given = self.desk.packets(job)[0].inputs if planner else inputs
+        # These are written in the order in which they are shown, which is that of their sentences' numbers.
         user = prompt(
             "task",
+            context=Surroundings(self.desk, job, self.profile, handing).text(objective),
             results=section(
-                "Results of earlier tasks", "\n".join(f"[{id}] {as_text(each)}" for id, each in results.items())
+                "Results of earlier tasks",
+                "\n".join(handing.result(id, each) for id, each in outcomes.items() if id in left or each.unchecked),
             ),
-            item=section("Item", as_text(item) if job.has_item else ""),
-            inputs=section("Inputs", compact(inputs) if inputs else ""),
+            item=section("Item", handing.item(values.get(job.item), job.item_origin) if job.has_item else ""),
+            inputs=section("Inputs", handing.text(inputs, said_by=planner * (given != inputs)) if inputs else ""),
             scope=section("Files in scope", ", ".join(self.packet.scope)),
-            constraints=section("Constraints", "; ".join(each for packet in packets for each in packet.constraints)),
+            constraints=section("Constraints", "; ".join(self.constraints())),
             expected=section("Expected", self.packet.expected_output if is_prose(self.packet.expected_output) else ""),
             done=section("Done when", self.packet.done_criteria),
             feedback=self.feedback(),
             objective=objective,
         )
-        given = [results, item, inputs]
-        handed = "\n".join([objective, *evidence.strings(given), *(compact(each) for each in given if each)])
+        if (goal := self.desk.packets(job)[0].objective) != objective and goal in objective:
+            handing.text(goal)
+        own_words = objective == goal or (objective == self.packet.objective and job.written)
+        handing.text(objective, said_by="" if own_words else "the supervisor")
         lookups: tuple[Lookup, ...] = ()
         if self.member.search_first and SEARCH_TOOL in self.desk.allowed_tools(job):
-            hints = [text for each in (item, *results.values()) if each and len(text := as_text(each)) <= SHORT]
+            hints = [
+                text for each in (values.get(job.item), *left.values()) if each and len(text := as_text(each)) <= SHORT
+            ]
             lookups = (Lookup(SEARCH_TOOL, {"query": " ".join([objective, *hints])}),)
-        return Opening(self._system(), user, (Passage(evidence.HANDED, handed),), lookups)
+        return Opening(self._system(), user, tuple(handing.passages), lookups)
 
     def schema(self, seen: Sequence[Passage]) -> Schema | None:
-        schema = self._expected.schema(seen, small=self.small)
+        schema = self._expected.schema(len(self.sentences))
         return schema and or_cannot(schema)
 
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome | Lookup:
-        return self._expected.read(reply, seen)
+        return self._expected.read(reply, seen, self.sentences)
 
-    def _results(self) -> dict[str, Any]:
-        values, job = self.desk.values, self.job
-        results = {id: values.get(value) for id, value in job.results.items() if id != job.source}
+    def _outcomes(self) -> dict[str, Outcome]:
+        job = self.job
         source = job.results.get(job.source)
-        if isinstance(source, str) and source != job.item and len(values.raw(source)) <= LARGEST_SOURCE:
-            results[job.source] = values.get(source)
-        return results
+        repeated = (
+            isinstance(source, str) and source != job.item and len(self.desk.values.raw(source)) <= LARGEST_SOURCE
+        )
+        return {id: job.outcomes.get(id, Outcome()) for id in job.results if id != job.source or repeated}
 
     def _system(self) -> str:
-        schema = self._expected.schema()
-        if self._expected.cites and self.small and schema is not None:
+        expected, member = self._expected, self.member
+        schema = expected.schema(None)
+        if expected.cites and self.small and schema is not None:
             answer = schema["properties"]["answer"]
-            form = prompt("form_cited_small", answer='"..."' if answer == {"type": "string"} else compact(answer))
+            form = prompt(
+                "form_cited_small",
+                answer='"..."' if answer == {"type": "string"} else compact(answer),
+                evidence="number of the sentence" if self.numbers else '[{"quote":"..."}]',
+            )
         else:
             form = prompt("form_json", schema=compact(schema)) if schema else prompt("form_text")
+            if self.numbers:
+                form += f"\n{prompt('numbers_cited' if expected.cites else 'numbers')}"
             form += f"\n{prompt('cannot_small')}" if self.small else ""
-        quotes = prompt("quotes") if schema and evidence.has_quotes(schema) and not self.small else ""
-        member = self.member
-        name = "worker_small" if self.small else "worker"
+        copies = schema and evidence.has_quotes(schema) and not self.numbers
         # A small model's every token costs time, and instructions say all that a description does.
-        role = "" if self.small and member.instructions else member.description
         return prompt(
-            name, name=member.name, description=role, instructions=member.instructions, form=form, quotes=quotes
+            "worker_small" if self.small else "worker",
+            name=member.name,
+            description="" if self.small and member.instructions else member.description,
+            instructions=member.instructions,
+            data=prompt("data_small") if any(tool.taints for tool in member.tools.values()) else "",
+            form=form,
+            quotes=prompt("quotes") if copies else "",
         )

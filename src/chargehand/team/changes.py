@@ -76,6 +76,8 @@ def _outline(member: Member) -> dict[str, str]:
         "instructions": member.instructions + member.planning,
         "output": member.output and member.output.schema,
         "evidence": member.evidence,
+        "rules": member.rules,
+        "guardrails": [(point, list(map(_code, chain))) for point, chain in member.guardrails.items()],
         "function": member.function and _code(member.function),
         "undo": member.undo and _code(member.undo),
     }

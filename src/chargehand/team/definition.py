@@ -37,7 +37,7 @@ class TeamDefinition(settings.Keywords):
     verifier: str | Model | bool | None = None
     guardrails: Guardrails | None = None
     on_untrusted: OnUntrusted | None = None
-    vote: bool = False
+    vote: bool | str = False
     plan: PlanLike | None = None
     approve_plan: bool = False
     concurrency: int = 8
@@ -57,8 +57,8 @@ class TeamDefinition(settings.Keywords):
 
     def __post_init__(self) -> None:
         settings.settle(self, "team", _RULES)
-        if self.vote and len(self.workers) < 2:
-            raise settings.SettingError(f'team "{self.name}": a vote needs two workers or more.', "vote")
+        if self.vote and (len(self.workers) < 2 or self.plan is not None):
+            raise settings.SettingError(f'team "{self.name}": a vote needs two workers or more, and no plan.', "vote")
 
     def __repr__(self) -> str:
         return f"<Supervisor {self.name}>"
@@ -98,7 +98,7 @@ _RULES: dict[str, settings.Rule] = {
     "verifier": settings.verifier,
     "guardrails": settings.guardrails(*get_args(Point)),
     "on_untrusted": settings.one_of(*get_args(OnUntrusted)),
-    "vote": settings.flag,
+    "vote": settings.kind(bool | str, "true, or the name of the field to vote on"),
     "plan": settings.kind(Plan | PlacedPlan | Mapping | list | tuple | str | os.PathLike, "a plan, or the path of one"),
     "approve_plan": settings.flag,
     "concurrency": count,

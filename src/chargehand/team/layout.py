@@ -18,6 +18,7 @@ from chargehand.steps.shapes import Shape
 from chargehand.store import Values
 from chargehand.team.casting import Casting, Named
 from chargehand.team.definition import PlanLike, TeamDefinition
+from chargehand.team.heritage import Heritage
 from chargehand.team.workers import Worker, tools_of
 from chargehand.tools import Tool, tool
 
@@ -38,8 +39,9 @@ class Layout:
         """A run that is `resuming` keeps the plan that it recorded, so the team's is not read."""
         self.team = team
         self.definitions: dict[str, Worker | TeamDefinition] = {}
+        self.heritages: dict[str, Heritage] = {}
         self.members: dict[str, Member] = {}
-        self._add(ROOT, team, depth=1)
+        self._add(ROOT, team, Heritage())
         self.folder = None if folder is None else Path(folder).expanduser().absolute()
         self.plans: dict[str, list[Packet]] = {}
         for key, definition in self.definitions.items():
@@ -63,12 +65,13 @@ class Layout:
         policy = Policy(workers=policies, models=profiles, max_tasks=self.team.max_tasks)
         return Crew(members, casting.models, self.folder), policy
 
-    def _add(self, key: str, definition: Worker | TeamDefinition, depth: int) -> Member:
+    def _add(self, key: str, definition: Worker | TeamDefinition, above: Heritage) -> Member:
         self.definitions[key] = definition
+        self.heritages[key] = own = above.passed_to(definition)
         if isinstance(definition, Worker):
             member = _worker_member(key, definition)
-        elif depth > self.team.max_depth:
-            raise ConfigError(f'Team "{key}" is {depth} levels deep, and `max_depth` is {self.team.max_depth}.')
+        elif own.depth > self.team.max_depth:
+            raise ConfigError(f'Team "{key}" is {own.depth} levels deep, and `max_depth` is {self.team.max_depth}.')
         else:
             member = Member(
                 key=key,
@@ -77,11 +80,12 @@ class Layout:
                 instructions=definition.instructions,
                 planning=definition.planning,
                 output=_shape(definition.output),
-                members={each.name: self._add(within(key, each.name), each, depth + 1) for each in definition.workers},
+                members={each.name: self._add(within(key, each.name), each, own) for each in definition.workers},
                 max_packets=definition.max_packets,
+                cite=definition.cite,
             )
-        self.members[key] = member
-        return member
+        self.members[key] = own.applied_to(member, above)
+        return self.members[key]
 
     def _checked(self, plan: PlanLike, team: Member) -> list[Packet]:
         crew = Crew(self.members, {}, self.folder)
@@ -109,6 +113,10 @@ class Layout:
         named = casting.override or team.model
         if plan is None and key in self.plans:
             plan = self._proposal(key, values)
+        if team.vote:
+            if key in self.plans:
+                raise ConfigError(f'Team "{team.name}" votes on its goal, so it takes no plan.')
+            plan = Proposal(tuple(TaskSpec(each.name, each.key, optional=True) for each in member.members.values()))
         supervised = named is not None or plan is None
         if (
             plan is None
@@ -130,13 +138,16 @@ class Layout:
             timeout=_timeout(team, keys, casting),
             budget=team.budget,
             team=_team_policy(team, plan),
+            checks=tuple(member.guardrails),
         )
-        everyone = supervised or team.approve_plan or plan is None
+        everyone = supervised or team.approve_plan or plan is None or "plan" in member.guardrails
         for each in member.members.values():
             if everyone or (plan and each.key in self._needed(plan)):
                 definition = self.definitions[each.key]
                 if isinstance(definition, Worker):
-                    policies[each.key] = _worker_policy(each, definition, named or inherited, team, casting)
+                    policies[each.key] = _worker_policy(
+                        each, definition, named or inherited, team, casting, self.heritages[each.key]
+                    )
                 else:
                     self._cast_team(each.key, named or inherited, casting, policies, values)
 
@@ -173,7 +184,7 @@ def _worker_member(key: str, worker: Worker) -> Member:
             name, each = _fallback_key(name, each.fallback), each.fallback
             spare[name] = each
     if worker.ask:
-        tools[ASK_TOOL] = tool(_ask_person, name=ASK_TOOL, effect="read", thread=True)
+        tools[ASK_TOOL] = tool(_ask_person, name=ASK_TOOL, effect="read", trusted=True, thread=True)
     return Member(
         key=key,
         kind="function" if worker.function else "person" if worker.person else "model",
@@ -186,6 +197,8 @@ def _worker_member(key: str, worker: Worker) -> Member:
         folder=worker.folder.root if worker.folder else None,
         search_first=worker.search_first,
         read_first=worker.read_first,
+        cite_by=worker.cite_by,
+        context=worker.context,
         function=worker.function,
         undo=worker.undo,
         thread=worker.thread,
@@ -215,11 +228,13 @@ def _team_policy(team: TeamDefinition, plan: Proposal | None) -> TeamPolicy:
         on_failure=team.on_failure,
         approve_plan=team.approve_plan,
         cite=team.cite,
+        vote=bool(team.vote),
+        keep_transcripts=any(isinstance(each, Worker) and each.context == "full" for each in team.workers),
     )
 
 
 def _worker_policy(
-    member: Member, worker: Worker, named: Named, team: TeamDefinition, casting: Casting
+    member: Member, worker: Worker, named: Named, team: TeamDefinition, casting: Casting, heritage: Heritage
 ) -> WorkerPolicy:
     policy = WorkerPolicy(
         kind=member.kind,
@@ -229,19 +244,27 @@ def _worker_policy(
         max_turns=worker.max_turns,
         effect=worker.effect,
         undo=worker.undo is not None,
-        tools=_tool_policies({**member.tools, **member.spare_tools}),
+        tools=_tool_policies({**member.tools, **member.spare_tools}, guarded=heritage.on_untrusted == "ask"),
         fallback=tuple(within(member.key.rpartition("/")[0], name) for name in worker.fallback),
         budget=worker.budget,
         breaker=worker.breaker,
         rate=worker.rate,
+        checks=tuple(member.guardrails),
+        context=worker.context,
+        taints=not worker.trusted,
     )
     # A worker may name its own model to keep its documents off the team's, so it then has only its own fallbacks.
     fallbacks = worker.fallback_models or (() if worker.model else team.fallback_models)
     keys = casting.keys(worker.model or named, fallbacks) if member.kind == "model" else ()
-    return replace(policy, models=keys, timeout=_timeout(worker, keys, casting))
+    verifier = None
+    if keys and heritage.verifier:
+        verifier = keys[0] if heritage.verifier is True else casting.keys(heritage.verifier, ())[0]
+    return replace(
+        policy, models=keys, verifier=verifier, timeout=_timeout(worker, (*keys, *filter(None, [verifier])), casting)
+    )
 
 
-def _tool_policies(tools: Mapping[str, Tool]) -> dict[str, ToolPolicy]:
+def _tool_policies(tools: Mapping[str, Tool], *, guarded: bool) -> dict[str, ToolPolicy]:
     return {
         name: ToolPolicy(
             effect=each.effect,
@@ -251,6 +274,8 @@ def _tool_policies(tools: Mapping[str, Tool]) -> dict[str, ToolPolicy]:
             fallback=_fallback_key(name, each.fallback) if each.fallback else None,
             breaker=each.breaker or (Breaker() if each.fallback else None),
             rate=each.rate,
+            taints=each.taints,
+            guarded=guarded and each.effect == "once" and not each.harmless,
         )
         for name, each in tools.items()
     }

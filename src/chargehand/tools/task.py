@@ -32,6 +32,8 @@ class Task:
     """What an earlier attempt last saved."""
     notes: tuple[str, ...] = ()
     """What people have said to the run with `steer`."""
+    feedback: str = ""
+    """Why a guardrail sent the last attempt's output back."""
     deps: Any = field(default=None, repr=False)
 
     @cached_property

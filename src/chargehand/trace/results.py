@@ -5,17 +5,20 @@ from collections.abc import Collection
 from typing import Any
 
 from chargehand.contracts.events import Asked
-from chargehand.contracts.messages import Message, Passage
-from chargehand.contracts.policies import local
-from chargehand.contracts.results import Result, TaskResult, Waiting
+from chargehand.contracts.messages import Message
+from chargehand.contracts.policies import local, within
+from chargehand.contracts.results import Conflict, Result, TaskResult, Waiting
 from chargehand.contracts.tooling import Unreadable
-from chargehand.core import State
-from chargehand.core.jobs import item_of, results_of
+from chargehand.core import State, votes
+from chargehand.core.jobs import item_of, results_of, standings
 from chargehand.core.ledger import overrun, spent
 from chargehand.core.state import TaskState
-from chargehand.core.teams import outputs
+from chargehand.core.teams import so_far
+from chargehand.steps import conflicts
+from chargehand.steps.evidence import stored
 from chargehand.store import Values
 from chargehand.store.values import encode
+from chargehand.trace.coverage import coverage_of
 
 _OVERRUN = "The run is over its budget: a server counted more than it was sent or allowed, or the cap was lowered."
 
@@ -29,8 +32,8 @@ def result_of(
     work = [task for task in state.below(root) if task.role == "work"]
     tasks = tuple(_task(task, values, paused=status == "waiting") for task in work)
     cited = (each for task in tasks if task.status == "succeeded" for each in task.evidence)
-    sources = tuple(dict.fromkeys(each.source for each in cited if each.line or each.page))
-    outcome = root.outcome if root.ended or state.worker(root).models else outputs(state, root)
+    sources = tuple(dict.fromkeys(each.source for each in cited if each.line or each.page or "://" in each.source))
+    outcome = root.outcome if root.ended else so_far(state, root)
     output = values.get(outcome.output) if outcome else None
     warnings = [*state.warnings, *_doubts(state), *([_OVERRUN] if overrun(root) else [])]
     if isinstance(output, str) and sources and state.rules(root).cite:
@@ -54,13 +57,29 @@ def result_of(
         sources,
         tuple(Unreadable(*each) for each in state.unreadable.items()),
         tuple(warnings),
+        tuple(stored(values, outcome.evidence)) if outcome else (),
+        coverage_of(state, values, work),
+        tuple(each for team in (root, *work) if team.kind == "team" for each in _conflicts(state, values, team)),
     )
+
+
+def _conflicts(state: State, values: Values, team: TaskState) -> list[Conflict]:
+    if not state.rules(team).vote:
+        found = conflicts.among(values, standings(state, team))
+        return [
+            Conflict(each.about, {within(team.id, id): said for id, said in each.answers.items()}) for each in found
+        ]
+    camps = votes.camps(state.work(team))
+    answers = {voter.id: values.get(voter.outcome.output) for camp in camps for voter in camp if voter.outcome}
+    return [Conflict(values.get(team.packet)["objective"][:200], answers)] if len(camps) > 1 else []
 
 
 def waiting_for(request: Asked, state: State, values: Values) -> Waiting:
     message, detail = request.message, values.get(request.detail)
     if request.kind == "question" and isinstance(detail, dict):
         message, detail = str(detail.get("question")), None
+    if request.slot.startswith(("goal:", "result:")):
+        detail = detail.get("objective", detail.get("content", ""))
     if request.kind in ("task", "failure") and (task := state.tasks.get(request.about or request.task)):
         detail |= _given(task, state, values)
     if refusal := state.refusals.get(request.request):
@@ -81,7 +100,7 @@ def _given(task: TaskState, state: State, values: Values) -> dict[str, Any]:
 def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
     outcome = task.outcome
     halted = task.status == "running" and (paused or (task.kind == "team" and bool(task.requests)))
-    evidence = values.typed(outcome.evidence, list[Passage]) if outcome and outcome.evidence else ()
+    evidence = stored(values, outcome.evidence) if outcome and outcome.evidence and task.kind != "fan" else ()
     said = (values.typed(entry.message, Message).content for entry in task.partial if entry.message)
     return TaskResult(
         task.id,
@@ -96,6 +115,8 @@ def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
         task.spec.optional,
         task.replaced_by,
         task.rolled_back,
+        bool(outcome and outcome.unchecked),
+        tuple(task.refusals),
     )
 
 

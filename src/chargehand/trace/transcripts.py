@@ -32,6 +32,12 @@ def _lines(journal: Journal, event: e.TaskEvent) -> Iterator[tuple[str, str]]:
             yield "tool", values.typed(result, Message).content
         case e.ToolAnswered(text=text, result=earlier):
             yield "tool", text + (values.typed(earlier, Message).content if earlier else "")
+        case e.Checked(ruling=ruling, reason=reason, outcome=rewritten) if reason or rewritten:
+            yield "check", reason or f"{ruling}, as rewritten by a guardrail"
+        case e.Verifying():
+            yield "check", "the verifier's transcript follows"
+        case e.Compacted(entries=aside):
+            yield "check", f"results set aside to make room: {len(aside)}"
         case e.FunctionReturned(outcome=outcome):
             yield "output", encode(values.get(outcome.output))
         case e.CallFailed(failure=failure, traceback=traceback):

@@ -9,6 +9,7 @@ from chargehand.contracts.results import Update
 from chargehand.core import State
 from chargehand.core.ledger import spent
 from chargehand.store import Values
+from chargehand.trace.notices import untrusted_notices
 from chargehand.trace.results import waiting_for
 
 
@@ -69,6 +70,7 @@ def _added(id: str, state: State, values: Values) -> Update:
 def _opening(event: e.RunStarted | e.RunResumed, state: State, values: Values) -> Iterator[Update]:
     if isinstance(event, e.RunStarted):
         yield Update("run.started", state.at, message=state.origin.name)
+        yield from (Update("run.warning", state.at, message=notice) for notice in untrusted_notices(event.policy))
     else:
         yield Update("run.resumed", state.at, message=state.origin.name)
         for change in event.changes:
@@ -112,6 +114,10 @@ def _of_task(event: e.TaskEvent) -> tuple[str, str] | None:
             return f"task.{status}", failure.message if failure else ""
         case e.CallStarted(kind="model" | "tool" | "undo" as kind, name=name):
             return f"{kind}.called", name
+        case e.ToolAnswered(refused=True, text=text):
+            return "tool.refused", text.removeprefix("Error: ")
+        case e.Checked(ruling="send_back" | "block" | "ask", reason=reason):
+            return "check.ruled", reason
         case e.ModelReplied(failure=failure):
             return "model.replied", failure.message if failure else ""
         case e.ToolReturned(ending=ending):

@@ -9,7 +9,7 @@ from chargehand.cli.report import report
 from chargehand.cli.stored import Stored
 from chargehand.cli.streams import Streams
 from chargehand.cli.text import as_json, hanging, one_line, table
-from chargehand.contracts.results import TaskResult
+from chargehand.contracts.results import Coverage, TaskResult
 
 
 def list_runs(args: Namespace, streams: Streams) -> int:
@@ -40,6 +40,8 @@ def show(args: Namespace, streams: Streams) -> int:
             streams.tell(f'Task "{args.task}" has not started.')
         return 0
     result = stored.show(args.id)
+    if args.coverage:
+        return _show_coverage(result.coverage, streams, as_data=args.json)
     if args.json:
         streams.print_json(result.to_dict())
         return 0
@@ -49,6 +51,19 @@ def show(args: Namespace, streams: Streams) -> int:
         output = result.output if isinstance(result.output, str) else as_json(result.output, indent=2)
         streams.print("Output:", f"  {hanging(output, '  ')}")
     streams.print(*report(result, stored))
+    return 0
+
+
+def _show_coverage(coverage: Coverage, streams: Streams, *, as_data: bool) -> int:
+    rows = [
+        (kind.replace("_", " ").removesuffix("s"), each) for kind, names in asdict(coverage).items() for each in names
+    ]
+    if as_data:
+        streams.print_json(asdict(coverage))
+    elif rows:
+        streams.print(*table(rows))
+    else:
+        streams.tell("No worker of this run had files to read, and no task failed.")
     return 0
 
 

@@ -21,6 +21,7 @@ from chargehand.team.finding import load_team
 from chargehand.team.layout import Layout
 from chargehand.team.plan_file import dump_plan
 from chargehand.team.supervisor import Options
+from chargehand.trace.notices import untrusted_notices
 
 STARTER = ("team.yaml", "plan.yaml", "jobs.py")
 STAND_IN = "ollama:unnamed"
@@ -58,7 +59,9 @@ def check(args: Namespace, streams: Streams) -> int:
     streams.print(f"{team.name}{_models(ROOT, policy)}", *_members(layout.members[ROOT], policy, "  "))
     if ROOT in layout.plans:
         streams.print(f"plan: {counted(len(layout.plans[ROOT]), 'task')}")
-    streams.tell(*filter(None, [note, "No problems found."]))
+    streams.tell(
+        *(f"note: {notice}" for notice in untrusted_notices(policy)), *filter(None, [note, "No problems found."])
+    )
     return 0
 
 

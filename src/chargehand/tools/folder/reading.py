@@ -3,7 +3,7 @@
 import re
 
 from chargehand.contracts.messages import Passage
-from chargehand.contracts.tooling import ToolError, ToolOutput, Unreadable
+from chargehand.contracts.tooling import Shown, ToolError, ToolOutput, Unreadable
 from chargehand.tools.folder.document import Document, UnreadableError
 from chargehand.tools.folder.loading import load
 from chargehand.tools.folder.notices import check_page, page_notice, unreadable_notice
@@ -23,7 +23,7 @@ def read_page(tree: Tree, path: str, page: int, *, cache: str | None, small: boo
         return ToolOutput(unreadable_notice(failed, small=small), unreadable=failed)
     pages = _paginate(document, entry.path, 1500 if small else 12_000)
     if not pages:
-        return ToolOutput(f"{entry.path} is empty.")
+        return ToolOutput(f"{entry.path} is empty.", shown=(Shown(entry.path, 1, 1),))
     if place and page == 1:
         page = _page_holding(pages, place)
     check_page(page, len(pages))
@@ -31,9 +31,10 @@ def read_page(tree: Tree, path: str, page: int, *, cache: str | None, small: boo
     if page > 1 and document.table and (header := header_of(document, entry.path)):
         passages = [header, *passages]
     gaps = (Unreadable(entry.path, document.gap),) if document.gap else ()
+    shown = Shown(entry.path) if gaps else Shown(entry.path, page, len(pages))
     parts = [f"[{passage.label}]\n{passage.text}" for passage in passages]
     parts += [unreadable_notice(gaps, small=small), page_notice(page, len(pages))]
-    return ToolOutput("\n\n".join(filter(None, parts)), tuple(passages), gaps)
+    return ToolOutput("\n\n".join(filter(None, parts)), tuple(passages), gaps, (shown,))
 
 
 def _locate(tree: Tree, path: str) -> tuple[Entry, int | None]:

@@ -1,15 +1,19 @@
 """Answers a query with the best passages in scope, and names the files that could not be searched."""
 
 import sqlite3
+from contextlib import suppress
 
-from chargehand.contracts.tooling import ToolError, ToolOutput, Unreadable
+from chargehand.contracts.messages import Passage
+from chargehand.contracts.tooling import Shown, ToolError, ToolOutput, Unreadable
 from chargehand.tools.folder.chunks import Chunk
 from chargehand.tools.folder.database import with_database
+from chargehand.tools.folder.document import UnreadableError
 from chargehand.tools.folder.excerpts import excerpts
 from chargehand.tools.folder.index import Index
+from chargehand.tools.folder.loading import load
 from chargehand.tools.folder.notices import unreadable_notice
 from chargehand.tools.folder.ranking import Weights, rank
-from chargehand.tools.folder.tree import Tree
+from chargehand.tools.folder.tree import Entry, Tree
 from chargehand.tools.folder.words import parse_query
 
 
@@ -38,4 +42,15 @@ def search(tree: Tree, text: str, *, cache: str | None, small: bool) -> ToolOutp
     if not parts:
         parts.append("Nothing matches. Try other words." if entries else "There are no files in scope.")
     parts.append(unreadable_notice(unreadable, small=small))
-    return ToolOutput("\n\n".join(filter(None, parts)), tuple(passages), tuple(unreadable))
+    sources = {passage.source for passage in passages}
+    shown = tuple(_extent(entry, passages, cache) for entry in regular if entry.path in sources)
+    return ToolOutput("\n\n".join(filter(None, parts)), tuple(passages), tuple(unreadable), shown)
+
+
+def _extent(entry: Entry, passages: list[Passage], cache: str | None) -> Shown:
+    """The hits in a short file may be the whole of it."""
+    letters = sum(len("".join(each.text.split())) for each in passages if each.source == entry.path)
+    with suppress(UnreadableError):
+        if entry.size <= 8 * letters and len("".join(load(entry, cache).text.split())) == letters:
+            return Shown(entry.path, 1, 1)
+    return Shown(entry.path)

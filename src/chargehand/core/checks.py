@@ -1,0 +1,55 @@
+"""Has something checked by its guardrails, and by a person if one of them asks."""
+
+from chargehand.contracts import events as e
+from chargehand.contracts.commands import Check
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.guardrails import Point
+from chargehand.contracts.plans import Outcome, Proposal
+from chargehand.contracts.values import Bundle, Value
+from chargehand.core.agenda import Limit
+from chargehand.core.jobs import job_of
+from chargehand.core.state import TaskState
+from chargehand.core.step import Step, denial
+
+
+def verdict(
+    step: Step, task: TaskState, point: Point | None, slot: str, subject: Outcome, tool: str = ""
+) -> e.Checked | None:
+    """The ruling on what `slot` names. Until there is one, sees that it has been asked for."""
+    state = step.state
+    if slot not in task.verdicts and all(state.flights[call].started.name != slot for call in task.calls):
+        seconds = task.spec.timeout or state.worker(task).timeout
+        limit = Limit(seconds, Failure("timeout", f"It gave no verdict in {seconds:g} s."))
+        command = Check(step.next_call, job_of(state, task), point, subject, tool)
+        step.start_call(e.CallStarted(task.id, command.call, "check", slot), command, limit)
+    return task.verdicts.get(slot)
+
+
+def cleared(
+    step: Step, task: TaskState, point: Point, name: object, subject: Outcome, tool: str = ""
+) -> Outcome | Failure | None:
+    """What may go on, or why nothing may, or None while that is being settled.
+
+    `name` tells this check from the task's others at the same point. A failure is `sent_back`, `blocked` or `denied`.
+    """
+    if point not in step.state.worker(task).checks:
+        return subject
+    slot = f"{point}:{task.resets}:{name}"
+    ruled = verdict(step, task, point, slot, subject, tool)
+    if ruled is None or ruled.ruling in ("send_back", "block"):
+        return refusal(ruled) if ruled else None
+    subject = ruled.outcome or subject
+    if ruled.ruling == "ask":
+        detail = packets_of(subject.proposal) if subject.proposal else subject.output
+        answer = step.consult(task, slot, "approval", f"Allow this {point}? {ruled.reason}", detail=detail)
+        if answer is None or not answer.approved:
+            return denial(f"the {point}", answer) if answer else None
+    return subject
+
+
+def refusal(ruled: e.Checked) -> Failure:
+    return Failure("sent_back" if ruled.ruling == "send_back" else "blocked", ruled.reason)
+
+
+def packets_of(proposal: Proposal) -> Value:
+    return Bundle((Bundle(tuple(spec.packet for spec in proposal.specs if spec.packet)),), ("tasks",))

@@ -1,0 +1,82 @@
+"""What a worker is told beyond its packet: results from earlier runs, and as much of this one as its mode allows."""
+
+from chargehand.contracts.commands import Job, Standing
+from chargehand.contracts.limits import ModelProfile
+from chargehand.contracts.plans import Packet
+from chargehand.contracts.policies import local
+from chargehand.steps.desk import Desk
+from chargehand.steps.handing import Handing, caution
+from chargehand.steps.relevance import most_relevant
+from chargehand.steps.transcripts import transcript
+from chargehand.steps.wording import as_text, preview, section
+
+MOST_PICKED = 3
+LINE = 200
+
+
+class Surroundings:
+    def __init__(self, desk: Desk, job: Job, profile: ModelProfile, handing: Handing) -> None:
+        self._desk, self._job, self._handing = desk, job, handing
+        self._room = profile.context_tokens * (1 if profile.small else 2)
+        """In characters: a third of a small model's context, and two thirds of any other's."""
+
+    def text(self, objective: str) -> str:
+        job, mode = self._job, self._desk.member(self._job).context
+        known = {*job.results, local(job.task).partition("[")[0]}
+        others = [each for each in job.standings if each.id not in known]
+        earlier = self._picked(objective, [each for each in others if each.recalled])
+        team = [each for each in others if not each.recalled]
+        parts = [section("Found in earlier runs", self._fitted([self._whole(each) for each in earlier]))]
+        if mode != "packet":
+            if mode == "curated":
+                told = [self._whole(each) for each in self._picked(objective, team)]
+            elif mode == "summary":
+                told = [self._line(each) for each in team]
+            else:
+                told = [self._whole(each) for each in team] + [self._steps(each) for each in job.standings]
+            goal = self._desk.packets(job)[-2:][0].objective
+            parts += [section("The team's goal", goal), section("The team's other work", self._fitted(told))]
+        return "\n\n".join(filter(None, parts))
+
+    def _picked(self, objective: str, standings: list[Standing]) -> list[Standing]:
+        done = [each for each in standings if each.status == "succeeded"]
+        texts = [f"{self._objective(each)} {as_text(self._desk.values.get(each.output))}" for each in done]
+        return [done[index] for index in most_relevant(objective, texts, MOST_PICKED)]
+
+    def _objective(self, task: Standing) -> str:
+        return self._desk.values.typed(task.packet, Packet).objective
+
+    def _line(self, task: Standing) -> str:
+        said = task.failure.message if task.failure else as_text(self._desk.values.get(task.output) or "")
+        outcome = task.outcome
+        note = caution(outcome.unchecked, bool(outcome.evidence)) if outcome else []
+        return " ".join(
+            [f"[{task.id}] {preview(self._objective(task), LINE)} ({task.status})", preview(said, LINE), *note]
+        )
+
+    def _whole(self, task: Standing) -> str:
+        if task.outcome is None:
+            return self._line(task)
+        return f"{self._objective(task)}\n{self._handing.result(task.id, task.outcome)}"
+
+    def _steps(self, task: Standing) -> str:
+        lines = []
+        entries = tuple(each for each in task.transcript if each.call_id or not each.tool)
+        for message in transcript(self._desk.values, entries).messages:
+            calls = [f"{call.name}({call.arguments})" for call in message.tool_calls]
+            lines.append(" ".join([f"{message.role}:", message.content, *calls]))
+            self._handing.passages += message.passages
+        return section(f"Transcript of [{task.id}]", "\n".join(lines))
+
+    def _fitted(self, texts: list[str]) -> str:
+        """Each text gets an equal share of the room, and leaves what it doesn't need to the longer ones."""
+        texts, share = [text for text in texts if text], self._room
+        left = self._room
+        for done, length in enumerate(sorted(map(len, texts))):
+            if length > (share := left // (len(texts) - done)):
+                break
+            left -= length
+        shown = [preview(text, max(share, LINE)) for text in texts[: self._room // LINE]]
+        self._room = max(self._room - sum(map(len, shown)), LINE)
+        more = [f"({len(texts) - len(shown):,} more are not shown.)"] if len(shown) < len(texts) else []
+        return "\n\n".join([*shown, *more])

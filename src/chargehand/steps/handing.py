@@ -1,0 +1,91 @@
+"""Writes out what a worker is handed, and keeps track of where each quotable word of it came from."""
+
+from typing import Any
+
+from chargehand.contracts.messages import Passage
+from chargehand.contracts.plans import Outcome
+from chargehand.steps import evidence
+from chargehand.steps.shapes import walk
+from chargehand.steps.wording import as_text, preview
+from chargehand.store import Values
+
+_EXCERPT = ("source", "line", "text")
+
+
+class Handing:
+    def __init__(self, values: Values) -> None:
+        self._values = values
+        self.passages: list[Passage] = []
+
+    def text(self, value: Any, *, said_by: str = "") -> str:
+        """`said_by` names the model that wrote it. Only what code or a person gave can claim to be part of a file."""
+        if not said_by and (excerpts := _take_excerpts(holder := [value])):
+            rest = [self.text(holder[0])] if holder and evidence.strings(holder[0]) else []
+            return "\n\n".join([*rest, *map(self._excerpt, excerpts)])
+        text, source = as_text(value), evidence.hearsay(said_by) if said_by else evidence.HANDED
+        self.passages += evidence.quotable(source, text, value)
+        return text
+
+    def result(self, id: str, outcome: Outcome) -> str:
+        value = self._values.get(outcome.output)
+        text = self.text(marked(value, outcome.unchecked), said_by=f"task {id}" if outcome.said else "")
+        found = evidence.stored(self._values, outcome.evidence)
+        self.passages += found
+        return "\n".join([f"[{id}] {text}", *quoted(found, value), *caution(outcome.unchecked, bool(found))])
+
+    def item(self, value: Any, origin: Outcome | None) -> str:
+        if origin is None:
+            return self.text(value)
+        quotes = {each["quote"] for each in evidence.quotes_in(value)}
+        found = (
+            [each for each in evidence.stored(self._values, origin.evidence) if each.text in quotes] if quotes else []
+        )
+        text = self.text(value, said_by="an earlier task" if origin.said else "")
+        self.passages += found
+        return "\n".join([text, *caution(origin.unchecked and not found, False)])
+
+    def _excerpt(self, excerpt: dict[str, Any]) -> str:
+        self.passages.append(passage := Passage(excerpt["source"], excerpt["text"], excerpt["line"]))
+        notes = [f"{key}: {as_text(value)}" for key, value in excerpt.items() if key not in _EXCERPT and value]
+        return "\n".join([f"[{passage.label}]", passage.text, *notes])
+
+
+def marked(output: Any, unchecked: bool) -> Any:
+    """Flags, in place, each finding that lacks the quote that those beside it have."""
+    for claim in evidence.unquoted(output) if unchecked else ():
+        claim["evidence"] = "none"
+    return output
+
+
+def quoted(found: list[Passage], output: Any, *, labels: bool = True) -> list[str]:
+    """A line for each passage. One that the output itself quotes is named by its first words."""
+    own = {each["quote"] for each in evidence.quotes_in(output)}
+    return [
+        f"Evidence{f' [{each.label}]' if labels else ''}: "
+        + (" ".join(each.text.split()[:5]) if each.text in own else preview(each.text, evidence.LONGEST_QUOTE))
+        for each in found
+    ]
+
+
+def caution(unchecked: bool, some_evidence: bool) -> list[str]:
+    what = "Some of this has" if some_evidence else "This has"
+    return [f"({what} no evidence. Take it as a claim, not as a fact.)"] if unchecked else []
+
+
+def _take_excerpts(holder: list[Any]) -> list[dict[str, Any]]:
+    """Removes, and returns, the objects that have a `source`, a first `line` and `text`."""
+    found = [each for each in walk(holder) if _is_excerpt(each)]
+    stack: list[Any] = [holder] if found else []
+    while stack:
+        if isinstance(each := stack.pop(), list):
+            each[:] = [inner for inner in each if not _is_excerpt(inner)]
+            stack += each
+        elif isinstance(each, dict):
+            for key in [key for key, inner in each.items() if _is_excerpt(inner)]:
+                del each[key]
+            stack += each.values()
+    return found
+
+
+def _is_excerpt(value: Any) -> bool:
+    return isinstance(value, dict) and [type(value.get(key)) for key in _EXCERPT] == [str, int, str]

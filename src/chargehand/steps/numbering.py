@@ -1,0 +1,84 @@
+"""Citing by number: the model names a sentence, and code fills in its words and its place."""
+
+import re
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import PurePosixPath
+from typing import Any
+
+from msgspec.structs import replace
+
+from chargehand.contracts.messages import Message, Passage, Schema
+from chargehand.steps.evidence import HANDED, is_hearsay
+from chargehand.steps.shapes import Invalid, walk
+from chargehand.tools.folder.spans import Span, cut, sentences
+
+LONGEST = 400
+NUMBER_BYTES = 10
+_PROSE = ("", ".md", ".markdown", ".txt", ".text", ".rst", ".pdf", ".docx", ".html", ".htm", ".tex", ".adoc", ".eml")
+
+
+def numbered(message: Message, found: list[Passage]) -> str:
+    """The message's text with a number before each sentence of its passages. The sentences are added to `found`."""
+    content, pieces, at = message.content, [], 0
+    for passage in message.passages:
+        start = content.find(passage.text, at)
+        for first, last in _spans(passage) if start >= 0 else ():
+            line = passage.line and passage.line + passage.text.count("\n", 0, first)
+            found.append(replace(passage, text=passage.text[first:last].strip(), line=line))
+            pieces += [content[at : start + first], f"({len(found)}) "]
+            at = start + first
+        if start >= 0:
+            pieces.append(content[at : (at := start + len(passage.text))])
+    return "".join([*pieces, content[at:]])
+
+
+def overhead(passages: Sequence[Passage]) -> int:
+    """The most bytes that their numbers can add."""
+    return NUMBER_BYTES * sum(len(_spans(passage)) for passage in passages)
+
+
+def number_schema(count: int | None) -> Schema:
+    """With no count, as it is described before any sentence has been shown."""
+    return {"type": "integer"} if count is None else {"enum": list(range(1, count + 1))}
+
+
+def with_numbers(schema: Schema, count: int | None) -> Schema:
+    changed = deepcopy(schema)
+    for each in walk(changed):
+        if isinstance(each.get("properties"), dict) and "quote" in each["properties"]:
+            each["properties"]["quote"] = number_schema(count)
+    return changed
+
+
+def sentence(cited: Any, shown: Sequence[Passage]) -> Passage | None:
+    """The sentence that is meant, if `cited` is a number."""
+    if type(cited) is not int:
+        return None
+    if not 1 <= cited <= len(shown):
+        raise Invalid(f"There is no sentence {cited} in what you were shown.", "evidence")
+    return shown[cited - 1]
+
+
+def fill_quotes(output: Any, shown: Sequence[Passage]) -> list[Passage]:
+    """Puts each sentence in the place of its number, and sets right any place that is named beside it."""
+    found = []
+    for claim in walk(output):
+        if passage := sentence(claim.get("quote"), shown):
+            found.append(passage)
+            claim["quote"] = passage.text
+            place = {"file": passage.source, "path": passage.source, "line": passage.line, "page": passage.page}
+            if passage.line or passage.page:
+                claim.update({key: value for key, value in place.items() if key in claim and value})
+    return found
+
+
+def _spans(passage: Passage) -> list[Span]:
+    """Lines for code and data. A task's own short wording is nothing to cite, and nor is a heading."""
+    text = passage.text
+    if is_hearsay(passage) or (passage.source == HANDED and len(text) <= LONGEST // 2 and "\n" not in text):
+        return []
+    if passage.line and "://" not in passage.source and PurePosixPath(passage.source).suffix.lower() not in _PROSE:
+        return [span for line in re.finditer(r"[^\n]+", text) for span in cut(text, *line.span(), LONGEST)]
+    spans = sentences(text, LONGEST)
+    return [span for span in spans if not re.fullmatch(r"#+ [^\n]*", text[span[0] : span[1]])] or spans

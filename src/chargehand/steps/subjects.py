@@ -1,0 +1,79 @@
+"""What a guardrail is shown at each point, and how what it writes back is checked and stored."""
+
+import json
+from typing import Any
+
+from msgspec.structs import replace
+
+from chargehand.contracts.commands import Check
+from chargehand.contracts.messages import Message, Passage
+from chargehand.contracts.plans import Outcome, Packet
+from chargehand.core.checks import packets_of
+from chargehand.steps import evidence, paging
+from chargehand.steps.calls import checked_arguments, result_size
+from chargehand.steps.desk import Desk
+from chargehand.steps.outputs import Expected
+from chargehand.steps.plans import check_plan, propose
+from chargehand.steps.shapes import Invalid
+from chargehand.store.values import encode
+
+
+def shown(desk: Desk, command: Check, subject: Outcome) -> Any:
+    """A fresh copy, so that a guardrail changes nothing unless it says so."""
+    if subject.proposal is not None:
+        return desk.values.get(packets_of(subject.proposal))["tasks"]
+    value = desk.values.get(subject.output)
+    if command.point == "goal":
+        return value["objective"]
+    return value.get("content", "") if command.point == "result" else value
+
+
+def rewritten(desk: Desk, command: Check, subject: Outcome, value: Any) -> Outcome:
+    """A rewrite must meet all that the original had to. Raises Invalid or a ChargehandError."""
+    job, values = command.job, desk.values
+    if subject.proposal is not None:
+        team = desk.member(job)
+        proposal = propose(check_plan(value, desk.crew, team, job.standings), team, values, job.standings)
+        return Outcome(proposal=replace(proposal, review=subject.proposal.review))
+    if command.point == "arguments":
+        return Outcome(checked_arguments(desk, job, command.tool, json.dumps(values.get(desk.store(value)))))
+    if command.point in ("output", "answer"):
+        return _output(desk, command, subject, value)
+    if not isinstance(value, str) or not value.strip():
+        raise Invalid(f"a rewritten {command.point} that is not text, or is empty.")
+    assert isinstance(subject.output, str)
+    if command.point == "goal":
+        return Outcome(desk.store(replace(values.typed(subject.output, Packet), objective=value)))
+    old = values.typed(subject.output, Message)
+    size = old.page_size or max(paging.SMALL_PAGE, len(old.content))
+    result = replace(
+        old, content=value, passages=_still_in(value, old, command.tool), page_size=size * (len(value) > size)
+    )
+    return Outcome(desk.store(result), result_size(desk, job, result))
+
+
+def _still_in(text: str, old: Message, tool: str) -> tuple[Passage, ...]:
+    """Lines that the rewrite left alone keep their place in their file. What it took out can't be quoted."""
+    kept, lines = [], set(text.split("\n"))
+    for passage in old.passages:
+        if passage.text in text:
+            kept.append(passage)
+        elif passage.line or passage.page:
+            numbered = enumerate(passage.text.split("\n"))
+            same = ((index, line) for index, line in numbered if line.strip() and line in lines)
+            kept += [replace(passage, text=line, line=passage.line and passage.line + index) for index, line in same]
+    return (*kept, Passage(tool, text))
+
+
+def _output(desk: Desk, command: Check, subject: Outcome, value: Any) -> Outcome:
+    """Evidence that the rewrite took out of the output must not come back as a citation."""
+    job, values = command.job, desk.values
+    bundled = desk.member(job).kind == "team" and job.role == "work"
+    value = value if bundled else Expected(desk, job).from_code(value)
+    before, after = (set(encode(each).split()) for each in (values.get(subject.output), values.get(desk.store(value))))
+    gone = [word for each in before - after if len(word := each.strip("\"'.,;:()[]{}")) > 3]
+    gone = [word for word in gone if word not in encode(value)]
+    found = evidence.stored(values, subject.evidence)
+    kept = [each for each in found if not any(word in each.text for word in gone)]
+    grounds = subject.evidence if len(kept) == len(found) else desk.store(kept) if kept else None
+    return desk.outcome(job, value, grounds, said=subject.said, unchecked=subject.unchecked)

@@ -1,0 +1,72 @@
+"""What a run read, what it never opened, and whose work went into its answer."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from chargehand.contracts.messages import Passage
+from chargehand.contracts.policies import local
+from chargehand.contracts.results import Coverage
+from chargehand.core import State, votes
+from chargehand.core.jobs import sources_of
+from chargehand.core.state import TaskState
+from chargehand.steps.evidence import stored
+from chargehand.store import Values
+
+_EMPTY = (None, "null", '""', "[]", "{}")
+
+
+def coverage_of(state: State, values: Values, work: Sequence[TaskState]) -> Coverage:
+    read, partly, unopened = [], [], []
+    for folder, listings in state.listings.items():
+        prefix = f"{PurePath(folder).name}/" if len(state.listings) > 1 else ""
+        pages: dict[tuple[str, int], set[int]] = {}
+        for each in state.shown.get(folder, ()):
+            pages.setdefault((each.path, each.pages), set()).add(each.page)
+        whole = {path for (path, count), seen in pages.items() if count and len(seen) == count}
+        opened = {path for path, _ in pages}
+        listed = {path for ref in listings for path in values.get(ref)}
+        read += [prefix + path for path in sorted(whole)]
+        partly += [prefix + path for path in sorted(opened - whole)]
+        unopened += [prefix + path for path in sorted(listed - opened)]
+    failed = (
+        task.id for task in work if task.leaf and task.ended and task.status != "succeeded" and not task.replaced_by
+    )
+    return Coverage(tuple(read), tuple(partly), tuple(unopened), tuple(failed), _unused(state, values, work))
+
+
+def _unused(state: State, values: Values, work: Sequence[TaskState]) -> tuple[str, ...]:
+    """A worker counts as used if a result of its own went into the answer, or into a task whose result did."""
+    if not state.root.ended:
+        return ()
+    cited = set(stored(values, state.root.outcome.evidence)) if state.root.outcome else set()
+    outvoted = {
+        voter.id
+        for team in (state.root, *work)
+        if team.kind == "team" and state.rules(team).vote
+        for camp in votes.camps(state.work(team))[1:]
+        for voter in camp
+    }
+    leaves = [task for task in work if task.leaf]
+    stack = [task for task in leaves if task.id not in outvoted and _adds(state, values, task, cited)]
+    workers = {task.worker for task in leaves}
+    used = {task.id: task for task in stack}
+    while stack and workers - {task.worker for task in used.values()}:
+        sources = {each.id: each for task in stack for each in sources_of(state, task).values()}
+        inside = (each for source in sources.values() for each in (source, *state.below(source)))
+        stack = [each for each in inside if each.id not in used and each.status == "succeeded"]
+        used |= {task.id: task for task in stack}
+    idle = workers - {task.worker for task in used.values()}
+    return tuple(sorted({local(worker) for worker in idle}))
+
+
+def _adds(state: State, values: Values, task: TaskState, cited: set[Passage]) -> bool:
+    outcome = task.outcome
+    if task.status != "succeeded" or outcome is None or outcome.output in _EMPTY:
+        return False
+    if not outcome.said:
+        return True
+    if isinstance(output := values.get(outcome.output), dict) and all(
+        each in ([], {}, "", None) for each in output.values()
+    ):
+        return False
+    return not (cited and state.rules(state.root).cite) or not cited.isdisjoint(stored(values, outcome.evidence))
