@@ -39,7 +39,8 @@ class Repo:
 
 
 def found(quote=FLAW, line=6, file="app.py", severity="high", category="security", message="SQL injection by name."):
-    return {"quote": quote, "file": file, "line": line, "message": message, "category": category, "severity": severity}
+    place = {"quote": quote, "file": file, "near_line": line}
+    return {**place, "message": message, "category": category, "severity": severity}
 
 
 def replying(*findings, **profile):

@@ -1,9 +1,11 @@
 """Who reviews what, and what becomes of their findings."""
 
+import re
+
 import pytest
 
 from chargehand import Budget, Runs, load_team
-from chargehand.testing import call
+from chargehand.testing import ScriptedModel, call
 from tests.review.kit import APP, FLAW, FLAWED, NOTHING, found, gaps, lines, replying, reviewers, shown
 
 
@@ -93,6 +95,33 @@ def test_a_finding_about_removed_code_points_to_where_it_was(repo, removed, line
     [finding] = report["findings"]
     assert (finding["line"], finding["end_line"], finding["removed"]) == (line, line, True)
     assert "This code was removed here" in report["text"]
+
+
+def test_a_line_that_was_removed_twice_is_placed_by_its_old_number(repo):
+    repo.write("app.py", "check()\n" + lines(20) + "check()\nend()\n")
+    repo.commit()
+    repo.write("app.py", lines(40, "new") + lines(20) + "end()\n")
+    [finding] = repo.report(replying(found("check()", 22, "(removed)/app.py")))["findings"]
+    assert (finding["file"], finding["line"], finding["removed"]) == ("app.py", 61, True)
+
+
+def test_a_miscounted_line_is_set_right_with_no_second_call(repo):
+    repo.write("app.py", FLAWED)
+    model = replying(found(line=4))
+    assert ([each["line"] for each in repo.report(model)["findings"]], len(model.requests)) == ([6], 1)
+
+
+@pytest.mark.parametrize(("code", "removed"), [(FLAW, False), ("check_access(name)", True)])
+def test_a_small_model_points_to_a_line_by_its_number(repo, code, removed):
+    def pick(request):
+        number = int(re.search(rf"\((\d+)\) +{re.escape(code)}", request.messages[1].content)[1])
+        claim = {"quote": number, "file": "?", "line": 0, "message": "Bad.", "category": "security", "severity": "high"}
+        return {"findings": [claim]}
+
+    repo.write("app.py", FLAWED.replace("    check_access(name)\n", ""))
+    [finding] = repo.report(ScriptedModel(pick, small=True))["findings"]
+    assert (finding["file"], finding["line"], finding["removed"]) == ("app.py", 5, removed)
+    assert finding["quote"].strip() == code
 
 
 def test_a_repeated_line_is_placed_where_the_reviewer_said(repo):

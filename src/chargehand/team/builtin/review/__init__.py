@@ -2,7 +2,6 @@
 
 from chargehand.steps.wording import prompt
 from chargehand.team.builtin.review import jobs
-from chargehand.team.builtin.review.findings import REPLY
 from chargehand.team.builtin.review.plan import plan
 from chargehand.team.builtin.review.starting import ReviewTeam
 from chargehand.team.supervisor import Supervisor
@@ -24,7 +23,6 @@ def review() -> Supervisor:
             description,
             instructions=prompt("review_worker", focus=prompt(f"review_{name}")),
             tools=[files(".")],
-            output=REPLY,
         )
         for name, description in _REVIEWERS.items()
     ]

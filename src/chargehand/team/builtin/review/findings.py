@@ -8,28 +8,31 @@ Severity = Literal["low", "medium", "high"]
 Category = Literal["security", "deployment", "tests"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
-# A model writes the fields in this order, so it picks a line and says what is wrong before it grades.
-_CLAIM = {
-    "quote": {"type": "string"},
-    "file": {"type": "string"},
-    "line": {"type": "integer"},
-    "message": {"type": "string"},
-    "category": {"enum": list(get_args(Category))},
-    "severity": {"enum": list(SEVERITIES)},
-}
-REPLY: dict[str, Any] = {
-    "type": "object",
-    "properties": {
-        "findings": {"type": "array", "items": {"type": "object", "properties": _CLAIM, "required": list(_CLAIM)}}
-    },
-    "required": ["findings"],
-}
+REMOVED = "(removed)/"
+"""Stands before a path where the lines are the old file's, so that no evidence says that they are still there."""
+
+
+def reply_schema(*, small: bool) -> dict[str, Any]:
+    """Code fills in a small model's `line`. Another would have to count lines, and be sent back for each slip."""
+    # A model writes the fields in this order, so it picks a line and says what is wrong before it grades.
+    fields = {
+        "quote": {"type": "string"},
+        "file": {"type": "string"},
+        "line" if small else "near_line": {"type": "integer"},
+        "message": {"type": "string"},
+        "category": {"enum": list(get_args(Category))},
+        "severity": {"enum": list(SEVERITIES)},
+    }
+    findings = {"type": "array", "items": {"type": "object", "properties": fields, "required": list(fields)}}
+    return {"type": "object", "properties": {"findings": findings}, "required": ["findings"]}
 
 
 class Row(Struct, frozen=True, array_like=True):
     sign: str
     line: int
     """In the new file. For a removed line, where it was."""
+    old_line: int
+    """0 for an added line."""
     text: str
 
 

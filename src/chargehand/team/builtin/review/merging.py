@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from chargehand.team.builtin.review.findings import Claim, Finding, Gap, Report, rank
+from chargehand.team.builtin.review.findings import REMOVED, Claim, Finding, Gap, Report, rank
 from chargehand.team.builtin.review.pieces import SHARES, Cut, spans
 from chargehand.team.builtin.review.placing import place
 
@@ -26,9 +26,11 @@ def merge(results: Mapping[str, Any]) -> Report:
         missed: dict[str, list[int]] = {}
         for piece, reply in zip(pieces, results.get(reviewer) or [None] * len(pieces), strict=True):
             if reply is not None:
-                claims += [msgspec.convert(each | {"reviewer": reviewer}, Claim) for each in reply["findings"]]
+                claims += [_claim(reviewer, each) for each in reply["findings"]]
                 continue
-            for passage in piece["change"]:
+            for passage in piece:
+                if "source" not in passage or passage["source"].startswith(REMOVED):
+                    continue
                 first = passage["line"]
                 missed.setdefault(passage["source"], []).extend(range(first, first + passage["text"].count("\n") + 1))
         for file, lines in missed.items():
@@ -44,6 +46,10 @@ def merge(results: Mapping[str, Any]) -> Report:
         [*gaps, *(Gap(cut.prefix + file, reason) for file, reason in cut.skipped)],
         list(dict.fromkeys(claim for claim, finding in zip(claims, placed, strict=True) if finding is None)),
     )
+
+
+def _claim(reviewer: str, given: dict[str, Any]) -> Claim:
+    return msgspec.convert({**given, "reviewer": reviewer, "line": given.get("near_line", given.get("line"))}, Claim)
 
 
 def _without_duplicates(findings: Sequence[Finding]) -> list[Finding]:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.team.builtin.review.changes import LONGEST_LINE, SMALLER, Change
-from chargehand.team.builtin.review.findings import Row, Stretch
+from chargehand.team.builtin.review.findings import REMOVED, Row, Stretch
 from chargehand.tools.git.diffs import FileDiff, Hunk
 
 SHARES = {"general": "small", "security": "pieces", "deployment": "pieces", "tests": "with_tests"}
@@ -23,9 +23,10 @@ _TEST_PATH = re.compile(
 _TEST_NAME = re.compile(r"""\b(?:def|fn|func|void|fun) +([Tt]est\w*)|\b(?:it|test)[( ]['"]([^'"]{1,80})""")
 _ROW_COST = 6
 """Characters that a line's number takes."""
-_HEADING_COST = 40
+_LABEL_COST = 30
 
-Piece = dict[str, Any]
+Piece = list[dict[str, Any]]
+"""Passages, each with its `source`, first `line` and `text`."""
 
 
 class Cut(Struct):
@@ -42,7 +43,7 @@ class Cut(Struct):
 
 
 class _Part(NamedTuple):
-    passage: dict[str, Any]
+    passages: Piece
     cost: int
 
 
@@ -54,14 +55,14 @@ def cut(change: Change, size: int) -> Cut:
         for hunk in file.hunks:
             stretches.append(stretch := Stretch(file.path, _rows(hunk)))
             parts += _parts(file, hunk.heading, stretch.rows, size)
-    pieces = [{"change": passages} for passages in _packed(parts, size)]
+    pieces = _packed(parts, size)
     if len(pieces) > MOST_PIECES:
         raise ConfigError(
             f"The diff makes {len(pieces):,} pieces of {size:,} characters, and a review takes at most {MOST_PIECES}. "
             + SMALLER
         )
     tests = _tests_changed(change, size // 4)
-    with_tests = [piece | {"tests_changed": tests} for piece in pieces]
+    with_tests = [[*piece, {"tests_changed": tests}] for piece in pieces]
     small = sum(file.added + file.removed for file in change.files) <= SMALL_LINES
     return Cut(
         change.base,
@@ -86,54 +87,56 @@ def _rows(hunk: Hunk) -> list[Row]:
     rows, number = [], max(line.new or 1 for line in hunk.lines)
     for line in reversed(hunk.lines):
         number = line.new or number
-        rows.append(Row(line.sign, number, line.text[:LONGEST_LINE]))
+        rows.append(Row(line.sign, number, line.old or 0, line.text[:LONGEST_LINE]))
     return rows[::-1]
 
 
 def _parts(file: FileDiff, heading: str, rows: Sequence[Row], size: int) -> Iterator[_Part]:
-    overhead = len(file.path) + len(heading) + _HEADING_COST
-    chunks: list[list[Row]] = [[]]
-    used = overhead
-    for row in rows:
-        if chunks[-1] and used + _cost(row) > size:
+    label = len(file.path) + _LABEL_COST
+    chunks: list[list[Row]] = []
+    costs: list[int] = []
+    for index, row in enumerate(rows):
+        opens_removal = row.sign == "-" and (index == 0 or rows[index - 1].sign != "-")
+        cost = len(row.text) + _ROW_COST + label * opens_removal
+        if not chunks or costs[-1] + cost > size:
             chunks.append([])
-            used = overhead
+            costs.append(label + len(heading))
         chunks[-1].append(row)
-        used += _cost(row)
-    for chunk in chunks:
-        if all(row.sign == " " for row in chunk):
-            continue
-        if all(row.sign == "-" for row in chunk):  # A finding needs a line to point to.
-            chunk += [row for row in rows if row.sign != "-" and row.line == chunk[0].line]
-        yield _Part(_passage(file, heading, chunk), overhead + sum(map(_cost, chunk)))
+        costs[-1] += cost
+    for chunk, cost in zip(chunks, costs, strict=True):
+        if any(row.sign != " " for row in chunk):
+            # Code that was only removed is shown with the line that stands in its place.
+            kept = [row for row in chunk if row.sign != "-"]
+            kept = kept or [row for row in rows if row.sign != "-" and row.line == chunk[0].line]
+            yield _Part([_as_it_is(file, heading, kept), *_removed(file, chunk)], cost)
 
 
-def _cost(row: Row) -> int:
-    return len(row.text) + _ROW_COST
-
-
-def _passage(file: FileDiff, heading: str, rows: Sequence[Row]) -> dict[str, Any]:
-    """Only the new file's lines are its text, so that a quote from it resolves to a real line."""
-    kept = [row for row in rows if row.sign != "-"]
-    removed = groupby((row for row in rows if row.sign == "-"), lambda row: row.line)
+def _as_it_is(file: FileDiff, heading: str, rows: Sequence[Row]) -> dict[str, Any]:
     notes = {
-        "inside": heading,
+        "begins after": heading,
         "status": {"added": "new file", "modified": ""}.get(file.status, f"{file.status} from {file.old_path}"),
         "added lines": "" if file.status == "added" else spans([row.line for row in rows if row.sign == "+"]),
-        **{f"removed at line {line}": "\n".join(row.text for row in group) for line, group in removed},
     }
-    passage = {"source": file.path, "line": kept[0].line if kept else 1, "text": "\n".join(row.text for row in kept)}
-    return passage | {name: note for name, note in notes.items() if note.strip()}
+    return _passage(file.path, rows[0].line, rows) | {name: note for name, note in notes.items() if note}
 
 
-def _packed(parts: Sequence[_Part], size: int) -> list[list[dict[str, Any]]]:
-    pieces: list[list[dict[str, Any]]] = []
+def _removed(file: FileDiff, rows: Sequence[Row]) -> Piece:
+    runs = (list(run) for sign, run in groupby(rows, lambda row: row.sign) if sign == "-")
+    return [_passage(REMOVED + file.path, run[0].old_line, run) for run in runs]
+
+
+def _passage(source: str, line: int, rows: Sequence[Row]) -> dict[str, Any]:
+    return {"source": source, "line": line, "text": "\n".join(row.text for row in rows)}
+
+
+def _packed(parts: Sequence[_Part], size: int) -> list[Piece]:
+    pieces: list[Piece] = []
     used = 0
     for part in parts:
         if not pieces or used + part.cost > size:
             pieces.append([])
             used = 0
-        pieces[-1].append(part.passage)
+        pieces[-1] += part.passages
         used += part.cost
     return pieces
 

@@ -1,30 +1,28 @@
 """Finds the lines of the change that a reviewer quoted."""
 
 import re
-import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from chargehand.team.builtin.review.findings import Claim, Finding, Opinion, Row, Stretch
-
-_MARKS = re.compile('["`\u00ab\u00bb\u2018-\u201e]')
+from chargehand.steps.evidence import plain
+from chargehand.team.builtin.review.findings import REMOVED, Claim, Finding, Opinion, Row, Stretch
 
 
 def place(claim: Claim, stretches: Sequence[Stretch], prefix: str) -> Finding | None:
     """The nearest place to the claimed line that holds the quote. None if the change has no such place."""
-    wanted = _plain(claim.quote).strip("' ")
+    wanted = plain(claim.quote).strip("' ")
     if not wanted or not claim.message.strip():
         return None
     places = [
         (stretch.file, rows)
-        for stretch in _of_file(claim.file, stretches, prefix)
+        for stretch in _of_file(claim.file.removeprefix(REMOVED), stretches, prefix)
         for side in ("+ ", "- ")
         for rows in _holding(wanted, [row for row in stretch.rows if row.sign in side])
     ]
     if not places:
         return None
-    file, rows = min(places, key=lambda each: max(each[1][0].line - claim.line, claim.line - each[1][-1].line, 0))
+    file, rows = min(places, key=lambda each: _remoteness(claim, each[1]))
     gone = [row for row in rows if row.sign == "-"]
     message = " ".join(claim.message.split())
     return Finding(
@@ -40,6 +38,13 @@ def place(claim: Claim, stretches: Sequence[Stretch], prefix: str) -> Finding | 
     )
 
 
+def _remoteness(claim: Claim, rows: Sequence[Row]) -> tuple[bool, int]:
+    """A claim about removed code counts in the old file's lines."""
+    old = claim.file.startswith(REMOVED)
+    first, last = (row.old_line if old else row.line for row in (rows[0], rows[-1]))
+    return old and all(row.sign != "-" for row in rows), max(first - claim.line, claim.line - last, 0)
+
+
 def _of_file(name: str, stretches: Sequence[Stretch], prefix: str) -> list[Stretch]:
     """A model may put more before a path, such as `./`, or give only its end."""
     exact = [each for each in stretches if name in (each.file, prefix + each.file)]
@@ -47,12 +52,7 @@ def _of_file(name: str, stretches: Sequence[Stretch], prefix: str) -> list[Stret
 
 
 def _holding(wanted: str, rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
-    texts = [_plain(row.text) for row in rows]
+    texts = [plain(row.text) for row in rows]
     ends = list(accumulate(len(text) + bool(text) for text in texts))
     for match in re.finditer(re.escape(wanted), " ".join(filter(None, texts))):
         yield rows[bisect_right(ends, match.start()) : bisect_right(ends, match.end() - 1) + 1]
-
-
-def _plain(text: str) -> str:
-    """Forgives what the check of a worker's quotes does: whitespace, quote marks and Unicode form."""
-    return " ".join(_MARKS.sub("'", unicodedata.normalize("NFKC", text)).split())

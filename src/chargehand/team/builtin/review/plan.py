@@ -3,23 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
+from chargehand.team.builtin.review.findings import reply_schema
 from chargehand.team.builtin.review.pieces import SHARES
 
 
 def plan(
-    settings: Mapping[str, Any], *, goal: str = "Review this change.", tools: bool = True, reviewers: bool = True
+    settings: Mapping[str, Any], *, goal: str = "Review this change.", small_model: bool = False, reviewers: bool = True
 ) -> list[dict[str, Any]]:
     """Only code gets the `settings`: a reviewer that knew of `fail_on` could grade to pass it."""
     # A short result is repeated to the tasks that fan out over it, so `general` would read a small diff thrice.
     sources = {name: f"diff.{share}" for name, share in SHARES.items()} | {"general": "small"} if reviewers else {}
     small = [_packet("small", "Hand over a piece of a small diff", for_each="diff.small")] if reviewers else []
-    limits: dict[str, Any] = {} if tools else {"allowed_tools": []}
+    terms: dict[str, Any] = {"expected_output": reply_schema(small=small_model)}
+    if small_model:
+        terms["allowed_tools"] = []
     after, inputs = ["diff", *sources], dict(settings)
     return [
         _packet("diff", "Cut the diff into pieces", inputs=inputs),
         *small,
         # Optional, so that the report is written whatever fails. `verdict` then fails the run.
-        *(_packet(name, goal, for_each=source, optional=True, **limits) for name, source in sources.items()),
+        *(_packet(name, goal, for_each=source, optional=True, **terms) for name, source in sources.items()),
         _packet("report", "Check and merge the findings", after=after, inputs=inputs),
         _packet("verdict", "Decide whether the change passes", after=after, inputs=inputs),
     ]

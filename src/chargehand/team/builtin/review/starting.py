@@ -50,7 +50,7 @@ class ReviewTeam(Supervisor):
             size = min(SHORT_PIECE if profile.small else LONG_PIECE, max(profile.context_tokens // 2, SHORT_PIECE))
             settings = structs.replace(settings, piece_size=size)
         cut(change, settings.piece_size)  # Refuses a change that is too large.
-        return review_plan(structs.asdict(settings), goal=goal, tools=not profile.small)
+        return review_plan(structs.asdict(settings), goal=goal, small_model=profile.small)
 
     def _session(self, options: Options) -> Session:
         """The model goes to the reviewers alone. Given to the team, it would also write an answer of its own."""
