@@ -46,7 +46,9 @@ class Extraction:
         """The cause for each file. A broken link or a closed folder gets no task, so those are looked for here."""
         entries = Tree(self.folder, (self.scope,) if self.scope else ()).walk() if self.folder.is_dir() else []
         causes = {entry.path: f"It can't be read: {entry.problem}." for entry in entries if entry.problem}
-        causes |= {file: task.error.message for file, task in self._documents(result) if task.error}
+        causes |= {
+            file: task.error.message.removeprefix(f"{file}: ") for file, task in self._documents(result) if task.error
+        }
         return dict(sorted(causes.items()))
 
     def _documents(self, result: Result[Any]) -> list[tuple[str, TaskResult]]:
@@ -63,7 +65,7 @@ def extraction_of(store: Path, id: str) -> Extraction:
         if not isinstance(schema, dict) or packet is None:
             raise ConfigError(f'Run "{id}" exists, and is not an extraction. Choose another --id.')
         files = {task.id: values.get(task.item) for task in state.tasks.values() if task.index is not None}
-        folder = Path(state.origin.folder or state.origin.directory)
+        folder = Path(state.origin.folder or state.origin.directory or ".")
         return Extraction(schema, folder, tuple(values.typed(packet, Packet).scope), files)
 
 

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
+from chargehand.contracts.commands import Job
 from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.tooling import ToolContext
+from chargehand.steps.desk import Desk
 from chargehand.steps.errand import Lookup, Opening
 from chargehand.steps.fields import as_written, fields_of, file_column, reply_schema
 from chargehand.steps.filling import READ_TOOL, Filling
@@ -21,6 +23,10 @@ _PAGES = re.compile(r"^Page 1 of (\d+)\.", re.MULTILINE)
 
 
 class Extracting(Working):
+    def __init__(self, desk: Desk, job: Job, model: str) -> None:
+        super().__init__(desk, job, model)
+        self.numbers = False  # Code finds the evidence, so the model cites nothing.
+
     def tools(self) -> dict[str, Tool]:
         """Code does all of a small model's looking. A larger one may also look for itself."""
         hidden = FOLDER_TOOLS if self.small else ("list_files",)
@@ -32,8 +38,7 @@ class Extracting(Working):
         system = prompt(
             "extract_small" if self.small else "extract", fields=lines, instructions=self.member.instructions
         )
-        constraints = "; ".join(each for packet in self.desk.packets(self.job) for each in packet.constraints)
-        parts = (section("Constraints", constraints), self.feedback(), self.packet.objective)
+        parts = (section("Constraints", "; ".join(self.constraints())), self.feedback(), self.packet.objective)
         return Opening(system, "\n\n".join(filter(None, parts)), lookups=(Lookup(READ_TOOL, {"path": self._path}),))
 
     def schema(self, seen: Sequence[Passage]) -> Schema:
@@ -46,7 +51,8 @@ class Extracting(Working):
             return row
         if "schema" in self.desk.inputs(self.job):
             row = {file_column(self._shape.schema): self._path, **row}
-        return self.desk.outcome(self.job, row, self.desk.store(filling.evidence) if filling.evidence else None)
+        evidence = self.desk.store(filling.evidence) if filling.evidence else None
+        return self.desk.outcome(self.job, row, evidence, said=True, unchecked=filling.unchecked)
 
     @cached_property
     def _path(self) -> str:
@@ -82,11 +88,10 @@ class Extracting(Working):
         try:
             page = await desk.runner.call(tool.function, (), arguments, thread=tool.thread, began=lambda: None)
         except ChargehandError as error:
-            raise Invalid(f"It can't be read: {error}", "cannot") from None
+            raise Invalid(f"{self._path}: It can't be read: {error}", "cannot") from None
         if not page.passages:
-            raise Invalid(
-                f"It can't be read: {page.unreadable[0].reason}." if page.unreadable else "It is empty.", "cannot"
-            )
+            cause = f"can't be read: {page.unreadable[0].reason}" if page.unreadable else "is empty"
+            raise Invalid(f"{self._path}: It {cause}.", "cannot")
 
     def _so_far(self) -> Filling:
         """An errand lasts one turn, so it goes over the earlier replies again."""

@@ -111,8 +111,9 @@ class Field:
 
     @cached_property
     def _shape(self) -> Shape:
-        dialect = self._root.get("$schema", DIALECT)
-        return Shape({"$schema": dialect, "properties": {self.name: self.schema}, **_definitions(self._root)})
+        """Has the other fields too, none of them required, since a `$ref` may point to one."""
+        dialect, properties = self._root.get("$schema", DIALECT), _top(self._root)["properties"]
+        return Shape({"$schema": dialect, "properties": properties, **_definitions(self._root)})
 
 
 def fields_of(schema: Schema) -> list[Field]:
@@ -131,7 +132,7 @@ def reply_schema(asked: Sequence[str], root: Schema) -> Schema:
 
 
 def as_written(schema: Schema) -> Schema:
-    """A small model that is held to YYYY-MM-DD turns "3 March 2024" into 3033-04-24. So it copies, and code converts."""
+    """Held to YYYY-MM-DD, a small model turns "3 March 2024" into 3033-04-24. So it copies, and code converts."""
     loose = deepcopy(schema)
     for each in walk(loose):
         if each.get("format") == "date":

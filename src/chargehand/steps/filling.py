@@ -30,7 +30,7 @@ class Filling:
         self.asked = self._fields
         """The fields that the next reply is for."""
         self._values: dict[str, Any] = {}
-        self._evidence: dict[str, list[Passage]] = {}
+        self._parts: dict[str, Sequence[Part]] = {}
         self._doubted: set[str] = set()
         self._running_on: set[str] = set()
         self._refused: dict[str, str] = {}
@@ -43,7 +43,12 @@ class Filling:
 
     @property
     def evidence(self) -> list[Passage]:
-        return list(dict.fromkeys(each for field in self._fields for each in self._evidence.get(field.name, ())))
+        parts = (part for field in self._fields for part in self._parts.get(field.name, ()))
+        return list(dict.fromkeys(part.place.passage for part in parts if part.place))
+
+    @property
+    def unchecked(self) -> bool:
+        return any(part.place is None for parts in self._parts.values() for part in parts)
 
     def take(self, reply: str, seen: Sequence[Passage], *, last: bool) -> Lookup | dict[str, Any]:
         """Where to look next, or else the row. Raises Invalid."""
@@ -103,7 +108,7 @@ class Filling:
 
     def _keep(self, field: Field, value: Any, parts: Sequence[Part]) -> None:
         places = [part.place for part in parts if part.place]
-        self._values[field.name], self._evidence[field.name] = value, [place.passage for place in places]
+        self._values[field.name], self._parts[field.name] = value, parts
         # Any page has some number on it to offer. One with no label stands only until a better is found.
         bare = isinstance(value, int | float) and places and not field.hinted_in(places[0].around)
         (self._doubted.add if bare else self._doubted.discard)(field.name)
@@ -145,7 +150,8 @@ class Filling:
             where = "the document" if whole else f"the {len(self._read)} of its {self._pages} pages that were read"
             searched = ", nor by search" if self._searched and not whole else ""
             refused = "".join(f" Refused {self._refused[name]}." for name in absent if name in self._refused)
-            raise Invalid(f"Required, and not found in {where}{searched}: {', '.join(absent)}.{refused}", "cannot")
+            cause = f"Required, and not found in {where}{searched}: {', '.join(absent)}.{refused}"
+            raise Invalid(f"{self._path}: {cause}", "cannot")
         self.asked = self._fields
         row = self._shape.normal({field.name: None for field in self._fields if field.listed} | self._values)
         return {field.name: row.get(field.name) for field in self._fields}
