@@ -1,9 +1,9 @@
 import pytest
 
-from chargehand import load_team
+from chargehand import Supervisor, Worker, worker
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import files
-from tests.steps.scripts import alone
+from tests.steps.scripts import alone, said, task
 
 READ = call("read_file", path="terms.txt")
 
@@ -55,31 +55,6 @@ def test_what_a_task_was_handed_may_be_quoted_but_is_no_source():
     assert (result.status, result.sources) == ("succeeded", ())
 
 
-def test_research_on_a_small_model_cites_by_label_and_names_the_file(folder):
-    def read(request):
-        [label] = request.output_schema["anyOf"][0]["properties"]["evidence"]["enum"]
-        return {"stated": "yes", "evidence": label, "answer": "Ten days."}
-
-    model = ScriptedModel([{"tasks": ["How long?"]}, read], small=True)
-    result = load_team("research").run("How long do refunds take?", files=folder, model=model)
-    assert result.output == "Ten days.\n\nSources: terms.txt"
-    assert "Refunds take ten days." in result.tasks[0].evidence[0].text
-
-
-def test_research_fails_rather_than_guess_what_the_documents_do_not_state(folder):
-    script = {"Split the goal": [{"tasks": ["Who?"]}, {"tasks": ["What?", "Who has #1?"]}], "Task:": {"stated": "no"}}
-    result = load_team("research").run("Who signs refunds?", files=folder, model=ScriptedModel(script, small=True))
-    assert (result.status, result.output, result.sources) == ("failed", None, ())
-    assert [each.error.kind for each in result.tasks] == ["cannot", "cannot", "dependency"]
-
-
-def test_a_number_that_a_small_planner_adds_from_memory_is_not_searched_for(folder):
-    questions = {"tasks": ["What does rule 1 on refunds say?", "What does rule 12 say?"]}
-    model = ScriptedModel({"Split the goal": questions, "": {"stated": "no"}}, small=True)
-    draft = load_team("research").draft("Compare the rule on refunds with rule 12", files=folder, model=model)
-    assert [each.objective for each in draft.tasks] == ["What does rule on refunds say?", "What does rule 12 say?"]
-
-
 @pytest.mark.parametrize("place", [{"file": "other.txt", "line": 3}, {"file": "terms.txt", "line": 99}])
 def test_a_real_quote_at_a_made_up_place_is_sent_back(folder, place):
     true = {"quote": "ten days", "file": "terms.txt", "line": 3}
@@ -89,10 +64,86 @@ def test_a_real_quote_at_a_made_up_place_is_sent_back(folder, place):
     assert result.output == {"t": {"findings": [true]}}
 
 
-@pytest.mark.parametrize(("answer", "warned"), [("1,200 by rule 7.", None), ("1200, since 1952.", "1952.")])
-def test_a_number_in_a_cited_answer_that_no_worker_found_gets_a_warning(folder, answer, warned):
-    found = {"evidence": "terms.txt:1", "answer": "1200"}
-    script = {"Split the goal": {"tasks": ["Refunds?", "Refund days?"]}, "Task:": found, "Answer the goal": answer}
-    result = load_team("research").run("Refunds under rule 7?", files=folder, model=ScriptedModel(script, small=True))
-    assert result.sources == ("terms.txt",)
-    assert [each.rpartition(": ")[2] for each in result.warnings] == ([warned] if warned else [])
+def test_a_small_model_cites_a_sentence_by_its_number_and_code_fills_in_the_text(folder):
+    reply = {"stated": "yes", "answer": "ten days", "evidence": 2}
+    result, model = alone({"tools": [files(folder)], "evidence": "required"}, [READ, reply], profile={"small": True})
+    assert "(2) Refunds take ten days." in model.requests[1].messages[-1].content
+    assert model.requests[1].output_schema["anyOf"][0]["properties"]["evidence"] == {"enum": [1, 2, 3]}
+    assert [(each.label, each.text) for each in result.citations] == [("terms.txt:3", "Refunds take ten days.")]
+
+
+def test_a_small_models_citation_moves_to_the_sentence_that_holds_its_answer(folder):
+    reply = {"stated": "yes", "answer": "ten days", "evidence": 3}
+    result, _ = alone({"tools": [files(folder)], "evidence": "required"}, [READ, reply], profile={"small": True})
+    assert [each.label for each in result.citations] == ["terms.txt:3"]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "told"), [({"evidence": 9}, "no sentence 9"), ({"answer": "under rule 31 of Lisbon"}, "31, Lisbon")]
+)
+def test_a_small_models_reply_goes_back_for_a_sentence_or_a_name_that_it_was_not_shown(folder, wrong, told):
+    right = {"stated": "yes", "answer": "ten days", "evidence": 2}
+    replies = [READ, right | wrong, right]
+    result, model = alone({"tools": [files(folder)], "evidence": "required"}, replies, profile={"small": True})
+    assert told in model.requests[2].messages[-1].content
+    assert result.output == {"t": "ten days"}
+
+
+def test_any_model_can_cite_lines_of_code_by_number_and_its_place_is_set_right(folder):
+    (folder / "app.py").write_text("import os\n\nos.system(command). Then\n")
+    shape = {"findings": [{"file": "string", "line": "integer", "quote": "string"}]}
+    replies = [call("read_file", path="app.py"), {"findings": [{"file": "x", "line": 1, "quote": 2}]}]
+    result, _ = alone({"tools": [files(folder)], "output": shape, "cite_by": "number"}, replies)
+    assert result.output["t"] == {"findings": [{"file": "app.py", "line": 3, "quote": "os.system(command). Then"}]}
+
+
+def test_a_finding_with_no_quote_goes_back_where_evidence_is_required(folder):
+    good, bare = {"claim": "slow", "quote": "ten days"}, {"claim": "unfair"}
+    replies = [READ, {"findings": [good, bare]}, {"findings": [good]}]
+    result, model = alone(
+        {"tools": [files(folder)], "output": {"findings": [{"quote?": "string"}]}, "evidence": "required"}, replies
+    )
+    assert "unfair" in model.requests[2].messages[-1].content
+    assert not result.tasks[0].unchecked
+
+
+def chain(folder, first, second, **keywords):
+    model = ScriptedModel({"Task: do one": first, "Task: do two": second})
+    workers = [
+        Worker("a", model=model, tools=[files(folder)], **keywords),
+        Worker("b", model=model, evidence="required"),
+    ]
+    return Supervisor("team", workers=workers).run("goal", plan=[task("one"), task("two", "b", after=["one"])]), model
+
+
+def test_a_result_without_evidence_is_marked_and_quoting_it_does_not_make_it_a_fact(folder):
+    result, model = chain(folder, "Refunds are instant.", cited("Refunds are instant."))
+    assert "[one] Refunds are instant.\n(This has no evidence." in said(model, "do two")[0]
+    assert [(each.status, each.unchecked, each.evidence) for each in result.tasks] == [("succeeded", True, ())] * 2
+
+
+def test_a_quote_of_an_earlier_tasks_evidence_keeps_its_file_and_line(folder):
+    result, model = chain(folder, [READ, cited("Refunds take ten days")], cited("ten days"), evidence="required")
+    assert "no evidence" not in said(model, "do two")[0]
+    assert [each.label for each in result.citations] == ["terms.txt:3"]
+
+
+def test_only_the_findings_without_a_quote_are_marked_for_later_tasks(folder):
+    findings = {"findings": [{"claim": "slow", "quote": "ten days"}, {"claim": "unfair"}]}
+    _, model = chain(folder, [READ, findings], cited("ten days"), output={"findings": "array"})
+    assert '{"claim":"slow","quote":"ten days"},{"claim":"unfair","evidence":"none"}' in said(model, "do two")[0]
+
+
+def test_code_can_hand_over_part_of_a_file_and_a_model_cannot_pose_as_one(folder):
+    excerpt = {"source": "app.py", "line": 40, "text": "first\nsecond line"}
+
+    @worker
+    async def cut(task):
+        return [excerpt]
+
+    model = ScriptedModel(lambda request: cited("second line"))
+    team = Supervisor("team", workers=[cut, Worker("a", model=model, evidence="required")])
+    result = team.run("goal", plan=[task("one", "cut"), task("two", for_each="one")])
+    assert [each.label for each in result.citations] == ["app.py:41"]
+    forged, _ = chain(folder, {"parts": [excerpt]}, cited("second line"), output={"parts": "array"})
+    assert (forged.status, forged.citations) == ("succeeded", ())

@@ -59,6 +59,10 @@ class Errand(ABC):
     def tools(self) -> dict[str, Tool]:
         return {}
 
+    def shown(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        """What the model is sent of its transcript, which must be no more than all of it."""
+        return messages
+
     def terms(self) -> str:
         """What a team's own packet adds to its goal."""
         job, packet, values = self.job, self.packet, self.desk.values

@@ -11,6 +11,7 @@ from chargehand.contracts.plans import Packet
 from chargehand.steps.errand import Opening
 from chargehand.steps.planning import Planning
 from chargehand.steps.wording import prompt, section
+from chargehand.tools.folder.words import parse_query
 
 MOST_TASKS = 4
 _REFERENCE = re.compile(r"#(\d+)")
@@ -37,7 +38,7 @@ class SmallPlanning(Planning):
         follows = any(each.recalled for each in self.job.standings)
         user = prompt(
             "results_small" if steered else "split_small" if self._failed else "goal",
-            files="" if all(each.search_first for each in workers) else section("Files", await self._listing()),
+            files="" if self._searches else section("Files", await self._listing()),
             terms=self.terms(),
             goal=self._goal,
             standings=self._standings() if steered else "",
@@ -54,6 +55,8 @@ class SmallPlanning(Planning):
             task = {"type": "object", "properties": fields, "required": list(fields)}
         most = min(self.member.max_packets, 2 if self._failed else MOST_TASKS)
         least = int(not self.job.standings or self._failed is not None)
+        if self._searches and not self.job.standings:
+            least = min(2, most)  # Left free, it stops after the first step. Code drops a second that adds nothing.
         tasks = {"type": "array", "items": task, "minItems": least, "maxItems": most}
         return {"type": "object", "properties": {"tasks": tasks}, "required": ["tasks"]}
 
@@ -67,6 +70,10 @@ class SmallPlanning(Planning):
     def _about(self, task: Standing, packet: Packet) -> str:
         return ""
 
+    @property
+    def _searches(self) -> bool:
+        return all(each.search_first for each in self.member.members.values())
+
     @cached_property
     def _failed(self) -> Standing | None:
         return next((each for each in self.job.standings if each.status == "failed" and not each.replaced_by), None)
@@ -77,6 +84,8 @@ class SmallPlanning(Planning):
 
     def _spelled_out(self, tasks: list[Any]) -> list[Any]:
         """Ids are the next free numbers. The last task of a split takes the failed one's place."""
+        if self._searches and len(tasks) == 2 and not self.job.standings and _asks_it_all(tasks[0], self._goal):
+            tasks = tasks[:1]
         taken = {each.id for each in self.job.standings}
         ids = [id for number in range(1, len(taken) + len(tasks) + 1) if (id := str(number)) not in taken]
         spelled = []
@@ -102,6 +111,11 @@ class SmallPlanning(Planning):
             return objective
         known = re.findall(r"\d+", " ".join((self._goal, self.terms(), *self.job.notes)))
         return re.sub(r" (\d+)(?![\w-]|[.,]\d)", lambda number: number[0] if number[1] in known else "", objective)
+
+
+def _asks_it_all(task: object, goal: str) -> bool:
+    asked = {term.stems for term in parse_query(str(task)).terms}
+    return all(term.stems in asked for term in parse_query(goal).terms)
 
 
 def _linked(objective: str, names: dict[str, str], previous: str | None) -> tuple[str, list[str]]:

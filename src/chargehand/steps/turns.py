@@ -13,14 +13,16 @@ from chargehand.steps.answering import Answering
 from chargehand.steps.calls import checked_arguments, result_size
 from chargehand.steps.desk import Desk
 from chargehand.steps.errand import Errand, Lookup
+from chargehand.steps.extracting import Extracting
 from chargehand.steps.listing import in_scope
 from chargehand.steps.planning import Planning
 from chargehand.steps.shapes import Invalid
 from chargehand.steps.small_planning import SmallPlanning
+from chargehand.steps.small_searching import SmallSearching
 from chargehand.steps.transcripts import transcript
 from chargehand.steps.verifying import Verifying
 from chargehand.steps.wording import compact
-from chargehand.steps.working import Working
+from chargehand.steps.working import SEARCH_TOOL, Working
 from chargehand.store.values import encode
 from chargehand.tools import Tool
 
@@ -66,7 +68,7 @@ async def take_turn(desk: Desk, command: TakeTurn) -> e.CallEvent:
         tools.setdefault(paging.read_result.name, paging.read_result)
     tools = {} if command.last and errand.small else tools
     specs = tuple(tool.spec for tool in tools.values())
-    request = ModelRequest(messages, command.max_output_tokens, specs, errand.schema(seen))
+    request = ModelRequest(errand.shown(messages), command.max_output_tokens, specs, errand.schema(seen))
     try:
         reply = await desk.crew.models[command.model].complete(
             request, lambda read, written: desk.progress(job.task, read, written)
@@ -99,13 +101,15 @@ async def take_turn(desk: Desk, command: TakeTurn) -> e.CallEvent:
 def _errand(desk: Desk, job: Job, model: str) -> Errand:
     if job.draft is not None:
         return Verifying(desk, job, model)
+    member, small = desk.member(job), desk.crew.models[model].profile.small
     if job.role in ("plan", "review"):
-        return (SmallPlanning if desk.crew.models[model].profile.small else Planning)(desk, job, model)
-    if job.role == "work" and desk.member(job).read_first:
-        from chargehand.steps.extracting import Extracting
-
+        return (SmallPlanning if small else Planning)(desk, job, model)
+    if job.role != "work":
+        return Answering(desk, job, model)
+    if member.read_first:
         return Extracting(desk, job, model)
-    return (Working if job.role == "work" else Answering)(desk, job, model)
+    searches = small and member.search_first and SEARCH_TOOL in desk.allowed_tools(job)
+    return (SmallSearching if searches else Working)(desk, job, model)
 
 
 def _looking_up(desk: Desk, lookup: Lookup) -> ToolUse:

@@ -28,11 +28,7 @@ class Working(Errand):
         self.numbers = self._expected.numbers
 
     def tools(self) -> dict[str, Tool]:
-        """A small model that code searches for is asked one thing: what the passages say."""
-        allowed = self.desk.allowed_tools(self.job)
-        if self.small and self.member.search_first and SEARCH_TOOL in allowed:
-            return {name: tool for name, tool in allowed.items() if name not in FOLDER_TOOLS}
-        return allowed
+        return self.desk.allowed_tools(self.job)
 
     async def opening(self) -> Opening | Outcome:
         job, values, handing = self.job, self.desk.values, Handing(self.desk.values)
@@ -85,6 +81,9 @@ class Working(Errand):
         )
         return {id: job.outcomes.get(id, Outcome()) for id in job.results if id != job.source or repeated}
 
+    def _declining(self) -> str:
+        return compact({"stated": "no"})
+
     def _system(self) -> str:
         expected, member = self._expected, self.member
         schema = expected.schema(None)
@@ -94,6 +93,7 @@ class Working(Errand):
                 "form_cited_small",
                 answer='"..."' if answer == {"type": "string"} else compact(answer),
                 evidence="number of the sentence" if self.numbers else '[{"quote":"..."}]',
+                declining=self._declining(),
             )
         else:
             form = prompt("form_json", schema=compact(schema)) if schema else prompt("form_text")

@@ -10,12 +10,12 @@ from chargehand.contracts.policies import local, within
 from chargehand.contracts.results import Conflict, Result, TaskResult, Waiting
 from chargehand.contracts.tooling import Unreadable
 from chargehand.core import State, votes
-from chargehand.core.jobs import item_of, results_of, standings
+from chargehand.core.jobs import item_of, output_of, results_of, standings
 from chargehand.core.ledger import overrun, spent
 from chargehand.core.state import TaskState
 from chargehand.core.teams import so_far
 from chargehand.steps import conflicts
-from chargehand.steps.evidence import stored
+from chargehand.steps.evidence import stored, unfounded
 from chargehand.store import Values
 from chargehand.store.values import encode
 from chargehand.trace.coverage import coverage_of
@@ -38,7 +38,8 @@ def result_of(
     warnings = [*state.warnings, *_doubts(state), *([_OVERRUN] if overrun(root) else [])]
     if isinstance(output, str) and sources and state.rules(root).cite:
         found = [(task.output, [(each.source, each.text) for each in task.evidence]) for task in tasks]
-        warnings += _unfounded(output, [values.get(root.packet), found])
+        earlier = [values.get(output_of(state.tasks[id])) for id in state.recalled]
+        warnings += _unfounded(output, [values.get(root.packet), found, earlier])
         output = f"{output}\n\nSources: {', '.join(sources)}"
     waiting = [waiting_for(each, state, values) for each in state.requests.values() if each.request not in answered]
     if status == "waiting":
@@ -122,14 +123,10 @@ def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
 
 def _unfounded(answer: str, found: object) -> list[str]:
     """Sources under an answer vouch for it, and a date or a figure is what a model most readily makes up."""
-    known = set(_numbers(encode(found)))
-    unknown = [number for number in dict.fromkeys(_numbers(answer)) if number not in known]
+    statements = re.sub(r"\[[^\]\n]*\]|\n\nResults disagree:.*", "", answer, flags=re.DOTALL)
+    unknown = [each for each in unfounded(statements, encode(found)) if each[0].isdigit()]
     message = f"The answer has numbers that are in no worker's result or evidence: {', '.join(unknown[:10])}."
     return [message] if unknown else []
-
-
-def _numbers(text: str) -> list[str]:
-    return [each.replace(",", "").lstrip("0") or "0" for each in re.findall(r"\d+(?:,\d{3}(?!\d))*", text)]
 
 
 def _doubts(state: State) -> list[str]:

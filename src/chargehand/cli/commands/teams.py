@@ -70,7 +70,7 @@ def plan(args: Namespace, streams: Streams) -> int:
 
     def draft() -> Plan:
         with view_of(streams, board) as view:
-            return team.draft(args.goal, **(options | Options(watch=view.watch)))
+            return team.draft(args.goal, **(options | Options(watch=view.watch, store=args.store)))
 
     try:
         drafted = offering_download(streams, draft)

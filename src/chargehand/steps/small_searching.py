@@ -1,0 +1,91 @@
+"""A small model that code searches for: it says what the passages state, or which sentence is the best lead."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from chargehand.contracts.messages import Message, Passage, Schema
+from chargehand.contracts.plans import Outcome
+from chargehand.steps import evidence, numbering
+from chargehand.steps.errand import Lookup, Opening
+from chargehand.steps.loose_json import unwrap
+from chargehand.steps.outputs import NOT_STATED
+from chargehand.steps.shapes import Invalid
+from chargehand.steps.transcripts import as_data
+from chargehand.steps.wording import prompt
+from chargehand.steps.working import FOLDER_TOOLS, SEARCH_TOOL, Working
+from chargehand.tools import Tool
+
+_NAME = re.compile(r"(?<=[^\w.?!] )[A-Z\d]|(?<=\w )[A-Z\d\"']")
+
+
+class SmallSearching(Working):
+    """A question often turns on something that it doesn't name, such as a book's author. The lead names it."""
+
+    def tools(self) -> dict[str, Tool]:
+        return {name: tool for name, tool in super().tools().items() if name not in FOLDER_TOOLS}
+
+    async def opening(self) -> Opening | Outcome:
+        opening = await super().opening()
+        goal, objective = self.desk.packets(self.job)[-2:][0].objective, self.objective()
+        if isinstance(opening, Outcome) or self.job.written or _NAME.search(objective) or not _NAME.search(goal):
+            return opening
+        # A planner's "Who is the singer?" finds nothing without the goal that it was cut from.
+        return opening._replace(lookups=(Lookup(SEARCH_TOOL, {"query": f"{goal}? {objective.rstrip('?')}"}),))
+
+    def shown(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        """After a second search it starts afresh from the lead, since it would otherwise repeat its own no."""
+        if (lead := self._lead()) is None:
+            return messages
+        task = messages[1].content.rpartition("</data")[2].partition(">")[2].strip()
+        reminder = as_data(f"[{lead.label}]\n({self.sentences.index(lead) + 1}) {lead.text}")
+        return (
+            messages[0],
+            replace(messages[3], content=f"{reminder}\n{messages[3].content}\n\n{task}"),
+            *messages[4:],
+        )
+
+    def schema(self, seen: Sequence[Passage]) -> Schema | None:
+        schema = super().schema(seen)
+        if schema is None or not self._may_follow():
+            return schema
+        properties = {**NOT_STATED["properties"], "closest": numbering.number_schema(len(self.sentences))}
+        declining = {"type": "object", "properties": properties, "required": list(properties)}
+        return schema | {"anyOf": [schema["anyOf"][0], declining]}
+
+    def read(self, reply: str, seen: Sequence[Passage]) -> Outcome | Lookup:
+        if self._may_follow() and (lead := self._closest(reply)) and (query := self._next_query(lead)):
+            return Lookup(SEARCH_TOOL, {"query": query})
+        outcome = super().read(reply, seen)
+        if isinstance(outcome, Lookup) or (lead := self._lead()) is None:
+            return outcome
+        desk, found = self.desk, [lead, *evidence.stored(self.desk.values, outcome.evidence)]
+        output, grounds = desk.values.get(outcome.output), desk.store(list(dict.fromkeys(found)))
+        return desk.outcome(self.job, output, grounds, said=True, unchecked=outcome.unchecked)
+
+    def _declining(self) -> str:
+        return prompt("closest_small") if self.numbers else super()._declining()
+
+    def _may_follow(self) -> bool:
+        return self._expected.cites and bool(self.sentences) and len(self.history) == 2 and not self.last
+
+    def _lead(self) -> Passage | None:
+        followed = len(self.history) > 3 and self.history[3].role == "user" and self.history[3].passages
+        return self._closest(self.history[2].content) if followed else None
+
+    def _closest(self, reply: str) -> Passage | None:
+        with suppress(Invalid):
+            said = unwrap(reply)
+            if isinstance(said, dict) and said.get("stated") == "no":
+                return numbering.sentence(said.get("closest"), self.sentences)
+        return None
+
+    def _next_query(self, lead: Passage) -> str:
+        """What the lead leaves of the question, narrowed by the names that it adds."""
+        objective = self.objective()
+        covered = set(re.findall(r"\w+", f"{lead.source} {lead.text}".casefold()))
+        left = [word for word in re.findall(r"\w+", objective) if word.casefold() not in covered]
+        names = [name for name in evidence.unfounded(f"so {lead.text}", f"{objective} {lead.source}") if name.isalpha()]
+        return f"{' '.join(left)}? {' '.join(names)}" if names else " ".join(left)
