@@ -14,12 +14,12 @@ REMOVED = "(removed)/"
 
 def reply_schema(*, small: bool) -> dict[str, Any]:
     """Code fills in a small model's `line`. Another would have to count lines, and be sent back for each slip."""
-    # A model writes the fields in this order, so it picks a line and says what is wrong before it grades.
+    # A model writes the fields in this order, so it says what is wrong before it picks a line and grades.
     fields = {
+        "message": {"type": "string"},
         "quote": {"type": "string"},
         "file": {"type": "string"},
         "line" if small else "near_line": {"type": "integer"},
-        "message": {"type": "string"},
         "category": {"enum": list(get_args(Category))},
         "severity": {"enum": list(SEVERITIES)},
     }

@@ -108,7 +108,7 @@ def _parts(file: FileDiff, heading: str, rows: Sequence[Row], size: int) -> Iter
             # Code that was only removed is shown with the line that stands in its place.
             kept = [row for row in chunk if row.sign != "-"]
             kept = kept or [row for row in rows if row.sign != "-" and row.line == chunk[0].line]
-            yield _Part([_as_it_is(file, heading, kept), *_removed(file, chunk)], cost)
+            yield _Part([*_removed(file, chunk), _as_it_is(file, heading, kept)], cost)
 
 
 def _as_it_is(file: FileDiff, heading: str, rows: Sequence[Row]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from chargehand.steps.wording import prompt
 from chargehand.team.builtin.review.findings import reply_schema
 from chargehand.team.builtin.review.pieces import SHARES
 
@@ -15,14 +16,17 @@ def plan(
     sources = {name: f"diff.{share}" for name, share in SHARES.items()} | {"general": "small"} if reviewers else {}
     small = [_packet("small", "Hand over a piece of a small diff", for_each="diff.small")] if reviewers else []
     terms: dict[str, Any] = {"expected_output": reply_schema(small=small_model)}
+    objectives = dict.fromkeys(sources, goal)
     if small_model:
+        # It heeds most what it read last.
+        objectives = {name: f"{goal} {prompt(f'review_{name}')}" for name in sources}
         terms["allowed_tools"] = []
     after, inputs = ["diff", *sources], dict(settings)
     return [
         _packet("diff", "Cut the diff into pieces", inputs=inputs),
         *small,
         # Optional, so that the report is written whatever fails. `verdict` then fails the run.
-        *(_packet(name, goal, for_each=source, optional=True, **terms) for name, source in sources.items()),
+        *(_packet(name, objectives[name], for_each=each, optional=True, **terms) for name, each in sources.items()),
         _packet("report", "Check and merge the findings", after=after, inputs=inputs),
         _packet("verdict", "Decide whether the change passes", after=after, inputs=inputs),
     ]
