@@ -36,11 +36,15 @@ class Effects:
         self._approved: set[tuple[str, object]] = set()
         self._deeds: dict[tuple[str, object], int] = {}
         """By task and receipt, with the place of each in the order of doing."""
+        self._returned: dict[str, object] = {}
+        """What functions with a compensation have returned, which is a deed whatever the guardrails make of it."""
         self._last_undo: dict[str, int] = {}
         self._stopped: dict[str, str] = {}
 
     def started(self, started: e.CallStarted, command: c.Call) -> None:
         self._commands[command.call] = command
+        if isinstance(command, c.Check):
+            return
         if not isinstance(command, c.Undo):
             self._workers[started.task] = command.job.worker
             return
@@ -56,7 +60,7 @@ class Effects:
             # A fallback does the same thing as the tool that it stands in for.
             effect = Effect(job.task, command.tool.partition(">")[0], command.arguments, job.attempt)
             policy = self.scenario.tools[command.tool]
-            require(not policy.approval or (job.task, command.arguments) in self._approved, "approval", command)
+            require(not policy.approval or self.approved(command), "approval", command)
         elif isinstance(command, c.CallFunction):
             results = {id: value for id, value in job.results.items() if id != job.source}
             effect = Effect(job.task, job.worker, (job.packets[-1], job.item, results), job.attempt)
@@ -68,6 +72,9 @@ class Effects:
             if act.has_effect:
                 self._once[command.call] = effect
 
+    def approved(self, command: c.CallTool) -> bool:
+        return (command.job.task, command.arguments) in self._approved
+
     def recorded(self, event: e.Event, state: State) -> None:
         match event:
             case e.Asked():
@@ -77,20 +84,24 @@ class Effects:
                 if request.kind == "unknown_outcome":
                     self._repeats_allowed[request.task] += 1
                     self._cleared.add(request.task)
-                elif request.kind == "approval":
+                elif request.slot.startswith("approval:"):
                     edited = event.given.output if event.given else request.detail
                     self._approved.add((request.task, edited if request.tool else None))
+            case e.Checked(outcome=rewritten) if rewritten and self._commands[event.call].point == "arguments":
+                if (event.task, self._commands[event.call].subject.output) in self._approved:
+                    self._approved.add((event.task, rewritten.output))
             case e.ToolReturned():
                 self._learn(event.call, event.ending, event.value)
                 if event.ending == "returned" and self.scenario.tools[self._commands[event.call].tool].undo:
                     self._deeds.setdefault((event.task, event.value), len(self._deeds))
             case e.FunctionReturned():
-                self._learn(event.call, "returned", event.outcome.output)
+                self._function_returned(event)
             case e.CallFailed(unknown=False):
                 self._learn(event.call, "raised", None)
             case e.TaskEnded():
                 self._ended(event, state)
             case e.AttemptFailed():
+                self._note_return(event.task)
                 self._workers.pop(event.task, None)
             case e.Undone():
                 self._undo(self._commands[event.call])
@@ -140,8 +151,20 @@ class Effects:
         self.undone.add(deed := (command.job.task, command.result))
         self._once = {call: each for call, each in self._once.items() if (each.task, each.receipt) != deed}
 
+    def _function_returned(self, event: e.FunctionReturned) -> None:
+        self._learn(event.call, "returned", event.outcome.output)
+        if self.scenario.workers[self._commands[event.call].job.worker].undo:
+            self._returned[event.task] = event.outcome.output
+
+    def _note_return(self, task: str) -> bool:
+        output = self._returned.pop(task, None)
+        if output is not None:
+            self._deeds.setdefault((task, output), len(self._deeds))
+        return output is not None
+
     def _ended(self, event: e.TaskEnded, state: State) -> None:
         worker = self._workers.pop(event.task, None)
+        worker = None if self._note_return(event.task) else worker
         if event.status == "succeeded" and not event.reused and worker and self.scenario.workers[worker].undo:
             output = event.outcome.output
             if isinstance(output, str) and not output.startswith("message"):

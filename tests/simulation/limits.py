@@ -52,6 +52,10 @@ class Limits:
             timeout = self.scenario.workers[command.job.worker].timeout
             self.live[command.call] = Live(command, now, now + START_GRACE + timeout, [], [])
             return
+        if isinstance(command, c.Check):
+            timeout = self._timeout(command, state.tasks[command.job.task].spec.timeout)
+            self.live[command.call] = Live(command, now, now + START_GRACE + timeout, [], [])
+            return
         lineage = list(state.lineage(state.tasks[command.job.task]))
         caps = [(each.id, each.budget if each.id else self.budget) for each in lineage if each.budget]
         timed = [] if isinstance(command, c.Expand) else [(id, cap) for id, cap in caps if id and cap.seconds]

@@ -7,6 +7,8 @@ from chargehand.contracts import events as e
 from tests.simulation.violation import require, under
 
 WHOLE = "the whole task"
+TURNED_DOWN = ("sent_back", "unsupported")
+"""Only these may make a task do finished work again. A verifier that fails may not."""
 
 
 class Repeats:
@@ -20,12 +22,17 @@ class Repeats:
             return
         name = self._names[command.call] = self._name(started, command)
         finished = self._finished[started.task]
-        require(name not in finished and WHOLE not in finished, "repeat", command)
+        judges = isinstance(command, c.Check) or command.job.draft is not None
+        require(name not in finished and (judges or WHOLE not in finished), "repeat", command)
 
     def recorded(self, event: e.Event) -> None:
         if isinstance(event, e.TasksReset):
             for id in [id for id in self._finished if under(id, event.fresh)]:
                 del self._finished[id]
+        elif isinstance(event, e.Checked):
+            self._finished[event.task].add(self._names[event.call])
+        elif isinstance(event, e.Judged | e.AttemptFailed) and event.failure and event.failure.kind in TURNED_DOWN:
+            self._finished[event.task].discard(WHOLE)
         elif isinstance(event, e.Briefed | e.ModelReplied | e.ToolReturned | e.FunctionReturned | e.Expanded):
             if isinstance(event, e.ModelReplied) and event.failure and event.failure.kind == "truncated":
                 return  # Not finished: it may be asked again with more room.
@@ -38,4 +45,6 @@ class Repeats:
             return command.transcript
         if isinstance(command, c.CallTool):
             return self._turn[started.task], started.use
-        return started.kind, command.job.attempt if isinstance(command, c.Brief) else 0
+        if isinstance(command, c.Check):
+            return started.name
+        return started.kind, (command.job.attempt, command.job.draft) if isinstance(command, c.Brief) else 0

@@ -13,10 +13,12 @@ from chargehand.core.step import Step
 from tests.simulation import audit
 from tests.simulation.disk import Disk
 from tests.simulation.effects import Effects
+from tests.simulation.guards import Guards
 from tests.simulation.limits import Limits
 from tests.simulation.people import People
 from tests.simulation.repeats import Repeats
 from tests.simulation.scenario import Dice, Scenario
+from tests.simulation.taint import Taint
 from tests.simulation.violation import Violation, require, under
 from tests.simulation.world import World
 
@@ -48,6 +50,7 @@ class _Run:
         self.world = World(self.scenario)
         self.people = People(self.world)
         self.limits, self.effects, self.repeats = Limits(self.scenario), Effects(self.scenario), Repeats()
+        self.guards, self.taint = Guards(self.scenario), Taint(self.scenario, self.effects)
         self.core, self.disk, self.now = Core(), Disk(), 1000.0
         self.crashing, self.lagging = dice.pick(0.0, 0.02, 0.1), dice.pick(0.0, 0.1, 0.5)
         self.reached: Counter[str] = Counter()
@@ -101,10 +104,14 @@ class _Run:
             self.limits.recorded(event, self.now, state)
             self.repeats.recorded(event)
             self.effects.recorded(event, state)
+            self.guards.recorded(event, state)
+            self.taint.recorded(event)
             if isinstance(event, e.CallStarted):
                 command = calls[event.call]
                 self.repeats.started(event, command)
                 self.effects.started(event, command)
+                self.guards.started(event, command)
+                self.taint.started(command)
                 if isinstance(command, c.Brief | c.CallFunction | c.Expand):
                     self.seen[event.task] = (command.job.item, command.job.results)
             elif isinstance(event, e.Asked | e.AnswerRefused):
@@ -184,4 +191,5 @@ _VARIETIES = {
     "supervisor.called": "role",
     "breaker.moved": "state",
     "tool.returned": "ending",
+    "guardrails.ruled": "ruling",
 }

@@ -30,6 +30,8 @@ class Scenario:
         self.limits = dice.pick(0.0, 0.15, 0.4)
         self.undoing = dice.pick(0.0, 0.3, 0.8)
         self.fanning = dice.pick(0.0, 0.25, 0.6)
+        self.guarding = dice.pick(0.0, 0.0, 0.25, 0.7)
+        self.tainting = dice.pick(0.0, 0.5)
         self.priced = dice.chance(0.7)
         self.racing = dice.chance(0.1)
         """Many model workers at once, against a cap that they can't all fit."""
@@ -81,6 +83,9 @@ class Scenario:
     def _maybe(self, value):
         return value if self.dice.chance(self.limits) else None
 
+    def _checks(self, *points: str) -> tuple:
+        return tuple(point for point in points if self.dice.chance(self.guarding))
+
     def _rate(self) -> Rate | None:
         return self._maybe(Rate(self.dice.pick(1, 2), self.dice.pick(0.5, 5.0)))
 
@@ -122,6 +127,8 @@ class Scenario:
                     fallback=fallback if key == name else None,
                     breaker=self._breaker() if fallback else self._maybe(self._breaker()),
                     rate=self._rate(),
+                    taints=self.dice.chance(self.tainting),
+                    guarded=effect == "once" and self.dice.chance(0.8),
                 )
         return tools
 
@@ -142,7 +149,12 @@ class Scenario:
         supervised = written is None or dice.chance(0.3)
         if not supervised and dice.chance(0.1):
             written = Proposal((TaskSpec("only", members[0]),))
+        vote = not supervised and dice.chance(0.1)
+        if vote:
+            written = Proposal(tuple(TaskSpec(f"v{n}", each, optional=True) for n, each in enumerate(members)))
         rules = TeamPolicy(
+            vote=vote,
+            keep_transcripts=any(self.workers[each].context == "full" for each in members),
             plan=written,
             concurrency=8 if self.racing else dice.pick(1, 2, 3, 8),
             max_replans=dice.pick(0, 2, 2, 3),
@@ -153,7 +165,8 @@ class Scenario:
             approve_plan=dice.chance(0.1),
         )
         models, budget = self._some_models() if supervised else (), self._budget(self.limits / 2) if key else None
-        self.workers[key] = WorkerPolicy(kind="team", models=models, budget=budget, team=rules)
+        checks = self._checks("goal", "plan", "answer")
+        self.workers[key] = WorkerPolicy(kind="team", models=models, budget=budget, team=rules, checks=checks)
 
     def _worker(self, key: str, kind, fallback: list[str]) -> None:
         dice = self.dice
@@ -172,4 +185,8 @@ class Scenario:
             budget=self._budget(self.limits / 2),
             breaker=self._maybe(self._breaker()),
             rate=self._rate(),
+            checks=self._checks("arguments", "result", "output") if kind == "model" else self._checks("output"),
+            verifier=dice.choice(list(self.models)) if kind == "model" and dice.chance(self.guarding / 2) else None,
+            context=dice.pick("packet", "packet", "packet", "full") if kind == "model" else "packet",
+            taints=kind == "function" and dice.chance(self.tainting / 2),
         )

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
-from chargehand.core import agenda, fans, fold_calls, ladder, ledger, once, rollback, tasks
+from chargehand.core import agenda, fans, fold_calls, ladder, ledger, once, rollback, taint, tasks, uses
 from chargehand.core.fold import _HANDLERS
 from chargehand.core.step import Step
 from tests.simulation import run
@@ -80,6 +80,38 @@ def start_before_dependencies(patch):
     patch.setattr(tasks, "_dependencies_met", lambda step, task: task.spec.spread is None or met(step, task))
 
 
+def deliver_unchecked(patch):
+    patch.setattr(tasks, "_POINTS", {})
+
+
+def call_a_tool_unchecked(patch):
+    patch.setattr(uses._Decision, "_screened", lambda self: True)
+
+
+def deliver_unjudged(patch):
+    patch.setitem(
+        _HANDLERS, e.Verifying, lambda state, event: setattr(state.tasks[event.task].attempt, "verified", True)
+    )
+
+
+def drop_the_draft_when_the_verifier_fails(patch):
+    emit = Step.emit
+
+    def wasteful(step, event):
+        judging = isinstance(event, e.AttemptFailed) and step.state.tasks[event.task].judging
+        emit(step, replace(event, keep=False) if judging else event)
+
+    patch.setattr(Step, "emit", wasteful)
+
+
+def forget_what_was_read(patch):
+    patch.setattr(taint, "read", lambda state, task, what: None)
+
+
+def keep_taint_to_its_task(patch):
+    patch.setattr(taint, "inherit", lambda state, task: None)
+
+
 @pytest.mark.parametrize(
     ("sabotage", "invariant"),
     [
@@ -94,6 +126,12 @@ def start_before_dependencies(patch):
         (undo_the_earliest_first, "undo"),
         (excuse_every_failure, "truth"),
         (start_before_dependencies, "truth"),
+        (deliver_unchecked, "guards"),
+        (call_a_tool_unchecked, "guards"),
+        (deliver_unjudged, "guards"),
+        (drop_the_draft_when_the_verifier_fails, "repeat"),
+        (forget_what_was_read, "taint"),
+        (keep_taint_to_its_task, "taint"),
     ],
 )
 def test_the_simulator_notices(sabotage, invariant, monkeypatch):

@@ -10,6 +10,7 @@ from chargehand.contracts.plans import Outcome, Proposal
 from chargehand.contracts.policies import ASK_TOOL
 from chargehand.contracts.tooling import Unreadable
 from chargehand.contracts.values import digest
+from chargehand.core.ledger import STUB_BYTES
 from tests.simulation.scenario import Scenario
 
 MODEL_ERRORS = {
@@ -18,6 +19,7 @@ MODEL_ERRORS = {
 }
 BAD_REPLIES = {"invalid_output": 3, "evidence": 2, "truncated": 3, "refusal": 1, "check_error": 0.5}
 FUNCTION_ERRORS = {"error": 5, "crashed": 3, "cannot": 1, "invalid_output": 1, "question": 1}
+RULINGS = {"pass": 12, "send_back": 2, "block": 1, "ask": 2}
 TOKENS_A_MESSAGE = 8
 
 
@@ -46,7 +48,7 @@ class World:
         act = _PERFORM[type(command)](self, command)
         delay = dice.pick(0.0, 0.1, 1.0, 1.0, dice.random() * 3)
         hangs = dice.chance(self.faults / 4)
-        if isinstance(command, c.CallTool | c.CallFunction | c.Undo) and not (hangs and dice.chance(0.2)):
+        if isinstance(command, c.CallTool | c.CallFunction | c.Undo | c.Check) and not (hangs and dice.chance(0.2)):
             act.sends.append((0.0, e.Pulse(task, command.call)))
             if isinstance(command, c.CallFunction) and dice.chance(0.1):
                 act.sends.append((delay / 2, e.CheckpointSaved(task, command.call, f"saved{command.call}")))
@@ -61,7 +63,8 @@ class World:
 
     def outcome(self, output: str, size: int | None = None) -> Outcome:
         self.outputs.add(output)
-        return Outcome(output, self.dice.pick(10, 10, 300, 2500) if size is None else size)
+        size = self.dice.pick(10, 10, 300, 2500) if size is None else size
+        return Outcome(output, size, gist=self.dice.pick("aye", "aye", "nay"))
 
     def message(self, size: int) -> str:
         ref = f"message{len(self._tokens)}"
@@ -89,13 +92,18 @@ class World:
             return Act(self._failed(command, "error", unknown=True))
         if job.role == "answer" and dice.chance(0.2):
             return Act(e.Briefed(job.task, command.call, outcome=self.outcome(f"passed{command.call}")))
+        if job.draft is not None and dice.chance(0.2):
+            return Act(e.Briefed(job.task, command.call, outcome=job.draft))
         size = dice.pick(100, 600)
-        uses = (c.ToolUse("", "a", "x"),) if job.role == "work" and dice.chance(0.1) else ()
+        uses = (c.ToolUse("", "a", "x"),) if job.role == "work" and not job.draft and dice.chance(0.1) else ()
         return Act(e.Briefed(job.task, command.call, (c.Entry(self.message(size)),), size, uses))
 
     def _turn(self, command: c.TakeTurn) -> Act:
         dice, job, price = self.dice, command.job, self.scenario.models[command.model].price
-        read = sum(self._tokens[each.message] + len(each.text) + TOKENS_A_MESSAGE for each in command.transcript)
+        read = sum(
+            (STUB_BYTES if each.aside else self._tokens[each.message]) + len(each.text) + TOKENS_A_MESSAGE
+            for each in command.transcript
+        )
         written = dice.pick(min(20, command.max_output_tokens), command.max_output_tokens)
         charge = Usage(read, written, price.of(read, written) if price else None)
         if job.parts and dice.chance(self.faults / 2):
@@ -108,6 +116,8 @@ class World:
         said: dict = {"warning": "The prompt was cut."} if dice.chance(0.01) else {}
         if dice.chance(self.faults):
             said["failure"] = Failure(dice.weighted(BAD_REPLIES), "A bad reply.")
+        elif job.draft is not None:
+            said |= {"outcome": job.draft} if dice.chance(0.7) else {"failure": Failure("unsupported", "No.")}
         elif job.role == "work" and (self._stubborn or dice.chance(0.45)):
             said["uses"] = self._uses()
         else:
@@ -140,10 +150,11 @@ class World:
             return Act(self._failed(command, "crashed", unknown=True), has_effect=True)
         # An idempotent tool that is given the same key again does nothing more, and gives the same receipt.
         receipt = f"{command.call}" if effect == "once" else f"{job.key}:{command.tool}:{command.arguments}"
-        result = "same" if self._stubborn else self.message(60)
-        self._tokens.setdefault(result, 60)
+        size = 60 if self._stubborn else dice.pick(60, 60, 60, 1500)
+        result = f"same {command.tool}" if self._stubborn else self.message(size)
+        self._tokens.setdefault(result, size)
         unreadable = (Unreadable("scan.pdf", "no text"),) if dice.chance(0.02) else ()
-        reply = e.ToolReturned(job.task, command.call, result, 60, ending, receipt, unreadable)
+        reply = e.ToolReturned(job.task, command.call, result, size, ending, receipt, unreadable)
         return Act(reply, has_effect=ending != "refused")
 
     def _function(self, command: c.CallFunction) -> Act:
@@ -157,6 +168,23 @@ class World:
         steady = worker.undo or dice.chance(0.5)
         output = digest(job.key, job.worker, job.packets[-1], job.item, results) if steady else f"made{command.call}"
         return Act(e.FunctionReturned(job.task, command.call, self.outcome(output)), has_effect=True)
+
+    def _check(self, command: c.Check) -> Act:
+        dice, job = self.dice, command.job
+        if dice.chance(self.faults / 4):
+            return Act(self._failed(command, "error", unknown=True))
+        ruling = dice.weighted(RULINGS)
+        rewritten = self._rewrite(command) if ruling in ("pass", "ask") and dice.chance(0.25) else None
+        return Act(e.Checked(job.task, command.call, ruling, "A reason.", rewritten))
+
+    def _rewrite(self, command: c.Check) -> Outcome:
+        if command.point == "plan":
+            return Outcome(proposal=self.scenario.plan(command.job.worker, command.job.standings))
+        if command.point == "arguments":
+            return Outcome(self.dice.pick("x", "y", "z"))
+        if command.point == "result":
+            return Outcome(self.message(90), 90)
+        return self.outcome(f"rewritten{command.call}")
 
     def _expand(self, command: c.Expand) -> Act:
         if self.dice.chance(self.faults / 4):
@@ -175,6 +203,7 @@ _PERFORM = {
     c.TakeTurn: World._turn,
     c.CallTool: World._tool,
     c.CallFunction: World._function,
+    c.Check: World._check,
     c.Expand: World._expand,
     c.Undo: World._undo,
 }

@@ -121,6 +121,8 @@ class Check(Call, frozen=True):
     point: Point | None
     subject: Outcome
     tool: str = ""
+    each: bool = False
+    """The subject is the list of a fan-out's outputs, which are checked one by one."""
 
 
 class Expand(Call, frozen=True):

@@ -159,6 +159,8 @@ class Checked(CallEvent, frozen=True, tag="guardrails.ruled"):
     ruling: Ruling = "pass"
     reason: str = ""
     outcome: Outcome | None = None
+    detail: str = ""
+    """How a guardrail failed. It may repeat what was being checked, so only the task's transcript shows it."""
 
 
 class Undone(CallEvent, frozen=True, tag="undo.returned"):

@@ -13,35 +13,50 @@ from chargehand.core.step import Step, denial
 
 
 def verdict(
-    step: Step, task: TaskState, point: Point | None, slot: str, subject: Outcome, tool: str = ""
+    step: Step,
+    task: TaskState,
+    point: Point | None,
+    slot: str,
+    subject: Outcome,
+    tool: str = "",
+    about: TaskState | None = None,
 ) -> e.Checked | None:
     """The ruling on what `slot` names. Until there is one, sees that it has been asked for."""
-    state = step.state
+    state, about = step.state, about or task
     if slot not in task.verdicts and all(state.flights[call].started.name != slot for call in task.calls):
-        seconds = task.spec.timeout or state.worker(task).timeout
+        seconds = about.spec.timeout or state.worker(about).timeout
         limit = Limit(seconds, Failure("timeout", f"It gave no verdict in {seconds:g} s."))
-        command = Check(step.next_call, job_of(state, task), point, subject, tool)
+        command = Check(step.next_call, job_of(state, about), point, subject, tool, about.kind == "fan")
         step.start_call(e.CallStarted(task.id, command.call, "check", slot), command, limit)
     return task.verdicts.get(slot)
 
 
 def cleared(
-    step: Step, task: TaskState, point: Point, name: object, subject: Outcome, tool: str = ""
+    step: Step,
+    task: TaskState,
+    point: Point,
+    name: object,
+    subject: Outcome,
+    tool: str = "",
+    about: TaskState | None = None,
 ) -> Outcome | Failure | None:
     """What may go on, or why nothing may, or None while that is being settled.
 
     `name` tells this check from the task's others at the same point. A failure is `sent_back`, `blocked` or `denied`.
+    A team can have something checked `about` a task of its own that has ended.
     """
-    if point not in step.state.worker(task).checks:
+    if point not in step.state.worker(about or task).checks:
         return subject
     slot = f"{point}:{task.resets}:{name}"
-    ruled = verdict(step, task, point, slot, subject, tool)
+    ruled = verdict(step, task, point, slot, subject, tool, about)
     if ruled is None or ruled.ruling in ("send_back", "block"):
         return refusal(ruled) if ruled else None
     subject = ruled.outcome or subject
     if ruled.ruling == "ask":
         detail = packets_of(subject.proposal) if subject.proposal else subject.output
-        answer = step.consult(task, slot, "approval", f"Allow this {point}? {ruled.reason}", detail=detail)
+        what = f'result of "{tool}"' if tool else point
+        message = f"Allow this {what}? {ruled.reason}"
+        answer = step.consult(task, slot, "approval", message, detail=detail, about=about.id if about else None)
         if answer is None or not answer.approved:
             return denial(f"the {point}", answer) if answer else None
     return subject

@@ -9,7 +9,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.plans import TaskSpec
 from chargehand.contracts.policies import ROOT
 from chargehand.contracts.values import Bundle, digest
-from chargehand.core import effects, fold_calls, ledger, table, taint
+from chargehand.core import effects, fold_calls, ledger, secrecy, table, taint
 from chargehand.core.jobs import input_digest
 from chargehand.core.state import Attempt, State, TaskState, Team
 
@@ -134,10 +134,14 @@ def _attempt_failed(state: State, event: e.AttemptFailed) -> None:
     table.set_status(state, task, "pending")
     table.close_requests(state, task)
     task.kept = task.attempt if event.keep else None
+    if task.kept is not None and task.kept.paused is not None:
+        # The worker's draft is kept, and the verifier begins again.
+        task.kept = Attempt(notes=len(state.notes), draft=task.kept.draft, paused=task.kept.paused)
     _note_deed(state, task)
     task.attempt = task.trouble = None
     task.verdicts.clear()
-    task.failure, task.not_before = event.failure, event.not_before
+    still_owed = event.failure.kind == "interrupted" and task.failure is not None and task.failure.kind == "sent_back"
+    task.failure, task.not_before = task.failure if still_owed else event.failure, event.not_before
     task.failures += event.counted
     team = state.team_of(task)
     if event.counted and team.lead is not None and (intensity := state.rules(team).intensity):
@@ -169,8 +173,9 @@ def _task_ended(state: State, event: e.TaskEnded) -> None:
     task.outcome, task.failure, task.excused = event.outcome, event.failure, event.excused
     if event.outcome is not None and isinstance(event.outcome.output, Bundle):
         task.summary = digest(event.outcome.output)
+    returned = task.attempt.outcome if task.attempt and task.kind == "function" else None
     if attempt := task.attempt and (task.attempt.paused or task.attempt):
-        said = tuple(attempt.transcript[attempt.opening :])
+        said = secrecy.sharable(state, task, attempt.transcript[attempt.opening :])
         if event.status != "succeeded":
             task.partial = said
             _note_deed(state, task)
@@ -186,7 +191,7 @@ def _task_ended(state: State, event: e.TaskEnded) -> None:
         return
     worker = state.worker(task)
     if task.role == "work" and worker.undo:
-        effects.task_deed(state, task, event.outcome.output)
+        effects.task_deed(state, task, (returned or event.outcome).output)  # as it was before any rewrite
     if task.role == "work" and worker.breaker is not None and worker.breaker.last_good:
         state.last_good[input_digest(state, task)] = event.outcome
     if task.parts:

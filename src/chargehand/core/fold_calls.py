@@ -33,6 +33,8 @@ def _call_started(state: State, event: e.CallStarted) -> None:
     state.calls = event.call
     state.flights[event.call] = Flight(event, state.at, attempt.seconds if attempt else 0.0)
     task.calls.append(event.call)
+    if event.kind == "brief" and not task.judging:
+        taint.inherit(state, task)  # A brief that is made again after a pause shows what the team has done since.
     if event.once:
         effects.open_once(state, task, event)
     if event.reserved is not None and attempt is not None:
@@ -131,8 +133,7 @@ def _judged(state: State, event: e.Judged) -> None:
     attempt = task.attempt = judging.paused or judging
     attempt.seconds, attempt.verified = judging.seconds, event.failure is None
     task.trouble = event.failure
-    if event.failure is not None:
-        attempt.outcome = None
+    attempt.outcome = judging.draft if attempt.verified else None
 
 
 def _checked(state: State, event: e.Checked) -> None:
@@ -158,7 +159,7 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
     origin = f"[From {tool_name(started.name)}, as {use.asked.tool} is failing.]\n"
     text = "" if started.name == use.asked.tool else origin
     answer = e.ToolAnswered(task.id, started.use, text, event.result, event.size, checked=event.ending == "refused")
-    use.taints = event.ending != "refused" and policy.taints
+    use.taints = policy.taints  # Even its refusal may repeat a stranger's words, such as where a redirect led.
     _finish_use(state, task, use, answer)
 
 
@@ -167,8 +168,7 @@ def _tool_answered(state: State, event: e.ToolAnswered) -> None:
     use = _attempt(state, event).uses[event.use]
     if event.refused:
         task.refusals.append(f"{use.asked.tool}: {event.text.removeprefix('Error: ')}")
-    policy = state.worker(task).tools.get(use.asked.tool)
-    use.taints = event.result is not None and (use.taints or (policy is not None and policy.taints))
+    use.taints = event.result is not None and (use.taints if use.held else taint.replayed(state, task, use.asked.tool))
     _finish_use(state, task, use, event)
 
 
@@ -180,7 +180,7 @@ def _finish_use(state: State, task: TaskState, use: Use, answer: e.ToolAnswered)
     if answer.result is not None and not answer.checked and "result" in state.worker(task).checks:
         use.held = answer
         return
-    editor = "A person" if use.edited else "A guardrail" if use.rewritten else ""
+    editor = "A person" if use.edits else "A guardrail" if use.rewritten else ""
     text = f"[{editor} changed the arguments of this call.]\n{answer.text}" if editor else answer.text
     use.entry = Entry(answer.result, text, use.asked.id, use.asked.tool, answer.size + len(text.encode()))
     if len(entries := [each.entry for each in attempt.uses if each.entry]) == len(attempt.uses):
@@ -203,7 +203,8 @@ def _repeat_key(use: Use) -> str:
 def _tool_edited(state: State, event: e.ToolEdited) -> None:
     use = _attempt(state, event).uses[event.use]
     use.asked = replace(use.asked, arguments=event.arguments)
-    use.edited, use.rewritten = use.edited or not event.by_guardrail, event.by_guardrail
+    use.edits += not event.by_guardrail
+    use.rewritten = event.by_guardrail
 
 
 def _function_returned(state: State, event: e.FunctionReturned) -> None:

@@ -112,7 +112,7 @@ def _standing(task: TaskState) -> Standing:
         task.status,
         task.packet,
         output_of(task),
-        task.failure,
+        task.failure if task.ended else None,
         task.kind == "fan",
         task.spec.after,
         local(task.replaced_by) if task.replaced_by else None,

@@ -2,7 +2,7 @@
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
-from chargehand.core import compaction, effects, gates, rewind
+from chargehand.core import compaction, effects, gates, rewind, secrecy
 from chargehand.core.deadlines import attempt_limit
 from chargehand.core.jobs import QUESTION, input_digest
 from chargehand.core.state import TaskState
@@ -52,8 +52,10 @@ def fail(step: Step, task: TaskState, failure: Failure, not_before: float | None
     state, worker = step.state, step.state.worker(task)
     from_model = task.trouble is failure and task.kind == "model" and failure.kind != "timeout"
     step.stop_calls(task.calls, Failure("stopped", "Its attempt ended."))
-    if task.role == "work" and failure.kind not in ("circuit_open", "denied", "budget", "cannot", "blocked"):
-        gates.count_outcome(step, f"worker:{task.worker}", worker.breaker, failure.message)
+    told, judging = secrecy.tellable(state, task, failure), task.judging
+    excused = judging or failure.kind in ("circuit_open", "denied", "budget", "cannot", "blocked")
+    if task.role == "work" and not excused:
+        gates.count_outcome(step, f"worker:{task.worker}", worker.breaker, told.message)
 
     only_once = task.kind == "function" and worker.effect == "once"
     made = effects.own_calls(state, task, None).get(input_digest(state, task)) if only_once else None
@@ -67,21 +69,25 @@ def fail(step: Step, task: TaskState, failure: Failure, not_before: float | None
             wait = task.retry_after if from_model else None
             wait = gates.backoff(step, task.id, worker.backoff, task.failures) if wait is None else wait
             not_before = step.now + min(wait, gates.LONGEST_WAIT)
-        keep = task.kind == "model" and (from_model or failure.kind == "circuit_open")
+        keep = task.kind == "model" and (from_model or judging or failure.kind == "circuit_open")
         step.emit(e.AttemptFailed(task.id, failure, "retry", not_before, keep))
     elif attempts_left and not only_once and failure.kind in (MENDABLE if task.kind == "model" else ["sent_back"]):
-        step.emit(e.AttemptFailed(task.id, failure, "reprompt"))
+        step.emit(e.AttemptFailed(task.id, failure, "reprompt", keep=judging))
+    elif judging:
+        # Another model or worker would be paid to do the work again, only to come to the same verifier.
+        step.end(task, "failed", failure=Failure(failure.kind, f"The verifier could not judge: {failure.message}"))
+        return
     elif failure.kind in FINAL or not (fall_back(step, task, failure) or reassign(step, task, failure)):
-        step.end(task, "failed", failure=failure)
+        step.end(task, "failed", failure=told)
         return
 
     team = state.team_of(task)
     assert team.lead is not None
     intensity = state.rules(team).intensity
     if intensity is not None and len(team.lead.restarts) > intensity.calls:
-        step.end(task, "failed", failure=failure)
+        step.end(task, "failed", failure=told)
         message = f'More than {intensity.calls} restarts in {intensity.per:g} s. The last was "{task.id}": '
-        stop_team(step, team, Failure("restart_intensity", message + failure.message))
+        stop_team(step, team, Failure("restart_intensity", message + told.message))
     elif task.role == "work" and not in_doubt:
         rewind.restart_others(step, task)
 
@@ -96,7 +102,7 @@ def in_time(step: Step, task: TaskState) -> bool:
 
 def fall_back(step: Step, task: TaskState, failure: Failure) -> bool:
     """Moves to the worker's next model, in a new attempt, since transcripts don't carry over."""
-    if task.kind != "model" or task.model_index + 1 >= len(step.state.worker(task).models):
+    if task.kind != "model" or task.judging or task.model_index + 1 >= len(step.state.worker(task).models):
         return False
     step.emit(e.AttemptFailed(task.id, failure, "fallback", counted=failure.kind not in ("circuit_open", "quota")))
     return True

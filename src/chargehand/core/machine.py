@@ -64,8 +64,8 @@ class Core:
         flight = self.state.flights.get(event.call)
         if flight is None:
             return  # late or repeated: the core has already decided what became of this call
-        if flight.started.kind == "undo":
-            event = replace(event, task=flight.started.task)  # a team makes this call, on behalf of a task
+        if flight.started.kind in ("undo", "check"):
+            event = replace(event, task=flight.started.task)  # a team may make this call on behalf of a task
         elif flight.started.task != event.task:
             return
         if isinstance(event, e.Pulse | e.CheckpointSaved):

@@ -23,9 +23,12 @@ def rule(step: Step, task: TaskState, tool: str | None, arguments: str, detail: 
 
 
 def recorded(state: State, task: TaskState, inputs: str) -> Outcome | None:
-    """What a `once` worker has already returned for these inputs."""
+    """What a `once` worker has already returned for these inputs, by the record or by a person's word."""
     same = _same(state, task, None, inputs)
-    return same.outcome if same else None
+    if same is None or same.outcome is not None:
+        return same.outcome if same else None
+    answer = task.answers.get(f"unknown:{same.call}")
+    return answer.given if answer and answer.approved else None
 
 
 def _same(state: State, task: TaskState, tool: str | None, arguments: str) -> OnceCall | None:

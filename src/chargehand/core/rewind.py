@@ -109,7 +109,10 @@ def _reach(
 
 def _settling(parent: TaskState) -> bool:
     lead = parent.lead
-    return parent.ended or (lead is not None and bool(lead.merging or lead.reviewing or lead.stopped))
+    if parent.ended or lead is None:
+        return parent.ended
+    checking = lead.planned and (parent.calls or any(not slot.startswith("failure:") for slot in parent.requests))
+    return bool(lead.merging or lead.reviewing or lead.stopped or checking)
 
 
 def _replaced(state: State, task: TaskState) -> bool:

@@ -44,7 +44,8 @@ class Use(Struct, omit_defaults=True):
     """A tool call of the current turn."""
 
     asked: ToolUse
-    edited: bool = False
+    edits: int = 0
+    """By a person."""
     rewritten: bool = False
     taints: bool = False
     running: bool = False
@@ -151,6 +152,8 @@ class TaskState(Struct, omit_defaults=True):
     goal_cleared: bool = False
     taint: str = ""
     """Where the first untrusted content came from that it read, or that went into what it was given."""
+    taint_from_below: bool = False
+    """It is in a team's or a fan's result alone, and must not pass to its tasks if they run again."""
     refusals: list[str] = []
     idle: bool = False
     """It can do nothing until a person answers."""
@@ -181,6 +184,10 @@ class TaskState(Struct, omit_defaults=True):
     @property
     def leaf(self) -> bool:
         return self.kind != "team" and self.kind != "fan"
+
+    @property
+    def judging(self) -> bool:
+        return self.attempt is not None and self.attempt.paused is not None
 
 
 class Past(Struct, omit_defaults=True):
@@ -298,8 +305,9 @@ class State(Struct, omit_defaults=True):
     def model(self, task: TaskState) -> tuple[str, ModelProfile]:
         worker = self.worker(task)
         name = worker.models[min(task.model_index, len(worker.models) - 1)]
-        if task.attempt is not None and task.attempt.paused is not None:
-            name = worker.verifier or name
+        # A worker that is its own verifier stays on the model that it has fallen back on.
+        if task.judging and worker.verifier and worker.verifier != worker.models[0]:
+            name = worker.verifier
         return name, self.policy.models[name]
 
     def lineage(self, task: TaskState) -> Iterator[TaskState]:

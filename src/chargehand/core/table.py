@@ -23,6 +23,7 @@ def set_status(state: State, task: TaskState, status: TaskStatus) -> None:
 
 
 def assign(state: State, task: TaskState, worker: str) -> None:
+    task.goal_cleared &= worker == task.worker
     task.worker = worker
     policy = state.policy.workers[worker]
     if task.kind != "fan":
@@ -137,6 +138,8 @@ def reopen(state: State, task: TaskState, status: TaskStatus) -> None:
     task.outcome = task.failure = task.trouble = None
     task.partial = task.transcript = ()
     task.verdicts.clear()
+    if task.taint_from_below:
+        task.taint, task.taint_from_below = "", False
     task.excused = task.rolled_back = False
     close_requests(state, task)
     if (lead := task.lead) is None:

@@ -5,7 +5,7 @@ from chargehand.core.state import State, TaskState
 
 
 def inherit(state: State, task: TaskState) -> None:
-    """For a task that is starting. It may have been written by a supervisor that had read such content."""
+    """For a task that is starting or being briefed. A supervisor that had read such content may have written it."""
     if task.taint or not state.tainted:
         return
     seen = [*state.lineage(task), *sources_of(state, task).values()]
@@ -28,3 +28,10 @@ def ended(state: State, task: TaskState, *, reused: bool) -> None:
         inherit(state, task)
     if state.tainted and not task.taint:
         task.taint = next((taint for id in task.children if (taint := state.tasks[id].taint)), "")
+        task.taint_from_below = bool(task.taint)
+
+
+def replayed(state: State, task: TaskState, tool: str) -> bool:
+    """Whether a recorded result is untrusted. It may have come from any of the tool's fallbacks."""
+    tools = state.worker(task).tools
+    return any(policy.taints for key, policy in tools.items() if key.partition(">")[0] == tool)

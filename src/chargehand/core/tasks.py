@@ -130,6 +130,9 @@ def _start(step: Step, task: TaskState, has_slot: bool) -> None:
         step.emit(e.AttemptStarted(task.id))
     elif task.not_before > step.now:
         step.agenda.timers.set(("task", task.id), task.not_before)
+    elif task.kept is not None and task.kept.paused is not None:
+        # Only the verifier has anything left to do, so the worker's breaker and rate have no say.
+        _with_slot(step, task, e.AttemptStarted(task.id), has_slot)
     elif task.role != "work" or _worker_free(step, task):
         _with_slot(step, task, e.AttemptStarted(task.id), has_slot)
         key = f"worker:{task.worker}"
@@ -177,7 +180,7 @@ def _run(step: Step, task: TaskState) -> None:
     elif task.kind == "person":
         _ask_person(step, task, attempt)
     elif state.worker(task).checks and (recorded := once.recorded(state, task, input_digest(state, task))):
-        _deliver(step, task, attempt, recorded)
+        _deliver(step, task, attempt, recorded, reused=True)
     elif not task.calls and ladder.in_time(step, task):
         worker = state.worker(task)
         command = CallFunction(step.next_call, job_of(state, task))
@@ -188,10 +191,11 @@ def _run(step: Step, task: TaskState) -> None:
         step.emit(e.TaskPaused(task.id))
 
 
-def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome) -> None:
+def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome, *, reused: bool = False) -> None:
     """An outcome counts once the guardrails, and then the verifier, have let it through."""
     worker, cleared = step.state.worker(task), outcome
-    if worker.checks and (point := _POINTS.get(task.role)) and outcome.proposal != Proposal():
+    point = _POINTS.get(task.role) if worker.checks and not attempt.verified else None
+    if point is not None and outcome.proposal != Proposal():
         name = f"{task.attempts}:{attempt.repairs}:{digest(outcome.output)}"
         ruling = checks.cleared(step, task, point, name, outcome)
         if not isinstance(ruling, Outcome):
@@ -204,9 +208,9 @@ def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome) ->
     if task.role == "work" and worker.verifier and not attempt.verified:
         step.emit(e.Verifying(task.id, cleared))
         return
-    if task.role == "work" and task.kind != "person":
+    if task.role == "work" and task.kind != "person" and not reused:
         gates.count_outcome(step, f"worker:{task.worker}", worker.breaker, None)
-    step.end(task, "succeeded", cleared)
+    step.end(task, "succeeded", cleared, reused=reused)
 
 
 def _ask_person(step: Step, task: TaskState, attempt: Attempt) -> None:

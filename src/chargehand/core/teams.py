@@ -6,7 +6,7 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.guardrails import Point
 from chargehand.contracts.plans import Outcome, Proposal
 from chargehand.contracts.policies import ROOT, local, within
-from chargehand.contracts.values import digest
+from chargehand.contracts.values import Bundle, digest
 from chargehand.core import checks, rewind, rollback, synthesis, votes
 from chargehand.core.fans import bundled, name_failures, too_many
 from chargehand.core.jobs import recalled
@@ -147,15 +147,21 @@ def _conclude(step: Step, team: TaskState, lead: Team) -> None:
     outcome: Outcome | Failure | None
     if supervised:
         outcome = synthesis.advance(step, team, lead)
-    elif isinstance(outcome := votes.majority(work) if rules.vote else outputs(state, team), Outcome):
-        name = digest(outcome.output) if state.worker(team).checks else ""
-        outcome = _cleared(step, team, "answer", name, outcome)
+    else:
+        outcome = votes.majority(work) if rules.vote else outputs(state, team)
+        # Where all failed there is no answer to check, and a guardrail's verdict on that would hide the causes.
+        if isinstance(outcome, Outcome) and state.worker(team).checks and (not failure or _says_something(outcome)):
+            outcome = _cleared(step, team, "answer", digest(outcome.output), outcome)
     if isinstance(outcome, Failure):
         step.emit(e.TeamStopped(team.id, failure if failure and outcome.kind == "nothing" else outcome))
     elif outcome is not None:
         if lead.wants_review and failure is None:
             failure = Failure("max_replans", "The supervisor had more to plan, but its reviews ran out or stalled.")
         step.end(team, "failed" if failure else "succeeded", outcome, failure)
+
+
+def _says_something(outcome: Outcome) -> bool:
+    return bool(outcome.output.values) if isinstance(outcome.output, Bundle) else outcome.output is not None
 
 
 def _second_pass(step: Step, team: TaskState, lead: Team, work: list[TaskState]) -> bool:
@@ -185,10 +191,22 @@ def _escalate(step: Step, team: TaskState, missing: list[TaskState]) -> bool:
             if answer.given is None:
                 rewind.retry(step, [task])
             else:
-                rewind.rewind(step, [task], why="A person gave its output.")
-                step.end(task, "succeeded", answer.given, reused=True)
+                _take_given(step, team, task, answer.given)
             return True
     return bool(team.requests)
+
+
+def _take_given(step: Step, team: TaskState, task: TaskState, given: Outcome) -> None:
+    """If the guardrails turn it down, the task fails anew, and so the person is asked again and told why."""
+    point: Point = "answer" if step.state.worker(task).kind == "team" else "output"
+    ruling = checks.cleared(step, team, point, failure_slot(task), given, about=task)
+    if ruling is None:
+        return
+    rewind.rewind(step, [task], why="A person gave its output.")
+    if isinstance(ruling, Outcome):
+        step.end(task, "succeeded", ruling, reused=True)
+    else:
+        step.end(task, "failed", failure=ruling)
 
 
 def _give_up(step: Step, team: TaskState, failure: Failure) -> None:

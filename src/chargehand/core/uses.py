@@ -32,6 +32,8 @@ class _Decision:
         self.tools = step.state.worker(task).tools
         self.doubts: list[str] = []
         """Reasons to ask a person first."""
+        self.questioned = False
+        """A guardrail is among them."""
 
     def make(self) -> None:
         asked, trouble = self.use.asked, self.use.trouble
@@ -46,7 +48,8 @@ class _Decision:
         elif asked.tool not in self.tools:
             self._answer(f'Error: there is no longer a tool "{asked.tool}".')
         elif asked.tool == ASK_TOOL:
-            self._ask()
+            if self._screened():
+                self._ask()
         elif trouble is not None and trouble.kind != "interrupted" and self.tools[asked.tool].effect != "once":
             self._answer(f"Error: {trouble.message}")
         elif self._screened() and (name := self._route(asked.tool)) and self._cleared(name, self.tools[name]):
@@ -61,17 +64,19 @@ class _Decision:
         self.step.emit(e.ToolAnswered(self.task.id, self.index, f"Error: {why}", refused=True))
 
     def _turn_down(self, failure: Failure) -> None:
-        if failure.kind == "blocked":
-            ladder.fail(self.step, self.task, failure)
-        else:
+        flights = self.step.state.flights
+        if failure.kind != "blocked":
             self._refuse(failure.message)
+        elif not any(flights[call].started.once for call in self.task.calls):
+            # Cutting off a `once` call of the same turn would leave its outcome unknown.
+            ladder.fail(self.step, self.task, failure)
 
     def _screened(self) -> bool:
         """Whether the guardrails let the arguments through as they stand. A person's edit is put to them too."""
         asked = self.use.asked
         if "arguments" not in self.step.state.worker(self.task).checks:
             return True
-        slot = f"arguments:{self.slot}:{self.use.edited}"
+        slot = f"arguments:{self.slot}:{self.use.edits}"
         ruled = checks.verdict(self.step, self.task, "arguments", slot, Outcome(asked.arguments), asked.tool)
         if ruled is None:
             return False
@@ -81,7 +86,8 @@ class _Decision:
         if ruled.outcome and isinstance(rewritten := ruled.outcome.output, str) and rewritten != asked.arguments:
             self.step.emit(e.ToolEdited(self.task.id, self.index, rewritten, by_guardrail=True))
             return False
-        self.doubts += [ruled.reason] * (ruled.ruling == "ask")
+        self.questioned = ruled.ruling == "ask"
+        self.doubts += [ruled.reason] * self.questioned
         return True
 
     def _screen_result(self, held: e.ToolAnswered) -> None:
@@ -146,14 +152,17 @@ class _Decision:
         return self._approved(name, " ".join([f'Allow this call to "{tool_name(name)}"?', *self.doubts]))
 
     def _approved(self, name: str, message: str) -> bool:
-        slot, arguments = f"approval:{self.slot}", self.use.asked.arguments
+        arguments, edits = self.use.asked.arguments, self.use.edits
+        if edits and not self.questioned:
+            return True  # A person wrote these arguments, and no guardrail has anything to tell them.
+        slot = f"approval:{self.slot}:{edits}" if edits else f"approval:{self.slot}"
         answer = self.step.consult(self.task, slot, "approval", message, tool=name, detail=arguments)
         if answer is None:
             return False
         if not answer.approved:
             self._refuse(denial("this call", answer).message)
             return False
-        edited = answer.given.output if answer.given and not self.use.edited else None
+        edited = answer.given.output if answer.given else None
         if isinstance(edited, str) and edited != arguments:
             self.step.emit(e.ToolEdited(self.task.id, self.index, edited))
             return False

@@ -56,7 +56,7 @@ async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
         kept = desk.values.put(value if _is_json(value) else output.text)
     # A message's role marks any result as data. Text from outside, which may pose as something else, is also fenced.
     fenced = tool.trusted is False or (tool.taints and isinstance(value, ToolOutput))
-    page = size if len(output.text) > (size := paging.page_size(profile)) else 0
+    page = size if len(output.text) > (size := paging.page_size(profile, output.text)) else 0
     result = desk.values.put(Message("tool", output.text, passages=output.passages, untrusted=fenced, page_size=page))
     size = result_size(desk, job, desk.values.typed(result, Message), small=profile.small)
     shown = tuple(Shown(each.path) for each in output.shown) if page else output.shown

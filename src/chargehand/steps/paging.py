@@ -21,9 +21,10 @@ def read_result(handle: int, page: int = 1) -> str:
     raise NotImplementedError("`page_asked` answers this tool from the transcript.")
 
 
-def page_size(profile: ModelProfile) -> int:
-    """In characters, which makes it about a third of the context at most."""
-    return SMALL_PAGE if profile.small else max(SMALL_PAGE, min(LARGEST_PAGE, profile.context_tokens))
+def page_size(profile: ModelProfile, text: str) -> int:
+    """In characters: about a third of the context at most. Text of more bytes a character takes more tokens too."""
+    fitting = profile.context_tokens * len(text) // max(1, len(text.encode(errors="replace")))
+    return SMALL_PAGE if profile.small else max(SMALL_PAGE, min(LARGEST_PAGE, fitting))
 
 
 def page_of(result: Message, number: int, handle: int) -> Message:

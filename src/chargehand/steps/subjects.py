@@ -1,6 +1,7 @@
 """What a guardrail is shown at each point, and how what it writes back is checked and stored."""
 
 import json
+import re
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,7 +16,6 @@ from chargehand.steps.desk import Desk
 from chargehand.steps.outputs import Expected
 from chargehand.steps.plans import check_plan, propose
 from chargehand.steps.shapes import Invalid
-from chargehand.store.values import encode
 
 
 def shown(desk: Desk, command: Check, subject: Outcome) -> Any:
@@ -39,6 +39,8 @@ def rewritten(desk: Desk, command: Check, subject: Outcome, value: Any) -> Outco
         return Outcome(checked_arguments(desk, job, command.tool, json.dumps(values.get(desk.store(value)))))
     if command.point in ("output", "answer"):
         return _output(desk, command, subject, value)
+    if command.point == "result" and isinstance(value, str) and not value.strip():
+        value = "(no output)"
     if not isinstance(value, str) or not value.strip():
         raise Invalid(f"a rewritten {command.point} that is not text, or is empty.")
     assert isinstance(subject.output, str)
@@ -70,10 +72,17 @@ def _output(desk: Desk, command: Check, subject: Outcome, value: Any) -> Outcome
     job, values = command.job, desk.values
     bundled = desk.member(job).kind == "team" and job.role == "work"
     value = value if bundled else Expected(desk, job).from_code(value)
-    before, after = (set(encode(each).split()) for each in (values.get(subject.output), values.get(desk.store(value))))
-    gone = [word for each in before - after if len(word := each.strip("\"'.,;:()[]{}")) > 3]
-    gone = [word for word in gone if word not in encode(value)]
+    gone = _words(values.get(subject.output)) - _words(values.get(desk.store(value)))
     found = evidence.stored(values, subject.evidence)
-    kept = [each for each in found if not any(word in each.text for word in gone)]
+    kept = [each for each in found if gone.isdisjoint(_words(each.text))]
     grounds = subject.evidence if len(kept) == len(found) else desk.store(kept) if kept else None
-    return desk.outcome(job, value, grounds, said=subject.said, unchecked=subject.unchecked)
+    unchecked = subject.unchecked or (subject.said and bool(found) and not kept)
+    return desk.outcome(job, value, grounds, said=subject.said, unchecked=unchecked)
+
+
+def _words(value: Any) -> set[str]:
+    """Short words are left out, since any rewording drops some."""
+    if isinstance(value, dict | list):
+        return set().union(*map(_words, value.values() if isinstance(value, dict) else value))
+    words = re.findall(r"\w+", evidence.plain(str(value)).casefold())
+    return {word for word in words if len(word) > 3 or not word.isalpha()}

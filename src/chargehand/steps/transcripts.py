@@ -1,5 +1,6 @@
 """Turns a recorded transcript into the messages that a model is sent."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from chargehand.steps import numbering, paging
 from chargehand.store import Values
 
 MARK_BYTES = 50
+_CLOSING = re.compile(r"<\s*/\s*data", re.IGNORECASE)
 
 
 class Transcript(NamedTuple):
@@ -52,7 +54,7 @@ def transcript(values: Values, entries: Sequence[Entry], *, numbers: bool = Fals
 
 def as_data(text: str) -> str:
     """Text that has a closing tag of its own gets one named after its hash, which it can't also contain."""
-    tag = f"data-{digest(text)[:12]}" if "</data" in text.lower() else "data"
+    tag = f"data-{digest(text)[:12]}" if _CLOSING.search(text) else "data"
     return f"<{tag}>\n{text}\n</{tag}>"
 
 

@@ -59,6 +59,10 @@ class TeamDefinition(settings.Keywords):
         settings.settle(self, "team", _RULES)
         if self.vote and (len(self.workers) < 2 or self.plan is not None):
             raise settings.SettingError(f'team "{self.name}": a vote needs two workers or more, and no plan.', "vote")
+        for each in self.workers if self.vote else ():
+            if isinstance(each, Worker) and each.fallback:
+                message = f'team "{self.name}": "{each.name}" can take no fallback, which would then vote twice.'
+                raise settings.SettingError(message, "workers", each.name, "fallback")
 
     def __repr__(self) -> str:
         return f"<Supervisor {self.name}>"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
+from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.guardrails import Point
 from chargehand.contracts.policies import OnUntrusted
 from chargehand.models import Model
@@ -51,6 +52,19 @@ class Heritage:
         if member.kind == "team":
             points = ("goal", "plan", "answer")
             chains["answer"] += above.guardrails.get("output", ())
-        output = member.output or (Shape(above.output) if above.vote and above.output is not None else None)
+        output = _ballot(member, above) if above.vote else member.output
         guardrails = {point: chains[point] for point in points if chains[point]}
         return replace(member, rules=self.rules, guardrails=guardrails, voter=above.vote, output=output)
+
+
+def _ballot(voter: Member, team: Heritage) -> Shape | None:
+    """A voter's output must have the field that is voted on, or all would agree on its absence."""
+    shape = voter.output or (None if team.output is None else Shape(team.output))
+    if not isinstance(name := team.vote, str):
+        return shape
+    if shape is None:
+        return Shape({"type": "object", "properties": {name: {}}, "required": [name]})
+    known = shape.schema.get("properties", {})
+    if name not in known and (known or shape.schema.get("type", "object") != "object"):
+        raise ConfigError(f'Worker "{voter.key}" has no field "{name}" to vote on. {suggest(name, known)}'.strip())
+    return shape

@@ -131,6 +131,9 @@ class Layout:
         elif plan is not None and plan.specs[0].packet is None:
             supervised = False
         keys = casting.keys(named or inherited, team.fallback_models) if supervised else ()
+        checks = list(member.guardrails)
+        if member.voter and not supervised and "answer" not in checks:
+            checks.append("answer")  # The step that checks it also works out what it is a vote for.
         policies[key] = WorkerPolicy(
             kind="team",
             models=keys,
@@ -138,7 +141,7 @@ class Layout:
             timeout=_timeout(team, keys, casting),
             budget=team.budget,
             team=_team_policy(team, plan),
-            checks=tuple(member.guardrails),
+            checks=tuple(checks),
         )
         everyone = supervised or team.approve_plan or plan is None or "plan" in member.guardrails
         for each in member.members.values():

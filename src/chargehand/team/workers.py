@@ -100,6 +100,10 @@ class Worker(settings.Keywords):
             value = getattr(self, field.name)
             if field.name in idle and value != field.default and (field.name, value) != ("evidence", "off"):
                 raise settings.SettingError(f'worker "{self.name}" is {kind}, so it takes no {field.name}.', field.name)
+        for point in self.guardrails or ():
+            if point != "output" and (self.function is not None or self.person):
+                message = f'worker "{self.name}" is {kind}, which calls no tools, so it takes no guardrail on {point}.'
+                raise settings.SettingError(message, "guardrails", point)
 
 
 def tools_of(entries: Sequence[ToolEntry | Sequence[Tool]]) -> list[Tool]:

@@ -32,8 +32,8 @@ def _lines(journal: Journal, event: e.TaskEvent) -> Iterator[tuple[str, str]]:
             yield "tool", values.typed(result, Message).content
         case e.ToolAnswered(text=text, result=earlier):
             yield "tool", text + (values.typed(earlier, Message).content if earlier else "")
-        case e.Checked(ruling=ruling, reason=reason, outcome=rewritten) if reason or rewritten:
-            yield "check", reason or f"{ruling}, as rewritten by a guardrail"
+        case e.Checked(ruling=ruling, reason=reason, outcome=rewritten, detail=detail) if reason or rewritten:
+            yield "check", f"{reason}\n{detail}".strip() or f"{ruling}, as rewritten by a guardrail"
         case e.Verifying():
             yield "check", "the verifier's transcript follows"
         case e.Compacted(entries=aside):

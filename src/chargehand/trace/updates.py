@@ -27,12 +27,15 @@ def updates(event: e.Event, state: State, values: Values) -> Iterator[Update]:
             yield from (Update(kind, state.at, task=id, worker=_worker(state, id)) for id in known)
     elif isinstance(event, e.TaskEvent):
         task = state.tasks.get(event.task)
-        told = _of_task(event) if task is not None and (task.id != ROOT or isinstance(event, e.CallStarted)) else None
+        of_call = isinstance(event, e.CallStarted | e.Checked)
+        told = _of_task(event) if task is not None and (task.id != ROOT or of_call) else None
         if task is not None and told is not None:
             usage = event.usage if isinstance(event, e.ModelReplied) else None
             yield Update(
                 told[0], state.at, task=task.id or None, worker=_worker(state, task.id), message=told[1], usage=usage
             )
+        if task is not None and isinstance(event, e.ToolReturned) and event.refusal:
+            yield Update("tool.refused", state.at, task=task.id, worker=_worker(state, task.id), message=event.refusal)
         if task is not None and task.account is not None and _may_cost(event):
             for each in state.lineage(task):
                 kind = "run.spent" if each.id == ROOT else "task.spent"

@@ -1,0 +1,61 @@
+"""The world's own book of untrusted content. It follows the content itself, where the core follows tasks."""
+
+from chargehand.contracts import commands as c
+from chargehand.contracts import events as e
+from chargehand.contracts.values import Bundle
+from tests.simulation.effects import Effects
+from tests.simulation.scenario import Scenario
+from tests.simulation.violation import require, under
+
+
+class Taint:
+    def __init__(self, scenario: Scenario, effects: Effects) -> None:
+        self.scenario, self.effects = scenario, effects
+        self._untrusted: set[object] = set()
+        self._calls: dict[int, c.Call] = {}
+        self._exposed: dict[str, bool] = {}
+        """Whether the task's current transcript has any in it."""
+        self._swayed: dict[str, bool] = {}
+        """The same for each team's latest plan."""
+        self._written: dict[str, bool] = {}
+        """Whether such a plan added the task."""
+
+    def started(self, command: c.Call) -> None:
+        self._calls[command.call], job = command, command.job
+        if job.draft is not None:
+            return
+        if isinstance(command, c.Brief | c.CallFunction):
+            given = [job.item, *job.results.values(), *(part.output for part in job.parts)]
+            given += [each.output for each in job.standings]
+            given += [entry.message for each in job.standings if job.role == "work" for entry in each.transcript]
+            written = any(swayed and under(job.task, (id,)) for id, swayed in self._written.items())
+            self._exposed[job.task] = written or self._any(given)
+        elif isinstance(command, c.TakeTurn):
+            self._exposed[job.task] |= self._any(entry.message for entry in command.transcript)
+        elif isinstance(command, c.CallTool) and self.scenario.tools[command.tool].guarded:
+            allowed = not self._exposed[job.task] or self.effects.approved(command)
+            require(allowed, "taint", "nobody approved", command)
+
+    def recorded(self, event: e.Event) -> None:
+        command = self._calls.get(getattr(event, "call", 0))
+        match event:
+            case e.ToolReturned(ending="returned" | "raised") if self.scenario.tools[command.tool].taints:
+                self._untrusted.add(event.result)
+            case e.Checked(outcome=rewritten) if rewritten and self._any([command.subject.output]):
+                self._untrusted.add(rewritten.output)
+            case e.Briefed(outcome=made) | e.ModelReplied(outcome=made) | e.FunctionReturned(outcome=made) if made:
+                exposed = self._exposed[event.task] or self.scenario.workers[command.job.worker].taints
+                if made.proposal is not None:
+                    self._swayed[event.task.rpartition("/")[0]] = exposed
+                elif exposed:
+                    self._untrusted.add(made.output)
+            case e.TasksAdded():
+                swayed, prefix = self._swayed.pop(event.task, False), f"{event.task}/" if event.task else ""
+                self._written.update({prefix + spec.id: swayed for spec in event.proposal.specs})
+            case e.TasksReset():
+                gone = [id for id in self._written if under(id, event.fresh) and id not in event.fresh]
+                self._written.update(dict.fromkeys(gone, False))
+                self._swayed.update({id: False for id in self._swayed if under(id, event.fresh)})
+
+    def _any(self, values) -> bool:
+        return any(self._any(each.values) if isinstance(each, Bundle) else each in self._untrusted for each in values)
