@@ -11,6 +11,7 @@ import argparse
 import asyncio
 import json
 import math
+import os
 import random
 import re
 import string
@@ -83,6 +84,12 @@ def score(result, row: dict, titles: dict[str, str], work: Path) -> dict:
     }
 
 
+def cpu_seconds(model: object) -> float:
+    """Of the embedded model's process, on Linux. Unlike the time on the clock, other jobs hardly change it."""
+    stat = Path(f"/proc/{getattr(model, 'pid', None)}/stat")
+    return sum(map(int, stat.read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK") if stat.exists() else 0.0
+
+
 def wilson(hits: int, count: int, z: float = 1.96) -> str:
     middle, spread = hits + z * z / 2, z * math.sqrt(hits * (count - hits) / count + z * z / 4)
     return f"{(middle - spread) / (count + z * z):.0%} to {(middle + spread) / (count + z * z):.0%}"
@@ -94,7 +101,7 @@ def summarise(scores: dict[str, list[dict]]) -> None:
         print(f"{who}: {hits} of {len(rows)} match (95% Wilson interval {wilson(hits, len(rows))})")
         for key in ("answered", "cites_support", "citations", "real", "rejected"):
             print(f"  {key}: {sum(row[key] for row in rows)}")
-        for key in ("tasks", "tokens", "seconds"):
+        for key in ("tasks", "tokens", "seconds", "cpu_seconds"):
             print(f"  mean {key}: {mean(row[key] for row in rows):.1f}")
     if len(scores) == 2:
         gaps = [team["matches"] - agent["matches"] for team, agent in zip(scores["team"], scores["agent"], strict=True)]
@@ -126,9 +133,10 @@ async def main() -> None:
             print(f"{row['question']}\n  expected: {row['answer']}")
             for who, rows in scores.items():
                 if (id := f"{who}-{row['id']}") not in done:
-                    started = time.monotonic()
+                    started, used = time.monotonic(), cpu_seconds(model)
                     result = await ask(who, row["question"], id, model, work)
                     done[id] = score(result, row, titles, work) | {"seconds": round(time.monotonic() - started)}
+                    done[id]["cpu_seconds"] = round(cpu_seconds(model) - used)
                     with kept.open("a") as file:
                         print(json.dumps(done[id]), file=file)
                 rows.append(done[id])

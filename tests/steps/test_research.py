@@ -1,8 +1,10 @@
 import pytest
 
 from chargehand import load_team
-from chargehand.testing import ScriptedModel
-from tests.steps.scripts import said
+from chargehand.models.local.calls import reply_grammar
+from chargehand.testing import ScriptedModel, call
+from chargehand.tools import files
+from tests.steps.scripts import alone, said
 
 PLAN, ANSWER = "Split the goal", "Answer the goal"
 
@@ -50,6 +52,29 @@ def test_research_fails_rather_than_guess_what_the_documents_do_not_state(folder
     result, _ = research("Who audits refunds?", {PLAN: {"tasks": ["Who?"]}, "Task:": {"stated": "no"}}, folder)
     assert (result.status, result.output, result.sources) == ("failed", None, ())
     assert result.tasks[0].error.kind == "cannot"
+
+
+def test_when_a_step_finds_nothing_the_goal_is_tried_whole_with_no_call_to_plan_that(folder):
+    steps = {"tasks": ["Who signs refunds?", "Who audits #1?"]}
+    script = {PLAN: [steps], "Task: Who signs": stated("Ida Voss"), "Task: Who audits": {"stated": "no"}}
+    script |= {"Task: Where": stated("Ghent"), ANSWER: "Ghent."}
+    result, model = research("Where is the signer of refunds?", script, folder)
+    assert (result.status, result.tasks[1].replaced_by, len(said(model, PLAN))) == ("succeeded", "goal", 1)
+
+
+def test_a_second_step_is_dropped_where_the_first_asks_the_whole_goal(folder):
+    model = ScriptedModel([{"tasks": ["How long does a refund take?", "Why is it #1?"]}], small=True)
+    assert len(load_team("research").draft("How long do refunds take?", files=folder, model=model).tasks) == 1
+
+
+def test_a_small_model_that_repeats_a_call_does_not_read_its_result_twice(folder):
+    (folder / "long.txt").write_text("A long line. " * 20)
+    again = call("read_file", path="long.txt")
+    _, model = alone({"tools": [files(folder)]}, [again, again, "done"], profile={"small": True})
+    first, second = (each.content for each in model.requests[2].messages if each.role == "tool")
+    assert ("A long line." in first, second) == (True, "The same result as before.")
+    assert "read_file" in reply_grammar(model.requests[1])
+    assert "read_file" not in reply_grammar(model.requests[2])
 
 
 def test_a_question_that_names_nothing_is_searched_for_with_the_goal(folder):

@@ -9,6 +9,9 @@ from chargehand.contracts.messages import ModelReply, ModelRequest
 Progress = Callable[[int, int], None]
 """Told the input tokens read and the output tokens written so far in a call. Both may be estimates."""
 
+SAME_RESULT = "The same result as before."
+"""What a small model is shown when it repeats a call and gets nothing new."""
+
 
 @runtime_checkable
 class Model(Protocol):

@@ -44,7 +44,7 @@ _FIELDS: dict[str, Schema] = {
 class Planning(Errand):
     listing_size = 4000
 
-    async def opening(self) -> Opening:
+    async def opening(self) -> Opening | Outcome:
         member = self.member
         system = prompt(
             "plan",

@@ -7,10 +7,10 @@ from typing import Any
 
 from chargehand.contracts.commands import Standing
 from chargehand.contracts.messages import Passage, Schema
-from chargehand.contracts.plans import Packet
+from chargehand.contracts.plans import Outcome, Packet, Proposal
 from chargehand.steps.errand import Opening
 from chargehand.steps.planning import Planning
-from chargehand.steps.wording import prompt, section
+from chargehand.steps.wording import compact, prompt, section
 from chargehand.tools.folder.words import parse_query
 
 MOST_TASKS = 4
@@ -20,11 +20,16 @@ _POINTS_BACK = re.compile(r"\b(that|this|these|those|the same|he|she|it|they|his
 
 
 class SmallPlanning(Planning):
-    """Asked to reword a failed task, a small model drifts to an easier question. So its review splits the task."""
+    """Asked to reword a failed task, a small model drifts to an easier question. So its review splits the task.
+
+    Where code searches for its workers, code makes that review too.
+    """
 
     listing_size = 400
 
-    async def opening(self) -> Opening:
+    async def opening(self) -> Opening | Outcome:
+        if self._searches and self._failed is not None and not self.job.notes:
+            return self._whole_question(self._failed)
         team, workers = self.member, self.member.members.values()
         roster = "\n".join(f"- {each.name}: {each.description}" for each in workers)
         system = prompt(
@@ -59,6 +64,20 @@ class SmallPlanning(Planning):
             least = min(2, most)  # Left free, it stops after the first step. Code drops a second that adds nothing.
         tasks = {"type": "array", "items": task, "minItems": least, "maxItems": most}
         return {"type": "object", "properties": {"tasks": tasks}, "required": ["tasks"]}
+
+    def _whole_question(self, failed: Standing) -> Outcome:
+        """A step that found nothing may have lost the goal's clues, so the goal is tried with what the others found."""
+        goal, standings = self.packet.objective, [each for each in self.job.standings if not each.recalled]
+        if any(self.objective_of(each.packet) == goal for each in standings):
+            return Outcome(proposal=Proposal())
+        task = {
+            "id": "goal",
+            "worker": self.desk.values.typed(failed.packet, Packet).worker,
+            "objective": goal,
+            "after": [each.id for each in standings if each.status == "succeeded"],
+            "replaces": None if any(failed.id in each.after for each in standings) else failed.id,
+        }
+        return self.read(compact({"tasks": [task]}), ())
 
     def _lone_objective(self, objective: str, goal: str) -> str:
         """A follow-up may make no sense alone, as in "And where does she work?"."""

@@ -38,14 +38,11 @@ class SmallSearching(Working):
     def shown(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
         """After a second search it starts afresh from the lead, since it would otherwise repeat its own no."""
         if (lead := self._lead()) is None:
-            return messages
+            return (messages[0], _without_labels(messages[1]), *messages[2:])
         task = messages[1].content.rpartition("</data")[2].partition(">")[2].strip()
         reminder = as_data(f"[{lead.label}]\n({self.sentences.index(lead) + 1}) {lead.text}")
-        return (
-            messages[0],
-            replace(messages[3], content=f"{reminder}\n{messages[3].content}\n\n{task}"),
-            *messages[4:],
-        )
+        found = _without_labels(messages[3])
+        return (messages[0], replace(found, content=f"{reminder}\n{found.content}\n\n{task}"), *messages[4:])
 
     def schema(self, seen: Sequence[Passage]) -> Schema | None:
         schema = super().schema(seen)
@@ -89,3 +86,12 @@ class SmallSearching(Working):
         left = [word for word in re.findall(r"\w+", objective) if word.casefold() not in covered]
         names = [name for name in evidence.unfounded(f"so {lead.text}", f"{objective} {lead.source}") if name.isalpha()]
         return f"{' '.join(left)}? {' '.join(names)}" if names else " ".join(left)
+
+
+def _without_labels(message: Message) -> Message:
+    """It cites by number, so a label is worth its tokens only where nothing else says what a passage is about."""
+    content = message.content
+    for before, passage in zip((None, *message.passages), message.passages, strict=False):
+        if (before and before.source == passage.source) or (passage.line == 1 and passage.text.startswith("# ")):
+            content = content.replace(f"[{passage.label}]\n", "", 1)
+    return replace(message, content=content)

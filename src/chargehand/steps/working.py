@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from chargehand.contracts.commands import Job
-from chargehand.contracts.messages import Passage, Schema
+from chargehand.contracts.messages import Message, Passage, Schema
 from chargehand.contracts.plans import Outcome
+from chargehand.models.protocol import SAME_RESULT
 from chargehand.steps import evidence
 from chargehand.steps.context import Surroundings
 from chargehand.steps.desk import Desk
@@ -65,6 +68,20 @@ class Working(Errand):
             ]
             lookups = (Lookup(SEARCH_TOOL, {"query": " ".join([objective, *hints])}),)
         return Opening(self._system(), user, tuple(handing.passages), lookups)
+
+    def shown(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        """Reading a result a second time would take a small model as long as it did the first."""
+        if not self.small:
+            return messages
+        calls = {call.id: (call.name, call.arguments) for message in messages for call in message.tool_calls}
+        first: dict[object, Message] = {}
+        shown = []
+        for message in messages:
+            key = (calls.get(message.tool_call_id), message.passages)
+            again = message.role == "tool" and message.passages and first.setdefault(key, message) is not message
+            whole = again and len(first[key].content) >= len(message.content) // 2 > len(SAME_RESULT)
+            shown.append(replace(message, content=SAME_RESULT) if whole else message)
+        return tuple(shown)
 
     def schema(self, seen: Sequence[Passage]) -> Schema | None:
         schema = self._expected.schema(len(self.sentences))

@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from msgspec.structs import fields
+
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.policies import local
-from chargehand.contracts.results import Coverage
+from chargehand.contracts.results import Coverage, Result
 from chargehand.core import State, votes
 from chargehand.core.jobs import sources_of
 from chargehand.core.state import TaskState
 from chargehand.steps.evidence import stored
 from chargehand.store import Values
 
+NO_COVERAGE: Coverage = next(field.default for field in fields(Result) if field.name == "coverage")
+"""JSON leaves a field out only if it is the very object that is its default."""
 _EMPTY = (None, "null", '""', "[]", "{}")
 
 
@@ -31,7 +35,8 @@ def coverage_of(state: State, values: Values, work: Sequence[TaskState]) -> Cove
     failed = (
         task.id for task in work if task.leaf and task.ended and task.status != "succeeded" and not task.replaced_by
     )
-    return Coverage(tuple(read), tuple(partly), tuple(unopened), tuple(failed), _unused(state, values, work))
+    found = Coverage(tuple(read), tuple(partly), tuple(unopened), tuple(failed), _unused(state, values, work))
+    return NO_COVERAGE if found == NO_COVERAGE else found
 
 
 def _unused(state: State, values: Values, work: Sequence[TaskState]) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from chargehand.contracts.messages import Message, ModelRequest, Schema, ToolCall, ToolSpec
 from chargehand.models.local.grammar import Grammar, compact, literal, resolve
+from chargehand.models.protocol import SAME_RESULT
 
 OPEN = "<tool_call>\n"
 CLOSE = "\n</tool_call>"
@@ -56,6 +57,8 @@ def reply_grammar(request: ModelRequest, *, loose: bool = False) -> str | None:
     rules = {
         tool.name: "object" if loose else grammar.add({"type": "object", **tool.parameters}) for tool in request.tools
     }
+    if _repeats_itself(request.messages):
+        rules.clear()
     rules[_answer_name(request.tools)] = answer
     return grammar.text(" | ".join(f'{literal(name + _AFTER_NAME)} {rule} "}}"' for name, rule in rules.items()))
 
@@ -73,6 +76,11 @@ def read_reply(text: str, request: ModelRequest) -> Message:
         made = (ToolCall(f"call_{secrets.token_hex(8)}", name, arguments),) if whole else ()
         return Message("assistant", tool_calls=made)
     return Message("assistant", _text_of(arguments) if request.output_schema is None else arguments)
+
+
+def _repeats_itself(messages: Sequence[Message]) -> bool:
+    """A model that always takes the likeliest token would go on making that call, so it is made to answer."""
+    return any(message.role == "tool" and message.content == SAME_RESULT for message in messages[-1:])
 
 
 def _answer_name(tools: Sequence[ToolSpec]) -> str:

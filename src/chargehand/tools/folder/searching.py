@@ -21,7 +21,7 @@ def search(tree: Tree, text: str, *, cache: str | None, small: bool) -> ToolOutp
     query = parse_query(text)
     if not query.terms:
         raise ToolError("The query has no words. Give a question or some keywords.")
-    count, budget = (4, 1400) if small else (8, 9000)
+    count, budget = (3, 1050) if small else (8, 9000)
     entries = tree.walk()
     regular = [entry for entry in entries if not entry.problem]
 
