@@ -74,7 +74,7 @@ def test_resume_keeps_the_model_the_format_and_the_threshold(repo, server, tmp_p
     assert chargehand(repo.root, "review", *MODEL, *flags, code=3).stdout == ""
     repo.write("app.py", APP)
     done = chargehand(tmp_path, "resume", "a", "--max-calls", "9", code=1)
-    [result] = json.loads(json.loads(done.stdout)["report"]["text"])["runs"][0]["results"]
+    [result] = json.loads(done.stdout)["runs"][0]["results"]
     assert (result["level"], len(server.requests)) == ("error", 3)
 
 

@@ -17,7 +17,7 @@ def large(repo):
 
 
 def workers(result):
-    return sorted(task.worker for task in result.tasks if task.id.endswith("]") and task.worker != "small")
+    return sorted(task.worker for task in result.tasks if task.id.endswith("]"))
 
 
 def test_a_small_diff_costs_one_call_and_code_writes_the_report(repo):

@@ -204,3 +204,12 @@ def test_resume_keeps_the_recorded_plan_whatever_became_of_its_file(tmp_path):
     Runs().approve("r")
     assert team.resume("r").output == {"x": "hello"}
     assert ("output", '"hello"') in Runs().transcript("r", "x")
+
+
+def test_with_supervise_off_the_runs_model_does_the_work_and_writes_no_answer():
+    model = ScriptedModel(["one", "two"])
+    team = Supervisor("team", workers=[Worker("a")], supervise=False, concurrency=1)
+    plan = [{"id": id, "worker": "a", "objective": id} for id in "xy"]
+    assert team.run("goal", plan=plan, model=model).output == {"x": "one", "y": "two"}
+    with pytest.raises(ConfigError, match="needs a written plan"):
+        team.run("goal", model=model)

@@ -72,6 +72,10 @@ def caution(unchecked: bool, some_evidence: bool) -> list[str]:
     return [f"({what} no evidence. Take it as a claim, not as a fact.)"] if unchecked else []
 
 
+def has_excerpts(value: Any) -> bool:
+    return any(map(_is_excerpt, walk(value)))
+
+
 def _take_excerpts(holder: list[Any]) -> list[dict[str, Any]]:
     """Removes, and returns, the objects that have a `source`, a first `line` and `text`."""
     found = [each for each in walk(holder) if _is_excerpt(each)]

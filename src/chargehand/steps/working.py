@@ -12,7 +12,7 @@ from chargehand.steps import evidence
 from chargehand.steps.context import Surroundings
 from chargehand.steps.desk import Desk
 from chargehand.steps.errand import Errand, Lookup, Opening
-from chargehand.steps.handing import Handing
+from chargehand.steps.handing import Handing, has_excerpts
 from chargehand.steps.outputs import Expected, or_cannot
 from chargehand.steps.shapes import is_prose
 from chargehand.steps.wording import SHORT, as_text, compact, fill_in, prompt, section
@@ -21,7 +21,7 @@ from chargehand.tools import Tool
 SEARCH_TOOL = "search_files"
 FOLDER_TOOLS = ("list_files", "read_file", SEARCH_TOOL)
 LARGEST_SOURCE = 2000
-"""The result that a fan-out came from is repeated to each of its tasks only up to this size."""
+"""The result that a fan-out came from is repeated to each of its tasks only up to this size, and with no excerpts."""
 
 
 class Working(Errand):
@@ -91,11 +91,10 @@ class Working(Errand):
         return self._expected.read(reply, seen, self.sentences)
 
     def _outcomes(self) -> dict[str, Outcome]:
-        job = self.job
+        job, values = self.job, self.desk.values
         source = job.results.get(job.source)
-        repeated = (
-            isinstance(source, str) and source != job.item and len(self.desk.values.raw(source)) <= LARGEST_SOURCE
-        )
+        short = isinstance(source, str) and source != job.item and len(values.raw(source)) <= LARGEST_SOURCE
+        repeated = short and not has_excerpts(values.get(source))
         return {id: job.outcomes.get(id, Outcome()) for id in job.results if id != job.source or repeated}
 
     def _declining(self) -> str:

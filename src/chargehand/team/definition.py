@@ -39,6 +39,7 @@ class TeamDefinition(settings.Keywords):
     on_untrusted: OnUntrusted | None = None
     vote: bool | str = False
     plan: PlanLike | None = None
+    supervise: bool = True
     approve_plan: bool = False
     concurrency: int = 8
     budget: Budget | None = None
@@ -104,6 +105,7 @@ _RULES: dict[str, settings.Rule] = {
     "on_untrusted": settings.one_of(*get_args(OnUntrusted)),
     "vote": settings.kind(bool | str, "true, or the name of the field to vote on"),
     "plan": settings.kind(Plan | PlacedPlan | Mapping | list | tuple | str | os.PathLike, "a plan, or the path of one"),
+    "supervise": settings.flag,
     "approve_plan": settings.flag,
     "concurrency": count,
     "budget": read_budget,

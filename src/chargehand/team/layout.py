@@ -117,7 +117,9 @@ class Layout:
             if key in self.plans:
                 raise ConfigError(f'Team "{team.name}" votes on its goal, so it takes no plan.')
             plan = Proposal(tuple(TaskSpec(each.name, each.key, optional=True) for each in member.members.values()))
-        supervised = named is not None or plan is None
+        if plan is None and not team.supervise:
+            raise ConfigError(f'Team "{team.name}" has `supervise` off, so it needs a written plan.')
+        supervised = team.supervise and (named is not None or plan is None)
         if (
             plan is None
             and named is None

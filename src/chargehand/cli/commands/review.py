@@ -11,7 +11,7 @@ from chargehand.team.finding import load_team
 
 
 def review(args: Namespace, streams: Streams) -> int:
-    driver, team = (Driver if args.json else _Reporter)(args, streams), load_team("review")
+    driver, team = Reporter(args, streams), load_team("review")
     inputs = {"base": args.base, "format": args.format, "fail_on": args.fail_on}
 
     def start(options: Any) -> Any:
@@ -20,10 +20,12 @@ def review(args: Namespace, streams: Streams) -> int:
     return driver.drive(start)
 
 
-class _Reporter(Driver):
+class Reporter(Driver):
     """Stdout gets the report and nothing else."""
 
     def print(self, result: Result[Any]) -> int:
+        if self._json:
+            return super().print(result)
         if written := (result.output or {}).get("report"):
             self.streams.print_exactly(written["text"], "utf-8")
         dead = result.dead

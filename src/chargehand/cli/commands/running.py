@@ -3,6 +3,7 @@
 import os
 from argparse import Namespace
 
+from chargehand.cli.commands.review import Reporter
 from chargehand.cli.driving import Driver
 from chargehand.cli.signals import Stop
 from chargehand.cli.streams import Streams
@@ -13,40 +14,47 @@ from chargehand.team.supervisor import Options, Supervisor
 
 
 def run(args: Namespace, streams: Streams) -> int:
-    driver, team = Driver(args, streams), load_team(args.team)
+    driver, team = (Reporter if args.team == "review" else Driver)(args, streams), load_team(args.team)
     follows = Options(continues=args.continues)
     return driver.drive(lambda options: team.arun(args.goal, id=args.new_id, plan=args.plan, **(options | follows)))
 
 
 def resume(args: Namespace, streams: Streams) -> int:
-    return _resume(Driver(args, streams), args.id, args.team)
+    return _resume(_driver(args, streams), args.id, args.team)
 
 
 def retry(args: Namespace, streams: Streams) -> int:
-    driver = Driver(args, streams)
+    driver = _driver(args, streams)
     driver.stored.retry(args.id, args.tasks)
     return _follow_up(driver, args, args.id, "retry")
 
 
 def rollback(args: Namespace, streams: Streams) -> int:
-    driver = Driver(args, streams)
+    driver = _driver(args, streams)
     driver.stored.rollback(args.id)
     return _follow_up(driver, args, args.id, "rollback")
 
 
 def fork(args: Namespace, streams: Streams) -> int:
-    driver = Driver(args, streams)
+    driver = _driver(args, streams)
     id = driver.stored.fork(args.id, args.task, args.new_id)
     streams.tell(f"Forked {args.id} as {id}.")
     return _follow_up(driver, args, id, "fork")
 
 
 def cancel(args: Namespace, streams: Streams) -> int:
-    driver = Driver(args, streams)
+    driver = _driver(args, streams)
     driver.stored.cancel(args.id)
     code = _follow_up(driver, args, args.id, "cancellation")
     # A run that ends is this command's success.
     return 0 if code == 1 and driver.stored.finished(args.id) else code
+
+
+def _driver(args: Namespace, streams: Streams) -> Driver:
+    """A run of the built-in `review` team prints its report, however it is taken up."""
+    driver = Driver(args, streams)
+    named = any(each.id == args.id and each.team == "review" for each in driver.stored.list())
+    return Reporter(args, streams) if named and driver.stored.origin(args.id).team == "review" else driver
 
 
 def _follow_up(driver: Driver, args: Namespace, id: str, word: str) -> int:

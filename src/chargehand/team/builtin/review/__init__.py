@@ -27,11 +27,11 @@ def review() -> Supervisor:
         for name, description in _REVIEWERS.items()
     ]
     # Their input is bounded and git has its own deadline, so they need no pool of processes to be killed in.
-    code = [worker(job, effect="read", thread=True) for job in (jobs.diff, jobs.small, jobs.report, jobs.verdict)]
+    code = [worker(job, effect="read", thread=True) for job in (jobs.diff, jobs.report, jobs.verdict)]
     return ReviewTeam(
         "review",
         "Reviews a git diff for security, deployment risk and test coverage.",
         workers=[*code, *reviewers],
         plan=plan({}),
-        max_replans=0,
+        supervise=False,
     )

@@ -25,11 +25,6 @@ def diff(task: Task) -> Any:
         raise Cannot(str(error)) from None
 
 
-def small(task: Task) -> Any:
-    """Hands on one piece of a small diff, without the rest of the diff."""
-    return task.item
-
-
 def report(task: Task) -> Any:
     """Checks and merges the reviewers' findings, and writes them as Markdown or SARIF."""
     merged = merge(task.results)

@@ -12,9 +12,7 @@ def plan(
     settings: Mapping[str, Any], *, goal: str = "Review this change.", small_model: bool = False, reviewers: bool = True
 ) -> list[dict[str, Any]]:
     """Only code gets the `settings`: a reviewer that knew of `fail_on` could grade to pass it."""
-    # A short result is repeated to the tasks that fan out over it, so `general` would read a small diff thrice.
-    sources = {name: f"diff.{share}" for name, share in SHARES.items()} | {"general": "small"} if reviewers else {}
-    small = [_packet("small", "Hand over a piece of a small diff", for_each="diff.small")] if reviewers else []
+    sources = {name: f"diff.{share}" for name, share in SHARES.items()} | {"general": "diff.small"} if reviewers else {}
     terms: dict[str, Any] = {"expected_output": reply_schema(small=small_model)}
     objectives = dict.fromkeys(sources, goal)
     if small_model:
@@ -24,7 +22,6 @@ def plan(
     after, inputs = ["diff", *sources], dict(settings)
     return [
         _packet("diff", "Cut the diff into pieces", inputs=inputs),
-        *small,
         # Optional, so that the report is written whatever fails. `verdict` then fails the run.
         *(_packet(name, objectives[name], for_each=each, optional=True, **terms) for name, each in sources.items()),
         _packet("report", "Check and merge the findings", after=after, inputs=inputs),

@@ -2,27 +2,21 @@
 
 import asyncio
 from collections.abc import Mapping
-from copy import copy
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
 from msgspec import structs
 
-from chargehand.contracts.events import Origin
 from chargehand.contracts.limits import ModelProfile
 from chargehand.contracts.results import Result
-from chargehand.steps.crew import Crew
 from chargehand.store import Store
 from chargehand.team.builtin.review.changes import read_change
 from chargehand.team.builtin.review.pieces import cut
 from chargehand.team.builtin.review.plan import plan as review_plan
 from chargehand.team.builtin.review.settings import LONG_PIECE, SHORT_PIECE, Settings, read_settings
 from chargehand.team.casting import Casting, Named
-from chargehand.team.definition import PlanLike, TeamDefinition
-from chargehand.team.session import Session
+from chargehand.team.definition import PlanLike
 from chargehand.team.supervisor import Options, Supervisor
-from chargehand.team.workers import Worker
 
 
 class ReviewTeam(Supervisor):
@@ -51,31 +45,6 @@ class ReviewTeam(Supervisor):
             settings = structs.replace(settings, piece_size=size)
         cut(change, settings.piece_size)  # Refuses a change that is too large.
         return review_plan(structs.asdict(settings), goal=goal, small_model=profile.small)
-
-    def _session(self, options: Options) -> Session:
-        """The model goes to the reviewers alone. Given to the team, it would also write an answer of its own."""
-        session = super()._session(options)
-        if (model := session.model or self.model) is None:
-            return session
-        team = copy(self)
-        vars(team).update(model=None, workers=tuple(_with_model(each, model) for each in self.workers))
-        name = model if isinstance(model, str) else getattr(model, "name", None)
-        fields: dict[str, Any] = {**vars(session), "team": team, "model": None}
-        return _Session(**fields, reviewers_model=name)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Session(Session):
-    reviewers_model: str | None
-
-    def _origin(self, crew: Crew, casting: Casting) -> Origin:
-        """Recorded as the default model, it is the reviewers' again on resume."""
-        return structs.replace(super()._origin(crew, casting), default_model=self.reviewers_model)
-
-
-def _with_model(member: Worker | TeamDefinition, model: Named) -> Worker | TeamDefinition:
-    needs_one = isinstance(member, Worker) and not (member.function or member.person or member.model)
-    return replace(member, model=model) if needs_one else member
 
 
 def _profile(named: Named) -> ModelProfile:
