@@ -2,19 +2,14 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
 from typing import Any, Unpack
 
-from msgspec.structs import replace
-
 from chargehand.contracts.errors import ConfigError
-from chargehand.contracts.events import Origin
 from chargehand.contracts.results import Result
-from chargehand.steps.crew import Crew
 from chargehand.steps.shapes import Shape
 from chargehand.steps.wording import prompt
 from chargehand.store import Store
-from chargehand.team.casting import Casting, Named
+from chargehand.team.casting import Casting
 from chargehand.team.definition import PlanLike
 from chargehand.team.row_schema import read_row_schema
 from chargehand.team.session import Session
@@ -38,6 +33,7 @@ def extract() -> Supervisor:
         "Turns each document in a folder into one checked row, with the fields of the `schema` input.",
         workers=[_extractor()],
         plan=plan_for(()),
+        supervise=False,
     )
 
 
@@ -46,13 +42,13 @@ def plan_for(scope: Sequence[str]) -> PlanLike:
     return [{**task, "scope": list(scope)} if scope else task]
 
 
-def _extractor(model: Named = None, output: object = None) -> Worker:
+def _extractor(output: object = None) -> Worker:
     description = "Reads one document until it has the fields of its row."
-    return Worker("extractor", description, tools=[files(".")], read_first=True, model=model, output=output)
+    return Worker("extractor", description, tools=[files(".")], read_first=True, output=output)
 
 
 class _Extract(Supervisor):
-    """The run's model goes to the worker alone. As the supervisor's too, it would review and rewrite the rows."""
+    """The schema is read, and the team fitted to it and to the model, before a run starts."""
 
     async def arun(
         self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
@@ -62,32 +58,22 @@ class _Extract(Supervisor):
             raise ConfigError(_NO_SCHEMA)
         schema = read_row_schema(inputs["schema"])
         options["inputs"] = {**inputs, "schema": Shape(schema).schema}
-        return await self._cast(options, None, schema).start(goal, id, plan)
+        return await self._fitted(options, None, schema).start(goal, id, plan)
 
     async def aresume(self, id: str, **options: Unpack[Options]) -> Result[Any]:
         """A run records a class as its JSON Schema, so the class is given again for its validators to go on."""
         schema = (self._session(options).inputs or {}).get("schema")
         options["inputs"] = None
         with Store(options.get("store")) as store:
-            recorded = store.open(id).load().origin.default_model
-        return await self._cast(options, recorded, schema and read_row_schema(schema)).resume(id)
+            origin = store.open(id).load().origin
+        return await self._fitted(
+            options, origin.model or origin.default_model, schema and read_row_schema(schema)
+        ).resume(id)
 
-    def _cast(self, options: Options, recorded: str | None, schema: object) -> Session:
-        model, options["model"] = options.get("model"), None
+    def _fitted(self, options: Options, recorded: str | None, schema: object) -> Session:
         casting, team = Casting(None, recorded), copy(self)
-        [key] = casting.keys(model, ())
+        [key] = casting.keys(options.get("model"), ())
         # The embedded model keeps one document's prompt cached, and would read it again if another came between.
         concurrency = casting.models[key].profile.concurrency or self.concurrency
-        worker = _extractor(model, schema if isinstance(schema, type) else None)
-        vars(team).update(workers=(worker,), concurrency=concurrency)
-        return _Session(team=team, named=model if isinstance(model, str | None) else model.name, **options)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Session(Session):
-    named: str | None
-
-    def _origin(self, crew: Crew, casting: Casting) -> Origin:
-        """Recorded as the default, the model is found again on resume, and still does not supervise."""
-        origin = super()._origin(crew, casting)
-        return replace(origin, default_model=self.named or origin.default_model)
+        vars(team).update(workers=(_extractor(schema if isinstance(schema, type) else None),), concurrency=concurrency)
+        return Session(team=team, **options)
