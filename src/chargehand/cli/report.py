@@ -62,8 +62,8 @@ def _coverage(result: Result[Any], stored: Stored) -> Iterator[str]:
     counts = {"read": coverage.read, "partly read": coverage.partly_read, "never opened": coverage.unopened}
     if said := [f"{len(paths):,} {what}" for what, paths in counts.items() if paths]:
         yield f"Files: {', '.join(said)}. `{stored.command('show', result.id, '--coverage')}` lists them."
-        if bare := [task.id for task in result.tasks if task.unchecked]:
-            yield f"Without evidence: {', '.join(bare[:10])}{f' and {len(bare) - 10:,} more' * (len(bare) > 10)}"
+    if bare := [task.id for task in result.tasks if task.unchecked]:
+        yield f"Without evidence: {', '.join(bare[:10])}{f' and {len(bare) - 10:,} more' * (len(bare) > 10)}"
     if coverage.unused_workers and result.status != "failed":
         yield f"Added nothing to the answer: {', '.join(coverage.unused_workers)}"
 

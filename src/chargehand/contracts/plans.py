@@ -119,3 +119,4 @@ class Part(Struct, frozen=True, omit_defaults=True):
     pieces: int = 1
     evidence: Value = None
     unchecked: bool = False
+    from_code: bool = False

@@ -147,8 +147,7 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
     outcome = Outcome(event.result, event.size)
     effects.close_once(state, task, started, event.ending, outcome)
     state.unreadable.update((each.path, each.reason) for each in event.unreadable)
-    if event.shown:
-        state.shown.setdefault(attempt.folder, set()).update(event.shown)
+    use.shown = event.shown
     if event.refusal:
         task.refusals.append(f"{use.asked.tool}: {event.refusal}")
     policy = state.worker(task).tools[started.name]
@@ -180,6 +179,8 @@ def _finish_use(state: State, task: TaskState, use: Use, answer: e.ToolAnswered)
     if answer.result is not None and not answer.checked and "result" in state.worker(task).checks:
         use.held = answer
         return
+    if use.shown and answer.result is not None:
+        state.shown.setdefault(attempt.folder, set()).update(use.shown)
     editor = "A person" if use.edits else "A guardrail" if use.rewritten else ""
     text = f"[{editor} changed the arguments of this call.]\n{answer.text}" if editor else answer.text
     use.entry = Entry(answer.result, text, use.asked.id, use.asked.tool, answer.size + len(text.encode()))

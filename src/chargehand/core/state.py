@@ -47,6 +47,7 @@ class Use(Struct, omit_defaults=True):
     edits: int = 0
     """By a person."""
     rewritten: bool = False
+    shown: tuple[Shown, ...] = ()
     taints: bool = False
     running: bool = False
     trouble: Failure | None = None

@@ -69,7 +69,8 @@ def _results(state: State, team: TaskState) -> list[Part]:
 
 
 def _part(id: str, outcome: Outcome, packet: Ref | None = None, item: Value = None) -> Part:
-    return Part(id, outcome.output, outcome.size, packet, item, evidence=outcome.evidence, unchecked=outcome.unchecked)
+    part = Part(id, outcome.output, outcome.size, packet, item, evidence=outcome.evidence)
+    return replace(part, unchecked=outcome.unchecked, from_code=not outcome.said)
 
 
 def _group(parts: list[Part], capacity: int) -> tuple[tuple[Part, ...], ...]:

@@ -166,7 +166,7 @@ def _says_something(outcome: Outcome) -> bool:
 
 def _second_pass(step: Step, team: TaskState, lead: Team, work: list[TaskState]) -> bool:
     """Has code compare what models said, and the supervisor look once at any conflict. Says whether to wait."""
-    if lead.second_pass or sum(bool(task.outcome and task.outcome.said) for task in work) < 2:
+    if lead.second_pass or sum(1 + (task.kind == "fan") for task in work if task.outcome and task.outcome.said) < 2:
         return False
     ruled = checks.verdict(step, team, None, f"conflicts:{len(work)}", Outcome())
     if ruled is not None and ruled.ruling == "send_back":

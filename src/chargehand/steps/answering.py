@@ -17,6 +17,7 @@ from chargehand.steps.shapes import Invalid
 from chargehand.steps.wording import as_text, compact, preview, prompt, section
 
 MOST_MISSING = 10
+LONGEST_RESULT = 2000
 
 
 class Answering(Errand):
@@ -58,22 +59,54 @@ class Answering(Errand):
 
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
         """The supervisor has read nothing itself, so all that it cites or quotes must be its workers' evidence."""
-        desk, parts = self.desk, self.job.parts
+        desk = self.desk
+        # Without citations there is no telling whether it used what was recalled, unless that was all that it had.
+        parts = [part for part in self.job.parts if part.packet is None or part.task[0] != "@"] or self.job.parts
         value = self._expected.shaped(self._expected.parse(reply)[0])
         grounds, unchecked = evidence.joined(part.evidence for part in parts), any(part.unchecked for part in parts)
         if self.member.cite and self._expected.text:
-            found = evidence.stored(desk.values, grounds)
-            known = "\n".join([self.history[1].content, *(each.text for each in found)])
-            value, cited = citing.cite(value, found, known)
-            grounds, unchecked = desk.store(cited) if cited else None, citing.NO_EVIDENCE in value
-        elif grounds is not None and (quotes := evidence.quotes_in(value)):
-            said = evidence.strings([desk.values.get(part.output) for part in parts])
-            shown = [*evidence.stored(desk.values, grounds), Passage(evidence.hearsay("a worker"), "\n".join(said))]
-            unchecked |= any(map(evidence.is_hearsay, evidence.check(quotes, shown)))
+            value, cited, unchecked = self._cited(value)
+            grounds = desk.store(cited) if cited else None
+        elif quotes := evidence.quotes_in(value):
+            unchecked |= not self._all_real(quotes)
         if self._expected.text and (told := self._conflicts()):
             value = f"{value}\n\n{told}"
         outcome = desk.outcome(self.job, value, grounds, said=True, unchecked=unchecked)
         return replace(outcome, size=desk.outcome(self.job, value).size) if self.job.role == "merge" else outcome
+
+    def _cited(self, text: str) -> tuple[str, list[Passage], bool]:
+        parts, values = self.job.parts, self.desk.values
+        found = list(dict.fromkeys(each for part in parts for each in self._evidence(part)))
+        if self._first_reply and (wrong := citing.false_labels(text, {each.label for each in found})):
+            listed = ", ".join(f"[{label}]" for label in wrong[:6])
+            raise Invalid(f"These are not the label of any evidence: {listed}. Cite only those shown.", "evidence")
+        said = {
+            doubt: [as_text(values.get(part.output)) for part in parts if part.unchecked == doubt]
+            for doubt in (False, True)
+        }
+        return citing.cite(text, found, citing.Attribution(found, self.packet.objective, said[False], said[True]))
+
+    def _all_real(self, quotes: list[dict[str, Any]]) -> bool:
+        parts = self.job.parts
+        try:
+            evidence.check(quotes, [each for part in parts for each in self._evidence(part)])
+        except Invalid:
+            if self._first_reply and any(part.evidence for part in parts):
+                raise
+            return False
+        return True
+
+    @property
+    def _first_reply(self) -> bool:
+        """What is still false in a second reply is marked, since failing would lose the whole answer."""
+        return self.job.attempt == 1 and not any(message.role == "assistant" for message in self.history)
+
+    def _evidence(self, part: Part) -> list[Passage]:
+        """What code or a person gave is evidence in itself."""
+        found = evidence.stored(self.desk.values, part.evidence)
+        if not part.from_code or part.unchecked or part.task[0] == "@":
+            return found
+        return [*found, Passage(f"task {part.task}", as_text(self.desk.values.get(part.output))[:LONGEST_RESULT])]
 
     def _passed_through(self) -> Outcome | None:
         """The output of a run's only task is its answer, untouched, if it has the right shape and was not sent back."""
@@ -96,6 +129,8 @@ class Answering(Errand):
             objective = self.objective_of(part.packet)
             item = f" ({as_text(values.get(part.item))[:80]})" if part.item is not None else ""
             heading = f"{objective[:200]}{item}" if self.small else f"[{local(part.task)}] {objective[:200]}{item}"
+            if self.member.cite and part.from_code and not (part.unchecked or self.small or part.task[0] == "@"):
+                heading += f" (cite it as [task {part.task}])"
             if self.member.cite or self._expected.quotes:
                 lines += handing.quoted(evidence.stored(values, part.evidence), output, labels=not self.small)
         text = "\n".join(lines)

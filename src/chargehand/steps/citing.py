@@ -1,73 +1,100 @@
 """Checks the citations in a supervisor's text, and marks each statement that has none."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cached_property
 
 from chargehand.contracts.messages import Passage
-from chargehand.steps.evidence import unfounded
-from chargehand.steps.relevance import most_relevant
-from chargehand.steps.shapes import Invalid
-from chargehand.tools.folder.spans import sentences
+from chargehand.steps.invention import YES_OR_NO, Known
+from chargehand.steps.relevance import Texts, terms_of
+from chargehand.steps.statements import CITED, statements, without_code
 
 NO_EVIDENCE = "[no evidence]"
 FEW = 4
-"""A one-sentence answer rests on every step that led to it, if there are no more than this."""
-_PLACE = re.compile(r"(?<![\w\]])\[([^\[\]\n]*\.\w{1,8}(?::\d+| p\.\d+)|https?://[^\s\[\]]+)\](?!\()")
-_FENCE = re.compile(r"(^```.*?^```)", re.MULTILINE | re.DOTALL)
-_ENDING = re.compile(r"[.!?。]*\s*$")
+"""A one-sentence answer rests on each step that led to it, of up to this many."""
+COVERED = 2 / 3
+"""The share of a statement's words that must be in the goal or in checked results for code to cite it."""
+
+_BRACKET = re.compile(r"\[((?:[^\[\]\n]|\[[^\[\]\n]{0,80}\]){1,600})\]")
+_SEPARATOR = re.compile(r"[,;]\s+(?!p+\.)")
+_PLACE = re.compile(r"https?://\S+|(?:.*\.[A-Za-z]\w{0,7}|[A-Z][\w/-]*)(?::L?\d+|,? pp?\. ?\d+)(?:[-\u2013]\d+)?")
+_RANGE = re.compile(r"(?<=\d)[-\u2013]\d+$")
+_MARK = re.compile(r"no evidence|unchecked: .*")
 
 
-def cite(text: str, found: Sequence[Passage], known: str) -> tuple[str, list[Passage]]:
-    """The text with a label or a mark on each statement, and the passages that it cites.
+class Attribution:
+    """Finds what a statement rests on, for a writer that cites nothing, as a small model doesn't."""
 
-    `known` is all that the writer was shown. Raises Invalid for a label that is not one of the evidence.
-    """
+    def __init__(self, found: Sequence[Passage], goal: str, checked: Sequence[str], unchecked: Sequence[str]) -> None:
+        self._found, self._goal, self._unchecked = found, goal, unchecked
+        self._quotes = [f"{each.source} {each.text}" for each in found]
+        self._support = [goal, " ".join(YES_OR_NO), *checked, *self._quotes]
+
+    def of(self, statement: str, *, alone: bool) -> list[Passage]:
+        known, support, claims, quotes = self._indexes
+        terms = terms_of(statement)
+        lacking = [term for term in terms if term not in support]
+        if (
+            known.lacks(statement)
+            or len(lacking) > len(terms) * (1 - COVERED)
+            or any(each in claims for each in lacking)
+        ):
+            return []
+        places = sorted(quotes.best(terms | terms_of(self._goal), FEW)) if alone else quotes.best(terms, 2)
+        return [self._found[place] for place in places]
+
+    @cached_property
+    def _indexes(self) -> tuple[Known, Texts, Texts, Texts]:
+        return Known("\n".join(self._support)), Texts(self._support), Texts(self._unchecked), Texts(self._quotes)
+
+
+def false_labels(text: str, labels: Collection[str]) -> list[str]:
+    """What is written like a citation, outside code, and is not the label of any evidence."""
+    named = (each for match in _BRACKET.finditer(without_code(text)) for each in _named(match[1], labels))
+    return list(dict.fromkeys(each for each in named if each not in labels))
+
+
+def without_labels(text: str, labels: Collection[str]) -> str:
+    return re.sub(f" ?{_BRACKET.pattern}", lambda match: "" if _named(match[1], labels) else match[0], text)
+
+
+def cite(text: str, found: Sequence[Passage], attribution: Attribution) -> tuple[str, list[Passage], bool]:
+    """The text with a label or a mark on each statement, the passages that it cites, and whether it has any mark."""
     by_label: dict[str, list[Passage]] = {}
     for passage in found:
         by_label.setdefault(passage.label, []).append(passage)
-    blocks = _FENCE.split(text)
-    prose = "\n".join(blocks[::2])
-    if wrong := [label for label in dict.fromkeys(_PLACE.findall(prose)) if label not in by_label]:
-        listed = ", ".join(f"[{label}]" for label in wrong[:6])
-        raise Invalid(
-            f"These are not the label of any evidence: {listed}. Cite only labels that you were shown.", "evidence"
-        )
-    labels = [label for label in by_label if f"[{label}]" in prose]
-    cited = [passage for label in labels for passage in by_label[label]]
-    statements = [_statements(block, labels) for block in blocks[::2]]
-    alone = sum(map(len, statements)) == 1 and len(found) <= FEW
-    for index, spans in enumerate(statements):
-        block = blocks[2 * index]
-        for start, end in reversed(spans):
-            statement = block[start:end]
-            if NO_EVIDENCE in statement or any(f"[{label}]" in statement for label in labels):
-                continue
-            # A writer that cites nothing, as a small model doesn't, has code look for what each statement rests on.
-            grounds = [] if labels or unfounded(statement, known) else _grounds(statement, found, alone)
-            cited[:0] = grounds
-            mark = "".join(dict.fromkeys(f"[{each.label}]" for each in grounds)) or NO_EVIDENCE
-            ending = _ENDING.search(statement)
-            at = start + (ending.start() if ending else len(statement))
-            block = f"{block[:at]} {mark}{block[at:]}"
-        blocks[2 * index] = block
-    return "".join(blocks), list(dict.fromkeys(cited))
+    text, masked, written = _tidied(text, by_label)
+    cited = [passage for label in written for passage in by_label.get(label, ())]
+    spans, pieces, at = statements(masked), [], 0
+    for start, end, slot in spans:
+        if CITED not in masked[start:end]:
+            grounds = [] if written else attribution.of(text[start:end], alone=len(spans) == 1)
+            cited += grounds
+            pieces += [text[at:slot], " ", "".join(dict.fromkeys(f"[{each.label}]" for each in grounds)) or NO_EVIDENCE]
+            at = slot
+    text = "".join([*pieces, text[at:]])
+    return text, list(dict.fromkeys(cited)), NO_EVIDENCE in text or "[unchecked: " in text
 
 
-def _grounds(statement: str, found: Sequence[Passage], alone: bool) -> list[Passage]:
-    return list(found) if alone else [found[at] for at in most_relevant(statement, [each.text for each in found], 2)]
+def _named(inside: str, labels: Collection[str]) -> list[str]:
+    """The places that a pair of brackets names. Models put several in one, and give a line as a range."""
+    if inside in labels:
+        return [inside]
+    parts = [each.strip() for each in _SEPARATOR.split(inside)]
+    parts = [first if (first := _RANGE.sub("", each)) in labels else each for each in parts]
+    places = all(each in labels or _PLACE.fullmatch(each) for each in parts)
+    return parts if places and not _MARK.fullmatch(inside) else []
 
 
-def _statements(text: str, labels: list[str]) -> list[tuple[int, int]]:
-    """Sentences, each with any labels that follow its full stop. Headings and lead-ins state nothing."""
-    masked = text
-    for label in (*labels, NO_EVIDENCE[1:-1]):
-        masked = masked.replace(f"[{label}]", f"[{'x' * len(label)}]")
-    spans: list[tuple[int, int]] = []
-    for start, end in sentences(masked, len(masked) + 1):
-        if spans and (trailing := re.match(r"(\s*\[x+\])+\.?\s*", masked[start:end])):
-            spans[-1] = (spans[-1][0], start + len(trailing[0].rstrip()))
-            start += trailing.end()
-        words = masked[start:end].strip()
-        if any(map(str.isalnum, words)) and (words == text.strip() or not re.fullmatch(r"#.*|.*:|\d+[.)]", words)):
-            spans.append((start, end))
-    return spans
+def _tidied(text: str, labels: Collection[str]) -> tuple[str, str, list[str]]:
+    """The text with one label to a bracket and each false one flagged, the same masked, and the labels in it."""
+    plain, pieces, masks, written, at = without_code(text), [], [], [], 0
+    for match in _BRACKET.finditer(plain):
+        named = _named(match[1], labels)
+        if named or _MARK.fullmatch(match[1]):
+            new = "".join(f"[{each}]" if each in labels else f"[unchecked: {each}]" for each in named) or match[0]
+            pieces += [text[at : match.start()], new]
+            masks += [plain[at : match.start()], CITED * len(new)]
+            written += named
+            at = match.end()
+    return "".join([*pieces, text[at:]]), "".join([*masks, plain[at:]]), written

@@ -10,14 +10,22 @@ from chargehand.contracts.plans import Packet
 from chargehand.contracts.results import Conflict
 from chargehand.contracts.values import digest
 from chargehand.steps.evidence import plain
+from chargehand.steps.invention import NUMBERS
 from chargehand.steps.shapes import walk
 from chargehand.steps.wording import as_text, compact, preview
 from chargehand.store import Values
 
-MOST_WORDS = 12
+MOST_WORDS = 8
 """Longer texts differ whenever two models write them, so code can't tell whether they disagree."""
 MOST_TOLD = 10
 _KIND = ("category", "kind", "type", "rule")
+_COMMON = frozenset(
+    ("this", "that", "with", "from", "which", "there", "when", "have", "line", "code", "could", "shoul")
+)
+_DECISIVE = frozenset(
+    re.findall(r"\w+", "not no never t nicht kein keine pas non niet hundred thousand million billion trillion")
+)
+"""Words that change an answer by being added to it."""
 _PLACE = ("quote", "file", "path", "line", "page")
 
 
@@ -34,23 +42,54 @@ def gist(value: Any) -> str:
 
 def among(values: Values, standings: Sequence[Standing]) -> list[Conflict]:
     """Different answers to the same question, and different values in findings about the same place."""
-    said = [
-        each for each in standings if each.outcome and each.outcome.said and not (each.recalled or each.replaced_by)
-    ]
-    topics: dict[tuple[str, object], dict[str, list[Any]]] = {}
-    for task in said if len(said) > 1 else ():
+    claims = [each for each in standings if _claims(each)]
+    questions: dict[object, tuple[str, dict[str, Any]]] = {}
+    findings: dict[tuple[str, str], list[dict[str, dict[str, Any]]]] = {}
+    for task in claims if len(claims) > 1 or any(each.fans_out for each in claims) else ():
         packet, output = values.typed(task.packet, Packet), values.get(task.output)
-        question = (gist(packet.objective).rstrip("?"), compact((packet.inputs, packet.scope)), task.after)
-        topics.setdefault(("", question), {"": [packet.objective]}).setdefault(task.id, []).append(output)
-        for finding in _findings(output):
-            if place := _place(finding):
-                topics.setdefault(place, {"": [place[0]]}).setdefault(task.id, []).append(finding)
-    conflicts: list[Conflict] = []
-    for by_task in topics.values():
-        [about] = by_task.pop("")
-        if len(by_task) > 1:
-            conflicts += _differences(preview(about, 200), {id: each[0] for id, each in by_task.items()})
-    return conflicts
+        if not isinstance(output, str) or packet.objective.rstrip().endswith(("?", "\uff1f")):
+            question = (gist(packet.objective), compact((packet.inputs, packet.scope)), task.after)
+            questions.setdefault(question, (packet.objective, {}))[1][task.id] = output
+        items = enumerate(output) if task.fans_out and isinstance(output, list) else [(None, output)]
+        for index, item in items:
+            for finding in walk(item):
+                if place := _place(finding):
+                    _join(findings.setdefault(place, []), task.id if index is None else f"{task.id}[{index}]", finding)
+    topics = [*questions.values(), *((place[0], each) for place, groups in findings.items() for each in groups)]
+    return [each for about, said in topics if len(said) > 1 for each in _differences(preview(about, 200), said)]
+
+
+def _claims(task: Standing) -> bool:
+    """A worker whose evidence is off is taken to be writing, where two results are meant to differ."""
+    outcome = task.outcome
+    if outcome is None or task.recalled or task.replaced_by:
+        return False
+    return outcome.said and (outcome.unchecked or outcome.evidence is not None)
+
+
+def _join(groups: list[dict[str, dict[str, Any]]], id: str, finding: dict[str, Any]) -> None:
+    """Each group holds, by task, the findings at one place that make the same point."""
+    open_ = [
+        group for group in groups[:MOST_TOLD] if id not in group and _same_point(finding, next(iter(group.values())))
+    ]
+    agreeing = (group for group in open_ if gist(_short(finding)) == gist(_short(next(iter(group.values())))))
+    if (group := next(agreeing, open_[0] if open_ else None)) is None:
+        groups.append(group := {})
+    group[id] = finding
+
+
+def _same_point(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Two flaws can share a line, so their wording must have something in common."""
+    first, second = (
+        set(re.findall(r"\w{4,5}", " ".join(text for key, text in each.items() if _is_wording(key, text)).casefold()))
+        - _COMMON
+        for each in (one, other)
+    )
+    return not first or not second or bool(first & second)
+
+
+def _is_wording(key: str, value: Any) -> bool:
+    return key not in _PLACE and isinstance(value, str) and not _is_short(value, 1)
 
 
 def told(conflicts: Sequence[Conflict]) -> str:
@@ -70,7 +109,7 @@ def merge_duplicates(outputs: Sequence[tuple[str, Any]]) -> None:
             for each in findings:
                 place = _place(each) if isinstance(each, dict) else None
                 owner, twin = first.setdefault((place, gist(_short(each))), (id, each)) if place else (id, each)
-                if owner == id:
+                if owner == id or not _same_point(each, twin):
                     kept.append(each)
                     continue
                 # Its own wording may add something, so that is kept with the finding.
@@ -83,10 +122,6 @@ def _lists(output: Any) -> Iterator[list[Any]]:
     yield from (each for holder in walk({"": output}) for each in holder.values() if isinstance(each, list))
 
 
-def _findings(output: Any) -> Iterator[dict[str, Any]]:
-    return (each for each in walk(output) if any(key in each for key in _PLACE))
-
-
 def _place(finding: dict[str, Any]) -> tuple[str, str] | None:
     file, line, quote = finding.get("file", finding.get("path")), finding.get("line"), finding.get("quote")
     kind = gist([finding.get(key) for key in _KIND])
@@ -97,11 +132,18 @@ def _place(finding: dict[str, Any]) -> tuple[str, str] | None:
 
 def _short(finding: dict[str, Any]) -> dict[str, Any]:
     """Its numbers, flags and choices."""
-    return {key: each for key, each in finding.items() if key not in _PLACE and _is_short(each, 2)}
+    return {key: each for key, each in finding.items() if key not in _PLACE and _is_short(each, 1)}
 
 
 def _is_short(value: Any, words: int) -> bool:
-    return isinstance(value, bool | int | float) or (isinstance(value, str) and 0 < len(value.split()) <= words)
+    if isinstance(value, str):
+        return 0 < len(value.split()) <= words and len(value.encode()) <= 20 + 8 * words
+    return isinstance(value, bool | int | float)
+
+
+def _words(answer: Any) -> set[str]:
+    text = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", gist(answer))
+    return {NUMBERS.get(word, word) for word in re.findall(r"-?\w+(?:\.\d+)?", text)}
 
 
 def _differences(about: str, answers: dict[str, Any]) -> Iterator[Conflict]:
@@ -111,6 +153,6 @@ def _differences(about: str, answers: dict[str, Any]) -> Iterator[Conflict]:
             yield from _differences(f"{about} ({key})", {id: each[key] for id, each in fields.items() if key in each})
     elif all(_is_short(each, MOST_WORDS) for each in answers.values()):
         # "Paris" and "It is Paris" agree.
-        words = sorted((set(re.findall(r"-?\w+(?:\.\d+)?", gist(each))) for each in answers.values()), key=len)
-        if any(not words[0] <= each or (each - words[0]) & {"not", "no", "never", "t"} for each in words):
+        words = sorted(map(_words, answers.values()), key=len)
+        if any(not words[0] <= each or (each - words[0]) & _DECISIVE for each in words):
             yield Conflict(about, answers)

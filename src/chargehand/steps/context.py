@@ -1,12 +1,15 @@
 """What a worker is told beyond its packet: results from earlier runs, and as much of this one as its mode allows."""
 
+from bisect import bisect_right
+from itertools import accumulate
+
 from chargehand.contracts.commands import Job, Standing
 from chargehand.contracts.limits import ModelProfile
 from chargehand.contracts.plans import Packet
 from chargehand.contracts.policies import local
 from chargehand.steps.desk import Desk
 from chargehand.steps.handing import Handing, caution
-from chargehand.steps.relevance import most_relevant
+from chargehand.steps.relevance import Texts, terms_of
 from chargehand.steps.transcripts import transcript
 from chargehand.steps.wording import as_text, preview, section
 
@@ -41,13 +44,15 @@ class Surroundings:
     def _picked(self, objective: str, standings: list[Standing]) -> list[Standing]:
         done = [each for each in standings if each.status == "succeeded"]
         texts = [f"{self._objective(each)} {as_text(self._desk.values.get(each.output))}" for each in done]
-        return [done[index] for index in most_relevant(objective, texts, MOST_PICKED)]
+        return [done[index] for index in Texts(texts).best(terms_of(objective), MOST_PICKED)] if done else []
 
     def _objective(self, task: Standing) -> str:
         return self._desk.values.typed(task.packet, Packet).objective
 
     def _line(self, task: Standing) -> str:
-        said = task.failure.message if task.failure else as_text(self._desk.values.get(task.output) or "")
+        said = (
+            task.failure.message if task.failure else as_text(self._desk.values.get(task.output)) if task.output else ""
+        )
         outcome = task.outcome
         note = caution(outcome.unchecked, bool(outcome.evidence)) if outcome else []
         return " ".join(
@@ -76,7 +81,8 @@ class Surroundings:
             if length > (share := left // (len(texts) - done)):
                 break
             left -= length
-        shown = [preview(text, max(share, LINE)) for text in texts[: self._room // LINE]]
+        cut = [preview(text, max(share, LINE)) for text in texts]
+        shown = cut[: max(1, bisect_right(list(accumulate(map(len, cut))), self._room + LINE * MOST_PICKED))]
         self._room = max(self._room - sum(map(len, shown)), LINE)
         more = [f"({len(texts) - len(shown):,} more are not shown.)"] if len(shown) < len(texts) else []
         return "\n\n".join([*shown, *more])

@@ -5,6 +5,7 @@ import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,7 +20,6 @@ HANDED = "(the task)"
 LONGEST_QUOTE = 400
 """As it is repeated in a later prompt."""
 _HEARSAY = "(said by "
-_WORD = re.compile(r"\d+(?:,\d{3}(?!\d))*|[^\W\d_]+")
 _MARKS = str.maketrans(dict.fromkeys('"\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb`', "'"))
 
 
@@ -68,7 +68,18 @@ def strings(value: Any) -> list[str]:
 
 
 def has_quotes(schema: Schema) -> bool:
-    return any(isinstance(each.get("properties"), dict) and "quote" in each["properties"] for each in walk(schema))
+    return any(map(takes_quote, walk(schema)))
+
+
+def takes_quote(schema: Schema) -> bool:
+    """A field of that name that isn't text is something else, such as a price."""
+    field = schema["properties"].get("quote") if isinstance(schema.get("properties"), dict) else None
+    kinds = [each["type"] for each in walk(field) if "type" in each]
+    return (
+        isinstance(field, dict)
+        and (not kinds or "string" in str(kinds))
+        and field.get("type") not in ("object", "array")
+    )
 
 
 def quotes_in(output: Any) -> list[dict[str, Any]]:
@@ -79,39 +90,15 @@ def unquoted(output: Any) -> list[dict[str, Any]]:
     """The claims whose quote is blank, or that have none where others in the same list do."""
     lists = [each for holder in walk({"": output}) for each in holder.values() if isinstance(each, list)]
     rows = [[each for each in items if isinstance(each, dict)] for items in lists]
-    missing = [each for row in rows if any("quote" in one for one in row) for each in row if "quote" not in each]
-    blank = [each for each in walk(output) if "quote" in each and not str(each["quote"] or "").strip()]
+    missing = [each for row in rows if quotes_in(row) for each in row if "quote" not in each]
+    blank = [each for each in walk(output) if (quote := each.get("quote", 0)) is None or not str(quote).strip()]
     return [each for each in (*missing, *blank) if any(strings(each))]
 
 
-def unfounded(statement: str, known: str) -> list[str]:
-    """Its numbers and names that are nowhere in `known`. These are what a model most readily makes up."""
-    words = {_word(each) for each in _WORD.findall(known)}
-    doubtful = (
-        match[0]
-        for match in _WORD.finditer(statement)
-        if match[0][0].isdigit() or (match[0][0].isupper() and match[0] != "I" and not _opens(statement, match))
-    )
-    return [each for each in dict.fromkeys(doubtful) if _word(each) not in words]
-
-
-def bearing_out(
-    answer: str, cited: list[Passage], sentences: Sequence[Passage], seen: Sequence[Passage]
-) -> list[Passage]:
-    """A small model often names the sentence beside the right one, and sometimes answers from memory."""
-    if invented := unfounded(answer, "\n".join(f"{each.source} {each.text}" for each in seen)):
-        raise Invalid(f"The passages don't mention {', '.join(invented[:5])}.", "evidence")
-    wanted = re.compile(rf"(?<!\w){re.escape(plain(answer).rstrip('.'))}(?!\w)", re.IGNORECASE)
-    if answer.strip(". ").lower() in ("yes", "no") or any(wanted.search(plain(each.text)) for each in cited):
-        return cited
-    holders = [each for each in sentences if wanted.search(plain(each.text))]
-    return [each for each in holders if each.source == cited[0].source][:1] or [*cited, *holders[:1]]
-
-
-def check(cited: Sequence[Any], seen: Sequence[Passage]) -> list[Passage]:
+def check(cited: Sequence[Any], seen: Sequence[Passage], folder: Path | None = None) -> list[Passage]:
     """Each is a passage's label or has a `quote`. Only whitespace, quote marks and Unicode form are forgiven."""
     found, wrong = [], []
-    texts = [plain(passage.text) for passage in seen] if cited else []
+    texts = [_squeezed(passage.text) for passage in seen] if cited else []
     for each in cited:
         claim = each if isinstance(each, dict) else {"quote": each}
         quote = claim.get("quote")
@@ -120,7 +107,7 @@ def check(cited: Sequence[Any], seen: Sequence[Passage]) -> list[Passage]:
             named := [passage for passage in seen if passage.label == each and each[:1] != "("]
         ):
             found.extend(named)
-        elif place := next((place for place in places if _agrees(claim, place)), None):
+        elif place := next((place for place in places if _agrees(claim, place, folder)), None):
             found.append(place)
         else:
             why = f"is at {places[0].label}, not where you say" if places else "is in nothing that you were shown"
@@ -135,25 +122,19 @@ def plain(text: str) -> str:
     return re.sub(r"\s+", " ", unicodedata.normalize("NFKC", text).translate(_MARKS)).strip()
 
 
-def _word(text: str) -> str:
-    bare = "".join(each for each in unicodedata.normalize("NFKD", text.casefold()) if each.isalnum())
-    return bare.lstrip("0") if bare.isdigit() else bare[:6]
-
-
-def _opens(statement: str, word: re.Match[str]) -> bool:
-    """Whether its capital may only mark the start of a sentence."""
-    before = statement[max(0, word.start() - 8) : word.start()].rstrip(" \"'(*-")
-    return not word[0].isupper() and (not before or before[-1] in ".!?:\n")
+def _squeezed(text: str) -> str:
+    """Without any white space, since a line may be wrapped in the middle of a script that has none."""
+    return plain(text).replace(" ", "")
 
 
 def _locate(quote: str, seen: Sequence[Passage], texts: Sequence[str]) -> list[Passage]:
     """Each place where the quote stands, of the kind nearest to a source: a file, a tool, the task, a model."""
-    wanted = plain(quote).strip("' ")
+    wanted = _squeezed(quote).strip("'")
     places = []
     for passage, text in zip(seen, texts, strict=True):
-        if not wanted or wanted not in text:
+        if wanted not in text or (len(wanted) < 3 and not any(map(str.isalnum, wanted)) and wanted != text):
             continue
-        ends = list(accumulate(len(line) + bool(line) for line in map(plain, passage.text.split("\n"))))
+        ends = list(accumulate(len(line) for line in map(_squeezed, passage.text.split("\n"))))
         for match in re.finditer(re.escape(wanted), text):
             line = None if passage.line is None else passage.line + bisect_right(ends, match.start())
             places.append(replace(passage, text=quote, line=line))
@@ -165,13 +146,16 @@ def _remoteness(place: Passage) -> int:
     return 3 if is_hearsay(place) else 2 if place.source == HANDED else 0 if place.line or place.page else 1
 
 
-def _agrees(claim: dict[str, Any], place: Passage) -> bool:
+def _agrees(claim: dict[str, Any], place: Passage, folder: Path | None) -> bool:
     """A `file`, `line` or `page` beside a quote must be the quote's, where its place in a file is known."""
     if place.line is None and place.page is None:
         return True
     file, line, page = claim.get("file", claim.get("path")), claim.get("line"), claim.get("page")
-    if isinstance(file, str) and not (f"/{file}".endswith(f"/{place.source}") or place.source.endswith(f"/{file}")):
-        return False
+    if isinstance(file, str):
+        claimed = f"/{file.removeprefix('./').lstrip('/')}"
+        longer = folder is None and claimed.endswith(f"/{place.source}")
+        if not (longer or f"{folder or ''}/{place.source}".endswith(claimed)):
+            return False
     if place.line is not None:
         return not isinstance(line, int) or place.line <= line <= place.line + place.text.count("\n")
     return not isinstance(page, int) or page == place.page

@@ -20,7 +20,8 @@ class Handing:
     def text(self, value: Any, *, said_by: str = "") -> str:
         """`said_by` names the model that wrote it. Only what code or a person gave can claim to be part of a file."""
         if not said_by and (excerpts := _take_excerpts(holder := [value])):
-            rest = [self.text(holder[0])] if holder and evidence.strings(holder[0]) else []
+            labels = [_label(each) for each in excerpts]
+            rest = [] if holder[0] in (labels, labels[0]) else [self.text(holder[0])]
             return "\n\n".join([*rest, *map(self._excerpt, excerpts)])
         text, source = as_text(value), evidence.hearsay(said_by) if said_by else evidence.HANDED
         self.passages += evidence.quotable(source, text, value)
@@ -46,7 +47,11 @@ class Handing:
 
     def _excerpt(self, excerpt: dict[str, Any]) -> str:
         self.passages.append(passage := Passage(excerpt["source"], excerpt["text"], excerpt["line"]))
-        notes = [f"{key}: {as_text(value)}" for key, value in excerpt.items() if key not in _EXCERPT and value]
+        notes = [
+            f"{key}: {as_text(value)}"
+            for key, value in excerpt.items()
+            if key not in _EXCERPT and value not in (None, "", [])
+        ]
         return "\n".join([f"[{passage.label}]", passage.text, *notes])
 
 
@@ -76,19 +81,21 @@ def has_excerpts(value: Any) -> bool:
     return any(map(_is_excerpt, walk(value)))
 
 
-def _take_excerpts(holder: list[Any]) -> list[dict[str, Any]]:
-    """Removes, and returns, the objects that have a `source`, a first `line` and `text`."""
-    found = [each for each in walk(holder) if _is_excerpt(each)]
-    stack: list[Any] = [holder] if found else []
-    while stack:
-        if isinstance(each := stack.pop(), list):
-            each[:] = [inner for inner in each if not _is_excerpt(inner)]
-            stack += each
-        elif isinstance(each, dict):
-            for key in [key for key, inner in each.items() if _is_excerpt(inner)]:
-                del each[key]
-            stack += each.values()
+def _take_excerpts(holder: Any) -> list[dict[str, Any]]:
+    """Returns the objects that have a `source`, a first `line` and `text`, and leaves their labels in their places."""
+    found = []
+    keys = holder if isinstance(holder, dict) else range(len(holder)) if isinstance(holder, list) else ()
+    for key in keys:
+        if _is_excerpt(each := holder[key]):
+            found.append(each)
+            holder[key] = _label(each)
+        else:
+            found += _take_excerpts(each)
     return found
+
+
+def _label(excerpt: dict[str, Any]) -> str:
+    return f"[{excerpt['source']}:{excerpt['line']}]"
 
 
 def _is_excerpt(value: Any) -> bool:

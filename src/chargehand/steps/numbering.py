@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from chargehand.contracts.messages import Message, Passage, Schema
-from chargehand.steps.evidence import HANDED, is_hearsay
+from chargehand.steps.evidence import HANDED, is_hearsay, takes_quote
 from chargehand.steps.shapes import Invalid, walk
 from chargehand.tools.folder.spans import Span, cut, sentences
 
@@ -46,7 +46,7 @@ def number_schema(count: int | None) -> Schema:
 def with_numbers(schema: Schema, count: int | None) -> Schema:
     changed = deepcopy(schema)
     for each in walk(changed):
-        if isinstance(each.get("properties"), dict) and "quote" in each["properties"]:
+        if takes_quote(each):
             each["properties"]["quote"] = number_schema(count)
     return changed
 

@@ -6,7 +6,7 @@ from typing import Any
 from chargehand.contracts.commands import Job
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome
-from chargehand.steps import evidence, numbering
+from chargehand.steps import evidence, invention, numbering
 from chargehand.steps.desk import Desk
 from chargehand.steps.loose_json import unwrap, without_thinking
 from chargehand.steps.shapes import Invalid, shape_of
@@ -65,7 +65,7 @@ class Expected:
     def read(self, reply: str, seen: Sequence[Passage], sentences: Sequence[Passage] = ()) -> Outcome:
         """A model worker's outcome. Raises Invalid, of kind `cannot` where it says that it can't do the task."""
         value, cited = self.parse(reply)
-        filled = numbering.fill_quotes(value, sentences) if self.numbers else []
+        filled = numbering.fill_quotes(value, sentences) if self.numbers and self.quotes else []
         value = self.shaped(value)
         if self._evidence == "off":
             return self._desk.outcome(self._job, value, said=True)
@@ -73,8 +73,9 @@ class Expected:
         quotes = [each for each, passage in zip(cited, named, strict=True) if passage is None]
         found = [passage for passage in named if passage]
         if found and self._small and isinstance(value, str):
-            found = evidence.bearing_out(value, found, sentences, seen)
-        found += evidence.check([*quotes, *evidence.quotes_in(value)], [*filled, *seen])
+            found = invention.bearing_out(value, found, sentences, seen)
+        folder = self._desk.crew.folder or self._desk.member(self._job).folder
+        found += evidence.check([*quotes, *evidence.quotes_in(value)], [*filled, *seen], folder)
         # An output whose lists are all empty claims nothing, and so has nothing to quote.
         claims, bare = self.cites or bool(evidence.strings(value)) or not self.quotes, evidence.unquoted(value)
         if self._evidence == "required" and claims and not found:

@@ -10,8 +10,8 @@ from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome, Packet, Proposal
 from chargehand.steps.errand import Opening
 from chargehand.steps.planning import Planning
+from chargehand.steps.relevance import terms_of
 from chargehand.steps.wording import compact, prompt, section
-from chargehand.tools.folder.words import parse_query
 
 MOST_TASKS = 4
 _REFERENCE = re.compile(r"#(\d+)")
@@ -103,7 +103,12 @@ class SmallPlanning(Planning):
 
     def _spelled_out(self, tasks: list[Any]) -> list[Any]:
         """Ids are the next free numbers. The last task of a split takes the failed one's place."""
-        if self._searches and len(tasks) == 2 and not self.job.standings and _asks_it_all(tasks[0], self._goal):
+        if (
+            self._searches
+            and len(tasks) == 2
+            and not self.job.standings
+            and terms_of(self._goal) <= terms_of(str(tasks[0]))
+        ):
             tasks = tasks[:1]
         taken = {each.id for each in self.job.standings}
         ids = [id for number in range(1, len(taken) + len(tasks) + 1) if (id := str(number)) not in taken]
@@ -130,11 +135,6 @@ class SmallPlanning(Planning):
             return objective
         known = re.findall(r"\d+", " ".join((self._goal, self.terms(), *self.job.notes)))
         return re.sub(r" (\d+)(?![\w-]|[.,]\d)", lambda number: number[0] if number[1] in known else "", objective)
-
-
-def _asks_it_all(task: object, goal: str) -> bool:
-    asked = {term.stems for term in parse_query(str(task)).terms}
-    return all(term.stems in asked for term in parse_query(goal).terms)
 
 
 def _linked(objective: str, names: dict[str, str], previous: str | None) -> tuple[str, list[str]]:

@@ -10,6 +10,7 @@ from chargehand.contracts.messages import Message, Passage, Schema
 from chargehand.contracts.plans import Outcome
 from chargehand.steps import evidence, numbering
 from chargehand.steps.errand import Lookup, Opening
+from chargehand.steps.invention import Known
 from chargehand.steps.loose_json import unwrap
 from chargehand.steps.outputs import NOT_STATED
 from chargehand.steps.shapes import Invalid
@@ -84,7 +85,7 @@ class SmallSearching(Working):
         objective = self.objective()
         covered = set(re.findall(r"\w+", f"{lead.source} {lead.text}".casefold()))
         left = [word for word in re.findall(r"\w+", objective) if word.casefold() not in covered]
-        names = [name for name in evidence.unfounded(f"so {lead.text}", f"{objective} {lead.source}") if name.isalpha()]
+        names = [name for name in Known(f"{objective} {lead.source}").lacks(f"so {lead.text}") if name.isalpha()]
         return f"{' '.join(left)}? {' '.join(names)}" if names else " ".join(left)
 
 

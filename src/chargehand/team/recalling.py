@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from chargehand.contracts.messages import Passage
 from chargehand.steps.wording import as_text
 from chargehand.store.memories import Memories, Remembered
@@ -62,11 +64,12 @@ def _finding(entry: Remembered) -> Finding:
     if entry.run is None:
         asked = f"From memory ({day}), a fact that the user gave"
         return Finding(asked=asked, output=entry.text, evidence=[Passage(ADDED, entry.text)])
+    # The file may have changed since, or be another folder's, so a citation must not pass for one of this run.
     ending = _ENDINGS.get(entry.status or "", "")
     return Finding(
         asked=f"From memory ({day}{ending}): {entry.subject}",
         output=entry.text,
-        evidence=entry.evidence,
+        evidence=[replace(each, source=f"(memory, {day}) {each.source}") for each in entry.evidence],
         said=True,
         unchecked=not entry.evidence,
         untrusted=entry.untrusted,

@@ -10,12 +10,11 @@ from chargehand.contracts.plans import Packet
 from chargehand.contracts.values import digest
 from chargehand.core import State
 from chargehand.core.jobs import recalled
-from chargehand.steps.evidence import HANDED
+from chargehand.steps.citing import without_labels
 from chargehand.steps.wording import as_text, compact, preview
 from chargehand.store import Values
 from chargehand.store.memories import Lesson
 from chargehand.team.hindsight import finding_of, stands
-from chargehand.team.recalling import ADDED
 
 MOST_FACTS = 50
 LONGEST_SUBJECT = 500
@@ -35,6 +34,7 @@ def _outcome(state: State, values: Values) -> Lesson:
     root = state.root
     found = finding_of(root, state, values)
     answer = "" if found.output is None or found.output == {} or root.rolled_back else as_text(found.output)
+    answer = without_labels(answer, {each.label for each in found.evidence})
     cause = f"Not done: {preview(root.failure.message, LONGEST_SUBJECT)}" if root.failure else ""
     text = "\n".join(part for part in (preview(answer, LONGEST_TEXT), cause) if part) or "There was no answer."
     # An answer that has lost some of its passages would seem to rest on the others.
@@ -64,6 +64,6 @@ def _facts(state: State, values: Values) -> Iterator[Lesson]:
 
 
 def _kept(evidence: Sequence[Passage]) -> list[Passage]:
-    """A quote of what a task was told shows only that it was told so."""
-    read = [each for each in evidence if each.source not in (HANDED, ADDED)]
+    """A quote of what a task was told, or of what it recalled, shows only that it was told so."""
+    read = [each for each in evidence if not each.source.startswith(("(", "task "))]
     return [replace(each, text=each.text[:LONGEST_PASSAGE]) for each in read[:MOST_PASSAGES]]

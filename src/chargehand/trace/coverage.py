@@ -1,7 +1,7 @@
 """What a run read, what it never opened, and whose work went into its answer."""
 
+import os
 from collections.abc import Sequence
-from pathlib import PurePath
 
 from msgspec.structs import fields
 
@@ -16,13 +16,15 @@ from chargehand.store import Values
 
 NO_COVERAGE: Coverage = next(field.default for field in fields(Result) if field.name == "coverage")
 """JSON leaves a field out only if it is the very object that is its default."""
+Paths = tuple[str, ...]
 _EMPTY = (None, "null", '""', "[]", "{}")
 
 
 def coverage_of(state: State, values: Values, work: Sequence[TaskState]) -> Coverage:
     read, partly, unopened = [], [], []
+    top = os.path.commonpath(list(state.listings)) if state.listings else ""
     for folder, listings in state.listings.items():
-        prefix = f"{PurePath(folder).name}/" if len(state.listings) > 1 else ""
+        prefix = f"{os.path.relpath(folder, top)}/".removeprefix("./")
         pages: dict[tuple[str, int], set[int]] = {}
         for each in state.shown.get(folder, ()):
             pages.setdefault((each.path, each.pages), set()).add(each.page)
@@ -35,8 +37,14 @@ def coverage_of(state: State, values: Values, work: Sequence[TaskState]) -> Cove
     failed = (
         task.id for task in work if task.leaf and task.ended and task.status != "succeeded" and not task.replaced_by
     )
-    found = Coverage(tuple(read), tuple(partly), tuple(unopened), tuple(failed), _unused(state, values, work))
+    found = Coverage(*_apart(read, partly, unopened), tuple(failed), _unused(state, values, work))
     return NO_COVERAGE if found == NO_COVERAGE else found
+
+
+def _apart(read: list[str], partly: list[str], unopened: list[str]) -> tuple[Paths, Paths, Paths]:
+    """One worker's folder may be inside another's."""
+    whole, opened = set(read), {*read, *partly}
+    return tuple(sorted(whole)), tuple(sorted(opened - whole)), tuple(sorted(set(unopened) - opened))
 
 
 def _unused(state: State, values: Values, work: Sequence[TaskState]) -> tuple[str, ...]:
@@ -68,10 +76,13 @@ def _adds(state: State, values: Values, task: TaskState, cited: set[Passage]) ->
     outcome = task.outcome
     if task.status != "succeeded" or outcome is None or outcome.output in _EMPTY:
         return False
-    if not outcome.said:
+    acts = any(tool.effect != "read" for tool in state.worker(task).tools.values())
+    if not outcome.said or acts:
         return True
     if isinstance(output := values.get(outcome.output), dict) and all(
         each in ([], {}, "", None) for each in output.values()
     ):
         return False
+    if not (outcome.unchecked or outcome.evidence):
+        return True  # Its evidence is off, so citations say nothing about it.
     return not (cited and state.rules(state.root).cite) or not cited.isdisjoint(stored(values, outcome.evidence))

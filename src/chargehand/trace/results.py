@@ -1,11 +1,11 @@
 """A run's result, made by code from its state."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from chargehand.contracts.events import Asked
-from chargehand.contracts.messages import Message
+from chargehand.contracts.messages import Message, Passage
 from chargehand.contracts.policies import local, within
 from chargehand.contracts.results import Conflict, Result, TaskResult, Waiting
 from chargehand.contracts.tooling import Unreadable
@@ -15,7 +15,10 @@ from chargehand.core.ledger import overrun, spent
 from chargehand.core.state import TaskState
 from chargehand.core.teams import so_far
 from chargehand.steps import conflicts
-from chargehand.steps.evidence import stored, unfounded
+from chargehand.steps.citing import false_labels, without_labels
+from chargehand.steps.evidence import check, quotes_in, stored
+from chargehand.steps.invention import Known
+from chargehand.steps.shapes import Invalid
 from chargehand.store import Values
 from chargehand.store.values import encode
 from chargehand.trace.coverage import coverage_of
@@ -31,16 +34,20 @@ def result_of(
     status = "waiting" if state.status == "running" and not live else state.status
     work = [task for task in state.below(root) if task.role == "work"]
     tasks = tuple(_task(task, values, paused=status == "waiting") for task in work)
-    cited = (each for task in tasks if task.status == "succeeded" for each in task.evidence)
-    sources = tuple(dict.fromkeys(each.source for each in cited if each.line or each.page or "://" in each.source))
     outcome = root.outcome if root.ended else so_far(state, root)
-    output = values.get(outcome.output) if outcome else None
+    output, citations = (values.get(outcome.output), stored(values, outcome.evidence)) if outcome else (None, [])
+    found = [*(each for task in tasks if task.status == "succeeded" for each in task.evidence), *citations]
+    sources = tuple(dict.fromkeys(each.source for each in found if each.line or each.page or "://" in each.source))
     warnings = [*state.warnings, *_doubts(state), *([_OVERRUN] if overrun(root) else [])]
     if isinstance(output, str) and sources and state.rules(root).cite:
-        found = [(task.output, [(each.source, each.text) for each in task.evidence]) for task in tasks]
         earlier = [values.get(output_of(state.tasks[id])) for id in state.recalled]
-        warnings += _unfounded(output, [values.get(root.packet), found, earlier])
+        warnings += _unfounded(output, found, [values.get(root.packet), [task.output for task in tasks], earlier])
         output = f"{output}\n\nSources: {', '.join(sources)}"
+    elif outcome and outcome.unchecked and state.worker(root).models and (quotes := quotes_in(output)):
+        try:
+            check(quotes, citations)
+        except Invalid:
+            warnings.append("The answer has a `quote` that is in no worker's evidence.")
     waiting = [waiting_for(each, state, values) for each in state.requests.values() if each.request not in answered]
     if status == "waiting":
         waiting += [Waiting(each.kind, each.kind, each.message) for each in {r.kind: r for r in state.reasons}.values()]
@@ -58,7 +65,7 @@ def result_of(
         sources,
         tuple(Unreadable(*each) for each in state.unreadable.items()),
         tuple(warnings),
-        tuple(stored(values, outcome.evidence)) if outcome else (),
+        tuple(citations),
         coverage_of(state, values, work),
         tuple(each for team in (root, *work) if team.kind == "team" for each in _conflicts(state, values, team)),
     )
@@ -121,12 +128,15 @@ def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
     )
 
 
-def _unfounded(answer: str, found: object) -> list[str]:
+def _unfounded(answer: str, found: list[Passage], results: object) -> Iterator[str]:
     """Sources under an answer vouch for it, and a date or a figure is what a model most readily makes up."""
-    statements = re.sub(r"\[[^\]\n]*\]|\n\nResults disagree:.*", "", answer, flags=re.DOTALL)
-    unknown = [each for each in unfounded(statements, encode(found)) if each[0].isdigit()]
-    message = f"The answer has numbers that are in no worker's result or evidence: {', '.join(unknown[:10])}."
-    return [message] if unknown else []
+    labels = {each.label for each in found}
+    if false := false_labels(answer, labels):
+        yield f"The answer cites what is in no worker's evidence: {', '.join(false[:10])}."
+    known = Known(encode([results, [(each.source, each.text) for each in found]]))
+    statements = re.sub(r"\[unchecked: [^\]]*\]|^\s*\d+[.)] ", "", without_labels(answer, labels), flags=re.MULTILINE)
+    if unknown := [each for each in known.lacks(statements.partition("\n\nResults disagree:")[0]) if each[0].isdigit()]:
+        yield f"The answer has numbers that are in no worker's result or evidence: {', '.join(unknown[:10])}."
 
 
 def _doubts(state: State) -> list[str]:

@@ -63,7 +63,7 @@ def _show_coverage(coverage: Coverage, streams: Streams, *, as_data: bool) -> in
     elif rows:
         streams.print(*table(rows))
     else:
-        streams.tell("No worker of this run had files to read, and no task failed.")
+        streams.tell("The journal of this run lists no files in scope, and no failed task.")
     return 0
 
 

@@ -44,6 +44,17 @@ class Document(Struct, frozen=True):
                 found.append(Passage(source, self.text[start:end], line=number))
         return found
 
+    def pieces(self, passage: Passage) -> list[Passage]:
+        """Where its lines are not those of the file, as in HTML, each of its blocks at its true line, then itself."""
+        start = -1 if self.paged or len(self.starts) == 1 else self.text.find(passage.text)
+        if start < 0:
+            return [passage]
+        end = start + len(passage.text)
+        inside = self.starts[bisect_right(self.starts, start) : bisect_right(self.starts, end - 1)]
+        blocks = self.passages(passage.source, zip((start, *inside), (*inside, end), strict=True))
+        counted = (passage.line or 1) + passage.text.count("\n") - blocks[-1].text.count("\n")
+        return [passage] if (blocks[0].line, blocks[-1].line) == (passage.line, counted) else [*blocks, passage]
+
     def sheets(self) -> list[tuple[int, int]]:
         """The spans that no passage may cross: the pages of a PDF, or else the whole text."""
         starts = self.starts if self.paged else (0,)

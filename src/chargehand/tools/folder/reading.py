@@ -31,10 +31,11 @@ def read_page(tree: Tree, path: str, page: int, *, cache: str | None, small: boo
     if page > 1 and document.table and (header := header_of(document, entry.path)):
         passages = [header, *passages]
     gaps = (Unreadable(entry.path, document.gap),) if document.gap else ()
+    located = tuple(piece for passage in passages for piece in document.pieces(passage))
     shown = Shown(entry.path) if gaps else Shown(entry.path, page, len(pages))
     parts = [f"[{passage.label}]\n{passage.text}" for passage in passages]
     parts += [unreadable_notice(gaps, small=small), page_notice(page, len(pages))]
-    return ToolOutput("\n\n".join(filter(None, parts)), tuple(passages), gaps, (shown,))
+    return ToolOutput("\n\n".join(filter(None, parts)), located, gaps, (shown,))
 
 
 def _locate(tree: Tree, path: str) -> tuple[Entry, int | None]:

@@ -43,8 +43,17 @@ def search(tree: Tree, text: str, *, cache: str | None, small: bool) -> ToolOutp
         parts.append("Nothing matches. Try other words." if entries else "There are no files in scope.")
     parts.append(unreadable_notice(unreadable, small=small))
     sources = {passage.source for passage in passages}
-    shown = tuple(_extent(entry, passages, cache) for entry in regular if entry.path in sources)
-    return ToolOutput("\n\n".join(filter(None, parts)), tuple(passages), tuple(unreadable), shown)
+    hit = {entry.path: entry for entry in regular if entry.path in sources}
+    shown = tuple(_extent(entry, passages, cache) for entry in hit.values())
+    located = tuple(piece for passage in passages for piece in _pieces(hit[passage.source], passage, cache))
+    return ToolOutput("\n\n".join(filter(None, parts)), located, tuple(unreadable), shown)
+
+
+def _pieces(entry: Entry, passage: Passage, cache: str | None) -> list[Passage]:
+    with suppress(UnreadableError):
+        if entry.path.lower().endswith((".html", ".htm", ".xhtml", ".docx")):
+            return load(entry, cache).pieces(passage)
+    return [passage]
 
 
 def _extent(entry: Entry, passages: list[Passage], cache: str | None) -> Shown:

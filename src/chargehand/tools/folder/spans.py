@@ -7,7 +7,7 @@ Span = tuple[int, int]
 
 # An initial or a common abbreviation doesn't end a sentence, and nor does a stop before a lower-case word.
 _SENTENCE_END = (
-    r"[.!?。\uff01\uff1f](?:(?<![.!?])|"
+    r"[.!?。\uff01\uff1f\u0964](?:(?<![.!?])|"
     r"(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|No|vs|Co)\.)(?<!\b(?:Mrs|Inc|Ltd|e\.g|i\.e)\.)"
     r"[\"'\u201d\u2019)\]]{0,3}\s+(?![a-z\s]))"
 )
