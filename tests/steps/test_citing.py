@@ -45,9 +45,12 @@ def test_the_answers_citations_are_those_that_it_names_and_resolve_to_file_and_l
     assert [(each.source, each.line, each.text) for each in result.citations] == [("b.txt", 3, FACTS["b.txt"])]
 
 
-@pytest.mark.parametrize("label", ["b.txt:9", "c.txt:3", "a.pdf p.4", "https://example.com/ships"])
+@pytest.mark.parametrize(
+    "label",
+    ["b.txt:9", "c.txt:3", "a.pdf p.4", "a.pdf, p. 4", "Makefile:9", "b.txt:40-44", "https://example.com/ships"],
+)
 def test_a_page_or_line_that_no_tool_returned_is_sent_back_and_never_reaches_the_answer(folder, label):
-    text, _, model = answer([f"Birch ships [{label}].", "Birch ships [b.txt:3]."], folder)
+    text, _, model = answer([f"Birch ships[a.txt:3][{label}].", "Birch ships [b.txt:3]."], folder)
     assert f"[{label}]" in model.requests[1].messages[-1].content
     assert text == "Birch ships [b.txt:3]."
 
@@ -60,6 +63,15 @@ def test_a_page_or_line_that_no_tool_returned_is_sent_back_and_never_reaches_the
         ("# Days\n\nSo:\n- Alder [a.txt:3]\n- Cedar", "# Days\n\nSo:\n- Alder [a.txt:3]\n- Cedar [no evidence]"),
         ("1. Alder [a.txt:3]\n2. Cedar", "1. Alder [a.txt:3]\n2. Cedar [no evidence]"),
         ("See [a.txt:3].\n```\nx = y[c.py:3]. Go\n```", "See [a.txt:3].\n```\nx = y[c.py:3]. Go\n```"),
+        ("Alder ships gold bars abroad.", "Alder ships gold bars abroad [no evidence]."),
+        ("Both [a.txt:3, b.txt:3-4].", "Both [a.txt:3][b.txt:3]."),
+        ("Use `x = [db.internal:5432]` [a.txt:3].", "Use `x = [db.internal:5432]` [a.txt:3]."),
+        ("Am 3. Mai, z. B. montags [a.txt:3].", "Am 3. Mai, z. B. montags [a.txt:3]."),
+        ("**Days**\n\n1. Run:\n   ~~~\n   go. Now\n   ~~~", "**Days**\n\n1. Run:\n   ~~~\n   go. Now\n   ~~~"),
+        (
+            "| Firm | Day |\n|---|---|\n| Alder | Mondays |\n| Cedar | never |",
+            "| Firm | Day |\n|---|---|\n| Alder | Mondays [a.txt:3] |\n| Cedar | never [no evidence] |",
+        ),
         ("Alder is on Mondays. Prices vary.", "Alder is on Mondays [a.txt:3]. Prices vary [no evidence]."),
     ],
 )
@@ -94,3 +106,43 @@ def test_a_quote_in_a_typed_answer_must_be_one_of_the_workers(folder):
     team, model = team_of(folder, replies, output={"quote": "string"})
     assert team.run("Who?").output == replies[1]
     assert "Cedar ships daily." in model.requests[1].messages[-1].content
+
+
+def test_a_false_label_that_is_repeated_is_flagged_and_the_answer_is_kept(folder):
+    text, result, _ = answer(["Birch ships [c.txt:3]."] * 2, folder)
+    assert (text, result.status, result.citations) == ("Birch ships [unchecked: c.txt:3].", "succeeded", ())
+
+
+def test_a_false_label_in_an_answer_that_is_passed_through_is_warned_of(folder):
+    replies = [call("read_file", path="a.txt"), {"evidence": [{"quote": "Mondays"}], "answer": "Fined [law.md:9]."}]
+    reader = Worker("a", model=ScriptedModel(replies), tools=[files(folder)], evidence="required")
+    result = Supervisor("team", workers=[reader], model=ScriptedModel([]), cite=True).run("Who?", plan=[task("t")])
+    assert result.warnings == ("The answer cites what is in no worker's evidence: law.md:9.",)
+
+
+def test_a_claim_without_evidence_gets_no_citation_by_being_repeated(folder):
+    script = {
+        "do one": [call("read_file", path="a.txt"), {"quote": "Alder ships on Mondays."}],
+        "do two": "Alder ships passports on Mondays.",
+        ANSWER: "Alder ships passports on Mondays.",
+    }
+    workers = [Worker("a", tools=[files(folder)], output={"quote": "string"}), Worker("b")]
+    team = Supervisor("team", workers=workers, model=ScriptedModel(script), cite=True)
+    assert "Mondays [no evidence]." in team.run("Who?", plan=[task("one"), task("two", "b")]).output
+
+
+def test_a_result_from_code_can_be_cited():
+    @worker
+    async def count(task):
+        return {"rows": 42}
+
+    model = ScriptedModel(["There are 42 rows [task x]."])
+    team = Supervisor("team", workers=[count], model=model, cite=True)
+    result = team.run("How many?", plan=[task("x", "count"), task("y", "count")])
+    assert "cite it as [task x]" in said(model)[0]
+    assert (result.output, [each.text for each in result.citations]) == ("There are 42 rows [task x].", ['{"rows":42}'])
+
+
+def test_a_quote_in_a_typed_answer_that_stays_false_is_warned_of(folder):
+    team, _ = team_of(folder, lambda request: {"quote": "Cedar ships daily."}, output={"quote": "string"})
+    assert team.run("Who?").warnings == ("The answer has a `quote` that is in no worker's evidence.",)

@@ -34,6 +34,10 @@ def test_a_disagreement_stays_visible_though_the_supervisor_leaves_it_out():
         ("May", "It is due in May", 0),
         ("May", "Not May", 1),
         ("3.5", "3", 1),
+        ("5", "5 million", 1),
+        ("$1,200", "$1200", 0),
+        ("10 days", "ten days", 0),
+        ("\u4e00" * 40, "\u4e8c" * 40, 0),
         ("a b " * 9, "c d " * 9, 0),
     ],
 )
@@ -64,3 +68,27 @@ def test_findings_about_one_line_that_differ_are_a_conflict_and_both_are_kept():
     assert [(each.about, each.answers) for each in result.conflicts] == [
         ("app.py:7 (severity)", {"x": "high", "y": "low"})
     ]
+
+
+def test_free_text_for_an_instruction_is_no_conflict_and_nor_is_what_writers_write():
+    tasks = plan(task("x", "a", "Translate the greeting"), task("y", "b", "Translate the greeting"))
+    assert run("Bonjour", "Guten Morgen", tasks)[0].conflicts == ()
+    assert run("May", "June", evidence="off")[0].conflicts == ()
+
+
+def test_two_different_findings_on_one_line_are_neither_merged_nor_in_conflict():
+    loop = FINDING | {"severity": "low", "why": "The loop never ends."}
+    tasks = plan(task("x", "a"), task("y", "b"))
+    result, _ = run({"findings": [FINDING, loop]}, {"findings": [loop, FINDING]}, tasks, output={"findings": "array"})
+    assert result.conflicts == ()
+    _, model = run(
+        {"findings": [FINDING]}, {"findings": [loop | {"severity": "high"}]}, tasks, output={"findings": "array"}
+    )
+    assert "also_found_by" not in said(model, ANSWER)[0]
+
+
+def test_the_items_of_one_fan_out_can_disagree():
+    script = {"do list": {"parts": ["p", "q"]}, "Item:\np": FINDING, "Item:\nq": FINDING | {"severity": "low"}}
+    tasks = plan(task("list"), task("each", "b", for_each="list.parts", expected_output={"file": "string"}))
+    supervisor, _ = team({PLAN: tasks, ANSWER: "The answer.", **script})
+    assert [each.answers for each in supervisor.run("goal").conflicts] == [{"each[0]": "high", "each[1]": "low"}]

@@ -1,6 +1,6 @@
 import pytest
 
-from chargehand import Supervisor, Worker, tool
+from chargehand import Supervisor, Worker, tool, worker
 from chargehand.testing import ScriptedModel, call
 from tests.steps.scripts import PLAN, plan, said, task, team
 
@@ -61,3 +61,14 @@ def test_standing_rules_reach_the_planner_and_the_workers_of_every_team_inside()
     assert "Constraints:\nWrite in French.\n" in outer_plan
     assert "Write in French.; Name no person.\n" in inner_plan
     assert "Write in French.; Name no person.; Use metres." in work
+
+
+def test_a_summary_shows_false_and_in_a_long_plan_only_the_tasks_around_its_own():
+    @worker
+    async def no(task):
+        return False
+
+    model = ScriptedModel(["ok"])
+    tasks = [*(task(f"n{index}", "no") for index in range(300)), task("last", "b", after=["n299"])]
+    Supervisor("team", workers=[no, Worker("b", model=model, context="summary")]).run("goal", plan=tasks)
+    assert said(model)[0].count("(succeeded) false") == 98

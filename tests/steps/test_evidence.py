@@ -147,3 +147,55 @@ def test_code_can_hand_over_part_of_a_file_and_a_model_cannot_pose_as_one(folder
     assert [each.label for each in result.citations] == ["app.py:41"]
     forged, _ = chain(folder, {"parts": [excerpt]}, cited("second line"), output={"parts": "array"})
     assert (forged.status, forged.citations) == ("succeeded", ())
+
+
+def test_data_around_an_excerpt_reaches_the_worker_too():
+    inputs = {"total": 4217, "before": {"source": "app.log", "line": 3, "text": "disk full", "resolved": False}}
+    _, model = alone({}, ["done"], inputs=inputs)
+    assert '{"total":4217,"before":"[app.log:3]"}\n\n[app.log:3]\ndisk full\nresolved: false' in said(model)[0]
+
+
+@pytest.mark.parametrize("tool", ["read_file", "search_files"])
+def test_a_quote_from_html_has_its_line_in_the_file(folder, tool):
+    (folder / "p.html").write_text("<h1>Fees</h1>\n\n\n<p>First.</p>" + "\n" * 8 + "<p>The fee is nine euros.</p>")
+    look = call(tool, **({"path": "p.html"} if tool == "read_file" else {"query": "fee euros"}))
+    result, _ = alone({"tools": [files(folder)], "evidence": "required"}, [look, cited("nine euros")])
+    assert [each.label for each in result.citations] == ["p.html:12"]
+
+
+@pytest.mark.parametrize(("file", "status"), [("documents/terms.txt", "succeeded"), ("vendor/terms.txt", "failed")])
+def test_a_file_beside_a_quote_may_start_with_its_own_folder_and_no_other(folder, file, status):
+    worker = {"tools": [files(folder)], "output": {"quote": "string"}, "attempts": 1}
+    assert alone(worker, [READ, *[{"quote": "ten days", "file": file}] * 3])[0].status == status
+
+
+def test_a_full_stop_is_no_quote_and_a_line_break_in_chinese_is_only_white_space(folder):
+    (folder / "terms.txt").write_text("\u9000\u6b3e\u9700\u8981\n\u5341\u5929.\n", encoding="utf-8")
+    replies = [READ, cited("."), cited("\u9700\u8981\u5341\u5929")]
+    result, model = alone({"tools": [files(folder)], "evidence": "required"}, replies)
+    assert (result.status, len(model.requests)) == ("succeeded", 3)
+
+
+def test_a_number_named_quote_is_a_price_even_on_a_small_model(folder):
+    worker = {"tools": [files(folder)], "output": {"vendor": "string", "quote": "number"}}
+    result, _ = alone(worker, [READ, {"vendor": "Acme", "quote": 2}], profile={"small": True})
+    assert result.output == {"t": {"vendor": "Acme", "quote": 2}}
+
+
+@pytest.mark.parametrize(
+    ("text", "answer", "status"),
+    [
+        ("Die Zeit ist drei Monate und nicht mehr.", "Die Frist ist drei Monate.", "succeeded"),
+        ("It costs 1.200 Euro.", "1200 Euro", "succeeded"),
+        ("Signed on 2024-03-05.", "5 March 2024", "succeeded"),
+        ("It takes three months.", "3 months", "succeeded"),
+        ("She works in Ghent.", "Lisbon", "failed"),
+    ],
+)
+def test_a_small_models_answer_may_respell_what_it_read_but_not_add_to_it(folder, text, answer, status):
+    (folder / "terms.txt").write_text(text)
+    worker = {"tools": [files(folder)], "evidence": "required", "attempts": 1}
+    result, _ = alone(
+        worker, [READ, *[{"stated": "yes", "answer": answer, "evidence": 1}] * 3], profile={"small": True}
+    )
+    assert result.status == status

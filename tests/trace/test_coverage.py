@@ -1,6 +1,6 @@
 import pytest
 
-from chargehand import Runs, Supervisor, Worker
+from chargehand import Runs, Supervisor, Verdict, Worker
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import files
 from tests.steps.scripts import ANSWER, PLAN, alone, plan, task, team
@@ -73,3 +73,22 @@ def test_a_worker_whose_result_fed_a_cited_task_has_added_to_the_answer(folder):
     supervisor = Supervisor("team", workers=workers, model=model, cite=True)
     result = supervisor.run("goal", plan=[task("one"), task("two", "b", after=["one"])])
     assert (result.status, result.coverage.unused_workers) == ("succeeded", ())
+
+
+def test_a_file_whose_text_a_guardrail_withheld_was_not_read(folder):
+    async def withhold(text):
+        return Verdict.send_back("Not this one.")
+
+    worker = {"tools": [files(folder)], "guardrails": {"result": withhold}}
+    result, _ = alone(worker, [call("read_file", path="01.txt"), "done"], scope=["01.txt"])
+    assert result.coverage.unopened == ("01.txt",)
+
+
+def test_folders_with_the_same_name_are_told_apart(tmp_path):
+    workers = []
+    for name, replies in (("v1", [call("read_file", path="a.md"), "done"]), ("v2", ["done"])):
+        (tmp_path / name / "docs").mkdir(parents=True)
+        (tmp_path / name / "docs/a.md").write_text("Text.")
+        workers.append(Worker(name, tools=[files(tmp_path / name / "docs")], model=ScriptedModel(replies)))
+    coverage = Supervisor("team", workers=workers).run("goal", plan=[task("x", "v1"), task("y", "v2")]).coverage
+    assert (coverage.read, coverage.unopened) == (("v1/docs/a.md",), ("v2/docs/a.md",))

@@ -1,5 +1,7 @@
 """Gathers what a step may know of its task."""
 
+from bisect import bisect_left
+
 from chargehand.contracts.commands import Job, Standing
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import ROOT, local, within
@@ -7,6 +9,7 @@ from chargehand.contracts.values import Value, digest
 from chargehand.core.state import State, TaskState
 
 QUESTION = "question:"
+NEIGHBOURS = 100
 
 
 def job_of(state: State, task: TaskState, *, briefing: bool = False) -> Job:
@@ -14,12 +17,9 @@ def job_of(state: State, task: TaskState, *, briefing: bool = False) -> Job:
     team = task if task.kind == "team" else state.team_of(task)
     supervising = task.role in ("plan", "review", "answer") or task.kind == "team"
     sources = sources_of(state, task)
-    others: tuple[Standing, ...] = ()
-    if supervising or (briefing and task.role == "work" and state.worker(task).context != "packet"):
-        others = standings(state, team)
+    others = standings(state, team) if supervising else ()
     if briefing and task.role == "work":
-        known = () if others and team.id == ROOT else tuple(_standing(state.tasks[id]) for id in state.recalled)
-        others = known + others
+        others = tuple(map(_standing, (*recalled(state, state.root), *neighbours(state, task))))
     return Job(
         task.id,
         task.worker,
@@ -100,6 +100,17 @@ def input_digest(state: State, task: TaskState) -> str:
 
 def standings(state: State, team: TaskState) -> tuple[Standing, ...]:
     return tuple(map(_standing, (*recalled(state, team), *state.work(team))))
+
+
+def neighbours(state: State, task: TaskState) -> list[TaskState]:
+    """The tasks of its team that its context mode shows it: in a long plan, only those around it."""
+    if state.worker(task).context == "packet":
+        return []
+    ids = state.team_of(task).children
+    order = state.tasks[task.parent].order if task.index is not None and task.parent else task.order
+    place = bisect_left(ids, order, key=lambda id: state.tasks[id].order)
+    start = max(0, min(place - NEIGHBOURS * 4 // 5, len(ids) - NEIGHBOURS))
+    return [each for id in ids[start : start + NEIGHBOURS] if (each := state.tasks[id]).role == "work"]
 
 
 def recalled(state: State, team: TaskState) -> list[TaskState]:

@@ -1,6 +1,6 @@
 """Follows untrusted content from the tool that returned it to every task that it can have influenced."""
 
-from chargehand.core.jobs import sources_of
+from chargehand.core.jobs import neighbours, sources_of
 from chargehand.core.state import State, TaskState
 
 
@@ -9,8 +9,11 @@ def inherit(state: State, task: TaskState) -> None:
     if task.taint or not state.tainted:
         return
     seen = [*state.lineage(task), *sources_of(state, task).values()]
-    if task.role == "review" or (task.role == "work" and state.worker(task).context != "packet"):
-        seen += (each for other in state.work(state.team_of(task)) for each in (other, *state.below(other)))
+    if task.role == "review":
+        seen += state.below(state.team_of(task))
+    elif task.role == "work":
+        # It is shown the results only of those that have ended, and these have their children's taint by then.
+        seen += neighbours(state, task)
     task.taint = next((each.taint for each in seen if each.taint), "")
 
 

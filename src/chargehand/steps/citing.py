@@ -40,7 +40,10 @@ class Attribution:
             or any(each in claims for each in lacking)
         ):
             return []
-        places = sorted(quotes.best(terms | terms_of(self._goal), FEW)) if alone else quotes.best(terms, 2)
+        places = sorted(quotes.best(terms | terms_of(self._goal), FEW)) if alone else quotes.best(terms, 1)
+        if places and not alone:
+            first = Texts([self._quotes[places[0]]])
+            places += quotes.best({term for term in terms if term not in first}, 1)
         return [self._found[place] for place in places]
 
     @cached_property
