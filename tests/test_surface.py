@@ -7,13 +7,15 @@ from pathlib import Path
 
 from chargehand.cli.parser import build_parser
 from chargehand.contracts.errors import Failure
-from chargehand.contracts.results import TaskResult, Waiting
+from chargehand.contracts.messages import Passage
+from chargehand.contracts.results import Conflict, Coverage, TaskResult, Waiting
 from chargehand.store import RunInfo
+from chargehand.store.memories import Remembered
 from chargehand.team.supervisor import Options
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 MODULES = ("chargehand", "chargehand.tools", "chargehand.models", "chargehand.testing")
-HANDED_BACK = (Failure, RunInfo, TaskResult, Waiting)
+HANDED_BACK = (Conflict, Coverage, Failure, Passage, Remembered, RunInfo, TaskResult, Waiting)
 
 
 def parameters(name, function):
@@ -27,14 +29,15 @@ def parameters(name, function):
 
 def members(name, thing):
     yield name
-    if inspect.isfunction(thing):
+    if inspect.isfunction(thing) or inspect.ismethod(thing):
         yield from parameters(name, thing)
     if not inspect.isclass(thing) or issubclass(thing, Exception):
         return
     if not getattr(thing, "_is_protocol", False):
         yield from parameters(name, thing)
     for attribute, member in inspect.getmembers(thing):
-        if not attribute.startswith("_") and (inspect.isfunction(member) or isinstance(member, property)):
+        code = inspect.isfunction(member) or inspect.ismethod(member) or isinstance(member, property)
+        if code and not attribute.startswith("_"):
             yield from members(f"{name}.{attribute}", member)
 
 

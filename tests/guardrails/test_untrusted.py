@@ -195,3 +195,13 @@ def test_a_users_own_tool_is_fenced_only_if_it_is_declared_untrusted(trusted, sh
     model = ScriptedModel([call("look"), "done"])
     team(agent(model, reader(ORDER, trusted=trusted))).run("Go", plan=ONE)
     assert (model.requests[-1].messages[-1].role, last(model.requests[-1])) == ("tool", shown)
+
+
+@pytest.mark.parametrize(("value", "trusted", "asks"), [(7, None, False), (7, False, True), ("7", None, True)])
+def test_a_bare_number_can_carry_no_instruction(sent, value, trusted, asks):
+    async def look():
+        return value
+
+    model = ScriptedModel([call("look"), call("send", text="7"), "done"])
+    result = team(agent(model, tool(look, effect="read", trusted=trusted), sender(sent))).run("goal", plan=ONE)
+    assert held(result, sent) == asks

@@ -70,5 +70,5 @@ def test_a_summary_shows_false_and_in_a_long_plan_only_the_tasks_around_its_own(
 
     model = ScriptedModel(["ok"])
     tasks = [*(task(f"n{index}", "no") for index in range(300)), task("last", "b", after=["n299"])]
-    Supervisor("team", workers=[no, Worker("b", model=model, context="summary")]).run("goal", plan=tasks)
+    Supervisor("team", workers=[no, Worker("b", model=model, context="summary")], concurrency=1).run("goal", plan=tasks)
     assert said(model)[0].count("(succeeded) false") == 98

@@ -203,3 +203,11 @@ def test_a_goal_that_a_guardrail_stopped_is_not_remembered(leases):
 
     result = Lettings(NOTICE, memory=True, guardrails={"goal": [closed]}).team.run(GOAL, files=leases)
     assert (result.error.kind, kept()) == ("blocked", [])
+
+
+def test_what_is_cited_from_memory_says_so_and_is_not_remembered_anew(first, leases):
+    model = ScriptedModel(lambda request: {"evidence": [{"quote": QUOTE}], "answer": FACT})
+    team = Supervisor("lettings", workers=[Worker("reader", evidence="required", model=model)], memory=True)
+    [citation] = team.run(AGAIN, plan=[NOTICE]).citations
+    assert citation.label == f"(memory, {time.strftime('%Y-%m-%d')}) lease.txt:2"
+    assert [each.run for each in Memory().list(kind="fact")] == ["first"]

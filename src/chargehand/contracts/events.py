@@ -143,6 +143,8 @@ class ToolReturned(CallEvent, frozen=True, tag="tool.returned"):
     unreadable: tuple[Unreadable, ...] = ()
     shown: tuple[Shown, ...] = ()
     refusal: str = ""
+    wordless: bool = False
+    """A number or a flag, which can carry no instruction."""
 
 
 class FunctionReturned(CallEvent, frozen=True, tag="function.returned"):

@@ -158,7 +158,8 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
     origin = f"[From {tool_name(started.name)}, as {use.asked.tool} is failing.]\n"
     text = "" if started.name == use.asked.tool else origin
     answer = e.ToolAnswered(task.id, started.use, text, event.result, event.size, checked=event.ending == "refused")
-    use.taints = policy.taints  # Even its refusal may repeat a stranger's words, such as where a redirect led.
+    # Even its refusal may repeat a stranger's words, such as where a redirect led.
+    use.taints = policy.taints and not event.wordless
     _finish_use(state, task, use, answer)
 
 

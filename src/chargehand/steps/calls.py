@@ -59,8 +59,11 @@ async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
     page = size if len(output.text) > (size := paging.page_size(profile, output.text)) else 0
     result = desk.values.put(Message("tool", output.text, passages=output.passages, untrusted=fenced, page_size=page))
     size = result_size(desk, job, desk.values.typed(result, Message), small=profile.small)
+    wordless = tool.trusted is None and isinstance(value, bool | int | float | None)
     shown = tuple(Shown(each.path) for each in output.shown) if page else output.shown
-    return e.ToolReturned(job.task, command.call, result, size, "returned", kept, output.unreadable, shown)
+    return e.ToolReturned(
+        job.task, command.call, result, size, "returned", kept, output.unreadable, shown, wordless=wordless
+    )
 
 
 def result_size(desk: Desk, job: Job, result: Message, *, small: bool = True) -> int:

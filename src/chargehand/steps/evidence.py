@@ -143,7 +143,7 @@ def _locate(quote: str, seen: Sequence[Passage], texts: Sequence[str]) -> list[P
 
 
 def _remoteness(place: Passage) -> int:
-    return 3 if is_hearsay(place) else 2 if place.source == HANDED else 0 if place.line or place.page else 1
+    return 3 if is_hearsay(place) else 2 if place.source[0] == "(" else 0 if place.line or place.page else 1
 
 
 def _agrees(claim: dict[str, Any], place: Passage, folder: Path | None) -> bool:

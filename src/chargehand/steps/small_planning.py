@@ -7,7 +7,7 @@ from typing import Any
 
 from chargehand.contracts.commands import Standing
 from chargehand.contracts.messages import Passage, Schema
-from chargehand.contracts.plans import Outcome, Packet, Proposal
+from chargehand.contracts.plans import Outcome, Packet
 from chargehand.steps.errand import Opening
 from chargehand.steps.planning import Planning
 from chargehand.steps.relevance import terms_of
@@ -20,15 +20,13 @@ _POINTS_BACK = re.compile(r"\b(that|this|these|those|the same|he|she|it|they|his
 
 
 class SmallPlanning(Planning):
-    """Asked to reword a failed task, a small model drifts to an easier question. So its review splits the task.
-
-    Where code searches for its workers, code makes that review too.
-    """
+    """Asked to reword a failed task, a small model drifts to an easier question. So its review splits the task."""
 
     listing_size = 400
 
     async def opening(self) -> Opening | Outcome:
-        if self._searches and self._failed is not None and not self.job.notes:
+        tried = (self.objective_of(each.packet) for each in self.job.standings if not each.recalled)
+        if self._searches and self._failed and not self.job.notes and self.packet.objective not in tried:
             return self._whole_question(self._failed)
         team, workers = self.member, self.member.members.values()
         roster = "\n".join(f"- {each.name}: {each.description}" for each in workers)
@@ -68,8 +66,6 @@ class SmallPlanning(Planning):
     def _whole_question(self, failed: Standing) -> Outcome:
         """A step that found nothing may have lost the goal's clues, so the goal is tried with what the others found."""
         goal, standings = self.packet.objective, [each for each in self.job.standings if not each.recalled]
-        if any(self.objective_of(each.packet) == goal for each in standings):
-            return Outcome(proposal=Proposal())
         task = {
             "id": "goal",
             "worker": self.desk.values.typed(failed.packet, Packet).worker,

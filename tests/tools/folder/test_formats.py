@@ -48,7 +48,7 @@ def test_html_gives_what_a_reader_sees_at_its_source_line(docs):
     <p>T<b>ea</b> &amp;
        чай<table><tr><td><p>Cup</p><td>3</table>"""
     docs.write({"menu.HTM": page.encode("koi8_r")})
-    assert docs.read("menu.HTM").passages[0].text == "Menu\n## Drinks\nTea & чай\nCup | 3"
+    assert docs.read("menu.HTM").passages[-1].text == "Menu\n## Drinks\nTea & чай\nCup | 3"
     docs.write({"long.html": "<script>\n\n\n</script>\n<p>Late start</p>"})
     assert docs.search("late").passages == (Passage("long.html", "Late start", line=5),)
 
@@ -57,7 +57,7 @@ def test_xml_keeps_attributes_and_expands_no_entity(docs):
     docs.write({"../secret": "classified"})
     entities = f'<!DOCTYPE r [<!ENTITY out SYSTEM "{docs.root.parent}/secret"><!ENTITY in "expanded">]>'
     docs.write({"a.xml": f'{entities}<r xmlns="u"><item sku="A&amp;7"/><p>caf&#233; <b>hot</b> &out;&in;</p></r>'})
-    assert docs.read("a.xml").passages[0].text == 'r\n item sku="A&7"\n p: café hot &out;&in;'
+    assert docs.read("a.xml").passages[-1].text == 'r\n item sku="A&7"\n p: café hot &out;&in;'
 
 
 def test_xml_that_is_malformed_or_explosive_is_shown_as_written(docs):

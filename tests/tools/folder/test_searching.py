@@ -74,8 +74,8 @@ def test_small_results_are_short_exact_and_keep_the_opening(docs):
     }
     docs.write(texts)
     result = docs.search("Who is the captain?", small=True)
-    assert len(result.text) <= 1400
-    assert result.text.count("is a ferry.") == result.text.count("Her captain is Lee.") == 4
+    assert len(result.text) <= 1050
+    assert result.text.count("is a ferry.") == result.text.count("Her captain is Lee.") == 3
     assert result.text == "\n\n".join(f"[{passage.label}]\n{passage.text}" for passage in result.passages)
     for passage in result.passages:
         assert "\n".join(texts[passage.source].split("\n")[passage.line - 1 :]).startswith(passage.text)

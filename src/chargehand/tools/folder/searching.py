@@ -51,7 +51,7 @@ def search(tree: Tree, text: str, *, cache: str | None, small: bool) -> ToolOutp
 
 def _pieces(entry: Entry, passage: Passage, cache: str | None) -> list[Passage]:
     with suppress(UnreadableError):
-        if entry.path.lower().endswith((".html", ".htm", ".xhtml", ".docx")):
+        if entry.path.lower().endswith((".html", ".htm", ".xhtml", ".xml", ".docx")):
             return load(entry, cache).pieces(passage)
     return [passage]
 
