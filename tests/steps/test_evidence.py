@@ -2,7 +2,8 @@ import pytest
 
 from chargehand import Supervisor, Worker, worker
 from chargehand.testing import ScriptedModel, call
-from chargehand.tools import files
+from chargehand.tools import files, git
+from tests.review.kit import Repo
 from tests.steps.scripts import alone, said, task
 
 READ = call("read_file", path="terms.txt")
@@ -199,3 +200,15 @@ def test_a_small_models_answer_may_respell_what_it_read_but_not_add_to_it(folder
         worker, [READ, *[{"stated": "yes", "answer": answer, "evidence": 1}] * 3], profile={"small": True}
     )
     assert result.status == status
+
+
+def test_the_lines_of_a_diff_can_be_cited_by_number(tmp_path):
+    repo = Repo(tmp_path / "repo")
+    repo.write("app.py", "first = 1\nold = 2\nlast = 3\n")
+    repo.git("init")
+    repo.commit()
+    repo.write("app.py", "first = 1\nnew = 2\nlast = 3\n")
+    worker = {"tools": [git(repo.root)], "output": {"quote": "string"}, "cite_by": "number"}
+    result, model = alone(worker, [call("git_diff"), {"quote": 3}])
+    assert "2 - (2) old = 2\n2 + (3) new = 2" in model.requests[1].messages[-1].content
+    assert [(each.label, each.text) for each in result.citations] == [("app.py:2", "new = 2")]

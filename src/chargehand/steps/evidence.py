@@ -17,6 +17,7 @@ from chargehand.steps.wording import preview
 from chargehand.store import Values
 
 HANDED = "(the task)"
+RECALLED = "(memory, "
 LONGEST_QUOTE = 400
 """As it is repeated in a later prompt."""
 _HEARSAY = "(said by "
@@ -143,7 +144,15 @@ def _locate(quote: str, seen: Sequence[Passage], texts: Sequence[str]) -> list[P
 
 
 def _remoteness(place: Passage) -> int:
-    return 3 if is_hearsay(place) else 2 if place.source[0] == "(" else 0 if place.line or place.page else 1
+    return (
+        3
+        if is_hearsay(place)
+        else 2
+        if place.source.startswith((HANDED, RECALLED))
+        else 0
+        if place.line or place.page
+        else 1
+    )
 
 
 def _agrees(claim: dict[str, Any], place: Passage, folder: Path | None) -> bool:

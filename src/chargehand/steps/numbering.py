@@ -20,16 +20,24 @@ _PROSE = ("", ".md", ".markdown", ".txt", ".text", ".rst", ".pdf", ".docx", ".ht
 
 def numbered(message: Message, found: list[Passage]) -> str:
     """The message's text with a number before each sentence of its passages. The sentences are added to `found`."""
-    content, pieces, at = message.content, [], 0
+    content, at = message.content, 0
+    starts: dict[int, Passage] = {}
     for passage in message.passages:
-        start = content.find(passage.text, at)
-        for first, last in _spans(passage) if start >= 0 else ():
-            line = passage.line and passage.line + passage.text.count("\n", 0, first)
-            found.append(replace(passage, text=passage.text[first:last].strip(), line=line))
-            pieces += [content[at : start + first], f"({len(found)}) "]
-            at = start + first
-        if start >= 0:
-            pieces.append(content[at : (at := start + len(passage.text))])
+        start, cursor = content.find(passage.text, at), at
+        for first, last in _spans(passage) if start >= 0 or passage.line else ():
+            text = passage.text[first:last]
+            # A diff shows a passage's lines apart from each other, each behind its number and sign.
+            place = start + first if start >= 0 else content.find(text, cursor)
+            if place >= 0:
+                line = passage.line and passage.line + passage.text.count("\n", 0, first)
+                starts.setdefault(place, replace(passage, text=text.strip(), line=line))
+                cursor = place + len(text)
+        at = start + len(passage.text) if start >= 0 else at
+    pieces, at = [], 0
+    for place in sorted(starts):
+        found.append(starts[place])
+        pieces += [content[at:place], f"({len(found)}) "]
+        at = place
     return "".join([*pieces, content[at:]])
 
 

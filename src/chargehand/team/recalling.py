@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from chargehand.contracts.messages import Passage
+from chargehand.steps.evidence import RECALLED
 from chargehand.steps.wording import as_text
 from chargehand.store.memories import Memories, Remembered
 from chargehand.team.hindsight import Finding
@@ -69,7 +70,7 @@ def _finding(entry: Remembered) -> Finding:
     return Finding(
         asked=f"From memory ({day}{ending}): {entry.subject}",
         output=entry.text,
-        evidence=[replace(each, source=f"(memory, {day}) {each.source}") for each in entry.evidence],
+        evidence=[replace(each, source=f"{RECALLED}{day}) {each.source}") for each in entry.evidence],
         said=True,
         unchecked=not entry.evidence,
         untrusted=entry.untrusted,

@@ -22,7 +22,9 @@ def python(*, timeout: float | str = 10, max_memory: int = 256_000_000) -> Tool:
     """
     limit, memory = seconds("timeout", timeout), count("max_memory", max_memory, least=1_000_000)
     if find_spec("pydantic_monty") is None:
-        raise ConfigError('The python tool needs the sandbox extra: pip install "chargehand[sandbox]"')
+        raise ConfigError(
+            'The python tool needs the "sandbox" extra. In the chargehand checkout, run `pip install ".[sandbox]"`.'
+        )
 
     def run(context: ToolContext, code: str) -> ToolOutput:
         """Run Python and get what it prints, and its last expression. Each call starts afresh.
