@@ -60,5 +60,5 @@ def test_long_output_keeps_both_ends():
 
 def test_a_missing_extra_is_reported_before_any_run(monkeypatch):
     monkeypatch.setitem(sys.modules, "pydantic_monty", None)
-    with pytest.raises(ConfigError, match="needs the .sandbox. extra"):
+    with pytest.raises(ConfigError, match=r"needs the .sandbox. extra"):
         python()
