@@ -112,7 +112,16 @@ class CallTool(Call, frozen=True):
 
 
 class CallFunction(Call, frozen=True):
-    pass
+    batch: int = 0
+    """The commands of one step that have the same number here, other than 0, are made as one call."""
+
+
+class Route(Call, frozen=True):
+    """Have the routers of `team` choose among `workers`: for one of its tasks or, with `goal`, for its whole goal."""
+
+    team: str
+    workers: tuple[str, ...]
+    goal: bool = False
 
 
 class Check(Call, frozen=True):

@@ -18,9 +18,9 @@ from chargehand.contracts.tooling import Shown, Unreadable
 from chargehand.contracts.values import Ref, Value
 
 RunStatus = Literal["running", "waiting", "succeeded", "partial", "failed", "cancelled"]
-CallKind = Literal["brief", "model", "tool", "function", "expand", "undo", "check"]
+CallKind = Literal["brief", "model", "tool", "function", "expand", "undo", "check", "route"]
 RequestKind = Literal["approval", "unknown_outcome", "plan", "question", "task", "failure", "undo_failed"]
-Rung = Literal["retry", "reprompt", "fallback", "reassign"]
+Rung = Literal["retry", "reprompt", "fallback", "reassign", "escalate", "split"]
 BreakerState = Literal["closed", "open", "half_open"]
 
 
@@ -46,6 +46,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     default_model: str | None = None
     folder: str | None = None
     outline: dict[str, dict[str, str]] = {}
+    cache: bool | None = None
 
 
 class RunStarted(Event, frozen=True, tag="run.started"):
@@ -118,6 +119,8 @@ class Briefed(CallEvent, frozen=True, tag="task.briefed"):
     folder: str = ""
     listing: Ref | None = None
     """The files of that folder which were in the task's scope."""
+    prefix: str = ""
+    """A digest of what its first request shares with those of like tasks, if that is long enough to be cached."""
 
 
 class ModelReplied(CallEvent, frozen=True, tag="model.replied"):
@@ -130,6 +133,8 @@ class ModelReplied(CallEvent, frozen=True, tag="model.replied"):
     outcome: Outcome | None = None
     failure: Failure | None = None
     warning: str = ""
+    cached: bool = False
+    """It is an earlier run's reply to the same request. No model was called, and `usage` is nothing."""
 
 
 class ToolReturned(CallEvent, frozen=True, tag="tool.returned"):
@@ -155,6 +160,17 @@ class Expanded(CallEvent, frozen=True, tag="task.expanded"):
     items: tuple[Ref, ...]
 
 
+class Shortlisted(CallEvent, frozen=True, tag="routers.ruled"):
+    """The workers that may take a task, best first. The first `tied` are as good as each other.
+
+    With no workers, the routers could not place a team's goal.
+    """
+
+    workers: tuple[str, ...] = ()
+    tied: int = 0
+    reason: str = ""
+
+
 class Checked(CallEvent, frozen=True, tag="guardrails.ruled"):
     """`outcome` is set where a guardrail rewrote what was checked."""
 
@@ -176,6 +192,8 @@ class CallFailed(CallEvent, frozen=True, tag="call.failed"):
     unknown: bool = False
     retry_after: float | None = None
     traceback: Ref | None = None
+    alone: bool = False
+    """The task was one of a batch, and the failure is its own."""
 
 
 class CheckpointSaved(CallEvent, frozen=True, tag="task.checkpoint"):
@@ -200,11 +218,24 @@ class DutyAdded(TaskEvent, frozen=True, tag="supervisor.called"):
 
 
 class FannedOut(TaskEvent, frozen=True, tag="task.fanned_out"):
+    """`later` of the `count` items are left to be made tasks as the others end."""
+
+    count: int
+    later: int = 0
+
+
+class ItemsAdded(TaskEvent, frozen=True, tag="task.items_added"):
     count: int
 
 
+class Routed(TaskEvent, frozen=True, tag="task.routed"):
+    worker: str
+    reason: str
+
+
 class AttemptStarted(TaskEvent, frozen=True, tag="task.started"):
-    pass
+    riding: bool = False
+    """It joins another task's batch, and takes no slot of its own."""
 
 
 class CallStarted(CallEvent, frozen=True, tag="call.started"):
@@ -215,6 +246,8 @@ class CallStarted(CallEvent, frozen=True, tag="call.started"):
     reserved: Usage | None = None
     once: str = ""
     """The digest of the arguments, for a call that must not be repeated."""
+    batch: int = 0
+    """How many tasks share the call of a function that takes a batch."""
 
 
 class CallPutOff(TaskEvent, frozen=True, tag="call.put_off"):
@@ -319,6 +352,14 @@ class ProviderHeld(Event, frozen=True, tag="provider.held"):
     until: float | None
     reason: str
     strike: bool = False
+
+
+class ProviderPaced(Event, frozen=True, tag="provider.paced"):
+    """At most `limit` calls go to the provider at a time or, if that is None, as many as the team allows."""
+
+    provider: str
+    limit: int | None
+    reason: str
 
 
 class BreakerMoved(Event, frozen=True, tag="breaker.moved"):

@@ -52,6 +52,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """A tool's result that is shown to the model as data."""
     page_size: int = 0
     """A tool's result that is shown this many characters at a time."""
+    shared: int = 0
+    """This many characters at its start are the same in other requests of the run, so a provider may cache them."""
 
 
 class ModelRequest(Struct, frozen=True):

@@ -14,7 +14,7 @@ class Packet(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One bounded task: who does it, with what, and when it is done."""
 
     id: str
-    worker: str
+    worker: str = ""
     objective: str
     inputs: dict[str, Any] = {}
     scope: Sequence[str] = ()
@@ -30,6 +30,9 @@ class Packet(Struct, frozen=True, kw_only=True, omit_defaults=True):
     attempts: int | None = None
     budget: Budget | None = None
     replaces: str | None = None
+    capability: str = ""
+    """In place of a worker. The team's routers choose among the workers that have it."""
+    priority: int = 0
 
 
 class Plan(Struct, frozen=True):
@@ -70,6 +73,9 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     attempts: int | None = None
     budget: Budget | None = None
     replaces: str | None = None
+    capability: str = ""
+    """Where it has one, `worker` is only the first that has it, until the task is routed."""
+    priority: int = 0
 
 
 class Proposal(Struct, frozen=True, omit_defaults=True):

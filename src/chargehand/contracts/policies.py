@@ -15,6 +15,9 @@ ROOT = ""
 ASK_TOOL = "ask_person"
 """The tool through which a model worker puts a question. The core answers it, from a person's reply."""
 
+ANY = "*"
+"""The capability of a task that takes over a routed goal. All the workers of a team have it."""
+
 WorkerKind = Literal["model", "function", "person", "team"]
 Strategy = Literal["one_for_one", "one_for_all", "rest_for_one"]
 OnFailure = Literal["report", "ask", "rollback"]
@@ -49,6 +52,12 @@ class TeamPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     vote: bool = False
     keep_transcripts: bool = False
     """One of its workers reads those of the others."""
+    capabilities: dict[str, tuple[str, ...]] = {}
+    """The keys of the workers that have each."""
+    routes_tasks: bool = False
+    """It has routers that look at more than the workers' load."""
+    routes_goal: bool = False
+    """It has routers that can place a goal, with no plan."""
 
 
 class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -75,6 +84,19 @@ class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     verifier: str | None = None
     context: Context = "packet"
     taints: bool = False
+    tiers: tuple[str, ...] = ()
+    """The dearer models that take the first choice's place, one after each failed check."""
+    concurrency: int | None = None
+    batch: int = 0
+    """The most tasks that its function takes in one call, or 0 if it takes a task and not a list."""
+    sets_up: bool = False
+
+
+class ProviderLimits(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Over all the models of one provider."""
+
+    concurrency: int | None = None
+    rate: Rate | None = None
 
 
 class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -82,6 +104,10 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """By key: a worker's name, after the names of the nested teams above it."""
     models: dict[str, ModelProfile] = {}
     max_tasks: int = 200_000
+    max_queued: int = 1000
+    providers: dict[str, ProviderLimits] = {}
+    adaptive: bool = True
+    warm_up: bool = True
 
 
 def within(team: str, name: str) -> str:

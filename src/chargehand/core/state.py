@@ -18,6 +18,7 @@ from chargehand.contracts.events import (
     RunStatus,
     ToolAnswered,
 )
+from chargehand.contracts.experience import Tally
 from chargehand.contracts.limits import Budget, ModelProfile
 from chargehand.contracts.plans import Outcome, Part, TaskSpec
 from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerKind, WorkerPolicy, within
@@ -161,6 +162,8 @@ class TaskState(Struct, omit_defaults=True):
     account: Account | None = None
 
     outcome: Outcome | None = None
+    seconds: float = 0.0
+    """What the attempt that succeeded took."""
     summary: str = ""
     """The digest of an output that bundles many, so that those who depend on it need not read them all."""
     failure: Failure | None = None
@@ -282,6 +285,7 @@ class State(Struct, omit_defaults=True):
     listings: dict[str, dict[Ref, None]] = {}
     """The files in the scope of each task that has been briefed, by folder."""
     shown: dict[str, set[Shown]] = {}
+    tallies: dict[str, Tally] = {}
     tainted: bool = False
     """Some task is."""
     recalled: list[str] = []

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from chargehand.contracts.experience import Experience
 from chargehand.contracts.guardrails import Point
+from chargehand.contracts.plans import Packet
 from chargehand.contracts.policies import Context, WorkerKind, local
 from chargehand.models import Model
 from chargehand.steps.shapes import Shape
@@ -47,10 +49,26 @@ class Member:
     only_once: bool = False
     members: Mapping[str, "Member"] = field(default_factory=dict)
     max_packets: int = 50
+    capabilities: tuple[str, ...] = ()
+    examples: tuple[str, ...] = ()
+    routers: tuple[Any, ...] = ()
+    cache: bool = False
+    setup: Callable[..., Any] | None = None
+    warm: int = 1
+    concurrency: int | None = None
+    idle: float = 30.0
+    batch: int = 0
 
     @property
     def name(self) -> str:
         return local(self.key)
+
+    def able(self, capability: str) -> list["Member"]:
+        return [member for member in self.members.values() if capability in member.capabilities]
+
+    def takers(self, packet: Packet) -> list["Member"]:
+        """The workers of this team that a checked packet may go to."""
+        return self.able(packet.capability) if packet.capability else [self.members[packet.worker]]
 
     def tool(self, name: str) -> Tool:
         return self.tools.get(name) or self.spare_tools[name]
@@ -66,6 +84,7 @@ class Crew:
     models: Mapping[str, Model]
     folder: Path | None = None
     """Named for this run, in place of every worker's own."""
+    experience: Experience = field(default_factory=Experience)
 
     def folder_of(self, member: Member) -> Path | None:
         """A worker with no `files` tools, such as a function, goes by the folder of the first teammate with one."""

@@ -41,8 +41,9 @@ def _without_duplicates(ordered: list[Packet]) -> list[Packet]:
 def _is_plain_chain(ordered: list[Packet], team: Member) -> bool:
     """Steps that each get their own search, scope or tools have a reason to be apart."""
     head = ordered[0]
-    worker = team.members[head.worker]
-    if len(ordered) < 2 or head.after or worker.kind != "model" or worker.search_first:
+    if len(ordered) < 2 or head.after or head.capability:
+        return False
+    if (worker := team.members[head.worker]).kind != "model" or worker.search_first:
         return False
     alike = all(
         (each.worker, each.scope, each.allowed_tools) == (head.worker, head.scope, head.allowed_tools)

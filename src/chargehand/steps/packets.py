@@ -18,6 +18,7 @@ Complain = Callable[[str | None, str], None]
 """Takes the key at fault, if it is one key, and the cause."""
 
 REQUIRED = ("id", "worker", "objective")
+_UNSET = {key: value for key, value in asdict(Packet(id="", objective="")).items() if key not in ("id", "objective")}
 _ID = re.compile(r"(?![@\s])[^/\[\]\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,200}(?<!\s)")
 _NUMBER = re.compile(r"[0-9]{1,15}(\.[0-9]+)?")
 _FLAGS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
@@ -35,7 +36,7 @@ _OTHER_WORDS = {
 
 
 def read_packet(raw: object, complain: Complain) -> Packet | None:
-    given = asdict(raw) if isinstance(raw, Packet) else raw
+    given = _set_in(raw) if isinstance(raw, Packet) else raw
     if not isinstance(given, Mapping):
         complain(None, f"must be a mapping with id, worker and objective, not {describe(given)}.")
         return None
@@ -49,11 +50,18 @@ def read_packet(raw: object, complain: Complain) -> Packet | None:
         except ConfigError as error:
             complain(key, str(error))
             sound = False
+    if fields.get("worker") and fields.get("capability"):
+        complain("capability", "it names both a worker and a capability. Keep one.")
+        sound = False
     for key in REQUIRED:
-        if given.get(key) is None:
+        if given.get(key) is None and (key != "worker" or given.get("capability") is None):
             complain(key, f"{key} is empty." if key in given else f'"{key}" is missing.')
             sound = False
     return Packet(**fields) if sound else None
+
+
+def _set_in(packet: Packet) -> dict[str, Any]:
+    return {key: value for key, value in asdict(packet).items() if key not in _UNSET or _UNSET[key] != value}
 
 
 def read_budget(key: str, value: object) -> Budget:
@@ -102,7 +110,7 @@ def _text(key: str, value: object) -> str:
     if not isinstance(value, str):
         hint = "" if isinstance(value, Mapping | list | tuple) else " Put it in quotes."
         raise ConfigError(f"{key} must be text, not {describe(value)}.{hint}")
-    if key in (*REQUIRED, "for_each") and not value.strip():
+    if key in (*REQUIRED, "for_each", "capability") and not value.strip():
         raise ConfigError(f"{key} is empty.")
     return value
 
@@ -177,6 +185,14 @@ def _estimate(key: str, value: object) -> float:
     return seconds(key, value) if isinstance(value, str) else amount(key, value)
 
 
+def _priority(key: str, value: object) -> int:
+    negative = isinstance(value, str) and value.startswith("-")
+    number = as_number(value[1:] if isinstance(value, str) and negative else value)
+    if type(number) is not int or abs(number) >= 2**31:
+        raise ConfigError(f"{key} must be a whole number, higher for what goes first, not {describe(value)}.")
+    return -number if negative else number
+
+
 _READERS: dict[str, Callable[[str, object], Any]] = {
     "id": _id,
     "worker": _name,
@@ -195,4 +211,6 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "attempts": lambda key, value: count(key, as_number(value)),
     "budget": read_budget,
     "replaces": _name,
+    "capability": _name,
+    "priority": _priority,
 }

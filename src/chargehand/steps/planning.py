@@ -94,7 +94,8 @@ class Planning(Errand):
         self._refuse_hidden(packets)
         if len(packets) == 1 and self.job.role == "plan" and not review and not packets[0].for_each:
             packets = [self._whole_goal(packets[0])]
-        return Outcome(proposal=replace(propose(packets, self.member, self.desk.values, standings), review=review))
+        proposal = propose(packets, self.member, self.desk.values, standings, experience=self.desk.crew.experience)
+        return Outcome(proposal=replace(proposal, review=review))
 
     def _refuse_hidden(self, packets: list[Packet]) -> None:
         """The outermost scope opens up the hidden files that it names, and only a person may do that."""
@@ -109,7 +110,7 @@ class Planning(Errand):
 
     def _whole_goal(self, packet: Packet) -> Packet:
         """A lone task's output is the answer, so its worker gets the user's own words and the team's output type."""
-        worker, goal = self.member.members[packet.worker], self.packet.objective
+        worker, goal = self.member.takers(packet)[0], self.packet.objective
         if worker.kind != "model":
             return packet
         objective = self._lone_objective(packet.objective, goal)
@@ -153,7 +154,7 @@ class Planning(Errand):
 
     def _about(self, task: Standing, packet: Packet) -> str:
         facts = [
-            packet.worker,
+            packet.worker or packet.capability,
             f"after {', '.join(task.after)}" if task.after else "",
             f"for_each {packet.for_each}" if packet.for_each else "",
             f"replaced by {task.replaced_by}" if task.replaced_by else "",

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from chargehand.contracts.commands import Standing
 from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.experience import Experience
 from chargehand.contracts.plans import Packet, Plan, PlanError, Proposal, Spread, TaskSpec
 from chargehand.contracts.values import digest
 from chargehand.steps.crew import Crew, Member
@@ -62,34 +63,41 @@ def tasks_of(plan: object) -> Sequence[object]:
     return tasks
 
 
-def propose(packets: Sequence[Packet], team: Member, values: Values, earlier: Sequence[Standing] = ()) -> Proposal:
+def propose(
+    packets: Sequence[Packet], team: Member, values: Values, earlier: Sequence[Standing] = (), *, experience: Experience
+) -> Proposal:
     fans = {each.id: each.fans_out for each in earlier} | {each.id: bool(each.for_each) for each in packets}
-    return Proposal(
-        tuple(
+    usual = {key: each.seconds / each.attempts for key, each in experience.tallies.items() if each.attempts}
+    specs = []
+    for packet in packets:
+        worker, same = team.takers(packet)[0].key, fingerprint(packet)
+        learned = experience.seconds.get(same, usual.get(worker, 1.0))
+        specs.append(
             TaskSpec(
                 packet.id,
-                team.members[packet.worker].key,
+                worker,
                 values.put(packet),
-                fingerprint(packet),
+                same,
                 tuple(packet.after),
                 spread_of(packet.for_each, fans) if packet.for_each else None,
-                1.0 if packet.estimate is None else packet.estimate,
+                learned if packet.estimate is None else packet.estimate,
                 packet.optional,
                 None if packet.timeout is None else float(packet.timeout),
                 packet.attempts,
                 packet.budget,
                 packet.replaces,
+                packet.capability,
+                packet.priority,
             )
-            for packet in packets
         )
-    )
+    return Proposal(tuple(specs))
 
 
 def fingerprint(packet: Packet) -> str:
     """Equal for packets that ask for the same work, whatever their ids and dependencies."""
     objective = " ".join(packet.objective.casefold().split()).rstrip(".?!")
     asked = (packet.inputs, packet.scope, packet.constraints, packet.allowed_tools, packet.expected_output)
-    return digest(packet.worker, objective, packet.for_each, encode(asked))
+    return digest(packet.worker or packet.capability, objective, packet.for_each, encode(asked))
 
 
 def spread_of(for_each: str, fans: Mapping[str, bool]) -> Spread | None:
@@ -111,6 +119,8 @@ def _slug(name: str) -> str:
 class _Check:
     def __init__(self, crew: Crew, team: Member, earlier: Sequence[Standing], lenient: bool) -> None:
         self.crew, self.team, self.lenient = crew, team, lenient
+        self.capabilities = {name for each in team.members.values() for name in each.capabilities}
+        self.names = {*team.members, *self.capabilities}
         self.earlier = {each.id: each for each in earlier}
         self.fans = {each.id: each.fans_out for each in earlier}
         self.packets: dict[str, Packet] = {}
@@ -154,14 +164,16 @@ class _Check:
             self.packets[packet.id], self.places[packet.id] = packet, index
             self.fans[packet.id] = bool(packet.for_each)
             scope = raw.get("scope") if isinstance(raw, Mapping) else getattr(raw, "scope", None)
-            worker = self.team.members.get(packet.worker)
-            if (
-                scope == []
-                and worker is not None
-                and (packet.for_each == "files" or "read_file" in worker.tool_names())
+            if scope == [] and any(
+                packet.for_each == "files" or "read_file" in each.tool_names() for each in self._takers(packet)
             ):
                 cause = "an empty scope could mean all files or none. Leave it out for all, or use allowed_tools: []."
                 self._note(index, name, "scope", cause)
+
+    def _takers(self, packet: Packet) -> list[Member]:
+        """None for a packet whose worker or capability is unknown."""
+        member = self.team.members.get(packet.worker)
+        return [member] if member else self.team.able(packet.worker or packet.capability)
 
     def _match(self, name: str, names: Mapping[str, object] | set[str]) -> str | None:
         if name in names:
@@ -180,21 +192,27 @@ class _Check:
         return suggest(name, ordered[start : start + MOST_COMPARED])
 
     def _check_worker(self, id: str) -> None:
-        packet, members = self.packets[id], self.team.members
-        name = self._match(packet.worker, members)
+        """A capability may be written in the worker's place, as a planner does."""
+        packet = self.packets[id]
+        key, given = ("worker", packet.worker) if packet.worker else ("capability", packet.capability)
+        known = self.names if packet.worker else self.capabilities
+        name = self._match(given, known)
         if name is None:
-            self._complain(id, "worker", f'unknown worker "{packet.worker}". {self._advice(packet.worker, members)}')
+            self._complain(id, key, f'unknown {key} "{given}". {self._advice(given, known)}')
             return
-        allowed = packet.allowed_tools
-        if allowed:
-            tools = members[name].tool_names()
-            for tool in allowed:
+        if name in self.capabilities:
+            packet = replace(packet, worker="", capability=name)
+        elif name != given:
+            packet = replace(packet, worker=name)
+        if packet.allowed_tools:
+            tools = {tool for each in self._takers(packet) for tool in each.tool_names()}
+            who = f'worker "{name}" has no' if packet.worker else f'no worker with "{name}" has a'
+            for tool in packet.allowed_tools:
                 if self._match(tool, tools) is None:
-                    self._complain(
-                        id, "allowed_tools", f'worker "{name}" has no tool "{tool}". {self._advice(tool, tools)}'
-                    )
-            allowed = tuple(self._match(tool, tools) or tool for tool in allowed)
-        self.packets[id] = replace(packet, worker=name, allowed_tools=allowed)
+                    self._complain(id, "allowed_tools", f'{who} tool "{tool}". {self._advice(tool, tools)}')
+            allowed = tuple(self._match(tool, tools) or tool for tool in packet.allowed_tools)
+            packet = replace(packet, allowed_tools=allowed)
+        self.packets[id] = packet
 
     def _check_edges(self, id: str) -> None:
         packet = self.packets[id]
@@ -213,7 +231,7 @@ class _Check:
             self.packets[id] = replace(packet, after=tuple(dict.fromkeys((*packet.after, spread.source))))
         elif "files" in self.fans and id != "files":
             self._complain(id, "for_each", 'for_each "files" is ambiguous, since a task has that id. Rename the task.')
-        elif packet.worker in self.team.members and not self.crew.folder_of(self.team.members[packet.worker]):
+        elif not all(map(self.crew.folder_of, self._takers(packet))):
             self._complain(id, "for_each", "for_each files needs a folder. Pass --files, or give a worker `files`.")
 
     def _check_replaces(self, id: str, old: str) -> None:
@@ -234,7 +252,8 @@ class _Check:
         spread = spread_of(for_each, self.fans) if for_each else None
         if spread is None or spread.over != "list" or (source := self.packets.get(spread.source)) is None:
             return
-        member = self.team.members[source.worker]
+        # Of several workers that may get it, one that would not give the list unless asked has the most to say.
+        member = min(self._takers(source), key=lambda each: (each.kind != "model", each.output is not None))
         shapes = [shape.schema for shape in (member.output, shape_of(source.expected_output)) if shape]
         fields = {name for schema in shapes for name in schema.get("properties", ())}
         if member.kind == "model" and (not shapes or source.id in self.asked):

@@ -33,7 +33,8 @@ def rewritten(desk: Desk, command: Check, subject: Outcome, value: Any) -> Outco
     job, values = command.job, desk.values
     if subject.proposal is not None:
         team = desk.member(job)
-        proposal = propose(check_plan(value, desk.crew, team, job.standings), team, values, job.standings)
+        packets = check_plan(value, desk.crew, team, job.standings)
+        proposal = propose(packets, team, values, job.standings, experience=desk.crew.experience)
         return Outcome(proposal=replace(proposal, review=subject.proposal.review))
     if command.point == "arguments":
         return Outcome(checked_arguments(desk, job, command.tool, json.dumps(values.get(desk.store(value)))))

@@ -25,7 +25,7 @@ def vet(desk: Desk, request: Asked, job: Job, value: Any) -> Outcome:
             packets = check_plan(value, desk.crew, member, job.standings)
         except PlanError as error:
             raise Invalid(str(error)) from None
-        return Outcome(proposal=propose(packets, member, desk.values, job.standings))
+        return Outcome(proposal=propose(packets, member, desk.values, job.standings, experience=desk.crew.experience))
     if request.kind == "approval" and request.tool:
         try:
             return Outcome(checked_arguments(desk, job, request.tool, json.dumps(value)))

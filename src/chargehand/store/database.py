@@ -39,6 +39,10 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             terms, content = memory, content_rowid = id,
             tokenize = "porter unicode61 remove_diacritics 2 categories 'L* N* M*'")""",
     ),
+    (
+        "CREATE TABLE experience (run INTEGER PRIMARY KEY, team TEXT NOT NULL, body TEXT NOT NULL)",
+        "CREATE INDEX experience_of_team ON experience (team, run)",
+    ),
 )
 """Entry N takes a store from format N to N + 1. A released entry never changes."""
 

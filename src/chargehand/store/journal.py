@@ -9,12 +9,14 @@ import msgspec
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import ConfigError, StoreError
+from chargehand.contracts.experience import Experience
 from chargehand.contracts.values import Ref
 from chargehand.contracts.words import Word
 from chargehand.core import State, fold
 from chargehand.core.ledger import spent
 from chargehand.store import snapshots
 from chargehand.store.database import Database
+from chargehand.store.experience import record
 from chargehand.store.lease import Lease
 from chargehand.store.memories import Lesson, learn
 from chargehand.store.values import Values, encode
@@ -42,6 +44,7 @@ class Batch(NamedTuple):
     snapshot: tuple[str, bytes] | None
     heard: Sequence[int]
     lessons: Sequence[Lesson]
+    experience: Experience | None
 
 
 class Journal:
@@ -53,6 +56,7 @@ class Journal:
         self.heading = ("", "")
         self.lessons: Callable[[State, Values], Sequence[Lesson]] | None = None
         """What to remember of the run. It is written by the commit that ends the run, so no crash can part the two."""
+        self.experience: Callable[[State, Values], Experience] | None = None
         self._database = database
         self._writer: Database | None = None
         self._fence = 0
@@ -95,12 +99,12 @@ class Journal:
             for seq, at, body in self._database.rows(query, self.run, after, last, PAGE) or [(0, 0.0, "")]:
                 after += 1
                 try:
-                    record = Record(seq, at, decode(body))
+                    found = Record(seq, at, decode(body))
                 except (msgspec.DecodeError, TypeError):
-                    record = None
-                if record is None or seq != after:
+                    found = None
+                if found is None or seq != after:
                     raise self._database.damaged(f'event {after} of run "{self.id}" is missing or unreadable')
-                yield record
+                yield found
 
     def load(self) -> State:
         state, self._seq = State(), 0
@@ -126,10 +130,11 @@ class Journal:
         if self._seq - self._snapshot_seq >= every:
             snapshot, self._snapshot_seq = snapshots.dump(state), self._seq
         bodies, blobs = [encode(event) for event in events], dict(self.values.unsaved)
-        lessons: Sequence[Lesson] = ()
-        if self.lessons is not None and state.ended and any(isinstance(event, e.RunEnded) for event in events):
-            lessons = self.lessons(state, self.values)
-        return Batch(first, state.at, bodies, blobs, state.status, spent(state.root).tokens, snapshot, heard, lessons)
+        ends = state.ended and any(isinstance(event, e.RunEnded) for event in events)
+        lessons = self.lessons(state, self.values) if ends and self.lessons else ()
+        experience = self.experience(state, self.values) if ends and self.experience else None
+        tokens = spent(state.root).tokens
+        return Batch(first, state.at, bodies, blobs, state.status, tokens, snapshot, heard, lessons, experience)
 
     def write(self, batch: Batch) -> None:
         """Commits a batch, all or none. Follow it with `values.saved`, on the thread that uses the values."""
@@ -152,6 +157,8 @@ class Journal:
                 connection.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?, ?)", (run, last, *batch.snapshot))
             if batch.lessons:
                 learn(connection, run, batch.lessons, batch.at)
+            if batch.experience is not None:
+                record(connection, run, batch.experience)
         self.values.run = run
 
     def post(self, word: Word) -> None:

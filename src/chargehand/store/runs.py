@@ -13,8 +13,10 @@ from msgspec import Struct
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.events import RunStatus
+from chargehand.contracts.experience import Experience
 from chargehand.contracts.words import Word
 from chargehand.store.database import Database
+from chargehand.store.experience import recall
 from chargehand.store.journal import Journal
 from chargehand.store.lease import Busy, Lease
 from chargehand.store.memories import Memories
@@ -60,6 +62,9 @@ class Store:
     @property
     def memories(self) -> Memories:
         return Memories(self._opened())
+
+    def experience(self, team: str) -> Experience:
+        return recall(self._opened(), team) if self.exists else Experience()
 
     def create(self, id: str, team: str, goal: str) -> Journal:
         """A leased journal for a new run, which comes to exist with its first commit."""
@@ -119,7 +124,7 @@ class Store:
         try:
             journal.acquire()
             with self._opened().transaction() as connection:
-                for table in ("events", "blobs", "snapshots", "inbox", "runs"):
+                for table in ("events", "blobs", "snapshots", "inbox", "experience", "runs"):
                     connection.execute(f"DELETE FROM {table} WHERE run = ?", (journal.run,))
         finally:
             journal.release()

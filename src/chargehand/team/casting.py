@@ -7,6 +7,8 @@ from chargehand.contracts.errors import ConfigError
 from chargehand.models import Model, resolve
 
 Named = str | Model | None
+Tiers = Sequence[str | Model]
+"""A model, then those that take its place after a failed check. Empty where none is named."""
 
 
 class NoModel(ConfigError):
@@ -35,6 +37,9 @@ class Casting:
 
     def keys(self, first: Named, fallbacks: Sequence[str | Model]) -> tuple[str, ...]:
         return tuple(self._key(each) for each in (first or self._last_resort(), *fallbacks))
+
+    def upper(self, tiers: Tiers) -> tuple[str, ...]:
+        return tuple(map(self._key, tiers[1:]))
 
     def _last_resort(self) -> str:
         if self.default is None:

@@ -53,11 +53,21 @@ class TeamDefinition(settings.Keywords):
     max_hops: int = 3
     max_depth: int = 3
     max_tasks: int = 200_000
+    max_queued: int = 1000
+    routers: Sequence[Any] = ()
+    capabilities: Sequence[str] = ()
+    examples: Sequence[str] = ()
+    tiers: Sequence[str | Model] = ()
+    cache: bool | None = None
+    providers: Mapping[str, Any] | None = None
+    adaptive: bool = True
+    warm_up: bool = True
     _source: str | None = field(default=None, init=False)
     """The file or name that it was loaded from, which a run records so that `resume` finds it again."""
 
     def __post_init__(self) -> None:
         settings.settle(self, "team", _RULES)
+        settings.check_tiers(self, "team")
         if self.vote and (len(self.workers) < 2 or self.plan is not None):
             raise settings.SettingError(f'team "{self.name}": a vote needs two workers or more, and no plan.', "vote")
         for each in self.workers if self.vote else ():
@@ -80,6 +90,9 @@ def _workers(key: str, value: object) -> tuple[Worker | TeamDefinition, ...]:
             raise ConfigError(f'two workers are named "{worker.name}".')
         names.add(worker.name)
     for worker in workers:
+        if both := [name for name in worker.capabilities if name in names]:
+            cause = f'"{both[0]}" is the name of a worker and of a capability. Rename one.'
+            raise settings.SettingError(cause, worker.name, "capabilities")
         for name in worker.fallback if isinstance(worker, Worker) else ():
             if name not in names or name == worker.name:
                 others = names - {worker.name}
@@ -97,7 +110,7 @@ _RULES: dict[str, settings.Rule] = {
     "instructions": settings.text,
     "planning": settings.text,
     "output": settings.output,
-    "rules": settings.rules,
+    "rules": settings.one_or_more(settings.text),
     "memory": settings.flag,
     "cite": settings.flag,
     "verifier": settings.verifier,
@@ -119,4 +132,12 @@ _RULES: dict[str, settings.Rule] = {
     "max_hops": settings.zero_or_more,
     "max_depth": count,
     "max_tasks": count,
+    "max_queued": count,
+    "capabilities": settings.one_or_more(settings.name),
+    "examples": settings.one_or_more(settings.text),
+    "tiers": settings.list_of(settings.model),
+    "cache": settings.flag,
+    "providers": settings.providers,
+    "adaptive": settings.flag,
+    "warm_up": settings.flag,
 }

@@ -24,7 +24,7 @@ _MODEL_KEYS = ("name", "price", "context_tokens", "max_output_tokens", "concurre
 _NUMBER_KEYS = (
     *("attempts", "concurrency", "context_tokens", "max_output_tokens"),
     *("max_turns", "max_packets", "max_replans", "max_hops", "max_depth", "max_tasks"),
-    *("max_bytes", "max_memory"),
+    *("max_bytes", "max_memory", "max_queued", "warm", "batch"),
 )
 _TOOL_KEYS = tuple(field.name for field in fields(Tool))
 # For each: what makes it, the keyword that a lone value stands for, and its other keywords.
@@ -177,6 +177,16 @@ def _verifier(entry: Entry) -> Any:
         return _model(entry)
 
 
+def _providers(entry: Entry) -> Any:
+    if not isinstance(entry.value, dict):
+        return entry.value
+    each = {name: entry[name] for name in entry.value}
+    return {
+        name: {key: limits[key].converted() for key in limits.keys(f'provider "{name}"', ("concurrency", "rate"))}
+        for name, limits in each.items()
+    }
+
+
 def _rules(entry: Entry) -> list[str]:
     for each in entry.listed():
         if not isinstance(each.value, str):
@@ -298,9 +308,12 @@ _CONVERTERS: dict[str, Callable[[Entry], Any]] = {
     "output": _output,
     "per": _duration(seconds),
     "price": _limit(Price),
+    "providers": _providers,
     "rate": _limit(Rate),
     "rules": _rules,
+    "setup": _code,
     "thread": _flag,
+    "tiers": lambda entry: [_model(each) for each in entry.listed()],
     "tools": lambda entry: [made for each in entry.listed() for made in _tools(each)],
     "trusted": _flag,
     "undo": _code,

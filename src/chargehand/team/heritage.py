@@ -28,6 +28,7 @@ class Heritage:
     on_untrusted: OnUntrusted = "ask"
     vote: bool | str = False
     output: Any = None
+    cache: bool = False
 
     def passed_to(self, definition: Worker | TeamDefinition) -> "Heritage":
         """Rules and guardrails add up, so that nothing inside a team can shed them. The outermost has the last word."""
@@ -44,6 +45,7 @@ class Heritage:
             definition.on_untrusted or self.on_untrusted,
             isinstance(definition, TeamDefinition) and definition.vote,
             definition.output,
+            self.cache if definition.cache is None else definition.cache,
         )
 
     def applied_to(self, member: Member, above: "Heritage") -> Member:
@@ -54,7 +56,9 @@ class Heritage:
             chains["answer"] += above.guardrails.get("output", ())
         output = _ballot(member, above) if above.vote else member.output
         guardrails = {point: chains[point] for point in points if chains[point]}
-        return replace(member, rules=self.rules, guardrails=guardrails, voter=above.vote, output=output)
+        return replace(
+            member, rules=self.rules, guardrails=guardrails, voter=above.vote, output=output, cache=self.cache
+        )
 
 
 def _ballot(voter: Member, team: Heritage) -> Shape | None:

@@ -1,5 +1,6 @@
 """Lays a tree of definitions flat: a crew for the steps, and a policy for the core."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,16 +8,28 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.experience import Experience
 from chargehand.contracts.limits import Breaker
 from chargehand.contracts.plans import Packet, Proposal, TaskSpec
-from chargehand.contracts.policies import ASK_TOOL, ROOT, Policy, TeamPolicy, ToolPolicy, WorkerPolicy, within
+from chargehand.contracts.policies import (
+    ANY,
+    ASK_TOOL,
+    ROOT,
+    Policy,
+    ProviderLimits,
+    TeamPolicy,
+    ToolPolicy,
+    WorkerPolicy,
+    within,
+)
+from chargehand.models.providers import PROVIDERS
 from chargehand.models.specs import check as check_model
 from chargehand.steps.crew import Crew, Member
 from chargehand.steps.plans import check_plan, propose
 from chargehand.steps.shapes import Shape
 from chargehand.store import Values
-from chargehand.team.casting import Casting, Named
+from chargehand.team.casting import Casting, Tiers
 from chargehand.team.definition import PlanLike, TeamDefinition
 from chargehand.team.heritage import Heritage
 from chargehand.team.workers import Worker, tools_of
@@ -35,9 +48,11 @@ class Layout:
         plan: PlanLike | None,
         *,
         resuming: bool = False,
+        cache: bool | None = None,
+        experience: Experience | None = None,
     ) -> None:
         """A run that is `resuming` keeps the plan that it recorded, so the team's is not read."""
-        self.team = team
+        self.team, self.cache, self.experience = team, cache, experience or Experience()
         self.definitions: dict[str, Worker | TeamDefinition] = {}
         self.heritages: dict[str, Heritage] = {}
         self.members: dict[str, Member] = {}
@@ -54,7 +69,7 @@ class Layout:
     def cast(self, casting: Casting, values: Values | None, recorded: Proposal | None = None) -> tuple[Crew, Policy]:
         """`recorded` is the written plan of a run that is being resumed. With no `values`, plans are left out."""
         policies: dict[str, WorkerPolicy] = {}
-        self._cast_team(ROOT, None, casting, policies, values, recorded)
+        self._cast_team(ROOT, (), casting, policies, values, recorded)
         for model in casting.models.values():
             check_model(model)
         members = {key: member for key, member in self.members.items() if key in policies}
@@ -62,12 +77,34 @@ class Layout:
             if folder is not None and not folder.is_dir():
                 raise ConfigError(f"There is no folder {folder}. Name the one that holds the files with --files.")
         profiles = {name: model.profile for name, model in casting.models.items()}
-        policy = Policy(workers=policies, models=profiles, max_tasks=self.team.max_tasks)
-        return Crew(members, casting.models, self.folder), policy
+        policy = Policy(
+            workers=policies,
+            models=profiles,
+            max_tasks=self.team.max_tasks,
+            max_queued=self.team.max_queued,
+            providers=self._providers({profile.provider for profile in profiles.values()}),
+            adaptive=all(each.adaptive for each in self._teams()),
+            warm_up=all(each.warm_up for each in self._teams()),
+        )
+        return Crew(members, casting.models, self.folder, self.experience), policy
+
+    def _teams(self) -> list[TeamDefinition]:
+        return [each for each in self.definitions.values() if isinstance(each, TeamDefinition)]
+
+    def _providers(self, used: set[str]) -> dict[str, ProviderLimits]:
+        """A provider is one for the whole run. Where several teams set its limits, the outermost's hold."""
+        found = {name: limits for team in reversed(self._teams()) for name, limits in (team.providers or {}).items()}
+        known = {*used, "local", *(name.removesuffix("-responses") for name in PROVIDERS)}
+        for name in found.keys() - known:
+            raise ConfigError(f'providers: there is no provider "{name}". {suggest(name, known)}')
+        return found
 
     def _add(self, key: str, definition: Worker | TeamDefinition, above: Heritage) -> Member:
         self.definitions[key] = definition
-        self.heritages[key] = own = above.passed_to(definition)
+        own = above.passed_to(definition)
+        if key == ROOT and self.cache is not None:
+            own = dataclasses.replace(own, cache=self.cache)
+        self.heritages[key] = own
         if isinstance(definition, Worker):
             member = _worker_member(key, definition)
         elif own.depth > self.team.max_depth:
@@ -83,6 +120,9 @@ class Layout:
                 members={each.name: self._add(within(key, each.name), each, own) for each in definition.workers},
                 max_packets=definition.max_packets,
                 cite=definition.cite,
+                capabilities=tuple(definition.capabilities),
+                examples=tuple(definition.examples),
+                routers=tuple(definition.routers),
             )
         self.members[key] = own.applied_to(member, above)
         return self.members[key]
@@ -102,7 +142,7 @@ class Layout:
     def _cast_team(
         self,
         key: str,
-        inherited: Named,
+        inherited: Tiers,
         casting: Casting,
         policies: dict[str, WorkerPolicy],
         values: Values | None,
@@ -110,29 +150,30 @@ class Layout:
     ) -> None:
         team, member = self.definitions[key], self.members[key]
         assert isinstance(team, TeamDefinition)
-        named = casting.override or team.model
+        named = (casting.override,) if casting.override else _tiers(team)
         if plan is None and key in self.plans:
             plan = self._proposal(key, values)
         if team.vote:
             if key in self.plans:
                 raise ConfigError(f'Team "{team.name}" votes on its goal, so it takes no plan.')
             plan = Proposal(tuple(TaskSpec(each.name, each.key, optional=True) for each in member.members.values()))
-        if plan is None and not team.supervise:
+        routes = plan is None and any(each.places_goals for each in member.routers)
+        if plan is None and not team.supervise and not routes:
             raise ConfigError(f'Team "{team.name}" has `supervise` off, so it needs a written plan.')
-        supervised = team.supervise and (named is not None or plan is None)
-        if (
-            plan is None
-            and named is None
-            and all(each.kind in ("function", "person") for each in member.members.values())
-        ):
+        supervised = team.supervise and (bool(named) or plan is None)
+        if plan is None and not named and all(each.kind in ("function", "person") for each in member.members.values()):
             if len(member.members) == 1:
                 [only] = member.members.values()
                 plan, supervised = Proposal((TaskSpec(only.name, only.key),)), False
+            elif routes and not (inherited or casting.default):
+                supervised = False
             elif not (inherited or casting.default):
                 raise ConfigError(f'Team "{team.name}" has no model to plan with. Give it a --plan, or name a --model.')
         elif plan is not None and plan.specs[0].packet is None:
             supervised = False
-        keys = casting.keys(named or inherited, team.fallback_models) if supervised else ()
+        named = named or inherited
+        keys = casting.keys(named[0] if named else None, team.fallback_models) if supervised else ()
+        tiers = casting.upper(named) if supervised else ()
         checks = list(member.guardrails)
         if member.voter and not supervised and "answer" not in checks:
             checks.append("answer")  # The step that checks it also works out what it is a vote for.
@@ -140,31 +181,35 @@ class Layout:
             kind="team",
             models=keys,
             attempts=team.attempts,
-            timeout=_timeout(team, keys, casting),
+            timeout=_timeout(team, (*keys, *tiers), casting),
             budget=team.budget,
-            team=_team_policy(team, plan),
+            team=_team_policy(team, member, plan),
             checks=tuple(checks),
+            tiers=tiers,
         )
         everyone = supervised or team.approve_plan or plan is None or "plan" in member.guardrails
+        needed = self._needed(plan, member) if plan and not everyone else set()
         for each in member.members.values():
-            if everyone or (plan and each.key in self._needed(plan)):
+            if everyone or each.key in needed:
                 definition = self.definitions[each.key]
                 if isinstance(definition, Worker):
                     policies[each.key] = _worker_policy(
-                        each, definition, named or inherited, team, casting, self.heritages[each.key]
+                        each, definition, named, team, casting, self.heritages[each.key]
                     )
                 else:
-                    self._cast_team(each.key, named or inherited, casting, policies, values)
+                    self._cast_team(each.key, named, casting, policies, values)
 
     def _proposal(self, key: str, values: Values | None) -> Proposal:
         member, packets = self.members[key], self.plans[key]
         if values is not None:
-            return propose(packets, member, values)
-        return Proposal(tuple(TaskSpec(each.id, member.members[each.worker].key, "null") for each in packets))
+            return propose(packets, member, values, experience=self.experience)
+        keys = ((each, member.takers(each)[0].key) for each in packets)
+        return Proposal(tuple(TaskSpec(each.id, key, "null", capability=each.capability) for each, key in keys))
 
-    def _needed(self, plan: Proposal) -> set[str]:
+    def _needed(self, plan: Proposal, team: Member) -> set[str]:
         """The workers that a written plan can come to use. The others need no model, key or folder."""
         needed, found = set(), {spec.worker for spec in plan.specs}
+        found |= {each.key for name in {spec.capability for spec in plan.specs} for each in team.able(name)}
         while found:
             needed.add(key := found.pop())
             if isinstance(worker := self.definitions.get(key), Worker):
@@ -208,6 +253,13 @@ def _worker_member(key: str, worker: Worker) -> Member:
         undo=worker.undo,
         thread=worker.thread,
         only_once=worker.effect == "once",
+        capabilities=tuple(worker.capabilities),
+        examples=tuple(worker.examples),
+        setup=worker.setup,
+        warm=worker.warm,
+        concurrency=worker.concurrency,
+        idle=float(worker.idle),
+        batch=worker.batch or 0,
     )
 
 
@@ -216,13 +268,21 @@ def _fallback_key(name: str, fallback: Tool) -> str:
     return f"{name}>{fallback.name}"
 
 
+def _tiers(definition: Worker | TeamDefinition) -> Tiers:
+    return (definition.model,) if definition.model else definition.tiers
+
+
 def _timeout(definition: Worker | TeamDefinition, keys: tuple[str, ...], casting: Casting) -> float:
     if definition.timeout is not None:
         return float(definition.timeout)
     return DEFAULT_TIMEOUT * max((casting.models[key].profile.slowness for key in keys), default=1.0)
 
 
-def _team_policy(team: TeamDefinition, plan: Proposal | None) -> TeamPolicy:
+def _team_policy(team: TeamDefinition, member: Member, plan: Proposal | None) -> TeamPolicy:
+    names = dict.fromkeys(name for each in member.members.values() for name in each.capabilities)
+    capabilities = {name: tuple(each.key for each in member.able(name)) for name in names}
+    if routes_goal := any(each.places_goals for each in member.routers):
+        capabilities[ANY] = tuple(each.key for each in member.members.values())
     return TeamPolicy(
         plan=plan,
         concurrency=team.concurrency,
@@ -235,11 +295,14 @@ def _team_policy(team: TeamDefinition, plan: Proposal | None) -> TeamPolicy:
         cite=team.cite,
         vote=bool(team.vote),
         keep_transcripts=any(isinstance(each, Worker) and each.context == "full" for each in team.workers),
+        capabilities=capabilities,
+        routes_tasks=any(not each.by_load for each in member.routers),
+        routes_goal=routes_goal,
     )
 
 
 def _worker_policy(
-    member: Member, worker: Worker, named: Named, team: TeamDefinition, casting: Casting, heritage: Heritage
+    member: Member, worker: Worker, named: Tiers, team: TeamDefinition, casting: Casting, heritage: Heritage
 ) -> WorkerPolicy:
     policy = WorkerPolicy(
         kind=member.kind,
@@ -257,16 +320,20 @@ def _worker_policy(
         checks=tuple(member.guardrails),
         context=worker.context,
         taints=not worker.trusted,
+        concurrency=worker.concurrency,
+        batch=member.batch,
+        sets_up=worker.setup is not None,
     )
     # A worker may name its own model to keep its documents off the team's, so it then has only its own fallbacks.
-    fallbacks = worker.fallback_models or (() if worker.model else team.fallback_models)
-    keys = casting.keys(worker.model or named, fallbacks) if member.kind == "model" else ()
+    fallbacks = worker.fallback_models or (() if _tiers(worker) else team.fallback_models)
+    named = _tiers(worker) or named
+    keys = casting.keys(named[0] if named else None, fallbacks) if member.kind == "model" else ()
+    tiers = casting.upper(named) if keys else ()
     verifier = None
     if keys and heritage.verifier:
         verifier = keys[0] if heritage.verifier is True else casting.keys(heritage.verifier, ())[0]
-    return replace(
-        policy, models=keys, verifier=verifier, timeout=_timeout(worker, (*keys, *filter(None, [verifier])), casting)
-    )
+    timeout = _timeout(worker, (*keys, *tiers, *filter(None, [verifier])), casting)
+    return replace(policy, models=keys, tiers=tiers, verifier=verifier, timeout=timeout)
 
 
 def _tool_policies(tools: Mapping[str, Tool], *, guarded: bool) -> dict[str, ToolPolicy]:

@@ -36,6 +36,7 @@ from chargehand.team.definition import PlanLike, TeamDefinition
 from chargehand.team.following import PREFIX, Earlier
 from chargehand.team.hindsight import Finding, handed_over
 from chargehand.team.layout import Layout
+from chargehand.team.learning import experience_of
 from chargehand.team.remembering import lessons
 from chargehand.tools.pool import Runner, is_async
 from chargehand.trace.results import result_of
@@ -52,6 +53,7 @@ class Session:
     files: Location = None
     inputs: Mapping[str, Any] | None = None
     continues: str | None = None
+    cache: bool | None = None
     deps: Any = None
     store: Location = None
     wait: bool = False
@@ -60,6 +62,8 @@ class Session:
     def __post_init__(self) -> None:
         if not isinstance(self.budget, Budget | None):
             raise ConfigError(f"budget must be a Budget, such as Budget(tokens=100_000), not {self.budget!r}.")
+        if not isinstance(self.cache, bool | None):
+            raise ConfigError(f"cache must be True or False, not {self.cache!r}.")
         if self.watch is not None and (not callable(self.watch) or is_async(self.watch)):
             raise ConfigError(f"watch must be a plain function, not {self.watch!r}. Async code can use `stream`.")
 
@@ -70,7 +74,8 @@ class Session:
         packet = Packet(id=ROOT, worker=self.team.name, objective=goal, inputs=_checked(self.inputs))
         with Store(self.store) as past, nullcontext(past) if scratch is None else Store(scratch) as store:
             earlier = None if self.continues is None else Earlier(past, self.continues)
-            layout = Layout(self.team, earlier.folder if earlier and self.files is None else self.files, plan)
+            folder = earlier.folder if earlier and self.files is None else self.files
+            layout = Layout(self.team, folder, plan, cache=self.cache, experience=past.experience(self.team.name))
             casting, redact = Casting(self.model), Redactor(self.deps)
             id = f"{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}" if id is None else id
             journal = store.create(id, self.team.name, redact(goal))
@@ -104,11 +109,13 @@ class Session:
             if state.ended and not journal.inbox():
                 return self._result(journal, state)
             origin, plan = state.origin, state.rules(state.root).plan
-            layout = Layout(self.team, self.files or origin.folder, None, resuming=True)
+            cache, experience = origin.cache if self.cache is None else self.cache, store.experience(origin.name)
+            folder = self.files or origin.folder
+            layout = Layout(self.team, folder, None, resuming=True, cache=cache, experience=experience)
             casting = Casting(self.model or origin.model, origin.default_model)
             crew, policy = layout.cast(casting, journal.values, plan)
             now = self._origin(crew, casting)
-            now = replace(now, team=now.team or origin.team, directory=origin.directory)
+            now = replace(now, team=now.team or origin.team, directory=origin.directory, cache=cache)
             budget = run_budget(policy, state.root.budget, self.budget)
             first = e.RunResumed(policy, budget, now, changes(state, policy, now.outline))
             return await self._drive(store, journal, state, crew, first)
@@ -123,13 +130,15 @@ class Session:
     def _origin(self, crew: Crew, casting: Casting) -> e.Origin:
         model = casting.override if isinstance(casting.override, str | None) else casting.override.name
         folder = str(crew.folder) if crew.folder else None
-        return e.Origin(self.team.name, self.team._source, os.getcwd(), model, casting.default, folder, outline(crew))
+        name, source = self.team.name, self.team._source
+        return e.Origin(name, source, os.getcwd(), model, casting.default, folder, outline(crew), self.cache)
 
     async def _drive(
         self, store: Store, journal: Journal, state: State, crew: Crew, first: e.RunStarted | e.RunResumed
     ) -> Result[Any]:
         watch, complained = self.watch, False
         journal.lessons = lessons if self.team.memory and crew.models else None
+        journal.experience = experience_of
 
         def observe(events: Sequence[e.Event], state: State) -> None:
             for event in events if watch else ():

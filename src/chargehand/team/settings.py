@@ -7,7 +7,8 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from chargehand.contracts.errors import ConfigError, suggest
-from chargehand.contracts.limits import amount, count, seconds
+from chargehand.contracts.limits import Rate, amount, count, seconds
+from chargehand.contracts.policies import ProviderLimits
 from chargehand.steps.guarding import keywords_of
 from chargehand.steps.packets import read_flag, unknown_key
 from chargehand.steps.shapes import Shape
@@ -130,8 +131,36 @@ def _guardrail(function: object) -> Callable[..., Any]:
     return function
 
 
-def rules(key: str, value: object) -> object:
-    return list_of(text)(key, [value] if isinstance(value, str) else value)
+def one_or_more(each: Rule) -> Rule:
+    return lambda key, value: list_of(each)(key, [value] if isinstance(value, str) else value)
+
+
+def check_tiers(definition: Any, what: str) -> None:
+    if definition.tiers and definition.model is not None:
+        cause = "tiers names all its models, cheapest first, so it takes no model beside them."
+        raise SettingError(f'{what} "{definition.name}": {cause}', "tiers")
+
+
+def providers(key: str, value: object) -> dict[str, ProviderLimits]:
+    example = "as {openai: {concurrency: 20}} does"
+    if not isinstance(value, Mapping):
+        raise ConfigError(f"{key} must map each provider to its limits, {example}.")
+    rules: dict[str, Rule] = {"concurrency": count, "rate": kind(Rate, "a Rate")}
+    found = {}
+    for provider, limits in value.items():
+        if isinstance(limits, ProviderLimits):
+            limits = {name: getattr(limits, name) for name in rules if getattr(limits, name)}
+        try:
+            if not isinstance(limits, Mapping):
+                raise ConfigError(f"its limits must be a mapping, {example}.")
+            if unknown := [name for name in limits if name not in rules]:
+                raise ConfigError(unknown_key(unknown[0], rules))
+            found[text("its name", provider).lower()] = ProviderLimits(
+                **{name: rules[name](name, limit) for name, limit in limits.items()}
+            )
+        except ConfigError as error:
+            raise SettingError(f'provider "{provider}": {error}', str(provider)) from None
+    return found
 
 
 def pause(key: str, value: object) -> float:

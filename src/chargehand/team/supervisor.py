@@ -34,6 +34,8 @@ class Options(TypedDict, total=False):
     """JSON data that every task gets, under its own `inputs`. Not on resume."""
     continues: str | None
     """The id of an earlier run, whose answer and results this one starts from. Not on resume."""
+    cache: bool | None
+    """In place of the team's: whether a model's replies are kept for later runs, and taken from earlier ones."""
     deps: Any
     """Clients and credentials for tools and function workers. They are never recorded, so resume needs them again."""
     store: Location

@@ -19,9 +19,9 @@ from chargehand.tools.folder import Folder
 
 _MODEL_ONLY = (
     *("instructions", "rules", "tools", "model", "fallback_models", "ask", "max_turns", "context"),
-    *("evidence", "cite_by", "verifier", "search_first", "read_first", "on_untrusted"),
+    *("evidence", "cite_by", "verifier", "search_first", "read_first", "on_untrusted", "tiers", "cache"),
 )
-_FUNCTION_ONLY = ("effect", "heartbeat", "trusted")
+_FUNCTION_ONLY = ("effect", "heartbeat", "trusted", "setup", "warm", "idle", "batch")
 
 ToolEntry = Tool | Folder | Callable[..., Any]
 Guardrails = Mapping[str, Callable[..., Any] | Sequence[Callable[..., Any]]]
@@ -64,10 +64,21 @@ class Worker(settings.Keywords):
     budget: Budget | None = None
     breaker: Breaker | None = None
     rate: Rate | None = None
+    capabilities: Sequence[str] = ()
+    examples: Sequence[str] = ()
+    concurrency: int | None = None
+    tiers: Sequence[str | Model] = ()
+    cache: bool | None = None
+    setup: Callable[..., Any] | None = None
+    warm: int = 1
+    idle: float | str = 30.0
+    batch: int | None = None
 
     def __post_init__(self) -> None:
         settings.settle(self, "worker", _RULES)
         self._check_kind()
+        self._check_pool()
+        settings.check_tiers(self, "worker")
         for key in ("search_first", "read_first"):
             if getattr(self, key) and self.folder is None:
                 raise settings.SettingError(f'worker "{self.name}": {key} needs the `files` tools.', key)
@@ -87,13 +98,21 @@ class Worker(settings.Keywords):
     def folder(self) -> Folder | None:
         return next((each for each in self.tools if isinstance(each, Folder)), None)
 
+    def _check_pool(self) -> None:
+        if self.concurrency is not None and self.warm > self.concurrency:
+            message = f"it can't keep {self.warm} warm, as its concurrency is {self.concurrency}."
+            raise settings.SettingError(f'worker "{self.name}": {message}', "warm")
+        if self.batch is not None and self.effect == "once":
+            message = "a `once` worker takes no batch, since one failure would leave all of it in doubt."
+            raise settings.SettingError(f'worker "{self.name}": {message}', "batch")
+
     def _check_kind(self) -> None:
         """A keyword that would have no effect on this kind of worker is a mistake."""
         idle: tuple[str, ...]
         if self.function is not None:
             kind, idle = "a function", (*_MODEL_ONLY, "person")
         elif self.person:
-            kind, idle = "a person", (*_MODEL_ONLY, *_FUNCTION_ONLY, "timeout")
+            kind, idle = "a person", (*_MODEL_ONLY, *_FUNCTION_ONLY, "timeout", "concurrency")
         else:
             kind, idle = "a model", _FUNCTION_ONLY
         for field in fields(self):
@@ -163,7 +182,7 @@ _RULES: dict[str, settings.Rule] = {
     "on_untrusted": settings.one_of(*get_args(OnUntrusted)),
     "trusted": settings.flag,
     "context": settings.one_of(*get_args(Context)),
-    "rules": settings.rules,
+    "rules": settings.one_or_more(settings.text),
     "read_first": settings.flag,
     "ask": settings.flag,
     "search_first": settings.flag,
@@ -181,6 +200,15 @@ _RULES: dict[str, settings.Rule] = {
     "budget": read_budget,
     "breaker": settings.kind(Breaker, "a Breaker"),
     "rate": settings.kind(Rate, "a Rate"),
+    "capabilities": settings.one_or_more(settings.name),
+    "examples": settings.one_or_more(settings.text),
+    "concurrency": count,
+    "tiers": settings.list_of(settings.model),
+    "cache": settings.flag,
+    "setup": settings.code,
+    "warm": settings.zero_or_more,
+    "idle": seconds,
+    "batch": count,
 }
 
 
