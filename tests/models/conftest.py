@@ -1,6 +1,7 @@
 """Points a provider at a stand-in on loopback, with a made-up key."""
 
 import socket
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -51,3 +52,13 @@ def serve(monkeypatch, tmp_path, loopback_only):
 
     with ExitStack() as servers:
         yield start
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """A throwaway key and a certificate for loopback."""
+    key, public = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command, "-keyout", key, "-out", public], check=True, capture_output=True)
+    return public, key

@@ -3,7 +3,6 @@
 import json
 import ssl
 import struct
-import subprocess
 from zlib import crc32
 
 import pytest
@@ -23,8 +22,13 @@ def named(*events):
     return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
 
 
-def claude(stop="end_turn", *after):
-    usage = {"input_tokens": 10, "cache_read_input_tokens": 90, "output_tokens": 1}
+def claude(stop="end_turn", *after, written=0):
+    usage = {
+        "input_tokens": 10,
+        "cache_read_input_tokens": 90,
+        "cache_creation_input_tokens": written,
+        "output_tokens": 1,
+    }
     message = {"id": "m", "type": "message", "role": "assistant", "model": "m", "content": [], "usage": usage}
     events = [
         {"type": "message_start", "message": message},
@@ -71,25 +75,16 @@ def frame(name, payload, kind="event"):
     return message + struct.pack(">I", crc32(message))
 
 
-def bedrock(stop="end_turn", *after):
+def bedrock(stop="end_turn", *after, written=0):
     deltas = [(0, {"reasoningContent": {"text": "Hm."}}), (0, {"reasoningContent": {"signature": "signed"}})]
     frames = [frame("messageStart", {"role": "assistant"})]
     for index, delta in [*deltas, (1, {"text": "Paris"})]:
         frames.append(frame("contentBlockDelta", {"contentBlockIndex": index, "delta": delta}))
     if stop:
-        usage = {"inputTokens": 10, "cacheReadInputTokens": 90, "outputTokens": 5, "totalTokens": 105}
+        usage = {"inputTokens": 10, "cacheReadInputTokens": 90, "outputTokens": 5, "totalTokens": 105 + written}
+        usage["cacheWriteInputTokens"] = written
         frames += [frame("messageStop", {"stopReason": stop}), frame("metadata", {"usage": usage})]
     return Reply(body=b"".join([*frames, *after]), headers={"content-type": "application/vnd.amazon.eventstream"})
-
-
-@pytest.fixture
-def certificate(tmp_path):
-    """A throwaway key and a certificate for loopback."""
-    key, public = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
-    command += ["-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run([*command, "-keyout", key, "-out", public], check=True, capture_output=True)
-    return public, key
 
 
 @pytest.mark.parametrize(

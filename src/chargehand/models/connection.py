@@ -1,6 +1,7 @@
 """What a hosted model asks of an adapter, and the watch that is kept on one call."""
 
 import asyncio
+import errno
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -18,6 +19,7 @@ _PROGRESS_SECONDS = 0.1
 _NEVER_CONNECTED = {
     "ConnectError",
     "ClientConnectorError",
+    "ClientHttpProxyError",
     "ConnectionTimeoutError",
     "EndpointConnectionError",
     "ConnectTimeoutError",
@@ -74,9 +76,12 @@ def unreachable(endpoint: Endpoint, error: BaseException) -> ModelError:
             break
         causes.append(cause)
     reason = next((str(cause) for cause in reversed(causes) if str(cause)), type(error).__name__)
+    advice = f"Check that it is up, and {endpoint.provider.url_variable}."
+    if any(getattr(cause, "errno", None) == errno.EMFILE for cause in causes):
+        advice = "Lower the concurrency, or raise the hard limit on open files (ulimit -Hn)."
     return ModelError(
         "unavailable",
-        f"No answer from {endpoint.label} ({reason}). Check that it is up, and {endpoint.provider.url_variable}.",
+        f"No answer from {endpoint.label} ({reason}). {advice}",
         billed=not any(kind.__name__ in _NEVER_CONNECTED for cause in causes for kind in type(cause).__mro__),
     )
 

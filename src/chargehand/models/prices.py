@@ -1,5 +1,8 @@
 """A model's listed rates and context size, from the offline data of genai-prices."""
 
+import re
+import sys
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -8,9 +11,18 @@ from msgspec import Struct
 
 from chargehand.contracts.limits import Price
 from chargehand.models.providers import Endpoint
+from chargehand.models.remembered import package_stamp, recall, remember
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
+
+# Raise this when `_Entry` or the way to it changes, so that what an older version remembered is not used.
+_FORMAT = 1
+_CLAUDE_WRITE = 1.25
+_PORT = re.compile(r":\d+(?=/|$)")
+
+_Tiers = tuple[tuple[int, float], ...]
+"""Pairs of a prompt size and the dollars for a million tokens above it, smallest first."""
 
 
 class Tokens(Struct, frozen=True):
@@ -24,62 +36,119 @@ class Tokens(Struct, frozen=True):
     """US dollars, where the server says what it charged."""
 
 
+class _Rates(Struct, frozen=True):
+    input: _Tiers
+    cache_read: _Tiers
+    cache_write: _Tiers
+    output: _Tiers
+    bounded: bool
+    """False with no rate for input, or with a fee for each request, which has no upper bound in tokens."""
+
+
+class _Entry(Struct, frozen=True):
+    """What is remembered of a model. One that is not listed has no rates."""
+
+    rates: _Rates | None
+    context_tokens: int | None
+
+
 class Listing:
     """One model's entry. The sums are done here, in floats, as the library's own cost 0.6 ms a call."""
 
-    def __init__(self, info: "ModelInfo") -> None:
-        self._info = info
-        self.context_tokens = info.context_window
+    def __init__(self, rates_at: Callable[[datetime], _Rates], context_tokens: int | None) -> None:
+        self._rates_at = rates_at
+        self.context_tokens = context_tokens
 
     def dearest(self) -> Price | None:
         """The highest rates of any tier and any hour of the coming day, cache writes included."""
         now = datetime.now(UTC)
-        day = [vars(self._info.get_prices(now + timedelta(minutes=30 * step))) for step in range(49)]
-        # A fee for each request has no upper bound in tokens.
-        if any(rates.get("input_mtok") is None or rates.get("requests_kcount") for rates in day):
+        day = {self._rates_at(now + timedelta(minutes=30 * step)) for step in range(49)}
+        if not all(rates.bounded for rates in day):
             return None
-
-        def highest(*keys: str) -> float:
-            return max(_highest(rates.get(key) or 0) for rates in day for key in keys)
-
-        return Price(highest("input_mtok", "cache_write_mtok"), highest("output_mtok"))
+        return Price(
+            max(price for rates in day for _, price in rates.input + rates.cache_read + rates.cache_write),
+            max(price for rates in day for _, price in rates.output),
+        )
 
     def cost(self, tokens: Tokens) -> float:
-        rates = vars(self._info.get_prices(datetime.now(UTC)))
-
-        def rate(key: str, otherwise: float = 0.0) -> float:
-            return otherwise if rates.get(key) is None else _at(rates[key], tokens.input)
-
-        plain = rate("input_mtok")
+        rates, size = self._rates_at(datetime.now(UTC)), tokens.input
         return (
-            max(0, tokens.input - tokens.cache_read - tokens.cache_write) * plain
-            + tokens.cache_read * rate("cache_read_mtok", plain)
-            + tokens.cache_write * rate("cache_write_mtok", plain)
-            + tokens.output * rate("output_mtok")
+            max(0, size - tokens.cache_read - tokens.cache_write) * _at(rates.input, size)
+            + tokens.cache_read * _at(rates.cache_read, size)
+            + tokens.cache_write * _at(rates.cache_write, size)
+            + tokens.output * _at(rates.output, size)
         ) / 1e6
 
 
 def look_up(endpoint: Endpoint, model: str) -> Listing | None:
+    """Loading the list takes a third of a second, so an entry that time won't change is remembered."""
     if endpoint.provider.price_list is None:
         return None
+    # Another company's server has its own list. An unknown one is taken for a proxy to the model's maker.
+    address = _PORT.sub("", endpoint.label)
+    places = [(None, address), (None, None)] if endpoint.is_stand_in else [(endpoint.provider.price_list, None)]
+    # A program that has loaded the library itself may have given it newer prices.
+    data = None if "genai_prices" in sys.modules and _is_updated() else package_stamp("genai_prices", "data.py")
+    question = ("price", _FORMAT, data, places, model)
+    entry = recall(question, _Entry) if data else None
+    if entry is None:
+        info = _find(model, places)
+        if info and not _is_steady(info):
+            return Listing(lambda when: _rates(info, when), info.context_window)
+        entry = _Entry(_rates(info, datetime.now(UTC)), info.context_window) if info else _Entry(None, None)
+        if data:
+            remember(question, entry)
+    rates = entry.rates
+    return Listing(lambda when: rates, entry.context_tokens) if rates else None
+
+
+def _is_updated() -> bool:
+    from genai_prices.data import providers
     from genai_prices.data_snapshot import get_snapshot
 
-    # Another company's server has its own list. An unknown one is taken for a proxy to the model's maker.
-    places = [(None, endpoint.label), (None, None)] if endpoint.is_stand_in else [(endpoint.provider.price_list, None)]
+    return get_snapshot().providers is not providers
+
+
+def _find(model: str, places: list[Any]) -> "ModelInfo | None":
+    from genai_prices.data_snapshot import get_snapshot
+
     for provider_id, url in places:
         with suppress(LookupError):
-            return Listing(get_snapshot().find_provider_model(model, None, provider_id, url)[1])
+            return get_snapshot().find_provider_model(model, None, provider_id, url)[1]
     return None
 
 
-def _highest(rate: Any) -> float:
-    if hasattr(rate, "tiers"):
-        return float(max([rate.base, *(tier.price for tier in rate.tiers)]))
-    return float(rate)
+def _is_steady(info: "ModelInfo") -> bool:
+    """Whether its price has no off-peak hours and no change to come."""
+    from genai_prices.types import StartDateConstraint
+
+    now = datetime.now(UTC)
+    limits = [each.constraint for each in info.prices if each.constraint] if isinstance(info.prices, list) else []
+    return all(isinstance(limit, StartDateConstraint) and limit.active(now) for limit in limits)
 
 
-def _at(rate: Any, input_tokens: int) -> float:
+def _rates(info: "ModelInfo", when: datetime) -> _Rates:
+    listed = vars(info.get_prices(when))
+
+    def tiers(key: str, otherwise: _Tiers = ((0, 0.0),)) -> _Tiers:
+        if (rate := listed.get(key)) is None:
+            return otherwise
+        if hasattr(rate, "tiers"):
+            return ((0, float(rate.base)), *((tier.start, float(tier.price)) for tier in rate.tiers))
+        return ((0, float(rate)),)
+
+    plain = tiers("input_mtok")
+    # Some resellers' entries for Claude leave out the surcharge on a cache write, which is charged all the same.
+    write = tuple((start, price * _CLAUDE_WRITE) for start, price in plain) if "claude" in info.id else plain
+    bounded = listed.get("input_mtok") is not None and not listed.get("requests_kcount")
+    return _Rates(
+        plain, tiers("cache_read_mtok", plain), tiers("cache_write_mtok", write), tiers("output_mtok"), bounded
+    )
+
+
+def _at(tiers: _Tiers, input_tokens: int) -> float:
     """The size of the prompt picks one tier for all of a call's tokens."""
-    if hasattr(rate, "tiers"):
-        return float(next((tier.price for tier in reversed(rate.tiers) if input_tokens > tier.start), rate.base))
-    return float(rate)
+    for start, price in reversed(tiers):
+        if input_tokens > start:
+            return price
+    return tiers[0][1]

@@ -106,6 +106,8 @@ class Endpoint:
         if userinfo := _USERINFO.search(self.url):
             password = userinfo[0][:-1].rpartition(":")[2]
             secrets += [password, unquote(password)]
+        # Some gateways take a key in the query, and aiohttp's errors quote the whole address.
+        secrets.append(self.url.partition("?")[2])
         text = _USERINFO.sub("", text)
         for secret in filter(None, secrets):
             # A placeholder key such as "x" must not blank that letter in every word.

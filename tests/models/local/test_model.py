@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -32,9 +33,11 @@ class Trip(BaseModel):
 
 
 @pytest.fixture(scope="module")
-def model(tiny_model):
+def model(tiny_model, tmp_path_factory):
     model = LocalModel(str(tiny_model), context_tokens=2048)
-    asyncio.run(model.open())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CHARGEHAND_CACHE", str(tmp_path_factory.mktemp("cache")))
+        asyncio.run(model.open())
     yield model
     asyncio.run(model.close())
 
@@ -105,6 +108,33 @@ async def test_interleaved_conversations_keep_their_prefixes(model):
     for system in systems:
         reused, total = await cached(system, "three")
         assert total - reused < 10
+
+
+async def test_fan_outs_that_take_turns_on_one_worker_keep_their_shared_parts(model):
+    async def read_again(animal, item):
+        shared, seen = f"The {animal} report covers spring. " * 3, []
+        messages = (Message("system", "You sort reports. " * 8), Message("user", shared + item, shared=len(shared)))
+        reply = await model.complete(ModelRequest(messages, 1), lambda read, _: seen.append(read))
+        return reply.usage.input_tokens - seen[0]
+
+    whole = await read_again("cat", "one")
+    assert await read_again("dog", "one") < whole / 2
+    await read_again("cat", "two")
+    assert max([await read_again(animal, "three") for animal in ("dog", "cat")]) < 10
+
+
+async def test_a_file_that_has_loaded_before_waits_for_its_first_call(tiny_model, tmp_path):
+    path = shutil.copy(tiny_model, tmp_path / "model.gguf")
+    first, second, third = (LocalModel(str(path), context_tokens=8448) for _ in range(3))
+    await first.open()
+    await first.close()
+    await second.open()
+    assert (second.pid, second.profile.context_tokens, first.profile.context_tokens) == (None, 8192, 8192)
+    assert (await ask(second, "Hi", limit=1)).usage.output_tokens == 1
+    await second.close()
+    os.truncate(path, 3_000_000)
+    with pytest.raises(ConfigError, match="could not load"):
+        await third.open()
 
 
 async def test_a_long_prompt_is_a_context_error(model):

@@ -1,77 +1,95 @@
-"""Makes one Chat Completions call over the `openai` SDK's aiohttp transport, and reads the raw reply."""
+"""Makes one Chat Completions call over aiohttp, and reads the raw reply."""
 
 import json
-from base64 import b64encode
 from typing import Any
 
-import httpx2
+import aiohttp
 import msgspec
-from openai import AsyncOpenAI, DefaultAioHttpClient
+from yarl import URL
 
+from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.messages import ModelError, ModelRequest
+from chargehand.models.chat.headers import headers_for
 from chargehand.models.chat.reply import Completion
 from chargehand.models.chat.request import Dialect
 from chargehand.models.chat.stream import read
-from chargehand.models.clients import LIMITS, TIMEOUT, openai_options, trust
 from chargehand.models.connection import Answer, Watch, unreachable
 from chargehand.models.failures import classify
+from chargehand.models.network import CONNECT_SECONDS, KEEP_ALIVE_SECONDS, allow_sockets, proxy_for, trust
 from chargehand.models.providers import Endpoint
 
 
 class ChatConnection:
-    """The SDK supplies the headers once. Building each request through it too would double the CPU of a call."""
+    """aiohttp sends a request again only if its method is idempotent, so a POST is never repeated."""
 
     def __init__(self, endpoint: Endpoint, model: str, refused: set[str]) -> None:
         self._endpoint = endpoint
         self._model = model
         self._dialect = Dialect(endpoint, model, refused)
-        self._http = DefaultAioHttpClient(limits=LIMITS, verify=trust(), follow_redirects=False)
-        base = httpx2.URL(endpoint.url)
-        self._url = base.copy_with(userinfo=b"", path=f"{base.path.rstrip('/')}/chat/completions")
-        self._headers = _headers(AsyncOpenAI(base_url=base, http_client=self._http, **openai_options(endpoint)))
-        if base.userinfo:
-            self._headers["Authorization"] = f"Basic {b64encode(f'{base.username}:{base.password}'.encode()).decode()}"
+        base = URL(endpoint.url).with_user(None)
+        self._url = base.with_path(f"{base.raw_path.rstrip('/')}/chat/completions", encoded=True, keep_query=True)
+        # Not the session's defaults, which aiohttp would show to the proxy too.
+        self._headers = headers_for(endpoint)
+        # Worked out once. aiohttp's `trust_env` would do it in a thread for each call, and send passwords from .netrc.
+        proxy = _proxy(endpoint)
+        secure = any(url and url.scheme == "https" for url in (base, proxy))
+        # The scheduler bounds the calls in flight. Only one that would find no file descriptor waits here.
+        connector = aiohttp.TCPConnector(
+            limit=allow_sockets(), keepalive_timeout=KEEP_ALIVE_SECONDS, ssl=trust() if secure else True
+        )
+        self._http = aiohttp.ClientSession(
+            connector=connector,
+            proxy=proxy,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            # Silence is timed by the watch on each call.
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        )
 
     async def call(self, request: ModelRequest, watch: Watch) -> Answer:
         body, optional = self._dialect.body(request)
-        outgoing = httpx2.Request(
-            "POST", self._url, headers=self._headers, content=_encode(body), extensions={"timeout": TIMEOUT.as_dict()}
-        )
         try:
-            response = await self._http.send(outgoing, stream=True)
-        except httpx2.TransportError as error:
+            response = await self._http.post(
+                self._url, data=_encode(body), headers=self._headers, allow_redirects=False
+            )
+        except aiohttp.ClientError as error:
             raise unreachable(self._endpoint, error) from None
-        watch.accepted = response.is_success
+        watch.accepted = 200 <= response.status < 300
         completion = Completion(self._model)
         try:
-            if not response.is_success:
-                await response.aread()
-                raise classify(response.status_code, response.text, response.headers)
-            await read(response.aiter_bytes(), completion, watch)
-        except httpx2.TransportError as error:
+            if not watch.accepted:
+                raise classify(response.status, await response.text(errors="replace"), response.headers)
+            await read(response.content, completion, watch)
+        except aiohttp.ClientError as error:
             raise ModelError("unavailable", f"The connection broke in mid-reply ({error}).") from None
         except ModelError as error:
             # llama.cpp answers 500 to a schema or a role that it can't take.
-            refusing = error.kind == "bad_request" or (error.kind == "unavailable" and response.status_code == 500)
+            refusing = error.kind == "bad_request" or (error.kind == "unavailable" and response.status == 500)
             if refusing and (parts := self._dialect.learn(optional, str(error))):
                 message = f"{error} Later calls go without {' and '.join(parts)}."
                 raise ModelError("adjusted", message) from None
             raise
         finally:
-            await response.aclose()
+            # This hangs up on a reply that is unfinished, which is what stops the server's work on it.
+            response.release()
         return completion.answer()
 
     async def close(self) -> None:
-        await self._http.aclose()
+        await self._http.close()
 
 
-def _headers(client: AsyncOpenAI) -> httpx2.Headers:
-    headers = httpx2.Headers({"Accept-Encoding": "gzip"})
-    for name, value in {**client.auth_headers, **client.default_headers}.items():
-        # The X-Stainless headers describe this machine, which no server needs to know.
-        if isinstance(value, str) and not name.lower().startswith("x-stainless"):
-            headers[name] = value
-    return headers
+def _proxy(endpoint: Endpoint) -> URL | None:
+    if (named := proxy_for(endpoint.url)) is None:
+        return None
+    try:
+        proxy = URL(named)
+    except ValueError:
+        proxy = URL()
+    if proxy.scheme not in ("http", "https") or not proxy.host:
+        raise ConfigError(
+            f"The proxy for {endpoint.label} is not an http or https URL. "
+            "Change HTTPS_PROXY, HTTP_PROXY or ALL_PROXY, or add the host to NO_PROXY."
+        )
+    return proxy
 
 
 def _encode(body: dict[str, Any]) -> bytes:

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from chargehand.contracts.messages import Message, ModelRequest, ToolCall
+from chargehand.models.chat import caching
 from chargehand.models.providers import Endpoint
 
 _UNSUPPORTED = re.compile(
@@ -21,6 +22,8 @@ _MENTIONS = {
     "max_completion_tokens": r"\bmax_completion_tokens\b",
     "the system role": r"\b(system|developer)\b.*\b(role|message|instruction)|\brole\b.*\b(system|developer)\b",
     "earlier reasoning": r"\breasoning(_content|_details)?\b",
+    caching.KEY: r"prompt_cache_key",
+    caching.MARKS: r"prompt_cache_(breakpoint|options)|cache_control",
 }
 _KNOWN_REFUSALS = {"mistral": {"stream_options"}, "deepseek": {"response_format"}}
 _LIMITS = ("max_tokens", "max_completion_tokens")
@@ -37,6 +40,8 @@ class Dialect:
             refused.add("response_format with a union")
         # OpenAI's newer models reject `max_tokens`. Ollama and others ignore the newer name without a word.
         self._limits = _LIMITS[::-1] if endpoint.is_openai else _LIMITS
+        claude = endpoint.provider.name == "openrouter" and model.removeprefix("~").startswith("anthropic/")
+        self._ask_to_cache = caching.ask_openai if endpoint.is_openai else caching.ask_claude if claude else None
 
     def body(self, request: ModelRequest) -> tuple[dict[str, Any], set[str]]:
         """The request's JSON, and the parts of it that a retry could go without."""
@@ -73,6 +78,9 @@ class Dialect:
             if use("response_format" if plain else "response_format with a union"):
                 shape = {"name": "output", "schema": schema, "strict": False}
                 body["response_format"] = {"type": "json_schema", "json_schema": shape}
+        # A mark goes by its message's index, which merging the system prompt would shift.
+        if self._ask_to_cache and "the system role" not in self._refused:
+            self._ask_to_cache(body, request, use)
         return body, optional
 
     def learn(self, optional: set[str], complaint: str) -> list[str]:

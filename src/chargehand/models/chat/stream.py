@@ -2,12 +2,11 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
-import httpx2
 import msgspec
+from aiohttp import ClientError, StreamReader
 
 from chargehand.contracts.messages import ModelError
 from chargehand.models.chat.reply import Completion
@@ -18,47 +17,45 @@ _LARGEST_BYTES = 128 * 2**20
 _DRAIN_SECONDS = 0.25
 
 
-async def read(pieces: AsyncIterator[bytes], completion: Completion, watch: Watch) -> None:
+async def read(body: StreamReader, completion: Completion, watch: Watch) -> None:
     # Servers mislabel their replies, so the first byte decides what this is.
     head = b""
-    async for piece in pieces:
+    while piece := await body.readany():
         if head := piece.removeprefix(b"\xef\xbb\xbf").lstrip():
             break
     if head.startswith(b"<"):
         raise ModelError("bad_request", "The server answered with a web page. Check the base URL; most end in /v1.")
     if head.startswith((b"{", b"[")):
-        await _read_whole(head, pieces, completion)
+        await _read_whole(head, body, completion)
     else:
-        await _read_events(head, pieces, completion, watch)
+        await _read_events(head, body, completion, watch)
 
 
-async def _read_whole(head: bytes, pieces: AsyncIterator[bytes], completion: Completion) -> None:
+async def _read_whole(head: bytes, body: StreamReader, completion: Completion) -> None:
     data = bytearray(head)
-    async for piece in pieces:
+    while piece := await body.readany():
         data += piece
         _check_size(len(data))
-    body = _decode(bytes(data))
-    if not isinstance(body, dict) or not body.get("choices"):
-        raise classify(200, body)
-    completion.add(body)
+    whole = _decode(bytes(data))
+    if not isinstance(whole, dict) or not whole.get("choices"):
+        raise classify(200, whole)
+    completion.add(whole)
 
 
-async def _read_events(head: bytes, pieces: AsyncIterator[bytes], completion: Completion, watch: Watch) -> None:
-    piece: bytes | None = head
+async def _read_events(head: bytes, body: StreamReader, completion: Completion, watch: Watch) -> None:
+    piece = head
     rest = b""
     size = 0
-    while piece is not None:
+    while piece:
         _check_size(size := size + len(piece))
         *lines, rest = (rest + piece).split(b"\n")
         if _take(lines, completion, watch):
-            # Only a reply that was read to its end leaves the connection fit for the next call.
-            with suppress(TimeoutError, httpx2.TransportError):
-                async with asyncio.timeout(_DRAIN_SECONDS):
-                    await anext(pieces, None)
+            if not body.is_eof():
+                await _drain(body)
             return
         try:
-            piece = await anext(pieces, None)
-        except httpx2.TransportError:
+            piece = await body.readany()
+        except ClientError:
             # Once the model has finished, all that can be lost is the usage.
             if not completion.reason:
                 raise
@@ -68,6 +65,14 @@ async def _read_events(head: bytes, pieces: AsyncIterator[bytes], completion: Co
             return
     if not completion.reason:
         raise ModelError("unavailable", "The stream ended before the reply did.")
+
+
+async def _drain(body: StreamReader) -> None:
+    """Only a reply that has come to its end leaves the connection fit for the next call."""
+    with suppress(TimeoutError, ClientError):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            while await body.readany():
+                pass
 
 
 def _take(lines: list[bytes], completion: Completion, watch: Watch) -> bool:

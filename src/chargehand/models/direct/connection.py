@@ -1,5 +1,6 @@
 """Makes one streamed call through `pydantic_ai.direct`, and turns whatever goes wrong into a ModelError."""
 
+import re
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
@@ -7,7 +8,6 @@ from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
-from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from chargehand.contracts.messages import ModelError, ModelRequest
@@ -16,9 +16,12 @@ from chargehand.models.direct.routes import build
 from chargehand.models.direct.transcript import to_answer, to_history, written
 from chargehand.models.direct.wire import EXCHANGE, Exchange
 from chargehand.models.failures import classify
+from chargehand.models.prefixes import reuse_of
 from chargehand.models.providers import Endpoint
 
 _CREDENTIAL_ERRORS = ("RefreshError", "NoCredentialsError", "ModelAuthenticationError")
+# Bedrock has no cache for these, though pydantic-ai would ask for one.
+_UNCACHED = re.compile(r"^bedrock:.*claude-(v\d|instant|3-(haiku|sonnet|opus))")
 
 
 class DirectConnection:
@@ -27,6 +30,7 @@ class DirectConnection:
         self._model = model
         self._name = f"{endpoint.provider.name}:{model.model_name}"
         self._cleanup = cleanup
+        self._takes_marks = model.profile.get("supports_cache", False) and not _UNCACHED.search(self._name)
 
     @classmethod
     async def open(cls, endpoint: Endpoint, name: str, timeout: float) -> Self:
@@ -51,7 +55,8 @@ class DirectConnection:
         await self._cleanup.aclose()
 
     async def _ask(self, request: ModelRequest, exchange: Exchange) -> ModelResponse:
-        history = to_history(request.messages, self._name)
+        reuse = reuse_of(request)
+        history = to_history(request.messages, self._name, reuse.shared if reuse and self._takes_marks else None)
         # `output_schema` is not sent: these APIs enforce a schema only strictly, each with its own exclusions.
         tools = [
             ToolDefinition(
@@ -59,10 +64,12 @@ class DirectConnection:
             )
             for tool in request.tools
         ]
-        settings = ModelSettings(max_tokens=request.max_output_tokens)
-        if tools:
-            # Writing to the cache costs extra, and pays only where a tool loop sends the same prefix again.
-            settings["cache"] = True
+        settings: dict[str, Any] = {"max_tokens": request.max_output_tokens}
+        if reuse and self._takes_marks:
+            # Only for the default time. A longer one costs more than a reservation allows for.
+            settings["cache"] = {"messages": reuse.growing}
+        if reuse and self._endpoint.is_openai:
+            settings["openai_prompt_cache_key"] = reuse.key
         options: dict[str, Any] = {
             "model_settings": settings,
             "model_request_parameters": ModelRequestParameters(function_tools=tools),

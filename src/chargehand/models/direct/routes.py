@@ -8,8 +8,9 @@ from typing import Any
 from pydantic_ai.models import Model
 
 from chargehand.contracts.errors import ConfigError
-from chargehand.models.clients import TIMEOUT, openai_options, trust
+from chargehand.models.direct.clients import TIMEOUT, openai_options
 from chargehand.models.direct.wire import Wire
+from chargehand.models.network import trust
 from chargehand.models.providers import Endpoint, setting
 
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
@@ -49,16 +50,17 @@ def _azure(endpoint: Endpoint, name: str, wire: Wire) -> Model:
     from pydantic_ai.providers.openai import OpenAIProvider
 
     options = openai_options(endpoint)
+    # Without this, a stream that ends early passes for a whole reply.
+    profile = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
     client: AsyncOpenAI
     if (version := setting("OPENAI_API_VERSION")) and not endpoint.url.endswith("/v1"):
         options["default_headers"]["Authorization"] = omit
+        profile["supports_cache"] = False  # only the v1 API takes marks
         client = AsyncAzureOpenAI(azure_endpoint=endpoint.url, api_version=version, http_client=wire, **options)
     else:
         url = endpoint.url if endpoint.url.endswith("/v1") else f"{endpoint.url.removesuffix('/openai')}/openai/v1"
         options["default_headers"]["api-key"] = endpoint.key
         client = AsyncOpenAI(base_url=url, http_client=wire, **options)
-    # Without this, a stream that ends early passes for a whole reply.
-    profile = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
     return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=client), profile=profile)
 
 

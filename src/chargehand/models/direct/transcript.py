@@ -7,6 +7,7 @@ from pydantic_ai import messages as theirs
 
 from chargehand.contracts.messages import Message, ModelError, ToolCall
 from chargehand.models.connection import Answer, Finish
+from chargehand.models.prefixes import split
 from chargehand.models.prices import Tokens
 from chargehand.models.thinking import split_thinking
 
@@ -20,16 +21,17 @@ _FINISHES: dict[str | None, Finish] = {
 _KEPT = ("kind", "parts", "model_name", "provider_name", "provider_url")
 
 
-def to_history(messages: Iterable[Message], model: str) -> list[theirs.ModelMessage]:
+def to_history(messages: Iterable[Message], model: str, marked: int | None) -> list[theirs.ModelMessage]:
+    """`marked` is the index of a user's message whose shared part is to be cached."""
     history: list[theirs.ModelMessage] = []
-    for message in messages:
+    for index, message in enumerate(messages):
         if message.role == "assistant":
             history.append(_response(message, model))
         elif history and isinstance(last := history[-1], theirs.ModelRequest):
             # The results of parallel tool calls must go back in one turn.
-            last.parts = [*last.parts, _request_part(message)]
+            last.parts = [*last.parts, _request_part(message, index == marked)]
         else:
-            history.append(theirs.ModelRequest([_request_part(message)]))
+            history.append(theirs.ModelRequest([_request_part(message, index == marked)]))
     return history
 
 
@@ -69,11 +71,14 @@ def _arguments(call: theirs.ToolCallPart) -> str:
     return call.args if call.args and isinstance(call.args, str) else call.args_as_json_str()
 
 
-def _request_part(message: Message) -> theirs.ModelRequestPart:
+def _request_part(message: Message, marked: bool) -> theirs.ModelRequestPart:
     if message.role == "system":
         return theirs.SystemPromptPart(message.content)
     if message.role == "tool":
         return theirs.ToolReturnPart(message.tool_name, message.content, message.tool_call_id)
+    if marked:
+        shared, *rest = split(message)
+        return theirs.UserPromptPart([shared, theirs.CachePoint(), *rest])
     return theirs.UserPromptPart(message.content)
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import httpx2
 
 from chargehand.contracts.messages import ModelError
-from chargehand.models.clients import LIMITS, TIMEOUT, trust
 from chargehand.models.connection import Watch, unreachable
+from chargehand.models.direct.clients import TIMEOUT, limits
 from chargehand.models.failures import classify
+from chargehand.models.network import trust
 from chargehand.models.providers import Endpoint
 
 
@@ -32,7 +33,7 @@ class _Intercepted(Exception):
 
 class Wire(httpx2.AsyncClient):
     def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(limits=LIMITS, timeout=TIMEOUT, verify=trust())
+        super().__init__(limits=limits(), timeout=TIMEOUT, verify=trust())
         self._endpoint = endpoint
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:

@@ -16,6 +16,7 @@ from chargehand.models.local.child import POLL_SECONDS, Child
 from chargehand.models.local.progress import Meter
 from chargehand.models.local.source import Source, has_extra, locate
 from chargehand.models.protocol import Progress
+from chargehand.models.remembered import package_stamp, recall, remember, stamp
 
 if TYPE_CHECKING:
     from chargehand.models.local.server import Server
@@ -46,7 +47,7 @@ class LocalModel:
                 raise ConfigError(f'The local model has no setting "{field}". {suggest(field, fields)}')
         self._source = source
         self._profile = structs.replace(_PROFILE, **overrides)
-        count("The local model's context_tokens", self._profile.context_tokens)
+        self._asked_context = count("The local model's context_tokens", self._profile.context_tokens)
         self._server: Server | None = None
         self._users = 0
         self._users_lock = threading.Lock()
@@ -62,7 +63,7 @@ class LocalModel:
 
     @property
     def pid(self) -> int | None:
-        """The process that holds the model, while it is open."""
+        """The process that holds the model, once it is loaded."""
         server = self._server
         return server.child.pid if server else None
 
@@ -76,11 +77,16 @@ class LocalModel:
         locate(self._source)
 
     async def open(self) -> None:
+        """Loads only a file that has not been seen to work, so that a run which calls nothing pays nothing."""
         self.check()
         with self._users_lock:
             self._users += 1
         try:
-            if self._server is None:
+            if self._server is not None:
+                return
+            if context_tokens := recall(self._loading(locate(self._source)), int):
+                self._profile = structs.replace(self._profile, context_tokens=context_tokens)
+            else:
                 async with self._turn():
                     await self._running()
         except BaseException:
@@ -134,11 +140,18 @@ class LocalModel:
                 if not self._users:
                     raise ConfigError("The local model was closed while it was loading.")
                 self._server = server
-        except BaseException:
+        except BaseException as error:
             server.child.stop()
+            if isinstance(error, ConfigError):
+                remember(self._loading(source), 0)  # so that the next run fails as it opens
             raise
         self._profile = structs.replace(self._profile, context_tokens=server.context_tokens)
+        remember(self._loading(source), server.context_tokens)
         return server
+
+    def _loading(self, source: Source) -> tuple[object, ...]:
+        """All that decides whether the model loads, and with what context."""
+        return "local", stamp(source.target), package_stamp("xllamacpp"), self._asked_context
 
 
 async def _prepare(source: Source) -> None:

@@ -11,9 +11,9 @@ from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.messages import ModelError, ModelReply, ModelRequest, Usage
 from chargehand.models.local import calls, prompt
 from chargehand.models.local.child import Child
+from chargehand.models.local.slots import SLOTS, Slots
 from chargehand.models.protocol import Progress
 
-_SLOTS = 4
 # By default OpenMP's threads spin for so long that one busy core slows the model several times over.
 _ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
 
@@ -26,9 +26,9 @@ class Server:
         self._key = secrets.token_urlsafe(32)
         self._url = ""
         self._template = ""
-        self._slots: dict[str, int] = {}
+        self._slots = Slots()
         self.context_tokens = context_tokens
-        job = {"path": path, "key": self._key, "context": context_tokens, "slots": _SLOTS}
+        job = {"path": path, "key": self._key, "context": context_tokens, "slots": SLOTS}
         self.child = Child("chargehand.models.local.serve", job, _ENVIRONMENT)
 
     async def load(self) -> None:
@@ -82,7 +82,7 @@ class Server:
             "temperature": 0,
             "samplers": ["top_k"],
             "top_k": 1,
-            "id_slot": self._slot(turns[0]),
+            "id_slot": self._slots.choose(repr(turns[0]) if turns[0].role == "system" else "", request),
             "stream": True,
             "return_progress": True,
         }
@@ -108,14 +108,6 @@ class Server:
             options = {"content": piece.text, "parse_special": piece.markup, "add_special": not tokens}
             tokens += (await _post(http, "/tokenize", options))["tokens"]
         return tokens
-
-    def _slot(self, first: prompt.Turn) -> int:
-        """Each system prompt keeps a slot, and a new one takes the slot that has been idle longest."""
-        key = repr(first) if first.role == "system" else ""
-        if key not in self._slots and len(self._slots) == _SLOTS:
-            self._slots[key] = self._slots.pop(next(iter(self._slots)))
-        self._slots[key] = self._slots.pop(key, len(self._slots))
-        return self._slots[key]
 
 
 async def _post(http: aiohttp.ClientSession, path: str, body: object) -> Any:

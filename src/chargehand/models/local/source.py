@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.models.remembered import cache_folder
 
 DEFAULT_REPO = "HuggingFaceTB/SmolLM3-3B"
 DOWNLOAD_GB = 6.2
@@ -106,7 +107,5 @@ def _from_folder(folder: Path) -> Source:
 
 
 def _cached(label: str, identity: str) -> str:
-    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    cache = os.environ.get("CHARGEHAND_CACHE") or os.path.join(user_cache, "chargehand")
     digest = hashlib.sha256(f"{_FORMAT}:{identity}".encode()).hexdigest()[:10]
-    return os.path.abspath(os.path.join(os.path.expanduser(cache), "models", f"{label[:80]}-{digest}.gguf"))
+    return os.path.join(cache_folder(), "models", f"{label[:80]}-{digest}.gguf")

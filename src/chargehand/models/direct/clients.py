@@ -1,23 +1,20 @@
-"""The settings that both adapters give their HTTP clients."""
+"""The settings of the SDKs' HTTP clients."""
 
-from functools import cache
-from ssl import SSLContext
 from typing import Any
 
 import httpx2
 
+from chargehand.models.network import CONNECT_SECONDS, KEEP_ALIVE_SECONDS, allow_sockets
 from chargehand.models.providers import Endpoint, setting
 
-# The scheduler bounds the calls in flight. With None here, the aiohttp transport would fall back to 100.
-LIMITS = httpx2.Limits(max_connections=100_000, max_keepalive_connections=100_000, keepalive_expiry=4.0)
 # Silence is timed by the watch on each call.
-TIMEOUT = httpx2.Timeout(None, connect=20.0)
+TIMEOUT = httpx2.Timeout(None, connect=CONNECT_SECONDS)
 
 
-@cache
-def trust() -> SSLContext:
-    """Shared, since loading the certificates takes 50 ms and each client would do it again."""
-    return httpx2.create_ssl_context()
+def limits() -> httpx2.Limits:
+    """The scheduler bounds the calls in flight. Only one that would find no file descriptor waits here."""
+    most = allow_sockets()
+    return httpx2.Limits(max_connections=most, max_keepalive_connections=most, keepalive_expiry=KEEP_ALIVE_SECONDS)
 
 
 def openai_options(endpoint: Endpoint) -> dict[str, Any]:
