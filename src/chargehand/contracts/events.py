@@ -163,12 +163,13 @@ class Expanded(CallEvent, frozen=True, tag="task.expanded"):
 class Shortlisted(CallEvent, frozen=True, tag="routers.ruled"):
     """The workers that may take a task, best first. The first `tied` are as good as each other.
 
-    With no workers, the routers could not place a team's goal.
+    For a team's goal, `proposal` is the one task that takes it over. With no workers, the routers could not place it.
     """
 
     workers: tuple[str, ...] = ()
     tied: int = 0
     reason: str = ""
+    proposal: Proposal | None = None
 
 
 class Checked(CallEvent, frozen=True, tag="guardrails.ruled"):

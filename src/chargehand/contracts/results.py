@@ -33,6 +33,8 @@ class TaskResult(Struct, frozen=True, omit_defaults=True):
     """A model said some or all of the output with no evidence."""
     refusals: tuple[str, ...] = ()
     """Why tool calls of the task were turned down."""
+    route: str = ""
+    """Why it went to its worker, if routing chose one."""
 
 
 class Coverage(Struct, frozen=True):
@@ -45,6 +47,10 @@ class Coverage(Struct, frozen=True):
     """Tasks that ended without a result, and that nothing replaced."""
     unused_workers: tuple[str, ...] = ()
     """Workers that were given a task and added nothing to the answer."""
+
+
+NO_COVERAGE = Coverage()
+"""JSON leaves a field out only if it is the very object that is its default."""
 
 
 class Conflict(Struct, frozen=True):
@@ -79,8 +85,10 @@ class Result(Struct, Generic[Output], frozen=True, omit_defaults=True):
     warnings: tuple[str, ...] = ()
     citations: tuple[Passage, ...] = ()
     """The checked passages that the output rests on."""
-    coverage: Coverage = Coverage()
+    coverage: Coverage = NO_COVERAGE
     conflicts: tuple[Conflict, ...] = ()
+    cached_replies: int = 0
+    """Model calls that were not made, since the cache had an earlier run's reply."""
 
     @property
     def dead(self) -> tuple[TaskResult, ...]:

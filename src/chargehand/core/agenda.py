@@ -2,12 +2,13 @@
 
 import heapq
 from collections import OrderedDict, deque
+from dataclasses import dataclass, field
 
 from chargehand.contracts.errors import Failure
+from chargehand.core.slots import Lane, Slots
 from chargehand.core.state import State, TaskState
 
 TimerKey = tuple[str, str | int]
-Ticket = tuple[float, int, str]
 
 
 class Timers:
@@ -40,48 +41,19 @@ class Timers:
         return key
 
 
-class Slots:
-    """Tasks that lack only a slot, longest remaining path first."""
+@dataclass(slots=True)
+class Pace:
+    """How a provider has been answering since its limit last fell, which was after call number `since`."""
 
-    def __init__(self) -> None:
-        self._ready: list[Ticket] = []
-        self._crowded: dict[str, list[Ticket]] = {}
-        self._queued: set[Ticket] = set()
-
-    def offer(self, task: TaskState) -> None:
-        ticket = (-task.rank, task.order, task.id)
-        if ticket not in self._queued:
-            self._queued.add(ticket)
-            heapq.heappush(self._ready, ticket)
-
-    def take(self, state: State) -> TaskState | None:
-        """The best task for which the run, and each team above it, has a free slot."""
-        while not _full(state, state.root):
-            for id, tickets in list(self._crowded.items()):
-                team = state.tasks.get(id)
-                if team is None or team.kind != "team" or not _full(state, team):
-                    heapq.heappush(self._ready, heapq.heappop(tickets))
-                    if not tickets:
-                        del self._crowded[id]
-            if not self._ready:
-                return None
-            ticket = heapq.heappop(self._ready)
-            task = state.tasks.get(ticket[2])
-            if task is not None and task.team and (full := _full_team(state, task)):
-                heapq.heappush(self._crowded.setdefault(full.id, []), ticket)
-                continue
-            self._queued.remove(ticket)
-            if task is not None:
-                return task
-        return None
-
-
-def _full(state: State, team: TaskState) -> bool:
-    return team.running >= state.rules(team).concurrency
-
-
-def _full_team(state: State, task: TaskState) -> TaskState | None:
-    return next((each for each in state.lineage(task) if each.kind == "team" and _full(state, each)), None)
+    since: int = 0
+    peak: int = 0
+    good: int = 0
+    slow: bool = False
+    windows: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
+    """By model, the seconds that recent replies took for a token, and in all."""
+    best: dict[str, float] = field(default_factory=dict)
+    trial: tuple[str, float, int | None] | None = None
+    """While a lower limit has yet to prove itself: the model that was slow, its pace, and the limit before."""
 
 
 class Agenda:
@@ -100,11 +72,27 @@ class Agenda:
         self.probes: dict[str, tuple[str, int]] = {}
         self.met: dict[str, int] = {}
         """How many of a task's dependencies are known to be met, so that none is looked at twice."""
+        self.growing: dict[str, None] = {}
+        """The fans that have items yet to be made tasks."""
+        self.lanes: dict[tuple[str | None, str, int], Lane] = {}
+        """Ready tasks that can share a call, by team, worker and the largest batch that they may be in."""
+        self.batches: dict[str, tuple[int, int]] = {}
+        """For a task that has boarded one and not yet been called, the batch's number and size."""
+        self.paces: dict[str, Pace] = {}
+        self.warming: dict[str, tuple[int, float]] = {}
+        """For each prefix, the first call that had it and how long the others wait for that."""
 
     def mark(self, id: str) -> None:
         if id not in self.marked:
             self.marked.add(id)
             self.dirty.append(id)
+
+    def offer(self, state: State, task: TaskState, workers: tuple[str, ...]) -> None:
+        """The task lacks only a slot, or a place in a batch of one of these workers."""
+        self.slots.offer(task)
+        for key in workers:
+            if state.policy.workers[key].batch > 1:
+                self.lanes.setdefault((task.team, key, task.batch_cap), Lane()).push(task)
 
     def park(self, task: TaskState, key: str, until: float | None = None, blocker: Failure | None = None) -> None:
         self.queues.setdefault(key, OrderedDict())[task.id] = None
@@ -118,10 +106,11 @@ class Agenda:
 class Limit:
     """How long a call in flight may take, counted from its first pulse, and how long it may be silent."""
 
-    __slots__ = ("deadline", "failure", "seconds", "silence")
+    __slots__ = ("begun", "deadline", "failure", "seconds", "silence")
 
     def __init__(self, seconds: float, failure: Failure, silence: float | None = None) -> None:
         self.seconds = seconds
         self.failure = failure
         self.silence = silence
         self.deadline: float | None = None
+        self.begun = False

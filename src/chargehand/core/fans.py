@@ -1,4 +1,4 @@
-"""A `for_each` task: it lists its items, makes a child for each, and ends when they all have."""
+"""A `for_each` task: it lists its items, makes a child for each as there is room, and ends when they all have."""
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import Expand
@@ -18,24 +18,37 @@ def advance(step: Step, fan: TaskState) -> None:
     state, spread = step.state, fan.spec.spread
     assert spread is not None
     if fan.expanded:
-        if not fan.open:
+        if fan.later:
+            _top_up(step, fan)
+        elif not fan.open:
             _finish(step, fan)
     elif fan.trouble is not None and fan.trouble.kind == "interrupted":
         step.emit(e.CallPutOff(fan.id))
     elif fan.trouble is not None:
         step.end(fan, "failed", failure=fan.trouble)
     elif source := state.source_of(fan):
-        _fan_out(step, fan, len(source.children))
+        _fan_out(step, fan, len(source.children) + source.later, len(source.children))
     elif fan.items is not None:
-        _fan_out(step, fan, len(fan.items))
+        _fan_out(step, fan, len(fan.items), len(fan.items))
     elif not fan.calls:
         command = Expand(step.next_call, job_of(state, fan), spread, state.policy.max_tasks)
         failure = Failure("timeout", f"Listing its items took over {LISTING_SECONDS:g} s.")
         step.start_call(e.CallStarted(fan.id, command.call, "expand"), command, Limit(LISTING_SECONDS, failure))
 
 
+def grow(step: Step) -> bool:
+    """Looks at every fan that has items left, since room may have come further down its chain. Says if any moved."""
+    decided, growing = len(step.events), step.agenda.growing
+    for id in list(growing):
+        if (fan := step.state.tasks.get(id)) and fan.later and fan.status == "running":
+            _top_up(step, fan)
+        else:
+            del growing[id]
+    return len(step.events) > decided
+
+
 def too_many(state: State, count: int) -> Failure | None:
-    if len(state.tasks) - 1 + count <= state.policy.max_tasks:
+    if len(state.tasks) - 1 + state.later + count <= state.policy.max_tasks:
         return None
     message = f"{count:,} more tasks would take the run past {state.policy.max_tasks:,}. `max_tasks` sets the limit."
     return Failure("max_tasks", message)
@@ -62,15 +75,49 @@ def bundled(tasks: list[TaskState], keys: tuple[str, ...] | None = None) -> Outc
     )
 
 
-def _fan_out(step: Step, fan: TaskState, count: int) -> None:
+def _fan_out(step: Step, fan: TaskState, count: int, available: int) -> None:
     if failure := too_many(step.state, count):
         step.end(fan, "failed", failure=failure)
         return
     if not count and fan.spec.spread is not None and fan.spec.spread.over == "files":
         step.emit(e.Warned(f'Task "{fan.id}" found no files. Its scope is relative to the folder of the files.'))
-    step.emit(e.FannedOut(fan.id, count))
+    step.emit(e.FannedOut(fan.id, count, count - min(available, _window(step.state, fan))))
     for id in (*fan.children, *fan.dependents):
         step.agenda.mark(id)
+
+
+def _window(state: State, fan: TaskState) -> int:
+    """It is topped up when half empty, so it must hold twice what can run at a time."""
+    workers = state.able(fan) if fan.spec.capability else (fan.worker,)
+    batch = max(1, *(state.policy.workers[key].batch for key in workers))
+    return max(state.policy.max_queued, 2 * state.rules(state.root).concurrency * batch)
+
+
+def _top_up(step: Step, fan: TaskState) -> None:
+    """Items that wait for people leave their room to others, so that all the questions can be answered in one go."""
+    state, made = step.state, len(fan.children)
+    step.agenda.growing[fan.id] = None
+    window = _window(state, fan)
+    if (queued := made - len(state.requests) - _through(state, fan)) > window // 2:
+        return
+    source = state.source_of(fan)
+    available = len(source.children) - made if source else fan.later if fan.items else 0
+    if count := min(available, fan.later, window - max(0, queued)):
+        step.emit(e.ItemsAdded(fan.id, count))
+        for id in fan.children[made:]:
+            step.agenda.mark(id)
+    elif not fan.open and (source is None or source.ended):
+        step.end(fan, "skipped", failure=Failure("dependency", "The task whose items it follows was cut short."))
+
+
+def _through(state: State, fan: TaskState) -> int:
+    """How many items have been through the fan and all that follow it, so that it never runs far ahead of those."""
+    through = len(fan.children) - fan.open
+    for id in fan.dependents:
+        later = state.tasks.get(id)
+        if later is not None and later.expanded and later.status == "running" and state.source_of(later) is fan:
+            through = min(through, _through(state, later))
+    return through
 
 
 def _finish(step: Step, fan: TaskState) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
-from chargehand.contracts.plans import TaskSpec
+from chargehand.contracts.plans import Proposal, TaskSpec
 from chargehand.contracts.policies import ROOT
 from chargehand.contracts.values import Bundle, digest
-from chargehand.core import effects, fold_calls, ledger, secrecy, table, taint
+from chargehand.core import effects, fold_calls, ledger, secrecy, table, taint, tallies
 from chargehand.core.jobs import input_digest
 from chargehand.core.state import Attempt, State, TaskState, Team
 
@@ -35,6 +35,7 @@ def _run_resumed(state: State, event: e.RunResumed) -> None:
         # Ended tasks may name workers and models that the team no longer has.
         workers = state.policy.workers | event.policy.workers
         state.policy = replace(event.policy, workers=workers, models=state.policy.models | event.policy.models)
+        state.paces.clear()
     state.origin = event.origin or state.origin
     state.root.budget = event.budget or state.root.budget
     state.warnings.update(dict.fromkeys(f"The team changed: {change}" for change in event.changes))
@@ -92,6 +93,15 @@ def _tasks_added(state: State, event: e.TasksAdded) -> None:
     assert lead is not None
     table.add_planned(state, team, event.proposal.specs, late=lead.planned)
     lead.planned, lead.deciding, lead.wants_review = True, None, event.proposal.review
+    if team.id == ROOT and (plan := state.rules(team).plan):
+        _keep_gist(state, plan)
+
+
+def _keep_gist(state: State, plan: Proposal) -> None:
+    """The run's own plan is never adopted twice. All that a resume asks of it is which workers it needs."""
+    gist = Proposal(tuple({(spec.worker, spec.capability): spec for spec in plan.specs}.values()))
+    root = replace(state.worker(state.root), team=replace(state.rules(state.root), plan=gist))
+    state.policy = replace(state.policy, workers=state.policy.workers | {ROOT: root})
 
 
 def _duty_added(state: State, event: e.DutyAdded) -> None:
@@ -114,13 +124,31 @@ def _duty_added(state: State, event: e.DutyAdded) -> None:
 
 
 def _fanned_out(state: State, event: e.FannedOut) -> None:
+    fan = state.tasks[event.task]
+    fan.expanded, fan.later = True, event.count
+    state.later += event.count
+    table.add_items(state, fan, event.count - event.later)
+
+
+def _items_added(state: State, event: e.ItemsAdded) -> None:
     table.add_items(state, state.tasks[event.task], event.count)
+
+
+def _routed(state: State, event: e.Routed) -> None:
+    task = state.tasks[event.task]
+    if event.worker != task.worker:
+        task.checkpoint, task.budget = None, task.spec.budget if task.index is None else None
+    task.route = event
+    table.assign(state, task, event.worker)
 
 
 def _attempt_started(state: State, event: e.AttemptStarted) -> None:
     task = state.tasks[event.task]
+    task.riding = event.riding
     table.set_status(state, task, "running")
     task.attempts += 1
+    if task.lead is not None:
+        task.lead.began = state.seconds
     taint.inherit(state, task)
     if task.leaf:
         task.attempt, task.kept = task.kept or Attempt(), None
@@ -131,6 +159,7 @@ def _attempt_started(state: State, event: e.AttemptStarted) -> None:
 
 def _attempt_failed(state: State, event: e.AttemptFailed) -> None:
     task = state.tasks[event.task]
+    tallies.count(state, task, failure=event.failure.kind if event.counted else "")
     table.set_status(state, task, "pending")
     table.close_requests(state, task)
     task.kept = task.attempt if event.keep else None
@@ -149,8 +178,13 @@ def _attempt_failed(state: State, event: e.AttemptFailed) -> None:
     if event.rung == "fallback":
         task.failures = 0
         task.model_index += 1
-    elif event.worker is not None:
+    elif event.rung == "escalate":
         task.failures = task.model_index = 0
+        task.tier += 1
+    elif event.rung == "split":
+        task.batch_cap = (task.batch + 1) // 2
+    elif event.worker is not None:
+        task.failures = task.model_index = task.tier = task.batch_cap = 0
         task.hops += 1
         task.checkpoint = None
         table.assign(state, task, event.worker)
@@ -168,6 +202,9 @@ def _task_continued(state: State, event: e.TaskContinued) -> None:
 
 def _task_ended(state: State, event: e.TaskEnded) -> None:
     task = state.tasks[event.task]
+    if not event.reused:
+        cause = event.failure.kind if event.failure and event.status == "failed" else ""
+        tallies.count(state, task, succeeded=event.status == "succeeded", failure=cause)
     table.set_status(state, task, event.status)
     table.close_requests(state, task)
     task.outcome, task.failure, task.excused = event.outcome, event.failure, event.excused
@@ -227,7 +264,7 @@ def _tasks_reset(state: State, event: e.TasksReset) -> None:
 
 def _forgive(state: State, task: TaskState) -> None:
     """A person has asked for another go, so the task has its attempts and its own budget again."""
-    task.failures = task.model_index = task.hops = 0
+    task.failures = task.model_index = task.tier = task.batch_cap = task.hops = 0
     task.not_before = 0.0
     task.answers.clear()
     if task.role == "work":
@@ -239,6 +276,10 @@ def _forgive(state: State, task: TaskState) -> None:
 def _provider_held(state: State, event: e.ProviderHeld) -> None:
     state.holds[event.provider] = event
     state.strikes[event.provider] = state.strikes.get(event.provider, 0) + event.strike
+
+
+def _provider_paced(state: State, event: e.ProviderPaced) -> None:
+    state.paces[event.provider] = event.limit
 
 
 def _breaker_moved(state: State, event: e.BreakerMoved) -> None:
@@ -277,6 +318,8 @@ _HANDLERS: dict[type[e.Event], Callable[[State, Any], None] | None] = {
     e.TasksAdded: _tasks_added,
     e.DutyAdded: _duty_added,
     e.FannedOut: _fanned_out,
+    e.ItemsAdded: _items_added,
+    e.Routed: _routed,
     e.AttemptStarted: _attempt_started,
     e.AttemptFailed: _attempt_failed,
     e.TaskPaused: _task_paused,
@@ -285,6 +328,7 @@ _HANDLERS: dict[type[e.Event], Callable[[State, Any], None] | None] = {
     e.TasksReset: _tasks_reset,
     e.GoalCleared: _goal_cleared,
     e.ProviderHeld: _provider_held,
+    e.ProviderPaced: _provider_paced,
     e.BreakerMoved: _breaker_moved,
     e.TeamStopped: _team_stopped,
     e.RollbackStarted: _rollback_started,

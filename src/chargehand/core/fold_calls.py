@@ -31,18 +31,23 @@ def _call_started(state: State, event: e.CallStarted) -> None:
     task = state.tasks[event.task]
     attempt = task.attempt
     state.calls = event.call
-    state.flights[event.call] = Flight(event, state.at, attempt.seconds if attempt else 0.0)
+    flight = state.flights[event.call] = Flight(event, state.at, attempt.seconds if attempt else 0.0)
     task.calls.append(event.call)
+    task.batch = event.batch
     if event.kind == "brief" and not task.judging:
         taint.inherit(state, task)  # A brief that is made again after a pause shows what the team has done since.
     if event.once:
         effects.open_once(state, task, event)
     if event.reserved is not None and attempt is not None:
         profile = state.policy.models[event.name]
+        flight.provider = profile.provider
         ledger.hold(state, task, event.reserved)
         attempt.cut_short = event.reserved.output_tokens < ledger.output_limit(task, profile)
         state.model_flights[event.name] = state.model_flights.get(event.name, 0) + 1
+        state.provider_flights[profile.provider] = state.provider_flights.get(profile.provider, 0) + 1
         note_start(state, f"model:{event.name}", profile.rate)
+        if limits := state.policy.providers.get(profile.provider):
+            note_start(state, f"provider:{profile.provider}", limits.rate)
     elif event.kind == "tool" and attempt is not None:
         attempt.uses[event.use].running, attempt.uses[event.use].trouble = True, None
         note_start(state, f"tool:{event.name}", state.worker(task).tools[event.name].rate)
@@ -55,6 +60,7 @@ def _land(state: State, event: e.CallEvent, used: Usage | None = None, *, timed:
     task.calls.remove(event.call)
     if started.reserved is not None:
         state.model_flights[started.name] -= 1
+        state.provider_flights[flight.provider] -= 1
         ledger.settle(state, task, started.reserved, used or started.reserved)
     if timed and task.attempt is not None:
         more = max(0.0, flight.offset + state.at - flight.at - task.attempt.seconds)
@@ -75,28 +81,33 @@ def _briefed(state: State, event: e.Briefed) -> None:
     attempt.transcript, attempt.opening = list(event.entries), len(event.entries)
     attempt.input_bound = event.size + MESSAGE_OVERHEAD * len(event.entries)
     attempt.uses, attempt.outcome = [Use(use) for use in event.uses], event.outcome
-    attempt.uncounted, attempt.folder = event.size, event.folder
+    attempt.uncounted, attempt.folder, attempt.prefix = event.size, event.folder, event.prefix
     if event.listing is not None:
         state.listings.setdefault(event.folder, {})[event.listing] = None
 
 
 def _model_replied(state: State, event: e.ModelReplied) -> None:
-    model = _land(state, event, event.usage).name
+    model = _land(state, event, Usage(usd=0.0) if event.cached else event.usage).name
     task, attempt = state.tasks[event.task], _attempt(state, event)
-    surplus = event.usage.input_tokens - attempt.input_bound if event.usage else 0
-    state.surplus[model] = max(surplus, state.surplus.get(model, 0))
-    state.strikes.pop(state.policy.models[model].provider, None)
+    usage, attempt.prefix = None if event.cached else event.usage, ""
+    if event.cached:
+        state.cached_replies += 1
+        ledger.waive(state, task)
+    else:
+        surplus = usage.input_tokens - attempt.input_bound if usage else 0
+        state.surplus[model] = max(surplus, state.surplus.get(model, 0))
+        state.strikes.pop(state.policy.models[model].provider, None)
     if event.warning:
         state.warnings[event.warning] = None
     # A reply that the budget cut short is asked for again, and no provider takes half a tool call back.
     if event.entries and not (attempt.cut_short and event.failure and event.failure.kind == "truncated"):
         attempt.transcript.extend(event.entries)
         # What the provider counted is a far tighter bound on the same text than its length in bytes.
-        before = event.usage.input_tokens if event.usage and not event.warning else attempt.input_bound
-        written = max(event.size, event.usage.output_tokens if event.usage else 0)
+        before = usage.input_tokens if usage and not event.warning else attempt.input_bound
+        written = max(event.size, usage.output_tokens if usage else 0)
         attempt.input_bound = before + written + MESSAGE_OVERHEAD
-        if event.usage and not event.warning:
-            attempt.counted, attempt.uncounted = event.usage.input_tokens, 0
+        if usage and not event.warning:
+            attempt.counted, attempt.uncounted = usage.input_tokens, 0
         attempt.uncounted += event.size
     attempt.turns += bool(event.uses)
     attempt.uses, attempt.outcome = [Use(use) for use in event.uses], event.outcome
@@ -219,6 +230,21 @@ def _expanded(state: State, event: e.Expanded) -> None:
     state.tasks[event.task].items = event.items
 
 
+def _shortlisted(state: State, event: e.Shortlisted) -> None:
+    _land(state, event)
+    task = state.tasks[event.task]
+    (task.lead if task.lead and task.status == "running" else task).shortlist = event
+
+
+def _routers_failed(state: State, task: TaskState, event: e.CallFailed) -> None:
+    """A goal can do without them, as it has the planner."""
+    if task.lead is None or task.status != "running":
+        task.trouble = event.failure
+        return
+    reason = f"The routers failed: {event.failure.message}"
+    task.lead.shortlist, state.warnings[reason] = e.Shortlisted(task.id, event.call, reason=reason), None
+
+
 def _undone(state: State, event: e.Undone) -> None:
     deed = state.deeds[_land(state, event).use]
     lead = state.tasks[event.task].lead
@@ -240,11 +266,15 @@ def _call_failed(state: State, event: e.CallFailed) -> None:
         if event.failure.kind not in ("interrupted", "stopped"):
             reason = f"The guardrails could not be run, which blocks: {event.failure.message}"
             task.verdicts[started.name] = e.Checked(task.id, event.call, "block", reason)
+    elif started.kind == "route":
+        if event.failure.kind not in ("interrupted", "stopped"):
+            _routers_failed(state, task, event)
     elif started.kind == "undo":
         state.deeds[started.use].trouble = event.failure
         state.deeds[started.use].tries += 1
     else:
         task.trouble, task.retry_after = event.failure, event.retry_after
+        task.batch = 0 if event.alone else task.batch
 
 
 def _call_put_off(state: State, event: e.CallPutOff) -> None:
@@ -274,6 +304,7 @@ HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.ToolEdited: _tool_edited,
     e.FunctionReturned: _function_returned,
     e.Expanded: _expanded,
+    e.Shortlisted: _shortlisted,
     e.Undone: _undone,
     e.CallFailed: _call_failed,
     e.CallPutOff: _call_put_off,

@@ -1,5 +1,6 @@
 """What may hold a call back besides the budget: rate limits, a provider's 429s, and circuit breakers."""
 
+import math
 from typing import Literal
 from zlib import crc32
 
@@ -7,7 +8,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.limits import Breaker, Rate
 from chargehand.contracts.policies import tool_name
-from chargehand.core.state import TaskState
+from chargehand.core.state import State, TaskState
 from chargehand.core.step import Step
 
 LONGEST_WAIT = 300.0
@@ -24,13 +25,15 @@ def backoff(step: Step, key: str, base: float, failures: int, longest: float = 6
 
 
 def within_rate(step: Step, task: TaskState, key: str, rate: Rate | None) -> bool:
-    if rate is None:
+    if rate is None or (opens := next_start(step.state, key, rate)) <= step.now:
         return True
-    starts = step.state.starts.get(key, [])
-    if len(starts) < rate.calls or starts[-rate.calls] + rate.per <= step.now:
-        return True
-    step.agenda.park(task, f"rate:{key}", starts[-rate.calls] + rate.per)
+    step.agenda.park(task, f"rate:{key}", opens)
     return False
+
+
+def next_start(state: State, key: str, rate: Rate | None) -> float:
+    starts = state.starts.get(key, [])
+    return -math.inf if rate is None or len(starts) < rate.calls else starts[-rate.calls] + rate.per
 
 
 def hold_provider(step: Step, provider: str, failure: Failure, retry_after: float | None) -> None:
@@ -55,7 +58,8 @@ def out_of_quota(step: Step, provider: str) -> Failure | None:
 def provider_free(step: Step, task: TaskState, provider: str) -> bool:
     hold = step.state.holds.get(provider)
     if hold is None or (hold.until is not None and hold.until <= step.now):
-        return True
+        limits = step.state.policy.providers.get(provider)
+        return limits is None or within_rate(step, task, f"provider:{provider}", limits.rate)
     # Two queues, so that when a wait turns into a lack of quota, every task gets its chance to fall back.
     queue = "quota" if hold.until is None else "provider"
     step.agenda.park(task, f"{queue}:{provider}", hold.until, out_of_quota(step, provider))

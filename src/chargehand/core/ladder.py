@@ -2,7 +2,7 @@
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
-from chargehand.core import compaction, effects, gates, rewind, secrecy
+from chargehand.core import compaction, effects, gates, rewind, routing, secrecy
 from chargehand.core.deadlines import attempt_limit
 from chargehand.core.jobs import QUESTION, input_digest
 from chargehand.core.state import TaskState
@@ -15,7 +15,7 @@ MENDABLE = frozenset({"invalid_output", "evidence", "truncated", "bad_reply", "s
 FINAL = frozenset({"budget", "denied", "once", "loop", "blocked"})
 """No other model or worker may try."""
 REPAIRABLE = MENDABLE - {"truncated", "bad_reply"}
-"""The reply is whole, so the model can be asked to correct it in the same attempt."""
+"""The reply is whole and failed a check, so the next tier can try, or the model can correct it in the same attempt."""
 BLAMELESS = frozenset({"interrupted", "rate_limit", "quota"})
 """The same call is made again when it can be, and no attempt is used up."""
 MOST_REPAIRS = 2
@@ -36,6 +36,11 @@ def handle_trouble(step: Step, task: TaskState, failure: Failure) -> None:
             step.emit(e.CallPutOff(task.id))
         elif answer is not None:
             fail(step, task, denial("to answer", answer))
+    elif task.batch > 1 and task.kind == "function" and failure.kind != "budget":
+        # Any of the batch may be to blame. Halves are tried until the one that is has a call to itself.
+        step.emit(e.AttemptFailed(task.id, failure, "split", counted=False))
+    elif failure.kind in REPAIRABLE and not task.judging and task.tier < len(step.state.worker(task).tiers):
+        step.emit(e.AttemptFailed(task.id, failure, "escalate", counted=False))
     elif failure.kind == "truncated" and attempt.cut_short:
         step.emit(e.CallPutOff(task.id, whole_output=True))
     elif failure.kind == "context" and compaction.compact(step, task, attempt, overflowed=True):
@@ -109,11 +114,18 @@ def fall_back(step: Step, task: TaskState, failure: Failure) -> bool:
 
 
 def reassign(step: Step, task: TaskState, failure: Failure) -> bool:
-    """Hands the task to the next fallback of the worker that it was planned for, or else of its current one."""
-    state = step.state
-    chain = state.policy.workers[task.spec.worker].fallback
+    """Hands the task to the next fallback of the worker that it was meant for, or else of its current one.
+
+    A task that was routed has the other workers that it could have gone to as its last fallbacks.
+    """
+    state, worker = step.state, step.state.worker(task)
+    first = task.route.worker if task.route else task.spec.worker
+    chain = state.policy.workers[first].fallback
+    may_have_acted = task.kind == "function" and worker.effect == "once" and failure.kind != "circuit_open"
+    if task.route and not may_have_acted:
+        chain += tuple(key for key in routing.allowed(state, task) if key != first and key not in chain)
     onward = chain[chain.index(task.worker) + 1 :] if task.worker in chain else ()
-    others = chain if task.worker == task.spec.worker else onward or state.worker(task).fallback
+    others = chain if task.worker == first else onward or worker.fallback
     if task.role != "work" or not others or task.hops >= state.rules(state.team_of(task)).max_hops:
         return False
     step.emit(e.AttemptFailed(task.id, failure, "reassign", counted=failure.kind != "circuit_open", worker=others[0]))

@@ -53,6 +53,13 @@ def settle(state: State, task: TaskState, reserved: Usage, used: Usage) -> None:
         account.unpriced |= used.usd is None
 
 
+def waive(state: State, task: TaskState) -> None:
+    """A reply that came from the cache was no call."""
+    for each in state.lineage(task):
+        assert each.account is not None
+        each.account.calls -= 1
+
+
 def renew(task: TaskState) -> None:
     """Clears what counts against a task's own budget. The run's account is never cleared."""
     if task.id != ROOT and task.account is not None:

@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import ROOT
-from chargehand.core import gates, ladder, rewind, tasks
+from chargehand.core import fans, gates, ladder, pacing, rewind, tasks
 from chargehand.core.agenda import Agenda
-from chargehand.core.state import State
+from chargehand.core.state import Flight, State
 from chargehand.core.step import Step
 
 INTERRUPTED = Failure("interrupted", "The run was stopped before it ended.")
@@ -19,6 +19,8 @@ class Core:
     def __init__(self, state: State | None = None) -> None:
         self.state = state or State()
         self._agenda = Agenda()
+        self.held = False
+        """Set while whoever reads the run's updates has fallen behind. No task starts until it is cleared."""
         self._intact = False
         """The run paused for people alone, so its agenda still holds, and an answer need not rebuild it."""
 
@@ -69,31 +71,40 @@ class Core:
         elif flight.started.task != event.task:
             return
         if isinstance(event, e.Pulse | e.CheckpointSaved):
-            self._on_pulse(step, event.call)
+            self._on_pulse(step, flight.started)
             if isinstance(event, e.CheckpointSaved):
                 step.emit(event)
             return
         if not isinstance(event, _ENDINGS[flight.started.kind]):
             return
         step.end_call(event)
-        self._count(step, flight.started, event)
+        self._count(step, flight, event)
 
-    def _on_pulse(self, step: Step, call: int) -> None:
+    def _on_pulse(self, step: Step, started: e.CallStarted) -> None:
+        call = started.call
         limit = step.agenda.limits[call]
+        limit.begun = True
+        if started.kind in ("model", "route"):
+            return  # These had no grace, so their deadlines stand.
         if limit.deadline is None:
             limit.deadline = step.now + limit.seconds
         due = limit.deadline if limit.silence is None else min(limit.deadline, step.now + limit.silence)
         step.agenda.timers.set(("call", call), due)
 
-    def _count(self, step: Step, started: e.CallStarted, event: e.CallEvent) -> None:
-        """Tells the breakers, and a provider's shared wait, how a call went."""
+    def _count(self, step: Step, flight: Flight, event: e.CallEvent) -> None:
+        """Tells the breakers, and a provider's shared wait and pace, how a call went."""
+        started = flight.started
         kind, cause = (event.failure.kind, event.failure.message) if isinstance(event, e.CallFailed) else (None, None)
-        if started.kind == "model":
+        if started.kind == "model" and not (isinstance(event, e.ModelReplied) and event.cached):
             profile = self.state.policy.models[started.name]
             if isinstance(event, e.CallFailed) and kind in ("rate_limit", "quota"):
                 gates.hold_provider(step, profile.provider, event.failure, event.retry_after)
             elif kind in (None, "unavailable", "call_timeout", "silent"):
                 gates.count_outcome(step, f"model:{started.name}", profile.breaker, cause)
+            if kind == "rate_limit":
+                pacing.throttled(step, profile.provider, started.call)
+            elif isinstance(event, e.ModelReplied):
+                pacing.replied(step, flight, event.usage)
         elif started.kind == "tool":
             ending = event.ending if isinstance(event, e.ToolReturned) else "raised"
             policy = self.state.worker(self.state.tasks[event.task]).tools[started.name]
@@ -162,12 +173,12 @@ class Core:
         return root.ended or (root.lead is not None and root.lead.stopped is not None)
 
     def _time_out(self, step: Step, call: int) -> None:
-        limit, started = step.agenda.limits[call], self.state.flights[call].started
+        limit, flight = step.agenda.limits[call], self.state.flights[call]
         failure = limit.failure
         if limit.silence is not None and limit.deadline is not None and step.now < limit.deadline:
             failure = Failure("silent", f"Stopped after {limit.silence:g} s without a heartbeat.")
         step.stop_calls([call], failure)
-        self._count(step, started, e.CallFailed(started.task, call, failure))
+        self._count(step, flight, e.CallFailed(flight.started.task, call, failure))
 
     def _settle(self, step: Step) -> None:
         """Advances tasks until none can move. Those under way go first, then the queues, then new ones."""
@@ -181,10 +192,10 @@ class Core:
                 self._drain_queues(step)
             if agenda.dirty:
                 continue
-            task = agenda.slots.take(state)
-            if task is None:
+            if not self.held and (task := agenda.slots.take(state)):
+                tasks.advance(step, task, has_slot=True)
+            elif not (agenda.growing and fans.grow(step)):
                 return
-            tasks.advance(step, task, has_slot=True)
 
     def _drain_queues(self, step: Step) -> None:
         """Tries the head of each queue. While it is held back, so are those behind it."""
@@ -213,7 +224,7 @@ class Core:
                 )
                 status = "partial" if some else "failed"
             step.emit(e.RunEnded(status))
-        elif not state.flights and not any(kind != "run" for kind, _ in step.agenda.timers.times):
+        elif not (state.flights or self.held) and not any(kind != "run" for kind, _ in step.agenda.timers.times):
             self._intact = not root.running and not step.agenda.queues
             step.emit(e.RunPaused(tuple(step.agenda.blockers.values())))
 
@@ -229,5 +240,6 @@ _ENDINGS: dict[e.CallKind, tuple[type[e.CallEvent], ...]] = {
     "function": (e.FunctionReturned, e.CallFailed),
     "expand": (e.Expanded, e.CallFailed),
     "check": (e.Checked, e.CallFailed),
+    "route": (e.Shortlisted, e.CallFailed),
     "undo": (e.Undone, e.CallFailed),
 }

@@ -19,7 +19,8 @@ def rule(step: Step, task: TaskState, tool: str | None, arguments: str, detail: 
         return _repeat(step, task, tool, same, detail, own=arguments in own)
     if key in task.used_before or any(call.attempt < task.attempts or not tool for call in own.values()):
         return "approve"
-    return "go"
+    peers = step.state.able(task) if task.spec.capability and not tool else ()
+    return "approve" if any(step.state.once.get(f"worker:{peer}", {}).get(task.id) for peer in peers) else "go"
 
 
 def recorded(state: State, task: TaskState, inputs: str) -> Outcome | None:

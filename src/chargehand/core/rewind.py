@@ -64,6 +64,7 @@ def rewind(
         for each in (*reversed(list(state.below(task))), task):
             if not each.ended and (each.status != "pending" or each is not task):
                 step.end(each, "cancelled", failure=Failure("restarted", why))
+        step.stop_calls(task.calls, Failure("stopped", why))  # One that is pending may be with the routers.
     for task in soft:
         step.stop_calls(task.calls, Failure("stopped", why))
         for id in task.children if task.lead else ():
@@ -97,7 +98,7 @@ def _reach(
             stack.append((parent, False))
         for id in task.dependents:
             later = state.tasks.get(id)
-            if later is not None and (later.status != "pending" or later.kept is not None):
+            if later is not None and _under_way(later):
                 # Where one fan follows another, only the items that follow a rerun one are rerun.
                 stack.append((later, afresh or not later.expanded or state.source_of(later) is not task))
     inside = {each.id for task in fresh.values() for each in state.below(task)}
@@ -105,6 +106,10 @@ def _reach(
         [task for id, task in fresh.items() if id not in inside],
         [task for id, task in soft.items() if id not in inside and id not in fresh],
     )
+
+
+def _under_way(task: TaskState) -> bool:
+    return task.status != "pending" or bool(task.kept or task.calls or task.shortlist or task.route)
 
 
 def _settling(parent: TaskState) -> bool:

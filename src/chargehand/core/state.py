@@ -15,13 +15,15 @@ from chargehand.contracts.events import (
     Checked,
     Origin,
     ProviderHeld,
+    Routed,
     RunStatus,
+    Shortlisted,
     ToolAnswered,
 )
 from chargehand.contracts.experience import Tally
 from chargehand.contracts.limits import Budget, ModelProfile
 from chargehand.contracts.plans import Outcome, Part, TaskSpec
-from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerKind, WorkerPolicy, within
+from chargehand.contracts.policies import ANY, ROOT, Policy, TeamPolicy, WorkerKind, WorkerPolicy, local, within
 from chargehand.contracts.tooling import Shown
 from chargehand.contracts.values import Ref, Value
 
@@ -39,6 +41,8 @@ class Account(Struct, omit_defaults=True):
     seconds: float = 0.0
     held_tokens: int = 0
     held_usd: float = 0.0
+    tallied_tokens: int = 0
+    tallied_usd: float = 0.0
 
 
 class Use(Struct, omit_defaults=True):
@@ -78,6 +82,7 @@ class Attempt(Struct, omit_defaults=True):
     most_repeats: int = 0
     outcome: Outcome | None = None
     folder: str = ""
+    prefix: str = ""
     verified: bool = False
     draft: Outcome | None = None
     paused: "Attempt | None" = None
@@ -87,6 +92,10 @@ class Attempt(Struct, omit_defaults=True):
 class Team(Struct, omit_defaults=True):
     """The supervisor's side of a team's task."""
 
+    began: float = 0.0
+    """By the run's own clock, `State.seconds`."""
+    shortlist: Shortlisted | None = None
+    """What the routers made of its goal."""
     planned: bool = False
     deciding: str | None = None
     """The planning or reviewing task whose proposal has not been acted on."""
@@ -122,6 +131,7 @@ class TaskState(Struct, omit_defaults=True):
     role: Role = "work"
     order: int = 0
     rank: float = 0.0
+    priority: int = 0
     after: tuple[str, ...] = ()
     dependents: list[str] = []
     index: int | None = None
@@ -138,7 +148,15 @@ class TaskState(Struct, omit_defaults=True):
     failures: int = 0
     """Counted against the attempts of the current model and worker."""
     model_index: int = 0
+    tier: int = 0
     hops: int = 0
+    shortlist: Shortlisted | None = None
+    route: Routed | None = None
+    riding: bool = False
+    batch: int = 0
+    """How many tasks shared its last call, unless that failed for this one alone."""
+    batch_cap: int = 0
+    """Set once a batch that it was in has failed."""
     resets: int = 0
     not_before: float = 0.0
     attempt: Attempt | None = None
@@ -177,6 +195,8 @@ class TaskState(Struct, omit_defaults=True):
     children: list[str] = []
     items: tuple[Ref, ...] | None = None
     expanded: bool = False
+    later: int = 0
+    """Items that have yet to be made tasks."""
     open: int = 0
     running: int = 0
     lead: Team | None = None
@@ -188,6 +208,19 @@ class TaskState(Struct, omit_defaults=True):
     @property
     def leaf(self) -> bool:
         return self.kind != "team" and self.kind != "fan"
+
+    @property
+    def unrouted(self) -> bool:
+        return self.route is None and bool(self.spec.capability)
+
+    @property
+    def shown_worker(self) -> str:
+        """Until a worker is chosen, the capability stands for it."""
+        return self.spec.capability if self.unrouted and self.spec.capability != ANY else local(self.worker)
+
+    def unmade(self) -> list[str]:
+        """The ids that a fan's later items will have."""
+        return [f"{self.id}[{index}]" for index in range(len(self.children), len(self.children) + self.later)]
 
     @property
     def judging(self) -> bool:
@@ -204,6 +237,7 @@ class Past(Struct, omit_defaults=True):
     model_index: int
     hops: int
     account: Account | None
+    tier: int = 0
 
 
 class Flight(Struct):
@@ -213,6 +247,7 @@ class Flight(Struct):
     at: float
     offset: float
     """The seconds that its attempt had used by then."""
+    provider: str = ""
 
 
 class OnceCall(Struct, omit_defaults=True):
@@ -252,10 +287,16 @@ class State(Struct, omit_defaults=True):
     """Time spent running, which leaves out pauses."""
     tasks: dict[str, TaskState] = {}
     made: int = 0
+    later: int = 0
+    load: dict[str, int] = {}
+    """By worker, the tasks that it has in hand. A batch counts as one."""
     past: dict[str, Past] = {}
     calls: int = 0
     flights: dict[int, Flight] = {}
     model_flights: dict[str, int] = {}
+    provider_flights: dict[str, int] = {}
+    paces: dict[str, int | None] = {}
+    cached_replies: int = 0
     surplus: dict[str, int] = {}
     """Input tokens that a model's server has counted beyond what was sent, as when a gateway adds a prompt.
 
@@ -310,10 +351,20 @@ class State(Struct, omit_defaults=True):
     def model(self, task: TaskState) -> tuple[str, ModelProfile]:
         worker = self.worker(task)
         name = worker.models[min(task.model_index, len(worker.models) - 1)]
+        if task.tier and worker.tiers and not task.model_index:
+            name = worker.tiers[min(task.tier, len(worker.tiers)) - 1]
         # A worker that is its own verifier stays on the model that it has fallen back on.
         if task.judging and worker.verifier and worker.verifier != worker.models[0]:
             name = worker.verifier
         return name, self.policy.models[name]
+
+    def able(self, task: TaskState) -> tuple[str, ...]:
+        """The workers that have the capability that the task names."""
+        return self.rules(self.team_of(task)).capabilities.get(task.spec.capability) or (task.spec.worker,)
+
+    def has_room(self, worker: str) -> bool:
+        most = self.policy.workers[worker].concurrency
+        return most is None or self.load.get(worker, 0) < most
 
     def lineage(self, task: TaskState) -> Iterator[TaskState]:
         """The task, then each fan and team above it."""

@@ -13,6 +13,8 @@ from chargehand.core.state import State, TaskState
 
 START_GRACE = 60.0
 """Seconds that user code may take to begin, as when its process has to start. Its deadline counts from then."""
+SETUP_GRACE = 600.0
+"""More, for a worker that has a set-up hook."""
 
 
 class Step:
@@ -22,6 +24,8 @@ class Step:
         self.now = now
         self.events: list[e.Event] = []
         self.commands: list[Command] = []
+        self.boarding: list[TaskState] = []
+        """The tasks of the batch that is being filled."""
 
     def emit(self, event: e.Event) -> None:
         fold(self.state, event, self.now)
@@ -33,12 +37,12 @@ class Step:
     def next_call(self) -> int:
         return self.state.calls + 1
 
-    def start_call(self, started: e.CallStarted, command: Call, limit: Limit) -> None:
+    def start_call(self, started: e.CallStarted, command: Call, limit: Limit, *, sets_up: bool = False) -> None:
         self.emit(started)
         self.commands.append(command)
         self.agenda.limits[started.call] = limit
         grace = START_GRACE if started.kind in ("tool", "function", "undo", "check") else 0.0
-        self.agenda.timers.set(("call", started.call), self.now + grace + limit.seconds)
+        self.agenda.timers.set(("call", started.call), self.now + grace + SETUP_GRACE * sets_up + limit.seconds)
 
     def end_call(self, event: e.CallEvent) -> None:
         self.agenda.limits.pop(event.call, None)

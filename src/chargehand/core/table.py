@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 from chargehand.contracts.commands import TaskStatus
 from chargehand.contracts.events import DutyAdded
 from chargehand.contracts.plans import Found, TaskSpec
-from chargehand.contracts.policies import ROOT, within
+from chargehand.contracts.policies import ANY, ROOT, within
 from chargehand.contracts.values import digest
 from chargehand.core.state import ENDED, Past, State, TaskState, Team
 
@@ -13,13 +13,19 @@ from chargehand.core.state import ENDED, Past, State, TaskState, Team
 def set_status(state: State, task: TaskState, status: TaskStatus) -> None:
     if task.parent is not None:
         state.tasks[task.parent].open += task.ended - (status in ENDED)
-    if task.leaf and (change := (status == "running") - (task.status == "running")):
+    change = 0 if task.riding else (status == "running") - (task.status == "running")
+    if change and task.leaf:
         team = task.team
         while team is not None:
             above = state.tasks[team]
             above.running += change
             team = above.team
+    if task.kind == "person":  # It holds no slot while it waits, but that is when the person has it in hand.
+        change += (status == "waiting") - (task.status == "waiting")
+    if change and task.role == "work" and task.kind != "fan":
+        state.load[task.worker] = state.load.get(task.worker, 0) + change
     task.status = status
+    task.riding &= status == "running"
 
 
 def assign(state: State, task: TaskState, worker: str) -> None:
@@ -60,6 +66,8 @@ def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, l
             late=late or team.late,
             used_before=used,
             taint=taint,
+            priority=spec.priority or team.priority,
+            shortlist=team.lead.shortlist if spec.capability == ANY else None,
         )
         assign(state, task, spec.worker)
         _insert(state, team, task)
@@ -78,9 +86,11 @@ def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, l
 
 def add_items(state: State, fan: TaskState, count: int) -> None:
     source = state.source_of(fan)
-    for index in range(count):
+    fan.later -= count
+    state.later -= count
+    for index in range(len(fan.children), len(fan.children) + count):
         task = TaskState(f"{fan.id}[{index}]", fan.spec, fan.worker, "model", fan.packet, index=index, late=fan.late)
-        task.rank, task.used_before = fan.rank, fan.used_before
+        task.rank, task.priority, task.used_before = fan.rank, fan.priority, fan.used_before
         if source is not None:
             task.after = (source.children[index],)
             state.tasks[task.after[0]].dependents.append(task.id)
@@ -88,8 +98,8 @@ def add_items(state: State, fan: TaskState, count: int) -> None:
             task.item = fan.items[index]
         assign(state, task, fan.worker)
         _insert(state, fan, task)
-    fan.items = None
-    fan.expanded = True
+    if not fan.later:
+        fan.items = None
 
 
 def add_duties(state: State, team: TaskState, event: DutyAdded) -> list[str]:
@@ -101,7 +111,7 @@ def add_duties(state: State, team: TaskState, event: DutyAdded) -> list[str]:
         fingerprint = digest(event.role, parts, len(state.notes)) if parts else ""
         spec = TaskSpec(name, team.worker, fingerprint=fingerprint, timeout=team.spec.timeout)
         task = TaskState(within(team.id, name), spec, team.worker, "model", team.packet, role=event.role, parts=parts)
-        task.rank = team.rank
+        task.rank, task.priority = team.rank, team.priority
         _insert(state, team, task)
         ids.append(task.id)
     return ids
@@ -117,10 +127,14 @@ def start_afresh(state: State, task: TaskState) -> None:
             child.model_index,
             child.hops,
             child.account,
+            child.tier,
         )
+        state.later -= child.later
         del state.tasks[child.id]
     task.children = []
-    task.open = 0
+    state.later -= task.later
+    task.open = task.later = 0
+    task.route, task.shortlist = None, task.shortlist if task.spec.capability == ANY else None
     task.expanded = False
     task.items = task.attempt = task.kept = None
     if task.lead is not None:
@@ -172,7 +186,7 @@ def _insert(state: State, parent: TaskState, task: TaskState) -> None:
     task.order = state.made
     if past := state.past.pop(task.id, None):
         task.attempts, task.failures, task.model_index = past.attempts, past.failures, past.model_index
-        task.hops, task.account = past.hops, past.account
+        task.hops, task.account, task.tier = past.hops, past.account, past.tier
         if task.leaf and task.role == "work" and past.planned_for == task.spec.worker:
             assign(state, task, past.worker)
     state.tasks[task.id] = task
@@ -181,8 +195,14 @@ def _insert(state: State, parent: TaskState, task: TaskState) -> None:
 
 
 def _rank(tasks: dict[str, TaskState], tail: float) -> None:
-    """Sets each task's longest remaining path, its own estimate included."""
-    later = {id: [other for other in task.dependents if other in tasks] for id, task in tasks.items()}
+    """Sets each task's longest remaining path, its own estimate included. It is as urgent as any task that needs it."""
+    later = {}
+    for id, task in tasks.items():
+        task.rank = task.spec.estimate + tail
+        if task.dependents:
+            later[id] = [other for other in task.dependents if other in tasks]
     for id in TopologicalSorter(later).static_order():
-        task = tasks[id]
-        task.rank = task.spec.estimate + max((tasks[other].rank for other in later[id]), default=tail)
+        if others := later.get(id):
+            task = tasks[id]
+            task.rank = task.spec.estimate + max(tasks[other].rank for other in others)
+            task.priority = max(task.priority, *(tasks[other].priority for other in others))

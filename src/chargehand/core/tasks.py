@@ -9,7 +9,7 @@ from chargehand.contracts.guardrails import Point
 from chargehand.contracts.plans import Outcome, Proposal
 from chargehand.contracts.policies import ROOT, local
 from chargehand.contracts.values import digest
-from chargehand.core import checks, fans, gates, ladder, once, teams, turns
+from chargehand.core import checks, fans, gates, ladder, once, routing, teams, turns
 from chargehand.core.deadlines import attempt_limit
 from chargehand.core.jobs import input_digest, job_of
 from chargehand.core.state import Attempt, TaskState
@@ -31,16 +31,45 @@ def advance(step: Step, task: TaskState, *, has_slot: bool = False) -> None:
             _run(step, task)
     elif task.attempt is not None:
         if not task.idle:
-            _with_slot(step, task, e.TaskContinued(task.id), has_slot)
-    elif not task.requests and _dependencies_met(step, task) and not _settled_by_record(step, task):
+            _continue(step, task, has_slot)
+    elif task.requests or not _dependencies_met(step, task):
+        return
+    elif _has_worker(step, task, has_slot) and not _settled_by_record(step, task):
         _start(step, task, has_slot)
 
 
-def _with_slot(step: Step, task: TaskState, event: e.Event, has_slot: bool) -> None:
-    if has_slot:
-        step.emit(event)
+def _has_worker(step: Step, task: TaskState, has_slot: bool) -> bool:
+    return not task.unrouted or task.kind == "fan" or routing.advance(step, task, has_slot)
+
+
+def _continue(step: Step, task: TaskState, has_slot: bool) -> None:
+    if _seated(step, task, has_slot):
+        step.emit(e.TaskContinued(task.id))
+
+
+def _seated(step: Step, task: TaskState, has_slot: bool) -> bool:
+    """Whether the task may run now. If not, it has joined the queue for a slot."""
+    if not has_slot:
+        step.agenda.offer(step.state, task, (task.worker,))
+    elif step.boarding or task.role != "work" or step.state.has_room(task.worker):
+        return True
     else:
-        step.agenda.slots.offer(task)
+        step.agenda.slots.crowd(task, (task.worker,))
+    return False
+
+
+def _fill_batch(step: Step, first: TaskState, most: int) -> None:
+    """Ready tasks of the same worker join one that has a slot. Nothing waits for a batch to fill."""
+    state, agenda = step.state, step.agenda
+    step.boarding = members = [first]
+    lane = agenda.lanes.get((first.team, first.worker, first.batch_cap))
+    while lane and len(members) < min(most, first.batch_cap or most) and (id := lane.pop()):
+        task = state.tasks.get(id)
+        fits = task is not None and task.status == "pending" and task.batch_cap == first.batch_cap
+        if task is not None and fits and (task.unrouted or task.worker == first.worker):
+            advance(step, task, has_slot=True)
+    step.boarding = []
+    agenda.batches.update((task.id, (step.next_call, len(members))) for task in members)
 
 
 def _dependencies_met(step: Step, task: TaskState) -> bool:
@@ -132,16 +161,27 @@ def _start(step: Step, task: TaskState, has_slot: bool) -> None:
         step.agenda.timers.set(("task", task.id), task.not_before)
     elif task.kept is not None and task.kept.paused is not None:
         # Only the verifier has anything left to do, so the worker's breaker and rate have no say.
-        _with_slot(step, task, e.AttemptStarted(task.id), has_slot)
+        if _seated(step, task, has_slot):
+            step.emit(e.AttemptStarted(task.id))
     elif task.role != "work" or _worker_free(step, task):
-        _with_slot(step, task, e.AttemptStarted(task.id), has_slot)
-        key = f"worker:{task.worker}"
-        if not has_slot:
+        if _seated(step, task, has_slot):
+            _begin(step, task)
+        elif step.agenda.queues:
             # It keeps its place at the head of its worker's queues until it starts. Otherwise all behind it would
             # follow it through, only to be turned back.
-            step.agenda.parked.update((f"rate:{key}", f"breaker:{key}"))
-        elif task.role == "work" and gates.breaker_state(step, key) == "probe":
-            gates.begin_probe(step, task, key)
+            step.agenda.parked.update((f"rate:worker:{task.worker}", f"breaker:worker:{task.worker}"))
+
+
+def _begin(step: Step, task: TaskState) -> None:
+    step.emit(e.AttemptStarted(task.id, riding=bool(step.boarding)))
+    if task.role != "work":
+        return
+    if step.state.breakers and gates.breaker_state(step, key := f"worker:{task.worker}") == "probe":
+        gates.begin_probe(step, task, key)
+    if step.boarding:
+        step.boarding.append(task)
+    elif (most := step.state.worker(task).batch) > 1:
+        _fill_batch(step, task, most)
 
 
 def _worker_free(step: Step, task: TaskState) -> bool:
@@ -181,14 +221,22 @@ def _run(step: Step, task: TaskState) -> None:
         _ask_person(step, task, attempt)
     elif state.worker(task).checks and (recorded := once.recorded(state, task, input_digest(state, task))):
         _deliver(step, task, attempt, recorded, reused=True)
-    elif not task.calls and ladder.in_time(step, task):
-        worker = state.worker(task)
-        command = CallFunction(step.next_call, job_of(state, task))
-        only_once = input_digest(state, task) if worker.effect == "once" else ""
-        started = e.CallStarted(task.id, command.call, "function", once=only_once)
-        step.start_call(started, command, attempt_limit(state, task, worker.heartbeat))
+    elif not task.calls:
+        _call_function(step, task)
     if task.requests and not task.calls and len(step.events) == decided and not step.agenda.parked:
         step.emit(e.TaskPaused(task.id))
+
+
+def _call_function(step: Step, task: TaskState) -> None:
+    state, worker, call = step.state, step.state.worker(task), step.next_call
+    batch, size = step.agenda.batches.pop(task.id, (call, 1)) if worker.batch else (0, 0)
+    limit = attempt_limit(state, task, worker.heartbeat)
+    if limit.seconds <= 0:
+        ladder.fail(step, task, limit.failure)
+        return
+    only_once = input_digest(state, task) if worker.effect == "once" else ""
+    started = e.CallStarted(task.id, call, "function", once=only_once, batch=size)
+    step.start_call(started, CallFunction(call, job_of(state, task), batch), limit, sets_up=worker.sets_up)
 
 
 def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome, *, reused: bool = False) -> None:

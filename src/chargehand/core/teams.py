@@ -5,9 +5,9 @@ from chargehand.contracts.commands import Role
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.guardrails import Point
 from chargehand.contracts.plans import Outcome, Proposal
-from chargehand.contracts.policies import ROOT, local, within
+from chargehand.contracts.policies import ANY, ROOT, local, within
 from chargehand.contracts.values import Bundle, digest
-from chargehand.core import checks, rewind, rollback, synthesis, votes
+from chargehand.core import checks, rewind, rollback, routing, synthesis, votes
 from chargehand.core.fans import bundled, name_failures, too_many
 from chargehand.core.jobs import recalled
 from chargehand.core.state import State, TaskState, Team
@@ -29,12 +29,24 @@ def advance(step: Step, team: TaskState) -> None:
         if goal is not None and isinstance(goal.output, str):
             step.emit(e.GoalCleared(team.id, goal.output))
     elif not lead.planned:
-        if (written := step.state.rules(team).plan) is None:
-            _add_duty(step, team, "plan")
-        elif (plan := _screened(step, team, written, "written")) and (plan := _approved(step, team, plan, "plan")):
-            _adopt(step, team, plan)
+        _find_plan(step, team, lead)
     else:
         _conclude(step, team, lead)
+
+
+def _find_plan(step: Step, team: TaskState, lead: Team) -> None:
+    """The user's plan comes first, then the routers' choice of one worker for the whole goal, then the planner."""
+    rules, routed = step.state.rules(team), lead.shortlist
+    if given := rules.plan or (routed and routed.proposal):
+        if (plan := _screened(step, team, given, "written")) and (plan := _approved(step, team, plan, "plan")):
+            _adopt(step, team, plan)
+    elif rules.routes_goal and routed is None:
+        routing.ask_about_goal(step, team)
+    elif step.state.worker(team).models:
+        _add_duty(step, team, "plan")
+    else:
+        message = f"No router could place the goal, and there is no model to plan it. {routed.reason if routed else ''}"
+        step.emit(e.TeamStopped(team.id, Failure("routing", message.strip())))
 
 
 def outputs(state: State, team: TaskState) -> Outcome:
@@ -42,7 +54,7 @@ def outputs(state: State, team: TaskState) -> Outcome:
     work = state.work(team)
     if state.rules(team).vote:
         return won if isinstance(won := votes.majority(work), Outcome) else Outcome()
-    if len(work) == 1 and work[0].spec.packet is None:
+    if len(work) == 1 and (work[0].spec.packet is None or work[0].spec.capability == ANY):
         return work[0].outcome or Outcome()
     needed = {id for task in work for id in task.after}
     last = [task for task in work if task.id not in needed and task.outcome is not None]

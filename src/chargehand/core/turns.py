@@ -5,7 +5,7 @@ from chargehand.contracts.commands import Brief, TakeTurn
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.policies import ROOT
-from chargehand.core import compaction, gates, ladder, ledger, uses
+from chargehand.core import compaction, gates, ladder, ledger, pacing, uses
 from chargehand.core.deadlines import attempt_limit, call_limit
 from chargehand.core.jobs import job_of
 from chargehand.core.state import Attempt, TaskState
@@ -50,6 +50,7 @@ def _take_turn(step: Step, task: TaskState, attempt: Attempt, *, last: bool) -> 
     )
     started = e.CallStarted(task.id, command.call, "model", name, reserved=reserved)
     step.start_call(started, command, call_limit(state, task, f'The call to "{name}"', profile.timeout))
+    pacing.started(step, task, name, command.call)
 
 
 def _admit(step: Step, task: TaskState) -> Usage | None:
@@ -71,6 +72,8 @@ def _admit(step: Step, task: TaskState) -> Usage | None:
         return None
     if profile.concurrency is not None and state.model_flights.get(name, 0) >= profile.concurrency:
         step.agenda.park(task, key)
+        return None
+    if not pacing.has_room(step, task, profile.provider) or not pacing.warmed(step, task, name):
         return None
     reserved = ledger.reserve(state, task, profile)
     if isinstance(reserved, ledger.Shortfall):

@@ -6,17 +6,20 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import Call, Stop
 from chargehand.contracts.errors import Failure
 from chargehand.core import Core, State
+from chargehand.engines.flushing import Flusher
 from chargehand.engines.hearing import REOPENING, hear
 from chargehand.steps.desk import Desk
 from chargehand.steps.dispatch import perform
 from chargehand.store import Journal
 
 INBOX_POLL = 0.1
+HELD_POLL = 0.005
 STOP_PATIENCE = 0.5
 """Async code that ignores its cancellation is left behind after this long."""
 
@@ -28,16 +31,33 @@ after_commit: ContextVar[Callable[[], None]] = ContextVar("chargehand_after_comm
 
 
 class LocalEngine:
-    def __init__(self, journal: Journal, state: State, desk: Desk, observe: Observer, *, wait: bool = False) -> None:
-        """With `wait`, a run that can only wait for people stays live until they answer."""
-        self._journal, self._observe, self._wait = journal, observe, wait
+    def __init__(
+        self,
+        journal: Journal,
+        state: State,
+        desk: Desk,
+        observe: Observer,
+        *,
+        wait: bool = False,
+        behind: Callable[[], bool] = bool,
+    ) -> None:
+        """With `wait`, a run that can only wait for people stays live until they answer.
+
+        No task starts while `behind` says that the reader of the updates is.
+        """
+        self._journal, self._observe, self._wait, self._behind = journal, observe, wait, behind
         self._core = Core(state)
         self._desk = replace(desk, report=self._post)
+        self._loop = asyncio.get_running_loop()
+        self._disk = ThreadPoolExecutor(1, "chargehand-journal")
+        self._flusher = Flusher(
+            partial(self._loop.run_in_executor, self._disk, journal.flush), self._launch, self._fail
+        )
         self._arrived: list[e.Event] = []
         self._bell = asyncio.Event()
+        self._alarm: asyncio.TimerHandle | None = None
         self._calls: dict[int, asyncio.Task[e.CallEvent]] = {}
-        self._tasks: dict[int, str] = {}
-        self._stopping: set[int] = set()
+        self._stopping: dict[int, str] = {}
         self._fault: BaseException | None = None
         self._interrupted = False
         self._next_poll = 0.0
@@ -47,48 +67,56 @@ class LocalEngine:
     async def drive(self, first: e.RunStarted | e.RunResumed) -> None:
         """Returns when the run ends or pauses. If cancelled, it first records the run as interrupted."""
         self._arrived.append(first)
-        loop = asyncio.create_task(self._loop())
+        steps = asyncio.create_task(self._steps())
         try:
-            await asyncio.shield(loop)
+            await asyncio.shield(steps)
         except asyncio.CancelledError:
             self._interrupted = True
             self._bell.set()
-            await asyncio.shield(loop)
+            await asyncio.shield(steps)
             raise
 
-    async def _loop(self) -> None:
-        with ThreadPoolExecutor(1, "chargehand-journal") as writer:
+    async def _steps(self) -> None:
+        with self._disk:
             try:
-                while await self._step(writer):
+                while await self._step():
                     await self._sleep()
             finally:
                 for task in self._calls.values():
                     task.cancel()
-                if self._calls:
-                    await asyncio.wait(self._calls.values(), timeout=STOP_PATIENCE)
+                try:
+                    await self._flusher.close()
+                finally:
+                    if self._calls:
+                        await asyncio.wait(self._calls.values(), timeout=STOP_PATIENCE)
+        if self._fault is not None:
+            raise self._fault
 
-    async def _step(self, writer: ThreadPoolExecutor) -> bool:
-        """Everything that arrived during the last commit shares the next one. Says whether to go on."""
+    async def _step(self) -> bool:
+        """All that has arrived since the last step shares one commit. Says whether to go on."""
         if self._fault is not None:
             raise self._fault
         state, interrupted = self._core.state, self._interrupted
         self._bell.clear()
         heard = self._read_inbox() if not interrupted else []
         arrived, self._arrived = self._arrived + self._redactions(), []
+        self._core.held = self._behind()
         step = self._core.handle(self._now(), *arrived, *([e.Interrupted()] if interrupted else []))
         stopped = {command.call for command in step.commands if isinstance(command, Stop)}
-        for call in stopped & self._calls.keys():
-            self._calls[call].cancel()
-            self._stopping.add(call)
+        for event in step.events if stopped else ():
+            if isinstance(event, e.CallFailed) and event.call in stopped:
+                self._stop(event.call, event.task)
         if step.events or heard:
             batch = self._journal.prepare(step.events, state, heard)
-            await asyncio.get_running_loop().run_in_executor(writer, self._journal.write, batch)
+            if not self._journal.commit_now(batch):
+                await self._loop.run_in_executor(self._disk, self._journal.commit, batch)
             self._journal.values.saved(batch.blobs)
+            self._flusher.committed(step.events, state)
             after_commit.get()()
             self._observe(step.events, state)
         for command in step.commands:
             if isinstance(command, Call) and command.call not in stopped:
-                self._launch(command)
+                self._flusher.launch(command, state)
         if state.status == "running":
             return True
         waiting = self._wait and bool(state.requests) and not state.ended
@@ -117,35 +145,53 @@ class LocalEngine:
         return heard
 
     async def _sleep(self) -> None:
-        wake_at = self._core.wake_at
-        delay = INBOX_POLL if wake_at is None else min(INBOX_POLL, wake_at - self._now())
-        timer = asyncio.get_running_loop().call_later(max(0.0, delay), self._bell.set)
+        """An alarm that would ring too soon is left as it is, since a step with nothing to do costs less."""
+        wake_at, poll = self._core.wake_at, HELD_POLL if self._core.held else INBOX_POLL
+        due = self._loop.time() + (poll if wake_at is None else min(poll, wake_at - self._now()))
+        if self._alarm is None or due < self._alarm.when():
+            if self._alarm is not None:
+                self._alarm.cancel()
+            self._alarm = self._loop.call_at(due, self._ring)
+        if self._bell.is_set():
+            await asyncio.sleep(0)
         await self._bell.wait()
-        timer.cancel()
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self._bell.set()
 
     def _launch(self, command: Call) -> None:
-        call, id = command.call, command.job.task
-        dying = [self._calls[each] for each in self._stopping if self._tasks[each] == id]
+        id = command.job.task
+        dying = [self._calls[call] for call, task in self._stopping.items() if task == id]
+        work = self._after(dying, command) if dying else perform(self._desk, command)
+        task = self._calls[command.call] = self._loop.create_task(work)
+        task.add_done_callback(partial(self._land, command.call, id))
 
-        async def make() -> e.CallEvent:
-            if dying:  # A task's next call must not overlap one that is still being killed or is cleaning up.
-                await asyncio.wait(dying, timeout=STOP_PATIENCE)
-            return await perform(self._desk, command)
+    async def _after(self, dying: list["asyncio.Task[e.CallEvent]"], command: Call) -> e.CallEvent:
+        """A task's next call must not overlap one that is still being killed or is cleaning up."""
+        await asyncio.wait(dying, timeout=STOP_PATIENCE)
+        return await perform(self._desk, command)
 
-        def land(task: asyncio.Task[e.CallEvent]) -> None:
-            del self._calls[call], self._tasks[call]
-            self._stopping.discard(call)
-            if task.cancelled():
-                # The core ignores this for a call that it stopped. Any other would be waited for until its deadline.
-                self._post(e.CallFailed(id, call, Failure("error", "The call cancelled itself."), unknown=True))
-            elif error := task.exception():
-                self._fault = error
-                self._bell.set()
-            else:
-                self._post(task.result())
+    def _stop(self, call: int, task: str) -> None:
+        self._flusher.drop(call)
+        if call in self._calls:
+            self._calls[call].cancel()
+            self._stopping[call] = task
 
-        self._calls[call], self._tasks[call] = asyncio.create_task(make()), id
-        self._calls[call].add_done_callback(land)
+    def _land(self, call: int, id: str, task: "asyncio.Task[e.CallEvent]") -> None:
+        del self._calls[call]
+        self._stopping.pop(call, None)
+        if task.cancelled():
+            # The core ignores this for a call that it stopped. Any other would be waited for until its deadline.
+            self._post(e.CallFailed(id, call, Failure("error", "The call cancelled itself."), unknown=True))
+        elif error := task.exception():
+            self._fail(error)
+        else:
+            self._post(task.result())
+
+    def _fail(self, error: BaseException) -> None:
+        self._fault = error
+        self._bell.set()
 
     def _post(self, event: e.Event) -> None:
         self._arrived.append(event)

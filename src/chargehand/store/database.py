@@ -1,5 +1,6 @@
 """Opens the store's SQLite file at the current format, and turns its errors into ones that say what to do."""
 
+import os
 import sqlite3
 import threading
 import time
@@ -48,7 +49,12 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
 
 FORMAT = len(MIGRATIONS)
 BUSY_SECONDS = 60.0
+CHECKPOINT_PAGES = 8000
 _NO_ROOM_TO_SHARE = (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
+class Locked(StoreError):
+    """Another connection is writing."""
 
 
 class Database:
@@ -67,11 +73,11 @@ class Database:
             self._cramped = error
             self._open("PRAGMA locking_mode = EXCLUSIVE")
 
-    def twin(self) -> "Database":
+    def writer(self) -> "Writer":
         """A second connection, so that a commit never holds up a read."""
         if self._cramped is not None:
             raise self._cramped
-        return Database(self.path)
+        return Writer(self.path)
 
     def rows(self, sql: str, *parameters: object) -> list[Any]:
         with self._lock, self._explained():
@@ -157,7 +163,39 @@ class Database:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise self.damaged(str(error)) from error
+            if code == sqlite3.SQLITE_BUSY:
+                raise Locked(f"Can't use the store {self.path}: {error}.") from error
             advice = ""
             if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
                 advice = " The disk may be full. What was committed is kept: free some space, then resume."
             raise StoreError(f"Can't use the store {self.path}: {error}.{advice}") from error
+
+
+class Writer(Database):
+    """Its commits outlive the process at once, and a power cut after the next `flush`."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.rows("PRAGMA synchronous = NORMAL")
+        # A checkpoint holds up the commit that sets it off, so there are fewer of them.
+        self.rows(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
+        self.rows("PRAGMA busy_timeout = 0")
+
+    @contextmanager
+    def patient(self) -> Iterator[None]:
+        """Outside this, a transaction that finds another writer at work raises Locked."""
+        self.rows(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")
+        try:
+            yield
+        finally:
+            self.rows("PRAGMA busy_timeout = 0")
+
+    def flush(self) -> None:
+        """Does what `synchronous = FULL` would do at each commit, but from any thread and without holding any up."""
+        with self._explained():
+            # SQLite keeps none of its locks on the log, so closing it here drops none.
+            log = os.open(f"{os.path.realpath(self.path)}-wal", os.O_RDONLY)
+            try:
+                os.fsync(log)
+            finally:
+                os.close(log)

@@ -15,13 +15,14 @@ from chargehand.contracts.words import Word
 from chargehand.core import State, fold
 from chargehand.core.ledger import spent
 from chargehand.store import snapshots
-from chargehand.store.database import Database
+from chargehand.store.database import Database, Locked, Writer
 from chargehand.store.experience import record
 from chargehand.store.lease import Lease
 from chargehand.store.memories import Lesson, learn
 from chargehand.store.values import Values, encode
 
 PAGE = 5000
+SMALL_BATCH = 2**20
 SNAPSHOT_EVERY = 2000
 """Events between snapshots, at least. A large state is saved less often, so that the cost stays linear."""
 
@@ -58,7 +59,7 @@ class Journal:
         """What to remember of the run. It is written by the commit that ends the run, so no crash can part the two."""
         self.experience: Callable[[State, Values], Experience] | None = None
         self._database = database
-        self._writer: Database | None = None
+        self._writer: Writer | None = None
         self._fence = 0
         self._seq = 0
         self._snapshot_seq = 0
@@ -75,9 +76,9 @@ class Journal:
     def acquire(self) -> None:
         """Takes the lease, and fences off any earlier holder that still believes it has it."""
         self.lease.take()
-        self._writer = self._database.twin()
+        self._writer = self._database.writer()
         if self.run:
-            with self._writer.transaction() as connection:
+            with self._writer.patient(), self._writer.transaction() as connection:
                 connection.execute("UPDATE runs SET fence = fence + 1 WHERE run = ?", (self.run,))
                 row = connection.execute("SELECT fence FROM runs WHERE run = ?", (self.run,)).fetchone()
             if row is None:
@@ -136,11 +137,32 @@ class Journal:
         tokens = spent(state.root).tokens
         return Batch(first, state.at, bodies, blobs, state.status, tokens, snapshot, heard, lessons, experience)
 
-    def write(self, batch: Batch) -> None:
-        """Commits a batch, all or none. Follow it with `values.saved`, on the thread that uses the values."""
+    def commit(self, batch: Batch) -> None:
+        """All or none. Follow it with `values.saved`, on the thread that uses the values, and with `flush`."""
+        with self._leased().patient():
+            self._commit(batch)
+
+    def commit_now(self, batch: Batch) -> bool:
+        """Commits a small batch unless that would mean waiting, and says whether it did."""
+        if batch.snapshot or sum(map(len, batch.bodies)) + sum(map(len, batch.blobs.values())) > SMALL_BATCH:
+            return False
+        try:
+            self._commit(batch)
+        except Locked:
+            return False
+        return True
+
+    def flush(self) -> None:
+        """Waits until what has been committed would outlive a power cut."""
+        self._leased().flush()
+
+    def _leased(self) -> Writer:
         assert self._writer is not None, "only the holder of the lease writes"
+        return self._writer
+
+    def _commit(self, batch: Batch) -> None:
         run, last = self.run, batch.first + len(batch.bodies) - 1
-        with self._writer.transaction() as connection:
+        with self._leased().transaction() as connection:
             if not run:
                 insert = "INSERT INTO runs (id, team, goal, status, created, updated) VALUES (?, ?, ?, '', ?, 0)"
                 run = connection.execute(insert, (self.id, *self.heading, batch.at)).lastrowid or 0
@@ -148,11 +170,13 @@ class Journal:
             row = (batch.status, batch.tokens, batch.at, last, self.lessons is not None)
             if not connection.execute(f"{update} WHERE run = ? AND fence = ?", (*row, run, self._fence)).rowcount:
                 raise StoreError(f'Another process has taken over run "{self.id}", so this one stops.')
-            blobs = ((run, ref, body) for ref, body in batch.blobs.items())
-            connection.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", blobs)
+            if batch.blobs:
+                blobs = ((run, ref, body) for ref, body in batch.blobs.items())
+                connection.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", blobs)
             events = ((run, seq, batch.at, body) for seq, body in enumerate(batch.bodies, batch.first))
             connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", events)
-            connection.executemany("DELETE FROM inbox WHERE word = ?", ((word,) for word in batch.heard))
+            if batch.heard:
+                connection.executemany("DELETE FROM inbox WHERE word = ?", ((word,) for word in batch.heard))
             if batch.snapshot is not None:
                 connection.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?, ?)", (run, last, *batch.snapshot))
             if batch.lessons:

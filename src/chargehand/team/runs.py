@@ -85,7 +85,8 @@ class Runs:
                 earlier = [order_of(word, word.note) for word in words.values() if word.kind in REOPENING]
                 step = Core(state).handle(time.time(), e.RunResumed(), *earlier, e.CancelAsked(_user()))
                 if state.ended:
-                    journal.write(journal.prepare(step.events, state, tuple(words)))
+                    journal.commit(journal.prepare(step.events, state, tuple(words)))
+                    journal.flush()
                     return
             _post(journal, Word("cancel"))
 

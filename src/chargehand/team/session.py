@@ -7,8 +7,9 @@ import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -24,6 +25,7 @@ from chargehand.engines.local import LocalEngine
 from chargehand.steps.crew import Crew
 from chargehand.steps.desk import Desk
 from chargehand.steps.shapes import Invalid, Shape
+from chargehand.steps.stations import terms_of
 from chargehand.store import Journal, Store
 from chargehand.store.memories import Memories
 from chargehand.store.secrets import Redactor
@@ -42,7 +44,13 @@ from chargehand.tools.pool import Runner, is_async
 from chargehand.trace.results import result_of
 from chargehand.trace.updates import updates
 
+if TYPE_CHECKING:
+    from chargehand.steps.caching import Cache
+
 Location = str | os.PathLike[str] | None
+
+reader_behind: ContextVar[Callable[[], bool]] = ContextVar("chargehand_reader_behind", default=bool)
+"""How `stream` tells the run that it starts, through any subclass's `arun`, that its reader has fallen behind."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,11 +144,14 @@ class Session:
     async def _drive(
         self, store: Store, journal: Journal, state: State, crew: Crew, first: e.RunStarted | e.RunResumed
     ) -> Result[Any]:
-        watch, complained = self.watch, False
+        watch, complained, behind = self.watch, False, reader_behind.get()
+        reader_behind.set(bool)  # A run that one of this run's tasks starts has a reader of its own.
         journal.lessons = lessons if self.team.memory and crew.models else None
         journal.experience = experience_of
 
         def observe(events: Sequence[e.Event], state: State) -> None:
+            if replies is not None:
+                replies.observe(events)
             for event in events if watch else ():
                 for update in updates(event, state, journal.values):
                     tell(update)
@@ -161,13 +172,16 @@ class Session:
         async with AsyncExitStack() as stack:
             runner = Runner()
             stack.push_async_callback(runner.close)
-            await runner.start(crew.blocking_code())
+            await runner.start(crew.blocking_code(), terms_of(crew, self.deps, journal.values.redact))
             for model in crew.models.values():
                 await model.open()
                 stack.push_async_callback(model.close)
-            desk = Desk(crew, journal.values, runner, self.deps, str(store.cache), progress=progress)
-            await LocalEngine(journal, state, desk, observe, wait=self.wait).drive(first)
-        return self._result(journal, state)
+            if replies := _cache(store, journal, state, crew):
+                stack.push_async_callback(replies.close)
+            desk = Desk(crew, journal.values, runner, self.deps, str(store.cache), progress=progress, replies=replies)
+            await LocalEngine(journal, state, desk, observe, wait=self.wait, behind=behind).drive(first)
+        result = self._result(journal, state)
+        return replace(result, warnings=(*result.warnings, replies.trouble)) if replies and replies.trouble else result
 
     def _result(self, journal: Journal, state: State) -> Result[Any]:
         result = result_of(journal.id, state, journal.values)
@@ -177,6 +191,14 @@ class Session:
             return replace(result, output=Shape(self.team.output).build(result.output))
         except Invalid as error:
             return replace(result, warnings=(*result.warnings, f"The output does not fit the team's type: {error}"))
+
+
+def _cache(store: Store, journal: Journal, state: State, crew: Crew) -> "Cache | None":
+    if not any(member.cache for member in crew.members.values()):
+        return None
+    from chargehand.steps.caching import Cache
+
+    return Cache(store.cache, crew.models, state, journal.values)
 
 
 def _checked(inputs: object) -> dict[str, Any]:

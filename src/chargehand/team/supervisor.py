@@ -3,7 +3,9 @@
 import asyncio
 import tempfile
 import time
+import warnings
 from collections.abc import AsyncIterator, Callable, Mapping
+from contextvars import copy_context
 from copy import copy
 from typing import Any, TypedDict, Unpack
 
@@ -18,7 +20,9 @@ from chargehand.team.caps import run_budget
 from chargehand.team.casting import Casting, Named
 from chargehand.team.definition import PlanLike, TeamDefinition
 from chargehand.team.layout import Layout
-from chargehand.team.session import Location, Session
+from chargehand.team.session import Location, Session, reader_behind
+
+MOST_UNREAD = 10_000
 
 
 class Options(TypedDict, total=False):
@@ -73,10 +77,15 @@ class Supervisor(TeamDefinition):
     async def stream(
         self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
     ) -> AsyncIterator[Update]:
-        """Yields updates, and last one of kind `result`. Closing it early leaves the run waiting."""
+        """Yields updates, and last one of kind `result`. Closing it early leaves the run waiting.
+
+        While many updates are unread, the tasks under way go on and no others start.
+        """
         queue: asyncio.Queue[Update | None] = asyncio.Queue()
         also, options["watch"] = options.get("watch"), queue.put_nowait
-        run = asyncio.create_task(self.arun(goal, id=id, plan=plan, **options))
+        context = copy_context()
+        context.run(reader_behind.set, lambda: queue.qsize() > MOST_UNREAD)
+        run = asyncio.create_task(self.arun(goal, id=id, plan=plan, **options), context=context)
         run.add_done_callback(lambda _: queue.put_nowait(None))
         try:
             while (update := await queue.get()) is not None:
@@ -103,9 +112,14 @@ class Supervisor(TeamDefinition):
         raise ChargehandError(result.error.message if result.error else result.waiting[0].message)
 
     def check(self, *, plan: PlanLike | None = None, model: Named = None, files: Location = None) -> None:
-        """Raises the ConfigError that a run would for this team, plan, model and folder. It calls nothing."""
-        _, policy = Layout(self, files, plan).cast(Casting(model), None)
+        """Raises the ConfigError that a run would for this team, plan, model and folder. It calls nothing.
+
+        It gives a UserWarning for each planner that has too many kinds of worker to choose among.
+        """
+        crew, policy = Layout(self, files, plan).cast(Casting(model), None)
         run_budget(policy, self.budget)
+        for warning in wide_teams(self.name, crew.members, policy):
+            warnings.warn(warning, stacklevel=2)
 
     def _session(self, options: Options) -> Session:
         for key in options:

@@ -3,19 +3,15 @@
 import os
 from collections.abc import Sequence
 
-from msgspec.structs import fields
-
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.policies import local
-from chargehand.contracts.results import Coverage, Result
+from chargehand.contracts.results import NO_COVERAGE, Coverage
 from chargehand.core import State, votes
 from chargehand.core.jobs import sources_of
 from chargehand.core.state import TaskState
 from chargehand.steps.evidence import stored
 from chargehand.store import Values
 
-NO_COVERAGE: Coverage = next(field.default for field in fields(Result) if field.name == "coverage")
-"""JSON leaves a field out only if it is the very object that is its default."""
 Paths = tuple[str, ...]
 _EMPTY = (None, "null", '""', "[]", "{}")
 
@@ -31,13 +27,14 @@ def coverage_of(state: State, values: Values, work: Sequence[TaskState]) -> Cove
         whole = {path for (path, count), seen in pages.items() if count and len(seen) == count}
         opened = {path for path, _ in pages}
         listed = {path for ref in listings for path in values.get(ref)}
-        read += [prefix + path for path in sorted(whole)]
-        partly += [prefix + path for path in sorted(opened - whole)]
-        unopened += [prefix + path for path in sorted(listed - opened)]
+        read += [prefix + path for path in whole]
+        partly += [prefix + path for path in opened]
+        unopened += [prefix + path for path in listed]
     failed = (
         task.id for task in work if task.leaf and task.ended and task.status != "succeeded" and not task.replaced_by
     )
-    found = Coverage(*_apart(read, partly, unopened), tuple(failed), _unused(state, values, work))
+    unmade = (id for task in work if task.later and task.ended and not task.replaced_by for id in task.unmade())
+    found = Coverage(*_apart(read, partly, unopened), (*failed, *unmade), _unused(state, values, work))
     return NO_COVERAGE if found == NO_COVERAGE else found
 
 
@@ -59,7 +56,7 @@ def _unused(state: State, values: Values, work: Sequence[TaskState]) -> tuple[st
         for camp in votes.camps(state.work(team))[1:]
         for voter in camp
     }
-    leaves = [task for task in work if task.leaf]
+    leaves = [task for task in work if task.leaf and not task.unrouted]
     stack = [task for task in leaves if task.id not in outvoted and _adds(state, values, task, cited)]
     workers = {task.worker for task in leaves}
     used = {task.id: task for task in stack}

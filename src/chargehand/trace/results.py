@@ -6,7 +6,7 @@ from typing import Any
 
 from chargehand.contracts.events import Asked
 from chargehand.contracts.messages import Message, Passage
-from chargehand.contracts.policies import local, within
+from chargehand.contracts.policies import within
 from chargehand.contracts.results import Conflict, Result, TaskResult, Waiting
 from chargehand.contracts.tooling import Unreadable
 from chargehand.core import State, votes
@@ -33,7 +33,7 @@ def result_of(
     root = state.root
     status = "waiting" if state.status == "running" and not live else state.status
     work = [task for task in state.below(root) if task.role == "work"]
-    tasks = tuple(_task(task, values, paused=status == "waiting") for task in work)
+    tasks = tuple(_tasks(state, values, work, paused=status == "waiting"))
     outcome = root.outcome if root.ended else so_far(state, root)
     output, citations = (values.get(outcome.output), stored(values, outcome.evidence)) if outcome else (None, [])
     found = [*(each for task in tasks if task.status == "succeeded" for each in task.evidence), *citations]
@@ -68,6 +68,7 @@ def result_of(
         tuple(citations),
         coverage_of(state, values, work),
         tuple(each for team in (root, *work) if team.kind == "team" for each in _conflicts(state, values, team)),
+        state.cached_replies,
     )
 
 
@@ -105,6 +106,23 @@ def _given(task: TaskState, state: State, values: Values) -> dict[str, Any]:
     return ({"item": values.get(item)} if has_item else {}) | ({"results": results} if results else {})
 
 
+def _tasks(state: State, values: Values, work: list[TaskState], *, paused: bool) -> list[TaskResult]:
+    """A fan's later items are listed too, after those that it has made."""
+    if not state.later:
+        return [_task(task, values, paused=paused) for task in work]
+    listed: list[TaskResult] = []
+    fans: list[TaskState] = []
+    for task in (*work, None):
+        while fans and (task is None or not task.id.startswith(f"{fans[-1].id}[")):
+            fan = fans.pop()
+            status, error = (fan.status, fan.failure) if fan.ended else ("pending", None)
+            listed += (TaskResult(id, fan.shown_worker, status, 0, None, error) for id in fan.unmade())
+        if task is not None:
+            listed.append(_task(task, values, paused=paused))
+            fans += [task] if task.later else []
+    return listed
+
+
 def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
     outcome = task.outcome
     halted = task.status == "running" and (paused or (task.kind == "team" and bool(task.requests)))
@@ -112,7 +130,7 @@ def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
     said = (values.typed(entry.message, Message).content for entry in task.partial if entry.message)
     return TaskResult(
         task.id,
-        local(task.worker),
+        task.shown_worker,
         "waiting" if halted else task.status,
         task.attempts,
         values.get(outcome.output) if outcome else None,
@@ -125,6 +143,7 @@ def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
         task.rolled_back,
         bool(outcome and outcome.unchecked),
         tuple(task.refusals),
+        task.route.reason if task.route else "",
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from chargehand.contracts import events as e
 from chargehand.contracts.plans import Packet
-from chargehand.contracts.policies import ROOT, local, within
+from chargehand.contracts.policies import ROOT, within
 from chargehand.contracts.results import Update
 from chargehand.core import State
 from chargehand.core.ledger import spent
@@ -34,6 +34,9 @@ def updates(event: e.Event, state: State, values: Values) -> Iterator[Update]:
             yield Update(
                 told[0], state.at, task=task.id or None, worker=_worker(state, task.id), message=told[1], usage=usage
             )
+        if task is not None and isinstance(event, e.TaskEnded) and task.later:
+            kind, worker = f"task.{event.status}", task.shown_worker
+            yield from (Update(kind, state.at, task=id, worker=worker) for id in task.unmade())
         if task is not None and isinstance(event, e.ToolReturned) and event.refusal:
             yield Update("tool.refused", state.at, task=task.id, worker=_worker(state, task.id), message=event.refusal)
         if task is not None and task.account is not None and _may_cost(event):
@@ -58,7 +61,7 @@ def _request(kind: str, asked: e.Asked, state: State, values: Values) -> Update:
 
 def _worker(state: State, id: str) -> str:
     task = state.tasks[id]
-    return local(task.worker) if task.role == "work" and id != ROOT else "supervisor"
+    return task.shown_worker if task.role == "work" and id != ROOT else "supervisor"
 
 
 def _added(id: str, state: State, values: Values) -> Update:
@@ -89,6 +92,9 @@ def _restored(state: State, values: Values) -> Iterator[Update]:
     for task in state.below(state.root):
         worker, usage = _worker(state, task.id), spent(task) if task.account else None
         yield Update("task.restored", state.at, task=task.id, worker=worker, message=task.status, usage=usage)
+    for fan in [task for task in state.tasks.values() if task.later] if state.later else []:
+        worker, status = fan.shown_worker, fan.status if fan.ended else "pending"
+        yield from (Update("task.restored", state.at, task=id, worker=worker, message=status) for id in fan.unmade())
     yield from (_request("request.restored", each, state, values) for each in state.requests.values())
 
 
@@ -103,12 +109,16 @@ def _additions(event: e.TasksAdded | e.FannedOut | e.DutyAdded, state: State, va
     else:
         ids = parent.children
     yield from (_added(id, state, values) for id in ids if id in state.tasks)
+    if isinstance(event, e.FannedOut):
+        yield from (Update("task.added", state.at, task=id, worker=parent.shown_worker) for id in parent.unmade())
 
 
 def _of_task(event: e.TaskEvent) -> tuple[str, str] | None:
     match event:
         case e.AttemptStarted() | e.TaskContinued():
             return "task.started", ""
+        case e.Routed(reason=reason):
+            return "task.routed", reason
         case e.TaskPaused():
             return "task.waiting", ""
         case e.AttemptFailed(failure=failure, rung=rung):
@@ -138,6 +148,8 @@ def _of_run(event: e.Event) -> tuple[str, str] | None:
             return "run.warning", f"The answer to {request} was not accepted: {reason}"
         case e.ProviderHeld(provider=provider, reason=reason):
             return "provider.held", f"{provider}: {reason}"
+        case e.ProviderPaced(provider=provider, limit=limit, reason=reason):
+            return "provider.paced", f"{provider}: {limit or 'any number of'} calls at a time. {reason}"
         case e.BreakerMoved(key=key, state="open" | "half_open" as to):
             return "breaker.moved", f"{key} is {to.replace('_', '-')}"
         case e.Steered(note=note):

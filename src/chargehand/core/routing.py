@@ -1,0 +1,103 @@
+"""Gives a task that names a capability to one of the workers that have it, and a goal to a worker with no plan.
+
+Routers that read the packet narrow the choice beforehand. The rest is left until a slot is free, so it goes by the
+workers' load at that moment.
+"""
+
+from chargehand.contracts import events as e
+from chargehand.contracts.commands import Route
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.policies import ANY, local
+from chargehand.core import gates
+from chargehand.core.agenda import Limit
+from chargehand.core.jobs import job_of
+from chargehand.core.state import State, TaskState
+from chargehand.core.step import Step
+
+MOST_ASKED = 256
+"""Tasks that may be with the routers at a time, beyond the calls of those that are running."""
+SECONDS = 600.0
+"""A classifier may have to download its model."""
+
+
+def allowed(state: State, task: TaskState) -> tuple[str, ...]:
+    able = state.able(task)
+    return able if task.shortlist is None else tuple(key for key in task.shortlist.workers if key in able)
+
+
+def advance(step: Step, task: TaskState, has_slot: bool) -> bool:
+    """Says whether the task now has its worker."""
+    state = step.state
+    if task.calls:
+        return False
+    workers = allowed(state, task)
+    if task.trouble is not None or not workers:
+        cause = task.trouble or Failure("routing", "The workers that its routers chose are no longer in the team.")
+        step.end(task, "failed", failure=cause)
+    elif task.shortlist is None and len(workers) > 1 and state.rules(state.team_of(task)).routes_tasks:
+        if len(state.flights) < state.rules(state.root).concurrency + MOST_ASKED:
+            _ask(step, task, state.team_of(task), workers)
+        else:
+            step.agenda.park(task, "routers")
+    else:
+        return _choose(step, task, _best(step, task, workers), has_slot)
+    return False
+
+
+def ask_about_goal(step: Step, team: TaskState) -> None:
+    _ask(step, team, team, step.state.rules(team).capabilities[ANY])
+
+
+def _ask(step: Step, task: TaskState, team: TaskState, workers: tuple[str, ...]) -> None:
+    command = Route(step.next_call, job_of(step.state, task), team.worker, workers, goal=task is team)
+    limit = Limit(SECONDS, Failure("timeout", f"The routers gave no answer in {SECONDS:g} s."))
+    step.start_call(e.CallStarted(task.id, command.call, "route"), command, limit)
+
+
+def _best(step: Step, task: TaskState, workers: tuple[str, ...]) -> tuple[str, ...]:
+    """Those that only their load sets apart."""
+    state = step.state
+    for key in workers:
+        # Only this worker's record can keep its effect from happening a second time.
+        if state.once.get(f"worker:{key}", {}).get(task.id) or f"worker:{key}" in task.used_before:
+            return (key,)
+    tied = task.shortlist.workers[: task.shortlist.tied] if task.shortlist else workers
+    sound = [key for key in workers if gates.breaker_state(step, f"worker:{key}") in ("closed", "probe")] or workers
+    return tuple(key for key in sound if key in tied) or (sound[0],)
+
+
+def _choose(step: Step, task: TaskState, best: tuple[str, ...], has_slot: bool) -> bool:
+    state, agenda = step.state, step.agenda
+    opens = {key: gates.next_start(state, f"worker:{key}", state.policy.workers[key].rate) for key in best}
+    ready, queue = tuple(key for key in best if opens[key] <= step.now), f"rate:workers:{best}"
+    if not ready:
+        agenda.park(task, queue, min(opens.values()))
+        return False
+    if not has_slot:
+        agenda.offer(state, task, ready)
+        agenda.parked.add(queue)  # It keeps its place until it starts, or all behind it would follow it through.
+        return False
+    if step.boarding:
+        free = [key for key in ready if key == step.boarding[0].worker]
+    elif not (free := [key for key in ready if state.has_room(key)]):
+        agenda.slots.crowd(task, ready)
+    if not free:
+        return False
+    most = state.rules(state.team_of(task)).concurrency
+    worker = min(free, key=lambda key: state.load.get(key, 0) / (state.policy.workers[key].concurrency or most))
+    step.emit(e.Routed(task.id, worker, _reason(step, task, worker, best)))
+    return True
+
+
+def _reason(step: Step, task: TaskState, worker: str, best: tuple[str, ...]) -> str:
+    state, shortlist = step.state, task.shortlist
+    reasons = [shortlist.reason.removesuffix(".")] if shortlist and shortlist.reason else []
+    if step.boarding:
+        reasons.append("It had room in a batch")
+    elif len(best) > 1:
+        loads = ", ".join(f"{local(key)} {state.load.get(key, 0)}" for key in best[:8])
+        reasons.append(f"Least loaded of those free (tasks in hand: {loads})")
+    elif worker != (workers := allowed(state, task))[0] or (len(workers) > 1 and not reasons):
+        used = f"worker:{worker}" in state.once
+        reasons.append("It runs only once, and may have run for this" if used else "The others' breakers are open")
+    return ". ".join(reasons or [f'The only worker with "{task.spec.capability}"']) + "."
