@@ -64,7 +64,7 @@ class Driver:
     def __init__(self, args: Namespace, streams: Streams) -> None:
         self.streams = streams
         self.stored = Stored(args.store)
-        self._options = options_of(args)
+        self._options = options_of(args) | Options(cache=args.cache)
         self._json: bool = args.json
         self._wait: bool = args.wait
 

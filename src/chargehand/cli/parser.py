@@ -142,6 +142,9 @@ def _driving(parser: argparse.ArgumentParser) -> None:
 
 def _stretch(parser: argparse.ArgumentParser) -> None:
     _caps(parser)
+    parser.add_argument(
+        "--cache", action=argparse.BooleanOptionalAction, help="reuse earlier runs' replies to the same requests"
+    )
     parser.add_argument("--wait", action="store_true", help="stay live until people answer, instead of exiting 3")
     _json(parser)
 

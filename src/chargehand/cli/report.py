@@ -53,6 +53,8 @@ def summary(result: Result[Any]) -> str:
     usage = result.usage
     spent = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out" if usage.tokens else "no tokens"
     cost = f", {dollars(usage.usd)}" if usage.usd else ""
+    if cached := result.cached_replies:
+        cost += f", {cached:,} {'reply' if cached == 1 else 'replies'} from the cache"
     verb = "is " if result.status in ("waiting", "running", "partial") else "was " * (result.status == "cancelled")
     return f"Run {result.id} {verb}{result.status}: {tasks}, {spent}{cost}."
 

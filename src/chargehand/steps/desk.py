@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from chargehand.contracts.commands import Job
 from chargehand.contracts.events import CallEvent
@@ -17,6 +18,9 @@ from chargehand.steps.shapes import Invalid
 from chargehand.store import Values
 from chargehand.tools import Tool
 from chargehand.tools.pool import Runner
+
+if TYPE_CHECKING:
+    from chargehand.steps.caching import Cache
 
 LABEL_BYTES = 40
 
@@ -32,19 +36,29 @@ class Desk:
     """Takes pulses and checkpoints to the core while a call is still running."""
     progress: Callable[[str, int, int], None] = field(default=lambda task, read, written: None)
     listings: dict[tuple[Path, Scope], Ref] = field(default_factory=dict)
+    batches: dict[int, Any] = field(default_factory=dict)
+    """Those that are still taking commands, by number."""
+    replies: "Cache | None" = None
 
     def member(self, job: Job) -> Member:
         return self.crew.members[job.worker]
 
     def packet(self, job: Job) -> Packet:
-        return self.values.typed(job.packets[-1], Packet)
+        return self._decoded(job.packets[-1])
 
     def packets(self, job: Job) -> list[Packet]:
-        return [self.values.typed(ref, Packet) for ref in job.packets]
+        """They are shared between calls, so nothing in them may be changed."""
+        return list(map(self._decoded, job.packets))
+
+    @cached_property
+    def _decoded(self) -> Callable[[Ref], Packet]:
+        values = self.values
+        return lru_cache(maxsize=256)(lambda ref: values.typed(ref, Packet))
 
     def inputs(self, job: Job) -> dict[str, Any]:
-        """A task's own inputs, over those of the nested teams above it."""
-        return {name: value for packet in self.packets(job) for name, value in packet.inputs.items()}
+        """A fresh copy of a task's own inputs, over those of the nested teams above it."""
+        packets = (self.values.typed(ref, Packet) for ref in job.packets if self._decoded(ref).inputs)
+        return {name: value for packet in packets for name, value in packet.inputs.items()}
 
     def scope(self, job: Job) -> Scope:
         """A task that is handed one document to read has only that in its scope."""
@@ -56,6 +70,8 @@ class Desk:
 
     def allowed_tools(self, job: Job) -> dict[str, Tool]:
         """Each packet above a task can only narrow what its worker has."""
+        if not self.member(job).tools:
+            return {}
         limits = [packet.allowed_tools for packet in self.packets(job) if packet.allowed_tools is not None]
         return {name: tool for name, tool in self.member(job).tools.items() if all(name in each for each in limits)}
 

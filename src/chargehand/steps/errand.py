@@ -13,6 +13,8 @@ from chargehand.steps.handing import Handing
 from chargehand.steps.wording import as_text, compact, fill_in, section
 from chargehand.tools import Tool
 
+_NO_TASK = Message("user")
+
 
 class Lookup(NamedTuple):
     """A tool call that code makes on the model's behalf."""
@@ -25,9 +27,11 @@ class Opening(NamedTuple):
     system: str
     user: str
     handed: tuple[Passage, ...] = ()
-    """What in `user` a worker may quote."""
+    """What in `common` and `user` a worker may quote."""
     lookups: tuple[Lookup, ...] = ()
-    """Their results go ahead of the task."""
+    """Their results go between `common` and `user`."""
+    common: str = ""
+    """What like tasks are told too. It goes ahead of `user`, where a provider can cache it."""
 
 
 class Errand(ABC):
@@ -38,6 +42,8 @@ class Errand(ABC):
         self.member = desk.member(job)
         self.packet = desk.packet(job)
         self.history: Sequence[Message] = ()
+        self.task = _NO_TASK
+        """The first user message of `history`, without what code looked up for it."""
         self.numbers = False
         """Its passages are shown with their sentences numbered."""
         self.sentences: Sequence[Passage] = ()

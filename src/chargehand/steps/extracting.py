@@ -38,8 +38,9 @@ class Extracting(Working):
         system = prompt(
             "extract_small" if self.small else "extract", fields=lines, instructions=self.member.instructions
         )
-        parts = (section("Constraints", "; ".join(self.constraints())), self.feedback(), self.packet.objective)
-        return Opening(system, "\n\n".join(filter(None, parts)), lookups=(Lookup(READ_TOOL, {"path": self._path}),))
+        user = "\n\n".join(filter(None, (self.feedback(), self.packet.objective)))
+        common = section("Constraints", "; ".join(self.constraints()))
+        return Opening(system, user, lookups=(Lookup(READ_TOOL, {"path": self._path}),), common=common)
 
     def schema(self, seen: Sequence[Passage]) -> Schema:
         return reply_schema([field.name for field in self._so_far().asked], self._shown)

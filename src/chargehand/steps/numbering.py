@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import PurePosixPath
+from sys import maxsize
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,8 +19,8 @@ NUMBER_BYTES = 10
 _PROSE = ("", ".md", ".markdown", ".txt", ".text", ".rst", ".pdf", ".docx", ".html", ".htm", ".tex", ".adoc", ".eml")
 
 
-def numbered(message: Message, found: list[Passage]) -> str:
-    """The message's text with a number before each sentence of its passages. The sentences are added to `found`."""
+def sentences_in(message: Message) -> dict[int, Passage]:
+    """Each sentence of the message's passages, by where it starts in the text."""
     content, at = message.content, 0
     starts: dict[int, Passage] = {}
     for passage in message.passages:
@@ -33,12 +34,18 @@ def numbered(message: Message, found: list[Passage]) -> str:
                 starts.setdefault(place, replace(passage, text=text.strip(), line=line))
                 cursor = place + len(text)
         at = start + len(passage.text) if start >= 0 else at
-    pieces, at = [], 0
+    return starts
+
+
+def numbered(text: str, starts: dict[int, Passage], found: list[Passage], begin: int = 0, end: int = maxsize) -> str:
+    """The text from `begin` to `end`, with a number before each sentence. The sentences are added to `found`."""
+    pieces, at = [], begin
     for place in sorted(starts):
-        found.append(starts[place])
-        pieces += [content[at:place], f"({len(found)}) "]
-        at = place
-    return "".join([*pieces, content[at:]])
+        if begin <= place < end:
+            found.append(starts[place])
+            pieces += [text[at:place], f"({len(found)}) "]
+            at = place
+    return "".join([*pieces, text[at:end]])
 
 
 def overhead(passages: Sequence[Passage]) -> int:

@@ -34,7 +34,7 @@ class Expected:
         self._shapes = [shape for shape in shapes if shape is not None]
         self._evidence = member.evidence if job.role == "work" and member.kind == "model" else "off"
         self._output = _merged([shape.schema for shape in self._shapes]) if self._shapes else {"type": "string"}
-        self.quotes = evidence.has_quotes(self._output)
+        self.quotes = bool(self._shapes) and evidence.has_quotes(self._output)
         self.cites = self._evidence == "required" and not self.quotes
         """The reply has its evidence beside the output, since the output has no place for any."""
         by_number = member.cite_by == "number" or (small and member.cite_by is None)
@@ -69,6 +69,8 @@ class Expected:
         value = self.shaped(value)
         if self._evidence == "off":
             return self._desk.outcome(self._job, value, said=True)
+        if self.text and not self.cites:  # Plain text has no place for a quote.
+            return self._desk.outcome(self._job, value, said=True, unchecked=True)
         named = [numbering.sentence(each, sentences) for each in cited]
         quotes = [each for each, passage in zip(cited, named, strict=True) if passage is None]
         found = [passage for passage in named if passage]

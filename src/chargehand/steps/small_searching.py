@@ -14,7 +14,7 @@ from chargehand.steps.invention import Known
 from chargehand.steps.loose_json import unwrap
 from chargehand.steps.outputs import NOT_STATED
 from chargehand.steps.shapes import Invalid
-from chargehand.steps.transcripts import as_data
+from chargehand.steps.transcripts import ahead_of, as_data
 from chargehand.steps.wording import prompt
 from chargehand.steps.working import FOLDER_TOOLS, SEARCH_TOOL, Working
 from chargehand.tools import Tool
@@ -40,10 +40,10 @@ class SmallSearching(Working):
         """After a second search it starts afresh from the lead, since it would otherwise repeat its own no."""
         if (lead := self._lead()) is None:
             return (messages[0], _without_labels(messages[1]), *messages[2:])
-        task = messages[1].content.rpartition("</data")[2].partition(">")[2].strip()
         reminder = as_data(f"[{lead.label}]\n({self.sentences.index(lead) + 1}) {lead.text}")
         found = _without_labels(messages[3])
-        return (messages[0], replace(found, content=f"{reminder}\n{found.content}\n\n{task}"), *messages[4:])
+        afresh = ahead_of(self.task, [replace(found, content=f"{reminder}\n{found.content}")])
+        return (messages[0], afresh, *messages[4:])
 
     def schema(self, seen: Sequence[Passage]) -> Schema | None:
         schema = super().schema(seen)
@@ -91,8 +91,8 @@ class SmallSearching(Working):
 
 def _without_labels(message: Message) -> Message:
     """It cites by number, so a label is worth its tokens only where nothing else says what a passage is about."""
-    content = message.content
+    common, content = message.content[: message.shared], message.content[message.shared :]
     for before, passage in zip((None, *message.passages), message.passages, strict=False):
         if (before and before.source == passage.source) or (passage.line == 1 and passage.text.startswith("# ")):
             content = content.replace(f"[{passage.label}]\n", "", 1)
-    return replace(message, content=content)
+    return replace(message, content=common + content)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -23,33 +24,48 @@ class Transcript(NamedTuple):
     """In the order of their numbers, if they were given any."""
     abridged: bool
     """Some result is not shown whole."""
+    task: Message
+    """The first user message, without what code looked up for it."""
 
 
 def transcript(values: Values, entries: Sequence[Entry], *, numbers: bool = False) -> Transcript:
-    messages: list[Message] = []
+    stored = [values.typed(entry.message, Message) if entry.message else Message("user") for entry in entries]
+    abridged = any(entry.aside or message.page_size for entry, message in zip(entries, stored, strict=True))
     sentences: list[Passage] = []
-    abridged = False
-    for handle, entry in enumerate(entries):
-        stored = values.typed(entry.message, Message) if entry.message else Message("user")
-        abridged |= entry.aside or bool(stored.page_size)
-        stored = paging.page_of(stored, 1, handle)
+
+    def shown(handle: int) -> Message:
+        entry, message = entries[handle], paging.page_of(stored[handle], 1, handle)
+        content = message.content
         # A result that is set aside keeps its numbers and its passages, so that earlier citations still hold.
-        content = numbering.numbered(stored, sentences) if numbers else stored.content
-        content = paging.set_aside(handle) if entry.aside else as_data(content) if stored.untrusted else content
+        if numbers:
+            content = numbering.numbered(content, numbering.sentences_in(message), sentences)
+        content = paging.set_aside(handle) if entry.aside else as_data(content) if message.untrusted else content
         content = entry.text + content
         if entry.call_id:
-            messages.append(
-                replace(stored, role="tool", content=content, tool_call_id=entry.call_id, tool_name=entry.tool)
-            )
-        elif entry.tool and messages[-1].role == "assistant":
-            messages.append(Message("user", content, passages=stored.passages))
-        elif entry.tool:
-            # What code looked up goes ahead of the task, so that the question is the last thing read.
-            task = messages[-1]
-            messages[-1] = Message("user", f"{content}\n\n{task.content}", passages=stored.passages + task.passages)
-        else:
-            messages.append(replace(stored, content=content))
-    return Transcript(tuple(messages), sentences, abridged)
+            return replace(message, role="tool", content=content, tool_call_id=entry.call_id, tool_name=entry.tool)
+        return Message("user", content, passages=message.passages) if entry.tool else replace(message, content=content)
+
+    if not stored or stored[0].role != "system":
+        return Transcript(tuple(map(shown, range(len(entries)))), sentences, abridged, Message("user"))
+    task = stored[1]
+    starts = numbering.sentences_in(task) if numbers else {}
+    common = numbering.numbered(task.content, starts, sentences, end=task.shared)
+    found = [shown(handle) for handle in takewhile(lambda at: _is_lookup(entries[at]), range(2, len(entries)))]
+    own = numbering.numbered(task.content, starts, sentences, task.shared)
+    task = replace(task, content=common + own, shared=len(common))
+    later = map(shown, range(2 + len(found), len(entries)))
+    return Transcript((stored[0], ahead_of(task, found), *later), sentences, abridged, task)
+
+
+def ahead_of(task: Message, found: Sequence[Message]) -> Message:
+    """What code looked up follows what other tasks share, and leaves the question as the last thing read."""
+    common, own = task.content[: task.shared], task.content[task.shared :]
+    passages = (*(passage for each in found for passage in each.passages), *task.passages)
+    return replace(task, content=common + "\n\n".join([*(each.content for each in found), own]), passages=passages)
+
+
+def _is_lookup(entry: Entry) -> bool:
+    return bool(entry.tool) and not entry.call_id
 
 
 def as_data(text: str) -> str:

@@ -1,6 +1,8 @@
 """A model worker's errand: its packet goes in, and a checked output comes out."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import starmap
 
 from msgspec.structs import replace
 
@@ -9,7 +11,6 @@ from chargehand.contracts.messages import Message, Passage, Schema
 from chargehand.contracts.plans import Outcome
 from chargehand.models.protocol import SAME_RESULT
 from chargehand.steps import evidence
-from chargehand.steps.context import Surroundings
 from chargehand.steps.desk import Desk
 from chargehand.steps.errand import Errand, Lookup, Opening
 from chargehand.steps.handing import Handing, has_excerpts
@@ -22,6 +23,9 @@ SEARCH_TOOL = "search_files"
 FOLDER_TOOLS = ("list_files", "read_file", SEARCH_TOOL)
 LARGEST_SOURCE = 2000
 """The result that a fan-out came from is repeated to each of its tasks only up to this size, and with no excerpts."""
+
+_standing_prompt = lru_cache(maxsize=256)(prompt)
+"""For those that are the same in every task of a worker."""
 
 
 class Working(Errand):
@@ -37,26 +41,9 @@ class Working(Errand):
         job, values, handing = self.job, self.desk.values, Handing(self.desk.values)
         outcomes = self._outcomes()
         objective, left = fill_in(self.packet.objective, {id: values.get(each.output) for id, each in outcomes.items()})
-        inputs = self.desk.inputs(job)
-        planner = "" if job.written else "the supervisor"
-        given = self.desk.packets(job)[0].inputs if planner else inputs
-        # These are written in the order in which they are shown, which is that of their sentences' numbers.
-        user = prompt(
-            "task",
-            context=Surroundings(self.desk, job, self.profile, handing).text(objective),
-            results=section(
-                "Results of earlier tasks",
-                "\n".join(handing.result(id, each) for id, each in outcomes.items() if id in left or each.unchecked),
-            ),
-            item=section("Item", handing.item(values.get(job.item), job.item_origin) if job.has_item else ""),
-            inputs=section("Inputs", handing.text(inputs, said_by=planner * (given != inputs)) if inputs else ""),
-            scope=section("Files in scope", ", ".join(self.packet.scope)),
-            constraints=section("Constraints", "; ".join(self.constraints())),
-            expected=section("Expected", self.packet.expected_output if is_prose(self.packet.expected_output) else ""),
-            done=section("Done when", self.packet.done_criteria),
-            feedback=self.feedback(),
-            objective=objective,
-        )
+        results = {id: each for id, each in outcomes.items() if id in left or each.unchecked}
+        common, own = self._sections(handing, objective, results)
+        user = "\n\n".join(filter(None, [*own, self.feedback(), f"Task: {objective}".strip()]))
         if (goal := self.desk.packets(job)[0].objective) != objective and goal in objective:
             handing.text(goal)
         own_words = objective == goal or (objective == self.packet.objective and job.written)
@@ -67,7 +54,7 @@ class Working(Errand):
                 text for each in (values.get(job.item), *left.values()) if each and len(text := as_text(each)) <= SHORT
             ]
             lookups = (Lookup(SEARCH_TOOL, {"query": " ".join([objective, *hints])}),)
-        return Opening(self._system(), user, tuple(handing.passages), lookups)
+        return Opening(self._system(), user, tuple(handing.passages), lookups, "\n\n".join(common))
 
     def shown(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
         """Reading a result a second time would take a small model as long as it did the first."""
@@ -89,6 +76,48 @@ class Working(Errand):
 
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome | Lookup:
         return self._expected.read(reply, seen, self.sentences)
+
+    def _sections(self, handing: Handing, objective: str, results: dict[str, Outcome]) -> tuple[list[str], list[str]]:
+        """What like tasks share, and what is this one's own.
+
+        The tasks of a fan-out share all but their items. Any others are known to share only what their teams hand down.
+        """
+        desk, job, packet = self.desk, self.job, self.packet
+        inputs = desk.inputs(job)
+        planned = not job.written and desk.packets(job)[0].inputs != inputs
+        # These are written in the order in which they are shown, which is that of their sentences' numbers.
+        parts = [
+            (
+                section("Inputs", handing.text(inputs, said_by="the supervisor" * planned) if inputs else ""),
+                not packet.inputs,
+            ),
+            (self._context(handing, objective), False),
+            (section("Results of earlier tasks", "\n".join(starmap(handing.result, results.items()))), False),
+            (section("Files in scope", ", ".join(packet.scope)), False),
+            (section("Constraints", "; ".join(self.constraints())), not packet.constraints),
+            (section("Expected", packet.expected_output if is_prose(packet.expected_output) else ""), False),
+            (section("Done when", packet.done_criteria), False),
+        ]
+        common: list[str] = []
+        own: list[str] = []
+        for text, handed_down in parts:
+            if text:
+                (common if not own and (handed_down or self._fanned_out) else own).append(text.strip())
+        if job.has_item:
+            own.append(section("Item", handing.item(desk.values.get(job.item), job.item_origin)).strip())
+        return common, own
+
+    @property
+    def _fanned_out(self) -> bool:
+        """`has_item` won't do: it is also true inside a team that is fanned out, where results differ by item."""
+        return self.job.task.endswith("]")
+
+    def _context(self, handing: Handing, objective: str) -> str:
+        if self.member.context == "packet" and not self.job.standings:
+            return ""
+        from chargehand.steps.context import Surroundings
+
+        return Surroundings(self.desk, self.job, self.profile, handing).text(objective)
 
     def _outcomes(self) -> dict[str, Outcome]:
         job, values = self.job, self.desk.values
@@ -112,13 +141,13 @@ class Working(Errand):
                 declining=self._declining(),
             )
         else:
-            form = prompt("form_json", schema=compact(schema)) if schema else prompt("form_text")
+            form = prompt("form_json", schema=compact(schema)) if schema else _standing_prompt("form_text")
             if self.numbers:
                 form += f"\n{prompt('numbers_cited' if expected.cites else 'numbers')}"
             form += f"\n{prompt('cannot_small')}" if self.small else ""
         copies = schema and evidence.has_quotes(schema) and not self.numbers
         # A small model's every token costs time, and instructions say all that a description does.
-        return prompt(
+        return _standing_prompt(
             "worker_small" if self.small else "worker",
             name=member.name,
             description="" if self.small and member.instructions else member.description,

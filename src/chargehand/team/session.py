@@ -176,7 +176,7 @@ class Session:
             for model in crew.models.values():
                 await model.open()
                 stack.push_async_callback(model.close)
-            if replies := _cache(store, journal, state, crew):
+            if replies := _cache(store, journal, state, crew, first.origin or state.origin):
                 stack.push_async_callback(replies.close)
             desk = Desk(crew, journal.values, runner, self.deps, str(store.cache), progress=progress, replies=replies)
             await LocalEngine(journal, state, desk, observe, wait=self.wait, behind=behind).drive(first)
@@ -193,8 +193,9 @@ class Session:
             return replace(result, warnings=(*result.warnings, f"The output does not fit the team's type: {error}"))
 
 
-def _cache(store: Store, journal: Journal, state: State, crew: Crew) -> "Cache | None":
-    if not any(member.cache for member in crew.members.values()):
+def _cache(store: Store, journal: Journal, state: State, crew: Crew, origin: e.Origin) -> "Cache | None":
+    """Turned off for the run, it is off even for a worker that asks for it."""
+    if origin.cache is False or not any(member.cache for member in crew.members.values()):
         return None
     from chargehand.steps.caching import Cache
 
