@@ -56,7 +56,7 @@ class Standing(Struct, frozen=True):
     transcript: tuple[Entry, ...] = ()
 
 
-class Job(Struct, frozen=True, omit_defaults=True):
+class Job(Struct, frozen=True, omit_defaults=True, gc=False):
     """All that a step may know of its task."""
 
     task: str
@@ -87,7 +87,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     """A person wrote its packet, and no model."""
 
 
-class Call(Struct, frozen=True):
+class Call(Struct, frozen=True, gc=False):
     call: int
     job: Job
 

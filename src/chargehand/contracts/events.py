@@ -24,7 +24,7 @@ Rung = Literal["retry", "reprompt", "fallback", "reassign", "escalate", "split"]
 BreakerState = Literal["closed", "open", "half_open"]
 
 
-class Event(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+class Event(Struct, frozen=True, omit_defaults=True, tag_field="type", gc=False):
     pass
 
 

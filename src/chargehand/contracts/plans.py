@@ -57,7 +57,7 @@ class Spread(Struct, frozen=True, omit_defaults=True):
     field: tuple[str, ...] = ()
 
 
-class TaskSpec(Struct, frozen=True, omit_defaults=True):
+class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     """A checked packet, reduced to what scheduling needs. Its ids are those within its own team."""
 
     id: str
@@ -84,7 +84,7 @@ class Proposal(Struct, frozen=True, omit_defaults=True):
     """The planner wants to see these results before it plans the rest."""
 
 
-class Outcome(Struct, frozen=True, omit_defaults=True):
+class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
     """A task's checked result."""
 
     output: Value = None

@@ -11,12 +11,12 @@ from chargehand.contracts.policies import ROOT
 from chargehand.contracts.values import Bundle, digest
 from chargehand.core import effects, fold_calls, ledger, secrecy, table, taint, tallies
 from chargehand.core.jobs import input_digest
-from chargehand.core.state import Attempt, State, TaskState, Team
+from chargehand.core.state import LEAVES, Attempt, State, TaskState, Team
 
 
 def fold(state: State, event: e.Event, at: float) -> None:
-    if state.status == "running" and state.tasks and not isinstance(event, e.RunResumed | e.Forked):
-        state.seconds += max(0.0, at - state.at)
+    if at > state.at and state.status == "running" and state.tasks and not isinstance(event, e.RunResumed | e.Forked):
+        state.seconds += at - state.at
     state.at = at
     if handler := _HANDLERS[type(event)]:
         handler(state, event)
@@ -149,12 +149,13 @@ def _attempt_started(state: State, event: e.AttemptStarted) -> None:
     task.attempts += 1
     if task.lead is not None:
         task.lead.began = state.seconds
-    taint.inherit(state, task)
-    if task.leaf:
+    if state.tainted:
+        taint.inherit(state, task)
+    if task.kind in LEAVES:
         task.attempt, task.kept = task.kept or Attempt(), None
         task.attempt.seconds, task.attempt.repairs = 0.0, 0
-        if task.role == "work":
-            fold_calls.note_start(state, f"worker:{task.worker}", state.worker(task).rate)
+        if task.role == "work" and (rate := state.policy.workers[task.worker].rate):
+            fold_calls.note_start(state, f"worker:{task.worker}", rate)
 
 
 def _attempt_failed(state: State, event: e.AttemptFailed) -> None:
@@ -206,18 +207,16 @@ def _task_ended(state: State, event: e.TaskEnded) -> None:
         cause = event.failure.kind if event.failure and event.status == "failed" else ""
         tallies.count(state, task, succeeded=event.status == "succeeded", failure=cause)
     table.set_status(state, task, event.status)
-    table.close_requests(state, task)
+    if task.requests or task.idle:
+        table.close_requests(state, task)
     task.outcome, task.failure, task.excused = event.outcome, event.failure, event.excused
     if event.outcome is not None and isinstance(event.outcome.output, Bundle):
         task.summary = digest(event.outcome.output)
     returned = task.attempt.outcome if task.attempt and task.kind == "function" else None
-    if attempt := task.attempt and (task.attempt.paused or task.attempt):
-        said = secrecy.sharable(state, task, attempt.transcript[attempt.opening :])
-        if event.status != "succeeded":
-            task.partial = said
-            _note_deed(state, task)
-        if state.rules(state.team_of(task)).keep_transcripts:
-            task.transcript = said
+    if task.attempt is not None and event.status != "succeeded":
+        _note_deed(state, task)
+    if task.attempt is not None and task.kind == "model":
+        _keep_words(state, task, task.attempt.paused or task.attempt)
     task.attempt = task.kept = task.trouble = None
     task.verdicts.clear()
     taint.ended(state, task, reused=event.reused)
@@ -233,6 +232,14 @@ def _task_ended(state: State, event: e.TaskEnded) -> None:
         state.last_good[input_digest(state, task)] = event.outcome
     if task.parts:
         state.last_good[f"{task.team}:{task.spec.fingerprint}"] = event.outcome
+
+
+def _keep_words(state: State, task: TaskState, attempt: Attempt) -> None:
+    said = secrecy.sharable(state, task, attempt.transcript[attempt.opening :])
+    if task.status != "succeeded":
+        task.partial = said
+    if state.rules(state.team_of(task)).keep_transcripts:
+        task.transcript = said
 
 
 def _note_deed(state: State, task: TaskState) -> None:

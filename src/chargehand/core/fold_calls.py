@@ -62,8 +62,7 @@ def _land(state: State, event: e.CallEvent, used: Usage | None = None, *, timed:
         state.model_flights[started.name] -= 1
         state.provider_flights[flight.provider] -= 1
         ledger.settle(state, task, started.reserved, used or started.reserved)
-    if timed and task.attempt is not None:
-        more = max(0.0, flight.offset + state.at - flight.at - task.attempt.seconds)
+    if timed and task.attempt and (more := flight.offset + state.at - flight.at - task.attempt.seconds) > 0:
         task.attempt.seconds += more
         ledger.charge_time(state, task, more)
     return started
@@ -221,7 +220,8 @@ def _tool_edited(state: State, event: e.ToolEdited) -> None:
 
 
 def _function_returned(state: State, event: e.FunctionReturned) -> None:
-    effects.close_once(state, state.tasks[event.task], _land(state, event), "returned", event.outcome)
+    if (started := _land(state, event)).once:
+        effects.close_once(state, state.tasks[event.task], started, "returned", event.outcome)
     _attempt(state, event).outcome = event.outcome
 
 

@@ -14,9 +14,15 @@ NEIGHBOURS = 100
 
 def job_of(state: State, task: TaskState, *, briefing: bool = False) -> Job:
     has_item, item = item_of(state, task)
-    team = task if task.kind == "team" else state.team_of(task)
+    team = task if task.kind == "team" else state.tasks[task.team or ROOT]
     supervising = task.role in ("plan", "review", "answer") or task.kind == "team"
+    results: dict[str, Value] = {}
+    outcomes: dict[str, Outcome] = {}
     sources = sources_of(state, task)
+    for id, source in sources.items():
+        results[id] = None
+        if source.outcome:
+            results[id], outcomes[id] = source.outcome.output, source.outcome
     others = standings(state, team) if supervising else ()
     if briefing and task.role == "work":
         others = tuple(map(_standing, (*recalled(state, state.root), *neighbours(state, task))))
@@ -30,23 +36,27 @@ def job_of(state: State, task: TaskState, *, briefing: bool = False) -> Job:
         has_item,
         item,
         task.spec.spread.source if task.spec.spread else "",
-        {id: output_of(source) for id, source in sources.items()},
+        results,
         task.checkpoint,
-        {
-            slot.removeprefix(QUESTION): answer.given.output if answer.given else None
-            for slot, answer in task.answers.items()
-            if slot.startswith(QUESTION)
-        },
+        _answers(task) if task.answers else {},
         task.failure,
         tuple(state.notes),
         task.parts,
         others,
         task.role == "review" and team.lead is not None and team.lead.stalled,
-        {id: source.outcome for id, source in sources.items() if source.outcome},
-        _item_origin(state, task) if has_item else None,
+        outcomes,
+        _item_origin(state, task, sources) if has_item else None,
         task.attempt.draft if task.attempt else None,
         briefing and _written(state, task),
     )
+
+
+def _answers(task: TaskState) -> dict[str, Value]:
+    return {
+        slot.removeprefix(QUESTION): answer.given.output if answer.given else None
+        for slot, answer in task.answers.items()
+        if slot.startswith(QUESTION)
+    }
 
 
 def key_of(state: State, id: str) -> str:
@@ -59,19 +69,22 @@ def output_of(task: TaskState) -> Value:
 
 def item_of(state: State, task: TaskState) -> tuple[bool, Value]:
     """The element of the nearest `for_each`, which the tasks of a fanned-out team share."""
-    for each in state.lineage(task):
-        if each.index is not None:
-            return True, output_of(state.tasks[each.after[0]]) if each.after else each.item
-    return False, None
+    while task.index is None:
+        if not task.parent:
+            return False, None
+        task = state.tasks[task.parent]
+    return True, output_of(state.tasks[task.after[0]]) if task.after else task.item
 
 
 def _written(state: State, task: TaskState) -> bool:
     return not task.late and all(state.rules(each).plan for each in state.lineage(task) if each.kind == "team")
 
 
-def _item_origin(state: State, task: TaskState) -> Outcome | None:
-    each = next(each for each in state.lineage(task) if each.index is not None)
-    source = each.spec.spread and sources_of(state, each).get(each.spec.spread.source)
+def _item_origin(state: State, task: TaskState, sources: dict[str, TaskState]) -> Outcome | None:
+    if task.index is None:
+        task = next(each for each in state.lineage(task) if each.index is not None)
+        sources = sources_of(state, task)
+    source = task.spec.spread and sources.get(task.spec.spread.source)
     return source.outcome if source else None
 
 

@@ -66,21 +66,28 @@ def renew(task: TaskState) -> None:
         task.account = Account(held_tokens=task.account.held_tokens, held_usd=task.account.held_usd)
 
 
+def _timed(state: State, task: TaskState) -> list[tuple[TaskState, float]]:
+    """Those from the task up that have a budget of seconds. The run's own is on the clock."""
+    found = []
+    while task.parent is not None:
+        if task.budget is not None and task.budget.seconds is not None:
+            found.append((task, task.budget.seconds))
+        task = state.tasks[task.parent]
+    return found
+
+
 def charge_time(state: State, task: TaskState, seconds: float) -> None:
-    for each in state.lineage(task):
-        if each.budget is not None and each.budget.seconds is not None:
-            each.account = each.account or Account()
-            each.account.seconds += seconds
+    for each, _ in _timed(state, task):
+        each.account = each.account or Account()
+        each.account.seconds += seconds
 
 
 def time_left(state: State, task: TaskState) -> tuple[float, TaskState]:
-    """The least that any task budget above the task has left, and whose it is. The run's own is on the clock."""
+    """The least that any task budget above the task has left, and whose it is."""
     least, owner = math.inf, task
-    for each in state.lineage(task):
-        if each.id != ROOT and each.budget is not None and each.budget.seconds is not None:
-            left = each.budget.seconds - (each.account.seconds if each.account else 0.0)
-            if left < least:
-                least, owner = left, each
+    for each, seconds in _timed(state, task):
+        if (left := seconds - (each.account.seconds if each.account else 0.0)) < least:
+            least, owner = left, each
     return least, owner
 
 

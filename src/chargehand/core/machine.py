@@ -66,19 +66,19 @@ class Core:
         flight = self.state.flights.get(event.call)
         if flight is None:
             return  # late or repeated: the core has already decided what became of this call
-        if flight.started.kind in ("undo", "check"):
+        kind = flight.started.kind
+        if kind in ("undo", "check"):
             event = replace(event, task=flight.started.task)  # a team may make this call on behalf of a task
         elif flight.started.task != event.task:
             return
-        if isinstance(event, e.Pulse | e.CheckpointSaved):
+        if isinstance(event, _ENDINGS[kind]):
+            step.end_call(event)
+            if kind in ("model", "tool"):
+                self._count(step, flight, event)
+        elif isinstance(event, (e.Pulse, e.CheckpointSaved)):
             self._on_pulse(step, flight.started)
             if isinstance(event, e.CheckpointSaved):
                 step.emit(event)
-            return
-        if not isinstance(event, _ENDINGS[flight.started.kind]):
-            return
-        step.end_call(event)
-        self._count(step, flight, event)
 
     def _on_pulse(self, step: Step, started: e.CallStarted) -> None:
         call = started.call

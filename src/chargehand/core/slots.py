@@ -2,6 +2,7 @@
 
 from heapq import heappop, heappush
 
+from chargehand.contracts.policies import ROOT
 from chargehand.core.state import State, TaskState
 
 Ticket = tuple[int, float, int, str]
@@ -50,7 +51,7 @@ class Slots:
 
     def take(self, state: State) -> TaskState | None:
         """The best task for which the run, and each team above it, has a free slot."""
-        while not _full(state, state.root):
+        while not _full(state, state.tasks[ROOT]):
             if self._crowded:
                 self._let_through(state)
             if not self._ready:

@@ -1,4 +1,7 @@
-"""One flat table of tasks for a whole tree of teams, holding references and counts but no content."""
+"""One flat table of tasks for a whole tree of teams, holding references and counts but no content.
+
+Nothing here forms a cycle, so what there is one of for each task is kept from the garbage collector.
+"""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -28,6 +31,7 @@ from chargehand.contracts.tooling import Shown
 from chargehand.contracts.values import Ref, Value
 
 ENDED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
+LEAVES = frozenset({"model", "function", "person"})
 
 
 class Account(Struct, omit_defaults=True):
@@ -61,7 +65,7 @@ class Use(Struct, omit_defaults=True):
     entry: Entry | None = None
 
 
-class Attempt(Struct, omit_defaults=True):
+class Attempt(Struct, omit_defaults=True, gc=False):
     transcript: list[Entry] = []
     opening: int = 0
     """How many entries the brief wrote."""
@@ -120,7 +124,7 @@ class Team(Struct, omit_defaults=True):
         return self.planned and self.deciding is not None
 
 
-class TaskState(Struct, omit_defaults=True):
+class TaskState(Struct, omit_defaults=True, gc=False):
     id: str
     spec: TaskSpec
     worker: str
@@ -207,7 +211,7 @@ class TaskState(Struct, omit_defaults=True):
 
     @property
     def leaf(self) -> bool:
-        return self.kind != "team" and self.kind != "fan"
+        return self.kind in LEAVES
 
     @property
     def unrouted(self) -> bool:
@@ -240,7 +244,7 @@ class Past(Struct, omit_defaults=True):
     tier: int = 0
 
 
-class Flight(Struct):
+class Flight(Struct, gc=False):
     """A call that has started and not ended."""
 
     started: CallStarted
@@ -344,7 +348,7 @@ class State(Struct, omit_defaults=True):
         return self.policy.workers[task.worker]
 
     def rules(self, team: TaskState) -> TeamPolicy:
-        rules = self.worker(team).team
+        rules = self.policy.workers[team.worker].team
         assert rules is not None
         return rules
 
@@ -406,5 +410,5 @@ class State(Struct, omit_defaults=True):
     def packets(self, task: TaskState) -> tuple[Ref, ...]:
         if task.team is None:
             return (task.packet,)
-        outer = self.packets(self.tasks[task.team])
+        outer = self.packets(self.tasks[task.team]) if task.team else (self.tasks[ROOT].packet,)
         return outer if task.spec.packet is None and task.packet == outer[-1] else (*outer, task.packet)

@@ -15,6 +15,8 @@ START_GRACE = 60.0
 """Seconds that user code may take to begin, as when its process has to start. Its deadline counts from then."""
 SETUP_GRACE = 600.0
 """More, for a worker that has a set-up hook."""
+_SOLE_CALLS = frozenset({"function", "brief", "model"})
+"""A task does nothing else until one of these has ended."""
 
 
 class Step:
@@ -33,12 +35,17 @@ class Step:
         if isinstance(event, e.TaskEvent):
             self.agenda.mark(event.task)
 
+    def record(self, event: e.Event) -> None:
+        """For a decision after which its task has nothing more to decide."""
+        fold(self.state, event, self.now)
+        self.events.append(event)
+
     @property
     def next_call(self) -> int:
         return self.state.calls + 1
 
     def start_call(self, started: e.CallStarted, command: Call, limit: Limit, *, sets_up: bool = False) -> None:
-        self.emit(started)
+        (self.record if started.kind in _SOLE_CALLS else self.emit)(started)
         self.commands.append(command)
         self.agenda.limits[started.call] = limit
         grace = START_GRACE if started.kind in ("tool", "function", "undo", "check") else 0.0
@@ -72,8 +79,9 @@ class Step:
         if task.calls:
             self.stop_calls(task.calls, Failure("stopped", "Its task ended."))
         excused = status != "succeeded" and (excused or task.spec.optional)
-        self.emit(e.TaskEnded(task.id, status, outcome, failure, reused, excused))
-        self.agenda.timers.clear(("task", task.id))
+        self.record(e.TaskEnded(task.id, status, outcome, failure, reused, excused))
+        if task.not_before:
+            self.agenda.timers.clear(("task", task.id))
         self.agenda.met.pop(task.id, None)
         for id in task.dependents:
             self.agenda.mark(id)

@@ -7,14 +7,14 @@ from chargehand.contracts.events import DutyAdded
 from chargehand.contracts.plans import Found, TaskSpec
 from chargehand.contracts.policies import ANY, ROOT, within
 from chargehand.contracts.values import digest
-from chargehand.core.state import ENDED, Past, State, TaskState, Team
+from chargehand.core.state import ENDED, LEAVES, Past, State, TaskState, Team
 
 
 def set_status(state: State, task: TaskState, status: TaskStatus) -> None:
     if task.parent is not None:
-        state.tasks[task.parent].open += task.ended - (status in ENDED)
+        state.tasks[task.parent].open += (task.status in ENDED) - (status in ENDED)
     change = 0 if task.riding else (status == "running") - (task.status == "running")
-    if change and task.leaf:
+    if change and task.kind in LEAVES:
         team = task.team
         while team is not None:
             above = state.tasks[team]
@@ -61,7 +61,7 @@ def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, l
             spec.worker,
             "fan" if spec.spread else "model",
             spec.packet or team.packet,
-            after=tuple(within(team.id, id) for id in spec.after),
+            after=tuple(within(team.id, id) for id in spec.after) if team.id else spec.after,
             budget=spec.budget,
             late=late or team.late,
             used_before=used,
@@ -184,7 +184,7 @@ def _insert(state: State, parent: TaskState, task: TaskState) -> None:
     task.team = parent.id if parent.kind == "team" else parent.team
     state.made += 1
     task.order = state.made
-    if past := state.past.pop(task.id, None):
+    if state.past and (past := state.past.pop(task.id, None)):
         task.attempts, task.failures, task.model_index = past.attempts, past.failures, past.model_index
         task.hops, task.account, task.tier = past.hops, past.account, past.tier
         if task.leaf and task.role == "work" and past.planned_for == task.spec.worker:

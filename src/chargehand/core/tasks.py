@@ -12,7 +12,7 @@ from chargehand.contracts.values import digest
 from chargehand.core import checks, fans, gates, ladder, once, routing, teams, turns
 from chargehand.core.deadlines import attempt_limit
 from chargehand.core.jobs import input_digest, job_of
-from chargehand.core.state import Attempt, TaskState
+from chargehand.core.state import ENDED, LEAVES, Attempt, TaskState
 from chargehand.core.step import Step, denial
 
 _POINTS: dict[str, Point] = {"work": "output", "plan": "plan", "review": "plan", "answer": "answer"}
@@ -20,8 +20,6 @@ _POINTS: dict[str, Point] = {"work": "output", "plan": "plan", "review": "plan",
 
 def advance(step: Step, task: TaskState, *, has_slot: bool = False) -> None:
     """Takes the next decision for a task, whatever state it is in. Looking twice does no harm."""
-    if task.ended:
-        return
     if task.status == "running":
         if task.kind == "team":
             teams.advance(step, task)
@@ -29,12 +27,14 @@ def advance(step: Step, task: TaskState, *, has_slot: bool = False) -> None:
             fans.advance(step, task)
         else:
             _run(step, task)
+    elif task.status in ENDED:
+        return
     elif task.attempt is not None:
         if not task.idle:
             _continue(step, task, has_slot)
-    elif task.requests or not _dependencies_met(step, task):
+    elif task.requests or (task.after and not _dependencies_met(step, task)):
         return
-    elif _has_worker(step, task, has_slot) and not _settled_by_record(step, task):
+    elif (not task.spec.capability or _has_worker(step, task, has_slot)) and not _settled_by_record(step, task):
         _start(step, task, has_slot)
 
 
@@ -73,8 +73,6 @@ def _fill_batch(step: Step, first: TaskState, most: int) -> None:
 
 
 def _dependencies_met(step: Step, task: TaskState) -> bool:
-    if not task.after:
-        return True
     spread, met = task.spec.spread, step.agenda.met
     for index in range(met.get(task.id, 0), len(task.after)):
         other = step.state.standing_for(task.after[index])
@@ -98,10 +96,11 @@ def _settled_by_record(step: Step, task: TaskState) -> bool:
     if task.parts and (outcome := state.last_good.get(f"{task.team}:{task.spec.fingerprint}")):
         step.end(task, "succeeded", outcome, reused=True)
         return True
-    planned = task.index is None and task.role == "work" and task.spec.packet is not None and not task.resets
-    if planned and ((task.late and _repeated(step, task)) or (state.recalled and _recalled(step, task))):
-        return True
-    if task.kind != "function" or state.worker(task).effect != "once":
+    if task.late or state.recalled:
+        planned = task.index is None and task.role == "work" and task.spec.packet is not None and not task.resets
+        if planned and ((task.late and _repeated(step, task)) or (state.recalled and _recalled(step, task))):
+            return True
+    if task.kind != "function" or state.policy.workers[task.worker].effect != "once":
         return False
     inputs = input_digest(state, task)
     ruling = once.rule(step, task, None, inputs, task.packet)
@@ -109,7 +108,7 @@ def _settled_by_record(step: Step, task: TaskState) -> bool:
         message = f'Worker "{task.worker}" runs only once, and has already run on other inputs. Run it on these?'
         answer = step.consult(task, f"approval:{inputs}", "approval", message, detail=task.packet)
         ruling = "wait" if answer is None else "go" if answer.approved else denial("to run it again", answer)
-    if state.worker(task).checks and once.recorded(state, task, inputs):
+    if state.policy.workers[task.worker].checks and once.recorded(state, task, inputs):
         return False  # The recorded outcome may never have passed the guardrails. An attempt puts it to them.
     if isinstance(ruling, Outcome):
         step.end(task, "succeeded", ruling, reused=True)
@@ -122,7 +121,7 @@ def _settled_by_record(step: Step, task: TaskState) -> bool:
 
 def _recalled(step: Step, task: TaskState) -> bool:
     """A task that only reads takes the result of the same task in the run that this one continues."""
-    worker = step.state.worker(task)
+    worker = step.state.policy.workers[task.worker]
     if task.kind != "model" or task.after or worker.checks or worker.verifier:
         return False
     if any(tool.effect != "read" for tool in worker.tools.values()) or task.team != ROOT:
@@ -155,7 +154,7 @@ def _repeated(step: Step, task: TaskState) -> bool:
 
 
 def _start(step: Step, task: TaskState, has_slot: bool) -> None:
-    if not task.leaf:
+    if task.kind not in LEAVES:
         step.emit(e.AttemptStarted(task.id))
     elif task.not_before > step.now:
         step.agenda.timers.set(("task", task.id), task.not_before)
@@ -180,12 +179,12 @@ def _begin(step: Step, task: TaskState) -> None:
         gates.begin_probe(step, task, key)
     if step.boarding:
         step.boarding.append(task)
-    elif (most := step.state.worker(task).batch) > 1:
+    elif (most := step.state.policy.workers[task.worker].batch) > 1:
         _fill_batch(step, task, most)
 
 
 def _worker_free(step: Step, task: TaskState) -> bool:
-    worker = step.state.worker(task)
+    worker = step.state.policy.workers[task.worker]
     if worker.breaker is None and worker.rate is None:
         return True
     key = f"worker:{task.worker}"
@@ -219,7 +218,9 @@ def _run(step: Step, task: TaskState) -> None:
         turns.advance(step, task, attempt)
     elif task.kind == "person":
         _ask_person(step, task, attempt)
-    elif state.worker(task).checks and (recorded := once.recorded(state, task, input_digest(state, task))):
+    elif state.policy.workers[task.worker].checks and (
+        recorded := once.recorded(state, task, input_digest(state, task))
+    ):
         _deliver(step, task, attempt, recorded, reused=True)
     elif not task.calls:
         _call_function(step, task)
@@ -228,7 +229,7 @@ def _run(step: Step, task: TaskState) -> None:
 
 
 def _call_function(step: Step, task: TaskState) -> None:
-    state, worker, call = step.state, step.state.worker(task), step.next_call
+    state, worker, call = step.state, step.state.policy.workers[task.worker], step.next_call
     batch, size = step.agenda.batches.pop(task.id, (call, 1)) if worker.batch else (0, 0)
     limit = attempt_limit(state, task, worker.heartbeat)
     if limit.seconds <= 0:
@@ -241,7 +242,7 @@ def _call_function(step: Step, task: TaskState) -> None:
 
 def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome, *, reused: bool = False) -> None:
     """An outcome counts once the guardrails, and then the verifier, have let it through."""
-    worker, cleared = step.state.worker(task), outcome
+    worker, cleared = step.state.policy.workers[task.worker], outcome
     point = _POINTS.get(task.role) if worker.checks and not attempt.verified else None
     if point is not None and outcome.proposal != Proposal():
         name = f"{task.attempts}:{attempt.repairs}:{digest(outcome.output)}"
@@ -256,7 +257,7 @@ def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome, *,
     if task.role == "work" and worker.verifier and not attempt.verified:
         step.emit(e.Verifying(task.id, cleared))
         return
-    if task.role == "work" and task.kind != "person" and not reused:
+    if worker.breaker and task.role == "work" and task.kind != "person" and not reused:
         gates.count_outcome(step, f"worker:{task.worker}", worker.breaker, None)
     step.end(task, "succeeded", cleared, reused=reused)
 

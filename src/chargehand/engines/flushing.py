@@ -34,7 +34,7 @@ class Flusher:
 
     def committed(self, events: Sequence[e.Event], state: State) -> None:
         self._committed += 1
-        if not all(type(event) in _REPEATABLE or _idempotent(event, state) for event in events):
+        if not all(_idempotent(event, state) for event in events if type(event) not in _REPEATABLE):
             self._weighty = self._committed
             self._start()
         else:

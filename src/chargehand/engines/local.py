@@ -56,8 +56,9 @@ class LocalEngine:
         self._arrived: list[e.Event] = []
         self._bell = asyncio.Event()
         self._alarm: asyncio.TimerHandle | None = None
-        self._calls: dict[int, asyncio.Task[e.CallEvent]] = {}
-        self._stopping: dict[int, str] = {}
+        self._pulses: dict[int, e.Pulse] = {}
+        self._calls: dict[int, asyncio.Task[None]] = {}
+        self._stopping: dict[asyncio.Task[None], str] = {}
         self._fault: BaseException | None = None
         self._interrupted = False
         self._next_poll = 0.0
@@ -87,8 +88,8 @@ class LocalEngine:
                 try:
                     await self._flusher.close()
                 finally:
-                    if self._calls:
-                        await asyncio.wait(self._calls.values(), timeout=STOP_PATIENCE)
+                    if left := [*self._calls.values(), *self._stopping]:
+                        await asyncio.wait(left, timeout=STOP_PATIENCE)
         if self._fault is not None:
             raise self._fault
 
@@ -99,7 +100,8 @@ class LocalEngine:
         state, interrupted = self._core.state, self._interrupted
         self._bell.clear()
         heard = self._read_inbox() if not interrupted else []
-        arrived, self._arrived = self._arrived + self._redactions(), []
+        arrived = [*self._pulses.values(), *self._arrived, *self._redactions()]
+        self._arrived, self._pulses = [], {}
         self._core.held = self._behind()
         step = self._core.handle(self._now(), *arrived, *([e.Interrupted()] if interrupted else []))
         stopped = {command.call for command in step.commands if isinstance(command, Stop)}
@@ -124,7 +126,9 @@ class LocalEngine:
 
     def _redactions(self) -> list[e.Event]:
         """Later tasks get the redacted text too, so it must not change in silence."""
-        said = (f"Text that matched a secret in {name} was redacted." for name in self._journal.values.redact.met)
+        if not (met := self._journal.values.redact.met):
+            return []
+        said = (f"Text that matched a secret in {name} was redacted." for name in met)
         return [e.Warned(message) for message in said if message not in self._core.state.warnings]
 
     def _read_inbox(self) -> list[int]:
@@ -161,40 +165,40 @@ class LocalEngine:
         self._bell.set()
 
     def _launch(self, command: Call) -> None:
-        id = command.job.task
-        dying = [self._calls[call] for call, task in self._stopping.items() if task == id]
-        work = self._after(dying, command) if dying else perform(self._desk, command)
-        task = self._calls[command.call] = self._loop.create_task(work)
-        task.add_done_callback(partial(self._land, command.call, id))
+        self._calls[command.call] = self._loop.create_task(self._make(command))
 
-    async def _after(self, dying: list["asyncio.Task[e.CallEvent]"], command: Call) -> e.CallEvent:
-        """A task's next call must not overlap one that is still being killed or is cleaning up."""
-        await asyncio.wait(dying, timeout=STOP_PATIENCE)
-        return await perform(self._desk, command)
-
-    def _stop(self, call: int, task: str) -> None:
-        self._flusher.drop(call)
-        if call in self._calls:
-            self._calls[call].cancel()
-            self._stopping[call] = task
-
-    def _land(self, call: int, id: str, task: "asyncio.Task[e.CallEvent]") -> None:
-        del self._calls[call]
-        self._stopping.pop(call, None)
-        if task.cancelled():
+    async def _make(self, command: Call) -> None:
+        call, id = command.call, command.job.task
+        try:
+            # A task's next call must not overlap one that is still being killed or is cleaning up.
+            if self._stopping and (dying := [each for each, task in self._stopping.items() if task == id]):
+                await asyncio.wait(dying, timeout=STOP_PATIENCE)
+            self._post(await perform(self._desk, command))
+        except asyncio.CancelledError:
             # The core ignores this for a call that it stopped. Any other would be waited for until its deadline.
             self._post(e.CallFailed(id, call, Failure("error", "The call cancelled itself."), unknown=True))
-        elif error := task.exception():
+        except Exception as error:
             self._fail(error)
-        else:
-            self._post(task.result())
+        finally:
+            self._calls.pop(call, None)
+            self._pulses.pop(call, None)
+
+    def _stop(self, call: int, id: str) -> None:
+        self._flusher.drop(call)
+        if task := self._calls.pop(call, None):
+            self._stopping[task] = id
+            task.add_done_callback(self._stopping.pop)
+            task.cancel()
 
     def _fail(self, error: BaseException) -> None:
         self._fault = error
         self._bell.set()
 
     def _post(self, event: e.Event) -> None:
-        self._arrived.append(event)
+        if isinstance(event, e.Pulse):
+            self._pulses[event.call] = event
+        else:
+            self._arrived.append(event)
         self._bell.set()
 
     def _now(self) -> float:

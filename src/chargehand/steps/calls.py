@@ -3,17 +3,18 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import Call, CallFunction, CallTool, Job, Undo
 from chargehand.contracts.errors import Cannot, ChargehandError, ConfigError, Failure, StoreError
 from chargehand.contracts.messages import Message
-from chargehand.contracts.tooling import Shown, ToolContext, ToolError, ToolOutput
+from chargehand.contracts.tooling import Serve, Shown, ToolContext, ToolError, ToolOutput
 from chargehand.contracts.values import Ref, digest
 from chargehand.steps import evidence, numbering, paging
 from chargehand.steps.desk import Desk
-from chargehand.steps.outputs import Expected
+from chargehand.steps.outputs import Expected, accept_object
 from chargehand.steps.shapes import Invalid
 from chargehand.steps.transcripts import size_of
 from chargehand.steps.wording import preview
@@ -25,7 +26,7 @@ from chargehand.tools.task import Task
 LONGEST_ERROR = 2000
 
 
-class _Question(ChargehandError):
+class Question(ChargehandError):
     """The function asked something that no person has answered yet."""
 
 
@@ -38,7 +39,7 @@ async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
         arguments = tool.bind(desk.values.raw(command.arguments).decode(), context)
         value = await run_code(desk, command, tool.function, (), arguments, thread=tool.thread)
     except Crashed as error:
-        return _failed(desk, command, error)
+        return failed(desk, command, error)
     except StoreError:
         raise
     except ChargehandError as error:
@@ -89,12 +90,13 @@ async def call_function(desk: Desk, command: CallFunction) -> e.CallEvent:
     job, member = command.job, desk.member(command.job)
     assert member.function is not None
     try:
-        value = await run_code(desk, command, member.function, (_task(desk, job),), {}, thread=member.thread)
-        return e.FunctionReturned(job.task, command.call, Expected(desk, job).accept_object(value))
+        args = (task_of(desk, job),)
+        value = await run_code(desk, command, member.function, args, {}, thread=member.thread, own_task=True)
+        return e.FunctionReturned(job.task, command.call, accept_object(desk, job, value))
     except StoreError:
         raise
     except (ChargehandError, Invalid) as error:
-        return _failed(desk, command, error)
+        return failed(desk, command, error)
 
 
 async def undo(desk: Desk, command: Undo) -> e.CallEvent:
@@ -110,11 +112,11 @@ async def undo(desk: Desk, command: Undo) -> e.CallEvent:
             arguments = member.tool(command.tool).bind(desk.values.raw(command.arguments).decode(), context)
             await run_code(desk, command, holder.undo, (result,), arguments, thread=holder.thread)
         else:
-            await run_code(desk, command, holder.undo, (_task(desk, job), result), {}, thread=holder.thread)
+            await run_code(desk, command, holder.undo, (task_of(desk, job), result), {}, thread=holder.thread)
     except StoreError:
         raise
     except ChargehandError as error:
-        return _failed(desk, command, error)
+        return failed(desk, command, error)
     return e.Undone(job.task, command.call)
 
 
@@ -126,11 +128,24 @@ async def run_code(
     kwargs: dict[str, Any],
     *,
     thread: bool = False,
+    own_task: bool = False,
 ) -> Any:
-    job, unanswered = command.job, []
+    unanswered: list[str] = []
+    serve = serving(desk, command, unanswered)
+    began = partial(serve, "began", None)
+    try:
+        value = await desk.runner.call(code, args, kwargs, thread=thread, began=began, serve=serve, own_task=own_task)
+    except ChargehandError:
+        if not unanswered:
+            raise
+    if unanswered:  # However the function ended, it did so without what it asked for.
+        raise Question(unanswered[0])
+    return value
 
-    def pulse() -> None:
-        desk.report(e.Pulse(job.task, command.call))
+
+def serving(desk: Desk, command: Call, unanswered: list[str]) -> Serve:
+    """Answers what running code asks, and takes anything else that it says as a sign of life."""
+    job = command.job
 
     def serve(kind: str, payload: Any) -> Any:
         if kind == "results":
@@ -146,21 +161,15 @@ async def run_code(
             return asked in job.answers, desk.values.get(job.answers.get(asked))
         if kind == "save":
             return desk.report(e.CheckpointSaved(job.task, command.call, desk.values.put(payload)))
-        return pulse()
+        return desk.report(e.Pulse(job.task, command.call))
 
-    try:
-        value = await desk.runner.call(code, args, kwargs, thread=thread, began=pulse, serve=serve)
-    except ChargehandError:
-        if not unanswered:
-            raise
-    if unanswered:  # However the function ended, it did so without what it asked for.
-        raise _Question(unanswered[0])
-    return value
+    return serve
 
 
-def _task(desk: Desk, job: Job) -> Task:
-    packet = desk.packet(job)
-    return Task(
+def task_of(desk: Desk, job: Job) -> Task:
+    packet, task = desk.packet(job), object.__new__(Task)
+    # A frozen dataclass's own constructor takes three times as long.
+    vars(task).update(
         id=job.task,
         objective=packet.objective,
         inputs=desk.inputs(job),
@@ -175,6 +184,7 @@ def _task(desk: Desk, job: Job) -> Task:
         feedback=job.feedback.message if job.feedback and job.feedback.kind == "sent_back" else "",
         deps=desk.deps,
     )
+    return task
 
 
 def _context(desk: Desk, job: Job, tool: Tool, arguments: str, *, small: bool) -> ToolContext:
@@ -214,8 +224,8 @@ def describe(error: Exception) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _failed(desk: Desk, command: Call, error: Exception) -> e.CallFailed:
-    kinds = {Crashed: "crashed", Cannot: "cannot", _Question: "question", Invalid: "invalid_output"}
+def failed(desk: Desk, command: Call, error: Exception) -> e.CallFailed:
+    kinds = {Crashed: "crashed", Cannot: "cannot", Question: "question", Invalid: "invalid_output"}
     kind = next((kind for type_, kind in kinds.items() if isinstance(error, type_)), "error")
     message = desk.values.redact(describe(error))
     failure = Failure(kind, message if kind == "question" else preview(message, LONGEST_ERROR))

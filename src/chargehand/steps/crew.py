@@ -10,6 +10,9 @@ from chargehand.contracts.guardrails import Point
 from chargehand.contracts.plans import Packet
 from chargehand.contracts.policies import Context, WorkerKind, local
 from chargehand.models import Model
+from chargehand.routing.cases import Panel
+from chargehand.routing.functions import Function
+from chargehand.routing.routers import Router
 from chargehand.steps.shapes import Shape
 from chargehand.tools import Tool
 
@@ -51,7 +54,7 @@ class Member:
     max_packets: int = 50
     capabilities: tuple[str, ...] = ()
     examples: tuple[str, ...] = ()
-    routers: tuple[Any, ...] = ()
+    routers: tuple[Router, ...] = ()
     cache: bool = False
     setup: Callable[..., Any] | None = None
     warm: int = 1
@@ -85,14 +88,23 @@ class Crew:
     folder: Path | None = None
     """Named for this run, in place of every worker's own."""
     experience: Experience = field(default_factory=Experience)
+    _panels: dict[str, Panel] = field(default_factory=dict, init=False, compare=False)
+    _folders: dict[str, Path | None] = field(default_factory=dict, init=False, compare=False)
+
+    def panel(self, team: str) -> Panel:
+        if team not in self._panels:
+            self._panels[team] = Panel(team, self.members[team].members, self.experience)
+        return self._panels[team]
 
     def folder_of(self, member: Member) -> Path | None:
         """A worker with no `files` tools, such as a function, goes by the folder of the first teammate with one."""
         if own := self.folder or member.folder:
             return own
-        team = member if member.kind == "team" else self.members[member.key.rpartition("/")[0]]
-        inside = (each for each in self.members.values() if not team.key or each.key.startswith(f"{team.key}/"))
-        return next((each.folder for each in inside if each.folder), None)
+        team = member.key if member.kind == "team" else member.key.rpartition("/")[0]
+        if team not in self._folders:
+            inside = (each for each in self.members.values() if not team or each.key.startswith(f"{team}/"))
+            self._folders[team] = next((each.folder for each in inside if each.folder), None)
+        return self._folders[team]
 
     def blocking_code(self) -> list[Callable[..., Any]]:
         """What may have to run in the process pool."""
@@ -100,5 +112,6 @@ class Crew:
         tools = [tool for member in members for tool in (*member.tools.values(), *member.spare_tools.values())]
         pairs = [(each.function, each.undo) for each in members if not each.thread]
         pairs += [(each.function, each.undo) for each in tools if not each.thread]
+        pairs += [(each.code, None) for member in members for each in member.routers if isinstance(each, Function)]
         guardrails = [code for member in members for chain in member.guardrails.values() for code in chain]
         return [*(code for pair in pairs for code in pair if code), *{id(code): code for code in guardrails}.values()]

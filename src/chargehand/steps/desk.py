@@ -57,8 +57,11 @@ class Desk:
 
     def inputs(self, job: Job) -> dict[str, Any]:
         """A fresh copy of a task's own inputs, over those of the nested teams above it."""
-        packets = (self.values.typed(ref, Packet) for ref in job.packets if self._decoded(ref).inputs)
-        return {name: value for packet in packets for name, value in packet.inputs.items()}
+        inputs: dict[str, Any] = {}
+        for ref in job.packets:
+            if self._decoded(ref).inputs:
+                inputs |= self.values.typed(ref, Packet).inputs
+        return inputs
 
     def scope(self, job: Job) -> Scope:
         """A task that is handed one document to read has only that in its scope."""
@@ -87,10 +90,9 @@ class Desk:
         """Its size includes the heading and the evidence that go with it in the supervisor's prompts."""
         ref = self.store(output)
         heading = len(self.packet(job).objective[:200].encode()) + LABEL_BYTES * (3 if job.has_item else 1)
-        quotes = sum(
-            len(each.label) + min(len(each.text), LONGEST_QUOTE) + 16 for each in stored(self.values, evidence)
-        )
-        size = len(self.values.raw(ref)) + heading + quotes + LABEL_BYTES * 2 * unchecked
+        size = len(self.values.raw(ref)) + heading + LABEL_BYTES * 2 * unchecked
+        for each in stored(self.values, evidence) if evidence else ():
+            size += len(each.label) + min(len(each.text), LONGEST_QUOTE) + 16
         return Outcome(ref, size, evidence, said=said, unchecked=unchecked, gist=self._vote(job, ref))
 
     def _vote(self, job: Job, output: Ref) -> str:

@@ -128,12 +128,15 @@ class Expected:
         """For what code or a person gave, which may not be JSON data yet."""
         return self.shaped(self._desk.values.get(self._desk.store(value))) if self._shapes else value
 
-    def accept_object(self, value: object) -> Outcome:
-        """It cites nothing, and rests on the evidence of the results that its task was given."""
-        job = self._job
-        given = [each for id, each in job.outcomes.items() if id != job.source]
-        carried, unchecked = evidence.joined(each.evidence for each in given), any(each.unchecked for each in given)
-        return self._desk.outcome(job, self.from_code(value), carried, unchecked=unchecked)
+
+def accept_object(desk: Desk, job: Job, value: object) -> Outcome:
+    """What code or a person gave. It cites nothing, and rests on the evidence of the results that its task was given."""
+    if desk.member(job).output or desk.packet(job).expected_output is not None:
+        value = Expected(desk, job).from_code(value)
+    if not (given := [each for id, each in job.outcomes.items() if id != job.source]):
+        return desk.outcome(job, value)
+    carried, unchecked = evidence.joined(each.evidence for each in given), any(each.unchecked for each in given)
+    return desk.outcome(job, value, carried, unchecked=unchecked)
 
 
 def or_cannot(schema: Schema) -> Schema:

@@ -18,6 +18,7 @@ Complain = Callable[[str | None, str], None]
 """Takes the key at fault, if it is one key, and the cause."""
 
 REQUIRED = ("id", "worker", "objective")
+_NEVER_BLANK = frozenset({*REQUIRED, "for_each", "capability"})
 _UNSET = {key: value for key, value in asdict(Packet(id="", objective="")).items() if key not in ("id", "objective")}
 _ID = re.compile(r"(?![@\s])[^/\[\]\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,200}(?<!\s)")
 _NUMBER = re.compile(r"[0-9]{1,15}(\.[0-9]+)?")
@@ -37,7 +38,7 @@ _OTHER_WORDS = {
 
 def read_packet(raw: object, complain: Complain) -> Packet | None:
     given = _set_in(raw) if isinstance(raw, Packet) else raw
-    if not isinstance(given, Mapping):
+    if not isinstance(given, (dict, Mapping)):
         complain(None, f"must be a mapping with id, worker and objective, not {describe(given)}.")
         return None
     fields, sound = {}, True
@@ -110,7 +111,7 @@ def _text(key: str, value: object) -> str:
     if not isinstance(value, str):
         hint = "" if isinstance(value, Mapping | list | tuple) else " Put it in quotes."
         raise ConfigError(f"{key} must be text, not {describe(value)}.{hint}")
-    if key in (*REQUIRED, "for_each", "capability") and not value.strip():
+    if key in _NEVER_BLANK and not value.strip():
         raise ConfigError(f"{key} is empty.")
     return value
 

@@ -132,11 +132,12 @@ class _Check:
         for index, raw in enumerate(tasks):
             self._read(index, raw)
         self._raise()
-        for id in self.packets:
-            self._check_worker(id)
+        for id, packet in self.packets.items():
+            if packet.worker not in self.team.members or packet.allowed_tools:
+                self._check_worker(id)
             self._check_edges(id)
         self._raise()
-        for id in self.packets:
+        for id in [id for id, packet in self.packets.items() if packet.for_each]:
             self._check_list(id)
         self._check_cycles()
         self._raise()
@@ -155,20 +156,22 @@ class _Check:
         self._note(self.places[id], f'task "{id}"', key, cause)
 
     def _read(self, index: int, raw: object) -> None:
-        id = raw.get("id") if isinstance(raw, Mapping) else getattr(raw, "id", None)
-        name = f'task "{id[:60]}"' if isinstance(id, str) else f"task {index + 1}"
-        packet = read_packet(raw, lambda key, cause: self._note(index, name, key, cause))
+        def complain(key: str | None, cause: str) -> None:
+            id = raw.get("id") if isinstance(raw, Mapping) else getattr(raw, "id", None)
+            self._note(index, f'task "{id[:60]}"' if isinstance(id, str) else f"task {index + 1}", key, cause)
+
+        packet = read_packet(raw, complain)
         if packet is not None and packet.id in self.fans:
-            self._note(index, name, "id", "this id is repeated. Give each task its own.")
+            complain("id", "this id is repeated. Give each task its own.")
         elif packet is not None:
             self.packets[packet.id], self.places[packet.id] = packet, index
             self.fans[packet.id] = bool(packet.for_each)
-            scope = raw.get("scope") if isinstance(raw, Mapping) else getattr(raw, "scope", None)
+            scope = raw.get("scope") if isinstance(raw, (dict, Mapping)) else getattr(raw, "scope", None)
             if scope == [] and any(
                 packet.for_each == "files" or "read_file" in each.tool_names() for each in self._takers(packet)
             ):
                 cause = "an empty scope could mean all files or none. Leave it out for all, or use allowed_tools: []."
-                self._note(index, name, "scope", cause)
+                complain("scope", cause)
 
     def _takers(self, packet: Packet) -> list[Member]:
         """None for a packet whose worker or capability is unknown."""
@@ -270,7 +273,7 @@ class _Check:
     def _check_cycles(self) -> None:
         graph = {id: list(each.after) for id, each in self.earlier.items()}
         graph |= {id: [each.replaced_by] for id, each in self.earlier.items() if each.replaced_by}
-        graph |= {id: list(each.after) for id, each in self.packets.items()}
+        graph |= {id: list(each.after) for id, each in self.packets.items() if each.after}
         graph |= {each.replaces: [id] for id, each in self.packets.items() if each.replaces}
         try:
             TopologicalSorter(graph).prepare()

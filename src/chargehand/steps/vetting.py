@@ -11,7 +11,7 @@ from chargehand.contracts.plans import Outcome, PlanError
 from chargehand.contracts.tooling import ToolError
 from chargehand.steps.calls import checked_arguments
 from chargehand.steps.desk import Desk
-from chargehand.steps.outputs import Expected
+from chargehand.steps.outputs import accept_object
 from chargehand.steps.plans import check_plan, propose
 from chargehand.steps.shapes import Invalid
 from chargehand.steps.wording import as_text
@@ -41,7 +41,7 @@ def vet(desk: Desk, request: Asked, job: Job, value: Any) -> Outcome:
     errors = []
     for reading in _readings(value):
         try:
-            return Expected(desk, job).accept_object(reading)
+            return accept_object(desk, job, reading)
         except Invalid as error:
             errors.append(error)
     raise errors[0]

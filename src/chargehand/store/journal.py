@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, reduce
+from itertools import count, repeat
 from typing import NamedTuple
 
 import msgspec
@@ -130,7 +131,7 @@ class Journal:
         snapshot = None
         if self._seq - self._snapshot_seq >= every:
             snapshot, self._snapshot_seq = snapshots.dump(state), self._seq
-        bodies, blobs = [encode(event) for event in events], dict(self.values.unsaved)
+        bodies, blobs = list(map(encode, events)), dict(self.values.unsaved)
         ends = state.ended and any(isinstance(event, e.RunEnded) for event in events)
         lessons = self.lessons(state, self.values) if ends and self.lessons else ()
         experience = self.experience(state, self.values) if ends and self.experience else None
@@ -173,7 +174,7 @@ class Journal:
             if batch.blobs:
                 blobs = ((run, ref, body) for ref, body in batch.blobs.items())
                 connection.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", blobs)
-            events = ((run, seq, batch.at, body) for seq, body in enumerate(batch.bodies, batch.first))
+            events = zip(repeat(run), count(batch.first), repeat(batch.at), batch.bodies)
             connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", events)
             if batch.heard:
                 connection.executemany("DELETE FROM inbox WHERE word = ?", ((word,) for word in batch.heard))

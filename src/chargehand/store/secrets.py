@@ -38,6 +38,9 @@ _FORMS = {
 }
 _TOKENS = [(prefix, f"{(start := re.escape(prefix))}{_START.format(start)}{rest}") for prefix, rest in _FORMS.items()]
 _SHORTEST_TOKEN = 20
+_ANY_PREFIX = re.compile("|".join(map(re.escape, _FORMS)))
+_SHORT_TEXT = 200
+"""Below this, one pattern for all the prefixes is quicker than a search for each."""
 
 _KEY_MARKER = re.compile(r"(-----(?:BEGIN|END) [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----)")
 # An escape is matched so that its letter is not taken for the start of a line of the key.
@@ -113,6 +116,8 @@ def _without_credentials(text: str) -> str:
     # A search for a fixed string is many times quicker than any pattern, and most text has none of them.
     if "PRIVATE KEY" in text:
         text = _without_keys(text)
+    if len(text) < _SHORT_TEXT and not _ANY_PREFIX.search(text):
+        return text
     for prefix, pattern in _TOKENS:
         if prefix in text:
             text = re.sub(pattern, MARK, text, flags=re.ASCII)

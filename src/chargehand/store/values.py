@@ -71,10 +71,12 @@ class Values:
 
     def get(self, value: Value) -> Any:
         """A fresh copy each time, so that tasks share no state."""
+        if value is None:
+            return None
         if isinstance(value, Bundle):
             values = [self.get(each) for each in value.values]
             return values if value.keys is None else dict(zip(value.keys, values, strict=True))
-        return None if value is None else msgspec.json.decode(self.raw(value))
+        return msgspec.json.decode(self.raw(value) if value.startswith(PREFIX) else value)
 
     def typed(self, ref: Ref, kind: type[T]) -> T:
         return msgspec.json.decode(self.raw(ref), type=kind)

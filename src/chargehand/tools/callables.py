@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 Function = Callable[..., Any]
@@ -46,6 +47,8 @@ def docstring_of(function: Function) -> str:
 
 def is_async(function: Function) -> bool:
     """Whether the outermost code is `async def`. A plain function that wraps a coroutine may block, so it is not."""
+    if isinstance(function, FunctionType) and function.__code__.co_flags & inspect.CO_COROUTINE:
+        return True
     for layer in layers(function):
         if inspect.iscoroutinefunction(layer):
             return True

@@ -74,6 +74,8 @@ def result_of(
 
 def _conflicts(state: State, values: Values, team: TaskState) -> list[Conflict]:
     if not state.rules(team).vote:
+        if not state.policy.models:
+            return []  # Only models' words are compared.
         found = conflicts.among(values, standings(state, team))
         return [
             Conflict(each.about, {within(team.id, id): said for id, said in each.answers.items()}) for each in found
@@ -127,7 +129,6 @@ def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
     outcome = task.outcome
     halted = task.status == "running" and (paused or (task.kind == "team" and bool(task.requests)))
     evidence = stored(values, outcome.evidence) if outcome and outcome.evidence and task.kind != "fan" else ()
-    said = (values.typed(entry.message, Message).content for entry in task.partial if entry.message)
     return TaskResult(
         task.id,
         task.shown_worker,
@@ -136,7 +137,7 @@ def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
         values.get(outcome.output) if outcome else None,
         task.failure if task.ended else None,
         tuple(evidence),
-        tuple(text for text in said if text),
+        _said(task, values) if task.partial else (),
         bool(outcome and outcome.stale),
         task.spec.optional,
         task.replaced_by,
@@ -145,6 +146,11 @@ def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
         tuple(task.refusals),
         task.route.reason if task.route else "",
     )
+
+
+def _said(task: TaskState, values: Values) -> tuple[str, ...]:
+    said = (values.typed(entry.message, Message).content for entry in task.partial if entry.message)
+    return tuple(text for text in said if text)
 
 
 def _unfounded(answer: str, found: list[Passage], results: object) -> Iterator[str]:

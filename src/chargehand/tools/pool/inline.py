@@ -85,6 +85,20 @@ async def call_on_loop(work: Callable[[], Any], began: Callable[[], None], serve
     return _unpack(task.result())
 
 
+async def call_in_this_task(work: Callable[[], Any], began: Callable[[], None], serve: Serve | None) -> Any:
+    """Half the cost of `call_on_loop`, for a caller whose task has no other work and can be left behind."""
+    context_line.set(line := _Line(serve))
+    began()
+    try:
+        return await work()
+    except BaseException as error:
+        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise failure(error) from None
+    finally:
+        line.hang_up()
+
+
 async def call_in_thread(work: Callable[[], Any], began: Callable[[], None], serve: Serve | None) -> Any:
     line = _Line(serve)
 

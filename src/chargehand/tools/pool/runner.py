@@ -1,6 +1,7 @@
 """Chooses where each user function of a run is called."""
 
-from collections.abc import Callable, Iterable
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +10,12 @@ from chargehand.contracts.tooling import Serve
 from chargehand.tools.callables import Function, is_async
 from chargehand.tools.pool import modules
 from chargehand.tools.pool.failures import Crashed
-from chargehand.tools.pool.inline import call_in_thread, call_on_loop
+from chargehand.tools.pool.inline import call_in_this_task, call_in_thread, call_on_loop
+from chargehand.tools.pool.terms import Terms
 
 if TYPE_CHECKING:
     from chargehand.tools.pool.processes import Processes
+    from chargehand.tools.pool.station import Station
 
 
 class Runner:
@@ -25,17 +28,28 @@ class Runner:
         self._load_timeout = load_timeout
         self._processes: Processes | None = None
         self._closed = False
+        self.stations: dict[str, Station] = {}
 
-    async def start(self, functions: Iterable[Function]) -> None:
+    async def start(self, functions: Iterable[Function], workers: Mapping[str, Terms] | None = None) -> None:
         """Warms the pool for the blocking functions that the run may call. With none, it starts nothing.
+
+        Each of `workers` gets a station, under the same key.
 
         Raises:
             ConfigError: One of them can't leave this process.
         """
         if modules.loading:
             raise ConfigError('Importing the module starts a run. Put that under `if __name__ == "__main__":`.')
-        if blocking := [function for function in functions if not is_async(function)]:
+        blocking = [function for function in functions if not is_async(function)]
+        for key, terms in (workers or {}).items():
+            from chargehand.tools.pool import station
+
+            self.stations[key] = station.Station(terms, self.call, self._pool)
+            blocking += self.stations[key].blocking_code
+        if blocking:
             await self._pool().start(blocking)
+        for each in self.stations.values():
+            each.start()
 
     async def call(
         self,
@@ -46,11 +60,13 @@ class Runner:
         thread: bool = False,
         began: Callable[[], None],
         serve: Serve | None = None,
+        own_task: bool = False,
     ) -> Any:
         """Calls a function: on the loop if it is async, in a daemon thread if `thread`, or else in a pool process.
 
         `began` is called just before the user's code starts, and `serve` answers its `tell`s, both on the loop.
         Cancelling kills a pool process with its children, cancels async code, and abandons a thread.
+        With `own_task`, the caller's asyncio task is for this call alone, and async code runs in it.
 
         Raises:
             Raised: The function raised, or its result can't be pickled. A ChargehandError is raised as itself.
@@ -59,16 +75,21 @@ class Runner:
             ConfigError: It can't be sent to the pool, or loaded there. Nothing ran.
         """
         if is_async(function):
-            return await call_on_loop(partial(function, *args, **kwargs), began, serve)
+            return await (call_in_this_task if own_task else call_on_loop)(
+                partial(function, *args, **kwargs), began, serve
+            )
         if thread:
             return await call_in_thread(partial(function, *args, **kwargs), began, serve)
         return await self._pool().call(function, args, kwargs, began, serve)
 
     async def close(self) -> None:
-        """Kills every process of the pool, with all that they started."""
+        """Runs the clean-ups of set-ups, then kills every process of the pool, with all that they started."""
         self._closed = True
-        if self._processes is not None:
-            await self._processes.close()
+        try:
+            await asyncio.gather(*(each.close() for each in self.stations.values()))
+        finally:
+            if self._processes is not None:
+                await self._processes.close()
 
     def _pool(self) -> "Processes":
         if self._closed:
