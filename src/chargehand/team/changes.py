@@ -79,6 +79,7 @@ def _outline(member: Member) -> dict[str, str]:
         "rules": member.rules,
         "guardrails": [(point, list(map(_code, chain))) for point, chain in member.guardrails.items()],
         "function": member.function and _code(member.function),
+        "setup": member.setup and _code(member.setup),
         "undo": member.undo and _code(member.undo),
     }
     for name, tool in member.tools.items():

@@ -14,14 +14,17 @@ from chargehand.steps.crew import CiteBy, Evidence
 from chargehand.steps.packets import read_budget, unknown_key
 from chargehand.team import settings
 from chargehand.tools import Tool, tool
-from chargehand.tools.callables import docstring_of, name_of
+from chargehand.tools.callables import docstring_of, is_async, name_of
 from chargehand.tools.folder import Folder
+from chargehand.tools.pool.setups import arguments_of
+from chargehand.tools.pool.terms import IDLE_SECONDS
 
 _MODEL_ONLY = (
     *("instructions", "rules", "tools", "model", "fallback_models", "ask", "max_turns", "context"),
     *("evidence", "cite_by", "verifier", "search_first", "read_first", "on_untrusted", "tiers", "cache"),
 )
 _FUNCTION_ONLY = ("effect", "heartbeat", "trusted", "setup", "warm", "idle", "batch")
+_MOST_WARM = 256
 
 ToolEntry = Tool | Folder | Callable[..., Any]
 Guardrails = Mapping[str, Callable[..., Any] | Sequence[Callable[..., Any]]]
@@ -71,7 +74,7 @@ class Worker(settings.Keywords):
     cache: bool | None = None
     setup: Callable[..., Any] | None = None
     warm: int = 1
-    idle: float | str = 30.0
+    idle: float | str = IDLE_SECONDS
     batch: int | None = None
 
     def __post_init__(self) -> None:
@@ -102,6 +105,13 @@ class Worker(settings.Keywords):
         if self.concurrency is not None and self.warm > self.concurrency:
             message = f"it can't keep {self.warm} warm, as its concurrency is {self.concurrency}."
             raise settings.SettingError(f'worker "{self.name}": {message}', "warm")
+        if self.warm > _MOST_WARM:
+            raise settings.SettingError(f'worker "{self.name}": warm can be at most {_MOST_WARM}.', "warm")
+        if self.function is not None and (self.thread or is_async(self.function)):
+            useless = {"warm": self.warm > 1 or not (self.warm or self.setup), "idle": self.idle != IDLE_SECONDS}
+            for key in filter(useless.get, useless):
+                cause = "an async or `thread` function has one instance for the whole run"
+                raise settings.SettingError(f'worker "{self.name}": {cause}, so this {key} would do nothing.', key)
         if self.batch is not None and self.effect == "once":
             message = "a `once` worker takes no batch, since one failure would leave all of it in doubt."
             raise settings.SettingError(f'worker "{self.name}": {message}', "batch")
@@ -167,6 +177,11 @@ def _function(key: str, value: object) -> object:
     return function
 
 
+def _setup(key: str, value: object) -> object:
+    arguments_of(settings.code(key, value), None)
+    return value
+
+
 _RULES: dict[str, settings.Rule] = {
     "name": settings.name,
     "description": settings.text,
@@ -205,7 +220,7 @@ _RULES: dict[str, settings.Rule] = {
     "concurrency": count,
     "tiers": settings.list_of(settings.model),
     "cache": settings.flag,
-    "setup": settings.code,
+    "setup": _setup,
     "warm": settings.zero_or_more,
     "idle": seconds,
     "batch": count,

@@ -35,23 +35,35 @@ class Task:
     feedback: str = ""
     """Why a guardrail sent the last attempt's output back."""
     deps: Any = field(default=None, repr=False)
+    prepared: Any = field(default=None, repr=False)
+    """What its worker's `setup` made."""
 
     @cached_property
     def results(self) -> dict[str, Any]:
         """The outputs of the tasks in `after`, by id. They are fetched when first read, since they may be large."""
-        return tell("results", None) or {}
+        return self._tell("results", None) or {}
 
     def heartbeat(self) -> None:
         """Says that the work goes on. It does not move the attempt's deadline."""
-        tell("heartbeat", None)
+        self._tell("heartbeat", None)
 
     def save(self, checkpoint: Any) -> None:
         """Records JSON data that the next attempt gets as `checkpoint`. It counts as a heartbeat too."""
-        tell("save", checkpoint)
+        self._tell("save", checkpoint)
 
     def ask(self, question: str) -> Any:
         """A person's answer. Until there is one the task waits, and its function then runs again from the top."""
-        answered, answer = tell("answer", question) or (False, None)
+        answered, answer = self._tell("answer", question) or (False, None)
         if not answered:
             raise Unanswered(question)
         return answer
+
+    def _tell(self, kind: str, payload: Any) -> Any:
+        return tell(kind, payload)
+
+
+class BatchedTask(Task):
+    """It shares its call with others, so what it says bears its id."""
+
+    def _tell(self, kind: str, payload: Any) -> Any:
+        return tell("batched", (self.id, kind, payload))

@@ -3,6 +3,8 @@
 from chargehand.tools.callables import is_async
 from chargehand.tools.pool.failures import Crashed, Raised
 from chargehand.tools.pool.runner import Runner
+from chargehand.tools.pool.setups import SetupFailed
 from chargehand.tools.pool.telling import tell
+from chargehand.tools.pool.terms import Terms
 
-__all__ = ["Crashed", "Raised", "Runner", "is_async", "tell"]
+__all__ = ["Crashed", "Raised", "Runner", "SetupFailed", "Terms", "is_async", "tell"]

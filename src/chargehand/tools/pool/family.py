@@ -23,6 +23,7 @@ _BOOTSTRAP = (
     "from chargehand.tools.pool.keeper import main; main(*map(int, sys.argv[1:4]))"
 )
 _EXIT_SECONDS = 3.0
+_KILL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,21 @@ class LoadError(Exception):
 class Member:
     """One worker process."""
 
-    def __init__(self, number: int, functions: set[int]) -> None:
+    def __init__(self, family: "Family", number: int, functions: set[int]) -> None:
         near, self.far_end = socket.socketpair()
+        self.family = family
         self.number = number
         self.link = Link(near)
         self.functions = functions
         self.fate = ""
         self.gone = asyncio.Event()
+
+    async def kill(self) -> None:
+        """Waits for the death, so that a next attempt never overlaps this one."""
+        self.family.kill(self)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_KILL_SECONDS):
+                await self.gone.wait()
 
     def bury(self, fate: str) -> None:
         self.fate = fate
@@ -129,7 +138,7 @@ class Family:
 
     def spawn(self) -> Member:
         """Returns at once. What is sent to the member waits in its socket until the process exists."""
-        member = Member(next(self._numbers), set(self._functions))
+        member = Member(self, next(self._numbers), set(self._functions))
         self._members[member.number] = member
         self._control.send(Kind.SPAWN, member.number, attach=member.far_end)
         return member

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -43,6 +44,13 @@ def kill_trees(is_root: Callable[[Process], bool]) -> None:
 
 def kill_session(session: int) -> None:
     kill_trees(lambda process: session in (process.session, process.parent))
+
+
+def has_dependants() -> bool:
+    """Whether killing the pool process that asks would end a thread or a program that it has started."""
+    me, keeper, mark = os.getpid(), os.getsid(0), os.environ.get(MARK, "")
+    started = _trees(lambda p: me in (p.parent, p.group) or (p.parent == keeper and mark_of(p.pid) == mark))
+    return threading.active_count() > 1 or bool(started)
 
 
 def send_signal(pid: int, number: int) -> None:

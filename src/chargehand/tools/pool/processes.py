@@ -2,20 +2,23 @@
 
 import asyncio
 import pickle
+import time
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from types import BuiltinMethodType, MethodType
 from typing import Any, NamedTuple
 
-from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.errors import ChargehandError, ConfigError
 from chargehand.contracts.tooling import Serve, ToolError
 from chargehand.tools.callables import Function, name_of
+from chargehand.tools.pool import terms
 from chargehand.tools.pool.failures import STAY_HERE, Crashed, Raised
 from chargehand.tools.pool.family import Family, LoadError, Member, Surroundings
+from chargehand.tools.pool.killing import has_dependants
 from chargehand.tools.pool.pickling import dump_on_loop, load_on_loop
 from chargehand.tools.pool.wire import UNCACHED, Bytes, Kind
 
-_KILL_SECONDS = 1.0
 # A caller that makes a new function for each call must not fill every worker with them.
 _MAX_LATE_FUNCTIONS = 256
 
@@ -27,6 +30,13 @@ class _Pickled(NamedTuple):
     """Held so that its id stays its own."""
 
 
+Parcel = tuple[_Pickled, Bytes]
+
+
+class Unbegun(Crashed):
+    """A process died before its call began, so the call can go to another."""
+
+
 class Processes:
     def __init__(self, load_timeout: float) -> None:
         self._load_timeout = load_timeout
@@ -36,7 +46,8 @@ class Processes:
         self._preload: dict[int, _Pickled] = {}
         self._family: Family | None = None
         self._booting: asyncio.Task[Family] | None = None
-        self._idle: list[Member] = []
+        self._idle: deque[tuple[Member, float]] = deque()
+        self._shrinking: asyncio.Task[None] | None = None
         self._closed = False
 
     async def start(self, functions: list[Function]) -> None:
@@ -46,7 +57,7 @@ class Processes:
             self._preload[pickled.number] = pickled
         family = await self._serving_family()
         if not self._idle:
-            self._idle.append(_spawn(family))
+            self._release(_spawn(family))
 
     async def call(
         self,
@@ -56,20 +67,44 @@ class Processes:
         began: Callable[[], None],
         serve: Serve | None,
     ) -> Any:
-        pickled = await self._pickle(function)
-        arguments = await _pickle_arguments(function, args, kwargs)
-        family, member = await self._arm(pickled, arguments)
+        parcel = await self.pack(function, args, kwargs)
+        retried = False
+        while True:
+            family = await self._serving_family()
+            reused = bool(self._idle)
+            member = self._idle.pop()[0] if reused else _spawn(family)
+            try:
+                return await self.call_in(member, parcel, began, serve)
+            except Unbegun:
+                if retried and not reused:
+                    raise
+                retried = retried or not reused
+            finally:
+                self._release(member)
+
+    async def pack(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Parcel:
+        return await self._pickle(function), await _pickle_arguments(function, args, kwargs)
+
+    async def spawn(self) -> Member:
+        """A process that is the caller's own, and is never lent to another."""
+        return _spawn(await self._serving_family())
+
+    async def call_in(
+        self, member: Member, parcel: Parcel, began: Callable[[], None] = lambda: None, serve: Serve | None = None
+    ) -> Any:
+        """However it ends, the process is free for another call if its link is still open."""
+        await self._arm(member, *parcel)
         try:
             began()
             member.link.send(Kind.GO)
             while (message := await member.link.receive()) and message[0] == Kind.TELL:
                 member.link.send(Kind.REPLY, body=await _answer(message[2], serve))
             if message is None:
-                raise await _crash(function, member)
+                await member.gone.wait()
+                raise Crashed(_obituary(parcel[0].function, member))
         except BaseException:
-            await _kill(family, member)
+            await member.kill()
             raise
-        self._release(family, member)
 
         kind, _, body = message
         try:
@@ -83,51 +118,59 @@ class Processes:
     async def close(self) -> None:
         self._closed = True
         self._idle.clear()
+        if self._shrinking is not None:
+            self._shrinking.cancel()
         if self._family is not None:
             await self._family.close()
-        if self._booting is not None:
-            await asyncio.wait([self._booting])
+        if chores := [task for task in (self._booting, self._shrinking) if task is not None]:
+            await asyncio.wait(chores)
 
-    async def _arm(self, pickled: _Pickled, arguments: Bytes) -> tuple[Family, Member]:
-        """Finds a process and has it load the call. No user function has run yet, so a death here is tried again."""
-        retried = False
-        while True:
-            family = await self._serving_family()
-            reused = bool(self._idle)
-            member = self._idle.pop() if reused else _spawn(family)
-            if pickled.number not in member.functions:
-                member.link.send(Kind.DEFINE, pickled.number, pickled.data)
-            member.link.send(Kind.CALL, pickled.number, arguments)
-            try:
-                async with asyncio.timeout(self._load_timeout):
-                    if (message := await member.link.receive()) is None:
-                        await member.gone.wait()
-            except BaseException as error:
-                await _kill(family, member)
-                if isinstance(error, TimeoutError):
-                    raise _unloadable(pickled.function, f"it took more than {self._load_timeout:g} s") from None
-                raise
+    async def _arm(self, member: Member, pickled: _Pickled, arguments: Bytes) -> None:
+        """Has a process load the call."""
+        if pickled.number not in member.functions:
+            member.link.send(Kind.DEFINE, pickled.number, pickled.data)
+        member.link.send(Kind.CALL, pickled.number, arguments)
+        try:
+            async with asyncio.timeout(self._load_timeout):
+                if (message := await member.link.receive()) is None:
+                    await member.gone.wait()
+        except BaseException as error:
+            await member.kill()
+            if isinstance(error, TimeoutError):
+                raise _unloadable(pickled.function, f"it took more than {self._load_timeout:g} s") from None
+            raise
 
-            if message is None:
-                if retried and not reused:
-                    raise await _crash(pickled.function, member)
-                retried = retried or not reused
-                continue
-            # Not sooner, since macOS may collect a socket that is in transit and open nowhere.
-            member.far_end.close()
-            kind, _, body = message
-            if kind == Kind.ARMED:
-                if pickled.number != UNCACHED:
-                    member.functions.add(pickled.number)
-                return family, member
-            self._release(family, member)
-            if kind == Kind.BAD_FUNCTION:
-                raise _unloadable(pickled.function, pickle.loads(body))
+        if message is None:
+            raise Unbegun(_obituary(pickled.function, member))
+        # Not sooner, since macOS may collect a socket that is in transit and open nowhere.
+        member.far_end.close()
+        kind, _, body = message
+        if kind == Kind.BAD_FUNCTION:
+            raise _unloadable(pickled.function, pickle.loads(body))
+        if kind == Kind.BAD_ARGUMENTS:
             raise _unsendable(pickled.function, "its arguments", pickle.loads(body))
+        if pickled.number != UNCACHED:
+            member.functions.add(pickled.number)
 
-    def _release(self, family: Family, member: Member) -> None:
-        if family.serving:
-            self._idle.append(member)
+    def _release(self, member: Member) -> None:
+        if member.family.serving and not member.link.closed:
+            self._idle.append((member, time.monotonic()))
+            if len(self._idle) > 1 and (self._shrinking is None or self._shrinking.done()):
+                self._shrinking = asyncio.create_task(self._shrink())
+
+    async def _shrink(self) -> None:
+        """Ends all but one of the idle processes, but none in which a call has left something running."""
+        while len(self._idle) > 1:
+            member, since = self._idle[0]
+            if (left := since + terms.IDLE_SECONDS - time.monotonic()) > 0:
+                await asyncio.sleep(left)
+                continue
+            self._idle.popleft()
+            with suppress(ChargehandError):
+                if await self.call_in(member, await self.pack(has_dependants, (), {})):
+                    self._release(member)
+                    continue
+            await member.kill()
 
     async def _pickle(self, function: Function) -> _Pickled:
         # Each look-up of a method makes a new object, which compares by its instance's identity.
@@ -185,17 +228,8 @@ def _spawn(family: Family) -> Member:
         raise Crashed(f"A pool process could not be started: {error}.") from error
 
 
-async def _kill(family: Family, member: Member) -> None:
-    """Waits for the death, so that a next attempt never overlaps this one."""
-    family.kill(member)
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_KILL_SECONDS):
-            await member.gone.wait()
-
-
-async def _crash(function: Function, member: Member) -> Crashed:
-    await member.gone.wait()
-    return Crashed(f'The process running "{name_of(function)}" {member.fate}.')
+def _obituary(function: Function, member: Member) -> str:
+    return f'The process running "{name_of(function)}" {member.fate}.'
 
 
 async def _answer(message: Bytes, serve: Serve | None) -> Bytes:

@@ -1,0 +1,229 @@
+"""The pool processes that are kept for one worker: sets them up, lends them to calls, and grows and shrinks them."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from chargehand.contracts.errors import ChargehandError
+from chargehand.contracts.tooling import Serve
+from chargehand.tools.callables import Function, name_of
+from chargehand.tools.pool import setups
+from chargehand.tools.pool.family import Member
+from chargehand.tools.pool.holding import Prepare, StandIn, clean_up
+from chargehand.tools.pool.processes import Processes, Unbegun
+from chargehand.tools.pool.setups import Setbacks, SetupFailed
+from chargehand.tools.pool.terms import Terms
+
+_MOST_PATIENCE = 30.0
+_MOST_DEATHS = 3
+
+
+@dataclass(eq=False)
+class _Instance:
+    member: Member
+    cleans_up: bool
+    used: bool = False
+    idle_since: float = 0.0
+
+
+class Instances:
+    """A call that finds them all busy takes the first to come free, whether that is an old one or a new one.
+
+    The queue behind the calls in flight can't be seen from here, and nor can how long a call will take. So more are
+    started once calls have been waiting for as long as a set-up takes: a short rush is over by then.
+    """
+
+    def __init__(self, processes: Processes, function: Function, terms: Terms) -> None:
+        self._processes, self._function, self._terms = processes, function, terms
+        self.prepare = None if terms.setup is None else Prepare(terms.setup)
+        self._loop = asyncio.get_running_loop()
+        self._lives: set[asyncio.Task[None]] = set()
+        """One for each process, from before its set-up until it is dead."""
+        self._leaving: set[asyncio.Task[None]] = set()
+        self._starting = 0
+        self._ready: set[_Instance] = set()
+        self._idle: deque[_Instance] = deque()
+        self._waiters: deque[asyncio.Future[_Instance]] = deque()
+        self._setbacks = Setbacks()
+        self._patience = self._waited = self._trend = self._tended = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._closed = False
+
+    def start(self) -> None:
+        self._tend()
+
+    async def call(self, argument: Callable[[Any], Any], began: Callable[[], None], serve: Serve) -> Any:
+        def begin() -> None:
+            if not instance.used:
+                instance.used, self._setbacks = True, Setbacks()
+            began()
+
+        for _ in range(_MOST_DEATHS):
+            instance = await self._take()
+            try:
+                parcel = await self._processes.pack(self._function, (argument(StandIn()),), {})
+                return await self._processes.call_in(instance.member, parcel, begin, serve)
+            except Unbegun as error:
+                cause = str(error)
+            finally:
+                self._give_back(instance)
+        raise SetupFailed.by(self._function, cause)
+
+    async def close(self) -> None:
+        """Runs the clean-ups. The processes that are left die with the pool."""
+        self._closed = True
+        if self._timer is not None:
+            self._timer.cancel()
+        while self._idle:
+            if (instance := self._idle.pop()).cleans_up:
+                _spawn(self._leaving, self._retire(instance))
+        try:
+            if self._leaving:
+                await asyncio.wait(self._leaving)
+        finally:
+            for task in (*self._lives, *self._leaving):
+                task.cancel()
+        if self._lives:
+            await asyncio.wait(self._lives)
+
+    async def _take(self) -> _Instance:
+        if not self._ready and not self._starting:
+            self._setbacks.refuse(self._loop.time())
+        waiter: asyncio.Future[_Instance] = self._loop.create_future()
+        self._waiters.append(waiter)
+        self._tend()
+        try:
+            async with asyncio.timeout(setups.WAIT_SECONDS):
+                return await waiter
+        except (asyncio.CancelledError, TimeoutError) as error:
+            if waiter.cancelled():
+                with suppress(ValueError):
+                    self._waiters.remove(waiter)
+                self._tend()
+            elif waiter.exception() is None:
+                self._give_back(waiter.result())
+            if isinstance(error, TimeoutError):
+                raise SetupFailed.by(self._function, f"no process was ready in {setups.WAIT_SECONDS:g} s.") from None
+            raise
+
+    def _give_back(self, instance: _Instance) -> None:
+        if instance.member.link.closed:
+            self._ready.discard(instance)
+            if instance.used:  # What it held is free again, and the lack of that may be why others failed.
+                self._setbacks = Setbacks()
+        else:
+            instance.idle_since = self._loop.time()
+            self._idle.append(instance)
+        self._tend()
+
+    def _tend(self) -> None:
+        """Looks at how things stand, and does what is due. Looking twice does no harm."""
+        if self._closed:
+            return
+        while self._waiters and self._idle:
+            if not (waiter := self._waiters.popleft()).done():
+                # The last to come free goes first, so that those which aren't needed grow old.
+                waiter.set_result(self._idle.pop())
+        now = self._loop.time()
+        due = min(self._shrink(now), self._grow(now))
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = None if due == float("inf") else self._loop.call_at(due, self._tend)
+
+    def _shrink(self, now: float) -> float:
+        """Returns when to look again, as `_grow` does."""
+        while self._idle and len(self._ready) > self._terms.warm:
+            if (due := self._idle[0].idle_since + self._terms.idle) > now:
+                return due
+            self._ready.remove(instance := self._idle.popleft())
+            _spawn(self._leaving, self._retire(instance))
+        return float("inf")
+
+    def _grow(self, now: float) -> float:
+        setbacks, due = self._setbacks, float("inf")
+        unserved = len(self._waiters) - self._starting
+        # Time in which nobody waits counts against growing.
+        self._waited = min(max(self._waited + self._trend * (now - self._tended), 0.0), self._patience)
+        self._trend = -1 if not self._waiters else 1 if self._ready and unserved > 0 else 0
+        self._tended = now
+
+        least = max(0 if setbacks.lasting else self._terms.warm, 1 if self._waiters else 0)
+        wanted = least - len(self._ready) - self._starting
+        if self.prepare is None or (self._trend > 0 and self._waited >= self._patience):
+            wanted = max(wanted, unserved)
+        elif self._trend > 0:
+            due = now + self._patience - self._waited
+        if setbacks.count and wanted > 0:
+            if now < setbacks.until:
+                return setbacks.until
+            wanted = 1 - self._starting
+        if self._terms.most is not None:
+            wanted = min(wanted, self._terms.most - len(self._lives))
+        for _ in range(wanted):
+            self._starting += 1
+            _spawn(self._lives, self._live()).add_done_callback(lambda _: self._tend())
+        return due
+
+    async def _live(self) -> None:
+        started = self._loop.time()
+        try:
+            instance = await self._set_up()
+        except (ChargehandError, TimeoutError) as error:
+            self._starting -= 1
+            self._fail(error if isinstance(error, ChargehandError) else setups.overdue(), started)
+            return
+        self._starting -= 1
+        self._patience = min(self._loop.time() - started, _MOST_PATIENCE)
+        self._ready.add(instance)
+        self._give_back(instance)
+
+        await instance.member.gone.wait()
+        self._ready.discard(instance)
+        if instance in self._idle:
+            self._idle.remove(instance)
+            if not instance.used:  # Its replacement may well do the same.
+                self._fail(f"its process {instance.member.fate}.", started)
+
+    async def _set_up(self) -> _Instance:
+        async with asyncio.timeout(setups.SETUP_SECONDS):
+            if self.prepare is None:
+                # Any call shows that the process is there.
+                parcel = await self._processes.pack(clean_up, (), {})
+            else:
+                wants_deps = any(setups.arguments_of(self.prepare.setup, None))
+                parcel = await self._processes.pack(self.prepare, (), {"deps": self._terms.deps} if wants_deps else {})
+            member = await self._processes.spawn()
+            try:
+                return _Instance(member, bool(await self._processes.call_in(member, parcel)))
+            except ChargehandError:
+                await member.kill()
+                raise
+
+    def _fail(self, cause: BaseException | str, started: float) -> None:
+        """The calls that wait fail only if there is no other instance that they could get."""
+        failure = SetupFailed.by(self._function, cause)
+        self._setbacks.add(failure, started, self._loop.time())
+        if self._ready and not self._closed:
+            self._terms.warn(f"The run goes on with fewer processes. {failure}")
+        while self._waiters and not self._ready and not self._starting:
+            if not (waiter := self._waiters.popleft()).done():
+                waiter.set_exception(self._setbacks.error())
+
+    async def _retire(self, instance: _Instance) -> None:
+        try:
+            if instance.cleans_up:
+                async with asyncio.timeout(setups.CLEANUP_SECONDS):
+                    await self._processes.call_in(instance.member, await self._processes.pack(clean_up, (), {}))
+        except (ChargehandError, TimeoutError) as error:
+            why = str(error) or f"it took more than {setups.CLEANUP_SECONDS:g} s"
+            self._terms.warn(f'Cleaning up after "{name_of(self._function)}" failed: {why}')
+        await instance.member.kill()
+
+
+def _spawn(group: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    group.add(task := asyncio.create_task(work))
+    task.add_done_callback(group.discard)
+    return task
