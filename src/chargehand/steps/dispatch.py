@@ -6,16 +6,17 @@ from typing import Any
 from chargehand.contracts import commands as c
 from chargehand.contracts.errors import Failure, StoreError
 from chargehand.contracts.events import CallEvent, CallFailed
-from chargehand.steps import calls, expanding, guarding, turns
+from chargehand.steps import calls, expanding, guarding, routing, stations, turns
 from chargehand.steps.desk import Desk
 
 _STEPS: dict[type[c.Call], Callable[[Desk, Any], Awaitable[CallEvent]]] = {
     c.Brief: turns.brief,
     c.TakeTurn: turns.take_turn,
     c.CallTool: calls.call_tool,
-    c.CallFunction: calls.call_function,
+    c.CallFunction: stations.call_function,
     c.Check: guarding.check,
     c.Expand: expanding.expand,
+    c.Route: routing.route,
     c.Undo: calls.undo,
 }
 

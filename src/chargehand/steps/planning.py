@@ -16,12 +16,14 @@ from chargehand.steps.errand import Errand, Opening
 from chargehand.steps.loose_json import unwrap
 from chargehand.steps.packets import REQUIRED
 from chargehand.steps.plans import check_plan, propose
+from chargehand.steps.roster import choices, roster
 from chargehand.steps.shapes import Invalid
 from chargehand.steps.wording import as_text, compact, preview, prompt, section
 from chargehand.tools.folder import overview
 from chargehand.tools.folder.patterns import is_hidden
 
 MOST_SHOWN = 80
+WIDE, FEW = 20, 8
 
 _TEXT, _TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
 _FIELDS: dict[str, Schema] = {
@@ -48,7 +50,7 @@ class Planning(Errand):
         member = self.member
         system = prompt(
             "plan",
-            workers=section("Workers", "\n".join(map(_describe, member.members.values()))),
+            workers=await roster(member, self.packet.objective, _describe, WIDE, FEW),
             most=member.max_packets,
             instructions=member.instructions,
             planning=member.planning,
@@ -68,7 +70,7 @@ class Planning(Errand):
         return Opening(system, user)
 
     def schema(self, seen: Sequence[Passage]) -> Schema:
-        worker = {"type": "string", "enum": list(self.member.members)}
+        worker = {"type": "string", "enum": choices(self.member)}
         task = {"type": "object", "properties": _FIELDS | {"worker": worker}, "required": list(REQUIRED)}
         least, most = int(self.job.role == "plan" and not self.job.standings), self.member.max_packets
         tasks = {"type": "array", "items": task, "minItems": least, "maxItems": most}
@@ -114,8 +116,7 @@ class Planning(Errand):
         if worker.kind != "model":
             return packet
         objective = self._lone_objective(packet.objective, goal)
-        wanted = self.member.output.schema if self.member.output else self.packet.expected_output
-        return replace(packet, objective=objective, expected_output=None if worker.output else wanted)
+        return replace(packet, objective=objective, expected_output=lone_output(self.member, self.packet, worker))
 
     def _lone_objective(self, objective: str, goal: str) -> str:
         return goal if objective in goal else f"{objective}\n\nThe request: {goal}"
@@ -162,6 +163,13 @@ class Planning(Errand):
         return f" ({'; '.join(fact for fact in facts if fact)})"
 
 
+def lone_output(team: Member, goal: Packet, worker: Member) -> Any:
+    """What a model worker that has the whole goal must return, if it has no output type of its own."""
+    if worker.kind != "model" or worker.output:
+        return None
+    return team.output.schema if team.output else goal.expected_output
+
+
 def _describe(member: Member) -> str:
     kind = {"function": "code, which reads only inputs, item and results", "team": "a team", "person": "a person"}
     facts = [
@@ -177,7 +185,7 @@ def _tidy(task: Any) -> Any:
     if not isinstance(task, dict):
         return task
     task = {key: value for key, value in task.items() if value not in (None, "", [], {}, False)}
-    if unknown := [key for key in task if key not in _FIELDS and key != "estimate"]:
+    if unknown := [key for key in task if key not in _FIELDS and key not in ("estimate", "capability")]:
         raise Invalid(f'task "{task.get("id")}": unknown key "{unknown[0]}". Valid keys: {", ".join(_FIELDS)}.')
     for key in ("id", "replaces"):
         if type(task.get(key)) is int:

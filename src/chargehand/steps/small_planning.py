@@ -8,12 +8,15 @@ from typing import Any
 from chargehand.contracts.commands import Standing
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome, Packet
+from chargehand.steps.crew import Member
 from chargehand.steps.errand import Opening
 from chargehand.steps.planning import Planning
 from chargehand.steps.relevance import terms_of
+from chargehand.steps.roster import choices, roster
 from chargehand.steps.wording import compact, prompt, section
 
 MOST_TASKS = 4
+WIDE, FEW = 10, 5
 _REFERENCE = re.compile(r"#(\d+)")
 # Small models often write "that city" where they were told to write "#1".
 _POINTS_BACK = re.compile(r"\b(that|this|these|those|the same|he|she|it|they|his|her|its|their)\b")
@@ -29,10 +32,9 @@ class SmallPlanning(Planning):
         if self._searches and self._failed and not self.job.notes and self.packet.objective not in tried:
             return self._whole_question(self._failed)
         team, workers = self.member, self.member.members.values()
-        roster = "\n".join(f"- {each.name}: {each.description}" for each in workers)
         system = prompt(
             "plan_small",
-            workers=section("Workers", roster if len(workers) > 1 else ""),
+            workers=await roster(team, self.packet.objective, _describe, WIDE, FEW) if len(workers) > 1 else "",
             most=min(team.max_packets, MOST_TASKS),
             form='{"worker":"...","objective":"..."}' if len(workers) > 1 else '"..."',
             instructions=team.planning or team.instructions,
@@ -54,7 +56,7 @@ class SmallPlanning(Planning):
     def schema(self, seen: Sequence[Passage]) -> Schema:
         task: Schema = {"type": "string", "maxLength": 300}
         if len(self.member.members) > 1:
-            fields = {"worker": {"type": "string", "enum": list(self.member.members)}, "objective": task}
+            fields = {"worker": {"type": "string", "enum": choices(self.member)}, "objective": task}
             task = {"type": "object", "properties": fields, "required": list(fields)}
         most = min(self.member.max_packets, 2 if self._failed else MOST_TASKS)
         least = int(not self.job.standings or self._failed is not None)
@@ -66,9 +68,10 @@ class SmallPlanning(Planning):
     def _whole_question(self, failed: Standing) -> Outcome:
         """A step that found nothing may have lost the goal's clues, so the goal is tried with what the others found."""
         goal, standings = self.packet.objective, [each for each in self.job.standings if not each.recalled]
+        packet = self.desk.values.typed(failed.packet, Packet)
         task = {
             "id": "goal",
-            "worker": self.desk.values.typed(failed.packet, Packet).worker,
+            "worker": packet.worker or packet.capability,
             "objective": goal,
             "after": [each.id for each in standings if each.status == "succeeded"],
             "replaces": None if any(failed.id in each.after for each in standings) else failed.id,
@@ -126,11 +129,15 @@ class SmallPlanning(Planning):
 
     def _without_invented(self, fields: dict[str, Any]) -> str:
         """A small model adds numbers from memory, as in "RFC 558", and a wrong one leads to the wrong file."""
-        objective, worker = str(fields["objective"]), self.member.members.get(str(fields.get("worker")))
-        if worker is None or not worker.search_first:
+        objective, name, team = str(fields["objective"]), str(fields.get("worker")), self.member
+        if not any(each.search_first for each in ([team.members[name]] if name in team.members else team.able(name))):
             return objective
         known = re.findall(r"\d+", " ".join((self._goal, self.terms(), *self.job.notes)))
         return re.sub(r" (\d+)(?![\w-]|[.,]\d)", lambda number: number[0] if number[1] in known else "", objective)
+
+
+def _describe(member: Member) -> str:
+    return f"- {member.name}: {member.description}"
 
 
 def _linked(objective: str, names: dict[str, str], previous: str | None) -> tuple[str, list[str]]:

@@ -11,6 +11,8 @@ from chargehand.contracts.limits import Budget, Rate, count, seconds
 from chargehand.contracts.plans import Packet, Plan
 from chargehand.contracts.policies import OnFailure, OnUntrusted, Strategy
 from chargehand.models import Model
+from chargehand.routing.functions import as_router
+from chargehand.routing.rules import Rule
 from chargehand.steps.packets import read_budget
 from chargehand.steps.plans import PlacedPlan
 from chargehand.team import settings
@@ -68,12 +70,21 @@ class TeamDefinition(settings.Keywords):
     def __post_init__(self) -> None:
         settings.settle(self, "team", _RULES)
         settings.check_tiers(self, "team")
+        self._check_targets()
         if self.vote and (len(self.workers) < 2 or self.plan is not None):
             raise settings.SettingError(f'team "{self.name}": a vote needs two workers or more, and no plan.', "vote")
         for each in self.workers if self.vote else ():
             if isinstance(each, Worker) and each.fallback:
                 message = f'team "{self.name}": "{each.name}" can take no fallback, which would then vote twice.'
                 raise settings.SettingError(message, "workers", each.name, "fallback")
+
+    def _check_targets(self) -> None:
+        known = {name for each in self.workers for name in (each.name, *each.capabilities)}
+        for index, router in enumerate(self.routers):
+            for place, name in enumerate(router.targets if isinstance(router, Rule) else ()):
+                if name not in known:
+                    cause = f'a rule names an unknown worker or capability "{name[:80]}". {suggest(name[:80], known)}'
+                    raise settings.SettingError(f'team "{self.name}": {cause}', "routers", index, "rule", "to", place)
 
     def __repr__(self) -> str:
         return f"<Supervisor {self.name}>"
@@ -133,6 +144,7 @@ _RULES: dict[str, settings.Rule] = {
     "max_depth": count,
     "max_tasks": count,
     "max_queued": count,
+    "routers": settings.list_of(lambda key, value: as_router(value)),
     "capabilities": settings.one_or_more(settings.name),
     "examples": settings.one_or_more(settings.text),
     "tiers": settings.list_of(settings.model),

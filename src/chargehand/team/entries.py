@@ -17,6 +17,7 @@ from chargehand.steps.packets import as_number, describe, read_budget, read_flag
 from chargehand.team import settings
 from chargehand.team.document import Document
 from chargehand.team.references import is_reference, look_up
+from chargehand.team.router_entries import read_routers
 from chargehand.tools import Tool, fetch, files, git, python, tool, web_search, write_file
 from chargehand.tools.folder import Folder
 
@@ -310,6 +311,7 @@ _CONVERTERS: dict[str, Callable[[Entry], Any]] = {
     "price": _limit(Price),
     "providers": _providers,
     "rate": _limit(Rate),
+    "routers": read_routers,
     "rules": _rules,
     "setup": _code,
     "thread": _flag,

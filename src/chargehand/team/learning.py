@@ -5,13 +5,14 @@ from heapq import nlargest
 from chargehand.contracts.experience import Experience
 from chargehand.core import State
 from chargehand.store import Values
+from chargehand.team.examples import examples_of
 
 MOST_TIMED = 2000
 """The longest tasks are those whose order matters. The rest go by their worker's mean."""
 
 
 def experience_of(state: State, values: Values) -> Experience:
-    return Experience(state.tallies, _seconds(state))
+    return Experience(state.tallies, _seconds(state), examples_of(state, values))
 
 
 def _seconds(state: State) -> dict[str, float]:

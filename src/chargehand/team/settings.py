@@ -23,7 +23,7 @@ _NO_TIME = re.compile(r"0+(\.0*)? ?(ms|s|m|h|d)?")
 class SettingError(ConfigError):
     """Names the keyword at fault, so that a team file can give its line."""
 
-    def __init__(self, message: str, *place: str) -> None:
+    def __init__(self, message: str, *place: str | int) -> None:
         super().__init__(message)
         self.place = place
 

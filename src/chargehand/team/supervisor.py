@@ -21,6 +21,7 @@ from chargehand.team.casting import Casting, Named
 from chargehand.team.definition import PlanLike, TeamDefinition
 from chargehand.team.layout import Layout
 from chargehand.team.session import Location, Session, reader_behind
+from chargehand.team.width import wide_teams
 
 MOST_UNREAD = 10_000
 

@@ -21,6 +21,7 @@ from chargehand.team.finding import load_team
 from chargehand.team.layout import Layout
 from chargehand.team.plan_file import dump_plan
 from chargehand.team.supervisor import Options
+from chargehand.team.width import wide_teams
 from chargehand.trace.notices import untrusted_notices
 
 STARTER = ("team.yaml", "plan.yaml", "jobs.py")
@@ -59,8 +60,11 @@ def check(args: Namespace, streams: Streams) -> int:
     streams.print(f"{team.name}{_models(ROOT, policy)}", *_members(layout.members[ROOT], policy, "  "))
     if ROOT in layout.plans:
         streams.print(f"plan: {counted(len(layout.plans[ROOT]), 'task')}")
+    warnings = [f"warning: {warning}" for warning in wide_teams(team.name, layout.members, policy)]
     streams.tell(
-        *(f"note: {notice}" for notice in untrusted_notices(policy)), *filter(None, [note, "No problems found."])
+        *(f"note: {notice}" for notice in untrusted_notices(policy)),
+        *warnings,
+        *filter(None, [note, "No errors found." if warnings else "No problems found."]),
     )
     return 0
 
