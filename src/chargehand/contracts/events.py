@@ -206,7 +206,8 @@ class Pulse(CallEvent, frozen=True, tag="call.pulse"):
 
 
 class TasksAdded(TaskEvent, frozen=True, tag="plan.adopted"):
-    proposal: Proposal
+    proposal: Proposal | None = None
+    """None for the team's written plan, which is on record with its policy and may be large."""
 
 
 class DutyAdded(TaskEvent, frozen=True, tag="supervisor.called"):

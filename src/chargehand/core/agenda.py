@@ -41,6 +41,23 @@ class Timers:
         return key
 
 
+Sample = list[tuple[float, float]]
+"""How much work each of some replies was and how many seconds it took, the least work first."""
+
+
+@dataclass(slots=True)
+class Watch:
+    """How quickly a model has been answering."""
+
+    calls: dict[int, tuple[float, float] | None] = field(default_factory=dict)
+    """Those that will make the next sample."""
+    best: Sample | None = None
+    slow: int = 0
+    """Samples in a row."""
+    trial: tuple[Sample, int | None] | None = None
+    """While a lower limit has yet to prove itself: the sample that led to it, and the limit before."""
+
+
 @dataclass(slots=True)
 class Pace:
     """How a provider has been answering since its limit last fell, which was after call number `since`."""
@@ -48,12 +65,11 @@ class Pace:
     since: int = 0
     peak: int = 0
     good: int = 0
-    slow: bool = False
-    windows: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
-    """By model, the seconds that recent replies took for a token, and in all."""
-    best: dict[str, float] = field(default_factory=dict)
-    trial: tuple[str, float, int | None] | None = None
-    """While a lower limit has yet to prove itself: the model that was slow, its pace, and the limit before."""
+    safe: int | None = None
+    """The limit before the last rise."""
+    patience: int = 1
+    """Rounds of good replies before the next rise."""
+    watches: dict[str, Watch] = field(default_factory=dict)
 
 
 class Agenda:
@@ -89,7 +105,7 @@ class Agenda:
 
     def offer(self, state: State, task: TaskState, workers: tuple[str, ...]) -> None:
         """The task lacks only a slot, or a place in a batch of one of these workers."""
-        self.slots.offer(task)
+        self.slots.offer(task, workers)
         for key in workers:
             if state.policy.workers[key].batch > 1:
                 self.lanes.setdefault((task.team, key, task.batch_cap), Lane()).push(task)

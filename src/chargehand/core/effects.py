@@ -22,6 +22,9 @@ def open_once(state: State, task: TaskState, started: CallStarted) -> None:
     key = _key_of_call(task, started)
     state.once.setdefault(key, {}).setdefault(task.id, {})[started.once] = OnceCall(started.call, task.attempts)
     state.once_callers.setdefault(digest(key, started.once), []).append(task.id)
+    for each in state.lineage(task) if started.kind == "function" else ():
+        if each.route is not None and each.worker not in (workers := state.acted.setdefault(each.id, [])):
+            workers.append(each.worker)
 
 
 def close_once(

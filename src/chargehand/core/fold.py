@@ -91,8 +91,10 @@ def _tasks_added(state: State, event: e.TasksAdded) -> None:
     team = state.tasks[event.task]
     lead = team.lead
     assert lead is not None
-    table.add_planned(state, team, event.proposal.specs, late=lead.planned)
-    lead.planned, lead.deciding, lead.wants_review = True, None, event.proposal.review
+    proposal = event.proposal or state.rules(team).plan
+    assert proposal is not None
+    table.add_planned(state, team, proposal.specs, late=lead.planned)
+    lead.planned, lead.deciding, lead.wants_review = True, None, proposal.review
     if team.id == ROOT and (plan := state.rules(team).plan):
         _keep_gist(state, plan)
 
@@ -144,7 +146,9 @@ def _routed(state: State, event: e.Routed) -> None:
 
 def _attempt_started(state: State, event: e.AttemptStarted) -> None:
     task = state.tasks[event.task]
-    task.riding = event.riding
+    if task.kind == "function" and (event.riding or state.policy.workers[task.worker].batch > 1):
+        state.seats += not event.riding
+        task.seat = state.seats
     table.set_status(state, task, "running")
     task.attempts += 1
     if task.lead is not None:

@@ -32,7 +32,7 @@ def _call_started(state: State, event: e.CallStarted) -> None:
     attempt = task.attempt
     state.calls = event.call
     flight = state.flights[event.call] = Flight(event, state.at, attempt.seconds if attempt else 0.0)
-    task.calls.append(event.call)
+    task.calls += (event.call,)
     task.batch = event.batch
     if event.kind == "brief" and not task.judging:
         taint.inherit(state, task)  # A brief that is made again after a pause shows what the team has done since.
@@ -57,7 +57,7 @@ def _land(state: State, event: e.CallEvent, used: Usage | None = None, *, timed:
     """Takes a call out of flight. A model call with no usage given costs what it reserved."""
     flight = state.flights.pop(event.call)
     started, task = flight.started, state.tasks[event.task]
-    task.calls.remove(event.call)
+    task.calls = tuple(call for call in task.calls if call != event.call) if len(task.calls) > 1 else ()
     if started.reserved is not None:
         state.model_flights[started.name] -= 1
         state.provider_flights[flight.provider] -= 1
@@ -159,7 +159,7 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
     state.unreadable.update((each.path, each.reason) for each in event.unreadable)
     use.shown = event.shown
     if event.refusal:
-        task.refusals.append(f"{use.asked.tool}: {event.refusal}")
+        task.refusals += (f"{use.asked.tool}: {event.refusal}",)
     policy = state.worker(task).tools[started.name]
     if event.ending == "returned" and policy.undo:
         effects.tool_deed(state, task, started, use.asked.arguments, event.value)
@@ -177,7 +177,7 @@ def _tool_answered(state: State, event: e.ToolAnswered) -> None:
     task = state.tasks[event.task]
     use = _attempt(state, event).uses[event.use]
     if event.refused:
-        task.refusals.append(f"{use.asked.tool}: {event.text.removeprefix('Error: ')}")
+        task.refusals += (f"{use.asked.tool}: {event.text.removeprefix('Error: ')}",)
     use.taints = event.result is not None and (use.taints if use.held else taint.replayed(state, task, use.asked.tool))
     _finish_use(state, task, use, event)
 

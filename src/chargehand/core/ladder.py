@@ -2,7 +2,7 @@
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
-from chargehand.core import compaction, effects, gates, rewind, routing, secrecy
+from chargehand.core import compaction, effects, gates, once, rewind, routing, secrecy
 from chargehand.core.deadlines import attempt_limit
 from chargehand.core.jobs import QUESTION, input_digest
 from chargehand.core.state import TaskState
@@ -121,8 +121,7 @@ def reassign(step: Step, task: TaskState, failure: Failure) -> bool:
     state, worker = step.state, step.state.worker(task)
     first = task.route.worker if task.route else task.spec.worker
     chain = state.policy.workers[first].fallback
-    may_have_acted = task.kind == "function" and worker.effect == "once" and failure.kind != "circuit_open"
-    if task.route and not may_have_acted:
+    if task.route and not once.acted(state, task):
         chain += tuple(key for key in routing.allowed(state, task) if key != first and key not in chain)
     onward = chain[chain.index(task.worker) + 1 :] if task.worker in chain else ()
     others = chain if task.worker == first else onward or worker.fallback

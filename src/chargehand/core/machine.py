@@ -104,7 +104,7 @@ class Core:
             if kind == "rate_limit":
                 pacing.throttled(step, profile.provider, started.call)
             elif isinstance(event, e.ModelReplied):
-                pacing.replied(step, flight, event.usage)
+                pacing.replied(step, flight, event)
         elif started.kind == "tool":
             ending = event.ending if isinstance(event, e.ToolReturned) else "raised"
             policy = self.state.worker(self.state.tasks[event.task]).tools[started.name]

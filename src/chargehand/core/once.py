@@ -4,6 +4,7 @@ from typing import Literal
 
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
+from chargehand.contracts.policies import ANY
 from chargehand.contracts.values import Value, digest
 from chargehand.core.effects import once_key, own_calls
 from chargehand.core.state import OnceCall, State, TaskState
@@ -19,8 +20,34 @@ def rule(step: Step, task: TaskState, tool: str | None, arguments: str, detail: 
         return _repeat(step, task, tool, same, detail, own=arguments in own)
     if key in task.used_before or any(call.attempt < task.attempts or not tool for call in own.values()):
         return "approve"
-    peers = step.state.able(task) if task.spec.capability and not tool else ()
-    return "approve" if any(step.state.once.get(f"worker:{peer}", {}).get(task.id) for peer in peers) else "go"
+    return "go"
+
+
+def acted(state: State, task: TaskState) -> list[str]:
+    """The workers that may have had a routed task's effect. A retry or a compensation clears a function's record."""
+    return [
+        key
+        for key in state.acted.get(task.id, ())
+        if state.policy.workers[key].kind == "team" or state.once[f"worker:{key}"].get(task.id)
+    ]
+
+
+def used_before(task: TaskState, worker: str) -> bool:
+    """Whether the worker, or one of its own, had run a `once` function by the time a review added the task."""
+    return any(key == f"worker:{worker}" or key.startswith(f"worker:{worker}/") for key in task.used_before)
+
+
+def rival(state: State, task: TaskState) -> str | None:
+    """A worker that may have had the effect which the task's own, knowing nothing of that, would have again."""
+    if task.kind == "fan" or task.worker != (task.route or task.spec).worker:
+        return None  # A fallback that the user named is their word on it.
+    if others := acted(state, task):
+        return None if task.worker in others else others[-1]
+    if not task.used_before or used_before(task, task.worker):
+        return None
+    groups = state.rules(state.team_of(task)).capabilities
+    peers = (key for name, keys in groups.items() if name != ANY and task.worker in keys for key in keys)
+    return next((key for key in peers if used_before(task, key)), None)
 
 
 def recorded(state: State, task: TaskState, inputs: str) -> Outcome | None:

@@ -1,22 +1,25 @@
 """Finds how many calls a provider will take at a time, and lets one call fill its cache before a wide fan-out.
 
 There is no limit until the provider pushes back, with a 429 or by slowing down. It is then halved, and grows again
-while all goes well.
+while all goes well. A rise that meets a 429 is only taken back.
 """
 
 from statistics import median
 
 from chargehand.contracts import events as e
-from chargehand.contracts.messages import Usage
-from chargehand.core.agenda import Pace
+from chargehand.core.agenda import Pace, Sample, Watch
+from chargehand.core.ledger import BYTES_A_TOKEN
 from chargehand.core.state import Flight, TaskState
 from chargehand.core.step import Step
 
 WINDOW = 8
-"""Replies that are judged together."""
+"""Calls that are judged together. They are chosen as they start, since the first replies to come are the quickest."""
 SLOW, RECOVERED = 3.0, 2.0
 """Multiples of a model's best pace in this run."""
-HELPED = 0.8
+HELPED = 1.25
+LONGEST_HOLD = 8
+"""Samples for which a limit stays as it is, before a lower one shows whether it has anything to do with the pace."""
+MOST_PATIENCE = 16
 NOTICEABLE = 1.0
 """Seconds. Quicker replies are never held to be slow."""
 
@@ -40,6 +43,9 @@ def started(step: Step, task: TaskState, model: str, call: int) -> None:
     provider = state.policy.models[model].provider
     pace = _pace(step, provider)
     pace.peak = max(pace.peak, state.provider_flights[provider])
+    watch = pace.watches.get(model) or pace.watches.setdefault(model, Watch())
+    if len(watch.calls) < WINDOW:
+        watch.calls[call] = None
     if key := _prefix_key(step, task, model):
         step.agenda.warming.setdefault(key, (call, step.now + LONGEST_WARM_UP))
 
@@ -59,57 +65,75 @@ def warmed(step: Step, task: TaskState, model: str) -> bool:
 def throttled(step: Step, provider: str, call: int) -> None:
     """The calls that were already out when the limit fell say nothing about the new one."""
     pace = _pace(step, provider)
-    if step.state.policy.adaptive and call > pace.since:
-        pace.trial = None
-        _halve(step, provider, pace, "It answered 429.")
-
-
-def replied(step: Step, flight: Flight, usage: Usage | None) -> None:
-    state, model = step.state, flight.started.name
-    provider = state.policy.models[model].provider
-    pace = _pace(step, provider)
-    if not state.policy.adaptive or flight.started.call <= pace.since:
+    if not step.state.policy.adaptive or call <= pace.since:
         return
-    seconds = step.now - flight.at
-    # A long reply is not a slow one. Reading is some twenty times as quick as writing, and each call has its overhead.
-    work = 20 + (usage.output_tokens + usage.input_tokens / 20 if usage else 0)
-    window = pace.windows.setdefault(model, [])
-    window.append((seconds / work, seconds))
-    if len(window) >= WINDOW:
-        _judge(step, provider, pace, model, *map(median, zip(*pace.windows.pop(model), strict=True)))
+    if pace.safe is not None and pace.safe < pace.peak:
+        # Each 429 holds up every call, so a limit that has been found is tried less and less often.
+        pace.patience = min(MOST_PATIENCE, 4 * pace.patience)
+        _lower(step, provider, pace, pace.safe, "It answered 429.")
+    else:
+        pace.patience = 1
+        _lower(step, provider, pace, _half(step, provider, pace), "It answered 429.")
+
+
+def replied(step: Step, flight: Flight, reply: e.ModelReplied) -> None:
+    state, call, provider = step.state, flight.started.call, flight.provider
+    pace = _pace(step, provider)
+    if not state.policy.adaptive or call <= pace.since:
+        return
+    watch, usage = pace.watches[flight.started.name], reply.usage
+    if call in watch.calls:
+        # Reading is some twenty times as quick as writing, and each call has its overhead.
+        work = usage.output_tokens + usage.input_tokens / 20 if usage else reply.size / BYTES_A_TOKEN
+        watch.calls[call] = (20 + work, step.now - flight.at)
+    if len(watch.calls) >= WINDOW and not any(each in state.flights for each in watch.calls):
+        sample = sorted(filter(None, watch.calls.values()))
+        watch.calls.clear()
+        if 2 * len(sample) >= WINDOW:
+            _judge(step, provider, pace, watch, sample)
     limit = state.paces.get(provider)
-    if limit is None or pace.slow:
+    if limit is None or watch.slow or watch.trial or call <= pace.since:
         return
     pace.good += 1
-    if pace.good >= limit:
-        pace.good, more = 0, limit + max(1, limit // 8)
+    if pace.good >= limit * pace.patience:
+        if pace.safe is not None:
+            pace.patience = 1
+        pace.good, pace.safe, more = 0, limit, limit + max(1, limit // 8)
         full = more >= state.rules(state.root).concurrency
         step.emit(e.ProviderPaced(provider, None if full else more, "Its calls are going well."))
 
 
-def _judge(step: Step, provider: str, pace: Pace, model: str, each: float, seconds: float) -> None:
-    best = pace.best[model] = min(each, pace.best.get(model, each))
-    pace.slow = seconds > NOTICEABLE and each > RECOVERED * best
-    if pace.trial is not None and pace.trial[0] == model:
-        _, before, limit = pace.trial
-        pace.trial = None
-        if each > HELPED * before:
-            pace.best[model], pace.slow = each, False
-            step.emit(e.ProviderPaced(provider, limit, "It is as slow with fewer calls, so they were not the cause."))
-            return
-    if pace.slow and each > SLOW * best and pace.peak > 1:
-        pace.trial = (model, each, step.state.paces.get(provider))
-        _halve(step, provider, pace, f"Its replies have come to take {seconds:.1f} s.")
-    elif pace.slow and pace.peak <= 1:
-        pace.best[model], pace.slow = each, False
+def _slowdown(before: Sample, after: Sample) -> float:
+    """The least by which the model has slowed, whatever part of a call's time is overhead. A long reply is not slow."""
+    pairs = ((before[index * len(before) // len(after)], each) for index, each in enumerate(after))
+    return median(seconds / (max(was, 1e-3) * max(1.0, work / then)) for (then, was), (work, seconds) in pairs)
 
 
-def _halve(step: Step, provider: str, pace: Pace, reason: str) -> None:
-    old = step.state.paces.get(provider)
-    limit = max(1, min(pace.peak, old or pace.peak) // 2)
-    pace.since, pace.peak, pace.good = step.state.calls, 0, 0
-    pace.windows.clear()
-    if limit != old:
+def _judge(step: Step, provider: str, pace: Pace, watch: Watch, sample: Sample) -> None:
+    limit, trial, watch.trial = step.state.paces.get(provider), watch.trial, None
+    if trial is not None and _slowdown(sample, trial[0]) < HELPED:
+        watch.best, watch.slow = sample, 0
+        step.emit(e.ProviderPaced(provider, trial[1], "It is as slow with fewer calls, so they were not the cause."))
+        return
+    if watch.best is None or pace.peak <= 1 or _slowdown(sample, watch.best) > RECOVERED:
+        watch.best = sample
+    seconds, slowdown = median(seconds for _, seconds in sample), _slowdown(watch.best, sample)
+    watch.slow = watch.slow + 1 if seconds > NOTICEABLE and slowdown > RECOVERED else 0
+    if (watch.slow > 1 and slowdown > SLOW) or (limit is not None and watch.slow >= LONGEST_HOLD):
+        _lower(step, provider, pace, _half(step, provider, pace), f"Its replies have come to take {seconds:.1f} s.")
+        watch.trial, watch.slow = (sample, limit), 1
+
+
+def _half(step: Step, provider: str, pace: Pace) -> int:
+    return max(1, min(pace.peak, step.state.paces.get(provider) or pace.peak) // 2)
+
+
+def _lower(step: Step, provider: str, pace: Pace, limit: int, reason: str) -> None:
+    pace.since, pace.peak, pace.good, pace.safe = step.state.calls, 0, 0, None
+    for watch in pace.watches.values():
+        watch.calls.clear()
+        watch.trial = None
+    if limit != step.state.paces.get(provider):
         step.emit(e.ProviderPaced(provider, limit, reason))
 
 

@@ -56,9 +56,13 @@ def rewind(
     step: Step, targets: list[TaskState], reopened: Iterable[TaskState] = (), *, why: str, forgive: bool = False
 ) -> None:
     state = step.state
-    fresh, soft = _reach(state, targets, list(reopened), redo=forgive)
+    reopened = list(reopened)
+    fresh, soft = _reach(state, targets, reopened, redo=forgive)
     if not fresh and not soft:
         return
+    asked = {task.id for task in reopened}
+    for task in soft:
+        _write_off(step, task, asked)
     for task in fresh:
         # Ending them first stops their calls, frees their slots and withdraws their requests.
         for each in (*reversed(list(state.below(task))), task):
@@ -75,6 +79,19 @@ def rewind(
     step.agenda.met.clear()
     for task in (*fresh, *soft):
         step.agenda.mark(task.id)
+
+
+def _write_off(step: Step, fan: TaskState, asked: set[str]) -> None:
+    """A fan that opens again for the sake of a few items must not go on to those that were cancelled unmade."""
+    chain = [fan]
+    while source := step.state.source_of(chain[-1]):
+        chain.append(source)
+    if fan.later and fan.ended and not any(each.id in asked or (each.later and not each.ended) for each in chain):
+        for each in reversed(chain):
+            if ids := each.unmade():
+                step.emit(e.ItemsAdded(each.id, each.later))
+                for id in ids:
+                    step.end(step.state.tasks[id], "cancelled", failure=each.failure)
 
 
 def _reach(

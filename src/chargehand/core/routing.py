@@ -8,7 +8,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import Route
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import ANY, local
-from chargehand.core import gates
+from chargehand.core import gates, once
 from chargehand.core.agenda import Limit
 from chargehand.core.jobs import job_of
 from chargehand.core.state import State, TaskState
@@ -40,7 +40,7 @@ def advance(step: Step, task: TaskState, has_slot: bool) -> bool:
         else:
             step.agenda.park(task, "routers")
     else:
-        return _choose(step, task, _best(step, task, workers), has_slot)
+        return _choose(step, task, workers, has_slot)
     return False
 
 
@@ -54,24 +54,31 @@ def _ask(step: Step, task: TaskState, team: TaskState, workers: tuple[str, ...])
     step.start_call(e.CallStarted(task.id, command.call, "route"), command, limit)
 
 
-def _best(step: Step, task: TaskState, workers: tuple[str, ...]) -> tuple[str, ...]:
+def _bound(state: State, task: TaskState, workers: tuple[str, ...]) -> tuple[str, ...]:
+    """The worker, if any, whose record alone can keep its effect from happening a second time."""
+    knowing = [*reversed(once.acted(state, task)), *(key for key in workers if once.used_before(task, key))]
+    return tuple(key for key in knowing if key in workers)[:1]
+
+
+def _best(step: Step, workers: tuple[str, ...], tied: tuple[str, ...]) -> tuple[str, ...]:
     """Those that only their load sets apart."""
-    state = step.state
-    for key in workers:
-        # Only this worker's record can keep its effect from happening a second time.
-        if state.once.get(f"worker:{key}", {}).get(task.id) or f"worker:{key}" in task.used_before:
-            return (key,)
-    tied = task.shortlist.workers[: task.shortlist.tied] if task.shortlist else workers
     sound = [key for key in workers if gates.breaker_state(step, f"worker:{key}") in ("closed", "probe")] or workers
     return tuple(key for key in sound if key in tied) or (sound[0],)
 
 
-def _choose(step: Step, task: TaskState, best: tuple[str, ...], has_slot: bool) -> bool:
+def _choose(step: Step, task: TaskState, workers: tuple[str, ...], has_slot: bool) -> bool:
     state, agenda = step.state, step.agenda
-    opens = {key: gates.next_start(state, f"worker:{key}", state.policy.workers[key].rate) for key in best}
-    ready, queue = tuple(key for key in best if opens[key] <= step.now), f"rate:workers:{best}"
+    tied = task.shortlist.workers[: task.shortlist.tied] if task.shortlist else workers
+    if (state.acted or task.used_before) and (bound := _bound(state, task, workers)):
+        tied = workers = bound
+    best, queue = _best(step, workers, tied), f"workers:{workers}:{len(tied)}"
+    opens = {key: gates.next_start(state, f"worker:{key}", state.policy.workers[key].rate) for key in workers}
+    ready = tuple(key for key in best if opens[key] <= step.now)
+    if set(ready) != set(tied):
+        # Even if it can wait for room in the rest, it is looked at again when one that is shut out may be let in.
+        cooled = (breaker.until for key in workers if (breaker := state.breakers.get(f"worker:{key}")))
+        agenda.park(task, queue, min((at for at in (*opens.values(), *cooled) if at > step.now), default=None))
     if not ready:
-        agenda.park(task, queue, min(opens.values()))
         return False
     if not has_slot:
         agenda.offer(state, task, ready)
@@ -98,6 +105,6 @@ def _reason(step: Step, task: TaskState, worker: str, best: tuple[str, ...]) -> 
         loads = ", ".join(f"{local(key)} {state.load.get(key, 0)}" for key in best[:8])
         reasons.append(f"Least loaded of those free (tasks in hand: {loads})")
     elif worker != (workers := allowed(state, task))[0] or (len(workers) > 1 and not reasons):
-        used = f"worker:{worker}" in state.once
+        used = _bound(state, task, workers)
         reasons.append("It runs only once, and may have run for this" if used else "The others' breakers are open")
     return ". ".join(reasons or [f'The only worker with "{task.spec.capability}"']) + "."

@@ -37,16 +37,17 @@ class Slots:
     def __init__(self) -> None:
         self._ready: list[Ticket] = []
         self._crowded: dict[Crowd, list[Ticket]] = {}
-        self._queued: set[Ticket] = set()
+        self._queued: dict[Ticket, tuple[str, ...] | None] = {}
+        """With the workers that it is waiting for room in, if any."""
 
-    def offer(self, task: TaskState) -> None:
-        if (ticket := _ticket(task)) not in self._queued:
-            self._queued.add(ticket)
+    def offer(self, task: TaskState, workers: tuple[str, ...]) -> None:
+        if self._queued.get(ticket := _ticket(task), ()) not in (None, workers):
+            self._queued[ticket] = None
             heappush(self._ready, ticket)
 
     def crowd(self, task: TaskState, workers: tuple[str, ...]) -> None:
         """Takes back a task whose workers have their hands full, until one has not."""
-        self._queued.add(ticket := _ticket(task))
+        self._queued[ticket := _ticket(task)] = workers
         heappush(self._crowded.setdefault(workers, []), ticket)
 
     def take(self, state: State) -> TaskState | None:
@@ -61,7 +62,7 @@ class Slots:
             if task is not None and task.team and (full := _full_team(state, task)):
                 heappush(self._crowded.setdefault(full.id, []), ticket)
                 continue
-            self._queued.discard(ticket)
+            del self._queued[ticket]
             if task is not None:
                 return task
         return None
@@ -72,10 +73,13 @@ class Slots:
                 room = any(map(state.has_room, crowd))
             else:
                 room = (team := state.tasks.get(crowd)) is None or team.kind != "team" or not _full(state, team)
-            if room:
-                heappush(self._ready, heappop(tickets))
-                if not tickets:
-                    del self._crowded[crowd]
+            while room and tickets:
+                ticket = heappop(tickets)
+                if isinstance(crowd, str) or self._queued.get(ticket) == crowd:
+                    self._queued[ticket], room = None, False
+                    heappush(self._ready, ticket)
+            if not tickets:
+                del self._crowded[crowd]
 
 
 def _full(state: State, team: TaskState) -> bool:

@@ -3,7 +3,7 @@
 Nothing here forms a cycle, so what there is one of for each task is kept from the garbage collector.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct, field
@@ -137,7 +137,7 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     rank: float = 0.0
     priority: int = 0
     after: tuple[str, ...] = ()
-    dependents: list[str] = []
+    dependents: Sequence[str] = ()
     index: int | None = None
     item: Value = None
     parts: tuple[Part, ...] = ()
@@ -156,7 +156,8 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     hops: int = 0
     shortlist: Shortlisted | None = None
     route: Routed | None = None
-    riding: bool = False
+    seat: int = 0
+    """The number of the batch whose slot it shares while it runs."""
     batch: int = 0
     """How many tasks shared its last call, unless that failed for this one alone."""
     batch_cap: int = 0
@@ -165,7 +166,7 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     not_before: float = 0.0
     attempt: Attempt | None = None
     kept: Attempt | None = None
-    calls: list[int] = []
+    calls: tuple[int, ...] = ()
     trouble: Failure | None = None
     """The failure of the last call, until a decision has dealt with it."""
     retry_after: float | None = None
@@ -178,7 +179,7 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     """Where the first untrusted content came from that it read, or that went into what it was given."""
     taint_from_below: bool = False
     """It is in a team's or a fan's result alone, and must not pass to its tasks if they run again."""
-    refusals: list[str] = []
+    refusals: tuple[str, ...] = ()
     idle: bool = False
     """It can do nothing until a person answers."""
     account: Account | None = None
@@ -196,7 +197,8 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     replaced_by: str | None = None
     rolled_back: bool = False
 
-    children: list[str] = []
+    children: Sequence[str] = ()
+    """This and `dependents` become lists when they get their first id. Most tasks never do."""
     items: tuple[Ref, ...] | None = None
     expanded: bool = False
     later: int = 0
@@ -294,6 +296,9 @@ class State(Struct, omit_defaults=True):
     later: int = 0
     load: dict[str, int] = {}
     """By worker, the tasks that it has in hand. A batch counts as one."""
+    seats: int = 0
+    aboard: dict[int, int] = {}
+    """How many tasks are running in each batch."""
     past: dict[str, Past] = {}
     calls: int = 0
     flights: dict[int, Flight] = {}
@@ -314,6 +319,8 @@ class State(Struct, omit_defaults=True):
     """By tool or worker, then task, then digest of the arguments."""
     once_callers: dict[str, list[str]] = {}
     """The tasks that have made a `once` call, by the digest of its tool or worker and its arguments."""
+    acted: dict[str, list[str]] = {}
+    """For each routed task, the workers under which a `once` function has been called for it."""
     deeds: list[Deed] = []
     deeds_below: dict[str, list[int]] = {}
     """Places in `deeds`, by team."""

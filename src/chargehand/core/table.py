@@ -1,5 +1,6 @@
 """Changes to the table of tasks, which keep its counts and edges right."""
 
+from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
 from chargehand.contracts.commands import TaskStatus
@@ -13,7 +14,9 @@ from chargehand.core.state import ENDED, LEAVES, Past, State, TaskState, Team
 def set_status(state: State, task: TaskState, status: TaskStatus) -> None:
     if task.parent is not None:
         state.tasks[task.parent].open += (task.status in ENDED) - (status in ENDED)
-    change = 0 if task.riding else (status == "running") - (task.status == "running")
+    change = (status == "running") - (task.status == "running")
+    if task.seat and change:
+        change = _board(state, task, change)
     if change and task.kind in LEAVES:
         team = task.team
         while team is not None:
@@ -25,7 +28,15 @@ def set_status(state: State, task: TaskState, status: TaskStatus) -> None:
     if change and task.role == "work" and task.kind != "fan":
         state.load[task.worker] = state.load.get(task.worker, 0) + change
     task.status = status
-    task.riding &= status == "running"
+
+
+def _board(state: State, task: TaskState, change: int) -> int:
+    """A batch takes its slot with the first task to join it, and gives it back with the last to leave."""
+    before = state.aboard.pop(task.seat, 0)
+    if before + change:
+        state.aboard[task.seat] = before + change
+    task.seat = task.seat if change > 0 else 0
+    return 0 if before and before + change else change
 
 
 def assign(state: State, task: TaskState, worker: str) -> None:
@@ -66,7 +77,7 @@ def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, l
             late=late or team.late,
             used_before=used,
             taint=taint,
-            priority=spec.priority or team.priority,
+            priority=team.priority + spec.priority,
             shortlist=team.lead.shortlist if spec.capability == ANY else None,
         )
         assign(state, task, spec.worker)
@@ -77,10 +88,10 @@ def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, l
             old = state.tasks[within(team.id, task.spec.replaces)]
             old.replaced_by = task.id
             task.hops = old.hops + 1
-            task.dependents.extend(old.dependents)
+            task.dependents = list(old.dependents) or ()
     for task in added.values():
         for id in task.after:
-            state.standing_for(id).dependents.append(task.id)
+            _follow(state.standing_for(id), task)
     _rank(added, tail=team.rank - team.spec.estimate)
 
 
@@ -93,7 +104,7 @@ def add_items(state: State, fan: TaskState, count: int) -> None:
         task.rank, task.priority, task.used_before = fan.rank, fan.priority, fan.used_before
         if source is not None:
             task.after = (source.children[index],)
-            state.tasks[task.after[0]].dependents.append(task.id)
+            _follow(state.tasks[task.after[0]], task)
         elif fan.items is not None:
             task.item = fan.items[index]
         assign(state, task, fan.worker)
@@ -131,7 +142,7 @@ def start_afresh(state: State, task: TaskState) -> None:
         )
         state.later -= child.later
         del state.tasks[child.id]
-    task.children = []
+    task.children = ()
     state.later -= task.later
     task.open = task.later = 0
     task.route, task.shortlist = None, task.shortlist if task.spec.capability == ANY else None
@@ -190,8 +201,18 @@ def _insert(state: State, parent: TaskState, task: TaskState) -> None:
         if task.leaf and task.role == "work" and past.planned_for == task.spec.worker:
             assign(state, task, past.worker)
     state.tasks[task.id] = task
-    parent.children.append(task.id)
+    parent.children = _grown(parent.children, task.id)
     parent.open += 1
+
+
+def _follow(earlier: TaskState, task: TaskState) -> None:
+    earlier.dependents = _grown(earlier.dependents, task.id)
+
+
+def _grown(ids: Sequence[str], id: str) -> list[str]:
+    grown = ids if isinstance(ids, list) else list(ids)
+    grown.append(id)
+    return grown
 
 
 def _rank(tasks: dict[str, TaskState], tail: float) -> None:

@@ -53,6 +53,8 @@ def _seated(step: Step, task: TaskState, has_slot: bool) -> bool:
         step.agenda.offer(step.state, task, (task.worker,))
     elif step.boarding or task.role != "work" or step.state.has_room(task.worker):
         return True
+    elif task.kind == "person" and task.status == "waiting":
+        return True  # It is among those that the person has in hand.
     else:
         step.agenda.slots.crowd(task, (task.worker,))
     return False
@@ -100,6 +102,8 @@ def _settled_by_record(step: Step, task: TaskState) -> bool:
         planned = task.index is None and task.role == "work" and task.spec.packet is not None and not task.resets
         if planned and ((task.late and _repeated(step, task)) or (state.recalled and _recalled(step, task))):
             return True
+    if (state.acted or task.used_before) and _held_by_rival(step, task):
+        return True
     if task.kind != "function" or state.policy.workers[task.worker].effect != "once":
         return False
     inputs = input_digest(state, task)
@@ -117,6 +121,18 @@ def _settled_by_record(step: Step, task: TaskState) -> bool:
     elif task.requests and task.status != "waiting":
         step.emit(e.TaskPaused(task.id))
     return ruling != "go"
+
+
+def _held_by_rival(step: Step, task: TaskState) -> bool:
+    if (rival := once.rival(step.state, task)) is None:
+        return False
+    message = f'Worker "{rival}" runs only once, and may have done this already. Give it to "{task.worker}" as well?'
+    answer = step.consult(task, f"approval:{task.worker}", "approval", message, detail=task.packet)
+    if answer is not None and not answer.approved:
+        step.end(task, "failed", failure=denial("to have it done again", answer))
+    elif answer is None and task.kind != "person":  # A task that waits counts as in a person's hands.
+        step.emit(e.TaskPaused(task.id))
+    return answer is None or not answer.approved
 
 
 def _recalled(step: Step, task: TaskState) -> bool:

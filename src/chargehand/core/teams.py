@@ -126,15 +126,14 @@ def _adopt(step: Step, team: TaskState, proposal: Proposal) -> None:
     if failure := too_many(state, len(proposal.specs)):
         step.emit(e.TeamStopped(team.id, failure))
         return
-    step.emit(e.TasksAdded(team.id, proposal))
+    step.emit(e.TasksAdded(team.id, None if proposal is state.rules(team).plan else proposal))
     for spec in proposal.specs:
-        task = state.tasks[within(team.id, spec.id)]
-        step.agenda.mark(task.id)
+        step.agenda.mark(id := within(team.id, spec.id))
         if spec.replaces is not None:
             earlier = state.tasks[within(team.id, spec.replaces)].dependents
-            later = [state.tasks[id] for id in earlier if id in state.tasks]
+            later = [state.tasks[each] for each in earlier if each in state.tasks]
             again = [each for each in later if each.replaced_by is None and each.status != "succeeded"]
-            rewind.rewind(step, again, why=f'It now rests on "{task.id}".')
+            rewind.rewind(step, again, why=f'It now rests on "{id}".')
 
 
 def _conclude(step: Step, team: TaskState, lead: Team) -> None:

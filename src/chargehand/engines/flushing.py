@@ -86,11 +86,12 @@ class Flusher:
         self._flushing.add_done_callback(lambda done: self._landed(done, upto))
 
     def _landed(self, done: "asyncio.Future[None]", upto: int) -> None:
-        self._flushing = None
         if error := done.exception():
+            # No other flush follows, since one may succeed although the disk has lost what this one was for.
             self._held.clear()
             self._fail(error)
             return
+        self._flushing = None
         self._flushed = upto
         for call, (needed, command) in list(self._held.items()):
             if needed <= upto:

@@ -6,8 +6,15 @@ from typing import Any
 from chargehand.contracts import commands as c
 from chargehand.contracts.errors import Failure, StoreError
 from chargehand.contracts.events import CallEvent, CallFailed
-from chargehand.steps import calls, expanding, guarding, routing, stations, turns
+from chargehand.steps import calls, expanding, guarding, stations, turns
 from chargehand.steps.desk import Desk
+
+
+def _route(desk: Desk, command: c.Route) -> Awaitable[CallEvent]:
+    from chargehand.steps.routing import route  # It brings in the planner, which many runs do without.
+
+    return route(desk, command)
+
 
 _STEPS: dict[type[c.Call], Callable[[Desk, Any], Awaitable[CallEvent]]] = {
     c.Brief: turns.brief,
@@ -16,7 +23,7 @@ _STEPS: dict[type[c.Call], Callable[[Desk, Any], Awaitable[CallEvent]]] = {
     c.CallFunction: stations.call_function,
     c.Check: guarding.check,
     c.Expand: expanding.expand,
-    c.Route: routing.route,
+    c.Route: _route,
     c.Undo: calls.undo,
 }
 

@@ -130,7 +130,7 @@ class Expected:
 
 
 def accept_object(desk: Desk, job: Job, value: object) -> Outcome:
-    """What code or a person gave. It cites nothing, and rests on the evidence of the results that its task was given."""
+    """What code or a person gave. It cites nothing, and rests on the evidence of the results that the task got."""
     if desk.member(job).output or desk.packet(job).expected_output is not None:
         value = Expected(desk, job).from_code(value)
     if not (given := [each for id, each in job.outcomes.items() if id != job.source]):

@@ -18,6 +18,7 @@ from chargehand.steps.crew import Crew, Member
 from chargehand.steps.packets import read_packet
 from chargehand.steps.shapes import DIALECT, is_prose, shape_of
 from chargehand.store import Values
+from chargehand.store.bulk import in_bulk
 from chargehand.store.values import encode
 
 MOST_PROBLEMS = 12
@@ -33,6 +34,7 @@ class PlacedPlan:
     locate: Callable[[PlanError], ConfigError]
 
 
+@in_bulk()
 def check_plan(
     plan: object, crew: Crew, team: Member, earlier: Sequence[Standing] = (), *, lenient: bool = False
 ) -> list[Packet]:
@@ -63,6 +65,7 @@ def tasks_of(plan: object) -> Sequence[object]:
     return tasks
 
 
+@in_bulk()
 def propose(
     packets: Sequence[Packet], team: Member, values: Values, earlier: Sequence[Standing] = (), *, experience: Experience
 ) -> Proposal:

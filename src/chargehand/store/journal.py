@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, reduce
-from itertools import count, repeat
+from itertools import count, repeat, starmap
 from typing import NamedTuple
 
 import msgspec
@@ -16,10 +16,12 @@ from chargehand.contracts.words import Word
 from chargehand.core import State, fold
 from chargehand.core.ledger import spent
 from chargehand.store import snapshots
+from chargehand.store.bulk import in_bulk
 from chargehand.store.database import Database, Locked, Writer
 from chargehand.store.experience import record
 from chargehand.store.lease import Lease
 from chargehand.store.memories import Lesson, learn
+from chargehand.store.snapshots import Packing
 from chargehand.store.values import Values, encode
 
 PAGE = 5000
@@ -43,7 +45,7 @@ class Batch(NamedTuple):
     blobs: dict[Ref, bytes]
     status: str
     tokens: int
-    snapshot: tuple[str, bytes] | None
+    snapshot: Packing | None
     heard: Sequence[int]
     lessons: Sequence[Lesson]
     experience: Experience | None
@@ -64,6 +66,7 @@ class Journal:
         self._fence = 0
         self._seq = 0
         self._snapshot_seq = 0
+        self._packing: Packing | None = None
 
     @property
     def run(self) -> int:
@@ -93,6 +96,9 @@ class Journal:
         self.lease.release()
 
     def records(self, after: int = 0) -> Iterator[Record]:
+        return starmap(Record, self._events(after))
+
+    def _events(self, after: int) -> Iterator[tuple[int, float, e.Event]]:
         rows = self._database.rows("SELECT seq FROM runs WHERE run = ?", self.run)
         last = rows[0][0] if rows else 0
         query = "SELECT seq, at, body FROM events WHERE run = ? AND seq > ? AND seq <= ? ORDER BY seq LIMIT ?"
@@ -101,20 +107,21 @@ class Journal:
             for seq, at, body in self._database.rows(query, self.run, after, last, PAGE) or [(0, 0.0, "")]:
                 after += 1
                 try:
-                    found = Record(seq, at, decode(body))
+                    event = decode(body)
                 except (msgspec.DecodeError, TypeError):
-                    found = None
-                if found is None or seq != after:
+                    event = None
+                if event is None or seq != after:
                     raise self._database.damaged(f'event {after} of run "{self.id}" is missing or unreadable')
-                yield found
+                yield seq, at, event
 
+    @in_bulk()
     def load(self) -> State:
         state, self._seq = State(), 0
         for seq, seal, body in self._database.rows("SELECT seq, seal, body FROM snapshots WHERE run = ?", self.run):
             if (saved := snapshots.load(seal, body)) is not None:
                 state, self._seq = saved, seq
         self._snapshot_seq = self._seq
-        for seq, at, event in self.records(self._seq):
+        for seq, at, event in self._events(self._seq):
             try:
                 fold(state, event, at)
             except (LookupError, AssertionError, ValueError, TypeError) as error:
@@ -127,10 +134,12 @@ class Journal:
     def prepare(self, events: Sequence[e.Event], state: State, heard: Sequence[int] = ()) -> Batch:
         """`state` is the one after these events, and `heard` the inbox entries that they deal with."""
         first, self._seq = self._seq + 1, self._seq + len(events)
-        every = max(SNAPSHOT_EVERY, 2 * len(state.tasks)) if state.status == "running" else SNAPSHOT_EVERY
+        running = state.status == "running"
+        if self._seq - self._snapshot_seq >= max(SNAPSHOT_EVERY, len(state.tasks) // 2 if running else 0):
+            self._packing, self._snapshot_seq = Packing(self._seq, state), self._seq
         snapshot = None
-        if self._seq - self._snapshot_seq >= every:
-            snapshot, self._snapshot_seq = snapshots.dump(state), self._seq
+        if self._packing is not None and not (running and self._packing.is_alive()):
+            snapshot, self._packing = self._packing, None
         bodies, blobs = list(map(encode, events)), dict(self.values.unsaved)
         ends = state.ended and any(isinstance(event, e.RunEnded) for event in events)
         lessons = self.lessons(state, self.values) if ends and self.lessons else ()
@@ -163,6 +172,7 @@ class Journal:
 
     def _commit(self, batch: Batch) -> None:
         run, last = self.run, batch.first + len(batch.bodies) - 1
+        snapshot = batch.snapshot.result() if batch.snapshot else None
         with self._leased().transaction() as connection:
             if not run:
                 insert = "INSERT INTO runs (id, team, goal, status, created, updated) VALUES (?, ?, ?, '', ?, 0)"
@@ -178,8 +188,8 @@ class Journal:
             connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", events)
             if batch.heard:
                 connection.executemany("DELETE FROM inbox WHERE word = ?", ((word,) for word in batch.heard))
-            if batch.snapshot is not None:
-                connection.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?, ?)", (run, last, *batch.snapshot))
+            if snapshot is not None:
+                connection.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?, ?)", (run, *snapshot))
             if batch.lessons:
                 learn(connection, run, batch.lessons, batch.at)
             if batch.experience is not None:

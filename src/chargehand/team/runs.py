@@ -187,6 +187,8 @@ def _require_open(journal: Journal, state: State) -> None:
 
 def _require_task(state: State, task: str) -> None:
     if task not in state.tasks:
+        if (fan := state.tasks.get(str(task).rpartition("[")[0])) and task in fan.unmade():
+            raise ConfigError(f'The run has not come to "{task}". Name "{fan.id}", which it is an item of.')
         raise ConfigError(f'The run has no task "{task}". {suggest(task, list(state.tasks)[1:2000])}')
 
 

@@ -90,6 +90,7 @@ class Session:
             values = journal.values
             values.redact = redact
             crew, policy = layout.cast(casting, values)
+            del layout  # It holds every packet of a written plan, which the run no longer needs.
             origin, budget = self._origin(crew, casting), run_budget(policy, self.team.budget, self.budget)
             # Only a model can use what is in memory.
             memories = past.memories if crew.models and past.exists else None

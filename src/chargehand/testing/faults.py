@@ -155,6 +155,8 @@ def _faulty(function: Callable[..., Any], draw: Callable[..., str]) -> Callable[
 
 def _identity(argument: object) -> object:
     """Leaves out idempotency keys, which differ from run to run."""
+    if isinstance(argument, list):
+        return list(map(_identity, argument))
     if isinstance(argument, Task):
         return argument.id
     return argument.task_id if isinstance(argument, ToolContext) else argument

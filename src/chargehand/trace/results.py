@@ -20,12 +20,14 @@ from chargehand.steps.evidence import check, quotes_in, stored
 from chargehand.steps.invention import Known
 from chargehand.steps.shapes import Invalid
 from chargehand.store import Values
+from chargehand.store.bulk import in_bulk
 from chargehand.store.values import encode
 from chargehand.trace.coverage import coverage_of
 
 _OVERRUN = "The run is over its budget: a server counted more than it was sent or allowed, or the cap was lowered."
 
 
+@in_bulk()
 def result_of(
     id: str, state: State, values: Values, *, live: bool = False, answered: Collection[str] = ()
 ) -> Result[Any]:

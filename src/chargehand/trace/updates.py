@@ -1,6 +1,6 @@
 """The journal's events as a stream tells them: fewer, and in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from chargehand.contracts import events as e
 from chargehand.contracts.plans import Packet
@@ -102,7 +102,10 @@ def _additions(event: e.TasksAdded | e.FannedOut | e.DutyAdded, state: State, va
     parent = state.tasks.get(event.task)
     if parent is None:
         return
-    if isinstance(event, e.TasksAdded):
+    ids: Sequence[str]
+    if isinstance(event, e.TasksAdded) and event.proposal is None:
+        ids = [task.id for task in state.work(parent)]
+    elif isinstance(event, e.TasksAdded) and event.proposal is not None:
         ids = [within(event.task, spec.id) for spec in event.proposal.specs]
     elif isinstance(event, e.DutyAdded):
         ids = [id for id in parent.children if state.tasks[id].role == event.role][-len(event.groups) :]
