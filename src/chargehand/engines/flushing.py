@@ -11,7 +11,7 @@ from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.core import State
 
-LONGEST_LAG = 0.1
+LONGEST_LAG = 0.5
 
 _REPEATABLE = frozenset({e.AttemptStarted, e.Routed, e.ItemsAdded, e.CallStarted, e.Briefed, e.TaskEnded})
 """If these are lost, the same is decided again."""

@@ -8,6 +8,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from chargehand.team.loops import new_loop
+
 T = TypeVar("T")
 
 PATIENCE = 0.8
@@ -16,7 +18,7 @@ PATIENCE = 0.8
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:
     """The loop gets its own thread: the caller may have one running, and Ctrl-C must always get through."""
-    loop = asyncio.new_event_loop()
+    loop = new_loop()
     task = loop.create_task(work, context=contextvars.copy_context())
     done: Future[T] = Future()
 
