@@ -9,7 +9,10 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ("python.md", "supervision.md", "people.md", "durability.md", "evidence.md", "guardrails.md", "memory.md")
+RUNNABLE = (
+    *("python.md", "supervision.md", "people.md", "durability.md", "evidence.md", "guardrails.md", "memory.md"),
+    *("routing.md", "pools.md"),
+)
 EXAMPLES = {
     f"{name}:{number}": code
     for name in RUNNABLE

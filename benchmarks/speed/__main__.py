@@ -17,6 +17,7 @@ from that.
 """
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -115,6 +116,7 @@ def measure(options: argparse.Namespace, path: Path, sizes: Sizes) -> bool:
     work = [(case, route) for case in options.only for route in CASES[case][1] if route in options.routes]
     versions = {route: environments.versions(route) for route in dict.fromkeys(route for _, route in work)}
     allow_open_files()
+    compileall.compile_dir(environments.ROOT / "src", quiet=1)  # As an install does, and as the peers' are.
     with standin.started() as server, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         repeats = options.repeats or (1 if options.quick else None)
         bench = Bench(server, Path(scratch), sizes, repeats, chosen, options.parallel)
