@@ -43,6 +43,19 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
         "CREATE TABLE experience (run INTEGER PRIMARY KEY, team TEXT NOT NULL, body TEXT NOT NULL)",
         "CREATE INDEX experience_of_team ON experience (team, run)",
+        # The rest is for runs on many machines, and `dispatches.py` says what it holds.
+        """CREATE TABLE postings (
+            run INTEGER PRIMARY KEY, team TEXT NOT NULL, terms TEXT NOT NULL, wanted INTEGER NOT NULL DEFAULT 0,
+            refusal TEXT NOT NULL DEFAULT '')""",
+        """CREATE TABLE calls (
+            run INTEGER NOT NULL, call INTEGER NOT NULL, envelope INTEGER NOT NULL, pool TEXT NOT NULL,
+            task TEXT NOT NULL, body TEXT NOT NULL, queued REAL NOT NULL, holder TEXT,
+            done INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (run, call))""",
+        "CREATE TABLE reports (report INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER NOT NULL, body TEXT NOT NULL)",
+        "CREATE INDEX reports_of_run ON reports (run, report)",
+        """CREATE TABLE processes (
+            id TEXT NOT NULL, pool TEXT NOT NULL, team TEXT NOT NULL, slots INTEGER NOT NULL, seen REAL NOT NULL,
+            PRIMARY KEY (id, pool))""",
     ),
 )
 """Entry N takes a store from format N to N + 1. A released entry never changes."""
@@ -59,6 +72,11 @@ class Locked(StoreError):
 
 class Database:
     """One connection, which any thread may use."""
+
+    NOW = "((julianday('now') - 2440587.5) * 86400)"
+    """SQL for the time by the store's own clock, in seconds."""
+    STARTED = "0"
+    """SQL for when its server came up."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, reduce
 from itertools import count, repeat, starmap
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -49,6 +49,8 @@ class Batch(NamedTuple):
     heard: Sequence[int]
     lessons: Sequence[Lesson]
     experience: Experience | None
+    also: Callable[[Any, int], None] | None = None
+    """More to write in the same transaction, given its connection and the run's number."""
 
 
 class Journal:
@@ -194,6 +196,8 @@ class Journal:
                 learn(connection, run, batch.lessons, batch.at)
             if batch.experience is not None:
                 record(connection, run, batch.experience)
+            if batch.also is not None:
+                batch.also(connection, run)
         self.values.run = run
 
     def post(self, word: Word) -> None:

@@ -63,6 +63,10 @@ class Store:
     def memories(self) -> Memories:
         return Memories(self._opened())
 
+    @property
+    def database(self) -> Database:
+        return self._opened()
+
     def experience(self, team: str) -> Experience:
         return recall(self._opened(), team) if self.exists else Experience()
 
@@ -124,7 +128,7 @@ class Store:
         try:
             journal.acquire()
             with self._opened().transaction() as connection:
-                for table in ("events", "blobs", "snapshots", "inbox", "experience", "runs"):
+                for table in ("events", "blobs", "snapshots", "inbox", "experience", "postings", "calls", "reports", "runs"):
                     connection.execute(f"DELETE FROM {table} WHERE run = ?", (journal.run,))
         finally:
             journal.release()
