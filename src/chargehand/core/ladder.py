@@ -121,7 +121,7 @@ def reassign(step: Step, task: TaskState, failure: Failure) -> bool:
     state, worker = step.state, step.state.worker(task)
     first = task.route.worker if task.route else task.spec.worker
     chain = state.policy.workers[first].fallback
-    if task.route and not once.acted(state, task):
+    if task.route and not once.acted(state, task) and not once.used_before(task, first):
         chain += tuple(key for key in routing.allowed(state, task) if key != first and key not in chain)
     onward = chain[chain.index(task.worker) + 1 :] if task.worker in chain else ()
     others = chain if task.worker == first else onward or worker.fallback

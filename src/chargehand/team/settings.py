@@ -150,16 +150,19 @@ def providers(key: str, value: object) -> dict[str, ProviderLimits]:
     for provider, limits in value.items():
         if isinstance(limits, ProviderLimits):
             limits = {name: getattr(limits, name) for name in rules if getattr(limits, name)}
+        place, checked = [str(provider)], {}
         try:
+            known_as = text("its name", provider).lower()
             if not isinstance(limits, Mapping):
                 raise ConfigError(f"its limits must be a mapping, {example}.")
-            if unknown := [name for name in limits if name not in rules]:
-                raise ConfigError(unknown_key(unknown[0], rules))
-            found[text("its name", provider).lower()] = ProviderLimits(
-                **{name: rules[name](name, limit) for name, limit in limits.items()}
-            )
+            for name, limit in limits.items():
+                place[1:] = [str(name)]
+                if name not in rules:
+                    raise ConfigError(unknown_key(name, rules))
+                checked[name] = rules[name](name, limit)
+            found[known_as] = ProviderLimits(**checked)
         except ConfigError as error:
-            raise SettingError(f'provider "{provider}": {error}', str(provider)) from None
+            raise SettingError(f'provider "{provider}": {error}', *place) from None
     return found
 
 
