@@ -1,5 +1,7 @@
 """Drives the core by hand, one reply at a time."""
 
+from msgspec.structs import replace
+
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
@@ -32,12 +34,19 @@ def follows(id, source, worker="w"):
     return task(id, worker, after=(source,), spread=Spread("items", source))
 
 
+def pool(*specs, able=("w", "x"), **rules):
+    """A team whose packets all name the capability that these workers have."""
+    routed = (replace(spec, worker=able[0], capability="skill") for spec in specs)
+    return team(*routed, capabilities={"skill": able}, **rules)
+
+
 class Bench:
-    def __init__(self, root, budget=None, profiles=None, **workers):
+    def __init__(self, root, budget=None, profiles=None, settings=None, **workers):
         self.core, self.now = Core(), 0.0
         self.state = self.core.state
         self.calls, self.live = [], {}
-        policy = Policy(workers={ROOT: root, **workers}, models=profiles or {"m": ModelProfile(provider="p")})
+        profiles = profiles or {"m": ModelProfile(provider="p")}
+        policy = Policy(workers={ROOT: root, **workers}, models=profiles, **settings or {})
         self.send(e.RunStarted("nonce", "goal", policy, budget or Budget(), e.Origin("team")))
 
     def send(self, *events, after=0.0):
@@ -64,8 +73,11 @@ class Bench:
     def expand(self, id, count):
         self.send(e.Expanded(id, self.call(id).call, tuple(map(str, range(count)))))
 
-    def brief(self, id):
-        self.send(e.Briefed(id, self.call(id).call, (c.Entry("brief"),), 100))
+    def brief(self, id, prefix=""):
+        self.send(e.Briefed(id, self.call(id).call, (c.Entry("brief"),), 100, prefix=prefix))
+
+    def shortlist(self, id, *workers, tied=None):
+        self.send(e.Shortlisted(id, self.call(id).call, workers, tied or len(workers)))
 
     def reply(self, id, **said):
         if isinstance(self.call(id), c.Brief):
@@ -90,6 +102,10 @@ class Bench:
     @property
     def busy(self):
         return sorted(command.job.task for command in self.live.values())
+
+    @property
+    def hands(self):
+        return {command.job.task: command.job.worker for command in self.live.values()}
 
     @property
     def asking(self):

@@ -8,10 +8,13 @@ from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.contracts import values
 from chargehand.contracts.limits import Breaker, Rate
-from chargehand.contracts.policies import WorkerPolicy
-from tests.core.bench import FILES, Bench, follows, function, task, team
+from chargehand.contracts.plans import Outcome
+from chargehand.contracts.policies import ProviderLimits, WorkerPolicy
+from tests.core.bench import FILES, Bench, follows, function, model, pool, task, team
 
 FAN = task("a", spread=FILES)
+BAD = task("bad", spread=FILES)
+LAZY = {"max_queued": 1}
 SHAPES = {
     "a chain of fans": lambda: Bench(team(FAN, follows("b", "a"), follows("c", "b")), w=function()),
     "a fan that fails": lambda: Bench(team(task("bad", spread=FILES), follows("b", "bad")), w=function(attempts=2)),
@@ -28,6 +31,30 @@ SHAPES = {
         inner=team(task("a"), task("bad", after=("a",)), on_failure="rollback", concurrency=1),
         w=function(undo=True),
     ),
+    "routing by load": lambda: Bench(pool(FAN), w=function(concurrency=1), x=function(concurrency=2)),
+    "routers": lambda: Bench(pool(FAN, routes_tasks=True), w=function(effect="once"), x=function(effect="once")),
+    "routing by rate": lambda: Bench(pool(FAN), w=function(concurrency=1), x=function(rate=Rate(1))),
+    "routing round breakers": lambda: Bench(pool(BAD), w=function(breaker=Breaker(1, 1)), x=function(concurrency=1)),
+    "a worker with a limit": lambda: Bench(
+        team(FAN, task("b", "x", spread=FILES)), w=function(concurrency=1), x=function()
+    ),
+    "people with a limit": lambda: Bench(team(FAN), w=WorkerPolicy(kind="person", concurrency=2)),
+    "batches": lambda: Bench(team(FAN, follows("b", "a"), concurrency=2), w=function(batch=4)),
+    "routed batches": lambda: Bench(pool(FAN, concurrency=2), w=function(batch=4), x=function(batch=3)),
+    "batches that split": lambda: Bench(team(BAD, concurrency=2), w=function(batch=4)),
+    "a warm-up and a provider's limit": lambda: Bench(
+        team(FAN, concurrency=1000), settings={"providers": {"p": ProviderLimits(concurrency=4)}}, w=model()
+    ),
+    "a lazy chain": lambda: Bench(
+        team(FAN, follows("b", "a"), follows("c", "b"), concurrency=2), settings=LAZY, w=function()
+    ),
+    "a lazy fan of people": lambda: Bench(team(FAN, concurrency=2), settings=LAZY, w=WorkerPolicy(kind="person")),
+    "lazy fans in a lazy fan": lambda: Bench(
+        team(task("t", "inner", spread=FILES), concurrency=1),
+        settings=LAZY,
+        inner=team(task("few", spread=FILES)),
+        w=function(),
+    ),
 }
 
 
@@ -39,7 +66,13 @@ def finish(bench, items):
         elif call is None:
             bench.send(after=bench.core.wake_at - bench.now)
         elif isinstance(call, c.Expand):
-            bench.expand(call.job.task, items)
+            bench.expand(call.job.task, 3 if "few" in call.job.task else items)
+        elif isinstance(call, c.Route):
+            bench.shortlist(call.job.task, *call.workers)
+        elif isinstance(call, c.Brief):
+            bench.brief(call.job.task, "shared")
+        elif isinstance(call, c.TakeTurn):
+            bench.reply(call.job.task, outcome=Outcome("done"))
         elif isinstance(call, c.Undo):
             bench.undo(call.job.task)
         else:

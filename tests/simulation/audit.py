@@ -12,17 +12,25 @@ def check_table(state: State) -> None:
     tasks = state.tasks
     open_children: dict[str | None, int] = dict.fromkeys((None, *tasks), 0)
     running = open_children.copy()
-    calls = requests = children = 0
+    calls = requests = children = later = 0
+    load: Counter[str] = Counter()
+    seats: set[int] = set()
     for task in tasks.values():
-        children += len(task.children)
+        children, later = children + len(task.children), later + task.later
+        require(not task.later or task.status != "succeeded", "truth", "succeeded with items left:", task)
         if task.status in ENDED:
             require(not (task.calls or task.requests or task.open), "table", "ended but busy:", task)
             continue
         open_children[task.parent] += 1
         calls, requests = calls + len(task.calls), requests + len(task.requests)
+        rides = task.seat in seats
+        seats.update([task.seat] if task.seat else [])
+        in_hand = task.status == "running" or (task.kind == "person" and task.attempt is not None)
+        load[task.worker] += in_hand and not rides and task.role == "work" and task.kind != "fan"
         if task.status != "running":
-            require(not task.calls, "slots", "a call without a slot:", task)
-        elif task.leaf:
+            routing = all(state.flights[call].started.kind == "route" for call in task.calls)
+            require(routing and not task.seat, "slots", "a call without a slot:", task)
+        elif task.leaf and not rides:
             team = task.team
             while team is not None:
                 running[team] += 1
@@ -35,6 +43,10 @@ def check_table(state: State) -> None:
     held = state.root.account.held_tokens if state.root.account else 0
     require(held == sum(turn.reserved.tokens for turn in turns), "table", "tokens held:", held)
     require(len(turns) == sum(state.model_flights.values()), "table", "model calls:", state.model_flights)
+    providers = Counter(state.policy.models[turn.name].provider for turn in turns)
+    require(providers == Counter(state.provider_flights), "table", "providers' calls:", state.provider_flights)
+    require(load == Counter(state.load), "table", "load:", state.load, "and not", load)
+    require(later == state.later, "table", "items to come:", state.later, "and not", later)
 
 
 def check_ending(state: State, outputs: set[object], undone: set, seen: dict[str, tuple]) -> None:
@@ -64,6 +76,12 @@ def _check_success(state: State, task: TaskState, outputs: set[object], undone: 
     if task.kind == "fan" and task.children == [] and task.expanded and task.spec.spread.over == "items":
         source = state.standing_for(task.after[task.spec.after.index(task.spec.spread.source)])
         require(task.id in seen or (source.expanded and not source.children), "truth", task.id, "left out its items")
+    if (
+        (source := state.source_of(task))
+        and task.expanded
+        and not any(each.replaced_by for each in state.tasks.values())
+    ):
+        require(len(task.children) == len(source.children) + source.later, "truth", task.id, "left out some items")
     for child in state.work(task):
         _check_success(state, child, outputs, undone, seen)
 

@@ -16,14 +16,14 @@ _EVENTS = msgspec.json.Decoder(list[reduce(operator.or_, e.ALL)])
 class Disk:
     def __init__(self) -> None:
         self._steps: list[tuple[float, bytes]] = []
-        self._snapshot = (0, snapshots.dump(State()))
+        self._snapshot = (0, snapshots.packed(snapshots.dump(State())))
         self._replica, self._replayed = State(), 0
 
     def commit(self, events: list[e.Event], at: float) -> None:
         self._steps.append((at, msgspec.json.encode(events)))
 
     def snapshot(self, state: State) -> None:
-        self._snapshot = (len(self._steps), snapshots.dump(state))
+        self._snapshot = (len(self._steps), snapshots.packed(snapshots.dump(state)))
 
     def recover(self, live: State | None) -> State:
         """The snapshot and its tail, which must agree with the whole journal, and with `live` if it is given."""

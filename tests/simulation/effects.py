@@ -43,7 +43,7 @@ class Effects:
 
     def started(self, started: e.CallStarted, command: c.Call) -> None:
         self._commands[command.call] = command
-        if isinstance(command, c.Check):
+        if isinstance(command, c.Check | c.Route):
             return
         if not isinstance(command, c.Undo):
             self._workers[started.task] = command.job.worker
@@ -71,6 +71,26 @@ class Effects:
             self._check_once(effect, command)
             if act.has_effect:
                 self._once[command.call] = effect
+
+    def check_peers(self, event: e.AttemptStarted, state: State) -> None:
+        """Work that a `once` function may have done goes to another worker only as a fallback or on a person's word."""
+        task = state.tasks.get(event.task)
+        if task is None or task.route is None or task.status != "running" or (task.id, None) in self._approved:
+            return
+        able = state.able(task)
+        if task.id in self._cleared or (
+            task.hops and any(task.worker in each.fallback for each in self.scenario.workers.values())
+        ):
+            return
+        for effect in self._once.values():
+            doer = next((key for key in able if under(effect.name, (key,))), task.worker)
+            again = under(effect.task, (task.id,)) or (task.late and f"worker:{effect.name}" in task.used_before)
+            require(doer == task.worker or not again or self._knows(task), "once", task.worker, "follows", effect)
+
+    def _knows(self, task) -> bool:
+        """A worker that has itself done the work answers from its own record."""
+        own = (each for each in self._once.values() if under(each.name, (task.worker,)))
+        return any(under(each.task, (task.id,)) for each in own) or f"worker:{task.worker}" in task.used_before
 
     def approved(self, command: c.CallTool) -> bool:
         return (command.job.task, command.arguments) in self._approved

@@ -46,7 +46,8 @@ class Guards:
             case e.Briefed(outcome=outcome) | e.ModelReplied(outcome=outcome) if outcome:
                 if self._calls[event.call][1].job.draft:
                     self._judged.add(outcome.output)
-            case e.TasksAdded(proposal=proposal) if task and task.kind == "team":
+            case e.TasksAdded() if task and task.kind == "team":
+                proposal = event.proposal or self.workers[task.worker].team.plan
                 self._require(task.worker, "goal", task.id)
                 if proposal.specs and proposal.specs[0].packet:
                     self._require(task.worker, "plan", proposal)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.contracts.limits import Budget, Rate
-from chargehand.core import State
+from chargehand.contracts.policies import ProviderLimits
+from chargehand.core import State, routing
 from chargehand.core.gates import LONGEST_WAIT
 from chargehand.core.step import START_GRACE
 from tests.simulation.scenario import Scenario
@@ -24,6 +25,10 @@ class Live(NamedTuple):
     timed: list[str]
 
 
+def _seat(command: c.Call) -> object:
+    return getattr(command, "batch", 0) or command.job.task
+
+
 class Limits:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, self.budget = scenario, scenario.budget
@@ -31,6 +36,9 @@ class Limits:
         self._spent: dict[str, Counter] = defaultdict(Counter)
         self._starts: dict[str, list[float]] = defaultdict(list)
         self._quiet_until: dict[str, float] = {}
+        self._paces: dict[str, int | None] = {}
+        self._allowed: dict[int, int | None] = {}
+        """The pace that was in force when each model call was decided on."""
         self._running_since: float | None = None
         self._seconds = 0.0
 
@@ -41,6 +49,12 @@ class Limits:
         if isinstance(event, e.RunResumed):
             self.budget = event.budget or self.budget
             self._quiet_until.clear()
+            self._paces = {} if event.policy else self._paces
+        elif isinstance(event, e.ProviderPaced):
+            require(self.scenario.policy.adaptive and event.limit != 0, "slots", event)
+            self._paces[event.provider] = event.limit
+        elif isinstance(event, e.CallStarted) and event.kind == "model":
+            self._allowed[event.call] = self._paces.get(self.scenario.models[event.name].provider)
         elif isinstance(event, e.TasksReset) and event.forgive:
             for id in [id for id in self._spent if id and (under(id, event.fresh) or id in event.reopened)]:
                 del self._spent[id]
@@ -51,6 +65,9 @@ class Limits:
         if isinstance(command, c.Undo):
             timeout = self.scenario.workers[command.job.worker].timeout
             self.live[command.call] = Live(command, now, now + START_GRACE + timeout, [], [])
+            return
+        if isinstance(command, c.Route):
+            self.live[command.call] = Live(command, now, now + routing.SECONDS, [], [])
             return
         if isinstance(command, c.Check):
             timeout = self._timeout(command, state.tasks[command.job.task].spec.timeout)
@@ -114,8 +131,9 @@ class Limits:
 
     def _check_load(self, command: c.Call, now: float) -> None:
         for team in self.live[command.call].teams:
-            busy = {live.command.job.task for live in self.live.values() if team in live.teams}
-            require(len(busy) <= team[1], "slots", team, "is running", sorted(busy))
+            busy = {_seat(live.command) for live in self.live.values() if team in live.teams}
+            require(len(busy) <= team[1], "slots", team, "is running", busy)
+        self._check_worker(command)
         if isinstance(command, c.TakeTurn):
             profile = self.scenario.models[command.model]
             turns = [live.command for live in self.live.values() if isinstance(live.command, c.TakeTurn)]
@@ -123,10 +141,27 @@ class Limits:
             require(load <= (profile.concurrency or load), "slots", command.model, "has", load, "calls")
             require(now >= self._quiet_until.get(profile.provider, 0.0), "rates", profile.provider, "asked for a wait")
             self._check_rate(command.model, profile.rate, now)
+            limits = self.scenario.policy.providers.get(profile.provider) or ProviderLimits()
+            load = sum(self.scenario.models[turn.model].provider == profile.provider for turn in turns)
+            for most in (limits.concurrency, self._allowed.pop(command.call)):
+                require(load <= (most or load), "slots", profile.provider, "has", load, "calls")
+            self._check_rate(profile.provider, limits.rate, now)
         elif isinstance(command, c.CallTool):
             self._check_rate(command.tool, self.scenario.tools[command.tool].rate, now)
         elif isinstance(command, c.CallFunction) and not command.job.answers:
             self._check_rate(command.job.worker, self.scenario.workers[command.job.worker].rate, now)
+
+    def _check_worker(self, command: c.Call) -> None:
+        worker = self.scenario.workers[command.job.worker]
+        if command.job.role != "work" or isinstance(command, c.Expand):
+            return
+        own = [
+            live.command for live in self.live.values() if live.teams and live.command.job.worker == command.job.worker
+        ]
+        seats = Counter(map(_seat, own))
+        require(len(seats) <= (worker.concurrency or len(seats)), "slots", command.job.worker, "has", list(seats))
+        if isinstance(command, c.CallFunction):
+            require(seats[_seat(command)] <= max(1, worker.batch), "slots", "too large a batch:", command)
 
     def _check_rate(self, name: str, rate: Rate | None, now: float) -> None:
         if rate is not None:

@@ -33,7 +33,9 @@ class Repeats:
             self._finished[event.task].add(self._names[event.call])
         elif isinstance(event, e.Judged | e.AttemptFailed) and event.failure and event.failure.kind in TURNED_DOWN:
             self._finished[event.task].discard(WHOLE)
-        elif isinstance(event, e.Briefed | e.ModelReplied | e.ToolReturned | e.FunctionReturned | e.Expanded):
+        elif isinstance(
+            event, e.Briefed | e.ModelReplied | e.ToolReturned | e.FunctionReturned | e.Expanded | e.Shortlisted
+        ):
             if isinstance(event, e.ModelReplied) and event.failure and event.failure.kind == "truncated":
                 return  # Not finished: it may be asked again with more room.
             self._finished[event.task].add(WHOLE if getattr(event, "outcome", None) else self._names[event.call])
@@ -47,4 +49,6 @@ class Repeats:
             return self._turn[started.task], started.use
         if isinstance(command, c.Check):
             return started.name
+        if isinstance(command, c.Route):
+            return started.kind, command.goal
         return started.kind, (command.job.attempt, command.job.draft) if isinstance(command, c.Brief) else 0

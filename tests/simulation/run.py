@@ -18,6 +18,7 @@ from tests.simulation.limits import Limits
 from tests.simulation.people import People
 from tests.simulation.repeats import Repeats
 from tests.simulation.scenario import Dice, Scenario
+from tests.simulation.schedule import Schedule
 from tests.simulation.taint import Taint
 from tests.simulation.violation import Violation, require, under
 from tests.simulation.world import World
@@ -51,6 +52,7 @@ class _Run:
         self.people = People(self.world)
         self.limits, self.effects, self.repeats = Limits(self.scenario), Effects(self.scenario), Repeats()
         self.guards, self.taint = Guards(self.scenario), Taint(self.scenario, self.effects)
+        self.schedule, self.holding = Schedule(self.scenario), dice.pick(0.0, 0.0, 0.0, 0.2)
         self.core, self.disk, self.now = Core(), Disk(), 1000.0
         self.crashing, self.lagging = dice.pick(0.0, 0.02, 0.1), dice.pick(0.0, 0.1, 0.5)
         self.reached: Counter[str] = Counter()
@@ -77,6 +79,7 @@ class _Run:
         """Says whether the process survived."""
         if self.trace:
             self.trace("\n".join([f"at {self.now:.3f}", *(f"  < {event}" for event in batch)]))
+        self.core.held = self.dice.chance(self.holding)
         step, state = self.core.handle(self.now, *batch), self.core.state
         if self.trace and step.events:
             self.trace("\n".join(f"    {event}" for event in step.events))
@@ -94,6 +97,9 @@ class _Run:
                 self._launch(command)
         require(self.limits.live.keys() == state.flights.keys(), "table", "calls in flight:", list(state.flights))
         self.limits.check(self.now, LONGEST_LAG)
+        self.schedule.check(state, self.now, held=self.core.held)
+        if state.status == "waiting":
+            require(state.requests or state.reasons, "ends", "paused with nothing to wait for")
         return True
 
     def _commit(self, step: Step, calls: dict[int, c.Call]) -> None:
@@ -106,14 +112,18 @@ class _Run:
             self.effects.recorded(event, state)
             self.guards.recorded(event, state)
             self.taint.recorded(event)
+            self.schedule.recorded(event, state, held=self.core.held)
             if isinstance(event, e.CallStarted):
                 command = calls[event.call]
                 self.repeats.started(event, command)
                 self.effects.started(event, command)
                 self.guards.started(event, command)
                 self.taint.started(command)
+                self.schedule.started(command)
                 if isinstance(command, c.Brief | c.CallFunction | c.Expand):
                     self.seen[event.task] = (command.job.item, command.job.results)
+            elif isinstance(event, e.AttemptStarted):
+                self.effects.check_peers(event, state)
             elif isinstance(event, e.Asked | e.AnswerRefused):
                 self._expect(self.dice.pick(0.0, 1.0, 10.0, 5000.0), event.request)
             elif getattr(event, "reused", False) or getattr(event, "rung", "") == "reassign":
@@ -121,9 +131,7 @@ class _Run:
             elif isinstance(event, e.TasksReset):
                 self.seen = {id: seen for id, seen in self.seen.items() if not under(id, event.fresh)}
         audit.check_table(state)
-        if state.status == "waiting":
-            require(state.requests or state.reasons, "ends", "paused with nothing to wait for")
-        elif state.ended:
+        if state.ended:
             audit.check_ending(state, self.world.outputs, self.effects.undone, self.seen)
             self.effects.check_doubts(state)
         if self.thorough:
@@ -162,7 +170,13 @@ class _Run:
             self.now += dice.pick(0.0, 100.0)
             return [self.people.resume(state)]
         times = [at for at in (self.core.wake_at, self._coming[0][0] if self._coming else None) if at is not None]
-        require(state.status == "waiting" or self.core.wake_at is not None, "ends", "running, with no deadline")
+        if self.core.held and state.status == "running":
+            times.append(self.now + 0.5)  # The engine looks again.
+        require(
+            state.status == "waiting" or self.core.held or self.core.wake_at is not None,
+            "ends",
+            "running, with no deadline",
+        )
         self.now = max(self.now, min(times, default=self.now))
         self.now += dice.random() * LONGEST_LAG if dice.chance(self.lagging) else 0.0
         batch: list[e.Event] = []
@@ -178,6 +192,8 @@ class _Run:
         self.reached[tag] += 1
         if failure := getattr(event, "failure", None):
             self.reached[f"failure {failure.kind}"] += 1
+        for flag in ("cached", "riding", "alone", "later"):
+            self.reached.update([f"{tag} {flag}"] if getattr(event, flag, None) else [])
         if name := _VARIETIES.get(tag):
             self.reached[f"{tag} {getattr(event, name)}"] += 1
 

@@ -6,7 +6,17 @@ from random import Random
 from chargehand.contracts.commands import Standing
 from chargehand.contracts.limits import Breaker, Budget, ModelProfile, Price, Rate
 from chargehand.contracts.plans import Proposal, Spread, TaskSpec
-from chargehand.contracts.policies import ASK_TOOL, ROOT, Policy, TeamPolicy, ToolPolicy, WorkerPolicy, within
+from chargehand.contracts.policies import (
+    ANY,
+    ASK_TOOL,
+    ROOT,
+    Policy,
+    ProviderLimits,
+    TeamPolicy,
+    ToolPolicy,
+    WorkerPolicy,
+    within,
+)
 
 EFFECTS = ("read", "idempotent", "once", "once")
 
@@ -32,6 +42,11 @@ class Scenario:
         self.fanning = dice.pick(0.0, 0.25, 0.6)
         self.guarding = dice.pick(0.0, 0.0, 0.25, 0.7)
         self.tainting = dice.pick(0.0, 0.5)
+        self.routing = dice.pick(0.0, 0.4, 0.9)
+        self.scheduling = dice.pick(0.0, 0.3, 0.7)
+        self.lazy = dice.chance(0.25)
+        """Fans with more items than their queues hold."""
+        self.fanning = 0.6 if self.lazy else self.fanning
         self.priced = dice.chance(0.7)
         self.racing = dice.chance(0.1)
         """Many model workers at once, against a cap that they can't all fit."""
@@ -39,8 +54,17 @@ class Scenario:
         self.tools = self._tools()
         self.workers: dict[str, WorkerPolicy] = {}
         self.members: dict[str, list[str]] = {}
+        self.capabilities: dict[str, dict[str, tuple[str, ...]]] = {}
         self._team(ROOT, depth=1)
-        self.policy = Policy(workers=self.workers, models=self.models, max_tasks=dice.pick(6, 25, 40, 40, 40, 40))
+        self.policy = Policy(
+            workers=self.workers,
+            models=self.models,
+            max_tasks=dice.pick(6, 25, 40, 40, 40, 40),
+            max_queued=dice.pick(1, 3) if self.lazy else 1000,
+            providers={name: self._provider() for name in ("east", "west") if dice.chance(self.scheduling)},
+            adaptive=dice.chance(0.8),
+            warm_up=dice.chance(0.8),
+        )
         self.budget = Budget(tokens=dice.randint(1500, 5000)) if self.racing else self._budget(0.4) or Budget()
 
     def plan(self, team: str, earlier: Sequence[Standing] = (), *, review: bool = False) -> Proposal:
@@ -54,8 +78,11 @@ class Scenario:
             # What the old task rested on can't rest on its replacement, so this makes no cycle.
             after = old.after if old else tuple(id for id in fans if dice.chance(0.35))
             spread = self._spread(after, fans) if (old.fans_out if old else dice.chance(self.fanning)) else None
-            worker = dice.choice(self.members[team])
-            fingerprint = f"{worker}:{spread}:{dice.pick(1, 2) if earlier or dice.chance(0.5) else len(fans) + 3}"
+            capability = "skill" if dice.chance(self.routing) else ""
+            worker = self.capabilities[team][capability][0] if capability else dice.choice(self.members[team])
+            fingerprint = (
+                f"{capability or worker}:{spread}:{dice.pick(1, 2) if earlier or dice.chance(0.5) else len(fans) + 3}"
+            )
             spec = TaskSpec(
                 f"{'late' if earlier else 't'}{len(fans)}",
                 worker,
@@ -69,6 +96,8 @@ class Scenario:
                 self._maybe(dice.pick(1, 2)),
                 self._budget(self.limits / 2),
                 old.id if old else None,
+                capability,
+                self._scheduled(dice.pick(-1, 1, 2)) or 0,
             )
             fans[spec.id] = spread is not None
             specs.append(spec)
@@ -82,6 +111,15 @@ class Scenario:
 
     def _maybe(self, value):
         return value if self.dice.chance(self.limits) else None
+
+    def _scheduled(self, value):
+        return value if self.dice.chance(self.scheduling) else None
+
+    def _provider(self) -> ProviderLimits:
+        return ProviderLimits(concurrency=self.dice.pick(None, 1, 2), rate=self._rate())
+
+    def _tiers(self) -> tuple[str, ...]:
+        return self._scheduled(self._some_models()) or ()
 
     def _checks(self, *points: str) -> tuple:
         return tuple(point for point in points if self.dice.chance(self.guarding))
@@ -145,8 +183,11 @@ class Scenario:
                 self._team(member, depth + 1)
             else:
                 self._worker(member, kind, [other for other in members if other != member and dice.chance(0.25)])
+        capabilities = self.capabilities[key] = {"skill": tuple(dice.sample(members, len(members))[: dice.pick(2, 3)])}
         written = self.plan(key) if dice.chance(0.6) else None
         supervised = written is None or dice.chance(0.3)
+        if routes_goal := written is None and dice.chance(self.routing / 2):
+            capabilities[ANY], supervised = tuple(members), dice.chance(0.7)
         if not supervised and dice.chance(0.1):
             written = Proposal((TaskSpec("only", members[0]),))
         vote = not supervised and dice.chance(0.1)
@@ -156,20 +197,27 @@ class Scenario:
             vote=vote,
             keep_transcripts=any(self.workers[each].context == "full" for each in members),
             plan=written,
-            concurrency=8 if self.racing else dice.pick(1, 2, 3, 8),
+            concurrency=8 if self.racing else dice.pick(1, 1, 2) if self.lazy else dice.pick(1, 2, 3, 8),
             max_replans=dice.pick(0, 2, 2, 3),
             max_hops=dice.pick(1, 3),
             strategy=dice.pick("one_for_one", "one_for_one", "one_for_all", "rest_for_one"),
             intensity=self._maybe(Rate(dice.pick(1, 3), 30.0)),
             on_failure=dice.pick("report", "ask", "rollback"),
             approve_plan=dice.chance(0.1),
+            capabilities=capabilities,
+            routes_tasks=dice.chance(0.5),
+            routes_goal=routes_goal,
         )
         models, budget = self._some_models() if supervised else (), self._budget(self.limits / 2) if key else None
         checks = self._checks("goal", "plan", "answer")
-        self.workers[key] = WorkerPolicy(kind="team", models=models, budget=budget, team=rules, checks=checks)
+        tiers = self._tiers() if supervised else ()
+        self.workers[key] = WorkerPolicy(
+            kind="team", models=models, budget=budget, team=rules, checks=checks, tiers=tiers
+        )
 
     def _worker(self, key: str, kind, fallback: list[str]) -> None:
         dice = self.dice
+        effect = dice.choice(EFFECTS) if kind == "function" else "idempotent"
         self.workers[key] = WorkerPolicy(
             kind=kind,
             models=self._some_models() if kind == "model" else (),
@@ -178,7 +226,7 @@ class Scenario:
             heartbeat=self._maybe(2.0),
             backoff=dice.pick(0.0, 0.5),
             max_turns=dice.pick(2, 4, 8),
-            effect=dice.choice(EFFECTS) if kind == "function" else "idempotent",
+            effect=effect,
             undo=kind != "person" and dice.chance(self.undoing),
             tools=self.tools if kind == "model" else {},
             fallback=tuple(fallback),
@@ -189,4 +237,7 @@ class Scenario:
             verifier=dice.choice(list(self.models)) if kind == "model" and dice.chance(self.guarding / 2) else None,
             context=dice.pick("packet", "packet", "packet", "full") if kind == "model" else "packet",
             taints=kind == "function" and dice.chance(self.tainting / 2),
+            tiers=self._tiers() if kind == "model" else (),
+            concurrency=self._scheduled(dice.pick(1, 1, 2)),
+            batch=self._scheduled(dice.pick(1, 2, 3, 4)) or 0 if kind == "function" and effect != "once" else 0,
         )

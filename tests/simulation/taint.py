@@ -49,7 +49,7 @@ class Taint:
                     self._swayed[event.task.rpartition("/")[0]] = exposed
                 elif exposed:
                     self._untrusted.add(made.output)
-            case e.TasksAdded():
+            case e.TasksAdded() if event.proposal:
                 swayed, prefix = self._swayed.pop(event.task, False), f"{event.task}/" if event.task else ""
                 self._written.update({prefix + spec.id: swayed for spec in event.proposal.specs})
             case e.TasksReset():

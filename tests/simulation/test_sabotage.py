@@ -4,8 +4,24 @@ import pytest
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
-from chargehand.core import agenda, fans, fold_calls, ladder, ledger, once, rollback, taint, tasks, uses
+from chargehand.core import (
+    fans,
+    fold_calls,
+    ladder,
+    ledger,
+    once,
+    pacing,
+    rollback,
+    routing,
+    slots,
+    table,
+    taint,
+    tasks,
+    uses,
+)
 from chargehand.core.fold import _HANDLERS
+from chargehand.core.machine import Core
+from chargehand.core.state import State
 from chargehand.core.step import Step
 from tests.simulation import run
 from tests.simulation.violation import Violation
@@ -62,7 +78,7 @@ def decide_without_recording(patch):
 
 
 def ignore_slots(patch):
-    patch.setattr(agenda, "_full", lambda state, team: False)
+    patch.setattr(slots, "_full", lambda state, team: False)
 
 
 def undo_the_earliest_first(patch):
@@ -112,6 +128,54 @@ def keep_taint_to_its_task(patch):
     patch.setattr(taint, "inherit", lambda state, task: None)
 
 
+def ignore_a_workers_limit(patch):
+    patch.setattr(State, "has_room", lambda state, worker: True)
+
+
+def ignore_a_providers_limit(patch):
+    patch.setattr(pacing, "has_room", lambda step, task, provider: True)
+
+
+def give_each_task_of_a_batch_a_slot(patch):
+    patch.setattr(table, "_board", lambda state, task, change: change)
+
+
+def forget_those_who_wait_for_room(patch):
+    patch.setattr(slots.Slots, "crowd", lambda self, task, workers: None)
+
+
+def start_in_the_order_of_the_plan(patch):
+    patch.setattr(slots, "_ticket", lambda task: (0, 0.0, task.order, task.id))
+
+
+def ignore_the_routers(patch):
+    patch.setattr(routing, "allowed", lambda state, task: state.able(task))
+    patch.setattr(routing, "_best", lambda step, workers, tied: workers)
+
+
+def let_a_peer_do_it_again(patch):
+    patch.setattr(once, "acted", lambda state, task: [])
+
+
+def move_up_a_tier_for_an_outage(patch):
+    patch.setattr(ladder, "REPAIRABLE", ladder.REPAIRABLE | {"unavailable"})
+
+
+def queue_too_many_items(patch):
+    patch.setattr(fans, "_window", lambda state, fan: 8)
+
+
+def run_ahead_of_the_reader(patch):
+    settle = Core._settle
+
+    def heedless(core, step):
+        held, core.held = core.held, False
+        settle(core, step)
+        core.held = held
+
+    patch.setattr(Core, "_settle", heedless)
+
+
 @pytest.mark.parametrize(
     ("sabotage", "invariant"),
     [
@@ -132,6 +196,16 @@ def keep_taint_to_its_task(patch):
         (drop_the_draft_when_the_verifier_fails, "repeat"),
         (forget_what_was_read, "taint"),
         (keep_taint_to_its_task, "taint"),
+        (ignore_a_workers_limit, "slots"),
+        (ignore_a_providers_limit, "slots"),
+        (give_each_task_of_a_batch_a_slot, "table"),
+        (forget_those_who_wait_for_room, "stall"),
+        (start_in_the_order_of_the_plan, "order"),
+        (ignore_the_routers, "routing"),
+        (let_a_peer_do_it_again, "once"),
+        (move_up_a_tier_for_an_outage, "tiers"),
+        (queue_too_many_items, "queues"),
+        (run_ahead_of_the_reader, "held"),
     ],
 )
 def test_the_simulator_notices(sabotage, invariant, monkeypatch):

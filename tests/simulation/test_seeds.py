@@ -17,7 +17,13 @@ def test_every_seed_keeps_the_promises_and_every_event_is_reached():
             error.add_note(f"Replay it with: python -m tests.simulation --seed {seed}")
             raise
     recorded = {kind.__struct_config__.tag for kind in e.ALL if kind is not e.Pulse}
-    assert recorded - set(reached) == set()
+    varieties = {
+        "task.attempt_failed escalate",
+        "task.attempt_failed split",
+        "task.started riding",
+        "model.replied cached",
+    }
+    assert (recorded | varieties) - set(reached) == set()
 
 
 def test_a_seed_always_plays_the_same_way():

@@ -6,8 +6,8 @@ from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.messages import Usage
-from chargehand.contracts.plans import Outcome, Proposal
-from chargehand.contracts.policies import ASK_TOOL
+from chargehand.contracts.plans import Outcome, Proposal, TaskSpec
+from chargehand.contracts.policies import ANY, ASK_TOOL
 from chargehand.contracts.tooling import Unreadable
 from chargehand.contracts.values import digest
 from chargehand.core.ledger import STUB_BYTES
@@ -42,12 +42,19 @@ class World:
         self._odds: dict[str, float] = {}
         self._stubborn = self.dice.chance(0.05)
         self._density = self.dice.pick(1, 3)
+        self._caching = self.dice.pick(0.0, 0.0, 0.4)
+        self._batches: dict[int, tuple[float, str | None]] = {}
+        """How long each takes, and what goes wrong with all of it."""
 
     def perform(self, command: c.Call) -> Act:
         dice, task = self.dice, command.job.task
         act = _PERFORM[type(command)](self, command)
         delay = dice.pick(0.0, 0.1, 1.0, 1.0, dice.random() * 3)
         hangs = dice.chance(self.faults / 4)
+        if getattr(command, "batch", 0):
+            delay = self._batch(command)[0]
+        if isinstance(command, c.TakeTurn) and dice.chance(0.3):
+            act.sends.append((delay / 2, e.Pulse(task, command.call)))
         if isinstance(command, c.CallTool | c.CallFunction | c.Undo | c.Check) and not (hangs and dice.chance(0.2)):
             act.sends.append((0.0, e.Pulse(task, command.call)))
             if isinstance(command, c.CallFunction) and dice.chance(0.1):
@@ -77,6 +84,12 @@ class World:
             self._odds[name] = self.dice.pick(0.6, 0.9) if self.dice.chance(self.faults) else self.faults
         return self.dice.chance(self._odds[name])
 
+    def _batch(self, command: c.CallFunction) -> tuple[float, str | None]:
+        if command.batch not in self._batches:
+            fault = self.dice.pick("error", "crashed") if self._fails(command.job.worker) else None
+            self._batches[command.batch] = (self.dice.pick(0.0, 1.0, 1.0, 3.0), fault)
+        return self._batches[command.batch]
+
     def _corrupt(self, command: c.Call) -> e.CallEvent:
         task, call, forged = command.job.task, command.call, Outcome("forged", 1)
         if isinstance(command, c.CallFunction):
@@ -96,7 +109,8 @@ class World:
             return Act(e.Briefed(job.task, command.call, outcome=job.draft))
         size = dice.pick(100, 600)
         uses = (c.ToolUse("", "a", "x"),) if job.role == "work" and not job.draft and dice.chance(0.1) else ()
-        return Act(e.Briefed(job.task, command.call, (c.Entry(self.message(size)),), size, uses))
+        prefix = job.worker if size > 100 else ""
+        return Act(e.Briefed(job.task, command.call, (c.Entry(self.message(size)),), size, uses, prefix=prefix))
 
     def _turn(self, command: c.TakeTurn) -> Act:
         dice, job, price = self.dice, command.job, self.scenario.models[command.model].price
@@ -123,6 +137,8 @@ class World:
         else:
             said["outcome"] = self._conclusion(command)
         entries, usage = (c.Entry(self.message(written)),), charge if dice.chance(0.9) else None
+        if dice.chance(self._caching):
+            return Act(e.ModelReplied(job.task, command.call, entries, written, Usage(), cached=True, **said))
         return Act(e.ModelReplied(job.task, command.call, entries, written, usage, **said), charge)
 
     def _uses(self) -> tuple[c.ToolUse, ...]:
@@ -159,11 +175,13 @@ class World:
 
     def _function(self, command: c.CallFunction) -> Act:
         dice, job, worker = self.dice, command.job, self.scenario.workers[command.job.worker]
+        if command.batch and (fault := self._batch(command)[1]):
+            return Act(self._failed(command, fault, unknown=fault == "crashed"), has_effect=True)
         if self._fails(job.worker):
             kind = dice.weighted(FUNCTION_ERRORS)
-            kind = "error" if kind == "question" and worker.effect == "once" else kind
+            kind = "error" if kind == "question" and (worker.effect == "once" or worker.batch) else kind
             unknown = kind == "crashed" or (kind == "error" and dice.chance(0.1))
-            return Act(self._failed(command, kind, unknown=unknown), has_effect=True)
+            return Act(self._failed(command, kind, unknown=unknown, alone=bool(worker.batch)), has_effect=True)
         results = {id: value for id, value in job.results.items() if id != job.source}
         steady = worker.undo or dice.chance(0.5)
         output = digest(job.key, job.worker, job.packets[-1], job.item, results) if steady else f"made{command.call}"
@@ -189,8 +207,21 @@ class World:
     def _expand(self, command: c.Expand) -> Act:
         if self.dice.chance(self.faults / 4):
             return Act(self._failed(command, "for_each"))
-        items = tuple(f"item{number}" for number in range(self.dice.pick(0, 1, 2, 2, 3)))
-        return Act(e.Expanded(command.job.task, command.call, items))
+        count = self.dice.pick(0, 3, 5, 6, 9) if self.scenario.lazy else self.dice.pick(0, 1, 2, 2, 3)
+        return Act(e.Expanded(command.job.task, command.call, tuple(f"item{number}" for number in range(count))))
+
+    def _route(self, command: c.Route) -> Act:
+        """Routers need not say the same thing twice."""
+        dice, task = self.dice, command.job.task
+        if dice.chance(self.faults / 4):
+            return Act(self._failed(command, "routing"))
+        if command.goal and dice.chance(0.3):
+            return Act(e.Shortlisted(task, command.call, reason="Unsure."))
+        workers = tuple(dice.sample(command.workers, dice.randint(1, len(command.workers))))
+        plan = (
+            Proposal((TaskSpec("goal", workers[0], "packet:goal", "goal", capability=ANY),)) if command.goal else None
+        )
+        return Act(e.Shortlisted(task, command.call, workers, dice.randint(1, len(workers)), "A rule.", plan))
 
     def _undo(self, command: c.Undo) -> Act:
         if self.dice.chance(self.faults):
@@ -205,5 +236,6 @@ _PERFORM = {
     c.CallFunction: World._function,
     c.Check: World._check,
     c.Expand: World._expand,
+    c.Route: World._route,
     c.Undo: World._undo,
 }

@@ -1,0 +1,5 @@
+"""A model behind a real server on loopback."""
+
+from tests.supervision.conftest import serve
+
+__all__ = ["serve"]
