@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.backends import postgres, postgres_url, temporal  # noqa: F401
+
 PROVIDER_PREFIXES = (
     "OPENAI_",
     "ANTHROPIC_",
