@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from chargehand import Cannot, ConfigError, Supervisor, Verdict, Worker
-from chargehand.routing import affinity, least_loaded, rule, track_record
+from chargehand.routing import affinity, least_loaded, rule, rules, track_record
 from chargehand.testing import ScriptedModel
 from tests.routing.kit import answering, desk, each, one
 from tests.steps.scripts import PLAN, REVIEW, plan, said, task
@@ -25,12 +25,21 @@ from tests.steps.scripts import PLAN, REVIEW, plan, said, task
         ({"scope": "auth"}, {"scope": ["auth/*.py", "./auth/a.md"]}, {"scope": ["auth/a.py", "authors"]}),
         ({"scope": "**/*.sql"}, {"scope": ["db/a.sql"]}, {}),
         ({"objective": "x", "inputs": {"n": 1}}, {"objective": "x", "inputs": {"n": 1}}, {"objective": "x"}),
+        ({"objective": r"(\w+ )+end"}, {"objective": "the very END"}, {"objective": "end"}),
         ({"objective": "end$"}, {"objective": "long " * 900 + "end"}, {"objective": "long " * 900}),
     ],
 )
 def test_a_rule_needs_all_its_conditions(conditions, meets, misses):
     team = desk(rule("b", **conditions), rule("c"))
     assert (one(team, **meets).output, one(team, **misses).output) == ("b", "c")
+
+
+@pytest.mark.parametrize("pattern", ["(a+)+$", "(a|aa)*$", "a*" * 12 + "$", "a?" * 40 + "a" * 60 + "$"])
+def test_a_pattern_that_backtracks_is_stopped(monkeypatch, pattern):
+    monkeypatch.setattr(rules, "SEARCH_SECONDS", 0.2)
+    routed = one(desk(rule("b", objective=pattern)), objective="a" * 60 + "!")
+    assert (routed.status, routed.error.kind) == ("failed", "routing")
+    assert "was stopped after searching the objective for 0.2 s" in routed.error.message
 
 
 def test_the_first_rule_that_can_apply_wins():

@@ -1,20 +1,23 @@
 """Routes by conditions on the packet."""
 
+import asyncio
 import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.errors import ChargehandError, ConfigError
 from chargehand.routing.cases import Case, field_of
 from chargehand.routing.routers import Filter, Router, listed
 from chargehand.tools.folder.patterns import Bounds
 
 LONGEST_INLINE = 2000
 """A pattern as plain as `.*x` takes quadratic time, so a longer objective is searched where that can be killed."""
+SEARCH_SECONDS = 30.0
 
 Wanted = tuple[tuple[str, tuple[Any, ...]], ...]
 """Paths, each with the values that it may lead to."""
@@ -47,10 +50,21 @@ class Rule(Filter):
 
     async def _matches(self, case: Case) -> bool:
         text, memo = case.task.objective, case.panel.memo
-        if self.objective is None or len(text) <= LONGEST_INLINE:
+        if self.objective is None or (len(text) <= LONGEST_INLINE and _is_tame(self.objective)):
             return self.objective is None or _found(self.objective, text)
-        if (self, text) not in memo:
-            memo[self, text] = await case.call(_found, self.objective, text)
+        # The tasks of a fan-out have one objective, and share one search.
+        async with memo.setdefault((self, text, "lock"), asyncio.Lock()):
+            if (self, text) not in memo:
+                try:
+                    async with asyncio.timeout(SEARCH_SECONDS):
+                        memo[self, text] = await case.call(_found, self.objective, text)
+                except TimeoutError:
+                    memo[self, text] = None
+        if memo[self, text] is None:
+            raise ChargehandError(
+                f"The rule on /{self.objective.pattern[:60]}/ was stopped after searching the objective for "
+                f"{SEARCH_SECONDS:g} s. Write the pattern so that its repeats can't match the same text."
+            )
         return bool(memo[self, text])
 
 
@@ -130,6 +144,18 @@ def _has(value: object, wanted: Wanted) -> bool:
 def _among(found: object, values: tuple[Any, ...]) -> bool:
     """To Python, True is equal to 1."""
     return any(found == each and isinstance(found, bool) == isinstance(each, bool) for each in values)
+
+
+@lru_cache(maxsize=256)
+def _is_tame(pattern: re.Pattern[str]) -> bool:
+    """Whether a search takes quadratic time at worst: one repeat, not of a group, few choices and no back-reference.
+
+    It errs towards no, which only costs a trip to another process.
+    """
+    text = re.sub(r"\\[^1-9]", "x", pattern.pattern)
+    if pattern.flags & re.VERBOSE or re.search(r"\)[*+{]|\\[1-9]|\(\?[^:]", text):
+        return False
+    return len(re.findall(r"[*+{]", text)) <= 1 and len(re.findall(r"\(\??|\?", text)) <= 3
 
 
 def _found(pattern: re.Pattern[str], text: str) -> bool:
