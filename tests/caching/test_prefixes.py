@@ -51,6 +51,29 @@ def test_the_tasks_of_a_fan_out_share_all_but_their_items():
     assert one == other != ""
 
 
+def test_a_fan_out_with_no_common_part_shares_its_system_prompt():
+    model = ScriptedModel(lambda request: "ok")
+    fan(model, ["ann " * 300, "bob " * 300], keywords={"instructions": CONTRACT})
+    shares = [(system.content[: system.shared], user.shared) for system, user in (r.messages for r in model.requests)]
+    assert shares == [(model.requests[0].messages[0].content, 0)] * 2
+
+
+def test_with_the_cache_a_changed_item_of_a_short_list_misses_alone():
+    async def listing(task):
+        return task.inputs["result"]
+
+    def rerun(wrap, path):
+        model = ScriptedModel(lambda request: "ok")
+        team = Supervisor("t", workers=[worker(listing), Worker("a", "Reads.", model=model)], cache=True)
+        for items in (["ann", "bob", "cy"], ["ann", "bob", "di"]):
+            source = {"id": "list", "worker": "listing", "objective": "List", "inputs": {"result": wrap(items)}}
+            result = team.run("goal", plan=[source, {"id": "e", "worker": "a", "objective": "Who?", "for_each": path}])
+        return result.cached_replies, "Leeds" in model.requests[-1].messages[1].content
+
+    assert rerun(list, "list") == rerun(lambda items: {"names": items}, "list.names") == (2, False)
+    assert rerun(lambda items: {"names": items, "town": "Leeds"}, "list.names") == (0, True)
+
+
 def test_a_short_prefix_is_not_worth_waiting_for():
     fan(ScriptedModel(lambda request: "ok"))
     assert prefixes() == ["", ""]

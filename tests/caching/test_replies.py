@@ -5,6 +5,7 @@ import os
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from decimal import Decimal
 from itertools import count
 from pathlib import Path
 
@@ -298,3 +299,31 @@ def test_a_folder_that_cannot_be_made_is_one_warning(tmp_path):
     (tmp_path / "store" / "cache").touch()
     result = run(team_of(counting()), "x", "y")
     assert (result.status, len(result.warnings)) == ("succeeded", 1)
+
+
+@pytest.mark.parametrize(
+    "setting", [lambda n: {n}, bytes, Decimal, lambda n: {"body": {"a": {"b": {"c": [{"temperature": n}]}}}}]
+)
+def test_models_that_differ_in_any_plain_data_share_no_replies(setting):
+    class Tuned:
+        name, profile = "tuned", ModelProfile(provider="tuned")
+
+        def __init__(self, setting):
+            self.setting = setting
+
+        async def open(self): ...
+        async def close(self): ...
+
+        async def complete(self, request, progress):
+            return ModelReply(Message("assistant", "ok"), usage=Usage(1, 1))
+
+    assert [run(team_of(Tuned(setting(n)))).cached_replies for n in (1, 2, 1)] == [0, 0, 1]
+
+
+def test_addresses_that_differ_only_in_their_query_share_no_replies(monkeypatch):
+    found = []
+    with ChatServer(lambda body: "ok") as server:
+        for route in ("small", "large", "small"):
+            monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}?route={route}")
+            found.append(run(team_of("openai:stand-in")).cached_replies)
+    assert found == [0, 0, 1]

@@ -68,6 +68,12 @@ async def test_a_fan_out_caches_what_it_shares_and_no_more(sent, as_openai, spec
     assert body.get("prompt_cache_options", {}).get("mode") == ("explicit" if "gpt" in spec else None)
 
 
+@pytest.mark.parametrize("spec", [ANTHROPIC, BEDROCK, OPENROUTER, "openai:gpt-5.6", "openai-responses:gpt-5.6"])
+async def test_a_system_prompt_that_is_all_that_is_shared_is_cached(sent, as_openai, spec):
+    body = await sent(spec, [Message("system", COMMON, shared=len(COMMON)), Message("user", "Item 1")])
+    assert marked(body) == [COMMON]
+
+
 @pytest.mark.parametrize("spec", [ANTHROPIC, BEDROCK, OPENROUTER])
 async def test_a_tool_loop_caches_its_transcript_too_within_four_marks(sent, spec):
     body = await sent(spec, [*prompt(), *LOOP], tools=(LOOK_UP,))

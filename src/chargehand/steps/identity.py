@@ -6,7 +6,9 @@ import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass
+from datetime import date, timedelta
 from enum import Enum
+from numbers import Number
 
 from msgspec import Struct
 
@@ -21,7 +23,9 @@ DEPTH = 4
 def identity_of(model: Model, depth: int = DEPTH) -> str:
     """A name is not enough: any server can stand behind `openai:`, and a user's class may give one name to many."""
     if isinstance(model, HostedModel):
-        return repr((model.name, Endpoint(PROVIDERS[model.name.partition(":")[0]]).label))
+        endpoint = Endpoint(PROVIDERS[model.name.partition(":")[0]])
+        # A gateway may choose the model by the query. It can hold a key, but only a digest of all this is stored.
+        return repr((model.name, endpoint.label, endpoint.url.partition("?")[2]))
     homes = {kind.__module__ for kind in type(model).__mro__}
     if "chargehand.testing.scripted" in homes:
         # What a script will say can't be read from it, so each is only ever itself.
@@ -29,7 +33,7 @@ def identity_of(model: Model, depth: int = DEPTH) -> str:
     if "chargehand.models.local.model" in homes:
         return repr((model.name, _weights(model.name.partition(":")[2])))
     try:
-        return repr((model.name, type(model).__qualname__, list(_settings(model, depth))))
+        return repr((model.name, type(model).__module__, type(model).__qualname__, list(_settings(model, depth))))
     except Exception:  # A user's property may raise, and a model that can't be told from others matches none.
         return secrets.token_hex(16)
 
@@ -55,14 +59,17 @@ def _settings(thing: object, depth: int) -> Iterator[tuple[str, object]]:
 
 
 def _plain(value: object, depth: int) -> object:
-    if value is None or isinstance(value, str | int | float | os.PathLike | Enum):
+    if value is None or isinstance(value, str | bytes | Number | date | timedelta | os.PathLike | Enum):
         return value
+    # Plain data counts at any depth. Data that holds itself raises RecursionError, and so matches nothing.
+    if isinstance(value, Mapping):
+        return [(_plain(key, 0), _plain(each, depth)) for key, each in value.items()]
+    if isinstance(value, list | tuple):
+        return [_plain(each, depth) for each in value]
+    if isinstance(value, set | frozenset):
+        return sorted(repr(_plain(each, depth)) for each in value)
     if not depth:
         return None
-    if isinstance(value, Mapping):
-        return [(_plain(key, 0), _plain(each, depth - 1)) for key, each in value.items()]
-    if isinstance(value, list | tuple):
-        return [_plain(each, depth - 1) for each in value]
     if isinstance(value, Model):
         return identity_of(value, depth - 1)
     if isinstance(value, Struct) or is_dataclass(value) or hasattr(type(value), "model_fields"):

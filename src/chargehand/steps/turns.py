@@ -48,7 +48,9 @@ async def brief(desk: Desk, command: Brief) -> e.CallEvent:
     # Secrets come out as a message is stored, which would move the end of the common part.
     common = opening.common and f"{desk.values.redact(opening.common)}\n\n"
     system, user = opening.system, common + opening.user
-    messages = (Message("system", system), Message("user", user, passages=handed, shared=len(common)))
+    # With no common part, the system prompt is where what a fan-out's tasks share ends.
+    alone = len(desk.values.redact(system)) if job.has_item and not common and isinstance(errand, Working) else 0
+    messages = (Message("system", system, shared=alone), Message("user", user, passages=handed, shared=len(common)))
     specs, schema = tuple(tool.spec for tool in errand.tools().values()), errand.schema(())
     # No tokenizer makes more than one token of a byte, so bytes are an upper bound.
     sent = system + user + (encode(specs) if specs else "") + (encode(schema) if schema else "")

@@ -124,6 +124,9 @@ class Working(Errand):
         source = job.results.get(job.source)
         short = isinstance(source, str) and source != job.item and len(values.raw(source)) <= LARGEST_SOURCE
         repeated = short and not has_excerpts(values.get(source))
+        # Shown the other items, a task would miss the cache whenever one of them changed.
+        if repeated and self.member.cache and _only_lists(values.get(source), values.get(job.item)):
+            repeated = False
         return {id: job.outcomes.get(id, Outcome()) for id in job.results if id != job.source or repeated}
 
     def _declining(self) -> str:
@@ -156,3 +159,10 @@ class Working(Errand):
             form=form,
             quotes=prompt("quotes") if copies else "",
         )
+
+
+def _only_lists(result: object, item: object) -> bool:
+    """Whether the result is nothing but the list that the item is from."""
+    while isinstance(result, dict) and len(result) == 1:
+        [result] = result.values()
+    return isinstance(result, list) and item in result

@@ -19,7 +19,8 @@ class Slots:
         self._seen: dict[tuple[int, int], None] = {}
 
     def choose(self, system: str, request: ModelRequest) -> int:
-        shared = "".join(message.content[: message.shared] for message in request.messages if message.shared > 0)
+        marked = (message for message in request.messages if message.shared > 0 and message.role != "system")
+        shared = "".join(message.content[: message.shared] for message in marked)
         key = hash(system), hash(shared)
         fitting = [slot for slot, held in self._held.items() if held == key]
         if not (fitting or (shared and key in self._seen)):
