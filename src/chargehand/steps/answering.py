@@ -61,7 +61,7 @@ class Answering(Errand):
         """The supervisor has read nothing itself, so all that it cites or quotes must be its workers' evidence."""
         desk = self.desk
         # Without citations there is no telling whether it used what was recalled, unless that was all that it had.
-        parts = [part for part in self.job.parts if part.packet is None or part.task[0] != "@"] or self.job.parts
+        parts = [part for part in self.job.parts if part.packet is None or not _recalled(part)] or self.job.parts
         value = self._expected.shaped(self._expected.parse(reply)[0])
         grounds, unchecked = evidence.joined(part.evidence for part in parts), any(part.unchecked for part in parts)
         if self.member.cite and self._expected.text:
@@ -71,8 +71,9 @@ class Answering(Errand):
             unchecked |= not self._all_real(quotes)
         if self._expected.text and (told := self._conflicts()):
             value = f"{value}\n\n{told}"
-        outcome = desk.outcome(self.job, value, grounds, said=True, unchecked=unchecked)
-        return replace(outcome, size=desk.outcome(self.job, value).size) if self.job.role == "merge" else outcome
+        if self.job.role == "merge":  # Its notes are shown without their evidence, which so takes no room.
+            return replace(desk.outcome(self.job, value, said=True), evidence=grounds, unchecked=unchecked)
+        return desk.outcome(self.job, value, grounds, said=True, unchecked=unchecked)
 
     def _cited(self, text: str) -> tuple[str, list[Passage], bool]:
         parts, values = self.job.parts, self.desk.values
@@ -104,7 +105,7 @@ class Answering(Errand):
     def _evidence(self, part: Part) -> list[Passage]:
         """What code or a person gave is evidence in itself."""
         found = evidence.stored(self.desk.values, part.evidence)
-        if not part.from_code or part.unchecked or part.task[0] == "@":
+        if not part.from_code or part.unchecked or _recalled(part):
             return found
         return [*found, Passage(f"task {part.task}", as_text(self.desk.values.get(part.output))[:LONGEST_RESULT])]
 
@@ -129,7 +130,7 @@ class Answering(Errand):
             objective = self.objective_of(part.packet)
             item = f" ({as_text(values.get(part.item))[:80]})" if part.item is not None else ""
             heading = f"{objective[:200]}{item}" if self.small else f"[{local(part.task)}] {objective[:200]}{item}"
-            if self.member.cite and part.from_code and not (part.unchecked or self.small or part.task[0] == "@"):
+            if self.member.cite and part.from_code and not (part.unchecked or self.small or _recalled(part)):
                 heading += f" (cite it as [task {part.task}])"
             if self.member.cite or self._expected.quotes:
                 lines += handing.quoted(evidence.stored(values, part.evidence), output, labels=not self.small)
@@ -151,3 +152,7 @@ class Answering(Errand):
         if len(missing) > MOST_MISSING:
             lines.append(f"- and {len(missing) - MOST_MISSING:,} more")
         return "\n".join(lines)
+
+
+def _recalled(part: Part) -> bool:
+    return part.task.startswith("@")

@@ -10,8 +10,12 @@ from chargehand.steps.evidence import plain
 from chargehand.steps.shapes import Invalid
 
 YES_OR_NO = frozenset(("yes", "no", "true", "false", "ja", "nein", "oui", "non", "si", "sí", "sim", "não", "nee"))
-_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
-NUMBERS = {word: str(number) for number, word in enumerate(re.findall(r"\w+", _NUMBER_WORDS))}
+UNITS = re.findall(
+    r"\w+",
+    """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen
+    eighteen nineteen""",
+)
+NUMBERS = {word: str(number) for number, word in enumerate(UNITS[:13])}
 _WORD = re.compile(r"\d+(?:[,.]\d{3}(?!\d))*|[^\W\d_]+")
 _GERMAN = re.compile(r"\b(?:der|die|das|und|ist|eine?|nicht)\b")
 """It gives every noun a capital, so there a capital marks no name."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from chargehand.contracts.messages import Passage
+from chargehand.steps.invention import UNITS
 
 Span = tuple[int, int]
 Day = tuple[int, int, int]
@@ -49,13 +50,8 @@ _NUMBERS = tuple(
 _SCALES = {"%": -2, "percent": -2, "hundred": 2, "k": 3, "thousand": 3, "m": 6, "million": 6, "bn": 9, "billion": 9}
 _SCALE = re.compile(rf"\s?({'|'.join(_SCALES)})(?![a-z])")
 _NEGATIVE = re.compile(r"[-\u2212\u2013(] ?(?:[^\w\s]|[a-z]{3} ?)?$")
-_UNITS = re.findall(
-    r"\w+",
-    """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen
-    eighteen nineteen""",
-)
 _TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
-_SPELLED = re.compile(rf"\b(?:({'|'.join(_TENS)})(?:[- ]({'|'.join(_UNITS[1:10])}))?|({'|'.join(_UNITS)}))\b")
+_SPELLED = re.compile(rf"\b(?:({'|'.join(_TENS)})(?:[- ]({'|'.join(UNITS[1:10])}))?|({'|'.join(UNITS)}))\b")
 # Scripts from Thai on mostly put no space between words, so a value can begin or end anywhere in them.
 _LETTER = r"[^\W_\u0e00-\U0010ffff]"
 
@@ -137,7 +133,7 @@ def _numbers(text: str) -> Iterator[tuple[Span, Decimal]]:
             yield match.span(), Decimal(re.sub(rf"[^\d{mark}]", "", match[0]).replace(mark, "."))
     for match in _SPELLED.finditer(text):
         tens = 20 + 10 * _TENS.index(match[1]) if match[1] else 0
-        yield match.span(), Decimal(tens + _UNITS.index(match[2] or match[3] or "zero"))
+        yield match.span(), Decimal(tens + UNITS.index(match[2] or match[3] or "zero"))
 
 
 def _dates(text: str) -> Iterator[tuple[Span, Day]]:

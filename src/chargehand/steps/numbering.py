@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from chargehand.contracts.messages import Message, Passage, Schema
 from chargehand.steps.evidence import HANDED, is_hearsay, takes_quote
 from chargehand.steps.shapes import Invalid, walk
-from chargehand.tools.folder.spans import Span, cut, sentences
+from chargehand.tools.folder.spans import Span, cut, part_of, sentences
 
 LONGEST = 400
 NUMBER_BYTES = 10
@@ -30,8 +30,7 @@ def sentences_in(message: Message) -> dict[int, Passage]:
             # A diff shows a passage's lines apart from each other, each behind its number and sign.
             place = start + first if start >= 0 else content.find(text, cursor)
             if place >= 0:
-                line = passage.line and passage.line + passage.text.count("\n", 0, first)
-                starts.setdefault(place, replace(passage, text=text.strip(), line=line))
+                starts.setdefault(place, replace(part_of(passage, first, last), text=text.strip()))
                 cursor = place + len(text)
         at = start + len(passage.text) if start >= 0 else at
     return starts

@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from chargehand.contracts.commands import Entry
 from chargehand.contracts.limits import ModelProfile
-from chargehand.contracts.messages import Message, Passage
+from chargehand.contracts.messages import Message
 from chargehand.contracts.tooling import ToolError
 from chargehand.store import Values
 from chargehand.tools import tool
 from chargehand.tools.folder.notices import check_page
+from chargehand.tools.folder.spans import part_of
 
 SMALL_PAGE, LARGEST_PAGE = 2500, 40_000
 
@@ -43,7 +44,7 @@ def page_of(result: Message, number: int, handle: int) -> Message:
             continue
         at = place + len(passage.text)
         if place < end and at > start:
-            passages.append(_part(passage, max(start - place, 0), end - place))
+            passages.append(part_of(passage, max(start - place, 0), end - place))
     more = f" For the next, call {read_result.name} with handle {handle} and page {number + 1}." * (number < pages)
     content = f"{result.content[start:end]}\n[Page {number} of {pages} of this result.{more}]"
     return replace(result, content=content, passages=tuple(passages), page_size=0)
@@ -58,8 +59,3 @@ def page_asked(values: Values, entries: Sequence[Entry], handle: int, page: int 
 
 def set_aside(handle: int) -> str:
     return f"[This result was set aside to make room. To see it again, call {read_result.name} with handle {handle}.]"
-
-
-def _part(passage: Passage, start: int, end: int) -> Passage:
-    line = passage.line and passage.line + passage.text.count("\n", 0, start)
-    return replace(passage, text=passage.text[start:end], line=line)

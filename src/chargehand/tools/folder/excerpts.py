@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from chargehand.contracts.messages import Passage
 from chargehand.tools.folder.chunks import Chunk
 from chargehand.tools.folder.ranking import Weights
-from chargehand.tools.folder.spans import Span, cut, sentences
+from chargehand.tools.folder.spans import Span, cut, part_of, sentences
 from chargehand.tools.folder.tables import rows
 from chargehand.tools.folder.words import Term, fold, stemmed
 
@@ -44,7 +42,7 @@ def _excerpt(hit: Chunk, weights: Weights, room: int, shown: list[Passage]) -> l
         room -= len(lead.text) + _overhead(lead)
     room -= _overhead(passage)
     spans = [(0, len(passage.text))] if len(passage.text) <= room else _best_spans(hit, weights, room, opening)
-    parts = [_part(passage, *span) for span in spans]
+    parts = [part_of(passage, *span) for span in spans]
     return before + [part for part in parts if part not in shown]
 
 
@@ -93,8 +91,3 @@ def _joined(units: list[Span], chosen: set[int]) -> list[Span]:
         start = spans.pop()[0] if at - 1 in chosen else units[at][0]
         spans.append((start, units[at][1]))
     return spans
-
-
-def _part(passage: Passage, start: int, end: int) -> Passage:
-    line = passage.line and passage.line + passage.text.count("\n", 0, start)
-    return replace(passage, text=passage.text[start:end], line=line)

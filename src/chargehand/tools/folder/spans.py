@@ -3,6 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
+from chargehand.contracts.messages import Passage
+
 Span = tuple[int, int]
 
 # An initial or a common abbreviation doesn't end a sentence, and nor does a stop before a lower-case word.
@@ -50,3 +54,8 @@ def sentences(text: str, longest: int) -> list[Span]:
     ends = [match.end() for match in _UNIT.finditer(text) if not _RULE.match(text, match.end())]
     bounds = zip([0, *ends], [*ends, len(text)], strict=True)
     return [span for start, end in bounds for span in cut(text, start, end, longest)]
+
+
+def part_of(passage: Passage, start: int, end: int) -> Passage:
+    line = passage.line and passage.line + passage.text.count("\n", 0, start)
+    return replace(passage, text=passage.text[start:end], line=line)
