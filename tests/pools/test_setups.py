@@ -148,21 +148,25 @@ def test_a_once_worker_is_not_left_in_doubt(log, monkeypatch, fault):
     assert len(log.pids("ran")) == 1
 
 
-def test_a_clean_up_that_fails_or_hangs_is_logged_and_costs_nothing(placed, log, caplog, monkeypatch):
+def test_a_clean_up_that_fails_is_logged_and_costs_nothing(placed, caplog):
     def breaks():
         yield
         raise OSError("stuck shut")
 
+    assert outputs(team(placed(lambda task: 1, setup=breaks)).run("Go", plan=tasks(1, "work"))) == [1]
+    assert "OSError: stuck shut" in caplog.text
+
+
+def test_a_clean_up_that_hangs_is_logged_and_costs_nothing(log, caplog, monkeypatch):
     def hangs():
         yield
         log.wait("over")
 
-    monkeypatch.setattr(setups, "CLEANUP_SECONDS", 1.0)
-    crew = team(placed(lambda task: 1, setup=breaks), worker(lambda task: 2, name="b", setup=hangs, thread=True))
-    assert outputs(crew.run("Go", plan=[task("a", "work"), task("b", "b")])) == [1, 2]
+    monkeypatch.setattr(setups, "CLEANUP_SECONDS", 0.2)
+    crew = team(worker(lambda task: 2, name="b", setup=hangs, thread=True))
+    assert outputs(crew.run("Go", plan=[task("b", "b")])) == [2]
     log.add("over")
-    assert "OSError: stuck shut" in caplog.text
-    assert "it took more than 1 s" in caplog.text
+    assert "it took more than 0.2 s" in caplog.text
 
 
 def test_a_worker_with_a_set_up_can_ask_save_and_read_results(placed):
