@@ -5,6 +5,7 @@ import json
 import os
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from chargehand.cli.live.board import Board
@@ -15,7 +16,7 @@ from chargehand.cli.report import report
 from chargehand.cli.signals import Stop
 from chargehand.cli.stored import Stored
 from chargehand.cli.streams import Streams
-from chargehand.contracts.errors import ChargehandError
+from chargehand.contracts.errors import ChargehandError, StoreError
 from chargehand.contracts.limits import Budget, amount, count, seconds
 from chargehand.contracts.results import Result
 from chargehand.store.values import encode
@@ -64,7 +65,7 @@ class Driver:
     def __init__(self, args: Namespace, streams: Streams) -> None:
         self.streams = streams
         self.stored = Stored(args.store)
-        self._options = options_of(args) | Options(cache=args.cache)
+        self._options = options_of(args) | Options(cache=args.cache, engine=args.engine)
         self._json: bool = args.json
         self._wait: bool = args.wait
 
@@ -76,10 +77,15 @@ class Driver:
         except Stop as stop:
             if not (id := board.run or id):
                 raise
-            if self._json or len(board.nodes) <= MOST_REREAD:
-                self.print(self.stored.abandoned(id))
-            else:
-                self.streams.tell(f"Run {id} is waiting.", f"Next: {self.stored.command('resume', id)}")
+            if self.stored.posted(id):
+                self.streams.tell(f"Run {id} goes on.", f"Follow it: {self.stored.command('resume', id)}")
+                if self._json:
+                    self.streams.print_json(self.stored.show(id).to_dict())
+            elif self._json or len(board.nodes) <= MOST_REREAD:
+                with suppress(StoreError):
+                    self.print(self.stored.abandoned(id))
+                    return stop.code
+            self.streams.tell(f"Run {id} is waiting.", f"Next: {self.stored.command('resume', id)}")
             return stop.code
         except ChargehandError as error:
             if not board.run:
@@ -116,7 +122,7 @@ class Driver:
                     prompt.give_up = None
 
         with view_of(self.streams, board, prompt) as view:
-            more = Options(store=self.stored.folder, wait=self._wait or asks, watch=view.watch)
+            more = Options(store=self.stored.location, wait=self._wait or asks, watch=view.watch)
             return block_on(until_left(self._options | more))
 
 

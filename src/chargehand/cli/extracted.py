@@ -55,7 +55,7 @@ class Extraction:
         return [(self.files[task.id], task) for task in result.tasks if task.id in self.files]
 
 
-def extraction_of(store: Path, id: str) -> Extraction:
+def extraction_of(store: str | Path, id: str) -> Extraction:
     with Store(store) as opened:
         journal = opened.open(id)
         state, values = journal.load(), journal.values

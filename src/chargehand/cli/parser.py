@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn
@@ -18,7 +19,7 @@ exit codes:
   3  waiting       130, 143  Ctrl-C, SIGTERM; `resume` goes on after these three
 """
 _TEAM = "a team file, module:name, or a built-in team such as research"
-_STORE = "where runs are kept (default: $CHARGEHAND_STORE, or .chargehand)"
+_STORE = "the folder or postgresql:// URL where runs are kept (default: $CHARGEHAND_STORE, or .chargehand)"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,6 +28,8 @@ class _Parser(argparse.ArgumentParser):
         self.streams = streams
 
     def error(self, message: str) -> NoReturn:
+        # It quotes the arguments that it can't place, and a store's URL may hold a password.
+        message = re.sub(r"(?<=://)[^\n]*(?:@|password=)\S*", "...", message)
         self.streams.tell(f"{self.format_usage()}error: {message}")
         raise SystemExit(2)
 
@@ -67,7 +70,7 @@ def build_parser(streams: Streams) -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
-    parser.add_argument("--store", metavar="DIR", help=_STORE)
+    parser.add_argument("--store", metavar="DIR|URL", help=_STORE)
     factory: Any = partial(_Subparser, streams)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, parser_class=factory)
     for name, handler, summary, groups in _COMMANDS:
@@ -75,7 +78,7 @@ def build_parser(streams: Streams) -> argparse.ArgumentParser:
         command.set_defaults(handler=handler)
         for add in groups:
             add(command)
-        command.add_argument("--store", metavar="DIR", default=argparse.SUPPRESS, help=_STORE)
+        command.add_argument("--store", metavar="DIR|URL", default=argparse.SUPPRESS, help=_STORE)
     return parser
 
 
@@ -146,7 +149,21 @@ def _stretch(parser: argparse.ArgumentParser) -> None:
         "--cache", action=argparse.BooleanOptionalAction, help="reuse earlier runs' replies to the same requests"
     )
     parser.add_argument("--wait", action="store_true", help="stay live until people answer, instead of exiting 3")
+    _engine(parser)
     _json(parser)
+
+
+def _engine(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--engine", metavar="URL", help="local, or temporal://HOST:PORT/NAMESPACE (default: CHARGEHAND_ENGINE)"
+    )
+
+
+def _work(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--pool", dest="pools", metavar="NAME", action="append", default=[], help="a pool to serve (repeatable)")
+    add("--slots", metavar="N", type=int, default=8, help="calls at a time, for each pool (default: 8)")
+    add("--deps", metavar="MODULE:NAME", help="the clients and credentials that tools and workers get")
 
 
 def _resuming(parser: argparse.ArgumentParser) -> None:
@@ -248,6 +265,8 @@ _COMMANDS: Sequence[tuple[str, str, str, Sequence[Any]]] = (
     ("retry", "running:retry", "run dead tasks again, with what depends on them", [_id, _tasks, _resuming]),
     ("rollback", "running:rollback", "undo what a run did, the latest first", [_id, _resuming]),
     ("fork", "running:fork", "copy a run, and run the copy again from a task", [_id, _task, _new_id, _resuming]),
+    ("work", "working:work", "serve a team's runs, as one of many processes", [_team, _work, _engine]),
+    ("pools", "working:pools", "print each pool's backlog and oldest wait", [_json]),
     ("memory", "memory:memory", "list, search, add to or delete what teams remember", [_memory, _json]),
     ("prune", "words:prune", "delete runs and free their space", [_prune]),
 )

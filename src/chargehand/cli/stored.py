@@ -6,6 +6,7 @@ from typing import Any
 from chargehand.contracts.events import Origin
 from chargehand.contracts.results import Result
 from chargehand.store import Store
+from chargehand.store.dispatches import Dispatches
 from chargehand.team.runs import Runs
 from chargehand.trace.results import result_of
 
@@ -13,9 +14,10 @@ from chargehand.trace.results import result_of
 class Stored(Runs):
     def __init__(self, flag: str | None) -> None:
         # Made absolute now, since resuming changes the working directory.
-        self.folder = Store(flag).folder
-        self._flag = ["--store", flag] if flag else []
-        super().__init__(self.folder)
+        store = Store(flag)
+        self.location, self.name = store.location, store.name
+        self._flag = ["--store", flag if store.folder else store.name] if flag else []
+        super().__init__(self.location)
 
     def command(self, *words: str) -> str:
         """A command to paste into the shell that this one was typed in."""
@@ -26,18 +28,23 @@ class Stored(Runs):
             return state.origin
 
     def live(self, id: str) -> bool:
-        with Store(self.folder) as store:
+        with Store(self.location) as store:
             return store.open(id).lease.held()
+
+    def posted(self, id: str) -> bool:
+        """It is for worker processes to carry out."""
+        with Store(self._store) as store:
+            return Dispatches(store.database).posting(store.open(id).run) is not None
 
     def finished(self, id: str) -> bool:
         """It has ended, and no one has left word that would take it up again."""
-        with Store(self.folder) as store:
+        with Store(self.location) as store:
             ended = any(each.id == id and each.status not in ("running", "waiting") for each in store.list())
             return not store.open(id).inbox() and ended
 
     def abandoned(self, id: str) -> Result[Any]:
         """The result of a run that this process is leaving. A blocked event loop may still hold its lease."""
-        with Store(self.folder) as store:
+        with Store(self.location) as store:
             journal = store.open(id)
             answered = {word.request for word in journal.inbox().values()}
             return result_of(id, journal.load(), journal.values, answered=answered)

@@ -87,7 +87,7 @@ class Job(Struct, frozen=True, omit_defaults=True, gc=False):
     """A person wrote its packet, and no model."""
 
 
-class Call(Struct, frozen=True, gc=False):
+class Call(Struct, frozen=True, gc=False, tag=True):
     call: int
     job: Job
 

@@ -47,6 +47,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     folder: str | None = None
     outline: dict[str, dict[str, str]] = {}
     cache: bool | None = None
+    engine: str | None = None
 
 
 class RunStarted(Event, frozen=True, tag="run.started"):
@@ -63,6 +64,12 @@ class RunResumed(Event, frozen=True, tag="run.resumed"):
     budget: Budget | None = None
     origin: Origin | None = None
     changes: tuple[str, ...] = ()
+
+
+class Supervised(Event, frozen=True, tag="run.supervised"):
+    """A process takes up a run whose calls are made elsewhere. Those in flight go on."""
+
+    by: str
 
 
 class Interrupted(Event, frozen=True, tag="run.interrupted"):
@@ -195,6 +202,14 @@ class CallFailed(CallEvent, frozen=True, tag="call.failed"):
     traceback: Ref | None = None
     alone: bool = False
     """The task was one of a batch, and the failure is its own."""
+    lost: bool = False
+    """The worker process that had the call is gone."""
+
+
+class Claimed(CallEvent, frozen=True, tag="call.claimed"):
+    """A worker process has taken the call. Its time in the queue does not count against its attempt."""
+
+    by: str
 
 
 class CheckpointSaved(CallEvent, frozen=True, tag="task.checkpoint"):

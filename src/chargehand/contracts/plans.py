@@ -83,6 +83,10 @@ class Proposal(Struct, frozen=True, omit_defaults=True):
     review: bool = False
     """The planner wants to see these results before it plans the rest."""
 
+    def gist(self) -> "Proposal":
+        """Enough of it to tell which workers it needs."""
+        return Proposal(tuple({(spec.worker, spec.capability): spec for spec in self.specs}.values()))
+
 
 class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
     """A task's checked result."""

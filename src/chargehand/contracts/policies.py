@@ -15,6 +15,8 @@ ROOT = ""
 ASK_TOOL = "ask_person"
 """The tool through which a model worker puts a question. The core answers it, from a person's reply."""
 
+DEFAULT_POOL = "default"
+
 ANY = "*"
 """The capability of a task that takes over a routed goal. All the workers of a team have it."""
 
@@ -90,6 +92,7 @@ class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     batch: int = 0
     """The most tasks that its function takes in one call, or 0 if it takes a task and not a list."""
     sets_up: bool = False
+    pool: str = DEFAULT_POOL
 
 
 class ProviderLimits(Struct, frozen=True, kw_only=True, omit_defaults=True):

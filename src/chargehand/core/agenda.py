@@ -5,6 +5,7 @@ from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 
 from chargehand.contracts.errors import Failure
+from chargehand.core.limits import Limit
 from chargehand.core.slots import Lane, Slots
 from chargehand.core.state import State, TaskState
 
@@ -73,7 +74,8 @@ class Pace:
 
 
 class Agenda:
-    def __init__(self) -> None:
+    def __init__(self, *, timed: bool = True) -> None:
+        self.timed = timed
         self.dirty: deque[str] = deque()
         self.marked: set[str] = set()
         self.slots = Slots()
@@ -117,16 +119,3 @@ class Agenda:
             self.timers.set(("queue", key), until)
         if blocker is not None:
             self.blockers[key] = blocker
-
-
-class Limit:
-    """How long a call in flight may take, counted from its first pulse, and how long it may be silent."""
-
-    __slots__ = ("begun", "deadline", "failure", "seconds", "silence")
-
-    def __init__(self, seconds: float, failure: Failure, silence: float | None = None) -> None:
-        self.seconds = seconds
-        self.failure = failure
-        self.silence = silence
-        self.deadline: float | None = None
-        self.begun = False

@@ -6,8 +6,8 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.guardrails import Point
 from chargehand.contracts.plans import Outcome, Proposal
 from chargehand.contracts.values import Bundle, Value
-from chargehand.core.agenda import Limit
 from chargehand.core.jobs import job_of
+from chargehand.core.limits import Limit
 from chargehand.core.state import TaskState
 from chargehand.core.step import Step, denial
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from chargehand.contracts.errors import Failure
 from chargehand.core import ledger
-from chargehand.core.agenda import Limit
+from chargehand.core.limits import Limit
 from chargehand.core.state import State, TaskState
 
 

@@ -5,8 +5,8 @@ from chargehand.contracts.commands import Expand
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.values import Bundle
-from chargehand.core.agenda import Limit
 from chargehand.core.jobs import job_of, output_of
+from chargehand.core.limits import Limit
 from chargehand.core.state import State, TaskState
 from chargehand.core.step import Step
 

@@ -15,11 +15,20 @@ from chargehand.core.state import LEAVES, Attempt, State, TaskState, Team
 
 
 def fold(state: State, event: e.Event, at: float) -> None:
-    if at > state.at and state.status == "running" and state.tasks and not isinstance(event, e.RunResumed | e.Forked):
-        state.seconds += at - state.at
+    if at > state.at and state.status == "running" and state.tasks:
+        _pass_time(state, event, at - state.at)
     state.at = at
     if handler := _HANDLERS[type(event)]:
         handler(state, event)
+
+
+def _pass_time(state: State, event: e.Event, seconds: float) -> None:
+    """Time in which no process drove the run counts against neither it nor its calls."""
+    if not isinstance(event, (e.RunResumed, e.Forked, e.Supervised)):
+        state.seconds += seconds
+    elif isinstance(event, e.Supervised):
+        for flight in state.flights.values():
+            flight.at += seconds
 
 
 def _run_started(state: State, event: e.RunStarted) -> None:
@@ -101,8 +110,7 @@ def _tasks_added(state: State, event: e.TasksAdded) -> None:
 
 def _keep_gist(state: State, plan: Proposal) -> None:
     """The run's own plan is never adopted twice. All that a resume asks of it is which workers it needs."""
-    gist = Proposal(tuple({(spec.worker, spec.capability): spec for spec in plan.specs}.values()))
-    root = replace(state.worker(state.root), team=replace(state.rules(state.root), plan=gist))
+    root = replace(state.worker(state.root), team=replace(state.rules(state.root), plan=plan.gist()))
     state.policy = replace(state.policy, workers=state.policy.workers | {ROOT: root})
 
 
@@ -345,6 +353,6 @@ _HANDLERS: dict[type[e.Event], Callable[[State, Any], None] | None] = {
     e.RollbackStarted: _rollback_started,
     e.UndoGivenUp: _undo_given_up,
     # These are recorded for the audit. The decisions that follow them make the change.
-    **dict.fromkeys((e.Interrupted, e.CancelAsked, e.RollbackAsked, e.RetryAsked, e.Forked)),
+    **dict.fromkeys((e.Interrupted, e.CancelAsked, e.RollbackAsked, e.RetryAsked, e.Forked, e.Supervised)),
     **fold_calls.HANDLERS,
 }

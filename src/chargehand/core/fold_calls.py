@@ -68,6 +68,10 @@ def _land(state: State, event: e.CallEvent, used: Usage | None = None, *, timed:
     return started
 
 
+def _claimed(state: State, event: e.Claimed) -> None:
+    state.flights[event.call].at = state.at
+
+
 def _attempt(state: State, event: e.TaskEvent) -> Attempt:
     attempt = state.tasks[event.task].attempt
     assert attempt is not None
@@ -258,6 +262,7 @@ def _call_failed(state: State, event: e.CallFailed) -> None:
     used = None if event.unknown or reserved is None else Usage(usd=None if reserved.usd is None else 0.0)
     started = _land(state, event, used, timed=event.failure.kind != "interrupted")
     task = state.tasks[event.task]
+    task.losses += event.lost
     effects.close_once(state, task, started, "unknown" if event.unknown else "raised")
     if started.kind == "tool":
         use = _attempt(state, event).uses[started.use]
@@ -292,6 +297,7 @@ def _checkpoint_saved(state: State, event: e.CheckpointSaved) -> None:
 
 HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.CallStarted: _call_started,
+    e.Claimed: _claimed,
     e.Briefed: _briefed,
     e.ModelReplied: _model_replied,
     e.ModelTold: _model_told,

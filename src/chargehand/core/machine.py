@@ -11,14 +11,17 @@ from chargehand.core.state import Flight, State
 from chargehand.core.step import Step
 
 INTERRUPTED = Failure("interrupted", "The run was stopped before it ended.")
+MOST_LOSSES = 5
 
 
 class Core:
     """The caller records a step's events, all or none, before it starts any of the step's calls."""
 
-    def __init__(self, state: State | None = None) -> None:
+    def __init__(self, state: State | None = None, *, timed: bool = True) -> None:
+        """Unless it is `timed`, whoever makes a call holds it to its limit, and reports an overrun."""
         self.state = state or State()
-        self._agenda = Agenda()
+        self._timed = timed
+        self._agenda = Agenda(timed=timed)
         self.held = False
         """Set while whoever reads the run's updates has fallen behind. No task starts until it is cleared."""
         self._intact = False
@@ -34,7 +37,7 @@ class Core:
         for event in events:
             if isinstance(event, e.CallEvent):
                 self._on_call(step, event)
-            elif isinstance(event, e.RunStarted | e.RunResumed):
+            elif isinstance(event, e.RunStarted | e.RunResumed | e.Supervised):
                 self._wake(step, event)
             else:
                 self._on_word(step, event)
@@ -46,12 +49,13 @@ class Core:
         return step
 
     def _wake(self, step: Step, event: e.Event) -> None:
-        """Starts the run, or takes it up again. Calls that the journal shows in flight were lost."""
+        """Starts the run, or takes it up again. Calls in flight were lost, unless they are made elsewhere."""
         intact, self._intact = self._intact and event == e.RunResumed(), False
         step.emit(event)
         if not intact:
-            step.agenda = self._agenda = Agenda()
-            step.stop_calls(self.state.flights, INTERRUPTED)
+            step.agenda = self._agenda = Agenda(timed=self._timed)
+            if not isinstance(event, e.Supervised):
+                step.stop_calls(self.state.flights, INTERRUPTED)
             for task in self.state.tasks.values():
                 if not task.ended:
                     step.agenda.mark(task.id)
@@ -72,24 +76,30 @@ class Core:
         elif flight.started.task != event.task:
             return
         if isinstance(event, _ENDINGS[kind]):
+            if isinstance(event, e.CallFailed) and event.lost:
+                step.end_call(self._after_loss(event))
+                return
             step.end_call(event)
             if kind in ("model", "tool"):
                 self._count(step, flight, event)
+        elif isinstance(event, e.Claimed):
+            step.record(event)
         elif isinstance(event, (e.Pulse, e.CheckpointSaved)):
-            self._on_pulse(step, flight.started)
+            self._on_pulse(step, event.call)
             if isinstance(event, e.CheckpointSaved):
                 step.emit(event)
 
-    def _on_pulse(self, step: Step, started: e.CallStarted) -> None:
-        call = started.call
-        limit = step.agenda.limits[call]
-        limit.begun = True
-        if started.kind in ("model", "route"):
-            return  # These had no grace, so their deadlines stand.
-        if limit.deadline is None:
-            limit.deadline = step.now + limit.seconds
-        due = limit.deadline if limit.silence is None else min(limit.deadline, step.now + limit.silence)
-        step.agenda.timers.set(("call", call), due)
+    def _on_pulse(self, step: Step, call: int) -> None:
+        """A call that is older than this supervisor has no limit here."""
+        limit = step.agenda.limits.get(call)
+        if limit is not None and (due := limit.pulse(step.now)) is not None and self._timed:
+            step.agenda.timers.set(("call", call), due)
+
+    def _after_loss(self, event: e.CallFailed) -> e.CallFailed:
+        """The call is made again at no cost to its task, until it looks as if that is what kills the processes."""
+        if self.state.tasks[event.task].losses < MOST_LOSSES:
+            return event
+        return replace(event, failure=Failure("crashed", event.failure.message))
 
     def _count(self, step: Step, flight: Flight, event: e.CallEvent) -> None:
         """Tells the breakers, and a provider's shared wait and pace, how a call went."""
@@ -148,6 +158,8 @@ class Core:
         state, lead = self.state, self.state.root.lead
         if isinstance(event, e.Answered | e.AnswerRefused):
             return event.request in state.requests
+        if isinstance(event, e.Warned):
+            return event.message not in state.warnings
         if isinstance(event, e.Interrupted):
             return state.status == "running"
         if isinstance(event, e.CancelAsked | e.Steered):
@@ -174,9 +186,7 @@ class Core:
 
     def _time_out(self, step: Step, call: int) -> None:
         limit, flight = step.agenda.limits[call], self.state.flights[call]
-        failure = limit.failure
-        if limit.silence is not None and limit.deadline is not None and step.now < limit.deadline:
-            failure = Failure("silent", f"Stopped after {limit.silence:g} s without a heartbeat.")
+        failure = limit.overrun(step.now)
         step.stop_calls([call], failure)
         self._count(step, flight, e.CallFailed(flight.started.task, call, failure))
 

@@ -4,8 +4,8 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import Job, Undo
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import tool_name
-from chargehand.core.agenda import Limit
 from chargehand.core.jobs import key_of
+from chargehand.core.limits import Limit
 from chargehand.core.state import Deed, State, TaskState
 from chargehand.core.step import Step
 

@@ -9,8 +9,8 @@ from chargehand.contracts.commands import Route
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import ANY, local
 from chargehand.core import gates, once
-from chargehand.core.agenda import Limit
 from chargehand.core.jobs import job_of
+from chargehand.core.limits import Limit
 from chargehand.core.state import State, TaskState
 from chargehand.core.step import Step
 

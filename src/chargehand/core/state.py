@@ -153,6 +153,8 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     """Counted against the attempts of the current model and worker."""
     model_index: int = 0
     tier: int = 0
+    losses: int = 0
+    """Its calls whose worker process was lost."""
     hops: int = 0
     shortlist: Shortlisted | None = None
     route: Routed | None = None

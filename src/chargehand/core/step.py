@@ -7,8 +7,9 @@ from chargehand.contracts.commands import Call, Command, Stop, TaskStatus
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.values import Value
-from chargehand.core.agenda import Agenda, Limit
+from chargehand.core.agenda import Agenda
 from chargehand.core.fold import fold
+from chargehand.core.limits import Limit
 from chargehand.core.state import State, TaskState
 
 START_GRACE = 60.0
@@ -48,8 +49,10 @@ class Step:
         (self.record if started.kind in _SOLE_CALLS else self.emit)(started)
         self.commands.append(command)
         self.agenda.limits[started.call] = limit
-        grace = START_GRACE if started.kind in ("tool", "function", "undo", "check") else 0.0
-        self.agenda.timers.set(("call", started.call), self.now + grace + SETUP_GRACE * sets_up + limit.seconds)
+        if started.kind in ("tool", "function", "undo", "check"):
+            limit.grace = START_GRACE + SETUP_GRACE * sets_up
+        if self.agenda.timed:
+            self.agenda.timers.set(("call", started.call), limit.due(self.now))
 
     def end_call(self, event: e.CallEvent) -> None:
         self.agenda.limits.pop(event.call, None)

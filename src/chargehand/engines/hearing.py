@@ -1,5 +1,7 @@
 """Turns a word from the inbox into the event that the core acts on."""
 
+from collections.abc import Mapping
+
 from chargehand.contracts import events as e
 from chargehand.contracts.words import Word
 from chargehand.core import State
@@ -10,6 +12,19 @@ from chargehand.steps.vetting import vet
 
 REOPENING = ("fork", "retry", "rollback")
 """The words that open ended tasks again."""
+
+
+def hear_all(words: Mapping[int, Word], state: State, desk: Desk) -> tuple[list[int], list[e.Event]]:
+    """The numbers of the words that one step can take, and their events."""
+    heard, events, reopened = [], [], False
+    for number, word in words.items():
+        if reopened and word.request:
+            break  # An answer is checked against its request, which the words before it may withdraw.
+        heard.append(number)
+        reopened |= word.kind in REOPENING
+        if (event := hear(word, state, desk)) is not None:
+            events.append(event)
+    return heard, events
 
 
 def hear(word: Word, state: State, desk: Desk) -> e.Event | None:

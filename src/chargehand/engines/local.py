@@ -1,7 +1,6 @@
 """Drives one run in this process, on asyncio: decide, record, then act."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -12,8 +11,9 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import Call, Stop
 from chargehand.contracts.errors import Failure
 from chargehand.core import Core, State
+from chargehand.engines.clock import Clock
 from chargehand.engines.flushing import Flusher
-from chargehand.engines.hearing import REOPENING, hear
+from chargehand.engines.hearing import hear_all
 from chargehand.steps.desk import Desk
 from chargehand.steps.dispatch import perform
 from chargehand.store import Journal
@@ -62,8 +62,7 @@ class LocalEngine:
         self._fault: BaseException | None = None
         self._interrupted = False
         self._next_poll = 0.0
-        # The journal keeps wall time, and a deadline must not jump when the wall clock does.
-        self._epoch = time.time() - time.monotonic()
+        self._now = Clock()
 
     async def drive(self, first: e.RunStarted | e.RunResumed) -> None:
         """Returns when the run ends or pauses. If cancelled, it first records the run as interrupted."""
@@ -73,6 +72,7 @@ class LocalEngine:
             await asyncio.shield(steps)
         except asyncio.CancelledError:
             self._interrupted = True
+            self._journal.hurry()
             self._bell.set()
             await asyncio.shield(steps)
             raise
@@ -100,7 +100,7 @@ class LocalEngine:
         state, interrupted = self._core.state, self._interrupted
         self._bell.clear()
         heard = self._read_inbox() if not interrupted else []
-        arrived = [*self._pulses.values(), *self._arrived, *self._redactions()]
+        arrived = [*self._pulses.values(), *self._arrived, *map(e.Warned, self._journal.values.redact.take_notices())]
         self._arrived, self._pulses = [], {}
         self._core.held = self._behind()
         step = self._core.handle(self._now(), *arrived, *([e.Interrupted()] if interrupted else []))
@@ -124,28 +124,14 @@ class LocalEngine:
         waiting = self._wait and bool(state.requests) and not state.ended
         return not interrupted and (waiting or bool(self._journal.inbox()))
 
-    def _redactions(self) -> list[e.Event]:
-        """Later tasks get the redacted text too, so it must not change in silence."""
-        if not (met := self._journal.values.redact.met):
-            return []
-        said = (f"Text that matched a secret in {name} was redacted." for name in met)
-        return [e.Warned(message) for message in said if message not in self._core.state.warnings]
-
     def _read_inbox(self) -> list[int]:
         state = self._core.state
         if not self._journal.run or (self._now() < self._next_poll and state.status == "running"):
             return []
-        self._next_poll = self._now() + INBOX_POLL
-        heard, reopened = [], False
-        for number, word in self._journal.inbox().items():
-            if reopened and word.request:
-                # An answer is checked against its request, which the words before it may withdraw.
-                self._next_poll = 0.0
-                break
-            heard.append(number)
-            reopened |= word.kind in REOPENING
-            if (event := hear(word, state, self._desk)) is not None:
-                self._arrived.append(event)
+        words = self._journal.inbox(wait=False)
+        heard, events = hear_all(words, state, self._desk)
+        self._arrived += events
+        self._next_poll = self._now() + INBOX_POLL if len(heard) == len(words) else 0.0
         return heard
 
     async def _sleep(self) -> None:
@@ -200,6 +186,3 @@ class LocalEngine:
         else:
             self._arrived.append(event)
         self._bell.set()
-
-    def _now(self) -> float:
-        return self._epoch + time.monotonic()

@@ -10,13 +10,9 @@ from typing import TypeVar
 
 import msgspec
 
+from chargehand.contracts.folders import cache_folder
+
 T = TypeVar("T")
-
-
-def cache_folder() -> str:
-    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    cache = os.environ.get("CHARGEHAND_CACHE") or os.path.join(user_cache, "chargehand")
-    return os.path.abspath(os.path.expanduser(cache))
 
 
 def stamp(path: str | Path) -> tuple[str, int, int] | None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from chargehand.contracts.experience import Experience
 from chargehand.contracts.guardrails import Point
 from chargehand.contracts.plans import Packet
-from chargehand.contracts.policies import Context, WorkerKind, local
+from chargehand.contracts.policies import DEFAULT_POOL, Context, WorkerKind, local
 from chargehand.models import Model
 from chargehand.routing.cases import Panel
 from chargehand.routing.functions import Function
@@ -61,6 +61,7 @@ class Member:
     concurrency: int | None = None
     idle: float = 30.0
     batch: int = 0
+    pool: str = DEFAULT_POOL
 
     @property
     def name(self) -> str:

@@ -1,4 +1,4 @@
-"""The journal of events, large values by hash, snapshots, inboxes and memory, in one SQLite file."""
+"""The journal of events, large values by hash, snapshots, inboxes and memory, in SQLite or PostgreSQL."""
 
 from chargehand.store.journal import Journal, Record
 from chargehand.store.runs import RunInfo, Store

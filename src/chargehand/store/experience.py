@@ -1,11 +1,9 @@
 """Keeps what each ended run taught, for as long as the run is kept."""
 
-import sqlite3
-
 import msgspec
 
 from chargehand.contracts.experience import Experience, Tally
-from chargehand.store.database import Database
+from chargehand.store.database import Connection, Database
 from chargehand.store.values import encode
 
 RECENT_RUNS = 200
@@ -13,8 +11,9 @@ MOST_BYTES = 2 * 2**20
 """Older runs are passed over beyond this, so that a start stays quick."""
 
 
-def record(connection: sqlite3.Connection, run: int, experience: Experience) -> None:
-    query = "INSERT OR REPLACE INTO experience SELECT run, team, ? FROM runs WHERE run = ?"
+def record(connection: Connection, run: int, experience: Experience) -> None:
+    connection.execute("DELETE FROM experience WHERE run = ?", (run,))
+    query = "INSERT INTO experience SELECT run, team, ? FROM runs WHERE run = ?"
     connection.execute(query, (encode(experience), run))
 
 
@@ -22,8 +21,8 @@ def recall(database: Database, team: str) -> Experience:
     """That of the team's recent runs as one. The newest examples come first, and the newest duration holds."""
     query = """SELECT body FROM (
         SELECT run, body, sum(length(body)) OVER (ORDER BY run DESC) - length(body) AS newer
-        FROM (SELECT run, body FROM experience WHERE team = ? ORDER BY run DESC LIMIT ?)
-    ) WHERE newer < ? ORDER BY run DESC"""
+        FROM (SELECT run, body FROM experience WHERE team = ? ORDER BY run DESC LIMIT ?) AS recent
+    ) AS sized WHERE newer < ? ORDER BY run DESC"""
     total = Experience()
     for (body,) in database.rows(query, team, RECENT_RUNS, MOST_BYTES):
         try:

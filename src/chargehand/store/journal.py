@@ -17,9 +17,8 @@ from chargehand.core import State, fold
 from chargehand.core.ledger import spent
 from chargehand.store import snapshots
 from chargehand.store.bulk import in_bulk
-from chargehand.store.database import Database, Locked, Writer
+from chargehand.store.database import Connection, Database, Locked, Writer
 from chargehand.store.experience import record
-from chargehand.store.lease import Lease
 from chargehand.store.memories import Lesson, learn
 from chargehand.store.snapshots import Packing
 from chargehand.store.values import Values, encode
@@ -28,6 +27,9 @@ PAGE = 5000
 SMALL_BATCH = 2**20
 SNAPSHOT_EVERY = 2000
 """Events between snapshots, at least. A large state is saved less often, so that the cost stays linear."""
+
+_ADVANCE = """UPDATE runs SET (status, tokens, updated, seq, remembers) = (?, ?, ?, ?, ?)
+    WHERE run = ? AND fence = ? AND seq = ?"""
 
 
 class Record(NamedTuple):
@@ -50,7 +52,10 @@ class Batch(NamedTuple):
     lessons: Sequence[Lesson]
     experience: Experience | None
     also: Callable[[Any, int], None] | None = None
-    """More to write in the same transaction, given its connection and the run's number."""
+    """More to write in the same transaction, given its connection and the run's number.
+
+    With no events to tell by, a batch that was cut off is written again, so this must then be safe to repeat.
+    """
 
 
 class Journal:
@@ -58,7 +63,7 @@ class Journal:
         """With no `run`, the first commit creates it."""
         self.id = id
         self.values = Values(database, run)
-        self.lease = Lease(database.path.parent, id)
+        self.lease = database.lease(id)
         self.heading = ("", "")
         self.lessons: Callable[[State, Values], Sequence[Lesson]] | None = None
         """What to remember of the run. It is written by the commit that ends the run, so no crash can part the two."""
@@ -75,21 +80,30 @@ class Journal:
         return self.values.run
 
     @property
+    def seq(self) -> int:
+        """The number of the last event that it has loaded or prepared."""
+        return self._seq
+
+    @property
     def remembers(self) -> bool:
         """Whether its last writer had `lessons`, for one that ends the run without having its team."""
-        return bool(self._database.rows("SELECT 1 FROM runs WHERE run = ? AND remembers", self.run))
+        return bool(self._database.rows("SELECT 1 FROM runs WHERE run = ? AND remembers = 1", self.run))
 
     def acquire(self) -> None:
         """Takes the lease, and fences off any earlier holder that still believes it has it."""
         self.lease.take()
         self._writer = self._database.writer()
         if self.run:
-            with self._writer.patient(), self._writer.transaction() as connection:
-                connection.execute("UPDATE runs SET fence = fence + 1 WHERE run = ?", (self.run,))
-                row = connection.execute("SELECT fence FROM runs WHERE run = ?", (self.run,)).fetchone()
-            if row is None:
-                raise ConfigError(f'Run "{self.id}" has just been pruned.')
-            self._fence = row[0]
+            self._fence = self._writer.patiently(self._raise_fence)
+        self.lease.fence = self._fence
+
+    def _raise_fence(self) -> int:
+        with self._leased().transaction() as connection:
+            connection.execute("UPDATE runs SET fence = fence + 1 WHERE run = ?", (self.run,))
+            row = connection.execute("SELECT fence FROM runs WHERE run = ?", (self.run,)).fetchone()
+        if row is None:
+            raise ConfigError(f'Run "{self.id}" has just been pruned.')
+        return int(row[0])
 
     def release(self) -> None:
         if self._writer is not None:
@@ -151,11 +165,16 @@ class Journal:
 
     def commit(self, batch: Batch) -> None:
         """All or none. Follow it with `values.saved`, on the thread that uses the values, and with `flush`."""
-        with self._leased().patient():
-            self._commit(batch)
+        self._leased().patiently(lambda: self._commit(batch))
+
+    def hurry(self) -> None:
+        """From now on a commit, even one under way, doesn't wait for a server that is away."""
+        self._leased().hurry()
 
     def commit_now(self, batch: Batch) -> bool:
         """Commits a small batch unless that would mean waiting, and says whether it did."""
+        if self._database.remote:
+            return False
         if batch.snapshot or sum(map(len, batch.bodies)) + sum(map(len, batch.blobs.values())) > SMALL_BATCH:
             return False
         try:
@@ -173,39 +192,58 @@ class Journal:
         return self._writer
 
     def _commit(self, batch: Batch) -> None:
-        run, last = self.run, batch.first + len(batch.bodies) - 1
+        """Safe to call again when the answer to the last try was lost."""
+        last = batch.first + len(batch.bodies) - 1
         snapshot = batch.snapshot.result() if batch.snapshot else None
         with self._leased().transaction() as connection:
-            if not run:
-                insert = "INSERT INTO runs (id, team, goal, status, created, updated) VALUES (?, ?, ?, '', ?, 0)"
-                run = connection.execute(insert, (self.id, *self.heading, batch.at)).lastrowid or 0
-            update = "UPDATE runs SET (status, tokens, updated, seq, remembers) = (?, ?, ?, ?, ?)"
+            run = self.run or self._create(connection, batch.at)
             row = (batch.status, batch.tokens, batch.at, last, self.lessons is not None)
-            if not connection.execute(f"{update} WHERE run = ? AND fence = ?", (*row, run, self._fence)).rowcount:
-                raise StoreError(f'Another process has taken over run "{self.id}", so this one stops.')
-            if batch.blobs:
-                blobs = ((run, ref, body) for ref, body in batch.blobs.items())
-                connection.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", blobs)
-            events = zip(repeat(run), count(batch.first), repeat(batch.at), batch.bodies)
-            connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", events)
-            if batch.heard:
-                connection.executemany("DELETE FROM inbox WHERE word = ?", ((word,) for word in batch.heard))
-            if snapshot is not None:
-                connection.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?, ?)", (run, *snapshot))
-            if batch.lessons:
-                learn(connection, run, batch.lessons, batch.at)
-            if batch.experience is not None:
-                record(connection, run, batch.experience)
-            if batch.also is not None:
-                batch.also(connection, run)
+            if connection.execute(_ADVANCE, (*row, run, self._fence, batch.first - 1)).rowcount:
+                self._write(connection, run, batch, snapshot)
+            else:
+                self._require_landed(connection, run, last)
         self.values.run = run
+
+    def _create(self, connection: Connection, at: float) -> int:
+        """0 if another process has made a run with this id."""
+        insert = "INSERT INTO runs (id, team, goal, status, created, updated) VALUES (?, ?, ?, '', ?, 0)"
+        connection.execute(f"{insert} ON CONFLICT DO NOTHING", (self.id, *self.heading, at))
+        row = connection.execute("SELECT run FROM runs WHERE id = ? AND created = ?", (self.id, at)).fetchone()
+        return int(row[0]) if row else 0
+
+    def _require_landed(self, connection: Connection, run: int, last: int) -> None:
+        row = connection.execute("SELECT seq FROM runs WHERE run = ? AND fence = ?", (run, self._fence)).fetchone()
+        if row is None:
+            raise StoreError(f'Another process has taken over run "{self.id}", so this one stops.')
+        if row[0] != last:
+            raise StoreError(f'The store has lost the latest events of run "{self.id}". Resume it from what is left.')
+
+    def _write(self, connection: Connection, run: int, batch: Batch, snapshot: tuple[int, str, bytes] | None) -> None:
+        if batch.blobs:
+            blobs = ((run, ref, body) for ref, body in batch.blobs.items())
+            connection.executemany("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", blobs)
+        events = zip(repeat(run), count(batch.first), repeat(batch.at), batch.bodies)
+        connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", events)
+        if batch.heard:
+            connection.executemany("DELETE FROM inbox WHERE word = ?", ((word,) for word in batch.heard))
+        if snapshot is not None:
+            connection.execute("DELETE FROM snapshots WHERE run = ?", (run,))
+            connection.execute("INSERT INTO snapshots VALUES (?, ?, ?, ?)", (run, *snapshot))
+        if batch.lessons:
+            learn(self._database, connection, run, batch.lessons, batch.at)
+        if batch.experience is not None:
+            record(connection, run, batch.experience)
+        if batch.also is not None:
+            batch.also(connection, run)
 
     def post(self, word: Word) -> None:
         with self._database.transaction() as connection:
             connection.execute("INSERT INTO inbox (run, body) VALUES (?, ?)", (self.run, self.values.text(word)))
 
-    def inbox(self) -> dict[int, Word]:
-        rows = self._database.rows("SELECT word, body FROM inbox WHERE run = ? ORDER BY word", self.run)
+    def inbox(self, *, wait: bool = True) -> dict[int, Word]:
+        """Without `wait`, it seems empty while the store's server is away."""
+        read = self._database.rows if wait else self._database.glance
+        rows = read("SELECT word, body FROM inbox WHERE run = ? ORDER BY word", self.run)
         try:
             return {number: msgspec.json.decode(body, type=Word) for number, body in rows}
         except msgspec.DecodeError as error:

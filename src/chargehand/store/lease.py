@@ -1,8 +1,9 @@
-"""The lock that makes one process a run's only writer. The kernel frees it the moment its holder dies."""
+"""The lock that makes one process a run's only writer. It is freed the moment its holder dies."""
 
 import fcntl
 import os
 import time
+from abc import ABC, abstractmethod
 from pathlib import Path
 
 from chargehand.contracts.errors import ConfigError, StoreError
@@ -12,27 +13,49 @@ PATIENCE = 0.25
 """A process that only looks whether a run is live holds its lock for a moment."""
 
 
-_held: set["Lease"] = set()
+_held: set["FileLease"] = set()
 
 
 class Busy(ConfigError):
     """Another process drives the run."""
 
 
-class Lease:
+class Lease(ABC):
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self.fence: int | None = None
+        """The run's fence under this holder, once that is known."""
+        self.lost = False
+        """It lapsed, and another process has had the run since, so nothing more can be committed."""
+
+    def take(self) -> None:
+        self.fence, self.lost, deadline = None, False, 0.0
+        while not self._try():
+            if time.monotonic() > (deadline := deadline or time.monotonic() + PATIENCE):
+                raise Busy(f'Run "{self.id}" is being driven by another process. Wait for it, or cancel it.')
+            time.sleep(0.01)
+
+    @abstractmethod
+    def held(self) -> bool:
+        """By any process, this one included."""
+
+    @abstractmethod
+    def release(self) -> None: ...
+
+    @abstractmethod
+    def _try(self) -> bool: ...
+
+
+class FileLease(Lease):
     def __init__(self, folder: Path, id: str) -> None:
-        self._id = id
+        super().__init__(id)
         self._path = folder / "leases" / digest(id)
         self._file: int | None = None
 
     def take(self) -> None:
-        deadline = time.monotonic() + PATIENCE
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            while not self._try():
-                if time.monotonic() > deadline:
-                    raise Busy(f'Run "{self._id}" is being driven by another process. Wait for it, or cancel it.')
-                time.sleep(0.01)
+            super().take()
         except OSError as error:
             raise StoreError(f"Can't use the store {self._path.parents[1]}: {error.strerror}.") from error
 

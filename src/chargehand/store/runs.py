@@ -11,18 +11,26 @@ from typing import Self
 
 from msgspec import Struct
 
-from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.errors import ConfigError, StoreError, suggest
 from chargehand.contracts.events import RunStatus
 from chargehand.contracts.experience import Experience
+from chargehand.contracts.folders import cache_folder
+from chargehand.contracts.values import digest
 from chargehand.contracts.words import Word
 from chargehand.store.database import Database
 from chargehand.store.experience import recall
 from chargehand.store.journal import Journal
-from chargehand.store.lease import Busy, Lease
+from chargehand.store.lease import Busy
+from chargehand.store.locations import Url, locate
 from chargehand.store.memories import Memories
+from chargehand.store.secrets import keep_secret
+from chargehand.store.sqlite import Sqlite
 from chargehand.store.values import encode
 
 _ID = re.compile(r"[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff-][^\x00-\x1f\x7f-\x9f\ud800-\udfff]{0,199}")
+_FILE = "journal.db"
+_ALL = 2**62
+_OF_A_RUN = ("events", "blobs", "snapshots", "inbox", "experience", "postings", "calls", "reports", "runs")
 
 
 class RunInfo(Struct, frozen=True):
@@ -37,12 +45,18 @@ class RunInfo(Struct, frozen=True):
 
 
 class Store:
-    """Nothing is made on disk until a run is, or an entry of memory."""
+    """Nothing is made, on disk or on the server, until a run is, or an entry of memory."""
 
-    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
-        self.folder = Path(folder or os.environ.get("CHARGEHAND_STORE") or ".chargehand").expanduser().absolute()
-        self.cache = self.folder / "cache"
-        self._path = self.folder / "journal.db"
+    def __init__(self, location: str | os.PathLike[str] | None = None) -> None:
+        self._place = place = locate(location)
+        self.name = str(place)
+        """For people to read. It has no password."""
+        self.location = place.whole if isinstance(place, Url) else place
+        """Opens the same store from any directory. It may hold a password, so it is never shown."""
+        self.folder = None if isinstance(place, Url) else place
+        self.cache = self.folder / "cache" if self.folder else Path(cache_folder(), "stores", digest(self.name))
+        if isinstance(place, Url):
+            keep_secret(place.passwords - {place.user}, "the store's URL")
         self._database: Database | None = None
         self._journals: list[Journal] = []
 
@@ -57,7 +71,7 @@ class Store:
 
     @property
     def exists(self) -> bool:
-        return self._path.exists()
+        return (self.folder / _FILE).exists() if self.folder else self._opened().exists()
 
     @property
     def memories(self) -> Memories:
@@ -85,21 +99,22 @@ class Store:
         journal.heading = (team, goal[:200].encode(errors="replace").decode())
         return journal
 
-    def open(self, id: str) -> Journal:
+    def open(self, id: str, *, kept: bool = True) -> Journal:
+        """One that is not `kept` is the caller's to release, in a store that stays open for many runs."""
         if not isinstance(id, str):
             raise ConfigError(f"A run's id is text, not {repr(id)[:80]}.")
         if run := _ID.fullmatch(id) and self._number(id):
-            return self._journal(id, run)
+            return self._journal(id, run) if kept else Journal(self._opened(), id, run)
         ids = [info.id for info in self.list(200)]
-        raise ConfigError(f"There is no run {id!r} in {self.folder}. {suggest(id, ids) if ids else ''}".strip())
+        raise ConfigError(f"There is no run {id!r} in {self.name}. {suggest(id, ids) if ids else ''}".strip())
 
-    def list(self, limit: int = -1) -> list[RunInfo]:
+    def list(self, limit: int = _ALL) -> list[RunInfo]:
         """Newest first. A run whose process died counts as waiting."""
         if not self.exists:
             return []
         query = "SELECT id, team, goal, status, tokens, created, updated FROM runs ORDER BY run DESC LIMIT ?"
         return [
-            RunInfo(id, team, goal, "waiting" if status == "running" and not self._live(id) else status, *rest)
+            RunInfo(id, team, goal, "waiting" if status == "running" and not self.live(id) else status, *rest)
             for id, team, goal, status, *rest in self._opened().rows(query, limit)
         ]
 
@@ -107,11 +122,12 @@ class Store:
         """Makes a run with the same record as `source`, and with `words` waiting in its inbox."""
         self.create(id, "", "")
         with self._opened().transaction() as connection:
-            run = connection.execute(
+            connection.execute(
                 """INSERT INTO runs (id, team, goal, status, tokens, created, updated, seq, remembers)
                 SELECT ?, team, goal, 'waiting', tokens, ?, ?, seq, remembers FROM runs WHERE run = ?""",
                 (id, time.time(), time.time(), source.run),
-            ).lastrowid
+            )
+            [run] = connection.execute("SELECT run FROM runs WHERE id = ?", (id,)).fetchone()
             for table, columns in (
                 ("events", "seq, at, body"),
                 ("blobs", "hash, body"),
@@ -128,7 +144,7 @@ class Store:
         try:
             journal.acquire()
             with self._opened().transaction() as connection:
-                for table in ("events", "blobs", "snapshots", "inbox", "experience", "postings", "calls", "reports", "runs"):
+                for table in _OF_A_RUN:
                     connection.execute(f"DELETE FROM {table} WHERE run = ?", (journal.run,))
         finally:
             journal.release()
@@ -137,11 +153,10 @@ class Store:
         """Gives free pages back to the disk. A live run would have to wait for that, so it is then left for later."""
         if self.exists and not any(info.status == "running" for info in self.list()):
             shutil.rmtree(self.cache, ignore_errors=True)
-            self._opened().rows("VACUUM")
-            self._opened().rows("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._opened().shrink()
 
-    def _live(self, id: str) -> bool:
-        return Lease(self.folder, id).held()
+    def live(self, id: str) -> bool:
+        return self._opened().lease(id).held()
 
     def _number(self, id: str) -> int:
         rows = self._opened().rows("SELECT run FROM runs WHERE id = ?", id) if self.exists else []
@@ -152,5 +167,16 @@ class Store:
         return self._journals[-1]
 
     def _opened(self) -> Database:
-        self._database = self._database or Database(self._path)
+        if self._database is None:
+            place = self._place
+            self._database = _postgres(place) if isinstance(place, Url) else Sqlite(place / _FILE)
         return self._database
+
+
+def _postgres(url: Url) -> Database:
+    try:
+        from chargehand.store.postgres import Postgres
+    except ImportError as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise StoreError(f'The store {url} needs a driver ({cause}). Run `pip install ".[temporal]"`.') from None
+    return Postgres(url)

@@ -9,6 +9,7 @@ from itertools import islice, repeat
 
 _SECRET_NAME = re.compile(r"(key|token|secret|passw(or)?d|(\b|_)pass|credential|authorization)s?$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://([^/:@\s]*):([^/@\s]+)@")
+_QUERY_PASSWORD = re.compile(r"[?&](?:ssl)?password=([^&\s]+)")
 _CREDENTIAL_KEY = re.compile(r"api|access|secret|private|auth|sign|crypt|licen[cs]e|master", re.IGNORECASE)
 _IDENTIFIER = re.compile(r"[A-Za-z_.:-]{1,24}")
 SHORTEST = 8
@@ -50,6 +51,13 @@ _BETWEEN_LINES = 60
 _BESIDE_MARKER = 200
 """Room for an encrypted key's headers, or for a short last line."""
 
+_named: dict[str, str] = {}
+
+
+def keep_secret(texts: Iterable[str], source: str) -> None:
+    """Every Redactor that this process makes from now on knows these too."""
+    _named.update(dict.fromkeys(texts, source))
+
 
 class Redactor:
     """Knows the values of environment variables and `deps` that are named like secrets, and passwords in URLs.
@@ -58,13 +66,21 @@ class Redactor:
     """
 
     def __init__(self, deps: object = None) -> None:
-        found = {each: name for name, value in os.environ.items() for each in _secrets(value, name, 0)}
+        found = _named | {each: name for name, value in os.environ.items() for each in _secrets(value, name, 0)}
         found |= dict.fromkeys(_secrets(deps, "", DEPTH), "deps")
         kept = {text: name for text, name in found.items() if len(text) >= SHORTEST and not _is_plain(text)}
         forms = kept | {json.dumps(text, ensure_ascii=False)[1:-1]: name for text, name in kept.items()}
         self._secrets = sorted(forms.items(), key=lambda pair: -len(pair[0]))
         self.met: dict[str, None] = {}
         """Where the secrets came from that have been taken out of some text."""
+        self._noticed = 0
+
+    def take_notices(self) -> list[str]:
+        """A warning for each of `met` that has had none. Later tasks get the redacted text, so it must be told."""
+        if self._noticed == len(self.met):
+            return []
+        names, self._noticed = list(self.met)[self._noticed :], len(self.met)
+        return [f"Text that matched a secret in {name} was redacted." for name in names]
 
     def __call__(self, text: str) -> str:
         for secret, name in self._secrets:
@@ -90,6 +106,7 @@ def _secrets(value: object, name: str, depth: int) -> Iterator[str]:
     if isinstance(value, str):
         # The user's name is shown anyway, and `postgres:postgres` would take a common word out of every result.
         yield from (password for user, password in _URL_PASSWORD.findall(value) if password != user)
+        yield from _QUERY_PASSWORD.findall(value)
         if _SECRET_NAME.search(name) and not _is_lookup_key(name, value):
             yield value
             yield value.removeprefix("Bearer ").strip()

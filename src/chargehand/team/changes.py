@@ -23,13 +23,22 @@ def outline(crew: Crew) -> Outline:
 
 def changes(state: State, policy: Policy, new: Outline) -> tuple[str, ...]:
     """Raises ConfigError where unfinished tasks would be left without their worker."""
-    old, found = state.origin.outline, []
+    for task, key in _unfinished(state):
+        now = policy.workers.get(key)
+        if now is None or now.kind != state.policy.workers[key].kind:
+            what = "is no longer in the team" if now is None else f"is now a {now.kind}"
+            raise ConfigError(f'Task "{task}" still needs worker "{key}", which {what}. Put it back to go on.')
+    return differences(state.policy, state.origin.outline, policy, new)
+
+
+def differences(recorded: Policy, old: Outline, policy: Policy, new: Outline) -> tuple[str, ...]:
+    found = []
     for key in {**old, **new}:
         who = f'worker "{key}"' if key != ROOT else "the supervisor"
         if key not in old or key not in new:
             found.append(f"{who} was {'added' if key in new else 'removed'}.")
             continue
-        before, after = _settings(state.policy.workers[key]), _settings(policy.workers[key])
+        before, after = _settings(recorded.workers[key]), _settings(policy.workers[key])
         found += [
             f"{who}: {name} was {was}, and is {after[name]}." for name, was in before.items() if was != after[name]
         ]
@@ -38,11 +47,6 @@ def changes(state: State, policy: Policy, new: Outline) -> tuple[str, ...]:
             for name in {**old[key], **new[key]}
             if old[key].get(name) != new[key].get(name)
         ]
-    for task, key in _unfinished(state):
-        now = policy.workers.get(key)
-        if now is None or now.kind != state.policy.workers[key].kind:
-            what = "is no longer in the team" if now is None else f"is now a {now.kind}"
-            raise ConfigError(f'Task "{task}" still needs worker "{key}", which {what}. Put it back to go on.')
     return tuple(found)
 
 

@@ -64,6 +64,7 @@ class TeamDefinition(settings.Keywords):
     providers: Mapping[str, Any] | None = None
     adaptive: bool = True
     warm_up: bool = True
+    pool: str | None = None
     _source: str | None = field(default=None, init=False)
     """The file or name that it was loaded from, which a run records so that `resume` finds it again."""
 
@@ -152,4 +153,5 @@ _RULES: dict[str, settings.Rule] = {
     "providers": settings.providers,
     "adaptive": settings.flag,
     "warm_up": settings.flag,
+    "pool": settings.name,
 }

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.guardrails import Point
-from chargehand.contracts.policies import OnUntrusted
+from chargehand.contracts.policies import DEFAULT_POOL, OnUntrusted
 from chargehand.models import Model
 from chargehand.steps.crew import Member
 from chargehand.steps.shapes import Shape
@@ -29,6 +29,7 @@ class Heritage:
     vote: bool | str = False
     output: Any = None
     cache: bool = False
+    pool: str = DEFAULT_POOL
 
     def passed_to(self, definition: Worker | TeamDefinition) -> "Heritage":
         """Rules and guardrails add up, so that nothing inside a team can shed them. The outermost has the last word."""
@@ -46,6 +47,7 @@ class Heritage:
             isinstance(definition, TeamDefinition) and definition.vote,
             definition.output,
             self.cache if definition.cache is None else definition.cache,
+            definition.pool or self.pool,
         )
 
     def applied_to(self, member: Member, above: "Heritage") -> Member:
@@ -54,11 +56,10 @@ class Heritage:
         if member.kind == "team":
             points = ("goal", "plan", "answer")
             chains["answer"] += above.guardrails.get("output", ())
+        member = replace(member, cache=self.cache, pool=self.pool)
         output = _ballot(member, above) if above.vote else member.output
         guardrails = {point: chains[point] for point in points if chains[point]}
-        return replace(
-            member, rules=self.rules, guardrails=guardrails, voter=above.vote, output=output, cache=self.cache
-        )
+        return replace(member, rules=self.rules, guardrails=guardrails, voter=above.vote, output=output)
 
 
 def _ballot(voter: Member, team: Heritage) -> Shape | None:

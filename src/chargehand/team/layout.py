@@ -66,15 +66,20 @@ class Layout:
             if written is not None:
                 self.plans[key] = self._checked(written, self.members[key])
 
-    def cast(self, casting: Casting, values: Values | None, recorded: Proposal | None = None) -> tuple[Crew, Policy]:
-        """`recorded` is the written plan of a run that is being resumed. With no `values`, plans are left out."""
+    def cast(
+        self, casting: Casting, values: Values | None, recorded: Proposal | None = None, *, here: bool = True
+    ) -> tuple[Crew, Policy]:
+        """`recorded` is the written plan of a run that is being resumed. With no `values`, plans are left out.
+
+        Unless all its calls are made `here`, keys and folders may be on other machines, and are not looked for.
+        """
         policies: dict[str, WorkerPolicy] = {}
         self._cast_team(ROOT, (), casting, policies, values, recorded)
-        for model in casting.models.values():
+        for model in casting.models.values() if here else ():
             check_model(model)
         members = {key: member for key, member in self.members.items() if key in policies}
         for folder in [self.folder] if self.folder else [member.folder for member in members.values()]:
-            if folder is not None and not folder.is_dir():
+            if here and folder is not None and not folder.is_dir():
                 raise ConfigError(f"There is no folder {folder}. Name the one that holds the files with --files.")
         profiles = {name: model.profile for name, model in casting.models.items()}
         policy = Policy(
@@ -186,6 +191,7 @@ class Layout:
             team=_team_policy(team, member, plan),
             checks=tuple(checks),
             tiers=tiers,
+            pool=member.pool,
         )
         everyone = supervised or team.approve_plan or plan is None or "plan" in member.guardrails
         needed = self._needed(plan, member) if plan and not everyone else set()
@@ -322,6 +328,7 @@ def _worker_policy(
         taints=not worker.trusted,
         concurrency=worker.concurrency,
         batch=member.batch,
+        pool=member.pool,
         sets_up=worker.setup is not None,
     )
     # A worker may name its own model to keep its documents off the team's, so it then has only its own fallbacks.

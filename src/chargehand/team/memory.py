@@ -42,9 +42,9 @@ class Memory:
         settings.one_of(*LONGEST)("kind", kind)
         if not isinstance(text, str) or not 0 < len(text.strip()) <= LONGEST[kind]:
             raise ConfigError(f"A {kind} must be text of 1 to {LONGEST[kind]:,} characters.")
-        text = Redactor()(text).strip().encode(errors="replace").decode()
-        key = digest("added", kind, text.casefold().split())
         with Store(self._store) as store:
+            text = Redactor()(text).strip().encode(errors="replace").decode()
+            key = digest("added", kind, text.casefold().split())
             return store.memories.add(team, Lesson(key, kind, text), time.time())
 
     def delete(self, *ids: int) -> None:

@@ -18,9 +18,11 @@ from chargehand.core import Core, State
 from chargehand.engines.hearing import REOPENING, order_of
 from chargehand.store import Journal, RunInfo, Store
 from chargehand.store.lease import Busy
+from chargehand.team.posting import bring_home
 from chargehand.team.remembering import lessons
 from chargehand.team.session import Location
 from chargehand.trace.results import result_of
+from chargehand.trace.stalls import stalls
 from chargehand.trace.transcripts import transcript
 
 LONGEST_NOTE = 10_000
@@ -38,9 +40,14 @@ class Runs:
             return store.list()
 
     def show(self, id: str) -> Result[Any]:
-        with self._open(id) as (journal, state):
+        with Store(self._store) as store:
+            journal = store.open(id)
+            state = journal.load()
             answered = {word.request for word in journal.inbox().values() if word.request}
             result = result_of(id, state, journal.values, live=journal.lease.held(), answered=answered)
+            if state.origin.engine and (unserved := stalls(store.database, journal, state)):
+                others = (each for each in result.waiting if each.kind not in ("interrupted", "resume"))
+                return replace(result, status="waiting", waiting=(*unserved, *others))
             if state.ended and (kind := _reopening(journal)):
                 request = Waiting(
                     "resume", "resume", f"A {kind} has been asked for. It starts when the run is resumed."
@@ -75,12 +82,15 @@ class Runs:
 
     def cancel(self, id: str) -> None:
         """A run that no process drives ends here and now, unless it has compensations for `resume` to run."""
-        with self._open(id) as (journal, state):
-            _require_open(journal, state)
+        with Store(self._store) as store:
+            journal = store.open(id)
+            _require_open(journal, journal.load())
             with suppress(Busy):
                 journal.acquire()
                 journal.lessons = lessons if journal.remembers else None
                 state = journal.load()
+                if state.origin.engine is not None:
+                    bring_home(store, journal, state, for_good=False)
                 words = journal.inbox()
                 earlier = [order_of(word, word.note) for word in words.values() if word.kind in REOPENING]
                 step = Core(state).handle(time.time(), e.RunResumed(), *earlier, e.CancelAsked(_user()))

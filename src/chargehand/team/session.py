@@ -1,14 +1,13 @@
 """One stretch of a run in this process: getting ready, driving it, and putting everything away."""
 
 import json
-import logging
 import os
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -16,11 +15,11 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import Budget
-from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Packet
 from chargehand.contracts.policies import ROOT
 from chargehand.contracts.results import Result, Update
 from chargehand.core import State
+from chargehand.engines.address import Address, engine_of
 from chargehand.engines.local import LocalEngine
 from chargehand.steps.crew import Crew
 from chargehand.steps.desk import Desk
@@ -30,7 +29,7 @@ from chargehand.store import Journal, Store
 from chargehand.store.memories import Memories
 from chargehand.store.secrets import Redactor
 from chargehand.store.values import encode
-from chargehand.team import recalling
+from chargehand.team import posting, recalling
 from chargehand.team.caps import run_budget
 from chargehand.team.casting import Casting, Named
 from chargehand.team.changes import changes, outline
@@ -40,14 +39,15 @@ from chargehand.team.hindsight import Finding, handed_over
 from chargehand.team.layout import Layout
 from chargehand.team.learning import experience_of
 from chargehand.team.remembering import lessons
+from chargehand.team.watching import Watcher
 from chargehand.tools.pool import Runner, is_async
 from chargehand.trace.results import result_of
-from chargehand.trace.updates import updates
 
 if TYPE_CHECKING:
     from chargehand.steps.caching import Cache
 
 Location = str | os.PathLike[str] | None
+First = e.RunStarted | e.RunResumed
 
 reader_behind: ContextVar[Callable[[], bool]] = ContextVar("chargehand_reader_behind", default=bool)
 """How `stream` tells the run that it starts, through any subclass's `arun`, that its reader has fallen behind."""
@@ -63,7 +63,8 @@ class Session:
     continues: str | None = None
     cache: bool | None = None
     deps: Any = None
-    store: Location = None
+    store: Location = field(default=None, repr=False)
+    engine: str | None = None
     wait: bool = False
     watch: Callable[[Update], None] | None = None
 
@@ -80,6 +81,7 @@ class Session:
         if not isinstance(goal, str) or not goal.strip():
             raise ConfigError(f"The goal must be some text, not {goal!r}.")
         packet = Packet(id=ROOT, worker=self.team.name, objective=goal, inputs=_checked(self.inputs))
+        address = self._address() if scratch is None else None
         with Store(self.store) as past, nullcontext(past) if scratch is None else Store(scratch) as store:
             earlier = None if self.continues is None else Earlier(past, self.continues)
             folder = earlier.folder if earlier and self.files is None else self.files
@@ -89,9 +91,9 @@ class Session:
             journal = store.create(id, self.team.name, redact(goal))
             values = journal.values
             values.redact = redact
-            crew, policy = layout.cast(casting, values)
+            crew, policy = layout.cast(casting, values, here=address is None)
             del layout  # It holds every packet of a written plan, which the run no longer needs.
-            origin, budget = self._origin(crew, casting), run_budget(policy, self.team.budget, self.budget)
+            origin, budget = self._origin(crew, casting, address), run_budget(policy, self.team.budget, self.budget)
             # Only a model can use what is in memory.
             memories = past.memories if crew.models and past.exists else None
             if memories is not None:
@@ -103,7 +105,7 @@ class Session:
                 first = e.RunStarted(secrets.token_hex(16), values.put(packet), policy, budget, origin, found)
             except ValueError as error:
                 raise ConfigError(f"What the run starts with can't be stored: {error}.") from None
-            return await self._drive(store, journal, State(), crew, first)
+            return await self._carry_out(address, store, journal, State(), crew, first)
 
     async def resume(self, id: str) -> Result[Any]:
         if self.continues is not None:
@@ -112,22 +114,35 @@ class Session:
             raise ConfigError("A run keeps the `inputs` that it began with. Resume without them, or start a new run.")
         with Store(self.store) as store:
             journal = store.open(id)
-            journal.acquire()
             journal.values.redact = Redactor(self.deps)
+            if not posting.take_lease(store, journal, self.engine, changing=self._changes_the_run):
+                state = journal.load()
+                await posting.attach(store, journal, state, Watcher(self.watch, journal), wait=self.wait)
+                return self._result(journal, state)
             state = journal.load()
             if state.ended and not journal.inbox():
                 return self._result(journal, state)
             origin, plan = state.origin, state.rules(state.root).plan
+            address = self._address(origin.engine)
             cache, experience = origin.cache if self.cache is None else self.cache, store.experience(origin.name)
             folder = self.files or origin.folder
             layout = Layout(self.team, folder, None, resuming=True, cache=cache, experience=experience)
             casting = Casting(self.model or origin.model, origin.default_model)
-            crew, policy = layout.cast(casting, journal.values, plan)
-            now = self._origin(crew, casting)
+            crew, policy = layout.cast(casting, journal.values, plan, here=address is None)
+            now = self._origin(crew, casting, address)
             now = replace(now, team=now.team or origin.team, directory=origin.directory, cache=cache)
             budget = run_budget(policy, state.root.budget, self.budget)
             first = e.RunResumed(policy, budget, now, changes(state, policy, now.outline))
-            return await self._drive(store, journal, state, crew, first)
+            return await self._carry_out(address, store, journal, state, crew, first)
+
+    @property
+    def _changes_the_run(self) -> bool:
+        return self.budget not in (None, Budget()) or self.model is not None or self.files is not None
+
+    def _address(self, recorded: str | None = None) -> Address | None:
+        if (address := engine_of(self.engine, recorded)) is not None:
+            posting.check_options(self.deps, self.model)
+        return address
 
     def _recall(self, memories: Memories, goal: str, crew: Crew, known: Sequence[Finding]) -> list[Finding]:
         small = any(model.profile.small for model in crew.models.values())
@@ -136,16 +151,25 @@ class Session:
             found += recalling.remembered(memories, self.team.name, goal, [*known, *found], small=small)
         return found
 
-    def _origin(self, crew: Crew, casting: Casting) -> e.Origin:
+    def _origin(self, crew: Crew, casting: Casting, address: Address | None) -> e.Origin:
         model = casting.override if isinstance(casting.override, str | None) else casting.override.name
         folder = str(crew.folder) if crew.folder else None
-        name, source = self.team.name, self.team._source
-        return e.Origin(name, source, os.getcwd(), model, casting.default, folder, outline(crew), self.cache)
+        name, source, engine = self.team.name, self.team._source, str(address) if address else None
+        return e.Origin(name, source, os.getcwd(), model, casting.default, folder, outline(crew), self.cache, engine)
 
-    async def _drive(
-        self, store: Store, journal: Journal, state: State, crew: Crew, first: e.RunStarted | e.RunResumed
+    async def _carry_out(
+        self, address: Address | None, store: Store, journal: Journal, state: State, crew: Crew, first: First
     ) -> Result[Any]:
-        watch, complained, behind = self.watch, False, reader_behind.get()
+        if address is None:
+            return await self._drive(store, journal, state, crew, first)
+        watcher = Watcher(self.watch, journal)
+        await posting.hand_over(address, store, journal, state, first, watcher, wait=self.wait)
+        result = self._result(journal, state)
+        uncached = state.origin.cache is not False and any(member.cache for member in crew.members.values())
+        return replace(result, warnings=(*result.warnings, posting.NO_CACHE)) if uncached else result
+
+    async def _drive(self, store: Store, journal: Journal, state: State, crew: Crew, first: First) -> Result[Any]:
+        watcher, behind = Watcher(self.watch, journal), reader_behind.get()
         reader_behind.set(bool)  # A run that one of this run's tasks starts has a reader of its own.
         journal.lessons = lessons if self.team.memory and crew.models else None
         journal.experience = experience_of
@@ -153,22 +177,7 @@ class Session:
         def observe(events: Sequence[e.Event], state: State) -> None:
             if replies is not None:
                 replies.observe(events)
-            for event in events if watch else ():
-                for update in updates(event, state, journal.values):
-                    tell(update)
-
-        def progress(task: str, read: int, written: int) -> None:
-            tell(Update("model.progress", time.time(), task=task, usage=Usage(read, written)))
-
-        def tell(update: Update) -> None:
-            nonlocal complained
-            try:
-                if watch is not None:
-                    watch(replace(update, run=journal.id))
-            except Exception:  # Stopping here would cut off calls that are paid for, or that run only once.
-                if not complained:
-                    logging.getLogger("chargehand").exception("`watch` raised. The run goes on.")
-                complained = True
+            watcher.observe(events, state)
 
         async with AsyncExitStack() as stack:
             runner = Runner()
@@ -179,7 +188,10 @@ class Session:
                 stack.push_async_callback(model.close)
             if replies := _cache(store, journal, state, crew, first.origin or state.origin):
                 stack.push_async_callback(replies.close)
-            desk = Desk(crew, journal.values, runner, self.deps, str(store.cache), progress=progress, replies=replies)
+            cache, progress = str(store.cache), watcher.progress
+            desk = Desk(crew, journal.values, runner, self.deps, cache, progress=progress, replies=replies)
+            if state.origin.engine is not None:
+                posting.bring_home(store, journal, state, for_good=True)
             await LocalEngine(journal, state, desk, observe, wait=self.wait, behind=behind).drive(first)
         result = self._result(journal, state)
         return replace(result, warnings=(*result.warnings, replies.trouble)) if replies and replies.trouble else result

@@ -44,6 +44,8 @@ class Options(TypedDict, total=False):
     deps: Any
     """Clients and credentials for tools and function workers. They are never recorded, so resume needs them again."""
     store: Location
+    engine: str | None
+    """`local`, or `temporal://HOST:PORT/NAMESPACE` to have `chargehand work` processes carry the run out."""
     wait: bool
     """Stay live while only people can move the run on, instead of returning `waiting`."""
     watch: Callable[[Update], None] | None

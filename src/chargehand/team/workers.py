@@ -76,6 +76,7 @@ class Worker(settings.Keywords):
     warm: int = 1
     idle: float | str = IDLE_SECONDS
     batch: int | None = None
+    pool: str | None = None
 
     def __post_init__(self) -> None:
         settings.settle(self, "worker", _RULES)
@@ -224,6 +225,7 @@ _RULES: dict[str, settings.Rule] = {
     "warm": settings.zero_or_more,
     "idle": seconds,
     "batch": count,
+    "pool": settings.name,
 }
 
 

@@ -155,6 +155,8 @@ def _of_run(event: e.Event) -> tuple[str, str] | None:
             return "provider.paced", f"{provider}: {limit or 'any number of'} calls at a time. {reason}"
         case e.BreakerMoved(key=key, state="open" | "half_open" as to):
             return "breaker.moved", f"{key} is {to.replace('_', '-')}"
+        case e.Supervised(by=by):
+            return "run.supervised", by
         case e.Steered(note=note):
             return "run.steered", note
         case e.RunPaused():

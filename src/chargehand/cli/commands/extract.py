@@ -34,7 +34,7 @@ def extract(args: Namespace, streams: Streams) -> int:
         _require_documents(folder, args)
         goal, plan = f"Extract a row from each document in {args.folder}", plan_for(args.scope)
         return driver.drive(lambda options: team.arun(goal, id=id, plan=plan, **(options | given)))
-    earlier = extraction_of(driver.stored.folder, id)
+    earlier = extraction_of(driver.stored.location, id)
     for what, same in (
         ("schema", earlier.schema == Shape(schema).schema),
         ("folder", earlier.folder.resolve() == folder.resolve()),
@@ -63,7 +63,7 @@ class _Rows(Driver):
         self._args = args
 
     def print(self, result: Result[Any]) -> int:
-        extraction = extraction_of(self.stored.folder, result.id)
+        extraction = extraction_of(self.stored.location, result.id)
         rows, failures = extraction.rows(result), extraction.failures(result)
         if self._args.json:
             checks = [{"file": row.file, "evidence": row.evidence, "unchecked": row.unchecked} for row in rows]

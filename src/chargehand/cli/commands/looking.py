@@ -24,7 +24,7 @@ def list_runs(args: Namespace, streams: Streams) -> int:
         ]
         streams.print(*table([("ID", "STATUS", "TEAM", "TOKENS", "UPDATED", "GOAL"), *rows]))
     else:
-        streams.tell(f"There are no runs in {stored.folder}.")
+        streams.tell(f"There are no runs in {stored.name}.")
     return 0
 
 

@@ -61,7 +61,7 @@ def _follow_up(driver: Driver, args: Namespace, id: str, word: str) -> int:
     """Sees that the word just left is acted on, here unless another process drives the run."""
     stored = driver.stored
     try:
-        if not stored.live(id):
+        if stored.posted(id) or not stored.live(id):
             return _resume(driver, id, args.team)
     except Busy:
         pass

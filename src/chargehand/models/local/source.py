@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from chargehand.contracts.errors import ConfigError, suggest
-from chargehand.models.remembered import cache_folder
+from chargehand.contracts.folders import cache_folder
 
 DEFAULT_REPO = "HuggingFaceTB/SmolLM3-3B"
 DOWNLOAD_GB = 6.2

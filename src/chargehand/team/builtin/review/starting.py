@@ -34,7 +34,8 @@ class ReviewTeam(Supervisor):
         return await super().arun(goal, id=id, plan=plan, **options)
 
     def _fitted_plan(self, goal: str, folder: Path, inputs: Mapping[str, Any], options: Options) -> PlanLike:
-        settings = read_settings({"store": str(Store(options.get("store")).folder), **inputs})
+        runs = Store(options.get("store")).folder
+        settings = read_settings({"store": str(runs) if runs else None, **inputs})
         change = read_change(folder, settings)
         if not change.files:
             return review_plan(structs.asdict(settings), reviewers=False)

@@ -1,0 +1,180 @@
+"""A worker process's side of the calls: it claims them, makes them within their limits, and reports."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from chargehand.contracts import events as e
+from chargehand.contracts.commands import CallFunction, TakeTurn
+from chargehand.contracts.errors import Failure, StoreError
+from chargehand.engines.local import STOP_PATIENCE
+from chargehand.engines.remote.packing import ENVELOPE_SECONDS
+from chargehand.steps.desk import Desk
+from chargehand.steps.dispatch import perform
+from chargehand.store import Values
+from chargehand.store.dispatches import Dispatches, Order, Report, loss
+from chargehand.store.processes import SILENT_SECONDS
+
+WATCH_SECONDS = 0.25
+KILL_SECONDS = 3 * STOP_PATIENCE
+RETRY_SECONDS = 1.0
+
+_log = logging.getLogger("chargehand")
+
+
+@dataclass
+class _Making:
+    order: Order
+    cut: "asyncio.Future[e.CallEvent | None]"
+    """Set to stop the call: to what is reported in its place, or to None if nothing is."""
+    timer: asyncio.TimerHandle | None = None
+
+
+@dataclass
+class _Outbox:
+    """The reports of one desk that have yet to be written."""
+
+    run: int
+    values: Values
+    reports: list[Report] = field(default_factory=list)
+    writing: "asyncio.Task[None] | None" = None
+
+
+class Executor:
+    def __init__(self, dispatches: Dispatches, holder: str) -> None:
+        self._dispatches, self._holder = dispatches, holder
+        self._loop = asyncio.get_running_loop()
+        self._open: set[tuple[int, int]] = set()
+        self._making: dict[tuple[int, int], _Making] = {}
+        self._outboxes: dict[Values, _Outbox] = {}
+
+    @property
+    def busy(self) -> int:
+        return len(self._making)
+
+    def reporter(self, run: int, values: Values) -> Callable[[e.CallEvent], None]:
+        """The `report` of a run's desk. Pulses stay here, but for the one that tells of a warmed prefix."""
+
+        def report(event: e.CallEvent) -> None:
+            if (making := self._making.get((run, event.call))) is None:
+                return
+            if due := making.order.limit.pulse(self._loop.time()):
+                self._arm(making, due)
+            if not isinstance(event, e.Pulse) or isinstance(making.order.command, TakeTurn):
+                self._tell(run, values, Report(event))
+
+        return report
+
+    async def deliver(self, desk: Desk, run: int, envelope: int) -> bool:
+        """Says whether every call of the envelope has ended. If it comes again, another process may have them."""
+        if (run, envelope) in self._open:
+            return False
+        self._open.add((run, envelope))
+        try:
+            asked, name = time.monotonic(), self._holder.partition("#")[0]
+            orders = await asyncio.to_thread(self._dispatches.claim, run, envelope, self._holder, name)
+            if not orders:
+                return not await asyncio.to_thread(self._dispatches.give_up, run, SILENT_SECONDS, envelope)
+            if time.monotonic() - asked > SILENT_SECONDS / 2:
+                return False  # It may have been frozen, and its claim given up. It claims again when this comes back.
+            await self._make_all(desk, run, orders)
+            if outbox := self._outboxes.get(desk.values):
+                assert outbox.writing is not None
+                await asyncio.shield(outbox.writing)
+            return True
+        finally:
+            self._open.discard((run, envelope))
+
+    async def watch(self) -> None:
+        """Stops the calls that are no longer wanted, for as long as it is left to run."""
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            if making := dict(self._making):
+                with suppress(StoreError):
+                    for key in making.keys() - await asyncio.to_thread(self._dispatches.held, self._holder):
+                        _cut(making[key], None)
+
+    def abort(self) -> None:
+        """Gives every call up, so that its supervisor need not wait to find that out."""
+        for (_, call), making in self._making.items():
+            _cut(making, loss(making.order.command.job.task, call, self._holder))
+
+    async def _make_all(self, desk: Desk, run: int, orders: Sequence[Order]) -> None:
+        """One at a time, since they have one slot. One that turns out to be slow is not waited for."""
+        every = [_Making(order, self._loop.create_future()) for order in orders]
+        self._making |= {(run, each.order.command.call): each for each in every}
+        tasks = []
+        for each in every:
+            tasks.append(asyncio.create_task(self._make(desk, run, each)))
+            if not (isinstance(command := each.order.command, CallFunction) and command.batch):
+                await asyncio.wait(tasks[-1:], timeout=ENVELOPE_SECONDS)
+        await asyncio.wait(tasks)
+
+    async def _make(self, desk: Desk, run: int, making: _Making) -> None:
+        command, began = making.order.command, self._loop.time()
+        try:
+            event = making.cut.result() if making.cut.done() else await self._outcome(desk, making)
+        finally:
+            del self._making[run, command.call]
+            if making.timer is not None:
+                making.timer.cancel()
+        if event is not None:
+            self._tell(run, desk.values, Report(event, self._loop.time() - began))
+
+    async def _outcome(self, desk: Desk, making: _Making) -> e.CallEvent | None:
+        command = making.order.command
+        self._arm(making, making.order.limit.due(self._loop.time()))
+        task = asyncio.create_task(perform(desk, command))
+        either: list[asyncio.Future[e.CallEvent] | asyncio.Future[e.CallEvent | None]] = [task, making.cut]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not task.done():
+            task.cancel()
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            await asyncio.wait([task], timeout=KILL_SECONDS)
+            return making.cut.result()
+        if task.cancelled():
+            failure = Failure("error", "The call cancelled itself.")
+            return e.CallFailed(command.job.task, command.call, failure, unknown=True)
+        if error := task.exception():
+            _log.warning("%s", error)
+            return loss(command.job.task, command.call, self._holder)
+        return task.result()
+
+    def _arm(self, making: _Making, due: float) -> None:
+        command, limit = making.order
+
+        def overrun() -> None:
+            _cut(making, e.CallFailed(command.job.task, command.call, limit.overrun(due), unknown=True))
+
+        if making.timer is not None:
+            making.timer.cancel()
+        making.timer = self._loop.call_at(due, overrun)
+
+    def _tell(self, run: int, values: Values, report: Report) -> None:
+        if (outbox := self._outboxes.get(values)) is None:
+            outbox = self._outboxes[values] = _Outbox(run, values)
+            outbox.writing = asyncio.create_task(self._write(outbox))
+        outbox.reports += (Report(e.Warned(each)) for each in values.redact.take_notices())
+        outbox.reports.append(report)
+
+    async def _write(self, outbox: _Outbox) -> None:
+        """What a call has cost must not be lost, so this outwaits any trouble with the store."""
+        while outbox.reports:
+            reports, blobs = list(outbox.reports), dict(outbox.values.unsaved)
+            try:
+                await asyncio.to_thread(self._dispatches.report, outbox.run, self._holder, reports, blobs)
+            except StoreError as error:
+                _log.warning("%s Trying again.", error)
+                await asyncio.sleep(RETRY_SECONDS)
+            else:
+                outbox.values.saved(blobs)
+                del outbox.reports[: len(reports)]
+        del self._outboxes[outbox.values]
+
+
+def _cut(making: _Making, event: e.CallEvent | None) -> None:
+    if not making.cut.done():
+        making.cut.set_result(event)

@@ -1,0 +1,183 @@
+"""What the processes of a run on many machines leave for each other, so that only references pass through Temporal.
+
+A posting says which team a run needs. Its supervisor writes each call in the commit that starts it, a worker process
+claims it, and what came of it goes back as a report, which the supervisor removes in the commit that records it.
+"""
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, reduce
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from chargehand.contracts import commands as c
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.policies import Policy
+from chargehand.contracts.values import Ref
+from chargehand.core.limits import Limit
+from chargehand.store.database import Database
+from chargehand.store.values import encode
+
+RETURN_SECONDS = 15.0
+"""After the store's own restart, processes get this long to show that they are still there."""
+
+
+class Posting(Struct, frozen=True):
+    nonce: str
+    origin: e.Origin
+    policy: Policy
+    """With no more of a written plan than says which workers it needs."""
+
+
+class Order(NamedTuple):
+    command: c.Call
+    limit: Limit
+
+
+class Envelope(NamedTuple):
+    """Calls that travel together. Its number is that of the first, so it is the same whenever it is sent."""
+
+    number: int
+    pool: str
+    orders: Sequence[Order]
+
+
+class Report(NamedTuple):
+    event: e.Event
+    seconds: float | None = None
+    """How long the call took, in the report that ends it."""
+
+
+class Dispatches:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def posting(self, run: int) -> str | None:
+        """As text, which is cheap to compare with what was read last time."""
+        rows = self._database.rows("SELECT terms FROM postings WHERE run = ?", run)
+        return str(rows[0][0]) if rows else None
+
+    def refuse(self, run: int, why: str) -> None:
+        with self._database.transaction() as connection:
+            connection.execute("UPDATE postings SET refusal = ? WHERE run = ?", (encode(why), run))
+
+    def refusal(self, run: int) -> str:
+        rows = self._database.rows("SELECT refusal FROM postings WHERE run = ? AND refusal <> ''", run)
+        return msgspec.json.decode(rows[0][0], type=str) if rows else ""
+
+    def due(self, team: str, *, running: bool) -> list[tuple[int, str]]:
+        """The numbers and ids of the team's runs that have word in their inbox and, with `running`, those under way."""
+        wanted = "postings.run IN (SELECT run FROM inbox)" + (" OR status = 'running'" if running else "")
+        query = "SELECT runs.run, id FROM postings JOIN runs ON runs.run = postings.run WHERE postings.team = ?"
+        return [(run, id) for run, id in self._database.rows(f"{query} AND ({wanted})", team)]
+
+    def calls(self, run: int) -> set[int]:
+        return {call for (call,) in self._database.rows("SELECT call FROM calls WHERE run = ?", run)}
+
+    def unanswered(self, run: int) -> list[tuple[int, str]]:
+        """The number and pool of each envelope that has a call yet to end."""
+        query = "SELECT DISTINCT envelope, pool FROM calls WHERE run = ? AND done = 0 ORDER BY envelope"
+        return [(number, pool) for number, pool in self._database.rows(query, run)]
+
+    def reports(self, run: int) -> dict[int, Report]:
+        rows = self._database.rows("SELECT report, body FROM reports WHERE run = ? ORDER BY report", run)
+        try:
+            return {number: Report(*_decoders()[1].decode(body)) for number, body in rows}
+        except msgspec.DecodeError as error:
+            raise self._database.damaged("a worker process's report is unreadable") from error
+
+    def claim(self, run: int, envelope: int, holder: str, name: str) -> list[Order]:
+        """Takes the calls that no other process has. `name` is how the journal shows the holder."""
+        free = "run = ? AND call >= ? AND envelope = ? AND done = 0 AND (holder IS NULL OR holder = ?)"
+        with self._database.transaction() as connection:
+            update = f"UPDATE calls SET holder = ? WHERE {free} RETURNING call, body"
+            rows = sorted(connection.execute(update, (holder, run, envelope, envelope, holder)).fetchall())
+            orders = [Order(*_decoders()[0].decode(body)) for _, body in rows]
+            claims = (Report(e.Claimed(each.command.job.task, each.command.call, name)) for each in orders)
+            _add_reports(connection, run, claims)
+        return orders
+
+    def held(self, holder: str) -> set[tuple[int, int]]:
+        """The run and number of each call that is still wanted of this process."""
+        rows = self._database.rows("SELECT run, call FROM calls WHERE holder = ? AND done = 0", holder)
+        return {(run, call) for run, call in rows}
+
+    def report(self, run: int, holder: str, reports: Sequence[Report], blobs: Mapping[Ref, bytes]) -> None:
+        """What is said of a call that has been stopped, or given up for lost, is dropped. So is a second ending."""
+        with self._database.transaction() as connection:
+            if not connection.execute("SELECT 1 FROM runs WHERE run = ?", (run,)).fetchall():
+                return
+            rows = [(run, ref, body) for ref, body in blobs.items()]
+            connection.executemany("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
+            update = "UPDATE calls SET done = ? WHERE run = ? AND call = ? AND holder = ? AND done = 0"
+            kept = [
+                each
+                for each in reports
+                if not isinstance(each.event, e.CallEvent)
+                or connection.execute(update, (int(each.seconds is not None), run, each.event.call, holder)).rowcount
+            ]
+            _add_reports(connection, run, kept)
+
+    def give_up(self, run: int, silence: float, envelope: int | None = None) -> bool:
+        """Reports as lost the calls whose process has been silent this long. Says whether any have yet to end."""
+        now, started = self._database.NOW, self._database.STARTED
+        open_ = "run = ? AND done = 0" + ("" if envelope is None else f" AND envelope = {envelope:d}")
+        alive = f"EXISTS (SELECT 1 FROM processes WHERE id = holder AND seen > {now} - ?)"
+        gone = f"holder IS NOT NULL AND {now} - {started} > ? AND NOT {alive}"
+        with self._database.transaction() as connection:
+            update = f"UPDATE calls SET done = 1 WHERE {open_} AND {gone} RETURNING task, call, holder"
+            lost = connection.execute(update, (run, RETURN_SECONDS, silence)).fetchall()
+            _add_reports(connection, run, (Report(loss(task, call, holder)) for task, call, holder in lost))
+            return bool(connection.execute(f"SELECT 1 FROM calls WHERE {open_} LIMIT 1", (run,)).fetchall())
+
+
+def loss(task: str, call: int, holder: str) -> e.CallFailed:
+    failure = Failure("interrupted", f"Its worker process, {holder.partition('#')[0]}, was lost.")
+    return e.CallFailed(task, call, failure, unknown=True, lost=True)
+
+
+def read_posting(text: str) -> Posting:
+    return msgspec.json.decode(text, type=Posting)
+
+
+def post(connection: Any, run: int, posting: Posting) -> None:
+    connection.execute("DELETE FROM postings WHERE run = ?", (run,))
+    row = (run, posting.origin.name, encode(posting))
+    connection.execute("INSERT INTO postings (run, team, terms) VALUES (?, ?, ?)", row)
+
+
+def exchange(
+    connection: Any, run: int, now: str, envelopes: Sequence[Envelope], ended: Iterable[int], heard: Iterable[int]
+) -> None:
+    """The supervisor's part of a commit: the calls that it starts, those that have ended, and the reports it read."""
+    connection.executemany("DELETE FROM reports WHERE report = ?", [(number,) for number in heard])
+    connection.executemany("DELETE FROM calls WHERE run = ? AND call = ?", [(run, call) for call in sorted(ended)])
+    rows = [
+        (run, order.command.call, each.number, each.pool, order.command.job.task, encode(order))
+        for each in envelopes
+        for order in each.orders
+    ]
+    columns = "run, call, envelope, pool, task, body, queued"
+    connection.executemany(f"INSERT INTO calls ({columns}) VALUES (?, ?, ?, ?, ?, ?, {now})", rows)
+
+
+def withdraw(connection: Any, run: int, *, for_good: bool) -> None:
+    """Stops all of the run's calls. `for_good`, no worker process takes the run up again."""
+    for table in ("calls", "reports", *(["postings"] if for_good else [])):
+        connection.execute(f"DELETE FROM {table} WHERE run = ?", (run,))
+
+
+def _add_reports(connection: Any, run: int, reports: Iterable[Report]) -> None:
+    connection.executemany("INSERT INTO reports (run, body) VALUES (?, ?)", [(run, encode(each)) for each in reports])
+
+
+@cache
+def _decoders() -> tuple[Any, Any]:
+    calls, events = reduce(operator.or_, c.Call.__subclasses__()), reduce(operator.or_, e.ALL)
+    return (
+        msgspec.json.Decoder(tuple[calls, Limit]),  # type: ignore[valid-type]
+        msgspec.json.Decoder(tuple[events, float | None]),  # type: ignore[valid-type]
+    )

@@ -1,0 +1,224 @@
+"""Opens a schema at the current format, and rides out the times when its server is away."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
+
+from chargehand.contracts.errors import StoreError
+from chargehand.store.database import Connection, CutOff, Database
+from chargehand.store.lease import Lease
+from chargehand.store.locations import Url
+from chargehand.store.migrations import FORMAT, MIGRATIONS, too_new
+from chargehand.store.postgres import dialect
+from chargehand.store.postgres.link import OWN_SCHEMA, Link
+from chargehand.store.postgres.locks import key_of
+from chargehand.store.postgres.pool import RETRY, Pool, pool_of
+
+T = TypeVar("T")
+
+PATIENCE = 60.0
+GRACE = 1.5
+"""For this long after the server starts, leases are left for their holders to take back."""
+
+_TABLES = """SELECT relname::text FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f')
+    AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
+    AND NOT EXISTS (
+        SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = pg_class.oid AND deptype = 'e')
+    ORDER BY 1"""
+_MARKER = "chargehand_format"
+
+
+class _Transactions(threading.local):
+    """A read inside a transaction uses its connection, as in SQLite, and so never waits for a second one."""
+
+    def __init__(self) -> None:
+        self.links: dict[Pool, Link] = {}
+
+
+_transactions = _Transactions()
+
+
+class Postgres(Database):
+    """It connects when it is first used."""
+
+    NOW = dialect.NOW
+    STARTED = dialect.STARTED
+    remote = True
+
+    def __init__(self, url: Url) -> None:
+        self.pool = pool_of(url)
+        self._url = url
+        self._answered = False
+        self._format = 0
+
+    def rows(self, sql: str, *parameters: object) -> list[Any]:
+        if link := _transactions.links.get(self.pool):
+            return link.rows(sql, *parameters)
+        return self.retrying(lambda: self._read(sql, *parameters))
+
+    def glance(self, sql: str, *parameters: object) -> list[Any]:
+        with suppress(CutOff):
+            if not self.pool.away:
+                return self._read(sql, *parameters)
+        return []
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        with ExitStack() as stack:
+            yield self.retrying(lambda: stack.enter_context(self.attempt()))
+
+    @contextmanager
+    def attempt(self) -> Iterator[Connection]:
+        """A transaction that doesn't wait for the server."""
+        assert self.pool not in _transactions.links, "transactions don't nest"
+        with self.pool.lend() as link:
+            self._prepare(link)
+            with _transaction(link):
+                _transactions.links[self.pool] = link
+                try:
+                    yield link
+                finally:
+                    del _transactions.links[self.pool]
+
+    def retrying(self, work: Callable[[], T], hurried: Callable[[], bool] = bool) -> T:
+        since = None
+        while True:
+            try:
+                return work()
+            except CutOff as error:
+                # A pooled connection may have been dead for some time, so a new one is always tried.
+                if since is None and error.midway:
+                    since = time.monotonic()
+                    continue
+                since = since or time.monotonic()
+                patience = (PATIENCE if self._answered else 0) if self.patience is None else self.patience
+                if hurried() or time.monotonic() - since >= patience:
+                    raise
+            time.sleep(RETRY)
+
+    def take_turn(self, connection: Connection, subject: str) -> None:
+        connection.execute("SELECT pg_advisory_xact_lock(?)", (key_of(self.pool.schema, subject),))
+
+    def exists(self) -> bool:
+        def look() -> bool:
+            with self.pool.lend() as link:
+                return self._read_format(link) > 0
+
+        return self._format > 0 or self.retrying(look)
+
+    def writer(self) -> "PostgresWriter":
+        return PostgresWriter(self)
+
+    def lease(self, id: str) -> "SharedLease":
+        return SharedLease(self, id)
+
+    def shrink(self) -> None:
+        self.rows("VACUUM (SKIP_LOCKED) events, blobs, snapshots")
+
+    def close(self) -> None:
+        """The connections are the pool's."""
+
+    def damaged(self, what: str) -> StoreError:
+        return StoreError(
+            f"The store {self._url} is damaged: {what}. Restore it from a backup, or use another with --store."
+        )
+
+    def _read(self, sql: str, *parameters: object) -> list[Any]:
+        with self.pool.lend() as link:
+            self._prepare(link)
+            return link.rows(sql, *parameters)
+
+    def _prepare(self, link: Link) -> None:
+        if self._format == FORMAT or self._read_format(link) == FORMAT:
+            return
+        with _transaction(link):
+            self.take_turn(link, "format")
+            if not (found := self._read_format(link)):
+                link.execute(f"CREATE TABLE {_MARKER} AS SELECT 0 AS format")
+            for migration in MIGRATIONS[found:]:
+                for statement in filter(None, map(dialect.declaration, migration)):
+                    link.execute(statement)
+            link.execute(f"UPDATE {_MARKER} SET format = {FORMAT}")
+        self._format = FORMAT
+
+    def _read_format(self, link: Link) -> int:
+        tables = [name for [name] in link.rows(_TABLES)]
+        self._answered = True
+        if not tables:
+            return 0
+        if _MARKER not in tables:
+            raise StoreError(
+                f'{self._url} is not a chargehand store: its schema has other tables, such as "{tables[0]}". '
+                f"It needs an empty schema or database. {OWN_SCHEMA}"
+            )
+        [(found,)] = link.rows(f"SELECT max(format) FROM {_MARKER}")
+        if not isinstance(found, int) or found < 1:
+            raise self.damaged("its format is not recorded")
+        if found > FORMAT:
+            raise too_new(self._url, found)
+        self._format = found
+        return found
+
+
+@contextmanager
+def _transaction(link: Link) -> Iterator[None]:
+    link.execute("BEGIN")
+    try:
+        yield
+        link.commit()
+    except Exception:
+        with suppress(StoreError):
+            link.execute("ROLLBACK")
+        raise
+
+
+class PostgresWriter:
+    def __init__(self, database: Postgres) -> None:
+        self.transaction = database.attempt
+        self._database = database
+        self._hurried = False
+
+    def patiently(self, work: Callable[[], T]) -> T:
+        return self._database.retrying(work, lambda: self._hurried)
+
+    def hurry(self) -> None:
+        self._hurried = True
+
+    def flush(self) -> None:
+        """The server has synced each commit before it answers."""
+
+    def close(self) -> None:
+        """The connections are the pool's."""
+
+
+class SharedLease(Lease):
+    def __init__(self, database: Postgres, id: str) -> None:
+        super().__init__(id)
+        self._database, self._pool = database, database.pool
+
+    def held(self) -> bool:
+        self._await_holders()
+        return not self._database.rows("SELECT pg_try_advisory_xact_lock_shared(?)", self._key)[0][0]
+
+    def release(self) -> None:
+        self._pool.locks.release(self._key, self)
+
+    @property
+    def _key(self) -> int:
+        return key_of(self._pool.schema, "run", self.id)
+
+    def _try(self) -> bool:
+        def take() -> bool:
+            try:
+                return self._pool.locks.take(self._key, self)
+            finally:
+                self._pool.tend()
+
+        self._await_holders()
+        return self._database.retrying(take)
+
+    def _await_holders(self) -> None:
+        self._database.rows("SELECT 1")  # Only a live connection says when the server started.
+        time.sleep(max(0, self._pool.server_started + GRACE - time.monotonic()))

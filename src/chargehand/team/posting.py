@@ -1,0 +1,149 @@
+"""The side of a run on Temporal that starts it: posting it in the store, and following its journal."""
+
+import asyncio
+import time
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import ConfigError
+from chargehand.core import State, fold
+from chargehand.engines.address import Address, engine_of
+from chargehand.engines.local import after_commit
+from chargehand.store import Journal, Store
+from chargehand.store.dispatches import Dispatches, Posting, post, read_posting
+from chargehand.store.lease import Busy
+from chargehand.team.watching import Watcher
+from chargehand.trace.stalls import stalls
+
+if TYPE_CHECKING:
+    from chargehand.engines.temporal.link import Link
+
+QUICKEST_POLL, SLOWEST_POLL = 0.02, 0.2
+LOOK_SECONDS = 3.0
+RELEASE_SECONDS = 2.0
+NO_CACHE = "The cache across runs is not used on Temporal, so every call was made."
+
+
+async def connect(address: Address, team: str) -> "Link":
+    try:
+        from chargehand.engines.temporal import link
+    except ModuleNotFoundError as error:
+        if error.name != "temporalio":
+            raise
+        raise ConfigError('The Temporal engine needs its extra: pip install ".[temporal]".') from None
+    return await link.connect(address, team)
+
+
+def check_options(deps: object, model: object) -> None:
+    """Nothing is pickled for another machine, so what is not a name has to be there already."""
+    if deps is not None:
+        raise ConfigError("`deps` can't be sent to other machines. Give them to `chargehand work --deps module:name`.")
+    if not isinstance(model, str | None):
+        raise ConfigError("On Temporal, a run's `model` must be a name. A model object belongs in the team.")
+
+
+def take_lease(store: Store, journal: Journal, engine: str | None, *, changing: bool) -> bool:
+    """False for a run that a worker process is supervising, and that the caller can only follow."""
+    try:
+        journal.acquire()
+    except Busy:
+        text = Dispatches(store.database).posting(journal.run)
+        recorded = read_posting(text).origin.engine if text else None
+        if recorded is None or str(engine_of(engine, recorded)) != recorded:
+            raise
+        if changing:
+            raise Busy(f'Run "{journal.id}" is under way, and can be changed only when it waits.') from None
+        return False
+    return True
+
+
+async def hand_over(
+    address: Address,
+    store: Store,
+    journal: Journal,
+    state: State,
+    first: e.RunStarted | e.RunResumed,
+    watcher: Watcher,
+    *,
+    wait: bool,
+) -> None:
+    """Leaves the run to worker processes, and follows it. Nothing is written unless Temporal answers."""
+    link = await connect(address, (first.origin or state.origin).name)
+    _post(journal, state, first)
+    watcher.observe([first], state)
+    await _follow(store, journal, state, link, watcher, wait=wait)
+
+
+async def attach(store: Store, journal: Journal, state: State, watcher: Watcher, *, wait: bool) -> None:
+    """Follows a run that has its supervisor."""
+    watcher.observe([e.RunResumed(state.policy)], state)
+    await _follow(store, journal, state, None, watcher, wait=wait)
+
+
+def bring_home(store: Store, journal: Journal, state: State, *, for_good: bool) -> None:
+    from chargehand.engines.remote.presence import process_name
+    from chargehand.engines.remote.supervising import take_back
+
+    take_back(store.database, journal, state, process_name(), for_good=for_good)
+
+
+def _post(journal: Journal, state: State, first: e.RunStarted | e.RunResumed) -> None:
+    """Records the event and decides nothing. That is for whichever process comes to supervise the run."""
+    fold(state, first, time.time())
+    policy = state.policy
+    workers = {
+        key: replace(each, team=replace(each.team, plan=each.team.plan.gist()))
+        if each.team is not None and each.team.plan is not None
+        else each
+        for key, each in policy.workers.items()
+        if key in state.origin.outline
+    }
+    posting = Posting(state.nonce, state.origin, replace(policy, workers=workers))
+    batch = journal.prepare([first], state)._replace(also=partial(post, posting=posting))
+    journal.commit(batch)
+    journal.flush()
+    journal.values.saved(batch.blobs)
+    journal.release()
+    after_commit.get()()
+
+
+async def _follow(
+    store: Store, journal: Journal, state: State, link: "Link | None", watcher: Watcher, *, wait: bool
+) -> None:
+    """Folds what the supervisor records into `state`, until the run ends or waits. Cancelling it leaves the run be."""
+    seq, pause, next_look, told = journal.seq, QUICKEST_POLL, time.monotonic() + LOOK_SECONDS, set[str]()
+    summoning = asyncio.create_task(link.summon(journal.id, journal.run, state.nonce)) if link else None
+    try:
+        while True:
+            # In this order, so that a word which has just been taken from the inbox shows in the records.
+            words = await asyncio.to_thread(journal.inbox)
+            records = await asyncio.to_thread(list, journal.records(seq))
+            for at, together in groupby(records, key=lambda record: record.at):
+                events = [record.event for record in together]
+                for event in events:
+                    fold(state, event, at)
+                watcher.observe(events, state)
+            seq += len(records)
+            if state.status != "running" and not words and not (wait and state.requests and not state.ended):
+                return await _released(journal)
+            if time.monotonic() >= next_look:
+                found = await asyncio.to_thread(stalls, store.database, journal, state)
+                for message in {each.message for each in found} - told:
+                    watcher.warn(message)
+                told, next_look = {each.message for each in found}, time.monotonic() + LOOK_SECONDS
+            pause = QUICKEST_POLL if records else min(SLOWEST_POLL, pause * 1.3)
+            await asyncio.sleep(pause)
+    finally:
+        if summoning is not None:
+            summoning.cancel()
+
+
+async def _released(journal: Journal) -> None:
+    """So that the caller can fork or prune the run straight away."""
+    deadline = time.monotonic() + RELEASE_SECONDS
+    while time.monotonic() < deadline and await asyncio.to_thread(journal.lease.held):
+        await asyncio.sleep(QUICKEST_POLL)

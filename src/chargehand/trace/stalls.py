@@ -1,0 +1,44 @@
+"""Says why a run on many machines is not moving, where no process serves it."""
+
+import shlex
+
+from chargehand.contracts.policies import DEFAULT_POOL
+from chargehand.contracts.results import Waiting
+from chargehand.core import State
+from chargehand.store import Journal
+from chargehand.store.database import Database
+from chargehand.store.dispatches import Dispatches
+from chargehand.store.processes import Processes
+
+PATIENCE = 2.0
+"""A call may wait this long for a process before that is worth telling."""
+
+
+def stalls(database: Database, journal: Journal, state: State) -> list[Waiting]:
+    dispatches, name = Dispatches(database), state.origin.name
+    if dispatches.posting(journal.run) is None or (state.status != "running" and not journal.inbox()):
+        return []
+    pools = [each for each in Processes(database).backlogs(journal.run) if each.team == name]
+    refusal = dispatches.refusal(journal.run)
+    work = shlex.join(["chargehand", "work", state.origin.team or "TEAM"])
+    same = "with the same engine and store"
+    if not journal.lease.held():
+        if not any(each.processes for each in pools):
+            return [_unserved("unserved", f'No process serves team "{name}". Start `{work}`, {same}.')]
+        waits = f"No process has taken the run up yet. If none does, check that they can reach {state.origin.engine}."
+        return [_unserved("unserved", refusal or waits)]
+    found = []
+    for each in pools:
+        if each.oldest_wait_seconds < PATIENCE:
+            continue
+        flag = "" if each.pool == DEFAULT_POOL else f" --pool {shlex.quote(each.pool)}"
+        if not each.processes:
+            message = f'No process serves pool "{each.pool}". Start `{work}{flag}`, {same}.'
+            found.append(_unserved(f"unserved:{each.pool}", message))
+        elif refusal and not each.running:
+            found.append(_unserved(f"unserved:{each.pool}", refusal))
+    return found
+
+
+def _unserved(id: str, message: str) -> Waiting:
+    return Waiting(id, "unserved", message)
