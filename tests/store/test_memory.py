@@ -1,5 +1,6 @@
 """Listing, searching, adding to and deleting from memory."""
 
+import os
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -7,11 +8,15 @@ from contextlib import closing
 import pytest
 
 from chargehand import ConfigError, Memory, StoreError
+from chargehand.store import Store
+from chargehand.store.journal import Batch
+from chargehand.store.memories import Lesson
+from tests.store.kit import sql, stored, tables
 
 
 @pytest.fixture
-def memory(tmp_path):
-    return Memory(tmp_path / "store")
+def memory(location):
+    return Memory(location)
 
 
 def texts(entries):
@@ -27,11 +32,11 @@ def test_entries_are_listed_newest_first_by_team_and_kind(memory):
     assert texts(memory.list("sales", query="leases prices")) == ["Prices are net."]
 
 
-def test_looking_makes_no_store(memory, tmp_path):
+def test_looking_makes_no_store(memory, location):
     assert memory.list() == memory.list(query="anything") == []
     with pytest.raises(ConfigError, match="no entry 1"):
         memory.delete(1)
-    assert not (tmp_path / "store").exists()
+    assert not (tables(location) or os.path.exists(location))
 
 
 def test_the_same_text_is_kept_once_even_when_added_side_by_side(memory):
@@ -83,7 +88,8 @@ def test_secrets_are_redacted(memory, monkeypatch):
     assert memory.list(query="4f9a8b7c6d") == []
 
 
-def test_deleted_text_leaves_the_file_and_its_index(memory, tmp_path):
+def test_deleted_text_leaves_the_file_and_its_index(tmp_path):
+    memory = Memory(tmp_path / "store")
     entries = [memory.add("t", f"Patient zq{n:03}xv has {'a note ' * (n % 90)}") for n in range(150)]
     with closing(sqlite3.connect(tmp_path / "store" / "journal.db")) as other:
         other.execute("SELECT count(*) FROM runs").fetchall()  # so that closing the store doesn't clear the log
@@ -93,6 +99,27 @@ def test_deleted_text_leaves_the_file_and_its_index(memory, tmp_path):
     assert raw.count(b"xv") == 3  # the text, its words and the index
     assert list(memory.list(query="patient")) == entries[:1]
     assert memory.add("t", "New").id > entries[-1].id
+
+
+def test_a_deleted_entry_is_no_longer_stored_or_found(memory, location):
+    gone, kept = memory.add("t", "Patient zq1xv is ill."), memory.add("t", "Patient zq2xv is well.")
+    memory.delete(gone.id)
+    assert list(memory.list(query="patient")) == [kept]
+    assert [name in stored(location) for name in (b"zq1xv", b"zq2xv")] == [False, True]
+
+
+def test_runs_leave_entries_of_which_the_oldest_make_way(memory, monkeypatch):
+    monkeypatch.setattr("chargehand.store.memories.MOST_REMEMBERED", 2)
+    added = memory.add("t", "The lease is signed.")
+    goals = ["Find the lease of the mill", "Find the lease of the barn", "Count the sheep"]
+    with Store() as store:
+        for goal in goals:
+            journal = store.create(goal, "t", goal)
+            lessons = [Lesson(goal, "outcome", "Done.", goal, untrusted=True)]
+            journal.commit(Batch(1, 1.0, ["{}"], {}, "succeeded", 0, None, (), lessons, None))
+        assert [each.run for each in store.memories.relevant("Whose are the barn leases?", "t", 5)] == goals[1:2]
+    assert [(each.run, each.untrusted) for each in memory.list()[:2]] == [(goals[2], True), (goals[1], True)]
+    assert memory.list()[2:] == [added]
 
 
 def test_an_unknown_id_deletes_nothing(memory):
@@ -127,10 +154,9 @@ def test_a_bad_call_says_what_is_wrong(memory, act, complaint):
         act(memory)
 
 
-def test_a_damaged_entry_is_named_and_can_be_deleted(memory, tmp_path):
+def test_a_damaged_entry_is_named_and_can_be_deleted(memory, location):
     entry = memory.add("t", "Prices are net.")
-    with closing(sqlite3.connect(tmp_path / "store" / "journal.db")) as connection, connection:
-        connection.execute("UPDATE memory SET evidence = '[{'")
+    sql(location, "UPDATE memory SET evidence = '[{'")
     with pytest.raises(StoreError, match="entry 1 of its memory"):
         memory.list()
     memory.delete(entry.id)

@@ -1,17 +1,22 @@
 """A run goes on where it stopped: from a snapshot, under a changed team, or as a fork."""
 
+import os
+
 import pytest
 
 from chargehand import ConfigError, Runs, Worker, worker
 from chargehand.testing import crash_after
-from tests.supervision.kit import kinds, noting, sql, task, tasks, team
+from tests.store.kit import sql, tables
+from tests.supervision.kit import kinds, noting, task, tasks, team
+
+pytestmark = pytest.mark.usefixtures("location")
 
 PERSON = Worker("editor", person=True)
 CHAIN = [task("a", "note"), task("b", "note", after=["a"]), task("c", "note", after=["b"]), task("d", "note")]
 
 
 @pytest.fixture
-def long_run():
+def long_run(location):
     ran = []
     crew = team(noting(ran), PERSON, concurrency=100)
     paused = crew.run("Go", id="r", plan=[*tasks(600, "note"), task("sign", "editor")])
@@ -19,16 +24,16 @@ def long_run():
     return crew, paused, ran
 
 
-def test_a_snapshot_spares_a_resume_the_events_before_it(long_run, tmp_path):
+def test_a_snapshot_spares_a_resume_the_events_before_it(long_run, location):
     crew, paused, ran = long_run
-    assert sql(tmp_path / "store", "DELETE FROM events WHERE seq <= (SELECT seq FROM snapshots) RETURNING seq")
+    assert sql(location, "DELETE FROM events WHERE seq <= (SELECT seq FROM snapshots) RETURNING seq")
     assert Runs().show("r") == paused
     Runs().answer("r", value="signed")
     assert (crew.resume("r").status, ran) == ("succeeded", [])
 
 
-def test_a_damaged_snapshot_is_passed_over_for_the_events(long_run, tmp_path):
-    assert sql(tmp_path / "store", "UPDATE snapshots SET body = substr(body, 9) RETURNING seq")
+def test_a_damaged_snapshot_is_passed_over_for_the_events(long_run, location):
+    assert sql(location, "UPDATE snapshots SET body = substr(body, 9) RETURNING seq")
     assert Runs().show("r") == long_run[1]
 
 
@@ -41,10 +46,10 @@ def test_an_ended_run_is_returned_again_and_its_id_is_taken():
 
 
 @pytest.mark.parametrize("id", ["", "nope", None, 7, "a\0b", "\ud800"], ids=ascii)
-def test_an_id_that_names_no_run_is_a_config_error_and_makes_no_store(id, tmp_path):
+def test_an_id_that_names_no_run_is_a_config_error_and_makes_no_store(id, location):
     with pytest.raises(ConfigError):
         team(noting([])).resume(id)
-    assert not (tmp_path / "store").exists()
+    assert not (tables(location) or os.path.exists(location))
 
 
 def test_resuming_with_a_changed_team_says_what_changed():

@@ -8,6 +8,7 @@ from pydantic import SecretStr
 
 from chargehand import Runs, Supervisor, ToolContext, Worker, tool, worker
 from chargehand.testing import ScriptedModel, call
+from tests.store.kit import stored
 from tests.supervision.kit import agent, last, task, team
 
 SECRET = "made-up-4f9a7c21"
@@ -23,11 +24,7 @@ class Login(NamedTuple):
     password: str
 
 
-def stored(tmp_path):
-    return b"".join(path.read_bytes() for path in (tmp_path / "store").rglob("*") if path.is_file())
-
-
-def test_a_secret_is_taken_out_wherever_it_enters(tmp_path, monkeypatch):
+def test_a_secret_is_taken_out_wherever_it_enters(location, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", SECRET)
 
     @tool(effect="read")
@@ -50,17 +47,18 @@ def test_a_secret_is_taken_out_wherever_it_enters(tmp_path, monkeypatch):
     result = crew.resume("r")
 
     assert result.output == {"a": "token=[redacted]", "c": "[redacted]"}
-    assert SECRET[:7] not in f"{result} {model.requests} {stored(tmp_path)}"
+    assert SECRET[:7] not in f"{result} {model.requests} {stored(location)}"
+    assert b"token=[redacted]" in stored(location)
 
 
-def test_deps_reach_code_and_are_not_recorded(tmp_path):
+def test_deps_reach_code_and_are_not_recorded(location):
     @tool(effect="read")
     def size(context: ToolContext) -> int:
         return len(context.deps["plain"])
 
     crew = team(agent(ScriptedModel([call("size"), last]), size))
     assert crew.run("Go", plan=[task("a", "agent")], deps={"plain": SECRET}).output == {"a": str(len(SECRET))}
-    assert SECRET.encode() not in stored(tmp_path)
+    assert SECRET.encode() not in stored(location)
 
 
 @pytest.mark.parametrize(
@@ -71,6 +69,7 @@ def test_deps_reach_code_and_are_not_recorded(tmp_path):
         ({"api_keys": [SECRET]}, SECRET),
         ({"anything": SecretStr(SECRET)}, SECRET),
         ({"db": f"postgres://ann:{SECRET}@localhost/shop"}, SECRET),
+        ({"db": f"postgres://localhost/shop?user=ann&password={SECRET}&port=5"}, SECRET),
         ({"headers": {"Authorization": f"Bearer {SECRET}"}}, SECRET),
         ({"secret_key": "/9xMadeUp/Base64+"}, "/9xMadeUp/Base64+"),
         ({"password": 'qu"ote\\é-1234'}, 'qu"ote\\é-1234'),

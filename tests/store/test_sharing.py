@@ -5,11 +5,15 @@ import os
 import shutil
 import signal
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from chargehand import ConfigError, Runs, StoreError, Worker, worker
+from tests.store.kit import sql
 from tests.supervision.kit import alive, forever, noting, pids, printed, script, task, team, until
+
+pytestmark = pytest.mark.usefixtures("location")
 
 HOLDER = """
     import asyncio, os, time
@@ -43,7 +47,8 @@ async def test_a_live_run_is_refused_to_others_and_taken_over_once_its_holder_di
             os.kill(child, signal.SIGKILL)
 
 
-async def test_a_writer_that_lost_its_lease_is_fenced_off(tmp_path):
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+async def test_a_writer_that_lost_its_lease_is_fenced_off(location):
     begun, go = asyncio.Event(), asyncio.Event()
 
     @worker(name="note")
@@ -54,7 +59,7 @@ async def test_a_writer_that_lost_its_lease_is_fenced_off(tmp_path):
 
     first = asyncio.create_task(team(stale).arun("Go", id="r"))
     await begun.wait()
-    shutil.rmtree(tmp_path / "store" / "leases")
+    shutil.rmtree(location / "leases")
     await team(noting([])).aresume("r")
     go.set()
     with pytest.raises(StoreError, match="taken over"):
@@ -88,7 +93,7 @@ def test_several_processes_make_one_store_and_run_many_runs_in_it_at_once(tmp_pa
     assert len(ids) == 24 and all(Runs().show(id).output == id * 100 for id in ids)
 
 
-def test_prune_frees_space_and_a_fork_outlives_its_source(tmp_path):
+def test_prune_frees_space_and_a_fork_outlives_its_source(location):
     @worker
     async def bulky(task):
         return "x" * task.inputs["size"]
@@ -99,7 +104,9 @@ def test_prune_frees_space_and_a_fork_outlives_its_source(tmp_path):
     Runs().fork("small", "b", "copy")
 
     assert Runs().prune(["big", "small"]) == ["big", "small"]
-    assert sum(each.stat().st_size for each in (tmp_path / "store").glob("journal*")) < 200_000
+    assert sql(location, "SELECT count(DISTINCT run), max(length(body)) FROM blobs") == [(1, 1002)]
+    if isinstance(location, Path):
+        assert sum(each.stat().st_size for each in location.glob("journal*")) < 200_000
     assert crew.resume("copy").output == {"a": "x" * 1000, "b": "x"}
 
 
