@@ -77,12 +77,13 @@ class Driver:
         except Stop as stop:
             if not (id := board.run or id):
                 raise
-            if self.stored.posted(id):
-                self.streams.tell(f"Run {id} goes on.", f"Follow it: {self.stored.command('resume', id)}")
-                if self._json:
-                    self.streams.print_json(self.stored.show(id).to_dict())
-            elif self._json or len(board.nodes) <= MOST_REREAD:
-                with suppress(StoreError):
+            with suppress(StoreError):
+                if self.stored.posted(id):
+                    self.streams.tell(f"Run {id} goes on.", f"Follow it: {self.stored.command('resume', id)}")
+                    if self._json:
+                        self.streams.print_json(self.stored.show(id).to_dict())
+                    return stop.code
+                if self._json or len(board.nodes) <= MOST_REREAD:
                     self.print(self.stored.abandoned(id))
                     return stop.code
             self.streams.tell(f"Run {id} is waiting.", f"Next: {self.stored.command('resume', id)}")
