@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.backends import postgres, postgres_url, temporal  # noqa: F401
+from tests.engines.both import engine, pytest_addoption, pytest_generate_tests  # noqa: F401
 
 PROVIDER_PREFIXES = (
     "OPENAI_",
@@ -17,6 +18,7 @@ PROVIDER_PREFIXES = (
     "OPENROUTER_",
     "OLLAMA_",
     "CHARGEHAND_",
+    "TEMPORAL_",
 )
 DATA = Path(__file__).parents[2] / "shared" / "data"
 

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNABLE = (
     *("python.md", "supervision.md", "people.md", "durability.md", "evidence.md", "guardrails.md", "memory.md"),
-    *("routing.md", "pools.md"),
+    *("routing.md", "pools.md", "scheduling.md"),
 )
 EXAMPLES = {
     f"{name}:{number}": code

@@ -6,6 +6,7 @@ import time
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from tests.simulation.run import simulate
 
@@ -13,13 +14,13 @@ CHUNK = 250
 MOST_SHOWN = 20
 
 
-def run_seeds(seeds: range) -> tuple[Counter[str], list[tuple[int, str]], float]:
+def run_seeds(seeds: range, remote: bool) -> tuple[Counter[str], list[tuple[int, str]], float]:
     """How many seeds reached each thing, the seeds that failed and why, and the CPU time taken."""
     reached: Counter[str] = Counter()
     failures, began = [], time.process_time()
     for seed in seeds:
         try:
-            reached.update(simulate(seed).keys())
+            reached.update(simulate(seed, remote=remote).keys())
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             failures.append((seed, f"{type(error).__name__} in {place.name}: {error}"))
@@ -32,14 +33,16 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes to use")
     parser.add_argument("--seed", type=int, help="replay this seed, with a trace")
+    parser.add_argument("--remote", action="store_true", help="play the engine for many machines")
     args = parser.parse_args()
     if args.seed is not None:
-        simulate(args.seed, thorough=True, trace=print)
+        simulate(args.seed, remote=args.remote, thorough=True, trace=print)
         return 0
 
     seeds = range(args.first, args.first + args.seeds)
     with ProcessPoolExecutor(args.jobs) as pool:
-        chunks = list(pool.map(run_seeds, (seeds[start : start + CHUNK] for start in range(0, len(seeds), CHUNK))))
+        parts = (seeds[start : start + CHUNK] for start in range(0, len(seeds), CHUNK))
+        chunks = list(pool.map(partial(run_seeds, remote=args.remote), parts))
     reached = sum((chunk[0] for chunk in chunks), Counter())
     failures = [failure for chunk in chunks for failure in chunk[1]]
     print("   seeds  reached")

@@ -43,7 +43,10 @@ class Limits:
         self._seconds = 0.0
 
     def recorded(self, event: e.Event, now: float, state: State) -> None:
-        if self._running_since is not None and not isinstance(event, e.RunResumed):
+        if self._running_since is not None and isinstance(event, e.Supervised):
+            unwatched = now - self._running_since
+            self.live = {call: live._replace(since=live.since + unwatched) for call, live in self.live.items()}
+        elif self._running_since is not None and not isinstance(event, e.RunResumed):
             self._seconds += now - self._running_since
         self._running_since = None if isinstance(event, e.RunPaused | e.RunEnded) else now
         if isinstance(event, e.RunResumed):
@@ -58,6 +61,8 @@ class Limits:
         elif isinstance(event, e.TasksReset) and event.forgive:
             for id in [id for id in self._spent if id and (under(id, event.fresh) or id in event.reopened)]:
                 del self._spent[id]
+        elif isinstance(event, e.Claimed):
+            self.live[event.call] = self.live[event.call]._replace(since=now)
         elif isinstance(event, e.CallEvent) and not isinstance(event, e.CallStarted | e.CheckpointSaved):
             self._landed(event, now)
 
@@ -91,6 +96,9 @@ class Limits:
             [] if isinstance(command, c.CallTool) else [id for id, _ in timed],
         )
         self._check_load(command, now)
+
+    def queued(self, call: int, seconds: float) -> None:
+        self.live[call] = self.live[call]._replace(deadline=self.live[call].deadline + seconds)
 
     def check(self, now: float, slack: float) -> None:
         """`slack` is how late the engine can be in passing on a call's first pulse."""

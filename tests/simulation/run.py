@@ -8,11 +8,12 @@ from collections.abc import Callable
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
-from chargehand.core import Core
+from chargehand.core import Core, State
 from chargehand.core.step import Step
 from tests.simulation import audit
 from tests.simulation.disk import Disk
 from tests.simulation.effects import Effects
+from tests.simulation.elsewhere import Elsewhere
 from tests.simulation.guards import Guards
 from tests.simulation.limits import Limits
 from tests.simulation.people import People
@@ -29,7 +30,9 @@ LONGEST_LAG = 1.0
 STEP_CPU_SECONDS = 2.0
 
 
-def simulate(seed: int, *, thorough: bool = False, trace: Callable[[str], None] | None = None) -> Counter[str]:
+def simulate(
+    seed: int, *, remote: bool = False, thorough: bool = False, trace: Callable[[str], None] | None = None
+) -> Counter[str]:
     """Raises Violation, or counts what the run reached. `thorough` replays the journal after every step."""
 
     def spinning(*_: object) -> None:
@@ -37,13 +40,15 @@ def simulate(seed: int, *, thorough: bool = False, trace: Callable[[str], None] 
 
     before = signal.signal(signal.SIGVTALRM, spinning)
     try:
-        return _Run(seed, thorough, trace).play()
+        return (_RemoteRun if remote else _Run)(seed, thorough, trace).play()
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
 
 
 class _Run:
+    SENT_BY_COMMIT = False
+
     def __init__(self, seed: int, thorough: bool, trace: Callable[[str], None] | None) -> None:
         self.dice = dice = Dice(seed)
         self.thorough, self.trace = thorough, trace
@@ -53,7 +58,7 @@ class _Run:
         self.limits, self.effects, self.repeats = Limits(self.scenario), Effects(self.scenario), Repeats()
         self.guards, self.taint = Guards(self.scenario), Taint(self.scenario, self.effects)
         self.schedule, self.holding = Schedule(self.scenario), dice.pick(0.0, 0.0, 0.0, 0.2)
-        self.core, self.disk, self.now = Core(), Disk(), 1000.0
+        self.core, self.disk, self.now = self._core(State()), Disk(), 1000.0
         self.crashing, self.lagging = dice.pick(0.0, 0.02, 0.1), dice.pick(0.0, 0.1, 0.5)
         self.reached: Counter[str] = Counter()
         self.seen: dict[str, tuple] = {}
@@ -62,18 +67,32 @@ class _Run:
         self._order = itertools.count()
 
     def play(self) -> Counter[str]:
-        scenario = self.scenario
-        batch = [e.RunStarted("nonce", "goal", scenario.policy, scenario.budget, e.Origin("team"))]
+        batch = self._opening()
         for number in range(MOST_STEPS):
             signal.setitimer(signal.ITIMER_VIRTUAL, STEP_CPU_SECONDS)
             if not self._step(batch, may_crash=number > 0 and self.reached["crash"] < MOST_CRASHES):
-                batch = [e.RunResumed()]
+                batch = self._after_crash()
             elif self.core.state.ended and not self.people.whims:
                 self.disk.recover(self.core.state)
                 return self.reached
             else:
                 batch = self._next_batch()
         raise Violation("ends", f"still going after {MOST_STEPS} steps")
+
+    def _core(self, state: State) -> Core:
+        return Core(state)
+
+    def _opening(self, engine: str | None = None) -> list[e.Event]:
+        scenario = self.scenario
+        return [e.RunStarted("nonce", "goal", scenario.policy, scenario.budget, e.Origin("team", engine=engine))]
+
+    def _after_crash(self) -> list[e.Event]:
+        self.limits.live.clear()
+        return [e.RunResumed()]
+
+    def _may_idle(self) -> bool:
+        """Whether a run that is under way can do without a timer."""
+        return self.core.held
 
     def _step(self, batch: list[e.Event], *, may_crash: bool) -> bool:
         """Says whether the process survived."""
@@ -89,12 +108,13 @@ class _Run:
         calls = {command.call: command for command in step.commands if isinstance(command, c.Call)}
         if step.events:
             self._commit(step, calls)
+        if self.SENT_BY_COMMIT or not crashes:
+            stopped = {command.call for command in step.commands if isinstance(command, c.Stop)}
+            for command in calls.values():
+                if command.call not in stopped:
+                    self._launch(command, step)
         if crashes:
             return self._crash("after its commit")
-        stopped = {command.call for command in step.commands if isinstance(command, c.Stop)}
-        for command in calls.values():
-            if command.call not in stopped:
-                self._launch(command)
         require(self.limits.live.keys() == state.flights.keys(), "table", "calls in flight:", list(state.flights))
         self.limits.check(self.now, LONGEST_LAG)
         self.schedule.check(state, self.now, held=self.core.held)
@@ -139,7 +159,7 @@ class _Run:
         if self.dice.chance(0.1):
             self.disk.snapshot(state)
 
-    def _launch(self, command: c.Call) -> None:
+    def _launch(self, command: c.Call, step: Step) -> None:
         act = self.world.perform(command)
         self.limits.launched(command, act, self.now, self.core.state)
         self.effects.launched(command, act)
@@ -150,8 +170,7 @@ class _Run:
         if self.trace:
             self.trace(f"  CRASH {when}")
         self.reached.update(("crash", f"crash {when}"))
-        self.core = Core(self.disk.recover(self.core.state if when.startswith("after") else None))
-        self.limits.live.clear()
+        self.core = self._core(self.disk.recover(self.core.state if when.startswith("after") else None))
         self.now += self.dice.pick(0.0, 1.0, 1000.0)
         for request in self.core.state.requests:
             self._expect(self.dice.pick(0.0, 10.0), request)
@@ -163,7 +182,7 @@ class _Run:
     def _next_batch(self) -> list[e.Event]:
         dice, state = self.dice, self.core.state
         if state.status != "running" and dice.chance(0.3):
-            self.core = Core(state)  # another process takes the run up
+            self.core = self._core(state)  # another process takes the run up
         if state.ended:
             return [*dice.pick((), (e.RunResumed(),)), self.people.meddle(state)]
         if state.status == "waiting" and state.reasons and dice.chance(0.8):
@@ -173,18 +192,22 @@ class _Run:
         if self.core.held and state.status == "running":
             times.append(self.now + 0.5)  # The engine looks again.
         require(
-            state.status == "waiting" or self.core.held or self.core.wake_at is not None,
+            state.status == "waiting" or self._may_idle() or self.core.wake_at is not None,
             "ends",
             "running, with no deadline",
         )
         self.now = max(self.now, min(times, default=self.now))
         self.now += dice.random() * LONGEST_LAG if dice.chance(self.lagging) else 0.0
+        batch = self._arrived()
+        if self.people.whims and dice.chance(0.05):
+            batch.append(self.people.meddle(state))
+        return batch
+
+    def _arrived(self) -> list[e.Event]:
         batch: list[e.Event] = []
         while self._coming and self._coming[0][0] <= self.now:
             what = heapq.heappop(self._coming)[2]
-            batch.append(self.people.answer(state, what) if isinstance(what, str) else what)
-        if self.people.whims and dice.chance(0.05):
-            batch.append(self.people.meddle(state))
+            batch.append(self.people.answer(self.core.state, what) if isinstance(what, str) else what)
         return batch
 
     def _count(self, event: e.Event) -> None:
@@ -192,10 +215,56 @@ class _Run:
         self.reached[tag] += 1
         if failure := getattr(event, "failure", None):
             self.reached[f"failure {failure.kind}"] += 1
-        for flag in ("cached", "riding", "alone", "later"):
+        for flag in ("cached", "riding", "alone", "later", "lost"):
             self.reached.update([f"{tag} {flag}"] if getattr(event, flag, None) else [])
         if name := _VARIETIES.get(tag):
             self.reached[f"{tag} {getattr(event, name)}"] += 1
+
+
+class _RemoteRun(_Run):
+    """On many machines. A supervisor's crash leaves its calls in flight, and what it did not commit is read again."""
+
+    SENT_BY_COMMIT = True
+
+    def __init__(self, seed: int, thorough: bool, trace: Callable[[str], None] | None) -> None:
+        super().__init__(seed, thorough, trace)
+        self.elsewhere, self.holding = Elsewhere(self.scenario), 0.0
+        self._unread: list[e.Event] = []
+
+    def _core(self, state: State) -> Core:
+        return Core(state, timed=False)
+
+    def _opening(self, engine: str | None = "elsewhere") -> list[e.Event]:
+        return [*super()._opening(engine), e.Supervised("first")]
+
+    def _after_crash(self) -> list[e.Event]:
+        takeover = [e.Supervised("another")] if self.core.state.status == "running" else []
+        self.reached.update(["takeover with calls in flight"] if self.core.state.flights else [])
+        unread = [*self._unread, *self._arrived()]
+        reports = [each for each in unread if isinstance(each, e.CallEvent)]
+        answers = [each for each in unread if isinstance(each, e.Answered | e.AnswerRefused)]
+        orders = [each for each in unread if each not in (*reports, *answers) and not isinstance(each, e.Supervised)]
+        return [*takeover, *reports, *answers, *orders]
+
+    def _may_idle(self) -> bool:
+        return bool(self.core.state.flights)
+
+    def _step(self, batch: list[e.Event], *, may_crash: bool) -> bool:
+        self._unread = batch
+        return super()._step(batch, may_crash=may_crash)
+
+    def _commit(self, step: Step, calls: dict[int, c.Call]) -> None:
+        self._unread = []
+        self.elsewhere.committed(step.events)
+        super()._commit(step, calls)
+
+    def _launch(self, command: c.Call, step: Step) -> None:
+        act = self.world.perform(command)
+        self.limits.launched(command, act, self.now, self.core.state)
+        self.limits.queued(command.call, self.elsewhere.wait(command))
+        self.effects.launched(command, act)
+        for delay, event in self.elsewhere.reports(command, act, step.agenda.limits[command.call], self.now):
+            self._expect(delay, event)
 
 
 _VARIETIES = {

@@ -43,7 +43,7 @@ class Schedule:
                 self._shortlists = {id: each for id, each in self._shortlists.items() if not under(id, event.fresh)}
                 self._strayed.update(id for id in self._tiers if under(id, event.fresh))
                 self._ready.clear()
-            case e.RunResumed():
+            case e.RunResumed() | e.Supervised():
                 self._ready.clear()
                 self._started.clear()
 

@@ -9,6 +9,7 @@ from chargehand.core import (
     fold_calls,
     ladder,
     ledger,
+    machine,
     once,
     pacing,
     rollback,
@@ -176,6 +177,27 @@ def run_ahead_of_the_reader(patch):
     patch.setattr(Core, "_settle", heedless)
 
 
+def drop_the_calls_at_a_takeover(patch):
+    wake = Core._wake
+
+    def forgetful(core, step, event):
+        wake(core, step, event)
+        step.stop_calls(core.state.flights, machine.INTERRUPTED)
+
+    patch.setattr(Core, "_wake", forgetful)
+
+
+def excuse_every_loss(patch):
+    patch.setattr(machine, "MOST_LOSSES", 10**9)
+
+
+def count_a_rate_before_the_queue(patch):
+    patch.setattr(fold_calls, "_keep_place", lambda *_: None)
+
+
+REMOTE = {drop_the_calls_at_a_takeover: "takeover", excuse_every_loss: "ends", count_a_rate_before_the_queue: "rates"}
+
+
 @pytest.mark.parametrize(
     ("sabotage", "invariant"),
     [
@@ -206,6 +228,7 @@ def run_ahead_of_the_reader(patch):
         (move_up_a_tier_for_an_outage, "tiers"),
         (queue_too_many_items, "queues"),
         (run_ahead_of_the_reader, "held"),
+        *REMOTE.items(),
     ],
 )
 def test_the_simulator_notices(sabotage, invariant, monkeypatch):
@@ -214,5 +237,5 @@ def test_the_simulator_notices(sabotage, invariant, monkeypatch):
     sabotage(monkeypatch)
     with pytest.raises(Violation) as caught:
         for seed in range(1500):
-            run.simulate(seed)
+            run.simulate(seed, remote=sabotage in REMOTE)
     assert caught.value.invariant == invariant

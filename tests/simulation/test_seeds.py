@@ -5,16 +5,16 @@ from collections import Counter
 from chargehand.contracts import events as e
 from tests.simulation.run import simulate
 
-SEEDS = range(300)
+SEEDS = [*((seed, False) for seed in range(300)), *((seed, True) for seed in range(100))]
 
 
 def test_every_seed_keeps_the_promises_and_every_event_is_reached():
     reached = Counter()
-    for seed in SEEDS:
+    for seed, remote in SEEDS:
         try:
-            reached += simulate(seed, thorough=True)
+            reached += simulate(seed, remote=remote, thorough=True)
         except Exception as error:
-            error.add_note(f"Replay it with: python -m tests.simulation --seed {seed}")
+            error.add_note(f"Replay it with: python -m tests.simulation --seed {seed}{' --remote' * remote}")
             raise
     recorded = {kind.__struct_config__.tag for kind in e.ALL if kind is not e.Pulse}
     varieties = {
@@ -22,6 +22,8 @@ def test_every_seed_keeps_the_promises_and_every_event_is_reached():
         "task.attempt_failed split",
         "task.started riding",
         "model.replied cached",
+        "call.failed lost",
+        "takeover with calls in flight",
     }
     assert (recorded | varieties) - set(reached) == set()
 

@@ -1,6 +1,7 @@
 """What the core has yet to look at. None of it is recorded: it is rebuilt from the state on resume."""
 
 import heapq
+import math
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 
@@ -115,7 +116,7 @@ class Agenda:
     def park(self, task: TaskState, key: str, until: float | None = None, blocker: Failure | None = None) -> None:
         self.queues.setdefault(key, OrderedDict())[task.id] = None
         self.parked.add(key)
-        if until is not None:
+        if until is not None and until < math.inf:
             self.timers.set(("queue", key), until)
         if blocker is not None:
             self.blockers[key] = blocker

@@ -1,6 +1,7 @@
 """Applies the events of calls: their starts, their outcomes and what they cost."""
 
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 from msgspec.structs import replace
@@ -23,8 +24,28 @@ MESSAGE_OVERHEAD = 32
 def note_start(state: State, key: str, rate: Rate | None) -> None:
     if rate is not None:
         starts = state.starts.setdefault(key, [])
-        starts.append(state.at)
+        starts.insert(starts.index(inf) if starts and starts[-1] == inf else len(starts), state.at)
         del starts[: -rate.calls]
+
+
+def _note_call(state: State, flight: Flight, key: str, rate: Rate | None) -> None:
+    note_start(state, key, rate)
+    _keep_place(state, flight, key, rate)
+
+
+def _keep_place(state: State, flight: Flight, key: str, rate: Rate | None) -> None:
+    """A call that is sent elsewhere starts when it is claimed. Otherwise those that had queued would go in a burst."""
+    if rate is not None and state.origin.engine is not None and state.at in (starts := state.starts.get(key, [])):
+        starts.remove(state.at)
+        starts.append(inf)
+        flight.rates += (key,)
+
+
+def _take_places(state: State, flight: Flight) -> None:
+    for key in flight.rates:
+        if inf in (starts := state.starts[key]):
+            starts[starts.index(inf)] = state.at
+    flight.rates = ()
 
 
 def _call_started(state: State, event: e.CallStarted) -> None:
@@ -45,18 +66,22 @@ def _call_started(state: State, event: e.CallStarted) -> None:
         attempt.cut_short = event.reserved.output_tokens < ledger.output_limit(task, profile)
         state.model_flights[event.name] = state.model_flights.get(event.name, 0) + 1
         state.provider_flights[profile.provider] = state.provider_flights.get(profile.provider, 0) + 1
-        note_start(state, f"model:{event.name}", profile.rate)
+        _note_call(state, flight, f"model:{event.name}", profile.rate)
         if limits := state.policy.providers.get(profile.provider):
-            note_start(state, f"provider:{profile.provider}", limits.rate)
+            _note_call(state, flight, f"provider:{profile.provider}", limits.rate)
     elif event.kind == "tool" and attempt is not None:
         attempt.uses[event.use].running, attempt.uses[event.use].trouble = True, None
-        note_start(state, f"tool:{event.name}", state.worker(task).tools[event.name].rate)
+        _note_call(state, flight, f"tool:{event.name}", state.worker(task).tools[event.name].rate)
+    elif event.kind == "function" and state.starts:
+        _keep_place(state, flight, f"worker:{task.worker}", state.worker(task).rate)
 
 
 def _land(state: State, event: e.CallEvent, used: Usage | None = None, *, timed: bool = True) -> e.CallStarted:
     """Takes a call out of flight. A model call with no usage given costs what it reserved."""
     flight = state.flights.pop(event.call)
     started, task = flight.started, state.tasks[event.task]
+    if flight.rates:
+        _take_places(state, flight)
     task.calls = tuple(call for call in task.calls if call != event.call) if len(task.calls) > 1 else ()
     if started.reserved is not None:
         state.model_flights[started.name] -= 1
@@ -69,7 +94,9 @@ def _land(state: State, event: e.CallEvent, used: Usage | None = None, *, timed:
 
 
 def _claimed(state: State, event: e.Claimed) -> None:
-    state.flights[event.call].at = state.at
+    flight = state.flights[event.call]
+    flight.at = state.at
+    _take_places(state, flight)
 
 
 def _attempt(state: State, event: e.TaskEvent) -> Attempt:

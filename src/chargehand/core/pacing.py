@@ -43,7 +43,7 @@ def started(step: Step, task: TaskState, model: str, call: int) -> None:
     provider = state.policy.models[model].provider
     pace = _pace(step, provider)
     pace.peak = max(pace.peak, state.provider_flights[provider])
-    watch = pace.watches.get(model) or pace.watches.setdefault(model, Watch())
+    watch = _watch(pace, model)
     if len(watch.calls) < WINDOW:
         watch.calls[call] = None
     if key := _prefix_key(step, task, model):
@@ -81,7 +81,7 @@ def replied(step: Step, flight: Flight, reply: e.ModelReplied) -> None:
     pace = _pace(step, provider)
     if not state.policy.adaptive or call <= pace.since:
         return
-    watch, usage = pace.watches[flight.started.name], reply.usage
+    watch, usage = _watch(pace, flight.started.name), reply.usage
     if call in watch.calls:
         # Reading is some twenty times as quick as writing, and each call has its overhead.
         work = usage.output_tokens + usage.input_tokens / 20 if usage else reply.size / BYTES_A_TOKEN
@@ -139,6 +139,10 @@ def _lower(step: Step, provider: str, pace: Pace, limit: int, reason: str) -> No
 
 def _pace(step: Step, provider: str) -> Pace:
     return step.agenda.paces.get(provider) or step.agenda.paces.setdefault(provider, Pace())
+
+
+def _watch(pace: Pace, model: str) -> Watch:
+    return pace.watches.get(model) or pace.watches.setdefault(model, Watch())
 
 
 def _prefix_key(step: Step, task: TaskState, model: str) -> str:

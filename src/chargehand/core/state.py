@@ -256,6 +256,8 @@ class Flight(Struct, gc=False):
     offset: float
     """The seconds that its attempt had used by then."""
     provider: str = ""
+    rates: tuple[str, ...] = ()
+    """Those in which it keeps a place until a worker process claims it."""
 
 
 class OnceCall(Struct, omit_defaults=True):

@@ -22,7 +22,7 @@ class Address(NamedTuple):
 def engine_of(given: object, recorded: str | None = None) -> Address | None:
     """None for the local engine. A run that was on Temporal stays there unless it is told otherwise."""
     if not isinstance(given, str | None):
-        raise ConfigError(f"engine must be {_FORM}, not a {type(given).__name__}.")
+        raise ConfigError(f"engine must be {_FORM}, not {type(given).__name__}.")
     text = (given or "").strip() or os.environ.get("CHARGEHAND_ENGINE", "").strip() or recorded or LOCAL
     if text.lower() == LOCAL:
         return None
@@ -30,6 +30,8 @@ def engine_of(given: object, recorded: str | None = None) -> Address | None:
     try:
         url = urlsplit(text)
         host, port = url.hostname, url.port
+        if port == 0:
+            raise ValueError
     except ValueError:
         raise ConfigError(f"The engine's host or port can't be read. Write {_FORM}.") from None
     if url.scheme != "temporal":

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,7 @@ from chargehand.engines.hearing import hear_all
 from chargehand.steps.desk import Desk
 from chargehand.steps.dispatch import perform
 from chargehand.store import Journal
+from chargehand.store.bulk import in_bulk
 
 INBOX_POLL = 0.1
 HELD_POLL = 0.005
@@ -80,8 +82,10 @@ class LocalEngine:
     async def _steps(self) -> None:
         with self._disk:
             try:
-                while await self._step():
+                going = await self._step(first=True)
+                while going:
                     await self._sleep()
+                    going = await self._step()
             finally:
                 for task in self._calls.values():
                     task.cancel()
@@ -93,7 +97,7 @@ class LocalEngine:
         if self._fault is not None:
             raise self._fault
 
-    async def _step(self) -> bool:
+    async def _step(self, *, first: bool = False) -> bool:
         """All that has arrived since the last step shares one commit. Says whether to go on."""
         if self._fault is not None:
             raise self._fault
@@ -103,7 +107,9 @@ class LocalEngine:
         arrived = [*self._pulses.values(), *self._arrived, *map(e.Warned, self._journal.values.redact.take_notices())]
         self._arrived, self._pulses = [], {}
         self._core.held = self._behind()
-        step = self._core.handle(self._now(), *arrived, *([e.Interrupted()] if interrupted else []))
+        # The first step adopts a whole plan, or looks at every open task.
+        with in_bulk() if first else nullcontext():
+            step = self._core.handle(self._now(), *arrived, *([e.Interrupted()] if interrupted else []))
         stopped = {command.call for command in step.commands if isinstance(command, Stop)}
         for event in step.events if stopped else ():
             if isinstance(event, e.CallFailed) and event.call in stopped:

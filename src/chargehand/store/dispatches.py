@@ -5,7 +5,7 @@ claims it, and what came of it goes back as a report, which the supervisor remov
 """
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, reduce
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from chargehand.store.database import Database
 from chargehand.store.values import encode
 
 RETURN_SECONDS = 15.0
-"""After the store's own restart, processes get this long to show that they are still there."""
+"""After the store has been away, processes get this long to show that they are still there."""
 
 
 class Posting(Struct, frozen=True):
@@ -82,6 +82,10 @@ class Dispatches:
         query = "SELECT DISTINCT envelope, pool FROM calls WHERE run = ? AND done = 0 ORDER BY envelope"
         return [(number, pool) for number, pool in self._database.rows(query, run)]
 
+    def unread(self) -> set[int]:
+        """The runs that have a report or a word for their supervisor."""
+        return {run for (run,) in self._database.rows("SELECT run FROM reports UNION SELECT run FROM inbox")}
+
     def reports(self, run: int) -> dict[int, Report]:
         rows = self._database.rows("SELECT report, body FROM reports WHERE run = ? ORDER BY report", run)
         try:
@@ -121,17 +125,21 @@ class Dispatches:
             ]
             _add_reports(connection, run, kept)
 
-    def give_up(self, run: int, silence: float, envelope: int | None = None) -> bool:
-        """Reports as lost the calls whose process has been silent this long. Says whether any have yet to end."""
-        now, started = self._database.NOW, self._database.STARTED
-        open_ = "run = ? AND done = 0" + ("" if envelope is None else f" AND envelope = {envelope:d}")
-        alive = f"EXISTS (SELECT 1 FROM processes WHERE id = holder AND seen > {now} - ?)"
-        gone = f"holder IS NOT NULL AND {now} - {started} > ? AND NOT {alive}"
+    def give_up(self, run: int, silence: float, in_touch: Callable[[], bool], envelope: int | None = None) -> bool:
+        """Reports as lost the calls whose process has been silent this long. Says whether any have yet to end.
+
+        Silence counts only while the caller is `in_touch` with the store, since it may be the store's own.
+        """
+        which = (run,) if envelope is None else (run, envelope)
+        open_ = "run = ? AND done = 0" + ("" if envelope is None else " AND envelope = ?")
+        gone = "holder IS NOT NULL AND NOT EXISTS (SELECT 1 FROM processes WHERE id = holder AND seen > ?)"
         with self._database.transaction() as connection:
-            update = f"UPDATE calls SET done = 1 WHERE {open_} AND {gone} RETURNING task, call, holder"
-            lost = connection.execute(update, (run, RETURN_SECONDS, silence)).fetchall()
-            _add_reports(connection, run, (Report(loss(task, call, holder)) for task, call, holder in lost))
-            return bool(connection.execute(f"SELECT 1 FROM calls WHERE {open_} LIMIT 1", (run,)).fetchall())
+            now, started = connection.execute(f"SELECT {self._database.NOW}, {self._database.STARTED}").fetchone()
+            if now - started > RETURN_SECONDS and in_touch():
+                update = f"UPDATE calls SET done = 1 WHERE {open_} AND {gone} RETURNING task, call, holder"
+                lost = connection.execute(update, (*which, now - silence)).fetchall()
+                _add_reports(connection, run, (Report(loss(task, call, holder)) for task, call, holder in lost))
+            return bool(connection.execute(f"SELECT 1 FROM calls WHERE {open_} LIMIT 1", which).fetchall())
 
 
 def loss(task: str, call: int, holder: str) -> e.CallFailed:

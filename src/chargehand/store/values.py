@@ -74,7 +74,7 @@ class Values:
         if value is None:
             return None
         if isinstance(value, Bundle):
-            values = [self.get(each) for each in value.values]
+            values = list(map(self.get, value.values))
             return values if value.keys is None else dict(zip(value.keys, values, strict=True))
         return msgspec.json.decode(self.raw(value) if value.startswith(PREFIX) else value)
 

@@ -13,8 +13,10 @@ from chargehand.contracts.messages import ModelError, ModelReply, ModelRequest
 from chargehand.contracts.policies import DEFAULT_POOL, ROOT
 from chargehand.engines.address import engine_of
 from chargehand.engines.remote.executing import Executor
+from chargehand.engines.remote.lookout import Lookout
 from chargehand.engines.remote.presence import Presence, process_name
 from chargehand.engines.remote.supervising import Send, Supervising
+from chargehand.engines.remote.threads import in_thread
 from chargehand.models import Model, Progress
 from chargehand.steps.crew import Crew
 from chargehand.steps.desk import Desk
@@ -24,6 +26,7 @@ from chargehand.store.dispatches import Dispatches, read_posting
 from chargehand.store.lease import Busy
 from chargehand.store.processes import Processes
 from chargehand.store.secrets import Redactor
+from chargehand.team.builtin import TEAMS
 from chargehand.team.casting import Casting, Named
 from chargehand.team.changes import differences, outline
 from chargehand.team.definition import TeamDefinition
@@ -83,12 +86,13 @@ class Host:
         self.executor: Executor
         self._team, self._store, self._deps, self._model, self._stack = team, store, deps, model, stack
         self._dispatches = Dispatches(store.database)
+        self._lookout = Lookout(self._dispatches)
         self._models: dict[str, Model] = {}
         self._seats: dict[int, _Seat] = {}
 
     async def knows(self, ticket: "Ticket") -> bool:
         """Raises ConfigError if the run's team is not this one."""
-        text = await asyncio.to_thread(self._dispatches.posting, ticket.run)
+        text = await in_thread(self._dispatches.posting, ticket.run)
         seat, now = self._seats.get(ticket.run), time.monotonic()
         if text is None or ticket.nonce not in text:
             return False
@@ -98,7 +102,7 @@ class Host:
                 seat = self._seats[ticket.run] = _Seat(text, self._desk(ticket.run, text), now)
             except ConfigError as error:
                 why = f'{process_name()} refuses run "{ticket.id}": {Redactor(self._deps)(str(error))}'
-                await asyncio.to_thread(self._dispatches.refuse, ticket.run, why)
+                await in_thread(self._dispatches.refuse, ticket.run, why)
                 raise ConfigError(why) from None
         seat.used = now
         return True
@@ -108,20 +112,22 @@ class Host:
 
     async def supervise(self, ticket: "Ticket", send: Send, leave: asyncio.Event) -> bool:
         seat = self._seats[ticket.run]
-        journal = await asyncio.to_thread(self._store.open, ticket.id, kept=False)
+        journal = await in_thread(self._store.open, ticket.id, kept=False)
         try:
-            await asyncio.to_thread(journal.acquire)
-            if await asyncio.to_thread(self._dispatches.posting, ticket.run) != seat.posting:
+            await in_thread(journal.acquire)
+            if await in_thread(self._dispatches.posting, ticket.run) != seat.posting:
                 return False  # It was resumed with another team, or moved, before the lease was free.
             journal.values.redact = seat.desk.values.redact
             journal.lessons = lessons if self._team.memory and seat.desk.crew.models else None
             journal.experience = experience_of
-            state, desk = await asyncio.to_thread(journal.load), replace(seat.desk, values=journal.values)
-            return await Supervising(self._store.database, journal, state, desk, send, process_name()).drive(leave)
+            state, desk = await in_thread(journal.load), replace(seat.desk, values=journal.values)
+            supervising = Supervising(self._store.database, journal, state, desk, send, process_name())
+            with self._lookout.bell(ticket.run) as bell:
+                return await supervising.drive(bell, leave, self.executor.in_touch)
         except Busy:
             return False
         finally:
-            await asyncio.to_thread(journal.release)
+            await in_thread(journal.release)
 
     async def unsupervised(self, *, running: bool) -> list[tuple[str, int, str]]:
         def look() -> list[tuple[str, int, str]]:
@@ -129,13 +135,15 @@ class Host:
             free = ((id, run, self._dispatches.posting(run)) for run, id in due if not self._store.live(id))
             return [(id, run, read_posting(text).nonce) for id, run, text in free if text]
 
-        return await asyncio.to_thread(look)
+        return await in_thread(look)
 
     def _desk(self, run: int, text: str) -> Desk:
         posting, store = read_posting(text), self._store
         origin, rules = posting.origin, posting.policy.workers[ROOT].team
         assert rules is not None
-        layout = Layout(self._team, origin.folder, None, resuming=True, experience=store.experience(origin.name))
+        # A built-in team reads the folder that its run was started in, wherever this process was.
+        folder = origin.folder or (origin.directory if origin.team in TEAMS else None)
+        layout = Layout(self._team, folder, None, resuming=True, experience=store.experience(origin.name))
         casting = Casting(self._model or origin.model)
         casting.default = origin.default_model
         crew, policy = layout.cast(casting, None, rules.plan, here=False)
@@ -195,7 +203,7 @@ async def serving(
         opened = stack.enter_context(Store(store))
         host = Host(team, opened, deps, model, stack)
         presence = Presence(Processes(opened.database), team.name, pools, slots)
-        host.executor = Executor(Dispatches(opened.database), presence.id)
+        host.executor = Executor(Dispatches(opened.database), presence)
         ours = Crew({key: member for key, member in members.items() if member.pool in pools}, {})
         stack.push_async_callback(host.runner.close)
         await host.runner.start(ours.blocking_code(), terms_of(ours, deps, Redactor(deps)))

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 QUICKEST_POLL, SLOWEST_POLL = 0.02, 0.2
 LOOK_SECONDS = 3.0
 RELEASE_SECONDS = 2.0
+SUMMON_SECONDS = 1.0
 NO_CACHE = "The cache across runs is not used on Temporal, so every call was made."
 
 
@@ -46,23 +48,23 @@ def check_options(deps: object, model: object) -> None:
         raise ConfigError("On Temporal, a run's `model` must be a name. A model object belongs in the team.")
 
 
-def take_lease(store: Store, journal: Journal, engine: str | None, *, changing: bool) -> bool:
+def take_lease(store: Store, journal: Journal, engine: str | None, *, changes: Callable[[e.Origin], bool]) -> bool:
     """False for a run that a worker process is supervising, and that the caller can only follow."""
     try:
         journal.acquire()
     except Busy:
         text = Dispatches(store.database).posting(journal.run)
-        recorded = read_posting(text).origin.engine if text else None
-        if recorded is None or str(engine_of(engine, recorded)) != recorded:
+        origin = read_posting(text).origin if text else None
+        if origin is None or engine_of(engine, origin.engine) is None:
             raise
-        if changing:
+        if changes(origin):
             raise Busy(f'Run "{journal.id}" is under way, and can be changed only when it waits.') from None
         return False
     return True
 
 
 async def hand_over(
-    address: Address,
+    link: "Link",
     store: Store,
     journal: Journal,
     state: State,
@@ -71,8 +73,7 @@ async def hand_over(
     *,
     wait: bool,
 ) -> None:
-    """Leaves the run to worker processes, and follows it. Nothing is written unless Temporal answers."""
-    link = await connect(address, (first.origin or state.origin).name)
+    """Leaves the run to worker processes, and follows it."""
     _post(journal, state, first)
     watcher.observe([first], state)
     await _follow(store, journal, state, link, watcher, wait=wait)
@@ -116,7 +117,7 @@ async def _follow(
 ) -> None:
     """Folds what the supervisor records into `state`, until the run ends or waits. Cancelling it leaves the run be."""
     seq, pause, next_look, told = journal.seq, QUICKEST_POLL, time.monotonic() + LOOK_SECONDS, set[str]()
-    summoning = asyncio.create_task(link.summon(journal.id, journal.run, state.nonce)) if link else None
+    summoning = asyncio.create_task(_summon(link, journal, state)) if link else None
     try:
         while True:
             # In this order, so that a word which has just been taken from the inbox shows in the records.
@@ -128,7 +129,11 @@ async def _follow(
                     fold(state, event, at)
                 watcher.observe(events, state)
             seq += len(records)
-            if state.status != "running" and not words and not (wait and state.requests and not state.ended):
+            if records and summoning is not None:
+                summoning.cancel()
+            # After any record it looks once more, since the watcher may have answered it.
+            at_rest = state.status != "running" and not words and not records
+            if at_rest and not (wait and state.requests and not state.ended):
                 return await _released(journal)
             if time.monotonic() >= next_look:
                 found = await asyncio.to_thread(stalls, store.database, journal, state)
@@ -140,6 +145,13 @@ async def _follow(
     finally:
         if summoning is not None:
             summoning.cancel()
+
+
+async def _summon(link: "Link", journal: Journal, state: State) -> None:
+    """Until cancelled. The workflow of the run's last stretch may still be open, and about to end."""
+    while True:
+        await link.summon(journal.id, journal.run, state.nonce)
+        await asyncio.sleep(SUMMON_SECONDS)
 
 
 async def _released(journal: Journal) -> None:

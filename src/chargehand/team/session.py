@@ -44,6 +44,7 @@ from chargehand.tools.pool import Runner, is_async
 from chargehand.trace.results import result_of
 
 if TYPE_CHECKING:
+    from chargehand.engines.temporal.link import Link
     from chargehand.steps.caching import Cache
 
 Location = str | os.PathLike[str] | None
@@ -82,6 +83,7 @@ class Session:
             raise ConfigError(f"The goal must be some text, not {goal!r}.")
         packet = Packet(id=ROOT, worker=self.team.name, objective=goal, inputs=_checked(self.inputs))
         address = self._address() if scratch is None else None
+        link = await self._connect(address)
         with Store(self.store) as past, nullcontext(past) if scratch is None else Store(scratch) as store:
             earlier = None if self.continues is None else Earlier(past, self.continues)
             folder = earlier.folder if earlier and self.files is None else self.files
@@ -105,7 +107,7 @@ class Session:
                 first = e.RunStarted(secrets.token_hex(16), values.put(packet), policy, budget, origin, found)
             except ValueError as error:
                 raise ConfigError(f"What the run starts with can't be stored: {error}.") from None
-            return await self._carry_out(address, store, journal, State(), crew, first)
+            return await self._carry_out(link, store, journal, State(), crew, first)
 
     async def resume(self, id: str) -> Result[Any]:
         if self.continues is not None:
@@ -115,7 +117,7 @@ class Session:
         with Store(self.store) as store:
             journal = store.open(id)
             journal.values.redact = Redactor(self.deps)
-            if not posting.take_lease(store, journal, self.engine, changing=self._changes_the_run):
+            if not posting.take_lease(store, journal, self.engine, changes=self._changes):
                 state = journal.load()
                 await posting.attach(store, journal, state, Watcher(self.watch, journal), wait=self.wait)
                 return self._result(journal, state)
@@ -133,11 +135,14 @@ class Session:
             now = replace(now, team=now.team or origin.team, directory=origin.directory, cache=cache)
             budget = run_budget(policy, state.root.budget, self.budget)
             first = e.RunResumed(policy, budget, now, changes(state, policy, now.outline))
-            return await self._carry_out(address, store, journal, state, crew, first)
+            return await self._carry_out(await self._connect(address), store, journal, state, crew, first)
 
-    @property
-    def _changes_the_run(self) -> bool:
-        return self.budget not in (None, Budget()) or self.model is not None or self.files is not None
+    def _changes(self, origin: e.Origin) -> bool:
+        moved = self.files is not None and os.path.abspath(self.files) != os.path.normpath(origin.folder or "")
+        return moved or self.budget not in (None, Budget()) or self.model not in (None, origin.model)
+
+    async def _connect(self, address: Address | None) -> "Link | None":
+        return None if address is None else await posting.connect(address, self.team.name)
 
     def _address(self, recorded: str | None = None) -> Address | None:
         if (address := engine_of(self.engine, recorded)) is not None:
@@ -158,12 +163,12 @@ class Session:
         return e.Origin(name, source, os.getcwd(), model, casting.default, folder, outline(crew), self.cache, engine)
 
     async def _carry_out(
-        self, address: Address | None, store: Store, journal: Journal, state: State, crew: Crew, first: First
+        self, link: "Link | None", store: Store, journal: Journal, state: State, crew: Crew, first: First
     ) -> Result[Any]:
-        if address is None:
+        if link is None:
             return await self._drive(store, journal, state, crew, first)
         watcher = Watcher(self.watch, journal)
-        await posting.hand_over(address, store, journal, state, first, watcher, wait=self.wait)
+        await posting.hand_over(link, store, journal, state, first, watcher, wait=self.wait)
         result = self._result(journal, state)
         uncached = state.origin.cache is not False and any(member.cache for member in crew.members.values())
         return replace(result, warnings=(*result.warnings, posting.NO_CACHE)) if uncached else result

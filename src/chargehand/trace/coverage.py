@@ -8,7 +8,7 @@ from chargehand.contracts.policies import local
 from chargehand.contracts.results import NO_COVERAGE, Coverage
 from chargehand.core import State, votes
 from chargehand.core.jobs import sources_of
-from chargehand.core.state import TaskState
+from chargehand.core.state import LEAVES, TaskState
 from chargehand.steps.evidence import stored
 from chargehand.store import Values
 
@@ -31,7 +31,7 @@ def coverage_of(state: State, values: Values, work: Sequence[TaskState]) -> Cove
         partly += [prefix + path for path in opened]
         unopened += [prefix + path for path in listed]
     failed = (
-        task.id for task in work if task.leaf and task.ended and task.status != "succeeded" and not task.replaced_by
+        task.id for task in work if task.status != "succeeded" and task.leaf and task.ended and not task.replaced_by
     )
     unmade = (id for task in work if task.later and task.ended and not task.replaced_by for id in task.unmade())
     found = Coverage(*_apart(read, partly, unopened), (*failed, *unmade), _unused(state, values, work))
@@ -56,9 +56,15 @@ def _unused(state: State, values: Values, work: Sequence[TaskState]) -> tuple[st
         for camp in votes.camps(state.work(team))[1:]
         for voter in camp
     }
-    leaves = [task for task in work if task.leaf and not task.unrouted]
-    stack = [task for task in leaves if task.id not in outvoted and _adds(state, values, task, cited)]
-    workers = {task.worker for task in leaves}
+    leaves = [task for task in work if task.kind in LEAVES and (task.route or not task.spec.capability)]
+    workers, direct = {task.worker for task in leaves}, set[str]()
+    stack = []
+    for task in leaves:
+        if task.id not in outvoted and _adds(state, values, task, cited):
+            stack.append(task)
+            direct.add(task.worker)
+            if len(direct) == len(workers):
+                return ()
     used = {task.id: task for task in stack}
     while stack and workers - {task.worker for task in used.values()}:
         sources = {each.id: each for task in stack for each in sources_of(state, task).values()}

@@ -2,14 +2,20 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from chargehand.cli.commands.review import Reporter
 from chargehand.cli.driving import Driver
 from chargehand.cli.signals import Stop
 from chargehand.cli.streams import Streams
 from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.events import Origin
+from chargehand.contracts.results import Result
+from chargehand.engines.address import engine_of
 from chargehand.store.lease import Busy
 from chargehand.team.finding import load_team
+from chargehand.team.rejoining import rejoin
 from chargehand.team.supervisor import Options, Supervisor
 
 
@@ -20,7 +26,7 @@ def run(args: Namespace, streams: Streams) -> int:
 
 
 def resume(args: Namespace, streams: Streams) -> int:
-    return _resume(_driver(args, streams), args.id, args.team)
+    return _resume(_driver(args, streams), args, args.id)
 
 
 def retry(args: Namespace, streams: Streams) -> int:
@@ -62,7 +68,7 @@ def _follow_up(driver: Driver, args: Namespace, id: str, word: str) -> int:
     stored = driver.stored
     try:
         if stored.posted(id) or not stored.live(id):
-            return _resume(driver, id, args.team)
+            return _resume(driver, args, id)
     except Busy:
         pass
     except ConfigError as error:
@@ -74,20 +80,38 @@ def _follow_up(driver: Driver, args: Namespace, id: str, word: str) -> int:
     return 0
 
 
-def _resume(driver: Driver, id: str, named: str | None) -> int:
+def _resume(driver: Driver, args: Namespace, id: str) -> int:
     if driver.stored.finished(id):
         return driver.print(driver.stored.show(id))
     try:
-        team = _find_team(driver, id, named)
+        stretch = _next_stretch(driver, args, id)
     except Stop as stop:
         driver.print(driver.stored.show(id))
         return stop.code
-    return driver.drive(lambda options: team.aresume(id, **options), id)
+    return driver.drive(stretch, id)
 
 
-def _find_team(driver: Driver, id: str, named: str | None) -> Supervisor:
-    """Also goes back to the run's directory, which its workers' relative paths depend on."""
+def _next_stretch(driver: Driver, args: Namespace, id: str) -> Callable[[Options], Awaitable[Result[Any]]]:
+    """A run on Temporal can do without its team. Where that is at hand, the run takes up any change to it."""
     origin = driver.stored.origin(id)
+    as_recorded = origin.engine and (args.team, args.model, args.files) == (None, None, None)
+    address = engine_of(args.engine, origin.engine) if as_recorded else None
+    if address is None:
+        team = _find_team(driver, id, origin, args.team)
+        return lambda options: team.aresume(id, **options)
+    if not driver.stored.live(id) and os.path.isdir(origin.directory or "."):
+        try:
+            team = _find_team(driver, id, origin, None)
+            return lambda options: team.aresume(id, **options)
+        except ConfigError as error:
+            driver.streams.tell(f"The run keeps the team that it recorded. {str(error).splitlines()[0]}")
+    return lambda given: rejoin(
+        id, address, store=given["store"], budget=given["budget"], wait=given["wait"], watch=given["watch"]
+    )
+
+
+def _find_team(driver: Driver, id: str, origin: Origin, named: str | None) -> Supervisor:
+    """Also goes back to the run's directory, which its workers' relative paths depend on."""
     # A file is loaded by its full path, which the run then records. A module is looked for from here.
     team = None if named is None or os.path.isfile(named) else load_team(named)
     name = origin.team if named is None else os.path.abspath(named)

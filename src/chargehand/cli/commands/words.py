@@ -65,4 +65,6 @@ def _value(args: Namespace) -> Any:
 def _what_follows(stored: Stored, id: str) -> str:
     if stored.live(id) or stored.finished(id):
         return "The live run acts on it."
+    if stored.posted(id):
+        return f"A worker process acts on it. Follow it: {stored.command('resume', id)}"
     return f"Next: {stored.command('resume', id)}"

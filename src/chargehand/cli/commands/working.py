@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from chargehand.cli.streams import Streams
-from chargehand.cli.text import duration, table
+from chargehand.cli.text import counted, duration, table
 from chargehand.contracts.errors import ConfigError
 from chargehand.engines.remote.presence import process_name
 from chargehand.store import Store
@@ -70,7 +70,8 @@ def _stop_on_signals(process: Serving, streams: Streams) -> None:
     def stop() -> None:
         if not first:
             first.append(loop.time())
-            streams.tell(f"Draining, with {process.executor.busy} calls in hand. Signal again to give them up.")
+            in_hand = counted(process.executor.busy, "call")
+            streams.tell(f"Draining, with {in_hand} in hand. Signal again to give up.")
         elif loop.time() - first[0] < ECHO_SECONDS:
             return
         process.stop()

@@ -12,9 +12,12 @@ from chargehand.contracts.commands import CallFunction, TakeTurn
 from chargehand.contracts.errors import Failure, StoreError
 from chargehand.engines.local import STOP_PATIENCE
 from chargehand.engines.remote.packing import ENVELOPE_SECONDS
+from chargehand.engines.remote.presence import Presence
+from chargehand.engines.remote.threads import in_thread
 from chargehand.steps.desk import Desk
 from chargehand.steps.dispatch import perform
 from chargehand.store import Values
+from chargehand.store.database import CutOff
 from chargehand.store.dispatches import Dispatches, Order, Report, loss
 from chargehand.store.processes import SILENT_SECONDS
 
@@ -30,6 +33,8 @@ class _Making:
     order: Order
     cut: "asyncio.Future[e.CallEvent | None]"
     """Set to stop the call: to what is reported in its place, or to None if nothing is."""
+    confirmed: float
+    """When the store last said that the call is this process's."""
     timer: asyncio.TimerHandle | None = None
 
 
@@ -44,8 +49,8 @@ class _Outbox:
 
 
 class Executor:
-    def __init__(self, dispatches: Dispatches, holder: str) -> None:
-        self._dispatches, self._holder = dispatches, holder
+    def __init__(self, dispatches: Dispatches, presence: Presence) -> None:
+        self._dispatches, self._holder, self.in_touch = dispatches, presence.id, presence.in_touch
         self._loop = asyncio.get_running_loop()
         self._open: set[tuple[int, int]] = set()
         self._making: dict[tuple[int, int], _Making] = {}
@@ -74,13 +79,11 @@ class Executor:
             return False
         self._open.add((run, envelope))
         try:
-            asked, name = time.monotonic(), self._holder.partition("#")[0]
-            orders = await asyncio.to_thread(self._dispatches.claim, run, envelope, self._holder, name)
+            asked = time.monotonic()
+            orders = await in_thread(self._claim, run, envelope)
             if not orders:
-                return not await asyncio.to_thread(self._dispatches.give_up, run, SILENT_SECONDS, envelope)
-            if time.monotonic() - asked > SILENT_SECONDS / 2:
-                return False  # It may have been frozen, and its claim given up. It claims again when this comes back.
-            await self._make_all(desk, run, orders)
+                return not await in_thread(self._dispatches.give_up, run, SILENT_SECONDS, self.in_touch, envelope)
+            await self._make_all(desk, run, [_Making(each, self._loop.create_future(), asked) for each in orders])
             if outbox := self._outboxes.get(desk.values):
                 assert outbox.writing is not None
                 await asyncio.shield(outbox.writing)
@@ -94,22 +97,35 @@ class Executor:
             await asyncio.sleep(WATCH_SECONDS)
             if making := dict(self._making):
                 with suppress(StoreError):
-                    for key in making.keys() - await asyncio.to_thread(self._dispatches.held, self._holder):
-                        _cut(making[key], None)
+                    asked, held = time.monotonic(), await in_thread(self._dispatches.held, self._holder)
+                    for key, each in making.items():
+                        if key in held:
+                            each.confirmed = asked
+                        else:
+                            _cut(each, None)
 
     def abort(self) -> None:
         """Gives every call up, so that its supervisor need not wait to find that out."""
         for (_, call), making in self._making.items():
             _cut(making, loss(making.order.command.job.task, call, self._holder))
 
-    async def _make_all(self, desk: Desk, run: int, orders: Sequence[Order]) -> None:
+    def _claim(self, run: int, envelope: int) -> list[Order]:
+        name = self._holder.partition("#")[0]
+        # A claim that was cut off may have landed, and then no other process can take its calls.
+        with suppress(CutOff):
+            return self._dispatches.claim(run, envelope, self._holder, name)
+        return self._dispatches.claim(run, envelope, self._holder, name)
+
+    async def _make_all(self, desk: Desk, run: int, every: Sequence[_Making]) -> None:
         """One at a time, since they have one slot. One that turns out to be slow is not waited for."""
-        every = [_Making(order, self._loop.create_future()) for order in orders]
         self._making |= {(run, each.order.command.call): each for each in every}
-        tasks = []
+        tasks: list[asyncio.Task[None]] = []
         for each in every:
+            batched = isinstance(command := each.order.command, CallFunction) and command.batch
+            if not (batched and tasks):
+                await _confirmed(each)
             tasks.append(asyncio.create_task(self._make(desk, run, each)))
-            if not (isinstance(command := each.order.command, CallFunction) and command.batch):
+            if not batched:
                 await asyncio.wait(tasks[-1:], timeout=ENVELOPE_SECONDS)
         await asyncio.wait(tasks)
 
@@ -165,7 +181,7 @@ class Executor:
         while outbox.reports:
             reports, blobs = list(outbox.reports), dict(outbox.values.unsaved)
             try:
-                await asyncio.to_thread(self._dispatches.report, outbox.run, self._holder, reports, blobs)
+                await in_thread(self._dispatches.report, outbox.run, self._holder, reports, blobs)
             except StoreError as error:
                 _log.warning("%s Trying again.", error)
                 await asyncio.sleep(RETRY_SECONDS)
@@ -173,6 +189,12 @@ class Executor:
                 outbox.values.saved(blobs)
                 del outbox.reports[: len(reports)]
         del self._outboxes[outbox.values]
+
+
+async def _confirmed(making: _Making) -> None:
+    """The process may have been frozen since it last looked, and the call given to another."""
+    while not making.cut.done() and time.monotonic() - making.confirmed > SILENT_SECONDS / 2:
+        await asyncio.wait([making.cut], timeout=WATCH_SECONDS)
 
 
 def _cut(making: _Making, event: e.CallEvent | None) -> None:

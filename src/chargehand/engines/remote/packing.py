@@ -58,7 +58,7 @@ class Packer:
         if isinstance(command, c.CallFunction) and command.batch:
             return command.batch, float("inf")
         started = state.flights[command.call].started
-        if started.once or started.kind in ("model", "undo"):
+        if started.once or started.kind in ("model", "undo") or state.tasks[started.task].losses:
             return None, 1
         kind = self._kinds[command.call] = (command.job.worker, started.kind, started.name * (started.kind == "tool"))
         seconds = self._seconds.get(kind, QUICK)

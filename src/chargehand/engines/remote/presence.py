@@ -10,9 +10,12 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from chargehand.contracts.errors import StoreError
+from chargehand.engines.remote.threads import in_thread
+from chargehand.store.dispatches import RETURN_SECONDS
 from chargehand.store.processes import Processes
 
 BEAT_SECONDS = 1.0
+LONGEST_GAP = 3 * BEAT_SECONDS
 STUCK_SECONDS = 120.0
 """A process whose event loop has stood still this long no longer counts, whatever its threads do."""
 
@@ -28,10 +31,16 @@ class Presence:
         """0 once it is draining."""
         self._processes, self._team, self._pools = processes, team, pools
         self._turned = time.monotonic()
+        self._beaten: float | None = None
+        self._calm = 0.0
+
+    def in_touch(self) -> bool:
+        """Its own beats have been getting through for long enough that those of others should have too."""
+        return self._beaten is not None and self._calm <= time.monotonic() < self._beaten + LONGEST_GAP
 
     @asynccontextmanager
     async def shown(self) -> AsyncIterator[None]:
-        await asyncio.to_thread(self._beat)
+        await in_thread(self._beat)
         over, loop = threading.Event(), asyncio.get_running_loop()
         thread = threading.Thread(target=self._keep, args=(loop, over), name="chargehand-presence", daemon=True)
         thread.start()
@@ -39,7 +48,7 @@ class Presence:
             yield
         finally:
             over.set()
-            await asyncio.to_thread(thread.join, 2 * BEAT_SECONDS)
+            await in_thread(thread.join, 2 * BEAT_SECONDS)
 
     def _keep(self, loop: asyncio.AbstractEventLoop, over: threading.Event) -> None:
         while not over.wait(BEAT_SECONDS):
@@ -55,3 +64,7 @@ class Presence:
 
     def _beat(self) -> None:
         self._processes.seen(self.id, self._team, self._pools, self.slots)
+        now = time.monotonic()
+        if self._beaten is not None and now > self._beaten + LONGEST_GAP:
+            self._calm = now + RETURN_SECONDS
+        self._beaten = now

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -16,12 +15,12 @@ from chargehand.engines.hearing import hear_all
 from chargehand.engines.local import STOP_PATIENCE, after_commit
 from chargehand.engines.remote.executing import WATCH_SECONDS
 from chargehand.engines.remote.packing import ENVELOPE_SECONDS, Packer
+from chargehand.engines.remote.threads import in_thread
 from chargehand.steps.desk import Desk
 from chargehand.store import Journal
 from chargehand.store.database import Database
 from chargehand.store.dispatches import Dispatches, Envelope, Order, Report, exchange, withdraw
 
-QUICKEST_POLL, SLOWEST_POLL = 0.01, 0.1
 ROUND_SECONDS = 20.0
 """How often it sends again what has had no answer, and gives up on the calls of a pool whose last process has gone."""
 MOST_SENDING = 32
@@ -40,38 +39,49 @@ class Supervising:
         self._stopped: dict[str, float] = {}
         """By task, until when a call of it may still be being killed."""
 
-    async def drive(self, leave: asyncio.Event) -> bool:
+    async def drive(self, bell: asyncio.Event, leave: asyncio.Event, in_touch: Callable[[], bool]) -> bool:
         """Says whether the run has ended or paused. If told to leave first, its calls go on without it."""
         state, run = self._core.state, self._journal.run
         arrived: list[e.Event] = []
         if state.status == "running":
             arrived = [
                 e.Supervised(self._name),
-                *_never_sent(state, await asyncio.to_thread(self._dispatches.calls, run)),
+                *_never_sent(state, await in_thread(self._dispatches.calls, run)),
             ]
-        pause, next_round = QUICKEST_POLL, 0.0
+        next_round, leaving = 0.0, asyncio.create_task(leave.wait())
+        leaving.add_done_callback(lambda _: bell.set())
         try:
             while not leave.is_set():
+                bell.clear()
                 busy = await self._step(arrived)
                 if state.status != "running" and not busy:
                     return True
                 if self._now() >= next_round:
-                    await self._round(give_up=bool(next_round))
+                    if next_round:
+                        await in_thread(self._dispatches.give_up, run, ROUND_SECONDS, in_touch)
+                    for number, pool in await in_thread(self._dispatches.unanswered, run):
+                        self._post(number, pool, 0.0)
                     next_round = self._now() + ROUND_SECONDS
-                arrived, pause = [], QUICKEST_POLL if busy else min(SLOWEST_POLL, pause * 1.3)
-                pause, wake_at = ENVELOPE_SECONDS if self._packer.congested else pause, self._core.wake_at
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(pause if wake_at is None else min(pause, wake_at - self._now())):
-                        await leave.wait()
+                arrived = []
+                if state.status == "running":
+                    await self._sleep(bell, min(next_round, self._core.wake_at or next_round))
             return False
         finally:
+            leaving.cancel()
             for task in self._sending.values():
                 task.cancel()
+
+    async def _sleep(self, bell: asyncio.Event, until: float) -> None:
+        if self._packer.congested:
+            await asyncio.sleep(min(ENVELOPE_SECONDS, until - self._now()))
+        alarm = asyncio.get_running_loop().call_later(until - self._now(), bell.set)
+        await bell.wait()
+        alarm.cancel()
 
     async def _step(self, arrived: list[e.Event]) -> bool:
         """Says whether there was anything to record."""
         state, journal = self._core.state, self._journal
-        reports, words = await asyncio.to_thread(lambda: (self._dispatches.reports(journal.run), journal.inbox()))
+        reports, words = await in_thread(lambda: (self._dispatches.reports(journal.run), journal.inbox()))
         heard, said = hear_all(words, state, self._desk)
         step = self._core.handle(self._now(), *arrived, *(each.event for each in reports.values()), *said)
         if not (step.events or reports or heard):
@@ -81,8 +91,8 @@ class Supervising:
         envelopes = self._packed(step, reports, ended)
         also = partial(exchange, now=self._stamp, envelopes=envelopes, ended=ended, heard=reports)
         batch = journal.prepare(step.events, state, heard)._replace(also=also)
-        await asyncio.to_thread(journal.commit, batch)
-        await asyncio.to_thread(journal.flush)
+        await in_thread(journal.commit, batch)
+        await in_thread(journal.flush)
         journal.values.saved(batch.blobs)
         after_commit.get()()
         for each in envelopes:
@@ -102,13 +112,6 @@ class Supervising:
             self._stopped[ended[stop.call]] = step.now + WATCH_SECONDS + STOP_PATIENCE
         calls = (command for command in step.commands if isinstance(command, Call) and command.call not in ended)
         return self._packer.pack((Order(each, step.agenda.limits[each.call]) for each in calls), step.state)
-
-    async def _round(self, *, give_up: bool) -> None:
-        run = self._journal.run
-        if give_up:
-            await asyncio.to_thread(self._dispatches.give_up, run, ROUND_SECONDS)
-        for number, pool in await asyncio.to_thread(self._dispatches.unanswered, run):
-            self._post(number, pool, 0.0)
 
     def _post(self, number: int, pool: str, delay: float) -> None:
         async def send() -> None:

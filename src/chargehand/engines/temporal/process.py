@@ -17,6 +17,7 @@ from chargehand.contracts.errors import ChargehandError, ConfigError, StoreError
 from chargehand.engines.remote.supervising import Send
 from chargehand.engines.temporal.link import Link
 from chargehand.engines.temporal.workflows import PERFORM, SUPERVISE, Calls, Run, Ticket
+from chargehand.store.secrets import Redactor
 
 BEAT_SECONDS = 0.5
 SWEEP_SECONDS = 1.0
@@ -131,6 +132,9 @@ class Process:
             return attempt >= MOST_STRAYS
         except (ConfigError, StoreError) as error:
             self._say(ticket, str(error))
+            return False
+        except Exception as error:  # Left to Temporal, its text would be kept in the workflow's history.
+            self._say(ticket, Redactor()(f'Run "{ticket.id}" met a fault here: {type(error).__name__}: {error}'))
             return False
 
     async def _sweep(self) -> None:

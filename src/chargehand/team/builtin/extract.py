@@ -5,7 +5,9 @@ from copy import copy
 from typing import Any, Unpack
 
 from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.events import Origin
 from chargehand.contracts.results import Result
+from chargehand.engines.address import engine_of
 from chargehand.steps.shapes import Shape
 from chargehand.steps.wording import prompt
 from chargehand.store import Store
@@ -66,12 +68,14 @@ class _Extract(Supervisor):
         options["inputs"] = None
         with Store(options.get("store")) as store:
             origin = store.open(id).load().origin
-        return await self._fitted(
-            options, origin.model or origin.default_model, schema and read_row_schema(schema)
-        ).resume(id)
+        return await self._fitted(options, origin, schema and read_row_schema(schema)).resume(id)
 
-    def _fitted(self, options: Options, recorded: str | None, schema: object) -> Session:
-        casting, team = Casting(None, recorded), copy(self)
+    def _fitted(self, options: Options, origin: Origin | None, schema: object) -> Session:
+        if engine_of(options.get("engine"), origin.engine if origin else None) is not None:
+            if isinstance(schema, type):
+                raise ConfigError("A class can't be sent to other machines. Give the row's fields, or its JSON Schema.")
+            return Session(team=self, **options)  # Worker processes have the team as it is built, and take no other.
+        casting, team = Casting(None, (origin.model or origin.default_model) if origin else None), copy(self)
         [key] = casting.keys(options.get("model"), ())
         # The embedded model keeps one document's prompt cached, and would read it again if another came between.
         concurrency = casting.models[key].profile.concurrency or self.concurrency

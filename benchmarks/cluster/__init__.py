@@ -1,0 +1,1 @@
+"""Shows takeover, size, throughput and cost on real Temporal and PostgreSQL servers. It needs Linux."""
