@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,8 +18,7 @@ from chargehand.team import settings
 from chargehand.team.document import Document
 from chargehand.team.references import is_reference, look_up
 from chargehand.team.router_entries import read_routers
-from chargehand.tools import Tool, fetch, files, git, python, tool, web_search, write_file
-from chargehand.tools.folder import Folder
+from chargehand.team.tool_entries import read_tools
 
 _MODEL_KEYS = ("name", "price", "context_tokens", "max_output_tokens", "concurrency", "timeout", "rate", "breaker")
 _NUMBER_KEYS = (
@@ -27,16 +26,6 @@ _NUMBER_KEYS = (
     *("max_turns", "max_packets", "max_replans", "max_hops", "max_depth", "max_tasks"),
     *("max_bytes", "max_memory", "max_queued", "warm", "batch"),
 )
-_TOOL_KEYS = tuple(field.name for field in fields(Tool))
-# For each: what makes it, the keyword that a lone value stands for, and its other keywords.
-_BUILT_IN: dict[str, tuple[Callable[..., Any], str, tuple[str, ...]]] = {
-    "git": (git, "root", ()),
-    "write_file": (write_file, "root", ("max_bytes",)),
-    "fetch": (fetch, "hosts", ("headers", "max_bytes", "timeout")),
-    "web_search": (web_search, "url", ("headers", "timeout")),
-    "python": (python, "", ("max_memory", "timeout")),
-}
-_BUILT_IN_SETTINGS = ("name", "description", "approval", "trusted", "harmless", "breaker", "rate")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -90,16 +79,26 @@ class Entry:
             self.refuse(f"{self.key} must be a path, not {describe(self.value)}.")
         return self.folder / os.path.expanduser(self.value)
 
+    def code(self) -> Any:
+        with self.blamed():
+            found = look_up(self.value, self.folder)
+        if not callable(found):
+            self.refuse(f'"{self.value}" must be a function, not {describe(found)}.')
+        return found
+
+    def expanded(self) -> Any:
+        """Fills in `${NAME}` from the environment, so that a credential need not be written in the file."""
+        if isinstance(self.value, dict):
+            return {key: self[key].expanded() for key in self.value}
+        if not isinstance(self.value, str):
+            return self.value
+        for name in _VARIABLE.findall(self.value):
+            if not os.environ.get(name):
+                self.refuse(f"the environment variable {name} is not set.")
+        return _VARIABLE.sub(lambda found: os.environ[found[1]], self.value)
+
     def converted(self) -> Any:
         return _CONVERTERS[self.key](self) if self.key in _CONVERTERS else self.value
-
-
-def _code(entry: Entry) -> Any:
-    with entry.blamed():
-        found = look_up(entry.value, entry.folder)
-    if not callable(found):
-        entry.refuse(f'"{entry.value}" must be a function, not {describe(found)}.')
-    return found
 
 
 def _flag(entry: Entry) -> bool:
@@ -168,7 +167,7 @@ def _guardrails(entry: Entry) -> dict[str, list[Any]]:
             f"not {describe(entry.value)}."
         )
     points = entry.keys("guardrails", entry.value)
-    return {point: [_code(each) for each in entry[point].listed()] for point in points}
+    return {point: [each.code() for each in entry[point].listed()] for point in points}
 
 
 def _verifier(entry: Entry) -> Any:
@@ -195,101 +194,6 @@ def _rules(entry: Entry) -> list[str]:
     return [each.value for each in entry.listed()]
 
 
-def _expanded(entry: Entry) -> Any:
-    """Fills in `${NAME}` from the environment, so that a credential need not be written in the file."""
-    if isinstance(entry.value, dict):
-        return {key: _expanded(entry[key]) for key in entry.value}
-    if not isinstance(entry.value, str):
-        return entry.value
-    for name in _VARIABLE.findall(entry.value):
-        if not os.environ.get(name):
-            entry.refuse(f"the environment variable {name} is not set.")
-    return _VARIABLE.sub(lambda found: os.environ[found[1]], entry.value)
-
-
-def _option(key: str, entry: Entry) -> Any:
-    if key == "root":
-        return entry.path()
-    return _expanded(entry) if key in ("url", "headers") else entry.value if key == "hosts" else entry.converted()
-
-
-def _built_in(name: str, entry: Entry) -> list[Tool]:
-    make, main, others = _BUILT_IN[name]
-    if isinstance(entry.value, dict):
-        known = [key for key in (main, *others, *_BUILT_IN_SETTINGS) if key and (name, key) != ("git", "name")]
-        given = {key: entry[key] for key in entry.keys(f"the {name} tool", known)}
-    elif entry.value is not None and not main:
-        entry.refuse(f"the {name} tool takes a mapping, such as {{timeout: 10}}, not {describe(entry.value)}.")
-    else:
-        given = {} if entry.value is None else {main: entry}
-    if main and main not in given and name != "git":
-        entry.refuse(f"the {name} tool needs its {main}. Write {{{name}: {main.upper()}}}.")
-    options = {"root": entry.folder} if name == "git" else {}
-    if main in given:
-        options[main] = _option(main, given[main])
-    with given.get(main, entry).blamed():
-        made = make(**options)
-    # One keyword at a time, so that a bad one is reported on its own line.
-    for key in (key for key in others if key in given):
-        options[key] = _option(key, given[key])
-        with given[key].blamed():
-            made = make(**options)
-    tools = list(made) if isinstance(made, tuple) else [made]
-    for key in (key for key in _BUILT_IN_SETTINGS if key in given):
-        setting = {key: given[key].converted()}
-        with given[key].blamed():
-            tools = [tool(each, **setting) for each in tools]
-    return tools
-
-
-def _tools(entry: Entry) -> list[Tool | Folder]:
-    """One entry can stand for several tools."""
-    if isinstance(entry.value, str) and entry.value in _BUILT_IN:
-        return [*_built_in(entry.value, Entry(entry.document, entry.place, None))]
-    if isinstance(entry.value, dict) and (name := next((key for key in entry.value if key in _BUILT_IN), None)):
-        for key in entry.value:
-            if key != name:
-                entry[key].refuse(f'"{key}" must go inside the {name} tool\'s own mapping, or in an entry of its own.')
-        return [*_built_in(name, entry[name])]
-    if is_reference(entry.value):
-        with entry.blamed():
-            found = look_up(entry.value, entry.folder)
-        if isinstance(found, list | tuple) and found and all(isinstance(each, Tool) for each in found):
-            return list(found)
-    return [_tool(entry)]
-
-
-def _tool(entry: Entry) -> Tool | Folder:
-    if entry.value == "files":
-        return files(entry.folder)
-    if isinstance(entry.value, dict) and "files" in entry.value:
-        entry.keys("the files tool", ["files"])
-        return files(entry["files"].path())
-    if isinstance(entry.value, dict):
-        keys = entry.keys("a tool", (*_TOOL_KEYS, "files", *_BUILT_IN), ["function"])
-        function = _code(entry["function"])
-        given = {key: entry[key].converted() for key in keys if key not in ("function", "fallback")}
-        if "fallback" in keys:
-            # Left as a plain function, it takes the terms of the tool that it stands in for.
-            given["fallback"] = (_code if isinstance(entry.value["fallback"], str) else _tool)(entry["fallback"])
-        # One setting at a time, so that a bad one is reported on its own line.
-        for key in sorted(given, key=lambda key: key != "name"):
-            with entry[key].blamed():
-                tool(function, **{each: given[each] for each in ("name", key) if each in given})
-    elif is_reference(entry.value):
-        with entry.blamed():
-            function, given = look_up(entry.value, entry.folder), {}
-        if isinstance(function, Folder):
-            return function
-    else:
-        names = ", ".join(_BUILT_IN)
-        entry.refuse(f"unknown tool {describe(entry.value)}. Write files, {{files: FOLDER}}, {names} or module:name.")
-    with entry.blamed():
-        made: Tool = tool(function, **given)
-        _ = made.spec
-    return made
-
-
 _CONVERTERS: dict[str, Callable[[Entry], Any]] = {
     **dict.fromkeys(_NUMBER_KEYS, lambda entry: as_number(entry.value)),
     "approval": _flag,
@@ -300,7 +204,7 @@ _CONVERTERS: dict[str, Callable[[Entry], Any]] = {
     "evidence": lambda entry: "off" if entry.value is False else entry.value,
     "fallback": lambda entry: [each.value for each in entry.listed()],
     "fallback_models": lambda entry: [_model(each) for each in entry.listed()],
-    "function": _code,
+    "function": Entry.code,
     "guardrails": _guardrails,
     "harmless": _flag,
     "intensity": _limit(Rate),
@@ -313,11 +217,11 @@ _CONVERTERS: dict[str, Callable[[Entry], Any]] = {
     "rate": _limit(Rate),
     "routers": read_routers,
     "rules": _rules,
-    "setup": _code,
+    "setup": Entry.code,
     "thread": _flag,
     "tiers": lambda entry: [_model(each) for each in entry.listed()],
-    "tools": lambda entry: [made for each in entry.listed() for made in _tools(each)],
+    "tools": lambda entry: [made for each in entry.listed() for made in read_tools(each)],
     "trusted": _flag,
-    "undo": _code,
+    "undo": Entry.code,
     "verifier": _verifier,
 }

@@ -32,7 +32,8 @@ from chargehand.store import Values
 from chargehand.team.casting import Casting, Tiers
 from chargehand.team.definition import PlanLike, TeamDefinition
 from chargehand.team.heritage import Heritage
-from chargehand.team.workers import Worker, tools_of
+from chargehand.team.toolbelt import tools_of
+from chargehand.team.workers import Worker
 from chargehand.tools import Tool, tool
 
 DEFAULT_TIMEOUT = 600.0

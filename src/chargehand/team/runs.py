@@ -31,8 +31,9 @@ LONGEST_NOTE = 10_000
 class Runs:
     """The runs of one store. A live run acts on a word at once, and any other when it is resumed."""
 
-    def __init__(self, store: Location = None) -> None:
-        self._store = store
+    def __init__(self, store: Location = None, *, by: str | None = None) -> None:
+        """`by` is who the journal says gave each word: by default, this process's user."""
+        self._store, self._by = store, _user() if by is None else str(by)
 
     def list(self) -> Sequence[RunInfo]:
         """Newest first."""
@@ -78,7 +79,7 @@ class Runs:
             raise ConfigError(f"A note must be text of 1 to {LONGEST_NOTE:,} characters.")
         with self._open(id) as (journal, state):
             _require_open(journal, state)
-            _post(journal, Word("steer", note=note))
+            self._post(journal, Word("steer", note=note))
 
     def cancel(self, id: str) -> None:
         """A run that no process drives ends here and now, unless it has compensations for `resume` to run."""
@@ -93,12 +94,12 @@ class Runs:
                     bring_home(store, journal, state, for_good=False)
                 words = journal.inbox()
                 earlier = [order_of(word, word.note) for word in words.values() if word.kind in REOPENING]
-                step = Core(state).handle(time.time(), e.RunResumed(), *earlier, e.CancelAsked(_user()))
+                step = Core(state).handle(time.time(), e.RunResumed(), *earlier, e.CancelAsked(self._by))
                 if state.ended:
                     journal.commit(journal.prepare(step.events, state, tuple(words)))
                     journal.flush()
                     return
-            _post(journal, Word("cancel"))
+            self._post(journal, Word("cancel"))
 
     def retry(self, id: str, tasks: Sequence[str] = ()) -> None:
         """Asks for dead tasks, all or these, to be run again with whatever depends on them."""
@@ -111,14 +112,14 @@ class Runs:
                 if not any(each.rolled_back or each.status in ("failed", "cancelled") for each in dead):
                     what = f'Task "{name}" is {top.status}' if name else f'Run "{id}" has no dead tasks'
                     raise ConfigError(f"{what}, so there is nothing to retry.")
-            _post(journal, Word("retry", tasks=tuple(tasks)))
+            self._post(journal, Word("retry", tasks=tuple(tasks)))
 
     def rollback(self, id: str) -> None:
         """Asks for the run to stop, and for all that it did to be compensated, the latest first."""
         with self._open(id) as (journal, state):
             if not any(deed.status == "done" for deed in state.deeds):
                 raise ConfigError(f'Run "{id}" has done nothing that declares an `undo`, or it is already undone.')
-            _post(journal, Word("rollback"))
+            self._post(journal, Word("rollback"))
 
     def fork(self, id: str, task: str, new_id: str | None = None) -> str:
         """Copies a run. When the copy is resumed, `task` and all that rests on it run again, and the rest is kept."""
@@ -134,7 +135,7 @@ class Runs:
                 new_id = next(name for n in range(1, len(taken) + 2) if (name := f"{id[:180]}-fork{n}") not in taken)
             # An answer is for one run only, or one approval would allow two calls.
             pending = [word for word in journal.inbox().values() if word.kind == "fork"]
-            store.copy(journal, new_id, [*pending, Word("fork", _user(), note=id, tasks=(task,))])
+            store.copy(journal, new_id, [*pending, Word("fork", self._by, note=id, tasks=(task,))])
         return new_id
 
     def prune(self, ids: Sequence[str] = (), *, older_than: float | str | None = None) -> Sequence[str]:
@@ -168,21 +169,20 @@ class Runs:
                 raise ConfigError(f'Run "{id}" has {problem}. Name one of: {", ".join(open_[:30])}.')
             if word.kind == "approve" and state.requests[request].kind in ("task", "question"):
                 word = Word("answer", value=word.note or "yes")
-            _post(journal, replace(word, request=request))
+            self._post(journal, replace(word, request=request))
         return request
+
+    def _post(self, journal: Journal, word: Word) -> None:
+        try:
+            journal.post(replace(word, by=self._by))
+        except ValueError as error:
+            raise ConfigError(f"The answer must be JSON data: {error}.") from None
 
     @contextmanager
     def _open(self, id: str) -> Iterator[tuple[Journal, State]]:
         with Store(self._store) as store:
             journal = store.open(id)
             yield journal, journal.load()
-
-
-def _post(journal: Journal, word: Word) -> None:
-    try:
-        journal.post(replace(word, by=_user()))
-    except ValueError as error:
-        raise ConfigError(f"The answer must be JSON data: {error}.") from None
 
 
 def _reopening(journal: Journal) -> str | None:

@@ -7,13 +7,14 @@ from typing import Any, get_args, overload
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import Breaker, Budget, Rate, count, seconds
-from chargehand.contracts.policies import ASK_TOOL, Context, OnUntrusted
+from chargehand.contracts.policies import Context, OnUntrusted
 from chargehand.contracts.tooling import Effect
 from chargehand.models import Model
 from chargehand.steps.crew import CiteBy, Evidence
 from chargehand.steps.packets import read_budget, unknown_key
 from chargehand.team import settings
-from chargehand.tools import Tool, tool
+from chargehand.team.toolbelt import ToolEntry, read_tools
+from chargehand.tools import Tool
 from chargehand.tools.callables import docstring_of, is_async, name_of
 from chargehand.tools.folder import Folder
 from chargehand.tools.pool.setups import arguments_of
@@ -26,7 +27,6 @@ _MODEL_ONLY = (
 _FUNCTION_ONLY = ("effect", "heartbeat", "trusted", "setup", "warm", "idle", "batch")
 _MOST_WARM = 256
 
-ToolEntry = Tool | Folder | Callable[..., Any]
 Guardrails = Mapping[str, Callable[..., Any] | Sequence[Callable[..., Any]]]
 
 
@@ -77,6 +77,8 @@ class Worker(settings.Keywords):
     idle: float | str = IDLE_SECONDS
     batch: int | None = None
     pool: str | None = None
+    on: Sequence[str] = ()
+    peers: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         settings.settle(self, "worker", _RULES)
@@ -136,35 +138,9 @@ class Worker(settings.Keywords):
                 raise settings.SettingError(message, "guardrails", point)
 
 
-def tools_of(entries: Sequence[ToolEntry | Sequence[Tool]]) -> list[Tool]:
-    flat = _flat(entries)
-    return [each for entry in flat for each in (entry.tools if isinstance(entry, Folder) else [_as_tool(entry)])]
-
-
-def _flat(entries: Sequence[Any]) -> list[Any]:
-    """Some built-in tools come several at a time."""
-    return [each for entry in entries for each in (entry if isinstance(entry, list | tuple) else [entry])]
-
-
 def summary_of(function: Callable[..., Any]) -> str:
     """The first paragraph of its docstring."""
     return docstring_of(function).split("\n\n")[0].replace("\n", " ")
-
-
-def _as_tool(entry: Tool | Callable[..., Any]) -> Tool:
-    return entry if isinstance(entry, Tool) else tool(entry)
-
-
-def _tools(key: str, value: object) -> tuple[Tool | Folder, ...]:
-    value = _flat(value) if isinstance(value, list | tuple) else value
-    entries = settings.list_of(settings.kind(Folder | Callable, "a function, a tool or files(...)"))(key, value)
-    kept = tuple(entry if isinstance(entry, Folder) else _as_tool(entry) for entry in entries)
-    names = [each.spec.name for each in tools_of(kept)]
-    if ASK_TOOL in names:
-        raise ConfigError(f'the name "{ASK_TOOL}" is kept for `ask`. Rename the tool.')
-    if repeated := [each for each in names if names.count(each) > 1]:
-        raise ConfigError(f'two tools are named "{repeated[0]}". Rename one, or use one folder that holds both.')
-    return kept
 
 
 def _function(key: str, value: object) -> object:
@@ -187,7 +163,7 @@ _RULES: dict[str, settings.Rule] = {
     "name": settings.name,
     "description": settings.text,
     "instructions": settings.text,
-    "tools": _tools,
+    "tools": read_tools,
     "output": settings.output,
     "model": settings.model,
     "fallback_models": settings.list_of(settings.model),
@@ -226,6 +202,8 @@ _RULES: dict[str, settings.Rule] = {
     "idle": seconds,
     "batch": count,
     "pool": settings.name,
+    "on": settings.one_or_more(settings.text),
+    "peers": settings.one_or_more(settings.name),
 }
 
 

@@ -1,11 +1,7 @@
-"""The subcommands for writing a team, which keep no run: `init`, `check` and `plan`."""
+"""The subcommands for writing a team, which keep no run: `check` and `plan`."""
 
-import os
-import shlex
 from argparse import Namespace
 from collections.abc import Iterator
-from importlib.resources import files
-from pathlib import Path
 
 from chargehand.cli.driving import offering_download, options_of, view_of
 from chargehand.cli.live.board import Board
@@ -24,26 +20,8 @@ from chargehand.team.supervisor import Options
 from chargehand.team.width import wide_teams
 from chargehand.trace.notices import untrusted_notices
 
-STARTER = ("team.yaml", "plan.yaml", "jobs.py")
 STAND_IN = "ollama:unnamed"
 """Needs no key and no extra, and is never called. It lets `check` get past a team that names no model."""
-
-
-def init(args: Namespace, streams: Streams) -> int:
-    folder = Path(args.folder)
-    if taken := [str(folder / name) for name in STARTER if os.path.lexists(folder / name)]:
-        raise ConfigError(f"Nothing was written, so as to keep {', '.join(taken)}. Name another folder.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in STARTER:
-            with (folder / name).open("xb") as file:
-                file.write((files("chargehand.cli.starter") / name).read_bytes())
-            streams.print(str(folder / name))
-    except OSError as error:
-        raise ConfigError(f"Can't write to {folder}: {error.strerror}.") from None
-    run = ["chargehand", "run", str(folder / "team.yaml"), "Count the words", "--plan", str(folder / "plan.yaml")]
-    streams.tell(f"Next: {shlex.join(run)}")
-    return 0
 
 
 def check(args: Namespace, streams: Streams) -> int:

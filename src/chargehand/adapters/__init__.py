@@ -1,0 +1,1 @@
+"""Runs other frameworks' agents, commands and remote agents as function workers."""

@@ -1,0 +1,1 @@
+"""Compares runs and workers, and scores a team on cases."""
