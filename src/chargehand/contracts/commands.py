@@ -85,6 +85,8 @@ class Job(Struct, frozen=True, omit_defaults=True, gc=False):
     """Set while the verifier, in the worker's place, judges this."""
     written: bool = False
     """A person wrote its packet, and no model."""
+    left: dict[str, float] | None = None
+    """For a function, the least that is left of each kind of cap above it."""
 
 
 class Call(Struct, frozen=True, gc=False, tag=True):

@@ -216,6 +216,16 @@ class CheckpointSaved(CallEvent, frozen=True, tag="task.checkpoint"):
     value: Ref
 
 
+class Spent(CallEvent, frozen=True, tag="call.spent"):
+    """A function's own word on what it has paid for. `number` counts the reports of its call, from 1."""
+
+    worker: str
+    number: int
+    usage: Usage
+    calls: int = 1
+    model: str = ""
+
+
 class Pulse(CallEvent, frozen=True, tag="call.pulse"):
     """A sign of life. The first says that the call's code has begun. Pulses are not recorded."""
 

@@ -322,6 +322,13 @@ def _checkpoint_saved(state: State, event: e.CheckpointSaved) -> None:
     state.tasks[event.task].checkpoint = event.value
 
 
+def _spent(state: State, event: e.Spent) -> None:
+    if flight := state.flights.get(event.call):
+        flight.reports = event.number
+    state.spenders[event.worker] = None
+    ledger.charge(state, state.tasks[event.task], event.usage, event.calls)
+
+
 HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.CallStarted: _call_started,
     e.Claimed: _claimed,
@@ -342,4 +349,5 @@ HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.CallFailed: _call_failed,
     e.CallPutOff: _call_put_off,
     e.CheckpointSaved: _checkpoint_saved,
+    e.Spent: _spent,
 }

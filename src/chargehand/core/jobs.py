@@ -12,7 +12,7 @@ QUESTION = "question:"
 NEIGHBOURS = 100
 
 
-def job_of(state: State, task: TaskState, *, briefing: bool = False) -> Job:
+def job_of(state: State, task: TaskState, *, briefing: bool = False, left: dict[str, float] | None = None) -> Job:
     has_item, item = item_of(state, task)
     team = task if task.kind == "team" else state.tasks[task.team or ROOT]
     supervising = task.role in ("plan", "review", "answer") or task.kind == "team"
@@ -48,6 +48,7 @@ def job_of(state: State, task: TaskState, *, briefing: bool = False) -> Job:
         _item_origin(state, task, sources) if has_item else None,
         task.attempt.draft if task.attempt else None,
         briefing and _written(state, task),
+        left,
     )
 
 

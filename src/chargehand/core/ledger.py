@@ -24,6 +24,8 @@ READ_BACK_BYTES = 1200
 FIRST_WAVE = 0.5
 """The share of a budget that calls may fill side by side before a reply has shown how their server counts."""
 
+_NO_CAPS = Budget()
+
 
 class Shortfall(NamedTuple):
     """The budget of `owner` has no room for a call. Unless it is `final`, calls in flight may yet leave some."""
@@ -47,10 +49,22 @@ def settle(state: State, task: TaskState, reserved: Usage, used: Usage) -> None:
         assert account is not None
         account.held_tokens -= reserved.tokens
         account.held_usd = account.held_usd - (reserved.usd or 0.0) if account.held_tokens else 0.0
-        account.input_tokens += used.input_tokens
-        account.output_tokens += used.output_tokens
-        account.usd += used.usd or 0.0
-        account.unpriced |= used.usd is None
+        _add(account, used)
+
+
+def charge(state: State, task: TaskState, used: Usage, calls: int) -> None:
+    """For what was never reserved."""
+    for each in state.lineage(task):
+        account = each.account = each.account or Account()
+        account.calls += calls
+        _add(account, used)
+
+
+def _add(account: Account, used: Usage) -> None:
+    account.input_tokens += used.input_tokens
+    account.output_tokens += used.output_tokens
+    account.usd += used.usd or 0.0
+    account.unpriced |= used.usd is None
 
 
 def waive(state: State, task: TaskState) -> None:
@@ -86,8 +100,8 @@ def time_left(state: State, task: TaskState) -> tuple[float, TaskState]:
     """The least that any task budget above the task has left, and whose it is."""
     least, owner = math.inf, task
     for each, seconds in _timed(state, task):
-        if (left := seconds - (each.account.seconds if each.account else 0.0)) < least:
-            least, owner = left, each
+        if (rest := seconds - (each.account.seconds if each.account else 0.0)) < least:
+            least, owner = rest, each
     return least, owner
 
 
@@ -98,7 +112,7 @@ def out_of_time(owner: TaskState) -> Failure:
 
 def spent(task: TaskState) -> Usage:
     account = task.account
-    if account is None or not account.calls:
+    if account is None or not (account.calls or account.input_tokens or account.output_tokens or account.usd):
         return Usage()
     return Usage(account.input_tokens, account.output_tokens, None if account.unpriced else round(account.usd, 9))
 
@@ -123,19 +137,69 @@ def reserve(state: State, task: TaskState, profile: ModelProfile) -> Usage | Sho
     for owner in state.lineage(task):
         if owner.budget is None:
             continue
-        answers = owner.id == ROOT and task.role == "work" and state.worker(owner).models
         busy = owner.account is not None and owner.account.held_tokens > 0
-        share = 1 - KEPT_FOR_ANSWER if answers else 1.0
+        share = _share(state, owner, task)
         room, cap = _room(owner, size, profile, FIRST_WAVE if busy and surplus is None else share)
         if room >= output:
             continue
         if busy or room < least:
-            whose = "The run's" if owner.id == ROOT else f'Task "{owner.id}": its'
             cost = f", ${profile.price.of(size, least):.4f}" if cap.startswith("$") and profile.price else ""
-            message = f"{whose} budget of {cap} has no room for the next call (up to {size + least:,} tokens{cost})."
-            return Shortfall(owner, not busy, Failure("budget", message))
+            lack = f"has no room for the next call (up to {size + least:,} tokens{cost})"
+            return Shortfall(owner, not busy, _lacking(owner, cap, lack))
         output = int(room)
     return Usage(size, output, profile.price.of(size, output) if profile.price else None)
+
+
+def left(state: State, task: TaskState) -> dict[str, float] | None:
+    """The least that the budgets from the task up have left of each kind, or None if they cap nothing."""
+    least: dict[str, float] | None = None
+    for owner in state.lineage(task):
+        if owner.budget is not None and owner.budget != _NO_CAPS:
+            least = least or {}
+            for name, rest in _unspent(state, owner, task).items():
+                least[name] = max(0, min(rest, least.get(name, rest)))
+    return least
+
+
+def used_up(state: State, task: TaskState) -> Shortfall | None:
+    """The nearest budget that has nothing left for a function. A cap of no dollars still allows what is free."""
+    for owner in state.lineage(task):
+        if (budget := owner.budget) is not None and owner.account is not None:
+            for name, rest in _unspent(state, owner, task).items():
+                if rest <= 0 and name != "seconds" and (name != "usd" or owner.account.usd):
+                    cap = f"${budget.usd:g}" if name == "usd" else f"{getattr(budget, name):,} {name}"
+                    lack = f'has nothing left for worker "{task.worker}"'
+                    return Shortfall(owner, True, _lacking(owner, cap, lack))
+    return None
+
+
+def _unspent(state: State, owner: TaskState, task: TaskState) -> dict[str, float]:
+    budget, account, share = owner.budget, owner.account or Account(), _share(state, owner, task)
+    assert budget is not None
+    rests: dict[str, float] = {}
+    if budget.tokens is not None:
+        rests["tokens"] = math.ceil(budget.tokens * share) - account.input_tokens - account.output_tokens
+    if budget.usd is not None:
+        rests["usd"] = round(budget.usd * share - account.usd, 9)
+    if budget.calls is not None:
+        rests["calls"] = _most_calls(budget.calls, share) - account.calls
+    if budget.seconds is not None:
+        rests["seconds"] = budget.seconds - (state.seconds if owner.id == ROOT else account.seconds)
+    return rests
+
+
+def _share(state: State, owner: TaskState, task: TaskState) -> float:
+    """How full the owner's budget may get by the task's calls."""
+    return 1 - KEPT_FOR_ANSWER if owner.id == ROOT and task.role == "work" and state.worker(owner).models else 1.0
+
+
+def _most_calls(cap: int, share: float) -> int:
+    return cap - (share < 1 and cap > 2)
+
+
+def _lacking(owner: TaskState, cap: str, lack: str) -> Failure:
+    whose = "The run's" if owner.id == ROOT else f'Task "{owner.id}": its'
+    return Failure("budget", f"{whose} budget of {cap} {lack}.")
 
 
 def _room(owner: TaskState, size: int, profile: ModelProfile, share: float) -> tuple[float, str]:
@@ -148,9 +212,9 @@ def _room(owner: TaskState, size: int, profile: ModelProfile, share: float) -> t
         rooms.append((budget.tokens * share - used - size, f"{budget.tokens:,} tokens"))
     if budget.usd is not None:
         price = profile.price
-        left = budget.usd * share - account.usd - account.held_usd - price.of(size, 0) if price else -1.0
-        if left < 0 or (price and price.output):
-            rooms.append((left / price.of(0, 1) if left >= 0 and price else -1.0, f"${budget.usd:g}"))
-    if budget.calls is not None and account.calls >= budget.calls - (share < 1 and budget.calls > 2):
+        rest = budget.usd * share - account.usd - account.held_usd - price.of(size, 0) if price else -1.0
+        if rest < 0 or (price and price.output):
+            rooms.append((rest / price.of(0, 1) if rest >= 0 and price else -1.0, f"${budget.usd:g}"))
+    if budget.calls is not None and account.calls >= _most_calls(budget.calls, share):
         rooms.append((-1.0, f"{budget.calls:,} calls"))
     return min(rooms)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import ROOT
-from chargehand.core import fans, gates, ladder, pacing, rewind, tasks
+from chargehand.core import fans, gates, ladder, pacing, reports, rewind, tasks
 from chargehand.core.agenda import Agenda
 from chargehand.core.state import Flight, State
 from chargehand.core.step import Step
@@ -67,6 +67,10 @@ class Core:
             step.agenda.timers.set(("run", ROOT), step.now + budget.seconds - self.state.seconds)
 
     def _on_call(self, step: Step, event: e.CallEvent) -> None:
+        if isinstance(event, e.Spent):
+            self._on_pulse(step, event.call)
+            reports.hear(step, event)
+            return
         flight = self.state.flights.get(event.call)
         if flight is None:
             return  # late or repeated: the core has already decided what became of this call

@@ -258,6 +258,7 @@ class Flight(Struct, gc=False):
     provider: str = ""
     rates: tuple[str, ...] = ()
     """Those in which it keeps a place until a worker process claims it."""
+    reports: int = 0
 
 
 class OnceCall(Struct, omit_defaults=True):
@@ -310,6 +311,8 @@ class State(Struct, omit_defaults=True):
     provider_flights: dict[str, int] = {}
     paces: dict[str, int | None] = {}
     cached_replies: int = 0
+    spenders: dict[str, None] = {}
+    """The function workers that have reported a cost."""
     surplus: dict[str, int] = {}
     """Input tokens that a model's server has counted beyond what was sent, as when a gateway adds a prompt.
 

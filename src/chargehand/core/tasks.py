@@ -9,7 +9,7 @@ from chargehand.contracts.guardrails import Point
 from chargehand.contracts.plans import Outcome, Proposal
 from chargehand.contracts.policies import ROOT, local
 from chargehand.contracts.values import digest
-from chargehand.core import checks, fans, gates, ladder, once, routing, teams, turns
+from chargehand.core import checks, fans, gates, ladder, ledger, once, reports, routing, teams, turns
 from chargehand.core.deadlines import attempt_limit
 from chargehand.core.jobs import input_digest, job_of
 from chargehand.core.state import ENDED, LEAVES, Attempt, TaskState
@@ -178,6 +178,8 @@ def _start(step: Step, task: TaskState, has_slot: bool) -> None:
         # Only the verifier has anything left to do, so the worker's breaker and rate have no say.
         if _seated(step, task, has_slot):
             step.emit(e.AttemptStarted(task.id))
+    elif task.kind == "function" and task.worker in step.state.spenders and not reports.affordable(step, task):
+        return
     elif task.role != "work" or _worker_free(step, task):
         if _seated(step, task, has_slot):
             _begin(step, task)
@@ -253,7 +255,8 @@ def _call_function(step: Step, task: TaskState) -> None:
         return
     only_once = input_digest(state, task) if worker.effect == "once" else ""
     started = e.CallStarted(task.id, call, "function", once=only_once, batch=size)
-    step.start_call(started, CallFunction(call, job_of(state, task), batch), limit, sets_up=worker.sets_up)
+    job = job_of(state, task, left=ledger.left(state, task))
+    step.start_call(started, CallFunction(call, job, batch), limit, sets_up=worker.sets_up)
 
 
 def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome, *, reused: bool = False) -> None:

@@ -1,6 +1,7 @@
 """Calls users' code: tools, function workers and compensations."""
 
 import json
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,7 @@ from chargehand.steps import evidence, numbering, paging
 from chargehand.steps.desk import Desk
 from chargehand.steps.outputs import Expected, accept_object
 from chargehand.steps.shapes import Invalid
+from chargehand.steps.spending import Purse
 from chargehand.steps.transcripts import size_of
 from chargehand.steps.wording import preview
 from chargehand.store.values import encode
@@ -145,9 +147,14 @@ async def run_code(
 
 def serving(desk: Desk, command: Call, unanswered: list[str]) -> Serve:
     """Answers what running code asks, and takes anything else that it says as a sign of life."""
-    job = command.job
+    job, began = command.job, time.monotonic()
+    purse: Purse | None = None
 
     def serve(kind: str, payload: Any) -> Any:
+        nonlocal purse
+        if kind in ("spend", "budget"):
+            purse = purse or Purse(desk, command, began)
+            return purse.spend(*payload) if kind == "spend" else purse.left()
         if kind == "results":
             return {id: desk.values.get(value) for id, value in job.results.items()}
         if kind == "answer":

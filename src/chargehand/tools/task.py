@@ -5,7 +5,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import force_setattr
+
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.limits import Budget, amount, count
 from chargehand.tools.pool import tell
+
+_MOST_REPORTED = 10**12
+"""Far below what the store can add up."""
 
 
 class Unanswered(BaseException):
@@ -42,6 +49,35 @@ class Task:
     def results(self) -> dict[str, Any]:
         """The outputs of the tasks in `after`, by id. They are fetched when first read, since they may be large."""
         return self._tell("results", None) or {}
+
+    @property
+    def budget(self) -> Budget:
+        """What the caps above it had left when this call began, less what it has reported since. None is no cap."""
+        budget = Budget()
+        for name, left in (self._tell("budget", None) or {}).items():
+            # What is left may be 0, which no cap can be.
+            force_setattr(budget, name, int(left) if name in ("tokens", "calls") else float(left))
+        return budget
+
+    def spend(
+        self,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        usd: float | None = None,
+        model: str | None = None,
+        calls: int = 1,
+    ) -> None:
+        """Reports what the function has just paid for. With no `usd`, the price is that of `model`."""
+        counts = {"input_tokens": input_tokens, "output_tokens": output_tokens, "calls": calls}
+        sizes: dict[str, float] = {name: count(f"task.spend: {name}", each, least=0) for name, each in counts.items()}
+        if usd is not None:
+            usd = sizes["usd"] = amount("task.spend: usd", usd)
+        for name, size in sizes.items():
+            if size > _MOST_REPORTED:
+                raise ConfigError(f"task.spend: {name} can be at most {_MOST_REPORTED:,}, not {size:,}.")
+        if not isinstance(model, str | None):
+            raise ConfigError(f'task.spend: model must be a name such as "openai:MODEL", not {model!r}.')
+        self._tell("spend", (input_tokens, output_tokens, usd, model or "", calls))
 
     def heartbeat(self) -> None:
         """Says that the work goes on. It does not move the attempt's deadline."""

@@ -51,7 +51,7 @@ def updates(event: e.Event, state: State, values: Values) -> Iterator[Update]:
 
 def _may_cost(event: e.TaskEvent) -> bool:
     """A model call that was lost counts as what was reserved for it, which only the ledger knows."""
-    return isinstance(event, e.ModelReplied) or (isinstance(event, e.CallFailed) and event.unknown)
+    return isinstance(event, e.ModelReplied | e.Spent) or (isinstance(event, e.CallFailed) and event.unknown)
 
 
 def _request(kind: str, asked: e.Asked, state: State, values: Values) -> Update:
