@@ -1,0 +1,100 @@
+"""Finds what held a run up."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from chargehand.trace.critical import critical_spans
+from chargehand.trace.figures import counted, duration, subject
+from chargehand.trace.spans import Span
+from chargehand.trace.tracing import Trace
+
+NOTICEABLE = 0.5
+"""Seconds. Nothing shorter is worth a sentence."""
+MOST_NAMED = 4
+_PAUSES = {"budget": "for more budget", "quota": "for a provider's quota"}
+
+
+def delays(trace: Trace) -> Iterator[tuple[str, Span]]:
+    took = trace.running(trace.spans[0].start, None)
+    yield from _pauses(trace, took)
+    path = [span for span in critical_spans(trace) if span.kind == "attempt"]
+    if took < NOTICEABLE or not path:
+        return
+    tasks: dict[str, list[Span]] = {}
+    for span in path:
+        tasks.setdefault(span.task, []).append(span)
+    seconds = {task: _held(trace, spans) for task, spans in tasks.items()}
+    slowest = max(seconds, key=seconds.__getitem__)
+    whole = f"of the run's {duration(took)}"
+    queued = [later for earlier, later in pairwise(path) if earlier.end is not None and later.ready < earlier.end]
+    in_queue = _union(trace, [(span.ready, span.start) for span in queued])
+    unserved = sum(trace.running(span.ready, span.start) for span in path) if not queued else 0.0
+    if in_queue >= max(took / 3, seconds[slowest]):
+        said = f"Tasks were ready but had no slot for {duration(in_queue)} {whole}. `concurrency` sets the limit."
+        yield said, queued[-1]
+    elif unserved >= max(took / 2, seconds[slowest]):
+        why = (
+            "a worker process, a rate limit or a breaker" if trace.state.origin.engine else "a rate limit or a breaker"
+        )
+        yield f"Tasks were ready but waited {duration(unserved)} {whole} for {why}.", path[-1]
+    elif seconds[slowest] >= took / 2 or len(tasks) == 1:
+        first, why = tasks[slowest][0], _why(trace, tasks[slowest], seconds[slowest])
+        if why or sum(span.kind == "attempt" for span in trace.spans) > len(tasks[slowest]):
+            yield f"What held it up was {subject(first)}: {duration(seconds[slowest])} {whole}{why}.", first
+    else:
+        longest = sorted(seconds, key=seconds.__getitem__)[-MOST_NAMED:]
+        named = ", ".join(f'"{task}" ({duration(seconds[task])})' for task in tasks if task in longest)
+        among = "the longest being " if len(tasks) > MOST_NAMED else ""
+        chain = f"a chain of {counted(len(tasks), 'task')}, each waiting for the one before"
+        yield f"What held it up was {chain}{', ' if among else ': '}{among}{named}.", tasks[slowest][0]
+
+
+def _held(trace: Trace, attempts: list[Span]) -> float:
+    """Their own time, and the waits between a failure and its retry."""
+    between = (trace.running(one.end, other.ready) for one, other in pairwise(attempts) if one.end and other.retry)
+    return sum(trace.running(span.start, span.end) for span in attempts) + sum(between)
+
+
+def _pauses(trace: Trace, took: float) -> Iterator[tuple[str, Span]]:
+    """Those that are over. What an open run waits for is in its result."""
+    pauses = [span for span in trace.spans if span.kind == "pause" and span.end is not None]
+    for name in dict.fromkeys(span.name for span in pauses if span.name in ("people", *_PAUSES)):
+        same = [span for span in pauses if span.name == name]
+        if (seconds := sum(span.seconds for span in same)) < max(NOTICEABLE, took / 4):
+            continue
+        waits = [span for span in trace.ended if span.kind == "wait"] if name == "people" else []
+        if not waits:
+            yield f"It stood still for {duration(seconds)}, waiting {_PAUSES.get(name, 'for people')}.", same[0]
+            continue
+        wait = max(waits, key=lambda span: span.seconds)
+        what = f"request {wait.key} ({wait.name.replace('_', ' ')}) of {subject(wait)}"
+        yield (
+            f"It stood still for {duration(seconds)}, waiting for a person: {'longest on ' * (len(waits) > 1)}{what}.",
+            wait,
+        )
+
+
+def _why(trace: Trace, attempts: list[Span], seconds: float) -> str:
+    """What most of a task's time went on, where that is one thing."""
+    ids = {span.id for span in attempts}
+    parts: dict[str, list[tuple[float, float | None]]] = {}
+    for span in trace.spans[attempts[0].id :]:
+        if span.parent in ids:
+            what = {"model": f'calls to model "{span.name}"', "tool": f'tool "{span.name}"', "check": "guardrails"}
+            parts.setdefault(what.get(span.kind, "waiting for a person"), []).append((span.start, span.end))
+    spent = {what: _union(trace, stretches) for what, stretches in parts.items()}
+    if parts and all(span.end is not None for span in attempts):
+        idle = sum(trace.running(span.start, span.end) - span.seconds for span in attempts)
+        spent["waiting for a provider, a limit or the budget"] = idle - spent.get("waiting for a person", 0.0)
+    tries = f", in {len(attempts)} attempts" * (len(attempts) > 1)
+    most = max(spent, key=spent.__getitem__, default="")
+    return f"{tries}, with {duration(spent[most])} spent on {most}" if most and spent[most] >= seconds / 2 else tries
+
+
+def _union(trace: Trace, stretches: list[tuple[float, float | None]]) -> float:
+    """The running time that any of them covers."""
+    total, reached = 0.0, 0.0
+    for start, end in sorted((start, trace.at if end is None else end) for start, end in stretches):
+        total += trace.running(max(start, reached), max(end, reached))
+        reached = max(reached, end)
+    return total

@@ -1,0 +1,96 @@
+"""Says in plain words what held a run up, what cost most, where it first went wrong, and if splitting it did not pay."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from chargehand.contracts.messages import Usage
+from chargehand.trace.delays import delays
+from chargehand.trace.faults import first_fault
+from chargehand.trace.figures import counted, dollars, duration, subject
+from chargehand.trace.metrics import duplicates, is_work
+from chargehand.trace.spans import Layer, Span, plus
+from chargehand.trace.tracing import Trace
+
+Kind = Literal["fault", "delay", "cost", "split"]
+
+
+class Finding(Struct, frozen=True):
+    kind: Kind
+    message: str
+    """A whole sentence or two. It may quote an error, which is untrusted text."""
+    task: str | None = None
+    layer: Layer | None = None
+
+
+def diagnose(trace: Trace) -> list[Finding]:
+    """Empty where there is nothing to say."""
+    found = []
+    if fault := first_fault(trace):
+        message, span = fault
+        found.append(Finding("fault", message, span.task or None, span.layer))
+    found += (Finding("delay", said, span.task or None, span.layer) for said, span in delays(trace))
+    attempts = [span for span in trace.spans if span.kind == "attempt"]
+    return [*found, *_cost(attempts), *_split(trace, attempts)]
+
+
+def _cost(attempts: list[Span]) -> Iterator[Finding]:
+    """Names the worker, or the supervisor's layer, that spent most, and its dearest task."""
+    paid = [(span, span.usage) for span in attempts if span.usage and (span.usage.tokens or span.usage.usd)]
+    if len({span.task for span, _ in paid}) < 2:
+        return
+    priced = all(usage.usd is not None for _, usage in paid) and any(usage.usd for _, usage in paid)
+
+    def size(usage: Usage) -> float:
+        return usage.usd or 0.0 if priced else usage.tokens
+
+    def said(amount: float) -> str:
+        return dollars(amount) if priced else counted(int(amount), "token")
+
+    spenders: dict[str, dict[str, float]] = {}
+    spans = {span.task: span for span, _ in paid}
+    for span, usage in paid:
+        tasks = spenders.setdefault(f'worker "{span.worker}"' if span.role == "work" else span.layer, {})
+        tasks[span.task] = tasks.get(span.task, 0) + size(usage)
+    total = sum(size(usage) for _, usage in paid)
+    name, tasks = max(spenders.items(), key=lambda each: sum(each[1].values()))
+    spent, dearest = sum(tasks.values()), max(tasks, key=tasks.__getitem__)
+    if not total:
+        return
+    if len(tasks) == 1 or len(spenders) == 1:
+        name, spent, more = subject(spans[dearest]), tasks[dearest], ""
+    else:
+        more = f' The dearest of its {len(tasks):,} tasks was "{dearest}", at {said(tasks[dearest])}.'
+    message = f"What cost most was {name}: {said(spent)}, or {spent / total:.0%} of the run.{more}"
+    yield Finding("cost", message, dearest, spans[dearest].layer)
+
+
+def _split(trace: Trace, attempts: list[Span]) -> Iterator[Finding]:
+    """Judges only a plan that a model made, and only by time and tokens."""
+    if not trace.state.ended or not any(span.role == "plan" for span in attempts):
+        return
+    work = list(filter(is_work, attempts))
+    tasks, workers = {span.task for span in work}, {span.worker for span in work}
+    own = total = Usage()
+    for span in attempts:
+        if span.usage is not None:
+            own, total = own if span.role == "work" else plus(own, span.usage), plus(total, span.usage)
+    share = own.tokens / total.tokens if total.tokens else 0.0
+    worked, took = sum(span.seconds for span in work), trace.running(trace.spans[0].start, None)
+    if len(tasks) > 1 and worked <= took and (share > 0.5 or (len(workers) == 1 and not _side_by_side(work))):
+        whose = f', all for worker "{work[0].worker}",' if len(workers) == 1 else ""
+        yield Finding(
+            "split",
+            f"Splitting the goal did not pay: its {len(tasks):,} tasks{whose} held {duration(worked)} of work in a run "
+            f"of {duration(took)}, and planning and synthesis took {share:.0%} of the tokens.",
+            layer="planning",
+        )
+    if repeated := [(task, twin) for task, twin in duplicates(trace) if task.attempts]:
+        task, twin = repeated[0]
+        more = f", and {counted(len(repeated) - 1, 'other task')} repeated work too" * (len(repeated) > 1)
+        yield Finding("split", f'Task "{task.id}" did the same work as "{twin.id}"{more}.', task.id, "planning")
+
+
+def _side_by_side(work: list[Span]) -> bool:
+    return any(one.end is None or other.start < one.end for one, other in zip(work, work[1:], strict=False))

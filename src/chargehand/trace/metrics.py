@@ -1,0 +1,170 @@
+"""Measures a run from its trace. `docs/metrics.md` has the definitions."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from chargehand.contracts.metrics import Metrics
+from chargehand.core.jobs import input_digest
+from chargehand.core.ladder import REPAIRABLE
+from chargehand.core.state import TaskState
+from chargehand.trace.counts import Counts, WorkerCounts
+from chargehand.trace.spans import Span, plus
+from chargehand.trace.tracing import Trace
+
+CHECKS = REPAIRABLE | {"blocked"}
+_NOT_ITS_DOING = frozenset({"circuit_open", "denied", "budget", "quota"})
+
+Verdict = Literal["success", "failed_check", "error"]
+
+
+def metrics_of(trace: Trace) -> Metrics:
+    return counts_of(trace).metrics()
+
+
+def verdict_on(attempt: Span) -> Verdict | None:
+    """None for one that is under way, or was cut short by something other than its worker."""
+    if attempt.status == "succeeded":
+        return "success"
+    if attempt.status != "failed" or attempt.error is None or attempt.rung == "split":
+        return None
+    kind = attempt.error.kind
+    return "failed_check" if kind in CHECKS else None if kind in _NOT_ITS_DOING else "error"
+
+
+def is_work(span: Span) -> bool:
+    return span.kind == "attempt" and span.role == "work"
+
+
+def counts_of(trace: Trace, since: float = 0.0) -> Counts:
+    """What ended before `since` is left out, as for a fork, whose earlier record is a copy of another run's."""
+    spans = [span for span in trace.spans if span.end is None or span.end >= since]
+    attempts = list(filter(is_work, spans))
+    counts = Counts(runs=1, seconds=trace.running(max(since, trace.spans[0].start), None))
+    retried, corrected = set(), set()
+    for span in attempts:
+        verdict = _count_attempt(trace, counts.worker(span.worker), span)
+        if span.retry:
+            retried.add(span.task)
+        if verdict == "failed_check" or span.repairs or span.rewritten:
+            corrected.add(span.task)
+    for span in spans:
+        if span.usage is not None and span.kind == "attempt":
+            counts.usage = plus(counts.usage, span.usage)
+            counts.planning_tokens += span.usage.tokens * (span.layer == "planning")
+    tried = {span.task for span in attempts}
+    corrected |= tried.intersection(_overruled(trace, spans))
+    counts.tasks, counts.retried, counts.corrected = len(tried), len(retried), len(corrected)
+    given = {span.task for span in spans if span.role == "work"} if since else None
+    counts.duplicates = sum(given is None or task.id in given for task, _ in duplicates(trace))
+    counts.slowest_wait = sum(stragglers(trace, spans).values())
+    for worker, depth in _queue_depths(trace, attempts).items():
+        counts.worker(worker).queue_depth = depth
+    return counts
+
+
+def _count_attempt(trace: Trace, worker: WorkerCounts, span: Span) -> Verdict | None:
+    verdict = verdict_on(span)
+    worker.attempts += 1
+    worker.retries += span.retry
+    worker.failed_checks += span.repairs + (verdict == "failed_check")
+    if verdict is not None:
+        worker.latencies.append(span.seconds)
+        worker.successes += verdict == "success"
+        worker.failures += verdict != "success"
+        worker.errors += verdict == "error"
+    if span.ready < span.start:
+        worker.queue_seconds += trace.running(span.ready, span.start)
+    if span.usage is not None:
+        worker.usage = plus(worker.usage, span.usage)
+    return verdict
+
+
+def _overruled(trace: Trace, spans: Iterable[Span]) -> Iterator[str]:
+    """Tasks that a review replaced, or for which a person gave an output after they had failed."""
+    state = trace.state
+    for task in state.tasks.values():
+        if task.replaced_by is not None:
+            yield from (each.id for each in (task, *state.below(task)))
+    for span in spans:
+        if span.kind == "settled" and span.cached and span.parent is not None:
+            given = trace.state.tasks.get(trace.spans[span.parent].task)
+            answers = given.answers.items() if given else ()
+            if any(answer.given and slot.split(":", 2)[::2] == ["failure", span.task] for slot, answer in answers):
+                yield span.task
+
+
+def duplicates(trace: Trace) -> Iterator[tuple[TaskState, TaskState]]:
+    """Each task that asks what an earlier one of its team asked of the same worker, with that one."""
+    state = trace.state
+    given = [
+        task
+        for task in state.tasks.values()
+        if task.role == "work" and task.id and (task.attempts or task.status in ("succeeded", "failed"))
+    ]
+    # A digest for every task would take longer than all the other metrics together.
+    alike = Counter((task.team, task.spec.fingerprint, task.item) for task in given)
+    first: dict[object, TaskState] = {}
+    for task in given:
+        if task.kind != "fan" and alike[task.team, task.spec.fingerprint, task.item] > 1:
+            twin = first.setdefault((task.team, input_digest(state, task)), task)
+            if twin is not task and not state.rules(state.team_of(task)).vote:
+                yield task, twin
+
+
+def stragglers(trace: Trace, spans: Iterable[Span]) -> dict[str, float]:
+    """By task, the seconds for which it was the only one under way, after others that ran beside it had ended."""
+    lives: list[tuple[Span, float]] = []
+    open_: dict[str, Span] = {}
+    for span in spans:
+        if span.kind == "attempt":
+            first = open_.pop(span.task, span)
+            if span.rung:
+                open_[span.task] = first
+            else:
+                lives.append((first, trace.at if span.end is None else span.end))
+    edges = sorted(
+        (at, change, first.id)
+        for first, end in lives
+        if end > first.start
+        for at, change in ((first.start, 1), (end, -1))
+    )
+    waits: dict[str, float] = {}
+    running: set[int] = set()
+    alone_since: float | None = None
+    for at, change, id in edges:
+        if alone_since is not None and at > alone_since and is_work(alone := trace.spans[next(iter(running))]):
+            waits[alone.task] = waits.get(alone.task, 0.0) + trace.running(alone_since, at)
+        (running.add if change > 0 else running.remove)(id)
+        alone_since = at if change < 0 and len(running) == 1 else None
+    return waits
+
+
+def _queue_depths(trace: Trace, attempts: Iterable[Span]) -> dict[str, int]:
+    edges: dict[str, list[tuple[float, int]]] = {}
+    for span in attempts:
+        if span.ready < span.start:
+            edges.setdefault(span.worker, []).extend(((span.ready, 1), (span.start, -1)))
+    for task, count in () if trace.state.ended else _queued_now(trace):
+        edges.setdefault(task.worker, []).append((trace.causes.ready(task)[0], count))
+    depths = {}
+    for worker, changes in edges.items():
+        depth = most = 0
+        for _, change in sorted(changes):
+            depth += change
+            most = max(most, depth)
+        depths[worker] = most
+    return depths
+
+
+def _queued_now(trace: Trace) -> Iterator[tuple[TaskState, int]]:
+    state = trace.state
+    for task in state.tasks.values():
+        if task.role != "work" or not task.id:
+            continue
+        if task.later and not task.ended and task.children and state.source_of(task) is None:
+            if (item := state.tasks[task.children[0]]).leaf:
+                yield item, task.later
+        elif task.leaf and task.status == "pending" and task.not_before <= trace.at and not task.requests:
+            if all(state.standing_for(id).ended for id in task.after):
+                yield task, 1
