@@ -1,29 +1,60 @@
 """The subcommands that give a new team its start: `init` and `schema`."""
 
+import json
 import os
 import shlex
 from argparse import Namespace
-from importlib.resources import files
 from pathlib import Path
 
+from chargehand.cli import starters
+from chargehand.cli.flags.starting import STARTERS, WORDS
 from chargehand.cli.streams import Streams
-from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.team.schemas import SCHEMAS
 
-STARTER = ("team.yaml", "plan.yaml", "jobs.py")
+_KINDS = (".yaml", ".py", ".md", ".json")
 
 
 def init(args: Namespace, streams: Streams) -> int:
-    folder = Path(args.folder)
-    if taken := [str(folder / name) for name in STARTER if os.path.lexists(folder / name)]:
+    name, folder = _chosen(args.name, args.folder)
+    contents = _contents(name)
+    if taken := [str(folder / path) for path in contents if os.path.lexists(folder / path)]:
         raise ConfigError(f"Nothing was written, so as to keep {', '.join(taken)}. Name another folder.")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in STARTER:
-            with (folder / name).open("xb") as file:
-                file.write((files("chargehand.cli.starter") / name).read_bytes())
-            streams.print(str(folder / name))
+        for path, text in contents.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / path).open("x", encoding="utf-8") as file:
+                file.write(text)
+            streams.print(str(folder / path))
     except OSError as error:
         raise ConfigError(f"Can't write to {folder}: {error.strerror}.") from None
-    run = ["chargehand", "run", str(folder / "team.yaml"), "Count the words", "--plan", str(folder / "plan.yaml")]
-    streams.tell(f"Next: {shlex.join(run)}")
+    plan = ["--plan", str(folder / "plan.yaml")] if "plan.yaml" in contents else []
+    streams.tell(f"Next: {shlex.join(['chargehand', 'run', str(folder / 'team.yaml'), *STARTERS[name], *plan])}")
     return 0
+
+
+def schema(args: Namespace, streams: Streams) -> int:
+    streams.print_json(SCHEMAS[args.kind])
+    return 0
+
+
+def _chosen(name: str | None, folder: str | None) -> tuple[str, Path]:
+    if name is None:
+        return WORDS, Path()
+    if name.lower() in STARTERS:
+        return name.lower(), Path(folder or name)
+    if folder is not None:
+        raise ConfigError(f'There is no example "{name}". {suggest(name, STARTERS)}')
+    return WORDS, Path(name)
+
+
+def _contents(name: str) -> dict[str, str]:
+    """Its files, and the schemas that an editor finds by their first lines."""
+    home = Path(starters.__file__).with_name(name)
+    paths = (path for path in sorted(home.rglob("*")) if path.suffix in _KINDS)
+    contents = {str(path.relative_to(home)): path.read_text("utf-8") for path in paths}
+    for kind, whole in SCHEMAS.items():
+        if f"{kind}.yaml" in contents:
+            contents[f"{kind}.yaml"] = f"# yaml-language-server: $schema={kind}.schema.json\n{contents[f'{kind}.yaml']}"
+            contents[f"{kind}.schema.json"] = json.dumps(whole, indent=1) + "\n"
+    return contents

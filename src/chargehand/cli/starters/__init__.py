@@ -1,0 +1,1 @@
+"""The teams that `init` copies, a folder each."""

@@ -1,0 +1,16 @@
+# A parameter sweep with no model. Each trial has a deadline, and a sweep that is stopped goes on with `resume`.
+name: sweep
+concurrency: 4
+
+workers:
+  grid: {function: jobs:grid}
+  trial: {function: jobs:trial, timeout: 10s}
+  best: {function: jobs:best}
+
+plan:
+  - id: grid
+    worker: grid
+    objective: List the settings
+    inputs: {rate: [0.0001, 0.0003, 0.001, 0.003], momentum: [0, 0.5, 0.9, 0.95]}
+  - {id: trials, worker: trial, objective: Try this setting, for_each: grid}
+  - {id: best, worker: best, objective: Pick the best, after: trials}
