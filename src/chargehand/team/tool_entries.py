@@ -1,13 +1,16 @@
 """The entries of `tools` in a team file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from chargehand.steps.packets import describe
+from chargehand.team.mcp_entries import read_mcp
 from chargehand.team.references import is_reference, look_up
 from chargehand.tools import Tool, fetch, files, git, python, tool, web_search, write_file
 from chargehand.tools.folder import Folder
+from chargehand.tools.mcp.source import Source
+from chargehand.tools.mcp.toolset import Mcp
 
 if TYPE_CHECKING:
     from chargehand.team.entries import Entry
@@ -21,6 +24,7 @@ _BUILT_IN: dict[str, tuple[Callable[..., Any], str, tuple[str, ...]]] = {
     "web_search": (web_search, "url", ("headers", "timeout")),
     "python": (python, "", ("max_memory", "timeout")),
 }
+_NAMED = (*_BUILT_IN, "mcp")
 _BUILT_IN_SETTINGS = ("name", "description", "approval", "trusted", "harmless", "breaker", "rate")
 
 
@@ -30,7 +34,9 @@ def _option(key: str, entry: "Entry") -> Any:
     return entry.expanded() if key in ("url", "headers") else entry.value if key == "hosts" else entry.converted()
 
 
-def _built_in(name: str, entry: "Entry") -> list[Tool]:
+def _built_in(name: str, entry: "Entry") -> Sequence[Tool | Source]:
+    if name == "mcp":
+        return [read_mcp(entry)]
     make, main, others = _BUILT_IN[name]
     if isinstance(entry.value, dict):
         known = [key for key in (main, *others, *_BUILT_IN_SETTINGS) if key and (name, key) != ("git", "name")]
@@ -59,11 +65,11 @@ def _built_in(name: str, entry: "Entry") -> list[Tool]:
     return tools
 
 
-def read_tools(entry: "Entry") -> list[Tool | Folder]:
+def read_tools(entry: "Entry") -> list[Tool | Folder | Mcp | Source]:
     """One entry can stand for several tools."""
-    if isinstance(entry.value, str) and entry.value in _BUILT_IN:
+    if isinstance(entry.value, str) and entry.value in _NAMED:
         return [*_built_in(entry.value, replace(entry, value=None))]
-    if isinstance(entry.value, dict) and (name := next((key for key in entry.value if key in _BUILT_IN), None)):
+    if isinstance(entry.value, dict) and (name := next((key for key in entry.value if key in _NAMED), None)):
         for key in entry.value:
             if key != name:
                 entry[key].refuse(f'"{key}" must go inside the {name} tool\'s own mapping, or in an entry of its own.')
@@ -71,6 +77,8 @@ def read_tools(entry: "Entry") -> list[Tool | Folder]:
     if is_reference(entry.value):
         with entry.blamed():
             found = look_up(entry.value, entry.folder)
+        if isinstance(found, Mcp):
+            return [found]
         if isinstance(found, list | tuple) and found and all(isinstance(each, Tool) for each in found):
             return list(found)
     return [_tool(entry)]
@@ -83,7 +91,7 @@ def _tool(entry: "Entry") -> Tool | Folder:
         entry.keys("the files tool", ["files"])
         return files(entry["files"].path())
     if isinstance(entry.value, dict):
-        keys = entry.keys("a tool", (*_TOOL_KEYS, "files", *_BUILT_IN), ["function"])
+        keys = entry.keys("a tool", (*_TOOL_KEYS, "files", *_NAMED), ["function"])
         function = entry["function"].code()
         given = {key: entry[key].converted() for key in keys if key not in ("function", "fallback")}
         if "fallback" in keys:
@@ -100,7 +108,7 @@ def _tool(entry: "Entry") -> Tool | Folder:
         if isinstance(function, Folder):
             return function
     else:
-        names = ", ".join(_BUILT_IN)
+        names = ", ".join(_NAMED)
         entry.refuse(f"unknown tool {describe(entry.value)}. Write files, {{files: FOLDER}}, {names} or module:name.")
     with entry.blamed():
         made: Tool = tool(function, **given)

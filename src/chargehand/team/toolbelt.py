@@ -8,25 +8,53 @@ from chargehand.contracts.policies import ASK_TOOL
 from chargehand.team import settings
 from chargehand.tools import Tool, tool
 from chargehand.tools.folder import Folder
+from chargehand.tools.mcp.naming import named
+from chargehand.tools.mcp.source import Source
+from chargehand.tools.mcp.toolset import Mcp
 
-ToolEntry = Tool | Folder | Callable[..., Any]
+ToolEntry = Tool | Folder | Mcp | Source | Callable[..., Any]
 
 
 def tools_of(entries: Sequence[ToolEntry | Sequence[Tool]]) -> list[Tool]:
-    flat = _flat(entries)
-    return [each for entry in flat for each in (entry.tools if isinstance(entry, Folder) else [_as_tool(entry)])]
+    """The first time, this starts any MCP servers and waits for their lists. Their tools come last."""
+    kept = [_kept(entry) for entry in _flat(entries)]
+    tools, offers = _own_tools(kept), [offer for each in kept if isinstance(each, Source) for offer in each.offers]
+    if offers:
+        from chargehand.steps.paging import read_result
+        from chargehand.steps.working import FOLDER_TOOLS
+
+        # The steps know these by name, and would take a server's `read_file` for the folder's.
+        tools += named(offers, {*(each.name for each in tools), ASK_TOOL, read_result.name, *FOLDER_TOOLS})
+        _check_names(tools)
+    return tools
 
 
-def read_tools(key: str, value: object) -> tuple[Tool | Folder, ...]:
+def read_tools(key: str, value: object) -> tuple[Tool | Folder | Source, ...]:
     value = _flat(value) if isinstance(value, list | tuple) else value
-    entries = settings.list_of(settings.kind(Folder | Callable, "a function, a tool or files(...)"))(key, value)
-    kept = tuple(entry if isinstance(entry, Folder) else _as_tool(entry) for entry in entries)
-    names = [each.spec.name for each in tools_of(kept)]
+    rule = settings.kind(Folder | Mcp | Source | Callable, "a function, a tool, files(...) or mcp(...)")
+    kept = tuple(map(_kept, settings.list_of(rule)(key, value)))
+    _check_names(_own_tools(kept))
+    return kept
+
+
+def source_of(choice: Mcp, where: str) -> Source:
+    """Reads the config file, and starts nothing."""
+    from chargehand.team.mcp_file import read_servers
+
+    return Source(choice, read_servers(choice), where)
+
+
+def _own_tools(entries: Sequence[Tool | Folder | Source]) -> list[Tool]:
+    own = (entry for entry in entries if not isinstance(entry, Source))
+    return [each for entry in own for each in (entry.tools if isinstance(entry, Folder) else [entry])]
+
+
+def _check_names(tools: Sequence[Tool]) -> None:
+    names = [each.spec.name for each in tools]
     if ASK_TOOL in names:
         raise ConfigError(f'the name "{ASK_TOOL}" is kept for `ask`. Rename the tool.')
     if repeated := [each for each in names if names.count(each) > 1]:
         raise ConfigError(f'two tools are named "{repeated[0]}". Rename one, or use one folder that holds both.')
-    return kept
 
 
 def _flat(entries: Sequence[Any]) -> list[Any]:
@@ -34,5 +62,7 @@ def _flat(entries: Sequence[Any]) -> list[Any]:
     return [each for entry in entries for each in (entry if isinstance(entry, list | tuple) else [entry])]
 
 
-def _as_tool(entry: Tool | Callable[..., Any]) -> Tool:
-    return entry if isinstance(entry, Tool) else tool(entry)
+def _kept(entry: ToolEntry) -> Tool | Folder | Source:
+    if isinstance(entry, Mcp):
+        return source_of(entry, str(entry.file))
+    return entry if isinstance(entry, Tool | Folder | Source) else tool(entry)

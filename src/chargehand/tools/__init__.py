@@ -4,10 +4,23 @@ from chargehand.contracts.tooling import ToolContext, ToolError
 from chargehand.tools.definition import Tool, tool
 from chargehand.tools.folder import files
 
-# From here on `git` is this function, so the package's modules are imported as `from chargehand.tools.git.x import y`.
+# From here on `git` and `mcp` are functions, so their modules are imported as `from chargehand.tools.git.x import y`.
 from chargehand.tools.git.toolset import git
+from chargehand.tools.mcp.toolset import mcp
 from chargehand.tools.sandbox import python
 from chargehand.tools.web.toolset import fetch, web_search
 from chargehand.tools.writing.toolset import write_file
 
-__all__ = ["Tool", "ToolContext", "ToolError", "fetch", "files", "git", "python", "tool", "web_search", "write_file"]
+__all__ = [
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "fetch",
+    "files",
+    "git",
+    "mcp",
+    "python",
+    "tool",
+    "web_search",
+    "write_file",
+]

@@ -50,34 +50,19 @@ class Parameters:
 
     def bind(self, arguments: str, context: ToolContext, spelled_out: Collection[str] = ()) -> dict[str, Any]:
         """Those in `spelled_out` are there even if they have their default value."""
-        given = self._parse(arguments)
-        problems = [
-            f'Unknown argument "{_short(n)}". {suggest(n, self._fields)}' for n in given if n not in self._fields
-        ]
+        given = parse_arguments(self._tool, arguments)
+        problems = unknown_arguments(given, self._fields)
         try:
             values = self._model.model_validate_json(json.dumps(given))
         except ValidationError as error:
             problems += [_problem(detail) for detail in error.errors(include_url=False)]
         except Exception as error:
             problems.append(f"Checking them raised {type(error).__name__}: {error}")
-        if problems:
-            more = f" And {len(problems) - _MAX_ERRORS} more." if len(problems) > _MAX_ERRORS else ""
-            raise ToolError(f"Bad arguments for {self._tool}. {' '.join(problems[:_MAX_ERRORS])}{more}")
+        refuse_if_any(self._tool, problems)
         # Python fills in the other defaults itself, but would take a Field(...) for the value.
         wanted = {*given, *spelled_out}
         passed = [n for n, (_, default) in self._fields.items() if n in wanted or _needs_filling(default)]
         return {name: getattr(values, _slot(name)) for name in passed} | dict.fromkeys(self._contexts, context)
-
-    def _parse(self, arguments: str) -> dict[str, Any]:
-        try:
-            given = json.loads(arguments, parse_constant=_refuse_constant) if arguments.strip() else {}
-        except (ValueError, RecursionError) as error:
-            raise ToolError(f"The arguments for {self._tool} are not valid JSON: {error}.") from None
-        if given is None:
-            return {}
-        if not isinstance(given, dict):
-            raise ToolError(f"The arguments for {self._tool} must be a JSON object, not {_short(arguments.strip())}.")
-        return given
 
     def _open_parameters(self, function: Function) -> list[inspect.Parameter]:
         try:
@@ -121,6 +106,28 @@ class Parameters:
 
     def _refusal(self, parameter: str, why: str) -> ConfigError:
         return ConfigError(f'Tool "{self._tool}": parameter "{parameter}" {why}')
+
+
+def parse_arguments(tool: str, arguments: str) -> dict[str, Any]:
+    try:
+        given = json.loads(arguments, parse_constant=_refuse_constant) if arguments.strip() else {}
+    except (ValueError, RecursionError) as error:
+        raise ToolError(f"The arguments for {tool} are not valid JSON: {error}.") from None
+    if given is None:
+        return {}
+    if not isinstance(given, dict):
+        raise ToolError(f"The arguments for {tool} must be a JSON object, not {_short(arguments.strip())}.")
+    return given
+
+
+def unknown_arguments(given: Collection[str], known: Collection[str]) -> list[str]:
+    return [f'Unknown argument "{_short(name)}". {suggest(name, known)}' for name in given if name not in known]
+
+
+def refuse_if_any(tool: str, problems: list[str]) -> None:
+    if problems:
+        more = f" And {len(problems) - _MAX_ERRORS} more." if len(problems) > _MAX_ERRORS else ""
+        raise ToolError(f"Bad arguments for {tool}. {' '.join(problems[:_MAX_ERRORS])}{more}")
 
 
 def _slot(name: str) -> str:

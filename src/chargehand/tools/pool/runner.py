@@ -11,6 +11,7 @@ from chargehand.tools.callables import Function, is_async
 from chargehand.tools.pool import modules
 from chargehand.tools.pool.failures import Crashed
 from chargehand.tools.pool.inline import call_in_this_task, call_in_thread, call_on_loop
+from chargehand.tools.pool.served import Served, Service
 from chargehand.tools.pool.terms import Terms
 
 if TYPE_CHECKING:
@@ -28,18 +29,24 @@ class Runner:
         self._load_timeout = load_timeout
         self._processes: Processes | None = None
         self._closed = False
+        self._services: set[Service] = set()
         self.stations: dict[str, Station] = {}
 
     async def start(self, functions: Iterable[Function], workers: Mapping[str, Terms] | None = None) -> None:
         """Warms the pool for the blocking functions that the run may call. With none, it starts nothing.
 
-        Each of `workers` gets a station, under the same key.
+        Each of `workers` gets a station, under the same key. The services behind any functions are held until `close`.
 
         Raises:
             ConfigError: One of them can't leave this process.
         """
         if modules.loading:
             raise ConfigError('Importing the module starts a run. Put that under `if __name__ == "__main__":`.')
+        functions = list(functions)
+        served: list[Any] = [each for each in functions if isinstance(each, Served)]
+        for service in {each.service for each in served} - self._services:
+            self._services.add(service)
+            service.hold()
         blocking = [function for function in functions if not is_async(function)]
         for key, terms in (workers or {}).items():
             from chargehand.tools.pool import station
@@ -71,9 +78,11 @@ class Runner:
         Raises:
             Raised: The function raised, or its result can't be pickled. A ChargehandError is raised as itself.
             Crashed: Its process died.
-            ToolError: Its arguments can't be sent to the pool. Nothing ran.
+            ToolError: Its arguments can't be sent to the pool, or its service can't be had. Nothing ran.
             ConfigError: It can't be sent to the pool, or loaded there. Nothing ran.
         """
+        if isinstance(function, Served):
+            await function.service.ready()
         if is_async(function):
             return await (call_in_this_task if own_task else call_on_loop)(
                 partial(function, *args, **kwargs), began, serve
@@ -83,10 +92,11 @@ class Runner:
         return await self._pool().call(function, args, kwargs, began, serve)
 
     async def close(self) -> None:
-        """Runs the clean-ups of set-ups, then kills every process of the pool, with all that they started."""
+        """Runs the clean-ups of set-ups, lets go of the services, and kills the pool with all that it started."""
         self._closed = True
+        released = [self._services.pop().release() for _ in range(len(self._services))]
         try:
-            await asyncio.gather(*(each.close() for each in self.stations.values()))
+            await asyncio.gather(*released, *(each.close() for each in self.stations.values()))
         finally:
             if self._processes is not None:
                 await self._processes.close()

@@ -64,8 +64,8 @@ def fetch_access(hosts: object, headers: object, max_bytes: int, timeout: float)
         given = {names[0]: given}
     if "*" in given:
         raise ConfigError('Headers for "*" would go to any server. Name the host: {HOST: {NAME: VALUE}}.')
-    sent = tuple((_pattern(host), _headers(each)) for host, each in given.items())
-    secrets = _spellings(secret for _, each in sent for secret in _secrets(each))
+    sent = tuple((_pattern(host), checked_headers(each)) for host, each in given.items())
+    secrets = spellings(secret for _, each in sent for secret in header_secrets(each))
     return Access(tuple(names), patterns, max_bytes, timeout, sent, secrets)
 
 
@@ -79,7 +79,7 @@ def search_access(url: object, headers: object, timeout: float) -> tuple[Address
         raise ConfigError(f"{wanted}, but {error}.") from None
     if address.scheme not in ("http", "https"):
         raise ConfigError(f"{wanted}, with http:// or https://.")
-    sent, (path, _, query) = _headers(headers), address.target.partition("?")
+    sent, (path, _, query) = checked_headers(headers), address.target.partition("?")
     secrets = [value for name, value in parse_qsl(query) if name not in (*_OPEN_PARAMETERS, "q", "format")]
     if login := _USER.search(url):
         user, _, password = map(unquote, login[1].partition(":"))
@@ -89,8 +89,8 @@ def search_access(url: object, headers: object, timeout: float) -> tuple[Address
     # A server may send http on to https, but its credentials never go the other way.
     servers = tuple(HostPattern(replace(address, scheme=each, rest=""), False) for each in {address.scheme, "https"})
     to_each = tuple((server, sent) for server in servers)
-    spellings = _spellings([*secrets, *_secrets(sent)])
-    return endpoint, Access((address.authority,), servers, _MAX_RESULTS_BYTES, timeout, to_each, spellings)
+    hidden = spellings([*secrets, *header_secrets(sent)])
+    return endpoint, Access((address.authority,), servers, _MAX_RESULTS_BYTES, timeout, to_each, hidden)
 
 
 def _pattern(text: object) -> HostPattern:
@@ -109,7 +109,7 @@ def _mapping(headers: object) -> Mapping[object, object]:
     return headers or {}
 
 
-def _headers(headers: object) -> Headers:
+def checked_headers(headers: object) -> Headers:
     checked = {}
     for name, value in _mapping(headers).items():
         if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
@@ -120,14 +120,14 @@ def _headers(headers: object) -> Headers:
     return checked
 
 
-def _secrets(headers: Headers) -> list[str]:
+def header_secrets(headers: Headers) -> list[str]:
     """Each value, and its parts: the token after `Bearer`, or each cookie."""
     values = [value for name, value in headers.items() if not _OPEN_HEADER.fullmatch(name)]
     parts = [part.split(" ")[-1] for value in values for part in value.split(";")]
     return [*values, *parts, *(part.partition("=")[2] for part in parts)]
 
 
-def _spellings(secrets: Iterable[str]) -> tuple[str, ...]:
+def spellings(secrets: Iterable[str]) -> tuple[str, ...]:
     long = [each for each in secrets if len(each) >= _SHORTEST_SECRET]
     forms = {
         form

@@ -1,0 +1,198 @@
+"""One life of a server, from its start to its end, and the requests made of it."""
+
+import asyncio
+import logging
+import math
+from typing import Any
+
+import anyio
+from mcp import Client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.types import CONNECTION_CLOSED, Implementation
+
+from chargehand.contracts.errors import ChargehandError
+from chargehand.tools.folder.tree import printable
+from chargehand.tools.mcp.remote import Remote, never_arrived
+from chargehand.tools.mcp.results import value_of
+from chargehand.tools.mcp.server import Interrupted, Listed, Server, Stale, Unavailable
+from chargehand.tools.mcp.stdio import Child
+from chargehand.tools.pool.failures import Crashed
+
+GRACE_SECONDS = 5.0
+"""How long other calls may go on in a server that is to be stopped."""
+MOST_TOOLS = 2000
+_LONGEST_CAUSE = 500
+
+# Unless the program has set up logging, the SDK's tracebacks would print what a server sent, secrets included.
+for _name in ("mcp.client", "client"):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+class Connection:
+    def __init__(self, server: Server, previous: "Connection | None") -> None:
+        """Starts the server, once `previous` has gone: two at once could fight over a port or a lock."""
+        self._server = server
+        self._link = Child(server, self._lost) if server.transport == "stdio" else Remote(server)
+        self._client: Client | None = None
+        self._scope = anyio.CancelScope()
+        self._calls: set[asyncio.Task[Any]] = set()
+        self._settled, self.retired = asyncio.Event(), asyncio.Event()
+        self._hung = False
+        self.failed = False
+        """It did not start, or ended by itself."""
+        self._cause = "was stopped"
+        self._life: asyncio.Task[None] = asyncio.create_task(self._live(previous._life if previous else None))
+
+    async def ready(self) -> None:
+        """Raises Unavailable."""
+        await self._settled.wait()
+        if self._client is None:
+            raise Unavailable(self._report())
+
+    async def tools(self) -> list[Listed]:
+        """Raises Unavailable."""
+        await self.ready()
+        try:
+            async with asyncio.timeout(self._server.start_timeout):
+                return await self._listed()
+        except TimeoutError:
+            self._hung, cause = True, self._overdue("list its tools")
+        except Exception as error:
+            cause = "" if self.failed else f"can't list its tools: {self._words(error)}"
+        await self.close()
+        self._cause = cause or self._cause
+        raise Unavailable(self._report())
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> Any:
+        """Raises Unavailable or Stale if it did nothing, Crashed if that is unknown, or else ChargehandError."""
+        assert self._client is not None
+        # A task of its own, since the SDK takes its time over a cancellation, and no new call may join a hung one.
+        call = asyncio.create_task(self._client.call_tool(tool, arguments))
+        self._calls.add(call)
+        call.add_done_callback(lambda _: call.cancelled() or call.exception())
+        try:
+            await asyncio.wait([call, self._life], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            if not call.done() and isinstance(self._link, Child):
+                self._hung = True
+                self.retired.set()
+            raise
+        finally:
+            self._calls.discard(call)
+            call.cancel()
+        if call.done() and not call.cancelled() and call.exception() is None:
+            return value_of(call.result())
+        raise await self._failure(call.exception() if call.done() and not call.cancelled() else None)
+
+    async def close(self) -> None:
+        self.retired.set()
+        self._scope.cancel()
+        await asyncio.wait([self._life])
+
+    async def _live(self, previous: asyncio.Task[None] | None) -> None:
+        fault: BaseException | None = None
+        if previous is not None:
+            await asyncio.wait([previous])
+        try:
+            if not self.retired.is_set():
+                await self._serve()
+        except Exception as error:
+            self.failed, fault = True, error
+        self.retired.set()
+        late = self._client is None and self._scope.deadline <= anyio.current_time()
+        # One that is on its way out is given time, so that its exit code is its own.
+        gently = not (late or self._hung) and (self.failed or self._client is not None)
+        self.failed |= late
+        try:
+            await self._link.stop(gently=gently)
+        finally:
+            while isinstance(fault, BaseExceptionGroup):
+                fault = fault.exceptions[0]
+            if late:
+                self._cause = self._overdue("answer")
+            elif self.failed:
+                self._cause = self._diagnosis(fault)
+            self._settled.set()
+        if self.failed and self._client is not None:
+            logging.getLogger("chargehand").warning("%s", self._report())
+
+    async def _serve(self) -> None:
+        self._scope.deadline = anyio.current_time() + self._server.start_timeout
+        identity = Implementation(name="chargehand", version="1")
+        with self._scope:
+            # A result goes to a model as text, so one that strays from its output schema is still of use.
+            async with Client(
+                self._link.streams(), client_info=identity, cache=None, validate_tool_results=False
+            ) as client:
+                self._scope.deadline, self._client = math.inf, client
+                self._settled.set()
+                await self.retired.wait()
+                if self._calls:
+                    await asyncio.wait(self._calls, timeout=GRACE_SECONDS)
+                self._scope.cancel()  # It also bounds the SDK's goodbye to a remote server.
+
+    def _lost(self) -> None:
+        self.failed = self.failed or not self._scope.cancel_called
+        if self._client is not None:
+            self.retired.set()
+
+    async def _listed(self) -> list[Listed]:
+        assert self._client is not None
+        found: dict[str, Listed] = {}
+        cursors: set[str] = set()
+        cursor = None
+        while self._client.server_capabilities.tools is not None:
+            page = await self._client.list_tools(cursor=cursor)
+            for each in page.tools:
+                read_only = bool(each.annotations and each.annotations.read_only_hint)
+                found[each.name] = Listed(each.name, each.description or each.title or "", each.input_schema, read_only)
+            if len(found) > MOST_TOOLS:
+                raise Unavailable(f"it has over {MOST_TOOLS:,}")
+            if not (cursor := page.next_cursor):
+                break
+            if cursor in cursors:
+                raise Unavailable("its pages go round in a circle")
+            cursors.add(cursor)
+        return list(found.values())
+
+    async def _failure(self, error: BaseException | None) -> ChargehandError:
+        server = self._server
+        if isinstance(error, SessionNotFoundError):
+            self.retired.set()
+            return Stale(f"{server} keeps forgetting its session.")
+        if error is not None and not _is_cut_off(error):
+            return ChargehandError(str(error) if isinstance(error, MCPError) else f"{server} sent a bad reply: {error}")
+        if server.transport == "http" and (cause := self._link.cause(error)) and never_arrived(error):
+            return Unavailable(f"{server} {cause}.")
+        if server.transport == "http":
+            # Its words are left out, since a model that is told of a crash is not taken to have read a stranger's text.
+            return Crashed(f"{server} gave no answer to the call.")
+        self.retired.set()
+        await asyncio.wait([self._life])
+        if self._hung and not self.failed:
+            return Interrupted(f"{server} was stopped during the call, since another call to it hung.")
+        ending = self._link.cause(None) if server.transport == "stdio" and self.failed else None
+        return Crashed(f"{server} {ending or 'went away'} during the call.")
+
+    def _diagnosis(self, fault: BaseException | None) -> str:
+        if isinstance(fault, Unavailable):
+            return str(fault)
+        ended = fault is None or _is_cut_off(fault) or isinstance(self._link, Remote)
+        known = self._link.cause(fault) if ended else None
+        return known or (f"does not speak MCP as expected: {self._words(fault)}" if fault else "went away")
+
+    def _words(self, error: BaseException) -> str:
+        text = self._server.redact(str(error) or type(error).__name__)
+        return printable(" ".join(text.split())[:_LONGEST_CAUSE]).removesuffix(".")
+
+    def _overdue(self, what: str) -> str:
+        return f"did not {what} in {self._server.start_timeout:g} s. If it is only slow, raise start_timeout"
+
+    def _report(self) -> str:
+        return self._server.redact(f"{self._server} {self._cause}.{self._link.last_words()}")
+
+
+def _is_cut_off(error: BaseException) -> bool:
+    """The SDK reports a broken event stream as a plain error with this code, which servers also use for their own."""
+    broken = isinstance(error, MCPError) and error.code == CONNECTION_CLOSED and str(error).startswith("SSE stream")
+    return broken or isinstance(error, ConnectionClosedError)

@@ -1,0 +1,56 @@
+"""How to reach an MCP server, what it offers, and the ways in which a request to it ends without a result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from chargehand.contracts.errors import ChargehandError
+from chargehand.contracts.messages import Schema
+from chargehand.tools.pool.failures import Crashed
+
+Transport = Literal["stdio", "http", "sse"]
+
+MOST_BYTES = 32_000_000
+"""In one message from a server."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Server:
+    """Equal ones share a process or a connection."""
+
+    name: str
+    transport: Transport
+    command: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
+    cwd: str = ""
+    url: str = ""
+    headers: tuple[tuple[str, str], ...] = ()
+    start_timeout: float = field(compare=False)
+    restarts: int = field(compare=False)
+    where: str = field(compare=False)
+    """`file:line`."""
+    redact: Callable[[str], str] = field(compare=False)
+
+    def __str__(self) -> str:
+        return f'MCP server "{self.name}"'
+
+
+class Listed(NamedTuple):
+    """A tool, in its server's words."""
+
+    name: str
+    description: str
+    schema: Schema
+    read_only: bool
+
+
+class Unavailable(ChargehandError):
+    """The server could not be started, reached or asked. It has done nothing."""
+
+
+class Stale(ChargehandError):
+    """The server has forgotten this connection, and has done nothing."""
+
+
+class Interrupted(Crashed):
+    """The server was stopped during this call, because another one hung."""

@@ -1,0 +1,111 @@
+"""`mcp`, and what it says: which servers and tools a worker gets, and on what terms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.limits import Breaker, Rate, count, seconds
+from chargehand.contracts.tooling import Effect
+from chargehand.tools.definition import ScopeKind, tool
+from chargehand.tools.mcp.definition import McpTool
+
+FOR_ALL = ("effect", "approval", "trusted", "harmless", "scope", "timeout", "breaker", "rate")
+FOR_ONE = (*FOR_ALL, "name", "description", "undo", "fallback")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mcp:
+    file: Path
+    servers: tuple[str, ...]
+    tools: tuple[str, ...]
+    exclude: tuple[str, ...]
+    for_all: Mapping[str, Any]
+    settings: Mapping[str, Mapping[str, Any]]
+    trust_hints: bool
+    start_timeout: float
+    restarts: int
+
+
+def mcp(
+    file: str | PathLike[str],
+    *,
+    servers: str | Sequence[str] | None = None,
+    tools: str | Sequence[str] | None = None,
+    exclude: str | Sequence[str] = (),
+    settings: Mapping[str, Mapping[str, Any]] | None = None,
+    trust_hints: bool = False,
+    start_timeout: float | str = 60,
+    restarts: int = 3,
+    effect: Effect | None = None,
+    approval: bool | None = None,
+    trusted: bool | None = None,
+    harmless: bool | None = None,
+    scope: Mapping[str, ScopeKind] | None = None,
+    timeout: float | str | None = None,
+    breaker: Breaker | None = None,
+    rate: Rate | None = None,
+) -> Mcp:
+    """Gives a worker the tools of the MCP servers in a config file. It needs the `mcp` extra.
+
+    `effect` and the keywords after it are those of `tool`, and hold for every tool. By default each is a `once` tool
+    whose results are untrusted. No server starts until the team is run or checked.
+
+    Args:
+        file: As written for Claude, Cursor or VS Code.
+        servers: Only these. By default, all that are not disabled.
+        tools: Only those that match: `TOOL` or `SERVER/TOOL`, with `*` for any text.
+        exclude: None of those that match.
+        settings: From such a pattern to the keywords of `tool` for the tools that match. Later ones win.
+        trust_hints: A tool that its server calls read-only gets the effect `read`.
+        start_timeout: For a server to start and list its tools: seconds, or text such as `30s`.
+        restarts: How often in five minutes a server that has died is started again.
+    """
+    if not isinstance(file, str | PathLike) or not str(file).strip() or "\0" in str(file):
+        raise ConfigError("mcp takes the path of a config file, such as .mcp.json.")
+    if not isinstance(trust_hints, bool):
+        raise ConfigError(f"trust_hints must be True or False, not {trust_hints!r}.")
+    if not isinstance(settings, Mapping | None):
+        raise ConfigError('settings must map tools to their settings, such as {"git_commit": {"approval": True}}.')
+    if find_spec("mcp") is None:
+        raise ConfigError('MCP servers need the "mcp" extra. In the chargehand checkout, run `pip install ".[mcp]"`.')
+    for_all = dict(zip(FOR_ALL, (effect, approval, trusted, harmless, scope, timeout, breaker, rate), strict=True))
+    return Mcp(
+        file=Path(file).expanduser().absolute(),
+        servers=_names("servers", servers),
+        tools=_names("tools", tools),
+        exclude=_names("exclude", exclude or None),
+        for_all=checked_settings("mcp", for_all),
+        settings={str(pattern): checked_settings(str(pattern), each) for pattern, each in (settings or {}).items()},
+        trust_hints=trust_hints,
+        start_timeout=seconds("start_timeout", start_timeout),
+        restarts=count("restarts", restarts, least=0),
+    )
+
+
+def checked_settings(pattern: str, settings: object) -> dict[str, Any]:
+    """Tries them on a stand-in, so that a mistake shows before any server has started."""
+    if not isinstance(settings, Mapping):
+        raise ConfigError(f'The settings of "{pattern}" must be a mapping, such as {{"effect": "read"}}.')
+    for key in settings:
+        if key not in FOR_ONE:
+            raise ConfigError(f'An MCP tool has no setting "{key}". {suggest(str(key), FOR_ONE)}')
+    given = {key: value for key, value in settings.items() if value is not None}
+    arguments = scope if isinstance(scope := given.get("scope"), Mapping) else {}
+    try:
+        tool(McpTool(print, name="mcp", schema={"properties": arguments}), **given)
+    except ConfigError as error:
+        raise ConfigError(str(error).replace('Tool "mcp"', f'Tool "{pattern}"')) from None
+    return given
+
+
+def _names(key: str, value: object) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    names = (value,) if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not names or not all(isinstance(each, str) for each in names):
+        raise ConfigError(f"{key} must be a name or a list of names, not {repr(value)[:80]}.")
+    return tuple(names)
