@@ -92,7 +92,7 @@ def test_a_report_outlives_a_crash_in_the_middle_of_its_call():
     with crash_after(2) as crash:
         crew.run("Go", id="r")
     assert crash.happened
-    assert Runs().result("r").usage.tokens == 9
+    assert Runs().show("r").usage.tokens == 9
     assert crew.resume("r").usage.tokens == 18
 
 

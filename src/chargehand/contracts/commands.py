@@ -56,6 +56,24 @@ class Standing(Struct, frozen=True):
     transcript: tuple[Entry, ...] = ()
 
 
+class Request(Struct, frozen=True):
+    """A task that one worker wants of another. `key` is equal for equal requests."""
+
+    key: str
+    worker: str
+    packet: Ref
+
+
+ANY_REQUEST = "*"
+"""In place of a key, for a refusal of all that a task has yet to ask."""
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    outcome: Outcome | None = None
+    failure: Failure | None = None
+    untrusted: bool = False
+
+
 class Job(Struct, frozen=True, omit_defaults=True, gc=False):
     """All that a step may know of its task."""
 
@@ -87,6 +105,8 @@ class Job(Struct, frozen=True, omit_defaults=True, gc=False):
     """A person wrote its packet, and no model."""
     left: dict[str, float] | None = None
     """For a function, the least that is left of each kind of cap above it."""
+    replies: dict[str, Reply] | None = None
+    """To its requests for help, by key."""
 
 
 class Call(Struct, frozen=True, gc=False, tag=True):

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from chargehand.contracts.commands import Entry, Role, TaskStatus, ToolUse
+from chargehand.contracts.commands import Entry, Request, Role, TaskStatus, ToolUse
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.guardrails import Ruling
 from chargehand.contracts.limits import Budget
@@ -163,6 +163,12 @@ class FunctionReturned(CallEvent, frozen=True, tag="function.returned"):
     outcome: Outcome
 
 
+class HelpWanted(CallEvent, frozen=True, tag="help.wanted"):
+    """The call can't go on without these, and is made again once they have their replies."""
+
+    requests: tuple[Request, ...]
+
+
 class Expanded(CallEvent, frozen=True, tag="task.expanded"):
     items: tuple[Ref, ...]
 
@@ -255,6 +261,34 @@ class ItemsAdded(TaskEvent, frozen=True, tag="task.items_added"):
     count: int
 
 
+class HelpAsked(TaskEvent, frozen=True, tag="help.asked"):
+    """The task's request becomes the task `helper`."""
+
+    request: Request
+    helper: str
+
+
+class HelpRefused(TaskEvent, frozen=True, tag="help.refused"):
+    key: str
+    failure: Failure
+
+
+class Notified(TaskEvent, frozen=True, tag="subscriber.notified"):
+    """A new task, for an event of the task `source`. `notice` counts the events that subscribers were owed."""
+
+    notice: int
+    worker: str
+    packet: Ref
+    topic: str
+    source: str
+
+
+class NoticeDropped(Event, frozen=True, tag="subscriber.passed_over"):
+    notice: int
+    worker: str
+    reason: str
+
+
 class Routed(TaskEvent, frozen=True, tag="task.routed"):
     worker: str
     reason: str
@@ -338,7 +372,8 @@ class AttemptFailed(TaskEvent, frozen=True, tag="task.attempt_failed"):
 
 
 class TaskPaused(TaskEvent, frozen=True, tag="task.waiting"):
-    pass
+    deferred: bool = False
+    """It is in the background, and goes on once the run has its answer."""
 
 
 class TaskContinued(TaskEvent, frozen=True, tag="task.continued"):

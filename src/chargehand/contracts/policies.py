@@ -15,6 +15,15 @@ ROOT = ""
 ASK_TOOL = "ask_person"
 """The tool through which a model worker puts a question. The core answers it, from a person's reply."""
 
+PEER_TOOL = "ask_peer"
+"""The tool through which a model worker asks a peer for help."""
+
+HELP = "help"
+"""In place of a topic, for a task that a peer asked for."""
+
+ANSWER = "answer"
+"""What a subscriber's results call the run's own output."""
+
 DEFAULT_POOL = "default"
 
 ANY = "*"
@@ -25,6 +34,9 @@ Strategy = Literal["one_for_one", "one_for_all", "rest_for_one"]
 OnFailure = Literal["report", "ask", "rollback"]
 OnUntrusted = Literal["ask", "allow"]
 Context = Literal["packet", "curated", "summary", "full"]
+Topic = Literal[
+    "task.succeeded", "task.failed", "task.skipped", "task.retrying", "request.opened", "run.succeeded", "run.failed"
+]
 
 
 class ToolPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -60,6 +72,7 @@ class TeamPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """It has routers that look at more than the workers' load."""
     routes_goal: bool = False
     """It has routers that can place a goal, with no plan."""
+    max_requests: int = 10
 
 
 class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -93,6 +106,8 @@ class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The most tasks that its function takes in one call, or 0 if it takes a task and not a list."""
     sets_up: bool = False
     pool: str = DEFAULT_POOL
+    on: tuple[str, ...] = ()
+    peers: tuple[str, ...] = ()
 
 
 class ProviderLimits(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -111,6 +126,8 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     providers: dict[str, ProviderLimits] = {}
     adaptive: bool = True
     warm_up: bool = True
+    subscriptions: dict[str, tuple[str, ...]] = {}
+    """The workers' `on`, as the subscribers to each `topic_key`."""
 
 
 def within(team: str, name: str) -> str:
@@ -121,6 +138,15 @@ def within(team: str, name: str) -> str:
 def tool_name(key: str) -> str:
     """What people and models call a tool. A fallback's key is its name after those of the tools it stands in for."""
     return key.rpartition(">")[2]
+
+
+def topic_key(topic: str, worker: str, *, background: bool = False) -> str:
+    """Stands for such events of the worker's tasks: those in the `background`, or the others."""
+    return f"{topic}:{'@' * background}{worker}"
+
+
+def team_key(worker: str) -> str:
+    return worker.rpartition("/")[0]
 
 
 def local(key: str) -> str:

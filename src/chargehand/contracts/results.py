@@ -35,6 +35,10 @@ class TaskResult(Struct, frozen=True, omit_defaults=True):
     """Why tool calls of the task were turned down."""
     route: str = ""
     """Why it went to its worker, if routing chose one."""
+    trigger: str = ""
+    """For a task that is in no plan: the kind of event that it is for, or `help`."""
+    source: str = ""
+    """The task that the event was of, or that asked for help."""
 
 
 class Coverage(Struct, frozen=True):
@@ -93,7 +97,9 @@ class Result(Struct, Generic[Output], frozen=True, omit_defaults=True):
     @property
     def dead(self) -> tuple[TaskResult, ...]:
         """The dead-letter list: tasks that failed for good, which `retry` runs again."""
-        return tuple(task for task in self.tasks if task.status == "failed" and task.replaced_by is None)
+        failed = (task for task in self.tasks if task.status == "failed" and task.replaced_by is None)
+        # Help that failed was an answer to its asker, and is asked for again only if that is run again.
+        return tuple(task for task in failed if "/@" not in task.id)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as `--json` prints it."""

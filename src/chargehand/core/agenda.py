@@ -6,6 +6,7 @@ from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 
 from chargehand.contracts.errors import Failure
+from chargehand.contracts.policies import ROOT
 from chargehand.core.limits import Limit
 from chargehand.core.slots import Lane, Slots
 from chargehand.core.state import State, TaskState
@@ -79,7 +80,7 @@ class Agenda:
         self.timed = timed
         self.dirty: deque[str] = deque()
         self.marked: set[str] = set()
-        self.slots = Slots()
+        self.slots, self.spare_slots = Slots(), Slots(spare=True)
         self.timers = Timers()
         self.queues: dict[str, OrderedDict[str, None]] = {}
         """Tasks held back by a budget, a rate, a provider or a breaker, by what holds them."""
@@ -93,13 +94,21 @@ class Agenda:
         """How many of a task's dependencies are known to be met, so that none is looked at twice."""
         self.growing: dict[str, None] = {}
         """The fans that have items yet to be made tasks."""
-        self.lanes: dict[tuple[str | None, str, int], Lane] = {}
+        self.lanes: dict[tuple[str | None, bool, str, int], Lane] = {}
         """Ready tasks that can share a call, by team, worker and the largest batch that they may be in."""
         self.batches: dict[str, tuple[int, int]] = {}
         """For a task that has boarded one and not yet been called, the batch's number and size."""
         self.paces: dict[str, Pace] = {}
         self.warming: dict[str, tuple[int, float]] = {}
         """For each prefix, the first call that had it and how long the others wait for that."""
+
+    @property
+    def on_the_clock(self) -> bool:
+        """The run has a budget of seconds, and some are left."""
+        return ("run", ROOT) in self.timers.times
+
+    def slots_for(self, task: TaskState) -> Slots:
+        return self.spare_slots if task.background else self.slots
 
     def mark(self, id: str) -> None:
         if id not in self.marked:
@@ -108,10 +117,10 @@ class Agenda:
 
     def offer(self, state: State, task: TaskState, workers: tuple[str, ...]) -> None:
         """The task lacks only a slot, or a place in a batch of one of these workers."""
-        self.slots.offer(task, workers)
+        self.slots_for(task).offer(task, workers)
         for key in workers:
             if state.policy.workers[key].batch > 1:
-                self.lanes.setdefault((task.team, key, task.batch_cap), Lane()).push(task)
+                self.lanes.setdefault((task.team, task.background, key, task.batch_cap), Lane()).push(task)
 
     def park(self, task: TaskState, key: str, until: float | None = None, blocker: Failure | None = None) -> None:
         self.queues.setdefault(key, OrderedDict())[task.id] = None

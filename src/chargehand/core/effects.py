@@ -22,6 +22,9 @@ def open_once(state: State, task: TaskState, started: CallStarted) -> None:
     key = _key_of_call(task, started)
     state.once.setdefault(key, {}).setdefault(task.id, {})[started.once] = OnceCall(started.call, task.attempts)
     state.once_callers.setdefault(digest(key, started.once), []).append(task.id)
+    for link in (each.link for each in state.lineage(task) if each.helping) if task.links else ():
+        assert link is not None
+        state.once_for.setdefault(link.source, {}).setdefault(key, link.attempt)
     for each in state.lineage(task) if started.kind == "function" else ():
         if each.route is not None and each.worker not in (workers := state.acted.setdefault(each.id, [])):
             workers.append(each.worker)
@@ -70,8 +73,19 @@ def undone(state: State, deed: Deed) -> None:
     if task := state.tasks.get(deed.task):
         task.rolled_back = True
     state.last_good.pop(deed.inputs, None)
+    if state.helped:
+        _take_help_back(state, deed.task)
     if deed.once is not None:
         state.once.get(deed.once[0], {}).get(deed.task, {}).pop(deed.once[1], None)
+
+
+def _take_help_back(state: State, id: str) -> None:
+    """Help that rests on what was undone is not given again, and those who had it are undone in part."""
+    while id:
+        above = id.rpartition("/")[0]
+        if state.helped.pop(id, None) and (asker := state.tasks.get(above)) and id in state.tasks:
+            asker.rolled_back = True
+        id = above
 
 
 def _key_of_call(task: TaskState, started: CallStarted) -> str:
@@ -86,6 +100,7 @@ def _add(state: State, task: TaskState, deed: Deed, what: str) -> None:
     if place < len(state.deeds):
         state.deeds[place].result = deed.result
         return
+    deed.background = task.background
     state.deeds.append(deed)
     for each in state.lineage(task):
         if each.kind == "team":

@@ -47,8 +47,10 @@ def grow(step: Step) -> bool:
     return len(step.events) > decided
 
 
-def too_many(state: State, count: int) -> Failure | None:
-    if len(state.tasks) - 1 + state.later + count <= state.policy.max_tasks:
+def too_many(state: State, count: int, *, background: bool) -> Failure | None:
+    """Subscribers' tasks leave no less room for the others."""
+    made = len(state.tasks) - 1 - (0 if background else state.background.size)
+    if made + state.later + count <= state.policy.max_tasks:
         return None
     message = f"{count:,} more tasks would take the run past {state.policy.max_tasks:,}. `max_tasks` sets the limit."
     return Failure("max_tasks", message)
@@ -76,7 +78,7 @@ def bundled(tasks: list[TaskState], keys: tuple[str, ...] | None = None) -> Outc
 
 
 def _fan_out(step: Step, fan: TaskState, count: int, available: int) -> None:
-    if failure := too_many(step.state, count):
+    if failure := too_many(step.state, count, background=fan.background):
         step.end(fan, "failed", failure=failure)
         return
     if not count and fan.spec.spread is not None and fan.spec.spread.over == "files":

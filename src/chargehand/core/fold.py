@@ -9,7 +9,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.plans import Proposal, TaskSpec
 from chargehand.contracts.policies import ROOT
 from chargehand.contracts.values import Bundle, digest
-from chargehand.core import effects, fold_calls, ledger, secrecy, table, taint, tallies
+from chargehand.core import effects, fold_calls, ledger, links, secrecy, table, taint, tallies
 from chargehand.core.jobs import input_digest
 from chargehand.core.state import LEAVES, Attempt, State, TaskState, Team
 
@@ -20,6 +20,8 @@ def fold(state: State, event: e.Event, at: float) -> None:
     state.at = at
     if handler := _HANDLERS[type(event)]:
         handler(state, event)
+    if state.policy.subscriptions:
+        links.note(state, event)
 
 
 def _pass_time(state: State, event: e.Event, seconds: float) -> None:
@@ -60,7 +62,7 @@ def _run_paused(state: State, event: e.RunPaused) -> None:
 
 
 def _release_slots(state: State) -> None:
-    if state.root.running:
+    if state.running:
         for task in state.tasks.values():
             if task.status == "running" and task.leaf:
                 table.set_status(state, task, "waiting")
@@ -173,6 +175,8 @@ def _attempt_started(state: State, event: e.AttemptStarted) -> None:
 def _attempt_failed(state: State, event: e.AttemptFailed) -> None:
     task = state.tasks[event.task]
     tallies.count(state, task, failure=event.failure.kind if event.counted else "")
+    if event.counted and state.policy.subscriptions:
+        links.note_retry(state, task, event)
     table.set_status(state, task, "pending")
     table.close_requests(state, task)
     task.kept = task.attempt if event.keep else None
@@ -186,7 +190,7 @@ def _attempt_failed(state: State, event: e.AttemptFailed) -> None:
     task.failure, task.not_before = task.failure if still_owed else event.failure, event.not_before
     task.failures += event.counted
     team = state.team_of(task)
-    if event.counted and team.lead is not None and (intensity := state.rules(team).intensity):
+    if event.counted and task.link is None and team.lead is not None and (intensity := state.rules(team).intensity):
         team.lead.restarts = [at for at in team.lead.restarts if at > state.at - intensity.per] + [state.at]
     if event.rung == "fallback":
         task.failures = 0
@@ -206,11 +210,16 @@ def _attempt_failed(state: State, event: e.AttemptFailed) -> None:
 def _task_paused(state: State, event: e.TaskPaused) -> None:
     task = state.tasks[event.task]
     table.set_status(state, task, "waiting")
-    task.idle = True
+    task.idle = not event.deferred
+    if task.attempt is not None:
+        task.attempt.deferred = event.deferred
 
 
 def _task_continued(state: State, event: e.TaskContinued) -> None:
-    table.set_status(state, state.tasks[event.task], "running")
+    task = state.tasks[event.task]
+    table.set_status(state, task, "running")
+    if task.attempt is not None:
+        task.attempt.deferred = False
 
 
 def _task_ended(state: State, event: e.TaskEnded) -> None:
@@ -232,6 +241,8 @@ def _task_ended(state: State, event: e.TaskEnded) -> None:
     task.attempt = task.kept = task.trouble = None
     task.verdicts.clear()
     taint.ended(state, task, reused=event.reused)
+    if task.link is not None and task.helping:
+        links.help_ended(state, task)
     if event.status != "succeeded" or event.outcome is None:
         return
     task.checkpoint = None
@@ -271,7 +282,7 @@ def _tasks_reset(state: State, event: e.TasksReset) -> None:
     for id in event.fresh:
         task = state.tasks[id]
         if event.forgive:
-            for each in (task, *state.below(task)):
+            for each in (task, *state.inside(task)):
                 _forgive(state, each)
         table.start_afresh(state, task)
     if event.forgive:
@@ -353,6 +364,7 @@ _HANDLERS: dict[type[e.Event], Callable[[State, Any], None] | None] = {
     e.RollbackStarted: _rollback_started,
     e.UndoGivenUp: _undo_given_up,
     # These are recorded for the audit. The decisions that follow them make the change.
-    **dict.fromkeys((e.Interrupted, e.CancelAsked, e.RollbackAsked, e.RetryAsked, e.Forked, e.Supervised)),
+    **dict.fromkeys((e.Interrupted, e.CancelAsked, e.RollbackAsked, e.RetryAsked, e.Supervised)),
+    **links.HANDLERS,
     **fold_calls.HANDLERS,
 }

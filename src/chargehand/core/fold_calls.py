@@ -112,7 +112,7 @@ def _briefed(state: State, event: e.Briefed) -> None:
     attempt.input_bound = event.size + MESSAGE_OVERHEAD * len(event.entries)
     attempt.uses, attempt.outcome = [Use(use) for use in event.uses], event.outcome
     attempt.uncounted, attempt.folder, attempt.prefix = event.size, event.folder, event.prefix
-    if event.listing is not None:
+    if event.listing is not None and not state.tasks[event.task].background:
         state.listings.setdefault(event.folder, {})[event.listing] = None
 
 
@@ -221,7 +221,7 @@ def _finish_use(state: State, task: TaskState, use: Use, answer: e.ToolAnswered)
     if answer.result is not None and not answer.checked and "result" in state.worker(task).checks:
         use.held = answer
         return
-    if use.shown and answer.result is not None:
+    if use.shown and answer.result is not None and not task.background:
         state.shown.setdefault(attempt.folder, set()).update(use.shown)
     editor = "A person" if use.edits else "A guardrail" if use.rewritten else ""
     text = f"[{editor} changed the arguments of this call.]\n{answer.text}" if editor else answer.text
@@ -254,6 +254,14 @@ def _function_returned(state: State, event: e.FunctionReturned) -> None:
     if (started := _land(state, event)).once:
         effects.close_once(state, state.tasks[event.task], started, "returned", event.outcome)
     _attempt(state, event).outcome = event.outcome
+
+
+def _help_wanted(state: State, event: e.HelpWanted) -> None:
+    started, attempt = _land(state, event), _attempt(state, event)
+    if started.kind == "tool":
+        attempt.uses[started.use].running, attempt.uses[started.use].wanted = False, event.requests
+    else:
+        attempt.wanted = event.requests
 
 
 def _expanded(state: State, event: e.Expanded) -> None:
@@ -343,6 +351,7 @@ HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.ToolAnswered: _tool_answered,
     e.ToolEdited: _tool_edited,
     e.FunctionReturned: _function_returned,
+    e.HelpWanted: _help_wanted,
     e.Expanded: _expanded,
     e.Shortlisted: _shortlisted,
     e.Undone: _undone,

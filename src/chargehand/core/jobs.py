@@ -2,9 +2,10 @@
 
 from bisect import bisect_left
 
-from chargehand.contracts.commands import Job, Standing
+from chargehand.contracts.commands import Job, Reply, Standing
+from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
-from chargehand.contracts.policies import ROOT, local, within
+from chargehand.contracts.policies import ANSWER, ROOT, local, within
 from chargehand.contracts.values import Value, digest
 from chargehand.core.state import State, TaskState
 
@@ -45,10 +46,11 @@ def job_of(state: State, task: TaskState, *, briefing: bool = False, left: dict[
         others,
         task.role == "review" and team.lead is not None and team.lead.stalled,
         outcomes,
-        _item_origin(state, task, sources) if has_item else None,
+        item_origin(state, task, sources) if has_item else None,
         task.attempt.draft if task.attempt else None,
         briefing and _written(state, task),
         left,
+        _replies(state, task.helps) if task.helps else None,
     )
 
 
@@ -58,6 +60,17 @@ def _answers(task: TaskState) -> dict[str, Value]:
         for slot, answer in task.answers.items()
         if slot.startswith(QUESTION)
     }
+
+
+def _replies(state: State, helps: dict[str, str | Failure]) -> dict[str, Reply]:
+    replies = {}
+    for key, id in helps.items():
+        if isinstance(id, Failure):
+            replies[key] = Reply(failure=id)
+        elif (helper := state.tasks[id]).ended:
+            outcome = helper.outcome if helper.status == "succeeded" else None
+            replies[key] = Reply(outcome, helper.failure, bool(helper.taint))
+    return replies
 
 
 def key_of(state: State, id: str) -> str:
@@ -72,18 +85,23 @@ def item_of(state: State, task: TaskState) -> tuple[bool, Value]:
     """The element of the nearest `for_each`, which the tasks of a fanned-out team share."""
     while task.index is None:
         if not task.parent:
-            return False, None
+            return (task.link.has_item, task.link.item) if task.link else (False, None)
         task = state.tasks[task.parent]
     return True, output_of(state.tasks[task.after[0]]) if task.after else task.item
 
 
 def _written(state: State, task: TaskState) -> bool:
-    return not task.late and all(state.rules(each).plan for each in state.lineage(task) if each.kind == "team")
+    return not (task.late or task.links) and all(
+        state.rules(each).plan for each in state.lineage(task) if each.kind == "team"
+    )
 
 
-def _item_origin(state: State, task: TaskState, sources: dict[str, TaskState]) -> Outcome | None:
-    if task.index is None:
-        task = next(each for each in state.lineage(task) if each.index is not None)
+def item_origin(state: State, task: TaskState, sources: dict[str, TaskState] | None = None) -> Outcome | None:
+    """For a task that has an item."""
+    if task.index is None or sources is None:
+        task = next(each for each in state.lineage(task) if each.index is not None or not each.parent)
+        if task.link is not None:
+            return task.link.origin
         sources = sources_of(state, task)
     source = task.spec.spread and sources.get(task.spec.spread.source)
     return source.outcome if source else None
@@ -95,6 +113,8 @@ def results_of(state: State, task: TaskState) -> dict[str, Value]:
 
 def sources_of(state: State, task: TaskState) -> dict[str, TaskState]:
     """The tasks whose outputs it is given. The first tasks of a nested team get those of the team."""
+    if task.link is not None:
+        return {task.link.source or ANSWER: task.link.given} if task.link.given else {}
     if not task.spec.after:
         return sources_of(state, state.tasks[task.team]) if task.team else {}
     sources = {id: state.standing_for(within(task.team or "", id)) for id in task.spec.after}
@@ -118,13 +138,14 @@ def standings(state: State, team: TaskState) -> tuple[Standing, ...]:
 
 def neighbours(state: State, task: TaskState) -> list[TaskState]:
     """The tasks of its team that its context mode shows it: in a long plan, only those around it."""
-    if state.worker(task).context == "packet":
+    if state.worker(task).context == "packet" or task.link is not None:
         return []
     ids = state.team_of(task).children
     order = state.tasks[task.parent].order if task.index is not None and task.parent else task.order
     place = bisect_left(ids, order, key=lambda id: state.tasks[id].order)
     start = max(0, min(place - NEIGHBOURS * 4 // 5, len(ids) - NEIGHBOURS))
-    return [each for id in ids[start : start + NEIGHBOURS] if (each := state.tasks[id]).role == "work"]
+    near = (state.tasks[id] for id in ids[start : start + NEIGHBOURS])
+    return [each for each in near if each.role == "work" and each.link is None]
 
 
 def recalled(state: State, team: TaskState) -> list[TaskState]:

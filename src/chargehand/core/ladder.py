@@ -86,6 +86,8 @@ def fail(step: Step, task: TaskState, failure: Failure, not_before: float | None
         step.end(task, "failed", failure=told)
         return
 
+    if task.link is not None:
+        return  # A team's strategy is about its plan.
     team = state.team_of(task)
     assert team.lead is not None
     intensity = state.rules(team).intensity

@@ -13,6 +13,8 @@ LEAST_OUTPUT = 256
 """A call is not worth making with less room than this for its reply."""
 
 KEPT_FOR_ANSWER = 0.1
+BEFORE_ANSWER = 0.1
+"""How full the run's budget may get by subscribers' calls, until it is known what the plan leaves over."""
 
 BYTES_A_TOKEN = 3
 """For estimates of what fits a context. A reservation allows a token for every byte."""
@@ -139,10 +141,10 @@ def reserve(state: State, task: TaskState, profile: ModelProfile) -> Usage | Sho
             continue
         busy = owner.account is not None and owner.account.held_tokens > 0
         share = _share(state, owner, task)
-        room, cap = _room(owner, size, profile, FIRST_WAVE if busy and surplus is None else share)
+        room, cap = _room(owner, size, profile, min(share, FIRST_WAVE) if busy and surplus is None else share)
         if room >= output:
             continue
-        if busy or room < least:
+        if busy or room < least or share == BEFORE_ANSWER:
             cost = f", ${profile.price.of(size, least):.4f}" if cap.startswith("$") and profile.price else ""
             lack = f"has no room for the next call (up to {size + least:,} tokens{cost})"
             return Shortfall(owner, not busy, _lacking(owner, cap, lack))
@@ -156,7 +158,9 @@ def left(state: State, task: TaskState) -> dict[str, float] | None:
     for owner in state.lineage(task):
         if owner.budget is not None and owner.budget != _NO_CAPS:
             least = least or {}
-            for name, rest in _unspent(state, owner, task).items():
+            # One that was let start may finish, even in the background.
+            share = max(_share(state, owner, task), 1 - KEPT_FOR_ANSWER)
+            for name, rest in _unspent(state, owner, share).items():
                 least[name] = max(0, min(rest, least.get(name, rest)))
     return least
 
@@ -165,7 +169,7 @@ def used_up(state: State, task: TaskState) -> Shortfall | None:
     """The nearest budget that has nothing left for a function. A cap of no dollars still allows what is free."""
     for owner in state.lineage(task):
         if (budget := owner.budget) is not None and owner.account is not None:
-            for name, rest in _unspent(state, owner, task).items():
+            for name, rest in _unspent(state, owner, _share(state, owner, task)).items():
                 if rest <= 0 and name != "seconds" and (name != "usd" or owner.account.usd):
                     cap = f"${budget.usd:g}" if name == "usd" else f"{getattr(budget, name):,} {name}"
                     lack = f'has nothing left for worker "{task.worker}"'
@@ -173,8 +177,8 @@ def used_up(state: State, task: TaskState) -> Shortfall | None:
     return None
 
 
-def _unspent(state: State, owner: TaskState, task: TaskState) -> dict[str, float]:
-    budget, account, share = owner.budget, owner.account or Account(), _share(state, owner, task)
+def _unspent(state: State, owner: TaskState, share: float) -> dict[str, float]:
+    budget, account = owner.budget, owner.account or Account()
     assert budget is not None
     rests: dict[str, float] = {}
     if budget.tokens is not None:
@@ -190,11 +194,13 @@ def _unspent(state: State, owner: TaskState, task: TaskState) -> dict[str, float
 
 def _share(state: State, owner: TaskState, task: TaskState) -> float:
     """How full the owner's budget may get by the task's calls."""
+    if task.background and owner.id == ROOT:
+        return 1.0 if owner.ended else BEFORE_ANSWER
     return 1 - KEPT_FOR_ANSWER if owner.id == ROOT and task.role == "work" and state.worker(owner).models else 1.0
 
 
 def _most_calls(cap: int, share: float) -> int:
-    return cap - (share < 1 and cap > 2)
+    return int(cap * share) if share == BEFORE_ANSWER else cap - (share < 1 and cap > 2)
 
 
 def _lacking(owner: TaskState, cap: str, lack: str) -> Failure:

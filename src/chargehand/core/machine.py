@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import ROOT
-from chargehand.core import fans, gates, ladder, pacing, reports, rewind, tasks
+from chargehand.core import fans, gates, ladder, pacing, reports, rewind, subscriptions, tasks
 from chargehand.core.agenda import Agenda
 from chargehand.core.state import Flight, State
 from chargehand.core.step import Step
@@ -148,8 +148,12 @@ class Core:
             step.agenda.mark(state.requests[event.request].task)
         step.emit(event)
         if isinstance(event, e.CancelAsked):
-            ladder.stop_team(step, state.root, Failure("cancelled", "The run was cancelled."))
+            cancelled = Failure("cancelled", "The run was cancelled.")
+            subscriptions.end_all(step, cancelled)
+            if not self._winding_up():
+                ladder.stop_team(step, state.root, cancelled)
         elif isinstance(event, e.RollbackAsked):
+            subscriptions.end_all(step, Failure("cancelled", "The run was rolled back."))
             rewind.rewind(step, [], [state.root], why="The run was rolled back.")
             ladder.stop_team(step, state.root, Failure("rolled_back", "The run was rolled back."))
         elif isinstance(event, e.RetryAsked):
@@ -167,7 +171,7 @@ class Core:
         if isinstance(event, e.Interrupted):
             return state.status == "running"
         if isinstance(event, e.CancelAsked | e.Steered):
-            return not state.root.ended and lead is not None and lead.stopped is None
+            return not self._winding_up() or (isinstance(event, e.CancelAsked) and state.background.open > 0)
         if isinstance(event, e.RollbackAsked):
             return state.root.ended or lead is None or lead.stopped is None or lead.stopped.kind != "rolled_back"
         return not isinstance(event, e.Forked) or event.start in state.tasks
@@ -179,10 +183,10 @@ class Core:
                 step.agenda.mark(str(name))
             elif kind == "call":
                 self._time_out(step, int(name))
-            elif kind == "run" and not self._winding_up():
-                assert self.state.root.budget is not None
-                message = f"The run's budget of {self.state.root.budget.seconds:g} seconds is used up."
-                self._pause(step, Failure("budget", message))
+            elif kind == "run" and self._winding_up():
+                subscriptions.end_all(step, subscriptions.out_of_time(self.state))
+            elif kind == "run":
+                self._pause(step, subscriptions.out_of_time(self.state))
 
     def _winding_up(self) -> bool:
         root = self.state.root
@@ -208,8 +212,19 @@ class Core:
                 continue
             if not self.held and (task := agenda.slots.take(state)):
                 tasks.advance(step, task, has_slot=True)
-            elif not (agenda.growing and fans.grow(step)):
+            elif not (agenda.growing and fans.grow(step)) and not self._use_spare_time(step):
                 return
+
+    def _use_spare_time(self, step: Step) -> bool:
+        """Turns to the subscribers, when nothing else can move. Says whether anything did."""
+        background = self.state.background
+        if background.owed:
+            subscriptions.deliver(step)
+            return True
+        if background.open and not self.held and (task := step.agenda.spare_slots.take(self.state)):
+            tasks.advance(step, task, has_slot=True)
+            return True
+        return False
 
     def _drain_queues(self, step: Step) -> None:
         """Tries the head of each queue. While it is held back, so are those behind it."""
@@ -230,16 +245,15 @@ class Core:
 
     def _end_or_pause(self, step: Step) -> None:
         state, root = self.state, self.state.root
-        if root.ended:
+        if root.ended and not state.background.open:
             status: e.RunStatus = "succeeded" if root.status == "succeeded" else "cancelled"
             if root.status == "failed":
-                some = any(
-                    each.status == "succeeded" and each.role == "work" and each.leaf for each in state.below(root)
-                )
+                planned = (each for each in state.inside(root) if each.role == "work" and not each.links)
+                some = any(each.status == "succeeded" and each.leaf for each in planned)
                 status = "partial" if some else "failed"
             step.emit(e.RunEnded(status))
         elif not (state.flights or self.held) and not any(kind != "run" for kind, _ in step.agenda.timers.times):
-            self._intact = not root.running and not step.agenda.queues
+            self._intact = not state.running and not step.agenda.queues
             step.emit(e.RunPaused(tuple(step.agenda.blockers.values())))
 
     def _pause(self, step: Step, reason: Failure) -> None:
@@ -250,8 +264,8 @@ class Core:
 _ENDINGS: dict[e.CallKind, tuple[type[e.CallEvent], ...]] = {
     "brief": (e.Briefed, e.CallFailed),
     "model": (e.ModelReplied, e.CallFailed),
-    "tool": (e.ToolReturned, e.CallFailed),
-    "function": (e.FunctionReturned, e.CallFailed),
+    "tool": (e.ToolReturned, e.HelpWanted, e.CallFailed),
+    "function": (e.FunctionReturned, e.HelpWanted, e.CallFailed),
     "expand": (e.Expanded, e.CallFailed),
     "check": (e.Checked, e.CallFailed),
     "route": (e.Shortlisted, e.CallFailed),

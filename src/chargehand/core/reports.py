@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from chargehand.contracts import events as e
 from chargehand.contracts.policies import ROOT
-from chargehand.core import ladder, ledger
+from chargehand.core import ladder, ledger, subscriptions
 from chargehand.core.state import TaskState
 from chargehand.core.step import Step
 
@@ -18,19 +18,21 @@ def hear(step: Step, report: e.Spent) -> None:
     step.record(report if report.task in state.tasks else replace(report, task=ROOT))
     above = state.lineage(state.tasks.get(report.task, state.root))
     if report.usage.usd is None and any(each.budget and each.budget.usd is not None for each in above):
-        message = (
+        step.warn(
             f'Worker "{report.worker}" reported a cost with no known price, which the cap in dollars leaves out. '
             "Give `task.spend` the `usd`, or cap tokens."
         )
-        if message not in state.warnings:
-            step.emit(e.Warned(message))
 
 
 def affordable(step: Step, task: TaskState) -> bool:
     """Whether a task of a worker that has reported may start. If not, it has been parked or has failed."""
     shortfall = ledger.used_up(step.state, task)
-    if shortfall is not None and shortfall.owner.id == ROOT:
+    if shortfall is None:
+        return True
+    if shortfall.owner.id == ROOT and not task.background:
         step.agenda.park(task, "spent", blocker=shortfall.failure)
-    elif shortfall is not None:
+    elif shortfall.owner.id == ROOT and not step.state.root.ended:
+        subscriptions.wait_for_answer(step, task)
+    else:
         ladder.fail(step, task, shortfall.failure)
-    return shortfall is None
+    return False

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
+from chargehand.contracts.policies import ROOT
 from chargehand.core.state import State, TaskState
 from chargehand.core.step import Step
 
@@ -38,9 +39,11 @@ def retry(step: Step, tops: Iterable[TaskState]) -> None:
         task = stack.pop()
         if task.replaced_by is not None or task.role not in ("work", "plan"):
             continue
-        stack.extend(state.tasks[id] for id in task.children)
+        # Help that failed was an answer. It is asked for again if its asker is run again.
+        own = [child for id in task.children if not (child := state.tasks[id]).helping]
+        stack += own if task.id != ROOT else [*own, *map(state.tasks.__getitem__, state.background.ids)]
         if task.rolled_back or task.status in ("failed", "cancelled"):
-            (reopened if task.children and not task.rolled_back else fresh).append(task)
+            (reopened if own and not task.rolled_back else fresh).append(task)
     rewind(step, fresh, reopened, forgive=True, why="Run again on request.")
 
 
@@ -65,7 +68,7 @@ def rewind(
         _write_off(step, task, asked)
     for task in fresh:
         # Ending them first stops their calls, frees their slots and withdraws their requests.
-        for each in (*reversed(list(state.below(task))), task):
+        for each in (*reversed(list(state.inside(task))), task):
             if not each.ended and (each.status != "pending" or each is not task):
                 step.end(each, "cancelled", failure=Failure("restarted", why))
         step.stop_calls(task.calls, Failure("stopped", why))  # One that is pending may be with the routers.
@@ -111,14 +114,17 @@ def _reach(
         (fresh if afresh else soft)[task.id] = task
         if redo and not afresh and task.lead is not None and task.lead.stopped is not None:
             stack.extend((each, True) for each in _undone(state, task))
-        if task.parent is not None and _settling(parent := state.tasks[task.parent]):
+        if task.link is not None:
+            if task.helping and (afresh or task.ended):
+                stack.append((state.tasks[task.link.source], True))
+        elif task.parent is not None and _settling(parent := state.tasks[task.parent]):
             stack.append((parent, False))
         for id in task.dependents:
             later = state.tasks.get(id)
             if later is not None and _under_way(later):
                 # Where one fan follows another, only the items that follow a rerun one are rerun.
                 stack.append((later, afresh or not later.expanded or state.source_of(later) is not task))
-    inside = {each.id for task in fresh.values() for each in state.below(task)}
+    inside = {each.id for task in fresh.values() for each in state.inside(task)}
     return (
         [task for id, task in fresh.items() if id not in inside],
         [task for id, task in soft.items() if id not in inside and id not in fresh],
@@ -126,7 +132,7 @@ def _reach(
 
 
 def _under_way(task: TaskState) -> bool:
-    return task.status != "pending" or bool(task.kept or task.calls or task.shortlist or task.route)
+    return task.status != "pending" or bool(task.kept or task.calls or task.shortlist or task.route or task.helps)
 
 
 def _settling(parent: TaskState) -> bool:

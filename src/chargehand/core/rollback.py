@@ -14,10 +14,14 @@ def deeds_to_undo(state: State, team: TaskState, *, everything: bool = False) ->
     """What was done below the team, where it asks for rollback or a nested team that was cut short does."""
     if team.id not in state.deeds_below:
         return ()
-    nested = [each for each in state.below(team) if each.kind == "team" and each.status == "cancelled"]
+    nested = [each for each in state.inside(team) if each.kind == "team" and each.status == "cancelled"]
     teams = [each.id for each in (team, *nested) if everything or state.rules(each).on_failure == "rollback"]
     places = {place for id in teams for place in state.deeds_below.get(id, ())}
-    return tuple(place for place in sorted(places) if state.deeds[place].status == "done")
+    deeds = ((place, state.deeds[place]) for place in sorted(places))
+    # The plan does not wait for subscribers, so only a person's rollback, which stops them, undoes what they did.
+    return tuple(
+        place for place, deed in deeds if deed.status == "done" and (everything or deed.background == team.background)
+    )
 
 
 def advance(step: Step, team: TaskState, *, everything: bool) -> bool:

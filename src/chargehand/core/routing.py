@@ -87,7 +87,7 @@ def _choose(step: Step, task: TaskState, workers: tuple[str, ...], has_slot: boo
     if step.boarding:
         free = [key for key in ready if key == step.boarding[0].worker]
     elif not (free := [key for key in ready if state.has_room(key)]):
-        agenda.slots.crowd(task, ready)
+        agenda.slots_for(task).crowd(task, ready)
     if not free:
         return False
     most = state.rules(state.team_of(task)).concurrency

@@ -34,7 +34,9 @@ class Lane:
 class Slots:
     """Tasks that lack only a slot. One that has since started, or gone, may still be handed out."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, spare: bool = False) -> None:
+        """Those in the background get only `spare` ones, and the others don't count them."""
+        self._spare = spare
         self._ready: list[Ticket] = []
         self._crowded: dict[Crowd, list[Ticket]] = {}
         self._queued: dict[Ticket, tuple[str, ...] | None] = {}
@@ -52,7 +54,7 @@ class Slots:
 
     def take(self, state: State) -> TaskState | None:
         """The best task for which the run, and each team above it, has a free slot."""
-        while not _full(state, state.tasks[ROOT]):
+        while not (_none_spare(state) if self._spare else _full(state, state.tasks[ROOT])):
             if self._crowded:
                 self._let_through(state)
             if not self._ready:
@@ -84,6 +86,10 @@ class Slots:
 
 def _full(state: State, team: TaskState) -> bool:
     return team.running >= state.rules(team).concurrency
+
+
+def _none_spare(state: State) -> bool:
+    return state.running >= state.rules(state.root).concurrency
 
 
 def _full_team(state: State, task: TaskState) -> TaskState | None:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from chargehand.contracts.commands import Entry, Role, TaskStatus, ToolUse
+from chargehand.contracts.commands import Entry, Request, Role, TaskStatus, ToolUse
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.events import (
     Answered,
@@ -26,7 +26,18 @@ from chargehand.contracts.events import (
 from chargehand.contracts.experience import Tally
 from chargehand.contracts.limits import Budget, ModelProfile
 from chargehand.contracts.plans import Outcome, Part, TaskSpec
-from chargehand.contracts.policies import ANY, ROOT, Policy, TeamPolicy, WorkerKind, WorkerPolicy, local, within
+from chargehand.contracts.policies import (
+    ANY,
+    HELP,
+    ROOT,
+    Policy,
+    TeamPolicy,
+    WorkerKind,
+    WorkerPolicy,
+    local,
+    team_key,
+    within,
+)
 from chargehand.contracts.tooling import Shown
 from chargehand.contracts.values import Ref, Value
 
@@ -63,6 +74,7 @@ class Use(Struct, omit_defaults=True):
     held: ToolAnswered | None = None
     """A result that the guardrails have yet to see."""
     entry: Entry | None = None
+    wanted: tuple[Request, ...] = ()
 
 
 class Attempt(Struct, omit_defaults=True, gc=False):
@@ -91,6 +103,8 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     draft: Outcome | None = None
     paused: "Attempt | None" = None
     """While the verifier judges `draft`, the attempt that made it."""
+    wanted: tuple[Request, ...] = ()
+    deferred: bool = False
 
 
 class Team(Struct, omit_defaults=True):
@@ -124,6 +138,22 @@ class Team(Struct, omit_defaults=True):
         return self.planned and self.deciding is not None
 
 
+class Link(Struct, omit_defaults=True, gc=False):
+    """What ties a task that is in no plan to the one that set it off. `kind` is a topic, or `HELP`."""
+
+    kind: str
+    source: str
+    packets: tuple[Ref, ...]
+    """Those that the source was under, and last its own."""
+    attempt: int = 0
+    """The one that asked for help."""
+    given: "TaskState | None" = None
+    """A copy of the source of an event, with the outcome that it had then."""
+    has_item: bool = False
+    item: Value = None
+    origin: Outcome | None = None
+
+
 class TaskState(Struct, omit_defaults=True, gc=False):
     id: str
     spec: TaskSpec
@@ -146,6 +176,13 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     """Added by a review, so that it may be repeating what an earlier task did."""
     used_before: tuple[str, ...] = ()
     """The `once` tools and workers that had been called by the time of that review."""
+    link: Link | None = None
+    links: int = 0
+    """How many lie between it and the plan."""
+    background: bool = False
+    """It is a subscriber's, or below one, so the answer does not wait for it."""
+    helps: dict[str, str | Failure] | None = None
+    """By the key of each of its requests, the child that was made of it, or why none was."""
 
     status: TaskStatus = "pending"
     attempts: int = 0
@@ -218,6 +255,10 @@ class TaskState(Struct, omit_defaults=True, gc=False):
         return self.kind in LEAVES
 
     @property
+    def helping(self) -> bool:
+        return self.link is not None and self.link.kind == HELP
+
+    @property
     def unrouted(self) -> bool:
         return self.route is None and bool(self.spec.capability)
 
@@ -233,6 +274,31 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     @property
     def judging(self) -> bool:
         return self.attempt is not None and self.attempt.paused is not None
+
+
+class Notice(Struct, gc=False):
+    """An event that a subscriber has yet to be given a task for."""
+
+    worker: str
+    link: Link
+    source_worker: str
+    message: str
+    request: str
+    links: int
+    taint: str
+
+
+class Background(Struct, omit_defaults=True):
+    """Subscribers' tasks. The run's accounts count them, but its team has no part in them and never waits for one."""
+
+    ids: list[str] = []
+    open: int = 0
+    running: int = 0
+    size: int = 0
+    """With all that are below them."""
+    notices: int = 0
+    owed: dict[int, Notice] = {}
+    called_off: bool = False
 
 
 class Past(Struct, omit_defaults=True):
@@ -283,6 +349,7 @@ class Deed(Struct, omit_defaults=True):
     inputs: str = ""
     """Where it may be in `State.last_good`, which must not serve what was undone."""
     status: Literal["done", "undone", "left"] = "done"
+    background: bool = False
     tries: int = 0
     trouble: Failure | None = None
 
@@ -349,10 +416,20 @@ class State(Struct, omit_defaults=True):
     """Some task is."""
     recalled: list[str] = []
     warnings: dict[str, None] = {}
+    background: Background = field(default_factory=Background)
+    helped: dict[str, TaskState] = {}
+    """Copies of the help that succeeded, which outlive a restart of those who asked."""
+    once_for: dict[str, dict[str, int]] = {}
+    """By task, the `once` tools and workers that its helpers have called, and the first attempt that led to each."""
 
     @property
     def root(self) -> TaskState:
         return self.tasks[ROOT]
+
+    @property
+    def running(self) -> int:
+        """The slots that are taken."""
+        return self.tasks[ROOT].running + self.background.running
 
     @property
     def ended(self) -> bool:
@@ -363,6 +440,12 @@ class State(Struct, omit_defaults=True):
 
     def rules(self, team: TaskState) -> TeamPolicy:
         rules = self.policy.workers[team.worker].team
+        assert rules is not None
+        return rules
+
+    def rules_of(self, worker: str) -> TeamPolicy:
+        """Those of the team that has this worker."""
+        rules = self.policy.workers[team_key(worker)].team
         assert rules is not None
         return rules
 
@@ -395,16 +478,23 @@ class State(Struct, omit_defaults=True):
         return self.tasks[task.team or ROOT]
 
     def below(self, task: TaskState) -> Iterator[TaskState]:
-        """All descendants, each after its parent."""
+        """All descendants, each after its parent. The run's include those in the background, which come last."""
+        yield from self.inside(task)
+        for id in self.background.ids if task.id == ROOT else ():
+            yield self.tasks[id]
+            yield from self.inside(self.tasks[id])
+
+    def inside(self, task: TaskState) -> Iterator[TaskState]:
+        """The descendants that it waits for."""
         for id in task.children:
             child = self.tasks[id]
             yield child
             if child.children:
-                yield from self.below(child)
+                yield from self.inside(child)
 
     def work(self, parent: TaskState) -> list[TaskState]:
-        """The children that are not the supervisor's own duties."""
-        return [child for id in parent.children if (child := self.tasks[id]).role == "work"]
+        """The children that are not the supervisor's own duties, nor help."""
+        return [child for id in parent.children if (child := self.tasks[id]).role == "work" and child.link is None]
 
     def standing_for(self, id: str) -> TaskState:
         """The task itself or, if a review replaced it, its replacement."""
@@ -424,5 +514,7 @@ class State(Struct, omit_defaults=True):
     def packets(self, task: TaskState) -> tuple[Ref, ...]:
         if task.team is None:
             return (task.packet,)
+        if task.link is not None:
+            return (*task.link.packets, task.packet)
         outer = self.packets(self.tasks[task.team]) if task.team else (self.tasks[ROOT].packet,)
         return outer if task.spec.packet is None and task.packet == outer[-1] else (*outer, task.packet)

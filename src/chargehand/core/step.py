@@ -41,6 +41,10 @@ class Step:
         fold(self.state, event, self.now)
         self.events.append(event)
 
+    def warn(self, message: str) -> None:
+        if message not in self.state.warnings:
+            self.emit(e.Warned(message))
+
     @property
     def next_call(self) -> int:
         return self.state.calls + 1
@@ -79,6 +83,8 @@ class Step:
             if not worker.verifier and not worker.checks:
                 # Its result arrived in this very step. What was done must be on record, if only to be undone.
                 status, outcome, failure = "succeeded", task.attempt.outcome, None
+        if task.open:
+            self.cancel_below(task, Failure("cancelled", f'Task "{task.id}", which it was for, has ended.'))
         if task.calls:
             self.stop_calls(task.calls, Failure("stopped", "Its task ended."))
         excused = status != "succeeded" and (excused or task.spec.optional)
@@ -88,11 +94,11 @@ class Step:
         self.agenda.met.pop(task.id, None)
         for id in task.dependents:
             self.agenda.mark(id)
-        if task.parent is not None:
+        if task.parent is not None and (task.parent or not task.background):
             self.agenda.mark(task.parent)
 
     def cancel_below(self, task: TaskState, failure: Failure) -> None:
-        for each in reversed(list(self.state.below(task))):
+        for each in reversed(list(self.state.inside(task))):
             if not each.ended:
                 self.end(each, "cancelled", failure=failure)
 

@@ -13,7 +13,8 @@ from chargehand.core.state import ENDED, LEAVES, Past, State, TaskState, Team
 
 def set_status(state: State, task: TaskState, status: TaskStatus) -> None:
     if task.parent is not None:
-        state.tasks[task.parent].open += (task.status in ENDED) - (status in ENDED)
+        holder = state.background if task.background and not task.parent else state.tasks[task.parent]
+        holder.open += (task.status in ENDED) - (status in ENDED)
     change = (status == "running") - (task.status == "running")
     if task.seat and change:
         change = _board(state, task, change)
@@ -21,7 +22,7 @@ def set_status(state: State, task: TaskState, status: TaskStatus) -> None:
         team = task.team
         while team is not None:
             above = state.tasks[team]
-            above.running += change
+            (state.background if task.background and not team else above).running += change
             team = above.team
     if task.kind == "person":  # It holds no slot while it waits, but that is when the person has it in hand.
         change += (status == "waiting") - (task.status == "waiting")
@@ -128,8 +129,27 @@ def add_duties(state: State, team: TaskState, event: DutyAdded) -> list[str]:
     return ids
 
 
+def add_background(state: State, task: TaskState, links: int) -> None:
+    task.parent = task.team = ROOT
+    task.background, task.links = True, links
+    assign(state, task, task.worker)
+    state.made += 1
+    task.order, state.tasks[task.id] = state.made, task
+    state.background.ids.append(task.id)
+    state.background.open += 1
+    state.background.size += 1
+
+
+def add_help(state: State, asker: TaskState, task: TaskState) -> None:
+    """It lies on the asker's path, ahead of what the asker has left to do."""
+    task.rank, task.priority = asker.rank + task.spec.estimate, asker.priority
+    assign(state, task, task.worker)
+    _insert(state, asker, task)
+    task.links += 1
+
+
 def start_afresh(state: State, task: TaskState) -> None:
-    for child in list(state.below(task)):
+    for child in list(state.inside(task)):
         state.past[child.id] = Past(
             child.spec.worker,
             child.worker,
@@ -141,13 +161,14 @@ def start_afresh(state: State, task: TaskState) -> None:
             child.tier,
         )
         state.later -= child.later
+        state.background.size -= child.background
         del state.tasks[child.id]
     task.children = ()
     state.later -= task.later
     task.open = task.later = 0
     task.route, task.shortlist = None, task.shortlist if task.spec.capability == ANY else None
     task.expanded = False
-    task.items = task.attempt = task.kept = None
+    task.items = task.attempt = task.kept = task.helps = None
     if task.lead is not None:
         task.lead = Team()
         task.answers.clear()  # They were about children that are gone, whose ids will be used again.
@@ -195,6 +216,9 @@ def _insert(state: State, parent: TaskState, task: TaskState) -> None:
     task.team = parent.id if parent.kind == "team" else parent.team
     state.made += 1
     task.order = state.made
+    if parent.links:
+        task.links, task.background = parent.links, parent.background
+        state.background.size += task.background
     if state.past and (past := state.past.pop(task.id, None)):
         task.attempts, task.failures, task.model_index = past.attempts, past.failures, past.model_index
         task.hops, task.account, task.tier = past.hops, past.account, past.tier

@@ -1,5 +1,6 @@
 """Follows untrusted content from the tool that returned it to every task that it can have influenced."""
 
+from chargehand.contracts.policies import ROOT
 from chargehand.core.jobs import neighbours, sources_of
 from chargehand.core.state import State, TaskState
 
@@ -8,13 +9,27 @@ def inherit(state: State, task: TaskState) -> None:
     """For a task that is starting or being briefed. A supervisor that had read such content may have written it."""
     if task.taint or not state.tainted:
         return
-    seen = [*state.lineage(task), *sources_of(state, task).values()]
+    seen = [*_above(state, task), *sources_of(state, task).values()]
     if task.role == "review":
-        seen += state.below(state.team_of(task))
+        seen += state.inside(state.team_of(task))
     elif task.role == "work":
         # It is shown the results only of those that have ended, and these have their children's taint by then.
         seen += neighbours(state, task)
     task.taint = next((each.taint for each in seen if each.taint), "")
+
+
+def carried(state: State, source: TaskState) -> str:
+    """For a task that another sets off, by its request or by what became of it."""
+    if source.role == "work" and state.worker(source).taints:
+        state.tainted = True
+        return source.taint or f'worker "{source.worker}" in task "{source.id}"'
+    seen = (*_above(state, source), *sources_of(state, source).values()) if state.tainted else ()
+    return next((each.taint for each in seen if each.taint), "")
+
+
+def _above(state: State, task: TaskState) -> list[TaskState]:
+    """The task too. What went into the run's answer is nothing to a subscriber that was not shown it."""
+    return [each for each in state.lineage(task) if not (task.background and each.id == ROOT)]
 
 
 def read(state: State, task: TaskState, what: str) -> None:

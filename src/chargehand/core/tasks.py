@@ -9,7 +9,20 @@ from chargehand.contracts.guardrails import Point
 from chargehand.contracts.plans import Outcome, Proposal
 from chargehand.contracts.policies import ROOT, local
 from chargehand.contracts.values import digest
-from chargehand.core import checks, fans, gates, ladder, ledger, once, reports, routing, teams, turns
+from chargehand.core import (
+    checks,
+    fans,
+    gates,
+    ladder,
+    ledger,
+    once,
+    peers,
+    reports,
+    routing,
+    subscriptions,
+    teams,
+    turns,
+)
 from chargehand.core.deadlines import attempt_limit
 from chargehand.core.jobs import input_digest, job_of
 from chargehand.core.state import ENDED, LEAVES, Attempt, TaskState
@@ -43,7 +56,9 @@ def _has_worker(step: Step, task: TaskState, has_slot: bool) -> bool:
 
 
 def _continue(step: Step, task: TaskState, has_slot: bool) -> None:
-    if _seated(step, task, has_slot):
+    if task.background and task.attempt and task.attempt.deferred and not step.state.root.ended:
+        subscriptions.wait_for_answer(step, task)
+    elif _seated(step, task, has_slot):
         step.emit(e.TaskContinued(task.id))
 
 
@@ -56,7 +71,7 @@ def _seated(step: Step, task: TaskState, has_slot: bool) -> bool:
     elif task.kind == "person" and task.status == "waiting":
         return True  # It is among those that the person has in hand.
     else:
-        step.agenda.slots.crowd(task, (task.worker,))
+        step.agenda.slots_for(task).crowd(task, (task.worker,))
     return False
 
 
@@ -64,7 +79,7 @@ def _fill_batch(step: Step, first: TaskState, most: int) -> None:
     """Ready tasks of the same worker join one that has a slot. Nothing waits for a batch to fill."""
     state, agenda = step.state, step.agenda
     step.boarding = members = [first]
-    lane = agenda.lanes.get((first.team, first.worker, first.batch_cap))
+    lane = agenda.lanes.get((first.team, first.background, first.worker, first.batch_cap))
     while lane and len(members) < min(most, first.batch_cap or most) and (id := lane.pop()):
         task = state.tasks.get(id)
         fits = task is not None and task.status == "pending" and task.batch_cap == first.batch_cap
@@ -98,7 +113,11 @@ def _settled_by_record(step: Step, task: TaskState) -> bool:
     if task.parts and (outcome := state.last_good.get(f"{task.team}:{task.spec.fingerprint}")):
         step.end(task, "succeeded", outcome, reused=True)
         return True
-    if task.late or state.recalled:
+    if task.link is not None:
+        if known := state.helped.get(task.id):
+            step.end(task, "succeeded", known.outcome, reused=True)
+            return True
+    elif task.late or state.recalled:
         planned = task.index is None and task.role == "work" and task.spec.packet is not None and not task.resets
         if planned and ((task.late and _repeated(step, task)) or (state.recalled and _recalled(step, task))):
             return True
@@ -240,9 +259,9 @@ def _run(step: Step, task: TaskState) -> None:
         recorded := once.recorded(state, task, input_digest(state, task))
     ):
         _deliver(step, task, attempt, recorded, reused=True)
-    elif not task.calls:
+    elif not task.calls and (not attempt.wanted or peers.answered(step, task, attempt.wanted)):
         _call_function(step, task)
-    if task.requests and not task.calls and len(step.events) == decided and not step.agenda.parked:
+    if (task.requests or task.open) and not task.calls and len(step.events) == decided and not step.agenda.parked:
         step.emit(e.TaskPaused(task.id))
 
 

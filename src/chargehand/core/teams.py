@@ -123,7 +123,7 @@ def _approved(step: Step, team: TaskState, proposal: Proposal, name: str) -> Pro
 
 def _adopt(step: Step, team: TaskState, proposal: Proposal) -> None:
     state = step.state
-    if failure := too_many(state, len(proposal.specs)):
+    if failure := too_many(state, len(proposal.specs), background=team.background):
         step.emit(e.TeamStopped(team.id, failure))
         return
     step.emit(e.TasksAdded(team.id, None if proposal is state.rules(team).plan else proposal))

@@ -5,7 +5,7 @@ from chargehand.contracts.commands import Brief, TakeTurn
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.policies import ROOT
-from chargehand.core import compaction, gates, ladder, ledger, pacing, uses
+from chargehand.core import compaction, gates, ladder, ledger, pacing, subscriptions, uses
 from chargehand.core.deadlines import attempt_limit, call_limit
 from chargehand.core.jobs import job_of
 from chargehand.core.state import Attempt, TaskState
@@ -57,6 +57,10 @@ def _admit(step: Step, task: TaskState) -> Usage | None:
     """The call's reservation if it may start now. If not, the task has been parked or has failed."""
     state = step.state
     name, profile = state.model(task)
+    early = task.background and not state.root.ended
+    if early and subscriptions.contends(state, profile):
+        step.emit(e.TaskPaused(task.id, deferred=True))
+        return None
     key = f"model:{name}"
     breaker = gates.breaker_state(step, key)
     blocked = gates.circuit_open(step, key) if breaker in ("open", "broken") else None
@@ -77,7 +81,9 @@ def _admit(step: Step, task: TaskState) -> Usage | None:
         return None
     reserved = ledger.reserve(state, task, profile)
     if isinstance(reserved, ledger.Shortfall):
-        if reserved.final and reserved.owner.id != ROOT:
+        if early and reserved.owner.id == ROOT:
+            step.emit(e.TaskPaused(task.id, deferred=True))
+        elif reserved.final and (reserved.owner.id != ROOT or task.background):
             ladder.fail(step, task, reserved.failure)
         else:
             step.agenda.park(task, f"budget:{reserved.owner.id}", blocker=reserved.failure)

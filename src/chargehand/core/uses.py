@@ -8,7 +8,7 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import ASK_TOOL, ToolPolicy, tool_name
 from chargehand.contracts.values import digest
-from chargehand.core import checks, effects, gates, ladder, once
+from chargehand.core import checks, effects, gates, ladder, once, peers
 from chargehand.core.deadlines import call_limit
 from chargehand.core.jobs import job_of
 from chargehand.core.state import Attempt, TaskState, Use
@@ -50,6 +50,8 @@ class _Decision:
         elif asked.tool == ASK_TOOL:
             if self._screened():
                 self._ask()
+        elif self.use.wanted and not peers.answered(self.step, self.task, self.use.wanted):
+            return
         elif trouble is not None and trouble.kind != "interrupted" and self.tools[asked.tool].effect != "once":
             self._answer(f"Error: {trouble.message}")
         elif self._screened() and (name := self._route(asked.tool)) and self._cleared(name, self.tools[name]):

@@ -8,12 +8,13 @@ from functools import partial
 from typing import Any
 
 from chargehand.contracts import events as e
-from chargehand.contracts.commands import Call, CallFunction, CallTool, Job, Undo
+from chargehand.contracts.commands import Call, CallFunction, CallTool, Job, Request, Undo
 from chargehand.contracts.errors import Cannot, ChargehandError, ConfigError, Failure, StoreError
 from chargehand.contracts.messages import Message
+from chargehand.contracts.policies import PEER_TOOL
 from chargehand.contracts.tooling import Serve, Shown, ToolContext, ToolError, ToolOutput
 from chargehand.contracts.values import Ref, digest
-from chargehand.steps import evidence, numbering, paging
+from chargehand.steps import evidence, helping, numbering, paging
 from chargehand.steps.desk import Desk
 from chargehand.steps.outputs import Expected, accept_object
 from chargehand.steps.shapes import Invalid
@@ -29,17 +30,27 @@ LONGEST_ERROR = 2000
 
 
 class Question(ChargehandError):
-    """The function asked something that no person has answered yet."""
+    """The function asked something that no person, or no peer, has answered yet."""
+
+    def __init__(self, unanswered: list[str | Request]) -> None:
+        super().__init__(next((each for each in unanswered if isinstance(each, str)), ""))
+        self.requests = tuple(dict.fromkeys(each for each in unanswered if isinstance(each, Request)))
 
 
 async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
     job, tool = command.job, desk.member(command.job).tool(command.tool)
     profile = desk.crew.models[command.model].profile
     context = _context(desk, job, tool, command.arguments, small=profile.small)
-    value, kept = None, None
+    value, kept, from_outside = None, None, False
     try:
         arguments = tool.bind(desk.values.raw(command.arguments).decode(), context)
-        value = await run_code(desk, command, tool.function, (), arguments, thread=tool.thread)
+        if command.tool == PEER_TOOL and desk.member(job).peers:
+            request = helping.request_of(desk, job, arguments["peer"], {"objective": arguments["request"]})
+            if (reply := helping.reply_to(job, request)) is None:
+                return e.HelpWanted(job.task, command.call, (request,))
+            value, from_outside = helping.as_result(desk, request, reply), reply.untrusted
+        else:
+            value = await run_code(desk, command, tool.function, (), arguments, thread=tool.thread)
     except Crashed as error:
         return failed(desk, command, error)
     except StoreError:
@@ -58,7 +69,7 @@ async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
     if tool.undo is not None:
         kept = desk.values.put(value if _is_json(value) else output.text)
     # A message's role marks any result as data. Text from outside, which may pose as something else, is also fenced.
-    fenced = tool.trusted is False or (tool.taints and isinstance(value, ToolOutput))
+    fenced = from_outside or tool.trusted is False or (tool.taints and isinstance(value, ToolOutput))
     page = size if len(output.text) > (size := paging.page_size(profile, output.text)) else 0
     result = desk.values.put(Message("tool", output.text, passages=output.passages, untrusted=fenced, page_size=page))
     size = result_size(desk, job, desk.values.typed(result, Message), small=profile.small)
@@ -98,7 +109,7 @@ async def call_function(desk: Desk, command: CallFunction) -> e.CallEvent:
     except StoreError:
         raise
     except (ChargehandError, Invalid) as error:
-        return failed(desk, command, error)
+        return cut_short(desk, command, error)
 
 
 async def undo(desk: Desk, command: Undo) -> e.CallEvent:
@@ -132,7 +143,7 @@ async def run_code(
     thread: bool = False,
     own_task: bool = False,
 ) -> Any:
-    unanswered: list[str] = []
+    unanswered: list[str | Request] = []
     serve = serving(desk, command, unanswered)
     began = partial(serve, "began", None)
     try:
@@ -141,11 +152,11 @@ async def run_code(
         if not unanswered:
             raise
     if unanswered:  # However the function ended, it did so without what it asked for.
-        raise Question(unanswered[0])
+        raise Question(unanswered)
     return value
 
 
-def serving(desk: Desk, command: Call, unanswered: list[str]) -> Serve:
+def serving(desk: Desk, command: Call, unanswered: list[str | Request]) -> Serve:
     """Answers what running code asks, and takes anything else that it says as a sign of life."""
     job, began = command.job, time.monotonic()
     purse: Purse | None = None
@@ -166,6 +177,13 @@ def serving(desk: Desk, command: Call, unanswered: list[str]) -> Serve:
             if asked not in job.answers:
                 unanswered.append(asked)
             return asked in job.answers, desk.values.get(job.answers.get(asked))
+        if kind == "help":
+            if not isinstance(command, CallFunction):
+                raise ConfigError("Only a worker's own function can ask a peer.")
+            request = helping.request_of(desk, job, *payload)
+            if (reply := helping.reply_to(job, request)) is None:
+                return unanswered.append(request)
+            return helping.lack(request, reply), desk.values.get(reply.outcome.output if reply.outcome else None)
         if kind == "save":
             return desk.report(e.CheckpointSaved(job.task, command.call, desk.values.put(payload)))
         return desk.report(e.Pulse(job.task, command.call))
@@ -229,6 +247,13 @@ def _as_output(tool: str, value: object) -> ToolOutput:
 def describe(error: Exception) -> str:
     text = f"{error.type_name}: {error.message}".removesuffix(": ") if isinstance(error, Raised) else str(error)
     return text.encode(errors="replace").decode()
+
+
+def cut_short(desk: Desk, command: Call, error: Exception) -> e.CallEvent:
+    """For a worker's own function, which alone can want help."""
+    if isinstance(error, Question) and error.requests:
+        return e.HelpWanted(command.job.task, command.call, error.requests)
+    return failed(desk, command, error)
 
 
 def failed(desk: Desk, command: Call, error: Exception) -> e.CallFailed:

@@ -25,6 +25,8 @@ class Surroundings:
 
     def text(self, objective: str) -> str:
         job, mode = self._job, self._desk.member(self._job).context
+        if local(job.task).startswith("@"):
+            mode = "packet"  # A task that is in no plan has no place among the others.
         known = {*job.results, local(job.task).partition("[")[0]}
         others = [each for each in job.standings if each.id not in known]
         earlier = self._picked(objective, [each for each in others if each.recalled])

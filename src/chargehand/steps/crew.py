@@ -62,6 +62,9 @@ class Member:
     idle: float = 30.0
     batch: int = 0
     pool: str = DEFAULT_POOL
+    subscribers: Mapping[str, "Member"] = field(default_factory=dict)
+    """Those of a team's workers that planners and routers don't see, and so are not among its `members`."""
+    peers: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -79,7 +82,9 @@ class Member:
 
     def tool_names(self) -> set[str]:
         """Its own tools or, for a team, those of all its workers."""
-        return set(self.tools).union(*(member.tool_names() for member in self.members.values()))
+        return set(self.tools).union(
+            *(member.tool_names() for member in (*self.members.values(), *self.subscribers.values()))
+        )
 
 
 @dataclass(frozen=True)

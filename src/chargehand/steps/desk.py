@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,8 +66,13 @@ class Desk:
 
     def scope(self, job: Job) -> Scope:
         """A task that is handed one document to read has only that in its scope."""
-        item = self.values.get(job.item) if job.role == "work" and self.member(job).read_first else None
+        item = self.values.get(job.item) if job.has_item and self._reads_first(job) else None
         return (*self.packets_scope(job), *([(item,)] if isinstance(item, str) else []))
+
+    def _reads_first(self, job: Job) -> bool:
+        """Its worker does, or one whose task set it off. A packet that no plan has is named after such a worker."""
+        sources = (self.crew.members.get(each.id[1:]) for each in self.packets(job) if _linked(each))
+        return (job.role == "work" and self.member(job).read_first) or any(each and each.read_first for each in sources)
 
     def packets_scope(self, job: Job) -> Scope:
         return tuple(tuple(packet.scope) for packet in self.packets(job) if packet.scope)
@@ -75,7 +81,10 @@ class Desk:
         """Each packet above a task can only narrow what its worker has."""
         if not self.member(job).tools:
             return {}
-        limits = [packet.allowed_tools for packet in self.packets(job) if packet.allowed_tools is not None]
+        packets = self.packets(job)
+        # That of a task which set another off could name only the tools of its own worker.
+        binding = [*(each for each, below in pairwise(packets) if not _linked(below)), packets[-1]]
+        limits = [packet.allowed_tools for packet in binding if packet.allowed_tools is not None]
         return {name: tool for name, tool in self.member(job).tools.items() if all(name in each for each in limits)}
 
     def store(self, value: object) -> Ref:
@@ -100,3 +109,7 @@ class Desk:
             return ""
         value = self.values.get(output)
         return digest(gist(value.get(field) if isinstance(field, str) and isinstance(value, dict) else value))
+
+
+def _linked(packet: Packet) -> bool:
+    return packet.id.startswith("@")

@@ -133,7 +133,10 @@ def accept_object(desk: Desk, job: Job, value: object) -> Outcome:
     """What code or a person gave. It cites nothing, and rests on the evidence of the results that the task got."""
     if desk.member(job).output or desk.packet(job).expected_output is not None:
         value = Expected(desk, job).from_code(value)
-    if not (given := [each for id, each in job.outcomes.items() if id != job.source]):
+    given = [each for id, each in job.outcomes.items() if id != job.source]
+    if job.replies:
+        given += [reply.outcome for reply in job.replies.values() if reply.outcome]
+    if not given:
         return desk.outcome(job, value)
     carried, unchecked = evidence.joined(each.evidence for each in given), any(each.unchecked for each in given)
     return desk.outcome(job, value, carried, unchecked=unchecked)

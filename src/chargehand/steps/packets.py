@@ -28,6 +28,7 @@ _OTHER_WORDS = {
     **dict.fromkeys(("retries", "max_retries"), "attempts"),
     **dict.fromkeys(("prompt", "system", "system_prompt"), "instructions"),
     **dict.fromkeys(("goal", "description"), "objective"),
+    **dict.fromkeys(("true", "True"), "on"),  # as tools that follow YAML 1.1 write it back
     "agent": "worker",
     "agents": "workers",
     "name": "id",

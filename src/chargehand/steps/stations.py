@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from chargehand.contracts import events as e
-from chargehand.contracts.commands import CallFunction
+from chargehand.contracts.commands import CallFunction, Request
 from chargehand.contracts.errors import ChargehandError, StoreError
 from chargehand.steps import batches, calls
 from chargehand.steps.crew import Crew
@@ -49,7 +49,7 @@ def call_function(desk: Desk, command: CallFunction) -> Awaitable[e.CallEvent]:
 
 
 async def _call_instance(desk: Desk, command: CallFunction) -> e.CallEvent:
-    job, unanswered = command.job, list[str]()
+    job, unanswered = command.job, list[str | Request]()
     task, serve = calls.task_of(desk, job), calls.serving(desk, command, unanswered)
     try:
         value = await desk.runner.stations[job.worker].call(
@@ -62,4 +62,4 @@ async def _call_instance(desk: Desk, command: CallFunction) -> e.CallEvent:
     except (ChargehandError, Invalid) as error:
         if not unanswered:
             return calls.failed(desk, command, error)
-    return calls.failed(desk, command, calls.Question(unanswered[0]))
+    return calls.cut_short(desk, command, calls.Question(unanswered))

@@ -13,9 +13,10 @@ from chargehand.contracts.policies import OnFailure, OnUntrusted, Strategy
 from chargehand.models import Model
 from chargehand.routing.functions import as_router
 from chargehand.routing.rules import Rule
-from chargehand.steps.packets import read_budget
+from chargehand.steps.packets import as_number, read_budget
 from chargehand.steps.plans import PlacedPlan
 from chargehand.team import settings
+from chargehand.team.topics import check_links, only_subscribes
 from chargehand.team.workers import Guardrails, Worker
 
 PlanLike = Plan | Mapping[str, Any] | Sequence[Packet | Mapping[str, Any]] | str | os.PathLike[str]
@@ -65,6 +66,7 @@ class TeamDefinition(settings.Keywords):
     adaptive: bool = True
     warm_up: bool = True
     pool: str | None = None
+    max_requests: int = 10
     _source: str | None = field(default=None, init=False)
     """The file or name that it was loaded from, which a run records so that `resume` finds it again."""
 
@@ -72,15 +74,20 @@ class TeamDefinition(settings.Keywords):
         settings.settle(self, "team", _RULES)
         settings.check_tiers(self, "team")
         self._check_targets()
-        if self.vote and (len(self.workers) < 2 or self.plan is not None):
+        check_links(self)
+        if self.vote and (len(self._takers) < 2 or self.plan is not None):
             raise settings.SettingError(f'team "{self.name}": a vote needs two workers or more, and no plan.', "vote")
-        for each in self.workers if self.vote else ():
+        for each in self._takers if self.vote else ():
             if isinstance(each, Worker) and each.fallback:
                 message = f'team "{self.name}": "{each.name}" can take no fallback, which would then vote twice.'
                 raise settings.SettingError(message, "workers", each.name, "fallback")
 
+    @property
+    def _takers(self) -> list["Worker | TeamDefinition"]:
+        return [each for each in self.workers if not only_subscribes(each)]
+
     def _check_targets(self) -> None:
-        known = {name for each in self.workers for name in (each.name, *each.capabilities)}
+        known = {name for each in self._takers for name in (each.name, *each.capabilities)}
         for index, router in enumerate(self.routers):
             for place, name in enumerate(router.targets if isinstance(router, Rule) else ()):
                 if name not in known:
@@ -110,7 +117,7 @@ def _workers(key: str, value: object) -> tuple[Worker | TeamDefinition, ...]:
                 others = names - {worker.name}
                 cause = f'worker "{worker.name}" falls back on an unknown "{name}". {suggest(name, others)}'
                 raise settings.SettingError(cause, worker.name, "fallback")
-    return workers
+    return tuple(sorted(workers, key=only_subscribes))  # The first can then stand for a team of one.
 
 
 _RULES: dict[str, settings.Rule] = {
@@ -154,4 +161,5 @@ _RULES: dict[str, settings.Rule] = {
     "adaptive": settings.flag,
     "warm_up": settings.flag,
     "pool": settings.name,
+    "max_requests": lambda key, value: count(key, as_number(value)),
 }

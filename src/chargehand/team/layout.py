@@ -15,12 +15,14 @@ from chargehand.contracts.plans import Packet, Proposal, TaskSpec
 from chargehand.contracts.policies import (
     ANY,
     ASK_TOOL,
+    PEER_TOOL,
     ROOT,
     Policy,
     ProviderLimits,
     TeamPolicy,
     ToolPolicy,
     WorkerPolicy,
+    team_key,
     within,
 )
 from chargehand.models.providers import PROVIDERS
@@ -33,6 +35,7 @@ from chargehand.team.casting import Casting, Tiers
 from chargehand.team.definition import PlanLike, TeamDefinition
 from chargehand.team.heritage import Heritage
 from chargehand.team.toolbelt import tools_of
+from chargehand.team.topics import only_subscribes, peer_tool, subscriptions
 from chargehand.team.workers import Worker
 from chargehand.tools import Tool, tool
 
@@ -65,7 +68,7 @@ class Layout:
             if key == ROOT and (resuming or plan is not None):
                 written = plan
             if written is not None:
-                self.plans[key] = self._checked(written, self.members[key])
+                self.plans[key] = self._checked(written, _whole(self.members[key]))
 
     def cast(
         self, casting: Casting, values: Values | None, recorded: Proposal | None = None, *, here: bool = True
@@ -91,6 +94,7 @@ class Layout:
             providers=self._providers({profile.provider for profile in profiles.values()}),
             adaptive=all(each.adaptive for each in self._teams()),
             warm_up=all(each.warm_up for each in self._teams()),
+            subscriptions=subscriptions(policies),
         )
         return Crew(members, casting.models, self.folder, self.experience), policy
 
@@ -112,10 +116,13 @@ class Layout:
             own = dataclasses.replace(own, cache=self.cache)
         self.heritages[key] = own
         if isinstance(definition, Worker):
-            member = _worker_member(key, definition)
+            member = _worker_member(key, definition, self.definitions[team_key(key)])
         elif own.depth > self.team.max_depth:
             raise ConfigError(f'Team "{key}" is {own.depth} levels deep, and `max_depth` is {self.team.max_depth}.')
         else:
+            hidden = {each.name: each for each in definition.workers if only_subscribes(each)}
+            shown = {each.name: each for each in definition.workers if each.name not in hidden}
+            no_vote = dataclasses.replace(own, vote=False)
             member = Member(
                 key=key,
                 kind="team",
@@ -123,7 +130,8 @@ class Layout:
                 instructions=definition.instructions,
                 planning=definition.planning,
                 output=_shape(definition.output),
-                members={each.name: self._add(within(key, each.name), each, own) for each in definition.workers},
+                members={name: self._add(within(key, name), each, own) for name, each in shown.items()},
+                subscribers={name: self._add(within(key, name), each, no_vote) for name, each in hidden.items()},
                 max_packets=definition.max_packets,
                 cite=definition.cite,
                 capabilities=tuple(definition.capabilities),
@@ -196,7 +204,7 @@ class Layout:
         )
         everyone = supervised or team.approve_plan or plan is None or "plan" in member.guardrails
         needed = self._needed(plan, member) if plan and not everyone else set()
-        for each in member.members.values():
+        for each in _whole(member).members.values():
             if everyone or each.key in needed:
                 definition = self.definitions[each.key]
                 if isinstance(definition, Worker):
@@ -207,7 +215,7 @@ class Layout:
                     self._cast_team(each.key, named, casting, policies, values)
 
     def _proposal(self, key: str, values: Values | None) -> Proposal:
-        member, packets = self.members[key], self.plans[key]
+        member, packets = _whole(self.members[key]), self.plans[key]
         if values is not None:
             return propose(packets, member, values, experience=self.experience)
         keys = ((each, member.takers(each)[0].key) for each in packets)
@@ -217,10 +225,12 @@ class Layout:
         """The workers that a written plan can come to use. The others need no model, key or folder."""
         needed, found = set(), {spec.worker for spec in plan.specs}
         found |= {each.key for name in {spec.capability for spec in plan.specs} for each in team.able(name)}
+        own = {each.key: self.definitions[each.key] for each in _whole(team).members.values()}
+        found |= {key for key, each in own.items() if isinstance(each, Worker) and each.on}
         while found:
             needed.add(key := found.pop())
             if isinstance(worker := self.definitions.get(key), Worker):
-                found |= {within(key.rpartition("/")[0], name) for name in worker.fallback} - needed
+                found |= {within(team_key(key), name) for name in (*worker.fallback, *worker.peers)} - needed
         return needed
 
 
@@ -233,7 +243,12 @@ def _shape(output: Any) -> Shape | None:
     return None if output is None else Shape(output)
 
 
-def _worker_member(key: str, worker: Worker) -> Member:
+def _whole(team: Member) -> Member:
+    """As a person sees it, whose plan may name a subscriber too."""
+    return dataclasses.replace(team, members={**team.members, **team.subscribers}) if team.subscribers else team
+
+
+def _worker_member(key: str, worker: Worker, team: Worker | TeamDefinition) -> Member:
     tools = {each.name: each for each in tools_of(worker.tools)}
     spare: dict[str, Tool] = {}
     for name, each in tools.items():
@@ -242,6 +257,11 @@ def _worker_member(key: str, worker: Worker) -> Member:
             spare[name] = each
     if worker.ask:
         tools[ASK_TOOL] = tool(_ask_person, name=ASK_TOOL, effect="read", trusted=True, thread=True)
+    if worker.peers and worker.function is None:
+        assert isinstance(team, TeamDefinition)
+        tools[PEER_TOOL] = peer_tool(
+            {each.name: each.description for each in team.workers if each.name in worker.peers}
+        )
     return Member(
         key=key,
         kind="function" if worker.function else "person" if worker.person else "model",
@@ -267,6 +287,7 @@ def _worker_member(key: str, worker: Worker) -> Member:
         concurrency=worker.concurrency,
         idle=float(worker.idle),
         batch=worker.batch or 0,
+        peers=tuple(within(team_key(key), name) for name in worker.peers),
     )
 
 
@@ -305,6 +326,7 @@ def _team_policy(team: TeamDefinition, member: Member, plan: Proposal | None) ->
         capabilities=capabilities,
         routes_tasks=any(not each.by_load for each in member.routers),
         routes_goal=routes_goal,
+        max_requests=team.max_requests,
     )
 
 
@@ -320,7 +342,7 @@ def _worker_policy(
         effect=worker.effect,
         undo=worker.undo is not None,
         tools=_tool_policies({**member.tools, **member.spare_tools}, guarded=heritage.on_untrusted == "ask"),
-        fallback=tuple(within(member.key.rpartition("/")[0], name) for name in worker.fallback),
+        fallback=tuple(within(team_key(member.key), name) for name in worker.fallback),
         budget=worker.budget,
         breaker=worker.breaker,
         rate=worker.rate,
@@ -331,6 +353,8 @@ def _worker_policy(
         batch=member.batch,
         pool=member.pool,
         sets_up=worker.setup is not None,
+        on=tuple(worker.on),
+        peers=member.peers,
     )
     # A worker may name its own model to keep its documents off the team's, so it then has only its own fallbacks.
     fallbacks = worker.fallback_models or (() if _tiers(worker) else team.fallback_models)

@@ -1,5 +1,6 @@
 """What a function worker is given."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -7,8 +8,9 @@ from typing import Any
 
 from msgspec.structs import force_setattr
 
-from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.errors import Cannot, ConfigError
 from chargehand.contracts.limits import Budget, amount, count
+from chargehand.contracts.policies import ANSWER
 from chargehand.tools.pool import tell
 
 _MOST_REPORTED = 10**12
@@ -49,6 +51,13 @@ class Task:
     def results(self) -> dict[str, Any]:
         """The outputs of the tasks in `after`, by id. They are fetched when first read, since they may be large."""
         return self._tell("results", None) or {}
+
+    @property
+    def event(self) -> dict[str, Any]:
+        """For a subscriber: the event's `kind`, `task`, `worker` and `message`, and the `output` of that task."""
+        if not self.id.startswith("@") or not (event := self.inputs.get("event")):
+            return {}
+        return {**event, "output": self.results.get(event["task"] or ANSWER)}
 
     @property
     def budget(self) -> Budget:
@@ -93,6 +102,22 @@ class Task:
         if not answered:
             raise Unanswered(question)
         return answer
+
+    def ask_peer(
+        self, peer: str, objective: str, *, inputs: Mapping[str, Any] | None = None, scope: Sequence[str] = ()
+    ) -> Any:
+        """The output of a task for one of its worker's `peers`. It waits as `ask` does.
+
+        Raises:
+            Cannot: The peer failed, or the request was refused.
+        """
+        reply = self._tell("help", (peer, {"objective": objective, "inputs": inputs, "scope": scope}))
+        if reply is None:
+            raise Unanswered(objective)
+        lack, output = reply
+        if lack:
+            raise Cannot(lack)
+        return output
 
     def _tell(self, kind: str, payload: Any) -> Any:
         return tell(kind, payload)

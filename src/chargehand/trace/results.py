@@ -38,7 +38,8 @@ def result_of(
     tasks = tuple(_tasks(state, values, work, paused=status == "waiting"))
     outcome = root.outcome if root.ended else so_far(state, root)
     output, citations = (values.get(outcome.output), stored(values, outcome.evidence)) if outcome else (None, [])
-    found = [*(each for task in tasks if task.status == "succeeded" for each in task.evidence), *citations]
+    done = [task for task in tasks if task.status == "succeeded" and not task.id.startswith("@")]
+    found = [*(each for task in done for each in task.evidence), *citations]
     sources = tuple(dict.fromkeys(each.source for each in found if each.line or each.page or "://" in each.source))
     warnings = [*state.warnings, *_doubts(state), *([_OVERRUN] if overrun(root) else [])]
     if isinstance(output, str) and sources and state.rules(root).cite:
@@ -68,7 +69,7 @@ def result_of(
         tuple(Unreadable(*each) for each in state.unreadable.items()),
         tuple(warnings),
         tuple(citations),
-        coverage_of(state, values, work),
+        coverage_of(state, values, [task for task in work if not task.background]),
         tuple(each for team in (root, *work) if team.kind == "team" for each in _conflicts(state, values, team)),
         state.cached_replies,
     )
@@ -147,6 +148,7 @@ def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
         bool(outcome and outcome.unchecked),
         tuple(task.refusals),
         task.route.reason if task.route else "",
+        *((task.link.kind, task.link.source) if task.link else ("", "")),
     )
 
 

@@ -19,6 +19,9 @@ def updates(event: e.Event, state: State, values: Values) -> Iterator[Update]:
         yield from _opening(event, state, values)
     elif isinstance(event, e.TasksAdded | e.FannedOut | e.DutyAdded):
         yield from _additions(event, state, values)
+    elif isinstance(event, e.Notified | e.HelpAsked):
+        if (id := event.helper if isinstance(event, e.HelpAsked) else event.task) in state.tasks:
+            yield _added(id, state, values)
     elif isinstance(event, e.Asked):
         yield _request("request.opened", event, state, values)
     elif isinstance(event, e.TasksReset):
@@ -132,6 +135,8 @@ def _of_task(event: e.TaskEvent) -> tuple[str, str] | None:
             return f"{kind}.called", name
         case e.ToolAnswered(refused=True, text=text):
             return "tool.refused", text.removeprefix("Error: ")
+        case e.HelpRefused(failure=failure):
+            return "tool.refused", failure.message
         case e.Checked(ruling="send_back" | "block" | "ask", reason=reason):
             return "check.ruled", reason
         case e.ModelReplied(failure=failure):
