@@ -1,0 +1,95 @@
+"""What a run or one of its tasks came to: the output with its citations, and what that leaves out."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.messages import Passage
+from chargehand.contracts.results import Result
+from chargehand.core.jobs import item_of
+from chargehand.core.state import TaskState
+from chargehand.steps.evidence import stored
+from chargehand.store.values import encode
+from chargehand.trace.results import result_of
+from chargehand.web.sources import citations
+from chargehand.web.story import attempts_in
+from chargehand.web.texts import LONGEST, failure, line, shown
+from chargehand.web.watched import Watched
+
+LONGEST_ANSWER = 200_000
+MOST_NOTES = 20
+"""Warnings, disagreements and the sides of one."""
+
+
+def result(run: Watched) -> Result[Any]:
+    return result_of(run.journal.id, run.state, run.journal.values)
+
+
+def answer(run: Watched) -> dict[str, Any]:
+    found = run.once(result)
+    warnings = [shown(each, 2000) for each in found.warnings[:MOST_NOTES]]
+    if (more := len(found.warnings) - MOST_NOTES) > 0:
+        warnings.append(f"And {more:,} more, which `chargehand show` prints.")
+    return {
+        "output": None if found.output in (None, {}) else _output(found.output, found.citations, LONGEST_ANSWER),
+        "failure": found.error and shown(found.error.message, 2000),
+        "warnings": warnings,
+        "conflicts": [
+            {
+                "about": line(each.about, 400),
+                "answers": [(id, shown(said, 1000)) for id, said in list(each.answers.items())[:MOST_NOTES]],
+            }
+            for each in found.conflicts[:MOST_NOTES]
+        ],
+    }
+
+
+def coverage(run: Watched) -> dict[str, Any]:
+    """Each item is a name and a note."""
+    found = run.once(result)
+    covered, errors = found.coverage, {task.id: task.error.message for task in found.tasks if task.error}
+    items = {
+        "failed": [(id, line(errors.get(id, ""))) for id in covered.failed],
+        "no evidence": [(task.id, "A model said it with no quote.") for task in found.tasks if task.unchecked],
+        "unused worker": [(name, "It added nothing to the answer.") for name in covered.unused_workers],
+        "unreadable": [(each.path, line(each.reason)) for each in found.unreadable],
+    }
+    unreadable = {each.path for each in found.unreadable}
+    for kind, paths in ("never opened", covered.unopened), ("partly read", covered.partly_read), ("read", covered.read):
+        items[kind] = [(path, "") for path in paths if path not in unreadable]
+    return {"items": items, "counts": {kind: len(each) for kind, each in items.items()}}
+
+
+def task(run: Watched, id: str) -> dict[str, Any]:
+    if (found := run.state.tasks.get(id)) is None:
+        raise ConfigError(f'Run "{run.journal.id}" has no task "{id}".')
+    values, outcome = run.journal.values, found.outcome
+    packet = {name: each for name, each in values.get(found.packet).items() if name != "id" and each not in ([], "")}
+    has_item, item = item_of(run.state, found)
+    packet |= {"item": values.get(item)} if has_item else {}
+    output = None
+    if outcome is not None and outcome.proposal is not None:
+        output = _output([values.get(spec.packet or found.packet) for spec in outcome.proposal.specs], ())
+    elif outcome is not None:
+        output = _output(values.get(outcome.output), stored(values, outcome.evidence))
+    return {
+        "packet": {name: shown(each if isinstance(each, str) else encode(each)) for name, each in packet.items()},
+        "output": output,
+        "error": failure(found.failure) if found.ended and found.failure else None,
+        "marks": list(_marks(found)),
+        "attempts": attempts_in(run.records.get(id, ()), values, whole=found.leaf),
+    }
+
+
+def _output(value: object, cited: Sequence[Passage], longest: int = LONGEST) -> dict[str, Any]:
+    text, prose = shown(value, longest), isinstance(value, str)
+    return {"text": text, "prose": prose, "citations": citations(cited), "cited": len(cited)}
+
+
+def _marks(task: TaskState) -> Iterator[str]:
+    if task.outcome is not None and task.outcome.unchecked:
+        yield "A model said some or all of this with no evidence."
+    if task.outcome is not None and task.outcome.stale:
+        yield "The output is an earlier one, served while a breaker was open."
+    if task.rolled_back:
+        yield "What it did has been rolled back."

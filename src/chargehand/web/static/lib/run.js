@@ -1,0 +1,57 @@
+// One run as the page knows it: a table of tasks that the server's changes are merged into.
+
+import { load, server } from "./data.js";
+import { grouped } from "./folding.js";
+
+const CHANGES = {
+  params: (last) => ({ since: last?.cursor ?? "" }),
+  merge(last, { cursor, whole, rows, head }) {
+    const tasks = whole ? new Map() : last.tasks;
+    for (const row of rows) tasks.set(row.id, row);
+    const made = whole || rows.length ? new Map() : last.made;
+    return { cursor, tasks, made, head, id: head.id, stamp: `${cursor} ${head.status} ${head.open}` };
+  },
+};
+
+export const loadRun = (id) => load("run", { run: id }, server.tick, CHANGES);
+
+/** More of the run, asked for again whenever it has moved. */
+export const about = (run, name, params = {}) => load(name, { run: run.id, ...params }, run.stamp);
+
+/** Made once for each state of the run's tasks. */
+export function once(run, key, make) {
+  if (!run.made.has(key)) run.made.set(key, make());
+  return run.made.get(key);
+}
+
+export function children(run, id) {
+  const all = () => grouped([...run.tasks.values()].filter((task) => task.id !== ""), (task) => task.parent ?? "");
+  return once(run, "children", all).get(id) ?? [];
+}
+
+/** Every task below the run, each after its parent. */
+export function outline(run) {
+  const below = (id) => children(run, id).flatMap((task) => [task, ...below(task.id)]);
+  return once(run, "outline", () => below(""));
+}
+
+export function lineage(run, id) {
+  const task = id ? run.tasks.get(id) : null;
+  return task ? [...lineage(run, task.parent), task] : [];
+}
+
+/** In a run that nothing drives, nothing is running. */
+export const statusOf = (run, task) => (task.status === "running" && run.head.status === "waiting" ? "waiting" : task.status);
+
+/** How many have each status. `absent` counts those with no row, such as the items that a fan-out has yet to make. */
+export function tally(run, tasks, absent = {}) {
+  const counts = { ...absent };
+  for (const task of tasks) counts[statusOf(run, task)] = (counts[statusOf(run, task)] ?? 0) + 1;
+  return counts;
+}
+
+export const nameOf = (task) => (task.parent && task.id[task.parent.length] === "/" ? task.id.slice(task.parent.length + 1) : task.id);
+
+export function secondsOf(run, task) {
+  return task.start == null ? null : (task.end ?? run.head.now) - task.start;
+}

@@ -1,0 +1,43 @@
+// What the answer does and does not rest on.
+
+import { h } from "../lib/dom.js";
+import { number, visible } from "../lib/format.js";
+import { panel } from "../lib/route.js";
+import { about } from "../lib/run.js";
+import { badge, card, facts, loaded } from "../parts/basics.js";
+import { choices, matching, search } from "../parts/filters.js";
+import { list } from "../parts/list.js";
+
+// The gaps come first. Each kind has the status whose look it takes, and says whether its items are tasks.
+const KINDS = {
+  failed: ["failed", true],
+  "no evidence": ["partial", true],
+  "unused worker": ["skipped"],
+  unreadable: ["failed"],
+  "never opened": ["pending"],
+  "partly read": ["partial"],
+  read: ["succeeded"],
+};
+const FILES = ["read", "partly read", "never opened", "unreadable"];
+
+export function coverageTab(run, place) {
+  return loaded(about(run, "coverage"), ({ counts, items: all }) => {
+    const kinds = Object.keys(KINDS).filter((kind) => counts[kind]);
+    if (!kinds.length) return h("section.card.blank", h("h2", "Nothing to report"), h("p", "No files were in scope, and no task failed."));
+    const items = kinds
+      .filter((kind) => !place.kind || place.kind === kind)
+      .flatMap((kind) => all[kind].filter(([name]) => matching(place, name)).map(([name, note]) => ({ kind, name, note })));
+    const row = ({ kind, name, note }) => ({
+      href: KINDS[kind][1] && panel({ task: name }),
+      cells: [h("span", badge(KINDS[kind][0], kind)), h("span", visible(name)), h("span.quiet", note)],
+    });
+    const part = (kind) => counts[kind] > 0 && h("i", { class: KINDS[kind][0], style: { "flex-grow": counts[kind] } });
+    const figures = facts(FILES.map((kind) => [kind, number(counts[kind])]));
+    const name = JSON.stringify([run.id, "coverage", place.kind, place.q]);
+    return [
+      FILES.some((kind) => counts[kind]) && card("Files in scope", figures, h("span.meter.wide", FILES.map(part))),
+      h(".tools", search(place, "Filter names"), choices(place, "kind", Object.fromEntries(kinds.map((kind) => [kind, counts[kind]])))),
+      list({ name, label: "Coverage", items, row, columns: "140px minmax(0, 1fr) minmax(0, 1fr)" }),
+    ];
+  });
+}

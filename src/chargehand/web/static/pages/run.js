@@ -1,0 +1,66 @@
+// What the pages of one run share: its heading, the tabs and the side panel.
+
+import { report } from "../lib/data.js";
+import { h } from "../lib/dom.js";
+import { dollars, duration, number, visible, when } from "../lib/format.js";
+import { link } from "../lib/route.js";
+import { loadRun } from "../lib/run.js";
+import { cancelButton, retryButton } from "../parts/acting.js";
+import { badge, facts, loaded, message, ticked } from "../parts/basics.js";
+import { sourcePanel } from "../parts/source.js";
+import { groupPanel, taskPanel } from "../parts/task.js";
+import { answerTab } from "./answer.js";
+import { coverageTab } from "./coverage.js";
+import { metricsTab } from "./metrics.js";
+import { overviewTab } from "./overview.js";
+import { planTab } from "./plan.js";
+import { tasksTab } from "./tasks.js";
+import { timelineTab } from "./timeline.js";
+
+export const TABS = {
+  overview: ["Overview", overviewTab],
+  plan: ["Plan", planTab],
+  timeline: ["Timeline", timelineTab],
+  tasks: ["Tasks", tasksTab],
+  answer: ["Answer", answerTab],
+  coverage: ["Coverage", coverageTab],
+  metrics: ["Metrics", metricsTab],
+};
+
+export function runPage(place) {
+  const run = loadRun(place.run);
+  if (!run) return h("main.page", { tabindex: -1 }, loaded(run));
+  if (run.error) return message("This run can't be shown", run.error);
+  const current = Object.hasOwn(TABS, place.page) ? place.page : "overview";
+  const tab = ([page, [label]]) => h("a", { href: link(page, { run: run.id }), "aria-current": page === current && "page" }, label);
+  return [
+    h("header.run", heading(run.head), h("nav.tabs", { "aria-label": "Views of the run" }, Object.entries(TABS).map(tab))),
+    report?.left_out.length > 0 && h("p.left-out", ticked(report.left_out.join(" "))),
+    h(".split", h("main.page", { key: `${run.id} ${current}`, tabindex: -1 }, TABS[current][1](run, place)), side(run, place)),
+  ];
+}
+
+function side(run, place) {
+  if (place.cite) return sourcePanel(run, place.cite);
+  if (place.task != null) return taskPanel(run, place.task);
+  return place.group && groupPanel(run, place.team ?? "", place.group);
+}
+
+function heading(head) {
+  const of = (cap, format) => cap != null && h("small", ` of ${format(cap)}`);
+  return h(
+    ".heading",
+    h(
+      ".goal",
+      h("h1", { title: head.goal }, visible(head.goal)),
+      h("p", h("span", { role: "status" }, badge(head.status)), h("b", head.id), h("span.quiet", `${head.team} · ${when(head.started)}`)),
+    ),
+    facts([
+      ["Time", duration(head.now)],
+      ["Tasks", number(head.tasks)],
+      ["Tokens", [number(head.tokens), of(head.budget.tokens, number)]],
+      head.usd > 0 && ["Cost", [dollars(head.usd), of(head.budget.usd, dollars)]],
+    ]),
+    h(".actions", head.retriable && retryButton(head.id), !head.ended && cancelButton(head.id)),
+  );
+}

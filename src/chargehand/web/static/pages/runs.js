@@ -1,0 +1,43 @@
+// The runs of the store, newest first.
+
+import { load, server } from "../lib/data.js";
+import { h } from "../lib/dom.js";
+import { grouped } from "../lib/folding.js";
+import { duration, number, when } from "../lib/format.js";
+import { link } from "../lib/route.js";
+import { badge, command, loaded } from "../parts/basics.js";
+import { choices, matching, search } from "../parts/filters.js";
+import { list } from "../parts/list.js";
+
+export const loadRuns = () => load("runs", {}, Math.floor(server.tick / 2));
+
+export function runsPage(place) {
+  return h("main.page", { key: "runs", tabindex: -1 }, h("h1", "Runs"), loaded(loadRuns(), ({ runs, store }) => (runs.length ? table(place, runs) : none(store))));
+}
+
+function none(store) {
+  return h("section.card.blank", h("h2", "No runs yet"), h("p", "They appear here as they start in ", h("code", store), ". For a team to try:"), command("chargehand init"));
+}
+
+function table(place, runs) {
+  const counts = Object.fromEntries([...grouped(runs, (run) => run.status)].map(([status, some]) => [status, some.length]));
+  const items = runs.filter((run) => (!place.status || run.status === place.status) && matching(place, run.id, run.goal, run.team));
+  const row = (run) => ({
+    href: link("overview", { run: run.id }),
+    cells: [
+      h("span", badge(run.status)),
+      h("b", run.id),
+      h("span", run.goal),
+      h("span.quiet", run.team),
+      h("span.figure", number(run.tokens)),
+      h("span.figure", duration(run.updated - run.created)),
+      h("span.figure.quiet", when(run.created)),
+    ],
+  });
+  const head = ["Status", "Run", "Goal", "Team", ...["Tokens", "Took", "Started"].map((name) => h("span.figure", name))];
+  const columns = "104px minmax(90px, 170px) minmax(120px, 1fr) 110px 80px 64px 170px";
+  return [
+    h(".tools", search(place, "Filter runs"), choices(place, "status", counts)),
+    list({ name: `runs ${place.status} ${place.q}`, label: "Runs", items, head, row, columns }),
+  ];
+}

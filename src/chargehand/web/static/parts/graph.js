@@ -1,0 +1,80 @@
+// One team's plan as a graph. A fan-out, a nested team or a crowd of like tasks is one node, which shows its progress.
+
+import { h } from "../lib/dom.js";
+import { folded } from "../lib/folding.js";
+import { counted, duration, number } from "../lib/format.js";
+import { layout, NODE } from "../lib/layout.js";
+import { panel } from "../lib/route.js";
+import { children, nameOf, once, secondsOf, statusOf, tally } from "../lib/run.js";
+import { icon, meter } from "./basics.js";
+
+const WORST_FIRST = ["running", "waiting", "failed", "cancelled", "pending", "skipped", "succeeded"];
+const SMALLEST_SCALE = 0.75;
+const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+
+export const nodesOf = (run, team) => once(run, `nodes ${team}`, () => folded(children(run, team)));
+
+export function graph(run, team, place, critical) {
+  if (!children(run, team).length) return h("p.empty", "There is no plan.");
+  const { boxes, edges, width, height } = once(run, `layout ${team}`, () => layout(nodesOf(run, team)));
+  const hot = new Set(boxes.map((box) => box.node).filter((node) => node.tasks.some((task) => critical.has(task.id))));
+  const isHot = (edge) => hot.has(edge.from) && hot.has(edge.to);
+  const lines = [...edges].sort((a, b) => isHot(a) - isHot(b)).map((edge) => h("path", { d: edge.path, class: isHot(edge) && "critical" }));
+  const fit = (element) => {
+    element.firstChild.style.zoom = Math.max(SMALLEST_SCALE, Math.min(1, (element.clientWidth - 44) / width));
+  };
+  return h(
+    ".graph",
+    { key: team, role: "group", "aria-label": "The plan", onkeydown: move, after: fit },
+    h(
+      ".canvas",
+      { style: { width: `${width}px`, height: `${height}px` } },
+      h("svg.edges", { width, height, "aria-hidden": "true" }, lines),
+      boxes.map((box) => node(run, box, place, team)),
+    ),
+  );
+}
+
+function node(run, { node: { id, tasks }, x, middle }, place, team) {
+  const [task] = tasks;
+  const crowd = tasks.length > 1;
+  const members = crowd ? tasks : children(run, task.id).filter((each) => each.role === "work");
+  const counts = once(run, `tally ${run.head.status} ${team} ${id}`, () => tally(run, members, crowd ? {} : task.absent));
+  const stacked = crowd || task.kind === "fan" || task.kind === "team";
+  const status = crowd ? WORST_FIRST.find((each) => counts[each]) : statusOf(run, task);
+  const workers = [...new Set(tasks.map((each) => each.worker))];
+  const size = counted(Object.values(counts).reduce((sum, each) => sum + each, 0), task.kind === "fan" && !crowd ? "item" : "task");
+  const props = {
+    key: id,
+    href: panel(crowd ? { group: id, team: team || null } : { task: id }),
+    class: [status, `layer-${crowd ? "worker" : task.layer}`, stacked && "stacked"].filter(Boolean).join(" "),
+    "aria-current": (crowd ? place.group : place.task) === id && "true",
+    title: crowd ? null : task.error || task.title,
+    style: { left: `${x}px`, top: `${middle - NODE.height / 2}px`, width: `${NODE.width}px`, height: `${NODE.height}px` },
+  };
+  const seconds = crowd ? null : secondsOf(run, task);
+  return h(
+    "a.node",
+    props,
+    h(".name", icon(status), h("b", crowd ? size : nameOf(task)), seconds != null && h("small", duration(seconds))),
+    h(".what", { class: !crowd && task.error && "error" }, crowd ? `${nameOf(task)} to ${nameOf(tasks.at(-1))}` : task.error || task.title),
+    stacked && meter(counts),
+    h(
+      ".who",
+      h("span", workers.length > 1 ? counted(workers.length, "worker") : workers[0]),
+      !crowd && task.attempts > 1 && h("em", `${task.attempts} attempts`),
+      !crowd && (stacked ? h("small", size) : task.tokens > 0 && task.attempts < 2 && h("small", `${number(task.tokens)} tokens`)),
+    ),
+  );
+}
+
+function move(event) {
+  if (!Object.hasOwn(DIRECTIONS, event.key) || !event.target.matches(".node") || event.altKey || event.metaKey) return;
+  const [across, down] = DIRECTIONS[event.key];
+  const ahead = [...event.currentTarget.querySelectorAll(".node")]
+    .map((other) => ({ other, x: other.offsetLeft - event.target.offsetLeft, y: other.offsetTop - event.target.offsetTop }))
+    .filter(({ x, y }) => (across ? x * across > 0 : x === 0 && y * down > 0))
+    .sort((a, b) => Math.abs(a.x) - Math.abs(b.x) || Math.abs(a.y) - Math.abs(b.y));
+  event.preventDefault();
+  ahead[0]?.other.focus();
+}

@@ -1,0 +1,50 @@
+// A task's attempts: what it was told, what it said and which tools it called.
+
+import { h } from "../lib/dom.js";
+import { counted, dollars, duration, number, visible, words } from "../lib/format.js";
+import { badge, icon, text } from "./basics.js";
+
+const SPEAKERS = { system: "Instructions", user: "Told", assistant: "Model", output: "Returned", error: "Error", spent: "Reported spend" };
+const CALLS = { returned: "succeeded", asked: "pending", running: "running" };
+
+export function attempts(all) {
+  return all.map((attempt) => {
+    const steps = h("ol.steps", attempt.steps.map(step));
+    if (!attempt.number) return steps;
+    const tokens = attempt.steps.reduce((sum, { usage }) => sum + (usage ? usage.input_tokens + usage.output_tokens : 0), 0);
+    const figures = [attempt.process, tokens && counted(tokens, "token"), attempt.end && duration(attempt.end - attempt.start)];
+    const { failure, next } = attempt;
+    return h(
+      "section.attempt",
+      h("h4", `Attempt ${attempt.number}`, badge(attempt.status), h("small", figures.filter(Boolean).join(" · "))),
+      steps,
+      failure && h("p.problem", h("b", `${words(failure.kind)}: `), visible(failure.message), next && h("i", ` Next: ${next}.`)),
+    );
+  });
+}
+
+function step(each) {
+  if (each.kind === "note") return h("li.aside", visible(each.text));
+  const status = CALLS[each.status] ?? "failed";
+  const isCall = each.kind === "call";
+  const { usage } = each;
+  const figures = [
+    each.cached && "from the cache",
+    usage && `${number(usage.input_tokens)} in, ${number(usage.output_tokens)} out`,
+    usage?.usd && dollars(usage.usd),
+    isCall && status === "failed" && each.status,
+    each.seconds != null && duration(each.seconds),
+  ];
+  const gist = isCall ? each.arguments : each.kind === "assistant" ? each.model : each.text;
+  const summary = h(
+    "summary",
+    isCall ? [icon(status), h("b", h("code", each.tool))] : h("b", SPEAKERS[each.kind] ?? each.kind),
+    h("span.gist", visible(gist.slice(0, 200))),
+    h("small", figures.filter(Boolean).join(" · ")),
+  );
+  const body = isCall
+    ? [each.asked && [h("h5", "Asked for"), text(each.asked)], h("h5", "Arguments"), text(each.arguments), each.text && [h("h5", "Result"), text(each.text)]]
+    : text(each.text || "(only tool calls)");
+  const open = isCall ? status === "failed" : Boolean(each.text) && ["assistant", "error"].includes(each.kind);
+  return h("li.step", { class: each.kind }, h("details", { open }, summary, body));
+}

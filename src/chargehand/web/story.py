@@ -1,0 +1,128 @@
+"""One task's events as attempts, in which each tool call stands with its arguments and its result."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from chargehand.contracts import events as e
+from chargehand.contracts.commands import Entry, ToolUse
+from chargehand.contracts.messages import Message
+from chargehand.contracts.policies import tool_name
+from chargehand.store import Record, Values
+from chargehand.web.texts import failure, shown
+
+Step = dict[str, Any]
+
+
+def attempts_in(records: Iterable[Record], values: Values, *, whole: bool) -> list[dict[str, Any]]:
+    """Unless `whole`, as for a team or a fan, an attempt in which nothing was said is left out."""
+    story = _Story(values)
+    for _, at, event in records:
+        story.hear(event, at)
+    return [each for each in story.attempts if each["steps"] or (whole and each["number"])]
+
+
+class _Story:
+    def __init__(self, values: Values) -> None:
+        self._values = values
+        self.attempts: list[dict[str, Any]] = [{"number": 0, "steps": []}]
+        """The first holds what came before any attempt, such as routing."""
+        self._uses: list[Step] = []
+        self._calls: dict[int, tuple[e.CallStarted, float]] = {}
+
+    def hear(self, event: e.Event, at: float) -> None:
+        attempt = self.attempts[-1]
+        match event:
+            case e.AttemptStarted():
+                self.attempts.append({"number": len(self.attempts), "start": at, "status": "running", "steps": []})
+            case e.AttemptFailed(failure=cause, rung=rung):
+                attempt |= {"end": at, "status": "failed", "failure": failure(cause), "next": rung}
+            case e.TaskEnded(status=status, failure=cause) if attempt.get("status") == "running":
+                attempt |= {"end": at, "status": status, "failure": cause and failure(cause)}
+            case e.CallStarted():
+                self._calls[event.call] = event, at
+                if event.kind == "tool":
+                    self._uses[event.use] |= {"status": "running", "tool": tool_name(event.name)}
+            case e.Claimed(by=by):
+                attempt["process"] = by
+            case e.Spent(usage=usage, model=model):
+                self._add("spent", model, usage=usage)
+            case e.CallEvent(call=call) if call in self._calls:
+                started, began = self._calls[call]
+                self._landed(event, started, at - began)
+            case e.ToolEdited(use=use, arguments=arguments):
+                self._uses[use].setdefault("asked", self._uses[use]["arguments"])
+                self._uses[use]["arguments"] = shown(self._values.get(arguments))
+            case e.ToolAnswered(use=use, text=text, result=result):
+                answer = {
+                    "status": "refused" if event.refused else "returned",
+                    "text": shown(text + self._said(result)),
+                }
+                self._uses[use] |= answer
+            case e.ModelTold(text=text):
+                self._add("user", text)
+            case _:
+                if note := _note(event):
+                    self._add("note", note)
+
+    def _landed(self, event: e.CallEvent, started: e.CallStarted, seconds: float) -> None:
+        match event:
+            case e.Briefed(entries=entries, uses=uses):
+                for message in self._messages(entries):
+                    self._add(message.role, message.content)
+                self._ask(uses)
+            case e.ModelReplied(entries=entries, uses=uses, failure=cause):
+                text = "\n".join(message.content for message in self._messages(entries))
+                self._add(
+                    "assistant", text, model=started.name, seconds=seconds, usage=event.usage, cached=event.cached
+                )
+                if cause:
+                    self._add("error", cause.message)
+                self._ask(uses)
+            case e.ToolReturned(result=result, ending=ending):
+                self._uses[started.use] |= {"status": ending, "text": shown(self._said(result)), "seconds": seconds}
+            case e.FunctionReturned(outcome=outcome):
+                self._add("output", self._values.get(outcome.output), seconds=seconds)
+            case e.CallFailed(failure=cause, traceback=traceback):
+                text = shown(self._values.get(traceback) or cause.message)
+                if started.kind == "tool":
+                    self._uses[started.use] |= {"status": "failed", "text": text, "seconds": seconds}
+                else:
+                    self._add("error", text, seconds=seconds)
+            case e.Checked(ruling=ruling, reason=reason, detail=detail) if reason or event.outcome:
+                said = f"{reason}\n{detail}".strip() or "Rewritten."
+                self._add("note", f"Guardrail ({ruling.replace('_', ' ')}): {said}")
+
+    def _ask(self, uses: Sequence[ToolUse]) -> None:
+        self._uses = [
+            self._add("call", "", tool=use.tool, arguments=shown(self._values.get(use.arguments)), status="asked")
+            for use in uses
+        ]
+
+    def _add(self, kind: str, text: object, **more: object) -> Step:
+        step = {"kind": kind, "text": shown(text), **more}
+        self.attempts[-1]["steps"].append(step)
+        return step
+
+    def _messages(self, entries: Sequence[Entry]) -> list[Message]:
+        return [self._values.typed(entry.message, Message) for entry in entries if entry.message]
+
+    def _said(self, result: str | None) -> str:
+        return self._values.typed(result, Message).content if result else ""
+
+
+def _note(event: e.Event) -> str:
+    match event:
+        case e.Routed(worker=worker, reason=reason):
+            return f"Routed to {worker}: {reason}"
+        case e.Asked(request=request, message=message):
+            return f"Asked a person ({request}): {message}"
+        case e.Answered(request=request, approved=approved, given=given, by=by, note=note):
+            verb = "Answered" if given else "Approved" if approved else "Denied"
+            return f"{verb} {request}{f', by {by}' if by else ''}{f': {note}' if note else '.'}"
+        case e.Verifying():
+            return "The verifier judges the draft. Its transcript follows."
+        case e.Judged(failure=cause):
+            return f"Sent back: {cause.message}" if cause else "The verifier accepted it."
+        case e.Compacted(entries=aside):
+            return f"Results set aside to make room: {len(aside)}."
+    return ""
