@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import re
 import tempfile
 import time
 from collections import Counter
@@ -18,6 +17,7 @@ from chargehand.routing.routers import shortlist
 from chargehand.steps.crew import Member
 from chargehand.steps.planning import FEW
 from chargehand.steps.roster import by_relevance
+from chargehand.team.front_matter import read_markdown
 
 CASES = yaml.safe_load(Path(__file__).with_name("routing_cases.yaml").read_text())
 BOLD = 0.25
@@ -41,9 +41,8 @@ def written(domain, with_examples):
 def from_agent_files(folder):
     workers = {}
     for path in sorted(folder.rglob("*.md")):
-        # Not all of the front matter is strict YAML.
-        front = dict(re.findall(r"^(\w+):(.*(?:\n[ \t].*)*)", path.read_text().split("\n---")[0], re.MULTILINE))
-        name, description = (" ".join(front[key].split()).strip('">- ') for key in ("name", "description"))
+        name = read_markdown(path, ["name"])[0]["name"]
+        description = Worker(name, agent_file=path).description
         workers[name] = Member(key=name, kind="model", description=description)
     return workers, labelled(CASES["agents"]["workers"], CASES["agents"])
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import msgspec
 
@@ -12,6 +12,7 @@ from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerPolicy
 from chargehand.contracts.values import digest
 from chargehand.core import State
 from chargehand.steps.crew import Crew, Member
+from chargehand.team.adapting import adapted_in
 
 Outline = dict[str, dict[str, str]]
 
@@ -75,6 +76,7 @@ def _settings(policy: WorkerPolicy) -> dict[str, str]:
 
 
 def _outline(member: Member) -> dict[str, str]:
+    adapted = adapted_in(member.function)
     parts: dict[str, Any] = {
         "description": member.description,
         "instructions": member.instructions + member.planning,
@@ -82,13 +84,28 @@ def _outline(member: Member) -> dict[str, str]:
         "evidence": member.evidence,
         "rules": member.rules,
         "guardrails": [(point, list(map(_code, chain))) for point, chain in member.guardrails.items()],
-        "function": member.function and _code(member.function),
+        "function": member.function and not adapted and _code(member.function),
         "setup": member.setup and _code(member.setup),
         "undo": member.undo and _code(member.undo),
     }
+    if adapted:
+        parts["URL" if adapted.keyword == "a2a" else adapted.keyword] = _trait(list(adapted.adapter.identity()))
     for name, tool in member.tools.items():
         parts[f'tool "{name}"'] = (tool.effect, tool.approval, tool.timeout, _code(tool.function))
     return {name: digest(part)[:12] for name, part in parts.items() if part}
+
+
+def _trait(value: object) -> object:
+    """Leaves out what differs between processes: addresses, modules' names and the order of sets."""
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, list | tuple):
+        return list(map(_trait, value))
+    if arguments := get_args(value):
+        return _trait([get_origin(value), *arguments])
+    if isinstance(value, type):
+        return value.__qualname__, list(getattr(value, "model_fields", None) or getattr(value, "__annotations__", ()))
+    return _code(value) if callable(value) else type(value).__qualname__
 
 
 def _code(function: Callable[..., Any]) -> str:

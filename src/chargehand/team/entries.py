@@ -15,6 +15,7 @@ from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import Breaker, Budget, Price, Rate, seconds
 from chargehand.steps.packets import as_number, describe, read_budget, read_flag, unknown_key
 from chargehand.team import settings
+from chargehand.team.adapting import Placed
 from chargehand.team.document import Document
 from chargehand.team.references import is_reference, look_up
 from chargehand.team.router_entries import read_routers
@@ -111,6 +112,16 @@ def _output(entry: Entry) -> Any:
         return look_up(entry.value, entry.folder) if is_reference(entry.value) else entry.value
 
 
+def _agent(entry: Entry) -> Any:
+    if isinstance(entry.value, str) and (entry.value.lower().endswith(".md") or "://" in entry.value):
+        entry.refuse("agent is module:name. Give a Markdown file as agent_file, and a URL as a2a.")
+    with entry.blamed():
+        found = look_up(entry.value, entry.folder)
+    if found is None:
+        entry.refuse(f'"{entry.value}" is None, not an agent.')
+    return found
+
+
 def _budget(entry: Entry) -> Budget:
     for key in entry.keys("budget", Budget.__struct_fields__):
         with entry[key].blamed():
@@ -196,9 +207,13 @@ def _rules(entry: Entry) -> list[str]:
 
 _CONVERTERS: dict[str, Callable[[Entry], Any]] = {
     **dict.fromkeys(_NUMBER_KEYS, lambda entry: as_number(entry.value)),
+    **dict.fromkeys(("a2a", "env", "headers"), Entry.expanded),
+    "agent": _agent,
+    "agent_file": lambda entry: Placed(entry.path(), entry.folder),
     "approval": _flag,
     "breaker": _limit(Breaker),
     "budget": _budget,
+    "command": lambda entry: Placed(entry.value, entry.folder),
     "cooldown": _duration(settings.pause),
     # Tools that follow YAML 1.1 write `off` back as false.
     "evidence": lambda entry: "off" if entry.value is False else entry.value,

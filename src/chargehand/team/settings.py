@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,9 @@ class SettingError(ConfigError):
 class Keywords:
     """Reports a misspelt keyword as the decorators and team files do, where a dataclass would raise TypeError."""
 
+    _given: frozenset[str]
+    """The keywords that were written out, even at their defaults."""
+
     if not TYPE_CHECKING:
 
         def __new__(cls, *args, **keywords):
@@ -39,7 +43,9 @@ class Keywords:
                 for key in keywords:
                     if key not in known:
                         raise ConfigError(f"{cls.__name__}: {unknown_key(key, list(known)[1:])}")
-            return super().__new__(cls)
+            made = super().__new__(cls)
+            vars(made)["_given"] = frozenset(keywords)
+            return made
 
 
 def settle(definition: Any, what: str, rules: Mapping[str, Rule]) -> None:
@@ -48,11 +54,17 @@ def settle(definition: Any, what: str, rules: Mapping[str, Rule]) -> None:
         value = getattr(definition, field.name)
         if field.name not in rules or (value is None and field.default is None):
             continue
-        try:
+        with blamed(definition, what, field.name):
             object.__setattr__(definition, field.name, rules[field.name](field.name, value))
-        except ConfigError as error:
-            inner = error.place if isinstance(error, SettingError) else ()
-            raise SettingError(f'{what} "{str(definition.name)[:64]}": {error}', field.name, *inner) from None
+
+
+@contextmanager
+def blamed(definition: Any, what: str, key: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        inner = error.place if isinstance(error, SettingError) else ()
+        raise SettingError(f'{what} "{str(definition.name)[:64]}": {error}', key, *inner) from None
 
 
 def name(key: str, value: object) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from chargehand.contracts.errors import ConfigError
 from chargehand.steps.packets import describe
 from chargehand.steps.plans import PlacedPlan, is_extension
+from chargehand.team.agent_file import AgentFileWarning, warnings_of
 from chargehand.team.data_file import no_such_file, read_document
 from chargehand.team.entries import Entry
 from chargehand.team.plan_file import located
@@ -21,6 +23,14 @@ Include = Callable[[Entry], Supervisor]
 
 _TEAM_KEYS = tuple(field.name for field in fields(Supervisor) if field.init)
 _WORKER_KEYS = tuple(field.name for field in fields(Worker))
+_SOURCES = {
+    "function": "module:name",
+    "agent": "module:name",
+    "command": "a line for the shell, or a list of words",
+    "a2a": "a URL",
+    "agent_file": "a path",
+}
+"""Left empty, one of these would make a model of a worker that was meant to be something else."""
 
 
 def read_team(path: Path, include: Include) -> Supervisor:
@@ -58,19 +68,27 @@ def _member(entry: Entry, include: Include) -> Worker | Supervisor:
     if isinstance(entry.value, dict) and ("workers" in entry.value or "team" in entry.value):
         return _nested(entry, include)
     keys = entry.keys(what, (*_WORKER_KEYS, "workers", "team"))
-    if "function" in entry.value and "function" not in keys:
-        entry["function"].refuse(f"{what}: function is empty. Write it as module:name.")
+    for key, form in _SOURCES.items():
+        if key in entry.value and key not in keys:
+            entry[key].refuse(f"{what}: {key} is empty. Write it as {form}.")
     given = {key: entry[key].converted() for key in keys}
     given["name"] = entry.key
     function = given.get("function")
     with entry.blamed():
         if not isinstance(function, Worker):
             given.setdefault("description", summary_of(function) if function else "")
-            return Worker(**given)
+            return _warned_of(Worker(**given), entry)
         if function.function is None:
             raise ConfigError(f'{what}: "{entry.value["function"]}" is a worker with no function.')
         given["function"] = function.function
         return replace(function, **given)
+
+
+def _warned_of(worker: Worker, entry: Entry) -> Worker:
+    for warning in warnings_of(worker):
+        path, _, line = entry.document.where((*entry.place, "agent_file")).rpartition(":")
+        warnings.warn_explicit(warning, AgentFileWarning, path, int(line))
+    return worker
 
 
 def _nested(entry: Entry, include: Include) -> Supervisor:

@@ -1,6 +1,8 @@
-"""A worker: a model with tools, a plain function, or a person."""
+"""A worker: a model with tools, a plain function, an agent from elsewhere, or a person."""
 
 import inspect
+import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, get_args, overload
@@ -12,7 +14,7 @@ from chargehand.contracts.tooling import Effect
 from chargehand.models import Model
 from chargehand.steps.crew import CiteBy, Evidence
 from chargehand.steps.packets import read_budget, unknown_key
-from chargehand.team import settings
+from chargehand.team import adapting, settings
 from chargehand.team.toolbelt import ToolEntry, read_tools
 from chargehand.tools import Tool
 from chargehand.tools.callables import docstring_of, is_async, name_of
@@ -25,6 +27,9 @@ _MODEL_ONLY = (
     *("evidence", "cite_by", "verifier", "search_first", "read_first", "on_untrusted", "tiers", "cache"),
 )
 _FUNCTION_ONLY = ("effect", "heartbeat", "trusted", "setup", "warm", "idle", "batch")
+_OWN_CODE_ONLY = ("setup", "warm", "idle", "batch", "peers")
+_ONLY_WITH = {"env": "command", "headers": "a2a"}
+_HARMLESS = (("evidence", "off"), ("trusted", True))
 _MOST_WARM = 256
 
 Guardrails = Mapping[str, Callable[..., Any] | Sequence[Callable[..., Any]]]
@@ -48,7 +53,7 @@ class Worker(settings.Keywords):
     verifier: str | Model | bool | None = None
     guardrails: Guardrails | None = None
     on_untrusted: OnUntrusted | None = None
-    trusted: bool = True
+    trusted: bool | None = None
     context: Context = "packet"
     ask: bool = False
     search_first: bool = False
@@ -79,10 +84,23 @@ class Worker(settings.Keywords):
     pool: str | None = None
     on: Sequence[str] = ()
     peers: Sequence[str] = ()
+    agent: Any = None
+    command: str | Sequence[str] | adapting.Placed | None = None
+    env: Mapping[str, str] | None = None
+    a2a: str | None = None
+    headers: Mapping[str, str] | None = None
+    agent_file: str | os.PathLike[str] | adapting.Placed | None = None
 
     def __post_init__(self) -> None:
+        source = self._source()
+        if source == "agent_file":
+            self._read_file()
         settings.settle(self, "worker", _RULES)
-        self._check_kind()
+        if source in adapting.KINDS:
+            self._adapt(source)
+        if self.trusted is None:
+            vars(self).update(trusted=source not in adapting.KINDS)
+        self._check_kind(source)
         self._check_pool()
         settings.check_tiers(self, "worker")
         for key in ("search_first", "read_first"):
@@ -104,6 +122,37 @@ class Worker(settings.Keywords):
     def folder(self) -> Folder | None:
         return next((each for each in self.tools if isinstance(each, Folder)), None)
 
+    def _source(self) -> str:
+        """The keyword that says who does its work, if that is not written here."""
+        given = [key for key in (*adapting.KINDS, "agent_file") if getattr(self, key) is not None]
+        # A copy of a worker is given the function that was made for it.
+        if given and self.function is not None and adapting.adapted_in(self.function) is None:
+            given.insert(0, "function")
+        if len(given) > 1:
+            raise settings.SettingError(f'worker "{self.name}" has both {given[0]} and {given[1]}. Keep one.', given[1])
+        for key, needed in _ONLY_WITH.items():
+            if getattr(self, key) is not None and needed not in given:
+                raise settings.SettingError(f'worker "{self.name}" has no {needed}, so it takes no {key}.', key)
+        return given[0] if given else ""
+
+    def _read_file(self) -> None:
+        from chargehand.team.agent_file import AgentFileWarning, read_agent_file, warnings_of
+
+        overridden = self._given - {"description"} | ({"description"} if self.description else set())
+        with settings.blamed(self, "worker", "agent_file"):
+            kept, keywords = read_agent_file(self.agent_file, overridden)
+        # A copy has been warned of, and a team file does it with its own line.
+        new = kept is not self.agent_file and not isinstance(self.agent_file, adapting.Placed)
+        vars(self).update(keywords, agent_file=kept)
+        for warning in warnings_of(self) if new else ():
+            warnings.warn(warning, AgentFileWarning, stacklevel=4)
+
+    def _adapt(self, source: str) -> None:
+        if self.function is None or isinstance(self.function, adapting.Adapted):
+            with settings.blamed(self, "worker", source):
+                made = adapting.adapt(source, self)
+            vars(self).update(function=made, description=self.description or made.adapter.description)
+
     def _check_pool(self) -> None:
         if self.concurrency is not None and self.warm > self.concurrency:
             message = f"it can't keep {self.warm} warm, as its concurrency is {self.concurrency}."
@@ -119,22 +168,27 @@ class Worker(settings.Keywords):
             message = "a `once` worker takes no batch, since one failure would leave all of it in doubt."
             raise settings.SettingError(f'worker "{self.name}": {message}', "batch")
 
-    def _check_kind(self) -> None:
+    def _check_kind(self, source: str) -> None:
         """A keyword that would have no effect on this kind of worker is a mistake."""
         idle: tuple[str, ...]
-        if self.function is not None:
+        if source in adapting.KINDS:
+            kind, idle = adapting.KINDS[source], (*_MODEL_ONLY, *_OWN_CODE_ONLY, "person")
+            if (made := adapting.adapted_in(self.function)) and made.adapter.counts_turns:
+                idle = tuple(key for key in idle if key != "max_turns")
+        elif self.function is not None:
             kind, idle = "a function", (*_MODEL_ONLY, "person")
         elif self.person:
-            kind, idle = "a person", (*_MODEL_ONLY, *_FUNCTION_ONLY, "timeout", "concurrency")
+            kind, idle = "a person", (*_MODEL_ONLY, *_FUNCTION_ONLY, "timeout", "concurrency", "agent_file")
         else:
             kind, idle = "a model", _FUNCTION_ONLY
         for field in fields(self):
             value = getattr(self, field.name)
-            if field.name in idle and value != field.default and (field.name, value) != ("evidence", "off"):
+            if field.name in idle and value != field.default and (field.name, value) not in _HARMLESS:
                 raise settings.SettingError(f'worker "{self.name}" is {kind}, so it takes no {field.name}.', field.name)
+        unseen = "whose tools are its own" if source else "which calls no tools"
         for point in self.guardrails or ():
             if point != "output" and (self.function is not None or self.person):
-                message = f'worker "{self.name}" is {kind}, which calls no tools, so it takes no guardrail on {point}.'
+                message = f'worker "{self.name}" is {kind}, {unseen}, so it takes no guardrail on {point}.'
                 raise settings.SettingError(message, "guardrails", point)
 
 
@@ -204,6 +258,10 @@ _RULES: dict[str, settings.Rule] = {
     "pool": settings.name,
     "on": settings.one_or_more(settings.text),
     "peers": settings.one_or_more(settings.name),
+    "command": adapting.read_command,
+    "env": adapting.read_variables,
+    "a2a": settings.kind(str, "a URL"),
+    "headers": adapting.read_variables,
 }
 
 

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
+from warnings import catch_warnings
 
 from chargehand.cli.driving import offering_download, options_of, view_of
 from chargehand.cli.live.board import Board
@@ -11,6 +12,8 @@ from chargehand.contracts.errors import ChargehandError, ConfigError
 from chargehand.contracts.plans import Plan
 from chargehand.contracts.policies import ROOT, Policy
 from chargehand.steps.crew import Member
+from chargehand.team.adapting import adapted_in
+from chargehand.team.agent_file import AgentFileWarning, warnings_of
 from chargehand.team.caps import run_budget
 from chargehand.team.casting import Casting
 from chargehand.team.finding import load_team
@@ -25,7 +28,8 @@ STAND_IN = "ollama:unnamed"
 
 
 def check(args: Namespace, streams: Streams) -> int:
-    team = load_team(args.team)
+    with catch_warnings(action="ignore", category=AgentFileWarning):  # They are told with the others, below.
+        team = load_team(args.team)
     layout, casting, note = Layout(team, args.files, args.plan), Casting(args.model), None
     try:
         _, policy = layout.cast(casting, None)
@@ -38,7 +42,8 @@ def check(args: Namespace, streams: Streams) -> int:
     streams.print(f"{team.name}{_models(ROOT, policy)}", *_members(layout.members[ROOT], policy, "  "))
     if ROOT in layout.plans:
         streams.print(f"plan: {counted(len(layout.plans[ROOT]), 'task')}")
-    warnings = [f"warning: {warning}" for warning in wide_teams(team.name, layout.members, policy)]
+    unmapped = [warning for each in layout.definitions.values() for warning in warnings_of(each)]
+    warnings = [f"warning: {warning}" for warning in (*unmapped, *wide_teams(team.name, layout.members, policy))]
     streams.tell(
         *(f"note: {notice}" for notice in untrusted_notices(policy)),
         *warnings,
@@ -69,7 +74,8 @@ def plan(args: Namespace, streams: Streams) -> int:
 def _members(team: Member, policy: Policy, indent: str) -> Iterator[str]:
     for member in team.members.values():
         about = f": {one_line(member.description)}" if member.description else ""
-        yield f"{indent}{member.name} ({member.kind}{_models(member.key, policy)}){about}"
+        kind = adapted.keyword if (adapted := adapted_in(member.function)) else member.kind
+        yield f"{indent}{member.name} ({kind}{_models(member.key, policy)}){about}"
         for name, tool in member.tools.items():
             yield f"{indent}  tool {name} ({tool.effect}{', needs approval' if tool.approval else ''})"
         yield from _members(member, policy, f"{indent}  ")

@@ -1,0 +1,148 @@
+"""Runs a program for each task: the packet goes to it as data, and what it prints is the output."""
+
+import asyncio
+import os
+import re
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from chargehand.adapters.assignment import Assignment, Wanted, packet_of
+from chargehand.contracts.errors import Cannot, ChargehandError
+from chargehand.store.secrets import Redactor, keep_secret
+from chargehand.store.values import encode
+from chargehand.tools.decoding import decode
+from chargehand.tools.pool.failures import Crashed, describe_exit
+from chargehand.tools.pool.inline import in_thread
+from chargehand.tools.pool.killing import kill_session
+from chargehand.tools.task import Task
+
+MOST_BYTES = 10_000_000
+_VARIABLE_BYTES = 64_000
+"""For each variable that holds a part of the task. Systems limit each one, and all of them together."""
+_ALL_VARIABLES_BYTES = 200_000
+_INHERITED = re.compile(r"PATH|HOME|USER|LOGNAME|SHELL|LANG|LC_\w+|TZ|TERM|TMPDIR|VIRTUAL_ENV|SSL_CERT_(FILE|DIR)")
+_NOT_RUN = (126, 127)
+"""A shell's exit codes for a program that can't be run or found."""
+_WATCHDOG = 'read line; kill -s KILL -- "-$0"'
+"""Its input closes when the supervisor dies, however that happens."""
+_CHUNK = 65_536
+
+
+class Command:
+    description = place = ""
+    counts_turns = False
+
+    def __init__(self, command: str | Sequence[str], env: Mapping[str, str], folder: Path | None) -> None:
+        self._words = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
+        self._env, self._folder = dict(env), folder
+        redact = Redactor(self._env)
+        keep_secret([value for value in env.values() if redact(value) != value], "a command's env")
+
+    def replies_in_text(self, wanted: Wanted) -> bool:
+        return True
+
+    def identity(self) -> Iterator[object]:
+        """The folder and the variables' values differ between machines."""
+        yield self._words
+        yield sorted(self._env)
+
+    async def run(self, assignment: Assignment) -> Any:
+        task = assignment.task
+        folder = str(task.folder) if task.folder else None
+        packet = packet_of(task) | {"attempt": task.attempt, "key": task.key, "folder": folder}
+        given = encode(packet | {"budget": msgspec.to_builtins(task.budget)}).encode() + b"\n"
+        async with self._started(self._environment(packet, assignment.prompt)) as process:
+            assert process.stdin and process.stdout and process.stderr
+            process.stdin.write(given)
+            process.stdin.close()
+            errors = asyncio.create_task(_pass_on(process.stderr, task))
+            try:
+                printed = await _read(process.stdout, task)
+                said, code = await errors, await process.wait()
+            finally:
+                errors.cancel()
+        if code:
+            kind = Cannot if code in _NOT_RUN else Crashed if code < 0 else ChargehandError
+            raise kind(f"The command {describe_exit(code)}{f': {said}' if said else '.'}")
+        try:
+            return decode(printed).removesuffix("\n")
+        except ValueError as error:
+            raise Cannot(f"The command's output can't be read: {error}.") from None
+
+    def _environment(self, packet: dict[str, Any], prompt: str) -> dict[str, str]:
+        parts = {name: packet[name] for name in ("id", "objective", "item", "attempt", "key", "folder", "feedback")}
+        parts["prompt"] = prompt
+        parts |= {f"input_{name}": value for name, value in packet["inputs"].items()}
+        found = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | self._env
+        room = _ALL_VARIABLES_BYTES
+        for part, value in parts.items():
+            name = "CHARGEHAND_" + re.sub(r"\W", "_", part, flags=re.ASCII).upper()
+            text = "" if value is None else value if isinstance(value, str) else encode(value)
+            size = len(name) + len(text.encode())
+            if size <= min(room, _VARIABLE_BYTES) and "\0" not in text:
+                found[name], room = text, room - size
+            elif any(re.search(rf"{name}\b", word) for word in self._words):
+                raise Cannot(f"The task's {part} is too long for ${name}, or holds a NUL. Read it from stdin.")
+        return found
+
+    @asynccontextmanager
+    async def _started(self, environment: dict[str, str]) -> AsyncIterator[Process]:
+        start = asyncio.create_subprocess_exec
+        try:
+            process = await start(
+                *self._words,
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                cwd=self._folder,
+                env=environment,
+                start_new_session=True,
+            )
+        except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+            raise Cannot(f'The command can\'t start: "{error.filename}": {error.strerror}.') from None
+        watchdog = None
+        try:
+            words = ("/bin/sh", "-c", _WATCHDOG, str(process.pid))
+            watchdog = await start(*words, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={}, start_new_session=True)
+            yield process
+        except BaseException:
+            kill_session(process.pid)
+            raise
+        finally:
+            if watchdog is not None:
+                # This also ends what a finished command has left in the background.
+                await watchdog.communicate(b"\n")
+            # Closing the pipes leaves nothing to wait for, even if a daemon has kept their other ends.
+            process._transport.close()  # type: ignore[attr-defined]
+            await process.wait()
+
+
+async def _read(stream: asyncio.StreamReader, task: Task) -> bytes:
+    printed = bytearray()
+    while chunk := await stream.read(_CHUNK):
+        task.heartbeat()
+        printed += chunk
+        if len(printed) > MOST_BYTES:
+            raise Cannot(
+                f"The command printed over {MOST_BYTES // 10**6} MB. Have it write a file, and print the path."
+            )
+    return bytes(printed)
+
+
+async def _pass_on(stream: asyncio.StreamReader, task: Task) -> str:
+    """Shows it as a function worker's prints are shown, and returns its last lines."""
+    tail, redact = b"", Redactor()
+    while chunk := await stream.read(_CHUNK):
+        task.heartbeat()
+        tail = (tail + chunk)[-_CHUNK:]
+        shown = redact(chunk.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        with suppress(OSError):  # In a thread, since a full pipe would hold up every deadline.
+            await in_thread(partial(os.write, 2, shown))
+    lines = redact(tail.decode(errors="replace")).strip().splitlines()
+    return "\n".join(lines[-10:])[-1500:]

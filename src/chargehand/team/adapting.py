@@ -1,0 +1,132 @@
+"""Makes a worker's function from its `agent`, `command` or `a2a`."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from chargehand.adapters.assignment import Adapter, Assignment, Wanted
+from chargehand.contracts.errors import ConfigError
+from chargehand.steps.loose_json import unwrap
+from chargehand.steps.packets import describe
+from chargehand.steps.shapes import Invalid, Shape
+from chargehand.steps.wording import as_text, compact, fill_in, prompt, section
+from chargehand.team.settings import SettingError
+from chargehand.tools.callables import layers
+from chargehand.tools.task import Task
+
+if TYPE_CHECKING:
+    from chargehand.team.workers import Worker
+
+KINDS = {"agent": "an agent", "command": "a command", "a2a": "a remote agent"}
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A value from a team file, with the folder that it works in."""
+
+    value: Any
+    folder: Path | None
+
+
+class Adapted:
+    """Hands each task to an agent that does its work out of the supervisor's sight."""
+
+    def __init__(self, keyword: str, adapter: Adapter, worker: "Worker") -> None:
+        self.keyword, self.adapter = keyword, adapter
+        self._schema = None if worker.output is None else Shape(worker.output).schema
+        data = self._schema is not None and self._schema.get("type") != "string"
+        fields, required = (tuple((self._schema or {}).get(key, ())) for key in ("properties", "required"))
+        self._wanted = Wanted(worker.max_turns, data, fields, required)
+
+    async def __call__(self, task: Task) -> Any:
+        assignment = Assignment(task, self._prompt(task), self._wanted, f"{self.keyword} {self.adapter.place}")
+        output = await self.adapter.run(assignment)
+        assignment.end_round()
+        return self._read(output) if isinstance(output, str) else output
+
+    def _prompt(self, task: Task) -> str:
+        """A task with nothing but an objective is just those words."""
+        objective, results = fill_in(task.objective, task.results)
+        told = self._wanted.data and self.adapter.replies_in_text(self._wanted)
+        parts = (
+            objective,
+            section("Item", "" if task.item is None else as_text(task.item)),
+            section("Inputs", compact(task.inputs) if task.inputs else ""),
+            section("Results of earlier tasks", "\n".join(f"[{id}] {as_text(each)}" for id, each in results.items())),
+            section("Files in scope", ", ".join(task.scope)),
+            section("Constraints", "; ".join(task.constraints)),
+            section("Notes from the user", "\n".join(task.notes)),
+            section("Your last answer was not accepted", task.feedback),
+            prompt("form_json", schema=compact(self._schema)) if told else "",
+        )
+        return "\n\n".join(filter(None, parts))
+
+    def _read(self, text: str) -> Any:
+        """Text that isn't the JSON that was wanted is left for the output check to refuse."""
+        with suppress(Invalid, ValueError, RecursionError):
+            if self._wanted.data:
+                return unwrap(text)
+            if self._schema is None and self.keyword == "command" and text.lstrip().startswith(("{", "[")):
+                return json.loads(text)
+        return text
+
+
+def adapted_in(function: Any) -> Adapted | None:
+    inside = () if function is None else layers(function)
+    return next((each for each in inside if isinstance(each, Adapted)), None)
+
+
+def adapt(keyword: str, worker: "Worker") -> Adapted:
+    """Each adapter is imported only here, with its library."""
+    adapter: Adapter
+    if keyword == "agent":
+        from chargehand.adapters.libraries import adapter_for
+
+        adapter = adapter_for(worker.agent)
+    elif keyword == "command":
+        from chargehand.adapters.command import Command
+
+        placed: Any = worker.command
+        adapter = Command(placed.value, worker.env or {}, placed.folder)
+    elif find_spec("a2a") is None:
+        raise ConfigError('a2a needs the "a2a" extra. In the chargehand checkout, run `pip install ".[a2a]"`.')
+    else:
+        from chargehand.adapters.remote import Remote
+
+        adapter = Remote(worker.a2a or "", worker.headers)
+    return Adapted(keyword, adapter, worker)
+
+
+def read_command(key: str, value: object) -> Placed:
+    placed = value if isinstance(value, Placed) else Placed(value, None)
+    given = placed.value
+    if isinstance(given, list | tuple) and given:
+        given = tuple(_word(f"each word of {key}", each) for each in given)
+    elif not isinstance(given, str):
+        raise ConfigError(f"{key} must be a line for the shell, or a list of words, not {describe(given)}.")
+    if not (_word(key, given) if isinstance(given, str) else given[0]).strip():
+        raise ConfigError(f"{key} names no program.")
+    return Placed(given, placed.folder)
+
+
+def read_variables(key: str, value: object) -> dict[str, str]:
+    """No error here repeats a value, since it may be a secret."""
+    if not isinstance(value, Mapping):
+        raise ConfigError(f"{key} must be a mapping of names and values.")
+    for name in value:
+        if not isinstance(name, str) or not name or "=" in name or "\0" in name:
+            raise SettingError(f"each name in {key} must be one word, with no = in it.", str(name))
+    return {name: _word(f'"{name}" in {key}', each) for name, each in value.items()}
+
+
+def _word(what: str, value: object) -> str:
+    """A file's `1.10` and `true` are no longer as they were typed, so only a whole number passes for text."""
+    if type(value) is int or isinstance(value, Path):
+        return str(value)
+    if not isinstance(value, str) or "\0" in value:
+        raise ConfigError(f"{what} must be text, with no NUL in it. In a file, put it in quotes.")
+    return value
