@@ -172,12 +172,13 @@ class Service:
         return ToolError(str(error).partition("\n")[0])
 
 
+@dataclass(frozen=True)
 class Call(Served):
-    """The function of one of a server's tools."""
+    """The function of one of a server's tools. Two workers that have the same tool have equal ones."""
 
-    def __init__(self, service: Service, tool: str, *, repeatable: bool) -> None:
-        self.service: Service = service
-        self._tool, self._repeatable = tool, repeatable
+    service: Service
+    tool: str
+    repeatable: bool
 
     async def __call__(self, /, **arguments: Any) -> Any:
-        return await self.service.call(self._tool, arguments, repeatable=self._repeatable)
+        return await self.service.call(self.tool, arguments, repeatable=self.repeatable)
