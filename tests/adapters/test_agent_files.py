@@ -51,6 +51,7 @@ def test_it_runs_as_a_model_worker(load, tmp_path):
         FILE.encode("utf-8-sig"),
         FILE.encode("utf-16"),
         FILE.encode("cp1252"),
+        FILE.replace("tools:", "\x1b[1mtools\x1b[0m:"),
         FILE.replace("\n", "\r\n"),
         FILE.replace("\n", "\n\n").replace("---", "--- "),
         f"\n<!-- copied -->\n{FILE}",

@@ -42,6 +42,15 @@ def test_the_task_in_variables_stays_text():
     assert not Path("owned").exists()
 
 
+def test_it_gets_earlier_results():
+    plan = [
+        {"id": "who", "worker": "w", "objective": "Ana"},
+        {"id": "job", "worker": "w", "objective": "Greet #who", "after": ["who"]},
+    ]
+    team = team_of(Worker("w", command='echo "$CHARGEHAND_OBJECTIVE${CHARGEHAND_RESULT_WHO:+/$CHARGEHAND_RESULT_WHO}"'))
+    assert output(team.run("Go", plan=plan)) == "Greet Ana/Ana"
+
+
 def test_a_variable_that_is_too_long_is_never_silently_empty():
     result = run(Worker("w", command='echo "$CHARGEHAND_INPUT_A"'), packet={"inputs": {"a": "x" * 100_000}})
     assert "Read it from stdin" in error(result)[2]

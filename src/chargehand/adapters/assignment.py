@@ -11,20 +11,6 @@ from chargehand.tools.task import Task
 _YES = ("yes", "y", "true", "ok", "approve", "approved")
 
 
-def packet_of(task: Task) -> dict[str, Any]:
-    return {
-        "id": task.id,
-        "objective": task.objective,
-        "inputs": task.inputs,
-        "item": task.item,
-        "results": task.results,
-        "scope": list(task.scope),
-        "constraints": list(task.constraints),
-        "notes": list(task.notes),
-        "feedback": task.feedback,
-    }
-
-
 @dataclass(frozen=True)
 class Wanted:
     """What the worker's own keywords ask of its agent."""
@@ -49,9 +35,9 @@ class Totals(NamedTuple):
 class Assignment:
     """A round is one go at the task from the top. Its checkpoint lets a round outlast attempts and processes."""
 
-    def __init__(self, task: Task, prompt: str, wanted: Wanted, place: str = "") -> None:
+    def __init__(self, task: Task, objective: str, prompt: str, wanted: Wanted, place: str) -> None:
         """What was kept for another `place`, or for other inputs, is of no use and is left out."""
-        self.task, self.prompt, self.wanted = task, prompt, wanted
+        self.task, self._objective, self.prompt, self.wanted = task, objective, prompt, wanted
         saved = task.checkpoint if isinstance(task.checkpoint, dict) else {}
         self._subject = digest(place, task.objective, task.inputs, task.item, task.results)
         self._round: int = saved.get("round", 0)
@@ -64,6 +50,21 @@ class Assignment:
     def key(self) -> str:
         """Names this round."""
         return digest(self.task.key, self._subject, self._round)
+
+    @property
+    def packet(self) -> dict[str, Any]:
+        task = self.task
+        return {
+            "id": task.id,
+            "objective": self._objective,
+            "inputs": task.inputs,
+            "item": task.item,
+            "results": task.results,
+            "scope": list(task.scope),
+            "constraints": list(task.constraints),
+            "notes": list(task.notes),
+            "feedback": task.feedback,
+        }
 
     def keep(self, **state: Any) -> None:
         self.kept = state

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from chargehand.adapters.assignment import Assignment, Wanted, packet_of
+from chargehand.adapters.assignment import Assignment, Wanted
 from chargehand.contracts.errors import Cannot, ChargehandError
 from chargehand.store.secrets import Redactor, keep_secret
 from chargehand.store.values import encode
@@ -55,7 +55,7 @@ class Command:
     async def run(self, assignment: Assignment) -> Any:
         task = assignment.task
         folder = str(task.folder) if task.folder else None
-        packet = packet_of(task) | {"attempt": task.attempt, "key": task.key, "folder": folder}
+        packet = assignment.packet | {"attempt": task.attempt, "key": task.key, "folder": folder}
         given = encode(packet | {"budget": msgspec.to_builtins(task.budget)}).encode() + b"\n"
         async with self._started(self._environment(packet, assignment.prompt)) as process:
             assert process.stdin and process.stdout and process.stderr
@@ -79,6 +79,7 @@ class Command:
         parts = {name: packet[name] for name in ("id", "objective", "item", "attempt", "key", "folder", "feedback")}
         parts["prompt"] = prompt
         parts |= {f"input_{name}": value for name, value in packet["inputs"].items()}
+        parts |= {f"result_{id}": value for id, value in packet["results"].items()}
         found = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | self._env
         room = _ALL_VARIABLES_BYTES
         for part, value in parts.items():

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from chargehand.adapters.assignment import Assignment, Wanted, packet_of
+from chargehand.adapters.assignment import Assignment, Wanted
 
 _START = "__start__"
 _WHOLE = "__root__"
@@ -29,10 +29,10 @@ def input_for(graph: Any, assignment: Assignment) -> Any:
         kind = graph.channels[_WHOLE if fields else _START].ValueType
         if kind is str:
             return assignment.prompt
-        return [message] if getattr(kind, "__origin__", kind) is list else task.inputs or packet_of(task)
+        return [message] if getattr(kind, "__origin__", kind) is list else task.inputs or assignment.packet
     # Later ones win, so what the plan gave by name comes last. An `id` in a state is rarely the task's.
     offered = {
-        name: value for name, value in packet_of(task).items() if name != "id" and value not in (None, "", [], {})
+        name: value for name, value in assignment.packet.items() if name != "id" and value not in (None, "", [], {})
     }
     offered |= {"prompt": assignment.prompt, "messages": [message], **task.results, **task.inputs}
     offered |= task.item if isinstance(task.item, dict) else {}

@@ -7,7 +7,7 @@ from typing import Any
 from a2a import types
 from a2a.helpers import get_data_parts, new_data_part, new_text_part
 
-from chargehand.adapters.assignment import Assignment, Wanted, packet_of
+from chargehand.adapters.assignment import Assignment, Wanted
 from chargehand.contracts.errors import ChargehandError
 
 Parts = Sequence[types.Part]
@@ -17,7 +17,7 @@ def opening(assignment: Assignment, card: types.AgentCard) -> types.Message:
     """Its id is the same after a crash, so that a server can tell that it has had it."""
     parts = [new_text_part(assignment.prompt)]
     if "application/json" in card.default_input_modes:
-        parts.append(new_data_part(packet_of(assignment.task), "application/json"))
+        parts.append(new_data_part(assignment.packet, "application/json"))
     return types.Message(message_id=assignment.key, role=types.Role.ROLE_USER, parts=parts)
 
 

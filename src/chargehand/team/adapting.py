@@ -43,14 +43,15 @@ class Adapted:
         self._wanted = Wanted(worker.max_turns, data, fields, required)
 
     async def __call__(self, task: Task) -> Any:
-        assignment = Assignment(task, self._prompt(task), self._wanted, f"{self.keyword} {self.adapter.place}")
+        objective, results = fill_in(task.objective, task.results)
+        text, place = self._prompt(task, objective, results), f"{self.keyword} {self.adapter.place}"
+        assignment = Assignment(task, objective, text, self._wanted, place)
         output = await self.adapter.run(assignment)
         assignment.end_round()
         return self._read(output) if isinstance(output, str) else output
 
-    def _prompt(self, task: Task) -> str:
+    def _prompt(self, task: Task, objective: str, results: dict[str, Any]) -> str:
         """A task with nothing but an objective is just those words."""
-        objective, results = fill_in(task.objective, task.results)
         told = self._wanted.data and self.adapter.replies_in_text(self._wanted)
         parts = (
             objective,

@@ -16,6 +16,8 @@ MOST_BYTES = 1_000_000
 _OPENING = re.compile(r"\s*+(?:<!--.*?-->\s*+)?+-{3,}+[^\S\n]*+\n", re.DOTALL)
 _CLOSING = re.compile(r"^(?:-{3,}+|\.\.\.)[^\S\n]*+$", re.MULTILINE)
 _KEY = re.compile(r"""["']?([A-Za-z][\w-]*+)["']?[^\S\n]*+:(?!//)(.*)""")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*+m")
+"""Left in text that was copied from a terminal, it would hide the key after it."""
 _BLOCK_MARK = re.compile(r"\A[>|][-+]?\d?[^\S\n]*\n")
 
 
@@ -68,7 +70,7 @@ def _text_of(path: Path) -> str:
             data = file.read(MOST_BYTES + 1)
         if len(data) > MOST_BYTES:
             raise ValueError(f"it is over {MOST_BYTES // 10**6} MB")
-        return decode(data)
+        return _COLOUR.sub("", decode(data))
     except FileNotFoundError:
         near = (
             [name for name in os.listdir(path.parent) if name.lower().endswith(".md")] if path.parent.is_dir() else []
