@@ -1,1 +1,6 @@
 """Compares runs and workers, and scores a team on cases."""
+
+from chargehand.judging.evaluation import evaluate
+from chargehand.judging.reports import Evaluation
+
+__all__ = ["Evaluation", "evaluate"]

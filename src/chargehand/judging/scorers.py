@@ -1,0 +1,141 @@
+"""The built-in scorers that need no model. Each gives a score from 0 to 1 and, below 1, the reason."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from chargehand.contracts.results import Result
+from chargehand.steps.citing import NO_EVIDENCE, without_labels
+from chargehand.steps.evidence import HANDED, plain
+from chargehand.steps.loose_json import unwrap
+from chargehand.steps.shapes import Invalid
+from chargehand.steps.wording import as_text, compact, preview
+
+Score = tuple[float, str]
+_MISSING = object()
+
+
+def answer_of(result: Result[Any]) -> Any:
+    """The output without what code put around it, so that a team's has the same form as one agent's."""
+    output = result.output
+    if isinstance(output, dict) and len(output) == 1:
+        [(key, value)] = output.items()
+        output = value if any((task.id, task.output) == (key, value) for task in result.tasks) else output
+    if output == {} and result.status != "succeeded":
+        return None
+    if not isinstance(output, str):
+        return output
+    text = output.removesuffix(f"\n\nSources: {', '.join(result.sources)}").replace(f" {NO_EVIDENCE}", "")
+    labels = {each.label for task in result.tasks for each in (*task.evidence, *result.citations)}
+    return without_labels(text, labels) if labels else text
+
+
+def exact(answer: Any, wanted: Any) -> Score:
+    same = _same(answer, wanted, whole=True)
+    return (1.0, "") if same else (0.0, f"is {_shown(answer)}, not {_shown(wanted)}")
+
+
+def contains(answer: Any, wanted: list[list[str]]) -> Score:
+    """Each entry is a list of the spellings that will do."""
+    text = _folded(" | ".join(_values(answer)))
+    missing = [each for each in wanted if not any(_has(text, _folded(spelling)) for spelling in each)]
+    return _share(wanted, [f"lacks {' or '.join(map(_shown, each))}" for each in missing])
+
+
+def regex(answer: Any, wanted: list[str]) -> Score:
+    text = as_text(answer)
+    return _share(wanted, [f"does not match /{preview(each, 60)}/" for each in wanted if not re.search(each, text)])
+
+
+def fields(answer: Any, wanted: dict[str, Any]) -> Score:
+    if isinstance(answer, str):
+        with suppress(Invalid):
+            answer = unwrap(answer)
+    wrong = []
+    for path, value in wanted.items():
+        if (found := _at(answer, path)) is _MISSING:
+            wrong.append(f"has no {path}")
+        elif not _same(found, value, whole=False):
+            wrong.append(f"{path} is {_shown(found)}, not {_shown(value)}")
+    return _share(list(wanted), wrong)
+
+
+def cites(result: Result[Any], wanted: bool | list[str]) -> Score:
+    """A quote of the goal itself is no source."""
+    cited = [each for each in result.citations if each.source != HANDED]
+    if isinstance(wanted, bool):
+        return (1.0, "") if bool(cited) == wanted else (0.0, f"cites {cited[0].label if cited else 'nothing'}")
+    places = {place for each in cited for place in (each.source, each.label)}
+    return _share(wanted, [f"does not cite {each}" for each in wanted if each.removeprefix("./") not in places])
+
+
+def status(result: Result[Any], wanted: list[str]) -> Score:
+    return (1.0, "") if result.status in wanted else (0.0, f"is {result.status}, not {' or '.join(wanted)}")
+
+
+def _share(wanted: list[Any], wrong: list[str]) -> Score:
+    return 1 - len(wrong) / len(wanted), "; ".join(wrong)
+
+
+def _shown(value: Any) -> str:
+    return preview(compact(value), 80)
+
+
+def _folded(text: str) -> str:
+    return plain(text).casefold()
+
+
+def _values(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _values(each)
+    else:
+        yield as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _has(text: str, part: str) -> bool:
+    """Whole words and whole numbers only: "no" is not in "not", nor 27 in 127 or 27.5."""
+    before = r"(?<!\d)(?<!\d[.,])" if part[0].isdigit() else ""
+    after = r"(?![.,]?\d)" if part[-1].isdigit() else ""
+    for match in re.finditer(f"{before}(?={re.escape(part)}{after})", text):
+        start, end = match.start(), match.start() + len(part)
+        if not _joined(text[start - 1 : start], part[0]) and not _joined(part[-1], text[end : end + 1]):
+            return True
+    return False
+
+
+def _joined(left: str, right: str) -> bool:
+    """Whether two characters are in one word. Scripts that have no spaces have no such thing."""
+    unspaced = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR")
+    return all(each.isalpha() and not unicodedata.name(each, "").startswith(unspaced) for each in (left, right))
+
+
+def _at(value: Any, path: str) -> Any:
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    for step in path.split("."):
+        if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        elif isinstance(value, dict) and step in value:
+            value = value[step]
+        else:
+            return _MISSING
+    return value
+
+
+def _same(found: Any, wanted: Any, *, whole: bool) -> bool:
+    """Unless it must be the `whole` of it, an object may have more keys than are wanted."""
+    if isinstance(wanted, dict):
+        if not isinstance(found, dict) or (whole and len(found) != len(wanted)):
+            return False
+        return all(key in found and _same(found[key], each, whole=whole) for key, each in wanted.items())
+    if isinstance(wanted, list):
+        if not isinstance(found, list) or len(found) != len(wanted):
+            return False
+        return all(_same(*pair, whole=whole) for pair in zip(found, wanted, strict=True))
+    if isinstance(found, dict | list):
+        return False
+    # A spreadsheet has only text, so 27 and "27" are the same.
+    return _folded(next(_values(found))).removesuffix(".") == _folded(next(_values(wanted))).removesuffix(".")
