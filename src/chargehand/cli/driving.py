@@ -65,7 +65,7 @@ class Driver:
     def __init__(self, args: Namespace, streams: Streams) -> None:
         self.streams = streams
         self.stored = Stored(args.store)
-        self._options = options_of(args) | Options(cache=args.cache, engine=args.engine)
+        self._options = options_of(args) | Options(cache=args.cache, engine=args.engine, otel=args.otel)
         self._json: bool = args.json
         self._wait: bool = args.wait
 

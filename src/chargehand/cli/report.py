@@ -14,7 +14,9 @@ T = TypeVar("T")
 _CAPS = (("seconds", "--max-time", "TIME"), ("of $", "--max-usd", "X"), (" calls", "--max-calls", "N"))
 
 
-def report(result: Result[Any], stored: Stored, most: int | None = None) -> Iterator[str]:
+def report(
+    result: Result[Any], stored: Stored, most: int | None = None, diagnosis: Sequence[str] = ()
+) -> Iterator[str]:
     """`most` caps the length of each list."""
 
     def section(title: str, items: Sequence[T], lines: Callable[[T], str]) -> Iterator[str]:
@@ -34,6 +36,7 @@ def report(result: Result[Any], stored: Stored, most: int | None = None) -> Iter
     yield from section("Citations", result.citations, lambda each: f"[{each.label}] {one_line(each.text, 200)}")
     yield from _coverage(result, stored)
     yield from section("Warnings", result.warnings, str)
+    yield from section("Diagnosis", diagnosis, str)
     yield from section("Waiting for", result.waiting, lambda each: _waiting(each, result.id, stored))
     if result.error and not any(task.error and task.error.message in result.error.message for task in dead):
         yield f"Cause: {hanging(result.error.message)}"

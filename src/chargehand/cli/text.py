@@ -6,6 +6,10 @@ import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from chargehand.trace.figures import counted as counted
+from chargehand.trace.figures import dollars as dollars
+from chargehand.trace.figures import duration as duration
+
 if TYPE_CHECKING:
     from chargehand.contracts.messages import Usage
 
@@ -54,21 +58,6 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [[one_line(cell, 300) for cell in row] for row in rows]
     widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(pad, row, widths)).rstrip() for row in cells]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def duration(seconds: float, *, tenths: bool = True) -> str:
-    if seconds < 60:
-        return f"{max(seconds, 0):.1f}s" if tenths else f"{int(seconds)}s"
-    minutes, rest = divmod(int(seconds), 60)
-    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
-
-
-def dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}"
 
 
 def spend(usage: "Usage | None") -> str:

@@ -4,7 +4,7 @@ import getpass
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -25,6 +25,9 @@ from chargehand.trace.results import result_of
 from chargehand.trace.stalls import stalls
 from chargehand.trace.transcripts import transcript
 
+if TYPE_CHECKING:
+    from chargehand.contracts.metrics import Metrics
+
 LONGEST_NOTE = 10_000
 
 
@@ -43,18 +46,14 @@ class Runs:
     def show(self, id: str) -> Result[Any]:
         with Store(self._store) as store:
             journal = store.open(id)
-            state = journal.load()
-            answered = {word.request for word in journal.inbox().values() if word.request}
-            result = result_of(id, state, journal.values, live=journal.lease.held(), answered=answered)
-            if state.origin.engine and (unserved := stalls(store.database, journal, state)):
-                others = (each for each in result.waiting if each.kind not in ("interrupted", "resume"))
-                return replace(result, status="waiting", waiting=(*unserved, *others))
-            if state.ended and (kind := _reopening(journal)):
-                request = Waiting(
-                    "resume", "resume", f"A {kind} has been asked for. It starts when the run is resumed."
-                )
-                return replace(result, status="waiting", waiting=(request,))
-            return result
+            return standing(store, journal, journal.load())
+
+    def metrics(self, ids: str | Sequence[str]) -> "Metrics":
+        """Those of one run, or of several pooled, where a fork counts only for what it did itself."""
+        from chargehand.trace.pooling import pooled
+
+        with Store(self._store) as store:
+            return pooled(store, ids)
 
     def transcript(self, id: str, task: str) -> Sequence[tuple[str, str]]:
         """What a task said and was told, as pairs of speaker and text. The supervisor's are `@plan1` and the like."""
@@ -183,6 +182,19 @@ class Runs:
         with Store(self._store) as store:
             journal = store.open(id)
             yield journal, journal.load()
+
+
+def standing(store: Store, journal: Journal, state: State) -> Result[Any]:
+    """The result as it stands, for one who is not driving the run."""
+    answered = {word.request for word in journal.inbox().values() if word.request}
+    result = result_of(journal.id, state, journal.values, live=journal.lease.held(), answered=answered)
+    if state.origin.engine and (unserved := stalls(store.database, journal, state)):
+        others = (each for each in result.waiting if each.kind not in ("interrupted", "resume"))
+        return replace(result, status="waiting", waiting=(*unserved, *others))
+    if state.ended and (kind := _reopening(journal)):
+        request = Waiting("resume", "resume", f"A {kind} has been asked for. It starts when the run is resumed.")
+        return replace(result, status="waiting", waiting=(request,))
+    return result
 
 
 def _reopening(journal: Journal) -> str | None:

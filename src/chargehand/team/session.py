@@ -5,7 +5,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -41,6 +41,7 @@ from chargehand.team.learning import experience_of
 from chargehand.team.remembering import lessons
 from chargehand.team.watching import Watcher
 from chargehand.tools.pool import Runner, is_async
+from chargehand.trace.otel import Setting, setting_of
 from chargehand.trace.results import result_of
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ class Session:
     deps: Any = None
     store: Location = field(default=None, repr=False)
     engine: str | None = None
+    otel: Setting | None = None
     wait: bool = False
     watch: Callable[[Update], None] | None = None
 
@@ -76,6 +78,7 @@ class Session:
             raise ConfigError(f"cache must be True or False, not {self.cache!r}.")
         if self.watch is not None and (not callable(self.watch) or is_async(self.watch)):
             raise ConfigError(f"watch must be a plain function, not {self.watch!r}. Async code can use `stream`.")
+        setting_of(self.otel)
 
     async def start(self, goal: str, id: str | None, plan: PlanLike | None, scratch: Location = None) -> Result[Any]:
         """With `scratch`, the run is kept there, and the store is only read."""
@@ -107,7 +110,8 @@ class Session:
                 first = e.RunStarted(secrets.token_hex(16), values.put(packet), policy, budget, origin, found)
             except ValueError as error:
                 raise ConfigError(f"What the run starts with can't be stored: {error}.") from None
-            return await self._carry_out(link, store, journal, State(), crew, first)
+            async with self._traced(store, journal):
+                return await self._carry_out(link, store, journal, State(), crew, first)
 
     async def resume(self, id: str) -> Result[Any]:
         if self.continues is not None:
@@ -119,7 +123,8 @@ class Session:
             journal.values.redact = Redactor(self.deps)
             if not posting.take_lease(store, journal, self.engine, changes=self._changes):
                 state = journal.load()
-                await posting.attach(store, journal, state, Watcher(self.watch, journal), wait=self.wait)
+                async with self._traced(store, journal):
+                    await posting.attach(store, journal, state, Watcher(self.watch, journal), wait=self.wait)
                 return self._result(journal, state)
             state = journal.load()
             if state.ended and not journal.inbox():
@@ -135,7 +140,15 @@ class Session:
             now = replace(now, team=now.team or origin.team, directory=origin.directory, cache=cache)
             budget = run_budget(policy, state.root.budget, self.budget)
             first = e.RunResumed(policy, budget, now, changes(state, policy, now.outline))
-            return await self._carry_out(await self._connect(address), store, journal, state, crew, first)
+            async with self._traced(store, journal):
+                return await self._carry_out(await self._connect(address), store, journal, state, crew, first)
+
+    def _traced(self, store: Store, journal: Journal) -> AbstractAsyncContextManager[None]:
+        if not (setting := setting_of(self.otel)):
+            return nullcontext()
+        from chargehand.trace.otel.live import sent_on
+
+        return sent_on(store, journal, content=setting == "content")
 
     def _changes(self, origin: e.Origin) -> bool:
         moved = self.files is not None and os.path.abspath(self.files) != os.path.normpath(origin.folder or "")

@@ -22,6 +22,7 @@ from chargehand.team.definition import PlanLike, TeamDefinition
 from chargehand.team.layout import Layout
 from chargehand.team.session import Location, Session, reader_behind
 from chargehand.team.width import wide_teams
+from chargehand.trace.otel import Setting
 
 MOST_UNREAD = 10_000
 
@@ -46,6 +47,8 @@ class Options(TypedDict, total=False):
     store: Location
     engine: str | None
     """`local`, or `temporal://HOST:PORT/NAMESPACE` to have `chargehand work` processes carry the run out."""
+    otel: Setting | None
+    """Whether its trace and metrics go to OpenTelemetry, and with `content`, its text too. See `CHARGEHAND_OTEL`."""
     wait: bool
     """Stay live while only people can move the run on, instead of returning `waiting`."""
     watch: Callable[[Update], None] | None
@@ -105,7 +108,7 @@ class Supervisor(TeamDefinition):
         """The plan that the supervisor would follow, to edit and pass as `plan`. No task runs, and no run is kept."""
         team = copy(self)
         vars(team).update(approve_plan=True)
-        options["wait"] = False
+        options["wait"] = options["otel"] = False
         with tempfile.TemporaryDirectory() as scratch:
             result = block_on(team._session(options).start(goal, None, None, scratch))
         for request in result.waiting:

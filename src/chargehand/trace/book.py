@@ -37,6 +37,7 @@ class Book:
         place, above = len(self.spans), parent.id if parent else None
         layer = layer or LAYERS[role]
         span = Span(place, above, kind, layer, name, task.id, task.worker, role, task.attempts, at, at, seq, seq)
+        span.unplanned = task.links > 0
         self.spans.append(span)
         return span
 

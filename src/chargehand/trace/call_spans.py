@@ -31,6 +31,8 @@ class CallSpans:
             e.ToolAnswered: self._answered_for_tool,
             e.Checked: self._checked,
             e.CallFailed: self._failed,
+            e.Spent: self._spent,
+            e.HelpWanted: self._put_aside,
             e.Asked: self._asked,
             **dict.fromkeys((e.Shortlisted, e.Expanded, e.Undone), self._succeeded),
         }
@@ -125,6 +127,17 @@ class CallSpans:
             self._book.charge(span, reserved if event.unknown else nothing)
         seconds = self._book.running(span.start, None)
         self._book.close(span, "failed", event.failure, seconds)
+
+    def _spent(self, event: e.Spent) -> None:
+        """It may come after its call was stopped, and its task removed."""
+        span = self._book.open(self._book.state.tasks[event.task], "spend", event.model or "unnamed")
+        span.worker = event.worker
+        self._book.charge(span, event.usage)
+        self._book.close(span, "succeeded")
+
+    def _put_aside(self, event: e.HelpWanted) -> None:
+        if span := self._calls.pop(event.call, None):
+            self._book.close(span, "interrupted")
 
     def _asked(self, event: e.Asked) -> None:
         layer: Layer | None = "tool" if event.tool else "planning" if event.kind == "plan" else None

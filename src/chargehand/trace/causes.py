@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from operator import itemgetter
 
+from chargehand.contracts.policies import ROOT
 from chargehand.core.state import State, TaskState
 from chargehand.trace.spans import Span
 
@@ -20,7 +21,7 @@ class Causes:
         """For a task that a failure, a reset or a request has held back since it was added."""
         self._done: dict[str, Cause] = {}
         self.latest: dict[str, int | None] = {}
-        """By team or fan, the last thing that ended in it or, until one has, what let it start."""
+        """By team, fan or asker of help, the last thing that ended in it or, until one has, what let it start."""
         self._freed: dict[str | None, Span] = {}
 
     def added(self, parent: str, at: float) -> None:
@@ -56,9 +57,10 @@ class Causes:
         assert span.end is not None
         if span.kind == "attempt":
             last: int | None = span.id
+            span.after = self.latest.pop(task.id, span.after)
             self._freed[span.worker] = self._freed[None] = span
         else:
             last = self.latest.get((task.parent or "") if span.kind == "settled" else task.id)
         self._done[task.id] = (span.end, last)
-        if task.parent is not None and last is not None:
+        if task.parent is not None and last is not None and not (task.background and task.parent == ROOT):
             self.latest[task.parent] = last

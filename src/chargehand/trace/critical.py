@@ -6,8 +6,8 @@ from chargehand.trace.tracing import Trace
 
 
 def critical_spans(trace: Trace) -> list[Span]:
-    """Attempts and waits, each of which let the next start. In an open run, it leads to the oldest attempt under way."""
-    under_way = next((span for span in trace.current.values() if span.kind == "attempt"), None)
+    """Attempts and waits, each of which let the next start. In an open run it leads to the oldest under way."""
+    under_way = next((span for span in trace.current.values() if span.kind == "attempt" and not span.unplanned), None)
     id = under_way.id if under_way else trace.causes.latest.get(ROOT)
     chain = []
     while id is not None:

@@ -26,7 +26,7 @@ def delays(trace: Trace) -> Iterator[tuple[str, Span]]:
     seconds = {task: _held(trace, spans) for task, spans in tasks.items()}
     slowest = max(seconds, key=seconds.__getitem__)
     whole = f"of the run's {duration(took)}"
-    queued = [later for earlier, later in pairwise(path) if earlier.end is not None and later.ready < earlier.end]
+    queued = [later for earlier, later in pairwise(path) if later.ready < later.start == earlier.end]
     in_queue = _union(trace, [(span.ready, span.start) for span in queued])
     unserved = sum(trace.running(span.ready, span.start) for span in path) if not queued else 0.0
     if in_queue >= max(took / 3, seconds[slowest]):

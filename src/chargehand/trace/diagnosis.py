@@ -1,6 +1,7 @@
-"""Says in plain words what held a run up, what cost most, where it first went wrong, and if splitting it did not pay."""
+"""Says what held a run up, what cost most, where it first went wrong, and if splitting its goal did not pay."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -10,7 +11,7 @@ from chargehand.trace.delays import delays
 from chargehand.trace.faults import first_fault
 from chargehand.trace.figures import counted, dollars, duration, subject
 from chargehand.trace.metrics import duplicates, is_work
-from chargehand.trace.spans import Layer, Span, plus
+from chargehand.trace.spans import PAID, Layer, Span
 from chargehand.trace.tracing import Trace
 
 Kind = Literal["fault", "delay", "cost", "split"]
@@ -31,13 +32,12 @@ def diagnose(trace: Trace) -> list[Finding]:
         message, span = fault
         found.append(Finding("fault", message, span.task or None, span.layer))
     found += (Finding("delay", said, span.task or None, span.layer) for said, span in delays(trace))
-    attempts = [span for span in trace.spans if span.kind == "attempt"]
-    return [*found, *_cost(attempts), *_split(trace, attempts)]
+    paid = [(span, span.usage) for span in trace.spans if span.usage is not None and span.kind in PAID]
+    return [*found, *_cost([each for each in paid if each[1].tokens or each[1].usd]), *_split(trace, paid)]
 
 
-def _cost(attempts: list[Span]) -> Iterator[Finding]:
+def _cost(paid: list[tuple[Span, Usage]]) -> Iterator[Finding]:
     """Names the worker, or the supervisor's layer, that spent most, and its dearest task."""
-    paid = [(span, span.usage) for span in attempts if span.usage and (span.usage.tokens or span.usage.usd)]
     if len({span.task for span, _ in paid}) < 2:
         return
     priced = all(usage.usd is not None for _, usage in paid) and any(usage.usd for _, usage in paid)
@@ -56,8 +56,6 @@ def _cost(attempts: list[Span]) -> Iterator[Finding]:
     total = sum(size(usage) for _, usage in paid)
     name, tasks = max(spenders.items(), key=lambda each: sum(each[1].values()))
     spent, dearest = sum(tasks.values()), max(tasks, key=tasks.__getitem__)
-    if not total:
-        return
     if len(tasks) == 1 or len(spenders) == 1:
         name, spent, more = subject(spans[dearest]), tasks[dearest], ""
     else:
@@ -66,19 +64,19 @@ def _cost(attempts: list[Span]) -> Iterator[Finding]:
     yield Finding("cost", message, dearest, spans[dearest].layer)
 
 
-def _split(trace: Trace, attempts: list[Span]) -> Iterator[Finding]:
+def _split(trace: Trace, paid: list[tuple[Span, Usage]]) -> Iterator[Finding]:
     """Judges only a plan that a model made, and only by time and tokens."""
-    if not trace.state.ended or not any(span.role == "plan" for span in attempts):
+    if not trace.state.ended or not any(span.role == "plan" for span in trace.spans):
         return
-    work = list(filter(is_work, attempts))
+    work = [span for span in trace.spans if is_work(span) and not span.unplanned]
     tasks, workers = {span.task for span in work}, {span.worker for span in work}
-    own = total = Usage()
-    for span in attempts:
-        if span.usage is not None:
-            own, total = own if span.role == "work" else plus(own, span.usage), plus(total, span.usage)
-    share = own.tokens / total.tokens if total.tokens else 0.0
+    own = sum(usage.tokens for span, usage in paid if span.role != "work")
+    share = own / sum(usage.tokens for _, usage in paid) if own else 0.0
+    # Each item of a fan needs a context of its own, and no one agent could have stood in for plain code.
+    needed = share == 1.0 or any(span.kind == "fan" for span in trace.spans)
+    in_turn = len(workers) == 1 and not _side_by_side(work)
     worked, took = sum(span.seconds for span in work), trace.running(trace.spans[0].start, None)
-    if len(tasks) > 1 and worked <= took and (share > 0.5 or (len(workers) == 1 and not _side_by_side(work))):
+    if len(tasks) > 1 and not needed and worked <= took and (share > 0.5 or in_turn):
         whose = f', all for worker "{work[0].worker}",' if len(workers) == 1 else ""
         yield Finding(
             "split",
@@ -93,4 +91,4 @@ def _split(trace: Trace, attempts: list[Span]) -> Iterator[Finding]:
 
 
 def _side_by_side(work: list[Span]) -> bool:
-    return any(one.end is None or other.start < one.end for one, other in zip(work, work[1:], strict=False))
+    return any(one.end is None or other.start < one.end for one, other in pairwise(work))

@@ -20,7 +20,7 @@ def first_fault(trace: Trace) -> tuple[str, Span] | None:
     lasting = next((span for span in faults if _lasted(trace, span)), None)
     span = lasting or faults[0]
     assert span.error is not None
-    quote = " ".join(span.error.message[: 4 * LONGEST_QUOTE].split()) or span.error.kind
+    quote = " ".join(told(trace, span)[: 4 * LONGEST_QUOTE].split()) or span.error.kind
     quote = quote.removesuffix(".") if len(quote) <= LONGEST_QUOTE else f"{quote[:LONGEST_QUOTE]}.."
     task = trace.state.tasks.get(span.task)
     after = " The task went on to succeed." if task and task.id and task.status == "succeeded" else ""
@@ -31,6 +31,17 @@ def first_fault(trace: Trace) -> tuple[str, Span] | None:
     opening = "It first went wrong" if span is faults[0] else "It first went wrong for good"
     stop = "" if quote.endswith(("?", "!")) else "."
     return f"{opening} in {_WHERE[span.layer]}. {_what(span)}: {quote}{stop}{after}", span
+
+
+def told(trace: Trace, span: Span) -> str:
+    """A span's error. Where it may repeat words that no guardrail has passed, only the transcript has them."""
+    if span.error is None:
+        return ""
+    task, policy = trace.state.tasks.get(span.task), trace.state.policy.workers.get(span.worker)
+    own = span.kind in ("model", "tool", "attempt") and (task is None or span.error != task.failure or not task.ended)
+    if own and policy is not None and policy.checks:
+        return f"{span.error.kind.replace('_', ' ')}, which its transcript says more about"
+    return span.error.message
 
 
 def _is_fault(trace: Trace, span: Span) -> bool:

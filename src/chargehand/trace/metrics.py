@@ -9,7 +9,7 @@ from chargehand.core.jobs import input_digest
 from chargehand.core.ladder import REPAIRABLE
 from chargehand.core.state import TaskState
 from chargehand.trace.counts import Counts, WorkerCounts
-from chargehand.trace.spans import Span, plus
+from chargehand.trace.spans import PAID, Span, plus
 from chargehand.trace.tracing import Trace
 
 CHECKS = REPAIRABLE | {"blocked"}
@@ -43,27 +43,30 @@ def counts_of(trace: Trace, since: float = 0.0) -> Counts:
     counts = Counts(runs=1, seconds=trace.running(max(since, trace.spans[0].start), None))
     retried, corrected = set(), set()
     for span in attempts:
-        verdict = _count_attempt(trace, counts.worker(span.worker), span)
+        verdict = count_attempt(trace, counts.worker(span.worker), span)
         if span.retry:
             retried.add(span.task)
         if verdict == "failed_check" or span.repairs or span.rewritten:
             corrected.add(span.task)
     for span in spans:
-        if span.usage is not None and span.kind == "attempt":
+        if span.usage is not None and span.kind in PAID:
             counts.usage = plus(counts.usage, span.usage)
             counts.planning_tokens += span.usage.tokens * (span.layer == "planning")
+            if span.role == "work":
+                worker = counts.worker(span.worker)
+                worker.usage = plus(worker.usage, span.usage)
     tried = {span.task for span in attempts}
     corrected |= tried.intersection(_overruled(trace, spans))
     counts.tasks, counts.retried, counts.corrected = len(tried), len(retried), len(corrected)
     given = {span.task for span in spans if span.role == "work"} if since else None
     counts.duplicates = sum(given is None or task.id in given for task, _ in duplicates(trace))
     counts.slowest_wait = sum(stragglers(trace, spans).values())
-    for worker, depth in _queue_depths(trace, attempts).items():
-        counts.worker(worker).queue_depth = depth
+    for key, depth in _queue_depths(trace, attempts).items():
+        counts.worker(key).queue_depth = depth
     return counts
 
 
-def _count_attempt(trace: Trace, worker: WorkerCounts, span: Span) -> Verdict | None:
+def count_attempt(trace: Trace, worker: WorkerCounts, span: Span) -> Verdict | None:
     verdict = verdict_on(span)
     worker.attempts += 1
     worker.retries += span.retry
@@ -75,8 +78,6 @@ def _count_attempt(trace: Trace, worker: WorkerCounts, span: Span) -> Verdict | 
         worker.errors += verdict == "error"
     if span.ready < span.start:
         worker.queue_seconds += trace.running(span.ready, span.start)
-    if span.usage is not None:
-        worker.usage = plus(worker.usage, span.usage)
     return verdict
 
 
@@ -100,7 +101,10 @@ def duplicates(trace: Trace) -> Iterator[tuple[TaskState, TaskState]]:
     given = [
         task
         for task in state.tasks.values()
-        if task.role == "work" and task.id and (task.attempts or task.status in ("succeeded", "failed"))
+        if task.role == "work"
+        and task.id
+        and task.link is None
+        and (task.attempts or task.status in ("succeeded", "failed"))
     ]
     # A digest for every task would take longer than all the other metrics together.
     alike = Counter((task.team, task.spec.fingerprint, task.item) for task in given)
@@ -117,7 +121,7 @@ def stragglers(trace: Trace, spans: Iterable[Span]) -> dict[str, float]:
     lives: list[tuple[Span, float]] = []
     open_: dict[str, Span] = {}
     for span in spans:
-        if span.kind == "attempt":
+        if span.kind == "attempt" and not span.unplanned:
             first = open_.pop(span.task, span)
             if span.rung:
                 open_[span.task] = first
@@ -165,6 +169,7 @@ def _queued_now(trace: Trace) -> Iterator[tuple[TaskState, int]]:
         if task.later and not task.ended and task.children and state.source_of(task) is None:
             if (item := state.tasks[task.children[0]]).leaf:
                 yield item, task.later
-        elif task.leaf and task.status == "pending" and task.not_before <= trace.at and not task.requests:
-            if all(state.standing_for(id).ended for id in task.after):
+        elif task.leaf and task.status == "pending":
+            held = task.requests or task.not_before > trace.at
+            if not held and all(state.standing_for(id).ended for id in task.after):
                 yield task, 1

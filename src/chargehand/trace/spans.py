@@ -17,6 +17,7 @@ Kind = Literal[
     "attempt",  # of a worker or, by its `role`, of a supervisor's own task
     "settled",  # a task that ended with no attempt: skipped, cancelled, or answered from the record
     "model",
+    "spend",  # what a function worker said that it had spent
     "tool",
     "check",  # guardrails
     "route",
@@ -27,6 +28,8 @@ Kind = Literal[
 ]
 Status = Literal["running", "succeeded", "partial", "failed", "refused", "interrupted", "skipped", "cancelled"]
 
+PAID = ("model", "spend")
+"""The kinds whose usage is their own, and not a sum of that below them."""
 LAYERS: dict[Role, Layer] = {
     "work": "worker",
     "recalled": "worker",
@@ -74,7 +77,9 @@ class Span(Struct, omit_defaults=True, gc=False):
     prompt: tuple[Entry, ...] = ()
     """What a model was sent."""
     after: int | None = None
-    """The attempt or wait whose end let it start, by giving it an input or a slot."""
+    """The attempt or wait that last held it back, by keeping an input or a slot from it."""
+    unplanned: bool = False
+    """Its task is a subscriber's or a peer's help, or is below one."""
     rung: str = ""
     """The step of the recovery ladder that followed a failed attempt."""
     retry: bool = False

@@ -9,12 +9,14 @@ from chargehand.contracts.policies import ROOT, local
 from chargehand.core import fold
 from chargehand.core.state import TaskState
 from chargehand.store import Journal
+from chargehand.store.bulk import in_bulk
 from chargehand.trace.book import Book
 from chargehand.trace.call_spans import CallSpans
 from chargehand.trace.causes import Causes
 from chargehand.trace.spans import Kind, Span, Status
 
 Handlers = dict[type[e.Event], Callable[[Any], object]]
+MISFITS = (LookupError, AssertionError, ValueError, TypeError)
 
 
 class Trace(Book):
@@ -32,6 +34,7 @@ class Trace(Book):
             e.Supervised: self._supervised,
             e.Answered: self._answered,
             e.CallPutOff: self._put_off,
+            e.HelpAsked: self._help_asked,
             e.AttemptFailed: self._attempt_failed,
             e.TaskEnded: self._task_ended,
         }
@@ -47,7 +50,8 @@ class Trace(Book):
     def advance(self) -> bool:
         """Reads the events that are new since the last call, and says whether there were any."""
         state, causes, before, after, seq = self.state, self.causes, self._before.get, self._after.get, self.seq
-        for self.seq, self.at, event in self.journal.records(seq):
+        for number, at, event in self.journal.records(seq):
+            self.seq, self.at = number, at
             try:
                 if handler := before(type(event)):
                     handler(event)
@@ -56,9 +60,8 @@ class Trace(Book):
                     causes.added(getattr(event, "task", ROOT), self.at)
                 if handler := after(type(event)):
                     handler(event)
-            except (LookupError, AssertionError, ValueError, TypeError) as error:
-                what = f'event {self.seq} of run "{self.journal.id}" does not fit those before'
-                raise StoreError(f"The store is damaged: {what}.") from error
+            except MISFITS as error:
+                raise misfit(self.journal, self.seq) from error
         return self.seq > seq
 
     def _open_run(self, _: object = None) -> None:
@@ -118,6 +121,9 @@ class Trace(Book):
         if event.repair:
             self.current[event.task].repairs += 1
 
+    def _help_asked(self, event: e.HelpAsked) -> None:
+        self.causes.latest.setdefault(event.task, self.current[event.task].after)
+
     def _attempt_failed(self, event: e.AttemptFailed) -> None:
         """A task can be handed on before it has an attempt, if its worker's breaker is open."""
         task = self.state.tasks[event.task]
@@ -172,5 +178,12 @@ class Trace(Book):
 def trace_of(journal: Journal) -> Trace:
     """The trace of all that is on record now."""
     trace = Trace(journal)
-    trace.advance()
+    with in_bulk():
+        if not trace.advance():
+            raise misfit(journal, 1)
     return trace
+
+
+def misfit(journal: Journal, seq: int) -> StoreError:
+    what = f'event {seq} of run "{journal.id}" is missing, or does not fit those before'
+    return StoreError(f"The store is damaged: {what}. Restore it from a backup, or prune the run.")

@@ -2,14 +2,24 @@
 
 import time
 from argparse import Namespace
+from typing import Any
 
+from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from chargehand.cli.report import report
 from chargehand.cli.stored import Stored
 from chargehand.cli.streams import Streams
 from chargehand.cli.text import as_json, hanging, one_line, table
-from chargehand.contracts.results import Coverage, TaskResult
+from chargehand.cli.traced import span_data, span_lines
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.results import Coverage, Result, TaskResult
+from chargehand.store import Store
+from chargehand.store.bulk import in_bulk
+from chargehand.team.runs import standing
+from chargehand.trace.diagnosis import diagnose
+from chargehand.trace.metrics import metrics_of
+from chargehand.trace.tracing import Trace, trace_of
 
 
 def list_runs(args: Namespace, streams: Streams) -> int:
@@ -29,6 +39,14 @@ def list_runs(args: Namespace, streams: Streams) -> int:
 
 
 def show(args: Namespace, streams: Streams) -> int:
+    views = {"--task": args.task is not None, "--coverage": args.coverage, "--trace": args.trace}
+    views["--html"] = args.html is not None
+    if len(asked := [flag for flag, given in views.items() if given]) > 1:
+        raise ConfigError(f"{' and '.join(asked)} each show something else. Give one at a time.")
+    if args.html is not None:
+        from chargehand.cli.commands.viewing import write_report
+
+        return write_report(args, streams)
     stored = Stored(args.store)
     if args.task is not None:
         said = stored.transcript(args.id, args.task)
@@ -39,19 +57,30 @@ def show(args: Namespace, streams: Streams) -> int:
         else:
             streams.tell(f'Task "{args.task}" has not started.')
         return 0
-    result = stored.show(args.id)
     if args.coverage:
-        return _show_coverage(result.coverage, streams, as_data=args.json)
-    if args.json:
-        streams.print_json(result.to_dict())
-        return 0
+        return _show_coverage(stored.show(args.id).coverage, streams, as_data=args.json)
+    with Store(stored.location) as store, in_bulk():
+        trace = trace_of(store.open(args.id))
+        if args.trace and args.json:
+            streams.print_json(span_data(trace))
+        elif args.trace:
+            streams.print(*span_lines(trace))
+        else:
+            _show_run(standing(store, trace.journal, trace.state), trace, stored, streams, as_data=args.json)
+    return 0
+
+
+def _show_run(result: Result[Any], trace: Trace, stored: Stored, streams: Streams, *, as_data: bool) -> None:
+    findings = diagnose(trace)
+    if as_data:
+        streams.print_json(result.to_dict() | to_builtins({"metrics": metrics_of(trace), "diagnosis": findings}))
+        return
     if result.tasks:
         streams.print(*table([("TASK", "WORKER", "STATUS", "ATTEMPTS", "OUTPUT"), *map(_row, result.tasks)]))
     if result.output not in (None, {}):
         output = result.output if isinstance(result.output, str) else as_json(result.output, indent=2)
         streams.print("Output:", f"  {hanging(output, '  ')}")
-    streams.print(*report(result, stored))
-    return 0
+    streams.print(*report(result, stored, diagnosis=[each.message for each in findings]))
 
 
 def _show_coverage(coverage: Coverage, streams: Streams, *, as_data: bool) -> int:

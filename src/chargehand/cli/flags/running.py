@@ -2,7 +2,7 @@
 
 import argparse
 
-from chargehand.cli.flags import common
+from chargehand.cli.flags import common, looking
 
 
 def plan(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +26,7 @@ def stretch(parser: argparse.ArgumentParser) -> None:
         "--cache", action=argparse.BooleanOptionalAction, help="reuse earlier runs' replies to the same requests"
     )
     parser.add_argument("--wait", action="store_true", help="stay live until people answer, instead of exiting 3")
+    looking.otel(parser, "send its trace and metrics to OpenTelemetry (default: CHARGEHAND_OTEL)")
     common.engine(parser)
     common.as_json(parser)
 

@@ -1,0 +1,68 @@
+"""The subcommand `export`: a run's events for an audit, or its trace for OpenTelemetry."""
+
+from argparse import Namespace
+from itertools import islice
+
+from chargehand.cli.stored import Stored
+from chargehand.cli.streams import Streams
+from chargehand.cli.text import as_json, counted
+from chargehand.contracts.errors import ChargehandError, ConfigError
+from chargehand.store import Journal, Store
+from chargehand.trace.audit import audit
+from chargehand.trace.otel import setting_of
+from chargehand.trace.tracing import trace_of
+
+LINES_A_WRITE = 200
+
+
+def export(args: Namespace, streams: Streams) -> int:
+    stored = Stored(args.store)
+    setting = setting_of(args.otel or False)
+    with Store(stored.location) as store:
+        journal = store.open(args.id)
+        if setting:
+            return _send(journal, streams, content=setting == "content")
+        _print(journal, streams)
+        if words := journal.inbox():
+            wait = f"Left out: {counted(len(words), 'answer')} or other word that the run has not acted on yet."
+            streams.tell(wait, f"Next: {stored.command('resume', args.id)}")
+    return 0
+
+
+def _print(journal: Journal, streams: Streams) -> None:
+    lines = (f"{as_json(each, ascii=not streams.out.unicode)}\n" for each in audit(journal))
+    try:
+        while text := "".join(islice(lines, LINES_A_WRITE)):
+            streams.out.write(text)
+    except BrokenPipeError:
+        pass  # as with `| head`, so the rest need not be read
+    except OSError as error:
+        raise ChargehandError(f"Can't write to stdout: {error.strerror}.") from None
+
+
+def _send(journal: Journal, streams: Streams, *, content: bool) -> int:
+    from chargehand.trace.otel.sending import Sender
+
+    trace, causes = trace_of(journal), list[str]()
+    try:
+        sender = Sender(trace, content=content, on_trouble=causes.append)
+    except (ValueError, OSError, RuntimeError) as error:
+        raise ConfigError(f"An OTEL_ variable can't be used: {error}") from None
+    if not sender.send_spans():
+        cause = causes[0] if causes else "no reason given"
+        advice = "Check OTEL_EXPORTER_OTLP_ENDPOINT, which must take OTLP over HTTP, usually on port 4318."
+        streams.tell(f"error: The collector took {sender.sent:,} of {len(trace.ended):,} spans: {cause}. {advice}")
+        return 1
+    said = [f"Sent {counted(sender.sent, 'span')}, as trace {sender.trace_id}."]
+    if trace.ended and not sender.sent:
+        said.append("OTEL_SDK_DISABLED or OTEL_TRACES_SAMPLER leaves this run out.")
+    if unsent := len(trace.spans) - len(trace.ended):
+        said.append(f"The run has not ended, which leaves {counted(unsent, 'span')} to be sent when it does.")
+    causes.clear()
+    if not sender.send_metrics():
+        streams.tell(
+            *said, f"error: The collector took no metrics: {causes[0]}. OTEL_METRICS_EXPORTER=none sends none."
+        )
+        return 1
+    streams.tell(*said)
+    return 0

@@ -1,0 +1,106 @@
+"""A run's events as plain data that stands alone: values in place of references, and requests beside their answers."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import cache, lru_cache
+from typing import Any
+
+from msgspec import NODEFAULT, Struct
+from msgspec.structs import fields
+
+from chargehand.contracts import events as e
+from chargehand.contracts.commands import Entry
+from chargehand.contracts.policies import tool_name
+from chargehand.core import State, fold
+from chargehand.store import Journal, Values
+from chargehand.trace.tracing import MISFITS, misfit
+
+_REFERENCES = frozenset(
+    (
+        "arguments",
+        "detail",
+        "evidence",
+        "goal",
+        "item",
+        "items",
+        "listing",
+        "output",
+        "packet",
+        "result",
+        "traceback",
+        "value",
+    )
+)
+"""The names of the fields that hold a `Ref` or a `Value`, which a running program can't tell from text."""
+_EXCEPTIONS = {(Entry, "message"): True, (e.Checked, "detail"): False}
+
+
+def audit(journal: Journal) -> Iterator[dict[str, Any]]:
+    state, values = State(), journal.values
+    for seq, at, event in journal.records():
+        line = {"run": journal.id, "seq": seq, "time": _time(at), "type": event.__struct_config__.tag}
+        try:
+            line |= _context(event, state, values) | _plain(event, values)
+            fold(state, event, at)
+        except MISFITS as error:
+            raise misfit(journal, seq) from error
+        yield line
+
+
+def _context(event: e.Event, state: State, values: Values) -> dict[str, Any]:
+    """What an event leaves to those before it."""
+    if isinstance(event, e.Answered):
+        asked = state.requests[event.request]
+        said: dict[str, Any] = {"by": event.by, "approved": event.approved, "kind": asked.kind}
+        said |= {"task": asked.about or asked.task, "message": asked.message, "detail": values.get(asked.detail)}
+        if asked.tool:
+            edited = event.given if asked.kind == "approval" else None
+            said["tool"] = tool_name(asked.tool)
+            said["arguments"] = values.get(edited.output if edited else asked.detail)
+        return said
+    if isinstance(event, e.AttemptStarted):
+        task = state.tasks[event.task]
+        return {"worker": task.worker, "attempt": task.attempts + 1}
+    flight = state.flights.get(event.call) if isinstance(event, e.ToolReturned | e.CallFailed) else None
+    started = flight.started if flight else event
+    if isinstance(started, e.ToolAnswered) or (isinstance(started, e.CallStarted) and started.kind == "tool"):
+        attempt = state.tasks[started.task].attempt
+        assert attempt is not None
+        use = attempt.uses[started.use].asked
+        name = started.name if isinstance(started, e.CallStarted) else use.tool
+        return {"tool": tool_name(name), "arguments": values.get(use.arguments)}
+    return {}
+
+
+def _plain(data: Any, values: Values) -> Any:
+    if isinstance(data, Struct):
+        return {
+            name: _resolved(value, values) if refers else _plain(value, values)
+            for name, default, refers in _layout(type(data))
+            if (value := getattr(data, name)) != default
+        }
+    if isinstance(data, tuple | list):
+        return [_plain(each, values) for each in data]
+    return {key: _plain(each, values) for key, each in data.items()} if isinstance(data, dict) else data
+
+
+def _resolved(value: Any, values: Values) -> Any:
+    return list(map(values.get, value)) if isinstance(value, tuple) else values.get(value)
+
+
+@cache
+def _layout(kind: type[Struct]) -> list[tuple[str, object, bool]]:
+    """Each field's name, the default that is left out as it is in the store, and whether it is a reference."""
+    return [
+        (
+            each.name,
+            each.default if kind.__struct_config__.omit_defaults else NODEFAULT,
+            _EXCEPTIONS.get((kind, each.name), each.name in _REFERENCES),
+        )
+        for each in fields(kind)
+    ]
+
+
+@lru_cache(maxsize=1)
+def _time(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")

@@ -1,0 +1,143 @@
+"""Sends a trace's spans as they end, under ids that are the same whichever process sends them."""
+
+import logging
+import re
+from collections.abc import Callable
+from copy import copy
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Tracer
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
+from opentelemetry.trace import (
+    Link,
+    NonRecordingSpan,
+    SpanContext,
+    SpanKind,
+    StatusCode,
+    TraceFlags,
+    set_span_in_context,
+)
+
+from chargehand.contracts.values import digest
+from chargehand.store.secrets import Redactor
+from chargehand.trace.otel.conventions import LONGEST_TEXT, described, failed
+from chargehand.trace.otel.instruments import Instruments
+from chargehand.trace.otel.outlets import MetricOutlet, SpanOutlet, overheard
+from chargehand.trace.spans import Span
+from chargehand.trace.tracing import Trace
+
+MOST_SPANS = 512
+MOST_CHARACTERS = 2**20
+
+
+class _Ids(IdGenerator):
+    """Hands the SDK the ids that were worked out for the next span."""
+
+    trace_id = span_id = 0
+
+    def generate_trace_id(self) -> int:
+        return self.trace_id
+
+    def generate_span_id(self) -> int:
+        return self.span_id
+
+
+class Sender:
+    """The journal is its only buffer: what a collector does not take is made again at the next call."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        *,
+        content: bool,
+        on_trouble: Callable[[str], None],
+        after: int = 0,
+        caller: SpanContext | None = None,
+    ) -> None:
+        """Spans that had ended by event `after` are left out. `on_trouble` hears of each try that fails."""
+        self.sent = 0
+        self._trace, self._content, self._after, self._on_trouble = trace, content, after, on_trouble
+        self._links = [Link(caller)] if caller is not None and caller.is_valid else []
+        self._delivered = self._counted = 0
+        self._refused = False
+        self._spans, self._metrics, self._ids = SpanOutlet(), MetricOutlet(), _Ids()
+        self._instruments = Instruments(self._metrics.meter)
+        # A copy, so that an application's tracer keeps its own ids, and still has its sampler and its exporters.
+        self._tracer = copy(self._spans.tracer) if isinstance(self._spans.tracer, Tracer) else None
+        if self._tracer is not None:
+            self._tracer.id_generator = self._ids
+
+    @property
+    def trace_id(self) -> str:
+        """A fork has its source's nonce, and another store may have a run with this id."""
+        return digest(self._trace.state.nonce, self._trace.journal.id)
+
+    def send_spans(self) -> bool:
+        """Says whether all that have ended are through."""
+        ended, tracer = self._trace.ended, self._tracer
+        self._ids.trace_id = int(self.trace_id, 16)
+        sampling = tracer.sampler.should_sample(Context(), self._ids.trace_id, "") if tracer else None
+        if tracer is None or sampling is None or sampling.decision is not Decision.RECORD_AND_SAMPLE:
+            return True
+        while self._delivered < len(ended):
+            place, count, size = self._delivered, 0, 0
+            while place < len(ended) and count < MOST_SPANS and size < MOST_CHARACTERS:
+                if ended[place].last_seq > self._after:
+                    count, size = count + 1, size + self._emit(tracer, ended[place])
+                place += 1
+            with overheard(self._heard):
+                if count and not self._spans.deliver():
+                    return False
+            self._delivered, self.sent = place, self.sent + count
+        return True
+
+    def send_metrics(self) -> bool:
+        new = [span for span in self._trace.ended[self._counted :] if span.last_seq > self._after]
+        self._counted = len(self._trace.ended)
+        for span in new:
+            self._instruments.record(self._trace, span)
+        if new or self._refused:
+            self._refused = False
+            with overheard(self._heard_of_metrics):
+                self._metrics.deliver()
+        return not self._refused
+
+    def close(self) -> None:
+        self._spans.close()
+
+    def _emit(self, tracer: Tracer, span: Span) -> int:
+        """Returns about how many characters it takes."""
+        assert span.end is not None
+        name, attributes = described(self._trace, span, content=self._content)
+        context = Context()
+        if span.parent is not None:
+            flags = TraceFlags(TraceFlags.SAMPLED)
+            parent = SpanContext(self._ids.trace_id, self._span_id(self._trace.spans[span.parent]), False, flags)
+            context = set_span_in_context(NonRecordingSpan(parent), context)
+        self._ids.span_id = self._span_id(span)
+        kind = SpanKind.CLIENT if span.kind == "model" else SpanKind.INTERNAL
+        links = self._links if span.kind == "run" else ()
+        made = tracer.start_span(name, context, kind, attributes, links, round(span.start * 1e6) * 1000)
+        if failed(span):
+            # An error may repeat what a document or a model said.
+            made.set_status(
+                StatusCode.ERROR, span.error.message[:LONGEST_TEXT] if span.error and self._content else None
+            )
+        made.end(round(span.end * 1e6) * 1000)
+        return sum(len(each) for each in attributes.values() if isinstance(each, str))
+
+    def _span_id(self, span: Span) -> int:
+        return int(digest(self._ids.trace_id, span.first_seq, span.kind, span.task)[:16], 16)
+
+    def _heard(self, record: logging.LogRecord) -> None:
+        said = record.getMessage()
+        if cause := re.search(
+            r"Errno -?\d+\] ([\w ]+)|(timed out)|code: (\d+, reason: .*)|error ([\w ]+) encount", said
+        ):
+            said = next(filter(None, cause.groups())).replace(", reason:", "")
+        self._on_trouble(Redactor()(said)[:200].strip().removesuffix("."))
+
+    def _heard_of_metrics(self, record: logging.LogRecord) -> None:
+        self._refused |= record.levelno >= logging.ERROR
+        self._heard(record)
