@@ -29,6 +29,8 @@ class Trace(Book):
         self._calls = CallSpans(self)
         self._pause: Span | None = None
         self._supervisor = ""
+        self._failed: set[str] = set()
+        """The tasks whose last attempt did."""
         self._before: Handlers = self._calls.handlers | {
             e.RunResumed: self._resumed,
             e.Supervised: self._supervised,
@@ -104,11 +106,12 @@ class Trace(Book):
         self._supervisor = event.by
 
     def _attempt_started(self, event: e.AttemptStarted) -> None:
+        if event.task == ROOT:
+            return
         task = self.state.tasks[event.task]
         span = self._open_task(task, "team" if task.kind == "team" else "fan" if task.kind == "fan" else "attempt")
-        again = self.causes.again.get(task.id)
-        if again is not None and again[1] is not None and (earlier := self.spans[again[1]]).task == task.id:
-            span.retry = bool(earlier.rung) and earlier.status == "failed"
+        span.retry = task.id in self._failed
+        self._failed.discard(task.id)
         self.causes.started(task, span)
         self.current[task.id] = span
 
@@ -153,6 +156,8 @@ class Trace(Book):
             span.process = self._supervisor
         self.close(span, status, error, seconds)
         self.causes.ended(task, span)
+        if span.kind == "attempt" and span.status == "failed":
+            self._failed.add(task.id)
 
     def _answered(self, event: e.Answered) -> None:
         wait = self._calls.answered(event)
