@@ -29,7 +29,8 @@ class Query:
 
 def _runs(shelf: Shelf, query: Query) -> dict[str, Any]:
     store = shelf.store()
-    return {"store": store.name, "runs": store.list(MOST_RUNS)}
+    runs = store.list(MOST_RUNS + 1)
+    return {"store": store.name, "runs": runs[:MOST_RUNS], "more": len(runs) > MOST_RUNS}
 
 
 def _changes(shelf: Shelf, query: Query) -> dict[str, Any]:

@@ -75,7 +75,7 @@ def task(run: Watched, id: str) -> dict[str, Any]:
     return {
         "packet": {name: shown(each if isinstance(each, str) else encode(each)) for name, each in packet.items()},
         "output": output,
-        "error": failure(found.failure) if found.ended and found.failure else None,
+        "failure": failure(found.failure) if found.ended and found.failure else None,
         "marks": list(_marks(found)),
         "attempts": attempts_in(run.records.get(id, ()), values, whole=found.leaf),
     }

@@ -72,6 +72,7 @@ def _row(run: Watched, task: TaskState, title: str) -> dict[str, Any]:
         "tokens": usage.tokens,
         "usd": usage.usd,
         "error": task.ended and task.failure and line(task.failure.message),
+        "background": task.background,
         "replaced_by": task.replaced_by,
         "absent": task.later and {task.status if task.ended else "pending": task.later},
         "bars": [_bar(run, span) for span in _drawn(spans)],

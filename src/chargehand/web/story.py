@@ -41,7 +41,7 @@ class _Story:
             case e.CallStarted():
                 self._calls[event.call] = event, at
                 if event.kind == "tool":
-                    self._uses[event.use] |= {"status": "running", "tool": tool_name(event.name)}
+                    self._call(event.use, tool_name(event.name))
             case e.Claimed(by=by):
                 attempt["process"] = by
             case e.Spent(usage=usage, model=model):
@@ -53,11 +53,7 @@ class _Story:
                 self._uses[use].setdefault("asked", self._uses[use]["arguments"])
                 self._uses[use]["arguments"] = shown(self._values.get(arguments))
             case e.ToolAnswered(use=use, text=text, result=result):
-                answer = {
-                    "status": "refused" if event.refused else "returned",
-                    "text": shown(text + self._said(result)),
-                }
-                self._uses[use] |= answer
+                self._answer(self._uses[use], text + self._said(result), refused=event.refused or result is None)
             case e.ModelTold(text=text):
                 self._add("user", text)
             case _:
@@ -92,6 +88,18 @@ class _Story:
                 said = f"{reason}\n{detail}".strip() or "Rewritten."
                 self._add("note", f"Guardrail ({ruling.replace('_', ' ')}): {said}")
 
+    def _call(self, use: int, tool: str) -> None:
+        """A call that is made again, as after a crash, is a step of its own."""
+        if (step := self._uses[use])["status"] != "asked":
+            step = self._uses[use] = self._add("call", "", arguments=step["arguments"])
+        step |= {"status": "running", "tool": tool}
+
+    def _answer(self, step: Step, text: str, *, refused: bool) -> None:
+        """The core's words for a call that failed say less than its traceback does."""
+        if step["status"] != "failed" or not refused:
+            status = "raised" if step["status"] == "raised" else "refused" if refused else "returned"
+            step |= {"status": status, "text": shown(text)}
+
     def _ask(self, uses: Sequence[ToolUse]) -> None:
         self._uses = [
             self._add("call", "", tool=use.tool, arguments=shown(self._values.get(use.arguments)), status="asked")
@@ -119,6 +127,10 @@ def _note(event: e.Event) -> str:
         case e.Answered(request=request, approved=approved, given=given, by=by, note=note):
             verb = "Answered" if given else "Approved" if approved else "Denied"
             return f"{verb} {request}{f', by {by}' if by else ''}{f': {note}' if note else '.'}"
+        case e.HelpAsked(helper=helper):
+            return f"Asked for help, which is task {helper}."
+        case e.HelpRefused(failure=cause):
+            return f"Help was refused: {cause.message}"
         case e.Verifying():
             return "The verifier judges the draft. Its transcript follows."
         case e.Judged(failure=cause):

@@ -1,14 +1,15 @@
 """Recorded values as text of a size that a page can hold."""
 
-import json
+import msgspec
 
 from chargehand.contracts.errors import Failure
+from chargehand.store.values import encode
 
 LONGEST = 40_000
 
 
 def pretty(value: object) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
+    return msgspec.json.format(encode(value))
 
 
 def shown(value: object, longest: int = LONGEST) -> str:

@@ -9,13 +9,16 @@ from pathlib import Path
 from chargehand.cli.stored import Stored
 from chargehand.cli.streams import Streams
 from chargehand.contracts.errors import ConfigError
+from chargehand.store import Store
 
 
 def view(args: Namespace, streams: Streams) -> int:
     # Imported here, so that a plain `show` doesn't load a web server.
     from chargehand.web.server import serving
 
-    stored = Stored(args.store)
+    # Its commands are pasted into another shell, which may be in another directory.
+    folder = Store(args.store).folder
+    stored = Stored(str(folder) if folder else args.store)
     with serving(stored.location, port=args.port, command=stored.command) as address:
         streams.tell(f"Showing the runs in {stored.name}. Whoever has this link can read and answer them:")
         streams.print(address)

@@ -7,7 +7,14 @@ const MOST_COLUMNS = 24;
 
 /** Each node has an `id`, the ids that it comes `after`, and the `tasks` that it stands for. */
 export function folded(tasks) {
-  const nodes = linked(tasks);
+  // What subscribers do is no part of the plan, so it has no edges.
+  const apart = [...grouped(tasks.filter((task) => task.background), (task) => task.worker)];
+  const beside = apart.map(([worker, some]) => ({ id: some.length > 1 ? `beside: ${worker}` : some[0].id, tasks: some, after: [] }));
+  const planned = tasks.filter((task) => !task.background);
+  return tasks.every((task) => task.background) ? crowds(linked(tasks)) : [...crowds(linked(planned)), ...beside];
+}
+
+function crowds(nodes) {
   const depth = depths(nodes);
   const deepest = [...depth.values()].reduce((most, each) => Math.max(most, each), 0);
   const band = Math.ceil((deepest + 1) / MOST_COLUMNS);

@@ -9,8 +9,8 @@ import { output, quotes } from "../parts/citations.js";
 
 export function answerBody(run, answer) {
   return [
-    answer.failure && h("p.problem", visible(answer.failure)),
     answer.output ? output(answer.output) : h("p.quiet", run.head.ended ? "There is no answer." : "There is no answer yet."),
+    answer.failure && h("p.problem", h("b", run.head.status === "partial" ? "Missing: " : "Cause: "), visible(answer.failure)),
     answer.warnings.map((warning) => h("p.reason", ticked(visible(warning)))),
   ];
 }

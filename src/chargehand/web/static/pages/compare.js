@@ -14,7 +14,7 @@ import { loadRuns } from "./runs.js";
 const MOST_CHOICES = 500;
 const FIGURES = [
   ["Time", duration, (metrics) => metrics.seconds],
-  ["Tasks", number, (metrics) => metrics.tasks],
+  ["Tasks attempted", number, (metrics) => metrics.tasks],
   ["Tokens", number, (metrics) => tokens(metrics.usage)],
   ["Cost", dollars, (metrics) => metrics.usage.usd],
   ...Object.entries(METRICS).map(([key, [label, format]]) => [label, format, (metrics) => metrics[key]]),

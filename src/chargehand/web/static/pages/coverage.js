@@ -19,25 +19,27 @@ const KINDS = {
   read: ["succeeded"],
 };
 const FILES = ["read", "partly read", "never opened", "unreadable"];
+let last = {};
 
 export function coverageTab(run, place) {
   return loaded(about(run, "coverage"), ({ counts, items: all }) => {
     const kinds = Object.keys(KINDS).filter((kind) => counts[kind]);
     if (!kinds.length) return h("section.card.blank", h("h2", "Nothing to report"), h("p", "No files were in scope, and no task failed."));
-    const items = kinds
-      .filter((kind) => !place.kind || place.kind === kind)
-      .flatMap((kind) => all[kind].filter(([name]) => matching(place, name)).map(([name, note]) => ({ kind, name, note })));
+    const filter = JSON.stringify([run.id, "coverage", place.kind, place.q]);
+    const ofKind = (kind) => all[kind].filter(([name]) => matching(place, name)).map(([name, note]) => ({ kind, name, note }));
+    if (last.all !== all || last.filter !== filter) {
+      last = { all, filter, items: kinds.filter((kind) => !place.kind || place.kind === kind).flatMap(ofKind) };
+    }
     const row = ({ kind, name, note }) => ({
       href: KINDS[kind][1] && panel({ task: name }),
       cells: [h("span", badge(KINDS[kind][0], kind)), h("span", visible(name)), h("span.quiet", note)],
     });
     const part = (kind) => counts[kind] > 0 && h("i", { class: KINDS[kind][0], style: { "flex-grow": counts[kind] } });
     const figures = facts(FILES.map((kind) => [kind, number(counts[kind])]));
-    const name = JSON.stringify([run.id, "coverage", place.kind, place.q]);
     return [
       FILES.some((kind) => counts[kind]) && card("Files in scope", figures, h("span.meter.wide", FILES.map(part))),
       h(".tools", search(place, "Filter names"), choices(place, "kind", Object.fromEntries(kinds.map((kind) => [kind, counts[kind]])))),
-      list({ name, label: "Coverage", items, row, columns: "140px minmax(0, 1fr) minmax(0, 1fr)" }),
+      list({ name: filter, label: "Coverage", items: last.items, row, columns: "140px minmax(0, 1fr) minmax(0, 1fr)" }),
     ];
   });
 }

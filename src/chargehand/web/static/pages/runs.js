@@ -12,7 +12,11 @@ import { list } from "../parts/list.js";
 export const loadRuns = () => load("runs", {}, Math.floor(server.tick / 2));
 
 export function runsPage(place) {
-  return h("main.page", { key: "runs", tabindex: -1 }, h("h1", "Runs"), loaded(loadRuns(), ({ runs, store }) => (runs.length ? table(place, runs) : none(store))));
+  const draw = ({ runs, store, more }) => [
+    runs.length ? table(place, runs) : none(store),
+    more && h("p.quiet", `These are the newest ${number(runs.length)}. `, h("code", "chargehand list"), " prints them all."),
+  ];
+  return h("main.page", { key: "runs", tabindex: -1 }, h("h1", "Runs"), loaded(loadRuns(), draw));
 }
 
 function none(store) {

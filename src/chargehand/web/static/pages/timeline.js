@@ -1,9 +1,9 @@
 // When each task ran, with its calls, its waits and the critical path.
 
 import { h } from "../lib/dom.js";
-import { duration } from "../lib/format.js";
+import { duration, number } from "../lib/format.js";
 import { panel } from "../lib/route.js";
-import { lineage, nameOf, once, outline, secondsOf, statusOf } from "../lib/run.js";
+import { children, lineage, nameOf, once, outline, secondsOf, statusOf } from "../lib/run.js";
 import { icon } from "../parts/basics.js";
 import { choices, matching, search } from "../parts/filters.js";
 import { criticalTasks, legend } from "../parts/layers.js";
@@ -12,12 +12,23 @@ import { list } from "../parts/list.js";
 const STEPS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600];
 const LOOKS = { team: "group", fan: "group", attempt: "try", settled: "try", wait: "wait", tool: "call layer-tool", undo: "call layer-tool" };
 const BAD = ["failed", "refused", "interrupted"];
+const MOST_ITEMS = 6;
+
+const isLong = (run, task) => task.kind === "fan" && children(run, task.id).length > MOST_ITEMS;
+
+/** A long fan-out is one row, followed by the first of its items that failed. */
+function summary(run, id) {
+  const failed = (fan) => children(run, fan.id).filter((item) => item.status === "failed").slice(0, MOST_ITEMS);
+  return children(run, id).flatMap((task) => [task, ...(isLong(run, task) ? failed(task) : summary(run, task.id))]);
+}
 
 export function timelineTab(run, place) {
   const critical = criticalTasks(run);
-  const name = JSON.stringify([run.id, "timeline", place.q, place.only]);
-  const found = once(run, name, () => outline(run).filter((task) => matching(place, task.id, task.worker, task.title)));
-  const items = place.only ? found.filter((task) => critical.has(task.id)) : found;
+  const name = JSON.stringify([run.id, "timeline", place.q, place.show]);
+  const matches = (task) => matching(place, task.id, task.worker, task.title);
+  const found = once(run, name, () => (place.show || place.q ? outline(run).filter(matches) : summary(run, "")));
+  const items = place.show === "critical path" ? found.filter((task) => critical.has(task.id)) : found;
+  const shows = { "every task": outline(run).length, "critical path": critical.size };
   const total = Math.max(run.head.now, 0.001);
   const at = (seconds) => `${(100 * seconds) / total}%`;
   const step = STEPS.find((each) => total / each <= 8) ?? 3600 * Math.ceil(total / 3600 / 8);
@@ -36,7 +47,7 @@ export function timelineTab(run, place) {
     href: panel({ task: task.id }),
     current: place.task === task.id,
     cells: [
-      h("span.label", { style: { "padding-left": `${16 * (lineage(run, task.id).length - 1)}px` } }, icon(statusOf(run, task)), h("b", nameOf(task)), h("span.quiet", task.worker)),
+      h("span.label", { style: { "padding-left": `${16 * (lineage(run, task.id).length - 1)}px` } }, icon(statusOf(run, task)), h("b", nameOf(task)), h("span.quiet", task.worker, isLong(run, task) && ` × ${number(children(run, task.id).length)}`)),
       h("span.flag", critical.has(task.id) && h("i.critical", { role: "img", "aria-label": "on the critical path", title: "On the critical path" })),
       h("span.track", { class: `layer-${task.layer} ${critical.has(task.id) ? "hot" : ""}`, style: { "--tick": at(step) } }, (task.bars ?? []).map(bar), pauses),
       h("span.figure", duration(secondsOf(run, task))),
@@ -45,7 +56,7 @@ export function timelineTab(run, place) {
   const axis = h("span.axis", ticks.map((tick) => h("span", { style: { left: at(tick) } }, tick ? duration(tick).replace(".0s", "s") : "0")));
   const keys = [["bad", "Failed"], ["queue", "Queued"], ["wait", "Waiting for a person"], ...(pauses.length ? [["pause", "Paused, not to scale"]] : [])];
   return [
-    h(".tools", search(place, "Filter tasks"), choices(place, "only", { "critical path": critical.size }), legend(["planning", "worker", "tool", "synthesis"], ...keys)),
+    h(".tools", search(place, "Filter tasks"), choices(place, "show", shows, "folded"), legend(["planning", "worker", "tool", "synthesis"], ...keys)),
     list({ name, label: "Timeline", items, row, head: ["Task", "", axis, h("span.figure", "Time")], columns: "minmax(130px, 240px) 10px minmax(200px, 1fr) 56px" }),
   ];
 }

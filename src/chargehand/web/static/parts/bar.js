@@ -3,7 +3,7 @@
 import { load, report, server, stored } from "../lib/data.js";
 import { h, redraw } from "../lib/dom.js";
 import { number, when } from "../lib/format.js";
-import { link } from "../lib/route.js";
+import { link, route } from "../lib/route.js";
 
 const KEYS = [
   ["1 to 7", "the tabs of a run"],
@@ -24,7 +24,8 @@ export function toggleTheme() {
   redraw();
 }
 
-export const loadInbox = () => load("inbox", {}, server.tick);
+/** Elsewhere only its count is shown, so it is asked for less often. */
+export const loadInbox = () => load("inbox", {}, route().page === "inbox" ? server.tick : server.tick - (server.tick % 4));
 
 export function bar(place) {
   const mark = h("svg.mark", { viewBox: "0 0 24 24", "aria-hidden": "true" }, [
@@ -45,8 +46,7 @@ export function bar(place) {
 
 function pages(place) {
   const current = ["inbox", "compare"].includes(place.page) ? place.page : "runs";
-  const inbox = load("inbox", {}, current === "inbox" ? server.tick : `slowly ${Math.floor(server.tick / 4)}`);
-  const open = inbox?.runs?.reduce((sum, run) => sum + run.open, 0);
+  const open = loadInbox()?.runs?.reduce((sum, run) => sum + run.open, 0);
   const item = (page, params, ...label) => h("a", { href: link(page, params), "aria-current": page === current && "page" }, label);
   return h(
     "nav.pages",

@@ -11,17 +11,22 @@ import { icon, meter } from "./basics.js";
 const WORST_FIRST = ["running", "waiting", "failed", "cancelled", "pending", "skipped", "succeeded"];
 const SMALLEST_SCALE = 0.75;
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+let inSight = null;
 
 export const nodesOf = (run, team) => once(run, `nodes ${team}`, () => folded(children(run, team)));
 
 export function graph(run, team, place, critical) {
   if (!children(run, team).length) return h("p.empty", "There is no plan.");
   const { boxes, edges, width, height } = once(run, `layout ${team}`, () => layout(nodesOf(run, team)));
-  const hot = new Set(boxes.map((box) => box.node).filter((node) => node.tasks.some((task) => critical.has(task.id))));
-  const isHot = (edge) => hot.has(edge.from) && hot.has(edge.to);
+  const homes = once(run, `homes ${team}`, () => new Map(boxes.flatMap(({ node }) => node.tasks.map((task) => [task.id, node]))));
+  const chain = [...new Set([...critical].map((id) => homes.get(id)))].filter(Boolean);
+  const isHot = (edge) => chain.includes(edge.from) && chain[chain.indexOf(edge.from) + 1] === edge.to;
   const lines = [...edges].sort((a, b) => isHot(a) - isHot(b)).map((edge) => h("path", { d: edge.path, class: isHot(edge) && "critical" }));
   const fit = (element) => {
     element.firstChild.style.zoom = Math.max(SMALLEST_SCALE, Math.min(1, (element.clientWidth - 44) / width));
+    const chosen = element.querySelector("[aria-current]");
+    if (chosen !== inSight) chosen?.scrollIntoView({ block: "nearest", inline: "nearest" });
+    inSight = chosen;
   };
   return h(
     ".graph",

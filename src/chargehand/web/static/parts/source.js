@@ -28,5 +28,5 @@ function block({ line, page, parts }) {
     }),
   );
   const draw = (pieces, index) => h(".line", h("span.number", { "aria-hidden": "true" }, line && line + index), h("span", pieces));
-  return h(".block", page && h(".page", `Page ${page}`), lines.map(draw));
+  return h(".block", page && h(".sheet", `Page ${page}`), lines.map(draw));
 }

@@ -52,7 +52,7 @@ const taskLink = (task) => h("a.tag", { href: panel({ task }) }, task);
 function details(detail, below) {
   const field = ([name, value]) => h("div", h("dt", words(name)), h("dd", visible(value)));
   return [
-    detail.error && h("p.problem", h("b", `${words(detail.error.kind)}: `), visible(detail.error.message)),
+    detail.failure && h("p.problem", h("b", `${words(detail.failure.kind)}: `), visible(detail.failure.message)),
     detail.marks.map((mark) => h("p.reason", visible(mark))),
     h("h3", "Packet"),
     h("dl.packet", Object.entries(detail.packet).map(field)),

@@ -1,0 +1,150 @@
+"""A client of the viewer, and runs to look at."""
+
+import asyncio
+import json
+import threading
+import time
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from urllib.parse import urlencode, urlsplit
+
+from chargehand import Runs, Supervisor, Worker, tool, worker
+from chargehand.cli.stored import Stored
+from chargehand.testing import ScriptedModel, call
+from chargehand.tools import files
+from chargehand.web.server import serving
+
+PATIENCE = 60
+QUOTE = "It is led by Marta Okafor"
+NOTES = f"# Projects\n\nHeron replaces billing.\n{QUOTE} and is due in March.\nLantern is about barcodes.\n"
+
+
+class Viewer:
+    def __init__(self, link):
+        self.link = link
+        self.port, self.token = urlsplit(link).port, link.partition("token=")[2]
+        self.origin = f"http://127.0.0.1:{self.port}"
+
+    def send(self, path, body=None, **headers):
+        """The status, the headers and the body. A header that is None is left out."""
+        headers = {"Authorization": f"Bearer {self.token}", **headers}
+        connection = HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        try:
+            given = {name: value for name, value in headers.items() if value is not None}
+            connection.request("GET" if body is None else "POST", path, body, given)
+            reply = connection.getresponse()
+            return reply.status, reply.headers, reply.read().decode()
+        finally:
+            connection.close()
+
+    def get(self, name, status=200, **query):
+        return self._data(status, f"/api/{name}?{urlencode(query)}")
+
+    def act(self, status=200, **action):
+        return self._data(status, "/api/act", json.dumps(action))
+
+    def _data(self, expected, *request):
+        status, _, body = self.send(*request)
+        assert status == expected, body
+        return json.loads(body)
+
+
+@contextmanager
+def viewing(store=None):
+    stored = Stored(store)
+    with serving(stored.location, command=stored.command) as link:
+        yield Viewer(link)
+
+
+def packet(id, worker, *after, **more):
+    return {"id": id, "worker": worker, "objective": f"Do {id}", "after": list(after), **more}
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+@contextmanager
+def driven(team, id, **options):
+    """Runs the team beside the test, and gives a list that gets its result."""
+    results = []
+    thread = threading.Thread(target=lambda: results.append(team.run("Go", id=id, wait=True, **options)))
+    thread.start()
+    try:
+        until(lambda: any(each.id == id for each in Runs().list()))
+        yield results
+    except BaseException:
+        if not results:
+            Runs().cancel(id)
+        raise
+    finally:
+        thread.join(PATIENCE)
+
+
+def gated(gates):
+    """A worker whose task ends once its id is in `gates`."""
+
+    @worker
+    async def held(task):
+        while task.id not in gates:
+            await asyncio.sleep(0.01)
+        return task.id
+
+    return held
+
+
+def support(refunds):
+    """A team that waits for one refund to be approved."""
+
+    @tool(approval=True)
+    async def refund(order: str, cents: int) -> str:
+        """Refunds an order."""
+        refunds.append((order, cents))
+        return "Refunded."
+
+    def reply(request):
+        return "Done." if request.messages[-1].role == "tool" else call("refund", order="A7", cents=900)
+
+    clerk = Worker("clerk", model=ScriptedModel(reply), tools=[refund])
+    return Supervisor("support", workers=[clerk], plan=[packet("fix", "clerk")])
+
+
+def research(folder, id, *, notes=NOTES, quote=QUOTE, line=4, said="Marta Okafor leads it", goal="Who leads Heron?"):
+    """A run that plans, reads one of two files and cites it."""
+    folder.mkdir(exist_ok=True)
+    (folder / "notes.md").write_text(notes)
+    (folder / "other.md").write_text("Nothing of use.")
+    script = {"Do lead": [call("read_file", path="notes.md"), {"evidence": [{"quote": quote}], "answer": said}]}
+    reader = Worker("reader", "Reads.", tools=[files(folder)], evidence="required", model=ScriptedModel(script))
+
+    @worker
+    async def clock(task):
+        """Tells the time."""
+        return "noon"
+
+    plan = {"tasks": [packet("lead", "reader"), packet("time", "clock")]}
+    model = ScriptedModel([plan, f"{said} [notes.md:{line}]."])
+    result = Supervisor("desk", workers=[reader, clock], model=model).run(goal, id=id)
+    assert result.status == "succeeded", result.error
+    return result
+
+
+def wide(id, count, failing=()):
+    """A run with a fan-out of so many items."""
+
+    @worker
+    async def numbers(task):
+        return {"all": list(range(count))}
+
+    @worker(attempts=1)
+    async def square(task):
+        if task.item in failing:
+            raise ValueError(f"{task.item} is unlucky")
+        return task.item**2
+
+    plan = [packet("list", "numbers"), packet("each", "square", for_each="list.all")]
+    return Supervisor("sums", workers=[numbers, square]).run("Square them", id=id, plan=plan)
