@@ -23,8 +23,8 @@ def certify(folder, name):
 
 
 @contextmanager
-def gateway(upstream, certificate, *, key=None, client=None, refusal=""):
-    """Yields its port. With `client`, it takes only connections that show that certificate."""
+def gateway(upstream, certificate, *, key=None, client=None, echoed=None):
+    """Yields its port. With `client`, it wants that certificate. Its refusal repeats the wrong key `echoed`."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*certificate)
     context.set_alpn_protocols(["h2"])
@@ -36,7 +36,8 @@ def gateway(upstream, certificate, *, key=None, client=None, refusal=""):
         with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
             seen, stream = await _first_request(reader)
             if key and _huffman(f"Bearer {key}") not in seen:
-                writer.write(_unauthenticated(stream, refusal))
+                repeats = echoed and _huffman(f"Bearer {echoed}") in seen
+                writer.write(_unauthenticated(stream, f"No such key: {echoed}" if repeats else "No key"))
                 await reader.read()
             else:
                 answers, requests = await asyncio.open_connection("127.0.0.1", upstream)

@@ -3,6 +3,7 @@
 import json
 
 from chargehand import Runs
+from chargehand.contracts.events import Supervised
 from chargehand.store import Store
 from tests.cli.conftest import PATIENCE, Project
 
@@ -53,7 +54,7 @@ def events(id="a"):
 
 def supervisors(id="a"):
     """Their pids, in order."""
-    return [int(event.by.rpartition(":")[2]) for event in events(id) if hasattr(event, "by") and ":" in event.by]
+    return [int(event.by.rpartition(":")[2]) for event in events(id) if isinstance(event, Supervised)]
 
 
 async def histories(address, team):

@@ -23,10 +23,12 @@ async def echo(task):
 
 
 async def record(temporal, store):
-    """The first run's supervisor crashes after each commit, so that its ticket is delivered again."""
+    """The first run's supervisor crashes once, so that its ticket is delivered again."""
+    crashes = [RuntimeError("This crash is part of the recording.")]
 
     def crash():
-        raise RuntimeError("This crash is part of the recording.")
+        if crashes:
+            raise crashes.pop()
 
     for name, committed in (("redelivered", crash), ("plain", lambda: None)):
         team = Supervisor(name, workers=[worker(echo)])
@@ -48,6 +50,7 @@ def anonymous(value):
 
 
 async def main(label):
+    FOLDER.mkdir(exist_ok=True)
     with Temporal() as temporal, tempfile.TemporaryDirectory() as store:
         async for name, history in record(temporal, store):
             path = FOLDER / f"{label}-{name}.json"

@@ -30,7 +30,7 @@ def served(site, monkeypatch):
 
 def test_research_reads_the_folder_that_the_client_was_in(site, served):
     task = {"id": "look", "worker": "reader", "objective": "How long do refunds take?"}
-    answer = {"output": "10 days", "evidence": [{"quote": "Acme refunds take 10 days.", "source": "acme.txt"}]}
+    answer = {"answer": "10 days", "evidence": [{"quote": "Acme refunds take 10 days.", "source": "acme.txt"}]}
     server = served("research", lambda body: answer if "tools" in body else {"tasks": [task]})
     done = site("run", "research", "How long do refunds take?", *MODEL, cwd=site.folder / "in")
     assert done.stdout.strip() == "10 days\n\nSources: acme.txt"

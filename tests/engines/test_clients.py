@@ -6,10 +6,11 @@ import signal
 import pytest
 
 from chargehand import ConfigError, Runs, Supervisor, load_team
+from chargehand.contracts.events import CallStarted
 from chargehand.engines.local import after_commit
 from chargehand.team.hosting import serving
 from chargehand.testing import ScriptedModel, crash_after
-from tests.engines.kit import histories, supervisors
+from tests.engines.kit import events, histories, supervisors
 from tests.servers import ChatServer
 from tests.supervision.kit import kinds, noting, task, team, until
 
@@ -97,12 +98,13 @@ async def test_a_client_that_crashes_before_it_calls_temporal_still_gets_its_run
         await until(lambda: Runs().show("a").output == {"one": "one"})
 
 
-async def test_a_supervisor_that_crashes_after_every_commit_makes_each_call_once(site, temporal, caplog):
+async def test_a_supervisor_that_crashes_between_storing_a_call_and_sending_it_makes_it_once(site, temporal, caplog):
     ran, crashes = [], []
 
     def crash():
-        crashes.append(1)
-        raise RuntimeError("a private fault")
+        if sum(isinstance(each, CallStarted) for each in events()) > len(crashes):
+            crashes.append(list(ran))
+            raise RuntimeError("a private fault")
 
     crew = Supervisor(site.name, workers=[noting(ran, effect="once")])
     token = after_commit.set(crash)
@@ -110,7 +112,7 @@ async def test_a_supervisor_that_crashes_after_every_commit_makes_each_call_once
         after_commit.reset(token)
         result = await crew.arun("Go", id="a", plan=[task("a", "note"), task("b", "note", after=["a"])])
         found = await histories(temporal.address, site.name)
-    assert (result.output, ran) == ({"b": "b"}, ["a", "b"]) and len(crashes) >= 3
+    assert (result.output, ran) == ({"b": "b"}, ["a", "b"]) and crashes == [[], ["a"]]
     assert "a private fault" in caplog.text
     assert not any(b"private" in event.SerializeToString() for each in found for event in each.events)
 

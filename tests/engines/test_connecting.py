@@ -98,7 +98,7 @@ def secured(tmp_path, temporal):
     """The address of a gateway that wants the key and a client's certificate, and the settings that satisfy it."""
     server, client = certify(tmp_path, "server"), certify(tmp_path, "client")
     certify(tmp_path, "stranger")
-    with gateway(temporal.port, server, key=KEY, client=client[0], refusal=f"No such key: {WRONG_KEY}") as port:
+    with gateway(temporal.port, server, key=KEY, client=client[0], echoed=WRONG_KEY) as port:
         settings = {"TEMPORAL_API_KEY": KEY, CA: server[0], CERT: client[0], CERT_KEY: client[1]}
         yield f"temporal://127.0.0.1:{port}/default", {name: str(value) for name, value in settings.items()}
 

@@ -4,9 +4,12 @@ import shutil
 import signal
 import time
 
-from chargehand import Runs
+from chargehand import Runs, Supervisor, Worker
+from chargehand.team.hosting import serving
+from chargehand.testing import ScriptedModel
 from tests.engines.kit import events, histories, supervisors
 from tests.servers import ChatServer, Reply
+from tests.supervision.kit import task
 
 KEY, TOKEN = "provider-key-81d4c0a6b2", "vault-token-3e9b7d1f60"
 
@@ -109,3 +112,10 @@ def test_a_second_signal_gives_the_call_up_and_another_process_makes_it(site):
     second = site.work()
     assert site.result(client)["output"] == {"slow": "through"}
     assert site.log == [f"slow {first.pid}", f"slow {second.pid}"]
+
+
+async def test_two_models_of_one_name_are_not_taken_for_each_other_across_runs(site):
+    crew = Supervisor(site.name, workers=[Worker(name, model=ScriptedModel([name])) for name in ("ours", "theirs")])
+    async with serving(crew):
+        for name in ("ours", "theirs"):
+            assert (await crew.arun("Go", plan=[task("who", name)])).output == {"who": name}

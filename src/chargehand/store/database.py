@@ -94,6 +94,10 @@ class Database(ABC):
     @abstractmethod
     def lease(self, id: str) -> Lease: ...
 
+    def leased(self, ids: Sequence[str]) -> set[str]:
+        """Those of these runs whose lease is held."""
+        return {id for id in ids if self.lease(id).held()}
+
     @abstractmethod
     def shrink(self) -> None: ...
 

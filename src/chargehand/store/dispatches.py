@@ -70,9 +70,12 @@ class Dispatches:
 
     def due(self, team: str, *, running: bool) -> list[tuple[int, str]]:
         """The numbers and ids of the team's runs that have word in their inbox and, with `running`, those under way."""
-        wanted = "postings.run IN (SELECT run FROM inbox)" + (" OR status = 'running'" if running else "")
-        query = "SELECT runs.run, id FROM postings JOIN runs ON runs.run = postings.run WHERE postings.team = ?"
-        return [(run, id) for run, id in self._database.rows(f"{query} AND ({wanted})", team)]
+        # An ended run keeps its posting, for a retry, so neither half may have to read them all.
+        wanted = "SELECT run FROM inbox"
+        if running:
+            wanted += " UNION SELECT run FROM postings WHERE team = ?1 AND running = 1"
+        query = "SELECT runs.run, id FROM postings JOIN runs ON runs.run = postings.run WHERE postings.team = ?1"
+        return [(run, id) for run, id in self._database.rows(f"{query} AND postings.run IN ({wanted})", team)]
 
     def calls(self, run: int) -> set[int]:
         return {call for (call,) in self._database.rows("SELECT call FROM calls WHERE run = ?", run)}
@@ -172,10 +175,16 @@ def exchange(
     connection.executemany(f"INSERT INTO calls ({columns}) VALUES (?, ?, ?, ?, ?, ?, {now})", rows)
 
 
+def note_running(connection: Any, run: int, running: bool) -> None:
+    """For the commit in which a run stops or goes on, so that it is found if its supervisor is lost."""
+    connection.execute("UPDATE postings SET running = ? WHERE run = ?", (int(running), run))
+
+
 def withdraw(connection: Any, run: int, *, for_good: bool) -> None:
     """Stops all of the run's calls. `for_good`, no worker process takes the run up again."""
     for table in ("calls", "reports", *(["postings"] if for_good else [])):
         connection.execute(f"DELETE FROM {table} WHERE run = ?", (run,))
+    note_running(connection, run, False)
 
 
 def _add_reports(connection: Any, run: int, reports: Iterable[Report]) -> None:

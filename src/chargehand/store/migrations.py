@@ -36,8 +36,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX experience_of_team ON experience (team, run)",
         # The rest is for runs on many machines, and `dispatches.py` says what it holds.
         """CREATE TABLE postings (
-            run INTEGER PRIMARY KEY, team TEXT NOT NULL, terms TEXT NOT NULL, wanted INTEGER NOT NULL DEFAULT 0,
+            run INTEGER PRIMARY KEY, team TEXT NOT NULL, terms TEXT NOT NULL, running INTEGER NOT NULL DEFAULT 1,
             refusal TEXT NOT NULL DEFAULT '')""",
+        "CREATE INDEX postings_under_way ON postings (team) WHERE running = 1",
         """CREATE TABLE calls (
             run INTEGER NOT NULL, call INTEGER NOT NULL, envelope INTEGER NOT NULL, pool TEXT NOT NULL,
             task TEXT NOT NULL, body TEXT NOT NULL, queued REAL NOT NULL, holder TEXT,

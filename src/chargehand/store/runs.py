@@ -113,9 +113,11 @@ class Store:
         if not self.exists:
             return []
         query = "SELECT id, team, goal, status, tokens, created, updated FROM runs ORDER BY run DESC LIMIT ?"
+        rows = self._opened().rows(query, limit)
+        live = self._opened().leased([id for id, _, _, status, *_ in rows if status == "running"])
         return [
-            RunInfo(id, team, goal, "waiting" if status == "running" and not self.live(id) else status, *rest)
-            for id, team, goal, status, *rest in self._opened().rows(query, limit)
+            RunInfo(id, team, goal, "waiting" if status == "running" and id not in live else status, *rest)
+            for id, team, goal, status, *rest in rows
         ]
 
     def copy(self, source: Journal, id: str, words: Sequence[Word]) -> None:

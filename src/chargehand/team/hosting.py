@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from chargehand.contracts.errors import ConfigError, suggest
-from chargehand.contracts.limits import ModelProfile, count
-from chargehand.contracts.messages import ModelError, ModelReply, ModelRequest
+from chargehand.contracts.limits import count
 from chargehand.contracts.policies import DEFAULT_POOL, ROOT
 from chargehand.engines.address import engine_of
 from chargehand.engines.remote.executing import Executor
@@ -17,7 +16,6 @@ from chargehand.engines.remote.lookout import Lookout
 from chargehand.engines.remote.presence import Presence, process_name
 from chargehand.engines.remote.supervising import Send, Supervising
 from chargehand.engines.remote.threads import in_thread
-from chargehand.models import Model, Progress
 from chargehand.steps.crew import Crew
 from chargehand.steps.desk import Desk
 from chargehand.steps.stations import terms_of
@@ -27,9 +25,10 @@ from chargehand.store.lease import Busy
 from chargehand.store.processes import Processes
 from chargehand.store.secrets import Redactor
 from chargehand.team.builtin import TEAMS
-from chargehand.team.casting import Casting, Named
+from chargehand.team.casting import Named
 from chargehand.team.changes import differences, outline
 from chargehand.team.definition import TeamDefinition
+from chargehand.team.late_models import LateModels
 from chargehand.team.layout import Layout
 from chargehand.team.learning import experience_of
 from chargehand.team.posting import connect
@@ -44,35 +43,6 @@ IDLE_SECONDS = 120.0
 """What has been set up for a run is dropped when none of its calls has come for this long."""
 
 
-class _Late:
-    """Opens a model at its first call, since a machine may have the key or the weights of only its own pool's."""
-
-    def __init__(self, model: Model, stack: AsyncExitStack) -> None:
-        self.name, self._model, self._stack = model.name, model, stack
-        self._opening, self._opened = asyncio.Lock(), False
-
-    @property
-    def profile(self) -> ModelProfile:
-        return self._model.profile
-
-    async def open(self) -> None:
-        async with self._opening:
-            if not self._opened:
-                await self._model.open()
-                self._opened = True
-                self._stack.push_async_callback(self._model.close)
-
-    async def complete(self, request: ModelRequest, progress: Progress) -> ModelReply:
-        try:
-            await self.open()
-        except ConfigError as error:
-            raise ModelError("auth", f"On {process_name()}: {error}") from None
-        return await self._model.complete(request, progress)
-
-    async def close(self) -> None:
-        """The process's stack closes it."""
-
-
 @dataclass
 class _Seat:
     posting: str
@@ -84,10 +54,10 @@ class Host:
     def __init__(self, team: TeamDefinition, store: Store, deps: Any, model: Named, stack: AsyncExitStack) -> None:
         self.runner = Runner()
         self.executor: Executor
-        self._team, self._store, self._deps, self._model, self._stack = team, store, deps, model, stack
+        self._team, self._store, self._deps, self._model = team, store, deps, model
         self._dispatches = Dispatches(store.database)
         self._lookout = Lookout(self._dispatches)
-        self._models: dict[str, Model] = {}
+        self._models = LateModels(stack)
         self._seats: dict[int, _Seat] = {}
 
     async def knows(self, ticket: "Ticket") -> bool:
@@ -132,7 +102,8 @@ class Host:
     async def unsupervised(self, *, running: bool) -> list[tuple[str, int, str]]:
         def look() -> list[tuple[str, int, str]]:
             due = self._dispatches.due(self._team.name, running=running)
-            free = ((id, run, self._dispatches.posting(run)) for run, id in due if not self._store.live(id))
+            live = self._store.database.leased([id for _, id in due])
+            free = ((id, run, self._dispatches.posting(run)) for run, id in due if id not in live)
             return [(id, run, read_posting(text).nonce) for id, run, text in free if text]
 
         return await in_thread(look)
@@ -144,17 +115,15 @@ class Host:
         # A built-in team reads the folder that its run was started in, wherever this process was.
         folder = origin.folder or (origin.directory if origin.team in TEAMS else None)
         layout = Layout(self._team, folder, None, resuming=True, experience=store.experience(origin.name))
-        casting = Casting(self._model or origin.model)
-        casting.default = origin.default_model
+        casting = self._models.casting(self._model or origin.model, origin.default_model)
         crew, policy = layout.cast(casting, None, rules.plan, here=False)
         if found := differences(posting.policy, origin.outline, policy, outline(crew)):
             more = f" And {len(found) - 5} more." if len(found) > 5 else ""
             raise ConfigError(f"its team differs. {' '.join(each[0].upper() + each[1:] for each in found[:5])}{more}")
-        models = {key: self._models.setdefault(key, _Late(each, self._stack)) for key, each in crew.models.items()}
         values = Values(store.database, run)
         values.redact = Redactor(self._deps)
         report = self.executor.reporter(run, values)
-        return Desk(replace(crew, models=models), values, self.runner, self._deps, str(store.cache), report)
+        return Desk(crew, values, self.runner, self._deps, str(store.cache), report)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
@@ -15,13 +15,17 @@ from chargehand.core import State, fold
 from chargehand.engines.address import Address, engine_of
 from chargehand.engines.local import after_commit
 from chargehand.store import Journal, Store
+from chargehand.store.database import CutOff, Database
 from chargehand.store.dispatches import Dispatches, Posting, post, read_posting
+from chargehand.store.journal import Record
 from chargehand.store.lease import Busy
 from chargehand.team.watching import Watcher
 from chargehand.trace.stalls import stalls
 
 if TYPE_CHECKING:
     from chargehand.engines.temporal.link import Link
+
+T = TypeVar("T")
 
 QUICKEST_POLL, SLOWEST_POLL = 0.02, 0.2
 LOOK_SECONDS = 3.0
@@ -34,7 +38,7 @@ async def connect(address: Address, team: str) -> "Link":
     try:
         from chargehand.engines.temporal import link
     except ModuleNotFoundError as error:
-        if error.name != "temporalio":
+        if str(error.name).partition(".")[0] != "temporalio":
             raise
         raise ConfigError('The Temporal engine needs its extra: pip install ".[temporal]".') from None
     return await link.connect(address, team)
@@ -118,11 +122,12 @@ async def _follow(
     """Folds what the supervisor records into `state`, until the run ends or waits. Cancelling it leaves the run be."""
     seq, pause, next_look, told = journal.seq, QUICKEST_POLL, time.monotonic() + LOOK_SECONDS, set[str]()
     summoning = asyncio.create_task(_summon(link, journal, state)) if link else None
+    read = partial(_outwaiting, store.database, watcher)
     try:
         while True:
             # In this order, so that a word which has just been taken from the inbox shows in the records.
-            words = await asyncio.to_thread(journal.inbox)
-            records = await asyncio.to_thread(list, journal.records(seq))
+            words = await read(journal.inbox)
+            records = await read(partial(_records, journal, seq))
             for at, together in groupby(records, key=lambda record: record.at):
                 events = [record.event for record in together]
                 for event in events:
@@ -136,7 +141,7 @@ async def _follow(
             if at_rest and not (wait and state.requests and not state.ended):
                 return await _released(journal)
             if time.monotonic() >= next_look:
-                found = await asyncio.to_thread(stalls, store.database, journal, state)
+                found = await read(partial(stalls, store.database, journal, state))
                 for message in {each.message for each in found} - told:
                     watcher.warn(message)
                 told, next_look = {each.message for each in found}, time.monotonic() + LOOK_SECONDS
@@ -145,6 +150,26 @@ async def _follow(
     finally:
         if summoning is not None:
             summoning.cancel()
+
+
+def _records(journal: Journal, after: int) -> list[Record]:
+    return list(journal.records(after))
+
+
+async def _outwaiting(database: Database, watcher: Watcher, read: Callable[[], T]) -> T:
+    """The run outlasts any absence of the store, and so does its follower. No thread waits, so Ctrl-C is prompt."""
+    patience, database.patience, told = database.patience, 0, False
+    try:
+        while True:
+            try:
+                return await asyncio.to_thread(read)
+            except CutOff as error:
+                if not told:
+                    watcher.warn(f"The run goes on when the store is back. {error}")
+                told = True
+                await asyncio.sleep(SLOWEST_POLL)
+    finally:
+        database.patience = patience
 
 
 async def _summon(link: "Link", journal: Journal, state: State) -> None:

@@ -12,6 +12,7 @@ from chargehand.store.processes import Processes
 
 PATIENCE = 2.0
 """A call may wait this long for a process before that is worth telling."""
+IDLE_PATIENCE = 10.0
 
 
 def stalls(database: Database, journal: Journal, state: State) -> list[Waiting]:
@@ -37,7 +38,15 @@ def stalls(database: Database, journal: Journal, state: State) -> list[Waiting]:
             found.append(_unserved(f"unserved:{each.pool}", message))
         elif refusal and not each.running:
             found.append(_unserved(f"unserved:{each.pool}", refusal))
+        elif each.oldest_wait_seconds > IDLE_PATIENCE and _idle(database, name, each.pool):
+            message = f'Pool "{each.pool}" takes no calls. Check that its processes can reach {state.origin.engine}.'
+            found.append(_unserved(f"unserved:{each.pool}", message))
     return found
+
+
+def _idle(database: Database, team: str, pool: str) -> bool:
+    """It has no call in hand, of any run."""
+    return not any(each.running for each in Processes(database).backlogs() if (each.team, each.pool) == (team, pool))
 
 
 def _unserved(id: str, message: str) -> Waiting:

@@ -88,7 +88,7 @@ CREATE TABLE memory (
             UNIQUE (team, key));
 INSERT INTO "memory" VALUES(1,'shop','aec9017cec09c68658fd7eb065f0449d','fact',NULL,0,1.79822622102256464956e+09,NULL,0,'','A refund goes back to the card that paid.','[]','a refund goes back to the card that paid');
 CREATE TABLE postings (
-            run INTEGER PRIMARY KEY, team TEXT NOT NULL, terms TEXT NOT NULL, wanted INTEGER NOT NULL DEFAULT 0,
+            run INTEGER PRIMARY KEY, team TEXT NOT NULL, terms TEXT NOT NULL, running INTEGER NOT NULL DEFAULT 1,
             refusal TEXT NOT NULL DEFAULT '');
 CREATE TABLE processes (
             id TEXT NOT NULL, pool TEXT NOT NULL, team TEXT NOT NULL, slots INTEGER NOT NULL, seen REAL NOT NULL,
@@ -103,6 +103,7 @@ INSERT INTO "runs" VALUES(2,'guarded','office','Mail','waiting',551,1.7982262216
 CREATE TABLE snapshots (
             run INTEGER PRIMARY KEY, seq INTEGER NOT NULL, seal TEXT NOT NULL, body BLOB NOT NULL);
 CREATE INDEX experience_of_team ON experience (team, run);
+CREATE INDEX postings_under_way ON postings (team) WHERE running = 1;
 CREATE INDEX reports_of_run ON reports (run, report);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('memory',1);

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any
 
 from chargehand.contracts import events as e
@@ -19,7 +18,7 @@ from chargehand.engines.remote.threads import in_thread
 from chargehand.steps.desk import Desk
 from chargehand.store import Journal
 from chargehand.store.database import Database
-from chargehand.store.dispatches import Dispatches, Envelope, Order, Report, exchange, withdraw
+from chargehand.store.dispatches import Dispatches, Envelope, Order, Report, exchange, note_running, withdraw
 
 ROUND_SECONDS = 20.0
 """How often it sends again what has had no answer, and gives up on the calls of a pool whose last process has gone."""
@@ -83,13 +82,19 @@ class Supervising:
         state, journal = self._core.state, self._journal
         reports, words = await in_thread(lambda: (self._dispatches.reports(journal.run), journal.inbox()))
         heard, said = hear_all(words, state, self._desk)
+        was = state.status
         step = self._core.handle(self._now(), *arrived, *(each.event for each in reports.values()), *said)
         if not (step.events or reports or heard):
             return False
         ended = {each.call: each.task for each in step.events if isinstance(each, e.CallEvent)}
         ended = {call: task for call, task in ended.items() if call not in state.flights}
         envelopes = self._packed(step, reports, ended)
-        also = partial(exchange, now=self._stamp, envelopes=envelopes, ended=ended, heard=reports)
+
+        def also(connection: Any, run: int) -> None:
+            exchange(connection, run, self._stamp, envelopes, ended, reports)
+            if state.status != was:
+                note_running(connection, run, state.status == "running")
+
         batch = journal.prepare(step.events, state, heard)._replace(also=also)
         await in_thread(journal.commit, batch)
         await in_thread(journal.flush)

@@ -2,33 +2,25 @@
 
 import asyncio
 import logging
-import os
-import re
 from datetime import timedelta
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
-from temporalio.service import RPCError, RPCStatusCode, TLSConfig
+from temporalio.service import RPCError, RPCStatusCode
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.engines.address import Address
 from chargehand.engines.remote.presence import process_name
+from chargehand.engines.temporal.access import api_key, cause_of, tls_settings
 from chargehand.engines.temporal.workflows import HEARTBEAT_TIMEOUT, Calls, Run, Ticket
-from chargehand.steps.packets import read_flag
 
 CONNECT_SECONDS = 8.0
 RETRY_SECONDS = 1.0
 
-_TLS_FILES = {
-    "server_root_ca_cert": "TEMPORAL_TLS_SERVER_CA_CERT_PATH",
-    "client_cert": "TEMPORAL_TLS_CLIENT_CERT_PATH",
-    "client_private_key": "TEMPORAL_TLS_CLIENT_KEY_PATH",
-}
 _log = logging.getLogger("chargehand")
 
 
@@ -64,7 +56,7 @@ class Link:
                 )
             except RPCError as error:
                 if not self._away:
-                    _log.warning("Waiting for Temporal at %s: %s", self.address, _cause(error))
+                    _log.warning("Waiting for Temporal at %s. %s", self.address, cause_of(error))
                 self._away = True
                 await asyncio.sleep(RETRY_SECONDS)
             else:
@@ -73,17 +65,14 @@ class Link:
 
 
 async def connect(address: Address, team: str) -> Link:
-    key = os.environ.get("TEMPORAL_API_KEY", "").strip() or None
-    if key and not re.fullmatch(r"[!-~]+", key):
-        raise ConfigError("TEMPORAL_API_KEY has a space, or a character that can't be sent in a header.")
-    tls = _tls(keyed=bool(key))
+    key, tls = api_key(), tls_settings()
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
             client = await Client.connect(
                 address.target,
                 namespace=address.namespace,
                 api_key=key,
-                tls=tls,
+                tls=tls or False,
                 identity=process_name(),
                 runtime=_runtime(),
             )
@@ -93,33 +82,10 @@ async def connect(address: Address, team: str) -> Link:
         cause = f"It gave no answer in {CONNECT_SECONDS:g} s."
     except RPCError as error:
         missing = error.status == RPCStatusCode.NOT_FOUND
-        cause = f'It has no namespace "{address.namespace}".' if missing else _cause(error)
+        cause = f'It has no namespace "{address.namespace}".' if missing else cause_of(error, tls=bool(tls))
     except (RuntimeError, ValueError) as error:
-        cause = _cause(error)
+        cause = cause_of(error, tls=bool(tls))
     raise ConfigError(f"Can't use Temporal at {address}{' with TLS' if tls else ''}. {cause}")
-
-
-def _tls(*, keyed: bool) -> TLSConfig | bool:
-    """The variables are those of Temporal's own command. A key is sent in the clear only where TLS is turned off."""
-    files: dict[str, Any] = {}
-    for field, variable in _TLS_FILES.items():
-        if path := os.environ.get(variable):
-            try:
-                files[field] = Path(path).expanduser().read_bytes()
-            except OSError as error:
-                raise ConfigError(f"The file that {variable} names can't be read: {error.strerror}.") from None
-    name, flag = os.environ.get("TEMPORAL_TLS_SERVER_NAME") or None, os.environ.get("TEMPORAL_TLS", "").strip()
-    wanted = read_flag("TEMPORAL_TLS", {"1": "on", "0": "off"}.get(flag, flag)) if flag else keyed or files or name
-    return TLSConfig(domain=name, **files) if wanted else False
-
-
-def _cause(error: Exception) -> str:
-    """The SDK's errors are dumps of Rust values, of which the last words in quotes say most."""
-    text = str(error)
-    if key := os.environ.get("TEMPORAL_API_KEY", "").strip():
-        text = text.replace(key, "[redacted]")
-    said = re.findall(r'message: "([^"]+)"|(InvalidCertificate\(\w+)', text)
-    return f"{''.join(said[-1]) if said else text[:300]}".removesuffix(".") + "."
 
 
 @cache

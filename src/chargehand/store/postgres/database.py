@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -114,6 +114,21 @@ class Postgres(Database):
     def lease(self, id: str) -> "SharedLease":
         return SharedLease(self, id)
 
+    def leased(self, ids: Sequence[str]) -> set[str]:
+        if not ids:
+            return set()
+        self.await_holders()
+        by_key = {self.lease_key(id): id for id in ids}
+        query = "SELECT key FROM unnest(?::bigint[]) AS key WHERE NOT pg_try_advisory_xact_lock_shared(key)"
+        return {by_key[key] for (key,) in self.rows(query, list(by_key))}
+
+    def lease_key(self, id: str) -> int:
+        return key_of(self.pool.schema, "run", id)
+
+    def await_holders(self) -> None:
+        self.rows("SELECT 1")  # Only a live connection says when the server started.
+        time.sleep(max(0, self.pool.server_started + GRACE - time.monotonic()))
+
     def shrink(self) -> None:
         self.rows("VACUUM (SKIP_LOCKED) events, blobs, snapshots")
 
@@ -199,15 +214,14 @@ class SharedLease(Lease):
         self._database, self._pool = database, database.pool
 
     def held(self) -> bool:
-        self._await_holders()
-        return not self._database.rows("SELECT pg_try_advisory_xact_lock_shared(?)", self._key)[0][0]
+        return bool(self._database.leased([self.id]))
 
     def release(self) -> None:
         self._pool.locks.release(self._key, self)
 
     @property
     def _key(self) -> int:
-        return key_of(self._pool.schema, "run", self.id)
+        return self._database.lease_key(self.id)
 
     def _try(self) -> bool:
         def take() -> bool:
@@ -216,9 +230,5 @@ class SharedLease(Lease):
             finally:
                 self._pool.tend()
 
-        self._await_holders()
+        self._database.await_holders()
         return self._database.retrying(take)
-
-    def _await_holders(self) -> None:
-        self._database.rows("SELECT 1")  # Only a live connection says when the server started.
-        time.sleep(max(0, self._pool.server_started + GRACE - time.monotonic()))
