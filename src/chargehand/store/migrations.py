@@ -34,6 +34,10 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
         "CREATE TABLE experience (run INTEGER PRIMARY KEY, team TEXT NOT NULL, body TEXT NOT NULL)",
         "CREATE INDEX experience_of_team ON experience (team, run)",
+        """CREATE TABLE submissions (
+            run INTEGER PRIMARY KEY, team TEXT NOT NULL, digest TEXT NOT NULL, context TEXT NOT NULL,
+            stretch INTEGER NOT NULL)""",
+        "CREATE INDEX submissions_in_hand ON submissions (team) WHERE stretch > 0",
         # The rest is for runs on many machines, and `dispatches.py` says what it holds.
         """CREATE TABLE postings (
             run INTEGER PRIMARY KEY, team TEXT NOT NULL, terms TEXT NOT NULL, running INTEGER NOT NULL DEFAULT 1,

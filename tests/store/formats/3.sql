@@ -102,9 +102,13 @@ INSERT INTO "runs" VALUES(1,'sample','shop','Settle up','waiting',174,1.79822622
 INSERT INTO "runs" VALUES(2,'guarded','office','Mail','waiting',551,1.79822622166829752918e+09,1.79822622175719833374e+09,32,0,0);
 CREATE TABLE snapshots (
             run INTEGER PRIMARY KEY, seq INTEGER NOT NULL, seal TEXT NOT NULL, body BLOB NOT NULL);
+CREATE TABLE submissions (
+            run INTEGER PRIMARY KEY, team TEXT NOT NULL, digest TEXT NOT NULL, context TEXT NOT NULL,
+            stretch INTEGER NOT NULL);
 CREATE INDEX experience_of_team ON experience (team, run);
 CREATE INDEX postings_under_way ON postings (team) WHERE running = 1;
 CREATE INDEX reports_of_run ON reports (run, report);
+CREATE INDEX submissions_in_hand ON submissions (team) WHERE stretch > 0;
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('memory',1);
 INSERT INTO "sqlite_sequence" VALUES('runs',2);
