@@ -31,8 +31,10 @@ class Book:
         """For each stop, when the run went on again, and the length of all the gaps before."""
 
     def open(self, task: TaskState, kind: Kind, name: str, layer: Layer | None = None) -> Span:
-        """The span goes inside the task's own or, where it has none under way, inside its team's or fan's."""
+        """The span goes inside the task's own or, where it has none under way, inside the nearest above it."""
         parent = self.current.get(task.id) or self.current.get(task.parent or "")
+        if parent is None:
+            parent = next(filter(None, (self.current.get(each.id) for each in self.state.lineage(task))), None)
         at, seq, role = self.at, self.seq, task.role
         place, above = len(self.spans), parent.id if parent else None
         layer = layer or LAYERS[role]
@@ -48,7 +50,8 @@ class Book:
         self.ended.append(span)
 
     def charge(self, span: Span, usage: Usage) -> None:
-        span.usage = plus(span.usage, usage)
+        if span.end is None:  # A peer's help may outlive the attempt that asked for it.
+            span.usage = plus(span.usage, usage)
         if span.parent is not None:
             self.charge(self.spans[span.parent], usage)
 

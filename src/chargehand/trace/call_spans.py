@@ -91,8 +91,9 @@ class CallSpans:
             self._book.close(span, "succeeded")
             return
         said = event.refusal or self._book.values.typed(event.result, Message).content
-        error = Failure(event.ending, said.removeprefix("Error: ")[:LONGEST_ERROR])
-        self._book.close(span, "failed" if event.ending == "raised" else "refused", error)
+        refused = event.ending == "refused"
+        error = Failure("refused" if refused else "error", said.removeprefix("Error: ")[:LONGEST_ERROR])
+        self._book.close(span, "refused" if refused else "failed", error)
 
     def _answered_for_tool(self, event: e.ToolAnswered) -> None:
         """Where a call was made, and this only passes on how it went, that has its span already."""

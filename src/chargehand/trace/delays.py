@@ -11,7 +11,7 @@ from chargehand.trace.tracing import Trace
 NOTICEABLE = 0.5
 """Seconds. Nothing shorter is worth a sentence."""
 MOST_NAMED = 4
-_PAUSES = {"budget": "for more budget", "quota": "for a provider's quota"}
+_PAUSES = {"budget": "for more budget", "quota": "for a provider's quota", "unserved": "for a process to take it up"}
 
 
 def delays(trace: Trace) -> Iterator[tuple[str, Span]]:

@@ -60,7 +60,7 @@ def counts_of(trace: Trace, since: float = 0.0) -> Counts:
     counts.tasks, counts.retried, counts.corrected = len(tried), len(retried), len(corrected)
     given = {span.task for span in spans if span.role == "work"} if since else None
     counts.duplicates = sum(given is None or task.id in given for task, _ in duplicates(trace))
-    counts.slowest_wait = sum(stragglers(trace, spans).values())
+    counts.slowest_wait = sum(stragglers(trace, spans).values(), 0.0)
     for key, depth in _queue_depths(trace, attempts).items():
         counts.worker(key).queue_depth = depth
     return counts

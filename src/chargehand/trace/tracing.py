@@ -17,6 +17,8 @@ from chargehand.trace.spans import Kind, Span, Status
 
 Handlers = dict[type[e.Event], Callable[[Any], object]]
 MISFITS = (LookupError, AssertionError, ValueError, TypeError)
+PROMPT_TAKEOVER = 2.0
+"""Seconds. A run on many machines that waits less than this for a supervisor gets no span for it."""
 
 
 class Trace(Book):
@@ -92,18 +94,23 @@ class Trace(Book):
             self._pause = None
 
     def _resumed(self, _: object) -> None:
-        state = self.state
-        if self.at > state.at:
-            self.stood_still(self._pause.start if self._pause else state.at, self.at)
-        if state.status == "running" and self.at > state.at:
-            self._pause = self.open(state.root, "pause", "no process", "run")
-            self._pause.ready = self._pause.start = state.at
-        self._end_pause()
+        self._go_on("no process" if self.state.status == "running" else None)
         if ROOT not in self.current:
             self._open_run()
 
     def _supervised(self, event: e.Supervised) -> None:
         self._supervisor = event.by
+        self._go_on("unserved" if self.at - self.state.at >= PROMPT_TAKEOVER else None)
+
+    def _go_on(self, unannounced: str | None) -> None:
+        """`unannounced` names a pause that no event began, as its process had died."""
+        state = self.state
+        if self.at > state.at:
+            self.stood_still(state.at if self._pause is None else self._pause.start, self.at)
+            if unannounced and self._pause is None:
+                self._pause = self.open(state.root, "pause", unannounced, "run")
+                self._pause.ready = self._pause.start = state.at
+        self._end_pause()
 
     def _attempt_started(self, event: e.AttemptStarted) -> None:
         if event.task == ROOT:
@@ -113,6 +120,8 @@ class Trace(Book):
         span.retry = task.id in self._failed
         self._failed.discard(task.id)
         self.causes.started(task, span)
+        if span.parent is not None:  # An item that a fan never came to was not in a queue while the fan was closed.
+            span.ready = max(span.ready, self.spans[span.parent].ready)
         self.current[task.id] = span
 
     def _open_task(self, task: TaskState, kind: Kind) -> Span:

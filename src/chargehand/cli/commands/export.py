@@ -24,7 +24,7 @@ def export(args: Namespace, streams: Streams) -> int:
             return _send(journal, streams, content=setting == "content")
         _print(journal, streams)
         if words := journal.inbox():
-            wait = f"Left out: {counted(len(words), 'answer')} or other word that the run has not acted on yet."
+            wait = f"Left out: what is in the run's inbox ({len(words):,}), which it has not acted on yet."
             streams.tell(wait, f"Next: {stored.command('resume', args.id)}")
     return 0
 
@@ -60,9 +60,7 @@ def _send(journal: Journal, streams: Streams, *, content: bool) -> int:
         said.append(f"The run has not ended, which leaves {counted(unsent, 'span')} to be sent when it does.")
     causes.clear()
     if not sender.send_metrics():
-        streams.tell(
-            *said, f"error: The collector took no metrics: {causes[0]}. OTEL_METRICS_EXPORTER=none sends none."
-        )
+        streams.tell(*said, f"error: The collector gave {causes[0]}.")
         return 1
     streams.tell(*said)
     return 0

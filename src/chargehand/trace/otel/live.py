@@ -34,13 +34,15 @@ async def sent_on(store: Store, journal: Journal, *, content: bool) -> AsyncIter
         while follower.is_alive() and not follower.failing and time.monotonic() < deadline:
             await asyncio.sleep(0.005)
         if follower.is_alive():
-            follower.warn(f"the collector took more than {PATIENCE:g} s")
+            follower.warn(f"sending took more than {PATIENCE:g} s")
 
 
 class _Follower(threading.Thread):
     def __init__(self, store: Store, journal: Journal, content: bool, caller: SpanContext) -> None:
         super().__init__(name="chargehand-otel", daemon=True)
-        self.over, self.failing = threading.Event(), False
+        self.over = threading.Event()
+        self.failing = False
+        """Whether a try of the round under way has failed, so that it is not worth waiting for."""
         self._location, self._journal, self._after = store.location, journal, journal.seq
         self._content, self._caller = content, caller
         self._warned = threading.Lock()
@@ -58,15 +60,16 @@ class _Follower(threading.Thread):
 
     def _follow(self, trace: Trace) -> None:
         sender = Sender(trace, content=self._content, after=self._after, caller=self._caller, on_trouble=self.warn)
-        last, due = False, time.monotonic() + METRICS_SECONDS
+        last, through, due = False, True, time.monotonic() + METRICS_SECONDS
         try:
             while not last:
-                last = self.over.wait(RETRY_SECONDS if self.failing else SEND_SECONDS)
+                self.failing = False
+                last = self.over.wait(SEND_SECONDS if through else RETRY_SECONDS)
                 trace.advance()
-                self.failing = not sender.send_spans()
-                if not self.failing and (last or time.monotonic() >= due):
+                through = sender.send_spans()
+                if through and (last or time.monotonic() >= due):
                     sender.send_metrics()
-                    self.failing, due = False, time.monotonic() + METRICS_SECONDS
+                    due = time.monotonic() + METRICS_SECONDS
         finally:
             sender.close()
 

@@ -131,13 +131,16 @@ class Sender:
         return int(digest(self._ids.trace_id, span.first_seq, span.kind, span.task)[:16], 16)
 
     def _heard(self, record: logging.LogRecord) -> None:
-        said = record.getMessage()
-        if cause := re.search(
-            r"Errno -?\d+\] ([\w ]+)|(timed out)|code: (\d+, reason: .*)|error ([\w ]+) encount", said
-        ):
-            said = next(filter(None, cause.groups())).replace(", reason:", "")
-        self._on_trouble(Redactor()(said)[:200].strip().removesuffix("."))
+        self._on_trouble(_cause(record))
 
     def _heard_of_metrics(self, record: logging.LogRecord) -> None:
         self._refused |= record.levelno >= logging.ERROR
-        self._heard(record)
+        self._on_trouble(f"{_cause(record)}, for metrics, which OTEL_METRICS_EXPORTER=none turns off")
+
+
+def _cause(record: logging.LogRecord) -> str:
+    """The few words that matter in what an exporter logs, which may be a whole chain of exceptions."""
+    said = record.getMessage()
+    if found := re.search(r"Errno -?\d+\] ([\w ]+)|(timed out)|code: (\d+, reason: .*)|error ([\w ]+) encount", said):
+        said = next(filter(None, found.groups())).replace(", reason:", "")
+    return Redactor()(said)[:200].strip().removesuffix(".")

@@ -1,0 +1,123 @@
+"""What `show` says about a run, and when it says nothing."""
+
+from chargehand import Runs, Supervisor, Worker, tool
+from chargehand.contracts.messages import ModelError
+from chargehand.testing import ScriptedModel, call
+from chargehand.trace.diagnosis import diagnose
+from tests.trace import kit
+from tests.trace.kit import price, says, task, traced
+
+
+def said(kind, id="a"):
+    return [each.message for each in diagnose(traced(id)) if each.kind == kind]
+
+
+def blamed():
+    return [(each.layer, each.task) for each in diagnose(traced()) if each.kind == "fault"]
+
+
+def run(plan, *workers, **keywords):
+    team = Supervisor("t", workers=list(workers), **keywords)
+    team.run("Go", id="a", plan=plan)
+    return team
+
+
+def test_there_is_nothing_to_say_of_a_quick_clean_run(clock):
+    run([task("x", 0.125), task("y", 0.25)], clock.worker())
+    assert diagnose(traced()) == []
+
+
+def test_the_one_slow_task_is_named(clock):
+    run([task("x", 1), task("y", 4, fails=1), task("z", 2, after="xy")], clock.worker())
+    assert said("delay") == ['What held it up was task "y" (nap): 8.0s of the run\'s 10.0s, in 2 attempts.']
+
+
+def test_a_slow_tool_is_named(clock):
+    @tool(effect="read")
+    async def dig() -> str:
+        """Digs."""
+        await clock.sleep(9)
+        return "gold"
+
+    run([task("x", worker="miner")], Worker("miner", tools=[dig], model=ScriptedModel([call("dig"), "Gold."])))
+    assert said("delay") == [
+        'What held it up was task "x" (miner): 9.0s of the run\'s 9.0s, with 9.0s spent on tool "dig".'
+    ]
+
+
+def test_a_chain_is_named(clock):
+    run([task("x", 2), task("y", 2, after="x"), task("z", 3, after="y")], clock.worker())
+    chain = 'a chain of 3 tasks, each waiting for the one before: "x" (2.0s), "y" (2.0s), "z" (3.0s)'
+    assert said("delay") == [f"What held it up was {chain}."]
+
+
+def test_too_few_slots_are_named(clock):
+    run([task(id, 2) for id in "uvwxyz"], clock.worker(), concurrency=2)
+    assert said("delay") == [
+        "Tasks were ready but had no slot for 4.0s of the run's 6.0s. `concurrency` sets the limit."
+    ]
+
+
+def test_a_wait_for_a_person_is_named(clock):
+    team = run([task("x", worker="judge")], Worker("judge", "Decides.", person=True))
+    clock.now += 7200
+    Runs().answer("a", value="yes")
+    team.resume("a")
+    assert said("delay") == ['It stood still for 2h00m, waiting for a person: request r1 (task) of task "x" (judge).']
+
+
+def test_the_dearest_task_is_named():
+    kit.shop().run("Value the stock", id="a")
+    assert said("cost") == ['What cost most was task "cost" (clerk): 300 tokens, or 60% of the run.']
+    assert said("split") == []
+
+
+def test_a_failure_that_lasted_comes_before_an_earlier_one_that_did_not(clock):
+    run([task("x", 1, fails=1), task("y", 5, fails=9), task("z", after="y")], clock.worker())
+    assert said("fault") == [
+        'It first went wrong for good in a worker. Attempt 1 of task "y" (nap) failed: the line is down.'
+    ]
+
+
+def test_a_tool_is_blamed_even_where_the_worker_answered_without_it():
+    model = ScriptedModel([call("price", item="figs"), "Two euros, I guess."])
+    run([task("x", worker="clerk")], Worker("clerk", tools=[price], model=model))
+    where = 'A call to "price" in task "x" (clerk) was refused: no price for figs. The task went on to succeed.'
+    assert said("fault") == [f"It first went wrong in a tool. {where}"]
+
+
+def test_planning_is_blamed(clock):
+    run(None, clock.worker(), clock.worker("other"), model=ScriptedModel(lambda request: "No plan."), attempts=1)
+    assert blamed() == [("planning", "@plan1")]
+
+
+def test_synthesis_is_blamed(clock):
+    plan = {"tasks": [task("x"), task("y", worker="other")]}
+    run(None, clock.worker(), clock.worker("other"), model=ScriptedModel([plan, ModelError("auth", "Bad key.")]))
+    assert blamed() == [("synthesis", "@answer2")]
+
+
+def test_words_that_no_guardrail_has_passed_are_not_quoted():
+    async def fine(text):
+        return True
+
+    model = ScriptedModel([{"n": "a secret"}, {"n": 1}])
+    run([task("x", worker="w")], Worker("w", model=model, output={"n": "integer"}, guardrails={"output": fine}))
+    [message] = said("fault")
+    assert "invalid output" in message and "secret" not in message
+
+
+def test_a_split_that_cost_more_than_its_work_and_saved_no_time(clock):
+    async def planned(request):
+        await clock.sleep(4)
+        return says({"tasks": [task("x", worker="one"), task("y", worker="two")]}, 500, 100)
+
+    async def worked(request):
+        await clock.sleep(seconds)
+        return says("Done.", 40, 10)
+
+    for id, seconds in (("a", 1), ("b", 30)):  # noqa: B007
+        workers = [Worker(name, f"Does {name}.", model=ScriptedModel(worked, name=name)) for name in ("one", "two")]
+        Supervisor("t", workers=workers, model=ScriptedModel([planned, says("Both.", 250, 50)])).run("Go", id=id)
+    cost = "its 2 tasks held 2.0s of work in a run of 5.0s, and planning and synthesis took 90% of the tokens"
+    assert (said("split"), said("split", "b")) == ([f"Splitting the goal did not pay: {cost}."], [])
