@@ -8,7 +8,7 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.limits import Budget, ModelProfile
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome, Proposal, Spread, TaskSpec
-from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerPolicy
+from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerPolicy, topic_key
 from chargehand.core import Core
 
 FILES = Spread("files")
@@ -40,6 +40,11 @@ def pool(*specs, able=("w", "x"), **rules):
     return team(*routed, capabilities={"skill": able}, **rules)
 
 
+def subscribing(subscriber):
+    """The settings under which it hears of each success of `w`."""
+    return {"subscriptions": {topic_key("task.succeeded", "w"): (subscriber,)}}
+
+
 class Bench:
     def __init__(self, root, budget=None, profiles=None, settings=None, **workers):
         self.core, self.now = Core(), 0.0
@@ -69,6 +74,9 @@ class Bench:
 
     def fail(self, id, kind="error", **more):
         self.send(e.CallFailed(id, self.call(id).call, Failure(kind, kind), **more))
+
+    def want(self, id, peer):
+        self.send(e.HelpWanted(id, self.call(id).call, (c.Request("key", peer, "packet:help"),)))
 
     def expand(self, id, count):
         self.send(e.Expanded(id, self.call(id).call, tuple(map(str, range(count)))))

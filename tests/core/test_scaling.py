@@ -7,10 +7,10 @@ import pytest
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.contracts import values
-from chargehand.contracts.limits import Breaker, Rate
+from chargehand.contracts.limits import Breaker, ModelProfile, Rate
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import ProviderLimits, WorkerPolicy
-from tests.core.bench import FILES, Bench, follows, function, model, pool, task, team
+from tests.core.bench import FILES, Bench, follows, function, model, pool, subscribing, task, team
 
 FAN = task("a", spread=FILES)
 BAD = task("bad", spread=FILES)
@@ -45,6 +45,15 @@ SHAPES = {
     "a warm-up and a provider's limit": lambda: Bench(
         team(FAN, concurrency=1000), settings={"providers": {"p": ProviderLimits(concurrency=4)}}, w=model()
     ),
+    "a subscriber": lambda: Bench(team(FAN), settings=subscribing("s"), w=function(), s=function(batch=3)),
+    "a subscriber that waits for the answer": lambda: Bench(
+        team(FAN, follows("b", "a")),
+        profiles={"m": ModelProfile(provider="p", concurrency=1)},
+        settings=subscribing("s"),
+        w=function(),
+        s=model(),
+    ),
+    "a peer": lambda: Bench(team(FAN), w=function(peers=("x",)), x=function(concurrency=1, effect="once")),
     "a lazy chain": lambda: Bench(
         team(FAN, follows("b", "a"), follows("c", "b"), concurrency=2), settings=LAZY, w=function()
     ),
@@ -73,6 +82,8 @@ def finish(bench, items):
             bench.brief(call.job.task, "shared")
         elif isinstance(call, c.TakeTurn):
             bench.reply(call.job.task, outcome=Outcome("done"))
+        elif bench.state.policy.workers[call.job.worker].peers and not call.job.replies:
+            bench.want(call.job.task, "x")
         elif isinstance(call, c.Undo):
             bench.undo(call.job.task)
         else:

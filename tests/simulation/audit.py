@@ -7,10 +7,12 @@ from chargehand.core.jobs import item_of, results_of
 from chargehand.core.state import ENDED, TaskState
 from tests.simulation.violation import require
 
+BACKGROUND = "@"
+
 
 def check_table(state: State) -> None:
     tasks = state.tasks
-    open_children: dict[str | None, int] = dict.fromkeys((None, *tasks), 0)
+    open_children: dict[str | None, int] = dict.fromkeys((None, BACKGROUND, *tasks), 0)
     running = open_children.copy()
     calls = requests = children = later = 0
     load: Counter[str] = Counter()
@@ -21,7 +23,8 @@ def check_table(state: State) -> None:
         if task.status in ENDED:
             require(not (task.calls or task.requests or task.open), "table", "ended but busy:", task)
             continue
-        open_children[task.parent] += 1
+        behind = task.id in state.background.ids
+        open_children[BACKGROUND if behind else task.parent] += 1
         calls, requests = calls + len(task.calls), requests + len(task.requests)
         rides = task.seat in seats
         seats.update([task.seat] if task.seat else [])
@@ -33,11 +36,16 @@ def check_table(state: State) -> None:
         elif task.leaf and not rides:
             team = task.team
             while team is not None:
-                running[team] += 1
+                running[team or BACKGROUND * task.background] += 1
                 team = tasks[team].team
     for id, task in tasks.items():
         if task.open != open_children[id] or task.running != running[id]:
             require(False, "table", "miscounted:", task)
+    background = state.background
+    size = sum(task.background for task in tasks.values())
+    counted = (open_children[BACKGROUND], running[BACKGROUND], size)
+    require((background.open, background.running, background.size) == counted, "table", background, "and not", counted)
+    children += len(background.ids)
     require((calls, requests, children) == (len(state.flights), len(state.requests), len(tasks) - 1), "table", "strays")
     turns = [flight.started for flight in state.flights.values() if flight.started.reserved]
     held = state.root.account.held_tokens if state.root.account else 0
@@ -53,7 +61,8 @@ def check_ending(state: State, outputs: set[object], undone: set, seen: dict[str
     """`outputs` are those that the world gave, and `seen` what each task was given when it last began."""
     statuses = Counter(task.status for task in state.tasks.values())
     require(set(statuses) <= ENDED and not state.flights and not state.requests, "truth", "ended with", statuses)
-    done = any(task.status == "succeeded" and task.leaf and task.role == "work" for task in state.tasks.values())
+    planned = (task for task in state.tasks.values() if "@" not in task.id)
+    done = any(task.status == "succeeded" and task.leaf for task in planned)
     require(state.status != ("failed" if done else "partial"), "truth", state.status, "with", statuses)
     if state.status == "succeeded":
         _check_success(state, state.root, outputs, undone, seen)
@@ -66,7 +75,7 @@ def _check_success(state: State, task: TaskState, outputs: set[object], undone: 
         require(_dispensable(state, task), "truth", "succeeded without", task)
         return
     require(not task.rolled_back, "truth", "succeeded on what was undone:", task)
-    if not task.children and task.kind != "fan":
+    if (task.leaf or not task.children) and task.kind != "fan":
         output = task.outcome.output
         require(output in outputs or task.late, "truth", "nobody gave the output of", task)
         require((task.id, output) not in undone, "truth", "succeeded on what was undone:", task)
@@ -82,7 +91,8 @@ def _check_success(state: State, task: TaskState, outputs: set[object], undone: 
         and not any(each.replaced_by for each in state.tasks.values())
     ):
         require(len(task.children) == len(source.children) + source.later, "truth", task.id, "left out some items")
-    for child in state.work(task):
+    helpers = (child for id in task.children if (child := state.tasks[id]).helping and child.status == "succeeded")
+    for child in (*state.work(task), *helpers):
         _check_success(state, child, outputs, undone, seen)
 
 

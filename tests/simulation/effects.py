@@ -40,13 +40,16 @@ class Effects:
         """What functions with a compensation have returned, which is a deed whatever the guardrails make of it."""
         self._last_undo: dict[str, int] = {}
         self._stopped: dict[str, str] = {}
+        self._attempts: dict[str, int] = {}
+        self._asked_in: dict[str, tuple[str, int]] = {}
+        """For each helper, who first asked for it and in which attempt."""
 
     def started(self, started: e.CallStarted, command: c.Call) -> None:
         self._commands[command.call] = command
         if isinstance(command, c.Check | c.Route):
             return
         if not isinstance(command, c.Undo):
-            self._workers[started.task] = command.job.worker
+            self._workers[started.task], self._attempts[started.task] = command.job.worker, command.job.attempt
             return
         deed = (command.job.task, command.result)
         require(deed in self._deeds and deed not in self.undone, "undo", "nothing to undo in", command)
@@ -83,6 +86,8 @@ class Effects:
         ):
             return
         for effect in self._once.values():
+            if effect.task.startswith(f"{task.id}/@"):
+                continue  # A peer's part is not the task's whole work.
             doer = next((key for key in able if under(effect.name, (key,))), task.worker)
             again = under(effect.task, (task.id,)) or (task.late and f"worker:{effect.name}" in task.used_before)
             require(doer == task.worker or not again or self._knows(task), "once", task.worker, "follows", effect)
@@ -90,7 +95,8 @@ class Effects:
     def _knows(self, task) -> bool:
         """A worker that has itself done the work answers from its own record."""
         own = (each for each in self._once.values() if under(each.name, (task.worker,)))
-        return any(under(each.task, (task.id,)) for each in own) or f"worker:{task.worker}" in task.used_before
+        used = any(under(key, (f"worker:{task.worker}",)) for key in task.used_before)
+        return used or any(under(each.task, (task.id,)) for each in own)
 
     def approved(self, command: c.CallTool) -> bool:
         return (command.job.task, command.arguments) in self._approved
@@ -110,10 +116,10 @@ class Effects:
             case e.Checked(outcome=rewritten) if rewritten and self._commands[event.call].point == "arguments":
                 if (event.task, self._commands[event.call].subject.output) in self._approved:
                     self._approved.add((event.task, rewritten.output))
+            case e.HelpAsked():
+                self._asked_in.setdefault(event.helper, (event.task, self._attempts[event.task]))
             case e.ToolReturned():
-                self._learn(event.call, event.ending, event.value)
-                if event.ending == "returned" and self.scenario.tools[self._commands[event.call].tool].undo:
-                    self._deeds.setdefault((event.task, event.value), len(self._deeds))
+                self._tool_returned(event)
             case e.FunctionReturned():
                 self._function_returned(event)
             case e.CallFailed(unknown=False):
@@ -155,6 +161,11 @@ class Effects:
         elif any(each.task == effect.task and each.attempt < effect.attempt for each in earlier.values()):
             approved = (effect.task, effect.arguments if isinstance(command, c.CallTool) else None) in self._approved
             require(approved or effect.task in self._cleared, "once", command, "follows an earlier attempt's call")
+        for each in earlier.values():
+            mine, theirs = self._asked_in.get(effect.task), self._asked_in.get(each.task)
+            if mine and theirs and mine[0] == theirs[0] and theirs[1] < mine[1]:
+                approved = any(task == effect.task for task, _ in self._approved) or effect.task in self._cleared
+                require(approved, "once", command, "follows what a peer did for an earlier attempt")
 
     def _learn(self, call: int, known: str, receipt: object) -> None:
         if effect := self._once.get(call):
@@ -170,6 +181,11 @@ class Effects:
     def _undo(self, command: c.Undo) -> None:
         self.undone.add(deed := (command.job.task, command.result))
         self._once = {call: each for call, each in self._once.items() if (each.task, each.receipt) != deed}
+
+    def _tool_returned(self, event: e.ToolReturned) -> None:
+        self._learn(event.call, event.ending, event.value)
+        if event.ending == "returned" and self.scenario.tools[self._commands[event.call].tool].undo:
+            self._deeds.setdefault((event.task, event.value), len(self._deeds))
 
     def _function_returned(self, event: e.FunctionReturned) -> None:
         self._learn(event.call, "returned", event.outcome.output)
@@ -197,6 +213,9 @@ class Effects:
             left = {(deed.task, deed.result) for deed in state.deeds if deed.status == "left"}
             # What the task did before it was reassigned to this team is not the team's to undo.
             below = [deed for deed in self._deeds if under(deed[0], (team.id,)) and deed[0] != team.id]
+            below = [deed for deed in below if not deed[0].startswith(f"{team.id}/@")]
+            if not team.id and cause != "rolled_back":
+                below = [deed for deed in below if not deed[0].startswith("@")]
             owed = [deed for deed in below if deed not in self.undone | left]
             require(not owed, "undo", repr(team.id), "ended without undoing", owed)
 

@@ -57,7 +57,7 @@ class Elsewhere:
         due, sends, coming = limit.due(0.0), [], sorted(act.sends, key=lambda each: each[0])
         while coming and coming[0][0] <= due:
             delay, event = coming.pop(0)
-            if isinstance(event, e.Pulse | e.CheckpointSaved):
+            if isinstance(event, e.Pulse | e.CheckpointSaved | e.Spent):
                 due = limit.pulse(delay) or due
             if not isinstance(event, e.Pulse) or isinstance(command, c.TakeTurn):
                 sends.append((delay, event))
@@ -74,7 +74,7 @@ class Elsewhere:
             rates = {command.model: profile.rate, profile.provider: limits and limits.rate}
         elif isinstance(command, c.CallTool):
             rates = {command.tool: scenario.tools[command.tool].rate}
-        elif isinstance(command, c.CallFunction) and not command.job.answers:
+        elif isinstance(command, c.CallFunction) and not (command.job.answers or command.job.replies):
             rates = {command.job.worker: scenario.workers[command.job.worker].rate}
         for name, rate in rates.items():
             if rate is not None:

@@ -61,6 +61,9 @@ class Limits:
         elif isinstance(event, e.TasksReset) and event.forgive:
             for id in [id for id in self._spent if id and (under(id, event.fresh) or id in event.reopened)]:
                 del self._spent[id]
+        elif isinstance(event, e.Spent):
+            for each in state.lineage(state.tasks.get(event.task, state.root)):
+                self._spent[each.id].update(tokens=event.usage.tokens, usd=event.usage.usd or 0.0, calls=event.calls)
         elif isinstance(event, e.Claimed):
             self.live[event.call] = self.live[event.call]._replace(since=now)
         elif isinstance(event, e.CallEvent) and not isinstance(event, e.CallStarted | e.CheckpointSaved):
@@ -83,9 +86,13 @@ class Limits:
         timed = [] if isinstance(command, c.Expand) else [(id, cap) for id, cap in caps if id and cap.seconds]
         for id, cap in timed:
             require(self._spent[id]["seconds"] < cap.seconds + ROUNDING, "budget", id, "has no time for", command)
+        behind = lineage[0].background
         if act.charge is not None:
             self._charge(act, [each.id for each in lineage], caps)
-        teams = [(each.id, state.rules(each).concurrency) for each in lineage if each.kind == "team"]
+            if behind and not state.root.ended:
+                self._check_share(command)
+        # The background has as many slots as the run, and they are counted apart.
+        teams = [(each.id or "@" * behind, state.rules(each).concurrency) for each in lineage if each.kind == "team"]
         seconds = min([self._timeout(command, lineage[0].spec.timeout), *(cap.seconds for _, cap in timed)])
         begins = isinstance(command, c.CallTool | c.CallFunction) and not (act.sends and act.sends[0][0] == 0)
         self.live[command.call] = Live(
@@ -127,6 +134,13 @@ class Limits:
                 cap, spent = getattr(budget, name), self._spent[id][name]
                 require(cap is None or spent <= cap + 1e-12, "budget", repr(id), "was charged", spent, name, "of", cap)
 
+    def _check_share(self, command: c.TakeTurn) -> None:
+        profile = self.scenario.models[command.model]
+        require(not profile.concurrency and not profile.rate, "background", "took a scarce call:", command)
+        for name in ("tokens", "usd", "calls"):
+            cap, spent = getattr(self.budget, name), self._spent[""][name]
+            require(cap is None or spent <= cap / 10 + 1e-9, "background", "took", name, "to", spent, "of", cap)
+
     def _timeout(self, command: c.Call, own: float | None) -> float:
         if isinstance(command, c.Expand):
             return 600.0
@@ -156,7 +170,7 @@ class Limits:
             self._check_rate(profile.provider, limits.rate, now)
         elif isinstance(command, c.CallTool):
             self._check_rate(command.tool, self.scenario.tools[command.tool].rate, now)
-        elif isinstance(command, c.CallFunction) and not command.job.answers:
+        elif isinstance(command, c.CallFunction) and not (command.job.answers or command.job.replies):
             self._check_rate(command.job.worker, self.scenario.workers[command.job.worker].rate, now)
 
     def _check_worker(self, command: c.Call) -> None:

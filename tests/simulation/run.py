@@ -16,8 +16,10 @@ from tests.simulation.effects import Effects
 from tests.simulation.elsewhere import Elsewhere
 from tests.simulation.guards import Guards
 from tests.simulation.limits import Limits
+from tests.simulation.links import Links
 from tests.simulation.people import People
 from tests.simulation.repeats import Repeats
+from tests.simulation.reports import Reports
 from tests.simulation.scenario import Dice, Scenario
 from tests.simulation.schedule import Schedule
 from tests.simulation.taint import Taint
@@ -57,6 +59,7 @@ class _Run:
         self.people = People(self.world)
         self.limits, self.effects, self.repeats = Limits(self.scenario), Effects(self.scenario), Repeats()
         self.guards, self.taint = Guards(self.scenario), Taint(self.scenario, self.effects)
+        self.links, self.reports = Links(self.scenario), Reports()
         self.schedule, self.holding = Schedule(self.scenario), dice.pick(0.0, 0.0, 0.0, 0.2)
         self.core, self.disk, self.now = self._core(State()), Disk(), 1000.0
         self.crashing, self.lagging = dice.pick(0.0, 0.02, 0.1), dice.pick(0.0, 0.1, 0.5)
@@ -108,6 +111,8 @@ class _Run:
         calls = {command.call: command for command in step.commands if isinstance(command, c.Call)}
         if step.events:
             self._commit(step, calls)
+        self.reports.check(batch, state)
+        self.links.check(state)
         if self.SENT_BY_COMMIT or not crashes:
             stopped = {command.call for command in step.commands if isinstance(command, c.Stop)}
             for command in calls.values():
@@ -132,6 +137,8 @@ class _Run:
             self.effects.recorded(event, state)
             self.guards.recorded(event, state)
             self.taint.recorded(event)
+            self.links.recorded(event, state)
+            self.reports.recorded(event, state)
             self.schedule.recorded(event, state, held=self.core.held)
             if isinstance(event, e.CallStarted):
                 command = calls[event.call]
@@ -139,6 +146,7 @@ class _Run:
                 self.effects.started(event, command)
                 self.guards.started(event, command)
                 self.taint.started(command)
+                self.links.started(command)
                 self.schedule.started(command)
                 if isinstance(command, c.Brief | c.CallFunction | c.Expand):
                     self.seen[event.task] = (command.job.item, command.job.results)
@@ -215,7 +223,7 @@ class _Run:
         self.reached[tag] += 1
         if failure := getattr(event, "failure", None):
             self.reached[f"failure {failure.kind}"] += 1
-        for flag in ("cached", "riding", "alone", "later", "lost"):
+        for flag in ("cached", "riding", "alone", "later", "lost", "deferred"):
             self.reached.update([f"{tag} {flag}"] if getattr(event, flag, None) else [])
         if name := _VARIETIES.get(tag):
             self.reached[f"{tag} {getattr(event, name)}"] += 1
@@ -277,4 +285,5 @@ _VARIETIES = {
     "breaker.moved": "state",
     "tool.returned": "ending",
     "guardrails.ruled": "ruling",
+    "subscriber.notified": "topic",
 }

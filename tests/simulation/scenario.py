@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from random import Random
+from typing import get_args
+
+from msgspec.structs import replace
 
 from chargehand.contracts.commands import Standing
 from chargehand.contracts.limits import Breaker, Budget, ModelProfile, Price, Rate
@@ -9,14 +12,18 @@ from chargehand.contracts.plans import Proposal, Spread, TaskSpec
 from chargehand.contracts.policies import (
     ANY,
     ASK_TOOL,
+    PEER_TOOL,
     ROOT,
     Policy,
     ProviderLimits,
     TeamPolicy,
     ToolPolicy,
+    Topic,
     WorkerPolicy,
+    local,
     within,
 )
+from chargehand.team.topics import subscriptions
 
 EFFECTS = ("read", "idempotent", "once", "once")
 
@@ -44,6 +51,10 @@ class Scenario:
         self.tainting = dice.pick(0.0, 0.5)
         self.routing = dice.pick(0.0, 0.4, 0.9)
         self.scheduling = dice.pick(0.0, 0.3, 0.7)
+        self.reporting = dice.pick(0.0, 0.0, 0.6)
+        self.subscribing = dice.pick(0.0, 0.0, 0.0, 0.7)
+        self.helping = dice.pick(0.0, 0.0, 0.0, 0.7)
+        self.spenders: set[str] = set()
         self.lazy = dice.chance(0.25)
         """Fans with more items than their queues hold."""
         self.fanning = 0.6 if self.lazy else self.fanning
@@ -64,6 +75,7 @@ class Scenario:
             providers={name: self._provider() for name in ("east", "west") if dice.chance(self.scheduling)},
             adaptive=dice.chance(0.8),
             warm_up=dice.chance(0.8),
+            subscriptions=subscriptions(self.workers),
         )
         self.budget = Budget(tokens=dice.randint(1500, 5000)) if self.racing else self._budget(0.4) or Budget()
 
@@ -153,7 +165,7 @@ class Scenario:
         )
 
     def _tools(self) -> dict[str, ToolPolicy]:
-        tools = {ASK_TOOL: ToolPolicy(effect="read")}
+        tools = dict.fromkeys((ASK_TOOL, PEER_TOOL), ToolPolicy(effect="read"))
         for name in ("a", "b"):
             effect, fallback = self.dice.choice(EFFECTS), self._maybe(f"{name}>spare")
             for key in (name, fallback) if fallback else (name,):
@@ -183,6 +195,7 @@ class Scenario:
                 self._team(member, depth + 1)
             else:
                 self._worker(member, kind, [other for other in members if other != member and dice.chance(0.25)])
+        self._link(key, members)
         capabilities = self.capabilities[key] = {"skill": tuple(dice.sample(members, len(members))[: dice.pick(2, 3)])}
         written = self.plan(key) if dice.chance(0.6) else None
         supervised = written is None or dice.chance(0.3)
@@ -207,6 +220,7 @@ class Scenario:
             capabilities=capabilities,
             routes_tasks=dice.chance(0.5),
             routes_goal=routes_goal,
+            max_requests=dice.pick(1, 3, 10),
         )
         models, budget = self._some_models() if supervised else (), self._budget(self.limits / 2) if key else None
         checks = self._checks("goal", "plan", "answer")
@@ -214,6 +228,27 @@ class Scenario:
         self.workers[key] = WorkerPolicy(
             kind="team", models=models, budget=budget, team=rules, checks=checks, tiers=tiers
         )
+
+    def _link(self, team: str, members: list[str]) -> None:
+        """Adds workers that only subscribe, and gives any of the team subscriptions and peers."""
+        dice = self.dice
+        hidden = [within(team, f"s{number}") for number in range(2) if dice.chance(self.subscribing)]
+        for key in hidden:
+            fallback = [other for other in members if dice.chance(0.1)]
+            self._worker(key, dice.weighted({"model": 4, "function": 5, "person": 0.5}), fallback)
+        everyone = [*members, *hidden]
+        for key in everyone:
+            worker, others = self.workers[key], [other for other in everyone if other != key]
+            if worker.kind != "team" and (key in hidden or dice.chance(self.subscribing / 4)):
+                topics = dice.sample(("task.succeeded", "task.failed", *get_args(Topic)), dice.pick(1, 2))
+                named = [f":{local(dice.choice(everyone))}" * (dice.chance(0.4) and "run." not in t) for t in topics]
+                worker = replace(worker, on=tuple(map(str.__add__, topics, named)))
+            may_ask = worker.kind in ("model", "function") and worker.effect != "once" and not worker.batch
+            if may_ask and others and dice.chance(self.helping):
+                worker = replace(worker, peers=tuple(dice.sample(others, dice.randint(1, len(others)))))
+            if worker.kind == "function" and dice.chance(self.reporting):
+                self.spenders.add(key)
+            self.workers[key] = worker
 
     def _worker(self, key: str, kind, fallback: list[str]) -> None:
         dice = self.dice

@@ -3,6 +3,7 @@
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.core import State
+from chargehand.core.ledger import used_up
 from chargehand.core.state import TaskState
 from tests.simulation.scenario import Scenario
 from tests.simulation.violation import require, under
@@ -64,6 +65,7 @@ class Schedule:
             elif takers := self._takers(state, task, now):
                 teams = [each for each in state.lineage(state.team_of(task)) if each.kind == "team"]
                 free = all(team.running < self.workers[team.worker].team.concurrency for team in teams)
+                free &= not task.background or state.running < self.workers[""].team.concurrency
                 room = any(self._has_room(state, task, key) for key in takers)
                 require(held or not (free and room), "stall", task.id, "is ready, and", takers, "could take it")
                 self._ready[task.id] = (task.worker, task.attempts, task.order)
@@ -84,7 +86,7 @@ class Schedule:
         if task.ended or task.status == "running" or task.requests or task.calls or task.idle or task.parent is None:
             return []
         if task.attempt is not None:
-            return [task.worker]
+            return [] if task.attempt.deferred and not state.root.ended else [task.worker]
         needs = [state.standing_for(id) for id in task.after]
         if task.not_before > now or any(each.status != "succeeded" for each in needs):
             return []
@@ -96,6 +98,11 @@ class Schedule:
             # One that may have had its effect already has to stay with the worker that knows.
             if task.used_before or any(under(id, (task.id,)) for each in state.once.values() for id in each):
                 return []
+        elsewhere = state.once.get(f"worker:{task.worker}", {}).values() if task.late else ()
+        if any(call.status == "running" for calls in elsewhere for call in calls.values()):
+            return []  # It may be waiting for the outcome of the same call.
+        if task.worker in state.spenders and task.kind == "function" and not task.unrouted and used_up(state, task):
+            return []
         return [key for key in keys if self._open(state, key, now)]
 
     def _open(self, state: State, key: str, now: float) -> bool:
@@ -115,7 +122,7 @@ class Schedule:
             return
         for task in filter(None, map(state.tasks.get, started)):
             if (task.team, task.worker, task.role) == (waiting.team, waiting.worker, waiting.role):
-                urgent = (task.priority, task.rank) >= (waiting.priority, waiting.rank)
+                urgent = _urgency(task) >= _urgency(waiting)
                 require(urgent, "order", task.id, "started ahead of", waiting.id)
 
     def _check_window(self, state: State, fan: TaskState) -> None:
@@ -123,3 +130,7 @@ class Schedule:
             slots = self.workers[""].team.concurrency * max(1, *(each.batch for each in self.workers.values()))
             most = max(self.scenario.policy.max_queued, 2 * slots) + self._asked
             require(fan.open <= most, "queues", fan.id, "has", fan.open, "items open")
+
+
+def _urgency(task: TaskState) -> tuple:
+    return not task.background, task.priority, task.rank

@@ -2,6 +2,7 @@
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
+from chargehand.contracts.policies import PEER_TOOL
 from chargehand.contracts.values import Bundle
 from tests.simulation.effects import Effects
 from tests.simulation.scenario import Scenario
@@ -18,7 +19,8 @@ class Taint:
         self._swayed: dict[str, bool] = {}
         """The same for each team's latest plan."""
         self._written: dict[str, bool] = {}
-        """Whether such a plan added the task."""
+        """Whether such a plan added the task, or such a request."""
+        self._asking: dict[tuple[str, str], bool] = {}
 
     def started(self, command: c.Call) -> None:
         self._calls[command.call], job = command, command.job
@@ -27,6 +29,7 @@ class Taint:
         if isinstance(command, c.Brief | c.CallFunction):
             given = [job.item, *job.results.values(), *(part.output for part in job.parts)]
             given += [each.output for each in job.standings]
+            given += _replies(job) if isinstance(command, c.CallFunction) else []
             given += [entry.message for each in job.standings if job.role == "work" for entry in each.transcript]
             written = any(swayed and under(job.task, (id,)) for id, swayed in self._written.items())
             self._exposed[job.task] = written or self._any(given)
@@ -41,6 +44,13 @@ class Taint:
         match event:
             case e.ToolReturned(ending="returned" | "raised") if self.scenario.tools[command.tool].taints:
                 self._untrusted.add(event.result)
+            case e.ToolReturned() if command.tool == PEER_TOOL and self._any(_replies(command.job)):
+                self._untrusted.add(event.result)
+            case e.HelpWanted():
+                exposed = self._exposed[event.task] or self.scenario.workers[command.job.worker].taints
+                self._asking.update({(event.task, request.key): exposed for request in event.requests})
+            case e.HelpAsked():
+                self._written[event.helper] = self._asking[event.task, event.request.key]
             case e.Checked(outcome=rewritten) if rewritten and self._any([command.subject.output]):
                 self._untrusted.add(rewritten.output)
             case e.Briefed(outcome=made) | e.ModelReplied(outcome=made) | e.FunctionReturned(outcome=made) if made:
@@ -59,3 +69,7 @@ class Taint:
 
     def _any(self, values) -> bool:
         return any(self._any(each.values) if isinstance(each, Bundle) else each in self._untrusted for each in values)
+
+
+def _replies(job: c.Job) -> list:
+    return [reply.outcome.output for reply in (job.replies or {}).values() if reply.outcome]

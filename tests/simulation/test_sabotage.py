@@ -9,12 +9,15 @@ from chargehand.core import (
     fold_calls,
     ladder,
     ledger,
+    links,
     machine,
     once,
     pacing,
+    reports,
     rollback,
     routing,
     slots,
+    subscriptions,
     table,
     taint,
     tasks,
@@ -25,6 +28,7 @@ from chargehand.core.machine import Core
 from chargehand.core.state import State
 from chargehand.core.step import Step
 from tests.simulation import run
+from tests.simulation.scenario import Scenario
 from tests.simulation.violation import Violation
 
 
@@ -177,6 +181,44 @@ def run_ahead_of_the_reader(patch):
     patch.setattr(Core, "_settle", heedless)
 
 
+def start_whatever_was_reported(patch):
+    patch.setattr(reports, "affordable", lambda step, task: True)
+
+
+def forget_a_failure(patch):
+    patch.delitem(links._TASK_TOPICS, "failed")
+
+
+def let_subscribers_go_round(patch):
+    patch.setattr(subscriptions, "_obstacle", lambda state, notice: "Enough." * (notice.links > 4))
+
+
+def spend_the_plans_budget_in_the_background(patch):
+    patch.setattr(ledger, "BEFORE_ANSWER", 0.99)
+
+
+def _make_help_common(patch):
+    tools = Scenario._tools
+
+    def rife(scenario):
+        scenario.helping = scenario.tainting = 0.9
+        return tools(scenario)
+
+    patch.setattr(Scenario, "_tools", rife)
+
+
+def keep_taint_from_peers_and_subscribers(patch):
+    patch.setattr(taint, "carried", lambda state, source: "")
+    patch.setattr(taint, "_above", lambda state, task: [] if task.link else list(state.lineage(task)))
+    _make_help_common(patch)
+
+
+def grant_every_request(patch):
+    rules_of = State.rules_of
+    patch.setattr(State, "rules_of", lambda *args: replace(rules_of(*args), max_requests=100))
+    _make_help_common(patch)
+
+
 def drop_the_calls_at_a_takeover(patch):
     wake = Core._wake
 
@@ -220,7 +262,7 @@ REMOTE = {drop_the_calls_at_a_takeover: "takeover", excuse_every_loss: "ends", c
         (keep_taint_to_its_task, "taint"),
         (ignore_a_workers_limit, "slots"),
         (ignore_a_providers_limit, "slots"),
-        (give_each_task_of_a_batch_a_slot, "table"),
+        (give_each_task_of_a_batch_a_slot, "slots"),
         (forget_those_who_wait_for_room, "stall"),
         (start_in_the_order_of_the_plan, "order"),
         (ignore_the_routers, "routing"),
@@ -228,6 +270,12 @@ REMOTE = {drop_the_calls_at_a_takeover: "takeover", excuse_every_loss: "ends", c
         (move_up_a_tier_for_an_outage, "tiers"),
         (queue_too_many_items, "queues"),
         (run_ahead_of_the_reader, "held"),
+        (start_whatever_was_reported, "reports"),
+        (forget_a_failure, "subscriptions"),
+        (let_subscribers_go_round, "hops"),
+        (spend_the_plans_budget_in_the_background, "background"),
+        (keep_taint_from_peers_and_subscribers, "taint"),
+        (grant_every_request, "help"),
         *REMOTE.items(),
     ],
 )

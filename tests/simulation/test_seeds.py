@@ -22,6 +22,7 @@ def test_every_seed_keeps_the_promises_and_every_event_is_reached():
         "task.attempt_failed split",
         "task.started riding",
         "model.replied cached",
+        "task.waiting deferred",
         "call.failed lost",
         "takeover with calls in flight",
     }

@@ -7,7 +7,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome, Proposal, TaskSpec
-from chargehand.contracts.policies import ANY, ASK_TOOL
+from chargehand.contracts.policies import ANY, ASK_TOOL, PEER_TOOL
 from chargehand.contracts.tooling import Unreadable
 from chargehand.contracts.values import digest
 from chargehand.core.ledger import STUB_BYTES
@@ -45,6 +45,9 @@ class World:
         self._caching = self.dice.pick(0.0, 0.0, 0.4)
         self._batches: dict[int, tuple[float, str | None]] = {}
         """How long each takes, and what goes wrong with all of it."""
+        self._wishes: dict[tuple[str, str], list[tuple[str, ...]]] = {}
+        """What each function asks of its peers, in turn."""
+        self._greedy = self.dice.chance(0.1)
 
     def perform(self, command: c.Call) -> Act:
         dice, task = self.dice, command.job.task
@@ -59,6 +62,8 @@ class World:
             act.sends.append((0.0, e.Pulse(task, command.call)))
             if isinstance(command, c.CallFunction) and dice.chance(0.1):
                 act.sends.append((delay / 2, e.CheckpointSaved(task, command.call, f"saved{command.call}")))
+        if isinstance(command, c.CallFunction) and command.job.worker in self.scenario.spenders:
+            act.sends += self._reports(command, delay + 50 * hangs)
         if hangs and dice.chance(0.5):
             return act
         act.sends.append((delay + (dice.pick(5, 50, 700) if hangs else 0), act.reply))
@@ -89,6 +94,29 @@ class World:
             fault = self.dice.pick("error", "crashed") if self._fails(command.job.worker) else None
             self._batches[command.batch] = (self.dice.pick(0.0, 1.0, 1.0, 3.0), fault)
         return self._batches[command.batch]
+
+    def _reports(self, command: c.CallFunction, seconds: float) -> list[tuple[float, e.CallEvent]]:
+        dice, job, sends = self.dice, command.job, []
+        for number in range(1, dice.pick(1, 2, 3)):
+            usage = Usage(dice.pick(0, 100, 1500), 20, dice.pick(0.0, 0.01) if self.scenario.priced else None)
+            report = e.Spent(job.task, command.call, job.worker, number, usage, dice.pick(0, 1))
+            sends += [(seconds * number / 3, report)] * (1 + dice.chance(self.faults))
+        return sends
+
+    def _wanted(self, job: c.Job, words: tuple[str, ...]) -> tuple[c.Request, ...]:
+        """The requests in these words that have no reply yet."""
+        peers, replies = self.scenario.workers[job.worker].peers, job.replies or {}
+        chosen = ((peers[sum(each.encode()) % len(peers)], each) for each in words)
+        requests = (c.Request(f"{job.worker}>{peer}:{each}", peer, f"packet:{each}") for peer, each in chosen)
+        return tuple(each for each in requests if not replies.keys() & {each.key, c.ANY_REQUEST})
+
+    def _wish(self, command: c.CallFunction) -> tuple[c.Request, ...]:
+        dice, job = self.dice, command.job
+        if self._greedy:
+            return self._wanted(job, (f"more{command.call}",))
+        drawn = dice.pick([], [("x",)], [("x",), ("y",)], [("x", "y")])
+        wishes = self._wishes.setdefault((job.task, job.worker), drawn)
+        return next(filter(None, (self._wanted(job, words) for words in wishes)), ())
 
     def _corrupt(self, command: c.Call) -> e.CallEvent:
         task, call, forged = command.job.task, command.call, Outcome("forged", 1)
@@ -133,7 +161,7 @@ class World:
         elif job.draft is not None:
             said |= {"outcome": job.draft} if dice.chance(0.7) else {"failure": Failure("unsupported", "No.")}
         elif job.role == "work" and (self._stubborn or dice.chance(0.45)):
-            said["uses"] = self._uses()
+            said["uses"] = self._uses(bool(self.scenario.workers[job.worker].peers))
         else:
             said["outcome"] = self._conclusion(command)
         entries, usage = (c.Entry(self.message(written)),), charge if dice.chance(0.9) else None
@@ -141,11 +169,12 @@ class World:
             return Act(e.ModelReplied(job.task, command.call, entries, written, Usage(), cached=True, **said))
         return Act(e.ModelReplied(job.task, command.call, entries, written, usage, **said), charge)
 
-    def _uses(self) -> tuple[c.ToolUse, ...]:
+    def _uses(self, has_peers: bool) -> tuple[c.ToolUse, ...]:
         dice = self.dice
         if self._stubborn:
             return (c.ToolUse("0", "a", "x"),)
-        tools = dice.choices(("a", "b", ASK_TOOL, "gone"), (10, 6, 1, 0.3), k=dice.pick(1, 1, 1, 1, 2, 2, 3, 3))
+        odds = {"a": 10, "b": 6, ASK_TOOL: 1, "gone": 0.3, PEER_TOOL: 15 * has_peers}
+        tools = dice.choices(list(odds), list(odds.values()), k=dice.pick(1, 1, 1, 1, 2, 2, 3, 3))
         if dice.chance(0.01):
             tools *= 9
         refusals = ["No." if dice.chance(0.03) else "" for _ in tools]
@@ -161,6 +190,10 @@ class World:
 
     def _tool(self, command: c.CallTool) -> Act:
         dice, job, effect = self.dice, command.job, self.scenario.tools[command.tool].effect
+        if command.tool == PEER_TOOL:
+            if wanted := self._wanted(job, (command.arguments,)):
+                return Act(e.HelpWanted(job.task, command.call, wanted))
+            return Act(e.ToolReturned(job.task, command.call, self.message(60), 60))
         ending = dice.pick("raised", "raised", "refused", "crashed") if self._fails(command.tool) else "returned"
         if ending == "crashed":
             return Act(self._failed(command, "crashed", unknown=True), has_effect=True)
@@ -177,6 +210,8 @@ class World:
         dice, job, worker = self.dice, command.job, self.scenario.workers[command.job.worker]
         if command.batch and (fault := self._batch(command)[1]):
             return Act(self._failed(command, fault, unknown=fault == "crashed"), has_effect=True)
+        if worker.peers and (wanted := self._wish(command)):
+            return Act(e.HelpWanted(job.task, command.call, wanted))
         if self._fails(job.worker):
             kind = dice.weighted(FUNCTION_ERRORS)
             kind = "error" if kind == "question" and (worker.effect == "once" or worker.batch) else kind

@@ -123,9 +123,19 @@ class Agenda:
                 self.lanes.setdefault((task.team, task.background, key, task.batch_cap), Lane()).push(task)
 
     def park(self, task: TaskState, key: str, until: float | None = None, blocker: Failure | None = None) -> None:
+        key = _queue(task, key)
         self.queues.setdefault(key, OrderedDict())[task.id] = None
         self.parked.add(key)
         if until is not None and until < math.inf:
             self.timers.set(("queue", key), until)
         if blocker is not None:
             self.blockers[key] = blocker
+
+    def keep_place(self, task: TaskState, *keys: str) -> None:
+        """It stays at the head of any of these queues. Otherwise all behind it would follow, only to be turned back."""
+        self.parked.update(_queue(task, key) for key in keys)
+
+
+def _queue(task: TaskState, key: str) -> str:
+    """The plan's tasks never stand behind one from the background."""
+    return f"@{key}" if task.background else key

@@ -22,11 +22,11 @@ def open_once(state: State, task: TaskState, started: CallStarted) -> None:
     key = _key_of_call(task, started)
     state.once.setdefault(key, {}).setdefault(task.id, {})[started.once] = OnceCall(started.call, task.attempts)
     state.once_callers.setdefault(digest(key, started.once), []).append(task.id)
-    for link in (each.link for each in state.lineage(task) if each.helping) if task.links else ():
-        assert link is not None
-        state.once_for.setdefault(link.source, {}).setdefault(key, link.attempt)
-    for each in state.lineage(task) if started.kind == "function" else ():
-        if each.route is not None and each.worker not in (workers := state.acted.setdefault(each.id, [])):
+    for each in state.lineage(task):
+        if each.link is not None and each.helping:
+            state.once_for.setdefault(each.link.source, {}).setdefault(key, each.link.attempt)
+        acts = started.kind == "function" and each.route is not None and (each is task or each.kind == "team")
+        if acts and each.worker not in (workers := state.acted.setdefault(each.id, [])):
             workers.append(each.worker)
 
 

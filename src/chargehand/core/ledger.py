@@ -155,13 +155,15 @@ def reserve(state: State, task: TaskState, profile: ModelProfile) -> Usage | Sho
 def left(state: State, task: TaskState) -> dict[str, float] | None:
     """The least that the budgets from the task up have left of each kind, or None if they cap nothing."""
     least: dict[str, float] | None = None
-    for owner in state.lineage(task):
+    owner: TaskState | None = task
+    while owner is not None:  # Every call of a function comes through here, and `lineage` takes twice as long.
         if owner.budget is not None and owner.budget != _NO_CAPS:
             least = least or {}
             # One that was let start may finish, even in the background.
             share = max(_share(state, owner, task), 1 - KEPT_FOR_ANSWER)
             for name, rest in _unspent(state, owner, share).items():
                 least[name] = max(0, min(rest, least.get(name, rest)))
+        owner = None if owner.parent is None else state.tasks[owner.parent]
     return least
 
 

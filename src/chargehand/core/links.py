@@ -72,16 +72,22 @@ def _notice_dropped(state: State, event: e.NoticeDropped) -> None:
 def _help_asked(state: State, event: e.HelpAsked) -> None:
     asker, request = state.tasks[event.task], event.request
     spec = TaskSpec(event.helper, request.worker, request.packet, request.key)
-    task = TaskState(event.helper, spec, request.worker, "model", request.packet, link=_link(state, HELP, asker))
-    assert task.link is not None
-    task.link.attempt = asker.attempts
+    link = _link(state, HELP, asker)
+    link.attempt = asker.attempts
+    task = TaskState(event.helper, spec, request.worker, "model", request.packet, link=link)
     known = state.helped.get(task.id)
     task.taint = taint.carried(state, asker) or (known.taint if known else "")
-    # A later attempt may ask in other words for what a peer has already done once.
-    used = tuple(key for key, attempt in state.once_for.get(asker.id, {}).items() if attempt < asker.attempts)
+    used = _done_once(state, asker)  # A later attempt may ask for the same in other words.
     task.late, task.used_before = asker.late or bool(used), (*asker.used_before, *used)
     table.add_help(state, asker, task)
     asker.helps = (asker.helps or {}) | {request.key: task.id}
+
+
+def _done_once(state: State, asker: TaskState) -> tuple[str, ...]:
+    """The `once` tools and workers that its earlier attempts called, themselves or through a peer."""
+    own = ((key, call.attempt) for key, by_task in state.once.items() for call in by_task.get(asker.id, {}).values())
+    every = (*own, *state.once_for.get(asker.id, {}).items())
+    return tuple({key: None for key, attempt in every if attempt < asker.attempts})
 
 
 def _help_refused(state: State, event: e.HelpRefused) -> None:

@@ -199,7 +199,7 @@ class Core:
         self._count(step, flight, e.CallFailed(flight.started.task, call, failure))
 
     def _settle(self, step: Step) -> None:
-        """Advances tasks until none can move. Those under way go first, then the queues, then new ones."""
+        """Advances tasks until none can move. Those under way go first, then the queues, new ones, and subscribers."""
         state, agenda = self.state, step.agenda
         while True:
             while agenda.dirty:
@@ -212,19 +212,14 @@ class Core:
                 continue
             if not self.held and (task := agenda.slots.take(state)):
                 tasks.advance(step, task, has_slot=True)
-            elif not (agenda.growing and fans.grow(step)) and not self._use_spare_time(step):
+            elif agenda.growing and fans.grow(step):
+                continue
+            elif state.background.owed:
+                subscriptions.deliver(step)
+            elif state.background.open and not self.held and (task := agenda.spare_slots.take(state)):
+                tasks.advance(step, task, has_slot=True)
+            else:
                 return
-
-    def _use_spare_time(self, step: Step) -> bool:
-        """Turns to the subscribers, when nothing else can move. Says whether anything did."""
-        background = self.state.background
-        if background.owed:
-            subscriptions.deliver(step)
-            return True
-        if background.open and not self.held and (task := step.agenda.spare_slots.take(self.state)):
-            tasks.advance(step, task, has_slot=True)
-            return True
-        return False
 
     def _drain_queues(self, step: Step) -> None:
         """Tries the head of each queue. While it is held back, so are those behind it."""

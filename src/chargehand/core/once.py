@@ -18,7 +18,10 @@ def rule(step: Step, task: TaskState, tool: str | None, arguments: str, detail: 
     key, own = once_key(task, tool), own_calls(step.state, task, tool)
     if (same := _same(step.state, task, tool, arguments)) is not None:
         return _repeat(step, task, tool, same, detail, own=arguments in own)
-    if key in task.used_before or any(call.attempt < task.attempts or not tool for call in own.values()):
+    attempts = [call.attempt for call in own.values()]
+    if helped := step.state.once_for.get(task.id, {}).get(key):
+        attempts.append(helped)
+    if key in task.used_before or any(attempt < task.attempts or not tool for attempt in attempts):
         return "approve"
     return "go"
 

@@ -82,7 +82,7 @@ def _choose(step: Step, task: TaskState, workers: tuple[str, ...], has_slot: boo
         return False
     if not has_slot:
         agenda.offer(state, task, ready)
-        agenda.parked.add(queue)  # It keeps its place until it starts, or all behind it would follow it through.
+        agenda.keep_place(task, queue)
         return False
     if step.boarding:
         free = [key for key in ready if key == step.boarding[0].worker]

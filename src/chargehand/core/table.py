@@ -66,6 +66,7 @@ def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, l
     taint = state.tasks[team.lead.deciding].taint if team.lead.deciding else ""
     added = {}
     used = tuple(key for key, by_task in state.once.items() if any(by_task.values())) if late else team.used_before
+    used += tuple(state.once_for.get(team.id, ()))  # The task may have had another worker, who had help.
     for spec in specs:
         task = TaskState(
             within(team.id, spec.id),

@@ -203,9 +203,7 @@ def _start(step: Step, task: TaskState, has_slot: bool) -> None:
         if _seated(step, task, has_slot):
             _begin(step, task)
         elif step.agenda.queues:
-            # It keeps its place at the head of its worker's queues until it starts. Otherwise all behind it would
-            # follow it through, only to be turned back.
-            step.agenda.parked.update((f"rate:worker:{task.worker}", f"breaker:worker:{task.worker}"))
+            step.agenda.keep_place(task, f"rate:worker:{task.worker}", f"breaker:worker:{task.worker}")
 
 
 def _begin(step: Step, task: TaskState) -> None:

@@ -55,7 +55,7 @@ class Task:
     @property
     def event(self) -> dict[str, Any]:
         """For a subscriber: the event's `kind`, `task`, `worker` and `message`, and the `output` of that task."""
-        if not self.id.startswith("@") or not (event := self.inputs.get("event")):
+        if not self.id.startswith("@") or "/@" in self.id or not (event := self.inputs.get("event")):
             return {}
         return {**event, "output": self.results.get(event["task"] or ANSWER)}
 

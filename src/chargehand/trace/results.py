@@ -38,13 +38,13 @@ def result_of(
     tasks = tuple(_tasks(state, values, work, paused=status == "waiting"))
     outcome = root.outcome if root.ended else so_far(state, root)
     output, citations = (values.get(outcome.output), stored(values, outcome.evidence)) if outcome else (None, [])
-    done = [task for task in tasks if task.status == "succeeded" and not task.id.startswith("@")]
-    found = [*(each for task in done for each in task.evidence), *citations]
+    planned = [task for task in tasks if not task.id.startswith("@")] if state.background.ids else tasks
+    found = [*(each for task in planned if task.status == "succeeded" for each in task.evidence), *citations]
     sources = tuple(dict.fromkeys(each.source for each in found if each.line or each.page or "://" in each.source))
     warnings = [*state.warnings, *_doubts(state), *([_OVERRUN] if overrun(root) else [])]
     if isinstance(output, str) and sources and state.rules(root).cite:
         earlier = [values.get(output_of(state.tasks[id])) for id in state.recalled]
-        warnings += _unfounded(output, found, [values.get(root.packet), [task.output for task in tasks], earlier])
+        warnings += _unfounded(output, found, [values.get(root.packet), [task.output for task in planned], earlier])
         output = f"{output}\n\nSources: {', '.join(sources)}"
     elif outcome and outcome.unchecked and state.worker(root).models and (quotes := quotes_in(output)):
         try:
