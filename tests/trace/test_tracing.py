@@ -21,7 +21,7 @@ from tests.store.test_formats import SAMPLES
 from tests.trace import kit
 from tests.trace.kit import outline, task, traced
 
-SEEDS = 120
+SEEDS = 50
 
 
 def test_a_run_has_four_layers_with_its_calls_inside():

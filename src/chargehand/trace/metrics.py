@@ -56,7 +56,7 @@ def counts_of(trace: Trace, since: float = 0.0) -> Counts:
                 worker = counts.worker(span.worker)
                 worker.usage = plus(worker.usage, span.usage)
     tried = {span.task for span in attempts}
-    corrected |= tried.intersection(_overruled(trace, spans))
+    corrected |= tried.intersection(_overruled(trace))
     counts.tasks, counts.retried, counts.corrected = len(tried), len(retried), len(corrected)
     given = {span.task for span in spans if span.role == "work"} if since else None
     counts.duplicates = sum(given is None or task.id in given for task, _ in duplicates(trace))
@@ -81,18 +81,15 @@ def count_attempt(trace: Trace, worker: WorkerCounts, span: Span) -> Verdict | N
     return verdict
 
 
-def _overruled(trace: Trace, spans: Iterable[Span]) -> Iterator[str]:
+def _overruled(trace: Trace) -> Iterator[str]:
     """Tasks that a review replaced, or for which a person gave an output after they had failed."""
     state = trace.state
     for task in state.tasks.values():
         if task.replaced_by is not None:
             yield from (each.id for each in (task, *state.below(task)))
-    for span in spans:
-        if span.kind == "settled" and span.cached and span.parent is not None:
-            given = trace.state.tasks.get(trace.spans[span.parent].task)
-            answers = given.answers.items() if given else ()
-            if any(answer.given and slot.split(":", 2)[::2] == ["failure", span.task] for slot, answer in answers):
-                yield span.task
+        for slot, answer in task.answers.items():
+            if answer.given is not None and slot.startswith("failure:"):
+                yield slot.split(":", 2)[2]
 
 
 def duplicates(trace: Trace) -> Iterator[tuple[TaskState, TaskState]]:

@@ -29,6 +29,7 @@ class Trace(Book):
         self.journal = journal
         self.causes = Causes(self.state)
         self._calls = CallSpans(self)
+        self.last_run: Span | None = None
         self._pause: Span | None = None
         self._supervisor = ""
         self._failed: set[str] = set()
@@ -71,7 +72,7 @@ class Trace(Book):
     def _open_run(self, _: object = None) -> None:
         root = self.state.root
         span = self.current[ROOT] = self.open(root, "run", self.state.origin.name, "run")
-        span.input = root.packet
+        span.input, self.last_run = root.packet, span
 
     def _run_ended(self, event: e.RunEnded) -> None:
         root, status = self.state.root, event.status

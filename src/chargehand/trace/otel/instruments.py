@@ -50,7 +50,7 @@ class Instruments:
                 self._tokens.add(span.usage.tokens, worker)
                 if span.usage.usd is not None:
                     self._usd.add(span.usage.usd, worker)
-        elif span.kind == "run" and span is trace.ended[-1]:
+        elif span is trace.last_run:
             metrics = metrics_of(trace)
             for name, histogram in self._of_runs.items():
                 histogram.record(getattr(metrics, name), team | {"chargehand.status": span.status})
