@@ -30,9 +30,9 @@ def report_of(location: Location, id: str) -> tuple[str, list[str]]:
     """The page, and a sentence for each kind of thing that it leaves out."""
     with Store(location) as store:
         run = Watched(store.open(id))
-        data = {name: make(run) for name, make in OF_A_RUN.items()}
+        data: dict[str, Any] = {name: make(run) for name, make in OF_A_RUN.items()}
         # The command would name the store, and a report is for passing on.
-        head = heading(store, run, lambda *words: "") | {"next": None}
+        head: dict[str, Any] = heading(store, run, lambda *words: "") | {"next": None}
         for request in head["requests"]:
             request["detail"] = request["detail"] and shown(request["detail"])
         ids = _most_telling_first(run, set(data["diagnosis"]["critical"]))

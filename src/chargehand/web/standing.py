@@ -60,7 +60,10 @@ def standing(
     if ended or live:
         following = None
     elif Dispatches(store.database).posting(journal.run) is not None:
-        following = {"text": "A worker process acts on it. To follow it:", "command": command("resume", journal.id)}
+        following = {
+            "text": "Worker processes carry this run out, and act on what you record. To follow it:",
+            "command": command("resume", journal.id),
+        }
     else:
         following = {"text": _why_resume(needs, bool(words), bool(requests)), "command": resume}
     return {

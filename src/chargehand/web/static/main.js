@@ -17,7 +17,10 @@ let lastPage = null;
 
 function page(place) {
   if (server.locked) {
-    return message("This page needs the token", "Open the link that `chargehand view` printed. Each start prints a new one.");
+    return message(
+      "This page needs the token",
+      "Open the link that `chargehand view` printed. Each start prints a new one.",
+    );
   }
   if (report) return runPage({ ...place, run: report.run });
   if (Object.hasOwn(TABS, place.page) && place.run) return runPage(place);

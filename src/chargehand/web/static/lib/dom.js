@@ -59,7 +59,9 @@ function patchChildren(parent, children, hooks) {
 
 function create({ tag }, parent) {
   if (tag === "#text") return document.createTextNode("");
-  return tag === "svg" || parent.namespaceURI === SVG ? document.createElementNS(SVG, tag) : document.createElement(tag);
+  return tag === "svg" || parent.namespaceURI === SVG
+    ? document.createElementNS(SVG, tag)
+    : document.createElement(tag);
 }
 
 function patch(node, wanted, hooks) {

@@ -8,8 +8,17 @@ const MOST_COLUMNS = 24;
 /** Each node has an `id`, the ids that it comes `after`, and the `tasks` that it stands for. */
 export function folded(tasks) {
   // What subscribers do is no part of the plan, so it has no edges.
-  const apart = [...grouped(tasks.filter((task) => task.background), (task) => task.worker)];
-  const beside = apart.map(([worker, some]) => ({ id: some.length > 1 ? `beside: ${worker}` : some[0].id, tasks: some, after: [] }));
+  const apart = [
+    ...grouped(
+      tasks.filter((task) => task.background),
+      (task) => task.worker,
+    ),
+  ];
+  const beside = apart.map(([worker, some]) => ({
+    id: some.length > 1 ? `beside: ${worker}` : some[0].id,
+    tasks: some,
+    after: [],
+  }));
   const planned = tasks.filter((task) => !task.background);
   return tasks.every((task) => task.background) ? crowds(linked(tasks)) : [...crowds(linked(planned)), ...beside];
 }
@@ -31,7 +40,9 @@ function crowds(nodes) {
   return [...grouped(nodes, (node) => home.get(node.id))].map(([id, members]) => ({
     id,
     tasks: members.map((node) => node.tasks[0]),
-    after: [...new Set(members.flatMap((node) => node.after.map((each) => home.get(each))))].filter((each) => each !== id),
+    after: [...new Set(members.flatMap((node) => node.after.map((each) => home.get(each))))].filter(
+      (each) => each !== id,
+    ),
   }));
 }
 
@@ -60,7 +71,12 @@ function linked(tasks) {
       after = after.filter((id) => tasks[place.get(id)].role === "merge");
       if (!after.length) after = merged;
     } else {
-      const needed = new Set(tasks.slice(0, index).flatMap((each) => each.after ?? []).filter((id) => ends.has(id)));
+      const needed = new Set(
+        tasks
+          .slice(0, index)
+          .flatMap((each) => each.after ?? [])
+          .filter((id) => ends.has(id)),
+      );
       const loose = [...ends].filter((id) => !needed.has(id));
       after = loose.length ? loose : [...ends];
       if (task.role !== "answer") decider = task.id;

@@ -23,7 +23,10 @@ export function depths(nodes) {
 export function layout(nodes) {
   const depth = depths(nodes);
   const columns = [];
-  const add = (column, box) => ((columns[column] ??= []).push(Object.assign(box, { column, above: [], below: [] })), box);
+  const add = (column, box) => (
+    (columns[column] ??= []).push(Object.assign(box, { column, above: [], below: [] })),
+    box
+  );
   const boxes = new Map(nodes.map((node) => [node.id, add(depth.get(node.id), { node, height: NODE.height })]));
   const lanes = new Map();
   const edges = nodes.flatMap((node) =>
@@ -56,7 +59,8 @@ export function layout(nodes) {
 /** Puts each box as near to the mean of its neighbours as the others leave room for. */
 function settle(column, side) {
   const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
-  for (const box of column) box.wish = box[side].length ? mean(box[side].map((each) => each.middle)) : (box.middle ?? 0);
+  for (const box of column)
+    box.wish = box[side].length ? mean(box[side].map((each) => each.middle)) : (box.middle ?? 0);
   column.sort((a, b) => a.wish - b.wish);
   const runs = [];
   let offset = 0;

@@ -25,7 +25,11 @@ export function once(run, key, make) {
 }
 
 export function children(run, id) {
-  const all = () => grouped([...run.tasks.values()].filter((task) => task.id !== ""), (task) => task.parent ?? "");
+  const all = () =>
+    grouped(
+      [...run.tasks.values()].filter((task) => task.id !== ""),
+      (task) => task.parent ?? "",
+    );
   return once(run, "children", all).get(id) ?? [];
 }
 
@@ -41,7 +45,8 @@ export function lineage(run, id) {
 }
 
 /** In a run that nothing drives, nothing is running. */
-export const statusOf = (run, task) => (task.status === "running" && run.head.status === "waiting" ? "waiting" : task.status);
+export const statusOf = (run, task) =>
+  task.status === "running" && run.head.status === "waiting" ? "waiting" : task.status;
 
 /** How many have each status. `absent` counts those with no row, such as the items that a fan-out has yet to make. */
 export function tally(run, tasks, absent = {}) {
@@ -50,7 +55,8 @@ export function tally(run, tasks, absent = {}) {
   return counts;
 }
 
-export const nameOf = (task) => (task.parent && task.id[task.parent.length] === "/" ? task.id.slice(task.parent.length + 1) : task.id);
+export const nameOf = (task) =>
+  task.parent && task.id[task.parent.length] === "/" ? task.id.slice(task.parent.length + 1) : task.id;
 
 export function secondsOf(run, task) {
   return task.start == null ? null : (task.end ?? run.head.now) - task.start;

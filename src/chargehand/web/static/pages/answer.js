@@ -9,8 +9,11 @@ import { output, quotes } from "../parts/citations.js";
 
 export function answerBody(run, answer) {
   return [
-    answer.output ? output(answer.output) : h("p.quiet", run.head.ended ? "There is no answer." : "There is no answer yet."),
-    answer.failure && h("p.problem", h("b", run.head.status === "partial" ? "Missing: " : "Cause: "), visible(answer.failure)),
+    answer.output
+      ? output(answer.output)
+      : h("p.quiet", run.head.ended ? "There is no answer." : "There is no answer yet."),
+    answer.failure &&
+      h("p.problem", h("b", run.head.status === "partial" ? "Missing: " : "Cause: "), visible(answer.failure)),
     answer.warnings.map((warning) => h("p.reason", ticked(visible(warning)))),
   ];
 }
@@ -22,7 +25,9 @@ export function answerTab(run) {
       ".column",
       card(run.head.ended ? "Answer" : "So far", answerBody(run, answer)),
       answer.output?.cited > 0 && card("Checked quotes", quotes(answer.output)),
-      answer.conflicts.map(({ about: topic, answers }) => card("Results disagree", h("p", visible(topic)), answers.map(side))),
+      answer.conflicts.map(({ about: topic, answers }) =>
+        card("Results disagree", h("p", visible(topic)), answers.map(side)),
+      ),
     );
   return loaded(about(run, "answer"), draw);
 }

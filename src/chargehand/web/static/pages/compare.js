@@ -32,35 +32,67 @@ export function comparePage(place) {
   const main = h(
     "main.page",
     { key: "compare", tabindex: -1 },
-    h(".tools", h("h1", "Compare"), picker(place, "a", runs ?? []), h("span.quiet", "with"), picker(place, "b", runs ?? [])),
-    place.a && place.b ? loaded(found, (both) => body(both, place)) : h("section.card.blank", h("h2", "Choose two runs"), h("p", "Their tasks are matched, to find where they first part.")),
+    h(
+      ".tools",
+      h("h1", "Compare"),
+      picker(place, "a", runs ?? []),
+      h("span.quiet", "with"),
+      picker(place, "b", runs ?? []),
+    ),
+    place.a && place.b
+      ? loaded(found, (both) => body(both, place))
+      : h(
+          "section.card.blank",
+          h("h2", "Choose two runs"),
+          h("p", "Their tasks are matched, to find where they first part."),
+        ),
   );
   return h(".split", main, pair && pairPanel(found, pair));
 }
 
 function picker(place, name, runs) {
   const shown = runs.filter((run, index) => index < MOST_CHOICES || run.id === place[name]);
-  const option = (run) => h("option", { key: run.id, selected: run.id === place[name] }, `${run.id} · ${run.goal.slice(0, 40)}`);
+  const option = (run) =>
+    h("option", { key: run.id, selected: run.id === place[name] }, `${run.id} · ${run.goal.slice(0, 40)}`);
   const onchange = (event) => amend({ [name]: shown[event.target.selectedIndex - 1]?.id, task: null });
   const after = (element) => {
     const index = shown.findIndex((run) => run.id === place[name]) + 1;
     if (document.activeElement !== element) element.selectedIndex = index;
   };
-  return h("select", { key: name, onchange, after, "aria-label": name === "a" ? "First run" : "Second run" }, h("option", "Choose a run"), shown.map(option));
+  return h(
+    "select",
+    { key: name, onchange, after, "aria-label": name === "a" ? "First run" : "Second run" },
+    h("option", "Choose a run"),
+    shown.map(option),
+  );
 }
 
 function body({ a, b, parting, setup, tasks }, place) {
   const name = (run) => h("a", { href: link("overview", { run: run.id }) }, run.id);
   const figure = ([label, format, read]) => {
     const [one, two] = [read(a.metrics), read(b.metrics)];
-    const change = one == null || two == null || format(one) === format(two) ? "" : `${two > one ? "+" : "\u2212"}${format(Math.abs(two - one))}`;
+    const change =
+      one == null || two == null || format(one) === format(two)
+        ? ""
+        : `${two > one ? "+" : "\u2212"}${format(Math.abs(two - one))}`;
     return [label, format(one), format(two), h("span.quiet", change)];
   };
-  const answer = (run) => [h("h3", name(run), " ", badge(run.status)), h("p.prose.excerpt", visible(run.output) || "No answer.")];
-  const where = parting && (parting.a ?? parting.b) != null && h("a", { href: panel({ task: keyOf(parting) }) }, "See how");
+  const answer = (run) => [
+    h("h3", name(run), " ", badge(run.status)),
+    h("p.prose.excerpt", visible(run.output) || "No answer."),
+  ];
+  const where =
+    parting && (parting.a ?? parting.b) != null && h("a", { href: panel({ task: keyOf(parting) }) }, "See how");
   return [
-    card("Where they part", h("p", parting ? visible(parting.message) : "Their goals, tasks and outputs agree.", " ", where)),
-    h(".pair", card("Figures", table(["", name(a), name(b), "Change"], FIGURES.map(figure))), card("Answers", answer(a), answer(b))),
+    card(
+      "Where they part",
+      h("p", parting ? visible(parting.message) : "Their goals, tasks and outputs agree.", " ", where),
+    ),
+    h(
+      ".pair",
+      card("Figures", table(["", name(a), name(b), "Change"], FIGURES.map(figure))),
+      card("Answers", answer(a), answer(b)),
+    ),
     setup.length > 0 && card("Goal and team", differences(a, b, setup)),
     h(".tools", choices(place, "only", { different: tasks.filter(differs).length })),
     h(".tall", taskList(a, b, place.only ? tasks.filter(differs) : tasks, place)),
@@ -70,7 +102,12 @@ function body({ a, b, parting, setup, tasks }, place) {
 function taskList(a, b, items, place) {
   const half = (task) =>
     task
-      ? [icon(task.status), h("b", task.id), h("span.figure.quiet", duration(task.seconds)), h("span.figure.quiet", number(task.tokens))]
+      ? [
+          icon(task.status),
+          h("b", task.id),
+          h("span.figure.quiet", duration(task.seconds)),
+          h("span.figure.quiet", number(task.tokens)),
+        ]
       : [h("span"), h("span.quiet", "not in this run"), h("span"), h("span")];
   const said = (pair) => [...new Set(pair.differences.map(([what]) => what.split(/[.[]/)[0]))].join(", ");
   const row = (pair) => ({
@@ -78,18 +115,30 @@ function taskList(a, b, items, place) {
     current: keyOf(pair) === place.task,
     cells: [half(pair.a), h("span"), half(pair.b), h("span"), h("span.differs", said(pair))],
   });
-  const head = [a, b].flatMap((run) => ["", run.id, h("span.figure", "Time"), h("span.figure", "Tokens"), ""]).concat("Differs in");
+  const head = [a, b]
+    .flatMap((run) => ["", run.id, h("span.figure", "Time"), h("span.figure", "Tokens"), ""])
+    .concat("Differs in");
   const columns = `${"16px minmax(0, 1fr) 52px 56px 12px ".repeat(2)}minmax(0, 1fr)`;
-  return list({ name: JSON.stringify([a.id, b.id, place.only]), label: "Tasks of both runs", items, row, head, columns });
+  return list({
+    name: JSON.stringify([a.id, b.id, place.only]),
+    label: "Tasks of both runs",
+    items,
+    row,
+    head,
+    columns,
+  });
 }
 
 function differences(a, b, all) {
   const half = (run, value) => h("div", h("small", run.id), text(value ?? "(none)"));
-  return all.map(([what, one, two]) => h(".difference", h("h4", visible(what)), (one ?? two) != null && [half(a, one), half(b, two)]));
+  return all.map(([what, one, two]) =>
+    h(".difference", h("h4", visible(what)), (one ?? two) != null && [half(a, one), half(b, two)]),
+  );
 }
 
 function pairPanel({ a, b }, pair) {
-  const open = (run, task) => task && h("a.button", { href: link("plan", { run: run.id, task: task.id }) }, `Open in ${run.id}`);
+  const open = (run, task) =>
+    task && h("a.button", { href: link("plan", { run: run.id, task: task.id }) }, `Open in ${run.id}`);
   const same = pair.a && pair.b ? "They agree." : "Only one of the runs has this task.";
   const found = pair.differences.length ? differences(a, b, pair.differences) : h("p.quiet", same);
   return side(keyOf(pair), (pair.a ?? pair.b).id, h(".actions", open(a, pair.a), open(b, pair.b)), found);

@@ -24,9 +24,15 @@ let last = {};
 export function coverageTab(run, place) {
   return loaded(about(run, "coverage"), ({ counts, items: all }) => {
     const kinds = Object.keys(KINDS).filter((kind) => counts[kind]);
-    if (!kinds.length) return h("section.card.blank", h("h2", "Nothing to report"), h("p", "No files were in scope, and no task failed."));
+    if (!kinds.length)
+      return h(
+        "section.card.blank",
+        h("h2", "Nothing to report"),
+        h("p", "No files were in scope, and no task failed."),
+      );
     const filter = JSON.stringify([run.id, "coverage", place.kind, place.q]);
-    const ofKind = (kind) => all[kind].filter(([name]) => matching(place, name)).map(([name, note]) => ({ kind, name, note }));
+    const ofKind = (kind) =>
+      all[kind].filter(([name]) => matching(place, name)).map(([name, note]) => ({ kind, name, note }));
     if (last.all !== all || last.filter !== filter) {
       last = { all, filter, items: kinds.filter((kind) => !place.kind || place.kind === kind).flatMap(ofKind) };
     }
@@ -38,7 +44,11 @@ export function coverageTab(run, place) {
     const figures = facts(FILES.map((kind) => [kind, number(counts[kind])]));
     return [
       FILES.some((kind) => counts[kind]) && card("Files in scope", figures, h("span.meter.wide", FILES.map(part))),
-      h(".tools", search(place, "Filter names"), choices(place, "kind", Object.fromEntries(kinds.map((kind) => [kind, counts[kind]])))),
+      h(
+        ".tools",
+        search(place, "Filter names"),
+        choices(place, "kind", Object.fromEntries(kinds.map((kind) => [kind, counts[kind]]))),
+      ),
       list({ name: filter, label: "Coverage", items: last.items, row, columns: "140px minmax(0, 1fr) minmax(0, 1fr)" }),
     ];
   });

@@ -34,11 +34,18 @@ const flagged = (count) => h("span", { class: count > 0 && "error" }, number(cou
 
 export function metricsTab(run) {
   const draw = (metrics) => {
-    const tile = ([key, [label, format, meaning]]) => h("div", h("dt", label), h("dd", h("b", format(metrics[key])), h("small", meaning)));
-    const workers = Object.entries(metrics.workers).map(([name, worker]) => [name, ...Object.values(COLUMNS).map((cell) => cell(worker))]);
+    const tile = ([key, [label, format, meaning]]) =>
+      h("div", h("dt", label), h("dd", h("b", format(metrics[key])), h("small", meaning)));
+    const workers = Object.entries(metrics.workers).map(([name, worker]) => [
+      name,
+      ...Object.values(COLUMNS).map((cell) => cell(worker)),
+    ]);
     return [
       h("dl.tiles", Object.entries(METRICS).map(tile)),
-      card("Workers", workers.length ? table(["Worker", ...Object.keys(COLUMNS)], workers) : h("p.quiet", "None has started.")),
+      card(
+        "Workers",
+        workers.length ? table(["Worker", ...Object.keys(COLUMNS)], workers) : h("p.quiet", "None has started."),
+      ),
       card("Diagnosis", loaded(about(run, "diagnosis"), findingList)),
     ];
   };

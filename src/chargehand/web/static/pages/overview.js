@@ -18,8 +18,18 @@ export function overviewTab(run, place) {
     h(
       ".pair",
       card("Diagnosis", loaded(diagnosis, findingList)),
-      card(head.ended ? "Answer" : "So far", h(".excerpt", loaded(about(run, "answer"), (answer) => answerBody(run, answer)))),
+      card(
+        head.ended ? "Answer" : "So far",
+        h(
+          ".excerpt",
+          loaded(about(run, "answer"), (answer) => answerBody(run, answer)),
+        ),
+      ),
     ),
-    h("section.card.stage", h(".tools", h("h2", "Plan"), legend(["planning", "worker", "synthesis"])), graph(run, "", place, criticalTasks(run))),
+    h(
+      "section.card.stage",
+      h(".tools", h("h2", "Plan"), legend(["planning", "worker", "synthesis"])),
+      graph(run, "", place, criticalTasks(run)),
+    ),
   ];
 }

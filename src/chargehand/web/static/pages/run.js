@@ -32,11 +32,20 @@ export function runPage(place) {
   if (!run) return h("main.page", { tabindex: -1 }, loaded(run));
   if (run.error) return message("This run can't be shown", run.error);
   const current = Object.hasOwn(TABS, place.page) ? place.page : "overview";
-  const tab = ([page, [label]]) => h("a", { href: link(page, { run: run.id }), "aria-current": page === current && "page" }, label);
+  const tab = ([page, [label]]) =>
+    h("a", { href: link(page, { run: run.id }), "aria-current": page === current && "page" }, label);
   return [
-    h("header.run", heading(run.head), h("nav.tabs", { "aria-label": "Views of the run" }, Object.entries(TABS).map(tab))),
+    h(
+      "header.run",
+      heading(run.head),
+      h("nav.tabs", { "aria-label": "Views of the run" }, Object.entries(TABS).map(tab)),
+    ),
     report?.left_out.length > 0 && h("p.left-out", ticked(report.left_out.join(" "))),
-    h(".split", h("main.page", { key: `${run.id} ${current}`, tabindex: -1 }, TABS[current][1](run, place)), side(run, place)),
+    h(
+      ".split",
+      h("main.page", { key: `${run.id} ${current}`, tabindex: -1 }, TABS[current][1](run, place)),
+      side(run, place),
+    ),
   ];
 }
 
@@ -53,7 +62,12 @@ function heading(head) {
     h(
       ".goal",
       h("h1", { title: head.goal }, visible(head.goal)),
-      h("p", h("span", { role: "status" }, badge(head.status)), h("b", head.id), h("span.quiet", `${head.team} · ${when(head.started)}`)),
+      h(
+        "p",
+        h("span", { role: "status" }, badge(head.status)),
+        h("b", head.id),
+        h("span.quiet", `${head.team} · ${when(head.started)}`),
+      ),
     ),
     facts([
       ["Time", duration(head.now)],

@@ -14,18 +14,28 @@ export const loadRuns = () => load("runs", {}, Math.floor(server.tick / 2));
 export function runsPage(place) {
   const draw = ({ runs, store, more }) => [
     runs.length ? table(place, runs) : none(store),
-    more && h("p.quiet", `These are the newest ${number(runs.length)}. `, h("code", "chargehand list"), " prints them all."),
+    more &&
+      h("p.quiet", `These are the newest ${number(runs.length)}. `, h("code", "chargehand list"), " prints them all."),
   ];
   return h("main.page", { key: "runs", tabindex: -1 }, h("h1", "Runs"), loaded(loadRuns(), draw));
 }
 
 function none(store) {
-  return h("section.card.blank", h("h2", "No runs yet"), h("p", "They appear here as they start in ", h("code", store), ". For a team to try:"), command("chargehand init"));
+  return h(
+    "section.card.blank",
+    h("h2", "No runs yet"),
+    h("p", "They appear here as they start in ", h("code", store), ". For a team to try:"),
+    command("chargehand init"),
+  );
 }
 
 function table(place, runs) {
-  const counts = Object.fromEntries([...grouped(runs, (run) => run.status)].map(([status, some]) => [status, some.length]));
-  const items = runs.filter((run) => (!place.status || run.status === place.status) && matching(place, run.id, run.goal, run.team));
+  const counts = Object.fromEntries(
+    [...grouped(runs, (run) => run.status)].map(([status, some]) => [status, some.length]),
+  );
+  const items = runs.filter(
+    (run) => (!place.status || run.status === place.status) && matching(place, run.id, run.goal, run.team),
+  );
   const row = (run) => ({
     href: link("overview", { run: run.id }),
     cells: [
@@ -38,7 +48,13 @@ function table(place, runs) {
       h("span.figure.quiet", when(run.created)),
     ],
   });
-  const head = ["Status", "Run", "Goal", "Team", ...["Tokens", "Took", "Started"].map((name) => h("span.figure", name))];
+  const head = [
+    "Status",
+    "Run",
+    "Goal",
+    "Team",
+    ...["Tokens", "Took", "Started"].map((name) => h("span.figure", name)),
+  ];
   const columns = "104px minmax(90px, 170px) minmax(120px, 1fr) 110px 80px 64px 170px";
   return [
     h(".tools", search(place, "Filter runs"), choices(place, "status", counts)),

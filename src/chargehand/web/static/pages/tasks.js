@@ -21,7 +21,12 @@ export function tasksTab(run, place) {
   const counts = once(run, `counts ${run.head.status}`, () => tally(run, outline(run)));
   const figures = Object.entries(FIGURES);
   const sorter = ([key, [label]]) =>
-    h("a.figure", { href: here({ sort: place.sort === key ? null : key }), title: "Sort, most first" }, label, place.sort === key && " ↓");
+    h(
+      "a.figure",
+      { href: here({ sort: place.sort === key ? null : key }), title: "Sort, most first" },
+      label,
+      place.sort === key && " ↓",
+    );
   const row = (task) => ({
     href: panel({ task: task.id }),
     current: place.task === task.id,
@@ -42,7 +47,9 @@ export function tasksTab(run, place) {
 }
 
 function chosen(run, place) {
-  const wanted = (task) => (!place.status || statusOf(run, task) === place.status) && matching(place, task.id, task.worker, task.title, task.error);
+  const wanted = (task) =>
+    (!place.status || statusOf(run, task) === place.status) &&
+    matching(place, task.id, task.worker, task.title, task.error);
   const read = Object.hasOwn(FIGURES, place.sort) && FIGURES[place.sort][1];
   const tasks = outline(run).filter(wanted);
   return read ? tasks.sort((a, b) => (read(run, b) ?? 0) - (read(run, a) ?? 0)) : tasks;

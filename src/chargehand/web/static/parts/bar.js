@@ -25,7 +25,8 @@ export function toggleTheme() {
 }
 
 /** Elsewhere only its count is shown, so it is asked for less often. */
-export const loadInbox = () => load("inbox", {}, route().page === "inbox" ? server.tick : server.tick - (server.tick % 4));
+export const loadInbox = () =>
+  load("inbox", {}, route().page === "inbox" ? server.tick : server.tick - (server.tick % 4));
 
 export function bar(place) {
   const mark = h("svg.mark", { viewBox: "0 0 24 24", "aria-hidden": "true" }, [
@@ -40,14 +41,19 @@ export function bar(place) {
     server.away && h("span.away", { role: "alert" }, "The viewer is not answering, so this may be out of date."),
     h("button.plain", { popovertarget: "keys" }, "Keys"),
     h("button.plain", { onclick: toggleTheme }, "Theme"),
-    h("dl.keys", { id: "keys", popover: true }, KEYS.map(([key, what]) => h("div", h("dt", h("kbd", key)), h("dd", what)))),
+    h(
+      "dl.keys",
+      { id: "keys", popover: true },
+      KEYS.map(([key, what]) => h("div", h("dt", h("kbd", key)), h("dd", what))),
+    ),
   );
 }
 
 function pages(place) {
   const current = ["inbox", "compare"].includes(place.page) ? place.page : "runs";
   const open = loadInbox()?.runs?.reduce((sum, run) => sum + run.open, 0);
-  const item = (page, params, ...label) => h("a", { href: link(page, params), "aria-current": page === current && "page" }, label);
+  const item = (page, params, ...label) =>
+    h("a", { href: link(page, params), "aria-current": page === current && "page" }, label);
   return h(
     "nav.pages",
     { "aria-label": "Pages" },

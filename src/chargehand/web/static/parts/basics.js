@@ -49,20 +49,37 @@ export function loaded(data, draw) {
 }
 
 export function facts(pairs) {
-  return h("dl.facts", pairs.filter((pair) => pair?.[1]).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    pairs.filter((pair) => pair?.[1]).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 /** The first column names the row, and the others are figures. */
 export function table(head, rows) {
-  const row = ([name, ...cells]) => h("tr", h("th", { scope: "row" }, name), cells.map((cell) => h("td", cell)));
-  const top = h("thead", h("tr", head.map((cell) => h("th", { scope: "col" }, cell))));
+  const row = ([name, ...cells]) =>
+    h(
+      "tr",
+      h("th", { scope: "row" }, name),
+      cells.map((cell) => h("td", cell)),
+    );
+  const top = h(
+    "thead",
+    h(
+      "tr",
+      head.map((cell) => h("th", { scope: "col" }, cell)),
+    ),
+  );
   return h(".sideways", h("table", top, h("tbody", rows.map(row))));
 }
 
 export function command(line) {
   async function onclick(event) {
     getSelection().selectAllChildren(event.currentTarget.previousSibling);
-    copied = await navigator.clipboard?.writeText(line).then(() => line, () => null);
+    copied = await navigator.clipboard?.writeText(line).then(
+      () => line,
+      () => null,
+    );
     redraw();
   }
   return h(".command", h("code", line), h("button", { onclick }, copied === line ? "Copied" : "Copy"));

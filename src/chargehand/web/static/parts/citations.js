@@ -9,7 +9,10 @@ import { text } from "./basics.js";
 const BRACKET = /(\[(?:[^[\]\n]|\[[^[\]\n]{0,80}\]){1,600}\])/;
 const DOUBT = /^\[(no evidence|unchecked: .*)\]$/;
 
-const opening = (citation) => ({ href: panel({ cite: citation.id }), "aria-current": route().cite === citation.id && "true" });
+const opening = (citation) => ({
+  href: panel({ cite: citation.id }),
+  "aria-current": route().cite === citation.id && "true",
+});
 
 /** Only the label of a checked passage becomes a link, and it leads nowhere but the side panel. */
 export function output({ text: said, prose, citations }) {
@@ -24,6 +27,10 @@ export function output({ text: said, prose, citations }) {
 }
 
 export function quotes({ citations, cited }) {
-  const quote = (each) => h("li", h("a.quote", opening(each), h("span.cite", visible(each.label)), h("q", visible(each.text))));
-  return [h("ul.quotes", citations.map(quote)), cited > citations.length && h("p.quiet", `And ${number(cited - citations.length)} more.`)];
+  const quote = (each) =>
+    h("li", h("a.quote", opening(each), h("span.cite", visible(each.label)), h("q", visible(each.text))));
+  return [
+    h("ul.quotes", citations.map(quote)),
+    cited > citations.length && h("p.quiet", `And ${number(cited - citations.length)} more.`),
+  ];
 }

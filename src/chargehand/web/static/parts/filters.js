@@ -19,8 +19,17 @@ export function search(place, label) {
 /** `counts` has the number of items for each value of the parameter `name`. `usual` is what its absence is called. */
 export function choices(place, name, counts, usual = "all") {
   const choice = (value, label, count) =>
-    h("a", { key: label, href: here({ [name]: value }), "aria-current": (place[name] ?? null) === value && "true" }, label, count != null && h("small", number(count)));
-  return h(".choices", choice(null, usual), Object.entries(counts).map(([value, count]) => choice(value, value, count)));
+    h(
+      "a",
+      { key: label, href: here({ [name]: value }), "aria-current": (place[name] ?? null) === value && "true" },
+      label,
+      count != null && h("small", number(count)),
+    );
+  return h(
+    ".choices",
+    choice(null, usual),
+    Object.entries(counts).map(([value, count]) => choice(value, value, count)),
+  );
 }
 
 export function matching(place, ...texts) {

@@ -18,10 +18,16 @@ export const nodesOf = (run, team) => once(run, `nodes ${team}`, () => folded(ch
 export function graph(run, team, place, critical) {
   if (!children(run, team).length) return h("p.empty", "There is no plan.");
   const { boxes, edges, width, height } = once(run, `layout ${team}`, () => layout(nodesOf(run, team)));
-  const homes = once(run, `homes ${team}`, () => new Map(boxes.flatMap(({ node }) => node.tasks.map((task) => [task.id, node]))));
+  const homes = once(
+    run,
+    `homes ${team}`,
+    () => new Map(boxes.flatMap(({ node }) => node.tasks.map((task) => [task.id, node]))),
+  );
   const chain = [...new Set([...critical].map((id) => homes.get(id)))].filter(Boolean);
   const isHot = (edge) => chain.includes(edge.from) && chain[chain.indexOf(edge.from) + 1] === edge.to;
-  const lines = [...edges].sort((a, b) => isHot(a) - isHot(b)).map((edge) => h("path", { d: edge.path, class: isHot(edge) && "critical" }));
+  const lines = [...edges]
+    .sort((a, b) => isHot(a) - isHot(b))
+    .map((edge) => h("path", { d: edge.path, class: isHot(edge) && "critical" }));
   const fit = (element) => {
     element.firstChild.style.zoom = Math.max(SMALLEST_SCALE, Math.min(1, (element.clientWidth - 44) / width));
     const chosen = element.querySelector("[aria-current]");
@@ -44,31 +50,48 @@ function node(run, { node: { id, tasks }, x, middle }, place, team) {
   const [task] = tasks;
   const crowd = tasks.length > 1;
   const members = crowd ? tasks : children(run, task.id).filter((each) => each.role === "work");
-  const counts = once(run, `tally ${run.head.status} ${team} ${id}`, () => tally(run, members, crowd ? {} : task.absent));
+  const counts = once(run, `tally ${run.head.status} ${team} ${id}`, () =>
+    tally(run, members, crowd ? {} : task.absent),
+  );
   const stacked = crowd || task.kind === "fan" || task.kind === "team";
   const status = crowd ? WORST_FIRST.find((each) => counts[each]) : statusOf(run, task);
   const workers = [...new Set(tasks.map((each) => each.worker))];
-  const size = counted(Object.values(counts).reduce((sum, each) => sum + each, 0), task.kind === "fan" && !crowd ? "item" : "task");
+  const size = counted(
+    Object.values(counts).reduce((sum, each) => sum + each, 0),
+    task.kind === "fan" && !crowd ? "item" : "task",
+  );
   const props = {
     key: id,
     href: panel(crowd ? { group: id, team: team || null } : { task: id }),
     class: [status, `layer-${crowd ? "worker" : task.layer}`, stacked && "stacked"].filter(Boolean).join(" "),
     "aria-current": (crowd ? place.group : place.task) === id && "true",
     title: crowd ? null : task.error || task.title,
-    style: { left: `${x}px`, top: `${middle - NODE.height / 2}px`, width: `${NODE.width}px`, height: `${NODE.height}px` },
+    style: {
+      left: `${x}px`,
+      top: `${middle - NODE.height / 2}px`,
+      width: `${NODE.width}px`,
+      height: `${NODE.height}px`,
+    },
   };
   const seconds = crowd ? null : secondsOf(run, task);
   return h(
     "a.node",
     props,
     h(".name", icon(status), h("b", crowd ? size : nameOf(task)), seconds != null && h("small", duration(seconds))),
-    h(".what", { class: !crowd && task.error && "error" }, crowd ? `${nameOf(task)} to ${nameOf(tasks.at(-1))}` : task.error || task.title),
+    h(
+      ".what",
+      { class: !crowd && task.error && "error" },
+      crowd ? `${nameOf(task)} to ${nameOf(tasks.at(-1))}` : task.error || task.title,
+    ),
     stacked && meter(counts),
     h(
       ".who",
       h("span", workers.length > 1 ? counted(workers.length, "worker") : workers[0]),
       !crowd && task.attempts > 1 && h("em", `${task.attempts} attempts`),
-      !crowd && (stacked ? h("small", size) : task.tokens > 0 && task.attempts < 2 && h("small", `${number(task.tokens)} tokens`)),
+      !crowd &&
+        (stacked
+          ? h("small", size)
+          : task.tokens > 0 && task.attempts < 2 && h("small", `${number(task.tokens)} tokens`)),
     ),
   );
 }
@@ -77,7 +100,11 @@ function move(event) {
   if (!Object.hasOwn(DIRECTIONS, event.key) || !event.target.matches(".node") || event.altKey || event.metaKey) return;
   const [across, down] = DIRECTIONS[event.key];
   const ahead = [...event.currentTarget.querySelectorAll(".node")]
-    .map((other) => ({ other, x: other.offsetLeft - event.target.offsetLeft, y: other.offsetTop - event.target.offsetTop }))
+    .map((other) => ({
+      other,
+      x: other.offsetLeft - event.target.offsetLeft,
+      y: other.offsetTop - event.target.offsetTop,
+    }))
     .filter(({ x, y }) => (across ? x * across > 0 : x === 0 && y * down > 0))
     .sort((a, b) => Math.abs(a.x) - Math.abs(b.x) || Math.abs(a.y) - Math.abs(b.y));
   event.preventDefault();

@@ -27,25 +27,58 @@ export function criticalTasks(run) {
 export function legend(layers, ...more) {
   const key = (look, label) => h("span", h("i", { class: look }), label);
   const keys = layers.map((layer) => key(`layer-${layer}`, LAYERS[layer][0]));
-  return h(".legend", keys, more.map((each) => key(...each)), key("critical", "Critical path"));
+  return h(
+    ".legend",
+    keys,
+    more.map((each) => key(...each)),
+    key("critical", "Critical path"),
+  );
 }
 
 export function layerCards(run, { layers, findings }) {
-  return h(".layers", Object.keys(LAYERS).map((name) => layerCard(run, name, layers[name], findings.filter((each) => each.layer === name))));
+  return h(
+    ".layers",
+    Object.keys(LAYERS).map((name) =>
+      layerCard(
+        run,
+        name,
+        layers[name],
+        findings.filter((each) => each.layer === name),
+      ),
+    ),
+  );
 }
 
 function layerCard(run, name, layer, findings) {
   const [label, unit, none] = LAYERS[name];
   const fault = findings.find((each) => each.kind === "fault");
-  const troubles = [...layer.troubles, ...findings.filter((each) => each.kind === "split").slice(0, 1).map((each) => ["The split wasted work", each.task ?? layer.task])];
+  const troubles = [
+    ...layer.troubles,
+    ...findings
+      .filter((each) => each.kind === "split")
+      .slice(0, 1)
+      .map((each) => ["The split wasted work", each.task ?? layer.task]),
+  ];
   const [status, verdict] = verdictOn(run, layer, fault, troubles);
   const task = fault?.task ?? troubles[0]?.[1] ?? (["planning", "synthesis"].includes(name) ? layer.task : null);
-  const figures = [counted(layer.count, unit), duration(layer.seconds), layer.tokens > 0 && `${number(layer.tokens)} tokens`];
+  const figures = [
+    counted(layer.count, unit),
+    duration(layer.seconds),
+    layer.tokens > 0 && `${number(layer.tokens)} tokens`,
+  ];
   return h(
     "a.layer",
-    { key: name, class: `layer-${name} ${status}`, href: task == null ? link("timeline", { run: run.id }) : panel({ task }) },
+    {
+      key: name,
+      class: `layer-${name} ${status}`,
+      href: task == null ? link("timeline", { run: run.id }) : panel({ task }),
+    },
     h("header", h("b", label), badge(status, verdict)),
-    h("p", troubles.map(([said]) => said).join(", ") || (layer.count ? "Nothing failed" : fault ? "It failed before any attempt" : none)),
+    h(
+      "p",
+      troubles.map(([said]) => said).join(", ") ||
+        (layer.count ? "Nothing failed" : fault ? "It failed before any attempt" : none),
+    ),
     h("small", layer.count ? figures.filter(Boolean).join(" · ") : "–"),
   );
 }
@@ -54,12 +87,16 @@ function verdictOn(run, layer, fault, troubles) {
   if (fault && run.head.status !== "succeeded") return ["failed", "first fault"];
   if (fault || troubles.length) return ["partial", fault ? "first fault" : "had trouble"];
   if (layer.running) return [run.head.status === "running" ? "running" : "waiting", run.head.status];
-  return layer.count ? ["succeeded", "clean"] : ["pending", run.head.ended ? "unused" : "not yet"];
+  return layer.count ? ["succeeded", "clean"] : ["pending", run.head.ended ? "unused" : "none so far"];
 }
 
 export function findingList({ findings }) {
   if (!findings.length) return h("p.quiet", "Nothing has gone wrong, and nothing stands out for its time or its cost.");
   const item = ({ kind, message, task }) =>
-    h("li", h("b", { class: kind === "fault" && "error" }, FINDINGS[kind] ?? kind), h("p", ticked(visible(message)), " ", task && h("a", { href: panel({ task }) }, `Open ${task}`)));
+    h(
+      "li",
+      h("b", { class: kind === "fault" && "error" }, FINDINGS[kind] ?? kind),
+      h("p", ticked(visible(message)), " ", task && h("a", { href: panel({ task }) }, `Open ${task}`)),
+    );
   return h("ul.findings", findings.map(item));
 }

@@ -44,7 +44,11 @@ export function list({ name, label, items, columns, head, row, empty }) {
   return h(
     ".list",
     { key: name, role: "group", "aria-label": label, style: { "--columns": columns }, onscroll, onkeydown, after },
-    head && h(".head", head.map((cell) => (cell.tag ? cell : h("span", cell)))),
+    head &&
+      h(
+        ".head",
+        head.map((cell) => (cell.tag ? cell : h("span", cell))),
+      ),
     h(".rows", { style: { height: `${items.length * ROW}px` } }, shown.map(draw)),
     !items.length && h("p.empty", empty ?? "Nothing matches."),
   );

@@ -33,7 +33,12 @@ function requestForm(run, request) {
   return h(
     "article.request",
     { key, "aria-label": `Request ${request.id}` },
-    h("h3", capital(words(request.kind)), request.tool && h("code", request.tool), h("span.quiet", request.id, task && [" in task ", task])),
+    h(
+      "h3",
+      capital(words(request.kind)),
+      request.tool && h("code", request.tool),
+      h("span.quiet", request.id, task && [" in task ", task]),
+    ),
     h("p.said", visible(request.message)),
     request.detail != null && text(request.detail),
     !report && controls(run, request, key),
@@ -43,7 +48,8 @@ function requestForm(run, request) {
 function controls(run, request, key) {
   const editable = request.kind === "plan" || (request.kind === "approval" && request.tool);
   const [approve, give] = WAYS[request.kind] ?? [];
-  if (!drafts.has(key)) drafts.set(key, { note: "", value: editable ? visible(request.detail) : "", json: Boolean(editable) });
+  if (!drafts.has(key))
+    drafts.set(key, { note: "", value: editable ? visible(request.detail) : "", json: Boolean(editable) });
   const draft = drafts.get(key);
   const writing = !approve || draft.open;
   const send = (kind) =>
@@ -57,13 +63,26 @@ function controls(run, request, key) {
   const after = (element, fresh) => fresh && draft.open && element.focus();
   const asJson = { type: "checkbox", checked: draft.json, onchange: (event) => (draft.json = event.target.checked) };
   return [
-    writing && h("textarea", { ...bound("value"), rows, after, spellcheck: "false", "aria-label": editable ? "JSON to send" : "Answer" }),
+    writing &&
+      h("textarea", {
+        ...bound("value"),
+        rows,
+        after,
+        spellcheck: "false",
+        "aria-label": editable ? "JSON to send" : "Answer",
+      }),
     h(
       ".actions",
       writing
-        ? h("button.primary", { key: "answer", onclick: send("answer") }, editable ? "Approve as edited" : "Send the answer")
+        ? h(
+            "button.primary",
+            { key: "answer", onclick: send("answer") },
+            editable ? "Approve as edited" : "Send the answer",
+          )
         : h("button.primary", { key: "approve", onclick: send("approve") }, approve),
-      give && (editable || request.kind !== "approval") && h("button", { key: "edit", onclick: toggle }, draft.open ? "Back" : give),
+      give &&
+        (editable || request.kind !== "approval") &&
+        h("button", { key: "edit", onclick: toggle }, draft.open ? "Back" : give),
       h("button", { key: "deny", onclick: send("deny") }, "Deny"),
       writing && !editable && h("label", h("input", asJson), "The answer is JSON"),
       h("input.note", { ...bound("note"), placeholder: "Note (optional)", "aria-label": "Note" }),

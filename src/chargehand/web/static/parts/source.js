@@ -11,9 +11,13 @@ export function sourcePanel(run, id) {
   const source = about(run, "source", { cite: id });
   const draw = ({ task, blocks, quote }) => {
     const reader = task ? ["task ", h("a", { href: panel({ task }) }, task)] : "the run";
-    if (!blocks.length) return [h("p.quiet", "The journal has the quote of ", reader, ", and nothing around it."), text(quote)];
+    if (!blocks.length)
+      return [h("p.quiet", "The journal has the quote of ", reader, ", and nothing around it."), text(quote)];
     const after = (element, fresh) => fresh && element.querySelector("mark").scrollIntoView({ block: "center" });
-    return [h("p.quiet", "As it was shown to ", reader, ". The source may have changed since."), h(".source", { after }, blocks.map(block))];
+    return [
+      h("p.quiet", "As it was shown to ", reader, ". The source may have changed since."),
+      h(".source", { after }, blocks.map(block)),
+    ];
   };
   return side(`cite ${id}`, visible(source?.label ?? "Source"), loaded(source, draw));
 }
@@ -27,6 +31,7 @@ function block({ line, page, parts }) {
       if (piece) lines.at(-1).push(index === 1 ? h("mark", visible(piece)) : visible(piece));
     }),
   );
-  const draw = (pieces, index) => h(".line", h("span.number", { "aria-hidden": "true" }, line && line + index), h("span", pieces));
+  const draw = (pieces, index) =>
+    h(".line", h("span.number", { "aria-hidden": "true" }, line && line + index), h("span", pieces));
   return h(".block", page && h(".sheet", `Page ${page}`), lines.map(draw));
 }

@@ -38,7 +38,9 @@ export function taskPanel(run, id) {
       task.kind === "team" && h("a.button", { href: link("plan", { run: run.id, team: id || null }) }, "Open its plan"),
       dead && retryButton(run.id, id),
     ),
-    loaded(about(run, "task", { task: id }), (detail) => details(detail, below.length > 0 && members(run, id, below))),
+    loaded(about(run, "task", { task: id }), (detail) =>
+      details(detail, statusOf(run, task), below.length > 0 && members(run, id, below)),
+    ),
   );
 }
 
@@ -49,7 +51,7 @@ export function groupPanel(run, team, id) {
 
 const taskLink = (task) => h("a.tag", { href: panel({ task }) }, task);
 
-function details(detail, below) {
+function details(detail, status, below) {
   const field = ([name, value]) => h("div", h("dt", words(name)), h("dd", visible(value)));
   return [
     detail.failure && h("p.problem", h("b", `${words(detail.failure.kind)}: `), visible(detail.failure.message)),
@@ -59,14 +61,25 @@ function details(detail, below) {
     detail.output && [h("h3", "Output"), output(detail.output)],
     detail.output?.cited > 0 && [h("h3", "Evidence"), quotes(detail.output)],
     below && [h("h3", "Its tasks"), below],
-    detail.attempts.length > 0 && [h("h3", "Transcript"), attempts(detail.attempts)],
+    detail.attempts.length > 0 && [h("h3", "Transcript"), attempts(detail.attempts, status)],
   ];
 }
 
 function members(run, name, items) {
   const row = (task) => ({
     href: panel({ task: task.id }),
-    cells: [icon(statusOf(run, task)), h("b", task.id), h("span.quiet", task.error || task.title), h("span.figure", duration(secondsOf(run, task)))],
+    cells: [
+      icon(statusOf(run, task)),
+      h("b", task.id),
+      h("span.quiet", task.error || task.title),
+      h("span.figure", duration(secondsOf(run, task))),
+    ],
   });
-  return list({ name: `${run.id} in ${name}`, label: "Its tasks", items, row, columns: "16px minmax(0, 2fr) minmax(0, 3fr) 56px" });
+  return list({
+    name: `${run.id} in ${name}`,
+    label: "Its tasks",
+    items,
+    row,
+    columns: "16px minmax(0, 2fr) minmax(0, 3fr) 56px",
+  });
 }

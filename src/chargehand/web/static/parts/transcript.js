@@ -4,21 +4,42 @@ import { h } from "../lib/dom.js";
 import { counted, dollars, duration, number, visible, words } from "../lib/format.js";
 import { badge, icon, text } from "./basics.js";
 
-const SPEAKERS = { system: "Instructions", user: "Told", assistant: "Model", output: "Returned", error: "Error", spent: "Reported spend" };
+const SPEAKERS = {
+  system: "Instructions",
+  user: "Told",
+  assistant: "Model",
+  output: "Returned",
+  error: "Error",
+  spent: "Reported spend",
+};
 const CALLS = { returned: "succeeded", asked: "pending", running: "running" };
 
-export function attempts(all) {
+/** `status` is the task's, which says better how an attempt that has not ended stands. */
+export function attempts(all, status) {
   return all.map((attempt) => {
     const steps = h("ol.steps", attempt.steps.map(step));
     if (!attempt.number) return steps;
-    const tokens = attempt.steps.reduce((sum, { usage }) => sum + (usage ? usage.input_tokens + usage.output_tokens : 0), 0);
-    const figures = [attempt.process, tokens && counted(tokens, "token"), attempt.end && duration(attempt.end - attempt.start)];
+    const tokens = attempt.steps.reduce(
+      (sum, { usage }) => sum + (usage ? usage.input_tokens + usage.output_tokens : 0),
+      0,
+    );
+    const figures = [
+      attempt.process,
+      tokens && counted(tokens, "token"),
+      attempt.end && duration(attempt.end - attempt.start),
+    ];
     const { failure, next } = attempt;
     return h(
       "section.attempt",
-      h("h4", `Attempt ${attempt.number}`, badge(attempt.status), h("small", figures.filter(Boolean).join(" · "))),
+      h(
+        "h4",
+        `Attempt ${attempt.number}`,
+        badge(attempt.end ? attempt.status : status),
+        h("small", figures.filter(Boolean).join(" · ")),
+      ),
       steps,
-      failure && h("p.problem", h("b", `${words(failure.kind)}: `), visible(failure.message), next && h("i", ` Next: ${next}.`)),
+      failure &&
+        h("p.problem", h("b", `${words(failure.kind)}: `), visible(failure.message), next && h("i", ` Next: ${next}.`)),
     );
   });
 }
@@ -43,7 +64,12 @@ function step(each) {
     h("small", figures.filter(Boolean).join(" · ")),
   );
   const body = isCall
-    ? [each.asked && [h("h5", "Asked for"), text(each.asked)], h("h5", "Arguments"), text(each.arguments), each.text && [h("h5", "Result"), text(each.text)]]
+    ? [
+        each.asked && [h("h5", "Asked for"), text(each.asked)],
+        h("h5", "Arguments"),
+        text(each.arguments),
+        each.text && [h("h5", "Result"), text(each.text)],
+      ]
     : text(each.text || "(only tool calls)");
   const open = isCall ? status === "failed" : Boolean(each.text) && ["assistant", "error"].includes(each.kind);
   return h("li.step", { class: each.kind }, h("details", { open }, summary, body));
