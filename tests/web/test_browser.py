@@ -17,25 +17,34 @@ TABS = ("overview", "plan", "timeline", "tasks", "answer", "coverage", "metrics"
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """Each test's viewer has its own port, and so its own storage. A new window for each would cost a second of CPU."""
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH")
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET.split())
+        browser = playwright.chromium.launch(executable_path=path, args=[*QUIET.split(), "--disable-gpu"])
+        tab = browser.new_page(reduced_motion="reduce", permissions=["clipboard-read", "clipboard-write"])
+        tab.set_default_timeout(PATIENCE * 1000)
+        yield tab
 
 
 @pytest.fixture
-def page(browser, viewer):
+def page(tab, viewer):
     """It fails the test if a script raises, if the page breaks its own policy, or if it asks for anything else."""
-    with browser.new_context(reduced_motion="reduce", permissions=["clipboard-read", "clipboard-write"]) as context:
-        page, asked, errors = context.new_page(), [], []
-        page.set_default_timeout(PATIENCE * 1000)
-        context.on("request", lambda request: asked.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error.stack))
-        page.on("console", lambda said: "Content Security Policy" in said.text and errors.append(said.text))
-        yield page
+    asked, errors = [], []
+    listeners = {
+        "request": lambda request: asked.append(request.url),
+        "pageerror": lambda error: errors.append(error.stack),
+        "console": lambda said: "Content Security Policy" in said.text and errors.append(said.text),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield tab
+    tab.goto("about:blank")
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     own = rf"{viewer.origin}/(|icon\.svg|[\w/]+\.(js|css)|api/.*)|file://.*/report\.html"
     assert errors == [] and asked and [url for url in asked if not re.fullmatch(own, url)] == []
 
@@ -167,10 +176,10 @@ def test_markup_in_a_run_stays_text(page, viewer, tmp_path, where):
         expect(page.locator(".loading")).to_have_count(0)
         return page.evaluate("!window.hit && !document.querySelector('img, #app script, a:not([href^=\"#/\"])')")
 
-    for tab in reversed(TABS):
-        page.locator(".tabs").get_by_text(tab).click()
-        expect(page.locator(".tabs [aria-current]")).to_have_text(tab.title())
-        assert is_inert(), tab
+    for name in reversed(TABS):
+        page.locator(".tabs").get_by_text(name).press("Enter")
+        expect(page.locator(".tabs [aria-current]")).to_have_text(name.title())
+        assert is_inert(), name
     for task in "ba":
         node(page, task).click()
         expect(page.locator(".panel h2")).to_contain_text(task)
