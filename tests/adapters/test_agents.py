@@ -254,3 +254,20 @@ def test_faults_can_be_injected(server):
 def test_a_bad_keyword(keywords, cause):
     with pytest.raises(ConfigError, match=cause):
         Worker("w", **keywords)
+
+
+def test_an_output_of_the_wrong_shape_is_sent_back_with_the_reason(make, server):
+    server.replies = ['{"name": "Lisbon"}', '{"name": "Lisbon", "people": 5}']
+    packet = {"expected_output": {"name": "string", "people": "integer"}, "done_criteria": "It is a capital"}
+    result = run(Worker("w", agent=make(server.url)), packet=packet)
+    assert output(result) == {"name": "Lisbon", "people": 5}
+    first, second = (json.dumps(request["messages"]) for request in server.requests)
+    assert "people" in first and "It is a capital" in first and "not accepted" not in first
+    assert "not accepted" in second
+
+
+def test_a_second_blocking_run_loses_no_request_on_the_agents_open_connection(make, server):
+    server.replies = ["Fine."]
+    team = team_of(Worker("w", agent=make(server.url), attempts=1))
+    assert [team.run("Go").status for _ in range(3)] == ["succeeded"] * 3
+    assert len(server.requests) == 3

@@ -2,6 +2,7 @@ import json
 import sqlite3
 import subprocess
 import sys
+from unittest.mock import ANY
 
 import pytest
 
@@ -23,7 +24,8 @@ def test_json_has_the_documented_shape_and_an_ended_run_prints_again_without_its
     }
     assert "already exists" in cli(*run, code=2).stderr
     (cli.folder / "team.yaml").unlink()
-    assert cli.json("resume", "a") == cli.json("show", "a") == result
+    assert cli.json("resume", "a") == result
+    assert cli.json("show", "a") == result | {"metrics": ANY, "diagnosis": ANY}
     assert cli.log == ["one"]
 
 

@@ -49,7 +49,9 @@ def test_export_says_who_approved_what_and_when(cli, shop):
     [answer] = (line for line in lines if line["type"] == "request.answered")
     assert (answer["by"], answer["approved"], answer["tool"], answer["task"]) == ("ops", True, "refund", "pay")
     assert (answer["detail"]["cents"], answer["arguments"]["cents"]) == (500, 400)
-    assert datetime.fromisoformat(answer["time"]) > datetime.fromisoformat(lines[0]["time"])
+    [resumed] = (line for line in lines if line["type"] == "run.resumed")
+    began, given, taken_up = map(datetime.fromisoformat, (lines[0]["time"], answer["at"], resumed["time"]))
+    assert began < given < taken_up
     [made] = (line for line in lines if line["type"] == "tool.returned")
     assert (made["arguments"], made["result"]["content"]) == (answer["arguments"], "refunded 400")
     assert (lines[0]["goal"]["objective"], lines[-1]["status"]) == ("Go", "succeeded")

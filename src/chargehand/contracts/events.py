@@ -109,6 +109,8 @@ class Answered(Event, frozen=True, tag="request.answered"):
     given: Outcome | None = None
     note: str = ""
     by: str = ""
+    at: float = 0.0
+    """When they gave it, which may be long before the run acts on it."""
 
 
 class AnswerRefused(Event, frozen=True, tag="request.answer_refused"):

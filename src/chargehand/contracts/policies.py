@@ -105,6 +105,8 @@ class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     batch: int = 0
     """The most tasks that its function takes in one call, or 0 if it takes a task and not a list."""
     sets_up: bool = False
+    corrects: bool = False
+    """It is a function with a model inside, so an output of the wrong shape is worth sending back."""
     pool: str = DEFAULT_POOL
     on: tuple[str, ...] = ()
     peers: tuple[str, ...] = ()

@@ -12,3 +12,4 @@ class Word(Struct, frozen=True, omit_defaults=True):
     value: Any = None
     note: str = ""
     tasks: tuple[str, ...] = ()
+    at: float = 0.0

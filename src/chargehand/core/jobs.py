@@ -48,7 +48,7 @@ def job_of(state: State, task: TaskState, *, briefing: bool = False, left: dict[
         outcomes,
         item_origin(state, task, sources) if has_item else None,
         task.attempt.draft if task.attempt else None,
-        briefing and _written(state, task),
+        briefing and is_written(state, task),
         left,
         _replies(state, task.helps) if task.helps else None,
     )
@@ -90,7 +90,7 @@ def item_of(state: State, task: TaskState) -> tuple[bool, Value]:
     return True, output_of(state.tasks[task.after[0]]) if task.after else task.item
 
 
-def _written(state: State, task: TaskState) -> bool:
+def is_written(state: State, task: TaskState) -> bool:
     return not (task.late or task.links) and all(
         state.rules(each).plan for each in state.lineage(task) if each.kind == "team"
     )

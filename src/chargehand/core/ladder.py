@@ -66,6 +66,7 @@ def fail(step: Step, task: TaskState, failure: Failure, not_before: float | None
     made = effects.own_calls(state, task, None).get(input_digest(state, task)) if only_once else None
     in_doubt = made is not None and made.status == "unknown" and task.trouble is failure and failure.kind != "budget"
     attempts_left = task.failures + 1 < (task.spec.attempts or worker.attempts)
+    thinks = task.kind == "model" or worker.corrects
     if in_doubt:
         # Going round again leads to the question that a person must answer, whatever `attempts` allows.
         step.emit(e.AttemptFailed(task.id, failure, "retry"))
@@ -76,7 +77,7 @@ def fail(step: Step, task: TaskState, failure: Failure, not_before: float | None
             not_before = step.now + min(wait, gates.LONGEST_WAIT)
         keep = task.kind == "model" and (from_model or judging or failure.kind == "circuit_open")
         step.emit(e.AttemptFailed(task.id, failure, "retry", not_before, keep))
-    elif attempts_left and not only_once and failure.kind in (MENDABLE if task.kind == "model" else ["sent_back"]):
+    elif attempts_left and not only_once and failure.kind in (MENDABLE if thinks else ["sent_back"]):
         step.emit(e.AttemptFailed(task.id, failure, "reprompt", keep=judging))
     elif judging:
         # Another model or worker would be paid to do the work again, only to come to the same verifier.

@@ -11,7 +11,7 @@ from typing import Any
 from chargehand.contracts.errors import ConfigError
 from chargehand.judging.case_keys import key_of
 from chargehand.steps.plans import is_extension
-from chargehand.team.data_file import _FENCE, _text_of, read_document
+from chargehand.team.data_file import read_document, text_of
 from chargehand.team.document import Builder, Unreadable
 from chargehand.team.json_text import json_fault, parse_json
 
@@ -26,9 +26,7 @@ _TEXT = ("id", "goal", "files", "regex", "judge")
 
 def read_rows(path: Path) -> list[Row]:
     try:
-        text, suffix = _text_of(path), path.suffix.lower()
-        if fenced := _FENCE.fullmatch(text):
-            text = fenced[1] + fenced[2]
+        text, suffix = text_of(path), path.suffix.lower()
         if suffix in (".csv", ".tsv"):
             return [(f"{path}:{line}", data) for line, data in _table(text)]
         first, _, rest = text.strip().partition("\n")

@@ -11,7 +11,7 @@ from chargehand.contracts.plans import Found, Outcome, Packet, Proposal, Spread,
 from chargehand.contracts.policies import ROOT, Policy, local, within
 from chargehand.contracts.values import Bundle, Ref, Value
 from chargehand.core import State, fold
-from chargehand.core.jobs import _written, item_of, neighbours, sources_of
+from chargehand.core.jobs import is_written, item_of, neighbours, sources_of
 from chargehand.core.state import TaskState
 from chargehand.store import Journal
 
@@ -74,7 +74,7 @@ class Stage:
         ]
         for step in reversed([each for each in state.lineage(task) if each.id and each.kind != "fan"]):
             if step is task:
-                if not _written(state, task):
+                if not is_written(state, task):
                     # Tasks that follow a first plan count as a model's words, which are no evidence.
                     self._events.append(e.TasksAdded(task.team or ROOT, Proposal()))
                 self._place(task, worker, around)

@@ -27,6 +27,7 @@ from chargehand.tools.pool import Crashed, Raised
 from chargehand.tools.task import Task
 
 LONGEST_ERROR = 2000
+SENT_BACK = ("sent_back", "invalid_output")
 
 
 class Question(ChargehandError):
@@ -202,11 +203,13 @@ def task_of(desk: Desk, job: Job) -> Task:
         item=desk.values.get(job.item),
         scope=tuple(packet.scope),
         constraints=tuple(packet.constraints),
+        expected_output=packet.expected_output,
+        done_criteria=packet.done_criteria,
         folder=desk.crew.folder_of(desk.member(job)),
         key=digest(job.key),
         checkpoint=desk.values.get(job.checkpoint),
         notes=job.notes,
-        feedback=job.feedback.message if job.feedback and job.feedback.kind == "sent_back" else "",
+        feedback=job.feedback.message if job.feedback and job.feedback.kind in SENT_BACK else "",
         deps=desk.deps,
     )
     return task

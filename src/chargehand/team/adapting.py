@@ -12,8 +12,9 @@ from chargehand.adapters.assignment import Adapter, Assignment, Wanted
 from chargehand.contracts.errors import ConfigError
 from chargehand.steps.loose_json import unwrap
 from chargehand.steps.packets import describe
-from chargehand.steps.shapes import Invalid, Shape
+from chargehand.steps.shapes import Invalid, Shape, is_prose, shape_of
 from chargehand.steps.wording import as_text, compact, fill_in, prompt, section
+from chargehand.team.loops import keep_loop
 from chargehand.team.settings import SettingError
 from chargehand.tools.callables import layers
 from chargehand.tools.task import Task
@@ -37,43 +38,52 @@ class Adapted:
 
     def __init__(self, keyword: str, adapter: Adapter, worker: "Worker") -> None:
         self.keyword, self.adapter = keyword, adapter
-        self._schema = None if worker.output is None else Shape(worker.output).schema
-        data = self._schema is not None and self._schema.get("type") != "string"
-        fields, required = (tuple((self._schema or {}).get(key, ())) for key in ("properties", "required"))
-        self._wanted = Wanted(worker.max_turns, data, fields, required)
+        self._shape = None if worker.output is None else Shape(worker.output)
+        self._max_turns = worker.max_turns
 
     async def __call__(self, task: Task) -> Any:
+        if self.keyword == "agent":
+            keep_loop()
+        shape = self._shape or shape_of(task.expected_output)
+        schema = shape.schema if shape else {"type": "string"}
+        fields, required = (tuple(schema.get(key, ())) for key in ("properties", "required"))
+        wanted = Wanted(self._max_turns, schema.get("type") != "string", fields, required)
+        form = (
+            prompt("form_json", schema=compact(schema)) if wanted.data and self.adapter.replies_in_text(wanted) else ""
+        )
         objective, results = fill_in(task.objective, task.results)
-        text, place = self._prompt(task, objective, results), f"{self.keyword} {self.adapter.place}"
-        assignment = Assignment(task, objective, text, self._wanted, place)
+        text = _prompt(task, objective, results, form)
+        assignment = Assignment(task, objective, text, wanted, f"{self.keyword} {self.adapter.place}")
         output = await self.adapter.run(assignment)
         assignment.end_round()
-        return self._read(output) if isinstance(output, str) else output
+        return self._read(output, wanted, shape) if isinstance(output, str) else output
 
-    def _prompt(self, task: Task, objective: str, results: dict[str, Any]) -> str:
-        """A task with nothing but an objective is just those words."""
-        told = self._wanted.data and self.adapter.replies_in_text(self._wanted)
-        parts = (
-            objective,
-            section("Item", "" if task.item is None else as_text(task.item)),
-            section("Inputs", compact(task.inputs) if task.inputs else ""),
-            section("Results of earlier tasks", "\n".join(f"[{id}] {as_text(each)}" for id, each in results.items())),
-            section("Files in scope", ", ".join(task.scope)),
-            section("Constraints", "; ".join(task.constraints)),
-            section("Notes from the user", "\n".join(task.notes)),
-            section("Your last answer was not accepted", task.feedback),
-            prompt("form_json", schema=compact(self._schema)) if told else "",
-        )
-        return "\n\n".join(filter(None, parts))
-
-    def _read(self, text: str) -> Any:
+    def _read(self, text: str, wanted: Wanted, shape: Shape | None) -> Any:
         """Text that isn't the JSON that was wanted is left for the output check to refuse."""
         with suppress(Invalid, ValueError, RecursionError):
-            if self._wanted.data:
+            if wanted.data:
                 return unwrap(text)
-            if self._schema is None and self.keyword == "command" and text.lstrip().startswith(("{", "[")):
+            if shape is None and self.keyword == "command" and text.lstrip().startswith(("{", "[")):
                 return json.loads(text)
         return text
+
+
+def _prompt(task: Task, objective: str, results: dict[str, Any], form: str) -> str:
+    """A task with nothing but an objective is just those words."""
+    parts = (
+        objective,
+        section("Item", "" if task.item is None else as_text(task.item)),
+        section("Inputs", compact(task.inputs) if task.inputs else ""),
+        section("Results of earlier tasks", "\n".join(f"[{id}] {as_text(each)}" for id, each in results.items())),
+        section("Files in scope", ", ".join(task.scope)),
+        section("Constraints", "; ".join(task.constraints)),
+        section("Expected", task.expected_output if is_prose(task.expected_output) else ""),
+        section("Done when", task.done_criteria),
+        section("Notes from the user", "\n".join(task.notes)),
+        section("Your last answer was not accepted", task.feedback),
+        form,
+    )
+    return "\n\n".join(filter(None, parts))
 
 
 def adapted_in(function: Any) -> Adapted | None:

@@ -6,9 +6,10 @@ import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
-from chargehand.team.loops import new_loop
+from chargehand.team.loops import new_loop, put_away
 
 T = TypeVar("T")
 
@@ -24,15 +25,17 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
 
     def run() -> None:
         try:
-            done.set_result(loop.run_until_complete(task))
+            finish = partial(done.set_result, loop.run_until_complete(task))
         except BaseException as error:
-            done.set_exception(error)
-        finally:
-            if left := asyncio.all_tasks(loop):
-                for each in left:
-                    each.cancel()
-                loop.run_until_complete(asyncio.wait(left, timeout=PATIENCE))
-            loop.close()
+            finish = partial(done.set_exception, error)
+        if left := asyncio.all_tasks(loop):
+            finish()
+            for each in left:
+                each.cancel()
+            loop.run_until_complete(asyncio.wait(left, timeout=PATIENCE))
+        put_away(loop)
+        if not left:
+            finish()  # Only now, since the caller's next run may want this loop.
 
     threading.Thread(target=run, name="chargehand", daemon=True).start()
     try:

@@ -18,9 +18,7 @@ _FENCE = re.compile(r"(\s*+)```\w*+ *+(\n.*\n)```\s*", re.DOTALL)
 def read_document(path: Path) -> Document:
     builder = Builder()
     try:
-        text = _text_of(path)
-        if fenced := _FENCE.fullmatch(text):  # pasted from a chat or a web page
-            text = fenced[1] + fenced[2]
+        text = text_of(path)
         declared = path.suffix.lower() == ".json"
         # YAML parsers refuse some JSON, such as tabs and escaped emoji, so JSON is read as JSON under any name.
         if text.lstrip().startswith(("{", "[")) or (declared and text.strip()):
@@ -49,7 +47,7 @@ def no_such_file(path: Path) -> str:
     return f"there is no such file. {suggest(path.name, names) if names else ''}".rstrip()
 
 
-def _text_of(path: Path) -> str:
+def text_of(path: Path) -> str:
     try:
         with open(os.path.expanduser(path), "rb") as file:
             data = file.read(MOST_BYTES + 1)
@@ -62,6 +60,8 @@ def _text_of(path: Path) -> str:
     if len(data) > MOST_BYTES:
         raise Unreadable(1, f"the file is too large. The limit is {MOST_BYTES // 10**6} MB.")
     try:
-        return decode(data)
+        text = decode(data)
     except ValueError as error:
         raise Unreadable(1, f"{error}. Save it as YAML or JSON.") from None
+    fenced = _FENCE.fullmatch(text)  # pasted from a chat or a web page
+    return fenced[1] + fenced[2] if fenced else text

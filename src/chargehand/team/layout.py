@@ -353,6 +353,7 @@ def _worker_policy(
         batch=member.batch,
         pool=member.pool,
         sets_up=worker.setup is not None,
+        corrects=worker.agent is not None or worker.a2a is not None,
         on=tuple(worker.on),
         peers=member.peers,
     )

@@ -1,12 +1,19 @@
-"""Makes the event loop of a run that is given none."""
+"""The event loop of a run that is given none."""
 
 import asyncio
+import atexit
+import os
 import select
 import selectors
 import sys
+from contextlib import suppress
 from typing import Any
+from weakref import WeakSet
 
 _SELECTABLE = 1024
+
+_worth_keeping: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
+_kept: list[asyncio.AbstractEventLoop] = []
 
 if sys.platform == "linux":
 
@@ -22,8 +29,31 @@ if sys.platform == "linux":
 
 def new_loop() -> asyncio.AbstractEventLoop:
     """A kind of loop that the program has chosen, such as uvloop's, is left as it is."""
+    with suppress(IndexError):
+        return _kept.pop()
     loop = asyncio.new_event_loop()
     if sys.platform == "linux" and type(loop) is asyncio.SelectorEventLoop:
         loop.close()
         return asyncio.SelectorEventLoop(_Punctual())
     return loop
+
+
+def keep_loop() -> None:
+    """Another library's agent keeps connections on this loop. On the next one, it would send a request and lose it."""
+    _worth_keeping.add(asyncio.get_running_loop())
+
+
+def put_away(loop: asyncio.AbstractEventLoop) -> None:
+    if loop in _worth_keeping and not _kept and not asyncio.all_tasks(loop):
+        _kept.append(loop)
+    else:
+        loop.close()
+
+
+@atexit.register
+def _close_kept() -> None:
+    while _kept:
+        _kept.pop().close()
+
+
+os.register_at_fork(after_in_child=_kept.clear)

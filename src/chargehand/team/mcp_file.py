@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.store.secrets import Redactor, keep_secret
-from chargehand.team.data_file import _text_of
+from chargehand.team.data_file import text_of
 from chargehand.team.document import Builder, Document, Unreadable
 from chargehand.team.entries import Entry
 from chargehand.team.json_text import json_fault, parse_json
@@ -54,7 +54,7 @@ def _read(path: Path) -> Document:
     """Comments and trailing commas become spaces, so that lines and columns stay as they are."""
     builder = Builder()
     try:
-        text = _text_of(path)
+        text = text_of(path)
         for pattern in (_COMMENT, _TRAILING_COMMA):
             text = pattern.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
         if text.strip() and (fault := json_fault(text)) is not None:

@@ -173,7 +173,7 @@ class Runs:
 
     def _post(self, journal: Journal, word: Word) -> None:
         try:
-            journal.post(replace(word, by=self._by))
+            journal.post(replace(word, by=self._by, at=time.time()))
         except ValueError as error:
             raise ConfigError(f"The answer must be JSON data: {error}.") from None
 

@@ -33,6 +33,8 @@ class Task:
     """Its element under `for_each`."""
     scope: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
+    expected_output: Any = None
+    done_criteria: str = ""
     folder: Path | None = None
     """What `scope`, and the items of `for_each: files`, are relative to."""
     key: str = ""
@@ -42,7 +44,7 @@ class Task:
     notes: tuple[str, ...] = ()
     """What people have said to the run with `steer`."""
     feedback: str = ""
-    """Why a guardrail sent the last attempt's output back."""
+    """Why the last attempt's output was sent back."""
     deps: Any = field(default=None, repr=False)
     prepared: Any = field(default=None, repr=False)
     """What its worker's `setup` made."""

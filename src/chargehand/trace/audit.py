@@ -41,6 +41,8 @@ def audit(journal: Journal) -> Iterator[dict[str, Any]]:
         line = {"run": journal.id, "seq": seq, "time": _time(at), "type": event.__struct_config__.tag}
         try:
             line |= _context(event, state, values) | _plain(event, values)
+            if isinstance(event, e.Answered):
+                line["at"] = _time(event.at or at)
             fold(state, event, at)
         except MISFITS as error:
             raise misfit(journal, seq) from error

@@ -81,11 +81,13 @@ def _why(trace: Trace, attempts: list[Span], seconds: float) -> str:
     for span in trace.spans[attempts[0].id :]:
         if span.parent in ids:
             what = {"model": f'calls to model "{span.name}"', "tool": f'tool "{span.name}"', "check": "guardrails"}
-            parts.setdefault(what.get(span.kind, "waiting for a person"), []).append((span.start, span.end))
+            whom = "a person" if span.kind == "wait" else "a peer"
+            parts.setdefault(what.get(span.kind, f"waiting for {whom}"), []).append((span.start, span.end))
     spent = {what: _union(trace, stretches) for what, stretches in parts.items()}
     if parts and all(span.end is not None for span in attempts):
         idle = sum(trace.running(span.start, span.end) - span.seconds for span in attempts)
-        spent["waiting for a provider, a limit or the budget"] = idle - spent.get("waiting for a person", 0.0)
+        waited = spent.get("waiting for a person", 0.0) + spent.get("waiting for a peer", 0.0)
+        spent["waiting for a provider, a limit or the budget"] = idle - waited
     tries = f", in {len(attempts)} attempts" * (len(attempts) > 1)
     most = max(spent, key=spent.__getitem__, default="")
     return f"{tries}, with {duration(spent[most])} spent on {most}" if most and spent[most] >= seconds / 2 else tries

@@ -4,7 +4,7 @@ from chargehand.contracts.policies import Policy, tool_name
 
 
 def untrusted_notices(policy: Policy) -> list[str]:
-    """One for each tool that will come to need approval because of untrusted content."""
+    """Names the tools that will come to need approval because of untrusted content."""
     workers = policy.workers
     sources = [tool_name(name) for worker in workers.values() for name, tool in worker.tools.items() if tool.taints]
     sources += [key for key, worker in workers.items() if worker.taints]
@@ -14,9 +14,12 @@ def untrusted_notices(policy: Policy) -> list[str]:
         for name, tool in worker.tools.items()
         if tool.guarded and not tool.approval and sources
     )
+    if not guarded:
+        return []
+    names = ", ".join(f'"{name}"' for name in guarded)
+    which, it = (f"Tool {names} has", "it") if len(guarded) == 1 else (f"Tools {names} have", "one")
     return [
-        f'Tool "{name}" has effect "once", so each call will need approval after its task has read untrusted content '
-        f'(from {", ".join(list(dict.fromkeys(sources))[:4])}). If it changes nothing, give it effect="read". '
+        f'{which} effect "once", so each call will need approval after its task has read untrusted content '
+        f'(from {", ".join(list(dict.fromkeys(sources))[:4])}). If {it} changes nothing, give it effect="read". '
         "If any call to it is safe, declare it harmless=True."
-        for name in guarded
     ]

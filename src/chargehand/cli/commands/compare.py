@@ -3,11 +3,9 @@
 import json
 from argparse import Namespace
 from functools import partial
-from types import SimpleNamespace
-from typing import Any
 
 from chargehand.cli import compared
-from chargehand.cli.commands.running import _find_team
+from chargehand.cli.commands.running import find_team
 from chargehand.cli.driving import offering_download, options_of
 from chargehand.cli.signals import Stop
 from chargehand.cli.stored import Stored
@@ -45,8 +43,7 @@ def _try_out(args: Namespace, streams: Streams) -> int:
 
     stored, budget = Stored(args.store), options_of(args)["budget"]
     models = [options_of(Namespace(**vars(args) | {"model": each}))["model"] for each in args.models]
-    driver: Any = SimpleNamespace(streams=streams)
-    team = _find_team(driver, args.id, stored.origin(args.id), args.team)
+    team = find_team(streams, args.id, stored.origin(args.id), args.team)
     terms = {"id": args.new_id, "budget": budget, "allow_effects": args.allow_effects, "store": stored.location}
     work = partial(try_out, team, args.id, args.task, args.workers, models, progress=streams.tell, **terms)
     try:

@@ -97,11 +97,11 @@ def _next_stretch(driver: Driver, args: Namespace, id: str) -> Callable[[Options
     as_recorded = origin.engine and (args.team, args.model, args.files) == (None, None, None)
     address = engine_of(args.engine, origin.engine) if as_recorded else None
     if address is None:
-        team = _find_team(driver, id, origin, args.team)
+        team = find_team(driver.streams, id, origin, args.team)
         return lambda options: team.aresume(id, **options)
     if not driver.stored.live(id) and os.path.isdir(origin.directory or "."):
         try:
-            team = _find_team(driver, id, origin, None)
+            team = find_team(driver.streams, id, origin, None)
             return lambda options: team.aresume(id, **options)
         except ConfigError as error:
             driver.streams.tell(f"The run keeps the team that it recorded. {str(error).splitlines()[0]}")
@@ -110,8 +110,10 @@ def _next_stretch(driver: Driver, args: Namespace, id: str) -> Callable[[Options
     )
 
 
-def _find_team(driver: Driver, id: str, origin: Origin, named: str | None) -> Supervisor:
+def find_team(streams: Streams, id: str, origin: Origin, named: str | None) -> Supervisor:
     """Also goes back to the run's directory, which its workers' relative paths depend on."""
+    if origin.team is None and named is None and origin.name.endswith(("-trial", "-baseline")):
+        raise ConfigError(f'Run "{id}" has no team of its own. Repeat the `compare` or `eval` that started it.')
     # A file is loaded by its full path, which the run then records. A module is looked for from here.
     team = None if named is None or os.path.isfile(named) else load_team(named)
     name = origin.team if named is None else os.path.abspath(named)
@@ -120,7 +122,7 @@ def _find_team(driver: Driver, id: str, origin: Origin, named: str | None) -> Su
     try:
         os.chdir(origin.directory or ".")
     except OSError as error:
-        driver.streams.tell(f"warning: The run began in {origin.directory} ({error.strerror}), and goes on here.")
+        streams.tell(f"warning: The run began in {origin.directory} ({error.strerror}), and goes on here.")
     try:
         return team or load_team(name)
     except ConfigError as error:

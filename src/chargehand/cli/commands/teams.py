@@ -72,7 +72,7 @@ def plan(args: Namespace, streams: Streams) -> int:
 
 
 def _members(team: Member, policy: Policy, indent: str) -> Iterator[str]:
-    for member in team.members.values():
+    for member in {**team.members, **team.subscribers}.values():
         about = f": {one_line(member.description)}" if member.description else ""
         kind = adapted.keyword if (adapted := adapted_in(member.function)) else member.kind
         yield f"{indent}{member.name} ({kind}{_models(member.key, policy)}){about}"
