@@ -14,7 +14,14 @@ from chargehand.store.memories import Remembered
 from chargehand.team.supervisor import Options
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
-MODULES = ("chargehand", "chargehand.tools", "chargehand.models", "chargehand.routing", "chargehand.testing")
+MODULES = (
+    "chargehand",
+    "chargehand.tools",
+    "chargehand.models",
+    "chargehand.routing",
+    "chargehand.testing",
+    "chargehand.judging",
+)
 HANDED_BACK = (Conflict, Coverage, Failure, Passage, Remembered, RunInfo, TaskResult, Waiting)
 
 
