@@ -108,3 +108,17 @@ def test_a_task_that_only_the_second_plan_has_is_where_they_part():
     team(1).run("Go", id="b", plan=plan)
     assert (compared().parting.a, compared().parting.b) == (None, "more")
     assert (compared("b", "a").parting.a, compared("b", "a").parting.b) == ("more", None)
+
+
+def test_runs_part_at_a_failure_and_not_at_the_review_that_it_caused():
+    def flaky(fails):
+        def work(task):
+            if fails:
+                raise Cannot("It is down.")
+
+        return code("get", work)
+
+    plan = [task("one", "get"), task("two", "get", "Fetch more")]
+    for id, replies in (("a", [{"tasks": []}, "Nothing came."]), ("b", ["All came."])):
+        Supervisor("t", workers=[flaky(id == "a")], model=ScriptedModel(replies)).run("Go", id=id, plan=plan)
+    assert compared().parting.a == compared("b", "a").parting.b == "one"

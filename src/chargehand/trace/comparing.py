@@ -147,6 +147,8 @@ class _Side(Table):
         teams = {each.team for each in line}
         causes = [each.id for each in self._plans if each.team in teams and each.order < task.order]
         causes += [id for each in line for id in each.after]
+        if task.role != "work":  # The supervisor is called once the work before it has ended.
+            causes += [each.id for each in self.state.work(self.state.team_of(task)) if each.order < task.order]
         ends, ids = (first[0].ends, [first[1].get(id, "") for id in causes]) if first else (self.ends, causes)
         return max((ends.get(id, 0) for id in ids), default=0) + 0.5
 
