@@ -159,6 +159,7 @@ async def before_the_kill(folder: Path, orders: list[Order], runs: int, process:
         await until(lambda: len(calls(folder)) >= runs)
         print(f"seconds until {runs} runs were in a task at once: {time.monotonic() - began:.1f}")
         require(len(calls(folder)) == runs, "more runs began than --concurrency allows.")
+        await until(lambda: all(order.events for order in orders))
         print(f"with each followed by a stream: {footprint(folder, process.pid)}")
         (folder / "go").touch()
         await until(lambda: sum(bool(order.result) for order in orders) >= max(runs // 10, 1))

@@ -55,6 +55,13 @@ async def test_two_servers_on_one_store_make_each_run_once(serving):
     assert sorted(logged()) == list("012345")
 
 
+async def test_a_live_run_hears_a_word_from_elsewhere(api):
+    id = await api.start(gate="never")
+    await until(logged)
+    await asyncio.to_thread(Runs().cancel, id)
+    await api.reach(id, "cancelled")
+
+
 async def test_a_retry_from_elsewhere_is_acted_on(serving):
     @worker(attempts=1)
     async def fragile(task):

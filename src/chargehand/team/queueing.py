@@ -31,6 +31,7 @@ from chargehand.team.builtin.review.starting import ReviewTeam
 from chargehand.team.caps import run_budget
 from chargehand.team.casting import Casting
 from chargehand.team.definition import PlanLike
+from chargehand.team.inboxes import Inboxes
 from chargehand.team.layout import Layout
 from chargehand.team.row_schema import read_row_schema
 from chargehand.team.session import First, Session
@@ -49,6 +50,7 @@ class ServedTeam:
         self._extracts = type(team) is type(extract())
         self._models: dict[object, Model] = {}
         self._opening = asyncio.Lock()
+        self._inboxes = Inboxes()
 
     async def check(self) -> None:
         """Raises the ConfigError that would otherwise come only after a run had been accepted."""
@@ -81,7 +83,7 @@ class ServedTeam:
 
     async def carry_on(self, id: str, watch: Callable[[Update], None], began: Callable[[State], None]) -> None:
         """One stretch of a booked run. `began` gets its live state, if its calls are made in this process."""
-        team = self._with(partial(_Stretch, share=self._shared, began=began))
+        team = self._with(partial(_Stretch, share=self._shared, inboxes=self._inboxes, began=began))
         resume = partial(Supervisor.aresume, team) if self._extracts else team.aresume
         await resume(id, **self._options | Options(budget=None, watch=watch))
 
@@ -130,6 +132,7 @@ class _Booking(Session):
 @dataclass(frozen=True, kw_only=True)
 class _Stretch(Session):
     share: Callable[[Model], Awaitable[Model]]
+    inboxes: Inboxes
     began: Callable[[State], None]
 
     async def _carry_out(
@@ -139,6 +142,7 @@ class _Stretch(Session):
         if await in_thread(_claim, table, journal, state):
             if link is None:
                 crew = dataclasses.replace(crew, models={key: await self.share(m) for key, m in crew.models.items()})
+                self.inboxes.join(journal, store.database)
                 self.began(state)
             await super()._carry_out(link, store, journal, state, crew, first)
         await in_thread(table.put_down, journal.run, journal.seq)
