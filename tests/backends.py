@@ -4,7 +4,7 @@ with Postgres() as postgres, Temporal() as temporal:
     team.run(goal, store=postgres.fresh(), engine=temporal.url)
     postgres.restart()
 
-Tests take the fixtures `postgres` and `temporal`, which last for the session, and `postgres_url`, an empty store.
+Tests take the fixtures `postgres` and `temporal`, which the session shares, and `postgres_url`, an empty store.
 """
 
 import itertools
@@ -15,6 +15,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +25,7 @@ import pytest
 BIN = os.environ.get("CHARGEHAND_TEST_BIN")
 """The folder of the programs. It is read on import, since each test runs with such variables cleared."""
 START_SECONDS = 60
+REST_SECONDS = 60
 
 
 class Missing(Exception):
@@ -85,13 +87,13 @@ class Server:
 
     def stop(self, *, crash: bool = False) -> None:
         """With `crash`, it saves nothing and says goodbye to no client."""
-        if self.process is not None:
-            self.process.send_signal(self.CRASH if crash else signal.SIGINT)
+        if (process := self.process) is not None:
+            process.send_signal(self.CRASH if crash else signal.SIGINT)
             try:
-                self.process.wait(20)
+                process.wait(20)
             except subprocess.TimeoutExpired:
-                self.process.kill()
-                self.process.wait()
+                process.kill()
+                process.wait()
             self.process = None
 
     def restart(self, *, crash: bool = False) -> None:
@@ -170,6 +172,7 @@ class Postgres(Server):
 
 class Temporal(Server):
     CRASH = signal.SIGKILL
+    rest: threading.Timer | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -186,8 +189,10 @@ class Temporal(Server):
 
     def _spawn(self, **options) -> subprocess.Popen:
         where = ["--ip", "127.0.0.1", "--port", str(self.port), "--db-filename", "temporal.db"]
-        command = [self._temporal, "server", "start-dev", "--headless", *where]
-        return subprocess.Popen(command, env=self._environment(), **options)
+        # Its default journal doubles the CPU of a call. With these, a write still outlives a crash of the server.
+        quick = ["--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=OFF"]
+        command = [self._temporal, "server", "start-dev", "--headless", *where, *quick]
+        return subprocess.Popen(command, env=self._environment() | {"GOGC": "400"}, **options)
 
     def _answers(self) -> bool:
         with socket.socket() as probe:
@@ -212,8 +217,21 @@ def postgres():
 
 
 @pytest.fixture(scope="session")
-def temporal():
+def temporal_server():
     yield from _serving(Temporal, "temporalio")
+
+
+@pytest.fixture
+def temporal(temporal_server):
+    """It is stopped when no test has wanted it for a while, since it uses a fiftieth of a core at rest."""
+    if rest := temporal_server.rest:
+        rest.cancel()
+        rest.join()
+    temporal_server.start()
+    yield temporal_server
+    temporal_server.rest = rest = threading.Timer(REST_SECONDS, temporal_server.stop, kwargs={"crash": True})
+    rest.daemon = True
+    rest.start()
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.backends import postgres, postgres_url, temporal  # noqa: F401
+from tests.backends import postgres, postgres_url, temporal, temporal_server  # noqa: F401
 from tests.engines.both import engine, pytest_addoption, pytest_generate_tests  # noqa: F401
 
 PROVIDER_PREFIXES = (

@@ -41,7 +41,7 @@ def test_the_try_out_runs_the_example_and_leaves_nothing_behind():
             done = subprocess.run(["bash", "-c", f"{source} && {run} --json"], timeout=90, **options)
         finally:
             tryout.send_signal(signal.SIGINT)
-    assert json.loads(done.stdout)["output"]["total"]["primes"] == 92_938
+    assert json.loads(done.stdout)["output"]["total"]["primes"] == 41_538
     assert (tryout.returncode, settings.parent.exists(), len(ports)) == (0, False, 2)
     for port in ports:
         assert subprocess.run(["bash", "-c", f": </dev/tcp/127.0.0.1/{port}"], capture_output=True).returncode

@@ -84,11 +84,12 @@ class Storm:
             raise SystemExit(f"Each blow needs a run to land on, so --runs must be at least {len(blows)}.")
         self.random.shuffle(blows)
         in_background(self._settle_doubts)
+        began = time.monotonic()
         for number, blow in enumerate(blows, 1):
             while len(self.runs) < runs * number // len(blows):
                 self._start(f"run-{len(self.runs) + 1:03}")
             blow()
-            print(f"{number} of {len(blows)} blows", file=sys.stderr)
+            print(f"{number} of {len(blows)} blows after {time.monotonic() - began:.0f} s", file=sys.stderr)
 
     def _start(self, id: str) -> None:
         def watch(update: Update) -> None:

@@ -5,6 +5,6 @@ workers:
   count: {function: "jobs:count", timeout: 1m}
   total: {function: "jobs:total"}
 plan:
-  - {id: ranges, worker: split, objective: Split the range, inputs: {below: 1200000, parts: 12}}
+  - {id: ranges, worker: split, objective: Split the range, inputs: {below: 500000, parts: 12}}
   - {id: counts, worker: count, objective: Count the primes, for_each: ranges}
   - {id: total, worker: total, objective: Add them up, after: [counts]}

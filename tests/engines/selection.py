@@ -1,4 +1,61 @@
 """Which tests of behaviour always run on both engines, and which are about the local one alone."""
 
-ON_BOTH = set()
-LOCAL_ONLY = {}
+
+def _named(**files):
+    return [f"supervision/test_{file}.py::test_{name}" for file, names in files.items() for name in names]
+
+
+_ON_BOTH = {
+    "it ends": _named(
+        deadlines=[
+            "a_tool_that_never_returns_is_killed_with_its_children_and_the_rest_go_on",
+            "a_silent_worker_is_stopped_and_the_next_attempt_gets_its_checkpoint",
+        ],
+        restarts=["past_its_intensity_a_team_stops_its_tasks_and_fails_upward"],
+    ),
+    "it stays in budget": _named(
+        budget=["a_resume_keeps_the_caps_that_it_does_not_replace"],
+        nesting=["nested_teams_draw_on_the_runs_one_budget"],
+    ),
+    "it never pays twice": _named(ladder=["a_retry_after_an_outage_keeps_the_turns_already_paid_for"]),
+    "it stays in bounds": _named(
+        nesting=["a_child_cannot_use_a_tool_that_its_parent_was_denied", "a_child_cannot_widen_its_parents_scope"]
+    ),
+    "it tells the truth": _named(
+        verifier=["the_verifier_judges_whether_the_evidence_supports_the_output"],
+        ladder=["one_of_five_raises_and_the_other_four_are_kept"],
+    ),
+    "once effects": _named(
+        effects=[
+            "a_retry_that_repeats_a_payment_gets_its_recorded_outcome",
+            "a_once_worker_whose_process_dies_is_not_run_again",
+            "on_rollback_compensations_run_in_reverse_order",
+        ]
+    ),
+    "approvals, steering and cancel": _named(
+        people=[
+            "edited_arguments_are_checked_and_then_used",
+            "a_note_reaches_a_live_workers_next_turn_and_later_tasks",
+            "cancelling_a_paused_run_ends_it_and_an_approval_left_earlier_is_void",
+        ]
+    ),
+}
+ON_BOTH = {name for names in _ON_BOTH.values() for name in names}
+
+_LOCAL_ONLY = {
+    "it starts a process of its own, on the local engine": _named(
+        deadlines=["the_pool_dies_with_its_supervisor_and_the_run_can_be_resumed"],
+        kills=["a_supervisor_killed_at_random_moments_resumes_to_the_same_output_and_repeats_nothing"],
+        people=["another_process_answers_and_cancels_a_live_run"],
+    ),
+    "on Temporal, a call outlives a crash of its supervisor": _named(budget=["a_call_lost_in_a_crash_counts_as_spent"]),
+    "on Temporal, a run goes on without its client": _named(people=["closing_a_stream_leaves_the_run_waiting"]),
+    "on Temporal, a word waits for a worker process and not for `resume`": _named(
+        ladder=["retry_reruns_dead_tasks_and_what_depends_on_them_and_nothing_else"],
+        people=["siblings_go_on_while_one_waits_for_approval_and_none_reruns"],
+    ),
+    "it needs four calls to fail in one step": _named(
+        breakers=["a_half_open_breaker_lets_one_call_through_and_closes_if_it_succeeds"]
+    ),
+}
+LOCAL_ONLY = {name: why for why, names in _LOCAL_ONLY.items() for name in names}

@@ -7,9 +7,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.limits import count
-from chargehand.contracts.policies import DEFAULT_POOL, ROOT
+from chargehand.contracts.policies import DEFAULT_POOL, ROOT, Policy
 from chargehand.engines.address import engine_of
 from chargehand.engines.remote.executing import Executor
 from chargehand.engines.remote.lookout import Lookout
@@ -24,6 +26,7 @@ from chargehand.store.dispatches import Dispatches, read_posting
 from chargehand.store.lease import Busy
 from chargehand.store.processes import Processes
 from chargehand.store.secrets import Redactor
+from chargehand.store.values import encode
 from chargehand.team.builtin import TEAMS
 from chargehand.team.casting import Named
 from chargehand.team.changes import differences, outline
@@ -117,6 +120,7 @@ class Host:
         layout = Layout(self._team, folder, None, resuming=True, experience=store.experience(origin.name))
         casting = self._models.casting(self._model or origin.model, origin.default_model)
         crew, policy = layout.cast(casting, None, rules.plan, here=False)
+        policy = msgspec.json.decode(encode(policy), type=Policy)  # As the run's has been, in which 600 is 600.0.
         if found := differences(posting.policy, origin.outline, policy, outline(crew)):
             more = f" And {len(found) - 5} more." if len(found) > 5 else ""
             raise ConfigError(f"its team differs. {' '.join(each[0].upper() + each[1:] for each in found[:5])}{more}")

@@ -95,6 +95,4 @@ def _check_files() -> None:
         if cert := _path(CERT):
             context.load_cert_chain(cert, _path(CERT_KEY), password="")
     except ssl.SSLError:
-        raise ConfigError(
-            f"{CERT_KEY} must name the key of the client's certificate, in PEM and unencrypted."
-        ) from None
+        raise ConfigError(f"{CERT_KEY} must name the client's key, in PEM and unencrypted.") from None

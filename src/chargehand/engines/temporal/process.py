@@ -24,6 +24,8 @@ SWEEP_SECONDS = 1.0
 RUNNING_SWEEP = 5
 """Every so many sweeps also look for runs that are under way with no supervisor."""
 MOST_SUPERVISORS = 1000
+MOST_WORKFLOW_TASKS = 4
+"""More would only queue here, where they time out and are sent again, and not on the server, where they don't."""
 MOST_STRAYS = 20
 """Deliveries of a ticket whose run this store doesn't have, before it is taken to have been pruned."""
 
@@ -63,6 +65,7 @@ class Process:
                 activities=[self._supervise],
                 max_concurrent_activities=MOST_SUPERVISORS,
                 max_cached_workflows=0,
+                max_concurrent_workflow_tasks=MOST_WORKFLOW_TASKS,
                 workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
                 **shared,
             ),
