@@ -78,22 +78,42 @@ def test_a_nested_teams_subscriber_outlives_its_team_and_the_outer_team_can_name
     assert [each["task"] for each in inside] == [each["task"] for each in outside] == ["in/note"]
 
 
-def test_a_subscriber_that_has_the_only_slot_holds_up_neither_dependents_nor_the_answer():
-    heard, ran = [], []
-
-    async def gate(task):
-        """Its first attempt leaves the slot free for the time of a back-off."""
-        if task.attempt == 1:
-            raise RuntimeError("not yet")
-        await until(lambda: heard)
+@pytest.mark.parametrize(("slots", "share"), [(1, 0), (3, 0), (4, 1), (8, 2)])
+def test_slow_subscribers_hold_up_no_answer_and_stay_within_concurrency(slots, share):
+    busy, seen = set(), []
 
     async def linger(task):
-        await until(lambda: Runs().show("r").output == {"b": "b"})
+        await until(lambda: len(Runs().show("r").output) > slots)
 
-    plan = [task("a", "note"), task("g", "gate", after=["a"]), task("b", "note", after=["g"])]
-    crew = team(noting(ran), worker(gate, backoff=0.05), hearing(heard, then=linger), concurrency=1)
-    result = crew.run("Go", id="r", plan=plan)
+    def counted(name, work, **settings):
+        async def run(task):
+            busy.add(task.id)
+            seen.append((name, len(busy), sum(id.startswith("@") for id in busy)))
+            await work(task)
+            busy.remove(task.id)
+
+        return worker(run, name=name, **settings)
+
+    async def gate(task):
+        """Its first attempt leaves every slot free for the time of a back-off."""
+        if task.attempt == 1:
+            raise RuntimeError("not yet")
+
+    wide = [task(f"w{number}", "wide", after=["g"]) for number in range(slots + 1)]
+    plan = [*tasks(3, "note"), task("g", "gate", after=["t0", "t1", "t2"]), *wide]
+    hear = counted("hear", linger, on="task.succeeded:note")
+    workers = [noting([]), worker(gate, backoff=0.05), counted("wide", lambda task: asyncio.sleep(0.01)), hear]
+    result = team(*workers, concurrency=slots).run("Go", id="r", plan=plan)
     assert set(statuses(result).values()) == {"succeeded"}
+    assert max(running for _, running, _ in seen) == slots
+    assert max(heard for name, _, heard in seen if name == "wide") == share
+
+
+def test_with_one_slot_subscribers_have_it_while_the_plan_waits_for_a_person():
+    heard = []
+    crew = team(Worker("boss", person=True), hearing(heard, "request.opened"), concurrency=1)
+    result = crew.run("Go", plan=tasks(2, "boss"))
+    assert [each["request"] for each in heard] == [each.id for each in result.waiting] == ["r1", "r2"]
 
 
 def test_ready_tasks_of_the_plan_go_first():
@@ -130,6 +150,17 @@ def test_subscribers_set_each_other_off_only_by_name_and_up_to_the_hop_limit():
     result = team(noting([]), echo, hearing(others, name="other"), max_hops=2).run("Go")
     assert ([each["worker"] for each in echoes], len(others)) == (["note", "hear"], 1)
     assert "`max_hops` sets the limit" in result.warnings[0]
+
+
+@pytest.mark.parametrize("commits", [2, 3])
+def test_two_that_set_each_other_off_stop_at_the_hop_limit_across_a_crash(commits):
+    ping = hearing([], ["task.succeeded:note", "task.succeeded:pong"], "ping")
+    crew = team(noting([]), ping, hearing([], "task.succeeded:ping", "pong"))
+    with crash_after(commits) as crash:
+        crew.run("Go", id="r")
+    result = crew.resume("r")
+    assert (crash.happened, result.status, len(result.warnings)) == (True, "succeeded", 1)
+    assert [each.worker for each in extras(result)] == ["ping", "pong", "ping"]
 
 
 def test_subscribers_stop_at_max_tasks_and_leave_the_plan_its_room():

@@ -91,8 +91,7 @@ class Limits:
             self._charge(act, [each.id for each in lineage], caps)
             if behind and not state.root.ended:
                 self._check_share(command)
-        # The background has as many slots as the run, and they are counted apart.
-        teams = [(each.id or "@" * behind, state.rules(each).concurrency) for each in lineage if each.kind == "team"]
+        teams = [(each.id, state.rules(each).concurrency) for each in lineage if each.kind == "team"]
         seconds = min([self._timeout(command, lineage[0].spec.timeout), *(cap.seconds for _, cap in timed)])
         begins = isinstance(command, c.CallTool | c.CallFunction) and not (act.sends and act.sends[0][0] == 0)
         self.live[command.call] = Live(

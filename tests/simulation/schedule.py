@@ -65,7 +65,9 @@ class Schedule:
             elif takers := self._takers(state, task, now):
                 teams = [each for each in state.lineage(state.team_of(task)) if each.kind == "team"]
                 free = all(team.running < self.workers[team.worker].team.concurrency for team in teams)
-                free &= not task.background or state.running < self.workers[""].team.concurrency
+                free &= state.running < (slots := self.workers[""].team.concurrency)
+                if task.background and state.status == "running" and not state.root.ended:
+                    free &= state.background.running < slots // 4
                 room = any(self._has_room(state, task, key) for key in takers)
                 require(held or not (free and room), "stall", task.id, "is ready, and", takers, "could take it")
                 self._ready[task.id] = (task.worker, task.attempts, task.order)

@@ -80,7 +80,8 @@ class Agenda:
         self.timed = timed
         self.dirty: deque[str] = deque()
         self.marked: set[str] = set()
-        self.slots, self.spare_slots = Slots(), Slots(spare=True)
+        self.slots, self.spare_slots = Slots(), Slots()
+        """For the plan's tasks, and for those in the background, which get what it leaves."""
         self.timers = Timers()
         self.queues: dict[str, OrderedDict[str, None]] = {}
         """Tasks held back by a budget, a rate, a provider or a breaker, by what holds them."""

@@ -7,7 +7,7 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import ROOT
 from chargehand.core import fans, gates, ladder, pacing, reports, rewind, subscriptions, tasks
 from chargehand.core.agenda import Agenda
-from chargehand.core.state import Flight, State
+from chargehand.core.state import Flight, State, TaskState
 from chargehand.core.step import Step
 
 INTERRUPTED = Failure("interrupted", "The run was stopped before it ended.")
@@ -216,10 +216,13 @@ class Core:
                 continue
             elif state.background.owed:
                 subscriptions.deliver(step)
-            elif state.background.open and not self.held and (task := agenda.spare_slots.take(state)):
+            elif state.background.open and (task := self._next_subscriber(step)):
                 tasks.advance(step, task, has_slot=True)
             else:
                 return
+
+    def _next_subscriber(self, step: Step) -> TaskState | None:
+        return step.agenda.spare_slots.take(self.state) if not self.held and subscriptions.may_start(step) else None
 
     def _drain_queues(self, step: Step) -> None:
         """Tries the head of each queue. While it is held back, so are those behind it."""
@@ -247,7 +250,7 @@ class Core:
                 some = any(each.status == "succeeded" and each.leaf for each in planned)
                 status = "partial" if some else "failed"
             step.emit(e.RunEnded(status))
-        elif not (state.flights or self.held) and not any(kind != "run" for kind, _ in step.agenda.timers.times):
+        elif not self.held and step.at_rest:
             self._intact = not state.running and not step.agenda.queues
             step.emit(e.RunPaused(tuple(step.agenda.blockers.values())))
 

@@ -34,9 +34,7 @@ class Lane:
 class Slots:
     """Tasks that lack only a slot. One that has since started, or gone, may still be handed out."""
 
-    def __init__(self, *, spare: bool = False) -> None:
-        """Those in the background get only `spare` ones, and the others don't count them."""
-        self._spare = spare
+    def __init__(self) -> None:
         self._ready: list[Ticket] = []
         self._crowded: dict[Crowd, list[Ticket]] = {}
         self._queued: dict[Ticket, tuple[str, ...] | None] = {}
@@ -54,7 +52,8 @@ class Slots:
 
     def take(self, state: State) -> TaskState | None:
         """The best task for which the run, and each team above it, has a free slot."""
-        while not (_none_spare(state) if self._spare else _full(state, state.tasks[ROOT])):
+        root = state.tasks[ROOT]
+        while root.running + state.background.running < state.rules(root).concurrency:
             if self._crowded:
                 self._let_through(state)
             if not self._ready:
@@ -86,10 +85,6 @@ class Slots:
 
 def _full(state: State, team: TaskState) -> bool:
     return team.running >= state.rules(team).concurrency
-
-
-def _none_spare(state: State) -> bool:
-    return state.running >= state.rules(state.root).concurrency
 
 
 def _full_team(state: State, task: TaskState) -> TaskState | None:

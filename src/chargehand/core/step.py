@@ -49,6 +49,11 @@ class Step:
     def next_call(self) -> int:
         return self.state.calls + 1
 
+    @property
+    def at_rest(self) -> bool:
+        """No call is in flight, and nothing waits for a time."""
+        return not self.state.flights and all(kind == "run" for kind, _ in self.agenda.timers.times)
+
     def start_call(self, started: e.CallStarted, command: Call, limit: Limit, *, sets_up: bool = False) -> None:
         (self.record if started.kind in _SOLE_CALLS else self.emit)(started)
         self.commands.append(command)

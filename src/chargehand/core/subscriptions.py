@@ -12,6 +12,8 @@ from chargehand.core.fans import too_many
 from chargehand.core.state import Notice, State, TaskState
 from chargehand.core.step import Step
 
+SHARE_OF_SLOTS = 0.25
+
 
 def deliver(step: Step) -> None:
     state = step.state
@@ -36,6 +38,13 @@ def end_all(step: Step, failure: Failure) -> None:
 def out_of_time(state: State) -> Failure:
     assert state.root.budget is not None
     return Failure("budget", f"The run's budget of {state.root.budget.seconds:g} seconds is used up.")
+
+
+def may_start(step: Step) -> bool:
+    """A slot can't be taken back, so while the plan may yet want them, subscribers get few."""
+    state = step.state
+    share = int(state.rules(state.root).concurrency * SHARE_OF_SLOTS)
+    return state.root.ended or state.background.running < share or step.at_rest
 
 
 def contends(state: State, profile: ModelProfile) -> bool:
