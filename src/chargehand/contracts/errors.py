@@ -5,6 +5,9 @@ from difflib import get_close_matches
 
 from msgspec import Struct
 
+SENT_BACK = ("sent_back", "invalid_output")
+"""The kinds of failure that a function's next attempt is told of."""
+
 
 class ChargehandError(Exception):
     """The base of every exception that chargehand raises on purpose."""

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
+from chargehand.contracts.errors import SENT_BACK
 from chargehand.contracts.plans import Proposal, TaskSpec
 from chargehand.contracts.policies import ROOT
 from chargehand.contracts.values import Bundle, digest
@@ -186,7 +187,7 @@ def _attempt_failed(state: State, event: e.AttemptFailed) -> None:
     _note_deed(state, task)
     task.attempt = task.trouble = None
     task.verdicts.clear()
-    still_owed = event.failure.kind == "interrupted" and task.failure is not None and task.failure.kind == "sent_back"
+    still_owed = event.failure.kind == "interrupted" and task.failure is not None and task.failure.kind in SENT_BACK
     task.failure, task.not_before = task.failure if still_owed else event.failure, event.not_before
     task.failures += event.counted
     team = state.team_of(task)

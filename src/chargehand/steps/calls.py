@@ -9,7 +9,7 @@ from typing import Any
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import Call, CallFunction, CallTool, Job, Request, Undo
-from chargehand.contracts.errors import Cannot, ChargehandError, ConfigError, Failure, StoreError
+from chargehand.contracts.errors import SENT_BACK, Cannot, ChargehandError, ConfigError, Failure, StoreError
 from chargehand.contracts.messages import Message
 from chargehand.contracts.policies import PEER_TOOL
 from chargehand.contracts.tooling import Serve, Shown, ToolContext, ToolError, ToolOutput
@@ -27,7 +27,6 @@ from chargehand.tools.pool import Crashed, Raised
 from chargehand.tools.task import Task
 
 LONGEST_ERROR = 2000
-SENT_BACK = ("sent_back", "invalid_output")
 
 
 class Question(ChargehandError):
