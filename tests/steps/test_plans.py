@@ -1,8 +1,10 @@
 """A plan is checked against its team before anything runs."""
 
+import json
+
 import pytest
 
-from chargehand import ConfigError, Supervisor, Worker, worker
+from chargehand import ConfigError, Supervisor, Worker, load_team, worker
 from chargehand.testing import ScriptedModel
 
 
@@ -60,3 +62,11 @@ def test_a_model_is_asked_for_each_list_that_a_task_fans_out_over():
 def test_a_sentence_with_a_bar_is_not_a_list_of_choices():
     plan = [task("a", expected_output="One row of a table, with | between its cells")]
     assert Supervisor("team", workers=[echo]).run("Go", plan=plan).status == "succeeded"
+
+
+def test_json_files_may_name_their_schema(tmp_path):
+    named = {"$schema": "schema.json"}
+    (tmp_path / "team.json").write_text(json.dumps({**named, "workers": {"echo": {"person": True}}}))
+    (tmp_path / "plan.json").write_text(json.dumps({**named, "tasks": [task("a")]}))
+    result = load_team(tmp_path / "team.json").run("Go", plan=tmp_path / "plan.json")
+    assert [each.task for each in result.waiting] == ["a"]

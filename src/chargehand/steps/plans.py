@@ -48,8 +48,8 @@ def check_plan(
 
 
 def is_extension(key: object) -> bool:
-    """A top-level key that is passed over, so that a file has somewhere to put its anchors."""
-    return isinstance(key, str) and key.startswith("x-")
+    """A top-level key that is passed over, so that a file can hold anchors, and name its schema for an editor."""
+    return isinstance(key, str) and (key == "$schema" or key.startswith("x-"))
 
 
 def tasks_of(plan: object) -> Sequence[object]:
