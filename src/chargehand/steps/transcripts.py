@@ -13,6 +13,7 @@ from chargehand.contracts.values import digest
 from chargehand.core.ledger import READ_BACK_BYTES
 from chargehand.steps import numbering, paging
 from chargehand.store import Values
+from chargehand.tools import Tool
 
 MARK_BYTES = 50
 _CLOSING = re.compile(r"<\s*/\s*data", re.IGNORECASE)
@@ -28,18 +29,20 @@ class Transcript(NamedTuple):
     """The first user message, without what code looked up for it."""
 
 
-def transcript(values: Values, entries: Sequence[Entry], *, numbers: bool = False) -> Transcript:
+def transcript(
+    values: Values, entries: Sequence[Entry], *, numbers: bool = False, pager: Tool = paging.read_result
+) -> Transcript:
     stored = [values.typed(entry.message, Message) if entry.message else Message("user") for entry in entries]
     abridged = any(entry.aside or message.page_size for entry, message in zip(entries, stored, strict=True))
     sentences: list[Passage] = []
 
     def shown(handle: int) -> Message:
-        entry, message = entries[handle], paging.page_of(stored[handle], 1, handle)
+        entry, message = entries[handle], paging.page_of(stored[handle], 1, handle, pager)
         content = message.content
         # A result that is set aside keeps its numbers and its passages, so that earlier citations still hold.
         if numbers:
             content = numbering.numbered(content, numbering.sentences_in(message), sentences)
-        content = paging.set_aside(handle) if entry.aside else as_data(content) if message.untrusted else content
+        content = paging.set_aside(handle, pager) if entry.aside else as_data(content) if message.untrusted else content
         content = entry.text + content
         if entry.call_id:
             return replace(message, role="tool", content=content, tool_call_id=entry.call_id, tool_name=entry.tool)

@@ -67,14 +67,15 @@ async def brief(desk: Desk, command: Brief) -> e.CallEvent:
 async def take_turn(desk: Desk, command: TakeTurn) -> e.CallEvent:
     job = command.job
     errand = _errand(desk, job, command.model)
-    said = transcript(desk.values, command.transcript, numbers=errand.numbers)
+    pager = paging.pager_among(errand.member.tools)
+    said = transcript(desk.values, command.transcript, numbers=errand.numbers, pager=pager)
     messages, errand.sentences, errand.task = said.messages, said.sentences, said.task
     seen = evidence.passages(messages)
     errand.history, errand.last = messages, command.last
     # Hosted models must be offered the tools that their transcript uses. A small one is made to answer in the end.
     tools = errand.tools()
     if said.abridged and tools:
-        tools.setdefault(paging.read_result.name, paging.read_result)
+        tools[pager.name] = pager
     tools = {} if command.last and errand.small else tools
     specs = tuple(tool.spec for tool in tools.values())
     request = ModelRequest(errand.shown(messages), command.max_output_tokens, specs, errand.schema(seen))
@@ -188,10 +189,10 @@ def _guard(desk: Desk, command: TakeTurn, call: ToolCall, tools: dict[str, Tool]
             raise ToolError(
                 f"there is no tool {compact(call.name)} for this task. Tools: {', '.join(tools) or 'none'}."
             )
-        if tools[call.name] is not paging.read_result:
+        if call.name in desk.member(command.job).tools:
             return ToolUse(call.id, call.name, checked_arguments(desk, command.job, call.name, call.arguments))
-        asked = paging.read_result.bind(call.arguments, ToolContext())
-        page = paging.page_asked(desk.values, command.transcript, **asked)
+        asked = tools[call.name].bind(call.arguments, ToolContext())
+        page = paging.page_asked(desk.values, command.transcript, tools[call.name], **asked)
         found = Outcome(desk.values.put(page), result_size(desk, command.job, page))
         return ToolUse(call.id, call.name, desk.values.put(asked), page=found)
     except (ToolError, ValueError) as error:
