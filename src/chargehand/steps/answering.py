@@ -141,7 +141,7 @@ class Answering(Errand):
         return "\n".join([heading, text, *handing.caution(part.unchecked, part.evidence is not None)])
 
     def _conflicts(self) -> str:
-        return section("Results disagree", conflicts.told(conflicts.among(self.desk.values, self.job.standings)))
+        return section("Results disagree", self.desk.disagreements(self.job.standings))
 
     def _missing(self) -> str:
         missing = [(each.packet, each.failure) for each in self.job.standings if each.failure and not each.replaced_by]

@@ -7,12 +7,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chargehand.contracts.commands import Job
+from chargehand.contracts.commands import Job, Standing
 from chargehand.contracts.events import CallEvent
 from chargehand.contracts.plans import Outcome, Packet
 from chargehand.contracts.tooling import Scope
 from chargehand.contracts.values import Ref, Value, digest
-from chargehand.steps.conflicts import gist
+from chargehand.steps import conflicts
 from chargehand.steps.crew import Crew, Member
 from chargehand.steps.evidence import LONGEST_QUOTE, stored
 from chargehand.steps.shapes import Invalid
@@ -55,6 +55,12 @@ class Desk:
     def _decoded(self) -> Callable[[Ref], Packet]:
         values = self.values
         return lru_cache(maxsize=256)(lambda ref: values.typed(ref, Packet))
+
+    @cached_property
+    def disagreements(self) -> Callable[[tuple[Standing, ...]], str]:
+        """Comparing reads every output, and a check, a review and the answer all ask about the same ones."""
+        values = self.values
+        return lru_cache(maxsize=8)(lambda standings: conflicts.told(conflicts.among(values, standings)))
 
     def inputs(self, job: Job) -> dict[str, Any]:
         """A fresh copy of a task's own inputs, over those of the nested teams above it."""
@@ -108,7 +114,7 @@ class Desk:
         if not (field := self.member(job).voter):
             return ""
         value = self.values.get(output)
-        return digest(gist(value.get(field) if isinstance(field, str) and isinstance(value, dict) else value))
+        return digest(conflicts.gist(value.get(field) if isinstance(field, str) and isinstance(value, dict) else value))
 
 
 def _linked(packet: Packet) -> bool:

@@ -13,7 +13,6 @@ from chargehand.contracts.guardrails import Verdict
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import local
 from chargehand.contracts.tooling import ToolError
-from chargehand.steps import conflicts
 from chargehand.steps.calls import LONGEST_ERROR, describe, run_code
 from chargehand.steps.desk import Desk
 from chargehand.steps.subjects import rewritten, shown
@@ -28,7 +27,7 @@ _DID = {"send_back": "sent it back", "block": "blocked it", "ask": "asks"}
 async def check(desk: Desk, command: Check) -> e.Checked:
     job, subject = command.job, command.subject
     if command.point is None:
-        told = conflicts.told(conflicts.among(desk.values, job.standings))
+        told = desk.disagreements(job.standings)
         return e.Checked(job.task, command.call, "send_back" if told else "pass", told)
     items = desk.values.get(subject.output) if command.each else None
     ruled = await (_each(desk, command, items) if isinstance(items, list) else _chain(desk, command, subject))

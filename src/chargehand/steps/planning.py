@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from chargehand.contracts.commands import Standing
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome, Packet, PlanError, Proposal
-from chargehand.steps import conflicts, gate, handing
+from chargehand.steps import gate, handing
 from chargehand.steps.crew import Member
 from chargehand.steps.errand import Errand, Opening
 from chargehand.steps.loose_json import unwrap
@@ -122,7 +122,7 @@ class Planning(Errand):
         return goal if objective in goal else f"{objective}\n\nThe request: {goal}"
 
     def _conflicts(self) -> str:
-        told = conflicts.told(conflicts.among(self.desk.values, self.job.standings))
+        told = self.desk.disagreements(self.job.standings)
         return told and prompt("second_pass", conflicts=told)
 
     async def _listing(self) -> str:
