@@ -1,6 +1,7 @@
 """A small shop, as an MCP server on the official SDK."""
 
 from mcp.server.mcpserver import Context, Image, MCPServer
+from mcp.types import ToolAnnotations
 from pydantic import BaseModel
 
 
@@ -17,7 +18,7 @@ def shop():
         """Places an order."""
         return {"total": sum(each.count for each in items)}
 
-    @server.tool()
+    @server.tool(annotations=ToolAnnotations(read_only_hint=True))
     def photo() -> Image:
         return Image(data=b"12345", format="png")
 

@@ -83,6 +83,12 @@ def test_over_http_with_a_secret_header(bench, gate, handshake_only):
     assert '"total":3' in said[1] and gate.forget is not handshake_only
 
 
+@pytest.mark.parametrize(("trust_hints", "waiting"), [(None, ["approval"]), (True, [])])
+def test_a_remote_servers_hints_count_only_when_asked(bench, gate, trust_hints, waiting):
+    team = bench.team([call("whoami"), call("photo"), "done"], trust_hints=trust_hints)
+    assert [each.kind for each in team.run("Go", plan=list(bench.plan)).waiting] == waiting
+
+
 def test_over_the_older_sse(bench):
     with serving("sse_app") as gate:
         bench.configure(shop={"url": f"{gate.origin}/sse"})
@@ -143,7 +149,7 @@ def test_the_published_git_server(bench):
         call("git_create_branch", repo_path="repo", branch_name="next"),
         {"evidence": [{"quote": "Stock tea"}], "answer": "Tea."},
     ]
-    team = bench.team(script, trust_hints=True, scope={"repo_path": "path"}, worker={"evidence": "required"})
+    team = bench.team(script, scope={"repo_path": "path"}, worker={"evidence": "required"})
     result = team.run("Go", id="a", plan=list(bench.plan), files=bench.folder)
     assert [each.tool for each in result.waiting] == ["git_create_branch"] and "next" not in git("branch")
     Runs().approve("a")

@@ -35,7 +35,7 @@ MCP: p.Keys = {
     "tools": (p.TEXTS, "Only those that match: TOOL or SERVER/TOOL, with * for any text."),
     "exclude": (p.TEXTS, "None that match."),
     "settings": (p.by_name(p.mapping({key: TOOL[key] for key in FOR_ONE})), "For the tools that match each pattern."),
-    "trust_hints": (p.FLAG, "A tool that says it only reads gets the effect `read`."),
+    "trust_hints": (p.FLAG, "Whether a read-only hint gives the effect `read`. By default, a local server's does."),
     "start_timeout": (p.DURATION, "For a server to answer."),
     "restarts": (p.ZERO_OR_MORE, "How often in five minutes a server that died is started again."),
     **{key: TOOL[key] for key in FOR_ALL},

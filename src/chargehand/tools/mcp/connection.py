@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
-from mcp.types import CONNECTION_CLOSED, Implementation
+from mcp.types import CONNECTION_CLOSED, Implementation, ToolAnnotations
 
 from chargehand.contracts.errors import ChargehandError
 from chargehand.tools.folder.tree import printable
@@ -144,8 +144,10 @@ class Connection:
         while self._client.server_capabilities.tools is not None:
             page = await self._client.list_tools(cursor=cursor)
             for each in page.tools:
-                read_only = bool(each.annotations and each.annotations.read_only_hint)
-                found[each.name] = Listed(each.name, each.description or each.title or "", each.input_schema, read_only)
+                about, hints = each.description or each.title or "", each.annotations or ToolAnnotations()
+                found[each.name] = Listed(
+                    each.name, about, each.input_schema, bool(hints.read_only_hint), bool(hints.open_world_hint)
+                )
             if len(found) > MOST_TOOLS:
                 raise Unavailable(f"it has over {MOST_TOOLS:,}")
             if not (cursor := page.next_cursor):

@@ -42,6 +42,8 @@ class Listed(NamedTuple):
     description: str
     schema: Schema
     read_only: bool
+    open_world: bool
+    """It says that it reaches other parties, as a tool that fetches any URL does."""
 
 
 class Unavailable(ChargehandError):

@@ -25,6 +25,14 @@ class _Found(NamedTuple):
     def matches(self, pattern: str) -> bool:
         return any(name == pattern or fnmatchcase(name, pattern) for name in (self.listed.name, self.full_name))
 
+    def only_reads(self, trust_hints: bool | None) -> bool:
+        """A local server already runs as the user, so a false hint would gain it nothing.
+
+        A tool that reaches other parties can carry data to them, whatever it leaves unchanged.
+        """
+        local = self.server.transport == "stdio" and not self.listed.open_world
+        return self.listed.read_only and (local if trust_hints is None else trust_hints)
+
     @property
     def full_name(self) -> str:
         return f"{self.server.name}/{self.listed.name}"
@@ -36,6 +44,11 @@ class Source:
     servers: tuple[Server, ...]
     where: str
     """The place that makes the choice, for errors."""
+
+    @property
+    def asked(self) -> bool:
+        """Whether `offers` can be had with no wait."""
+        return "offers" in vars(self)
 
     @cached_property
     def offers(self) -> list[Offer]:
@@ -81,7 +94,7 @@ class Source:
         from chargehand.tools.mcp.service import Call, Service
 
         server, listed = found
-        settings: dict[str, Any] = {"effect": "read" if self.choice.trust_hints and listed.read_only else "once"}
+        settings: dict[str, Any] = {"effect": "read" if found.only_reads(self.choice.trust_hints) else "once"}
         scope: dict[str, Any] = {}
         for each in self._settings_for(found):
             settings |= each

@@ -25,7 +25,7 @@ class Mcp:
     exclude: tuple[str, ...]
     for_all: Mapping[str, Any]
     settings: Mapping[str, Mapping[str, Any]]
-    trust_hints: bool
+    trust_hints: bool | None
     start_timeout: float
     restarts: int
 
@@ -37,7 +37,7 @@ def mcp(
     tools: str | Sequence[str] | None = None,
     exclude: str | Sequence[str] = (),
     settings: Mapping[str, Mapping[str, Any]] | None = None,
-    trust_hints: bool = False,
+    trust_hints: bool | None = None,
     start_timeout: float | str = 60,
     restarts: int = 3,
     effect: Effect | None = None,
@@ -51,8 +51,8 @@ def mcp(
 ) -> Mcp:
     """Gives a worker the tools of the MCP servers in a config file. It needs the `mcp` extra.
 
-    `effect` and the keywords after it are those of `tool`, and hold for every tool. By default each is a `once` tool
-    whose results are untrusted. No server starts until the team is run or checked.
+    `effect` and the keywords after it are those of `tool`, and hold for every tool. By default results are untrusted,
+    and a tool that is not known to only read is a `once` tool. No server starts until the team is run or checked.
 
     Args:
         file: As written for Claude, Cursor or VS Code.
@@ -60,13 +60,14 @@ def mcp(
         tools: Only those that match: `TOOL` or `SERVER/TOOL`, with `*` for any text.
         exclude: None of those that match.
         settings: From such a pattern to the keywords of `tool` for the tools that match. Later ones win.
-        trust_hints: A tool that its server calls read-only gets the effect `read`.
+        trust_hints: Whether a tool that its server calls read-only gets the effect `read`. By default it does if the
+            server is a local program, and does not say that the tool reaches the outside world.
         start_timeout: For a server to start and list its tools: seconds, or text such as `30s`.
         restarts: How often in five minutes a server that has died is started again.
     """
     if not isinstance(file, str | PathLike) or not str(file).strip() or "\0" in str(file):
         raise ConfigError("mcp takes the path of a config file, such as .mcp.json.")
-    if not isinstance(trust_hints, bool):
+    if not isinstance(trust_hints, bool | None):
         raise ConfigError(f"trust_hints must be True or False, not {trust_hints!r}.")
     if not isinstance(settings, Mapping | None):
         raise ConfigError('settings must map tools to their settings, such as {"git_commit": {"approval": True}}.')
