@@ -52,6 +52,18 @@ async def test_one_key_is_one_run_even_when_its_requests_arrive_together(api):
     assert logged() == ["Go"]
 
 
+async def test_a_null_leaves_an_optional_field_out(api):
+    id, key = await api.start("order-1"), {"Idempotency-Key": "order-1"}
+    again = await api.post("/runs", json={"goal": "Go", "inputs": None, "budget": None}, headers=key)
+    assert (again.status_code, again.json()["id"]) == (200, id)
+    assert (await api.post("/runs", json={"goal": None})).status_code == 422
+
+
+@pytest.mark.parametrize("check", ["live", "ready"])
+async def test_a_health_check_may_ask_for_only_the_head(api, check):
+    assert (await api.head(f"/health/{check}", headers={"Authorization": ""})).status_code == 200
+
+
 async def test_a_full_queue_refuses_new_runs_but_not_repeats(serving):
     async with serving(concurrency=1, queue=2) as api:
         ids = [await api.start(f"key-{number}", name=number, gate="open") for number in range(3)]

@@ -12,6 +12,9 @@ from chargehand.contracts.errors import ChargehandError
 
 Parts = Sequence[types.Part]
 
+LARGEST_WHOLE = 2**53
+"""Above it, a float can't hold every integer."""
+
 
 def opening(assignment: Assignment, card: types.AgentCard) -> types.Message:
     """Its id is the same after a crash, so that a server can tell that it has had it."""
@@ -76,7 +79,7 @@ def _values(parts: Parts) -> list[Any]:
         if kind == "text":
             values.append("".join(part.text for part in run))
         elif kind == "data":
-            values += map(_whole_numbers, get_data_parts(list(run)))
+            values += map(whole_numbers, get_data_parts(list(run)))
         elif kind is not None:  # A file: its `url`, or its `raw` bytes, which are stored as base64.
             values += (
                 {"filename": each.filename, "media_type": each.media_type, kind: getattr(each, kind)} for each in run
@@ -84,10 +87,10 @@ def _values(parts: Parts) -> list[Any]:
     return values
 
 
-def _whole_numbers(value: Any) -> Any:
+def whole_numbers(value: Any) -> Any:
     """A2A carries every number as a float."""
     if isinstance(value, dict):
-        return {key: _whole_numbers(each) for key, each in value.items()}
+        return {key: whole_numbers(each) for key, each in value.items()}
     if isinstance(value, list):
-        return list(map(_whole_numbers, value))
-    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+        return list(map(whole_numbers, value))
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= LARGEST_WHOLE else value

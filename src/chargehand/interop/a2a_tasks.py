@@ -7,6 +7,7 @@ from a2a.helpers import get_data_parts, get_text_parts, new_data_part, new_text_
 from a2a.utils.errors import ContentTypeNotSupportedError
 from google.protobuf.json_format import MessageToDict
 
+from chargehand.adapters.remote_parts import LARGEST_WHOLE, whole_numbers
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.results import Update
 from chargehand.interop.bodies import Answer, Body, Note, Submission, read
@@ -24,7 +25,6 @@ _STATES = {
     "cancelled": a2a.TaskState.TASK_STATE_CANCELED,
 }
 _HOW = 'Reply with a data part: {"request": ID, "decision": "approve", "deny" or "answer", "value": ..., "note": ...}.'
-_WHOLE = 2**53
 _DEEPEST = 20
 """Protocol Buffers refuse deep nesting, and a level of JSON takes several of theirs."""
 
@@ -41,7 +41,7 @@ def submission_of(request: a2a.SendMessageRequest) -> Submission:
     text, data = _content(request.message)
     if not text.strip():
         raise ConfigError("The message needs a text part, with the goal.")
-    budget = _plain(MessageToDict(request.metadata).get("budget", {}))
+    budget = whole_numbers(MessageToDict(request.metadata).get("budget", {}))
     return read(Submission, {"goal": text, "inputs": data, "budget": budget})
 
 
@@ -89,16 +89,8 @@ def _content(message: a2a.Message) -> tuple[str, dict[str, Any]]:
     data = get_data_parts(message.parts)
     if not all(isinstance(each, dict) for each in data):
         raise ConfigError("A data part must be a JSON object.")
-    return "\n".join(get_text_parts(message.parts)), _plain({key: each[key] for each in data for key in each})
-
-
-def _plain(value: Any) -> Any:
-    """Every number arrives as a float, so whole ones are made integers again."""
-    if isinstance(value, float):
-        return int(value) if value.is_integer() and abs(value) <= _WHOLE else value
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    return [_plain(each) for each in value] if isinstance(value, list) else value
+    merged = {key: each[key] for each in data for key in each}
+    return "\n".join(get_text_parts(message.parts)), whole_numbers(merged)
 
 
 def _part(value: Any) -> a2a.Part:
@@ -113,4 +105,4 @@ def _fits(value: Any, depth: int) -> bool:
         return depth > 0 and all(
             _fits(each, depth - 1) for each in (value.values() if isinstance(value, dict) else value)
         )
-    return not isinstance(value, int) or abs(value) <= _WHOLE
+    return not isinstance(value, int) or abs(value) <= LARGEST_WHOLE

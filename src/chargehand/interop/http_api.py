@@ -94,11 +94,13 @@ def run_routes(service: Service) -> APIRouter:
 def health_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/health")
 
+    @router.head("/live", include_in_schema=False)
     @router.get("/live", openapi_extra={"security": []})
     async def live() -> dict[str, str]:
         """The process answers."""
         return {"status": "live"}
 
+    @router.head("/ready", include_in_schema=False)
     @router.get("/ready", openapi_extra={"security": []}, responses={503: answers()[503]})
     async def ready() -> dict[str, str]:
         """The store answers, and the server is not stopping."""

@@ -147,7 +147,7 @@ class Service:
             if self.carrier.stopping:
                 raise Unavailable(_STOPPING)
             if len(self._table.unstarted() | in_hand) >= self.carrier.concurrency + self._queue:
-                raise Full(f"The queue is full, with {self._queue:,} runs. Try again shortly.")
+                raise Full(f"The queue is full: it holds {self._queue:,}. Try again shortly.")
             try:
                 self._served.book(id, given.goal, given.inputs, Budget(**given.budget.model_dump()), content, context)
                 return None
@@ -156,6 +156,7 @@ class Service:
                     raise
                 if time.monotonic() > deadline:
                     raise Conflict("Another server is taking a request with that key. Try again shortly.") from None
+                time.sleep(0.05)
         return earlier
 
     async def _stored(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
