@@ -161,6 +161,14 @@ def test_published_files(data):
     assert (tools(workers["cohort-analysis"]), tools(workers["arm-cortex-expert"])) == (ALL, [])
 
 
+def test_a_result_has_the_warnings_of_an_inner_teams_file_too(load):
+    critic, warned = load(front("tools: Read, Bash"), model=ScriptedModel(["Fine."]))
+    inner = Supervisor("inner", workers=[critic], plan=[{"id": "a", "worker": "w", "objective": "Judge"}])
+    team = Supervisor("t", workers=[inner])
+    result = team.run("Go", id="a", plan=[{"id": "b", "worker": "inner", "objective": "Judge"}])
+    assert "Bash" in warned and result.warnings == team.resume("a").warnings == (warned,)
+
+
 def test_check_and_a_run_show_the_warnings(tmp_path, monkeypatch):
     from tests.servers import ChatServer
 
@@ -175,5 +183,6 @@ def test_check_and_a_run_show_the_warnings(tmp_path, monkeypatch):
             done = subprocess.run(
                 [sys.executable, "-m", "chargehand", *words], cwd=tmp_path, capture_output=True, text=True
             )
-            assert (done.returncode, done.stderr.count(warning)) == (0, 1), done.stderr
+            # A run tells it before anything is spent, and again in its report.
+            assert (done.returncode, done.stderr.count(warning)) == (0, 1 + (words[0] == "run")), done.stderr
             assert ("lister (command)" if words[0] == "check" else "Fine.") in done.stdout

@@ -96,6 +96,19 @@ def test_it_gets_only_the_secrets_that_it_is_given_and_they_are_not_recorded(mon
     assert capfd.readouterr().err == "using [redacted]\n"
 
 
+def test_its_secrets_are_known_by_the_same_rules_as_a_servers():
+    env = {"SHOP_PAT": "b1-hidden", "API_KEY_PROD": "b2-hidden-0123456789", "SORT_KEY": "customer_id"}
+    result = run(Worker("w", command="echo $SHOP_PAT $API_KEY_PROD $SORT_KEY", env=env))
+    assert output(result) == "[redacted] [redacted] customer_id"
+
+
+def test_a_script_with_no_first_line_is_explained_and_not_retried():
+    Path("job.sh").write_text("echo hello\n")
+    Path("job.sh").chmod(0o755)
+    kind, attempts, message = error(run(Worker("w", command=["./job.sh"], backoff=0)))
+    assert (kind, attempts) == ("cannot", 1) and "#!/bin/sh" in message
+
+
 def test_a_deadline_stops_it():
     assert error(run(Worker("w", command=["sleep", 600], timeout=0.1, attempts=1)))[0] == "timeout"
 

@@ -1,5 +1,6 @@
 """Remote A2A agents as workers: one that streams over JSON-RPC, and one that is polled over HTTP+JSON."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -91,6 +92,16 @@ def test_after_a_kill_the_same_task_is_followed(remote, tmp_path):
     result = load_team(path).resume("a", watch=updates.append)
     assert (result.output, len(remote.messages), remote.cancelled) == ("Lisbon", 1, [])
     assert not [each for each in updates if each.kind == "run.warning"]
+
+
+async def test_an_interrupted_run_leaves_the_task_for_its_resume(remote):
+    team = team_of(Worker("w", a2a=remote.url))
+    running = asyncio.create_task(team.arun("wait Lisbon", id="a"))
+    await asyncio.to_thread(until, lambda: following(remote))
+    running.cancel()
+    await asyncio.wait([running])
+    remote.released = True
+    assert ((await team.aresume("a")).output, len(remote.messages), remote.cancelled) == ("Lisbon", 1, [])
 
 
 def test_another_url_is_a_team_change(remote):

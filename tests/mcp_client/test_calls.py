@@ -145,14 +145,14 @@ def test_a_result_can_be_quoted_and_nothing_else_can(bench):
 @pytest.mark.parametrize(
     ("options", "made"),
     [
-        ({}, ["look"]),
-        ({"trust_hints": True}, ["look", "look"]),
-        ({"trust_hints": True, "settings": {"look": {"effect": "once"}}}, ["look"]),
+        ({}, ["look", "look"]),
+        ({"trust_hints": False}, ["look"]),
+        ({"settings": {"look": {"effect": "once"}}}, ["look"]),
         ({"trusted": True}, ["look", "look", "wipe"]),
         ({"approval": True}, []),
     ],
 )
-def test_results_are_untrusted_and_hints_count_only_when_asked(bench, options, made):
+def test_results_are_untrusted_so_only_a_tool_that_reads_goes_on_unasked(bench, options, made):
     look = {"name": "look", "annotations": {"readOnlyHint": True}}
     wipe = {"name": "wipe", "annotations": {"idempotentHint": True, "destructiveHint": False}}
     bench.configure(shop=bench.entry([look, wipe]))
@@ -160,6 +160,13 @@ def test_results_are_untrusted_and_hints_count_only_when_asked(bench, options, m
     result = team.run("Go", plan=list(bench.plan))
     assert bench.noted("calls") == made
     assert [each.kind for each in result.waiting] == ["approval"] * (len(made) < 3)
+
+
+@pytest.mark.parametrize(("trust_hints", "made"), [(None, 1), (True, 2)])
+def test_a_tool_that_reads_the_outside_world_could_carry_data_there(bench, trust_hints, made):
+    bench.configure(shop=bench.entry([{"name": "get", "annotations": {"readOnlyHint": True, "openWorldHint": True}}]))
+    team = bench.team([call("get", at=1), call("get", at=2), "done"], trust_hints=trust_hints)
+    assert len(team.run("Go", plan=list(bench.plan)).waiting) == 2 - made and len(bench.noted("calls")) == made
 
 
 def test_a_resumed_run_repeats_no_call(bench):
@@ -196,6 +203,24 @@ def test_a_server_gets_only_its_own_secrets_and_they_are_redacted(bench, monkeyp
     assert env.items() <= given.items() and "OPENAI_API_KEY" not in given and "CHARGEHAND_STORE" not in given
     assert "production" in said and "-hidden" not in said + bench.offered["surroundings"].description
     assert b"-hidden" not in stored(bench.folder)
+
+
+def test_secrets_are_found_wherever_real_configs_put_them(bench):
+    env = {
+        "API_KEY_PROD": "a1-hidden-0123456789",
+        "GITHUB_TOKEN_2": "a2-hidden-0123456789",
+        "SLACK_WEBHOOK_URL": "https://hooks.example.com/T1/a3-hidden",
+        "CONNECTION": "Server=db;Password=a4-hidden;Database=warehouse",
+        "TOKEN_URL": "https://login.example.com/v2/token",
+        "TOKEN_MODE": "client_credentials",
+        "SORT_KEY": "customer_id",
+    }
+    entry = bench.entry(**env)
+    entry["args"] += ["--config", json.dumps({"shopApiKey": "a5-hidden", "region": "europe-west"})]
+    bench.configure(shop=entry)
+    [said] = bench.run(call("surroundings"))
+    assert "-hidden" not in said and b"-hidden" not in stored(bench.folder)
+    assert all(each in said for each in ("warehouse", "v2/token", "client_credentials", "customer_id", "europe-west"))
 
 
 def test_one_tool_given_twice_is_an_error(bench):

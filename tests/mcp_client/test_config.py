@@ -76,6 +76,24 @@ def test_a_users_own_cursor_file_serves_the_working_directory(bench, monkeypatch
     assert surroundings(bench)[0]["cwd"] == str(bench.folder)
 
 
+def test_claude_codes_own_file_gives_the_servers_of_the_project_that_one_is_in(bench, monkeypatch):
+    bench.file, broken = bench.folder / ".claude.json", {"command": "${UNSET}"}
+    (bench.folder / "app/src").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(bench.folder))
+    monkeypatch.chdir(bench.folder / "app/src")
+    own = {"mcpServers": {"shop": bench.entry([{"name": "order"}])}, "disabledMcpServers": ["noisy"]}
+    projects = {str(bench.folder): {"mcpServers": {"outer": broken}}, str(bench.folder / "app"): own}
+    everywhere = {
+        "shop": broken,
+        "noisy": broken,
+        "old": broken | {"enabled": False},
+        "mail": bench.entry([{"name": "send"}]),
+    }
+    bench.file.write_text(json.dumps({"numStartups": 3, "mcpServers": everywhere, "projects": projects}))
+    bench.run()
+    assert {"order", "send"} <= bench.offered.keys()
+
+
 def test_a_server_that_is_not_picked_is_not_looked_at(bench):
     bench.configure(shop=bench.entry(), other={"url": "${UNSET}"})
     assert bench.run(call("echo"), servers="shop")

@@ -1,6 +1,8 @@
 """A server starts once, is shared, is stopped when it hangs, comes back when it dies, and never outlives its run."""
 
 import asyncio
+import os
+import signal
 import subprocess
 import sys
 from importlib import import_module
@@ -70,6 +72,33 @@ def test_a_server_that_dies_is_restarted_up_to_its_limit(bench, caplog):
     assert "has used its restarts (1)" in said[3] and len(bench.noted("starts")) == 2
     assert "out of cheese" in caplog.text
     assert "Error" not in bench.run(call("echo"), restarts=1)[0]
+
+
+def test_a_death_between_calls_costs_no_call(bench, caplog):
+    def after_a_death(request):
+        os.kill(int(bench.noted("starts")[0]), signal.SIGKILL)
+        bench.wait_until(lambda: "SIGKILL" in caplog.text)
+        return call("echo", n=2)
+
+    assert '"n": 2' in bench.run(call("echo", n=1), after_a_death, trusted=True)[1]
+    assert bench.noted("calls") == ["echo", "echo"] and len(bench.noted("starts")) == 2
+
+
+async def test_the_loop_goes_on_while_a_server_starts(bench):
+    entry = bench.entry()
+    gated = ["-c", 'until [ -e go ]; do sleep 0.02; done; exec "$@"', "sh", entry["command"], *entry["args"]]
+    bench.configure(shop={"command": "sh", "args": gated})
+    running = asyncio.create_task(
+        bench.team([call("echo"), "done"], start_timeout=30).arun("Go", plan=list(bench.plan))
+    )
+    await asyncio.sleep(0.1)
+    (bench.folder / "go").touch()
+    assert (await running).status == "succeeded"
+
+
+def test_a_worker_with_peers_starts_nothing_when_it_is_defined(bench):
+    Supervisor("desk", workers=[Worker("a", tools=[mcp(bench.file)], peers=["b"]), Worker("b")])
+    assert not bench.noted("starts")
 
 
 def test_a_once_call_that_a_death_cuts_off_waits_for_a_person(bench):

@@ -1,6 +1,8 @@
 """One attempt at a task as an outside agent meets it: its packet, its place after a pause, its questions and costs."""
 
+import asyncio
 from collections.abc import Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -9,6 +11,9 @@ from chargehand.contracts.values import digest
 from chargehand.tools.task import Task
 
 _YES = ("yes", "y", "true", "ok", "approve", "approved")
+
+driver: ContextVar[asyncio.Task[Any] | None] = ContextVar("chargehand_driver", default=None)
+"""What drives the run in this process."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,12 @@ class Assignment:
             "notes": list(task.notes),
             "feedback": task.feedback,
         }
+
+    @property
+    def interrupted(self) -> bool:
+        """The run is being left to be resumed, as after Ctrl-C. Its task has not been given up."""
+        driving = driver.get()
+        return driving is not None and driving.cancelling() > 0
 
     def keep(self, **state: Any) -> None:
         self.kept = state

@@ -1,6 +1,7 @@
 """Runs a program for each task: the packet goes to it as data, and what it prints is the output."""
 
 import asyncio
+import errno
 import os
 import re
 from asyncio.subprocess import DEVNULL, PIPE, Process
@@ -14,7 +15,7 @@ import msgspec
 
 from chargehand.adapters.assignment import Assignment, Wanted
 from chargehand.contracts.errors import Cannot, ChargehandError
-from chargehand.store.secrets import Redactor, keep_secret
+from chargehand.store.secrets import Redactor
 from chargehand.store.values import encode
 from chargehand.tools.decoding import decode
 from chargehand.tools.pool.failures import Crashed, describe_exit
@@ -41,8 +42,6 @@ class Command:
     def __init__(self, command: str | Sequence[str], env: Mapping[str, str], folder: Path | None) -> None:
         self._words = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
         self._env, self._folder = dict(env), folder
-        redact = Redactor(self._env)
-        keep_secret([value for value in env.values() if redact(value) != value], "a command's env")
 
     def replies_in_text(self, wanted: Wanted) -> bool:
         return True
@@ -107,6 +106,11 @@ class Command:
             )
         except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
             raise Cannot(f'The command can\'t start: "{error.filename}": {error.strerror}.') from None
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            advice = "If it is a script, give it a first line such as #!/bin/sh."
+            raise Cannot(f'The command can\'t start: "{self._words[0]}" is not a program. {advice}') from None
         watchdog = None
         try:
             words = ("/bin/sh", "-c", _WATCHDOG, str(process.pid))

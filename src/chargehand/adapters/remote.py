@@ -41,7 +41,8 @@ class Remote:
             try:
                 return await exchange.carry_out()
             except (asyncio.CancelledError, Cannot):
-                await exchange.cancel()
+                if not assignment.interrupted:  # Otherwise a resume follows the same task, and pays for no other.
+                    await exchange.cancel()
                 raise
 
 

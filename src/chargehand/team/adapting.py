@@ -14,6 +14,7 @@ from chargehand.steps.loose_json import unwrap
 from chargehand.steps.packets import describe
 from chargehand.steps.shapes import Invalid, Shape, is_prose, shape_of
 from chargehand.steps.wording import as_text, compact, fill_in, prompt, section
+from chargehand.store.secrets import keep_secret
 from chargehand.team.loops import keep_loop
 from chargehand.team.settings import SettingError
 from chargehand.tools.callables import layers
@@ -100,8 +101,10 @@ def adapt(keyword: str, worker: "Worker") -> Adapted:
         adapter = adapter_for(worker.agent)
     elif keyword == "command":
         from chargehand.adapters.command import Command
+        from chargehand.team.given_secrets import secrets_of
 
         placed: Any = worker.command
+        keep_secret(list(secrets_of(worker.env or {})), "a command's env")
         adapter = Command(placed.value, worker.env or {}, placed.folder)
     elif find_spec("a2a") is None:
         raise ConfigError('a2a needs the "a2a" extra. In the chargehand checkout, run `pip install ".[a2a]"`.')

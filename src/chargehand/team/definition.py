@@ -1,7 +1,7 @@
 """The keywords of a team. `Supervisor` adds the running of it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, get_args
 
@@ -16,6 +16,7 @@ from chargehand.routing.rules import Rule
 from chargehand.steps.packets import as_number, read_budget
 from chargehand.steps.plans import PlacedPlan
 from chargehand.team import settings
+from chargehand.team.toolbelt import ask_servers
 from chargehand.team.topics import check_links, only_subscribes
 from chargehand.team.workers import Guardrails, Worker
 
@@ -96,6 +97,17 @@ class TeamDefinition(settings.Keywords):
 
     def __repr__(self) -> str:
         return f"<Supervisor {self.name}>"
+
+
+def every_worker(team: TeamDefinition) -> Iterator[Worker]:
+    """Those of its inner teams too."""
+    for each in team.workers:
+        yield from [each] if isinstance(each, Worker) else every_worker(each)
+
+
+async def list_tools(team: TeamDefinition) -> None:
+    """Async code awaits this before it lays a team out, which would otherwise block until MCP servers had started."""
+    await ask_servers(entry for each in every_worker(team) for entry in each.tools)
 
 
 def _workers(key: str, value: object) -> tuple[Worker | TeamDefinition, ...]:

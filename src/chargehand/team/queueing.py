@@ -30,7 +30,7 @@ from chargehand.team.builtin.extract import extract
 from chargehand.team.builtin.review.starting import ReviewTeam
 from chargehand.team.caps import run_budget
 from chargehand.team.casting import Casting
-from chargehand.team.definition import PlanLike
+from chargehand.team.definition import PlanLike, list_tools
 from chargehand.team.inboxes import Inboxes
 from chargehand.team.layout import Layout
 from chargehand.team.row_schema import read_row_schema
@@ -59,6 +59,7 @@ class ServedTeam:
         if (address := engine_of(given.get("engine"))) is not None:
             posting.check_options(given.get("deps"), given.get("model"))
             await posting.connect(address, self.team.name)
+        await list_tools(self.team)
         layout = Layout(self.team, given.get("files"), self._plan)
         crew, policy = layout.cast(Casting(given.get("model")), None, here=address is None)
         run_budget(policy, self.team.budget, given.get("budget"))

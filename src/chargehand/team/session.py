@@ -1,5 +1,6 @@
 """One stretch of a run in this process: getting ready, driving it, and putting everything away."""
 
+import asyncio
 import json
 import os
 import secrets
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from chargehand.adapters.assignment import driver
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import Budget
@@ -33,7 +35,7 @@ from chargehand.team import posting, recalling
 from chargehand.team.caps import run_budget
 from chargehand.team.casting import Casting, Named
 from chargehand.team.changes import changes, outline
-from chargehand.team.definition import PlanLike, TeamDefinition
+from chargehand.team.definition import PlanLike, TeamDefinition, every_worker, list_tools
 from chargehand.team.following import PREFIX, Earlier
 from chargehand.team.hindsight import Finding, handed_over
 from chargehand.team.layout import Layout
@@ -87,6 +89,7 @@ class Session:
         packet = Packet(id=ROOT, worker=self.team.name, objective=goal, inputs=_checked(self.inputs))
         address = self._address() if scratch is None else None
         link = await self._connect(address)
+        await list_tools(self.team)
         with Store(self.store) as past, nullcontext(past) if scratch is None else Store(scratch) as store:
             earlier = None if self.continues is None else Earlier(past, self.continues)
             folder = earlier.folder if earlier and self.files is None else self.files
@@ -133,6 +136,7 @@ class Session:
             address = self._address(origin.engine)
             cache, experience = origin.cache if self.cache is None else self.cache, store.experience(origin.name)
             folder = self.files or origin.folder
+            await list_tools(self.team)
             layout = Layout(self.team, folder, None, resuming=True, cache=cache, experience=experience)
             casting = Casting(self.model or origin.model, origin.default_model)
             crew, policy = layout.cast(casting, journal.values, plan, here=address is None)
@@ -189,6 +193,7 @@ class Session:
     async def _drive(self, store: Store, journal: Journal, state: State, crew: Crew, first: First) -> Result[Any]:
         watcher, behind = Watcher(self.watch, journal), reader_behind.get()
         reader_behind.set(bool)  # A run that one of this run's tasks starts has a reader of its own.
+        driver.set(asyncio.current_task())
         journal.lessons = lessons if self.team.memory and crew.models else None
         journal.experience = experience_of
 
@@ -216,6 +221,12 @@ class Session:
 
     def _result(self, journal: Journal, state: State) -> Result[Any]:
         result = result_of(journal.id, state, journal.values)
+        if adopted := [each for each in every_worker(self.team) if each.agent_file is not None]:
+            from chargehand.team.agent_file import warnings_of
+
+            result = replace(
+                result, warnings=(*result.warnings, *(text for each in adopted for text in warnings_of(each)))
+            )
         if self.team.output is None or state.root.outcome is None:
             return result
         try:

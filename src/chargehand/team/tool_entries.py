@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from chargehand.steps.packets import describe
-from chargehand.team.mcp_entries import read_mcp
+from chargehand.team.mcp.entries import read_mcp
 from chargehand.team.references import is_reference, look_up
 from chargehand.tools import Tool, fetch, files, git, python, tool, web_search, write_file
 from chargehand.tools.folder import Folder

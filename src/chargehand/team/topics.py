@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from chargehand.contracts.errors import suggest
 from chargehand.contracts.policies import PEER_TOOL, ROOT, Topic, WorkerPolicy, team_key, topic_key, within
 from chargehand.team.settings import SettingError
-from chargehand.team.toolbelt import tools_of
+from chargehand.team.toolbelt import own_tools
 from chargehand.team.workers import Worker
 from chargehand.tools import Tool, tool
 
@@ -104,6 +104,8 @@ def _bad_peers(team: "TeamDefinition", worker: Worker) -> Iterator[tuple[str, in
         "a `once` function can't be run again once the reply is in": worker.effect == "once",
         "all the tasks of a batch would have to wait": worker.batch is not None,
         "voters must answer on their own": team.vote and not only_subscribes(worker),
-        f'it has a tool of its own named "{PEER_TOOL}"': any(each.name == PEER_TOOL for each in tools_of(worker.tools)),
+        f'it has a tool of its own named "{PEER_TOOL}"': any(
+            each.name == PEER_TOOL for each in own_tools(worker.tools)
+        ),
     }
     yield from (("peers", 0, f"can take no peers, since {cause}.") for cause, holds in causes.items() if holds)

@@ -11,16 +11,17 @@ from chargehand.store.secrets import Redactor, keep_secret
 from chargehand.team.data_file import text_of
 from chargehand.team.document import Builder, Document, Unreadable
 from chargehand.team.entries import Entry
+from chargehand.team.given_secrets import secrets_of
 from chargehand.team.json_text import json_fault, parse_json
-from chargehand.team.mcp_secrets import secrets_of
-from chargehand.team.mcp_variables import Variables, read_env_file, workspace_of
+from chargehand.team.mcp.variables import Variables, read_env_file, workspace_of
 from chargehand.tools.mcp.server import Server, Transport
 from chargehand.tools.mcp.toolset import Mcp
-from chargehand.tools.web.access import checked_headers, spellings
+from chargehand.tools.web.access import checked_headers, header_secrets, spellings
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
+_SWITCHED_OFF = "disabledMcpServers"
 _TRANSPORTS: dict[str, Transport] = {
     **dict.fromkeys(("stdio", "local"), "stdio"),
     **dict.fromkeys(("http", "streamable-http", "streamablehttp", "streamable_http"), "http"),
@@ -34,20 +35,29 @@ def read_servers(choice: Mcp) -> tuple[Server, ...]:
     root = Entry(document, (), document.data)
     if isinstance(root.value, dict) and isinstance(root.value.get("mcp"), dict) and "mcpServers" not in root.value:
         root = root["mcp"]
-    keys = [key for key in ("mcpServers", "servers") if isinstance(root.value, dict) and root.value.get(key)]
-    entries = {name: each for key in keys for name, each in _mapping(root[key]).items()}
+    holders = [root, *_project(root)] if isinstance(root.value, dict) else []
+    lists = [each[key] for each in holders for key in ("mcpServers", "servers") if each.value.get(key)]
+    entries = {name: each for listed in lists for name, each in _mapping(listed).items()}
     if not entries:
         root.refuse('there are no MCP servers in this file. They go under "mcpServers" or "servers".')
-    enabled = [name for name, each in entries.items() if not _is_set(each, "disabled")]
+    off = [each.value for one in holders if one.value.get(_SWITCHED_OFF) for each in one[_SWITCHED_OFF].listed()]
+    enabled = [name for name, each in entries.items() if not _is_disabled(each) and name not in off]
     for name in choice.servers:
         if name not in entries:
-            root[keys[0]].refuse(f'there is no server "{name}". {suggest(name, entries)}')
+            lists[0].refuse(f'there is no server "{name}". {suggest(name, entries)}')
         if name not in enabled:
-            entries[name]["disabled"].refuse(f'server "{name}" is disabled.')
+            entries[name].refuse(f'server "{name}" is disabled.')
     if not enabled:
-        root[keys[0]].refuse("every server is disabled.")
+        lists[0].refuse("every server is disabled.")
     picked = dict.fromkeys(choice.servers or enabled)
     return tuple(_server(entries[name], choice, root.value.get("inputs")) for name in picked)
+
+
+def _project(root: Entry) -> list[Entry]:
+    """By default, Claude Code keeps a server in its own file, under the folder that it was added in."""
+    projects, here = root.value.get("projects"), Path.cwd()
+    folders = map(str, (here, *here.parents)) if isinstance(projects, dict) else ()
+    return [root["projects"][each] for each in folders if isinstance(projects.get(each), dict)][:1]
 
 
 def _read(path: Path) -> Document:
@@ -71,8 +81,12 @@ def _mapping(entry: Entry) -> dict[str, Entry]:
     return {key: entry[key] for key, value in entry.value.items() if value is not None}
 
 
-def _is_set(server: Entry, key: str) -> bool:
-    return isinstance(server.value, dict) and str(server.value.get(key)).lower() == "true"
+def _says(server: Entry, key: str, word: str) -> bool:
+    return isinstance(server.value, dict) and str(server.value.get(key)).lower() == word
+
+
+def _is_disabled(server: Entry) -> bool:
+    return _says(server, "disabled", "true") or _says(server, "enabled", "false")
 
 
 def _server(entry: Entry, choice: Mcp, inputs: object) -> Server:
@@ -91,7 +105,7 @@ def _server(entry: Entry, choice: Mcp, inputs: object) -> Server:
         server = _local(server, entry, variables, workspace)
     else:
         server = _remote(server, given, variables)
-    found = secrets_of(server.command, dict(server.env), server.url, dict(server.headers))
+    found = [*secrets_of(dict(server.env), server.command, server.url), *header_secrets(dict(server.headers))]
     keep_secret(spellings([*found, *variables.secrets]), f"the settings of {server}")
     return replace(server, redact=Redactor())
 
@@ -116,7 +130,7 @@ def _local(server: Server, entry: Entry, variables: Variables, workspace: Path) 
         return os.path.expanduser(text) if text.startswith("~/") or text == "~" else text
 
     given = _mapping(entry)
-    if _is_set(entry, "sandboxEnabled"):
+    if _says(entry, "sandboxEnabled", "true"):
         entry["sandboxEnabled"].refuse(f"{server} would run outside VS Code's sandbox. Use a file that asks for none.")
     if "args" in given and not isinstance(given["args"].value, list):
         given["args"].refuse('"args" must be a list, with one argument in each string.')

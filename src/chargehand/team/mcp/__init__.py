@@ -1,0 +1,1 @@
+"""Reads MCP servers from the files that name them: team files, and the config files of other programs."""
