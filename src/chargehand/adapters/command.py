@@ -31,7 +31,7 @@ _INHERITED = re.compile(r"PATH|HOME|USER|LOGNAME|SHELL|LANG|LC_\w+|TZ|TERM|TMPDI
 _NOT_RUN = (126, 127)
 """A shell's exit codes for a program that can't be run or found."""
 _WATCHDOG = 'read line; kill -s KILL -- "-$0"'
-"""Its input closes when the supervisor dies, however that happens."""
+"""Its input closes when the supervisor dies, however that happens. A keeper would cost each task a start of Python."""
 _CHUNK = 65_536
 
 

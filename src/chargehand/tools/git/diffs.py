@@ -36,8 +36,6 @@ class Line(Struct, frozen=True):
 
 
 class Hunk(Struct, frozen=True):
-    old_start: int
-    new_start: int
     heading: str
     """The enclosing function or section, as git guesses it."""
     lines: tuple[Line, ...]
@@ -120,4 +118,4 @@ def _hunk(header: re.Match[str], rows: list[str]) -> Hunk:
             text = row[1:].removeprefix("\ufeff")
             lines.append(Line(sign, text, None if sign == "+" else old, None if sign == "-" else new))
             old, new = old + (sign != "+"), new + (sign != "-")
-    return Hunk(int(header[1]), int(header[3]), header[5], tuple(lines))
+    return Hunk(header[5], tuple(lines))

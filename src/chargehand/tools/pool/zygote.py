@@ -15,7 +15,8 @@ from contextlib import suppress
 from chargehand.tools.callables import Function
 from chargehand.tools.pool import modules, wire
 from chargehand.tools.pool.failures import Raised, describe_exit
-from chargehand.tools.pool.keeper import fork, reap
+from chargehand.tools.pool.keeper import fork
+from chargehand.tools.pool.keeping import reap
 from chargehand.tools.pool.killing import MARK, kill_session, kill_trees, mark_of, send_signal
 from chargehand.tools.pool.pickling import load_function
 from chargehand.tools.pool.wire import HEADER, Kind
@@ -117,7 +118,7 @@ class Zygote:
             os.close(file)
 
     def _report_deaths(self) -> None:
-        codes, _ = reap()
+        codes = reap()
         dead = {number: pid for number, pid in self._pids.items() if pid in codes}
         self._kill(dead)
         for number, pid in dead.items():
