@@ -16,8 +16,8 @@ from chargehand.store import Store
 from chargehand.store.lease import Busy
 from chargehand.store.secrets import Redactor
 from chargehand.store.submissions import Submissions
+from chargehand.team.driving import reader_behind
 from chargehand.team.queueing import ServedTeam
-from chargehand.team.session import reader_behind
 
 LOOK_SECONDS = 0.5
 """How soon it sees what other processes have left in the store."""

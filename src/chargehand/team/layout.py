@@ -2,44 +2,30 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-from msgspec.structs import replace
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.experience import Experience
-from chargehand.contracts.limits import Breaker
-from chargehand.contracts.plans import Packet, Proposal, TaskSpec
+from chargehand.contracts.plans import Packet, Proposal
 from chargehand.contracts.policies import (
-    ANY,
-    ASK_TOOL,
-    PEER_TOOL,
     ROOT,
     Policy,
     ProviderLimits,
-    TeamPolicy,
-    ToolPolicy,
-    WorkerPolicy,
     team_key,
     within,
 )
 from chargehand.models.providers import PROVIDERS
 from chargehand.models.specs import check as check_model
 from chargehand.steps.crew import Crew, Member
-from chargehand.steps.plans import check_plan, propose
-from chargehand.steps.shapes import Shape
+from chargehand.steps.plans import check_plan
 from chargehand.store import Values
-from chargehand.team.casting import Casting, Tiers
+from chargehand.team.casting import Casting
 from chargehand.team.definition import PlanLike, TeamDefinition
 from chargehand.team.heritage import Heritage
-from chargehand.team.toolbelt import tools_of
-from chargehand.team.topics import only_subscribes, peer_tool, subscriptions
+from chargehand.team.members import team_member, whole, worker_member
+from chargehand.team.policies import Policies
+from chargehand.team.topics import only_subscribes, subscriptions
 from chargehand.team.workers import Worker
-from chargehand.tools import Tool, tool
-
-DEFAULT_TIMEOUT = 600.0
 
 
 class Layout:
@@ -68,7 +54,7 @@ class Layout:
             if key == ROOT and (resuming or plan is not None):
                 written = plan
             if written is not None:
-                self.plans[key] = self._checked(written, _whole(self.members[key]))
+                self.plans[key] = self._checked(written, whole(self.members[key]))
 
     def cast(
         self, casting: Casting, values: Values | None, recorded: Proposal | None = None, *, here: bool = True
@@ -77,8 +63,9 @@ class Layout:
 
         Unless all its calls are made `here`, keys and folders may be on other machines, and are not looked for.
         """
-        policies: dict[str, WorkerPolicy] = {}
-        self._cast_team(ROOT, (), casting, policies, values, recorded)
+        made = Policies(self, casting, values)
+        made.add_team(ROOT, (), recorded)
+        policies = made.by_key
         for model in casting.models.values() if here else ():
             check_model(model)
         members = {key: member for key, member in self.members.items() if key in policies}
@@ -116,28 +103,16 @@ class Layout:
             own = dataclasses.replace(own, cache=self.cache)
         self.heritages[key] = own
         if isinstance(definition, Worker):
-            member = _worker_member(key, definition, self.definitions[team_key(key)])
+            member = worker_member(key, definition, self.definitions[team_key(key)])
         elif own.depth > self.team.max_depth:
             raise ConfigError(f'Team "{key}" is {own.depth} levels deep, and `max_depth` is {self.team.max_depth}.')
         else:
             hidden = {each.name: each for each in definition.workers if only_subscribes(each)}
             shown = {each.name: each for each in definition.workers if each.name not in hidden}
             no_vote = dataclasses.replace(own, vote=False)
-            member = Member(
-                key=key,
-                kind="team",
-                description=definition.description,
-                instructions=definition.instructions,
-                planning=definition.planning,
-                output=_shape(definition.output),
-                members={name: self._add(within(key, name), each, own) for name, each in shown.items()},
-                subscribers={name: self._add(within(key, name), each, no_vote) for name, each in hidden.items()},
-                max_packets=definition.max_packets,
-                cite=definition.cite,
-                capabilities=tuple(definition.capabilities),
-                examples=tuple(definition.examples),
-                routers=tuple(definition.routers),
-            )
+            members = {name: self._add(within(key, name), each, own) for name, each in shown.items()}
+            subscribers = {name: self._add(within(key, name), each, no_vote) for name, each in hidden.items()}
+            member = team_member(key, definition, members, subscribers)
         self.members[key] = own.applied_to(member, above)
         return self.members[key]
 
@@ -152,235 +127,3 @@ class Layout:
         if len(packets) > self.team.max_tasks:
             raise ConfigError(f"The plan has {len(packets):,} tasks, and `max_tasks` is {self.team.max_tasks:,}.")
         return packets
-
-    def _cast_team(
-        self,
-        key: str,
-        inherited: Tiers,
-        casting: Casting,
-        policies: dict[str, WorkerPolicy],
-        values: Values | None,
-        plan: Proposal | None = None,
-    ) -> None:
-        team, member = self.definitions[key], self.members[key]
-        assert isinstance(team, TeamDefinition)
-        named = (casting.override,) if casting.override else _tiers(team)
-        if plan is None and key in self.plans:
-            plan = self._proposal(key, values)
-        if team.vote:
-            if key in self.plans:
-                raise ConfigError(f'Team "{team.name}" votes on its goal, so it takes no plan.')
-            plan = Proposal(tuple(TaskSpec(each.name, each.key, optional=True) for each in member.members.values()))
-        routes = plan is None and any(each.places_goals for each in member.routers)
-        if plan is None and not team.supervise and not routes:
-            raise ConfigError(f'Team "{team.name}" has `supervise` off, so it needs a written plan.')
-        supervised = team.supervise and (bool(named) or plan is None)
-        if plan is None and not named and all(each.kind in ("function", "person") for each in member.members.values()):
-            if len(member.members) == 1:
-                [only] = member.members.values()
-                plan, supervised = Proposal((TaskSpec(only.name, only.key),)), False
-            elif routes and not (inherited or casting.default):
-                supervised = False
-            elif not (inherited or casting.default):
-                raise ConfigError(f'Team "{team.name}" has no model to plan with. Give it a --plan, or name a --model.')
-        elif plan is not None and plan.specs[0].packet is None:
-            supervised = False
-        named = named or inherited
-        keys = casting.keys(named[0] if named else None, team.fallback_models) if supervised else ()
-        tiers = casting.upper(named) if supervised else ()
-        checks = list(member.guardrails)
-        if member.voter and not supervised and "answer" not in checks:
-            checks.append("answer")  # The step that checks it also works out what it is a vote for.
-        policies[key] = WorkerPolicy(
-            kind="team",
-            models=keys,
-            attempts=team.attempts,
-            timeout=_timeout(team, (*keys, *tiers), casting),
-            budget=team.budget,
-            team=_team_policy(team, member, plan),
-            checks=tuple(checks),
-            tiers=tiers,
-            pool=member.pool,
-        )
-        everyone = supervised or team.approve_plan or plan is None or "plan" in member.guardrails
-        needed = self._needed(plan, member) if plan and not everyone else set()
-        for each in _whole(member).members.values():
-            if everyone or each.key in needed:
-                definition = self.definitions[each.key]
-                if isinstance(definition, Worker):
-                    policies[each.key] = _worker_policy(
-                        each, definition, named, team, casting, self.heritages[each.key]
-                    )
-                else:
-                    self._cast_team(each.key, named, casting, policies, values)
-
-    def _proposal(self, key: str, values: Values | None) -> Proposal:
-        member, packets = _whole(self.members[key]), self.plans[key]
-        if values is not None:
-            return propose(packets, member, values, experience=self.experience)
-        keys = ((each, member.takers(each)[0].key) for each in packets)
-        return Proposal(tuple(TaskSpec(each.id, key, "null", capability=each.capability) for each, key in keys))
-
-    def _needed(self, plan: Proposal, team: Member) -> set[str]:
-        """The workers that a written plan can come to use. The others need no model, key or folder."""
-        needed, found = set(), {spec.worker for spec in plan.specs}
-        found |= {each.key for name in {spec.capability for spec in plan.specs} for each in team.able(name)}
-        own = {each.key: self.definitions[each.key] for each in _whole(team).members.values()}
-        found |= {key for key, each in own.items() if isinstance(each, Worker) and each.on}
-        while found:
-            needed.add(key := found.pop())
-            if isinstance(worker := self.definitions.get(key), Worker):
-                found |= {within(team_key(key), name) for name in (*worker.fallback, *worker.peers)} - needed
-        return needed
-
-
-def _ask_person(question: str) -> str:
-    """Asks the user a question that you can't go on without, and waits for the answer."""
-    raise NotImplementedError("The core answers this tool from a person's reply.")
-
-
-def _shape(output: Any) -> Shape | None:
-    return None if output is None else Shape(output)
-
-
-def _whole(team: Member) -> Member:
-    """As a person sees it, whose plan may name a subscriber too."""
-    return dataclasses.replace(team, members={**team.members, **team.subscribers}) if team.subscribers else team
-
-
-def _worker_member(key: str, worker: Worker, team: Worker | TeamDefinition) -> Member:
-    tools = {each.name: each for each in tools_of(worker.tools)}
-    spare: dict[str, Tool] = {}
-    for name, each in tools.items():
-        while each.fallback is not None:
-            name, each = _fallback_key(name, each.fallback), each.fallback
-            spare[name] = each
-    if worker.ask:
-        tools[ASK_TOOL] = tool(_ask_person, name=ASK_TOOL, effect="read", trusted=True, thread=True)
-    if worker.peers and worker.function is None:
-        assert isinstance(team, TeamDefinition)
-        tools[PEER_TOOL] = peer_tool(
-            {each.name: each.description for each in team.workers if each.name in worker.peers}
-        )
-    return Member(
-        key=key,
-        kind="function" if worker.function else "person" if worker.person else "model",
-        description=worker.description,
-        instructions=worker.instructions,
-        output=_shape(worker.output),
-        evidence=worker.evidence,
-        tools=tools,
-        spare_tools=spare,
-        folder=worker.folder.root if worker.folder else None,
-        search_first=worker.search_first,
-        read_first=worker.read_first,
-        cite_by=worker.cite_by,
-        context=worker.context,
-        function=worker.function,
-        undo=worker.undo,
-        thread=worker.thread,
-        only_once=worker.effect == "once",
-        capabilities=tuple(worker.capabilities),
-        examples=tuple(worker.examples),
-        setup=worker.setup,
-        warm=worker.warm,
-        concurrency=worker.concurrency,
-        idle=float(worker.idle),
-        batch=worker.batch or 0,
-        peers=tuple(within(team_key(key), name) for name in worker.peers),
-    )
-
-
-def _fallback_key(name: str, fallback: Tool) -> str:
-    """Not a name that any tool can have, so that a fallback never shadows one or leads back to it."""
-    return f"{name}>{fallback.name}"
-
-
-def _tiers(definition: Worker | TeamDefinition) -> Tiers:
-    return (definition.model,) if definition.model else definition.tiers
-
-
-def _timeout(definition: Worker | TeamDefinition, keys: tuple[str, ...], casting: Casting) -> float:
-    if definition.timeout is not None:
-        return float(definition.timeout)
-    return DEFAULT_TIMEOUT * max((casting.models[key].profile.slowness for key in keys), default=1.0)
-
-
-def _team_policy(team: TeamDefinition, member: Member, plan: Proposal | None) -> TeamPolicy:
-    names = dict.fromkeys(name for each in member.members.values() for name in each.capabilities)
-    capabilities = {name: tuple(each.key for each in member.able(name)) for name in names}
-    if routes_goal := any(each.places_goals for each in member.routers):
-        capabilities[ANY] = tuple(each.key for each in member.members.values())
-    return TeamPolicy(
-        plan=plan,
-        concurrency=team.concurrency,
-        max_replans=team.max_replans,
-        max_hops=team.max_hops,
-        strategy=team.strategy,
-        intensity=team.intensity,
-        on_failure=team.on_failure,
-        approve_plan=team.approve_plan,
-        cite=team.cite,
-        vote=bool(team.vote),
-        keep_transcripts=any(isinstance(each, Worker) and each.context == "full" for each in team.workers),
-        capabilities=capabilities,
-        routes_tasks=any(not each.by_load for each in member.routers),
-        routes_goal=routes_goal,
-        max_requests=team.max_requests,
-    )
-
-
-def _worker_policy(
-    member: Member, worker: Worker, named: Tiers, team: TeamDefinition, casting: Casting, heritage: Heritage
-) -> WorkerPolicy:
-    policy = WorkerPolicy(
-        kind=member.kind,
-        attempts=worker.attempts,
-        heartbeat=None if worker.heartbeat is None else float(worker.heartbeat),
-        backoff=float(worker.backoff),
-        max_turns=worker.max_turns,
-        effect=worker.effect,
-        undo=worker.undo is not None,
-        tools=_tool_policies({**member.tools, **member.spare_tools}, guarded=heritage.on_untrusted == "ask"),
-        fallback=tuple(within(team_key(member.key), name) for name in worker.fallback),
-        budget=worker.budget,
-        breaker=worker.breaker,
-        rate=worker.rate,
-        checks=tuple(member.guardrails),
-        context=worker.context,
-        taints=not worker.trusted,
-        concurrency=worker.concurrency,
-        batch=member.batch,
-        pool=member.pool,
-        sets_up=worker.setup is not None,
-        corrects=worker.agent is not None or worker.a2a is not None,
-        on=tuple(worker.on),
-        peers=member.peers,
-    )
-    # A worker may name its own model to keep its documents off the team's, so it then has only its own fallbacks.
-    fallbacks = worker.fallback_models or (() if _tiers(worker) else team.fallback_models)
-    named = _tiers(worker) or named
-    keys = casting.keys(named[0] if named else None, fallbacks) if member.kind == "model" else ()
-    tiers = casting.upper(named) if keys else ()
-    verifier = None
-    if keys and heritage.verifier:
-        verifier = keys[0] if heritage.verifier is True else casting.keys(heritage.verifier, ())[0]
-    timeout = _timeout(worker, (*keys, *tiers, *filter(None, [verifier])), casting)
-    return replace(policy, models=keys, tiers=tiers, verifier=verifier, timeout=timeout)
-
-
-def _tool_policies(tools: Mapping[str, Tool], *, guarded: bool) -> dict[str, ToolPolicy]:
-    return {
-        name: ToolPolicy(
-            effect=each.effect,
-            approval=each.approval,
-            timeout=each.timeout,
-            undo=each.undo is not None,
-            fallback=_fallback_key(name, each.fallback) if each.fallback else None,
-            breaker=each.breaker or (Breaker() if each.fallback else None),
-            rate=each.rate,
-            taints=each.taints,
-            guarded=guarded and each.effect == "once" and not each.harmless,
-        )
-        for name, each in tools.items()
-    }

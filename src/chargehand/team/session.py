@@ -1,19 +1,16 @@
-"""One stretch of a run in this process: getting ready, driving it, and putting everything away."""
+"""One stretch of a run: checking the call, recording its start or resumption, and handing it to an engine."""
 
-import asyncio
 import json
 import os
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from chargehand.adapters.assignment import driver
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import Budget
@@ -22,11 +19,8 @@ from chargehand.contracts.policies import ROOT
 from chargehand.contracts.results import Result, Update
 from chargehand.core import State
 from chargehand.engines.address import Address, engine_of
-from chargehand.engines.local import LocalEngine
 from chargehand.steps.crew import Crew
-from chargehand.steps.desk import Desk
 from chargehand.steps.shapes import Invalid, Shape
-from chargehand.steps.stations import terms_of
 from chargehand.store import Journal, Store
 from chargehand.store.memories import Memories
 from chargehand.store.secrets import Redactor
@@ -36,25 +30,20 @@ from chargehand.team.caps import run_budget
 from chargehand.team.casting import Casting, Named
 from chargehand.team.changes import changes, outline
 from chargehand.team.definition import PlanLike, TeamDefinition, every_worker, list_tools
+from chargehand.team.driving import drive_here
 from chargehand.team.following import PREFIX, Earlier
 from chargehand.team.hindsight import Finding, handed_over
 from chargehand.team.layout import Layout
-from chargehand.team.learning import experience_of
-from chargehand.team.remembering import lessons
 from chargehand.team.watching import Watcher
-from chargehand.tools.pool import Runner, is_async
+from chargehand.tools.pool import is_async
 from chargehand.trace.otel import Setting, setting_of
 from chargehand.trace.results import result_of
 
 if TYPE_CHECKING:
     from chargehand.engines.temporal.link import Link
-    from chargehand.steps.caching import Cache
 
 Location = str | os.PathLike[str] | None
 First = e.RunStarted | e.RunResumed
-
-reader_behind: ContextVar[Callable[[], bool]] = ContextVar("chargehand_reader_behind", default=bool)
-"""How `stream` tells the run that it starts, through any subclass's `arun`, that its reader has fallen behind."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,65 +172,29 @@ class Session:
         self, link: "Link | None", store: Store, journal: Journal, state: State, crew: Crew, first: First
     ) -> Result[Any]:
         if link is None:
-            return await self._drive(store, journal, state, crew, first)
+            return self._result(journal, state, await drive_here(self, store, journal, state, crew, first))
         watcher = Watcher(self.watch, journal)
         await posting.hand_over(link, store, journal, state, first, watcher, wait=self.wait)
-        result = self._result(journal, state)
         uncached = state.origin.cache is not False and any(member.cache for member in crew.members.values())
-        return replace(result, warnings=(*result.warnings, posting.NO_CACHE)) if uncached else result
+        return self._result(journal, state, [posting.NO_CACHE] if uncached else [])
 
-    async def _drive(self, store: Store, journal: Journal, state: State, crew: Crew, first: First) -> Result[Any]:
-        watcher, behind = Watcher(self.watch, journal), reader_behind.get()
-        reader_behind.set(bool)  # A run that one of this run's tasks starts has a reader of its own.
-        driver.set(asyncio.current_task())
-        journal.lessons = lessons if self.team.memory and crew.models else None
-        journal.experience = experience_of
-
-        def observe(events: Sequence[e.Event], state: State) -> None:
-            if replies is not None:
-                replies.observe(events)
-            watcher.observe(events, state)
-
-        async with AsyncExitStack() as stack:
-            runner = Runner()
-            stack.push_async_callback(runner.close)
-            await runner.start(crew.blocking_code(), terms_of(crew, self.deps, journal.values.redact))
-            for model in crew.models.values():
-                await model.open()
-                stack.push_async_callback(model.close)
-            if replies := _cache(store, journal, state, crew, first.origin or state.origin):
-                stack.push_async_callback(replies.close)
-            cache, progress = str(store.cache), watcher.progress
-            desk = Desk(crew, journal.values, runner, self.deps, cache, progress=progress, replies=replies)
-            if state.origin.engine is not None:
-                posting.bring_home(store, journal, state, for_good=True)
-            await LocalEngine(journal, state, desk, observe, wait=self.wait, behind=behind).drive(first)
-        result = self._result(journal, state)
-        return replace(result, warnings=(*result.warnings, replies.trouble)) if replies and replies.trouble else result
-
-    def _result(self, journal: Journal, state: State) -> Result[Any]:
+    def _result(self, journal: Journal, state: State, unrecorded: Sequence[str] = ()) -> Result[Any]:
         result = result_of(journal.id, state, journal.values)
-        if adopted := [each for each in every_worker(self.team) if each.agent_file is not None]:
+        warnings = [*result.warnings, *_lost_in_agent_files(self.team), *unrecorded]
+        if self.team.output is not None and state.root.outcome is not None:
+            try:
+                result = replace(result, output=Shape(self.team.output).build(result.output))
+            except Invalid as error:
+                warnings.append(f"The output does not fit the team's type: {error}")
+        return replace(result, warnings=tuple(warnings))
+
+
+def _lost_in_agent_files(team: TeamDefinition) -> Iterator[str]:
+    for worker in every_worker(team):
+        if worker.agent_file is not None:
             from chargehand.team.agent_file import warnings_of
 
-            result = replace(
-                result, warnings=(*result.warnings, *(text for each in adopted for text in warnings_of(each)))
-            )
-        if self.team.output is None or state.root.outcome is None:
-            return result
-        try:
-            return replace(result, output=Shape(self.team.output).build(result.output))
-        except Invalid as error:
-            return replace(result, warnings=(*result.warnings, f"The output does not fit the team's type: {error}"))
-
-
-def _cache(store: Store, journal: Journal, state: State, crew: Crew, origin: e.Origin) -> "Cache | None":
-    """Turned off for the run, it is off even for a worker that asks for it."""
-    if origin.cache is False or not any(member.cache for member in crew.members.values()):
-        return None
-    from chargehand.steps.caching import Cache
-
-    return Cache(store.cache, crew.models, state, journal.values)
+            yield from warnings_of(worker)
 
 
 def _checked(inputs: object) -> dict[str, Any]:

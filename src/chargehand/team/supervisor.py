@@ -19,8 +19,9 @@ from chargehand.team.blocking import block_on
 from chargehand.team.caps import run_budget
 from chargehand.team.casting import Casting, Named
 from chargehand.team.definition import PlanLike, TeamDefinition
+from chargehand.team.driving import reader_behind
 from chargehand.team.layout import Layout
-from chargehand.team.session import Location, Session, reader_behind
+from chargehand.team.session import Location, Session
 from chargehand.team.width import wide_teams
 from chargehand.trace.otel import Setting
 

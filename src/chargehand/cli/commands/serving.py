@@ -18,7 +18,6 @@ from chargehand.cli.driving import options_of
 from chargehand.cli.signals import ECHO_SECONDS
 from chargehand.cli.stored import Stored
 from chargehand.cli.streams import Streams
-from chargehand.cli.text import counted
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import count
 from chargehand.interop import tokens
@@ -29,6 +28,7 @@ from chargehand.store.secrets import Redactor
 from chargehand.team.finding import load_team
 from chargehand.team.references import is_reference, look_up
 from chargehand.team.supervisor import Options
+from chargehand.trace.figures import counted
 
 DRAIN_SECONDS = 20.0
 WIND_UP_SECONDS = 8.0
