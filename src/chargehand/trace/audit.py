@@ -9,30 +9,34 @@ from msgspec import NODEFAULT, Struct
 from msgspec.structs import fields
 
 from chargehand.contracts import events as e
-from chargehand.contracts.commands import Entry
+from chargehand.contracts.commands import Entry, Request, ToolUse
+from chargehand.contracts.plans import Found, Outcome, Part, TaskSpec
 from chargehand.contracts.policies import tool_name
 from chargehand.core import State, fold
 from chargehand.store import Journal, Values
 from chargehand.trace.tracing import MISFITS, misfit
 
-_REFERENCES = frozenset(
-    (
-        "arguments",
-        "detail",
-        "evidence",
-        "goal",
-        "item",
-        "items",
-        "listing",
-        "output",
-        "packet",
-        "result",
-        "traceback",
-        "value",
-    )
-)
-"""The names of the fields that hold a `Ref` or a `Value`, which a running program can't tell from text."""
-_EXCEPTIONS = {(Entry, "message"): True, (e.Checked, "detail"): False}
+REFERENCES: dict[type[Struct], tuple[str, ...]] = {
+    e.RunStarted: ("goal",),
+    e.Briefed: ("listing",),
+    e.ToolReturned: ("result", "value"),
+    e.Expanded: ("items",),
+    e.CallFailed: ("traceback",),
+    e.CheckpointSaved: ("value",),
+    e.Notified: ("packet",),
+    e.ToolAnswered: ("result",),
+    e.ToolEdited: ("arguments",),
+    e.GoalCleared: ("packet",),
+    e.Asked: ("detail",),
+    Entry: ("message",),
+    ToolUse: ("arguments",),
+    Request: ("packet",),
+    TaskSpec: ("packet",),
+    Outcome: ("output", "evidence"),
+    Found: ("packet",),
+    Part: ("output", "packet", "item", "evidence"),
+}
+"""The fields that hold a `Ref` or a `Value`, which a running program can't tell from text."""
 
 
 def audit(journal: Journal) -> Iterator[dict[str, Any]]:
@@ -97,7 +101,7 @@ def _layout(kind: type[Struct]) -> list[tuple[str, object, bool]]:
         (
             each.name,
             each.default if kind.__struct_config__.omit_defaults else NODEFAULT,
-            _EXCEPTIONS.get((kind, each.name), each.name in _REFERENCES),
+            each.name in REFERENCES.get(kind, ()),
         )
         for each in fields(kind)
     ]
