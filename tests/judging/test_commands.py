@@ -29,6 +29,7 @@ def test_eval_prints_scores_and_exits_1_on_a_regression_and_2_on_a_bad_call(cli)
     assert "\x1b" not in out
     found = cli.json(*command, "--against", "saved.json")
     assert (found["status"], [each["team"]["score"] for each in found["cases"]]) == ("passed", [1, 0])
+    assert "To exit 1 on a regression" in cli(*command).stderr
     assert "cases.csv" in cli("eval", team, "cases.csv", *plan, code=2).stderr
 
 

@@ -1,15 +1,26 @@
 """`show`, `stats` and `export`, as they are typed."""
 
+import inspect
 import json
 import re
 from datetime import datetime
-from pathlib import Path
+from typing import get_args
 
-import chargehand.contracts
-from chargehand import Runs, Supervisor
-from chargehand.trace import audit
+from msgspec import Struct
+from msgspec.structs import fields
+
+from chargehand import Price, Runs, Supervisor, Worker, tool
+from chargehand.contracts import events
+from chargehand.contracts.values import Bundle
+from chargehand.store import Store
+from chargehand.testing import ScriptedModel, call
+from chargehand.trace.audit import REFERENCES, audit
+from chargehand.trace.otel.conventions import described
+from chargehand.trace.tracing import trace_of
+from chargehand.web.report import report_of
 from tests.trace import kit
 from tests.trace.kit import task
+from tests.web.kit import support
 
 
 def test_show_has_the_diagnosis_the_metrics_and_the_trace(cli):
@@ -57,7 +68,55 @@ def test_export_says_who_approved_what_and_when(cli, shop):
     assert (lines[0]["goal"]["objective"], lines[-1]["status"]) == ("Go", "succeeded")
 
 
-def test_the_audit_knows_every_field_that_holds_a_reference():
-    folder = Path(chargehand.contracts.__file__).parent
-    source = (folder / "events.py").read_text() + (folder / "plans.py").read_text()
-    assert set(re.findall(r"^    (\w+): .*\b(?:Ref|Value)\b", source, re.MULTILINE)) <= audit._REFERENCES
+def test_export_takes_a_model_with_a_price():
+    model = ScriptedModel(["Hello."], price=Price(input=1.5, output=2.5))
+    Supervisor("t", workers=[Worker("w", model=model)]).run("Go", id="a", plan=[task("x", worker="w")])
+    with Store() as store:
+        first, *_ = audit(store.open("a"))
+    assert first["policy"]["models"]["scripted"]["price"]["output"] == 2.5
+
+
+def test_the_audit_knows_just_the_fields_that_hold_a_reference():
+    declared, seen, kinds = {}, set(), list(events.ALL)
+    while kinds:
+        kind = kinds.pop()
+        kinds += get_args(kind)
+        if isinstance(kind, type) and issubclass(kind, Struct) and kind is not Bundle and kind not in seen:
+            seen.add(kind)
+            kinds += (each.type for each in fields(kind))
+            if names := re.findall(r"^    (\w+): .*\b(?:Ref|Value)\b", inspect.getsource(kind), re.MULTILINE):
+                declared[kind] = tuple(names)
+    assert declared == REFERENCES
+
+
+def test_no_way_out_carries_a_secret(monkeypatch):
+    secret = "hunter2-of-the-vault"
+    monkeypatch.setenv("VAULT_TOKEN", secret)
+
+    @tool(approval=True)
+    async def unlock(word: str) -> str:
+        """Unlocks."""
+        raise OSError(f"{secret} was refused")
+
+    model = ScriptedModel([call("unlock", word=secret), f"It is {secret}."])
+    team = Supervisor("t", workers=[Worker("w", model=model, tools=[unlock])])
+    team.run(f"Use {secret}", id="a", plan=[task("x", worker="w", word=secret)])
+    Runs().steer("a", f"Mind {secret}")
+    Runs().answer("a", value={"word": f"{secret}!"}, note=f"It is {secret}")
+    assert team.resume("a").status == "succeeded"
+    with Store() as store:
+        trace = trace_of(store.open("a"))
+        spans = [described(trace, span, content=True) for span in trace.spans]
+        lines = list(audit(trace.journal))
+    for each in (lines, spans, report_of(None, "a")[0], Runs().transcript("a", "x")):
+        assert "[redacted]" in str(each) and secret not in str(each)
+
+
+def test_a_transcript_says_who_answered_and_what_they_changed():
+    team = support([])
+    team.run("Help", id="a")
+    Runs(by="ops").answer("a", value={"order": "A7", "cents": 400}, note="less postage")
+    team.resume("a")
+    asked, answered, edited = (text for speaker, text in Runs().transcript("a", "fix") if speaker == "note")
+    assert asked.startswith("Asked a person (r1)") and answered == "Answered r1, by ops: less postage"
+    assert '"cents":400' in edited

@@ -6,6 +6,7 @@ from chargehand.testing import ScriptedModel, call
 from chargehand.trace.diagnosis import diagnose
 from tests.trace import kit
 from tests.trace.kit import price, says, task, traced
+from tests.web.kit import research
 
 
 def said(kind, id="a"):
@@ -121,3 +122,34 @@ def test_a_split_that_cost_more_than_its_work_and_saved_no_time(clock):
         Supervisor("t", workers=workers, model=ScriptedModel([planned, says("Both.", 250, 50)])).run("Go", id=id)
     cost = "its 2 tasks held 2.0s of work in a run of 5.0s, and planning and synthesis took 90% of the tokens"
     assert (said("split"), said("split", "b")) == ([f"Splitting the goal did not pay: {cost}."], [])
+
+
+def test_a_model_that_takes_one_call_at_a_time_is_blamed_and_not_the_last_in_its_queue(clock):
+    async def reply(request):
+        await clock.sleep(2)
+        return "Done."
+
+    run([task(id, worker="w") for id in "xyz"], Worker("w", model=ScriptedModel(reply, name="slow", concurrency=1)))
+    model = 'model "slow", which takes 1 call at a time'
+    assert said("delay") == [
+        f"What held it up was {model}: its 3 calls filled 6.0s of the run's 6.0s, and tasks queued for it."
+    ]
+    assert [span.start - span.ready for span in traced().spans if span.kind == "model"] == [0, 2, 4]
+
+
+def test_a_slow_subscriber_is_blamed_and_not_the_plan(clock):
+    async def tag(task):
+        await clock.sleep(9)
+
+    run([task("x", 1)], clock.worker(), Worker("tag", function=tag, on="task.succeeded"))
+    assert said("delay") == [
+        'The plan was over after 1.0s. Subscribers then took 9.0s, the last being task "@tag:1" (tag).'
+    ]
+
+
+def test_a_statement_without_evidence_is_put_down_to_synthesis(tmp_path):
+    answer = "Marta Okafor leads it [notes.md:4]. The canteen serves excellent herring."
+    research(tmp_path / "docs", "a", answer=answer, cite=True)
+    assert said("evidence") == ["Synthesis wrote 1 statement without evidence, marked in the answer."]
+    research(tmp_path / "docs", "b", cite=True)
+    assert said("evidence", "b") == []

@@ -1,8 +1,10 @@
 """Each metric, on a run whose values are known."""
 
 import pytest
+from msgspec.structs import replace
 
 from chargehand import ConfigError, Price, Runs, Supervisor, Verdict, Worker, worker
+from chargehand.cli.measured import of_the_split
 from chargehand.contracts.messages import Usage
 from chargehand.testing import ScriptedModel
 from tests.trace import kit
@@ -119,3 +121,16 @@ def test_a_run_that_is_not_there_is_refused(ids, clock):
     measured([task("x")], clock.worker())
     with pytest.raises(ConfigError, match=r"no run 'b'|None|not 3"):
         Runs().metrics(ids)
+
+
+@pytest.mark.parametrize(("fails", "calls", "retry_rate"), [(0, 1, 0), (1, 2, 1), (9, 3, 1)])
+def test_one_function_task_and_no_model(clock, fails, calls, retry_rate):
+    metrics = measured([task("x", 1, fails=fails)], clock.worker())
+    assert (metrics.worker_calls_per_task, metrics.retry_rate) == (calls, retry_rate)
+    assert (metrics.planning_token_share, metrics.correction_rate) == (0, 0)
+    assert (metrics.duplicate_delegations, metrics.slowest_worker_wait_seconds) == (0, 0)
+
+
+def test_compare_rounds_no_rare_retry_away(clock):
+    metrics = replace(measured([task("x")], clock.worker()), retry_rate=0.004)
+    assert of_the_split(metrics)["retry rate"] == "0.4%"

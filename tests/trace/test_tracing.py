@@ -176,7 +176,7 @@ def test_the_trace_of_any_simulated_run_holds_together(remote, monkeypatch):
             diagnose(trace)
 
     monkeypatch.setattr(Disk, "commit", keep)
-    values = SimpleNamespace(typed=lambda ref, kind: Message("tool", ref))
+    values = SimpleNamespace(typed=lambda ref, kind: Message("tool", ref), get=str)
     for seed in range(SEEDS):
         records.clear()
         trace, frozen = Trace(SimpleNamespace(id=seed, values=values, records=lambda after: records[after:])), []

@@ -4,12 +4,17 @@ import asyncio
 import json
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from urllib.parse import urlencode, urlsplit
 
-from chargehand import Runs, Supervisor, Worker, tool, worker
+from msgspec.structs import replace
+
+from chargehand import Cannot, Runs, Supervisor, Worker, tool, worker
 from chargehand.cli.stored import Stored
+from chargehand.core import State, fold
+from chargehand.store import Store
+from chargehand.store.dispatches import Posting, post
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import files
 from chargehand.web.server import serving
@@ -113,7 +118,7 @@ def support(refunds):
     return Supervisor("support", workers=[clerk], plan=[packet("fix", "clerk")])
 
 
-def research(folder, id, *, notes=NOTES, quote=QUOTE, line=4, said="Marta Okafor leads it", goal="Who leads Heron?"):
+def research(folder, id, *, notes=NOTES, quote=QUOTE, line=4, said="Marta Okafor leads it", answer=None, **team):
     """A run that plans, reads one of two files and cites it."""
     folder.mkdir(exist_ok=True)
     (folder / "notes.md").write_text(notes)
@@ -127,8 +132,8 @@ def research(folder, id, *, notes=NOTES, quote=QUOTE, line=4, said="Marta Okafor
         return "noon"
 
     plan = {"tasks": [packet("lead", "reader"), packet("time", "clock")]}
-    model = ScriptedModel([plan, f"{said} [notes.md:{line}]."])
-    result = Supervisor("desk", workers=[reader, clock], model=model).run(goal, id=id)
+    model = ScriptedModel([plan, answer or f"{said} [notes.md:{line}]."])
+    result = Supervisor("desk", workers=[reader, clock], model=model, **team).run("Who leads Heron?", id=id)
     assert result.status == "succeeded", result.error
     return result
 
@@ -148,3 +153,53 @@ def wide(id, count, failing=()):
 
     plan = [packet("list", "numbers"), packet("each", "square", for_each="list.all")]
     return Supervisor("sums", workers=[numbers, square]).run("Square them", id=id, plan=plan)
+
+
+def sociable(id):
+    """A sale that asks two peers, of which one fails, and two subscribers that hear of it."""
+
+    @worker
+    async def stock(task):
+        return 4
+
+    @worker(attempts=1)
+    async def price(task):
+        raise Cannot("The list is lost.")
+
+    @worker(peers=["stock", "price"])
+    async def sell(task):
+        count = task.ask_peer("stock", "Count the kettles")
+        with suppress(Cannot):
+            task.ask_peer("price", "Price a kettle")
+        return count
+
+    @worker
+    async def wrap(task):
+        return "Wrapped."
+
+    @worker(on="task.succeeded")
+    async def log(task):
+        return task.event["task"]
+
+    @worker(on="task.succeeded:sell")
+    async def thank(task):
+        return "Thank you."
+
+    team = Supervisor("shop", workers=[sell, stock, price, wrap, log, thank])
+    assert team.run("Sell", id=id, plan=[packet("sale", "sell"), packet("gift", "wrap", "sale")]).status == "succeeded"
+
+
+def unserved(id):
+    """A run that was handed to worker processes, of which there are none."""
+    team = Supervisor("far", workers=[Worker("chief", person=True)])
+    team.run("Go", id=f"{id}-pattern")
+    with Store() as store:
+        _, at, first = next(store.open(f"{id}-pattern").records())
+        first = replace(first, origin=replace(first.origin, engine="temporal://127.0.0.1:1/default"))
+        journal, state = store.create(id, "far", "Go"), State()
+        fold(state, first, at)
+        journal.commit(journal.prepare([first], state))
+        journal.flush()
+        with store.database.transaction() as connection:
+            post(connection, journal.run, Posting(first.nonce, first.origin, first.policy))
+    Runs().prune([f"{id}-pattern"])

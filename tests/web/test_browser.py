@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from chargehand import Runs, Supervisor, Worker, tool, worker
 from chargehand.testing import ScriptedModel, call
 from chargehand.web.report import report_of
-from tests.web.kit import PATIENCE, QUOTE, driven, gated, packet, research, support, wide
+from tests.web.kit import PATIENCE, QUOTE, driven, gated, packet, research, sociable, support, unserved, wide
 
 QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
 TABS = ("overview", "plan", "timeline", "tasks", "answer", "coverage", "metrics")
@@ -238,6 +238,27 @@ def test_nested_teams_and_crowds_unfold(page, viewer):
     node(page, "in").click()
     page.get_by_role("link", name="Open its plan").click()
     expect(page.locator(".node b")).to_have_text(["x", "y"])
+
+
+def test_peers_and_subscribers_are_drawn_with_what_set_them_off(page, viewer):
+    sociable("r")
+    visit(page, viewer, "plan?run=r")
+    expect(node(page, "sale")).to_contain_text("asked for help")
+    expect(node(page, "3 tasks")).to_contain_text("On task.succeeded")
+    assert page.get_by_role("button", name="Retry").count() == 0
+    page.locator(".node", has_text="On task.succeeded of sale").click()
+    page.locator(".facts div", has_text="Set off by").get_by_role("link", name="sale").click()
+    page.locator(".panel .row", has_text="The list is lost").click()
+    expect(page.locator(".facts div", has_text="Asked by")).to_contain_text("sale")
+    assert page.get_by_role("button", name="Retry").count() == 0
+
+
+def test_a_run_that_nobody_serves_says_so(page, viewer):
+    unserved("r")
+    for place in ("overview?run=r", "inbox"):
+        visit(page, viewer, place)
+        expect(page.locator("h1")).to_have_text("Inbox" if place == "inbox" else "Go")
+        expect(page.locator(".reason")).to_contain_text('No process serves team "far"')
 
 
 def test_two_runs_are_compared(page, viewer, tmp_path):

@@ -1,35 +1,23 @@
 """Two runs, or the trials of one task, in words and tables."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from chargehand.cli.measured import of_the_split
 from chargehand.cli.report import describe, is_request
 from chargehand.cli.stored import Stored
-from chargehand.cli.text import counted, dollars, duration, hanging, one_line, table
+from chargehand.cli.text import hanging, one_line, table
 from chargehand.contracts.messages import Usage
 from chargehand.steps.wording import as_text, preview
 from chargehand.trace.comparing import Comparison, RunSide, TaskPair, TaskSide
 from chargehand.trace.differences import Difference
+from chargehand.trace.figures import counted, dollars, duration
 
 if TYPE_CHECKING:
     from chargehand.judging.trials import Trial, Trials
 
 MOST_LISTED = 20
 LONGEST_OUTPUT = 1000
-
-_FIGURES: dict[str, Callable[[RunSide], str]] = {
-    "status": lambda run: run.status,
-    "tokens": lambda run: f"{run.usage.tokens:,}",
-    "cost": lambda run: cost(run.usage),
-    "time": lambda run: duration(run.seconds),
-    "worker tasks": lambda run: f"{run.metrics.tasks:,}",
-    "worker calls per task": lambda run: f"{run.metrics.worker_calls_per_task:.2f}",
-    "duplicate delegations": lambda run: f"{run.metrics.duplicate_delegations:,}",
-    "planning token share": lambda run: f"{run.metrics.planning_token_share:.0%}",
-    "retry rate": lambda run: f"{run.metrics.retry_rate:.0%}",
-    "correction rate": lambda run: f"{run.metrics.correction_rate:.0%}",
-    "slowest worker wait": lambda run: duration(run.metrics.slowest_worker_wait_seconds),
-}
 
 
 def cost(usage: Usage) -> str:
@@ -38,7 +26,8 @@ def cost(usage: Usage) -> str:
 
 def runs(comparison: Comparison) -> Iterator[str]:
     a, b = comparison.a, comparison.b
-    yield from table([("", f"A: {a.id}", f"B: {b.id}"), *((name, of(a), of(b)) for name, of in _FIGURES.items())])
+    one, other = _figures(a), _figures(b)
+    yield from table([("", f"A: {a.id}", f"B: {b.id}"), *((name, one[name], other[name]) for name in one)])
     for title, differences in (("Goal", comparison.goal), ("Team", comparison.team)):
         if differences:
             yield f"\n{title}:"
@@ -60,6 +49,16 @@ def runs(comparison: Comparison) -> Iterator[str]:
         if run.error:
             yield f"Error of {name}: {one_line(run.error.message)}"
     yield f"\n{one_line(parting.message, 600) if parting else 'They came to the same results.'}"
+
+
+def _figures(run: RunSide) -> dict[str, str]:
+    return {
+        "status": run.status,
+        "tokens": f"{run.usage.tokens:,}",
+        "cost": cost(run.usage),
+        "time": duration(run.seconds),
+        "worker tasks": f"{run.metrics.tasks:,}",
+    } | of_the_split(run.metrics)
 
 
 def _heading(pair: TaskPair) -> str:

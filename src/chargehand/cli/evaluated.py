@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from chargehand.cli.compared import MOST_LISTED, cost
 from chargehand.cli.stored import Stored
-from chargehand.cli.text import counted, duration, one_line, table
+from chargehand.cli.text import one_line, table
 from chargehand.judging.reports import CaseResult, Evaluation, Scored, Totals
 from chargehand.steps.wording import as_text
+from chargehand.trace.figures import counted, duration
 
 MOST_ROWS = 50
 

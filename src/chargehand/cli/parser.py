@@ -114,10 +114,10 @@ _COMMANDS: Sequence[tuple[str, str, str, Sequence[Any]]] = (
     (
         "show",
         "looking:show",
-        "print a run's tasks and what it waits for",
+        "print a run's tasks, diagnosis and what it waits for",
         [common.run_id, looking.show, common.as_json],
     ),
-    ("view", "viewing:view", "open the runs in a local web page", [viewing.view]),
+    ("view", "viewing:view", "show the runs in a local web page", [viewing.view]),
     ("stats", "stats:stats", "print the metrics of runs and their workers", [looking.stats, common.as_json]),
     ("export", "export:export", "print a run's events as JSON Lines", [common.run_id, looking.export]),
     ("compare", "compare:compare", "put two runs, or workers on one task, side by side", [judging.compare]),

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, get_args
 
 from chargehand.cli.stored import Stored
-from chargehand.cli.text import as_json, counted, dollars, hanging, one_line
+from chargehand.cli.text import as_json, hanging, one_line
 from chargehand.contracts.events import RequestKind
 from chargehand.contracts.results import Result, TaskResult, Waiting
+from chargehand.trace.figures import counted, dollars
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from chargehand.contracts.results import Result
 from chargehand.store import Store
 from chargehand.store.dispatches import Dispatches
 from chargehand.team.runs import Runs
-from chargehand.trace.results import result_of
+from chargehand.trace.results import recorded_result
 
 
 class Stored(Runs):
@@ -33,18 +33,15 @@ class Stored(Runs):
 
     def posted(self, id: str) -> bool:
         """It is for worker processes to carry out."""
-        with Store(self._store) as store:
+        with Store(self.location) as store:
             return Dispatches(store.database).posting(store.open(id).run) is not None
 
     def finished(self, id: str) -> bool:
         """It has ended, and no one has left word that would take it up again."""
-        with Store(self.location) as store:
-            ended = any(each.id == id and each.status not in ("running", "waiting") for each in store.list())
-            return not store.open(id).inbox() and ended
+        with self._open(id) as (journal, state):
+            return state.ended and not journal.inbox()
 
     def abandoned(self, id: str) -> Result[Any]:
         """The result of a run that this process is leaving. A blocked event loop may still hold its lease."""
-        with Store(self.location) as store:
-            journal = store.open(id)
-            answered = {word.request for word in journal.inbox().values()}
-            return result_of(id, journal.load(), journal.values, answered=answered)
+        with self._open(id) as (journal, state):
+            return recorded_result(journal, state, live=False)

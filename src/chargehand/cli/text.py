@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from chargehand.trace.figures import counted as counted
-from chargehand.trace.figures import dollars as dollars
+from chargehand.trace.figures import dollars
 from chargehand.trace.figures import duration as duration
 
 if TYPE_CHECKING:

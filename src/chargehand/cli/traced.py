@@ -5,9 +5,10 @@ from typing import Any
 
 import msgspec
 
-from chargehand.cli.text import duration, one_line, spend, table
+from chargehand.cli.text import one_line, spend, table
 from chargehand.trace.critical import critical_spans
 from chargehand.trace.faults import told
+from chargehand.trace.figures import duration
 from chargehand.trace.spans import Span
 from chargehand.trace.tracing import Trace
 

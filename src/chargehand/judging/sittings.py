@@ -1,6 +1,5 @@
 """The runs of one evaluation or comparison, named so that a stopped one goes on where it was."""
 
-import os
 import re
 import secrets
 import time
@@ -13,6 +12,7 @@ from chargehand.contracts.results import Result
 from chargehand.store import Store
 from chargehand.team.session import Location
 from chargehand.trace.results import result_of
+from chargehand.trace.saving import save
 
 _NAME = re.compile(r"\w[\w-]{0,59}")
 
@@ -66,14 +66,8 @@ def results_folder(store: Store) -> Path:
 
 
 def write(path: Path, data: bytes) -> None:
-    """All or nothing, so that a crash leaves the earlier file whole."""
-    path = Path(os.path.realpath(path))
-    draft = path.with_name(f".{secrets.token_hex(8)}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(data)
-        draft.replace(path)
+        save(path, data)
     except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
         raise StoreError(f"{path} can't be written: {error.strerror}. The runs are kept.") from None

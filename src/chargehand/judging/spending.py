@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any, Unpack
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from chargehand.judging.sittings import Ran, Sitting
 from chargehand.store import Store
 from chargehand.team.definition import PlanLike
 from chargehand.team.supervisor import Options
+from chargehand.trace.spans import plus
 
 _NO_CAP = {"tokens": 2**62, "usd": 1e12}
 """A run's cap can be raised, but not taken away."""
@@ -100,6 +102,4 @@ def _ran_out(result: Result[Any], caps: list[str]) -> bool:
 def total_usage(usages: Iterable[Usage]) -> Usage:
     """The cost is unknown if that of any part which spent something is."""
     parts = [each for each in usages if each != Usage()]
-    costs = [each.usd for each in parts if each.usd is not None]
-    usd = round(sum(costs), 9) if parts and len(costs) == len(parts) else None
-    return Usage(sum(each.input_tokens for each in parts), sum(each.output_tokens for each in parts), usd)
+    return reduce(plus, parts) if parts else Usage()

@@ -27,7 +27,7 @@ from chargehand.team.layout import Layout
 from chargehand.team.session import Location, Session
 from chargehand.team.supervisor import Supervisor
 from chargehand.trace.metrics import is_work, verdict_on
-from chargehand.trace.results import result_of
+from chargehand.trace.results import recorded_result
 from chargehand.trace.tracing import trace_of
 
 
@@ -133,7 +133,7 @@ def _first(entrant: Entrant, source: State) -> e.RunStarted:
 
 def _trial(journal: Journal, id: str) -> Trial:
     trace = trace_of(journal)
-    result = result_of(journal.id, trace.state, journal.values, live=journal.lease.held())
+    result = recorded_result(journal, trace.state)
     [task] = [each for each in result.tasks if each.id == id]
     spans = [each for each in trace.spans if each.task == id or each.task.startswith(f"{id}/")]
     own = [each for each in spans if each.task == id and each.kind in ("attempt", "team")]

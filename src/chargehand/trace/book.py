@@ -26,6 +26,8 @@ class Book:
         """In the order of their ends."""
         self.current: dict[str, Span] = {}
         """By task, its attempt, team, fan or run that is under way."""
+        self.idle_since: dict[int, float] = {}
+        """By open span, when the last thing in it ended."""
         self._stops: list[float] = []
         self._gaps: list[tuple[float, float]] = []
         """For each stop, when the run went on again, and the length of all the gaps before."""
@@ -48,6 +50,9 @@ class Book:
         span.status = _STATUSES.get(error.kind, status) if error and status == "failed" else status
         span.seconds = span.end - span.start if seconds is None else seconds
         self.ended.append(span)
+        self.idle_since.pop(span.id, None)
+        if span.parent is not None:
+            self.idle_since[span.parent] = span.end
 
     def charge(self, span: Span, usage: Usage) -> None:
         if span.end is None:  # A peer's help may outlive the attempt that asked for it.

@@ -26,6 +26,7 @@ class CallSpans:
         self.handlers: dict[type[e.Event], Callable[[Any], object]] = {
             e.CallStarted: self._started,
             e.Claimed: self._claimed,
+            e.Briefed: self._briefed,
             e.ModelReplied: self._replied,
             e.ToolReturned: self._returned,
             e.ToolAnswered: self._answered_for_tool,
@@ -47,6 +48,7 @@ class CallSpans:
         if kind == "model":
             span = book.open(task, kind, event.name)
             span.prompt = tuple(task.attempt.transcript) if task.attempt else ()
+            span.ready = min(span.start, book.idle_since.get(span.parent or 0, span.start))
         elif kind == "tool":
             span = self._tool(event.task, event.use, event.name)
         elif kind == "undo":
@@ -76,6 +78,10 @@ class CallSpans:
             if call is None and not attempt.process:
                 attempt.start = self._book.at
             attempt.process = event.by
+
+    def _briefed(self, event: e.Briefed) -> None:
+        if attempt := self._book.current.get(event.task):
+            self._book.idle_since[attempt.id] = self._book.at
 
     def _replied(self, event: e.ModelReplied) -> None:
         span = self._calls.pop(event.call)

@@ -18,7 +18,7 @@ from chargehand.store.bulk import in_bulk
 from chargehand.trace.differences import Difference, between, between_teams
 from chargehand.trace.matching import By, Table, match
 from chargehand.trace.metrics import metrics_of
-from chargehand.trace.results import result_of
+from chargehand.trace.results import recorded_result
 from chargehand.trace.tracing import Trace
 
 _ASKED = (
@@ -131,7 +131,7 @@ class _Side(Table):
 
     def run(self) -> RunSide:
         state, journal, root = self.state, self.trace.journal, self.state.root
-        result = result_of(journal.id, state, journal.values, live=journal.lease.held())
+        result = recorded_result(journal, state)
         heading = (journal.id, state.origin.name, self.packet(root)["objective"])
         ending = (result.status, result.output, result.error)
         return RunSide(*heading, *ending, result.usage, round(state.seconds, 3), metrics_of(self.trace))

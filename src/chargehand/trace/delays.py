@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from chargehand.trace.critical import critical_spans
-from chargehand.trace.figures import counted, duration, subject
-from chargehand.trace.spans import Span
+from chargehand.trace.figures import counted, duration
+from chargehand.trace.spans import Span, subject
 from chargehand.trace.tracing import Trace
 
 NOTICEABLE = 0.5
@@ -20,6 +20,48 @@ def delays(trace: Trace) -> Iterator[tuple[str, Span]]:
     path = [span for span in critical_spans(trace) if span.kind == "attempt"]
     if took < NOTICEABLE or not path:
         return
+    if late := _subscribers(trace, took):
+        yield late
+    elif busy := _busy_model(trace, path, took):
+        yield busy
+    else:
+        yield from _on_the_path(trace, path, took)
+
+
+def _subscribers(trace: Trace, took: float) -> tuple[str, Span] | None:
+    """They are off the critical path, but the run ends only when they have."""
+    attempts = [span for span in trace.spans if span.kind == "attempt"]
+    last = max(attempts, key=lambda span: span.end or trace.at)
+    if not trace.state.root.ended or not ((task := trace.state.tasks.get(last.task)) and task.background):
+        return None
+    answered = max((span.end or trace.at for span in attempts if not span.unplanned), default=last.start)
+    if (more := trace.running(answered, last.end)) < took / 2:
+        return None
+    said = f"The plan was over after {duration(took - more)}. Subscribers then took {duration(more)}"
+    return f"{said}, the last being {subject(last)}.", last
+
+
+def _busy_model(trace: Trace, path: list[Span], took: float) -> tuple[str, Span] | None:
+    """A task that was last in a model's queue is not to blame for its wait."""
+    policy, ids = trace.state.policy, {span.id for span in path}
+    calls = [span for span in trace.spans if span.kind == "model"]
+    for name, profile in policy.models.items():
+        shared = policy.providers.get(profile.provider)
+        if not (limits := [most for most in (profile.concurrency, shared and shared.concurrency) if most]):
+            continue
+        own = [span for span in calls if span.name == name]
+        ends = {span.end for span in own}
+        waited = [span for span in own if span.parent in ids and span.ready < span.start and span.start in ends]
+        if _union(trace, [(span.ready, span.start) for span in waited]) >= took / 4:
+            busy = _union(trace, [(span.start, span.end) for span in own])
+            model = f'model "{name}", which takes {counted(min(limits), "call")} at a time'
+            filled = f"its {len(own):,} calls filled {duration(busy)} of the run's {duration(took)}"
+            longest = max(waited, key=lambda span: span.start - span.ready)
+            return f"What held it up was {model}: {filled}, and tasks queued for it.", longest
+    return None
+
+
+def _on_the_path(trace: Trace, path: list[Span], took: float) -> Iterator[tuple[str, Span]]:
     tasks: dict[str, list[Span]] = {}
     for span in path:
         tasks.setdefault(span.task, []).append(span)
@@ -80,7 +122,11 @@ def _why(trace: Trace, attempts: list[Span], seconds: float) -> str:
     parts: dict[str, list[tuple[float, float | None]]] = {}
     for span in trace.spans[attempts[0].id :]:
         if span.parent in ids:
-            what = {"model": f'calls to model "{span.name}"', "tool": f'tool "{span.name}"', "check": "guardrails"}
+            what = {
+                "model": f'on calls to model "{span.name}"',
+                "tool": f'on tool "{span.name}"',
+                "check": "on guardrails",
+            }
             whom = "a person" if span.kind == "wait" else "a peer"
             parts.setdefault(what.get(span.kind, f"waiting for {whom}"), []).append((span.start, span.end))
     spent = {what: _union(trace, stretches) for what, stretches in parts.items()}
@@ -90,7 +136,7 @@ def _why(trace: Trace, attempts: list[Span], seconds: float) -> str:
         spent["waiting for a provider, a limit or the budget"] = idle - waited
     tries = f", in {len(attempts)} attempts" * (len(attempts) > 1)
     most = max(spent, key=spent.__getitem__, default="")
-    return f"{tries}, with {duration(spent[most])} spent on {most}" if most and spent[most] >= seconds / 2 else tries
+    return f"{tries}, with {duration(spent[most])} spent {most}" if most and spent[most] >= seconds / 2 else tries
 
 
 def _union(trace: Trace, stretches: list[tuple[float, float | None]]) -> float:

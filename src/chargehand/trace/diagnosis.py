@@ -7,14 +7,15 @@ from typing import Literal
 from msgspec import Struct
 
 from chargehand.contracts.messages import Usage
+from chargehand.steps.citing import NO_EVIDENCE
 from chargehand.trace.delays import delays
 from chargehand.trace.faults import first_fault
-from chargehand.trace.figures import counted, dollars, duration, subject
+from chargehand.trace.figures import counted, dollars, duration
 from chargehand.trace.metrics import duplicates, is_work
-from chargehand.trace.spans import PAID, Layer, Span
+from chargehand.trace.spans import PAID, Layer, Span, subject
 from chargehand.trace.tracing import Trace
 
-Kind = Literal["fault", "delay", "cost", "split"]
+Kind = Literal["fault", "evidence", "delay", "cost", "split"]
 
 
 class Finding(Struct, frozen=True):
@@ -31,9 +32,27 @@ def diagnose(trace: Trace) -> list[Finding]:
     if fault := first_fault(trace):
         message, span = fault
         found.append(Finding("fault", message, span.task or None, span.layer))
+    found += _unsupported(trace)
     found += (Finding("delay", said, span.task or None, span.layer) for said, span in delays(trace))
     paid = [(span, span.usage) for span in trace.spans if span.usage is not None and span.kind in PAID]
     return [*found, *_cost([each for each in paid if each[1].tokens or each[1].usd]), *_split(trace, paid)]
+
+
+def bare_statements(trace: Trace) -> int:
+    """How many are marked in the answer, as code found nothing behind them."""
+    root = trace.state.root
+    if not root.ended or root.outcome is None or not isinstance(root.outcome.output, str):
+        return 0
+    answer = trace.values.get(root.outcome.output)
+    return answer.count(NO_EVIDENCE) + answer.count("[unchecked: ") if isinstance(answer, str) else 0
+
+
+def _unsupported(trace: Trace) -> Iterator[Finding]:
+    """A poor answer needs no failure."""
+    writer = next((span for span in reversed(trace.spans) if span.role == "answer"), None)
+    if writer is not None and (count := bare_statements(trace)):
+        message = f"Synthesis wrote {counted(count, 'statement')} without evidence, marked in the answer."
+        yield Finding("evidence", message, writer.task, "synthesis")
 
 
 def _cost(paid: list[tuple[Span, Usage]]) -> Iterator[Finding]:

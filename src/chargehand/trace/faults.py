@@ -2,8 +2,7 @@
 
 from chargehand.contracts.policies import ROOT
 from chargehand.core.ladder import BLAMELESS
-from chargehand.trace.figures import subject
-from chargehand.trace.spans import Span
+from chargehand.trace.spans import Span, subject
 from chargehand.trace.tracing import Trace
 
 LONGEST_QUOTE = 160

@@ -1,9 +1,4 @@
-"""Counts, times, prices and tasks as people read them."""
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from chargehand.trace.spans import Span
+"""Counts, times, prices and shares as people read them."""
 
 
 def counted(number: int, noun: str) -> str:
@@ -21,8 +16,8 @@ def dollars(usd: float) -> str:
     return f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}"
 
 
-def subject(span: "Span") -> str:
-    """What a sentence calls the task of a span."""
-    if not span.task:
-        return "the run"
-    return f'task "{span.task}" ({span.worker})' if span.role == "work" else f'the supervisor\'s task "{span.task}"'
+def percent(share: float | None) -> str:
+    """Never rounded to none or to all, which would hide one failure in a thousand."""
+    if share is None:
+        return "-"
+    return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")

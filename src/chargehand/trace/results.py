@@ -19,7 +19,7 @@ from chargehand.steps.citing import false_labels, without_labels
 from chargehand.steps.evidence import check, quotes_in, stored
 from chargehand.steps.invention import Known
 from chargehand.steps.shapes import Invalid
-from chargehand.store import Values
+from chargehand.store import Journal, Values
 from chargehand.store.bulk import in_bulk
 from chargehand.store.values import encode
 from chargehand.trace.coverage import coverage_of
@@ -73,6 +73,13 @@ def result_of(
         tuple(each for team in (root, *work) if team.kind == "team" for each in _conflicts(state, values, team)),
         state.cached_replies,
     )
+
+
+def recorded_result(journal: Journal, state: State, *, live: bool | None = None) -> Result[Any]:
+    """For one who is not driving the run. Unless told, it is `live` if some process holds its lease."""
+    answered = {word.request for word in journal.inbox().values() if word.request}
+    live = journal.lease.held() if live is None else live
+    return result_of(journal.id, state, journal.values, live=live, answered=answered)
 
 
 def _conflicts(state: State, values: Values, team: TaskState) -> list[Conflict]:

@@ -56,7 +56,7 @@ class Span(Struct, omit_defaults=True, gc=False):
     role: Role
     attempt: int
     ready: float
-    """From then until `start` it was in a queue."""
+    """From then until `start` it was in a queue. A model's call may wait for its turn, a provider or the budget."""
     start: float
     first_seq: int
     last_seq: int
@@ -104,3 +104,10 @@ def plus(one: Usage | None, other: Usage) -> Usage:
         return other
     usd = None if one.usd is None or other.usd is None else round(one.usd + other.usd, 9)
     return Usage(one.input_tokens + other.input_tokens, one.output_tokens + other.output_tokens, usd)
+
+
+def subject(span: Span) -> str:
+    """What a sentence calls the task of a span."""
+    if not span.task:
+        return "the run"
+    return f'task "{span.task}" ({span.worker})' if span.role == "work" else f'the supervisor\'s task "{span.task}"'

@@ -1,27 +1,64 @@
 """All that one task said and was told, attempt by attempt, as the journal has it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from chargehand.contracts import events as e
+from chargehand.contracts.commands import Entry
 from chargehand.contracts.messages import Message
-from chargehand.store import Journal
+from chargehand.contracts.values import Ref
+from chargehand.store import Journal, Values
 from chargehand.store.values import encode
 
 
 def transcript(journal: Journal, task: str) -> Iterator[tuple[str, str]]:
     """Pairs of a speaker and their words."""
+    requests = set()
     for _, _, event in journal.records():
-        if isinstance(event, e.TaskEvent) and event.task == task:
-            yield from _lines(journal, event)
+        if isinstance(event, e.Asked) and event.task == task:
+            requests.add(event.request)
+        if (isinstance(event, e.TaskEvent) and event.task == task) or (
+            isinstance(event, e.Answered) and event.request in requests
+        ):
+            yield from _lines(journal.values, event)
 
 
-def _lines(journal: Journal, event: e.TaskEvent) -> Iterator[tuple[str, str]]:
-    values = journal.values
+def messages_in(values: Values, entries: Sequence[Entry]) -> list[Message]:
+    return [values.typed(entry.message, Message) for entry in entries if entry.message]
+
+
+def content_of(values: Values, message: Ref | None) -> str:
+    return values.typed(message, Message).content if message else ""
+
+
+def note_on(event: e.Event) -> str:
+    """Words for what happened to a task outside its conversation. Empty for any other event."""
+    match event:
+        case e.Routed(worker=worker, reason=reason):
+            return f"Routed to {worker}: {reason}"
+        case e.Asked(request=request, message=message):
+            return f"Asked a person ({request}): {message}"
+        case e.Answered(request=request, approved=approved, given=given, by=by, note=note):
+            verb = "Answered" if given else "Approved" if approved else "Denied"
+            return f"{verb} {request}{f', by {by}' if by else ''}{f': {note}' if note else '.'}"
+        case e.HelpAsked(helper=helper):
+            return f"Asked for help, which is task {helper}."
+        case e.HelpRefused(failure=cause):
+            return f"Help was refused: {cause.message}"
+        case e.Verifying():
+            return "The verifier judges the draft. Its transcript follows."
+        case e.Judged(failure=cause):
+            return f"Sent back: {cause.message}" if cause else "The verifier accepted it."
+        case e.Compacted(entries=aside):
+            return f"Results set aside to make room: {len(aside)}."
+    return ""
+
+
+def _lines(values: Values, event: e.Event) -> Iterator[tuple[str, str]]:
     match event:
         case e.AttemptStarted():
             yield "attempt", "started"
         case e.Briefed(entries=entries) | e.ModelReplied(entries=entries):
-            for message in (values.typed(entry.message, Message) for entry in entries if entry.message):
+            for message in messages_in(values, entries):
                 calls = (f"{call.name}({call.arguments})" for call in message.tool_calls)
                 yield message.role, "\n".join([message.content, *calls]).strip()
             if isinstance(event, e.Briefed):
@@ -29,15 +66,15 @@ def _lines(journal: Journal, event: e.TaskEvent) -> Iterator[tuple[str, str]]:
         case e.ModelTold(text=text):
             yield "user", text
         case e.ToolReturned(result=result):
-            yield "tool", values.typed(result, Message).content
+            yield "tool", content_of(values, result)
         case e.ToolAnswered(text=text, result=earlier):
-            yield "tool", text + (values.typed(earlier, Message).content if earlier else "")
+            yield "tool", text + content_of(values, earlier)
         case e.Checked(ruling=ruling, reason=reason, outcome=rewritten, detail=detail) if reason or rewritten:
             yield "check", f"{reason}\n{detail}".strip() or f"{ruling}, as rewritten by a guardrail"
-        case e.Verifying():
-            yield "check", "the verifier's transcript follows"
-        case e.Compacted(entries=aside):
-            yield "check", f"results set aside to make room: {len(aside)}"
+        case e.Verifying() | e.Compacted():
+            yield "check", note_on(event)
+        case e.ToolEdited(arguments=arguments):
+            yield "note", f"The arguments were changed to {encode(values.get(arguments))}"
         case e.FunctionReturned(outcome=outcome):
             yield "output", encode(values.get(outcome.output))
         case e.CallFailed(failure=failure, traceback=traceback):
@@ -46,3 +83,5 @@ def _lines(journal: Journal, event: e.TaskEvent) -> Iterator[tuple[str, str]]:
             yield "attempt", f"failed, next is {rung}: {failure.message}"
         case e.TaskEnded(status=status, failure=cause):
             yield "task", f"{status}: {cause.message}" if cause else status
+        case _ if note := note_on(event):
+            yield "note", note

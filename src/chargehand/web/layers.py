@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from chargehand.steps.citing import NO_EVIDENCE
 from chargehand.trace.critical import critical_path
-from chargehand.trace.diagnosis import diagnose
+from chargehand.trace.diagnosis import bare_statements, diagnose
 from chargehand.trace.figures import counted
 from chargehand.trace.metrics import verdict_on
 from chargehand.trace.spans import Span
-from chargehand.web.results import result
 from chargehand.web.watched import Watched
 
 
@@ -24,7 +22,8 @@ def diagnosis(run: Watched) -> dict[str, Any]:
         if task.leaf and task.role == "work" and task.outcome and task.outcome.unchecked
     ]:
         layers["worker"]["troubles"].append((f"{counted(len(bare), 'result')} without evidence", bare[0]))
-    if spans["synthesis"] and run.state.ended and (doubt := _doubt(run)):
+    if spans["synthesis"] and (count := bare_statements(run.trace)):
+        doubt = f"{counted(count, 'statement')} without evidence"
         layers["synthesis"]["troubles"].append((doubt, spans["synthesis"][-1].task))
     return {"findings": diagnose(run.trace), "critical": critical_path(run.trace), "layers": layers}
 
@@ -47,9 +46,3 @@ def _layer(run: Watched, spans: list[Span]) -> dict[str, Any]:
         "task": spans[-1].task if spans else None,
         "troubles": [(counted(len(some), noun) + more, some[0].task) for (noun, more), some in kinds.items() if some],
     }
-
-
-def _doubt(run: Watched) -> str:
-    output = run.once(result).output
-    count = output.count(NO_EVIDENCE) + output.count("[unchecked: ") if isinstance(output, str) else 0
-    return f"{counted(count, 'statement')} without evidence" if count else ""

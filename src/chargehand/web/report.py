@@ -22,6 +22,7 @@ from chargehand.web.watched import Watched
 
 ROOM = {"rows": 6 * 2**20, "details": 6 * 2**20, "sources": 3 * 2**20, "names": 2**18}
 """Bytes for the tasks' rows, their details, the sources of citations, and each list of the coverage."""
+DATA_TAG = '<script id="report" type="application/json">'
 MOST_MISSES = 20
 """So many things too large for what room is left end the search for ones that fit."""
 
@@ -115,7 +116,7 @@ def _page(id: str, data: object) -> str:
 <style>{sheet}</style>
 </head>
 <body><div id="app"></div><noscript>The report needs JavaScript.</noscript>
-<script id="report" type="application/json">{_inert(data)}</script>
+{DATA_TAG}{_inert(data)}</script>
 <script type="module">{script}</script>
 </body>
 </html>

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from chargehand.contracts.policies import HELP
 from chargehand.contracts.values import Ref
 from chargehand.core.jobs import item_of
 from chargehand.core.ledger import spent
@@ -29,7 +30,7 @@ _WHOLE = ("run", "team", "fan", "attempt", "settled")
 
 def heading(store: Store, run: Watched, command: Command) -> dict[str, Any]:
     state, trace = run.state, run.trace
-    stands = standing(store, run.journal, run.once(_needs), command, state)
+    stands = standing(store, run.journal, run.once(_needs), command)
     now = _offset(run, max(trace.at, time.time()) if stands["live"] and state.status == "running" else trace.at)
     usage = spent(state.root)
     return stands | {
@@ -53,7 +54,7 @@ def rows(run: Watched, ids: Iterable[str]) -> list[dict[str, Any]]:
         return line(run.journal.values.get(packet)["objective"])
 
     tasks = (task for id in ids if (task := run.state.tasks[id]).role != "recalled")
-    return [_row(run, task, _DUTIES.get(task.role) or _item(run, task) or objective(task.packet)) for task in tasks]
+    return [_row(run, task, _title(run, task) or objective(task.packet)) for task in tasks]
 
 
 def _row(run: Watched, task: TaskState, title: str) -> dict[str, Any]:
@@ -73,6 +74,8 @@ def _row(run: Watched, task: TaskState, title: str) -> dict[str, Any]:
         "usd": usage.usd,
         "error": task.ended and task.failure and line(task.failure.message),
         "background": task.background,
+        "trigger": task.link and task.link.kind,
+        "source": task.link and task.link.source,
         "replaced_by": task.replaced_by,
         "absent": task.later and {task.status if task.ended else "pending": task.later},
         "bars": [_bar(run, span) for span in _drawn(spans)],
@@ -94,6 +97,13 @@ def _bar(run: Watched, span: Span) -> list[object]:
     end = None if span.end is None else _offset(run, span.end)
     name = f"attempt {span.attempt}" if span.kind == "attempt" else line(span.name, 60)
     return [span.kind, _offset(run, span.ready), _offset(run, span.start), end, span.status, name]
+
+
+def _title(run: Watched, task: TaskState) -> str:
+    """Empty where its objective says it best."""
+    if task.link is not None and task.link.kind != HELP:
+        return f"On {task.link.kind}{f' of {task.link.source}' * bool(task.link.source)}"
+    return _DUTIES.get(task.role) or _item(run, task)
 
 
 def _item(run: Watched, task: TaskState) -> str:

@@ -30,7 +30,7 @@ _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".
 @contextmanager
 def serving(location: Location, *, port: int = 0, command: Command) -> Iterator[str]:
     """Gives the link to open. The token is in its fragment, which a browser sends to no server and no log."""
-    token = secrets.token_urlsafe(24)
+    token = secrets.token_hex(24)  # A terminal would leave a final "-" out of the link.
     with (
         closing(Shelf(location, command)) as shelf,
         _listen(port) as listener,

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any, NamedTuple
 
+from chargehand.contracts.events import Origin, RunStatus
+from chargehand.contracts.policies import HELP
 from chargehand.contracts.results import Waiting
 from chargehand.core import State
 from chargehand.engines.hearing import REOPENING
@@ -23,20 +25,23 @@ MOST_REQUESTS = 25
 class Needs(NamedTuple):
     """The part of a run's standing that changes only with its journal."""
 
-    status: str
+    status: RunStatus
     requests: list[Waiting]
     reasons: dict[str, str]
     dead: list[dict[str, str]]
     dead_count: int
-    findable: bool
-    """The command can find its team again."""
+    origin: Origin
 
 
 def needs_of(state: State, journal: Journal) -> Needs:
     dead = [
         task
         for task in state.tasks.values()
-        if task.status in ("failed", "cancelled") and task.leaf and not task.replaced_by
+        if task.status in ("failed", "cancelled")
+        and task.leaf
+        and not task.replaced_by
+        # Help that failed was an answer to its asker.
+        and not any(each.link and each.link.kind == HELP for each in state.lineage(task))
     ]
     return Needs(
         state.status,
@@ -44,19 +49,18 @@ def needs_of(state: State, journal: Journal) -> Needs:
         {each.kind: each.message for each in state.reasons},
         [{"id": task.id, "error": task.failure.message[:300] if task.failure else task.status} for task in dead[:5]],
         len(dead),
-        state.origin.team is not None,
+        state.origin,
     )
 
 
-def standing(
-    store: Store, journal: Journal, needs: Needs, command: Command, state: State | None = None
-) -> dict[str, Any]:
+def standing(store: Store, journal: Journal, needs: Needs, command: Command) -> dict[str, Any]:
     live, words = journal.lease.held(), journal.inbox().values()
     answered = {word.request for word in words}
     ended = needs.status not in ("running", "waiting") and not any(word.kind in REOPENING for word in words)
     requests = [each for each in needs.requests if each.id not in answered]
-    stalled = stalls(store.database, journal, state) if state is not None and state.origin.engine else []
-    resume = command("resume", journal.id, *(() if needs.findable else ("--team", "module:name")))
+    outline = State(origin=needs.origin, status=needs.status)
+    stalled = stalls(store.database, journal, outline) if needs.origin.engine else []
+    resume = command("resume", journal.id, *(() if needs.origin.team else ("--team", "module:name")))
     if ended or live:
         following = None
     elif Dispatches(store.database).posting(journal.run) is not None:
@@ -90,7 +94,7 @@ def _why_resume(needs: Needs, has_words: bool, has_requests: bool) -> str:
         said.append("Answer first, or it will only wait again.")
     if "budget" in needs.reasons:
         said.append("Add a higher cap to the command: --max-tokens, --max-usd, --max-calls or --max-time.")
-    if not needs.findable:
+    if not needs.origin.team:
         said.append("It was started from Python: call `team.resume` there, or put its team in place of module:name.")
     return " ".join(said)
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from chargehand.contracts import events as e
-from chargehand.contracts.commands import Entry, ToolUse
-from chargehand.contracts.messages import Message
+from chargehand.contracts.commands import ToolUse
 from chargehand.contracts.policies import tool_name
 from chargehand.store import Record, Values
+from chargehand.trace.transcripts import content_of, messages_in, note_on
 from chargehand.web.texts import failure, shown
 
 Step = dict[str, Any]
@@ -53,21 +53,23 @@ class _Story:
                 self._uses[use].setdefault("asked", self._uses[use]["arguments"])
                 self._uses[use]["arguments"] = shown(self._values.get(arguments))
             case e.ToolAnswered(use=use, text=text, result=result):
-                self._answer(self._uses[use], text + self._said(result), refused=event.refused or result is None)
+                self._answer(
+                    self._uses[use], text + content_of(self._values, result), refused=event.refused or result is None
+                )
             case e.ModelTold(text=text):
                 self._add("user", text)
             case _:
-                if note := _note(event):
+                if note := note_on(event):
                     self._add("note", note)
 
     def _landed(self, event: e.CallEvent, started: e.CallStarted, seconds: float) -> None:
         match event:
             case e.Briefed(entries=entries, uses=uses):
-                for message in self._messages(entries):
+                for message in messages_in(self._values, entries):
                     self._add(message.role, message.content)
                 self._ask(uses)
             case e.ModelReplied(entries=entries, uses=uses, failure=cause):
-                text = "\n".join(message.content for message in self._messages(entries))
+                text = "\n".join(message.content for message in messages_in(self._values, entries))
                 self._add(
                     "assistant", text, model=started.name, seconds=seconds, usage=event.usage, cached=event.cached
                 )
@@ -75,7 +77,11 @@ class _Story:
                     self._add("error", cause.message)
                 self._ask(uses)
             case e.ToolReturned(result=result, ending=ending):
-                self._uses[started.use] |= {"status": ending, "text": shown(self._said(result)), "seconds": seconds}
+                self._uses[started.use] |= {
+                    "status": ending,
+                    "text": shown(content_of(self._values, result)),
+                    "seconds": seconds,
+                }
             case e.FunctionReturned(outcome=outcome):
                 self._add("output", self._values.get(outcome.output), seconds=seconds)
             case e.CallFailed(failure=cause, traceback=traceback):
@@ -110,31 +116,3 @@ class _Story:
         step = {"kind": kind, "text": shown(text), **more}
         self.attempts[-1]["steps"].append(step)
         return step
-
-    def _messages(self, entries: Sequence[Entry]) -> list[Message]:
-        return [self._values.typed(entry.message, Message) for entry in entries if entry.message]
-
-    def _said(self, result: str | None) -> str:
-        return self._values.typed(result, Message).content if result else ""
-
-
-def _note(event: e.Event) -> str:
-    match event:
-        case e.Routed(worker=worker, reason=reason):
-            return f"Routed to {worker}: {reason}"
-        case e.Asked(request=request, message=message):
-            return f"Asked a person ({request}): {message}"
-        case e.Answered(request=request, approved=approved, given=given, by=by, note=note):
-            verb = "Answered" if given else "Approved" if approved else "Denied"
-            return f"{verb} {request}{f', by {by}' if by else ''}{f': {note}' if note else '.'}"
-        case e.HelpAsked(helper=helper):
-            return f"Asked for help, which is task {helper}."
-        case e.HelpRefused(failure=cause):
-            return f"Help was refused: {cause.message}"
-        case e.Verifying():
-            return "The verifier judges the draft. Its transcript follows."
-        case e.Judged(failure=cause):
-            return f"Sent back: {cause.message}" if cause else "The verifier accepted it."
-        case e.Compacted(entries=aside):
-            return f"Results set aside to make room: {len(aside)}."
-    return ""

@@ -39,4 +39,7 @@ def evaluate(args: Namespace, streams: Streams) -> int:
         streams.print_json(evaluation.to_dict())
     else:
         streams.print(*evaluated(evaluation, stored))
+    gated = args.min_score is not None or args.against is not None or args.match_baseline
+    if not gated and evaluation.status == "passed" and evaluation.team.score < 1:
+        streams.tell(f"To exit 1 on a regression, give --min-score X, --against {evaluation.id} or --match-baseline.")
     return EXIT_CODES[evaluation.status]

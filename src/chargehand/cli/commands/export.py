@@ -5,10 +5,11 @@ from itertools import islice
 
 from chargehand.cli.stored import Stored
 from chargehand.cli.streams import Streams
-from chargehand.cli.text import as_json, counted
+from chargehand.cli.text import as_json
 from chargehand.contracts.errors import ChargehandError, ConfigError
 from chargehand.store import Journal, Store
 from chargehand.trace.audit import audit
+from chargehand.trace.figures import counted
 from chargehand.trace.otel import setting_of
 from chargehand.trace.tracing import trace_of
 

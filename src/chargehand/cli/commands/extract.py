@@ -15,7 +15,7 @@ from chargehand.cli.driving import EXIT_CODES, Driver
 from chargehand.cli.extracted import Row, extraction_of
 from chargehand.cli.report import summary
 from chargehand.cli.streams import Streams
-from chargehand.cli.text import as_json, counted, hanging
+from chargehand.cli.text import as_json, hanging
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.results import Result
 from chargehand.steps.shapes import Shape
@@ -24,6 +24,7 @@ from chargehand.team.finding import load_team
 from chargehand.team.row_schema import read_row_schema
 from chargehand.team.supervisor import Options
 from chargehand.tools.folder import list_paths
+from chargehand.trace.figures import counted
 
 
 def extract(args: Namespace, streams: Streams) -> int:

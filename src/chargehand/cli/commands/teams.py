@@ -7,7 +7,7 @@ from warnings import catch_warnings
 from chargehand.cli.driving import offering_download, options_of, view_of
 from chargehand.cli.live.board import Board
 from chargehand.cli.streams import Streams
-from chargehand.cli.text import counted, one_line
+from chargehand.cli.text import one_line
 from chargehand.contracts.errors import ChargehandError, ConfigError
 from chargehand.contracts.plans import Plan
 from chargehand.contracts.policies import ROOT, Policy
@@ -21,6 +21,7 @@ from chargehand.team.layout import Layout
 from chargehand.team.plan_file import dump_plan
 from chargehand.team.supervisor import Options
 from chargehand.team.width import wide_teams
+from chargehand.trace.figures import counted
 from chargehand.trace.notices import untrusted_notices
 
 STAND_IN = "ollama:unnamed"

@@ -1,15 +1,15 @@
 """`view`, which serves the store as a web page, and the report that `show --html` writes."""
 
-import os
+import re
 import threading
 from argparse import Namespace
-from contextlib import suppress
 from pathlib import Path
 
 from chargehand.cli.stored import Stored
 from chargehand.cli.streams import Streams
 from chargehand.contracts.errors import ConfigError
 from chargehand.store import Store
+from chargehand.trace.saving import save
 
 
 def view(args: Namespace, streams: Streams) -> int:
@@ -20,40 +20,43 @@ def view(args: Namespace, streams: Streams) -> int:
     folder = Store(args.store).folder
     stored = Stored(str(folder) if folder else args.store)
     with serving(stored.location, port=args.port, command=stored.command) as address:
-        streams.tell(f"Showing the runs in {stored.name}. Whoever has this link can read and answer them:")
-        streams.print(address)
-        streams.tell("Ctrl-C stops the viewer, and no run.")
+        streams.print(address)  # First, for a script that reads both streams as one.
+        streams.tell(
+            f"That link shows the runs in {stored.name}. Whoever has it can read and answer them.",
+            "Ctrl-C stops the viewer, and no run.",
+        )
         threading.Event().wait()
     return 0
 
 
 def write_report(args: Namespace, streams: Streams) -> int:
+    """`args.html` is True where no file was named."""
     from chargehand.web.report import report_of
 
-    stored = Stored(args.store)
-    page, left_out = report_of(stored.location, args.id)
-    if args.html == "-":
+    page, left_out = report_of(Stored(args.store).location, args.id)
+    if args.html == "-" or (args.html is True and not streams.out.terminal):
         streams.print_exactly(page, "utf-8")
     else:
-        _write(Path(args.html), page.encode())
-        streams.tell(f"Wrote {args.html}.")
+        name = _named_after(args.id) if args.html is True else args.html
+        try:
+            if args.html is True:
+                _require_replaceable(Path(name))
+            save(Path(name), page.encode())
+        except OSError as error:
+            raise ConfigError(f"Can't write the report to {name}: {error.strerror}. Name another file.") from None
+        streams.tell(f"Wrote {name}.")
     streams.tell(*left_out)
     return 0
 
 
-def _write(path: Path, page: bytes) -> None:
-    """A write that fails leaves an earlier report whole. A pipe or a device can only be written in place."""
-    target = Path(os.path.realpath(path))
-    draft = target.parent / f".report-{os.getpid()}.html"
-    try:
-        if path.exists() and not path.is_file():
-            path.write_bytes(page)
-            return
-        draft.write_bytes(page)
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-    except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
-        raise ConfigError(f"Can't write the report to {path}: {error.strerror}. Name another file.") from None
+def _named_after(id: str) -> str:
+    """An id may hold anything, and the file must be in this directory."""
+    stem = re.sub(r"[^\w.-]+", "-", id).encode()[:200].decode(errors="ignore").strip(".-")
+    return f"{stem or 'report'}.html"
+
+
+def _require_replaceable(path: Path) -> None:
+    from chargehand.web.report import DATA_TAG
+
+    if path.exists() and not (path.is_file() and DATA_TAG.encode() in path.read_bytes()):
+        raise ConfigError(f"{path} exists and is not a report, so it was left alone. Name a file, as in --html FILE.")

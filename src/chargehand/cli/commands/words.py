@@ -8,10 +8,10 @@ import msgspec
 
 from chargehand.cli.stored import Stored
 from chargehand.cli.streams import Streams
-from chargehand.cli.text import counted
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import seconds
 from chargehand.team.plan_file import read_data
+from chargehand.trace.figures import counted
 
 
 def approve(args: Namespace, streams: Streams) -> int:

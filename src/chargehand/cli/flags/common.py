@@ -40,8 +40,8 @@ def model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="M", help="provider:model, or local, in place of the team's")
 
 
-def caps(parser: argparse.ArgumentParser) -> None:
-    caps = parser.add_argument_group("caps for the whole run")
+def caps(parser: argparse.ArgumentParser, of: str = "the whole run") -> None:
+    caps = parser.add_argument_group(f"caps for {of}")
     caps.add_argument("--max-tokens", metavar="N", type=int, help="input plus output")
     caps.add_argument("--max-usd", metavar="X", type=float, help="US dollars")
     caps.add_argument("--max-calls", metavar="N", type=int, help="model calls")

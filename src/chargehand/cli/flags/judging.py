@@ -19,11 +19,15 @@ def compare(parser: argparse.ArgumentParser) -> None:
     add("--team", metavar="TEAM", help="the run's team, if it has moved or was started from Python")
     add("--allow-effects", action="store_true", help="run `once` workers, and tools that do more than read, unasked")
     _name(add, "comparison")
-    _caps(parser)
+    common.caps(parser, "each run")
     parser.set_defaults(model=None, files=None)
 
 
 def evaluate(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        'A case is such as {"goal": "Where is the office?", "expected": "Lisbon"}. It may have an id, inputs and '
+        "files, and a key for each built-in scorer with what that looks for."
+    )
     common.team(parser)
     parser.add_argument("cases", metavar="CASES", help="a JSON Lines, JSON, YAML or CSV file")
     running.plan(parser)
@@ -50,13 +54,13 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
     add("--baseline-model", metavar="M", help="in place of the team's")
     add("--allow-effects", action="store_true", help="run it even if a tool does more than read")
 
-    add = parser.add_argument_group("what exits 1").add_argument
+    add = parser.add_argument_group("what is a regression, and exits 1 (default: nothing)").add_argument
     add("--min-score", metavar="X", type=float, help="a score below this, from 0 to 1")
     add("--against", metavar="FILE|ID", help="a case that scores lower than in these saved results")
     add("--tolerance", metavar="X", type=float, default=0.0, help="the share of the cases that may (default: 0)")
     add("--match-baseline", action="store_true", help="a score below the baseline's")
 
-    _caps(parser)
+    common.caps(parser, "each run")
     add = parser.add_argument_group("caps for all the runs together").add_argument
     add("--total-tokens", metavar="N", type=int, help="input plus output")
     add("--total-usd", metavar="X", type=float, help="US dollars")
@@ -64,8 +68,3 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
 
 def _name(add: Callable[..., object], what: str) -> None:
     add("--id", dest="new_id", metavar="ID", type=common.words, help=f"a name for the {what}; one that exists goes on")
-
-
-def _caps(parser: argparse.ArgumentParser) -> None:
-    common.caps(parser)
-    parser._action_groups[-1].title = "caps for each run"

@@ -9,7 +9,8 @@ def show(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", metavar="T", type=common.words, help="print this task's transcript")
     parser.add_argument("--coverage", action="store_true", help="print what was read, partly read and never opened")
     parser.add_argument("--trace", action="store_true", help="print every attempt and call, as a tree")
-    parser.add_argument("--html", metavar="FILE", help="write a self-contained report, or print it with -")
+    report = "write a self-contained report to FILE, or - for stdout (default: ID.html, or stdout if not a terminal)"
+    parser.add_argument("--html", metavar="FILE", nargs="?", const=True, help=report)
 
 
 def stats(parser: argparse.ArgumentParser) -> None:

@@ -4,6 +4,10 @@ import argparse
 
 
 def view(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "It prints one line to stdout, http://127.0.0.1:PORT/#/?token=TOKEN, and serves until Ctrl-C. "
+        "A script sends the header `Authorization: Bearer TOKEN`, as to /api/runs."
+    )
     parser.add_argument("--port", metavar="N", type=_port, default=0, help="on 127.0.0.1 (default: any free one)")
 
 

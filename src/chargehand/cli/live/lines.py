@@ -6,9 +6,10 @@ from typing import Self
 from chargehand.cli.live.board import Board, Node
 from chargehand.cli.live.notices import notice
 from chargehand.cli.streams import Streams
-from chargehand.cli.text import duration, one_line, spend
+from chargehand.cli.text import one_line, spend
 from chargehand.contracts.results import Update
 from chargehand.core.state import ENDED
+from chargehand.trace.figures import duration
 
 CROWD = 30
 """With more children than this, a team or a fan-out is told as a count."""

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from chargehand.cli.live.board import Board, Brood, Node
-from chargehand.cli.text import duration, fit, one_line, pad, spend, width
+from chargehand.cli.text import fit, one_line, pad, spend, width
 from chargehand.core.state import ENDED
+from chargehand.trace.figures import duration
 
 MOST_ITEMS = 8
 """Of one fan-out, however much room there is."""

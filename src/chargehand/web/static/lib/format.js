@@ -13,7 +13,7 @@ export function duration(seconds) {
   if (seconds == null) return NONE;
   if (seconds < 0.9995) return `${Math.round(Math.max(seconds, 0) * 1000)}ms`;
   if (seconds < 59.95) return `${seconds.toFixed(1)}s`;
-  const whole = Math.round(seconds);
+  const whole = Math.max(60, Math.floor(seconds)); // As in the diagnosis beside it.
   const two = (value) => String(Math.floor(value)).padStart(2, "0");
   if (whole < 3600) return `${Math.floor(whole / 60)}m${two(whole % 60)}s`;
   if (whole < 86400) return `${Math.floor(whole / 3600)}h${two((whole % 3600) / 60)}m`;

@@ -55,6 +55,7 @@ function node(run, { node: { id, tasks }, x, middle }, place, team) {
   );
   const stacked = crowd || task.kind === "fan" || task.kind === "team";
   const status = crowd ? WORST_FIRST.find((each) => counts[each]) : statusOf(run, task);
+  const helpers = stacked ? 0 : members.length;
   const workers = [...new Set(tasks.map((each) => each.worker))];
   const size = counted(
     Object.values(counts).reduce((sum, each) => sum + each, 0),
@@ -81,19 +82,26 @@ function node(run, { node: { id, tasks }, x, middle }, place, team) {
     h(
       ".what",
       { class: !crowd && task.error && "error" },
-      crowd ? `${nameOf(task)} to ${nameOf(tasks.at(-1))}` : task.error || task.title,
+      crowd ? range(tasks) : task.error || task.title,
     ),
     stacked && meter(counts),
     h(
       ".who",
       h("span", workers.length > 1 ? counted(workers.length, "worker") : workers[0]),
       !crowd && task.attempts > 1 && h("em", `${task.attempts} attempts`),
+      helpers > 0 && h("small", `asked for help${helpers > 1 ? ` ×${helpers}` : ""}`),
       !crowd &&
+        !helpers &&
         (stacked
           ? h("small", size)
           : task.tokens > 0 && task.attempts < 2 && h("small", `${number(task.tokens)} tokens`)),
     ),
   );
+}
+
+function range(tasks) {
+  const events = [...new Set(tasks.map((task) => task.trigger))];
+  return events.every(Boolean) ? `On ${events.join(", ")}` : `${nameOf(tasks[0])} to ${nameOf(tasks.at(-1))}`;
 }
 
 function move(event) {

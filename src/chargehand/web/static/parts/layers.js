@@ -13,7 +13,7 @@ const LAYERS = {
   tool: ["Tools", "call", "None was called"],
   synthesis: ["Synthesis", "attempt", "No model wrote an answer"],
 };
-const FINDINGS = { fault: "Fault", delay: "Time", cost: "Cost", split: "Plan" };
+const FINDINGS = { fault: "Fault", evidence: "Answer", delay: "Time", cost: "Cost", split: "Plan" };
 const paths = new WeakMap();
 
 /** The tasks on the critical path, with the teams and fan-outs that they are in. */

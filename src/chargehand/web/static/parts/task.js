@@ -19,7 +19,7 @@ export function taskPanel(run, id) {
   if (!task) return side(id, id, h("p.problem", "The run has no such task. A restart may have removed it."));
   const below = children(run, id);
   const links = (ids) => ids?.length > 0 && [ids.slice(0, MOST_LINKS).map(taskLink), ids.length > MOST_LINKS && "…"];
-  const dead = ["failed", "cancelled"].includes(task.status) && !task.replaced_by;
+  const dead = ["failed", "cancelled"].includes(task.status) && !task.replaced_by && task.trigger !== "help";
   return side(
     `task ${id}`,
     [id || "The run", badge(statusOf(run, task))],
@@ -29,7 +29,8 @@ export function taskPanel(run, id) {
       ["Attempts", task.attempts && number(task.attempts)],
       ["Tokens", task.tokens && number(task.tokens)],
       ["Cost", task.usd && dollars(task.usd)],
-      ["Part of", links(task.parent && [task.parent])],
+      [task.trigger === "help" ? "Asked by" : "Part of", links(task.parent && [task.parent])],
+      ["Set off by", task.trigger !== "help" && links(task.source && [task.source])],
       ["After", links(task.after)],
       ["Replaced by", links(task.replaced_by && [task.replaced_by])],
     ]),
