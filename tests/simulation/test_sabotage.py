@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from chargehand.contracts import events as e
 from chargehand.core import (
+    attempts,
     fans,
     fold_calls,
     ladder,
@@ -42,7 +43,7 @@ def reserve_nothing(patch):
 
 
 def forget_a_functions_result(patch):
-    patch.setitem(_HANDLERS, e.FunctionReturned, fold_calls._land)
+    patch.setitem(_HANDLERS, e.FunctionReturned, fold_calls.land)
 
 
 def repeat_a_call_in_doubt(patch):
@@ -102,7 +103,7 @@ def start_before_dependencies(patch):
 
 
 def deliver_unchecked(patch):
-    patch.setattr(tasks, "_POINTS", {})
+    patch.setattr(attempts, "_POINTS", {})
 
 
 def call_a_tool_unchecked(patch):

@@ -16,6 +16,7 @@ from chargehand.steps import conflicts
 from chargehand.steps.crew import Crew, Member
 from chargehand.steps.evidence import LONGEST_QUOTE, stored
 from chargehand.steps.shapes import Invalid
+from chargehand.steps.wording import preview
 from chargehand.store import Values
 from chargehand.tools import Tool
 from chargehand.tools.pool import Runner
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from chargehand.steps.caching import Cache
 
 LABEL_BYTES = 40
+LONGEST_ERROR = 2000
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,10 @@ class Desk:
         binding = [*(each for each, below in pairwise(packets) if not _linked(below)), packets[-1]]
         limits = [packet.allowed_tools for packet in binding if packet.allowed_tools is not None]
         return {name: tool for name, tool in self.member(job).tools.items() if all(name in each for each in limits)}
+
+    def tellable(self, text: str, most: int = LONGEST_ERROR) -> str:
+        """Fit for the journal: short, with no secret and no lone surrogate."""
+        return preview(self.values.redact(text), most).encode(errors="replace").decode()
 
     def store(self, value: object) -> Ref:
         try:

@@ -6,7 +6,7 @@ from typing import Any
 from chargehand.contracts import commands as c
 from chargehand.contracts.errors import Failure, StoreError
 from chargehand.contracts.events import CallEvent, CallFailed
-from chargehand.steps import calls, expanding, guarding, stations, turns
+from chargehand.steps import expanding, guarding, stations, tool_calls, turns, undoing
 from chargehand.steps.desk import Desk
 
 
@@ -19,12 +19,12 @@ def _route(desk: Desk, command: c.Route) -> Awaitable[CallEvent]:
 _STEPS: dict[type[c.Call], Callable[[Desk, Any], Awaitable[CallEvent]]] = {
     c.Brief: turns.brief,
     c.TakeTurn: turns.take_turn,
-    c.CallTool: calls.call_tool,
+    c.CallTool: tool_calls.call_tool,
     c.CallFunction: stations.call_function,
     c.Check: guarding.check,
     c.Expand: expanding.expand,
     c.Route: _route,
-    c.Undo: calls.undo,
+    c.Undo: undoing.undo,
 }
 
 
@@ -34,5 +34,5 @@ async def perform(desk: Desk, command: c.Call) -> CallEvent:
     except StoreError:
         raise
     except Exception as error:  # Users' validators and models run here too. A fault in one costs only its call.
-        message = desk.values.redact(f"{type(error).__name__}: {error}").encode(errors="replace").decode()
-        return CallFailed(command.job.task, command.call, Failure("error", message[:2000]), unknown=True)
+        message = desk.tellable(f"{type(error).__name__}: {error}")
+        return CallFailed(command.job.task, command.call, Failure("error", message), unknown=True)

@@ -13,10 +13,9 @@ from chargehand.contracts.guardrails import Verdict
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import local
 from chargehand.contracts.tooling import ToolError
-from chargehand.steps.calls import LONGEST_ERROR, describe, run_code
+from chargehand.steps.calls import describe, run_code
 from chargehand.steps.desk import Desk
 from chargehand.steps.subjects import rewritten, shown
-from chargehand.steps.wording import preview
 from chargehand.tools.callables import name_of
 from chargehand.tools.pool import Crashed, Raised
 
@@ -64,11 +63,11 @@ async def _chain(desk: Desk, command: Check, original: Outcome) -> e.Checked:
         except StoreError:
             raise
         except Exception as error:  # Users' validators run on a rewrite, and may raise anything.
-            said, detail = _on_error(error, rewriting=said is not None), _fit(desk, describe(error))
+            said, detail = _on_error(error, rewriting=said is not None), desk.tellable(describe(error))
         if said is None or said.action == "rewrite":
             continue
-        reason = _fit(
-            desk, f'Guardrail "{name_of(guardrail)}" on the {command.point} {_DID[said.action]}: {said.value}'
+        reason = desk.tellable(
+            f'Guardrail "{name_of(guardrail)}" on the {command.point} {_DID[said.action]}: {said.value}'
         )
         if said.action != "ask":
             return e.Checked(command.job.task, command.call, said.action, reason, detail=detail)
@@ -89,10 +88,6 @@ def _on_error(error: Exception, *, rewriting: bool) -> Verdict:
     kind = error.type_name if isinstance(error, Raised) else type(error).__name__
     what = "What it rewrote is not valid" if rewriting else f"It raised {kind}"
     return Verdict.block(f"{what}. The task's transcript says more.")
-
-
-def _fit(desk: Desk, text: str) -> str:
-    return preview(desk.values.redact(text).encode(errors="replace").decode(), LONGEST_ERROR)
 
 
 def keywords_of(guardrail: Callable[..., Any]) -> list[str]:

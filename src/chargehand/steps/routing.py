@@ -12,12 +12,11 @@ from chargehand.contracts.plans import Packet, Proposal
 from chargehand.contracts.policies import ANY, local
 from chargehand.routing.cases import Case
 from chargehand.routing.routers import shortlist
-from chargehand.steps.calls import LONGEST_ERROR, run_code, task_of
+from chargehand.steps.calls import run_code, task_of
 from chargehand.steps.crew import Member
 from chargehand.steps.desk import Desk
 from chargehand.steps.planning import lone_output
 from chargehand.steps.plans import propose
-from chargehand.steps.wording import preview
 from chargehand.tools.pool import Raised
 
 LONGEST_REASON = 400
@@ -31,9 +30,9 @@ async def route(desk: Desk, command: Route) -> e.CallEvent:
         raise
     except ChargehandError as error:
         traceback = desk.values.put(error.__cause__.traceback) if isinstance(error.__cause__, Raised) else None
-        failure = Failure("routing", _told(desk, str(error), LONGEST_ERROR))
+        failure = Failure("routing", desk.tellable(str(error)))
         return e.CallFailed(job.task, command.call, failure, traceback=traceback)
-    reason = _told(desk, reason, LONGEST_REASON)
+    reason = desk.tellable(reason, LONGEST_REASON)
     if not names and not command.goal:
         return e.CallFailed(job.task, command.call, Failure("routing", reason))
     proposal = _taking_over(desk, team, desk.packet(job), names) if names and command.goal else None
@@ -70,7 +69,3 @@ def _taking_over(desk: Desk, team: Member, goal: Packet, names: list[str]) -> Pr
     )
     [spec] = propose([packet], team, desk.values, experience=desk.crew.experience).specs
     return Proposal((replace(spec, capability=ANY),))
-
-
-def _told(desk: Desk, text: str, most: int) -> str:
-    return preview(desk.values.redact(text), most).encode(errors="replace").decode()

@@ -11,11 +11,11 @@ from chargehand.contracts.messages import Message, Passage
 from chargehand.contracts.plans import Outcome, Packet
 from chargehand.core.checks import packets_of
 from chargehand.steps import evidence, paging
-from chargehand.steps.calls import checked_arguments, result_size
 from chargehand.steps.desk import Desk
 from chargehand.steps.outputs import Expected
 from chargehand.steps.plans import check_plan, propose
 from chargehand.steps.shapes import Invalid
+from chargehand.steps.tool_calls import checked_arguments, result_size
 
 
 def shown(desk: Desk, command: Check, subject: Outcome) -> Any:

@@ -13,11 +13,11 @@ from chargehand.contracts.plans import Outcome
 from chargehand.contracts.tooling import ToolContext, ToolError
 from chargehand.contracts.values import digest
 from chargehand.steps import evidence, numbering, paging
-from chargehand.steps.calls import checked_arguments, result_size
 from chargehand.steps.desk import Desk
 from chargehand.steps.errand import Errand, Lookup
 from chargehand.steps.listing import in_scope
 from chargehand.steps.shapes import Invalid
+from chargehand.steps.tool_calls import checked_arguments, result_size
 from chargehand.steps.transcripts import transcript
 from chargehand.steps.wording import compact
 from chargehand.steps.working import SEARCH_TOOL, Working

@@ -9,11 +9,11 @@ from chargehand.contracts.events import Asked
 from chargehand.contracts.messages import Message, Passage
 from chargehand.contracts.plans import Outcome, PlanError
 from chargehand.contracts.tooling import ToolError
-from chargehand.steps.calls import checked_arguments
 from chargehand.steps.desk import Desk
 from chargehand.steps.outputs import accept_object
 from chargehand.steps.plans import check_plan, propose
 from chargehand.steps.shapes import Invalid
+from chargehand.steps.tool_calls import checked_arguments
 from chargehand.steps.wording import as_text
 
 

@@ -1,0 +1,93 @@
+"""Looks in the record before a task starts, so that work which has been done is not done again."""
+
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.plans import Outcome
+from chargehand.contracts.policies import ROOT, local
+from chargehand.core import (
+    once,
+)
+from chargehand.core.jobs import input_digest
+from chargehand.core.state import TaskState
+from chargehand.core.step import Step, denial
+
+
+def settled(step: Step, task: TaskState) -> bool:
+    """Ends a task whose work has been done before, and holds back a `once` worker that may have run."""
+    state = step.state
+    if task.parts and (outcome := state.last_good.get(f"{task.team}:{task.spec.fingerprint}")):
+        step.end(task, "succeeded", outcome, reused=True)
+        return True
+    if task.link is not None:
+        if known := state.helped.get(task.id):
+            step.end(task, "succeeded", known.outcome, reused=True)
+            return True
+    elif task.late or state.recalled:
+        planned = task.index is None and task.role == "work" and task.spec.packet is not None and not task.resets
+        if planned and ((task.late and _repeated(step, task)) or (state.recalled and _recalled(step, task))):
+            return True
+    if (state.acted or task.used_before) and _held_by_rival(step, task):
+        return True
+    if task.kind != "function" or state.policy.workers[task.worker].effect != "once":
+        return False
+    inputs = input_digest(state, task)
+    ruling = once.rule(step, task, None, inputs, task.packet)
+    if ruling == "approve":
+        message = f'Worker "{task.worker}" runs only once, and has already run on other inputs. Run it on these?'
+        answer = step.consult(task, f"approval:{inputs}", "approval", message, detail=task.packet)
+        ruling = "wait" if answer is None else "go" if answer.approved else denial("to run it again", answer)
+    if state.policy.workers[task.worker].checks and once.recorded(state, task, inputs):
+        return False  # The recorded outcome may never have passed the guardrails. An attempt puts it to them.
+    if isinstance(ruling, Outcome):
+        step.end(task, "succeeded", ruling, reused=True)
+    elif isinstance(ruling, Failure):
+        step.end(task, "failed", failure=ruling)
+    elif task.requests and task.status != "waiting":
+        step.emit(e.TaskPaused(task.id))
+    return ruling != "go"
+
+
+def _held_by_rival(step: Step, task: TaskState) -> bool:
+    if (rival := once.rival(step.state, task)) is None:
+        return False
+    message = f'Worker "{rival}" runs only once, and may have done this already. Give it to "{task.worker}" as well?'
+    answer = step.consult(task, f"approval:{task.worker}", "approval", message, detail=task.packet)
+    if answer is not None and not answer.approved:
+        step.end(task, "failed", failure=denial("to have it done again", answer))
+    elif answer is None and task.kind != "person":  # A task that waits counts as in a person's hands.
+        step.emit(e.TaskPaused(task.id))
+    return answer is None or not answer.approved
+
+
+def _recalled(step: Step, task: TaskState) -> bool:
+    """A task that only reads takes the result of the same task in the run that this one continues."""
+    worker = step.state.policy.workers[task.worker]
+    if task.kind != "model" or task.after or worker.checks or worker.verifier:
+        return False
+    if any(tool.effect != "read" for tool in worker.tools.values()) or task.team != ROOT:
+        return False
+    twins = (step.state.tasks[id] for id in step.state.recalled)
+    twin = next((each for each in twins if each.spec.fingerprint == task.spec.fingerprint), None)
+    if twin is not None:
+        step.end(task, "succeeded", twin.outcome, reused=True)
+    return twin is not None
+
+
+def _repeated(step: Step, task: TaskState) -> bool:
+    """A review's task that is passed on too often, or is the same as an earlier one, does not run."""
+    state = step.state
+    team = state.team_of(task)
+    if task.hops > (most := state.rules(team).max_hops):
+        message = f"This work has been passed on more than {most} times. `max_hops` sets the limit."
+        step.end(task, "failed", failure=Failure("loop", message))
+        return True
+    for twin in state.work(team):
+        same = twin.spec.fingerprint == task.spec.fingerprint and twin.after == task.after
+        if same and twin.order < task.order and twin.status == "succeeded" and task.kind != "fan":
+            step.end(task, "succeeded", twin.outcome, reused=True)
+            return True
+        if same and twin.order < task.order and twin.status == "failed":
+            cause = twin.failure.message if twin.failure else ""
+            step.end(task, "failed", failure=Failure("loop", f'The same as "{local(twin.id)}", which failed: {cause}'))
+            return True
+    return False
