@@ -1,0 +1,61 @@
+"""What the stand-in model says to the manual's examples. It answers only from text that it was really shown."""
+
+import re
+
+from tests.servers import Reply
+
+STEPS = {
+    "In which office does the leader of Project Heron work?": ["Who leads Project Heron?", "Which office is #1 in?"],
+    "What is the role of the leader of Project Lantern?": ["Who leads Project Lantern?", "What is the role of #1?"],
+}
+FACTS = {
+    "Who leads Project Heron?": ("Marta Okafor", "led by Marta Okafor"),
+    "Who leads Project Lantern?": ("Tomas Lindqvist", "led by Tomas Lindqvist"),
+    "When is Project Heron due?": ("March", "due in March"),
+    "Which office is Marta Okafor in?": ("Lisbon", "Marta Okafor,Staff engineer,Lisbon"),
+    "What is the role of Tomas Lindqvist?": ("Operations manager", "Tomas Lindqvist,Operations manager"),
+    "days of paid leave does": ("27", "27 days of paid leave"),
+    "are meals on trips covered?": ("45", "45 euros a day"),
+    "budget of Project Heron?": ({"euros": 40000}, "40000 euros"),
+    "budget of Project Lantern?": ({"euros": 25000}, "25000 euros"),
+    "project that replaces the billing system?": ("40000 euros", "40000 euros"),
+}
+INVOICE = {
+    "vendor": "Acme Tools",
+    "date": "2026-03-02",
+    "total": 120,
+    "currency": "EUR",
+    "items": [{"name": "Hammer", "amount": 120}],
+}
+
+
+def respond(request):
+    system, task = (str(message["content"]) for message in request["messages"][:2])
+    shown = "\n".join(str(message["content"]) for message in request["messages"])
+    tools = [each["function"]["name"] for each in request.get("tools", ())]
+    first = len(request["messages"]) == 2
+    if system.startswith(("Split the goal", "You are the supervisor of a team. You have no tools")):
+        goal = re.findall(r"^Goal: (.*)", task, re.MULTILINE)[-1]
+        return {"tasks": plan(STEPS.get(goal, [goal]))}
+    if "Answer the goal from" in system:
+        return " ".join(f"{answer}." for answer, _ in FACTS.values() if isinstance(answer, str) and answer in task)
+    if "You review part of a code change" in system:
+        return {"findings": []}
+    if system.startswith(("Extract these fields", "You extract")):
+        return INVOICE if "vendor" in system else {"title": "Holidays"}
+    if "refund" in tools:
+        return Reply(tool_calls=[("refund", {"order": "A7", "cents": 1900})]) if first else "Refunded."
+    for question, (answer, quote) in FACTS.items():
+        if question in task.rpartition("</data>")[2]:
+            if quote in shown:
+                return {"answer": answer, "evidence": [{"quote": quote}]}
+            if first and "search_files" in tools:
+                return Reply(tool_calls=[("search_files", {"query": question})])
+    return {"cannot": "The stand-in has no answer to this."}
+
+
+def plan(questions):
+    return [
+        {"id": str(number), "worker": "reader", "objective": question, "after": re.findall(r"#(\d)", question)}
+        for number, question in enumerate(questions, 1)
+    ]

@@ -1,0 +1,89 @@
+"""Whatever a user can type or read back is named where they would look for it."""
+
+import argparse
+import inspect
+import re
+import tomllib
+from importlib import import_module
+
+import pytest
+
+from chargehand import Memory, Packet, Result, Runs, Supervisor, Task, ToolContext, Update, Worker, routing, tools
+from chargehand.cli.parser import build_parser
+from chargehand.contracts.metrics import Metrics
+from chargehand.contracts.results import Conflict, Coverage, TaskResult, Waiting
+from chargehand.judging import evaluate
+from chargehand.models import ModelProfile, resolve
+from chargehand.team.supervisor import Options
+from chargehand.testing import Faults
+from tests.docs.pages import PAGES, ROOT, blocks_of, prose_of
+
+HOMES = {
+    "teams.md": (Supervisor, Worker, Task, tools.Tool, ToolContext),
+    "python.md": (Options, Result, TaskResult, Update, Runs, Memory),
+    "plans.md": (Packet,),
+    "people.md": (Waiting,),
+    "evidence.md": (Coverage, Conflict),
+    "metrics.md": (Metrics,),
+    "models.md": (resolve, ModelProfile),
+    "tools.md": (tools.fetch, tools.git, tools.python, tools.web_search, tools.write_file),
+    "mcp.md": (tools.mcp,),
+    "routing.md": (routing.affinity, routing.classifier, routing.rule, routing.track_record),
+    "supervision.md": (Faults,),
+    "evaluation.md": (evaluate,),
+}
+[COMMANDS] = [each.choices for each in build_parser(None)._actions if isinstance(each, argparse._SubParsersAction)]
+
+
+def code_words(*names):
+    """The words that these pages set as code."""
+    pages = [PAGES[name] for name in names]
+    code = [block.text for page in pages for block in blocks_of(page)]
+    code += [span for page in pages for span in re.findall(r"`([^`]+)`", prose_of(page))]
+    return set(re.findall(r"--[\w-]+|\w+", " ".join(code)))
+
+
+def keywords_of(thing):
+    if thing is Options:
+        return set(Options.__annotations__)
+    parameters = inspect.signature(thing).parameters.values()
+    names = {each.name for each in parameters if each.kind is not each.VAR_KEYWORD}
+    if thing in (Task, Result, Runs, Memory):
+        names |= {name for name in dir(thing) if not name.startswith("_")}
+    return names
+
+
+@pytest.mark.parametrize("page", HOMES)
+def test_a_page_has_every_keyword_and_member(page):
+    words = code_words(f"docs/{page}")
+    assert not {f"{thing.__name__}.{name}" for thing in HOMES[page] for name in keywords_of(thing) - words}
+
+
+def test_every_flag_is_on_the_commands_page_or_one_that_its_row_links_to():
+    missing = []
+    for name, parser in COMMANDS.items():
+        rows = re.findall(rf"^\| `{name}\b.*", PAGES["docs/cli.md"], re.MULTILINE)
+        assert rows, f"docs/cli.md has no row for {name}"
+        words = code_words("docs/cli.md", *(f"docs/{page}" for page in re.findall(r"\(([\w-]+\.md)", "".join(rows))))
+        flags = {flag for action in parser._actions for flag in action.option_strings if flag.startswith("--")}
+        missing += [f"{name} {flag}" for flag in sorted(flags - words)]
+    assert not missing
+
+
+def test_every_public_name_is_in_the_manual():
+    modules = ("", ".tools", ".models", ".routing", ".testing", ".judging")
+    names = {name for module in modules for name in import_module(f"chargehand{module}").__all__}
+    assert not names - code_words(*PAGES)
+
+
+def test_every_variable_is_on_the_commands_page():
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("src/**/*.py"))
+    internal = {"CHARGEHAND_POOL_WORKER"}
+    assert not set(re.findall(r'"(CHARGEHAND_[A-Z_]+)"', source)) - internal - code_words("docs/cli.md")
+
+
+def test_the_extras_that_are_named_are_those_that_exist():
+    extras = set(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"])
+    assert set(re.findall(r"^\| `(\w+)` \|", PAGES["docs/install.md"], re.MULTILINE)) == extras
+    named = re.findall(r'(?:"\.\[|--extra )([\w,]+)', "".join(PAGES.values()))
+    assert {each for names in named for each in names.split(",")} <= extras
