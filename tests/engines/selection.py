@@ -1,8 +1,8 @@
 """Which tests of behaviour always run on both engines, and which are about the local one alone."""
 
 
-def _named(**files):
-    return [f"supervision/test_{file}.py::test_{name}" for file, names in files.items() for name in names]
+def _named(folder="supervision", **files):
+    return [f"{folder}/test_{file}.py::test_{name}" for file, names in files.items() for name in names]
 
 
 _ON_BOTH = {
@@ -38,6 +38,12 @@ _ON_BOTH = {
             "a_note_reaches_a_live_workers_next_turn_and_later_tasks",
             "cancelling_a_paused_run_ends_it_and_an_approval_left_earlier_is_void",
         ]
+    ),
+    "events and peers": _named(
+        "events",
+        spending=["a_spent_cap_holds_back_only_workers_that_report_until_it_is_raised"],
+        subscriptions=["a_failure_is_a_dead_letter_that_retry_runs_again_with_nothing_else"],
+        peers=["a_model_asks_through_a_tool_and_can_cite_the_peers_evidence"],
     ),
 }
 ON_BOTH = {name for names in _ON_BOTH.values() for name in names}

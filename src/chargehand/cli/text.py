@@ -6,9 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from chargehand.trace.figures import counted as counted
 from chargehand.trace.figures import dollars
-from chargehand.trace.figures import duration as duration
 
 if TYPE_CHECKING:
     from chargehand.contracts.messages import Usage

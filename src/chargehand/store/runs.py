@@ -30,7 +30,18 @@ from chargehand.store.values import encode
 _ID = re.compile(r"[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff-][^\x00-\x1f\x7f-\x9f\ud800-\udfff]{0,199}")
 _FILE = "journal.db"
 _ALL = 2**62
-_OF_A_RUN = ("events", "blobs", "snapshots", "inbox", "experience", "postings", "calls", "reports", "runs")
+_OF_A_RUN = (
+    "events",
+    "blobs",
+    "snapshots",
+    "inbox",
+    "experience",
+    "submissions",
+    "postings",
+    "calls",
+    "reports",
+    "runs",
+)
 
 
 class RunInfo(Struct, frozen=True):

@@ -21,7 +21,7 @@ from chargehand.store.lease import Busy
 from chargehand.team.posting import bring_home
 from chargehand.team.remembering import lessons
 from chargehand.team.session import Location
-from chargehand.trace.results import result_of
+from chargehand.trace.results import recorded_result
 from chargehand.trace.stalls import stalls
 from chargehand.trace.transcripts import transcript
 
@@ -186,8 +186,7 @@ class Runs:
 
 def standing(store: Store, journal: Journal, state: State) -> Result[Any]:
     """The result as it stands, for one who is not driving the run."""
-    answered = {word.request for word in journal.inbox().values() if word.request}
-    result = result_of(journal.id, state, journal.values, live=journal.lease.held(), answered=answered)
+    result = recorded_result(journal, state)
     if state.origin.engine and (unserved := stalls(store.database, journal, state)):
         others = (each for each in result.waiting if each.kind not in ("interrupted", "resume"))
         return replace(result, status="waiting", waiting=(*unserved, *others))

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from chargehand.cli.streams import Streams
-from chargehand.cli.text import counted, duration, table
+from chargehand.cli.text import table
 from chargehand.contracts.errors import ConfigError
 from chargehand.engines.remote.presence import process_name
 from chargehand.store import Store
@@ -20,6 +20,7 @@ from chargehand.team.finding import load_team
 from chargehand.team.hosting import Serving, serving
 from chargehand.team.references import is_reference, look_up
 from chargehand.team.supervisor import Supervisor
+from chargehand.trace.figures import counted, duration
 
 ECHO_SECONDS = 1.0
 """`timeout` and `uv run` deliver one signal twice."""
