@@ -1,6 +1,7 @@
 """Keeps every test away from real providers, the user's store and the user's settings."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,9 @@ PROVIDER_PREFIXES = (
     "TEMPORAL_",
 )
 DATA = Path(__file__).parents[2] / "shared" / "data"
+
+# A shell's background job ignores SIGINT, and so would every process that a test sends Ctrl-C to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

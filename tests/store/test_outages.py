@@ -196,7 +196,8 @@ FORKER = """
 
     store = Store()
     journal = store.create("r", "team", "Go")
-    sessions = "SELECT pg_backend_pid(), pid FROM pg_locks WHERE locktype = 'advisory' ORDER BY pid DESC LIMIT 1"
+    lease = f"locktype = 'advisory' AND classid::bigint << 32 | objid::bigint = {store.database.lease_key('r')}"
+    sessions = f"SELECT pg_backend_pid(), pid FROM pg_locks WHERE {lease}"
     before = store.database.rows(sessions)
     if not os.fork():
         with store:
