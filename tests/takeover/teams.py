@@ -31,6 +31,14 @@ def held(task):
     return f"from attempt {task.attempt}"
 
 
+@worker(pool="far")
+async def poised(task):
+    note(f"began {task.id} {task.attempt}")
+    while not Path(f"gate{task.attempt}").exists():
+        await asyncio.sleep(0.02)
+    note(f"acted {task.id} {task.attempt}")
+
+
 @worker(pool="far", attempts=1)
 async def deadly(task):
     note("began")
@@ -67,7 +75,7 @@ _wary = {"model": _failing, "fallback_models": ["openai:spare"], "attempts": 1}
 
 # Each has a name, and so queues, of its own.
 killed = Supervisor("killed", workers=[held, _asker("asker", "far")])
-frozen = Supervisor("frozen", workers=[held])
+frozen = Supervisor("frozen", workers=[held, poised])
 poisoned = Supervisor("poisoned", workers=[deadly])
 crowded = Supervisor("crowded", workers=[crowding, opening])
 limited = Supervisor(

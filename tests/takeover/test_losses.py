@@ -40,26 +40,26 @@ def test_a_killed_supervisor_is_taken_over_and_its_calls_elsewhere_are_not_made_
         assert events(fleet, e.CallFailed) == []
 
 
-def test_a_frozen_process_that_wakes_late_overwrites_nothing(fleet_of):
+def test_a_frozen_process_that_wakes_late_overwrites_nothing_and_takes_no_call_further(fleet_of):
     with fleet_of("frozen") as fleet:
         [first] = fleet.start(pool="far")
-        run = in_background(fleet.run, "run", plan=[packet("a", "held")])
-        until("the call", lambda: notes(fleet))
+        run = in_background(fleet.run, "run", plan=[packet("a", "held"), packet("b", "poised")])
+        until("the calls", lambda: len(notes(fleet)) == 2)
 
         first.freeze()
         (fleet.folder / "gate1").touch()  # Its pool process is not frozen, so a result awaits it.
         [second] = fleet.start(pool="far")
-        until("the second attempt", lambda: {"ended a 1", "began a 2"} <= set(notes(fleet)))
+        until("the second attempt", lambda: {"ended a 1", "began a 2", "began b 2"} <= set(notes(fleet)))
         first.wake()
         first.terminate()
         assert first.wait(30) == 0, "it has said all that it had to say"
         (fleet.folder / "gate2").touch()
 
-        assert run.result(60).output == {"a": "from attempt 2"}
+        assert run.result(60).output == {"a": "from attempt 2", "b": None}
+        assert [each for each in notes(fleet) if each.startswith("acted")] == ["acted b 2"]
         assert supervisors(fleet) == [first.name, second.name]
-        assert [(each.lost, first.name in each.failure.message) for each in events(fleet, e.CallFailed)] == [
-            (True, True)
-        ]
+        losses = [(each.lost, first.name in each.failure.message) for each in events(fleet, e.CallFailed)]
+        assert losses == [(True, True)] * 2
 
 
 def test_a_task_that_kills_every_process_that_takes_it_ends(fleet_of):

@@ -14,6 +14,7 @@ from chargehand.engines.local import STOP_PATIENCE
 from chargehand.engines.remote.packing import ENVELOPE_SECONDS
 from chargehand.engines.remote.presence import Presence
 from chargehand.engines.remote.threads import in_thread
+from chargehand.engines.remote.waking import Wakefulness
 from chargehand.steps.desk import Desk
 from chargehand.steps.dispatch import perform
 from chargehand.store import Values
@@ -55,6 +56,7 @@ class Executor:
         self._open: set[tuple[int, int]] = set()
         self._making: dict[tuple[int, int], _Making] = {}
         self._outboxes: dict[Values, _Outbox] = {}
+        self._wakefulness = Wakefulness()
 
     @property
     def busy(self) -> int:
@@ -93,6 +95,9 @@ class Executor:
 
     async def watch(self) -> None:
         """Stops the calls that are no longer wanted, for as long as it is left to run."""
+        await asyncio.gather(self._wakefulness.keep(), self._confirm())
+
+    async def _confirm(self) -> None:
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             if making := dict(self._making):
@@ -143,7 +148,7 @@ class Executor:
     async def _outcome(self, desk: Desk, making: _Making) -> e.CallEvent | None:
         command = making.order.command
         self._arm(making, making.order.limit.due(self._loop.time()))
-        task = asyncio.create_task(perform(desk, command))
+        task = asyncio.create_task(self._wakefulness.guard(perform(desk, command), lambda: making.confirmed))
         either: list[asyncio.Future[e.CallEvent] | asyncio.Future[e.CallEvent | None]] = [task, making.cut]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not task.done():
