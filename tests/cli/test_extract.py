@@ -73,6 +73,8 @@ def test_the_same_id_goes_on_with_a_stopped_run_and_then_prints_it_again(extract
 
 def test_resume_finds_the_model_and_makes_no_supervisor_call(cli, extract, server):
     extract(FIELDS, "in", "--id", "a", "--max-calls", "1", code=3)
+    shown = cli("resume", "a", code=3).stderr
+    assert "budget of 1 call has" in shown and "--max-calls N" in shown
     result = cli.json("resume", "a", "--max-calls", "9")
     assert (result["output"], result.get("warnings", [])) == ({"rows": ROWS}, [])
     assert len(server.requests) == 2

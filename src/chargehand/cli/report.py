@@ -12,7 +12,12 @@ from chargehand.trace.figures import counted, dollars
 
 T = TypeVar("T")
 
-_CAPS = (("seconds", "--max-time", "TIME"), ("of $", "--max-usd", "X"), (" calls", "--max-calls", "N"))
+_CAPS = (
+    ("seconds", "--max-time", "TIME"),
+    ("of $", "--max-usd", "X"),
+    (" calls", "--max-calls", "N"),
+    ("of 1 call", "--max-calls", "N"),
+)
 
 
 def report(

@@ -224,5 +224,5 @@ def _room(owner: TaskState, size: int, profile: ModelProfile, share: float) -> t
         if rest < 0 or (price and price.output):
             rooms.append((rest / price.of(0, 1) if rest >= 0 and price else -1.0, f"${budget.usd:g}"))
     if budget.calls is not None and account.calls >= _most_calls(budget.calls, share):
-        rooms.append((-1.0, f"{budget.calls:,} calls"))
+        rooms.append((-1.0, "1 call" if budget.calls == 1 else f"{budget.calls:,} calls"))
     return min(rooms)
