@@ -106,5 +106,5 @@ def printed(process):
 
 
 def sql(store, statement, *parameters):
-    with closing(sqlite3.connect(store / "journal.db", PATIENCE, isolation_level=None)) as connection:
+    with closing(sqlite3.connect(store / "journal.db", timeout=PATIENCE, isolation_level=None)) as connection:
         return connection.execute(statement, parameters).fetchall()

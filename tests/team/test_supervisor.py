@@ -213,3 +213,20 @@ def test_with_supervise_off_the_runs_model_does_the_work_and_writes_no_answer():
     assert team.run("goal", plan=plan, model=model).output == {"x": "one", "y": "two"}
     with pytest.raises(ConfigError, match="needs a written plan"):
         team.run("goal", model=model)
+
+
+def test_a_blocking_run_closes_the_async_generators_that_its_workers_left_open():
+    closed, kept = [], []
+
+    async def rows():
+        try:
+            yield 1
+        finally:
+            closed.append("rows")
+
+    async def first(task):
+        kept.append(rows())
+        return await anext(kept[0])
+
+    assert Supervisor("t", workers=[Worker("first", function=first)]).run("Go").output == 1
+    assert closed == ["rows"]

@@ -114,7 +114,7 @@ class Replies:
             # Closing any descriptor of a file drops the process's locks on it, so one that exists is not opened here.
             with suppress(FileExistsError):
                 self._path.touch(0o600, exist_ok=False)
-            self._connection = sqlite3.connect(self._path, BUSY_SECONDS, isolation_level=None)
+            self._connection = sqlite3.connect(self._path, timeout=BUSY_SECONDS, isolation_level=None)
             _switch_to_wal(self._connection)
             self._connection.executescript(f"PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE; {_SCHEMA} COMMIT;")
         return self._connection

@@ -89,7 +89,9 @@ class Sqlite(Database):
     def _open(self, *pragmas: str) -> None:
         with self._explained():
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._connection = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            self._connection = sqlite3.connect(
+                self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
         try:
             for pragma in pragmas:
                 self.rows(pragma)

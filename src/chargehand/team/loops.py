@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakSet
 
 _SELECTABLE = 1024
+_CLOSING_SECONDS = 0.5
 
 _worth_keeping: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 _kept: list[asyncio.AbstractEventLoop] = []
@@ -47,6 +48,8 @@ def put_away(loop: asyncio.AbstractEventLoop) -> None:
     if loop in _worth_keeping and not _kept and not asyncio.all_tasks(loop):
         _kept.append(loop)
     else:
+        closing = loop.create_task(loop.shutdown_asyncgens())
+        loop.run_until_complete(asyncio.wait([closing], timeout=_CLOSING_SECONDS))
         loop.close()
 
 
