@@ -75,7 +75,8 @@ class RemoteAgent(AgentExecutor):
         await task.start_work()
         if word == "reject" or (word == "flaky" and len(self.messages) == 1):
             return await (task.reject if word == "reject" else task.failed)(said)
-        while word == "wait" and not self.released:
+        waits = word == "wait" or (word == "stall" and not self.cancelled)
+        while waits and not self.released:
             await asyncio.sleep(0.01)
         if word == "data":
             await task.add_artifact([new_text_part("Here."), new_data_part({"count": 3})])
