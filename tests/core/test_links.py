@@ -1,5 +1,7 @@
 """Subscribers and peers against the clock."""
 
+import pytest
+
 from chargehand.contracts import events as e
 from chargehand.contracts.limits import Budget, ModelProfile, Rate
 from chargehand.contracts.plans import Outcome
@@ -42,3 +44,20 @@ def test_the_plan_does_not_queue_for_a_rate_behind_a_subscribers_task():
     bench.succeed("b")
     bench.send(after=1)
     assert bench.busy == ["c"]
+
+
+@pytest.mark.parametrize("named", [("@s:1",), ()])
+def test_a_subscriber_is_not_retried_beside_a_rollback_that_would_miss_its_work(named):
+    bench = Bench(team(task("a")), settings=subscribing("s"), w=function(undo=True), s=function(undo=True))
+    bench.succeed("a")
+    bench.succeed("@s:1")
+    bench.send(e.RollbackAsked())
+    bench.undo("@s:1")
+    bench.fail("a")
+    bench.send(e.RetryAsked(named))
+    assert (bench.busy, bench.asking) == ([], ["undo_failed"])
+    assert ["a rollback was under way" in warning for warning in bench.state.warnings] == [True]
+    bench.answer()
+    bench.undo("a")
+    bench.send(e.RetryAsked(("@s:1",)))
+    assert bench.busy == ["@s:1"]

@@ -139,8 +139,8 @@ class Core:
             step.emit(event)
             self._pause(step, INTERRUPTED)
             return
-        if isinstance(event, e.RetryAsked) and any(flight.started.kind == "undo" for flight in state.flights.values()):
-            step.emit(e.Warned("A retry was not made, as a compensation was running. Ask again once it has ended."))
+        if isinstance(event, e.RetryAsked) and (obstacle := self._against_retry(event)):
+            step.emit(e.Warned(f"A retry was not made, as {obstacle}. Ask again once it has ended."))
             return
         if state.status != "running" or isinstance(event, e.Forked):
             self._wake(step, e.RunResumed())
@@ -157,13 +157,24 @@ class Core:
             rewind.rewind(step, [], [state.root], why="The run was rolled back.")
             ladder.stop_team(step, state.root, Failure("rolled_back", "The run was rolled back."))
         elif isinstance(event, e.RetryAsked):
-            rewind.retry(step, [state.tasks[id] for id in event.tasks or [ROOT] if id in state.tasks])
+            rewind.retry(step, self._named_by(event))
             self._set_clock(step)
         elif isinstance(event, e.Forked):
             rewind.fork(step, state.tasks[event.start])
 
+    def _named_by(self, event: e.RetryAsked) -> list[TaskState]:
+        return [self.state.tasks[id] for id in event.tasks or [ROOT] if id in self.state.tasks]
+
+    def _against_retry(self, event: e.RetryAsked) -> str:
+        if any(flight.started.kind == "undo" for flight in self.state.flights.values()):
+            return "a compensation was running"
+        # A retry of the plan calls a rollback off. Subscribers would work beside it, and it would miss what they do.
+        if self._rolling_back() and not rewind.retry_reaches_plan(self.state, self._named_by(event)):
+            return "a rollback was under way"
+        return ""
+
     def _applies(self, event: e.Event) -> bool:
-        state, lead = self.state, self.state.root.lead
+        state = self.state
         if isinstance(event, e.Answered | e.AnswerRefused):
             return event.request in state.requests
         if isinstance(event, e.Warned):
@@ -173,7 +184,7 @@ class Core:
         if isinstance(event, e.CancelAsked | e.Steered):
             return not self._winding_up() or (isinstance(event, e.CancelAsked) and state.background.open > 0)
         if isinstance(event, e.RollbackAsked):
-            return state.root.ended or lead is None or lead.stopped is None or lead.stopped.kind != "rolled_back"
+            return not self._rolling_back()
         return not isinstance(event, e.Forked) or event.start in state.tasks
 
     def _fire_timers(self, step: Step) -> None:
@@ -191,6 +202,11 @@ class Core:
     def _winding_up(self) -> bool:
         root = self.state.root
         return root.ended or (root.lead is not None and root.lead.stopped is not None)
+
+    def _rolling_back(self) -> bool:
+        root = self.state.root
+        stopped = root.lead.stopped if root.lead else None
+        return not root.ended and stopped is not None and stopped.kind == "rolled_back"
 
     def _time_out(self, step: Step, call: int) -> None:
         limit, flight = step.agenda.limits[call], self.state.flights[call]

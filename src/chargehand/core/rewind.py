@@ -31,7 +31,16 @@ def restart_others(step: Step, task: TaskState) -> None:
 
 def retry(step: Step, tops: Iterable[TaskState]) -> None:
     """Runs again whatever did not succeed, or was rolled back, at or below these tasks."""
-    state = step.state
+    rewind(step, *_dead(step.state, tops), forgive=True, why="Run again on request.")
+
+
+def retry_reaches_plan(state: State, tops: Iterable[TaskState]) -> bool:
+    """Whether it would run more than subscribers again."""
+    return any(not task.background for tasks in _dead(state, tops) for task in tasks)
+
+
+def _dead(state: State, tops: Iterable[TaskState]) -> tuple[list[TaskState], list[TaskState]]:
+    """The tasks that start afresh, and the fans and teams that open again."""
     fresh: list[TaskState] = []
     reopened: list[TaskState] = []
     stack = list(tops)
@@ -44,7 +53,7 @@ def retry(step: Step, tops: Iterable[TaskState]) -> None:
         stack += own if task.id != ROOT else [*own, *map(state.tasks.__getitem__, state.background.ids)]
         if task.rolled_back or task.status in ("failed", "cancelled"):
             (reopened if own and not task.rolled_back else fresh).append(task)
-    rewind(step, fresh, reopened, forgive=True, why="Run again on request.")
+    return fresh, reopened
 
 
 def fork(step: Step, start: TaskState) -> None:
