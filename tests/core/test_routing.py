@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.contracts.limits import Breaker, Rate
-from chargehand.contracts.policies import WorkerPolicy
+from chargehand.contracts.plans import Proposal
+from chargehand.contracts.policies import ANY, TeamPolicy, WorkerPolicy
 from tests.core.bench import FILES, Bench, function, model, pool, task, team
 
 FAN = task("a", spread=FILES)
@@ -82,3 +83,19 @@ def test_a_review_needs_a_persons_word_to_name_a_peer():
     assert (bench.busy, bench.asking) == ([], ["approval"])
     bench.answer(approved=False)
     assert bench.state.tasks["again"].failure.kind == "denied"
+
+
+def test_a_reviews_goal_needs_a_persons_word_to_be_routed_past_a_once_worker():
+    rules = TeamPolicy(capabilities={ANY: ("w", "x")}, routes_goal=True)
+    desk = WorkerPolicy(kind="team", team=rules)
+    bench = Bench(team(task("a", "desk"), models=("m",)), desk=desk, w=function(effect="once"), x=function())
+
+    def route(id, worker):
+        plan = Proposal((task("goal", worker, capability=ANY),))
+        bench.send(e.Shortlisted(id, bench.call(id).call, (worker,), 1, proposal=plan))
+
+    route("a", "w")
+    bench.fail("a/goal")
+    bench.propose("@review1", task("again", "desk", replaces="a"))
+    route("again", "x")
+    assert (bench.busy, bench.asking) == ([], ["approval"])

@@ -85,3 +85,16 @@ def test_a_cached_reply_is_free_and_the_next_turn_still_reserves_for_all_that_it
     second = bench.state.flights[bench.call("a").call].started.reserved
     assert second.input_tokens > first.input_tokens + 500
     assert bench.state.root.account.input_tokens == 0
+
+
+def test_a_persons_answer_is_taken_after_a_restart_has_made_their_tasks_anew():
+    rules = team(task("c"), FAN, task("b", "x"), strategy="one_for_all")
+    bench = Bench(rules, w=WorkerPolicy(kind="person", concurrency=1), x=function(attempts=2))
+    bench.expand("a", 3)
+    bench.fail("b")
+    bench.succeed("b")
+    bench.expand("a", 3)
+    for _ in range(4):
+        assert bench.asking == ["task"]
+        bench.answer(given=Outcome("done"))
+    assert bench.state.status == "succeeded"

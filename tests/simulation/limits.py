@@ -48,7 +48,10 @@ class Limits:
             self.live = {call: live._replace(since=live.since + unwatched) for call, live in self.live.items()}
         elif self._running_since is not None and not isinstance(event, e.RunResumed):
             self._seconds += now - self._running_since
-        self._running_since = None if isinstance(event, e.RunPaused | e.RunEnded) else now
+        if isinstance(event, e.RunPaused | e.RunEnded):
+            self._running_since = None
+        elif self._running_since is not None or isinstance(event, e.RunStarted | e.RunResumed | e.Supervised):
+            self._running_since = now  # A late report of spend does not wake a paused run.
         if isinstance(event, e.RunResumed):
             self.budget = event.budget or self.budget
             self._quiet_until.clear()

@@ -69,6 +69,8 @@ class Schedule:
                 if task.background and state.status == "running" and not state.root.ended:
                     free &= state.background.running < slots // 4
                 room = any(self._has_room(state, task, key) for key in takers)
+                if free and room and not held:
+                    free = not self._behind_a_full_team(state, takers, now)
                 require(held or not (free and room), "stall", task.id, "is ready, and", takers, "could take it")
                 self._ready[task.id] = (task.worker, task.attempts, task.order)
                 if ready.get(task.id) == self._ready[task.id]:
@@ -112,6 +114,17 @@ class Schedule:
         if breaker is not None and (breaker.state == "half_open" or (breaker.state == "open" and breaker.until > now)):
             return False
         return rate is None or sum(at + rate.per > now for at in state.starts.get(f"worker:{key}", ())) < rate.calls
+
+    def _behind_a_full_team(self, state: State, takers: list[str], now: float) -> bool:
+        """The head of a rate's or a breaker's queue keeps its place while its own team has no slot for it."""
+        queued = {key for key in takers if self.workers[key].rate or self.workers[key].breaker}
+        others = (each for each in state.tasks.values() if each.kind != "fan" and each.team)
+        return bool(queued) and any(
+            team.kind == "team" and team.running >= self.workers[team.worker].team.concurrency
+            for other in others
+            if queued.intersection(self._takers(state, other, now))
+            for team in state.lineage(state.team_of(other))
+        )
 
     def _has_room(self, state: State, task: TaskState, key: str) -> bool:
         most, in_hand = self.workers[key].concurrency, task.kind == "person" and task.status == "waiting"

@@ -49,7 +49,9 @@ def rival(state: State, task: TaskState) -> str | None:
     if not task.used_before or used_before(task, task.worker):
         return None
     groups = state.rules(state.team_of(task)).capabilities
-    peers = (key for name, keys in groups.items() if name != ANY and task.worker in keys for key in keys)
+    # Only for a goal that was routed are all the team's workers peers.
+    shared = (keys for name, keys in groups.items() if name != ANY or task.spec.capability == ANY)
+    peers = (key for keys in shared if task.worker in keys for key in keys)
     return next((key for key in peers if used_before(task, key)), None)
 
 

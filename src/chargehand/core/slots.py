@@ -65,6 +65,9 @@ class Slots:
                 continue
             del self._queued[ticket]
             if task is not None:
+                # A ticket from before a restart may have brought it. Its own must not go on waiting for room.
+                if self._crowded and self._queued.get(own := _ticket(task)):
+                    del self._queued[own]
                 return task
         return None
 
