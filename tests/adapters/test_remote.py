@@ -74,7 +74,7 @@ def test_a_cancel_reaches_it(remote):
 
 def test_a_deadline_cancels_it_and_the_next_attempt_starts_another(remote):
     result = run(Worker("w", a2a=remote.url, timeout=1, attempts=9, backoff=0), "stall Lisbon")
-    assert output(result) == "Lisbon"
+    assert output(result) == "Lisbon" and remote.messages[-1].task_id not in remote.cancelled
     assert remote.cancelled[0] in {each.task_id for each in remote.messages[:-1]}
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from chargehand.contracts import events as e
 from tests.simulation.run import simulate
 
-SEEDS = [*((seed, False) for seed in range(200)), *((seed, True) for seed in range(60))]
+SEEDS = [*((seed, False) for seed in range(300)), *((seed, True) for seed in range(100))]
 
 
 def test_every_seed_keeps_the_promises_and_every_event_is_reached():
