@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -15,6 +14,7 @@ import pytest
 import yaml
 
 from chargehand import Runs
+from tests.backends import free_port
 from tests.docs.given import NOT_RUN
 from tests.docs.pages import blocks_of, prose_of
 
@@ -81,8 +81,7 @@ class Reader:
                 pytest.skip(f"{program} is not installed")
         script = re.sub(r"uv run (--extra \w+ )*", "", script.replace("\\\n", ""))
         script = script.replace("http://localhost:4318", self.collector)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            script = re.sub(r"(?<=--port )8000|(?<=127.0.0.1:)8000", str(free.getsockname()[1]), script)
+        script = re.sub(r"(?<=--port )8000|(?<=127.0.0.1:)8000", str(free_port()), script)
         assert "localhost" not in script, "it names a port that is not the test's own"
         assert " serve " not in script or "--port" in script, "it serves on a port that is not the test's own"
         for pattern in NOT_RUN:

@@ -63,15 +63,13 @@ class Schedule:
             if task.kind == "fan":
                 self._check_window(state, task)
             elif takers := self._takers(state, task, now):
-                teams = [each for each in state.lineage(state.team_of(task)) if each.kind == "team"]
-                free = all(team.running < self.workers[team.worker].team.concurrency for team in teams)
+                free = not self._in_a_full_team(state, task)
                 free &= state.running < (slots := self.workers[""].team.concurrency)
                 if task.background and state.status == "running" and not state.root.ended:
                     free &= state.background.running < slots // 4
                 room = any(self._has_room(state, task, key) for key in takers)
-                if free and room and not held:
-                    free = not self._behind_a_full_team(state, takers, now)
-                require(held or not (free and room), "stall", task.id, "is ready, and", takers, "could take it")
+                excused = held or not (free and room) or self._behind_a_full_team(state, takers, now)
+                require(excused, "stall", task.id, "is ready, and", takers, "could take it")
                 self._ready[task.id] = (task.worker, task.attempts, task.order)
                 if ready.get(task.id) == self._ready[task.id]:
                     self._check_order(state, task, started)
@@ -120,11 +118,13 @@ class Schedule:
         queued = {key for key in takers if self.workers[key].rate or self.workers[key].breaker}
         others = (each for each in state.tasks.values() if each.kind != "fan" and each.team)
         return bool(queued) and any(
-            team.kind == "team" and team.running >= self.workers[team.worker].team.concurrency
+            queued.intersection(self._takers(state, other, now)) and self._in_a_full_team(state, other)
             for other in others
-            if queued.intersection(self._takers(state, other, now))
-            for team in state.lineage(state.team_of(other))
         )
+
+    def _in_a_full_team(self, state: State, task: TaskState) -> bool:
+        teams = (each for each in state.lineage(state.team_of(task)) if each.kind == "team")
+        return any(team.running >= self.workers[team.worker].team.concurrency for team in teams)
 
     def _has_room(self, state: State, task: TaskState, key: str) -> bool:
         most, in_hand = self.workers[key].concurrency, task.kind == "person" and task.status == "waiting"

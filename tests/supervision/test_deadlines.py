@@ -194,7 +194,7 @@ def test_a_closure_that_cannot_leave_the_process_is_refused_before_anything_runs
 
 
 HANGING = """
-    import os, signal, subprocess, sys, time
+    import os, subprocess, sys, time
     from pathlib import Path
     from chargehand import Supervisor, worker
 
@@ -207,7 +207,6 @@ HANGING = """
         Path("pids").write_text(f"{os.getppid()} {os.getpid()} {child.pid}")
         time.sleep(600)
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell switches it off for background jobs.
     team = Supervisor("team", workers=[hang])
     try:
         print((team.resume("r") if sys.argv[1:] else team.run("Go", id="r")).output)

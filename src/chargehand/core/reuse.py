@@ -4,9 +4,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import ROOT, local
-from chargehand.core import (
-    once,
-)
+from chargehand.core import once
 from chargehand.core.jobs import input_digest
 from chargehand.core.state import TaskState
 from chargehand.core.step import Step, denial

@@ -22,7 +22,7 @@ from chargehand.judging.scorers import answer_of
 from chargehand.judging.scoring import Scoring
 from chargehand.judging.sittings import Ran, Sitting
 from chargehand.judging.spending import Purse, Spent
-from chargehand.steps.wording import preview
+from chargehand.steps.wording import fitted
 from chargehand.store.secrets import Redactor
 from chargehand.store.values import encode
 from chargehand.team.definition import PlanLike
@@ -135,7 +135,7 @@ class Running:
         return Scored(run=None, status="pending", cause=cause, unfinished=True)
 
     def _fit(self, reason: str) -> str:
-        return preview(self.redact(reason), LONGEST_REASON).encode(errors="replace").decode()
+        return fitted(self.redact(reason), LONGEST_REASON)
 
 
 def _unscored(ran: Ran, cause: str) -> Scored:

@@ -16,7 +16,7 @@ from chargehand.steps import conflicts
 from chargehand.steps.crew import Crew, Member
 from chargehand.steps.evidence import LONGEST_QUOTE, stored
 from chargehand.steps.shapes import Invalid
-from chargehand.steps.wording import preview
+from chargehand.steps.wording import fitted
 from chargehand.store import Values
 from chargehand.tools import Tool
 from chargehand.tools.pool import Runner
@@ -97,7 +97,7 @@ class Desk:
 
     def tellable(self, text: str, most: int = LONGEST_ERROR) -> str:
         """Fit for the journal: short, with no secret and no lone surrogate."""
-        return preview(self.values.redact(text), most).encode(errors="replace").decode()
+        return fitted(self.values.redact(text), most)
 
     def store(self, value: object) -> Ref:
         try:

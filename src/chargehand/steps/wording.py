@@ -33,6 +33,11 @@ def preview(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]} [cut: {len(text) - most:,} more characters]"
 
 
+def fitted(text: str, most: int) -> str:
+    """A preview with no lone surrogate, which could not be stored."""
+    return preview(text, most).encode(errors="replace").decode()
+
+
 def fill_in(objective: str, results: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """Puts short results where the objective says `#ID`, and returns those that are still to be shown."""
     short = {id: each for id, each in results.items() if isinstance(each, str) and len(each) <= SHORT}
