@@ -1,4 +1,4 @@
-"""Keeps every test away from real providers, the user's store and the user's settings."""
+"""Keeps every test away from real providers, the user's store and settings, and what earlier tests left."""
 
 import os
 import signal
@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from chargehand.store import secrets
+from chargehand.team import loops
 from tests.backends import postgres, postgres_url, temporal, temporal_server  # noqa: F401
 from tests.engines.both import engine, pytest_addoption, pytest_generate_tests  # noqa: F401
 
@@ -35,6 +37,14 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("CHARGEHAND_STORE", str(tmp_path / "store"))
     monkeypatch.setenv("CHARGEHAND_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def as_in_a_new_process(monkeypatch):
+    """An agent's event loop and the secrets that were met last as long as the process."""
+    monkeypatch.setattr(secrets, "_named", dict(secrets._named))
+    yield
+    loops.close_kept()
 
 
 @pytest.fixture

@@ -80,3 +80,34 @@ def test_one_library_does_not_load_the_others(tmp_path):
         "print(sorted({'agents', 'langgraph', 'langchain_core', 'a2a'} & sys.modules.keys()))"
     )
     assert python(tmp_path, "-c", code).stdout == "[]\n"
+
+
+KEEPING = """
+import chargehand, pydantic_ai
+
+kept = []
+
+
+async def rows():
+    try:
+        yield 1
+        yield 2
+    finally:
+        print("closed")
+
+
+async def read(task):
+    kept[:] = kept or [rows()]
+    return await anext(kept[0])
+
+
+agent = chargehand.Worker("agent", agent=pydantic_ai.Agent("test"))
+chargehand.Supervisor("t", workers=[agent]).run("Go")
+for _ in range(2):
+    print(chargehand.Supervisor("t", workers=[chargehand.Worker("read", function=read)]).run("Go").output)
+"""
+
+
+def test_async_generators_last_as_long_as_an_agents_loop_and_are_closed_at_exit(tmp_path):
+    done = python(tmp_path, "-c", KEEPING)
+    assert (done.stdout.split(), done.stderr) == (["1", "2", "closed"], "")

@@ -48,15 +48,19 @@ def put_away(loop: asyncio.AbstractEventLoop) -> None:
     if loop in _worth_keeping and not _kept and not asyncio.all_tasks(loop):
         _kept.append(loop)
     else:
-        closing = loop.create_task(loop.shutdown_asyncgens())
-        loop.run_until_complete(asyncio.wait([closing], timeout=_CLOSING_SECONDS))
-        loop.close()
+        _close(loop)
 
 
 @atexit.register
-def _close_kept() -> None:
+def close_kept() -> None:
     while _kept:
-        _kept.pop().close()
+        _close(_kept.pop())
+
+
+def _close(loop: asyncio.AbstractEventLoop) -> None:
+    closing = loop.create_task(loop.shutdown_asyncgens())
+    loop.run_until_complete(asyncio.wait([closing], timeout=_CLOSING_SECONDS))
+    loop.close()
 
 
 os.register_at_fork(after_in_child=_kept.clear)
