@@ -4,9 +4,10 @@ import os
 
 import pytest
 
-from chargehand import ConfigError, Runs, ToolContext, ToolError, tool, worker
+from chargehand import ConfigError, Runs, Supervisor, ToolContext, ToolError, tool, worker
 from chargehand.testing import ScriptedModel, call
 from tests.servers import Reply
+from tests.steps import scripts
 from tests.supervision.kit import agent, by_id, forever, kinds, last, noting, task, team
 
 ONE = [task("a", "agent")]
@@ -182,3 +183,20 @@ def test_a_compensation_is_told_what_its_task_was_told():
     plan = [task("l", "rooms"), task("b", "note", for_each="l.all", inputs={"day": 1}), task("c", "note", after=["b"])]
     team(rooms, noting([], failing={"c"}, undo=undo), on_failure="rollback").run("Go", plan=plan)
     assert seen == [("b[0]", {"day": 1}, 7, {})]
+
+
+@pytest.mark.parametrize(("cents", "asked"), [(5, []), (6, ["approval"])])
+def test_a_forked_team_that_plans_the_payment_under_a_new_id_does_not_pay_again(cents, asked):
+    paid = []
+    script = {
+        scripts.PLAN: [scripts.plan(task(id, "agent")) for id in ("first", "second")],
+        "Do first": [call("pay", cents=5), last],
+        "Do second": [call("pay", cents=cents), last],
+    }
+    model = ScriptedModel(script)
+    desk = Supervisor("desk", workers=[agent(model, paying(paid)), noting([])], model=model)
+    crew = team(desk)
+    assert crew.run("Go", id="r", plan=[task("a", "desk")]).output == {"a": "paid 5"}
+    Runs().fork("r", "a", new_id="again")
+    result = crew.resume("again")
+    assert (paid, kinds(result), "a/second" in by_id(result)) == ([5], asked, True)

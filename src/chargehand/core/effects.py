@@ -4,6 +4,7 @@ from typing import Literal
 
 from chargehand.contracts.events import CallStarted
 from chargehand.contracts.plans import Outcome
+from chargehand.contracts.policies import ROOT
 from chargehand.contracts.values import Ref, Value, digest
 from chargehand.core.jobs import input_digest, item_of, key_of
 from chargehand.core.state import Deed, OnceCall, State, TaskState
@@ -23,6 +24,8 @@ def open_once(state: State, task: TaskState, started: CallStarted) -> None:
     state.once.setdefault(key, {}).setdefault(task.id, {})[started.once] = OnceCall(started.call, task.attempts)
     state.once_callers.setdefault(digest(key, started.once), []).append(task.id)
     for each in state.lineage(task):
+        if each.kind == "team" and each.id != ROOT:
+            state.once_below.setdefault(each.id, {}).setdefault(key, []).append(task.id)
         if each.link is not None and each.helping:
             state.once_for.setdefault(each.link.source, {}).setdefault(key, each.link.attempt)
         acts = started.kind == "function" and each.route is not None and (each is task or each.kind == "team")

@@ -36,7 +36,7 @@ def acted(state: State, task: TaskState) -> list[str]:
 
 
 def used_before(task: TaskState, worker: str) -> bool:
-    """Whether the worker, or one of its own, had run a `once` function by the time a review added the task."""
+    """Whether the worker, or one of its own, had run a `once` function by the time a late task was added."""
     return any(key == f"worker:{worker}" or key.startswith(f"worker:{worker}/") for key in task.used_before)
 
 
@@ -65,7 +65,7 @@ def recorded(state: State, task: TaskState, inputs: str) -> Outcome | None:
 
 
 def _same(state: State, task: TaskState, tool: str | None, arguments: str) -> OnceCall | None:
-    """A task that a review added may be another go at an earlier task's work, under a new id."""
+    """A task that a review or a new plan added may be another go at an earlier task's work, under a new id."""
     own = own_calls(state, task, tool).get(arguments)
     return own or (_latest(state, once_key(task, tool), arguments) if task.late else None)
 

@@ -9,12 +9,15 @@ from chargehand.core.limits import Limit
 from chargehand.core.state import Deed, State, TaskState
 from chargehand.core.step import Step
 
+_CUT_SHORT = ("cancelled", "skipped")
+"""A team that is skipped may have been at work before a restart."""
+
 
 def deeds_to_undo(state: State, team: TaskState, *, everything: bool = False) -> tuple[int, ...]:
     """What was done below the team, where it asks for rollback or a nested team that was cut short does."""
     if team.id not in state.deeds_below:
         return ()
-    nested = [each for each in state.inside(team) if each.kind == "team" and each.status == "cancelled"]
+    nested = [each for each in state.inside(team) if each.kind == "team" and each.status in _CUT_SHORT]
     teams = [each.id for each in (team, *nested) if everything or state.rules(each).on_failure == "rollback"]
     places = {place for id in teams for place in state.deeds_below.get(id, ())}
     deeds = ((place, state.deeds[place]) for place in sorted(places))

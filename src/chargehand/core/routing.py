@@ -8,7 +8,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import Route
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import ANY, local
-from chargehand.core import gates, once
+from chargehand.core import gates, once, rollback
 from chargehand.core.jobs import job_of
 from chargehand.core.limits import Limit
 from chargehand.core.state import State, TaskState
@@ -33,7 +33,7 @@ def advance(step: Step, task: TaskState, has_slot: bool) -> bool:
     workers = allowed(state, task)
     if task.trouble is not None or not workers:
         cause = task.trouble or Failure("routing", "The workers that its routers chose are no longer in the team.")
-        step.end(task, "failed", failure=cause)
+        _give_up(step, task, cause)
     elif task.shortlist is None and len(workers) > 1 and state.rules(state.team_of(task)).routes_tasks:
         if len(state.flights) < state.rules(state.root).concurrency + MOST_ASKED:
             _ask(step, task, state.team_of(task), workers)
@@ -42,6 +42,15 @@ def advance(step: Step, task: TaskState, has_slot: bool) -> bool:
     else:
         return _choose(step, task, workers, has_slot)
     return False
+
+
+def _give_up(step: Step, task: TaskState, cause: Failure) -> None:
+    """A team that was at work before a restart starts again just to undo that work, if it asks for rollback."""
+    if task.kind == "team" and rollback.deeds_to_undo(step.state, task):
+        step.emit(e.AttemptStarted(task.id))
+        step.emit(e.TeamStopped(task.id, cause))
+    else:
+        step.end(task, "failed", failure=cause)
 
 
 def ask_about_goal(step: Step, team: TaskState) -> None:

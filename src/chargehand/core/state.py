@@ -173,9 +173,9 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     parts: tuple[Part, ...] = ()
     budget: Budget | None = None
     late: bool = False
-    """Added by a review, so that it may be repeating what an earlier task did."""
+    """Added by a review, or by a team's new plan after a restart. It may be repeating what an earlier task did."""
     used_before: tuple[str, ...] = ()
-    """The `once` tools and workers that had been called by the time of that review."""
+    """The `once` tools and workers that had been called by then."""
     link: Link | None = None
     links: int = 0
     """How many lie between it and the plan."""
@@ -393,6 +393,8 @@ class State(Struct, omit_defaults=True):
     """By tool or worker, then task, then digest of the arguments."""
     once_callers: dict[str, list[str]] = {}
     """The tasks that have made a `once` call, by the digest of its tool or worker and its arguments."""
+    once_below: dict[str, dict[str, list[str]]] = {}
+    """By nested team and then by tool or worker, the tasks that have made a `once` call. It outlives a restart."""
     acted: dict[str, list[str]] = {}
     """For each routed task, the workers under which a `once` function has been called for it."""
     deeds: list[Deed] = []

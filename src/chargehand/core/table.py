@@ -66,6 +66,8 @@ def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, l
     taint = state.tasks[team.lead.deciding].taint if team.lead.deciding else ""
     added = {}
     used = tuple(key for key, by_task in state.once.items() if any(by_task.values())) if late else team.used_before
+    if not late and (earlier := _used_by_earlier_plans(state, team)):
+        late, used = True, used + earlier
     used += tuple(state.once_for.get(team.id, ()))  # The task may have had another worker, who had help.
     for spec in specs:
         task = TaskState(
@@ -95,6 +97,12 @@ def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, l
         for id in task.after:
             _follow(state.standing_for(id), task)
     _rank(added, tail=team.rank - team.spec.estimate)
+
+
+def _used_by_earlier_plans(state: State, team: TaskState) -> tuple[str, ...]:
+    """A written plan gives each task the id that it had, and so its own record. Any other may name the work anew."""
+    callers = {} if state.rules(team).plan else state.once_below.get(team.id, {})
+    return tuple(key for key, ids in callers.items() if any(state.once[key].get(id) for id in ids))
 
 
 def add_items(state: State, fan: TaskState, count: int) -> None:
