@@ -1,10 +1,12 @@
 """Caps hold however many calls are in flight, and a run that meets one waits with what it has."""
 
+import asyncio
 import json
 
 import pytest
 
-from chargehand import Budget, ConfigError, Price, tool, worker
+from chargehand import Budget, ConfigError, Price, Worker, tool, worker
+from chargehand.contracts.limits import cap_reached
 from chargehand.testing import ScriptedModel, call, crash_after
 from tests.servers import Reply
 from tests.supervision.kit import agent, by_id, forever, kinds, noting, statuses, task, tasks, team
@@ -87,3 +89,20 @@ def test_when_the_quota_runs_out_at_task_90_of_100_a_resume_runs_ten(serve):
     credit, before = iter(range(90)), len(server.requests)
     assert crew.resume("r").status == "succeeded"
     assert (len(server.requests) - before, len(set(served))) == (10, 100)
+
+
+@pytest.mark.parametrize("caps", [{"tokens": 10}, {"usd": 1e-7}, {"calls": 1}, {"calls": 2}, {"seconds": 0.05}])
+@pytest.mark.parametrize("by", ["model", "function"])
+def test_a_wait_for_budget_tells_which_cap_was_reached_whatever_else_it_says(caps, by):
+    async def slow(request):
+        await asyncio.sleep(0.06)
+        return "done"
+
+    async def spend(task):
+        task.spend(20, usd=0.5)
+        return await slow(task)
+
+    model = ScriptedModel(slow, price=Price(1, 1))
+    doer = agent(model, name="seconds") if by == "model" else Worker("seconds", function=spend)
+    result = team(doer, concurrency=1).run("Go", plan=tasks(4, "seconds"), budget=Budget(**caps))
+    assert [cap_reached(each.message) for each in result.waiting] == list(caps)

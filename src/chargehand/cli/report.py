@@ -7,17 +7,18 @@ from typing import Any, TypeVar, get_args
 from chargehand.cli.stored import Stored
 from chargehand.cli.text import as_json, hanging, one_line
 from chargehand.contracts.events import RequestKind
+from chargehand.contracts.limits import cap_reached
 from chargehand.contracts.results import Result, TaskResult, Waiting
 from chargehand.trace.figures import counted, dollars
 
 T = TypeVar("T")
 
-_CAPS = (
-    ("seconds", "--max-time", "TIME"),
-    ("of $", "--max-usd", "X"),
-    (" calls", "--max-calls", "N"),
-    ("of 1 call", "--max-calls", "N"),
-)
+_CAPS = {
+    "tokens": ("--max-tokens", "N"),
+    "usd": ("--max-usd", "X"),
+    "calls": ("--max-calls", "N"),
+    "seconds": ("--max-time", "TIME"),
+}
 
 
 def report(
@@ -119,7 +120,4 @@ def _failure(task: TaskResult) -> str:
 
 
 def _higher_cap(result: Result[Any]) -> tuple[str, ...]:
-    for each in result.waiting:
-        if each.kind == "budget":
-            return next(((flag, value) for sign, flag, value in _CAPS if sign in each.message), ("--max-tokens", "N"))
-    return ()
+    return next((_CAPS[cap_reached(each.message)] for each in result.waiting if each.kind == "budget"), ())

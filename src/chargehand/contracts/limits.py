@@ -9,6 +9,7 @@ from chargehand.contracts.errors import ConfigError
 
 _DURATION = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*(ms|s|m|h|d)?")
 _UNITS = {"ms": 0.001, "s": 1, None: 1, "m": 60, "h": 3600, "d": 86400}
+_CAP = re.compile(r"budget of (?:\$|\S+ (token|call|second))")
 
 
 def seconds(name: str, value: object) -> float:
@@ -44,6 +45,12 @@ class Budget(Struct, frozen=True, kw_only=True, omit_defaults=True):
         for name, check in (("tokens", count), ("usd", amount), ("calls", count), ("seconds", amount)):
             if (value := getattr(self, name)) is not None:
                 check(f"A budget's {name}", value)
+
+
+def cap_reached(message: str) -> str:
+    """The field of `Budget` that a run's wait for budget is about. The journal has only the message."""
+    match = _CAP.search(message)
+    return "tokens" if match is None else f"{match[1]}s" if match[1] else "usd"
 
 
 class Rate(Struct, frozen=True):

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from msgspec.structs import replace
 
-from chargehand.contracts.limits import Budget
+from chargehand.contracts.limits import Budget, cap_reached
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.results import Result
 from chargehand.judging.entrants import Entrant
@@ -95,8 +95,7 @@ class Purse:
 
 def _ran_out(result: Result[Any], caps: list[str]) -> bool:
     """Whether the run waits for more of one of these."""
-    signs = [{"tokens": " tokens", "usd": "of $"}[name] for name in caps]
-    return any(each.kind == "budget" and sign in each.message for each in result.waiting for sign in signs)
+    return any(each.kind == "budget" and cap_reached(each.message) in caps for each in result.waiting)
 
 
 def total_usage(usages: Iterable[Usage]) -> Usage:
