@@ -21,6 +21,8 @@ from chargehand.store.secrets import Redactor
 
 BEAT_SECONDS = 0.5
 SWEEP_SECONDS = 1.0
+PARTING_SECONDS = 5.0
+"""How long a drain with nothing in hand waits for Temporal's SDK, whose last poll may never return."""
 RUNNING_SWEEP = 5
 """Every so many sweeps also look for runs that are under way with no supervisor."""
 MOST_SUPERVISORS = 1000
@@ -50,6 +52,7 @@ class Process:
     def __init__(self, link: Link, host: Host, pools: Sequence[str], slots: int) -> None:
         self._link, self._host = link, host
         self._said: dict[str, str] = {}
+        self._in_hand: set[asyncio.Task[bool]] = set()
         # A frozen process swallows one task for each poll that it has open, and each of those delays a takeover.
         shared: dict[str, Any] = {
             "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(1),
@@ -90,10 +93,19 @@ class Process:
         finally:
             for task in others:
                 task.cancel()
-            await asyncio.gather(*(each.shutdown() for each in self._workers if each.is_running))
+            await self._shut_down()
         for task in (*running, others[0]):
             if task.done() and not task.cancelled() and (error := task.exception()):
                 raise ChargehandError(f"Temporal at {self._link.address} stopped serving this process: {error}")
+
+    async def _shut_down(self) -> None:
+        """All that its calls did is in the store by the time they end. What Temporal is not told, it delivers again."""
+        closing = [asyncio.create_task(each.shutdown()) for each in self._workers if each.is_running]
+        while not all(each.done() for each in closing):
+            if self._in_hand:
+                await asyncio.wait(self._in_hand)
+            elif (await asyncio.wait(closing, timeout=PARTING_SECONDS))[1] and not self._in_hand:
+                return
 
     @activity.defn(name=SUPERVISE)
     async def _supervise(self, ticket: Ticket) -> None:
@@ -111,6 +123,8 @@ class Process:
         self, ticket: Ticket, work: Callable[[], Coroutine[Any, Any, bool]], leave: asyncio.Event
     ) -> None:
         task = asyncio.create_task(self._attempt(ticket, work, activity.info().attempt))
+        self._in_hand.add(task)
+        task.add_done_callback(self._in_hand.discard)
         while not task.done():
             try:
                 if not (await asyncio.wait([task], timeout=BEAT_SECONDS))[0]:

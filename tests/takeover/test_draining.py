@@ -1,0 +1,59 @@
+"""A drain waits for the process's own calls, and not for ever for Temporal's SDK."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+from temporalio.testing import ActivityEnvironment
+
+from chargehand.engines.temporal import process
+from chargehand.engines.temporal.workflows import Ticket
+
+
+class StuckWorker:
+    """As the SDK's is when a poll outlives its shutdown."""
+
+    is_running = True
+
+    def __init__(self, client, *, activities, **_):
+        [self.activity] = activities
+
+    async def run(self):
+        await asyncio.Event().wait()
+
+    shutdown = run
+
+
+class Host:
+    def __init__(self):
+        self.began, self.gate = asyncio.Event(), asyncio.Event()
+
+    async def knows(self, ticket):
+        return True
+
+    async def deliver(self, ticket):
+        self.began.set()
+        return await self.gate.wait()
+
+    async def unsupervised(self, *, running):
+        return []
+
+
+@pytest.fixture
+def stuck(monkeypatch):
+    monkeypatch.setattr(process, "Worker", StuckWorker)
+    monkeypatch.setattr(process, "PARTING_SECONDS", 0.05)
+    host = Host()
+    return process.Process(SimpleNamespace(client=None, queue=lambda pool="": pool), host, ["far"], 1), host
+
+
+async def test_a_drain_ends_although_the_sdk_never_shuts_down_but_only_after_its_calls(stuck):
+    serving, host = stuck
+    drain = asyncio.Event()
+    served = asyncio.create_task(serving.serve(drain))
+    call = asyncio.create_task(ActivityEnvironment().run(serving._workers[-1].activity, Ticket("r", 1, "n", "far")))
+    await host.began.wait()
+    drain.set()
+    assert not (await asyncio.wait([served], timeout=0.5))[0]
+    host.gate.set()
+    await asyncio.wait_for(asyncio.gather(call, served), 20)
