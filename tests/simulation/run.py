@@ -1,5 +1,6 @@
 """Plays the engine for one seed on a virtual clock: decide, record, then act, with a crash possible in between."""
 
+import gc
 import heapq
 import itertools
 import signal
@@ -41,11 +42,13 @@ def simulate(
         raise Violation("ends", "one step does not return")
 
     before = signal.signal(signal.SIGVTALRM, spinning)
+    gc.disable()  # In a large process, one collection can take as long as a step is allowed.
     try:
         return (_RemoteRun if remote else _Run)(seed, thorough, trace).play()
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
+        gc.enable()
 
 
 class _Run:
