@@ -51,7 +51,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX reports_of_run ON reports (run, report)",
         """CREATE TABLE processes (
             id TEXT NOT NULL, pool TEXT NOT NULL, team TEXT NOT NULL, slots INTEGER NOT NULL, seen REAL NOT NULL,
-            PRIMARY KEY (id, pool))""",
+            idle REAL NOT NULL, PRIMARY KEY (id, pool))""",
     ),
 )
 """Entry N takes a store from format N to N + 1. A released entry never changes."""

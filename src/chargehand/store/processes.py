@@ -25,13 +25,20 @@ class Backlog(Struct, frozen=True):
 class Processes:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._serving = f"seen > {database.NOW} - {SILENT_SECONDS} AND slots > 0"
 
-    def seen(self, id: str, team: str, pools: Sequence[str], slots: int) -> None:
+    def seen(self, id: str, team: str, pools: Sequence[str], slots: int, idle: float) -> None:
+        """`idle` is the seconds since it last had a call in hand, or since it started."""
         now = self._database.NOW
-        insert = f"INSERT INTO processes (id, pool, team, slots, seen) VALUES (?, ?, ?, ?, {now})"
-        upsert = f"{insert} ON CONFLICT (id, pool) DO UPDATE SET seen = excluded.seen, slots = excluded.slots"
+        upsert = f"""INSERT INTO processes (id, pool, team, slots, idle, seen) VALUES (?, ?, ?, ?, ?, {now})
+            ON CONFLICT (id, pool) DO UPDATE SET seen = excluded.seen, slots = excluded.slots, idle = excluded.idle"""
         with self._database.transaction() as connection:
-            connection.executemany(upsert, [(id, pool, team, slots) for pool in pools])
+            connection.executemany(upsert, [(id, pool, team, slots, idle) for pool in pools])
+
+    def idle_seconds(self, team: str, pool: str) -> float:
+        """For how long no process that serves the pool has had a call in hand, of any run."""
+        query = f"SELECT min(idle) FROM processes WHERE team = ? AND pool = ? AND {self._serving}"
+        return float(self._database.rows(query, team, pool)[0][0] or 0)
 
     def leave(self, id: str) -> None:
         """Also clears away those that died long ago."""
@@ -42,10 +49,10 @@ class Processes:
     def backlogs(self, run: int | None = None) -> list[Backlog]:
         """Of every pool that has a process or a call. With `run`, only that run's calls are counted."""
         now, rows = self._database.NOW, self._database.rows
-        serving = f"SELECT team, pool, count(*), sum(slots) FROM processes WHERE seen > {now} - ? AND slots > 0"
+        serving = f"SELECT team, pool, count(*), sum(slots) FROM processes WHERE {self._serving}"
         served = {
             (team, pool): (int(count), int(slots))
-            for team, pool, count, slots in rows(f"{serving} GROUP BY team, pool", SILENT_SECONDS)
+            for team, pool, count, slots in rows(f"{serving} GROUP BY team, pool")
         }
         calls = f"""SELECT team, pool, count(*) - count(holder), max(CASE WHEN holder IS NULL THEN {now} - queued END),
             count(holder) FROM calls JOIN postings ON calls.run = postings.run WHERE done = 0"""

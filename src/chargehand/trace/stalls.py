@@ -13,13 +13,14 @@ from chargehand.store.processes import Processes
 PATIENCE = 2.0
 """A call may wait this long for a process before that is worth telling."""
 IDLE_PATIENCE = 10.0
+"""A pool's processes may take no call for this long, while one waits, before they are thought to be cut off."""
 
 
 def stalls(database: Database, journal: Journal, state: State) -> list[Waiting]:
-    dispatches, name = Dispatches(database), state.origin.name
+    dispatches, processes, name = Dispatches(database), Processes(database), state.origin.name
     if dispatches.posting(journal.run) is None or (state.status != "running" and not journal.inbox()):
         return []
-    pools = [each for each in Processes(database).backlogs(journal.run) if each.team == name]
+    pools = [each for each in processes.backlogs(journal.run) if each.team == name]
     refusal = dispatches.refusal(journal.run)
     work = shlex.join(["chargehand", "work", state.origin.team or "TEAM"])
     same = "with the same engine and store"
@@ -38,15 +39,10 @@ def stalls(database: Database, journal: Journal, state: State) -> list[Waiting]:
             found.append(_unserved(f"unserved:{each.pool}", message))
         elif refusal and not each.running:
             found.append(_unserved(f"unserved:{each.pool}", refusal))
-        elif each.oldest_wait_seconds > IDLE_PATIENCE and _idle(database, name, each.pool):
+        elif min(each.oldest_wait_seconds, processes.idle_seconds(name, each.pool)) > IDLE_PATIENCE:
             message = f'Pool "{each.pool}" takes no calls. Check that its processes can reach {state.origin.engine}.'
             found.append(_unserved(f"unserved:{each.pool}", message))
     return found
-
-
-def _idle(database: Database, team: str, pool: str) -> bool:
-    """It has no call in hand, of any run."""
-    return not any(each.running for each in Processes(database).backlogs() if (each.team, each.pool) == (team, pool))
 
 
 def _unserved(id: str, message: str) -> Waiting:

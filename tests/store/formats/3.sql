@@ -92,7 +92,7 @@ CREATE TABLE postings (
             refusal TEXT NOT NULL DEFAULT '');
 CREATE TABLE processes (
             id TEXT NOT NULL, pool TEXT NOT NULL, team TEXT NOT NULL, slots INTEGER NOT NULL, seen REAL NOT NULL,
-            PRIMARY KEY (id, pool));
+            idle REAL NOT NULL, PRIMARY KEY (id, pool));
 CREATE TABLE reports (report INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER NOT NULL, body TEXT NOT NULL);
 CREATE TABLE runs (
             run INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, team TEXT NOT NULL, goal TEXT NOT NULL,

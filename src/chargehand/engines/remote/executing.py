@@ -52,7 +52,7 @@ class _Outbox:
 class Executor:
     def __init__(self, dispatches: Dispatches, presence: Presence) -> None:
         self._dispatches, self._holder, self.in_touch = dispatches, presence.id, presence.in_touch
-        self._loop = asyncio.get_running_loop()
+        self._presence, self._loop = presence, asyncio.get_running_loop()
         self._open: set[tuple[int, int]] = set()
         self._making: dict[tuple[int, int], _Making] = {}
         self._outboxes: dict[Values, _Outbox] = {}
@@ -101,6 +101,7 @@ class Executor:
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             if making := dict(self._making):
+                self._presence.worked = time.monotonic()
                 with suppress(StoreError):
                     asked, held = time.monotonic(), await in_thread(self._dispatches.held, self._holder)
                     for key, each in making.items():
@@ -140,6 +141,7 @@ class Executor:
             event = making.cut.result() if making.cut.done() else await self._outcome(desk, making)
         finally:
             del self._making[run, command.call]
+            self._presence.worked = time.monotonic()
             if making.timer is not None:
                 making.timer.cancel()
         if event is not None:

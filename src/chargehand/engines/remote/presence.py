@@ -29,6 +29,8 @@ class Presence:
         self.id = f"{process_name()}#{secrets.token_hex(4)}"
         self.slots = slots
         """0 once it is draining."""
+        self.worked = time.monotonic()
+        """When it last had a call in hand. Quick calls come and go between two looks at the store."""
         self._processes, self._team, self._pools = processes, team, pools
         self._turned = time.monotonic()
         self._beaten: float | None = None
@@ -63,7 +65,7 @@ class Presence:
         self._turned = time.monotonic()
 
     def _beat(self) -> None:
-        self._processes.seen(self.id, self._team, self._pools, self.slots)
+        self._processes.seen(self.id, self._team, self._pools, self.slots, time.monotonic() - self.worked)
         now = time.monotonic()
         if self._beaten is not None and now > self._beaten + LONGEST_GAP:
             self._calm = now + RETURN_SECONDS
