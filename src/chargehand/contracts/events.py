@@ -21,6 +21,7 @@ RunStatus = Literal["running", "waiting", "succeeded", "partial", "failed", "can
 CallKind = Literal["brief", "model", "tool", "function", "expand", "undo", "check", "route"]
 RequestKind = Literal["approval", "unknown_outcome", "plan", "question", "task", "failure", "undo_failed"]
 Rung = Literal["retry", "reprompt", "fallback", "reassign", "escalate", "split"]
+OnceStatus = Literal["running", "unknown", "returned", "raised"]
 BreakerState = Literal["closed", "open", "half_open"]
 
 
@@ -111,6 +112,8 @@ class Answered(Event, frozen=True, tag="request.answered"):
     by: str = ""
     at: float = 0.0
     """When they gave it, which may be long before the run acts on it."""
+    for_run: bool = False
+    """With an approval: untrusted text is no reason to ask about that tool again in this run."""
 
 
 class AnswerRefused(Event, frozen=True, tag="request.answer_refused"):
@@ -398,6 +401,16 @@ class TasksReset(Event, frozen=True, tag="tasks.reset"):
     forgive: bool = False
 
 
+class PriorCall(Struct, frozen=True, omit_defaults=True):
+    """A `once` call as it stood when a person was asked about a later one."""
+
+    task: str
+    arguments: Value
+    result: Value
+    status: OnceStatus
+    error: str = ""
+
+
 class Asked(TaskEvent, frozen=True, tag="request.opened"):
     request: str
     kind: RequestKind
@@ -407,6 +420,9 @@ class Asked(TaskEvent, frozen=True, tag="request.opened"):
     detail: Value = None
     about: str | None = None
     """The task concerned, where a team asks about one of its own."""
+    earlier: tuple[PriorCall, ...] = ()
+    allowable: bool = False
+    """Untrusted text is the only reason to ask, so an approval `for_run` would spare such requests."""
 
 
 class ProviderHeld(Event, frozen=True, tag="provider.held"):

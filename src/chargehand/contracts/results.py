@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from chargehand.contracts.commands import TaskStatus
 from chargehand.contracts.errors import Failure
-from chargehand.contracts.events import RunStatus
+from chargehand.contracts.events import OnceStatus, RunStatus
 from chargehand.contracts.messages import Passage, Usage
 from chargehand.contracts.tooling import Unreadable
 
@@ -51,6 +51,8 @@ class Coverage(Struct, frozen=True):
     """Tasks that ended without a result, and that nothing replaced."""
     unused_workers: tuple[str, ...] = ()
     """Workers that were given a task and added nothing to the answer."""
+    left_out: tuple[str, ...] = ()
+    """Files that no task was shown, such as credentials and what a `.gitignore` excludes."""
 
 
 NO_COVERAGE = Coverage()
@@ -63,6 +65,16 @@ class Conflict(Struct, frozen=True):
     """What each task said, by its id."""
 
 
+class EarlierCall(Struct, frozen=True):
+    """A call that the run has already made to the tool or worker that a request is about."""
+
+    task: str
+    arguments: Any
+    result: Any
+    """What it returned, or its error. None while it is `running`, or if its outcome is `unknown`."""
+    status: OnceStatus
+
+
 class Waiting(Struct, frozen=True, omit_defaults=True):
     """One thing that a run waits for."""
 
@@ -73,6 +85,10 @@ class Waiting(Struct, frozen=True, omit_defaults=True):
     tool: str | None = None
     detail: Any = None
     """A tool call's exact arguments, a plan, or the packet of a person's task."""
+    earlier: tuple[EarlierCall, ...] = ()
+    """The latest calls to the same `once` tool, oldest first. One with the same arguments is always among them."""
+    allowable: bool = False
+    """Untrusted text is the only reason to ask, so an approval can allow the tool for the rest of the run."""
 
 
 class Result(Struct, Generic[Output], frozen=True, omit_defaults=True):
@@ -93,6 +109,8 @@ class Result(Struct, Generic[Output], frozen=True, omit_defaults=True):
     conflicts: tuple[Conflict, ...] = ()
     cached_replies: int = 0
     """Model calls that were not made, since the cache had an earlier run's reply."""
+    unmetered: tuple[str, ...] = ()
+    """Workers that ran and reported no usage, so that `usage` leaves out whatever they spent."""
 
     @property
     def dead(self) -> tuple[TaskResult, ...]:

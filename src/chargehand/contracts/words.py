@@ -13,3 +13,5 @@ class Word(Struct, frozen=True, omit_defaults=True):
     note: str = ""
     tasks: tuple[str, ...] = ()
     at: float = 0.0
+    for_run: bool = False
+    """With an approval: untrusted text is no reason to ask about that tool again in this run."""

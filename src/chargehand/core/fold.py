@@ -90,6 +90,8 @@ def _answered(state: State, event: e.Answered) -> None:
     task = state.tasks[request.task]
     del task.requests[request.slot]
     task.answers[request.slot], task.idle = event, False
+    if event.for_run and event.approved and request.kind == "approval" and request.tool:
+        state.allowed[request.tool] = event
 
 
 def _answer_refused(state: State, event: e.AnswerRefused) -> None:

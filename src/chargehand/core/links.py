@@ -105,8 +105,9 @@ def help_ended(state: State, task: TaskState) -> None:
 
 
 def _forked(state: State, event: e.Forked) -> None:
-    """What is run again from here is meant to be done anew."""
+    """What is run again from here is meant to be done anew, and a person's word was for the other run."""
     state.helped.clear()
+    state.allowed.clear()
 
 
 HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {

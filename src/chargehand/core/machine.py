@@ -41,6 +41,8 @@ class Core:
                 self._wake(step, event)
             else:
                 self._on_word(step, event)
+        if any(isinstance(event, e.Answered) and event.for_run for event in events):
+            self._approve_allowed(step)
         if self.state.status == "running":
             self._fire_timers(step)
         if self.state.status == "running":
@@ -161,6 +163,12 @@ class Core:
             self._set_clock(step)
         elif isinstance(event, e.Forked):
             rewind.fork(step, state.tasks[event.start])
+
+    def _approve_allowed(self, step: Step) -> None:
+        """Allowing a tool answers the requests about it that are already open, unless they have their own answer."""
+        for request in list(self.state.requests.values()):
+            if request.allowable and (word := self.state.allowed.get(request.tool)):
+                self._on_word(step, e.Answered(request.request, True, by=word.by, at=word.at))
 
     def _named_by(self, event: e.RetryAsked) -> list[TaskState]:
         return [self.state.tasks[id] for id in event.tasks or [ROOT] if id in self.state.tasks]

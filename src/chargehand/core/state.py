@@ -416,6 +416,8 @@ class State(Struct, omit_defaults=True):
     tallies: dict[str, Tally] = {}
     tainted: bool = False
     """Some task is."""
+    allowed: dict[str, Answered] = {}
+    """The tools that a person has allowed for the rest of the run, whatever text a task has read."""
     recalled: list[str] = []
     warnings: dict[str, None] = {}
     background: Background = field(default_factory=Background)

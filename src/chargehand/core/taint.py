@@ -49,6 +49,16 @@ def ended(state: State, task: TaskState, *, reused: bool) -> None:
         task.taint_from_below = bool(task.taint)
 
 
+def doubt(task: TaskState, tool: str) -> str:
+    """Tells a person why a call of a tainted task is put to them, and which declarations would spare them that."""
+    source, named, _ = task.taint.partition(' in task "')
+    trust = f" If no stranger can write what {source} returns, declare it `trusted=True`." if named else ""
+    return (
+        f"Untrusted content, from {task.taint}, may have prompted it.{trust}"
+        f' If {tool} changes nothing, declare it `effect="read"`.'
+    )
+
+
 def replayed(state: State, task: TaskState, tool: str) -> bool:
     """Whether a recorded result is untrusted. It may have come from any of the tool's fallbacks."""
     tools = state.worker(task).tools

@@ -8,7 +8,7 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import ASK_TOOL, ToolPolicy, tool_name
 from chargehand.contracts.values import digest
-from chargehand.core import checks, effects, gates, ladder, once, peers
+from chargehand.core import checks, effects, gates, ladder, once, peers, taint
 from chargehand.core.deadlines import call_limit
 from chargehand.core.jobs import job_of
 from chargehand.core.state import Attempt, TaskState, Use
@@ -147,18 +147,24 @@ class _Decision:
         first = self.tools[self.use.asked.tool]
         if ruling == "approve":
             self.doubts.append("An earlier attempt already called it, with other arguments.")
-        if self.task.taint and (policy.guarded or first.guarded):
-            self.doubts.append(f"Untrusted content, from {self.task.taint}, may have prompted it.")
-        if not self.doubts and not policy.approval and not first.approval:
+        needed = bool(self.doubts) or policy.approval or first.approval
+        if self.task.taint and (policy.guarded or first.guarded) and name not in self.step.state.allowed:
+            self.doubts.append(taint.doubt(self.task, tool_name(name)))
+        elif not needed and self._approval_slot() not in (*self.task.requests, *self.task.answers):
             return True
-        return self._approved(name, " ".join([f'Allow this call to "{tool_name(name)}"?', *self.doubts]))
+        message = " ".join([f'Allow this call to "{tool_name(name)}"?', *self.doubts])
+        return self._approved(name, message, allowable=not needed)
 
-    def _approved(self, name: str, message: str) -> bool:
+    def _approval_slot(self) -> str:
+        return f"approval:{self.slot}:{self.use.edits}" if self.use.edits else f"approval:{self.slot}"
+
+    def _approved(self, name: str, message: str, *, allowable: bool) -> bool:
         arguments, edits = self.use.asked.arguments, self.use.edits
         if edits and not self.questioned:
             return True  # A person wrote these arguments, and no guardrail has anything to tell them.
-        slot = f"approval:{self.slot}:{edits}" if edits else f"approval:{self.slot}"
-        answer = self.step.consult(self.task, slot, "approval", message, tool=name, detail=arguments)
+        answer = self.step.consult(
+            self.task, self._approval_slot(), "approval", message, tool=name, detail=arguments, allowable=allowable
+        )
         if answer is None:
             return False
         if not answer.approved:

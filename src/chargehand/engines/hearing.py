@@ -42,7 +42,7 @@ def hear(word: Word, state: State, desk: Desk) -> e.Event | None:
             given = vet(desk, request, job_of(state, task), word.value)
         except Invalid as error:
             return e.AnswerRefused(word.request, desk.values.redact(str(error)))
-    return e.Answered(word.request, word.kind != "deny", given, note, word.by, word.at)
+    return e.Answered(word.request, word.kind != "deny", given, note, word.by, word.at, word.for_run)
 
 
 def order_of(word: Word, note: str) -> e.Event:

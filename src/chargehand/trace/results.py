@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from chargehand.contracts.events import Asked
+from chargehand.contracts.events import Asked, PriorCall
 from chargehand.contracts.messages import Message, Passage
 from chargehand.contracts.policies import within
-from chargehand.contracts.results import Conflict, Result, TaskResult, Waiting
+from chargehand.contracts.results import Conflict, EarlierCall, Result, TaskResult, Waiting
 from chargehand.contracts.tooling import Unreadable
 from chargehand.core import State, votes
 from chargehand.core.jobs import item_of, output_of, results_of, standings
@@ -105,9 +105,18 @@ def waiting_for(request: Asked, state: State, values: Values) -> Waiting:
         detail |= _given(task, state, values)
     if refusal := state.refusals.get(request.request):
         message += f" The last answer was not accepted: {refusal}"
+    earlier = tuple(_earlier(call, values, of_tool=bool(request.tool)) for call in request.earlier)
+    about = request.about or request.task or None
     return Waiting(
-        request.request, request.kind, message, request.about or request.task or None, request.tool or None, detail
+        request.request, request.kind, message, about, request.tool or None, detail, earlier, request.allowable
     )
+
+
+def _earlier(call: PriorCall, values: Values, *, of_tool: bool) -> EarlierCall:
+    result = values.get(call.result)
+    if of_tool and result is not None:
+        result = result.get("content", "")
+    return EarlierCall(call.task, values.get(call.arguments), call.error or result, call.status)
 
 
 def _given(task: TaskState, state: State, values: Values) -> dict[str, Any]:
