@@ -33,6 +33,8 @@ _NOT_RUN = (126, 127)
 _WATCHDOG = 'read line; kill -s KILL -- "-$0"'
 """Its input closes when the supervisor dies, however that happens. A keeper would cost each task a start of Python."""
 _CHUNK = 65_536
+_LONGEST_MESSAGE = 1800
+"""Below the length at which the journal cuts a failure's message."""
 
 
 class Command:
@@ -67,10 +69,9 @@ class Command:
             finally:
                 errors.cancel()
         if code:
-            kind = Cannot if code in _NOT_RUN else Crashed if code < 0 else ChargehandError
-            raise kind(f"The command {describe_exit(code)}{f': {said}' if said else '.'}")
+            raise _failure(assignment, code, printed.decode(errors="replace"), said)
         try:
-            return decode(printed).removesuffix("\n")
+            return _text(printed)
         except ValueError as error:
             raise Cannot(f"The command's output can't be read: {error}.") from None
 
@@ -108,7 +109,8 @@ class Command:
             raise Cannot(f'The command can\'t start: "{error.filename}": {error.strerror}.') from None
         except OSError as error:
             if error.errno != errno.ENOEXEC:
-                raise
+                # Unlike an exit code, a lack of memory or of processes is worth another attempt.
+                raise Crashed(f"The command can't start: {error.strerror}.") from None
             advice = "If it is a script, give it a first line such as #!/bin/sh."
             raise Cannot(f'The command can\'t start: "{self._words[0]}" is not a program. {advice}') from None
         watchdog = None
@@ -126,6 +128,27 @@ class Command:
             # Closing the pipes leaves nothing to wait for, even if a daemon has kept their other ends.
             process._transport.close()  # type: ignore[attr-defined]
             await process.wait()
+
+
+def _text(printed: bytes) -> str:
+    """As it was printed, with its blank lines and line ends. Only a lone line loses its newline, being one value."""
+    try:
+        text = printed.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = decode(printed)
+    return text[:-1] if text.endswith("\n") and text.count("\n") == 1 else text
+
+
+def _failure(assignment: Assignment, code: int, stdout: str, stderr: str) -> ChargehandError:
+    """Keeps the whole of stdout for the result. The message, which a supervisor reads, has the end of each stream."""
+    if stdout or assignment.kept:
+        assignment.keep(stdout=stdout)
+    message = f"The command {describe_exit(code)}{f': {stderr}' if stderr else '.'}"
+    if stdout.strip():
+        whole = Redactor()(stdout).strip("\n")
+        end = whole[-(_LONGEST_MESSAGE - len(message)) :]
+        message += f"\n{'It printed' if end == whole else 'Its output ends'}:\n{end}"
+    return (Cannot if code in _NOT_RUN else Crashed if code < 0 else ChargehandError)(message)
 
 
 async def _read(stream: asyncio.StreamReader, task: Task) -> bytes:
@@ -150,4 +173,4 @@ async def _pass_on(stream: asyncio.StreamReader, task: Task) -> str:
         with suppress(OSError):  # In a thread, since a full pipe would hold up every deadline.
             await in_thread(partial(os.write, 2, shown))
     lines = redact(tail.decode(errors="replace")).strip().splitlines()
-    return "\n".join(lines[-10:])[-1500:]
+    return "\n".join(lines[-10:])[-_LONGEST_MESSAGE // 2 :]

@@ -16,6 +16,9 @@ from chargehand.team.adapting import adapted_in
 
 Outline = dict[str, dict[str, str]]
 
+_UNCOMPARED = ("team", "plan", "adapter", "final_errors")
+"""A team's settings are compared one by one, and the last two follow from keywords that are compared."""
+
 
 def outline(crew: Crew) -> Outline:
     """Digests of what the policy doesn't hold: prompts, output types and code."""
@@ -69,9 +72,7 @@ def _unfinished(state: State) -> Iterator[tuple[str, str]]:
 def _settings(policy: WorkerPolicy) -> dict[str, str]:
     settings = msgspec.structs.asdict(policy) | (msgspec.structs.asdict(policy.team) if policy.team else {})
     settings["tools"] = sorted(policy.tools)
-    known = {
-        name: msgspec.json.encode(value).decode() for name, value in settings.items() if name not in ("team", "plan")
-    }
+    known = {name: msgspec.json.encode(value).decode() for name, value in settings.items() if name not in _UNCOMPARED}
     return dict.fromkeys(TeamPolicy.__struct_fields__, "") | known
 
 

@@ -21,5 +21,6 @@ def untrusted_notices(policy: Policy) -> list[str]:
     return [
         f'{which} effect "once", so each call will need approval after its task has read untrusted content '
         f'(from {", ".join(list(dict.fromkeys(sources))[:4])}). If {it} changes nothing, give it effect="read". '
-        "If any call to it is safe, declare it harmless=True."
+        "If any call to it is safe, declare it harmless=True. "
+        "If a source returns no text from strangers, declare it trusted=True."
     ]
