@@ -12,6 +12,7 @@ def approve(parser: argparse.ArgumentParser) -> None:
     )
     reply = parser.add_mutually_exclusive_group()
     reply.add_argument("--deny", action="store_true", help="refuse the request")
+    reply.add_argument("--for-run", action="store_true", help="approve, and allow that tool for the rest of the run")
     reply.add_argument(
         "--answer", metavar="TEXT", type=common.words, help="the answer to a question, or a task's output"
     )
