@@ -156,7 +156,7 @@ def _worker_policy(
         rate=worker.rate,
         checks=tuple(member.guardrails),
         context=worker.context,
-        taints=not worker.trusted,
+        taints=worker.taints,
         concurrency=worker.concurrency,
         batch=member.batch,
         pool=member.pool,

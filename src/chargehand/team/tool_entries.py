@@ -1,13 +1,14 @@
 """The entries of `tools` in a team file."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from chargehand.steps.packets import describe
 from chargehand.team.mcp.entries import read_mcp
 from chargehand.team.references import is_reference, look_up
 from chargehand.tools import Tool, fetch, files, git, python, tool, web_search, write_file
+from chargehand.tools.definition import KEYWORDS
 from chargehand.tools.folder import Folder
 from chargehand.tools.mcp.source import Source
 from chargehand.tools.mcp.toolset import Mcp
@@ -15,7 +16,7 @@ from chargehand.tools.mcp.toolset import Mcp
 if TYPE_CHECKING:
     from chargehand.team.entries import Entry
 
-_TOOL_KEYS = tuple(field.name for field in fields(Tool))
+_TOOL_KEYS = ("function", *KEYWORDS)
 # For each: what makes it, the keyword that a lone value stands for, and its other keywords.
 _BUILT_IN: dict[str, tuple[Callable[..., Any], str, tuple[str, ...]]] = {
     "git": (git, "root", ()),

@@ -87,8 +87,8 @@ class Worker(settings.Keywords):
         settings.settle(self, "worker", RULES)
         if source in adapting.KINDS:
             self._adapt(source)
-        if self.trusted is None:
-            vars(self).update(trusted=source not in adapting.KINDS)
+        if self.trusted is None and source in adapting.KINDS:
+            vars(self).update(trusted=False)
         check_kind(self, source)
         check_pool(self)
         settings.check_tiers(self, "worker")
@@ -106,6 +106,13 @@ class Worker(settings.Keywords):
 
     def __repr__(self) -> str:
         return f"<Worker {self.name}>"
+
+    @property
+    def taints(self) -> bool:
+        """Whether its output is untrusted content whatever it was given. A model's depends on what it has read."""
+        if self.trusted is None:
+            return self.function is not None and self.effect != "once"
+        return not self.trusted
 
     @property
     def folder(self) -> Folder | None:

@@ -13,6 +13,7 @@ from chargehand.tools.definition import Tool
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Builtin(Tool):
+    declares_effect: bool = True
     vet: Function | None = None
     """Takes the call's arguments and may raise ToolError, so that nobody is asked to approve what would be refused."""
 

@@ -44,7 +44,7 @@ _SETTINGS: dict[str, tuple[Any, str]] = {
     "breaker": (Breaker | None, "a Breaker, such as Breaker(failures=5)"),
     "rate": (Rate | None, "a Rate, such as Rate(10, per=60)"),
 }
-_INHERITED = ("effect", "approval", "trusted", "harmless", "scope", "timeout", "thread")
+_INHERITED = ("effect", "declares_effect", "approval", "trusted", "harmless", "scope", "timeout", "thread")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,6 +67,8 @@ class Tool(Generic[P, R]):
     fallback: "Tool | None" = None
     breaker: Breaker | None = None
     rate: Rate | None = None
+    declares_effect: bool = False
+    """Whether `effect` was written out. It is not a setting: `tool` works it out."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
@@ -111,8 +113,10 @@ class Tool(Generic[P, R]):
 
     @property
     def taints(self) -> bool:
-        """Whether what it returns is untrusted content."""
-        return self.effect == "read" if self.trusted is None else not self.trusted
+        """Whether what it returns is untrusted content. A tool that is declared `once` returns only its receipt."""
+        if self.trusted is None:
+            return not (self.declares_effect and self.effect == "once")
+        return not self.trusted
 
     @cached_property
     def spec(self) -> ToolSpec:
@@ -149,6 +153,10 @@ class Tool(Generic[P, R]):
         return parameters
 
 
+KEYWORDS = tuple(field.name for field in fields(Tool) if field.name not in ("function", "declares_effect"))
+"""The settings that `tool` takes."""
+
+
 class _Decorator:
     """What `tool(...)` returns when it is given settings and no function."""
 
@@ -160,6 +168,8 @@ class _Decorator:
             raise ConfigError(f'A tool must be a function, not {fn!r}. Settings are keywords: @tool(name="...").')
         given = {setting: value for setting, value in self._settings.items() if value is not None}
         name = given.setdefault("name", name_of(fn))
+        if "effect" in given:
+            given["declares_effect"] = True
         if "timeout" in given:
             given["timeout"] = seconds(f'Tool "{name}": timeout', given["timeout"])
         if "fallback" in given:
@@ -229,7 +239,8 @@ def tool(fn: Function | None = None, **settings: Any) -> Tool | _Decorator:
         description: In place of the docstring's.
         effect: `read`, `idempotent`, or `once` (the default), which is never repeated without a person's word.
         approval: A person must approve each call.
-        trusted: Whether what it returns is free of strangers' text. By default, all but `read` tools are trusted.
+        trusted: Whether what it returns is free of strangers' text. By default that is assumed only of a tool
+            that declares `effect="once"`.
         harmless: A `once` tool that needs no approval even after the task has read untrusted content.
         scope: The arguments that a packet's scope applies to, each with its kind: `path`, `host` or `id`.
         timeout: For one call: seconds, or text such as `30s`.
@@ -239,9 +250,8 @@ def tool(fn: Function | None = None, **settings: Any) -> Tool | _Decorator:
         breaker: Stops calling it after repeated failures.
         rate: Limits its calls over all the tasks of a run.
     """
-    known = [field.name for field in fields(Tool) if field.name != "function"]
     for setting in settings:
-        if setting not in known:
-            raise ConfigError(f'A tool has no setting "{setting}". {suggest(setting, known)}')
+        if setting not in KEYWORDS:
+            raise ConfigError(f'A tool has no setting "{setting}". {suggest(setting, KEYWORDS)}')
     decorator = _Decorator(settings)
     return decorator if fn is None else decorator(fn)

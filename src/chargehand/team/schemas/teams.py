@@ -91,7 +91,7 @@ WORKER: p.Keys = {
     "agent_file": (p.TEXT, "A Claude sub-agent's Markdown file."),
     "person": (p.FLAG, "Its tasks wait for a person's answer."),
     "effect": (p.choice(Effect), "A `once` function is not retried without a person's word."),
-    "trusted": (p.FLAG, "With false, its result is untrusted content."),
+    "trusted": (p.FLAG, "Its result is free of strangers' text."),
     "heartbeat": (p.DURATION, "The attempt is stopped after this long with no sign of life."),
     "thread": (p.FLAG, "Runs its code in a thread, which can't be killed."),
     "setup": (p.CODE, "Runs once for each instance."),
