@@ -51,6 +51,8 @@ class ToolPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What it returns is untrusted content."""
     guarded: bool = False
     """It needs approval in a task that has read untrusted content."""
+    repeatable: bool = False
+    """A `once` tool that sets a state, as a write does. Each call is made and undone, and none asks as a repeat."""
 
 
 class TeamPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -110,6 +112,10 @@ class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pool: str = DEFAULT_POOL
     on: tuple[str, ...] = ()
     peers: tuple[str, ...] = ()
+    adapter: str = ""
+    """The keyword that made it, if it is an `agent`, a `command` or an `a2a` worker."""
+    final_errors: bool = False
+    """An error is its answer, as a command's exit code is, and is retried only if `attempts` is set."""
 
 
 class ProviderLimits(Struct, frozen=True, kw_only=True, omit_defaults=True):

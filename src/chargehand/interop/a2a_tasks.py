@@ -10,7 +10,7 @@ from google.protobuf.json_format import MessageToDict
 from chargehand.adapters.remote_parts import LARGEST_WHOLE, whole_numbers
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.results import Update
-from chargehand.interop.bodies import Answer, Body, Note, Submission, read
+from chargehand.interop.bodies import Answer, Approval, Body, Note, Submission, read
 from chargehand.interop.service import Decision
 from chargehand.interop.standing import Standing
 from chargehand.store.values import encode
@@ -34,6 +34,7 @@ class _Reply(Body):
     decision: Decision
     note: str = ""
     value: Any = None
+    for_run: bool = False
 
 
 def submission_of(request: a2a.SendMessageRequest) -> Submission:
@@ -52,6 +53,10 @@ def reply_of(message: a2a.Message, standing: Standing) -> tuple[str, Decision, N
         reply = read(_Reply, data)
         if reply.decision != "answer" and "value" in data:
             raise ConfigError('A value goes only with the decision "answer".')
+        if reply.for_run:
+            if reply.decision != "approve":
+                raise ConfigError('for_run goes only with the decision "approve".')
+            return reply.request, reply.decision, read(Approval, {"note": reply.note, "for_run": True})
         given = {name: data[name] for name in ("note", "value") if name in data}
         return reply.request, reply.decision, read(Answer if reply.decision == "answer" else Note, given)
     if not text.strip() or len(standing.requests) != 1 or standing.requests[0].kind not in ("question", "task"):

@@ -72,6 +72,12 @@ class Note(Body):
     note: str = Field("", max_length=LONGEST_NOTE, description="Recorded, and shown to the worker that asked.")
 
 
+class Approval(Note):
+    for_run: bool = Field(
+        False, description="Also allows the tool for the rest of the run. Only for a request that is `allowable`."
+    )
+
+
 class Answer(Note):
     value: Annotated[Any, AfterValidator(_storable)] = Field(
         description="An answer, a task's output, a tool call's arguments, or a plan."

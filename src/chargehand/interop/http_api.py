@@ -11,7 +11,7 @@ from sse_starlette import EventSourceResponse
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.results import Update
-from chargehand.interop.bodies import Answer, Note, Submission
+from chargehand.interop.bodies import Answer, Approval, Note, Submission
 from chargehand.interop.feed import START, Place
 from chargehand.interop.openapi import EVENTS, Listed, Listing, answers
 from chargehand.interop.refusals import Refusal
@@ -69,7 +69,7 @@ def run_routes(service: Service) -> APIRouter:
         return await shown(id)
 
     @router.post("/{id}/requests/{request}/approve", responses=answers(200, 404, 409))
-    async def approve(id: str, request: str, body: Note | None = None) -> Response:
+    async def approve(id: str, request: str, body: Approval | None = None) -> Response:
         """Approves one of the requests in the run's `waiting`."""
         return await respond(id, request, "approve", body)
 

@@ -11,7 +11,7 @@ from mcp.server import Server, ServerRequestContext
 from pydantic import Field
 
 from chargehand.contracts.errors import ChargehandError, ConfigError, suggest
-from chargehand.interop.bodies import Answer, Body, Note, Submission, read
+from chargehand.interop.bodies import Answer, Approval, Body, Note, Submission, read
 from chargehand.interop.feed import START, Place, milestone
 from chargehand.interop.service import Decision, Service
 from chargehand.interop.standing import MOVING, Standing
@@ -41,7 +41,7 @@ class _Status(_Waits, _Id):
     pass
 
 
-class _Respond(_Waits, Note, _Id):
+class _Respond(_Waits, Approval, _Id):
     request: str = Field(description="The id of one of the requests in the run's `waiting`.")
     decision: Decision
     value: Any = Field(None, description='What the request asks for, with the decision "answer".')
@@ -100,6 +100,8 @@ class Tools:
         if isinstance(call, _Respond):
             if (call.decision == "answer") != (call.value is not None):
                 raise ConfigError('The decision "answer" needs a value, and the others take none.')
+            if call.for_run and call.decision != "approve":
+                raise ConfigError('for_run goes only with the decision "approve".')
             body = read(Answer, {"value": call.value, "note": call.note}) if call.decision == "answer" else call
             await self._service.respond(call.id, call.request, call.decision, body, by=BY)
         return await self._await(call.id, after, call.wait, context)
@@ -133,6 +135,7 @@ class Tools:
         id, output, lines = standing.row.id, standing.result.output, [standing.account()]
         for request in standing.requests[:20]:
             lines += [f"{request.id} is about: {encode(request.detail)}"] if request.detail is not None else []
+            lines += [f"{request.id} follows these calls: {encode(request.earlier)}"] if request.earlier else []
             if "respond" not in self._tools:
                 how = ("--answer", "TEXT") if request.kind in ("question", "task") else ()
                 lines.append(f"Only a person may answer it, with: {self._command('approve', id, request.id, *how)}")

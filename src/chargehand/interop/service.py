@@ -14,7 +14,7 @@ from chargehand.contracts.limits import Budget
 from chargehand.contracts.results import Update
 from chargehand.contracts.values import digest
 from chargehand.engines.remote.threads import in_thread
-from chargehand.interop.bodies import Answer, Note, Submission
+from chargehand.interop.bodies import Answer, Approval, Note, Submission
 from chargehand.interop.carrier import LOOK_SECONDS, Carrier
 from chargehand.interop.feed import Feed, Place
 from chargehand.interop.refusals import Conflict, Full, Unavailable, Unknown
@@ -111,6 +111,8 @@ class Service:
                 raise Conflict(f"Run {id} has no open request {request[:80]!r}. {hint}")
             if isinstance(body, Answer):
                 await self._stored(runs.answer, id, request, value=body.value, note=body.note)
+            elif decision == "approve" and isinstance(body, Approval):
+                await self._stored(runs.approve, id, request, note=body.note, for_run=body.for_run)
             else:
                 await self._stored(runs.approve if decision == "approve" else runs.deny, id, request, note=body.note)
         self.carrier.nudge()

@@ -164,6 +164,8 @@ def _worker_policy(
         corrects=worker.agent is not None or worker.a2a is not None,
         on=tuple(worker.on),
         peers=member.peers,
+        adapter=next((each for each in ("agent", "command", "a2a") if getattr(worker, each) is not None), ""),
+        final_errors=worker.command is not None and "attempts" not in worker._given,
     )
     # A worker may name its own model to keep its documents off the team's, so it then has only its own fallbacks.
     fallbacks = worker.fallback_models or (() if _tiers(worker) else team.fallback_models)
@@ -188,6 +190,7 @@ def _tool_policies(tools: Mapping[str, Tool], *, guarded: bool) -> dict[str, Too
             breaker=each.breaker or (Breaker() if each.fallback else None),
             rate=each.rate,
             taints=each.taints,
+            repeatable=each.repeatable,
             guarded=guarded and each.effect == "once" and not each.harmless,
         )
         for name, each in tools.items()

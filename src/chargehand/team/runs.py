@@ -61,9 +61,15 @@ class Runs:
             _require_task(state, task)
             return list(transcript(journal, task))
 
-    def approve(self, id: str, request: str | None = None, *, note: str = "") -> str:
-        """Returns the request's id, which may be left out where only one is open."""
-        return self._respond(id, request, Word("approve", note=note))
+    def approve(self, id: str, request: str | None = None, *, note: str = "", for_run: bool = False) -> str:
+        """Returns the request's id, which may be left out where only one is open.
+
+        With `for_run`, untrusted content is no reason to ask about that tool again in this run. The request must be
+        `allowable`.
+        """
+        if not isinstance(for_run, bool):
+            raise ConfigError(f"for_run must be True or False, not {for_run!r}.")
+        return self._respond(id, request, Word("approve", note=note, for_run=for_run))
 
     def deny(self, id: str, request: str | None = None, *, note: str = "") -> str:
         return self._respond(id, request, Word("deny", note=note))
@@ -166,6 +172,11 @@ class Runs:
                     raise ConfigError(f'Run "{id}" has no open request.')
                 problem = "several open requests" if request is None else f'no open request "{request}"'
                 raise ConfigError(f'Run "{id}" has {problem}. Name one of: {", ".join(open_[:30])}.')
+            if word.for_run and not state.requests[request].allowable:
+                raise ConfigError(
+                    f"Request {request} can't be approved for the rest of the run. That is only for a tool call which "
+                    "is held for no reason but untrusted content. Approve this one by itself."
+                )
             if word.kind == "approve" and state.requests[request].kind in ("task", "question"):
                 word = Word("answer", value=word.note or "yes")
             self._post(journal, replace(word, request=request))

@@ -69,6 +69,8 @@ class Tool(Generic[P, R]):
     rate: Rate | None = None
     declares_effect: bool = False
     """Whether `effect` was written out. It is not a setting: `tool` works it out."""
+    repeatable: bool = False
+    """A built-in `once` tool that sets a state, as a write does, so that a repeat needs no approval."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
@@ -153,7 +155,8 @@ class Tool(Generic[P, R]):
         return parameters
 
 
-KEYWORDS = tuple(field.name for field in fields(Tool) if field.name not in ("function", "declares_effect"))
+_NOT_SETTINGS = ("function", "declares_effect", "repeatable")
+KEYWORDS = tuple(field.name for field in fields(Tool) if field.name not in _NOT_SETTINGS)
 """The settings that `tool` takes."""
 
 

@@ -19,6 +19,9 @@ class Action(msgspec.Struct, forbid_unknown_fields=True):
     json: str | None = None
     """Parsed here, as a browser would round a long number."""
     tasks: list[str] = []
+    for_run: bool = False
+    digest: str | None = None
+    """That of the request as the page showed it."""
 
 
 def act(shelf: Shelf, body: bytes) -> dict[str, Any]:
@@ -26,6 +29,10 @@ def act(shelf: Shelf, body: bytes) -> dict[str, Any]:
         action = msgspec.json.decode(body, type=Action)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ConfigError(f"That is not an action: {error}.") from None
+    if action.digest is not None:
+        shown = {each["id"]: each["digest"] for each in entry(shelf, action.run)["requests"]}
+        if shown.get(action.request) != action.digest:
+            raise ConfigError(f"Request {action.request} is no longer open as it was shown, so nothing was sent.")
     done = _record(Runs(shelf.store().location), action)
     now = entry(shelf, action.run)
     if now["ended"] and action.kind == "cancel":
@@ -44,6 +51,9 @@ def _record(runs: Runs, action: Action) -> str:
     # A page that is out of date must not answer whichever request happens to be open now.
     if not action.request:
         raise ConfigError("Name the request to answer.")
+    if action.kind == "approve" and action.for_run:
+        runs.approve(action.run, action.request, note=action.note, for_run=True)
+        return f"Approved {action.request}, and allowed its tool for the rest of the run."
     if action.kind == "approve":
         return f"Approved {runs.approve(action.run, action.request, note=action.note)}."
     if action.kind == "deny":

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 from chargehand.contracts.events import Origin, RunStatus
 from chargehand.contracts.policies import HELP
 from chargehand.contracts.results import Waiting
+from chargehand.contracts.values import digest
 from chargehand.core import State
 from chargehand.engines.hearing import REOPENING
 from chargehand.store import Journal, Store
 from chargehand.store.dispatches import Dispatches
 from chargehand.trace.results import waiting_for
 from chargehand.trace.stalls import stalls
-from chargehand.web.texts import pretty
+from chargehand.web.texts import pretty, shown
 
 Command = Callable[..., str]
 """Makes the words of a subcommand into a line to paste into a shell."""
@@ -102,4 +103,16 @@ def _why_resume(needs: Needs, has_words: bool, has_requests: bool) -> str:
 def _request(request: Waiting) -> dict[str, Any]:
     """The detail is never cut, since a person vouches for all of it. As text, no browser rounds its numbers."""
     detail = None if request.detail is None else pretty(request.detail)
-    return {name: getattr(request, name) for name in ("id", "kind", "message", "task", "tool")} | {"detail": detail}
+    plain = {name: getattr(request, name) for name in ("id", "kind", "message", "task", "tool", "allowable")}
+    earlier = [
+        {
+            "task": call.task,
+            "status": call.status,
+            "same": call.arguments == request.detail,
+            "arguments": shown(call.arguments),
+            "result": None if call.result is None else shown(call.result),
+        }
+        for call in request.earlier
+    ]
+    subject = digest(request.id, request.kind, request.task or "", request.tool or "", detail or "")
+    return plain | {"detail": detail, "earlier": earlier, "digest": subject}

@@ -18,6 +18,9 @@ def approve(args: Namespace, streams: Streams) -> int:
     stored = Stored(args.store)
     if args.deny:
         done = f"Denied {stored.deny(args.id, args.request, note=args.note)}."
+    elif args.for_run:
+        request = stored.approve(args.id, args.request, note=args.note, for_run=True)
+        done = f"Approved {request}, and allowed its tool for the rest of the run."
     elif (args.answer, args.value, args.source) == (None, None, None):
         done = f"Approved {stored.approve(args.id, args.request, note=args.note)}."
     else:

@@ -85,7 +85,8 @@ class Prompt:
             self._lead = f"Answer {request.id} (Enter for later, /deny to refuse): "
         else:
             extra = ", [e]dit" if _editable(request) else ", [a]nswer" if _answerable(request) else ""
-            self._lead = f"Approve {request.id}? [y]es, [n]o{extra}, [l]ater: "
+            rest = ", yes for the [r]est of the run" if request.allowable else ""
+            self._lead = f"Approve {request.id}? [y]es{rest}, [n]o{extra}, [l]ater: "
 
     def _chosen(self, request: Waiting, text: str, terminal: int) -> None:
         stored, run = self._stored, self._board.run
@@ -101,6 +102,12 @@ class Prompt:
             self._reply(request, lambda: stored.answer(run, request.id, value=value))
         elif word in ("y", "yes", "approve"):
             self._reply(request, lambda: stored.approve(run, request.id, note=note))
+        elif word in ("r", "rest") and request.allowable:
+            self._reply(request, lambda: stored.approve(run, request.id, note=note, for_run=True))
+            if request.id not in self._later:
+                # The run settles these too, so one that was put up would give way to another under the person's hands.
+                others = self._board.requests.values()
+                self._replied |= {each.id: each for each in others if each.allowable and each.tool == request.tool}
         elif word in ("e", "edit") and _editable(request):
             self._edit(request, terminal)
         elif word in ("a", "answer") and _answerable(request):

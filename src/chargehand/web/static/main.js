@@ -1,8 +1,10 @@
 // Picks the page for the address, and keeps it current.
 
+import { forgetAim, watchButtons } from "./lib/aim.js";
 import { refresh, report, server, useToken } from "./lib/data.js";
 import { h, mount, redraw } from "./lib/dom.js";
 import { amend, route } from "./lib/route.js";
+import { forgetSlots } from "./lib/slots.js";
 import { comparePage } from "./pages/compare.js";
 import { inboxPage } from "./pages/inbox.js";
 import { runPage, TABS } from "./pages/run.js";
@@ -43,7 +45,7 @@ function arrive() {
     useToken(place.token);
     amend({ token: null });
   }
-  if (`${place.page} ${place.run}` !== lastPage) forgetOutcome();
+  if (`${place.page} ${place.run}` !== lastPage) forgetOutcome(), forgetSlots();
   lastPage = `${place.page} ${place.run}`;
 }
 
@@ -55,6 +57,7 @@ if (!report) {
 }
 addEventListener("hashchange", () => (arrive(), redraw()));
 addEventListener("resize", redraw);
+for (const kind of ["click", "wheel", "touchmove"]) addEventListener(kind, forgetAim, { passive: true });
 addEventListener("keydown", onShortcut);
 arrive();
-mount(document.getElementById("app"), view);
+mount(document.getElementById("app"), view, watchButtons);

@@ -15,8 +15,9 @@ export function h(selector, ...rest) {
   return { tag: tag || "div", key, after, props, children: flat(rest) };
 }
 
-export function mount(root, view) {
-  page = { root, view };
+/** `around` is called before each drawing, and what it returns after. */
+export function mount(root, view, around) {
+  page = { root, view, around };
   draw();
 }
 
@@ -28,8 +29,10 @@ export function redraw() {
 function draw() {
   due = false;
   const hooks = [];
+  const done = page.around();
   patchChildren(page.root, flat([page.view()]), hooks);
   for (const hook of hooks) hook();
+  done();
 }
 
 function flat(children) {

@@ -3,32 +3,63 @@
 import { h } from "../lib/dom.js";
 import { counted, number } from "../lib/format.js";
 import { link } from "../lib/route.js";
-import { cancelButton, retryButton } from "../parts/acting.js";
+import { emptySlot, filling, placed, slotsOf } from "../lib/slots.js";
+import { cancelButton, clearButton, retryButton } from "../parts/acting.js";
 import { loadInbox } from "../parts/bar.js";
 import { badge, icon, loaded } from "../parts/basics.js";
-import { waitingFor } from "../parts/requests.js";
+import { nextSteps, requestKey, requestList } from "../parts/requests.js";
+
+let cardsMade = 0;
 
 export function inboxPage() {
   const draw = ({ runs, unlisted }) => [
+    placed("inbox", cardsOf(runs)).map((slot, index, all) =>
+      slot.empty ? emptySlot(slot, `${slot.item.run.id} needs nothing more here.`) : entry(slot, slot === all.at(-1)),
+    ),
     !runs.length &&
       h(
         "section.card.blank",
         h("h2", "Nothing needs you"),
         h("p", "Approvals, questions and failed tasks appear here."),
       ),
-    runs.map(entry),
     unlisted > 0 &&
       h("p.quiet", `And ${counted(unlisted, "older run")}, in `, h("a", { href: link("runs") }, "the list"), "."),
   ];
-  return h("main.page.narrow", { key: "inbox", tabindex: -1 }, h("h1", "Inbox"), loaded(loadInbox(), draw));
+  const content = loaded(loadInbox(), draw);
+  return h("main.page.narrow", { key: "inbox", tabindex: -1 }, h(".titled", h("h1", "Inbox"), clearButton()), content);
 }
 
-function entry(run) {
+/** A new request would push down the cards below its run's, so unless that card is the last, it gets a further one. */
+function cardsOf(runs) {
+  const slots = slotsOf("inbox");
+  const cards = new Map();
+  for (const run of runs) {
+    const own = slots.filter((slot) => !slot.empty && slot.item.run.id === run.id);
+    const open = run.requests.map((request) => requestKey(run, request));
+    const fresh = open.filter((key) => !own.some((slot) => slot.item.keys.has(key)));
+    const grows = own.length > 0 && own.at(-1) === slots.at(-1);
+    for (const slot of own) {
+      const keys = new Set([...slot.item.keys, ...(grows && slot === own.at(-1) ? fresh : [])]);
+      if (slot.item.first || open.some((key) => keys.has(key))) cards.set(slot.key, { ...slot.item, run, keys });
+    }
+    if (!own.length || (fresh.length && !grows))
+      cards.set(`card ${++cardsMade}`, { run, keys: new Set(fresh), first: !own.length });
+  }
+  return cards;
+}
+
+function entry(slot, last) {
+  const { run, keys, first } = slot.item;
   const dead = ({ id, error }) =>
     h("li", icon("failed"), h("a", { href: link("plan", { run: run.id, task: id }) }, id), h("span.quiet", error));
+  const requests = run.requests.filter((request) => keys.has(requestKey(run, request)));
   return h(
     "section.card",
-    { key: run.id, "aria-label": `Run ${run.id}` },
+    {
+      ...filling(slot),
+      style: { "min-height": last ? null : `${slot.height}px` },
+      "aria-label": first ? `Run ${run.id}` : `More of run ${run.id}`,
+    },
     h(
       "header.entry",
       h(
@@ -36,14 +67,16 @@ function entry(run) {
         h("h2", h("a", { href: link("overview", { run: run.id }) }, run.id), badge(run.status)),
         h("p.quiet", run.goal),
       ),
-      h(".actions", run.retriable && retryButton(run.id), run.ended === false && cancelButton(run.id)),
+      first && h(".actions", run.retriable && retryButton(run.id), run.ended === false && cancelButton(run.id)),
     ),
-    run.dead.length > 0 &&
+    requestList(slot.key, run, requests),
+    first &&
+      run.dead.length > 0 &&
       h(
         "ul.dead",
         run.dead.map(dead),
         run.dead_count > run.dead.length && h("li.quiet", `And ${number(run.dead_count - run.dead.length)} more.`),
       ),
-    waitingFor(run),
+    first && nextSteps(run),
   );
 }

@@ -2,18 +2,20 @@
 
 import { h } from "../lib/dom.js";
 import { about } from "../lib/run.js";
+import { clearButton } from "../parts/acting.js";
 import { card, loaded } from "../parts/basics.js";
 import { graph } from "../parts/graph.js";
 import { criticalTasks, findingList, layerCards, legend } from "../parts/layers.js";
-import { waitingFor } from "../parts/requests.js";
+import { nextSteps, requestList } from "../parts/requests.js";
 import { answerBody } from "./answer.js";
 
 export function overviewTab(run, place) {
   const { head } = run;
   const diagnosis = about(run, "diagnosis");
-  const waits = head.open > 0 || head.next || head.reasons.length > 0;
+  const requests = requestList("overview", head, head.requests);
+  const waits = requests.length > 0 || head.next || head.reasons.length > 0;
   return [
-    waits && h("section.card", { key: "waits" }, h("h2", "Waiting for"), waitingFor(head)),
+    waits && h("section.card", { key: "waits" }, h("h2.titled", "Waiting for", clearButton()), requests, nextSteps(head)),
     loaded(diagnosis, (found) => layerCards(run, found)),
     h(
       ".pair",

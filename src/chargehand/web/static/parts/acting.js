@@ -1,7 +1,9 @@
 // Sends an action, and says what came of it.
 
+import { aimed } from "../lib/aim.js";
 import { ask, refresh, report } from "../lib/data.js";
 import { h, redraw } from "../lib/dom.js";
+import { forgetSlots, hasEmptySlots, markAnswered, slotsOf } from "../lib/slots.js";
 import { command, ticked } from "./basics.js";
 
 let last = null;
@@ -12,16 +14,33 @@ export function forgetOutcome() {
   last = confirming = null;
 }
 
-/** A handler for a button. The second click of a double click would land on whichever request had moved up. */
-export const acting = (action) => async (event) => {
-  if (busy || event.detail > 1) return;
-  busy = true;
-  const sent = action();
-  last = { ...(await ask("act", {}, sent)), run: sent.run, unseen: true };
-  busy = false;
-  confirming = null;
-  refresh();
-};
+/** The properties of a button that acts on `target`, which is the key of a request or the id of a run. */
+export const acting = (target, action) => ({
+  "data-target": target,
+  onclick: async (event) => {
+    // The second click of a double click was not aimed at anything.
+    if (busy || event.detail > 1) return;
+    if (!aimed(event)) {
+      last = { error: "The page moved as you were about to click, so nothing was sent. Check it, and click again." };
+      return redraw();
+    }
+    busy = true;
+    const sent = action();
+    const cards = slotsOf("inbox").filter(({ item }) => item.run.id === sent.run);
+    const holds = ({ item }) => !sent.request || item.keys.has(target);
+    markAnswered(target, ...cards.filter(holds).map((slot) => slot.key));
+    last = { ...(await ask("act", {}, sent)), run: sent.run, unseen: true };
+    busy = false;
+    confirming = null;
+    refresh();
+  },
+});
+
+/** It keeps its space while there is nothing to clear. */
+export function clearButton() {
+  const style = { visibility: hasEmptySlots() ? "visible" : "hidden" };
+  return !report && h("button.clear", { style, onclick: () => (forgetSlots(), redraw()) }, "Close the gaps");
+}
 
 export function outcome() {
   if (!last) return null;
@@ -40,8 +59,8 @@ export function outcome() {
 }
 
 export function retryButton(run, task = null) {
-  const onclick = acting(() => ({ run, kind: "retry", tasks: task ? [task] : [] }));
-  return !report && h("button", { key: "retry", onclick }, task ? "Retry this task" : "Retry");
+  const retry = acting(run, () => ({ run, kind: "retry", tasks: task ? [task] : [] }));
+  return !report && h("button", { key: "retry", ...retry }, task ? "Retry this task" : "Retry");
 }
 
 export function cancelButton(run) {
@@ -50,6 +69,6 @@ export function cancelButton(run) {
   const sure = confirming === run;
   return [
     h("button", { key: "ask", onclick: confirm(sure ? null : run) }, sure ? "Keep it" : "Cancel run"),
-    sure && h("button.danger", { onclick: acting(() => ({ run, kind: "cancel" })) }, "Yes, cancel it"),
+    sure && h("button.danger", acting(run, () => ({ run, kind: "cancel" })), "Yes, cancel it"),
   ];
 }
