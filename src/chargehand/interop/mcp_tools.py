@@ -11,7 +11,7 @@ from mcp.server import Server, ServerRequestContext
 from pydantic import Field
 
 from chargehand.contracts.errors import ChargehandError, ConfigError, suggest
-from chargehand.interop.bodies import Answer, Approval, Body, Note, Submission, read
+from chargehand.interop.bodies import Answer, Approval, Body, Submission, read
 from chargehand.interop.feed import START, Place, milestone
 from chargehand.interop.service import Decision, Service
 from chargehand.interop.standing import MOVING, Standing
