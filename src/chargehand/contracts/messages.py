@@ -38,6 +38,15 @@ class Passage(Struct, frozen=True, omit_defaults=True):
         return self.source if self.line is None else f"{self.source}:{self.line}"
 
 
+class FileVersion(Struct, frozen=True, array_like=True):
+    """What a file held when a tool read one of its `pages`, or wrote it. The digest of a missing file is empty."""
+
+    path: str
+    digest: str
+    page: int = 1
+    pages: int = 1
+
+
 class Message(Struct, frozen=True, omit_defaults=True):
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
@@ -54,6 +63,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """A tool's result that is shown this many characters at a time."""
     shared: int = 0
     """This many characters at its start are the same in other requests of the run, so a provider may cache them."""
+    versions: tuple[FileVersion, ...] = ()
+    """Of the files that a tool read or wrote for this result. It is for `write_file`, and is never sent."""
 
 
 class ModelRequest(Struct, frozen=True):

@@ -1,7 +1,6 @@
 """The process that downloads and converts a model, apart from the run so that it can be stopped at once."""
 
 import errno
-import os
 import signal
 import sys
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from chargehand.contracts.disk import sync
 from chargehand.contracts.errors import ConfigError
 from chargehand.models.local.checkpoint import Checkpoint
 from chargehand.models.local.child import Parent
@@ -39,7 +39,7 @@ def prepare(source: Source, report: Callable[[str, int, int], None]) -> None:
         if found.is_dir():
             convert(Checkpoint(found, source.repo or source.folder), draft, partial(report, "Converting"))
             with draft.open("rb") as written:
-                os.fsync(written.fileno())
+                sync(written.fileno())
         else:
             draft.symlink_to(found.absolute())
         draft.replace(target)
