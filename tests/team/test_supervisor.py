@@ -48,7 +48,7 @@ class Due:
     [
         (Due(date(2030, 1, 2)), {"on": "2030-01-02"}, None),
         (None, None, None),
-        ("half \ud800 a pair", "half ? a pair", None),
+        ("half \ud800 a pair", None, "invalid_output"),
         (object(), None, "invalid_output"),
         (Cannot("closed today"), None, "cannot"),
     ],

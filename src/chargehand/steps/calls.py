@@ -8,6 +8,7 @@ from typing import Any
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import Call, CallFunction, Job, Request
 from chargehand.contracts.errors import SENT_BACK, Cannot, ChargehandError, ConfigError, Failure, StoreError
+from chargehand.contracts.json_data import json_data
 from chargehand.contracts.tooling import Serve
 from chargehand.contracts.values import digest
 from chargehand.steps import helping
@@ -92,7 +93,8 @@ def serving(desk: Desk, command: Call, unanswered: list[str | Request]) -> Serve
                 return unanswered.append(request)
             return helping.lack(request, reply), desk.values.get(reply.outcome.output if reply.outcome else None)
         if kind == "save":
-            return desk.report(e.CheckpointSaved(job.task, command.call, desk.values.put(payload)))
+            saved = desk.values.put(json_data(payload, "checkpoint"))
+            return desk.report(e.CheckpointSaved(job.task, command.call, saved))
         return desk.report(e.Pulse(job.task, command.call))
 
     return serve

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from chargehand.contracts.commands import Job
+from chargehand.contracts.json_data import json_data
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome
 from chargehand.steps import evidence, invention, numbering
@@ -122,17 +123,28 @@ class Expected:
             normal = shape.normal(value)
             keeps_more = len(self._shapes) > 1 and isinstance(value, dict) and isinstance(normal, dict)
             value = value | normal if keeps_more else normal
-        return value
+        return output_data(value)
 
     def from_code(self, value: object) -> Any:
         """For what code or a person gave, which may not be JSON data yet."""
-        return self.shaped(self._desk.values.get(self._desk.store(value))) if self._shapes else value
+        value = output_data(value)
+        return self.shaped(value) if self._shapes else value
+
+
+def output_data(value: object) -> Any:
+    """The value as JSON data. Raises Invalid, with the path to any part that this would alter."""
+    try:
+        return json_data(value, "output")
+    except ValueError as error:
+        raise Invalid(f"The output can't be stored as JSON: {error}.") from None
 
 
 def accept_object(desk: Desk, job: Job, value: object) -> Outcome:
     """What code or a person gave. It cites nothing, and rests on the evidence of the results that the task got."""
     if desk.member(job).output or desk.packet(job).expected_output is not None:
         value = Expected(desk, job).from_code(value)
+    else:
+        value = output_data(value)
     given = [each for id, each in job.outcomes.items() if id != job.source]
     if job.replies:
         given += [reply.outcome for reply in job.replies.values() if reply.outcome]

@@ -9,10 +9,10 @@ from typing import Any
 from msgspec.structs import asdict
 
 from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.json_data import json_data
 from chargehand.contracts.limits import Budget, amount, count, seconds
 from chargehand.contracts.plans import Packet
 from chargehand.steps.shapes import DIALECT, Shape, is_prose, shape_of
-from chargehand.store.values import encode
 
 Complain = Callable[[str | None, str], None]
 """Takes the key at fault, if it is one key, and the cause."""
@@ -157,11 +157,10 @@ def _inputs(key: str, value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise ConfigError(f"{key} must be a mapping, not {describe(value)}.")
     try:
-        if value:
-            encode(dict(value))
+        plain: dict[str, Any] = json_data(dict(value), key) if value else {}
     except ValueError as error:
         raise ConfigError(f"{key} must be JSON data: {error}.") from None
-    return dict(value)
+    return plain
 
 
 def _expected(key: str, value: object) -> Any:
