@@ -131,6 +131,8 @@ class CallTool(Call, frozen=True):
     tool: str
     arguments: Ref
     model: str
+    transcript: tuple[Entry, ...] = ()
+    """The results of the attempt's earlier tool calls, which tell what it has read."""
 
 
 class CallFunction(Call, frozen=True):

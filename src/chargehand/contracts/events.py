@@ -49,6 +49,8 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     outline: dict[str, dict[str, str]] = {}
     cache: bool | None = None
     engine: str | None = None
+    user: str | None = None
+    """Whom the run is for. Memory, follow-ups and cached replies are kept apart by it."""
 
 
 class RunStarted(Event, frozen=True, tag="run.started"):
@@ -176,6 +178,11 @@ class HelpWanted(CallEvent, frozen=True, tag="help.wanted"):
 
 class Expanded(CallEvent, frozen=True, tag="task.expanded"):
     items: tuple[Ref, ...]
+    folder: str = ""
+    listing: Ref | None = None
+    """For `for_each: files`, what in `folder` got no item."""
+    unreadable: tuple[Unreadable, ...] = ()
+    """What is in scope and can't be opened. The task fails once its items have ended."""
 
 
 class Shortlisted(CallEvent, frozen=True, tag="routers.ruled"):
@@ -239,6 +246,13 @@ class Spent(CallEvent, frozen=True, tag="call.spent"):
 
 class Pulse(CallEvent, frozen=True, tag="call.pulse"):
     """A sign of life. The first says that the call's code has begun. Pulses are not recorded."""
+
+
+class LoopBlocked(Event, frozen=True, tag="run.blocked"):
+    """Async code kept the event loop from all other work. That time counts only against the calls that took it."""
+
+    seconds: float
+    by_call: dict[int, float]
 
 
 class TasksAdded(TaskEvent, frozen=True, tag="plan.adopted"):

@@ -23,7 +23,7 @@ class TaskResult(Struct, frozen=True, omit_defaults=True):
     error: Failure | None
     evidence: tuple[Passage, ...] = ()
     partial: tuple[str, ...] = ()
-    """What a model worker had said and found before it failed."""
+    """What a model worker had said and found, or a command had printed, before it failed."""
     stale: bool = False
     """The output is an earlier one, served while a breaker was open."""
     optional: bool = False

@@ -128,5 +128,10 @@ def _finish(step: Step, fan: TaskState) -> None:
     if missing := [child for child in children if child.status != "succeeded" and not child.excused]:
         message = f"{len(missing):,} of {len(children):,} items did not succeed. {name_failures(missing)}"
         step.end(fan, "failed", outcome, Failure("items", message))
+    elif fan.unreadable:
+        named = "; ".join(f"{each.path} ({each.reason})" for each in fan.unreadable[:MOST_NAMED])
+        more = f"; and {rest:,} more" if (rest := len(fan.unreadable) - MOST_NAMED) > 0 else ""
+        message = f"Some files can't be read: {named}{more}. Mend them or narrow the scope, and start a new run."
+        step.end(fan, "failed", outcome, Failure("items", message))
     else:
         step.end(fan, "succeeded", outcome)

@@ -70,6 +70,11 @@ def _run_ended(state: State, event: e.RunEnded) -> None:
     state.status, state.reasons = event.status, ()
 
 
+def _loop_blocked(state: State, event: e.LoopBlocked) -> None:
+    for call, flight in state.flights.items():
+        flight.at = min(state.at, flight.at + event.seconds - event.by_call.get(call, 0.0))
+
+
 def _steered(state: State, event: e.Steered) -> None:
     state.notes.append(event.note)
 
@@ -188,6 +193,7 @@ _HANDLERS: dict[type[e.Event], Callable[[State, Any], None] | None] = {
     e.RunResumed: _run_resumed,
     e.RunPaused: _run_paused,
     e.RunEnded: _run_ended,
+    e.LoopBlocked: _loop_blocked,
     e.Steered: _steered,
     e.Warned: _warned,
     e.Asked: _asked,

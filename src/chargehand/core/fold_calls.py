@@ -47,6 +47,8 @@ def _call_started(state: State, event: e.CallStarted) -> None:
     task.batch = event.batch
     if event.kind == "brief" and not task.judging:
         taint.inherit(state, task)  # A brief that is made again after a pause shows what the team has done since.
+    if event.kind == "function" and (adapter := state.worker(task).adapter):
+        state.adapters_called[task.worker] = adapter
     if event.once:
         effects.open_once(state, task, event)
     if event.reserved is not None and attempt is not None:
@@ -116,6 +118,10 @@ def _help_wanted(state: State, event: e.HelpWanted) -> None:
 def _expanded(state: State, event: e.Expanded) -> None:
     land(state, event)
     state.tasks[event.task].items = event.items
+    state.tasks[event.task].unreadable = event.unreadable
+    state.unreadable.update((each.path, each.reason) for each in event.unreadable)
+    if event.listing is not None:
+        state.listings.setdefault(event.folder, {})[event.listing] = None
 
 
 def _shortlisted(state: State, event: e.Shortlisted) -> None:

@@ -67,10 +67,12 @@ def fail(step: Step, task: TaskState, failure: Failure, not_before: float | None
     in_doubt = made is not None and made.status == "unknown" and task.trouble is failure and failure.kind != "budget"
     attempts_left = task.failures + 1 < (task.spec.attempts or worker.attempts)
     thinks = task.kind == "model" or worker.corrects
+    answered = failure.kind == "error" and worker.final_errors and not task.spec.attempts
+    passing = failure.kind in PASSING and not answered
     if in_doubt:
         # Going round again leads to the question that a person must answer, whatever `attempts` allows.
         step.emit(e.AttemptFailed(task.id, failure, "retry"))
-    elif attempts_left and failure.kind in PASSING and (not only_once or failure.kind == "circuit_open"):
+    elif attempts_left and passing and (not only_once or failure.kind == "circuit_open"):
         if not_before is None:
             wait = task.retry_after if from_model else None
             wait = gates.backoff(step, task.id, worker.backoff, task.failures) if wait is None else wait

@@ -12,6 +12,8 @@ from chargehand.core.step import Step
 
 INTERRUPTED = Failure("interrupted", "The run was stopped before it ended.")
 MOST_LOSSES = 5
+NOTABLE_BLOCK = 0.25
+"""A shorter block of the event loop moves deadlines, and is not recorded."""
 
 
 class Core:
@@ -39,6 +41,8 @@ class Core:
                 self._on_call(step, event)
             elif isinstance(event, e.RunStarted | e.RunResumed | e.Supervised):
                 self._wake(step, event)
+            elif isinstance(event, e.LoopBlocked):
+                self._on_blocked(step, event)
             else:
                 self._on_word(step, event)
         if any(isinstance(event, e.Answered) and event.for_run for event in events):
@@ -100,6 +104,25 @@ class Core:
         limit = step.agenda.limits.get(call)
         if limit is not None and (due := limit.pulse(step.now)) is not None and self._timed:
             step.agenda.timers.set(("call", call), due)
+
+    def _on_blocked(self, step: Step, event: e.LoopBlocked) -> None:
+        """Comes before what the calls reported meanwhile, so that a result that is late by its own fault is unused."""
+        timers = step.agenda.timers
+        if event.seconds >= NOTABLE_BLOCK and self.state.flights:
+            step.record(event)
+        for call, limit in list(step.agenda.limits.items()):
+            if (due := timers.times.get(("call", call))) is None:
+                continue
+            own = event.by_call.get(call, 0.0)
+            if own and limit.grace and limit.deadline is None:  # It blocked before its first pulse could be heard.
+                due = limit.pulse(step.now - event.seconds) or due
+            if limit.deadline is not None:
+                limit.deadline += event.seconds - own
+            timers.set(("call", call), due := due + event.seconds - own)
+            if own and (limit.deadline or due) <= step.now:
+                cause = f"It blocked the event loop for {own:.1f} s. Await what takes time, or make it a plain `def`."
+                limit.failure = replace(limit.failure, message=f"{limit.failure.message} {cause}")
+                self._time_out(step, call)
 
     def _after_loss(self, event: e.CallFailed) -> e.CallFailed:
         """The call is made again at no cost to its task, until it looks as if that is what kills the processes."""

@@ -31,6 +31,9 @@ def sharable(state: State, task: TaskState, entries: Sequence[Entry]) -> tuple[E
 
 
 def tellable(state: State, task: TaskState, failure: Failure) -> Failure:
+    quotes_stdout = state.worker(task).adapter == "command" and failure.kind in ("error", "crashed", "cannot")
+    if quotes_stdout and _guarded(state, task):
+        return Failure(failure.kind, "The command failed. As it has guardrails, only its transcript says more.")
     quotes = failure.kind in _QUOTING if task.kind == "model" else failure.kind == "invalid_output"
     if not quotes or task.judging or not _guarded(state, task):
         return failure

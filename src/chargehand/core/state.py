@@ -38,7 +38,7 @@ from chargehand.contracts.policies import (
     team_key,
     within,
 )
-from chargehand.contracts.tooling import Shown
+from chargehand.contracts.tooling import Shown, Unreadable
 from chargehand.contracts.values import Ref, Value
 
 ENDED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
@@ -217,7 +217,7 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     taint: str = ""
     """Where the first untrusted content came from that it read, or that went into what it was given."""
     taint_from_below: bool = False
-    """It is in a team's or a fan's result alone, and must not pass to its tasks if they run again."""
+    """It is in the task's result alone, and must not pass to it or its tasks if they run again."""
     refusals: tuple[str, ...] = ()
     idle: bool = False
     """It can do nothing until a person answers."""
@@ -239,6 +239,8 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     children: Sequence[str] = ()
     """This and `dependents` become lists when they get their first id. Most tasks never do."""
     items: tuple[Ref, ...] | None = None
+    unreadable: tuple[Unreadable, ...] = ()
+    """Files in the scope of a `for_each` that could not be made items."""
     expanded: bool = False
     later: int = 0
     """Items that have yet to be made tasks."""
@@ -380,6 +382,8 @@ class State(Struct, omit_defaults=True):
     cached_replies: int = 0
     spenders: dict[str, None] = {}
     """The function workers that have reported a cost."""
+    adapters_called: dict[str, str] = {}
+    """By key, the `adapter` of each worker that has one and has been called."""
     surplus: dict[str, int] = {}
     """Input tokens that a model's server has counted beyond what was sent, as when a gateway adds a prompt.
 

@@ -41,6 +41,7 @@ def ended(state: State, task: TaskState, *, reused: bool) -> None:
     """Its result carries the taint of all that went into it. One that is reused was made by a task of its kind."""
     worker = state.worker(task)
     if task.role == "work" and (worker.taints or (reused and any(tool.taints for tool in worker.tools.values()))):
+        task.taint_from_below |= not (task.taint or reused)  # What it was asked is still clean.
         read(state, task, f'worker "{task.worker}"')
     if reused:
         inherit(state, task)

@@ -27,7 +27,7 @@ def advance(step: Step, task: TaskState, attempt: Attempt) -> None:
 
 class _Decision:
     def __init__(self, step: Step, task: TaskState, attempt: Attempt, index: int, use: Use) -> None:
-        self.step, self.task, self.index, self.use = step, task, index, use
+        self.step, self.task, self.attempt, self.index, self.use = step, task, attempt, index, use
         self.slot = f"{task.attempts}:{attempt.turns}:{index}"
         self.tools = step.state.worker(task).tools
         self.doubts: list[str] = []
@@ -183,7 +183,10 @@ class _Decision:
         if gates.breaker_state(step, key) == "probe":
             gates.begin_probe(step, task, key)
         arguments = self.use.asked.arguments
-        command = CallTool(step.next_call, job_of(step.state, task), name, arguments, step.state.model(task)[0])
+        results = tuple(each for each in self.attempt.transcript if each.tool and each.message)
+        command = CallTool(
+            step.next_call, job_of(step.state, task), name, arguments, step.state.model(task)[0], results
+        )
         only_once = digest(arguments) if self._only_once(policy) else ""
         started = e.CallStarted(task.id, command.call, "tool", name, self.index, once=only_once)
         step.start_call(started, command, call_limit(step.state, task, f'Tool "{tool_name(name)}"', policy.timeout))

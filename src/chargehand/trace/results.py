@@ -22,7 +22,9 @@ from chargehand.steps.shapes import Invalid
 from chargehand.store import Journal, Values
 from chargehand.store.bulk import in_bulk
 from chargehand.store.values import encode
+from chargehand.trace.command_output import kept_stdout
 from chargehand.trace.coverage import coverage_of
+from chargehand.trace.unmetered import cap_warnings, unmetered_workers
 
 _OVERRUN = "The run is over its budget: a server counted more than it was sent or allowed, or the cap was lowered."
 
@@ -41,7 +43,7 @@ def result_of(
     planned = [task for task in tasks if not task.id.startswith("@")] if state.background.ids else tasks
     found = [*(each for task in planned if task.status == "succeeded" for each in task.evidence), *citations]
     sources = tuple(dict.fromkeys(each.source for each in found if each.line or each.page or "://" in each.source))
-    warnings = [*state.warnings, *_doubts(state), *([_OVERRUN] if overrun(root) else [])]
+    warnings = [*state.warnings, *_doubts(state), *([_OVERRUN] if overrun(root) else []), *cap_warnings(state)]
     if isinstance(output, str) and sources and state.rules(root).cite:
         earlier = [values.get(output_of(state.tasks[id])) for id in state.recalled]
         warnings += _unfounded(output, found, [values.get(root.packet), [task.output for task in planned], earlier])
@@ -72,6 +74,7 @@ def result_of(
         coverage_of(state, values, [task for task in work if not task.background]),
         tuple(each for team in (root, *work) if team.kind == "team" for each in _conflicts(state, values, team)),
         state.cached_replies,
+        unmetered_workers(state),
     )
 
 
@@ -130,7 +133,7 @@ def _given(task: TaskState, state: State, values: Values) -> dict[str, Any]:
 def _tasks(state: State, values: Values, work: list[TaskState], *, paused: bool) -> list[TaskResult]:
     """A fan's later items are listed too, after those that it has made."""
     if not state.later:
-        return [_task(task, values, paused=paused) for task in work]
+        return [_task(state, task, values, paused=paused) for task in work]
     listed: list[TaskResult] = []
     fans: list[TaskState] = []
     for task in (*work, None):
@@ -139,12 +142,12 @@ def _tasks(state: State, values: Values, work: list[TaskState], *, paused: bool)
             status, error = (fan.status, fan.failure) if fan.ended else ("pending", None)
             listed += (TaskResult(id, fan.shown_worker, status, 0, None, error) for id in fan.unmade())
         if task is not None:
-            listed.append(_task(task, values, paused=paused))
+            listed.append(_task(state, task, values, paused=paused))
             fans += [task] if task.later else []
     return listed
 
 
-def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
+def _task(state: State, task: TaskState, values: Values, *, paused: bool) -> TaskResult:
     outcome = task.outcome
     halted = task.status == "running" and (paused or (task.kind == "team" and bool(task.requests)))
     evidence = stored(values, outcome.evidence) if outcome and outcome.evidence and task.kind != "fan" else ()
@@ -156,7 +159,7 @@ def _task(task: TaskState, values: Values, *, paused: bool) -> TaskResult:
         values.get(outcome.output) if outcome else None,
         task.failure if task.ended else None,
         tuple(evidence),
-        _said(task, values) if task.partial else (),
+        _said(task, values) if task.partial else kept_stdout(state, task, values),
         bool(outcome and outcome.stale),
         task.spec.optional,
         task.replaced_by,
