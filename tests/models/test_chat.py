@@ -154,10 +154,9 @@ async def test_streamed_signatures_go_back_whole(serve):
         (Reply("<think>So far", finish="length"), "length", ""),
         (Reply(finish="content_filter"), "refusal", ""),
         (Reply(body=sse(chunk(refusal="I can't."), chunk("stop"))), "refusal", "I can't."),
-        (Reply(body=sse(chunk(content="Paris"), "[DONE]")), "stop", "Paris"),
         (Reply(body=sse(chunk("stop", content="Paris")).strip()), "stop", "Paris"),
         (Reply(body=[sse(chunk("stop", content="Paris")), 0.05], drop=True), "stop", "Paris"),
-        (Reply(body=[sse(chunk(content="Paris"), "[DONE]"), 60]), "stop", "Paris"),
+        (Reply(body=[sse(chunk("stop", content="Paris"), "[DONE]"), 60]), "stop", "Paris"),
         (Reply(body=sse(chunk(content="\ud83d"), chunk("stop", content="\ude00"))), "stop", "\U0001f600"),
         (Reply(body=["\n ", 0.01, '{"choices": [{"message": {"content": "Paris"}}]}']), "stop", "Paris"),
     ],
@@ -169,7 +168,7 @@ async def test_how_a_reply_ends(serve, reply, finish, text):
 
 
 async def test_a_stream_may_be_split_at_any_byte(serve):
-    data = ': hello\r\n\r\ndata:{"choices":[{"delta":{"content":"é😀\u2028"}}]}\r\n\r\ndata: [DONE]\r\n\r\n'.encode()
+    data = ': hello\r\n\r\ndata:{"choices":[{"delta":{"content":"é😀\u2028"},"finish_reason":"stop"}]}\r\n\r\n'.encode()
     serve("vllm", Reply(body=[piece for byte in data for piece in (bytes([byte]), 0.001)]))
     assert (await ask("vllm:m")).message.content == "é😀\u2028"
 

@@ -62,7 +62,11 @@ async def test_a_redirect_is_not_followed(serve, provider):
 
 async def test_a_model_may_think_for_long_but_not_stall_in_mid_reply(serve, monkeypatch):
     monkeypatch.setattr(connection, "IDLE_SECONDS", 0.5)
-    serve("vllm", Reply(body=[0.6, *[WORD, 0.15] * 4, sse("[DONE]")]), Reply(body=[WORD, *[": ping\n\n", 0.1] * 600]))
+    serve(
+        "vllm",
+        Reply(body=[0.6, *[WORD, 0.15] * 4, sse({"choices": [{"finish_reason": "stop"}]}, "[DONE]")]),
+        Reply(body=[WORD, *[": ping\n\n", 0.1] * 600]),
+    )
     seen = []
     reply = await ask("vllm:m", progress=lambda read, wrote: seen.append(wrote))
     assert reply.message.content == "word " * 4

@@ -21,7 +21,7 @@ from tests.models.calls import KEY, QUESTION, ask, failure
 from tests.models.test_direct import responses
 from tests.servers import Reply, sse
 
-PARIS = sse({"choices": [{"delta": {"content": "Paris"}}]}, "[DONE]")
+PARIS = sse({"choices": [{"delta": {"content": "Paris"}, "finish_reason": "stop"}]}, "[DONE]")
 LOGIN = f"Basic {base64.b64encode(b'me:p@ss').decode()}"
 
 

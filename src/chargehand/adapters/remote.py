@@ -13,6 +13,7 @@ from a2a.utils.errors import A2AError, TaskNotFoundError
 from chargehand.adapters import remote_parts as parts
 from chargehand.adapters.assignment import Assignment, Wanted
 from chargehand.adapters.remote_link import Link
+from chargehand.contracts.bodies import MOST_ERROR_BYTES
 from chargehand.contracts.errors import Cannot, ChargehandError
 from chargehand.contracts.values import digest
 
@@ -137,7 +138,7 @@ class _Exchange:
         if state == TaskState.TASK_STATE_COMPLETED:
             return parts.output_of(parts.delivered(task), self._assignment.wanted)
         self._assignment.end_round()
-        said = f": {text}" if (text := parts.text_of(task.status.message)) else "."
+        said = f": {text[:MOST_ERROR_BYTES]}" if (text := parts.text_of(task.status.message)) else "."
         if state == TaskState.TASK_STATE_REJECTED:
             raise Cannot(f"The remote agent turned the task down{said}")
         if state == TaskState.TASK_STATE_AUTH_REQUIRED:

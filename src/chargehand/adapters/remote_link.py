@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
@@ -11,7 +10,9 @@ from a2a.types import AgentCard
 from a2a.utils.constants import TransportProtocol
 from a2a.utils.errors import A2AError
 
+from chargehand.contracts.bodies import MOST_ERROR_BYTES
 from chargehand.contracts.errors import Cannot, ChargehandError, ConfigError
+from chargehand.contracts.limited_stream import limit_body
 from chargehand.models.network import CONNECT_SECONDS, KEEP_ALIVE_SECONDS, trust
 from chargehand.store.secrets import keep_secret
 from chargehand.tools.hosts import parse_address
@@ -51,7 +52,8 @@ class Link:
                 card = await A2ACardResolver(http, base).get_agent_card(name or None)
                 yield self._client(http, card), card
             except A2AError as error:
-                raise ChargehandError(f"The remote agent at {self.url}: {str(error).splitlines()[0]}") from None
+                said = str(error)[:MOST_ERROR_BYTES].strip().partition("\n")[0]
+                raise ChargehandError(f"The remote agent at {self.url}: {said}") from None
 
     def _client(self, http: httpx2.AsyncClient, card: AgentCard) -> Client:
         for interface in card.supported_interfaces:
@@ -69,19 +71,9 @@ class Link:
             raise Cannot(f"The remote agent at {self.url} answered {response.status_code}. Check its `headers`.")
         if response.headers.get("content-encoding", "identity") != "identity":
             raise Cannot(f"The remote agent at {self.url} compressed its reply, though it was asked not to.")
-        response.stream = _Limited(response.stream)
+        limit_body(response, _check_size)
 
 
-class _Limited(httpx2.AsyncByteStream):
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self._stream:
-            if (size := size + len(chunk)) > MOST_BYTES:
-                raise Cannot(f"The remote agent's reply is over {MOST_BYTES // 10**6} MB.")
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise Cannot(f"The remote agent's reply is over {MOST_BYTES // 10**6} MB.")

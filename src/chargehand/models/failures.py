@@ -9,6 +9,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from chargehand.contracts.bodies import MOST_ERROR_BYTES
 from chargehand.contracts.messages import ModelError, ModelErrorKind
 
 
@@ -56,6 +57,9 @@ _RATE_LIMIT = _any("rate[_ -]limit", "throttling", "resource_exhausted", "too ma
 _BAD_REQUEST = _any("invalid_request_error", "validationException")
 _WAIT = re.compile(r'(?:try again in |retry in |retry after |"retryDelay": ?")((?:\d+(?:\.\d+)? ?(?:ms|[hms]))+)', re.I)
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_MOST_TOKENS = 100_000_000
+_MOST_USD = 10_000
+"""For one call. Both are far above what any model's context allows."""
 
 
 def classify(status: int, body: Any, headers: Mapping[str, str] | None = None) -> ModelError:
@@ -75,9 +79,40 @@ def classify(status: int, body: Any, headers: Mapping[str, str] | None = None) -
     if wait is None and (said := _WAIT.search(text)):
         wait = sum(float(size) * _UNITS[unit] for size, unit in re.findall(r"([\d.]+) ?(ms|[hms])", said[1].lower()))
     kind = _kind(status, text, wait)
-    message = " ".join(_message(error).split()) or "The server gave no reason."
+    message = " ".join(_message(error)[:MOST_ERROR_BYTES].split()) or "The server gave no reason."
     return ModelError(
         kind, message if status == 200 else f"HTTP {status}: {message}", retry_after=wait, billed=kind == "bad_reply"
+    )
+
+
+def unfinished_stream() -> ModelError:
+    return ModelError(
+        "unavailable",
+        "The stream ended with no finish reason, so the reply may be cut short. If every call ends so, "
+        "check the server, and any gateway in front of it.",
+        billed=True,
+    )
+
+
+def checked_tokens(name: str, value: object) -> int:
+    """A count from a reply's usage. One that no call can have used would wreck the ledger, so it fails the call."""
+    if not isinstance(value, int | float) or not 0 <= value <= _MOST_TOKENS:
+        raise _impossible_usage(name, value)
+    return int(value)
+
+
+def checked_cost(usd: object) -> float:
+    if not isinstance(usd, int | float) or not 0 <= usd <= _MOST_USD:
+        raise _impossible_usage("cost", usd)
+    return float(usd)
+
+
+def _impossible_usage(name: str, value: object) -> ModelError:
+    return ModelError(
+        "unavailable",
+        f"The reply's usage is impossible: its {name} is {value!r:.40}. The call counts as all that it reserved. "
+        "Check how the server, or any gateway in front of it, counts usage.",
+        billed=True,
     )
 
 

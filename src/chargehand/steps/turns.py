@@ -12,6 +12,7 @@ from chargehand.contracts.messages import Message, ModelError, ModelReply, Model
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.tooling import ToolContext, ToolError
 from chargehand.contracts.values import digest
+from chargehand.models.failures import checked_cost, checked_tokens
 from chargehand.steps import evidence, numbering, paging
 from chargehand.steps.desk import Desk
 from chargehand.steps.errand import Errand, Lookup
@@ -124,7 +125,12 @@ async def _ask(errand: Errand, command: TakeTurn, request: ModelRequest) -> Mode
             desk.report(e.Pulse(task, command.call))
         desk.progress(task, read, written)
 
-    return await desk.crew.models[command.model].complete(request, progress)
+    reply = await desk.crew.models[command.model].complete(request, progress)
+    if (usage := reply.usage) is not None:  # A model of the user's own has had no such check.
+        checked_tokens("input_tokens", usage.input_tokens)
+        checked_tokens("output_tokens", usage.output_tokens)
+        checked_cost(usage.usd or 0)
+    return reply
 
 
 def _prefix(errand: Errand, messages: Sequence[Message], specs: Sequence[ToolSpec]) -> str:

@@ -7,6 +7,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from chargehand.contracts.bodies import read_error
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.messages import ModelError, ModelRequest
 from chargehand.models.chat.headers import headers_for
@@ -57,7 +58,7 @@ class ChatConnection:
         completion = Completion(self._model)
         try:
             if not watch.accepted:
-                raise classify(response.status, await response.text(errors="replace"), response.headers)
+                raise classify(response.status, await read_error(response.content.iter_any()), response.headers)
             await read(response.content, completion, watch)
         except aiohttp.ClientError as error:
             raise ModelError("unavailable", f"The connection broke in mid-reply ({error}).") from None

@@ -6,7 +6,7 @@ from typing import Any
 
 from chargehand.contracts.messages import Message, ModelError, ToolCall
 from chargehand.models.connection import Answer, Finish
-from chargehand.models.failures import classify
+from chargehand.models.failures import checked_cost, checked_tokens, classify
 from chargehand.models.prices import Tokens
 from chargehand.models.thinking import split_thinking
 
@@ -72,7 +72,7 @@ class Completion:
         if self.reason in _BROKEN_OFF:
             raise ModelError("unavailable", f'The server broke off the reply with "{self.reason}".')
         if not (self.reason or self._begun):
-            raise ModelError("unavailable", "The stream ended before the reply began.")
+            raise ModelError("unavailable", "The reply has neither a message nor a finish reason.")
         texts = {field: _whole(pieces) for field, pieces in self._texts.items()}
         think, content = split_thinking(texts["content"])
         reasoning: dict[str, Any] = {field: texts[field] for field in _TEXTS[2:] if texts[field]}
@@ -146,7 +146,7 @@ def _whole(pieces: list[str]) -> str:
 
 
 def _tokens(usage: dict[str, Any]) -> Tokens | None:
-    read = _count(usage.get("prompt_tokens"))
+    read, written = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
     # No prompt is empty, so a zero is a server that doesn't count.
     if not read or usage.get("completion_tokens") is None:
         return None
@@ -155,13 +155,16 @@ def _tokens(usage: dict[str, Any]) -> Tokens | None:
     return Tokens(
         read,
         # Google's and xAI's endpoints count thinking in the total only.
-        max(_count(usage["completion_tokens"]), _count(usage.get("total_tokens")) - read),
-        _count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
-        _count(details.get("cache_write_tokens")),
+        max(written, _count(usage, "total_tokens") - read),
+        _count(details, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens"),
+        _count(details, "cache_write_tokens"),
         # With the user's own upstream key, OpenRouter's figure is only its fee.
-        float(cost) if isinstance(cost, int | float) and cost >= 0 and not usage.get("is_byok") else None,
+        checked_cost(cost) if isinstance(cost, int | float) and not usage.get("is_byok") else None,
     )
 
 
-def _count(value: object) -> int:
-    return max(0, int(value)) if isinstance(value, int | float) else 0
+def _count(usage: dict[str, Any], name: str) -> int:
+    value = usage.get(name)
+    if isinstance(value, str) and value.isdecimal():
+        value = float(value)
+    return 0 if value is None else checked_tokens(name, value)

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 from aiohttp import ClientError, StreamReader
 
+from chargehand.contracts.bodies import check_reply_size
 from chargehand.contracts.messages import ModelError
 from chargehand.models.chat.reply import Completion
 from chargehand.models.connection import Watch
-from chargehand.models.failures import classify
+from chargehand.models.failures import classify, unfinished_stream
 
-_LARGEST_BYTES = 128 * 2**20
 _DRAIN_SECONDS = 0.25
 
 
@@ -29,13 +29,16 @@ async def read(body: StreamReader, completion: Completion, watch: Watch) -> None
         await _read_whole(head, body, completion)
     else:
         await _read_events(head, body, completion, watch)
+        # A gateway closes with [DONE] even when the stream that it was passing on has broken.
+        if not completion.reason:
+            raise unfinished_stream()
 
 
 async def _read_whole(head: bytes, body: StreamReader, completion: Completion) -> None:
     data = bytearray(head)
     while piece := await body.readany():
         data += piece
-        _check_size(len(data))
+        check_reply_size(len(data))
     whole = _decode(bytes(data))
     if not isinstance(whole, dict) or not whole.get("choices"):
         raise classify(200, whole)
@@ -44,11 +47,15 @@ async def _read_whole(head: bytes, body: StreamReader, completion: Completion) -
 
 async def _read_events(head: bytes, body: StreamReader, completion: Completion, watch: Watch) -> None:
     piece = head
-    rest = b""
+    rest = bytearray()
     size = 0
     while piece:
-        _check_size(size := size + len(piece))
-        *lines, rest = (rest + piece).split(b"\n")
+        check_reply_size(size := size + len(piece))
+        *lines, last = piece.split(b"\n")
+        if lines:
+            lines[0] = bytes(rest) + lines[0]
+            rest.clear()
+        rest += last
         if _take(lines, completion, watch):
             if not body.is_eof():
                 await _drain(body)
@@ -61,10 +68,7 @@ async def _read_events(head: bytes, body: StreamReader, completion: Completion, 
                 raise
             return
     with suppress(ValueError):
-        if _take([rest], completion, watch):
-            return
-    if not completion.reason:
-        raise ModelError("unavailable", "The stream ended before the reply did.")
+        _take([bytes(rest)], completion, watch)
 
 
 async def _drain(body: StreamReader) -> None:
@@ -98,8 +102,3 @@ def _decode(data: bytes) -> Any:
     except ValueError:
         # Slower, but it takes half of a surrogate pair, and bytes that are not UTF-8.
         return json.loads(data.decode(errors="replace"))
-
-
-def _check_size(size: int) -> None:
-    if size > _LARGEST_BYTES:
-        raise ModelError("bad_reply", f"The reply is over {_LARGEST_BYTES >> 20} MB, far past the output limit.")

@@ -2,11 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
+from functools import partial
+from io import BytesIO
 from typing import Any
 
 from pydantic_ai.models import Model
 
+from chargehand.contracts.bodies import MOST_ERROR_BYTES
 from chargehand.contracts.errors import ConfigError
 from chargehand.models.direct.clients import TIMEOUT, openai_options
 from chargehand.models.direct.wire import Wire
@@ -158,4 +161,17 @@ def _bedrock(endpoint: Endpoint, name: str, timeout: float) -> tuple[Model, Call
         max_pool_connections=64,
     )
     client = session.client("bedrock-runtime", endpoint_url=endpoint.url or None, config=config, **blank)
+    # botocore has no event between a response's headers and its body, so the request is sent from this one.
+    client.meta.events.register_last("before-send", partial(_send_to_bedrock, client._endpoint.http_session))
     return BedrockConverseModel(name, provider=BedrockProvider(bedrock_client=client)), client.close
+
+
+def _send_to_bedrock(session: Any, request: Any, **_: object) -> Any:
+    """Reads only the start of an error's body, all of which botocore would load."""
+    from urllib3 import HTTPResponse
+
+    response = session.send(request)
+    if response.status_code >= 300 and request.stream_output:
+        with closing(response.raw) as raw:
+            response.raw = HTTPResponse(BytesIO(raw.read(MOST_ERROR_BYTES)), preload_content=False)
+    return response

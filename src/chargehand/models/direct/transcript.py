@@ -7,6 +7,7 @@ from pydantic_ai import messages as theirs
 
 from chargehand.contracts.messages import Message, ModelError, ToolCall
 from chargehand.models.connection import Answer, Finish
+from chargehand.models.failures import checked_tokens, unfinished_stream
 from chargehand.models.prefixes import split
 from chargehand.models.prices import Tokens
 from chargehand.models.thinking import split_thinking
@@ -40,7 +41,7 @@ def to_answer(response: theirs.ModelResponse, model: str) -> Answer:
     finish = _FINISHES.get(response.finish_reason or reason)
     if finish is None:
         if reason is None:
-            raise ModelError("unavailable", "The stream ended before the reply did.", billed=True)
+            raise unfinished_stream()
         garbled = any(word in str(reason).lower() for word in ("malformed", "tool"))
         raise ModelError(
             "bad_reply" if garbled else "unavailable", f'The server broke off the reply with "{reason}".', billed=True
@@ -52,8 +53,8 @@ def to_answer(response: theirs.ModelResponse, model: str) -> Answer:
     # Signatures ride on text and tool calls as well as on thinking, and the order of the parts matters.
     dumped = theirs.ModelMessagesTypeAdapter.dump_python([response], mode="json")[0]
     native = {"direct": model, "response": {key: dumped[key] for key in _KEPT}}
-    usage = response.usage
-    tokens = Tokens(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
+    names = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+    tokens = Tokens(*(checked_tokens(name, getattr(response.usage, name)) for name in names))
     return Answer(Message("assistant", content, calls, native=native), finish, tokens if tokens.input else None)
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import httpx2
 
+from chargehand.contracts.bodies import check_reply_size, read_error
+from chargehand.contracts.limited_stream import limit_body
 from chargehand.contracts.messages import ModelError
 from chargehand.models.connection import Watch, unreachable
 from chargehand.models.direct.clients import TIMEOUT, limits
@@ -22,6 +24,13 @@ class Exchange:
         self.failure: ModelError | None = None
         self.whole: httpx2.Response | None = None
         """A reply in plain JSON to a request for a stream, kept for the SDK's other parser."""
+
+    def check_size(self, size: int) -> None:
+        try:
+            check_reply_size(size)
+        except ModelError as error:
+            self.failure = error
+            raise
 
 
 EXCHANGE: ContextVar[Exchange] = ContextVar("exchange")
@@ -52,13 +61,19 @@ class Wire(httpx2.AsyncClient):
             exchange.failure = unreachable(self._endpoint, error)
             raise
         exchange.watch.accepted = response.is_success
-        if response.is_success and "json" not in response.headers.get("content-type", ""):
+        if not response.is_success:
+            exchange.failure = classify(
+                response.status_code, await read_error(response.aiter_bytes()), response.headers
+            )
+            raise _Intercepted
+        limit_body(response, exchange.check_size)
+        if "json" not in response.headers.get("content-type", ""):
             return response
         await response.aread()
-        if response.is_success and not _holds_error(response):
-            exchange.whole = response
-        else:
+        if _holds_error(response):
             exchange.failure = classify(response.status_code, response.text, response.headers)
+        else:
+            exchange.whole = response
         raise _Intercepted
 
 

@@ -8,6 +8,7 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
+from chargehand.contracts.limited_stream import limit_body
 from chargehand.tools.mcp.server import MOST_BYTES, Server
 
 _CONNECT_SECONDS = 30
@@ -71,6 +72,9 @@ class Remote:
 
     async def _screen(self, response: httpx2.Response) -> None:
         status, request = response.status_code, response.request
+        # A stream of events lasts as long as its session, and the SDK limits each event.
+        if not (response.is_success and "text/event-stream" in response.headers.get("content-type", "")):
+            limit_body(response, _check_size)
         # An older server may answer the SDK's probe for the protocol's version in any way, and is then asked again.
         if request.headers.get("mcp-method") == "server/discover":
             return
@@ -81,8 +85,13 @@ class Remote:
             raise _BadResponse(f"answered HTTP {status}{advice}", turned_away=True)
         if status > 500:  # A gateway can't tell how far the server got.
             raise _BadResponse(f"answered HTTP {status}")
-        if (size := response.headers.get("content-length", "")).isdecimal() and int(size) > MOST_BYTES:
-            raise _BadResponse(f"sent a message of over {MOST_BYTES // 10**6} MB")
+        if response.is_success and (size := response.headers.get("content-length", "")).isdecimal():
+            _check_size(int(size))
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise _BadResponse(f"sent a message of over {MOST_BYTES // 10**6} MB")
 
 
 def never_arrived(error: BaseException | None) -> bool:
