@@ -8,7 +8,7 @@ from chargehand.cli.stored import Stored
 from chargehand.cli.text import as_json, hanging, one_line
 from chargehand.contracts.events import RequestKind
 from chargehand.contracts.limits import cap_reached
-from chargehand.contracts.results import Result, TaskResult, Waiting
+from chargehand.contracts.results import EarlierCall, Result, TaskResult, Waiting
 from chargehand.trace.figures import counted, dollars
 
 T = TypeVar("T")
@@ -88,10 +88,19 @@ def describe(request: Waiting) -> str:
     """All that a person must see before they answer. Nothing is cut, since they vouch for every argument."""
     where = f" in task {request.task}" if request.task else ""
     head = f"{request.id} ({request.kind.replace('_', ' ')}{where}): {request.message}"
-    if request.detail is None:
-        return head
-    detail = as_json(request.detail)
-    return f"{head}\n{detail if len(detail) <= 100 else as_json(request.detail, indent=2)}"
+    lines = [head]
+    if request.detail is not None:
+        detail = as_json(request.detail)
+        lines.append(detail if len(detail) <= 100 else as_json(request.detail, indent=2))
+    return "\n".join([*lines, *(_earlier(call, request) for call in request.earlier)])
+
+
+def _earlier(call: EarlierCall, request: Waiting) -> str:
+    """On one line, and cut, since it is what the person compares with and not what they approve."""
+    arguments = "the same arguments" if call.arguments == request.detail else one_line(as_json(call.arguments), 1000)
+    outcome = {"running": "is still running", "unknown": "was cut off"}.get(call.status)
+    outcome = outcome or f"{call.status} {one_line(as_json(call.result), 1000)}"
+    return f"Earlier, in task {call.task}, a call with {arguments} {outcome}"
 
 
 def _waiting(waiting: Waiting, run: str, stored: Stored) -> str:
@@ -104,6 +113,8 @@ def _waiting(waiting: Waiting, run: str, stored: Stored) -> str:
         ways.append(("--from", "FILE"))
     elif waiting.kind in ("failure", "unknown_outcome") or (waiting.kind == "approval" and waiting.tool):
         ways.append(("--value", "JSON"))
+    if waiting.allowable:
+        ways.insert(1, ("--for-run",))
     return "\n".join([describe(waiting), *(stored.command("approve", run, waiting.id, *way) for way in ways)])
 
 
