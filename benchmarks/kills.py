@@ -51,7 +51,7 @@ def charge(cents: int, context: ToolContext) -> str:
     return f"charged {cents}"
 
 
-@worker
+@worker(trusted=True)
 def orders(task):
     act(f"function {task.id} 0")
     return {"all": [f"order-{number}" for number in range(ORDERS)]}

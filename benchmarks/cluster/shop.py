@@ -49,7 +49,7 @@ def charge(order: str, cents: int, context: ToolContext) -> str:
     return f"charged {cents} for {order}"
 
 
-@worker
+@worker(trusted=True)
 def orders(task):
     act(task.inputs["run"], f"function {task.id} 0", 0.02)
     return {"all": [f"{task.inputs['run']}/order-{number}" for number in range(ORDERS)]}

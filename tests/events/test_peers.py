@@ -98,7 +98,7 @@ def test_a_teams_allowed_tools_bind_a_peer_too(expert):
 
 @pytest.fixture
 def send():
-    @tool(thread=True)
+    @tool(effect="once", thread=True)
     def send(text: str) -> str:
         send.function.sent.append(text)
         return "sent"
@@ -126,7 +126,7 @@ def test_a_retry_that_asks_in_other_words_does_not_repeat_an_effect(send):
             raise RuntimeError("broke")
 
     sender = agent(ScriptedModel([call("send", text="x"), "Sent."] * 2), send, name="sender")
-    result = team(worker(ask, peers="sender", backoff=0), sender).run("Go", plan=ONE)
+    result = team(worker(ask, peers="sender", backoff=0, trusted=True), sender).run("Go", plan=ONE)
     assert (result.status, len(helps(result)), send.function.sent) == ("succeeded", 2, ["x"])
 
 
@@ -135,7 +135,7 @@ def test_a_failed_peer_is_an_answer_and_no_dead_letter():
         raise RuntimeError("no idea")
 
     asker = agent(ScriptedModel([HELP, last]), name="ask", peers="expert")
-    result = team(asker, worker(expert, attempts=1)).run("Go", plan=ONE)
+    result = team(asker, worker(expert, attempts=1, trusted=True)).run("Go", plan=ONE)
     assert result.output == {"t": 'Error: No help from "expert": RuntimeError: no idea'}
     assert (result.status, result.dead, helps(result)[0].status) == ("succeeded", (), "failed")
 
@@ -199,7 +199,7 @@ def test_help_that_was_rolled_back_is_given_again():
 @pytest.mark.parametrize("commits", range(1, 9))
 def test_a_crash_at_any_point_leaves_one_task_for_the_request(commits):
     model = ScriptedModel(lambda request: last(request) if request.messages[-1].role == "tool" else HELP)
-    crew = team(agent(model, name="ask", peers="expert"), noting([], "expert"))
+    crew = team(agent(model, name="ask", peers="expert"), noting([], "expert", trusted=True))
     with crash_after(commits):
         crew.run("Go", id="r", plan=ONE)
     result = crew.resume("r")

@@ -40,7 +40,7 @@ def sender(sent, name="send", **settings):
         sent.append(text)
         return "sent"
 
-    return tool(send, name=name, **settings)
+    return tool(send, name=name, **{"effect": "once", **settings})
 
 
 def reader(text, name="look", **settings):

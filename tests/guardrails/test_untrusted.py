@@ -66,8 +66,9 @@ def test_an_approval_covers_one_call(sent):
     ("look", "send", "own", "above", "asks"),
     [
         ({"trusted": True}, {}, None, None, False),
-        ({"effect": "idempotent"}, {}, None, None, False),
-        ({"effect": "idempotent", "trusted": False}, {}, None, None, True),
+        ({"effect": "idempotent"}, {}, None, None, True),
+        ({"effect": "once"}, {}, None, None, False),
+        ({"effect": "once", "trusted": False}, {}, None, None, True),
         ({}, {"harmless": True}, None, None, False),
         ({}, {"effect": "idempotent"}, None, None, False),
         ({}, {}, "allow", None, False),

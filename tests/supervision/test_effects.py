@@ -87,7 +87,7 @@ def test_a_once_worker_that_raises_runs_again_only_on_retry():
 def test_a_once_tool_that_turned_a_call_down_can_be_called_again():
     answers = iter([ToolError("The till is shut."), None])
 
-    @tool
+    @tool(effect="once")
     async def pay() -> str:
         if error := next(answers):
             raise error

@@ -33,7 +33,7 @@ def test_they_are_schemas():
 
 @pytest.mark.parametrize(("keys", "kind"), [(teams.WORKER, Worker), (teams.TEAM, Supervisor), (tools.TOOL, Tool)])
 def test_they_have_every_keyword_and_no_other(keys, kind):
-    assert set(keys) == {field.name for field in fields(kind) if field.init}
+    assert set(keys) == {field.name for field in fields(kind) if field.init} - {"declares_effect", "repeatable"}
 
 
 def test_they_have_every_key_of_a_packet_and_every_router():

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from chargehand import Runs, Supervisor, Worker, tool, worker
+from chargehand.store import Store
 from chargehand.testing import ScriptedModel, call
 from chargehand.web.report import report_of
 from tests.web.kit import PATIENCE, QUOTE, driven, gated, packet, research, sociable, support, unserved, wide
@@ -277,3 +278,110 @@ def test_without_the_token_a_page_says_where_to_get_it(page, viewer):
     expect(page.get_by_text("This page needs the token")).to_be_visible()
     page.goto(viewer.link)
     expect(page.get_by_role("link", name="secret")).to_be_visible()
+
+
+def refunds_of(id, *orders, **settings):
+    """Starts a run with a task for each order, and returns its team. Each waits for its refund to be approved."""
+
+    @tool(**settings or {"effect": "once", "approval": True})
+    async def refund(order: str) -> str:
+        """Refunds an order."""
+        return f"Refunded <b>{order}</b>."
+
+    script = {f"Do {each}": [*(call("refund", order=order) for order in each.split("_")), "Done."] for each in orders}
+    clerk = Worker("clerk", model=ScriptedModel(script), tools=[refund])
+    team = Supervisor("support", workers=[clerk], plan=[packet(each, "clerk") for each in orders], concurrency=1)
+    team.run("Help", id=id)
+    return team
+
+
+def still_open(id):
+    """The orders whose requests nobody has answered."""
+    with Store() as store:
+        answered = {word.request for word in store.open(id).inbox().values()}
+    return [each.detail["order"] for each in Runs().show(id).waiting if each.tool and each.id not in answered]
+
+
+def approval(page, order):
+    return page.locator(".request").filter(has_text=f'"{order}"').get_by_role("button", name="Approve", exact=True)
+
+
+def spot(button):
+    box = button.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def test_a_run_that_arrives_does_not_take_the_click_meant_for_another(page, viewer):
+    refunds_of("old", "A1")
+    visit(page, viewer, "inbox")
+    aim = spot(approval(page, "A1"))
+    refunds_of("new", "B2")
+    expect(approval(page, "B2")).to_be_attached()
+    page.mouse.click(*aim)
+    expect(page.locator(".outcome")).to_contain_text("old: Approved r1.")
+    assert (still_open("old"), still_open("new")) == ([], ["B2"])
+
+
+@pytest.mark.parametrize("place", ["inbox", "overview?run=both"])
+def test_a_request_that_leaves_keeps_its_space(page, viewer, place):
+    refunds_of("both", "A1", "B2")
+    visit(page, viewer, place)
+    first, second = spot(approval(page, "A1")), spot(approval(page, "B2"))
+    Runs().deny("both", "r1")
+    expect(page.get_by_text("r1 is no longer open.")).to_be_visible()
+    assert spot(approval(page, "B2")) == pytest.approx(second, abs=1)
+    page.mouse.click(*first)
+    page.get_by_role("button", name="Close the gaps").click()
+    expect(page.locator(".settled")).to_have_count(0)
+    assert (spot(approval(page, "B2")), still_open("both")) == (pytest.approx(first, abs=1), ["B2"])
+
+
+def test_a_run_that_leaves_or_asks_for_more_moves_no_other(page, viewer):
+    refunds_of("low", "C3")
+    team = refunds_of("top", "A1_B2")
+    visit(page, viewer, "inbox")
+    approval(page, "C3").focus()
+    aim = spot(approval(page, "C3"))
+    Runs().approve("top")
+    team.resume("top")
+    expect(approval(page, "B2")).to_be_attached()
+    assert spot(approval(page, "C3")) == pytest.approx(aim, abs=1)
+    Runs().cancel("top")
+    expect(page.get_by_role("region", name="run top")).to_have_count(0)
+    assert spot(approval(page, "C3")) == pytest.approx(aim, abs=1)
+    page.keyboard.press("Enter")
+    expect(page.locator(".outcome")).to_contain_text("low: Approved r1.")
+
+
+def test_a_click_on_a_button_that_took_the_place_of_another_sends_nothing(page, viewer):
+    refunds_of("both", "A1", "B2")
+    visit(page, viewer, "inbox")
+    aim = spot(approval(page, "A1"))
+    Runs().deny("both", "r1")
+    expect(page.locator(".settled")).to_be_visible()
+    # The page closes up by itself when it has too many gaps.
+    page.evaluate("import('./lib/slots.js').then((slots) => slots.forgetSlots())")
+    expect(page.locator(".settled")).to_have_count(0)
+    page.mouse.click(*aim)
+    expect(page.get_by_role("alert")).to_contain_text("The page moved")
+    assert still_open("both") == ["B2"]
+    page.mouse.click(*aim)
+    expect(page.locator(".outcome")).to_contain_text("Approved r2.")
+
+
+def test_an_answer_is_for_the_request_as_it_was_shown(viewer):
+    refunds_of("ticket", "A1")
+    [shown] = viewer.get("inbox")["runs"][0]["requests"]
+    Runs().prune(["ticket"])
+    refunds_of("ticket", "B2")
+    refusal = viewer.act(400, run="ticket", kind="approve", request=shown["id"], digest=shown["digest"])
+    assert "nothing was sent" in refusal["error"] and still_open("ticket") == ["B2"]
+
+
+def test_earlier_calls_are_shown_and_a_tool_is_allowed_for_the_run(page, viewer):
+    team = refunds_of("ticket", "A1_B2_C3", timeout=60)
+    visit(page, viewer, "inbox")
+    expect(page.locator(".earlier pre")).to_contain_text(['"order": "A1"', "Refunded <b>A1</b>."])
+    page.get_by_role("button", name="Allow for the rest of the run").click()
+    expect(page.locator(".outcome")).to_contain_text("allowed its tool")
+    assert team.resume("ticket").status == "succeeded"

@@ -68,7 +68,8 @@ def task_of(standing: Standing, *, artifacts: bool = True) -> a2a.Task:
     row, plain = standing.row, standing.to_dict()
     parts = [new_text_part(f"{standing.account()}\n{_HOW}" if standing.requests else standing.account())]
     parts += [_part({"waiting": plain["waiting"]})] if plain["waiting"] else []
-    task = a2a.Task(id=row.id, context_id=row.context or row.id, metadata={k: plain[k] for k in ("status", "usage")})
+    metadata = {key: plain[key] for key in ("status", "usage", "unmetered") if key in plain}
+    task = a2a.Task(id=row.id, context_id=row.context or row.id, metadata=metadata)
     task.status.CopyFrom(_status(task, _STATES[standing.status], f"{row.seq}-{standing.status}", row.updated, parts))
     if artifacts and standing.ended and (standing.status == "succeeded" or plain["output"] not in (None, {})):
         task.artifacts.append(a2a.Artifact(artifact_id="output", name="output", parts=[_part(plain["output"])]))

@@ -13,6 +13,7 @@ from chargehand.core.state import TaskState
 from chargehand.store import Store
 from chargehand.store.values import PREFIX
 from chargehand.trace.spans import LAYERS, Span
+from chargehand.trace.unmetered import unmetered_workers
 from chargehand.web.standing import Command, Needs, needs_of, standing
 from chargehand.web.texts import line, shown
 from chargehand.web.watched import Watched
@@ -41,6 +42,7 @@ def heading(store: Store, run: Watched, command: Command) -> dict[str, Any]:
         "tasks": run.once(_count),
         "tokens": usage.tokens,
         "usd": usage.usd,
+        "unmetered": unmetered_workers(state),
         "budget": state.root.budget or {},
         "pauses": [[_offset(run, each.start), each.seconds, each.name] for each in run.pauses[:MOST_BARS] if each.end],
     }

@@ -23,6 +23,7 @@ from chargehand.team.supervisor import Options
 from chargehand.team.width import wide_teams
 from chargehand.trace.figures import counted
 from chargehand.trace.notices import untrusted_notices
+from chargehand.trace.unmetered import cap_notices
 
 STAND_IN = "ollama:unnamed"
 """Needs no key and no extra, and is never called. It lets `check` get past a team that names no model."""
@@ -46,7 +47,7 @@ def check(args: Namespace, streams: Streams) -> int:
     unmapped = [warning for each in layout.definitions.values() for warning in warnings_of(each)]
     warnings = [f"warning: {warning}" for warning in (*unmapped, *wide_teams(team.name, layout.members, policy))]
     streams.tell(
-        *(f"note: {notice}" for notice in untrusted_notices(policy)),
+        *(f"note: {notice}" for notice in (*untrusted_notices(policy), *cap_notices(policy, team.budget))),
         *warnings,
         *filter(None, [note, "No errors found." if warnings else "No problems found."]),
     )

@@ -5,7 +5,7 @@ supervise: false    # The model is for `themes` alone.
 workers:
   fetch:
     function: jobs:fetch
-    effect: read
+    effect: read    # Strangers wrote what it returns, so it is not `trusted`, and nor is what is made from that.
     rate: {calls: 2, per: 1s}
     timeout: 30s
   analyse: {function: jobs:analyse}

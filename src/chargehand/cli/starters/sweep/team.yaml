@@ -3,9 +3,9 @@ name: sweep
 concurrency: 4
 
 workers:
-  grid: {function: jobs:grid}
-  trial: {function: jobs:trial, timeout: 10s}
-  best: {function: jobs:best}
+  grid: {function: jobs:grid, trusted: true}
+  trial: {function: jobs:trial, timeout: 10s, trusted: true}
+  best: {function: jobs:best, trusted: true}
 
 plan:
   - id: grid

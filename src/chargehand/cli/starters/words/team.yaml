@@ -3,8 +3,10 @@ workers:
   count:
     function: jobs:count    # module:name, found beside this file
     timeout: 30s
+    trusted: true           # no stranger can write what it returns
   total:
     function: jobs:total
+    trusted: true
 
   # To add a model worker, uncomment this one and the last task of plan.yaml.
   # writer:

@@ -77,6 +77,8 @@ function body({ a, b, parting, setup, tasks }, place) {
         : `${two > one ? "+" : "\u2212"}${format(Math.abs(two - one))}`;
     return [label, format(one), format(two), h("span.quiet", change)];
   };
+  const unmetered = ({ id, metrics }) =>
+    metrics.unmetered?.length > 0 && h("p.quiet", `Not metered in ${id}: ${metrics.unmetered.join(", ")}`);
   const answer = (run) => [
     h("h3", name(run), " ", badge(run.status)),
     h("p.prose.excerpt", visible(run.output) || "No answer."),
@@ -90,7 +92,7 @@ function body({ a, b, parting, setup, tasks }, place) {
     ),
     h(
       ".pair",
-      card("Figures", table(["", name(a), name(b), "Change"], FIGURES.map(figure))),
+      card("Figures", table(["", name(a), name(b), "Change"], FIGURES.map(figure)), [a, b].map(unmetered)),
       card("Answers", answer(a), answer(b)),
     ),
     setup.length > 0 && card("Goal and team", differences(a, b, setup)),

@@ -26,8 +26,8 @@ const COLUMNS = {
   p99: (worker) => duration(worker.latency_p99_seconds),
   "Queue depth": (worker) => number(worker.queue_depth),
   "In queues": (worker) => duration(worker.queue_seconds),
-  Tokens: (worker) => number(tokens(worker.usage)),
-  Cost: (worker) => dollars(worker.usage.usd),
+  Tokens: (worker, unmetered) => (unmetered ? "not metered" : number(tokens(worker.usage))),
+  Cost: (worker, unmetered) => (unmetered ? "not metered" : dollars(worker.usage.usd)),
 };
 
 const flagged = (count) => h("span", { class: count > 0 && "error" }, number(count));
@@ -38,7 +38,7 @@ export function metricsTab(run) {
       h("div", h("dt", label), h("dd", h("b", format(metrics[key])), h("small", meaning)));
     const workers = Object.entries(metrics.workers).map(([name, worker]) => [
       name,
-      ...Object.values(COLUMNS).map((cell) => cell(worker)),
+      ...Object.values(COLUMNS).map((cell) => cell(worker, metrics.unmetered?.includes(name))),
     ]);
     return [
       h("dl.tiles", Object.entries(METRICS).map(tile)),

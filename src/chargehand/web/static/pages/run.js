@@ -74,6 +74,7 @@ function heading(head) {
       ["Tasks", number(head.tasks)],
       ["Tokens", [number(head.tokens), of(head.budget.tokens, number)]],
       head.usd > 0 && ["Cost", [dollars(head.usd), of(head.budget.usd, dollars)]],
+      head.unmetered.length > 0 && ["Not metered", head.unmetered.join(", ")],
     ]),
     h(".actions", head.retriable && retryButton(head.id), !head.ended && cancelButton(head.id)),
   );
