@@ -66,6 +66,7 @@ class Driver:
         self.streams = streams
         self.stored = Stored(args.store)
         self._options = options_of(args) | Options(cache=args.cache, engine=args.engine, otel=args.otel)
+        self._options["user"] = getattr(args, "user", None)
         self._json: bool = args.json
         self._wait: bool = args.wait
 

@@ -106,6 +106,18 @@ class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
     """Equal for outputs that count as the same vote."""
 
 
+class Read(Struct, frozen=True, array_like=True, order=True):
+    """A call to one of the `files` tools, with all that it takes to make it again."""
+
+    folder: str
+    scope: tuple[tuple[str, ...], ...]
+    tool: str
+    arguments: str
+    small: bool
+    result: str
+    """A digest of the text that it returned."""
+
+
 class Found(Struct, frozen=True, omit_defaults=True):
     """A result from before the run: from the run that it continues, or from memory."""
 
@@ -115,6 +127,8 @@ class Found(Struct, frozen=True, omit_defaults=True):
     fingerprint: str = ""
     """A task that only reads, and has the same one, takes this outcome instead of running."""
     untrusted: bool = False
+    reads: Ref | None = None
+    """The list of the reads that it rests on, or None if it rests on anything else."""
 
 
 class Part(Struct, frozen=True, omit_defaults=True):

@@ -40,7 +40,7 @@ class Cache:
     def key(self, command: TakeTurn, request: ModelRequest) -> str:
         """The output limit is left out, since it moves with the budget."""
         sent = [(each.role, each.content, each.tool_calls, each.tool_call_id, each.native) for each in request.messages]
-        who = (command.model, self._identities[command.model], command.job.worker)
+        who = (command.model, self._identities[command.model], command.job.worker, self._state.origin.user)
         return sha256(encode((who, sent, request.tools, request.output_schema)).encode()).hexdigest()
 
     async def recall(self, command: TakeTurn, key: str) -> ModelReply | None:

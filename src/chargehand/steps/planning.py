@@ -62,7 +62,7 @@ class Planning(Errand):
             terms=self.terms(),
             goal=self.packet.objective,
             standings=self._standings() if reviewing else "",
-            recalled=prompt("recalled", standings=self._standings()) if self.job.standings and not reviewing else "",
+            recalled=self._recalled("recalled") if self.job.standings and not reviewing else "",
             conflicts=self._conflicts(),
             stalled=prompt("stalled") if self.job.stalled else "",
             feedback=self.feedback(),
@@ -72,7 +72,7 @@ class Planning(Errand):
     def schema(self, seen: Sequence[Passage]) -> Schema:
         worker = {"type": "string", "enum": choices(self.member)}
         task = {"type": "object", "properties": _FIELDS | {"worker": worker}, "required": list(REQUIRED)}
-        least, most = int(self.job.role == "plan" and not self.job.standings), self.member.max_packets
+        least, most = int(self.job.role == "plan" and not self._may_be_settled), self.member.max_packets
         tasks = {"type": "array", "items": task, "minItems": least, "maxItems": most}
         return {"type": "object", "properties": {"tasks": tasks, "review": {"type": "boolean"}}, "required": ["tasks"]}
 
@@ -84,8 +84,10 @@ class Planning(Errand):
         if len(tasks) > self.member.max_packets:
             most = self.member.max_packets
             raise Invalid(f"The plan has {len(tasks)} tasks, and the limit is {most}. Use for_each, or fewer tasks.")
-        if not tasks and (self.job.role == "review" or self.job.standings):
+        if not tasks and (self.job.role == "review" or self._may_be_settled):
             return Outcome(proposal=Proposal())
+        if not tasks and self.job.standings:
+            raise Invalid("The earlier results may be out of date, so they can't settle the goal. Plan a task for it.")
         review = isinstance(value, dict) and value.get("review") is True
         standings = self.job.standings
         try:
@@ -98,6 +100,12 @@ class Planning(Errand):
             packets = [self._whole_goal(packets[0])]
         proposal = propose(packets, self.member, self.desk.values, standings, experience=self.desk.crew.experience)
         return Outcome(proposal=replace(proposal, review=review))
+
+    @property
+    def _may_be_settled(self) -> bool:
+        """Whether the results from before the run could be its answer."""
+        standings = self.job.standings
+        return bool(standings) and not any(each.recalled and each.outcome and each.outcome.stale for each in standings)
 
     def _refuse_hidden(self, packets: list[Packet]) -> None:
         """The outermost scope opens up the hidden files that it names, and only a person may do that."""
@@ -120,6 +128,9 @@ class Planning(Errand):
 
     def _lone_objective(self, objective: str, goal: str) -> str:
         return goal if objective in goal else f"{objective}\n\nThe request: {goal}"
+
+    def _recalled(self, name: str) -> str:
+        return prompt(name if self._may_be_settled else "recalled_stale", standings=self._standings())
 
     def _conflicts(self) -> str:
         told = self.desk.disagreements(self.job.standings)

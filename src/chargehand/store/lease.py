@@ -54,7 +54,7 @@ class FileLease(Lease):
 
     def take(self) -> None:
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
             super().take()
         except OSError as error:
             raise StoreError(f"Can't use the store {self._path.parents[1]}: {error.strerror}.") from error
@@ -83,7 +83,7 @@ class FileLease(Lease):
             self._file = None
 
     def _try(self) -> bool:
-        file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+        file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # The last holder may have removed the file between our opening and locking it.

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from chargehand.contracts.errors import StoreError
 
+DEFAULT_FOLDER = ".chargehand"
 FORM = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
 
 _SCHEME = re.compile(r"\s*((?:jdbc:)?[a-z][a-z0-9+.-]*)://", re.IGNORECASE)
@@ -45,7 +46,7 @@ class Url:
 
 
 def locate(given: str | os.PathLike[str] | None) -> Path | Url:
-    text = os.fspath(given or os.environ.get("CHARGEHAND_STORE") or ".chargehand")
+    text = os.fspath(given or os.environ.get("CHARGEHAND_STORE") or DEFAULT_FOLDER)
     if found := _SCHEME.match(text):
         if (scheme := found[1].lower()) not in ("postgresql", "postgres"):
             raise StoreError(f"A store can't be at {scheme}://. Name a folder, or a database as {FORM}.")

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.messages import Passage
+from chargehand.contracts.plans import Read
 from chargehand.store import memory_index
 from chargehand.store.database import Connection, Database
 from chargehand.store.terms import phrases, words
@@ -18,12 +19,13 @@ from chargehand.store.values import encode
 Kind = Literal["fact", "outcome", "rule"]
 
 MOST_REMEMBERED = 2000
-"""Of the entries that a team's runs left, the oldest make way beyond this. What a person added stays."""
+"""Of the entries that a team's runs left for one user, the oldest make way beyond this. What a person added stays."""
 MOST_ADDED = {"fact": 500, "rule": 30}
 ENOUGH_WORDS = 8
 """A third of a goal's words must match, but a long goal needs no more than this."""
 
-_COLUMNS = "id, team, kind, subject, text, status, run, at, evidence, untrusted"
+_COLUMNS = "id, team, kind, subject, text, status, run, at, evidence, untrusted, owner"
+_OWNER = "coalesce(owner, '') = ?"
 _PAGE = 500
 
 
@@ -43,6 +45,8 @@ class Remembered(Struct, frozen=True):
     at: float
     evidence: tuple[Passage, ...]
     untrusted: bool
+    user: str | None = None
+    """Whose it is. What a person added with no user is for everyone."""
 
 
 class Lesson(NamedTuple):
@@ -55,32 +59,58 @@ class Lesson(NamedTuple):
     status: str | None = None
     evidence: Sequence[Passage] = ()
     untrusted: bool = False
+    owner: str | None = None
+    inputs: str = ""
+    """A digest of its run's."""
+    reads: Sequence[Read] | None = None
+    """None if it rests on anything else."""
 
 
 class Memories:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def list(self, team: str | None, kind: Kind | None, *, added: bool | None = None) -> Sequence[Remembered]:
-        """Newest first. `added` chooses between what people added and what runs left."""
-        where, values = _narrowed(team, kind, added)
+    def list(
+        self, team: str | None, kind: Kind | None, *, added: bool | None = None, users: Sequence[str | None] = ()
+    ) -> Sequence[Remembered]:
+        """Newest first. `added` chooses between what people added and what runs left, and `users` whose it is."""
+        where, values = _narrowed(team, kind, added, users)
         return self._read(f"{where} ORDER BY id DESC", *values)
 
     def search(
-        self, query: str, team: str | None, kind: Kind | None, *, added: bool | None = None
+        self,
+        query: str,
+        team: str | None,
+        kind: Kind | None,
+        *,
+        added: bool | None = None,
+        users: Sequence[str | None] = (),
     ) -> Sequence[Remembered]:
         """All that shares a word with the query, best first."""
         if not (wanted := phrases(query, telling=True) or phrases(query, telling=False)):
             return []
-        with memory_index.index_of(self._database, *_narrowed(team, kind, added)) as index:
+        with memory_index.index_of(self._database, *_narrowed(team, kind, added, users)) as index:
             return self._in_order(index.ranked(wanted))
 
-    def relevant(self, goal: str, team: str, most: int) -> Sequence[Remembered]:
-        """What the team's runs left that is about the goal, best first. A word in common is not enough."""
+    def reads(self, entry: Remembered) -> Sequence[Read] | None:
+        """What it was read from, or None if that can't be checked."""
+        rows = self._database.rows("SELECT reads FROM memory WHERE id = ? AND reads IS NOT NULL", entry.id)
+        try:
+            return msgspec.json.decode(rows[0][0], type=tuple[Read, ...]) if rows else None
+        except (msgspec.DecodeError, TypeError) as error:
+            raise self._database.damaged(f"entry {entry.id} of its memory is unreadable") from error
+
+    def relevant(self, goal: str, team: str, user: str | None, inputs: str, most: int) -> Sequence[Remembered]:
+        """What runs for this user and these inputs left that is about the goal and can be checked, best first.
+
+        A word in common is not enough.
+        """
         if not (wanted := phrases(goal, telling=True)):
             return []
         needed = min(max(2, math.ceil(len(wanted) / 3)), len(wanted), ENOUGH_WORDS)
-        with memory_index.index_of(self._database, *_narrowed(team, None, False)) as index:
+        where, values = _narrowed(team, None, False)
+        where += f" AND {_OWNER} AND inputs = ? AND reads IS NOT NULL"
+        with memory_index.index_of(self._database, where, [*values, user or "", inputs]) as index:
             shared = Counter(id for each in wanted for id in index.having(each))
             return self._in_order([id for id in index.ranked(wanted) if shared[id] >= needed][:most])
 
@@ -90,7 +120,8 @@ class Memories:
             if same := self._read("team = ? AND key = ?", team, lesson.key):
                 return same[0]
             where, values = _narrowed(team, lesson.kind, True)
-            [kept] = connection.execute(f"SELECT count(*) FROM memory WHERE {where}", values).fetchone()
+            query = f"SELECT count(*) FROM memory WHERE {where} AND {_OWNER}"
+            [kept] = connection.execute(query, [*values, lesson.owner or ""]).fetchone()
             if kept >= (most := MOST_ADDED[lesson.kind]):
                 raise ConfigError(f'Team "{team}" has been given {most} {lesson.kind}s, the limit. Delete one first.')
             return self._read("id = ?", _insert(self._database, connection, team, lesson, at))[0]
@@ -137,15 +168,19 @@ def learn(database: Database, connection: Connection, run: int, lessons: Sequenc
     for lesson in lessons:
         memory_index.drop(database, connection, "team = ? AND key = ?", team, lesson.key)
         _insert(database, connection, team, lesson, at, id, run)
-    left = "team = ? AND run IS NOT NULL"
+    left, whose = f"team = ? AND {_OWNER} AND run IS NOT NULL", (team, lessons[0].owner or "")
     too_old = f"id <= (SELECT id FROM memory WHERE {left} ORDER BY id DESC LIMIT 1 OFFSET ?)"
-    memory_index.drop(database, connection, f"{left} AND {too_old}", team, team, MOST_REMEMBERED)
+    memory_index.drop(database, connection, f"{left} AND {too_old}", *whose, *whose, MOST_REMEMBERED)
 
 
-def _narrowed(team: str | None, kind: Kind | None, added: bool | None) -> tuple[str, list[str]]:
+def _narrowed(
+    team: str | None, kind: Kind | None, added: bool | None, users: Sequence[str | None] = ()
+) -> tuple[str, list[str]]:
     given = {column: value for column, value in (("team", team), ("kind", kind)) if value is not None}
     source = {None: "TRUE", True: "run IS NULL", False: "run IS NOT NULL"}[added]
-    return " AND ".join([source, *(f"{column} = ?" for column in given)]), list(given.values())
+    whose = f"({' OR '.join([_OWNER] * len(users))})" if users else "TRUE"
+    where = " AND ".join([source, *(f"{column} = ?" for column in given), whose])
+    return where, [*given.values(), *(user or "" for user in users)]
 
 
 def _insert(
@@ -159,6 +194,7 @@ def _insert(
 ) -> int:
     terms = " ".join(words(f"{lesson.subject} {lesson.text}"))
     row = lesson._asdict() | {"evidence": encode(lesson.evidence), "terms": terms}
+    row["reads"] = None if lesson.reads is None else encode(lesson.reads)
     row |= {"team": team, "at": at, "run": run, "run_number": number}
     connection.execute(f"INSERT INTO memory ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
     [id] = connection.execute("SELECT id FROM memory WHERE team = ? AND key = ?", (team, lesson.key)).fetchone()

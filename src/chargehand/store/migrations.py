@@ -53,6 +53,14 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             id TEXT NOT NULL, pool TEXT NOT NULL, team TEXT NOT NULL, slots INTEGER NOT NULL, seen REAL NOT NULL,
             idle REAL NOT NULL, PRIMARY KEY (id, pool))""",
     ),
+    (
+        # `owner` is the user, a word that PostgreSQL reserves. `inputs` is a digest of the run's. `reads` is what the
+        # entry was read from, as JSON, or NULL if that can't be checked.
+        "ALTER TABLE memory ADD COLUMN owner TEXT",
+        "ALTER TABLE memory ADD COLUMN inputs TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE memory ADD COLUMN reads TEXT",
+        "CREATE TABLE undos (run INTEGER NOT NULL, deed TEXT NOT NULL, status TEXT NOT NULL, PRIMARY KEY (run, deed))",
+    ),
 )
 """Entry N takes a store from format N to N + 1. A released entry never changes."""
 

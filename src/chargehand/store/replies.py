@@ -10,6 +10,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
 
+from chargehand.store.folder import create_private
+
 T = TypeVar("T")
 
 MOST_BYTES = 256 * 2**20
@@ -110,11 +112,9 @@ class Replies:
 
     def _connected(self) -> sqlite3.Connection:
         if self._connection is None:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            # Closing any descriptor of a file drops the process's locks on it, so one that exists is not opened here.
-            with suppress(FileExistsError):
-                self._path.touch(0o600, exist_ok=False)
+            create_private(self._path)
             self._connection = sqlite3.connect(self._path, timeout=BUSY_SECONDS, isolation_level=None)
+            self._connection.execute("PRAGMA fullfsync = ON")
             _switch_to_wal(self._connection)
             self._connection.executescript(f"PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE; {_SCHEMA} COMMIT;")
         return self._connection

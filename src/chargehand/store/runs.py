@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +18,7 @@ from chargehand.contracts.values import digest
 from chargehand.contracts.words import Word
 from chargehand.store.database import Database
 from chargehand.store.experience import recall
+from chargehand.store.folder import JOURNAL, clear_cache, protect, remove_unredacted
 from chargehand.store.journal import Journal
 from chargehand.store.lease import Busy
 from chargehand.store.locations import Url, locate
@@ -28,7 +28,6 @@ from chargehand.store.sqlite import Sqlite
 from chargehand.store.values import encode
 
 _ID = re.compile(r"[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff-][^\x00-\x1f\x7f-\x9f\ud800-\udfff]{0,199}")
-_FILE = "journal.db"
 _ALL = 2**62
 _OF_A_RUN = (
     "events",
@@ -40,6 +39,7 @@ _OF_A_RUN = (
     "postings",
     "calls",
     "reports",
+    "undos",
     "runs",
 )
 
@@ -82,7 +82,7 @@ class Store:
 
     @property
     def exists(self) -> bool:
-        return (self.folder / _FILE).exists() if self.folder else self._opened().exists()
+        return (self.folder / JOURNAL).exists() if self.folder else self._opened().exists()
 
     @property
     def memories(self) -> Memories:
@@ -165,7 +165,7 @@ class Store:
     def shrink(self) -> None:
         """Gives free pages back to the disk. A live run would have to wait for that, so it is then left for later."""
         if self.exists and not any(info.status == "running" for info in self.list()):
-            shutil.rmtree(self.cache, ignore_errors=True)
+            clear_cache(self.cache)
             self._opened().shrink()
 
     def live(self, id: str) -> bool:
@@ -182,7 +182,10 @@ class Store:
     def _opened(self) -> Database:
         if self._database is None:
             place = self._place
-            self._database = _postgres(place) if isinstance(place, Url) else Sqlite(place / _FILE)
+            self._database = _postgres(place) if isinstance(place, Url) else Sqlite(place / JOURNAL)
+            if self.folder:
+                protect(self.folder)
+            remove_unredacted(self.cache)
         return self._database
 
 

@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from chargehand.contracts.disk import sync
 from chargehand.contracts.errors import StoreError
 from chargehand.store.database import Connection, Database, Locked
+from chargehand.store.folder import create_private
 from chargehand.store.lease import FileLease
 from chargehand.store.migrations import FORMAT, MIGRATIONS, too_new
 
@@ -88,7 +90,7 @@ class Sqlite(Database):
 
     def _open(self, *pragmas: str) -> None:
         with self._explained():
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            create_private(self.path)
             self._connection = sqlite3.connect(
                 self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
@@ -101,6 +103,8 @@ class Sqlite(Database):
             raise
 
     def _prepare(self) -> None:
+        # It makes a difference only on macOS, where it covers checkpoints too.
+        self.rows("PRAGMA fullfsync = ON")
         if self._format() < FORMAT:
             self._switch_to_wal()
             with self.transaction() as connection:
@@ -181,6 +185,6 @@ class SqliteWriter(Sqlite):
             # SQLite keeps none of its locks on the log, so closing it here drops none.
             log = os.open(f"{os.path.realpath(self.path)}-wal", os.O_RDONLY)
             try:
-                os.fsync(log)
+                sync(log)
             finally:
                 os.close(log)

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from chargehand.contracts.messages import Passage
-from chargehand.contracts.plans import Found, Outcome, Packet
+from chargehand.contracts.plans import Found, Outcome, Packet, Read
 from chargehand.contracts.policies import local
 from chargehand.core import State
 from chargehand.core.jobs import item_of, results_of
@@ -30,6 +30,8 @@ class Finding:
     stale: bool = False
     untrusted: bool = False
     fingerprint: str = ""
+    reads: Sequence[Read] | None = ()
+    """What it was read from, or None if that can't be checked."""
 
     @property
     def size(self) -> int:
@@ -69,7 +71,8 @@ def handed_over(findings: Sequence[Finding], prefix: str, values: Values) -> Ite
             unchecked=each.unchecked,
         )
         packet = values.put(Packet(id=id, worker=prefix, objective=each.asked))
-        yield Found(id, packet, outcome, each.fingerprint, each.untrusted)
+        reads = None if each.reads is None else values.put(list(each.reads))
+        yield Found(id, packet, outcome, each.fingerprint, each.untrusted, reads)
 
 
 def _asked(task: TaskState, state: State, values: Values) -> str:

@@ -69,7 +69,16 @@ class ServedTeam:
         finally:
             await runner.close()
 
-    def book(self, id: str, goal: str, inputs: dict[str, Any], caps: Budget, digest: str, context: str) -> None:
+    def book(
+        self,
+        id: str,
+        goal: str,
+        inputs: dict[str, Any],
+        caps: Budget,
+        digest: str,
+        context: str,
+        user: str | None = None,
+    ) -> None:
         """Blocks until the run is on the disk, and starts nothing."""
         if self._extracts:
             # As text, a schema would be the name of a file or a module on this machine.
@@ -80,7 +89,7 @@ class ServedTeam:
             raise ConfigError("inputs.store would name a folder of the server. Leave it out.")
         team = self._with(partial(_Booking, caps=caps, digest=digest, context=context))
         start = partial(Supervisor.arun, team) if self._extracts else team.arun
-        asyncio.run(start(goal, id=id, plan=self._plan, **self._options | Options(inputs=inputs, otel=False)))
+        asyncio.run(start(goal, id=id, plan=self._plan, **self._options | Options(inputs=inputs, user=user, otel=False)))
 
     async def carry_on(self, id: str, watch: Callable[[Update], None], began: Callable[[State], None]) -> None:
         """One stretch of a booked run. `began` gets its live state, if its calls are made in this process."""

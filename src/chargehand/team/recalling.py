@@ -1,16 +1,21 @@
 """Chooses what a new run is told from its team's memory."""
 
+import dataclasses
 import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from chargehand.contracts.events import Origin
 from chargehand.contracts.messages import Passage
+from chargehand.contracts.plans import Packet
 from chargehand.steps.evidence import RECALLED
 from chargehand.steps.wording import as_text
 from chargehand.store.memories import Memories, Remembered
+from chargehand.team.freshness import Checker
 from chargehand.team.hindsight import Finding
+from chargehand.team.remembering import inputs_digest
 
 ADDED = "(the user)"
 CANDIDATES = 30
@@ -26,23 +31,31 @@ FOR_REMEMBERED = {False: Room(5, 12_000), True: Room(2, 2000)}
 """Both by whether the team has a small model."""
 
 
-def standing_rules(memories: Memories, team: str) -> list[str]:
-    return [entry.text for entry in reversed(memories.list(team, "rule"))]
+def standing_rules(memories: Memories, team: str, user: str | None) -> list[str]:
+    return [entry.text for entry in reversed(memories.list(team, "rule", users=(None, user)))]
 
 
-def added_facts(memories: Memories, team: str, goal: str, *, small: bool) -> list[Finding]:
+def added_facts(memories: Memories, team: str, user: str | None, goal: str, *, small: bool) -> list[Finding]:
     """All of them, whatever the goal. Where they don't fit, those that bear on it come first, and then the newest."""
-    entries = [*memories.search(goal, team, "fact", added=True), *memories.list(team, "fact", added=True)]
+    entries = [
+        *memories.search(goal, team, "fact", added=True, users=(None, user)),
+        *memories.list(team, "fact", added=True, users=(None, user)),
+    ]
     return _fitting(map(_finding, entries), FOR_ADDED[small])
 
 
-def remembered(memories: Memories, team: str, goal: str, known: Sequence[Finding], *, small: bool) -> list[Finding]:
-    """`known` is what the run is told anyway."""
-    entries = memories.relevant(goal, team, CANDIDATES)
+async def remembered(
+    memories: Memories, origin: Origin, packet: Packet, known: Sequence[Finding], checker: Checker, *, small: bool
+) -> list[Finding]:
+    """Only what was read from files that still say the same. `known` is what the run is told anyway."""
+    entries = memories.relevant(packet.objective, origin.name, origin.user, inputs_digest(packet), CANDIDATES)
+    reads = {entry.id: found for entry in entries if (found := memories.reads(entry)) is not None}
+    same = await checker.check(read for each in reads.values() for read in each)
+    entries = [entry for entry in entries if entry.id in reads and all(map(same.get, reads[entry.id]))]
     # A run's answer is often its only task's result, word for word.
     facts = {(entry.run, entry.text) for entry in entries if entry.kind == "fact"}
     news = (
-        _finding(entry)
+        dataclasses.replace(_finding(entry), reads=reads[entry.id])
         for entry in entries
         if (entry.kind == "fact" or (entry.run, entry.text) not in facts)
         and not any(entry.subject in each.asked and entry.text == as_text(each.output) for each in known)
@@ -65,7 +78,7 @@ def _finding(entry: Remembered) -> Finding:
     if entry.run is None:
         asked = f"From memory ({day}), a fact that the user gave"
         return Finding(asked=asked, output=entry.text, evidence=[Passage(ADDED, entry.text)])
-    # The file may have changed since, or be another folder's, so a citation must not pass for one of this run.
+    # No task of this run read the file, so a citation must not pass for one of its own.
     ending = _ENDINGS.get(entry.status or "", "")
     return Finding(
         asked=f"From memory ({day}{ending}): {entry.subject}",

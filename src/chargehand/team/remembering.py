@@ -1,6 +1,7 @@
 """Chooses what a run that has ended leaves in its team's memory."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from chargehand.steps.citing import without_labels
 from chargehand.steps.wording import as_text, compact, preview
 from chargehand.store import Values
 from chargehand.store.memories import Lesson
+from chargehand.team.freshness import Basis, Provenance
 from chargehand.team.hindsight import finding_of, stands
 
 MOST_FACTS = 50
@@ -27,7 +29,17 @@ def lessons(state: State, values: Values) -> Sequence[Lesson]:
     """The outcome comes last, so that it is listed first."""
     if "goal" in state.worker(state.root).checks and not state.root.goal_cleared:
         return []  # Recalling it would take a goal that the guardrails never passed to a model.
-    return [*islice(_facts(state, values), MOST_FACTS), _outcome(state, values)]
+    bases = Provenance(state, values).bases()
+    outcome = _outcome(state, values)._replace(reads=bases[state.root.id].checkable)
+    user, inputs = state.origin.user, inputs_digest(values.typed(state.root.packet, Packet))
+    return [
+        each._replace(key=digest(each.key, user, inputs), owner=user, inputs=inputs)
+        for each in (*islice(_facts(state, values, bases), MOST_FACTS), outcome)
+    ]
+
+
+def inputs_digest(packet: Packet) -> str:
+    return digest(json.dumps(packet.inputs, sort_keys=True))
 
 
 def _outcome(state: State, values: Values) -> Lesson:
@@ -39,12 +51,12 @@ def _outcome(state: State, values: Values) -> Lesson:
     text = "\n".join(part for part in (preview(answer, LONGEST_TEXT), cause) if part) or "There was no answer."
     # An answer that has lost some of its passages would seem to rest on the others.
     whole = answer and not cause and not found.unchecked and len(found.evidence) <= MOST_PASSAGES
-    key = digest("outcome", found.asked.casefold().split(), values.typed(root.packet, Packet).inputs, state.status)
+    key = digest("outcome", found.asked.casefold().split(), state.status)
     evidence = _kept(found.evidence) if whole else []
     return Lesson(key, "outcome", text, preview(found.asked, LONGEST_SUBJECT), state.status, evidence, found.untrusted)
 
 
-def _facts(state: State, values: Values) -> Iterator[Lesson]:
+def _facts(state: State, values: Values, bases: Mapping[str, Basis]) -> Iterator[Lesson]:
     known = {task.outcome.output for task in recalled(state, state.root) if task.outcome}
     for task in state.below(state.root):
         outcome = task.outcome
@@ -60,7 +72,8 @@ def _facts(state: State, values: Values) -> Iterator[Lesson]:
             # The same question of the same sources is the same fact, and its newest answer is the one to keep.
             key = digest("fact", task.worker, asked.casefold().split(), sorted({each.source for each in evidence}))
             text = preview(as_text(found.output), LONGEST_TEXT)
-            yield Lesson(key, "fact", text, preview(asked, LONGEST_SUBJECT), None, evidence, found.untrusted)
+            subject, reads = preview(asked, LONGEST_SUBJECT), bases[task.id].checkable
+            yield Lesson(key, "fact", text, subject, None, evidence, found.untrusted, reads=reads)
 
 
 def _kept(evidence: Sequence[Passage]) -> list[Passage]:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.json_data import json_data
 from chargehand.contracts.limits import Budget
 from chargehand.contracts.plans import Packet
 from chargehand.contracts.policies import ROOT
@@ -32,8 +33,10 @@ from chargehand.team.changes import changes, outline
 from chargehand.team.definition import PlanLike, TeamDefinition, every_worker, list_tools
 from chargehand.team.driving import drive_here
 from chargehand.team.following import PREFIX, Earlier
+from chargehand.team.freshness import Checker
 from chargehand.team.hindsight import Finding, handed_over
 from chargehand.team.layout import Layout
+from chargehand.team.memory import checked_user
 from chargehand.team.watching import Watcher
 from chargehand.tools.pool import is_async
 from chargehand.trace.otel import Setting, setting_of
@@ -53,6 +56,7 @@ class Session:
     model: Named = None
     files: Location = None
     inputs: Mapping[str, Any] | None = None
+    user: str | None = None
     continues: str | None = None
     cache: bool | None = None
     deps: Any = None
@@ -69,6 +73,7 @@ class Session:
             raise ConfigError(f"cache must be True or False, not {self.cache!r}.")
         if self.watch is not None and (not callable(self.watch) or is_async(self.watch)):
             raise ConfigError(f"watch must be a plain function, not {self.watch!r}. Async code can use `stream`.")
+        checked_user(self.user)
         setting_of(self.otel)
 
     async def start(self, goal: str, id: str | None, plan: PlanLike | None, scratch: Location = None) -> Result[Any]:
@@ -80,7 +85,7 @@ class Session:
         link = await self._connect(address)
         await list_tools(self.team)
         with Store(self.store) as past, nullcontext(past) if scratch is None else Store(scratch) as store:
-            earlier = None if self.continues is None else Earlier(past, self.continues)
+            earlier = None if self.continues is None else Earlier(past, self.continues, self.user)
             folder = earlier.folder if earlier and self.files is None else self.files
             layout = Layout(self.team, folder, plan, cache=self.cache, experience=past.experience(self.team.name))
             casting, redact = Casting(self.model), Redactor(self.deps)
@@ -94,9 +99,10 @@ class Session:
             # Only a model can use what is in memory.
             memories = past.memories if crew.models and past.exists else None
             if memories is not None:
-                packet = replace(packet, constraints=recalling.standing_rules(memories, self.team.name))
-            carried = earlier.findings(origin, packet) if earlier else []
-            recalled = self._recall(memories, goal, crew, carried) if memories else []
+                packet = replace(packet, constraints=recalling.standing_rules(memories, self.team.name, self.user))
+            checker = Checker(crew, store.cache, redact)
+            carried = await earlier.findings(origin, packet, policy, checker) if earlier else []
+            recalled = await self._recall(memories, origin, packet, crew, carried, checker) if memories else []
             try:
                 found = (*handed_over(carried, PREFIX, values), *handed_over(recalled, "memory", values))
                 first = e.RunStarted(secrets.token_hex(16), values.put(packet), policy, budget, origin, found)
@@ -113,6 +119,8 @@ class Session:
         with Store(self.store) as store:
             journal = store.open(id)
             journal.values.redact = Redactor(self.deps)
+            if self.user is not None:
+                require_user(id, journal.load().origin, self.user)
             if not posting.take_lease(store, journal, self.engine, changes=self._changes):
                 state = journal.load()
                 async with self._traced(store, journal):
@@ -130,7 +138,7 @@ class Session:
             casting = Casting(self.model or origin.model, origin.default_model)
             crew, policy = layout.cast(casting, journal.values, plan, here=address is None)
             now = self._origin(crew, casting, address)
-            now = replace(now, team=now.team or origin.team, directory=origin.directory, cache=cache)
+            now = replace(now, team=now.team or origin.team, directory=origin.directory, cache=cache, user=origin.user)
             budget = run_budget(policy, state.root.budget, self.budget)
             first = e.RunResumed(policy, budget, now, changes(state, policy, now.outline))
             async with self._traced(store, journal):
@@ -155,18 +163,21 @@ class Session:
             posting.check_options(self.deps, self.model)
         return address
 
-    def _recall(self, memories: Memories, goal: str, crew: Crew, known: Sequence[Finding]) -> list[Finding]:
+    async def _recall(
+        self, memories: Memories, origin: e.Origin, packet: Packet, crew: Crew, known: list[Finding], checker: Checker
+    ) -> list[Finding]:
         small = any(model.profile.small for model in crew.models.values())
-        found = recalling.added_facts(memories, self.team.name, goal, small=small)
+        found = recalling.added_facts(memories, origin.name, origin.user, packet.objective, small=small)
         if self.team.memory:
-            found += recalling.remembered(memories, self.team.name, goal, [*known, *found], small=small)
+            found += await recalling.remembered(memories, origin, packet, [*known, *found], checker, small=small)
         return found
 
     def _origin(self, crew: Crew, casting: Casting, address: Address | None) -> e.Origin:
         model = casting.override if isinstance(casting.override, str | None) else casting.override.name
         folder = str(crew.folder) if crew.folder else None
         name, source, engine = self.team.name, self.team._source, str(address) if address else None
-        return e.Origin(name, source, os.getcwd(), model, casting.default, folder, outline(crew), self.cache, engine)
+        origin = e.Origin(name, source, os.getcwd(), model, casting.default, folder, outline(crew), self.cache, engine)
+        return replace(origin, user=self.user)
 
     async def _carry_out(
         self, link: "Link | None", store: Store, journal: Journal, state: State, crew: Crew, first: First
@@ -189,6 +200,12 @@ class Session:
         return replace(result, warnings=tuple(warnings))
 
 
+def require_user(id: str, origin: e.Origin, user: str | None) -> None:
+    """Raises ConfigError if a user is named who is not the run's."""
+    if user not in (None, origin.user):
+        raise ConfigError(f'Run "{id}" was not started for the user "{user}", and keeps its own. Start a new run.')
+
+
 def _lost_in_agent_files(team: TeamDefinition) -> Iterator[str]:
     for worker in every_worker(team):
         if worker.agent_file is not None:
@@ -203,7 +220,7 @@ def _checked(inputs: object) -> dict[str, Any]:
     if not isinstance(inputs, Mapping) or not all(isinstance(key, str) for key in inputs):
         raise ConfigError(f"inputs must be a mapping from names to JSON data, not {repr(inputs)[:80]}.")
     try:
-        plain: dict[str, Any] = json.loads(encode(dict(inputs)))
+        plain: dict[str, Any] = json.loads(encode(json_data(dict(inputs), "inputs")))
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"inputs must be JSON data: {error}.") from None
     return plain

@@ -39,6 +39,8 @@ class Options(TypedDict, total=False):
     """In place of the folder of every `files` tool."""
     inputs: Mapping[str, Any] | None
     """JSON data that every task gets, under its own `inputs`. Not on resume."""
+    user: str | None
+    """Whom the run is for. Memory, follow-ups and cached replies never cross users. A resumed run keeps its own."""
     continues: str | None
     """The id of an earlier run, whose answer and results this one starts from. Not on resume."""
     cache: bool | None

@@ -31,23 +31,24 @@ def memory(args: Namespace, streams: Streams) -> int:
 
 def _list(memory: Memory, team: str | None, args: Namespace) -> tuple[Sequence[Remembered], str]:
     if args.words:
-        raise ConfigError("`memory list` takes only --team and --kind. To look for words, use `memory search`.")
-    entries = memory.list(team, kind=args.kind)
+        raise ConfigError("`memory list` takes only --team, --user and --kind. For words, use `memory search`.")
+    entries = memory.list(team, kind=args.kind, user=args.user)
     return entries, "" if entries else "There are no entries."
 
 
 def _search(memory: Memory, team: str | None, args: Namespace) -> tuple[Sequence[Remembered], str]:
     if not args.words:
         raise ConfigError('Say what to look for, as in: chargehand memory search "notice period"')
-    entries = memory.list(team, kind=args.kind, query=" ".join(args.words))
+    entries = memory.list(team, kind=args.kind, user=args.user, query=" ".join(args.words))
     return entries, "" if entries else "No entry matches."
 
 
 def _add(memory: Memory, team: str | None, args: Namespace) -> tuple[Sequence[Remembered], str]:
     if team is None or not args.words:
         raise ConfigError('Give the text and its team, as in: chargehand memory add "Prices are net." --team research')
-    entry = memory.add(team, " ".join(args.words), kind=args.kind or "fact")
-    return [entry], f'It applies to each new run of the team named "{team}".'
+    entry = memory.add(team, " ".join(args.words), kind=args.kind or "fact", user=args.user)
+    whose = "" if args.user is None else f' for the user "{args.user}"'
+    return [entry], f'It applies to each new run of the team named "{team}"{whose}.'
 
 
 def _delete(memory: Memory, team: str | None, args: Namespace) -> tuple[Sequence[Remembered], str]:
@@ -55,9 +56,9 @@ def _delete(memory: Memory, team: str | None, args: Namespace) -> tuple[Sequence
         raise ConfigError(
             "Either give the numbers of the entries to delete, or --all, with --team to spare the others."
         )
-    listed = {str(entry.id): entry for entry in memory.list(team, kind=args.kind)}
+    listed = {str(entry.id): entry for entry in memory.list(team, kind=args.kind, user=args.user)}
     if missing := [word for word in args.words if word not in listed]:
-        among = " of that team and kind" if team or args.kind else ""
+        among = " of that team, user and kind" if team or args.kind or args.user else ""
         raise ConfigError(f"Memory has no entry {one_line(missing[0], 40)!r}{among}, so nothing was deleted.")
     entries = [listed[word] for word in dict.fromkeys(args.words or listed)]
     memory.delete(*(entry.id for entry in entries))
@@ -74,7 +75,8 @@ def _name(team: str | None) -> str | None:
 def _lines(entry: Remembered) -> list[str]:
     day = time.strftime("%Y-%m-%d", time.localtime(entry.at))
     origin = "added" if entry.run is None else f"run {entry.run}"
-    marks = (entry.team, entry.kind, day, origin, entry.status, "untrusted" if entry.untrusted else None)
+    whose = entry.user and f"user {entry.user}"
+    marks = (entry.team, whose, entry.kind, day, origin, entry.status, "untrusted" if entry.untrusted else None)
     return [
         f"{entry.id}  {'  '.join(mark for mark in marks if mark)}",
         *([f"  asked: {one_line(entry.subject)}"] if entry.subject else []),

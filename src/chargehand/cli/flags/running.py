@@ -15,6 +15,12 @@ def continues(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def user(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--user", metavar="NAME", type=common.words, help="whom the run is for: memory and the cache are kept apart"
+    )
+
+
 def driving(parser: argparse.ArgumentParser) -> None:
     common.setting(parser)
     stretch(parser)

@@ -43,5 +43,6 @@ def memory(parser: argparse.ArgumentParser) -> None:
         help="what to search for or add, or entries' numbers",
     )
     parser.add_argument("--team", metavar="TEAM", type=common.words, help="a team's name, its file, or module:name")
+    parser.add_argument("--user", metavar="NAME", type=common.words, help="only this user's entries, or add for them")
     parser.add_argument("--kind", choices=("fact", "outcome", "rule"), help="add takes fact (its default) or rule")
-    parser.add_argument("--all", action="store_true", help="delete every entry, or all of --team and --kind")
+    parser.add_argument("--all", action="store_true", help="delete every entry, or all of --team, --user and --kind")
