@@ -83,7 +83,7 @@ def _repeat(reads: Sequence[Read], cache: str, redact: Redactor) -> list[str]:
             results.append(digest(sorted(list_paths(Path(read.folder), read.scope))))
             continue
         [tool] = (each for each in files(read.folder).tools if each.name == read.tool)
-        context = ToolContext(scope=read.scope, cache=cache, redact=redact, small=read.small)
+        context = ToolContext(scope=read.scope, cache=cache, small=read.small)
         try:
             text = tool.function(**tool.bind(read.arguments, context)).text
         except ChargehandError as error:
