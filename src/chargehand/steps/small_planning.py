@@ -59,7 +59,8 @@ class SmallPlanning(Planning):
             fields = {"worker": {"type": "string", "enum": choices(self.member)}, "objective": task}
             task = {"type": "object", "properties": fields, "required": list(fields)}
         most = min(self.member.max_packets, 2 if self._failed else MOST_TASKS)
-        least = int((self.job.role == "plan" and not self._may_be_settled) or not self.job.standings or bool(self._failed))
+        unsettled = self.job.role == "plan" and not self._may_be_settled
+        least = int(unsettled or not self.job.standings or self._failed is not None)
         if self._searches and not self.job.standings:
             least = min(2, most)  # Left free, it stops after the first step. Code drops a second that adds nothing.
         tasks = {"type": "array", "items": task, "minItems": least, "maxItems": most}

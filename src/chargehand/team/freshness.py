@@ -52,7 +52,7 @@ _UNKNOWN, _ACTED = Basis(unknown=True), Basis(unknown=True, acted=True)
 
 
 class Checker:
-    """Repeats reads of files for a new run, which is only ever told what is in its own folders."""
+    """Repeats reads of files for a new run. One that has folders of its own takes nothing from others."""
 
     def __init__(self, crew: Crew, cache: Path, redact: Redactor) -> None:
         self._folders = {str(folder) for each in crew.members.values() if (folder := crew.folder_of(each))}
@@ -60,7 +60,7 @@ class Checker:
 
     async def check(self, reads: Iterable[Read]) -> dict[Read, bool]:
         """Whether each gives what it gave. Those of other folders are left out."""
-        own = [read for read in set(reads) if read.folder in self._folders]
+        own = [read for read in set(reads) if read.folder in self._folders or not self._folders]
         if not own:
             return {}
         # In the pool, since parsing a document can hang.
@@ -83,7 +83,7 @@ def _repeat(reads: Sequence[Read], cache: str, redact: Redactor) -> list[str]:
             results.append(digest(sorted(list_paths(Path(read.folder), read.scope))))
             continue
         [tool] = (each for each in files(read.folder).tools if each.name == read.tool)
-        context = ToolContext(scope=read.scope, cache=cache, small=read.small)
+        context = ToolContext(scope=read.scope, cache=cache, redact=redact, small=read.small)
         try:
             text = tool.function(**tool.bind(read.arguments, context)).text
         except ChargehandError as error:

@@ -89,7 +89,8 @@ class ServedTeam:
             raise ConfigError("inputs.store would name a folder of the server. Leave it out.")
         team = self._with(partial(_Booking, caps=caps, digest=digest, context=context))
         start = partial(Supervisor.arun, team) if self._extracts else team.arun
-        asyncio.run(start(goal, id=id, plan=self._plan, **self._options | Options(inputs=inputs, user=user, otel=False)))
+        options = self._options | Options(inputs=inputs, user=user, otel=False)
+        asyncio.run(start(goal, id=id, plan=self._plan, **options))
 
     async def carry_on(self, id: str, watch: Callable[[Update], None], began: Callable[[State], None]) -> None:
         """One stretch of a booked run. `began` gets its live state, if its calls are made in this process."""

@@ -68,6 +68,14 @@ def review(parser: argparse.ArgumentParser) -> None:
         choices=("low", "medium", "high"),
         help="exit 1 if a finding is at least this severe: low, medium or high",
     )
+    parser.add_argument(
+        "--scope",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        type=common.words,
+        help="only these paths, and any hidden files that it names (repeatable)",
+    )
 
 
 def extract(parser: argparse.ArgumentParser) -> None:
