@@ -65,7 +65,10 @@ def test_a_variable_that_is_too_long_is_never_silently_empty():
         ('{"a": 1}', "string", '{"a": 1}'),
         ("[done] ok", None, "[done] ok"),
         ('Starting\n{"a": 1}', {"a": "integer"}, {"a": 1}),
-        ("\ufeffa\r\nb\r", None, "a\nb"),
+        ("\ufeffa\r\nb\r", None, "a\r\nb\r\n"),
+        ("  a ", None, "  a "),
+        ("\n-a\n+b\n \n", "string", "\n-a\n+b\n \n\n"),
+        ("a\n", None, "a\n\n"),
     ],
 )
 def test_what_it_prints_is_the_output(printed, shape, expected):
@@ -75,7 +78,7 @@ def test_what_it_prints_is_the_output(printed, shape, expected):
 @pytest.mark.parametrize(
     ("command", "kind", "attempts", "cause"),
     [
-        ("echo no disk >&2; exit 3", "error", 3, "exited with code 3: no disk"),
+        ("echo no disk >&2; exit 3", "error", 1, "exited with code 3: no disk"),
         ("kill -9 $$", "crashed", 3, "SIGKILL"),
         ("no-such-program", "cannot", 1, "not found"),
         (["no-such-program"], "cannot", 1, '"no-such-program": No such file'),

@@ -12,6 +12,7 @@ from chargehand.steps.wording import as_text, preview
 from chargehand.trace.comparing import Comparison, RunSide, TaskPair, TaskSide
 from chargehand.trace.differences import Difference
 from chargehand.trace.figures import counted, dollars, duration
+from chargehand.trace.unmetered import not_metered
 
 if TYPE_CHECKING:
     from chargehand.judging.trials import Trial, Trials
@@ -20,14 +21,22 @@ MOST_LISTED = 20
 LONGEST_OUTPUT = 1000
 
 
-def cost(usage: Usage) -> str:
-    return dollars(usage.usd) if usage.usd is not None else "unknown" if usage.tokens else "-"
+def tokens(usage: Usage, unmetered: Sequence[str]) -> str:
+    """A plus marks a figure that leaves out unmetered workers."""
+    return f"{usage.tokens:,}{'+' * bool(unmetered)}"
+
+
+def cost(usage: Usage, unmetered: Sequence[str] = ()) -> str:
+    if usage.usd is not None:
+        return dollars(usage.usd) + "+" * bool(unmetered)
+    return "unknown" if usage.tokens or unmetered else "-"
 
 
 def runs(comparison: Comparison) -> Iterator[str]:
     a, b = comparison.a, comparison.b
     one, other = _figures(a), _figures(b)
     yield from table([("", f"A: {a.id}", f"B: {b.id}"), *((name, one[name], other[name]) for name in one)])
+    yield from not_metered(sorted({*a.metrics.unmetered, *b.metrics.unmetered}))
     for title, differences in (("Goal", comparison.goal), ("Team", comparison.team)):
         if differences:
             yield f"\n{title}:"
@@ -54,8 +63,8 @@ def runs(comparison: Comparison) -> Iterator[str]:
 def _figures(run: RunSide) -> dict[str, str]:
     return {
         "status": run.status,
-        "tokens": f"{run.usage.tokens:,}",
-        "cost": cost(run.usage),
+        "tokens": tokens(run.usage, run.metrics.unmetered),
+        "cost": cost(run.usage, run.metrics.unmetered),
         "time": duration(run.seconds),
         "worker tasks": f"{run.metrics.tasks:,}",
     } | of_the_split(run.metrics)
@@ -94,6 +103,7 @@ def trials(tried: "Trials", stored: Stored) -> Iterator[str]:
     yield one_line(f"Task {tried.task}: {tried.objective}") + "\n"
     heading = ("", "WORKER", "MODEL", "STATUS", "ATTEMPTS", "CHECKS", "TOOL CALLS", "TOKENS", "COST", "TIME")
     yield from table([heading, *((name, *_row(each)) for name, each in named)])
+    yield from not_metered(sorted({worker for _, each in named for worker in each.unmetered}))
     for name, each in named:
         yield f"\n{name}: {stored.command('show', each.run, '--task', tried.task)}"
         if each.status == "succeeded":
@@ -116,5 +126,6 @@ def _row(trial: "Trial") -> tuple[str, ...]:
     return (
         *(trial.worker, ", ".join(trial.models) or "-", trial.status, str(trial.attempts)),
         ", ".join(checks) or ("passed" if trial.status == "succeeded" else "-"),
-        *(f"{trial.tool_calls:,}", f"{trial.usage.tokens:,}", cost(trial.usage), duration(trial.seconds)),
+        f"{trial.tool_calls:,}",
+        *(tokens(trial.usage, trial.unmetered), cost(trial.usage, trial.unmetered), duration(trial.seconds)),
     )

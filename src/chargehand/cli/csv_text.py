@@ -1,9 +1,10 @@
-"""Writes rows as CSV that is safe to open in a spreadsheet."""
+"""Writes rows as CSV that is safe to open in a spreadsheet and to print in a terminal."""
 
 import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
 
+from chargehand.cli.text import clean
 from chargehand.steps.wording import compact
 
 _FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
@@ -19,6 +20,7 @@ def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
 
 def _cell(value: object) -> str:
     if not isinstance(value, str):
-        return "" if value is None else compact(value)
+        return "" if value is None else clean(compact(value))
     # A spreadsheet shows a cell that begins with an apostrophe as text, and would otherwise run it.
-    return f"'{value}" if value.lstrip().startswith(_FORMULA) or value.startswith(("\t", "\r")) else value
+    quoted = value.lstrip().startswith(_FORMULA) or value.startswith(("\t", "\r"))
+    return "'" * quoted + clean(value)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from chargehand.cli.compared import MOST_LISTED, cost
+from chargehand.cli.compared import MOST_LISTED, cost, tokens
 from chargehand.cli.stored import Stored
 from chargehand.cli.text import one_line, table
 from chargehand.judging.reports import CaseResult, Evaluation, Scored, Totals
 from chargehand.steps.wording import as_text
 from chargehand.trace.figures import counted, duration
+from chargehand.trace.unmetered import not_metered
 
 MOST_ROWS = 50
 
@@ -33,10 +34,12 @@ def evaluated(evaluation: Evaluation, stored: Stored) -> Iterator[str]:
         won, lost = sum(a.score > b.score for a, b in pairs), sum(a.score < b.score for a, b in pairs)
         tied = len(pairs) - won - lost
         yield f"Against the baseline, the team won {counted(won, 'case')}, lost {lost:,} and tied {tied:,}."
+    yield from not_metered(evaluation.team.unmetered)
     if evaluation.judge.tokens:
         yield f"The judge took {evaluation.judge.tokens:,} tokens more (cost: {cost(evaluation.judge)})."
     yield from (one_line(each, 2000) for each in evaluation.notes)
     yield from (f"Regression: {one_line(each, 2000)}" for each in evaluation.regressions)
+    yield from (f"The evaluation failed. {one_line(each, 2000)}" for each in evaluation.failures)
     if waiting:
         yield "The same `eval` goes on with what waits, and pays for nothing twice."
     yield f"Results: {evaluation.path}"
@@ -48,11 +51,11 @@ def _runs(case: CaseResult) -> list[Scored]:
 
 def _cells(run: Scored) -> tuple[str, str, str]:
     verdict = "waits" if run.unfinished else {1.0: "pass", 0.0: "FAIL"}.get(run.score, f"{min(run.score, 0.99):.2f}")
-    return verdict, f"{run.usage.tokens:,}", duration(run.seconds)
+    return "CRASH" if run.crashed else verdict, tokens(run.usage, run.unmetered), duration(run.seconds)
 
 
 def _listed(title: str, runs: list[tuple[str, Scored]], stored: Stored) -> Iterator[str]:
-    runs = [(id, run) for id, run in runs if run.score < 1]
+    runs = [(id, run) for id, run in runs if run.score < 1 or run.crashed]
     if runs:
         yield f"\n{title}:"
     for id, run in runs[:MOST_LISTED]:
@@ -74,7 +77,7 @@ def _column(totals: Totals, cases: int) -> dict[str, str]:
         "passed": f"{totals.passed:,} of {cases:,}{waits}",
         "score": f"{totals.score:.2f}",
         **{f"by {name}": f"{score:.2f}" for name, score in totals.scorers.items()},
-        "tokens": f"{totals.usage.tokens:,}",
-        "cost": cost(totals.usage),
+        "tokens": tokens(totals.usage, totals.unmetered),
+        "cost": cost(totals.usage, totals.unmetered),
         "time": duration(totals.seconds),
     }

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from chargehand.cli.text import spend, table
 from chargehand.contracts.metrics import Metrics, WorkerMetrics
 from chargehand.trace.figures import counted, dollars, duration, percent
+from chargehand.trace.unmetered import not_metered
 
 _TALLIES = ("ATTEMPTS", "SUCCESS", "RETRIES", "ERRORS", "FAILED CHECKS")
 _HEADING = ("WORKER", *_TALLIES, "P50", "P95", "P99", "QUEUE", "TOKENS", "COST")
@@ -13,11 +14,13 @@ _HEADING = ("WORKER", *_TALLIES, "P50", "P95", "P99", "QUEUE", "TOKENS", "COST")
 def measured(metrics: Metrics) -> Iterator[str]:
     totals = [counted(metrics.runs, "run"), counted(metrics.tasks, "task"), duration(metrics.seconds)]
     yield ", ".join(filter(None, [*totals, spend(metrics.usage)]))
+    yield from not_metered(metrics.unmetered)
     yield ""
     yield from table([(name.capitalize(), figure) for name, figure in of_the_split(metrics).items()])
     if metrics.workers:
         yield ""
-        yield from table([_HEADING, *(_row(*each) for each in metrics.workers.items())])
+        rows = (_row(name, each, metered=name not in metrics.unmetered) for name, each in metrics.workers.items())
+        yield from table([_HEADING, *rows])
 
 
 def of_the_split(metrics: Metrics) -> dict[str, str]:
@@ -31,8 +34,9 @@ def of_the_split(metrics: Metrics) -> dict[str, str]:
     }
 
 
-def _row(name: str, worker: WorkerMetrics) -> tuple[str, ...]:
+def _row(name: str, worker: WorkerMetrics, *, metered: bool) -> tuple[str, ...]:
     latencies = worker.latency_p50_seconds, worker.latency_p95_seconds, worker.latency_p99_seconds
+    more = "" if metered else "+"
     return (
         name,
         f"{worker.attempts:,}",
@@ -40,6 +44,6 @@ def _row(name: str, worker: WorkerMetrics) -> tuple[str, ...]:
         *(f"{each:,}" for each in (worker.retries, worker.errors, worker.failed_checks)),
         *("-" if each is None else f"{each * 1000:.0f}ms" if each < 1 else duration(each) for each in latencies),
         f"{worker.queue_depth:,}",
-        f"{worker.usage.tokens:,}",
-        "-" if worker.usage.usd is None else dollars(worker.usage.usd),
+        f"{worker.usage.tokens:,}{more}",
+        "-" if worker.usage.usd is None else dollars(worker.usage.usd) + more,
     )

@@ -10,6 +10,7 @@ from chargehand.contracts.events import RequestKind
 from chargehand.contracts.limits import cap_reached
 from chargehand.contracts.results import EarlierCall, Result, TaskResult, Waiting
 from chargehand.trace.figures import counted, dollars
+from chargehand.trace.unmetered import not_metered
 
 T = TypeVar("T")
 
@@ -65,8 +66,11 @@ def summary(result: Result[Any]) -> str:
     cost = f", {dollars(usage.usd)}" if usage.usd else ""
     if cached := result.cached_replies:
         cost += f", {cached:,} {'reply' if cached == 1 else 'replies'} from the cache"
+    if result.unmetered and not usage.tokens:
+        spent = "no tokens counted"
     verb = "is " if result.status in ("waiting", "running", "partial") else "was " * (result.status == "cancelled")
-    return f"Run {result.id} {verb}{result.status}: {tasks}, {spent}{cost}."
+    line = f"Run {result.id} {verb}{result.status}: {tasks}, {spent}{cost}."
+    return " ".join([line, *not_metered(result.unmetered)])
 
 
 def _coverage(result: Result[Any], stored: Stored) -> Iterator[str]:
@@ -74,6 +78,8 @@ def _coverage(result: Result[Any], stored: Stored) -> Iterator[str]:
     counts = {"read": coverage.read, "partly read": coverage.partly_read, "never opened": coverage.unopened}
     if said := [f"{len(paths):,} {what}" for what, paths in counts.items() if paths]:
         yield f"Files: {', '.join(said)}. `{stored.command('show', result.id, '--coverage')}` lists them."
+    if hidden := coverage.left_out:
+        yield f"Left out: {', '.join(hidden[:5])}{f' and {len(hidden) - 5:,} more' * (len(hidden) > 5)}"
     if bare := [task.id for task in result.tasks if task.unchecked]:
         yield f"Without evidence: {', '.join(bare[:10])}{f' and {len(bare) - 10:,} more' * (len(bare) > 10)}"
     if coverage.unused_workers and result.status != "failed":

@@ -33,3 +33,5 @@ class Metrics(Struct, frozen=True, kw_only=True):
     usage: Usage
     workers: dict[str, WorkerMetrics]
     """By name, after the names of the nested teams above it."""
+    unmetered: tuple[str, ...] = ()
+    """The workers whose spending `usage` leaves out."""

@@ -12,6 +12,7 @@ from typing import Any, get_args
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.events import RunStatus
+from chargehand.contracts.json_data import json_data
 from chargehand.contracts.values import digest
 from chargehand.judging.case_files import Row, read_rows
 from chargehand.judging.case_keys import CHECKS, KEYS, key_of
@@ -80,7 +81,7 @@ def _data(raw: object) -> dict[str, Any]:
     if not isinstance(raw, Mapping):
         raise ConfigError(f"a case must be a mapping with a goal, not {describe(raw)}.")
     try:
-        plain: dict[str, Any] = json.loads(encode(dict(raw)))
+        plain: dict[str, Any] = json.loads(encode(json_data(dict(raw), "case")))
     except ValueError as error:
         raise ConfigError(f"a case must be JSON data: {error}.") from None
     data = {}

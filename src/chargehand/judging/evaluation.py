@@ -29,6 +29,7 @@ from chargehand.team.definition import PlanLike
 from chargehand.team.layout import Layout
 from chargehand.team.session import Location
 from chargehand.team.supervisor import Supervisor
+from chargehand.trace.unmetered import cap_notices
 
 PARALLEL = 4
 MOST_PARALLEL = 64
@@ -97,20 +98,24 @@ def evaluate(
     width = _width(parallel, entrants)
 
     progress(f"{'Going on with e' if sitting.statuses else 'E'}valuation {sitting.id}.")
+    for notice in cap_notices(entrant.policy, run_budget(entrant.policy, entrant.budget, total)):
+        progress(f"warning: {notice}")
     running = Running(
         sitting, Purse(sitting, total or Budget(), deps), scoring, entrants, plan, Redactor(deps), progress
     )
     results = block_on(running.all(read, width))
-    regressions, remarks = Gates(min_score, before, tolerance, match_baseline).verdict(results)
+    gates = Gates(min_score, before, tolerance, match_baseline)
+    (regressions, remarks), failures = gates.verdict(results), gates.failures(results)
     waits = any(run.unfinished for each in results for run in (each.team, each.baseline) if run)
     evaluation = Evaluation(
         id=sitting.id,
         name=team.name,
-        status="regressed" if regressions else "waiting" if waits else "passed",
+        status="regressed" if regressions else "failed" if failures else "waiting" if waits else "passed",
         team=totals([each.team for each in results]),
         baseline=totals([each.baseline for each in results if each.baseline]) if "baseline" in entrants else None,
         judge=total_usage(running.judged.values()),
         regressions=tuple(regressions),
+        failures=tuple(failures),
         notes=(*notes, *remarks),
         cases=tuple(results),
         path=str(sitting.folder / f"{sitting.id}.json"),

@@ -14,6 +14,7 @@ from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.messages import Usage
 from chargehand.judging.spending import total_usage
 from chargehand.tools.decoding import decode
+from chargehand.trace.figures import counted
 
 MOST_NAMED = 10
 _ROUNDING = 1e-9
@@ -41,6 +42,10 @@ class Scored(Struct, frozen=True, kw_only=True):
     output: Any = None
     usage: Usage = Usage()
     seconds: float = 0.0
+    unmetered: tuple[str, ...] = ()
+    """The workers whose spending `usage` leaves out."""
+    crashed: bool = False
+    """It, or its judge, failed in code or at a server, and the case does not expect that `status`."""
 
 
 class CaseResult(Struct, frozen=True):
@@ -57,17 +62,20 @@ class Totals(Struct, frozen=True):
     scorers: dict[str, float]
     usage: Usage
     seconds: float
+    unmetered: tuple[str, ...] = ()
 
 
 class Evaluation(Struct, frozen=True, kw_only=True):
     id: str
     name: str
     """The team's."""
-    status: Literal["passed", "regressed", "waiting"]
+    status: Literal["passed", "regressed", "failed", "waiting"]
     team: Totals
     baseline: Totals | None = None
     judge: Usage = Usage()
     regressions: tuple[str, ...] = ()
+    failures: tuple[str, ...] = ()
+    """Why it fails whatever the scores, as when runs crashed."""
     notes: tuple[str, ...] = ()
     cases: tuple[CaseResult, ...]
     path: str = ""
@@ -90,6 +98,7 @@ def totals(runs: Sequence[Scored]) -> Totals:
         {name: fmean(each) for name, each in scores.items()},
         total_usage(each.usage for each in runs),
         round(sum(each.seconds for each in runs), 3),
+        tuple(sorted({name for each in runs for name in each.unmetered})),
     )
 
 
@@ -138,7 +147,23 @@ class Gates:
                 notes.append(f"Better than the saved results: {_named(better)}.")
             if new := [each.id for each in cases if each.digest not in before]:
                 notes.append(f"New or edited, and so not compared with the saved results: {_named(new)}.")
+        if not self.match_baseline:
+            notes += _baseline_crashes(cases)
         return regressions, notes
+
+    def failures(self, cases: Sequence[CaseResult]) -> list[str]:
+        """What no score makes up for, since the runs did not get far enough to be judged on their answers."""
+        found = []
+        if crashed := [each.id for each in cases if each.team.crashed]:
+            found.append(f"Runs crashed in {len(crashed):,} of {counted(len(cases), 'case')}: {_named(crashed)}.")
+        elif all(each.team.status == "failed" and each.team.score < 1 for each in cases):
+            found.append("Every run of the team failed.")
+        return found + (_baseline_crashes(cases) if self.match_baseline else [])
+
+
+def _baseline_crashes(cases: Sequence[CaseResult]) -> list[str]:
+    crashed = [each.id for each in cases if each.baseline and each.baseline.crashed]
+    return [f"The baseline crashed, so it is no measure of the team in these cases: {_named(crashed)}."] * bool(crashed)
 
 
 def _named(ids: list[str]) -> str:

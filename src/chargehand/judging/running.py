@@ -14,6 +14,7 @@ from chargehand.contracts.events import RequestKind
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.results import Result
 from chargehand.contracts.values import digest
+from chargehand.core.ladder import MENDABLE
 from chargehand.judging import judge
 from chargehand.judging.cases import Case
 from chargehand.judging.entrants import Entrant
@@ -28,6 +29,10 @@ from chargehand.store.values import encode
 from chargehand.team.definition import PlanLike
 
 LONGEST_REASON = 500
+_POOR_ANSWERS = MENDABLE | {
+    *("cannot", "refusal", "loop", "blocked", "denied", "budget", "no_majority", "nothing", "routing"),
+    *("max_turns", "max_replans", "max_requests", "max_tasks"),
+}
 Job = tuple[Case, str]
 """A case, and who takes it: `team` or `baseline`."""
 
@@ -114,6 +119,7 @@ class Running:
         scores = await self.scoring.scores(case, result, answer)
         if result.status == "waiting":
             scores.setdefault("status", (0.0, "it did not end within its caps"))
+        crashed, cause = _crashed(result) and result.status not in case.checks.get("status", ()), _cause(result)
         if "judge" in case.checks and answer is not None:
             goal, inputs = judge.brief(case, answer)
             entrant = self.entrants["judge"]
@@ -123,10 +129,10 @@ class Running:
             if _may_go_on(ruled):
                 return _unscored(ran, f"The judge waits: {_cause(ruled)}")
             scores["judge"] = judge.ruling(ruled)
+            crashed = crashed or _crashed(ruled)
         checks = tuple(Check(name, score, self._fit(reason)) for name, (score, reason) in scores.items())
-        return replace(
-            _unscored(ran, _cause(result)), unfinished=False, checks=checks, score=min(each.score for each in checks)
-        )
+        score = min(each.score for each in checks)
+        return replace(_unscored(ran, cause), unfinished=False, checks=checks, score=score, crashed=crashed)
 
     def _unpaid(self, job: Job) -> Scored:
         cause = "The total budget is used up."
@@ -148,7 +154,19 @@ def _unscored(ran: Ran, cause: str) -> Scored:
         output=result.output,
         usage=result.usage,
         seconds=seconds,
+        unmetered=result.unmetered,
     )
+
+
+def _crashed(result: Result[Any]) -> bool:
+    """Whether the run fell short for any cause but a worker's own poor answer, or a limit that it was given."""
+    if result.status in ("succeeded", "waiting"):
+        return False
+    dead = [task for task in result.dead if not task.optional]
+    # A team or a fan-out only repeats the failures of its tasks.
+    parents = {task.id.rpartition("[" if task.id.endswith("]") else "/")[0] for task in dead}
+    causes = [task.error for task in dead if task.id not in parents] or [result.error]
+    return any(cause is None or cause.kind not in _POOR_ANSWERS for cause in causes)
 
 
 def _may_go_on(result: Result[Any]) -> bool:

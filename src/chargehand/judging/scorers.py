@@ -15,6 +15,7 @@ from chargehand.steps.wording import as_text, compact, preview
 
 Score = tuple[float, str]
 _MISSING = object()
+_POINT_ZERO = re.compile(r"(?<![\d.])(\d+)\.0(?![.,]?\d)")
 
 
 def answer_of(result: Result[Any]) -> Any:
@@ -33,7 +34,7 @@ def answer_of(result: Result[Any]) -> Any:
 
 
 def exact(answer: Any, wanted: Any) -> Score:
-    same = _same(answer, wanted, whole=True)
+    same = _same(_as_data(answer) if isinstance(wanted, dict | list) else answer, wanted, whole=True)
     return (1.0, "") if same else (0.0, f"is {_shown(answer)}, not {_shown(wanted)}")
 
 
@@ -50,10 +51,7 @@ def regex(answer: Any, wanted: list[str]) -> Score:
 
 
 def fields(answer: Any, wanted: dict[str, Any]) -> Score:
-    if isinstance(answer, str):
-        with suppress(Invalid):
-            answer = unwrap(answer)
-    wrong = []
+    answer, wrong = _as_data(answer), []
     for path, value in wanted.items():
         if (found := _at(answer, path)) is _MISSING:
             wrong.append(f"has no {path}")
@@ -83,8 +81,18 @@ def _shown(value: Any) -> str:
     return preview(compact(value), 80)
 
 
+def _as_data(answer: Any) -> Any:
+    """One agent may write as JSON text what a team gives as data."""
+    if isinstance(answer, str):
+        with suppress(Invalid):
+            return unwrap(answer)
+    return answer
+
+
 def _folded(text: str) -> str:
-    return plain(text).casefold()
+    """The form in which both an answer and what is wanted of it are compared."""
+    folded = _POINT_ZERO.sub(r"\1", plain(text).casefold())
+    return folded.removesuffix(".").rstrip() or folded
 
 
 def _values(value: Any) -> Iterator[str]:
@@ -97,6 +105,8 @@ def _values(value: Any) -> Iterator[str]:
 
 def _has(text: str, part: str) -> bool:
     """Whole words and whole numbers only: "no" is not in "not", nor 27 in 127 or 27.5."""
+    if not part:
+        return False
     before = r"(?<!\d)(?<!\d[.,])" if part[0].isdigit() else ""
     after = r"(?![.,]?\d)" if part[-1].isdigit() else ""
     for match in re.finditer(f"{before}(?={re.escape(part)}{after})", text):
@@ -138,4 +148,4 @@ def _same(found: Any, wanted: Any, *, whole: bool) -> bool:
     if isinstance(found, dict | list):
         return False
     # A spreadsheet has only text, so 27 and "27" are the same.
-    return _folded(next(_values(found))).removesuffix(".") == _folded(next(_values(wanted))).removesuffix(".")
+    return _folded(next(_values(found))) == _folded(next(_values(wanted)))

@@ -68,8 +68,9 @@ class Scoring:
                 scores[name] = await self._called(scorers.regex, answer, wanted)
             elif name != "judge":
                 scores[name] = getattr(scorers, name)(answer, wanted)
-                # What `run` prints for a plan is by task id, and a case may have been copied from that.
-                if name != "contains" and isinstance(result.output, dict) and result.output != answer:
+                # What `run` prints has task ids or citation labels, and a case may have been copied from that.
+                copied = name == "exact" or (name == "fields" and isinstance(result.output, dict))
+                if copied and result.output != answer:
                     scores[name] = max(scores[name], getattr(scorers, name)(result.output, wanted), key=lambda s: s[0])
         for name, function in self.own.items():
             scores[name] = await self._called(function, answer, case.data, **dict.fromkeys(_keywords(function), result))

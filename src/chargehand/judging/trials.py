@@ -49,6 +49,8 @@ class Trial(Struct, frozen=True, kw_only=True):
     usage: Usage
     seconds: float
     waiting: tuple[Waiting, ...]
+    unmetered: tuple[str, ...] = ()
+    """The workers whose spending `usage` leaves out."""
 
 
 class Trials(Struct, frozen=True):
@@ -127,6 +129,7 @@ def _first(entrant: Entrant, source: State) -> e.RunStarted:
         folder=was.folder,
         outline=outline(entrant.crew),
         cache=False,
+        user=was.user,
     )
     return e.RunStarted("", "", entrant.policy, entrant.budget, origin)
 
@@ -153,4 +156,5 @@ def _trial(journal: Journal, id: str) -> Trial:
         usage=spent(trace.state.tasks[id]),
         seconds=round(sum(each.seconds for each in own), 3),
         waiting=() if ended else result.waiting,
+        unmetered=tuple(sorted({each.worker for each in spans}.intersection(result.unmetered))),
     )

@@ -19,6 +19,7 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,999}")
 _FLOAT = re.compile(r"(?=.*[.eE])-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\Z")
 _TAGGED = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
+_REORDERING = re.compile("[\u2028-\u202e\u2066-\u2069]")
 
 
 def parse_yaml(text: str, builder: Builder) -> None:
@@ -32,7 +33,9 @@ def parse_yaml(text: str, builder: Builder) -> None:
 
 
 def dump_yaml(data: Any) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+    """PyYAML escapes control codes, but the marks that reorder text only if it escapes all that is not ASCII."""
+    text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=120) if _REORDERING.search(text) else text
 
 
 def _feed(parser: Any, builder: Builder) -> None:

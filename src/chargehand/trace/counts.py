@@ -53,12 +53,14 @@ class Counts:
     seconds: float = 0.0
     usage: Usage | None = None
     workers: dict[str, WorkerCounts] = field(default_factory=dict)
+    unmetered: set[str] = field(default_factory=set)
 
     def worker(self, key: str) -> WorkerCounts:
         return self.workers.get(key) or self.workers.setdefault(key, WorkerCounts())
 
     def add(self, other: "Counts") -> None:
         _add(self, other)
+        self.unmetered |= other.unmetered
         for key, each in other.workers.items():
             _add(self.worker(key), each)
 
@@ -76,6 +78,7 @@ class Counts:
             seconds=round(self.seconds, 6),
             usage=usage,
             workers={key: self.workers[key].metrics() for key in sorted(self.workers)},
+            unmetered=tuple(sorted(self.unmetered)),
         )
 
 

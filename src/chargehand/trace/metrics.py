@@ -11,6 +11,7 @@ from chargehand.core.state import TaskState
 from chargehand.trace.counts import Counts, WorkerCounts
 from chargehand.trace.spans import PAID, Span, plus
 from chargehand.trace.tracing import Trace
+from chargehand.trace.unmetered import unmetered_workers
 
 CHECKS = REPAIRABLE | {"blocked"}
 _NOT_ITS_DOING = frozenset({"circuit_open", "denied", "budget", "quota"})
@@ -55,6 +56,7 @@ def counts_of(trace: Trace, since: float = 0.0) -> Counts:
             if span.role == "work":
                 worker = counts.worker(span.worker)
                 worker.usage = plus(worker.usage, span.usage)
+    counts.unmetered = counts.workers.keys() & set(unmetered_workers(trace.state))
     tried = {span.task for span in attempts}
     corrected |= tried.intersection(_overruled(trace))
     counts.tasks, counts.retried, counts.corrected = len(tried), len(retried), len(corrected)

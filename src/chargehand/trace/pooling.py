@@ -25,5 +25,6 @@ def pooled(store: Store, ids: str | Sequence[str]) -> Metrics:
         counts = counts_of(trace_of(journal), since=runs[id].created)
         if mixed:
             counts.workers = {within(runs[id].team, key): each for key, each in counts.workers.items()}
+            counts.unmetered = {within(runs[id].team, key) for key in counts.unmetered}
         total.add(counts)
     return total.metrics()

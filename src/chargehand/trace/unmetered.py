@@ -41,9 +41,9 @@ def cap_warnings(state: State) -> list[str]:
     return _notices(sorted(capped))
 
 
-def not_metered(workers: Sequence[str]) -> str:
-    """The sentence that goes with any figure of usage which leaves these workers out. Empty if there are none."""
-    return f"Usage leaves out {_named(workers)}, which reported none." if workers else ""
+def not_metered(workers: Sequence[str]) -> list[str]:
+    """The line that goes with any figure of usage which leaves these workers out, if there are any."""
+    return [f"Usage is incomplete: {_named(workers)} went unmetered."] * bool(workers)
 
 
 def _under_caps(keys: Iterable[str], policy: Policy, budget: Budget | None) -> list[str]:

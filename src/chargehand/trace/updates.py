@@ -11,6 +11,7 @@ from chargehand.core.ledger import spent
 from chargehand.store import Values
 from chargehand.trace.notices import untrusted_notices
 from chargehand.trace.results import waiting_for
+from chargehand.trace.unmetered import cap_notices
 
 
 def updates(event: e.Event, state: State, values: Values) -> Iterator[Update]:
@@ -80,12 +81,15 @@ def _opening(event: e.RunStarted | e.RunResumed, state: State, values: Values) -
     if isinstance(event, e.RunStarted):
         yield Update("run.started", state.at, message=state.origin.name)
         yield from (Update("run.warning", state.at, message=notice) for notice in untrusted_notices(event.policy))
+        yield from (Update("run.warning", state.at, message=each) for each in cap_notices(event.policy, event.budget))
     else:
         yield Update("run.resumed", state.at, message=state.origin.name)
         for change in event.changes:
             yield Update("run.warning", state.at, message=f"The team changed: {change}")
         # A resumption with no policy only wakes a run whose watcher has seen it all.
         if event.policy is not None:
+            for notice in cap_notices(event.policy, state.root.budget):
+                yield Update("run.warning", state.at, message=notice)
             yield from _restored(state, values)
 
 

@@ -13,7 +13,7 @@ from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import Budget, amount, count
 from chargehand.team.finding import load_team
 
-EXIT_CODES = {"passed": 0, "regressed": 1, "waiting": 3}
+EXIT_CODES = {"passed": 0, "regressed": 1, "failed": 1, "waiting": 3}
 
 
 def evaluate(args: Namespace, streams: Streams) -> int:

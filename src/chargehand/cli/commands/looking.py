@@ -20,6 +20,7 @@ from chargehand.team.runs import standing
 from chargehand.trace.diagnosis import diagnose
 from chargehand.trace.metrics import metrics_of
 from chargehand.trace.tracing import Trace, trace_of
+from chargehand.trace.unmetered import not_metered, unmetered_workers
 
 
 def list_runs(args: Namespace, streams: Streams) -> int:
@@ -64,7 +65,7 @@ def show(args: Namespace, streams: Streams) -> int:
         if args.trace and args.json:
             streams.print_json(span_data(trace))
         elif args.trace:
-            streams.print(*span_lines(trace))
+            streams.print(*span_lines(trace), *not_metered(unmetered_workers(trace.state)))
         else:
             _show_run(standing(store, trace.journal, trace.state), trace, stored, streams, as_data=args.json)
     return 0

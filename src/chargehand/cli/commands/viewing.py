@@ -7,6 +7,7 @@ from pathlib import Path
 
 from chargehand.cli.stored import Stored
 from chargehand.cli.streams import Streams
+from chargehand.cli.text import clean
 from chargehand.contracts.errors import ConfigError
 from chargehand.store import Store
 from chargehand.trace.saving import save
@@ -35,7 +36,8 @@ def write_report(args: Namespace, streams: Streams) -> int:
 
     page, left_out = report_of(Stored(args.store).location, args.id)
     if args.html == "-" or (args.html is True and not streams.out.terminal):
-        streams.print_exactly(page, "utf-8")
+        # Text from the run is in the page as JSON, where an escape stands for the same character.
+        streams.print_exactly(clean(page), "utf-8")
     else:
         name = _named_after(args.id) if args.html is True else args.html
         try:

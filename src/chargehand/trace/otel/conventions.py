@@ -9,6 +9,7 @@ from chargehand.store import Values
 from chargehand.store.values import encode
 from chargehand.trace.spans import PAID, Span
 from chargehand.trace.tracing import Trace
+from chargehand.trace.unmetered import unmetered_workers
 
 Attributes = dict[str, str | int | float | bool]
 
@@ -42,6 +43,7 @@ def described(trace: Trace, span: Span, *, content: bool) -> tuple[str, Attribut
         "queue_seconds": trace.running(span.ready, span.start),
         "tokens": span.usage and span.usage.tokens,
         "usd": span.usage and span.usage.usd,
+        "unmetered": span.kind == "run" and ",".join(unmetered_workers(trace.state)),
         "process": span.process,
         "next": span.rung,
         "repairs": span.repairs,
