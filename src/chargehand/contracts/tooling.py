@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
@@ -13,6 +13,16 @@ Effect = Literal["read", "idempotent", "once"]
 
 Scope = tuple[tuple[str, ...], ...]
 """The patterns of each enclosing packet that has any. A path is in scope if it matches one of every group."""
+
+
+class Redaction(Protocol):
+    """Takes the secrets out of text, as the journal does."""
+
+    @property
+    def fingerprint(self) -> int:
+        """A number below 2**31 that changes with the secrets that it knows."""
+
+    def __call__(self, text: str) -> str: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +39,8 @@ class ToolContext:
     """The folder that this run names in place of that of the `files` tools."""
     cache: str | None = None
     """A folder for what can be rebuilt, such as a search index."""
+    redact: Redaction | None = field(default=None, repr=False, compare=False)
+    """For text on its way into `cache`."""
     small: bool = False
     """The model is small or slow, so results should be short."""
 

@@ -5,11 +5,13 @@ import os
 import stat
 import tempfile
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 import msgspec
 
+from chargehand.contracts.tooling import Redaction, ToolContext
 from chargehand.tools.folder.document import MAX_TEXT, Document, UnreadableError
 from chargehand.tools.folder.formats import markup, pdf, plain, word
 from chargehand.tools.folder.tree import Entry, describe
@@ -17,7 +19,7 @@ from chargehand.tools.folder.tree import Entry, describe
 MAX_PACKED = 100_000_000
 """The most bytes in a PDF or docx file, which may be mostly pictures."""
 
-_CACHE_FORMAT = "files-1"
+_CACHE_FORMAT = "files-2"
 _PARSERS = {
     ".pdf": pdf.parse,
     **dict.fromkeys((".docx", ".docm", ".dotx"), word.parse),
@@ -26,13 +28,33 @@ _PARSERS = {
 }
 
 
-def cache_path(cache: str, key: str) -> Path:
-    folder = Path(cache, _CACHE_FORMAT)
+@dataclass(frozen=True)
+class Cache:
+    """The folder for indexes and parsed documents, and what keeps secrets out of it."""
+
+    folder: str
+    redact: Redaction | None = field(default=None, compare=False)
+    fingerprint: int = 0
+
+    def clean(self, text: str) -> str:
+        return self.redact(text) if self.redact else text
+
+    def has_secret(self, *texts: str) -> bool:
+        return any(self.clean(text) != text for text in texts)
+
+
+def cache_of(context: ToolContext) -> Cache | None:
+    redact = context.redact
+    return None if context.cache is None else Cache(context.cache, redact, redact.fingerprint if redact else 0)
+
+
+def cache_path(cache: Cache, key: str) -> Path:
+    folder = Path(cache.folder, _CACHE_FORMAT)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
 
 
-def load(entry: Entry, cache: str | None) -> Document:
+def load(entry: Entry, cache: Cache | None) -> Document:
     """The file's text. Raises UnreadableError with the reason if it has none to give."""
     if entry.problem:
         raise UnreadableError(entry.problem)
@@ -40,15 +62,18 @@ def load(entry: Entry, cache: str | None) -> Document:
 
 
 @lru_cache(maxsize=4)
-def _load(entry: Entry, cache: str | None) -> Document:
+def _load(entry: Entry, cache: Cache | None) -> Document:
     if cache is None or _suffix(entry) not in _PARSERS:
         return _parse(entry)
     key = f"{entry.real}\0{_suffix(entry)}"
     with suppress(OSError, ValueError, msgspec.DecodeError):
         stamp, document = msgspec.msgpack.decode(cache_path(cache, key).read_bytes(), type=tuple[str, Document])
-        if stamp == entry.stamp:
+        if stamp == entry.stamp and not cache.has_secret(document.text, document.title):
             return document
+        cache_path(cache, key).unlink()
     document = _parse(entry)
+    if cache.has_secret(document.text, document.title):
+        return document
     # A cache that is full or read-only costs time, not the result.
     with suppress(OSError):
         target = cache_path(cache, key)

@@ -5,7 +5,7 @@ import re
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.tooling import Shown, ToolError, ToolOutput, Unreadable
 from chargehand.tools.folder.document import Document, UnreadableError
-from chargehand.tools.folder.loading import load
+from chargehand.tools.folder.loading import Cache, load
 from chargehand.tools.folder.notices import check_page, page_notice, unreadable_notice
 from chargehand.tools.folder.spans import cut
 from chargehand.tools.folder.tables import header_of
@@ -14,7 +14,7 @@ from chargehand.tools.folder.tree import Entry, Tree
 _LABEL = re.compile(r"(.+?)(?::| p\.)(\d{1,9})")
 
 
-def read_page(tree: Tree, path: str, page: int, *, cache: str | None, small: bool) -> ToolOutput:
+def read_page(tree: Tree, path: str, page: int, *, cache: Cache | None, small: bool) -> ToolOutput:
     entry, place = _locate(tree, path)
     try:
         document = load(entry, cache)

@@ -10,14 +10,14 @@ from chargehand.tools.folder.database import with_database
 from chargehand.tools.folder.document import UnreadableError
 from chargehand.tools.folder.excerpts import excerpts
 from chargehand.tools.folder.index import Index
-from chargehand.tools.folder.loading import load
+from chargehand.tools.folder.loading import Cache, load
 from chargehand.tools.folder.notices import unreadable_notice
 from chargehand.tools.folder.ranking import Weights, rank
 from chargehand.tools.folder.tree import Entry, Tree
 from chargehand.tools.folder.words import parse_query
 
 
-def search(tree: Tree, text: str, *, cache: str | None, small: bool) -> ToolOutput:
+def search(tree: Tree, text: str, *, cache: Cache | None, small: bool) -> ToolOutput:
     query = parse_query(text)
     if not query.terms:
         raise ToolError("The query has no words. Give a question or some keywords.")
@@ -49,14 +49,14 @@ def search(tree: Tree, text: str, *, cache: str | None, small: bool) -> ToolOutp
     return ToolOutput("\n\n".join(filter(None, parts)), located, tuple(unreadable), shown)
 
 
-def _pieces(entry: Entry, passage: Passage, cache: str | None) -> list[Passage]:
+def _pieces(entry: Entry, passage: Passage, cache: Cache | None) -> list[Passage]:
     with suppress(UnreadableError):
         if entry.path.lower().endswith((".html", ".htm", ".xhtml", ".xml", ".docx")):
             return load(entry, cache).pieces(passage)
     return [passage]
 
 
-def _extent(entry: Entry, passages: list[Passage], cache: str | None) -> Shown:
+def _extent(entry: Entry, passages: list[Passage], cache: Cache | None) -> Shown:
     """The hits in a short file may be the whole of it."""
     letters = sum(len("".join(each.text.split())) for each in passages if each.source == entry.path)
     with suppress(UnreadableError):

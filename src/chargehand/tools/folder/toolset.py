@@ -29,15 +29,17 @@ def files(root: str | PathLike[str] = ".") -> Folder:
 
     def read_file(context: ToolContext, path: str, page: int = 1) -> ToolOutput:
         """Read a file, a page at a time."""
+        from chargehand.tools.folder.loading import cache_of
         from chargehand.tools.folder.reading import read_page
 
-        return read_page(_tree(absolute, context), path, page, cache=context.cache, small=context.small)
+        return read_page(_tree(absolute, context), path, page, cache=cache_of(context), small=context.small)
 
     def search_files(context: ToolContext, query: str) -> ToolOutput:
         """Find the passages that best match a question or keywords."""
+        from chargehand.tools.folder.loading import cache_of
         from chargehand.tools.folder.searching import search
 
-        return search(_tree(absolute, context), query, cache=context.cache, small=context.small)
+        return search(_tree(absolute, context), query, cache=cache_of(context), small=context.small)
 
     functions = (list_files, read_file, search_files)
     return Folder(absolute, tuple(Builtin(each, name=each.__name__, effect="read") for each in functions))
