@@ -10,6 +10,7 @@ from chargehand.core import State, votes
 from chargehand.core.jobs import sources_of
 from chargehand.core.state import LEAVES, TaskState
 from chargehand.steps.evidence import stored
+from chargehand.steps.listing import listed
 from chargehand.store import Values
 
 Paths = tuple[str, ...]
@@ -17,7 +18,7 @@ _EMPTY = (None, "null", '""', "[]", "{}")
 
 
 def coverage_of(state: State, values: Values, work: Sequence[TaskState]) -> Coverage:
-    read, partly, unopened = [], [], []
+    read, partly, unopened, left_out = [], [], [], []
     top = os.path.commonpath(list(state.listings)) if state.listings else ""
     for folder, listings in state.listings.items():
         prefix = f"{os.path.relpath(folder, top)}/".removeprefix("./")
@@ -26,15 +27,18 @@ def coverage_of(state: State, values: Values, work: Sequence[TaskState]) -> Cove
             pages.setdefault((each.path, each.pages), set()).add(each.page)
         whole = {path for (path, count), seen in pages.items() if count and len(seen) == count}
         opened = {path for path, _ in pages}
-        listed = {path for ref in listings for path in values.get(ref)}
+        recorded = [listed(values.get(ref)) for ref in listings]
         read += [prefix + path for path in whole]
         partly += [prefix + path for path in opened]
-        unopened += [prefix + path for path in listed]
+        unopened += [prefix + path for paths, _ in recorded for path in paths]
+        left_out += [prefix + path for _, paths in recorded for path in paths]
     failed = (
         task.id for task in work if task.status != "succeeded" and task.leaf and task.ended and not task.replaced_by
     )
     unmade = (id for task in work if task.later and task.ended and not task.replaced_by for id in task.unmade())
-    found = Coverage(*_apart(read, partly, unopened), (*failed, *unmade), _unused(state, values, work))
+    # What is hidden from one task may be named in the scope of another.
+    hidden = tuple(sorted(set(left_out).difference(read, partly, unopened)))
+    found = Coverage(*_apart(read, partly, unopened), (*failed, *unmade), _unused(state, values, work), left_out=hidden)
     return NO_COVERAGE if found == NO_COVERAGE else found
 
 

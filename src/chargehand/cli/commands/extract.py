@@ -23,7 +23,8 @@ from chargehand.team.builtin.extract import plan_for
 from chargehand.team.finding import load_team
 from chargehand.team.row_schema import read_row_schema
 from chargehand.team.supervisor import Options
-from chargehand.tools.folder import list_paths
+from chargehand.tools.folder.notices import all_hidden, some_of
+from chargehand.tools.folder.tree import Tree
 from chargehand.trace.figures import counted
 
 
@@ -53,7 +54,10 @@ def _require_documents(folder: Path, args: Namespace) -> None:
         raise ConfigError(f'"{args.folder}" is a file. Name its folder, and add --scope {folder.name}.')
     if not os.path.isdir(folder):
         raise ConfigError(f'There is no folder "{args.folder}".')
-    if not list_paths(folder, (tuple(args.scope),) if args.scope else ()):
+    found = Tree(folder, (tuple(args.scope),) if args.scope else ()).survey()
+    if not found.paths and (hidden := found.hidden_files):
+        raise ConfigError(f"{all_hidden(hidden)} Name them with --scope.")
+    if not found.paths:
         matching = f" that match {', '.join(args.scope)}" if args.scope else ""
         raise ConfigError(f'There are no files in "{args.folder}"{matching}.')
 
@@ -92,6 +96,8 @@ class _Rows(Driver):
             yield f"Unchecked: {', '.join(f'{name} ({number:,})' for name, number in unchecked.items())}."
         whole, part = len(result.coverage.read), len(result.coverage.partly_read)
         yield f"Coverage: {whole:,} read whole, {part:,} in part, {documents - whole - part:,} not read."
+        if hidden := [path for path in result.coverage.left_out if path not in failures]:
+            yield f"Left out as hidden, unless --scope names them: {some_of(hidden)}"
         yield summary(result)
         if result.status == "waiting":
             args = self._args

@@ -24,3 +24,11 @@ def unreadable_notice(unreadable: Sequence[Unreadable], *, small: bool) -> str:
     names = "; ".join(f"{item.path} ({item.reason})" for item in shown)
     rest = f"; and {len(unreadable) - len(shown)} more" if len(unreadable) > len(shown) else ""
     return f"Could not read: {names}{rest}."
+
+
+def some_of(paths: Sequence[str], most: int = 5) -> str:
+    return ", ".join(paths[:most]) + (f" and {len(paths) - most:,} more" if len(paths) > most else "")
+
+
+def all_hidden(paths: Sequence[str]) -> str:
+    return f"The only files in scope are ignored by git or look like credentials: {some_of(paths)}."

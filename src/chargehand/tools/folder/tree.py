@@ -13,6 +13,8 @@ from chargehand.tools.folder.patterns import Bounds, is_hidden
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 _MAX_PATH = 4096
+_BOOKKEEPING = (".git", ".gitignore", ".chargehand", ".DS_Store", "__pycache__")
+"""Hidden names that nobody would miss."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,32 @@ class Entry:
         return Unreadable(self.path, self.problem)
 
 
+@dataclass(frozen=True)
+class Survey:
+    """What one walk of a folder found."""
+
+    entries: list[Entry]
+    hidden: list[str]
+    """What the scope would hold if it were not hidden. A folder ends in a slash, and stands for all that is in it."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [entry.path for entry in self.entries if not entry.problem]
+
+    @property
+    def unreadable(self) -> tuple[Unreadable, ...]:
+        return tuple(entry.unreadable for entry in self.entries if entry.problem)
+
+    @property
+    def hidden_files(self) -> list[str]:
+        """Those that a user may well have meant: no folders, and no names that start with a dot."""
+        return [path for path in self.hidden if not path.endswith("/") and not is_hidden(path.rpartition("/")[2])]
+
+    @property
+    def left_out(self) -> list[str]:
+        return sorted([*self.hidden, *(each.path for each in self.unreadable)])
+
+
 def printable(name: str) -> str:
     """Escapes control characters and bytes that are not UTF-8, which can't be sent or recorded."""
     return _UNPRINTABLE.sub(lambda char: f"\\x{ord(char[0]) & 0xFF:02x}", name)
@@ -46,31 +74,37 @@ class Tree:
 
     def __init__(self, root: Path, scope: Scope) -> None:
         self.root = Path(os.path.realpath(root))
-        self.bounds = Bounds(root.absolute(), scope)
+        self.bounds = Bounds(root.absolute(), scope, exclusions=True)
         self._as_named = Path(os.path.abspath(root))
 
     def walk(self) -> list[Entry]:
         """Everything in scope, sorted by path. A folder that can't be listed is an entry with a problem."""
+        return self.survey().entries
+
+    def survey(self) -> Survey:
         entries: list[Entry] = []
+        hidden = []
         folders = [("", str(self.root))]
         while folders:
             prefix, real = folders.pop()
             try:
                 with os.scandir(real) as scan:
-                    children = [(child, child.is_dir(follow_symlinks=False), child.is_symlink()) for child in scan]
+                    children = [(child, _is_folder(child), child.is_symlink()) for child in scan]
             except OSError as error:
                 entries.append(Entry(prefix or "./", real, problem=describe(error)))
                 continue
             for child, is_folder, is_link in children:
                 path = prefix + printable(child.name)
-                if is_link:
-                    entries.extend(self._follow(path, child.path))
-                elif self.bounds.admits(path, folder=is_folder):
-                    if is_folder:
-                        folders.append((path + "/", child.path))
-                    else:
-                        entries.append(_inspect(path, child.path))
-        return sorted(entries, key=lambda entry: entry.path)
+                if not self.bounds.admits(path, folder=is_folder):
+                    if child.name not in _BOOKKEEPING and self.bounds.covers(path, folder=is_folder):
+                        hidden.append(path + "/" * is_folder)
+                elif is_link:
+                    entries.extend(self._follow(path, child.path, is_folder=is_folder))
+                elif is_folder:
+                    folders.append((path + "/", child.path))
+                else:
+                    entries.append(_inspect(path, child.path))
+        return Survey(sorted(entries, key=lambda entry: entry.path), sorted(hidden))
 
     def relative(self, asked: str) -> str:
         """The path from the root, with no `..`. Raises ToolError if it is outside."""
@@ -90,7 +124,8 @@ class Tree:
             raise ToolError(f'"{asked}" is a folder. Use list_files to see what is in it.')
         # The scope is checked before the disk, so that a refusal doesn't tell whether the file exists.
         if not self.bounds.admits(path):
-            cause = "hidden" if any(map(is_hidden, path.split("/"))) else "outside this task's scope"
+            hidden = self.bounds.covers(path) or any(map(is_hidden, path.split("/")))
+            cause = "hidden" if hidden else "outside this task's scope"
             raise ToolError(f'"{asked}" is {cause}. {self._hint(path)}')
         real = os.path.realpath(location)
         if not self._holds(real):
@@ -113,10 +148,7 @@ class Tree:
         path = Path(real).relative_to(self.root).as_posix()
         return folder if path == "." else self.bounds.admits(printable(path), folder=folder)
 
-    def _follow(self, path: str, link: str) -> list[Entry]:
-        is_folder = os.path.isdir(link)
-        if not self.bounds.admits(path, folder=is_folder):
-            return []
+    def _follow(self, path: str, link: str, *, is_folder: bool) -> list[Entry]:
         real = os.path.realpath(link)
         if not self._holds(real, folder=is_folder):
             return [Entry(path, link, problem="it links to something out of scope")]
@@ -133,6 +165,10 @@ class Tree:
         return "Use list_files or search_files to find a file."
 
 
+def _is_folder(child: os.DirEntry[str]) -> bool:
+    return os.path.isdir(child.path) if child.is_symlink() else child.is_dir()
+
+
 def _inspect(path: str, real: str) -> Entry:
     try:
         status = os.stat(real)
@@ -145,4 +181,4 @@ def _inspect(path: str, real: str) -> Entry:
 
 def list_paths(root: Path, scope: Scope) -> list[str]:
     """The regular files in scope, as sorted POSIX paths relative to `root`."""
-    return [entry.path for entry in Tree(root, scope).walk() if not entry.problem]
+    return Tree(root, scope).survey().paths

@@ -16,7 +16,7 @@ from chargehand.tools.git.diffs import FileDiff, parse_diff
 from chargehand.tools.git.hunks import blocks_of
 from chargehand.tools.git.running import commit_of, run_git
 from chargehand.tools.paging import document_page, labelled, page_of, page_size, unreadable
-from chargehand.tools.scoping import path_refusal, relative_path
+from chargehand.tools.scoping import out_of_scope, path_refusal, relative_path
 
 MAX_COMMITS = 2000
 _PATHS_A_CALL = 1000
@@ -27,7 +27,7 @@ _HEADLINE = "%h %as %an: %s"
 class Repository:
     def __init__(self, root: Path, scope: Scope, *, small: bool) -> None:
         self._root, self._scope, self._small = root, scope, small
-        self._bounds = Bounds(root.absolute(), scope)
+        self._bounds = Bounds(root.absolute(), scope, exclusions=True)
 
     def diff(self, base: str, head: str, path: str, page: int) -> ToolOutput:
         if ".." in base and not head:
@@ -54,7 +54,7 @@ class Repository:
     def file(self, ref: str, asked: str, page: int) -> ToolOutput:
         commit, path = commit_of(self._root, ref or "HEAD"), relative_path(self._root, asked, self._scope)
         if path != "." and not self._bounds.admits(path):
-            raise path_refusal(asked, path, self._scope)
+            raise self._refusal(asked, path)
         entry = run_git(self._root, "ls-tree", "-z", commit, "--", path).partition(b"\t")[0].decode().split()
         if path == "." or entry[1:2] != ["blob"]:
             raise ToolError(f'There is no file "{asked}" in commit {commit[:12]}. Leave path out to see its changes.')
@@ -94,8 +94,13 @@ class Repository:
         """A file or a folder to narrow the answer to."""
         path = relative_path(self._root, asked, self._scope)
         if path != "." and not self._bounds.admits(path) and not self._bounds.admits(path, folder=True):
-            raise path_refusal(asked, path, self._scope)
+            raise self._refusal(asked, path)
         return path
+
+    def _refusal(self, asked: str, path: str) -> ToolError:
+        if self._bounds.covers(path):
+            return out_of_scope(asked, self._scope, "is hidden")
+        return path_refusal(asked, path, self._scope)
 
     def _admitted(self, names: bytes) -> list[str]:
         paths = (os.fsdecode(name) for name in names.split(b"\0") if name)
