@@ -131,6 +131,11 @@ class Store:
             for id, team, goal, status, *rest in rows
         ]
 
+    def ids_with_adapters(self) -> set[str]:
+        """The runs that began with an `agent`, `command` or `a2a` worker, and so may have unmetered usage."""
+        query = "SELECT id FROM runs JOIN events ON events.run = runs.run WHERE events.seq = 1 AND body LIKE ?"
+        return {id for (id,) in self._opened().rows(query, '%"adapter":"%')} if self.exists else set()
+
     def copy(self, source: Journal, id: str, words: Sequence[Word]) -> None:
         """Makes a run with the same record as `source`, and with `words` waiting in its inbox."""
         self.create(id, "", "")
