@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from pathlib import PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from chargehand.steps.roster import choices, roster
 from chargehand.steps.shapes import Invalid
 from chargehand.steps.wording import as_text, compact, preview, prompt, section
 from chargehand.tools.folder import overview
-from chargehand.tools.folder.patterns import is_hidden
+from chargehand.tools.folder.patterns import names_hidden
 
 MOST_SHOWN = 80
 WIDE, FEW = 20, 8
@@ -112,7 +112,8 @@ class Planning(Errand):
         if self.desk.scope(self.job):
             return
         for packet in packets:
-            if hidden := [pattern for pattern in packet.scope if any(map(is_hidden, PurePosixPath(pattern).parts))]:
+            folders = {self.desk.crew.folder_of(each) or Path() for each in self.member.takers(packet)}
+            if hidden := [pattern for pattern in packet.scope if any(names_hidden(each, pattern) for each in folders)]:
                 raise Invalid(f'task "{packet.id}": scope "{hidden[0]}" names hidden files, which are out of bounds.')
 
     def _spelled_out(self, tasks: list[Any]) -> list[Any]:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
-from chargehand.tools.folder.loading import cache_path
+from chargehand.tools.folder.loading import Cache, cache_path
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ _BUSY_SECONDS = 60
 _memory_lock = threading.Lock()
 
 
-def with_database(root: Path, cache: str | None, work: Callable[[sqlite3.Connection], T]) -> T:
+def with_database(root: Path, cache: Cache | None, work: Callable[[sqlite3.Connection], T]) -> T:
     """Calls `work` with the database of `root`, and again with another if that one fails."""
     if cache is not None:
         with suppress(OSError, sqlite3.DatabaseError):
@@ -53,4 +53,5 @@ def _on_disk(stem: Path, work: Callable[[sqlite3.Connection], T]) -> T:
 def _connected(path: Path, work: Callable[[sqlite3.Connection], T]) -> T:
     with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)) as db:
         db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA fullfsync = ON")
         return work(db)

@@ -4,14 +4,16 @@ import random
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import PurePosixPath
 
 import msgspec
+from msgspec.structs import replace
 
 from chargehand.contracts.tooling import Unreadable
 from chargehand.tools.folder.chunks import Chunk, chunks_of
-from chargehand.tools.folder.document import UnreadableError
-from chargehand.tools.folder.loading import load
+from chargehand.tools.folder.document import Document, UnreadableError
+from chargehand.tools.folder.loading import Cache, load
 from chargehand.tools.folder.patterns import Bounds
 from chargehand.tools.folder.tree import Entry
 from chargehand.tools.folder.words import TOKENIZER, Term, fold
@@ -55,8 +57,10 @@ class Index:
         self._db = db
         db.executescript(_SCHEMA)
 
-    def update(self, entries: Sequence[Entry], bounds: Bounds, cache: str | None) -> None:
+    def update(self, entries: Sequence[Entry], bounds: Bounds, cache: Cache | None) -> None:
         """Indexes the entries that are new or changed, and forgets files in scope that are gone."""
+        if cache is not None:
+            self._purge(cache)
         stamps = dict(self._db.execute("SELECT path, stamp FROM files"))
         if gone := [path for path in stamps.keys() - {entry.path for entry in entries} if bounds.admits(path)]:
             with self._db:
@@ -115,6 +119,28 @@ class Index:
             self._fetch(rowid) for rowid in {*(row[0] for row in ranked[:limit]), *best_of_file.values(), *openings}
         ]
 
+    def _purge(self, cache: Cache) -> None:
+        """Erases the files that hold a secret which was not known when they were indexed."""
+        if self._db.execute("PRAGMA user_version").fetchone()[0] == cache.fingerprint:
+            return
+        exposed = []
+        for file, path, title in self._db.execute("SELECT id, path, title FROM files").fetchall():
+            query = "SELECT rowid FROM chunks WHERE rowid >= ? AND rowid < ? ORDER BY rowid"
+            rows = self._db.execute(query, (file << _BITS, (file + 1) << _BITS)).fetchall()
+            texts = [self._fetch(rowid).chunk.passage.text for (rowid,) in rows]
+            # A secret may have been cut in two, at a line's end or not.
+            if cache.has_secret(title, "".join(texts), "\n".join(texts)):
+                exposed.append(path)
+        if exposed:
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                for path in exposed:
+                    self._forget(path)
+                # The words of deleted rows stay in the index until it is rebuilt, and in free pages until a vacuum.
+                self._db.execute("INSERT INTO chunks (chunks) VALUES ('rebuild')")
+            self._db.execute("VACUUM")
+        self._db.execute(f"PRAGMA user_version = {cache.fingerprint:d}")
+
     def _fetch(self, rowid: int) -> Candidate:
         row = self._db.execute(
             "SELECT chunk, title FROM chunks, files WHERE chunks.rowid = ? AND files.id = ?", (rowid, rowid >> _BITS)
@@ -158,9 +184,30 @@ class Index:
         )
 
 
-def _parse(entry: Entry, cache: str | None) -> _Parsed:
+def _parse(entry: Entry, cache: Cache | None) -> _Parsed:
     try:
         document = load(entry, cache)
     except UnreadableError as error:
         return _Parsed(entry, str(error))
+    if cache is not None and cache.has_secret(document.text, document.title):
+        document = _redacted(document, cache)
     return _Parsed(entry, document.gap, document.title, chunks_of(document, entry.path))
+
+
+def _redacted(document: Document, cache: Cache) -> Document:
+    """It is redacted whole, since a secret may span chunks or blocks. Each block still starts at the same line."""
+    text = cache.clean(document.text)
+    before, after = _line_starts(document.text), _line_starts(text)
+    if len(before) == len(after):
+        moved = dict(zip(before, after, strict=True))
+        if all(start in moved for start in document.starts):
+            starts = tuple(moved[start] for start in document.starts)
+            return replace(document, text=text, title=cache.clean(document.title), starts=starts)
+    spans = zip(document.starts, (*document.starts[1:], None), strict=True)
+    blocks = [cache.clean(document.text[start:end]) for start, end in spans]
+    starts = tuple(accumulate(map(len, blocks[:-1]), initial=0))
+    return replace(document, text=cache.clean("".join(blocks)), title=cache.clean(document.title), starts=starts)
+
+
+def _line_starts(text: str) -> list[int]:
+    return list(accumulate((len(line) + 1 for line in text.split("\n")[:-1]), initial=0))
