@@ -117,7 +117,7 @@ class Answering(Errand):
         if feedback is not None and feedback.kind == "sent_back":
             return None
         try:
-            value = self._expected.shaped(self.desk.values.get(only.output))
+            value = self._expected.shaped(self.desk.values.exact.get(only.output))
         except Invalid:
             return None
         return self.desk.outcome(self.job, value, only.evidence, said=only.said, unchecked=only.unchecked)

@@ -1,7 +1,7 @@
 """What the steps of one run have at hand, and how they read a job's packets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -43,6 +43,11 @@ class Desk:
     """Those that are still taking commands, by number."""
     replies: "Cache | None" = None
 
+    @cached_property
+    def exact(self) -> "Desk":
+        """For what goes to code or to the disk: it reads values with their secrets in place."""
+        return self if self.values is self.values.exact else replace(self, values=self.values.exact)
+
     def member(self, job: Job) -> Member:
         return self.crew.members[job.worker]
 
@@ -75,7 +80,9 @@ class Desk:
     def scope(self, job: Job) -> Scope:
         """A task that is handed one document to read has only that in its scope."""
         item = self.values.get(job.item) if job.has_item and self._reads_first(job) else None
-        return (*self.packets_scope(job), *([(item,)] if isinstance(item, str) else []))
+        scope = self.packets_scope(job)
+        # A model may have written the item, and the outermost scope can reveal hidden files.
+        return (*(scope or ((".",),)), (item,)) if isinstance(item, str) else scope
 
     def _reads_first(self, job: Job) -> bool:
         """Its worker does, or one whose task set it off. A packet that no plan has is named after such a worker."""

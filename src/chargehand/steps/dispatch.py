@@ -30,9 +30,14 @@ _STEPS: dict[type[c.Call], Callable[[Desk, Any], Awaitable[CallEvent]]] = {
 
 async def perform(desk: Desk, command: c.Call) -> CallEvent:
     try:
-        return await _STEPS[type(command)](desk, command)
+        return await _STEPS[type(command)](desk if _is_for_model(command) else desk.exact, command)
     except StoreError:
         raise
     except Exception as error:  # Users' validators and models run here too. A fault in one costs only its call.
         message = desk.tellable(f"{type(error).__name__}: {error}")
         return CallFailed(command.job.task, command.call, Failure("error", message), unknown=True)
+
+
+def _is_for_model(command: c.Call) -> bool:
+    """Such a step reads values redacted. Any other hands them to code, which gets them as they were put."""
+    return isinstance(command, c.Brief | c.TakeTurn) or (isinstance(command, c.Check) and command.point is None)

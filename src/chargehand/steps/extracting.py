@@ -57,7 +57,7 @@ class Extracting(Working):
 
     @cached_property
     def _path(self) -> str:
-        path = self.desk.values.get(self.job.item)
+        path = self.desk.values.exact.get(self.job.item)
         if not isinstance(path, str):
             raise Invalid("A `read_first` worker needs a file. Give its task `for_each: files`.", "cannot")
         return path

@@ -60,7 +60,7 @@ class SmallSearching(Working):
         if isinstance(outcome, Lookup) or (lead := self._lead()) is None:
             return outcome
         desk, found = self.desk, [lead, *evidence.stored(self.desk.values, outcome.evidence)]
-        output, grounds = desk.values.get(outcome.output), desk.store(list(dict.fromkeys(found)))
+        output, grounds = desk.values.exact.get(outcome.output), desk.store(list(dict.fromkeys(found)))
         return desk.outcome(self.job, output, grounds, said=True, unchecked=outcome.unchecked)
 
     def _declining(self) -> str:

@@ -12,7 +12,7 @@ from chargehand.contracts.plans import Outcome, Packet
 from chargehand.core.checks import packets_of
 from chargehand.steps import evidence, paging
 from chargehand.steps.desk import Desk
-from chargehand.steps.outputs import Expected
+from chargehand.steps.outputs import Expected, output_data
 from chargehand.steps.plans import check_plan, propose
 from chargehand.steps.shapes import Invalid
 from chargehand.steps.tool_calls import checked_arguments, result_size
@@ -37,7 +37,7 @@ def rewritten(desk: Desk, command: Check, subject: Outcome, value: Any) -> Outco
         proposal = propose(packets, team, values, job.standings, experience=desk.crew.experience)
         return Outcome(proposal=replace(proposal, review=subject.proposal.review))
     if command.point == "arguments":
-        return Outcome(checked_arguments(desk, job, command.tool, json.dumps(values.get(desk.store(value)))))
+        return Outcome(checked_arguments(desk, job, command.tool, json.dumps(output_data(value))))
     if command.point in ("output", "answer"):
         return _output(desk, command, subject, value)
     if command.point == "result" and isinstance(value, str) and not value.strip():

@@ -1,11 +1,13 @@
 """Checks the arguments of a tool call, makes it, and stores its result as a model will read it."""
 
+import asyncio
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import CallTool, Job
 from chargehand.contracts.errors import ChargehandError, ConfigError, StoreError
+from chargehand.contracts.json_data import readable_data
 from chargehand.contracts.messages import Message
 from chargehand.contracts.policies import PEER_TOOL
 from chargehand.contracts.tooling import Shown, ToolContext, ToolError, ToolOutput
@@ -18,6 +20,10 @@ from chargehand.steps.transcripts import size_of
 from chargehand.store.values import encode
 from chargehand.tools import Tool
 from chargehand.tools.pool import Crashed
+from chargehand.tools.writing.toolset import WriteTool
+
+if TYPE_CHECKING:
+    from chargehand.steps.versions import FileTracker
 
 
 async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
@@ -25,8 +31,11 @@ async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
     profile = desk.crew.models[command.model].profile
     context = context_of(desk, job, tool, command.arguments, small=profile.small)
     value, kept, from_outside = None, None, False
+    files = _file_tracker(desk, command, tool)
     try:
-        arguments = tool.bind(desk.values.raw(command.arguments).decode(), context)
+        arguments = tool.bind(desk.values.raw(command.arguments).decode(), files.context(context) if files else context)
+        if files:
+            await asyncio.to_thread(files.look, arguments, context)
         if command.tool == PEER_TOOL and desk.member(job).peers:
             request = helping.request_of(desk, job, arguments["peer"], {"objective": arguments["request"]})
             if (reply := helping.reply_to(job, request)) is None:
@@ -40,24 +49,47 @@ async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
         raise
     except ChargehandError as error:
         cause, refused = desk.tellable(describe(error)), isinstance(error, ToolError | ConfigError)
-        message = Message("tool", f"Error: {cause}", untrusted=tool.trusted is False and not refused)
+        missing = files.missing() if files else ()
+        message = Message("tool", f"Error: {cause}", untrusted=tool.trusted is False and not refused, versions=missing)
         ending: Any = "refused" if refused else "raised"
         return e.ToolReturned(
             job.task, command.call, desk.values.put(message), size_of(message), ending, refusal=cause * refused
         )
+    versions = files.written(value) if files else ()
+    value = value if isinstance(value, ToolOutput) else readable_data(value)
     output = value if isinstance(value, ToolOutput) else _as_output(tool.name, value)
-    if tool.undo is not None:
-        kept = desk.values.put(value if _is_json(value) else output.text)
+    if files:
+        versions, output = versions or files.read(output), files.shown(output)
     # A message's role marks any result as data. Text from outside, which may pose as something else, is also fenced.
     fenced = from_outside or tool.trusted is False or (tool.taints and isinstance(value, ToolOutput))
     page = size if len(output.text) > (size := paging.page_size(profile, output.text)) else 0
-    result = desk.values.put(Message("tool", output.text, passages=output.passages, untrusted=fenced, page_size=page))
+    message = Message(
+        "tool", output.text, passages=output.passages, untrusted=fenced, page_size=page, versions=versions
+    )
+    try:
+        kept = desk.values.put(value) if tool.undo is not None else None
+        result = desk.values.put(message)
+    except ValueError as error:
+        cause = (
+            f'Tool "{tool.name}" ran, but its result of {len(output.text) // 10**6} MB is too large to keep: with what '
+            f"is quoted from it, {error}. Have it return less, or write a file and return the path."
+        )
+        message = Message("tool", f"Error: {cause}")
+        return e.ToolReturned(job.task, command.call, desk.values.put(message), size_of(message), "raised")
     size = result_size(desk, job, desk.values.typed(result, Message), small=profile.small)
     wordless = tool.trusted is None and isinstance(value, bool | int | float | None)
     shown = tuple(Shown(each.path) for each in output.shown) if page else output.shown
     return e.ToolReturned(
         job.task, command.call, result, size, "returned", kept, output.unreadable, shown, wordless=wordless
     )
+
+
+def _file_tracker(desk: Desk, command: CallTool, tool: Tool) -> "FileTracker | None":
+    if not any(isinstance(each, WriteTool) for each in (tool, *desk.member(command.job).tools.values())):
+        return None
+    from chargehand.steps.versions import FileTracker
+
+    return FileTracker(desk, command, tool)
 
 
 def result_size(desk: Desk, job: Job, result: Message, *, small: bool = True) -> int:
@@ -86,7 +118,7 @@ def context_of(desk: Desk, job: Job, tool: Tool, arguments: str, *, small: bool)
         task_id=job.task,
         key=digest(job.key, tool.name, arguments),
         deps=desk.deps,
-        scope=desk.scope(job),
+        scope=desk.exact.scope(job),
         folder=str(folder) if folder else None,
         cache=desk.cache,
         small=small,
@@ -98,14 +130,6 @@ def _number(text: str) -> float | int:
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
-def _is_json(value: object) -> bool:
-    try:
-        encode(value)
-    except ValueError:
-        return False
-    return True
-
-
 def _as_output(tool: str, value: object) -> ToolOutput:
-    text = value if isinstance(value, str) else encode(value) if _is_json(value) else str(value)
+    text = value if isinstance(value, str) else encode(value)
     return ToolOutput(text or "(no output)", tuple(evidence.quotable(tool, text, value)))

@@ -19,7 +19,10 @@ from chargehand.steps.wording import as_text
 
 def vet(desk: Desk, request: Asked, job: Job, value: Any) -> Outcome:
     """`job` is that of the task concerned. Raises Invalid."""
-    member = desk.member(job)
+    desk, member = desk.exact, desk.member(job)
+    if request.kind in ("plan", "approval"):
+        listed = request.kind == "plan" and isinstance(value, list)
+        value = desk.values.restored({"tasks": value} if listed else value, request.detail)
     if request.kind == "plan":
         try:
             packets = check_plan(value, desk.crew, member, job.standings)

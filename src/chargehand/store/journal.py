@@ -237,15 +237,17 @@ class Journal:
             batch.also(connection, run)
 
     def post(self, word: Word) -> None:
+        body = self.values.sealed(word)
         with self._database.transaction() as connection:
-            connection.execute("INSERT INTO inbox (run, body) VALUES (?, ?)", (self.run, self.values.text(word)))
+            connection.execute("INSERT INTO inbox (run, body) VALUES (?, ?)", (self.run, body))
 
     def inbox(self, *, wait: bool = True) -> dict[int, Word]:
         """Without `wait`, it seems empty while the store's server is away."""
         read = self._database.rows if wait else self._database.glance
         rows = read("SELECT word, body FROM inbox WHERE run = ? ORDER BY word", self.run)
         try:
-            return {number: msgspec.json.decode(body, type=Word) for number, body in rows}
+            bodies = ((number, self.values.unsealed(body.encode())) for number, body in rows)
+            return {number: msgspec.json.decode(body, type=Word) for number, body in bodies}
         except msgspec.DecodeError as error:
             raise self._database.damaged(f'the inbox of run "{self.id}" is unreadable') from error
 

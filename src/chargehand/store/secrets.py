@@ -1,11 +1,24 @@
-"""Finds the secrets that a run could come across, and takes them out of text."""
+"""Finds the secrets that a run could come across, takes them out of text, and seals the values that hold them."""
 
+import hmac
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import tempfile
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
 from inspect import ismemberdescriptor
 from itertools import islice, repeat
+from pathlib import Path
+from secrets import token_hex
+
+from chargehand.contracts.disk import sync
+from chargehand.contracts.errors import StoreError
+from chargehand.store.database import Database
+from chargehand.store.sqlite import Sqlite
 
 _SECRET_NAME = re.compile(r"(key|token|secret|passw(or)?d|(\b|_)pass|credential|authorization)s?$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://([^/:@\s]*):([^/@\s]+)@")
@@ -51,6 +64,10 @@ _BETWEEN_LINES = 60
 _BESIDE_MARKER = 200
 """Room for an encrypted key's headers, or for a short last line."""
 
+KEY_VARIABLE = "CHARGEHAND_SEAL_KEY"
+KEY_FILE = "seal.key"
+SHORTEST_KEY = 32
+
 _named: dict[str, str] = {}
 
 
@@ -68,27 +85,63 @@ class Redactor:
     def __init__(self, deps: object = None) -> None:
         found = _named | {each: name for name, value in os.environ.items() for each in _secrets(value, name, 0)}
         found |= dict.fromkeys(_secrets(deps, "", DEPTH), "deps")
-        kept = {text: name for text, name in found.items() if len(text) >= SHORTEST and not _is_plain(text)}
-        forms = kept | {json.dumps(text, ensure_ascii=False)[1:-1]: name for text, name in kept.items()}
-        self._secrets = sorted(forms.items(), key=lambda pair: -len(pair[0]))
+        self._named: dict[str, str] = {}
+        self._secrets: list[tuple[str, str]] = []
+        self.learn({text: name for text, name in found.items() if len(text) >= SHORTEST and not _is_plain(text)})
         self.met: dict[str, None] = {}
         """Where the secrets came from that have been taken out of some text."""
         self._noticed = 0
 
     def take_notices(self) -> list[str]:
-        """A warning for each of `met` that has had none. Later tasks get the redacted text, so it must be told."""
+        """A warning for each of `met` that has had none. Models get the redacted text, so it must be told."""
         if self._noticed == len(self.met):
             return []
         names, self._noticed = list(self.met)[self._noticed :], len(self.met)
         return [f"Text that matched a secret in {name} was redacted." for name in names]
 
+    @property
+    def fingerprint(self) -> int:
+        """Changes with the secrets that it knows. It is too short to tell what they are."""
+        return zlib.crc32(repr(sorted(self._named)).encode()) & 0xFFFFFF
+
+    def learn(self, secrets: Mapping[str, str]) -> None:
+        """Adds secrets, each with the name of where it came from."""
+        if secrets.keys() <= self._named.keys():
+            return
+        self._named = named = {**secrets, **self._named}
+        forms = named | {_escaped(text): name for text, name in named.items()}
+        self._secrets = sorted(forms.items(), key=lambda pair: -len(pair[0]))
+
+    def known_in(self, encoded: str) -> dict[str, str]:
+        """Those that it knows by value and that are in this JSON, as `learn` takes them."""
+        forms = ((text, _escaped(text)) for text in sorted(self._named))
+        return {text: self._named[text] for text, form in forms if form in encoded or _escaped(form) in encoded}
+
     def __call__(self, text: str) -> str:
+        return self.replace(text, lambda secret: MARK)
+
+    def replace(self, text: str, mark: Callable[[str], str]) -> str:
+        """Puts what `mark` makes of each secret in its place. No secret is looked for within a mark."""
+        pieces = [text]  # Text and marks by turns.
         for secret, name in self._secrets:
-            if secret in text:
-                text, self.met[name] = text.replace(secret, MARK), None
-        if (cleaned := _without_credentials(text)) != text:
+            if secret in text and any(secret in each for each in pieces[::2]):
+                pieces, self.met[name] = _split(pieces, secret, mark(secret)), None
+        text = "".join(pieces)
+        if (cleaned := _without_credentials(text, mark)) != text:
             self.met["a well-known format"] = None
         return cleaned
+
+
+def _escaped(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+def _split(pieces: list[str], secret: str, mark: str) -> list[str]:
+    parts: list[str] = []
+    for text, after in zip(pieces[::2], [*pieces[1::2], ""], strict=True):
+        parts += (each for part in text.split(secret) for each in (part, mark))
+        parts[-1] = after
+    return parts[:-1]
 
 
 def _is_plain(text: str) -> bool:
@@ -107,7 +160,8 @@ def _secrets(value: object, name: str, depth: int) -> Iterator[str]:
         # The user's name is shown anyway, and `postgres:postgres` would take a common word out of every result.
         yield from (password for user, password in _URL_PASSWORD.findall(value) if password != user)
         yield from _QUERY_PASSWORD.findall(value)
-        if _SECRET_NAME.search(name) and not _is_lookup_key(name, value):
+        # A word of its own name, as in POSTGRES_PASSWORD=postgres, is shown wherever the name is.
+        if _SECRET_NAME.search(name) and not _is_lookup_key(name, value) and value not in name.lower().split("_"):
             yield value
             yield value.removeprefix("Bearer ").strip()
     elif callable(reveal := getattr(type(value), "get_secret_value", None)):
@@ -126,33 +180,33 @@ def _fields(value: object, name: str) -> list[tuple[object, object]]:
     return [*getattr(value, "__dict__", {}).items(), *((key, getattr(value, key, None)) for key in slots)]
 
 
-def _without_credentials(text: str) -> str:
+def _without_credentials(text: str, mark: Callable[[str], str]) -> str:
     """Goes by form alone, in plain or JSON-encoded text, in linear time."""
     if len(text) < _SHORTEST_TOKEN:
         return text
     # A search for a fixed string is many times quicker than any pattern, and most text has none of them.
     if "PRIVATE KEY" in text:
-        text = _without_keys(text)
+        text = _without_keys(text, mark)
     if len(text) < _SHORT_TEXT and not _ANY_PREFIX.search(text):
         return text
     for prefix, pattern in _TOKENS:
         if prefix in text:
-            text = re.sub(pattern, MARK, text, flags=re.ASCII)
+            text = re.sub(pattern, lambda found: mark(found[0]), text, flags=re.ASCII)
     return text
 
 
-def _without_keys(text: str) -> str:
+def _without_keys(text: str, mark: Callable[[str], str]) -> str:
     """A page may hold only one end of a key. Code that merely names a marker has no lines of base64 beside it."""
     pieces = _KEY_MARKER.split(text)
     for at in range(0, len(pieces), 2):
         opened = at > 0 and pieces[at - 1].startswith("-----BEGIN")
         closed = at + 1 < len(pieces) and pieces[at + 1].startswith("-----END")
         if opened or closed:
-            pieces[at] = _without_body(pieces[at], opened=opened, closed=closed)
+            pieces[at] = _without_body(pieces[at], mark, opened=opened, closed=closed)
     return "".join(pieces)
 
 
-def _without_body(text: str, *, opened: bool, closed: bool) -> str:
+def _without_body(text: str, mark: Callable[[str], str], *, opened: bool, closed: bool) -> str:
     """Each line is replaced by itself, so that the lines after it keep their numbers."""
     runs = [found.span(1) for found in _BASE64.finditer(text) if found[1]]
     lines, size = [(start, end) for start, end in runs if end - start >= _KEY_LINE], len(text)
@@ -161,9 +215,9 @@ def _without_body(text: str, *, opened: bool, closed: bool) -> str:
         body |= {*lines[-last:], *(run for run in runs if run[0] > lines[-1][0])}
     kept, at = [], 0
     for start, end in sorted(body):
-        kept.append(text[at:start])
+        kept += (text[at:start], mark(text[start:end]))
         at = end
-    return MARK.join([*kept, text[at:]])
+    return "".join([*kept, text[at:]])
 
 
 def _adjoining(spans: Iterable[tuple[int, int]]) -> int:
@@ -174,3 +228,74 @@ def _adjoining(spans: Iterable[tuple[int, int]]) -> int:
             break
         count, reach = count + 1, end + _BETWEEN_LINES
     return count
+
+
+class SealKey:
+    """Encrypts the values of one store. The key is kept outside the journal, in a file made when first needed."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._key = b""
+
+    def seal(self, data: bytes) -> bytes:
+        """One line of ASCII. Equal data gives equal lines, since values are compared by their hashes."""
+        from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+        return b64encode(AESSIV(self.derived("values")).encrypt(data, None))
+
+    def unseal(self, line: bytes) -> bytes:
+        from cryptography.exceptions import InvalidTag
+        from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+        if self._key or os.environ.get(KEY_VARIABLE) or os.path.exists(self._path):
+            with suppress(InvalidTag):
+                return AESSIV(self.derived("values")).decrypt(b64decode(line), None)
+        place = KEY_VARIABLE if os.environ.get(KEY_VARIABLE) else self._path
+        raise StoreError(
+            f"A value of this run holds a secret, and the key that sealed it is not in {place}. Copy {KEY_FILE} from "
+            f"where the run began, or set {KEY_VARIABLE} to its text wherever the store is used."
+        )
+
+    def derived(self, purpose: str) -> bytes:
+        """64 bytes that tell nothing of the key, or of those for other purposes."""
+        self._key = self._key or self._load()
+        return hmac.digest(self._key, purpose.encode(), "sha512")
+
+    @cached_property
+    def _path(self) -> Path:
+        if isinstance(self._database, Sqlite):
+            return self._database.path.with_name(KEY_FILE)
+        return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "chargehand", KEY_FILE).expanduser()
+
+    def _load(self) -> bytes:
+        given = os.environ.get(KEY_VARIABLE)
+        try:
+            if not given and not self._path.exists():
+                _create_key(self._path)
+            key = (os.fsencode(given) if given else self._path.read_bytes()).strip()
+        except OSError as error:
+            raise StoreError(
+                f"The key in {self._path} can't be made or read: {error.strerror}. Mend that, or set {KEY_VARIABLE}."
+            ) from None
+        if len(key) < SHORTEST_KEY:
+            raise StoreError(
+                f"The key in {KEY_VARIABLE if given else self._path} has fewer than {SHORTEST_KEY} characters. "
+                "Make one with `openssl rand -hex 32`."
+            )
+        return key
+
+
+def _create_key(path: Path) -> None:
+    """Of processes that race, the first one's key is the one that all read. It is on the disk before it is used."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=KEY_FILE) as file:
+        file.write(token_hex(32) + "\n")
+        file.flush()
+        sync(file.fileno())
+        with suppress(FileExistsError):
+            os.link(file.name, path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        sync(folder)
+    finally:
+        os.close(folder)

@@ -1,7 +1,12 @@
-"""A run's values: JSON, kept inline when short and by content hash when long."""
+"""A run's values: JSON, kept inline when short and by content hash when long.
+
+A value with a secret in it is kept as two lines: its redacted JSON, and the value itself, sealed.
+"""
 
 import json
-from collections import OrderedDict
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterator
+from functools import cached_property
 from hashlib import sha256
 from typing import Any, TypeVar
 
@@ -13,7 +18,7 @@ from chargehand.contracts.results import plain_value
 from chargehand.contracts.values import Bundle, Ref, Value
 from chargehand.contracts.words import Word
 from chargehand.store.database import Database
-from chargehand.store.secrets import Redactor
+from chargehand.store.secrets import Redactor, SealKey
 
 T = TypeVar("T")
 
@@ -41,24 +46,35 @@ def encode(value: object) -> str:
 
 
 class Values:
-    """Everything that a model or a later task sees is read back from here, so this is where secrets come out."""
+    """What is read from here is redacted, and so fit for models, logs and traces. Code reads from `exact`."""
 
     def __init__(self, database: Database, run: int = 0) -> None:
         self.run = run
         self.redact = Redactor()
+        self.key = SealKey(database)
         self.unsaved: dict[Ref, bytes] = {}
         self._database = database
         self._cache: OrderedDict[Ref, bytes] = OrderedDict()
         self._cached = 0
 
+    @property
+    def database(self) -> Database:
+        return self._database
+
+    @cached_property
+    def exact(self) -> "Values":
+        """The same values, read as they were put. What is put through it is recorded as ever, with no secret."""
+        return _ExactValues(self)
+
     def put(self, value: object) -> Ref:
         """The value is saved with the journal's next commit. Raises ValueError for what can't be stored."""
-        text = self.text(value)
-        if len(text) <= LONGEST_INLINE:
+        # A message is only ever read by models and people.
+        text = self.text(value) if isinstance(value, Message) else self.sealed(value)
+        if len(text) <= LONGEST_INLINE and "\n" not in text:
             return text
         body = text.encode()
-        if len(body) > LARGEST:
-            raise ValueError(f"it takes {len(body) >> 20} MB as JSON, and the limit is {LARGEST >> 20} MB")
+        if (size := len(_redacted(body))) > LARGEST:
+            raise ValueError(f"it takes {size >> 20} MB as JSON, and the limit is {LARGEST >> 20} MB")
         ref = PREFIX + sha256(body).hexdigest()
         if ref not in self._cache:
             self.unsaved[ref] = body
@@ -68,6 +84,37 @@ class Values:
         """The value as JSON, with no secrets in it."""
         text = encode(value)
         return text if self.redact(text) == text else encode(self._cleaned(value))
+
+    def sealed(self, value: object) -> str:
+        """`text`, and if that differs from the value, a second line from which `unsealed` gets the value back."""
+        text = encode(value)
+        if self.redact(text) == text:
+            return text
+        # The secrets go with it, since the process that reads it may have another environment.
+        hidden = f"{json.dumps(self.redact.known_in(text))}\n{text}"
+        return f"{encode(self._cleaned(value))}\n{self.key.seal(hidden.encode()).decode()}"
+
+    def unsealed(self, body: bytes) -> bytes:
+        """The JSON of the value that `sealed` was given. Raises StoreError without the key."""
+        text, _, seal = body.partition(b"\n")
+        if not seal:
+            return text
+        secrets, _, text = self.key.unseal(seal).partition(b"\n")
+        self.redact.learn(json.loads(secrets))
+        return text
+
+    def is_sealed(self, value: Value) -> bool:
+        """Whether what is read here differs from what `exact` gives."""
+        if isinstance(value, Bundle):
+            return any(map(self.is_sealed, value.values))
+        return value is not None and b"\n" in self._body(value)
+
+    def restored(self, edited: Any, original: Value) -> Any:
+        """For a person's edit of a value that they saw redacted: text that they left alone gets its secrets back."""
+        if not self.is_sealed(original):
+            return edited
+        exact = self.exact.get(original)
+        return _restored(edited, self._cleaned(exact), exact)
 
     def get(self, value: Value) -> Any:
         """A fresh copy each time, so that tasks share no state."""
@@ -82,6 +129,9 @@ class Values:
         return msgspec.json.decode(self.raw(ref), type=kind)
 
     def raw(self, ref: Ref) -> bytes:
+        return _redacted(self._body(ref))
+
+    def _body(self, ref: Ref) -> bytes:
         if not ref.startswith(PREFIX):
             return ref.encode()
         if body := self.unsaved.get(ref):
@@ -107,11 +157,22 @@ class Values:
         if isinstance(value, list | tuple):
             return [self._cleaned(each) for each in value]
         if isinstance(value, dict):
-            return {self._cleaned(key): self._cleaned(each) for key, each in value.items()}
+            return dict(zip(self._cleaned_keys(value), map(self._cleaned, value.values()), strict=True))
         plain = msgspec.json.decode(encode(value))
         if not isinstance(value, Message | Packet | Passage | ToolCall | Word):
             return self._cleaned(plain) if isinstance(plain, str | list | dict) else plain
         return {name: plain[name] if name in _TAGS else self._cleaned(getattr(value, name)) for name in plain}
+
+    def _cleaned_keys(self, mapping: dict[Any, Any]) -> Iterator[object]:
+        """Keys that redaction would make equal are numbered."""
+        taken, counts = set(mapping), Counter[object]()
+        for key in mapping:
+            name = cleaned = self.redact(key) if isinstance(key, str) else key
+            while cleaned is not key and cleaned != key and name in taken:
+                counts[cleaned] += 1
+                name = f"{cleaned} ({counts[cleaned] + 1})"
+            taken.add(name)
+            yield name
 
     def _remember(self, ref: Ref, body: bytes) -> None:
         if ref not in self._cache:
@@ -119,3 +180,44 @@ class Values:
             self._cached += len(body)
         while self._cached > CACHE_BYTES and len(self._cache) > 1:
             self._cached -= len(self._cache.popitem(last=False)[1])
+
+
+class _ExactValues(Values):
+    """Shares all its state with the values that it is made from."""
+
+    def __init__(self, values: Values) -> None:
+        self.__dict__ = values.__dict__
+
+    def raw(self, ref: Ref) -> bytes:
+        return self.unsealed(self._body(ref))
+
+
+def _redacted(body: bytes) -> bytes:
+    return body.partition(b"\n")[0]
+
+
+def _restored(edited: Any, shown: Any, exact: Any) -> Any:
+    if isinstance(edited, dict) and isinstance(exact, dict):
+        names = dict(zip(shown, exact, strict=True))
+        return {
+            names.get(key, key): _restored(each, shown[key], exact[names[key]]) if key in names else each
+            for key, each in edited.items()
+        }
+    if isinstance(edited, str) and isinstance(exact, str) and edited != shown and "\n" in exact:
+        lines = (each.split("\n") for each in (edited, shown, exact))
+        return "\n".join(_restored(*lines)) if shown.count("\n") == exact.count("\n") else edited
+    if isinstance(edited, list) and isinstance(exact, list):
+        # An element is known by its id or its content, since others may have been added, moved or dropped.
+        places: dict[str, deque[int]] = defaultdict(deque)
+        for place, each in enumerate(shown):
+            places[_identity(each)].append(place)
+        found = [same.popleft() if (same := places[_identity(each)]) else None for each in edited]
+        return [
+            each if at is None else _restored(each, shown[at], exact[at])
+            for each, at in zip(edited, found, strict=True)
+        ]
+    return exact if isinstance(edited, str) and edited == shown else edited
+
+
+def _identity(element: Any) -> str:
+    return repr(element.get("id", element) if isinstance(element, dict) else element)

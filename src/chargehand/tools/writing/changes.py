@@ -5,20 +5,24 @@ import re
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from chargehand.contracts.errors import ChargehandError
-from chargehand.contracts.tooling import Scope, ToolError
+from chargehand.contracts.tooling import Scope, ToolContext, ToolError
 from chargehand.tools.folder.patterns import is_hidden
 from chargehand.tools.folder.tree import describe, printable
 from chargehand.tools.scoping import real_path, relative_path
 from chargehand.tools.writing.disk import Content, locked, opened, put, read
+from chargehand.tools.writing.editing import EditContext, edited, file_key
 
 BACKUPS = ".chargehand-undo"
-"""Former contents stay beside the files: the journal would redact them, and the cache may be deleted."""
+"""Former contents stay beside the files: they may hold secrets, and the cache may be deleted."""
 
 _IGNORE = ".gitignore"
+_WRITTEN = ".sha256"
+"""Beside a backup: the hash of what replaced it, where that is not the call's `content` but has secrets put back."""
 
 
 @dataclass(frozen=True)
@@ -50,18 +54,24 @@ def checked(root: Path, scope: Scope, path: str, content: str, limit: int) -> Ch
     return Change(base, tuple(folders), name, data)
 
 
-def write(change: Change) -> dict[str, Any]:
-    """What it returns is shown to the model, and is all that `undo` is told."""
+def write(change: Change, context: ToolContext) -> dict[str, Any]:
+    """What it returns is all that `undo` is told. The model is shown it, but for the file's new `version`."""
     result: dict[str, Any] = {"wrote": change.path, "bytes": len(change.data)}
+    real = change.root.joinpath(*change.folders, change.name)
+    edit = context if isinstance(context, EditContext) else EditContext()
     try:
         change.root.mkdir(parents=True, exist_ok=True)
-        with locked(change.root) as root, opened(root, change.folders, make=True) as (folder, made):
-            former = read(folder, change.name)
+        with locked(change.root) as root:
+            former = _current(root, change)
             if former is not None and not (former.mode or 0) & 0o200:
                 raise ToolError(f'"{change.path}" is read-only.')
-            if former is not None:
-                result["backup"] = _back_up(root, former)
-            put(folder, change.name, Content(change.data, former.mode if former else None))
+            data = edited(edit, real, change.path, change.data.decode(), former.data if former else None)
+            with opened(root, change.folders, make=True) as (folder, made):
+                if former is not None:
+                    result["backup"] = _back_up(root, former, None if data == change.data else data)
+                put(folder, change.name, Content(data, former.mode if former else None))
+        if edit is context:
+            result["version"] = (file_key(real), edit.placeholders.version(data))
     except OSError as error:
         raise ToolError(f'"{change.path}" can\'t be written: {describe(error)}.') from None
     return result | ({"new_folders": made} if made else {})
@@ -74,7 +84,7 @@ def undo(change: Change, result: dict[str, Any]) -> None:
             now = _current(root, change)
             if now is None and backup is None:
                 return
-            if now is None or now.data != change.data:
+            if now is None or not _is_as_written(root, change, backup, now.data):
                 kept = f" What it held before is in {change.root / BACKUPS / backup}." if backup else ""
                 raise ChargehandError(f'"{change.path}" has changed since it was written, so it was left.{kept}')
             if backup:
@@ -91,12 +101,21 @@ def _current(root: int, change: Change) -> Content | None:
     return None
 
 
-def _back_up(root: int, former: Content) -> str:
+def _is_as_written(root: int, change: Change, backup: str | None, data: bytes) -> bool:
+    with suppress(FileNotFoundError), opened(root, [BACKUPS]) as (backups, _):
+        if backup and re.fullmatch("[0-9a-f]+", backup) and (written := read(backups, backup + _WRITTEN)):
+            return written.data == sha256(data).digest()
+    return data == change.data
+
+
+def _back_up(root: int, former: Content, written: bytes | None) -> str:
     name = secrets.token_hex(8)
     with opened(root, [BACKUPS], make=True, mode=0o700) as (backups, made):
         if made:
             put(backups, _IGNORE, Content(b"*\n"))
         put(backups, name, Content(former.data, 0o600))
+        if written is not None:
+            put(backups, name + _WRITTEN, Content(sha256(written).digest(), 0o600))
     return name
 
 
@@ -110,6 +129,8 @@ def _restore(root: int, change: Change, backup: str, now: Content) -> None:
         put(folder, change.name, Content(former.data, now.mode))
     with suppress(OSError), opened(root, [BACKUPS]) as (backups, _):
         os.unlink(backup, dir_fd=backups)
+        with suppress(FileNotFoundError):
+            os.unlink(backup + _WRITTEN, dir_fd=backups)
         if os.listdir(backups) == [_IGNORE]:
             os.unlink(_IGNORE, dir_fd=backups)
             os.rmdir(BACKUPS, dir_fd=root)

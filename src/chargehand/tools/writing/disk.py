@@ -10,6 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from chargehand.contracts.disk import sync
+
 MAX_REPLACED = 100_000_000
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -70,11 +72,11 @@ def put(folder: int, name: str, content: Content) -> None:
             file.flush()
             if content.mode is not None:
                 os.fchmod(file.fileno(), content.mode)
-            os.fsync(file.fileno())
+            sync(file.fileno())
         os.replace(part, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
         with suppress(OSError):
             os.unlink(part, dir_fd=folder)
         raise
     with suppress(OSError):  # The write has happened, so it must not be reported as refused.
-        os.fsync(folder)
+        sync(folder)

@@ -1,0 +1,128 @@
+"""Keeps track of the files that a task has read, so that `write_file` can tell what a write would lose."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from chargehand.contracts.commands import CallTool
+from chargehand.contracts.messages import FileVersion, Message
+from chargehand.contracts.tooling import ToolContext, ToolError, ToolOutput
+from chargehand.steps.desk import Desk
+from chargehand.tools import Tool
+from chargehand.tools.builtin import Builtin
+from chargehand.tools.folder.tree import Tree
+from chargehand.tools.writing.disk import MAX_REPLACED
+from chargehand.tools.writing.editing import PLACEHOLDER, EditContext, Placeholders, file_key
+from chargehand.tools.writing.toolset import WriteTool
+
+_LABEL = re.compile(r"\[?(.+?)(?::| p\.)\d{1,9}\]?")
+_LONGEST_PATH = 4096
+_WHOLE = (1, 1)
+
+
+class FileTracker:
+    """For one tool call of a worker that has `write_file`."""
+
+    def __init__(self, desk: Desk, command: CallTool, tool: Tool) -> None:
+        self._desk, self._command, self._tool = desk, command, tool
+        tools = desk.member(command.job).tools.values()
+        self._roots = [each.root for each in (*tools, tool) if isinstance(each, WriteTool)]
+        self._reads = isinstance(tool, Builtin) and tool.function.__name__ == "read_file"
+        # Looking at a file's secrets here shows them to no one, so it is no cause for a warning.
+        quiet = copy(desk.values.redact)
+        quiet.met = {}
+        self._placeholders = Placeholders(quiet.replace)
+        self._before: dict[str, tuple[str, bytes | None]] = {}
+
+    def context(self, context: ToolContext) -> ToolContext:
+        """For `write_file`, it has what the task has read and written."""
+        if not isinstance(self._tool, WriteTool):
+            return context
+        values, job = self._desk.values, self._command.job
+        pages: dict[str, dict[int, str]] = {}
+        given = (*job.packets, job.item, *job.results.values())
+        withheld = bool(values.redact.met) or any(map(values.is_sealed, given))
+        for entry in self._command.transcript:
+            message = values.typed(entry.message, Message) if entry.message else Message("tool")
+            withheld = withheld or bool(PLACEHOLDER.search(message.content))
+            for each in message.versions:
+                earlier = {page: digest for page, digest in pages.get(each.path, {}).items() if page <= each.pages}
+                pages[each.path] = earlier | {each.page: each.digest}
+        versions = {path: frozenset(digests.values()) for path, digests in pages.items()}
+        placeholders = self._keyed() if b"[redacted" in values.raw(self._command.arguments).lower() else None
+        return EditContext(
+            **vars(context), placeholders=placeholders or self._placeholders, versions=versions, withheld=withheld
+        )
+
+    def look(self, arguments: Mapping[str, Any], context: ToolContext) -> None:
+        """Comes before the call, so that a change in between counts as one that the task has not seen. It blocks."""
+        roots = [os.path.realpath(root) for root in self._roots]
+        for real in self._named(arguments, context):
+            with suppress(OSError, ValueError):
+                if not any(Path(real).is_relative_to(root) for root in roots):
+                    continue
+                if not os.path.lexists(real):
+                    self._before[real] = ("", None)
+                elif os.path.isfile(real) and os.path.getsize(real) <= MAX_REPLACED:
+                    data = Path(real).read_bytes()
+                    self._before[real] = (self._placeholders.version(data), data)
+
+    def missing(self) -> tuple[FileVersion, ...]:
+        """For a call that failed: a task that found no file must not overwrite one that another has made since."""
+        gone = (real for real, (_, data) in self._before.items() if data is None and self._reads)
+        return tuple(FileVersion(file_key(real), "") for real in gone)
+
+    def written(self, value: Any) -> tuple[FileVersion, ...]:
+        """Takes the version out of what `write_file` returned."""
+        return (FileVersion(*value.pop("version")),) if isinstance(self._tool, WriteTool) else ()
+
+    def read(self, output: ToolOutput) -> tuple[FileVersion, ...]:
+        """A user's tool has read a file if it was given the file's name and returned all of its text."""
+        page = next(((each.page, each.pages) for each in output.shown if each.page), _WHOLE)
+        return tuple(
+            FileVersion(file_key(real), digest, *page)
+            for real, (digest, data) in self._before.items()
+            if data is not None and (self._reads or _is_shown(data, output.text))
+        )
+
+    def shown(self, output: ToolOutput) -> ToolOutput:
+        """With a placeholder of its own for each secret, which `write_file` can tell from the file's others."""
+
+        def hide(text: str) -> str:
+            return self._desk.values.redact.replace(text, lambda secret: self._keyed().of(secret))
+
+        passages = tuple(replace(each, text=hide(each.text)) for each in output.passages)
+        return replace(output, text=hide(output.text), passages=passages)
+
+    def _keyed(self) -> Placeholders:
+        return Placeholders(self._placeholders.replace, self._desk.values.key.derived("placeholders"))
+
+    def _named(self, arguments: Mapping[str, Any], context: ToolContext) -> Iterator[str]:
+        """The real paths of the files that the call may read."""
+        if self._reads:
+            folder = Path(context.folder or self._desk.member(self._command.job).folder or ".")
+            path, label = arguments["path"], _LABEL.fullmatch(arguments["path"][:_LONGEST_PATH])
+            for each in (path, *(label.groups() if label else ())):
+                with suppress(ToolError):
+                    yield Tree(folder, context.scope).find(each).real
+                    return
+            paths = [folder / path]
+        elif isinstance(self._tool, Builtin):
+            return
+        else:
+            names = (str(each) for each in arguments.values() if isinstance(each, str | Path))
+            paths = [base / name for name in names if len(name) < _LONGEST_PATH for base in (Path(), *self._roots)]
+        for real in paths:
+            with suppress(ValueError):
+                yield os.path.realpath(real)
+
+
+def _is_shown(data: bytes, output: str) -> bool:
+    text = data.decode(errors="replace").replace("\r\n", "\n").strip()
+    return bool(text) and text in output.replace("\r\n", "\n")

@@ -1,0 +1,131 @@
+"""What an edit must keep: the secrets that its model was not shown, and what others have written since it read."""
+
+import hmac
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+from chargehand.contracts.tooling import ToolContext, ToolError
+from chargehand.contracts.values import digest
+from chargehand.tools.decoding import decode
+
+MARK = "[redacted]"
+PLACEHOLDER = re.compile(r"\[redacted:\w{1,40}\]", re.IGNORECASE)
+"""It also matches one that was miscopied, which must not be written as it stands."""
+
+_LETTERS = str.maketrans("0123456789abcdef", "bcdfghjkmnpqrtvw")
+
+Replace = Callable[[str, Callable[[str], str]], str]
+"""Takes a text, and puts in each secret's place what a function makes of that secret."""
+
+
+def _no_secrets(text: str, mark: Callable[[str], str]) -> str:
+    return text
+
+
+@dataclass(frozen=True, repr=False)
+class Placeholders:
+    """Gives each secret a placeholder of its own, which tells nothing about it to one who lacks the key."""
+
+    replace: Replace = _no_secrets
+    key: bytes = b""
+
+    def of(self, secret: str) -> str:
+        tag = hmac.digest(self.key, secret.encode(errors="replace"), "sha256").hex()[:12]
+        return f"[redacted:{tag.translate(_LETTERS)}]"
+
+    def version(self, data: bytes | None) -> str:
+        """A digest of a file's content. It is recorded, so it leaves out secrets, which could be guessed from it."""
+        if data is None:
+            return ""
+        text = self.replace(data.decode(errors="surrogateescape"), lambda secret: MARK)
+        return sha256(text.encode(errors="surrogateescape")).hexdigest()[:32]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EditContext(ToolContext):
+    """What `write_file` is told of its task."""
+
+    placeholders: Placeholders = field(default_factory=Placeholders)
+    versions: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """Of the pages of each file as the task last saw them, by `file_key`."""
+    withheld: bool = False
+    """The model may have been shown a mark in place of a secret."""
+
+
+def file_key(real: object) -> str:
+    return digest(str(real))
+
+
+def edited(context: EditContext, real: object, path: str, content: str, former: bytes | None) -> bytes:
+    """The bytes to write in place of `former`. Raises ToolError if something would be lost."""
+    seen = context.versions.get(file_key(real))
+    if seen and seen != {context.placeholders.version(former)} and former != content.encode(errors="replace"):
+        what = "changed" if former is not None else "been deleted"
+        raise ToolError(
+            f'"{path}" has {what} since you read it, so nothing was written. '
+            "Read it again, and make your change to what it holds now."
+        )
+    if MARK in content or PLACEHOLDER.search(content):
+        content = _with_secrets(context, path, content, _text(former or b""))
+    return content.encode(errors="replace")
+
+
+def _text(data: bytes) -> str:
+    try:
+        return decode(data, None)
+    except ValueError:
+        return ""
+
+
+def _with_secrets(context: EditContext, path: str, content: str, former: str) -> str:
+    """Only the secrets of this same file are put back, and only where they would be redacted again."""
+    placeholders, secrets, used = context.placeholders, dict[str, str](), Counter[str]()
+
+    def remember(secret: str) -> str:
+        secrets[mark := placeholders.of(secret)] = secret
+        return mark
+
+    def put_back(found: re.Match[str]) -> str:
+        if found[0] in secrets:
+            used[secrets[found[0]]] += 1
+        elif found[0] not in literal:
+            raise ToolError(
+                f'{found[0]} stands for a secret that is not in "{path}", so nothing was written. '
+                "Copy a placeholder exactly, and only within the file that you read it in."
+            )
+        return secrets.get(found[0], found[0])
+
+    def count(secret: str) -> str:
+        used[secret] -= 1
+        return MARK
+
+    literal, shown = set(PLACEHOLDER.findall(former)), placeholders.replace(former, remember)
+    content = _with_placeholders(content, shown)
+    if content.count(MARK) > former.count(MARK) and (secrets or context.withheld):
+        raise ToolError(
+            f'{MARK} stands for a secret that you were not shown, so nothing was written to "{path}". To keep one of '
+            "the file's secrets, read the file and copy its placeholder. If you mean the word, write [REDACTED]."
+        )
+    content = PLACEHOLDER.sub(put_back, content)
+    placeholders.replace(content, count)
+    if any(times > 0 for times in used.values()):
+        raise ToolError(
+            f'A secret in "{path}" would be run together with other text or parted from its own, so nothing was '
+            "written. Keep each placeholder as it stands in the file."
+        )
+    return content
+
+
+def _with_placeholders(content: str, shown: str) -> str:
+    """A line with the bare mark is taken for the file's own, if only one of those reads the same."""
+    known: dict[str, set[str]] = defaultdict(set)
+    for line in shown.split("\n") if MARK in content else ():
+        known[PLACEHOLDER.sub(MARK, line).strip()].add(line.strip())
+    lines = []
+    for line in content.split("\n"):
+        same = known.get(line.strip(), ()) if MARK in line else ()
+        lines.append(line.replace(line.strip(), *same) if len(same) == 1 else line)
+    return "\n".join(lines)
