@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import TakeTurn
+from chargehand.contracts.errors import StoreError
 from chargehand.contracts.messages import Message, ModelReply, ModelRequest, Usage
 from chargehand.core import State
 from chargehand.models import Model
@@ -51,15 +52,15 @@ class Cache:
         if (body := await self._replies.take(state.nonce, id, key)) is None:
             return None
         try:
-            kept = msgspec.json.decode(body, type=_Kept)
-        except msgspec.DecodeError:  # written by another version
+            kept = msgspec.json.decode(self._values.unsealed(body), type=_Kept)
+        except (msgspec.DecodeError, StoreError):  # written by another version, or sealed with another key
             return None
         if kept.finish == "length" and command.max_output_tokens > kept.limit:
             return None
         return ModelReply(kept.message, kept.finish, Usage(usd=0.0))
 
     def note(self, command: TakeTurn, key: str, reply: ModelReply) -> None:
-        kept = self._values.text((reply.message, reply.finish, command.max_output_tokens))
+        kept = self._values.sealed((reply.message, reply.finish, command.max_output_tokens))
         self._replies.hold(self._state.nonce, command.job.task, key, kept.encode())
 
     def observe(self, events: Sequence[e.Event]) -> None:

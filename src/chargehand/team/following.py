@@ -9,6 +9,7 @@ from chargehand.contracts.policies import ROOT, Policy
 from chargehand.core.jobs import recalled
 from chargehand.core.state import TaskState
 from chargehand.store import Store
+from chargehand.store.secrets import Redactor
 from chargehand.team.freshness import Basis, Checker, Provenance
 from chargehand.team.hindsight import Finding, finding_of, stands
 
@@ -22,12 +23,16 @@ OTHER_INPUTS = "(Left out, since it was found under other inputs. Find it again.
 
 
 class Earlier:
-    def __init__(self, store: Store, id: str, user: str | None) -> None:
-        """Raises ConfigError for a run that can't be continued."""
+    def __init__(self, store: Store, id: str, user: str | None, redact: Redactor) -> None:
+        """Raises ConfigError for a run that can't be continued.
+
+        `redact` is the new run's. It learns the secrets in the results, and so keeps them out of the new journal.
+        """
         journal = store.open(id)
         if journal.lease.held():
             raise ConfigError(f'Run "{id}" is live. Continue it when it has ended, or give it a note with `steer`.')
-        self._state, self._values = journal.load(), journal.values
+        journal.values.redact = redact
+        self._state, self._redacted, self._values = journal.load(), journal.values, journal.values.exact
         if self._state.origin.user != user:
             whose = "has no user" if self._state.origin.user is None else "is another user's"
             advice = "Give the user that it was run for" if self._state.origin.user else "Continue it with no user"
@@ -48,7 +53,7 @@ class Earlier:
         if any(packet.inputs.get(name, value) != value for name, value in first.inputs.items()):
             asked = f"The earlier goal: {first.objective}"
             return [Finding(asked=asked, output=OTHER_INPUTS, stale=True, said=True, untrusted=bool(root.taint))]
-        provenance = Provenance(state, self._values)
+        provenance = Provenance(state, self._redacted)
         bases = provenance.bases(await checker.check(provenance.reads))
         alike = (
             (state.origin.name, state.origin.folder) == (origin.name, origin.folder)

@@ -102,7 +102,7 @@ class Provenance:
         self._briefs: dict[str, e.Briefed] = {}
         self._uses: dict[str, list[ToolUse]] = {}
         self._calls: dict[int, tuple[str, str]] = {}
-        for record in Journal(values._database, "", values.run).records():
+        for record in Journal(values.database, "", values.run).records():
             self._note(record.event)
         for task in state.tasks.values():
             if task.spec.spread and task.spec.spread.over == "files" and task.kind == "fan":

@@ -6,11 +6,13 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from chargehand.contracts.errors import StoreError
 from chargehand.contracts.messages import Passage
-from chargehand.contracts.plans import Packet
+from chargehand.contracts.plans import Packet, Read
 from chargehand.contracts.values import digest
 from chargehand.core import State
 from chargehand.core.jobs import recalled
+from chargehand.core.state import TaskState
 from chargehand.steps.citing import without_labels
 from chargehand.steps.wording import as_text, compact, preview
 from chargehand.store import Values
@@ -29,9 +31,12 @@ def lessons(state: State, values: Values) -> Sequence[Lesson]:
     """The outcome comes last, so that it is listed first."""
     if "goal" in state.worker(state.root).checks and not state.root.goal_cleared:
         return []  # Recalling it would take a goal that the guardrails never passed to a model.
+    try:
+        user, inputs = state.origin.user, inputs_digest(values.exact.typed(state.root.packet, Packet))
+    except StoreError:
+        return []  # Without the key to its inputs, there is no telling which later runs may recall it.
     bases = Provenance(state, values).bases()
-    outcome = _outcome(state, values)._replace(reads=bases[state.root.id].checkable)
-    user, inputs = state.origin.user, inputs_digest(values.typed(state.root.packet, Packet))
+    outcome = _outcome(state, values)._replace(reads=_reads(state.root, values, bases))
     return [
         each._replace(key=digest(each.key, user, inputs), owner=user, inputs=inputs)
         for each in (*islice(_facts(state, values, bases), MOST_FACTS), outcome)
@@ -40,6 +45,11 @@ def lessons(state: State, values: Values) -> Sequence[Lesson]:
 
 def inputs_digest(packet: Packet) -> str:
     return digest(json.dumps(packet.inputs, sort_keys=True))
+
+
+def _reads(task: TaskState, values: Values, bases: Mapping[str, Basis]) -> Sequence[Read] | None:
+    """Memory holds a result with its secrets taken out, which must not reach code as if it were whole."""
+    return None if task.outcome and values.is_sealed(task.outcome.output) else bases[task.id].checkable
 
 
 def _outcome(state: State, values: Values) -> Lesson:
@@ -72,7 +82,7 @@ def _facts(state: State, values: Values, bases: Mapping[str, Basis]) -> Iterator
             # The same question of the same sources is the same fact, and its newest answer is the one to keep.
             key = digest("fact", task.worker, asked.casefold().split(), sorted({each.source for each in evidence}))
             text = preview(as_text(found.output), LONGEST_TEXT)
-            subject, reads = preview(asked, LONGEST_SUBJECT), bases[task.id].checkable
+            subject, reads = preview(asked, LONGEST_SUBJECT), _reads(task, values, bases)
             yield Lesson(key, "fact", text, subject, None, evidence, found.untrusted, reads=reads)
 
 

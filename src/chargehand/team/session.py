@@ -85,10 +85,11 @@ class Session:
         link = await self._connect(address)
         await list_tools(self.team)
         with Store(self.store) as past, nullcontext(past) if scratch is None else Store(scratch) as store:
-            earlier = None if self.continues is None else Earlier(past, self.continues, self.user)
+            redact = Redactor(self.deps)
+            earlier = None if self.continues is None else Earlier(past, self.continues, self.user, redact)
             folder = earlier.folder if earlier and self.files is None else self.files
             layout = Layout(self.team, folder, plan, cache=self.cache, experience=past.experience(self.team.name))
-            casting, redact = Casting(self.model), Redactor(self.deps)
+            casting = Casting(self.model)
             id = f"{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}" if id is None else id
             journal = store.create(id, self.team.name, redact(goal))
             values = journal.values
