@@ -123,21 +123,17 @@ def test_every_file_that_is_left_out_is_listed_with_the_reason(repo, tracked):
     if tracked:
         repo.git("add", "-A")
     report = repo.report()
-    assert report["files"] == ["kept.lock"]
+    assert report["files"] == ["emptied.py", "gone.py", "kept.lock", "made/client.py", "uv.lock", "wide.js"]
     assert gaps(report) == {
-        "emptied.py": "emptied",
         "empty.py": "empty",
-        "gone.py": "deleted",
         "here.py": "renamed with no line changed",
         "link": "symbolic link",
         "logo.png": "binary",
         "long.py": "its diff is over 200 kB",
-        "made/client.py": "generated",
         "script.py": "no line changed, but its mode is now 100755",
-        "uv.lock": "generated",
-        "wide.js": "it adds a line of over 2,000 characters",
     }
-    assert "11 files were left out" in report["text"]
+    assert "5 files were left out" in report["text"]
+    assert [gap["file"] for gap in report["not_reviewed"] if gap["failed"]] == ["long.py"]
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def test_fingerprints_outlast_a_move_and_other_words_and_tell_equal_lines_apart(
 
 def test_sarif_says_that_a_reviewer_failed(repo):
     repo.write("app.py", FLAWED)
-    repo.write("logo.png", b"\0")
+    repo.write("logo.png", b"\x89PNG\0")
     [invocation] = run_of(repo, reviewers(general={"cannot": "No."}))["invocations"]
     assert invocation["executionSuccessful"] is False
     assert [(each["level"], each["message"]["text"]) for each in invocation["toolExecutionNotifications"]] == [

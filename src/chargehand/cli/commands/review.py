@@ -12,7 +12,7 @@ from chargehand.team.finding import load_team
 
 def review(args: Namespace, streams: Streams) -> int:
     driver, team = Reporter(args, streams), load_team("review")
-    inputs = {"base": args.base, "format": args.format, "fail_on": args.fail_on}
+    inputs = {"base": args.base, "format": args.format, "fail_on": args.fail_on, "scope": args.scope}
 
     def start(options: Any) -> Any:
         return team.arun("Review this change.", id=args.new_id, **options | {"inputs": inputs})
@@ -30,7 +30,7 @@ class Reporter(Driver):
             self.streams.print_exactly(written["text"], "utf-8")
         dead = result.dead
         if [task.id for task in dead] == ["verdict"] and dead[0].error:
-            # The findings fail the change, and there is nothing to retry.
+            # The findings, or files that can't be reviewed, fail the change, and there is nothing to retry.
             self.streams.tell(summary(result), dead[0].error.message)
         else:
             self.streams.tell(*report(result, self.stored, MOST_LISTED))

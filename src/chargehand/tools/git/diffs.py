@@ -90,7 +90,8 @@ def _path(written: bytes) -> str:
 
 def _lines(body: bytes) -> list[str]:
     """Only a line feed ends a line for git, so nothing else may shift the numbers."""
-    body = body.replace(b"\r\n", b"\n").replace(b"\r", b" ")
+    # A lone carriage return is spelled out, since it ends a comment in many languages.
+    body = body.replace(b"\r\n", b"\n").replace(b"\r", b"<CR>")
     try:
         text = body.decode()
     except UnicodeDecodeError:

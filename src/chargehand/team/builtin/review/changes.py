@@ -5,15 +5,18 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.tooling import ToolError
-from chargehand.team.builtin.review import bases
+from chargehand.team.builtin.review import bases, ignored
+from chargehand.team.builtin.review.kinds import LOCK_FILES, is_binary, is_code, is_data, name_of, suffix_of
 from chargehand.team.builtin.review.settings import SHORT_PIECE, Settings
+from chargehand.tools.folder.exclusions import is_credential
+from chargehand.tools.folder.patterns import Bounds
 from chargehand.tools.folder.tree import describe, printable
 from chargehand.tools.git.diffs import FileDiff, parse_diff
 from chargehand.tools.git.running import run_git
@@ -22,18 +25,23 @@ MOST_FILES = 2_000
 MOST_BYTES = 2_000_000
 LARGEST_FILE = 200_000
 """Bytes of one file's diff."""
-LONGEST_LINE = 2_000
-SMALLER = "Review less at a time, with a nearer --base or a subfolder in --files."
+LARGEST_LOCK = 20_000
+SMALLER = "Review less at a time, with a nearer --base, a subfolder in --files, or --scope."
 
-_GENERATED = (
-    *("*.lock", "*-lock.json", "*-lock.yaml", "*.lock.json", "npm-shrinkwrap.json", "go.sum"),
-    *("*.min.js", "*.min.css", "*.js.map", "*.css.map", "*_pb2.py", "*_pb2_grpc.py", "*.pb.go"),
-)
 _SECTION = re.compile(rb"^(?=diff --git )", re.MULTILINE)
-_SPECIAL = re.compile(rb"^(?:index \S+|new file mode) (120000|160000)$", re.MULTILINE)
+_SPECIAL = re.compile(rb"^(?:index \S+|new file mode|deleted file mode) (120000|160000)$", re.MULTILINE)
+_LFS_POINTER = re.compile(rb"^[+ ]version https://git-lfs\.github\.com/spec/", re.MULTILINE)
 _LINK, _SUBMODULE, _EMPTY = "symbolic link", "submodule or nested repository", "empty"
-_TOO_LONG = f"its diff is over {LARGEST_FILE // 1000} kB"
+_CREDENTIAL = "it looks like a credential file, and --scope does not name it"
 _PATHS_A_CALL = 200
+
+
+class Skip(NamedTuple):
+    """Why a file is not reviewed."""
+
+    reason: str
+    fails: bool = False
+    """It may hold code, so the review is incomplete without it."""
 
 
 @dataclass
@@ -44,8 +52,7 @@ class Change:
     prefix: str
     """The folder's place in the repository. Paths are relative to the folder, as for the `files` tools."""
     files: list[FileDiff] = field(default_factory=list)
-    skipped: list[tuple[FileDiff, str]] = field(default_factory=list)
-    """Each with the reason."""
+    skipped: list[tuple[FileDiff, Skip]] = field(default_factory=list)
 
 
 def read_change(folder: Path, settings: Settings) -> Change:
@@ -54,11 +61,13 @@ def read_change(folder: Path, settings: Settings) -> Change:
         inside, prefix = run_git(folder, "rev-parse", "--is-inside-work-tree", "--show-prefix").split(b"\n", 1)
         if inside != b"true":
             raise ConfigError(f'"{folder}" has no working tree. Name a checkout with --files.')
-        untracked = _untracked(folder, settings.store)
+        untracked = _untracked(folder, settings)
         base, commit = _base(folder, settings.base, untracked)
         change = Change(base, commit, printable(os.fsdecode(prefix.removesuffix(b"\n"))))
         context = 3 if settings.piece_size <= SHORT_PIECE else 8
-        _fill(change, folder, _patch(folder, commit or bases.empty_tree(folder), context), untracked)
+        _Reader(folder, commit or bases.empty_tree(folder), context, settings.scope).fill(change, untracked)
+        if commit:
+            _add_newly_ignored(change, folder, commit, settings)
     except ToolError as error:
         raise ConfigError(f"The change can't be read: {error}") from None
     return change
@@ -68,24 +77,40 @@ def _base(folder: Path, ref: str | None, untracked: Sequence[str]) -> tuple[str,
     if ref is None:
         head = bases.head(folder)
         # An empty file is no change: `chargehand review > report.md` makes one.
-        if head is None or any(_size(folder / name) for name in untracked) or _patch(folder, head, 0):
+        if head is None or any(_is_work(folder, name) for name in untracked) or _patch(folder, head, 0):
             return "HEAD", head
         ref = bases.default_branch(folder)
     return ref, bases.merge_base(folder, ref)
 
 
-def _patch(folder: Path, commit: str, context: int) -> bytes:
+def _is_work(folder: Path, name: str) -> bool:
+    """A `.env` that lies about must not take the place of the branch's commits."""
+    return _size(folder / name) > 0 and (is_code(name) or not is_credential(name))
+
+
+def _patch(folder: Path, commit: str, context: int, *paths: str) -> bytes:
+    """With `paths`, as text whatever their attributes or bytes say."""
     options = ("--relative", "--find-renames", f"--unified={context}", "--inter-hunk-context=0")
-    return run_git(folder, "diff", *options, commit, "--")
+    return run_git(folder, "diff", *options, *["--text"] * bool(paths), commit, "--", *paths)
 
 
-def _untracked(folder: Path, store: str | None) -> list[str]:
-    listed = run_git(folder, "ls-files", "-z", "--others", "--exclude-standard", "--exclude=.chargehand/")
-    names = [os.fsdecode(name) for name in listed.split(b"\0") if name]
-    real, runs = folder.resolve(), Path(store).resolve() if store else None
+def _untracked(folder: Path, settings: Settings) -> list[str]:
+    names = [*ignored.untracked(folder, "--exclude=.chargehand/"), *ignored.named_by(settings.scope, folder)]
+    real, runs = folder.resolve(), Path(settings.store).resolve() if settings.store else None
     if runs is None or runs == real or not runs.is_relative_to(real):
         return names
     return [name for name in names if not name.startswith(f"{runs.relative_to(real)}/")]
+
+
+def _add_newly_ignored(change: Change, folder: Path, commit: str, settings: Settings) -> None:
+    """They may be secrets, so they are not sent. They are in no commit, so only a gate fails on them."""
+    bounds, read = Bounds(folder, (settings.scope,) if settings.scope else ()), [each.path for each in change.files]
+    for name, code in ignored.newly_ignored(folder, change.prefix, commit):
+        path, is_folder = printable(name), name.endswith("/")
+        named = any(each.startswith(path) for each in read) if is_folder else path in read
+        if not named and bounds.covers(path.removesuffix("/"), folder=is_folder):
+            reason = "this change makes git ignore it, and --scope does not name it"
+            change.skipped.append((FileDiff(path, path, "added"), Skip(reason, code and bool(settings.fail_on))))
 
 
 def _size(path: Path) -> int:
@@ -95,83 +120,147 @@ def _size(path: Path) -> int:
         return 0
 
 
-def _fill(change: Change, folder: Path, patch: bytes, untracked: Sequence[str]) -> None:
-    sections = _SECTION.split(patch)[1:]
-    if (count := len(sections) + len(untracked)) > MOST_FILES:
-        raise ConfigError(f"The change has {count:,} files, and a review takes at most {MOST_FILES:,}. {SMALLER}")
-    heads = [parse_diff(section.partition(b"\n@@ ")[0])[0] for section in sections]
-    heads += [FileDiff(path, path, "added") for path in map(printable, untracked)]
-    marked = _marked_generated(folder, [each.path for each in heads])
-    total = 0
-    for head, source in zip(heads, [*sections, *untracked], strict=True):
-        if head.status == "deleted" or marked.get(head.path, _looks_generated(head.path)):
-            change.skipped.append((head, "deleted" if head.status == "deleted" else "generated"))
-            continue
-        section = _tracked(source) if isinstance(source, bytes) else _as_added(folder / source)
-        if isinstance(section, str):
-            change.skipped.append((head, section))
-            continue
-        file = replace(head, hunks=parse_diff(section)[0].hunks)
-        if reason := _unfit(file):
-            change.skipped.append((head, reason))
-            continue
-        change.files.append(file)
-        if (total := total + len(section)) > MOST_BYTES:
-            raise ConfigError(f"The diff is over {MOST_BYTES // 1_000_000} MB, the most that a review takes. {SMALLER}")
-    change.files.sort(key=lambda each: each.path)
+class _Reader:
+    """Gets each changed file's lines. Whatever it can't get fails the review, unless that can't be new code."""
+
+    def __init__(self, folder: Path, commit: str, context: int, scope: tuple[str, ...]) -> None:
+        self._folder, self._commit, self._context = folder, commit, context
+        self._bounds = Bounds(folder, (scope,) if scope else (), exclusions=True)
+        self._usual = Bounds(folder, (), exclusions=True)
+        self._converted: set[str] = set()
+
+    def fill(self, change: Change, untracked: Sequence[str]) -> None:
+        sections = _SECTION.split(_patch(self._folder, self._commit, self._context))[1:]
+        heads = [parse_diff(section.partition(b"\n@@ ")[0])[0] for section in sections]
+        heads += [FileDiff(path, path, "added") for path in map(printable, untracked)]
+        inside = []
+        for head, source in zip(heads, [*sections, *untracked], strict=True):
+            if self._bounds.covers(head.path.removesuffix("/")):
+                inside.append((head, source))
+            else:
+                change.skipped.append((head, Skip("outside --scope")))
+        if len(inside) > MOST_FILES:
+            raise ConfigError(
+                f"The change has {len(inside):,} files, and a review takes at most {MOST_FILES:,}. {SMALLER}"
+            )
+        self._converted = set(self._with_conversions([head.path for head, _ in inside]))
+        total = 0
+        for head, source in inside:
+            found = self._section(head, source)
+            if not isinstance(found, Skip):
+                file = replace(head, hunks=parse_diff(found.replace(b"\0", b""))[0].hunks, binary=False)
+                if file.hunks:
+                    change.files.append(file)
+                    if (total := total + len(found)) > MOST_BYTES:
+                        raise ConfigError(
+                            f"The diff is over {MOST_BYTES // 1_000_000} MB, the most that a review takes. {SMALLER}"
+                        )
+                    continue
+                found = Skip(_without_lines(head))
+            change.skipped.append((head, Skip(f"deleted; {found.reason}") if head.status == "deleted" else found))
+        change.files.sort(key=lambda each: each.path)
+        self._fail_links_to_unread(change)
+
+    def _section(self, head: FileDiff, source: bytes | str) -> bytes | Skip:
+        """The file's part of the patch. `source` is what git gave for it, or the name of an untracked file."""
+        location = self._folder / (source if isinstance(source, str) else head.path)
+        if any(is_credential(path) and not self._is_named(path) for path in (head.path, head.old_path)):
+            # One that git doesn't know is in no commit. Any other could be a script under that name.
+            return Skip(_CREDENTIAL, isinstance(source, bytes) or is_code(head.path) or _is_script(location))
+        if isinstance(source, bytes) and (special := _SPECIAL.search(source.partition(b"\n@@ ")[0])):
+            return Skip(_LINK) if special[1] == b"120000" else Skip(_SUBMODULE, fails=True)
+        if isinstance(source, str) or self._needs_whole(head, source):
+            found = _as_added(location)
+        elif head.binary:
+            found = self._as_text(head, location)
+        else:
+            found = source
+        if isinstance(found, Skip):
+            return found
+        body, limit = found.partition(b"\n@@ ")[2], LARGEST_LOCK if name_of(head.path) in LOCK_FILES else LARGEST_FILE
+        if is_binary(head.path, body):
+            return _unread(head.path, location, "binary")
+        if len(found) > limit:
+            return _unread(head.path, location, f"its diff is over {limit // 1000} kB")
+        return _unread(head.path, location, "its content is in Git LFS") if _LFS_POINTER.search(body) else found
+
+    def _is_named(self, path: str) -> bool:
+        return self._bounds.admits(path) and not self._usual.admits(path)
+
+    def _needs_whole(self, head: FileDiff, section: bytes) -> bool:
+        """Git's diff is not of the text on the disk, or a new name may make code of what was not."""
+        if head.status == "deleted":
+            return False
+        retyped = suffix_of(head.path) != suffix_of(head.old_path) and b"\n@@ " not in section
+        retyped |= is_data(head.old_path) and not is_data(head.path)
+        return retyped or head.path in self._converted or bool(_LFS_POINTER.search(section))
+
+    def _as_text(self, head: FileDiff, location: Path) -> bytes | Skip:
+        """Git calls a file binary for an attribute or a NUL byte, and the change can add either."""
+        if is_data(head.path) and isinstance(start := _as_added(location), bytes) and is_binary(head.path, start):
+            return _unread(head.path, location, "binary")
+        if _size(location) > MOST_BYTES:
+            return _unread(head.path, location, f"binary, or over {MOST_BYTES // 1_000_000} MB")
+        try:
+            patch = _patch(self._folder, self._commit, self._context, head.old_path, head.path)
+        except ToolError:
+            return _unread(head.path, location, "binary")
+        for section in _SECTION.split(patch)[1:]:
+            found = parse_diff(section.partition(b"\n@@ ")[0])[0]
+            if (found.path, found.status == "deleted") == (head.path, head.status == "deleted"):
+                return section
+        return _unread(head.path, location, "binary")
+
+    def _with_conversions(self, paths: Sequence[str]) -> Iterator[str]:
+        """The paths whose attributes make git store other text than it checks out."""
+        for start in range(0, len(paths), _PATHS_A_CALL):
+            batch = paths[start : start + _PATHS_A_CALL]
+            fields = run_git(self._folder, "check-attr", "-z", "ident", "working-tree-encoding", "--", *batch)
+            answers = fields.split(b"\0")
+            for path, value in zip(answers[::3], answers[2::3], strict=False):
+                if value not in (b"unspecified", b"unset"):
+                    yield os.fsdecode(path)
+
+    def _fail_links_to_unread(self, change: Change) -> None:
+        """A link gives another name, such as that of a module, to a file that was passed over as data."""
+        root = os.path.realpath(self._folder)
+        unread = {os.path.join(root, file.path) for file, skip in change.skipped if skip.reason != _LINK}
+        for index, (file, skip) in enumerate(change.skipped):
+            if skip.reason == _LINK and is_code(file.path) and os.path.realpath(self._folder / file.path) in unread:
+                change.skipped[index] = file, Skip(f"{_LINK} to a file that was not reviewed", fails=True)
 
 
-def _tracked(section: bytes) -> bytes | str:
-    """The file's part of the patch, or the reason to skip it."""
-    if special := _SPECIAL.search(section.partition(b"\n@@ ")[0]):
-        return _LINK if special[1] == b"120000" else _SUBMODULE
-    return _TOO_LONG if len(section) > LARGEST_FILE else section
+def _unread(path: str, location: Path, reason: str) -> Skip:
+    return Skip(reason, fails=not is_data(path) or _is_script(location))
 
 
-def _as_added(path: Path) -> bytes | str:
-    """The patch that would add an untracked file, or the reason to skip it."""
+def _is_script(location: Path) -> bool:
+    if not os.path.isfile(location):
+        return False
+    try:
+        with location.open("rb") as file:
+            return file.read(2) == b"#!"
+    except OSError:
+        return False
+
+
+def _as_added(path: Path) -> bytes | Skip:
+    """The patch that would add the file as it is on the disk. Of a large file, enough to show that it is too large."""
     try:
         mode = path.lstat().st_mode
         if not stat.S_ISREG(mode):
-            return _LINK if stat.S_ISLNK(mode) else _SUBMODULE if stat.S_ISDIR(mode) else "not a regular file"
+            return Skip(_LINK) if stat.S_ISLNK(mode) else Skip(_SUBMODULE, fails=True)
         with path.open("rb") as file:
             data = file.read(LARGEST_FILE + 1)
     except OSError as error:
-        return describe(error)
-    if b"\0" in data[:8000]:  # git's own test
-        return "binary"
-    if not data or len(data) > LARGEST_FILE:
-        return _TOO_LONG if data else _EMPTY
+        return Skip(describe(error), fails=True)
+    if not data:
+        return Skip(_EMPTY)
     lines = data.removesuffix(b"\n").split(b"\n")
     return b"diff --git a/_ b/_\n@@ -0,0 +1,%d @@\n+%s\n" % (len(lines), b"\n+".join(lines))
 
 
-def _unfit(file: FileDiff) -> str:
-    lines = [line for hunk in file.hunks for line in hunk.lines]
-    if file.binary:
-        return "binary"
-    if not lines and file.modes:
+def _without_lines(file: FileDiff) -> str:
+    if file.modes:
         return f"no line changed, but its mode is now {file.modes[1]}"
-    if not lines and file.status in ("renamed", "copied"):
-        return f"{file.status} with no line changed"
-    if all(line.new is None for line in lines):
-        return "emptied" if lines else _EMPTY
-    if any(line.sign == "+" and len(line.text) > LONGEST_LINE for line in lines):
-        return f"it adds a line of over {LONGEST_LINE:,} characters"
-    return ""
-
-
-def _looks_generated(path: str) -> bool:
-    return any(fnmatchcase(path.rpartition("/")[2], pattern) for pattern in _GENERATED)
-
-
-def _marked_generated(folder: Path, paths: Sequence[str]) -> dict[str, bool]:
-    """What `linguist-generated` in .gitattributes says, where it says anything."""
-
-    def answers() -> Iterator[tuple[bytes, bytes]]:
-        for start in range(0, len(paths), _PATHS_A_CALL):
-            batch = paths[start : start + _PATHS_A_CALL]
-            fields = run_git(folder, "check-attr", "-z", "linguist-generated", "--", *batch).split(b"\0")
-            yield from zip(fields[::3], fields[2::3], strict=False)
-
-    return {os.fsdecode(path): value in (b"set", b"true") for path, value in answers() if value != b"unspecified"}
+    return f"{file.status} with no line changed" if file.status in ("renamed", "copied") else _EMPTY

@@ -82,7 +82,7 @@ class Gap(Struct, frozen=True):
     file: str
     reason: str
     failed: bool = False
-    """It was to be reviewed, and its reviewer failed."""
+    """It may hold code, and it could not be sent to a reviewer or its reviewer failed."""
 
 
 class Report(Struct, frozen=True):

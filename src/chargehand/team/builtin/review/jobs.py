@@ -13,6 +13,7 @@ from chargehand.team.builtin.review.merging import merge
 from chargehand.team.builtin.review.pieces import cut
 from chargehand.team.builtin.review.sarif import sarif
 from chargehand.team.builtin.review.settings import read_settings
+from chargehand.tools.folder.notices import some_of
 from chargehand.tools.task import Task
 
 
@@ -33,9 +34,12 @@ def report(task: Task) -> Any:
 
 
 def verdict(task: Task) -> str:
-    """Fails if a reviewer did, or if a finding is as severe as `fail_on`."""
+    """Fails if code went unread, or if a finding is as severe as `fail_on`."""
     merged, fail_on = merge(task.results), read_settings(task.inputs).fail_on
-    causes = [] if merged.complete else ["The review is incomplete, since a reviewer failed."]
+    unread = some_of([f"{gap.file} ({gap.reason})" for gap in merged.not_reviewed if gap.failed])
+    causes = [] if merged.complete else [f"The review is incomplete. Not read: {unread}."]
+    if unsent := task.results["diff"].get("unread"):
+        causes.append(f"Check {'it' if len(unsent) == 1 else 'them'} by hand, and review the rest with --scope.")
     if fail_on and (count := sum(rank(each.severity) >= rank(fail_on) for each in merged.findings)):
         causes.append(f"{count:,} {'finding is' if count == 1 else 'findings are'} at or above {fail_on} severity.")
     if causes:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from chargehand.team.builtin.review.findings import SEVERITIES, Finding, Report
+from chargehand.team.builtin.review.findings import SEVERITIES, Finding, Gap, Report
 
 _HIDDEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _WORD = re.compile(r"(?:`[^`]+`|\S)+")
@@ -20,13 +20,13 @@ def markdown(report: Report) -> str:
 def _blocks(report: Report) -> Iterator[str]:
     yield "# Code review"
     if not report.complete:
-        yield '**This review is incomplete.** A reviewer failed: see "Not reviewed".'
+        yield '**This review is incomplete.** Some of the change was not read: see "Not reviewed".'
     yield _summary(report)
     for finding in report.findings:
         yield from _finding(finding)
     if report.not_reviewed:
         yield "## Not reviewed"
-        yield "\n".join(f"- {_code(gap.file)}: {_prose(gap.reason)}" for gap in report.not_reviewed)
+        yield "\n".join(map(_gap, report.not_reviewed))
     if report.set_aside:
         yield "## Set aside"
         yield "These point to no line in or next to the change, and are not counted."
@@ -42,7 +42,7 @@ def _summary(report: Report) -> str:
     skipped = sum(not gap.failed for gap in report.not_reviewed)
     rest = f" {_counted(skipped, 'file')} {'was' if skipped == 1 else 'were'} left out." if skipped else ""
     if not report.files:
-        return f"No changes to review{where} {since}.{rest}"
+        return f"{'No changes to review' if report.complete else 'Nothing was reviewed'}{where} {since}.{rest}"
     counts = Counter(finding.severity for finding in report.findings)
     tally = ", ".join(f"{counts[severity]} {severity}" for severity in SEVERITIES[::-1] if counts[severity])
     found = f"{_counted(len(report.findings), 'finding')} ({tally})" if tally else "No findings"
@@ -51,6 +51,10 @@ def _summary(report: Report) -> str:
     if report.set_aside:
         rest += f" {_counted(len(report.set_aside), 'claim')} set aside."
     return f"{found} in {_counted(len(report.files), 'file')} changed{where} {since}.{rest}"
+
+
+def _gap(gap: Gap) -> str:
+    return f"- {_code(gap.file)}: {_prose(gap.reason)}{' (this fails the review)' * gap.failed}"
 
 
 def _finding(finding: Finding) -> Iterator[str]:

@@ -20,7 +20,7 @@ ALIKE = 0.5
 def merge(results: Mapping[str, Any]) -> Report:
     """`results` has the output of `diff` and of each reviewer, in which a failed piece is None."""
     cut = msgspec.convert(results["diff"], Cut)
-    claims, gaps = [], []
+    claims, gaps, files = [], [], {each.file for each in cut.stretches}
     for reviewer, share in SHARES.items():
         pieces = getattr(cut, share)
         missed: dict[str, list[int]] = {}
@@ -29,13 +29,14 @@ def merge(results: Mapping[str, Any]) -> Report:
                 claims += [_claim(reviewer, each) for each in reply["findings"]]
                 continue
             for passage in piece:
-                if "source" not in passage or passage["source"].startswith(REMOVED):
-                    continue
-                first = passage["line"]
-                missed.setdefault(passage["source"], []).extend(range(first, first + passage["text"].count("\n") + 1))
+                # Removed code comes with the line that stands in its place, unless no line is left.
+                if (source := passage.get("source")) in files or "status" in passage:
+                    numbers = range(passage["line"], passage["line"] + passage["text"].count("\n") + 1)
+                    missed.setdefault(source if source in files else source.removeprefix(REMOVED), []).extend(numbers)
         for file, lines in missed.items():
             reason = f"the {reviewer} reviewer failed on lines {spans(sorted(set(lines)))}"
             gaps.append(Gap(cut.prefix + file, reason, failed=True))
+    gaps += [Gap(cut.prefix + file, reason, failed=True) for file, reason in cut.unread]
     placed = [place(claim, cut.stretches, cut.prefix) for claim in claims]
     return Report(
         cut.base,

@@ -6,9 +6,10 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from chargehand.contracts.errors import ConfigError
-from chargehand.team.builtin.review.changes import LONGEST_LINE, SMALLER, Change
+from chargehand.team.builtin.review.changes import SMALLER, Change
 from chargehand.team.builtin.review.findings import REMOVED, Row, Stretch
 from chargehand.tools.git.diffs import FileDiff, Hunk
 
@@ -16,6 +17,8 @@ SHARES = {"general": "small", "security": "pieces", "deployment": "pieces", "tes
 """The list of a `Cut` that each reviewer fans out over."""
 SMALL_LINES = 50
 MOST_PIECES = 150
+LONGEST_CONTEXT = 2_000
+"""Characters that are shown of a line that did not change."""
 
 _TEST_PATH = re.compile(
     r"(^|/)(tests?|specs?|__tests__|testing|e2e)/|(^|[/._-])(tests?|specs?)[._-][^/]*$|[a-z](Tests?|Spec|IT)\.\w+$"
@@ -40,6 +43,8 @@ class Cut(Struct):
     small: list[Piece]
     pieces: list[Piece]
     with_tests: list[Piece]
+    unread: list[tuple[str, str]] = []
+    """As `skipped`, for the files that may hold code."""
 
 
 class _Part(NamedTuple):
@@ -68,11 +73,12 @@ def cut(change: Change, size: int) -> Cut:
         change.base,
         change.commit,
         change.prefix,
-        sorted((file.path, reason) for file, reason in change.skipped),
+        sorted((file.path, skip.reason) for file, skip in change.skipped if not skip.fails),
         stretches,
         small=with_tests if small else [],
         pieces=[] if small else pieces,
         with_tests=[] if small else with_tests,
+        unread=sorted((file.path, skip.reason) for file, skip in change.skipped if skip.fails),
     )
 
 
@@ -87,7 +93,8 @@ def _rows(hunk: Hunk) -> list[Row]:
     rows, number = [], max(line.new or 1 for line in hunk.lines)
     for line in reversed(hunk.lines):
         number = line.new or number
-        rows.append(Row(line.sign, number, line.old or 0, line.text[:LONGEST_LINE]))
+        text = line.text[:LONGEST_CONTEXT] if line.sign == " " else line.text
+        rows.append(Row(line.sign, number, line.old or 0, text))
     return rows[::-1]
 
 
@@ -95,10 +102,12 @@ def _parts(file: FileDiff, heading: str, rows: Sequence[Row], size: int) -> Iter
     label = len(file.path) + _LABEL_COST
     chunks: list[list[Row]] = []
     costs: list[int] = []
-    for index, row in enumerate(rows):
-        opens_removal = row.sign == "-" and (index == 0 or rows[index - 1].sign != "-")
-        cost = len(row.text) + _ROW_COST + label * opens_removal
-        if not chunks or costs[-1] + cost > size:
+    previous = None
+    for row, continues in _slices(rows, size):
+        opens_removal = row.sign == "-" and previous != "-"
+        cost, previous = len(row.text) + _ROW_COST + label * opens_removal, row.sign
+        # A passage numbers its lines in order, so the rest of a line must begin a new one.
+        if not chunks or continues or costs[-1] + cost > size:
             chunks.append([])
             costs.append(label + len(heading))
         chunks[-1].append(row)
@@ -107,8 +116,23 @@ def _parts(file: FileDiff, heading: str, rows: Sequence[Row], size: int) -> Iter
         if any(row.sign != " " for row in chunk):
             # Code that was only removed is shown with the line that stands in its place.
             kept = [row for row in chunk if row.sign != "-"]
-            kept = kept or [row for row in rows if row.sign != "-" and row.line == chunk[0].line]
-            yield _Part([*_removed(file, chunk), _as_it_is(file, heading, kept)], cost)
+            after = (row for row in rows if row.sign != "-" and row.line == chunk[0].line)
+            kept = kept or [replace(row, text=row.text[: size // 4]) for row in after]
+            removed = _removed(file, chunk)
+            if not kept:
+                removed[0]["status"] = "deleted file" if file.status == "deleted" else "emptied file"
+            yield _Part([*removed, _as_it_is(file, heading, kept)] if kept else removed, cost)
+
+
+def _slices(rows: Sequence[Row], size: int) -> Iterator[tuple[Row, bool]]:
+    """A changed line that is longer than a piece comes in overlapping slices. Each says if it follows another."""
+    overlap = min(size // 4, 400)
+    for row in rows:
+        if row.sign == " " or len(row.text) <= size:
+            yield row, False
+            continue
+        for start in range(0, len(row.text) - overlap, size - overlap):
+            yield replace(row, text=row.text[start : start + size]), start > 0
 
 
 def _as_it_is(file: FileDiff, heading: str, rows: Sequence[Row]) -> dict[str, Any]:

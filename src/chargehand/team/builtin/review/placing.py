@@ -8,6 +8,8 @@ from itertools import accumulate
 from chargehand.steps.evidence import plain
 from chargehand.team.builtin.review.findings import REMOVED, Claim, Finding, Opinion, Row, Stretch
 
+_LONGEST_QUOTE = 2_000
+
 
 def place(claim: Claim, stretches: Sequence[Stretch], prefix: str) -> Finding | None:
     """The nearest place to the claimed line that holds the quote. None if the change has no such place."""
@@ -16,7 +18,8 @@ def place(claim: Claim, stretches: Sequence[Stretch], prefix: str) -> Finding | 
         return None
     places = [
         (stretch.file, rows)
-        for stretch in _of_file(claim.file.removeprefix(REMOVED), stretches, prefix)
+        for name in dict.fromkeys((claim.file.removeprefix(REMOVED), claim.file))
+        for stretch in _of_file(name, stretches, prefix)
         for side in ("+ ", "- ")
         for rows in _holding(wanted, [row for row in stretch.rows if row.sign in side])
     ]
@@ -32,10 +35,16 @@ def place(claim: Claim, stretches: Sequence[Stretch], prefix: str) -> Finding | 
         claim.severity,
         claim.category,
         message,
-        "\n".join(row.text for row in rows),
+        _quote(rows, claim.quote),
         bool(gone),
         [Opinion(claim.reviewer, claim.severity, message)],
     )
+
+
+def _quote(rows: Sequence[Row], quoted: str) -> str:
+    """The whole lines, unless they are too long for a person to read."""
+    whole = "\n".join(row.text for row in rows)
+    return whole if len(whole) <= max(_LONGEST_QUOTE, len(quoted)) else quoted
 
 
 def _remoteness(claim: Claim, rows: Sequence[Row]) -> tuple[bool, int]:

@@ -20,6 +20,8 @@ class Settings(Struct, frozen=True):
     base: str | None = None
     format: Format = "markdown"
     fail_on: Severity | None = None
+    scope: tuple[str, ...] = ()
+    """If given, only these paths are reviewed, with any hidden files that it names."""
     piece_size: int = LONG_PIECE
     """In characters."""
     store: str | None = None
