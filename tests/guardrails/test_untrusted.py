@@ -81,7 +81,7 @@ def test_who_is_asked_and_the_notice_up_front_follow_the_settings(sent, look, se
     crew, updates = team(Supervisor("inner", workers=[acting], plan=ONE), on_untrusted=above), []
     result = crew.run("Go", plan=[task("outer", "inner")], watch=updates.append)
     assert held(result, sent) if asks else sent == ["keys"]
-    assert ('Tool "send"' in updates[1].message and "harmless=True" in updates[1].message) == asks
+    assert ('"send" ha' in updates[1].message and "harmless=True" in updates[1].message) == asks
 
 
 def test_a_call_in_the_same_turn_as_the_first_read_needs_no_approval(sent):

@@ -42,8 +42,9 @@ def submission_of(request: a2a.SendMessageRequest) -> Submission:
     text, data = _content(request.message)
     if not text.strip():
         raise ConfigError("The message needs a text part, with the goal.")
-    budget = whole_numbers(MessageToDict(request.metadata).get("budget", {}))
-    return read(Submission, {"goal": text, "inputs": data, "budget": budget})
+    metadata = MessageToDict(request.metadata)
+    budget = whole_numbers(metadata.get("budget", {}))
+    return read(Submission, {"goal": text, "inputs": data, "budget": budget, "user": metadata.get("user")})
 
 
 def reply_of(message: a2a.Message, standing: Standing) -> tuple[str, Decision, Note]:

@@ -66,6 +66,9 @@ class Submission(Body):
         default_factory=dict, description="JSON data that every task gets."
     )
     budget: Caps = Field(default_factory=lambda: Caps.model_validate({}))
+    user: str | None = Field(
+        None, min_length=1, max_length=200, description="Whom the run is for. Memory and cached replies stay with them."
+    )
 
 
 class Note(Body):

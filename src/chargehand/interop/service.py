@@ -151,7 +151,8 @@ class Service:
             if len(self._table.unstarted() | in_hand) >= self.carrier.concurrency + self._queue:
                 raise Full(f"The queue is full: it holds {self._queue:,}. Try again shortly.")
             try:
-                self._served.book(id, given.goal, given.inputs, Budget(**given.budget.model_dump()), content, context)
+                caps = Budget(**given.budget.model_dump())
+                self._served.book(id, given.goal, given.inputs, caps, content, context, given.user)
                 return None
             except ConfigError:
                 if not (self._store.live(id) or self._table.find(id)):

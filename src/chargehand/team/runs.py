@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.json_data import json_data
 from chargehand.contracts.limits import amount, seconds
 from chargehand.contracts.policies import ROOT
 from chargehand.contracts.results import Result, Waiting
@@ -76,6 +77,10 @@ class Runs:
 
     def answer(self, id: str, request: str | None = None, *, value: Any, note: str = "") -> str:
         """Supplies what a request is about: an answer, a task's output, a tool call's arguments, or a plan."""
+        try:
+            value = json_data(value, "value")
+        except ValueError as error:
+            raise ConfigError(f"The answer must be JSON data: {error}.") from None
         return self._respond(id, request, Word("answer", value=value, note=note))
 
     def steer(self, id: str, note: str) -> None:

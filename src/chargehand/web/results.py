@@ -55,6 +55,8 @@ def coverage(run: Watched) -> dict[str, Any]:
         "unreadable": [(each.path, line(each.reason)) for each in found.unreadable],
     }
     unreadable = {each.path for each in found.unreadable}
+    hidden = "It is hidden, ignored by git or a credential file. A scope can name it."
+    items["left out"] = [(path, hidden) for path in covered.left_out if path not in unreadable]
     for kind, paths in ("never opened", covered.unopened), ("partly read", covered.partly_read), ("read", covered.read):
         items[kind] = [(path, "") for path in paths if path not in unreadable]
     return {"items": items, "counts": {kind: len(each) for kind, each in items.items()}}

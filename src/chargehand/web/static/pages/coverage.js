@@ -14,6 +14,7 @@ const KINDS = {
   "no evidence": ["partial", true],
   "unused worker": ["skipped"],
   unreadable: ["failed"],
+  "left out": ["skipped"],
   "never opened": ["pending"],
   "partly read": ["partial"],
   read: ["succeeded"],
