@@ -76,7 +76,8 @@ class Earlier:
             partly = "" if self._answered else ", partly done"
             found.append(replace(answer, asked=f"The earlier goal{partly}: {answer.asked}"))
         # A team's only function takes over its packet, and its output is the answer.
-        own = (task for task in self._own if task.spec.packet is not None or not found)
+        answered = bool(found) and (found[0].output != LEFT_OUT or not bases[ROOT].acted)
+        own = (task for task in self._own if task.spec.packet is not None or not answered)
         found += [
             self._finding(task, bases[task.id], reusable=alike and task.worker not in changed, again=asked_again(task))
             for task in own

@@ -100,6 +100,7 @@ class Provenance:
         self._reads: dict[str, set[Read]] = defaultdict(set)
         self._other: dict[str, Basis] = {}
         self._briefs: dict[str, e.Briefed] = {}
+        self._items: dict[str, Sequence[str]] = {}
         self._uses: dict[str, list[ToolUse]] = {}
         self._calls: dict[int, tuple[str, str]] = {}
         for record in Journal(values.database, "", values.run).records():
@@ -161,6 +162,8 @@ class Provenance:
             case e.Briefed():
                 self._briefs.setdefault(event.task, event)
                 self._uses[event.task] = list(event.uses)
+            case e.Expanded():
+                self._items[event.task] = event.items
             case e.ModelReplied():
                 self._uses[event.task] = list(event.uses)
             case e.ToolEdited():
@@ -199,10 +202,10 @@ class Provenance:
 
     def _note_expansion(self, fan: TaskState) -> None:
         brief = self._briefs.get(fan.children[0]) if fan.children else None
-        if brief is None or not brief.folder or fan.items is None:
+        if brief is None or not brief.folder or fan.id not in self._items:
             self._other[fan.id] = _UNKNOWN
         else:
-            paths = digest(sorted(map(self._values.get, fan.items)))
+            paths = digest(sorted(map(self._values.get, self._items[fan.id])))
             self._reads[fan.id].add(Read(brief.folder, self._scope(fan), _EXPANSION, "", False, paths))
 
     def _scope(self, task: TaskState) -> Scope:
