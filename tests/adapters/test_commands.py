@@ -56,6 +56,12 @@ def test_a_variable_that_is_too_long_is_never_silently_empty():
     assert "Read it from stdin" in error(result)[2]
 
 
+@pytest.mark.parametrize("command", ["sh ./job.sh | cat", ["sh", "job.sh"]])
+def test_nor_is_it_in_a_script(command):
+    Path("job.sh").write_text('echo "$CHARGEHAND_PROMPT"')
+    assert "Read it from stdin" in error(run(Worker("w", command=command), "x" * 100_000))[2]
+
+
 @pytest.mark.parametrize(
     ("printed", "shape", "expected"),
     [

@@ -1,5 +1,6 @@
 """Usage is never shown as complete when a worker reported none."""
 
+import json
 import subprocess
 import sys
 from typing import TypedDict
@@ -73,12 +74,14 @@ def test_every_command_that_prints_usage_names_them(tmp_path):
         ("run", "team.yaml", "Go", "--id", "a"),
         ("show", "a"),
         ("show", "a", "--trace"),
+        ("list",),
         ("stats",),
         ("compare", "a", "a"),
         ("compare", "a", "--task", "w"),
         ("eval", "team.yaml", "cases.yaml"),
     ):
         assert 'worker "w" went unmetered' in printed(*args), args
+    assert json.loads(printed("list", "--json"))[0]["unmetered"] == ["w"]
 
 
 def test_only_the_start_of_a_remote_agents_error_is_read(monkeypatch):

@@ -32,6 +32,7 @@ _NOT_RUN = (126, 127)
 """A shell's exit codes for a program that can't be run or found."""
 _WATCHDOG = 'read line; kill -s KILL -- "-$0"'
 """Its input closes when the supervisor dies, however that happens. A keeper would cost each task a start of Python."""
+_SCRIPT_BYTES = 1_000_000
 _CHUNK = 65_536
 _LONGEST_MESSAGE = 1800
 """Below the length at which the journal cuts a failure's message."""
@@ -88,9 +89,18 @@ class Command:
             size = len(name) + len(text.encode())
             if size <= min(room, _VARIABLE_BYTES) and "\0" not in text:
                 found[name], room = text, room - size
-            elif any(re.search(rf"{name}\b", word) for word in self._words):
+            elif any(re.search(rf"{name}\b", text) for text in self._sources()):
                 raise Cannot(f"The task's {part} is too long for ${name}, or holds a NUL. Read it from stdin.")
         return found
+
+    def _sources(self) -> Iterator[str]:
+        """Its words, and the files that they name, since a script would read a missing variable as empty."""
+        yield from self._words
+        for word in {*self._words, *(part for each in self._words for part in re.split(r"""[\s"';&|<>()]+""", each))}:
+            with suppress(OSError):
+                if (path := Path(self._folder or ".", word)).is_file():
+                    with path.open("rb") as file:
+                        yield file.read(_SCRIPT_BYTES).decode(errors="replace")
 
     @asynccontextmanager
     async def _started(self, environment: dict[str, str]) -> AsyncIterator[Process]:

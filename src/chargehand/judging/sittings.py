@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from chargehand.contracts.errors import ConfigError, StoreError
 from chargehand.contracts.results import Result
 from chargehand.store import Store
+from chargehand.store.folder import protect
 from chargehand.team.session import Location
 from chargehand.trace.results import result_of
 from chargehand.trace.saving import save
@@ -41,6 +42,10 @@ class Sitting:
         return f"{self.id}.{words}{'-' * bool(words)}{digest[:10]}"
 
     def begin(self) -> None:
+        with suppress(OSError):  # `write` reports it.
+            self.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(0o700, exist_ok=True)
+            protect(self.folder.parent)
         write(self._bookmark, self.id.encode())
 
     def finish(self) -> None:

@@ -16,6 +16,7 @@ from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.results import Coverage, Result, TaskResult
 from chargehand.store import Store
 from chargehand.store.bulk import in_bulk
+from chargehand.store.runs import RunInfo
 from chargehand.team.runs import standing
 from chargehand.trace.diagnosis import diagnose
 from chargehand.trace.metrics import metrics_of
@@ -26,17 +27,24 @@ from chargehand.trace.unmetered import not_metered, unmetered_workers
 def list_runs(args: Namespace, streams: Streams) -> int:
     stored = Stored(args.store)
     runs = stored.list()
+    with Store(stored.location) as store:
+        found = {id: unmetered_workers(store.open(id, kept=False).load()) for id in store.ids_with_adapters()}
+    unmetered = {id: workers for id, workers in found.items() if workers}
     if args.json:
-        streams.print_json([asdict(each) for each in runs])
+        more = {id: {"unmetered": workers} for id, workers in unmetered.items()}
+        streams.print_json([asdict(each) | more.get(each.id, {}) for each in runs])
     elif runs:
-        rows = [
-            (each.id, each.status, each.team, f"{each.tokens:,}", _when(each.updated), one_line(each.goal, 50))
-            for each in runs
-        ]
+        rows = [_run_row(each, metered=each.id not in unmetered) for each in runs]
         streams.print(*table([("ID", "STATUS", "TEAM", "TOKENS", "UPDATED", "GOAL"), *rows]))
+        streams.tell(*not_metered(sorted({worker for each in unmetered.values() for worker in each})))
     else:
         streams.tell(f"There are no runs in {stored.name}.")
     return 0
+
+
+def _run_row(run: RunInfo, *, metered: bool) -> tuple[str, ...]:
+    tokens = f"{run.tokens:,}{'' if metered else '+'}"
+    return run.id, run.status, run.team, tokens, _when(run.updated), one_line(run.goal, 50)
 
 
 def show(args: Namespace, streams: Streams) -> int:
