@@ -118,7 +118,7 @@ def _object(mapping: Mapping[Any, Any], *, strict: bool) -> Any:
 def _key(key: object, *, strict: bool) -> str:
     with suppress(_Refusal):
         plain = _convert(key, strict=True)
-        if not isinstance(plain, list | dict):
+        if not isinstance(plain, list | dict | None):
             return plain if isinstance(plain, str) else _encode(plain).decode()
     if strict:
         raise _Refusal(f"has the key {key!a:.60}, which can't be a key in JSON. Use text")
@@ -221,7 +221,7 @@ def _from_pandas(pandas: Any, value: Any) -> Any:
     if isinstance(value, pandas.Series):
         if _is_row_numbers(value.index):
             return _cells(value)
-        if value.index.is_unique and value.index.nlevels == 1:
+        if value.index.is_unique and value.index.nlevels == 1 and not value.index.hasnans:
             return dict(zip(_cells(value.index), _cells(value), strict=True))
         return value.to_frame("value" if value.name is None else value.name)
     return _records(value) if isinstance(value, pandas.DataFrame) else NotImplemented

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from chargehand.contracts import events as e
-from chargehand.contracts.commands import Call, Stop
+from chargehand.contracts.commands import Call, CallFunction, Stop, TakeTurn
 from chargehand.contracts.errors import Failure
 from chargehand.core import Core, State
 from chargehand.engines.clock import Clock
@@ -19,6 +19,7 @@ from chargehand.steps.desk import Desk
 from chargehand.steps.dispatch import perform
 from chargehand.store import Journal
 from chargehand.store.bulk import in_bulk
+from chargehand.tools.pool.stalls import on_stall, timed, timing_tasks
 
 INBOX_POLL = 0.1
 HELD_POLL = 0.005
@@ -59,6 +60,9 @@ class LocalEngine:
         self._bell = asyncio.Event()
         self._alarm: asyncio.TimerHandle | None = None
         self._pulses: dict[int, e.Pulse] = {}
+        self._stalled = 0.0
+        self._stalls: dict[int, float] = {}
+        self._batches: dict[int, int] = {}
         self._calls: dict[int, asyncio.Task[None]] = {}
         self._stopping: dict[asyncio.Task[None], str] = {}
         self._fault: BaseException | None = None
@@ -80,7 +84,8 @@ class LocalEngine:
             raise
 
     async def _steps(self) -> None:
-        with self._disk:
+        on_stall.set(None)  # This run may have been started by another run's task.
+        with self._disk, timing_tasks(self._add_stall):
             try:
                 going = await self._step(first=True)
                 while going:
@@ -105,6 +110,9 @@ class LocalEngine:
         self._bell.clear()
         heard = self._read_inbox() if not interrupted else []
         arrived = [*self._pulses.values(), *self._arrived, *map(e.Warned, self._journal.values.redact.take_notices())]
+        if self._stalled:
+            arrived.insert(0, e.LoopBlocked(self._stalled, self._stalls))
+            self._stalled, self._stalls = 0.0, {}
         self._arrived, self._pulses = [], {}
         self._core.held = self._behind()
         # The first step adopts a whole plan, or looks at every open task.
@@ -161,11 +169,17 @@ class LocalEngine:
 
     async def _make(self, command: Call) -> None:
         call, id = command.call, command.job.task
+        on_stall.set(
+            partial(self._charge_stall, call, batch := command.batch if isinstance(command, CallFunction) else 0)
+        )
+        if batch:
+            self._batches[call] = batch
         try:
             # A task's next call must not overlap one that is still being killed or is cleaning up.
             if self._stopping and (dying := [each for each, task in self._stopping.items() if task == id]):
                 await asyncio.wait(dying, timeout=STOP_PATIENCE)
-            self._post(await perform(self._desk, command))
+            work = perform(self._desk, command)
+            self._post(await (timed(work) if isinstance(command, TakeTurn) else work))
         except asyncio.CancelledError:
             # The core ignores this for a call that it stopped. Any other would be waited for until its deadline.
             self._post(e.CallFailed(id, call, Failure("error", "The call cancelled itself."), unknown=True))
@@ -174,6 +188,15 @@ class LocalEngine:
         finally:
             self._calls.pop(call, None)
             self._pulses.pop(call, None)
+            self._batches.pop(call, None)
+
+    def _add_stall(self, seconds: float) -> None:
+        self._stalled += seconds
+
+    def _charge_stall(self, call: int, batch: int, seconds: float) -> None:
+        """The tasks of a batch share one call of their function."""
+        for each in [other for other, number in self._batches.items() if number == batch] if batch else [call]:
+            self._stalls[each] = self._stalls.get(each, 0.0) + seconds
 
     def _stop(self, call: int, id: str) -> None:
         self._flusher.drop(call)

@@ -1,5 +1,6 @@
 """What a task's final reply must look like, and the checks between that reply and an outcome."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -128,7 +129,12 @@ class Expected:
     def from_code(self, value: object) -> Any:
         """For what code or a person gave, which may not be JSON data yet."""
         value = output_data(value)
-        return self.shaped(value) if self._shapes else value
+        try:
+            return self.shaped(value) if self._shapes else value
+        except Invalid:
+            # An error quotes part of the value, and part of a secret would not be redacted.
+            self.shaped(json.loads(self._desk.values.text(value)))
+            raise
 
 
 def output_data(value: object) -> Any:

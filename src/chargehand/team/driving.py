@@ -46,7 +46,7 @@ async def drive_here(
     async with AsyncExitStack() as stack:
         runner = Runner()
         stack.push_async_callback(runner.close)
-        await runner.start(crew.blocking_code(), terms_of(crew, session.deps, journal.values.redact))
+        await runner.start(crew.blocking_code(), terms_of(crew, session.deps, journal.values.redact), session.deps)
         for model in crew.models.values():
             await model.open()
             stack.push_async_callback(model.close)

@@ -128,7 +128,7 @@ async def test_modules_that_are_late_unregistered_or_deleted(runner, call, load)
 )
 async def test_a_module_is_imported_once_unless_a_fork_would_break_it(runner, call, load, setup, shared):
     module = load(
-        "_stateful", f"import os\n{setup}\nPID = os.getpid()\ndef job(): return PID, os.getpid(), os.getppid()"
+        "_stateful", f"import os\n{setup}\n__pid__ = os.getpid()\ndef job(): return __pid__, os.getpid(), os.getppid()"
     )
     await runner.start([module.job])
     importer, worker, zygote = await call(module.job)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import CallFunction, TakeTurn
@@ -21,6 +22,7 @@ from chargehand.store import Values
 from chargehand.store.database import CutOff
 from chargehand.store.dispatches import Dispatches, Order, Report, loss
 from chargehand.store.processes import SILENT_SECONDS
+from chargehand.tools.pool.stalls import on_stall, timed, timing_tasks
 
 WATCH_SECONDS = 0.25
 KILL_SECONDS = 3 * STOP_PATIENCE
@@ -37,6 +39,11 @@ class _Making:
     confirmed: float
     """When the store last said that the call is this process's."""
     timer: asyncio.TimerHandle | None = None
+    blocking: bool = False
+    """Its own code made the stall that is being reported."""
+    blocked: bool = False
+    excused: float = 0.0
+    """The seconds for which other calls kept the event loop from it."""
 
 
 @dataclass
@@ -95,7 +102,25 @@ class Executor:
 
     async def watch(self) -> None:
         """Stops the calls that are no longer wanted, for as long as it is left to run."""
-        await asyncio.gather(self._wakefulness.keep(), self._confirm())
+        with timing_tasks(self._excuse):
+            await asyncio.gather(self._wakefulness.keep(), self._confirm())
+
+    def _blame(self, making: _Making, run: int, seconds: float) -> None:
+        """The tasks of a batch share one call of their function."""
+        batch = getattr(making.order.command, "batch", 0)
+        for (its_run, _), each in self._making.items():
+            if each is making or (batch and its_run == run and getattr(each.order.command, "batch", 0) == batch):
+                each.blocking = each.blocked = True
+
+    def _excuse(self, seconds: float) -> None:
+        """Time in which one call blocked the loop counts against no other."""
+        for making in self._making.values():
+            if not making.blocking and making.timer is not None:
+                making.excused += seconds
+                if (limit := making.order.limit).deadline is not None:
+                    limit.deadline += seconds
+                self._arm(making, making.timer.when() + seconds)
+            making.blocking = False
 
     async def _confirm(self) -> None:
         while True:
@@ -138,19 +163,25 @@ class Executor:
     async def _make(self, desk: Desk, run: int, making: _Making) -> None:
         command, began = making.order.command, self._loop.time()
         try:
-            event = making.cut.result() if making.cut.done() else await self._outcome(desk, making)
+            event = making.cut.result() if making.cut.done() else await self._outcome(desk, run, making)
         finally:
             del self._making[run, command.call]
             self._presence.worked = time.monotonic()
             if making.timer is not None:
                 making.timer.cancel()
         if event is not None:
-            self._tell(run, desk.values, Report(event, self._loop.time() - began))
+            self._tell(run, desk.values, Report(event, max(0.0, self._loop.time() - began - making.excused)))
 
-    async def _outcome(self, desk: Desk, making: _Making) -> e.CallEvent | None:
+    async def _outcome(self, desk: Desk, run: int, making: _Making) -> e.CallEvent | None:
         command = making.order.command
         self._arm(making, making.order.limit.due(self._loop.time()))
-        task = asyncio.create_task(self._wakefulness.guard(perform(desk, command), lambda: making.confirmed))
+
+        async def make() -> e.CallEvent:
+            on_stall.set(partial(self._blame, making, run))
+            work = perform(desk, command)
+            return await (timed(work) if isinstance(command, TakeTurn) else work)
+
+        task = asyncio.create_task(self._wakefulness.guard(make(), lambda: making.confirmed))
         either: list[asyncio.Future[e.CallEvent] | asyncio.Future[e.CallEvent | None]] = [task, making.cut]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not task.done():
@@ -158,6 +189,8 @@ class Executor:
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
             await asyncio.wait([task], timeout=KILL_SECONDS)
             return making.cut.result()
+        if making.blocked and making.timer is not None and (due := making.timer.when()) <= self._loop.time():
+            return e.CallFailed(command.job.task, command.call, making.order.limit.overrun(due), unknown=True)
         if task.cancelled():
             failure = Failure("error", "The call cancelled itself.")
             return e.CallFailed(command.job.task, command.call, failure, unknown=True)

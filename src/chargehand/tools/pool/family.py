@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from chargehand.tools.pool import modules
+from chargehand.tools.pool import modules, open_files
 from chargehand.tools.pool.failures import Crashed
 from chargehand.tools.pool.inline import in_thread
 from chargehand.tools.pool.killing import kill_session
@@ -35,6 +35,7 @@ class Surroundings:
     environment: dict[str, str]
     argv: list[str]
     locations: modules.Locations
+    files: frozenset[open_files.FileId]
 
     @classmethod
     def current(cls) -> Self:
@@ -44,7 +45,8 @@ class Surroundings:
         path = [entry for entry in sys.path if isinstance(entry, str)]
         # An entry of None blocks an import, and there is nothing to locate.
         loaded = [name for name, module in sys.modules.copy().items() if module is not None]
-        return cls(path, os.getcwd(), environment, list(sys.argv), modules.locate(loaded))
+        files = frozenset(open_files.writable().values())
+        return cls(path, os.getcwd(), environment, list(sys.argv), modules.locate(loaded), files)
 
 
 class LoadError(Exception):
@@ -64,6 +66,7 @@ class Member:
         self.number = number
         self.link = Link(near)
         self.functions = functions
+        self.has_settings = False
         self.fate = ""
         self.gone = asyncio.Event()
 
@@ -115,7 +118,7 @@ class Family:
 
     async def load(self, functions: dict[int, Bytes], patience: float) -> bool:
         """Has the zygote load these pickled functions, and says whether workers can be forked from it."""
-        setup = (self._surroundings.argv, self._surroundings.locations, functions)
+        setup = (self._surroundings.argv, self._surroundings.locations, self._surroundings.files, functions)
         self._control.send(Kind.SETUP, body=pickle.dumps(setup))
         loading = None
         why = "the process died"

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.tooling import Serve
 from chargehand.tools.pool.failures import failure
+from chargehand.tools.pool.stalls import timed
 from chargehand.tools.pool.telling import context_line
 
 T = TypeVar("T")
@@ -90,7 +91,7 @@ async def call_in_this_task(work: Callable[[], Any], began: Callable[[], None], 
     context_line.set(line := _Line(serve))
     began()
     try:
-        return await work()
+        return await timed(work())
     except BaseException as error:
         if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
             raise

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections import deque
 
+from chargehand.tools.pool import logs
 from chargehand.tools.pool.wire import HEADER, Bytes, Kind
 
 Message = tuple[int, int, Bytes]
@@ -97,5 +98,9 @@ class Link:
                 break
             # The body keeps the buffer, so that a large one is not copied.
             whole, self._partial = self._partial, self._partial[end:]
-            self._inbox.put_nowait((kind, number, memoryview(whole)[HEADER.size : end]))
+            body = memoryview(whole)[HEADER.size : end]
+            if kind == Kind.LOG:
+                logs.deliver(body)
+            else:
+                self._inbox.put_nowait((kind, number, body))
         return True

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from types import ModuleType
+from typing import Any
 
 Locations = dict[str, tuple[str | None, list[str] | None]]
 """For each module, its source file and, for a package, its folders."""
@@ -19,11 +20,11 @@ def locate(names: Iterable[str]) -> Locations:
     found: Locations = {}
     for name in names:
         while name and name not in found and name != "__main__":
-            attributes = _attributes(name)
-            file, folders = attributes.get("__file__"), attributes.get("__path__")
-            if isinstance(file, str) and file.endswith(".py") and attributes.get("__name__") == name:
+            held = attributes(name)
+            file, folders = held.get("__file__"), held.get("__path__")
+            if isinstance(file, str) and file.endswith(".py") and held.get("__name__") == name:
                 found[name] = (file, folders if isinstance(folders, list) else None)
-            elif file is None and (folders is not None or not attributes):
+            elif file is None and (folders is not None or not held):
                 found[name] = (None, folders if isinstance(folders, list) else [])
             name = name.rpartition(".")[0]
     return found
@@ -31,14 +32,14 @@ def locate(names: Iterable[str]) -> Locations:
 
 def can_import(name: str) -> bool:
     """Whether another process can load this module without harm."""
-    if name == "__main__" or not (attributes := _attributes(name)):
+    if name == "__main__" or not (held := attributes(name)):
         return False
-    spec, file = attributes.get("__spec__"), attributes.get("__file__")
+    spec, file = held.get("__spec__"), held.get("__file__")
     if getattr(spec, "_initializing", False):
         # Its top level is what started the run, and importing it would start another.
         return False
     if isinstance(file, str) and file.endswith(".py"):
-        return os.path.exists(file) or hasattr(attributes.get("__loader__"), "archive")
+        return os.path.exists(file) or hasattr(held.get("__loader__"), "archive")
     # Extension modules make submodules that have neither a spec nor a file.
     return spec is not None or "." in name
 
@@ -49,7 +50,7 @@ def lacks_package(name: str) -> bool:
     return top not in sys.modules or finder.locations.get(top) == (None, [])
 
 
-def _attributes(name: str) -> dict[str, object]:
+def attributes(name: str) -> dict[str, Any]:
     module = sys.modules.get(name)
     # Plain attribute access would make a lazy module load itself.
     return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}

@@ -3,7 +3,9 @@
 import pickle
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from contextvars import Context, ContextVar, copy_context
 from importlib import import_module
 from types import FunctionType, ModuleType
 from typing import Any
@@ -12,7 +14,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import cloudpickle
 
 from chargehand.contracts.errors import ChargehandError
-from chargehand.tools.pool import modules
+from chargehand.tools.pool import modules, open_files
 from chargehand.tools.pool.inline import in_thread
 from chargehand.tools.pool.wire import Bytes
 
@@ -24,6 +26,7 @@ _MAX_WRAPPERS = 20
 _lent: WeakValueDictionary[int, type] = WeakValueDictionary()
 _borrowed: WeakKeyDictionary[type, int] = WeakKeyDictionary()
 _registry_lock = threading.RLock()
+_variables: dict[int, ContextVar[Any]] = {}
 
 
 class _TooLarge(BaseException):
@@ -82,6 +85,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _rebuild_error, (kind, obj.args), vars(obj)
         if kind is ModuleType and self._outward:
             self.modules.add(obj.__name__)
+        if kind is ContextVar and self._outward:
+            return _reduce_variable(obj)
+        if self._outward and obj is not sys.stdout and obj is not sys.stderr and open_files.id_of(obj):
+            return open_files.reduce(obj)
         if kind is not FunctionType and not issubclass(kind, type):
             return NotImplemented
         if not self._outward and kind is not FunctionType and obj in _borrowed:
@@ -132,12 +139,32 @@ def load_outward(data: Bytes) -> Any:
 
 
 def load_function(data: Bytes) -> Callable[..., Any]:
-    modules.loading = True
-    try:
+    with importing():
         function: Callable[..., Any] = load_outward(data)
+    return function
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """For a pool process that imports what the supervisor has imported before."""
+    modules.loading, count = True, len(sys.modules)
+    try:
+        yield
     finally:
         modules.loading = False
-    return function
+        if len(sys.modules) > count:
+            open_files.discard_buffered()
+
+
+def homes_of(variables: Collection[ContextVar[Any]]) -> dict[ContextVar[Any], tuple[str, str]]:
+    """A module that the pool can import, and a name in it, for each of these context variables that has one."""
+    found: dict[ContextVar[Any], tuple[str, str]] = {}
+    # A module is listed when its import ends, so one that defines a variable comes before those that import it.
+    for module in list(sys.modules) if variables else ():
+        for name, value in modules.attributes(module).copy().items():
+            if type(value) is ContextVar and value in variables and modules.can_import(module):
+                found.setdefault(value, (module, name))
+    return found
 
 
 def dump_homeward(value: Any) -> bytearray:
@@ -180,6 +207,27 @@ def _unwrap(module: str, qualname: str, steps: tuple[str, ...]) -> Any:
     for name in (*qualname.split("."), *steps):
         found = getattr(found, name)
     return found
+
+
+def _reduce_variable(variable: ContextVar[Any]) -> tuple[Any, ...]:
+    """For one that is copied with a script's function. It arrives with the value that it has here."""
+    found = []
+    for context in (Context(), copy_context()):
+        try:
+            found.append([context.run(variable.get)])
+        except LookupError:
+            found.append([])
+    return _variable, (homes_of([variable]).get(variable), id(variable), variable.name, *found)
+
+
+def _variable(home: tuple[str, str] | None, number: int, name: str, default: list[Any], value: list[Any]) -> Any:
+    if home is not None:
+        _variables[number] = getattr(import_module(home[0]), home[1])
+    elif number not in _variables:
+        _variables[number] = ContextVar(name, default=default[0]) if default else ContextVar(name)
+    if value:
+        _variables[number].set(value[0])
+    return _variables[number]
 
 
 def _borrow(classes: dict[int, type]) -> None:

@@ -6,17 +6,20 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
+from functools import partial
 from types import BuiltinMethodType, MethodType
 from typing import Any, NamedTuple
 
 from chargehand.contracts.errors import ChargehandError, ConfigError
 from chargehand.contracts.tooling import Serve, ToolError
 from chargehand.tools.callables import Function, name_of
-from chargehand.tools.pool import terms
+from chargehand.tools.pool import settings, terms
 from chargehand.tools.pool.failures import STAY_HERE, Crashed, Raised
 from chargehand.tools.pool.family import Family, LoadError, Member, Surroundings
+from chargehand.tools.pool.inline import in_thread
 from chargehand.tools.pool.killing import has_dependants
 from chargehand.tools.pool.pickling import dump_on_loop, load_on_loop
+from chargehand.tools.pool.references import References
 from chargehand.tools.pool.wire import UNCACHED, Bytes, Kind
 
 # A caller that makes a new function for each call must not fill every worker with them.
@@ -48,16 +51,38 @@ class Processes:
         self._booting: asyncio.Task[Family] | None = None
         self._idle: deque[tuple[Member, float]] = deque()
         self._shrinking: asyncio.Task[None] | None = None
+        self._settings: bytes | None = None
         self._closed = False
 
-    async def start(self, functions: list[Function]) -> None:
-        self._room += len(functions)
+    async def start(self, functions: list[Function], deps: object = None) -> None:
+        references = References(functions, deps)
+        settings.check_files(references)
+        self._room += len(functions) + 2
         for function in functions:
             pickled = await self._pickle(function)
             self._preload[pickled.number] = pickled
         family = await self._serving_family()
         if not self._idle:
             self._release(_spawn(family))
+        await self._share_settings(references)
+
+    async def _share_settings(self, references: References) -> None:
+        """Raises ConfigError if the pool can't be given what the functions would see in this process."""
+        variables, around = references.variables(), self._surroundings
+        theirs = await self._ask(settings.survey, variables, references.packages) if variables else {}
+        gather = partial(settings.gather, references, variables, theirs, around.environment, around.folder)
+        found = await in_thread(gather) if variables else gather()
+        self._settings = pickle.dumps(found)
+        if found.changes:
+            await self._ask(bool)  # So that a setting which can't be loaded there refuses the run now.
+
+    async def _ask(self, function: Function, *args: Any) -> Any:
+        try:
+            async with asyncio.timeout(self._load_timeout):
+                return await self.call(function, args, {}, lambda: None, None)
+        except (TimeoutError, Crashed, Raised) as error:
+            why = str(error) or f"it took more than {self._load_timeout:g} s"
+            raise ConfigError(f"The program's modules can't be loaded in a pool process ({why}). {STAY_HERE}") from None
 
     async def call(
         self,
@@ -129,6 +154,8 @@ class Processes:
         """Has a process load the call."""
         if pickled.number not in member.functions:
             member.link.send(Kind.DEFINE, pickled.number, pickled.data)
+        if adopts := self._settings is not None and not member.has_settings:
+            member.link.send(Kind.SETTINGS, body=self._settings)
         member.link.send(Kind.CALL, pickled.number, arguments)
         try:
             async with asyncio.timeout(self._load_timeout):
@@ -147,6 +174,10 @@ class Processes:
         kind, _, body = message
         if kind == Kind.BAD_FUNCTION:
             raise _unloadable(pickled.function, pickle.loads(body))
+        if kind == Kind.BAD_SETTINGS:
+            await member.kill()
+            raise ConfigError(pickle.loads(body))
+        member.has_settings |= adopts
         if kind == Kind.BAD_ARGUMENTS:
             raise _unsendable(pickled.function, "its arguments", pickle.loads(body))
         if pickled.number != UNCACHED:
@@ -179,8 +210,9 @@ class Processes:
             try:
                 data = await dump_on_loop(function)
             except Exception as error:
+                culprit = await _first_unpicklable_variable(function)
                 raise ConfigError(
-                    f'"{name_of(function)}" can\'t be sent to a pool process ({Raised.of(error)}). {STAY_HERE}'
+                    f'"{name_of(function)}" can\'t be sent to a pool process{culprit} ({Raised.of(error)}). {STAY_HERE}'
                 ) from error
             if len(self._pickled) >= self._room:
                 return _Pickled(UNCACHED, data, function)
@@ -260,6 +292,16 @@ async def _first_unpicklable(arguments: Iterable[tuple[int | str, Any]]) -> str:
             except Exception:
                 return label
     return "its arguments"
+
+
+async def _first_unpicklable_variable(function: Function) -> str:
+    # The last found is the innermost.
+    for name, value in reversed(References([function]).copied):
+        try:
+            await dump_on_loop(value)
+        except Exception:
+            return f", since it uses `{name}`"
+    return ""
 
 
 def _unsendable(function: Function, what: str, why: str) -> ToolError:

@@ -32,13 +32,15 @@ class Runner:
         self._services: set[Service] = set()
         self.stations: dict[str, Station] = {}
 
-    async def start(self, functions: Iterable[Function], workers: Mapping[str, Terms] | None = None) -> None:
+    async def start(
+        self, functions: Iterable[Function], workers: Mapping[str, Terms] | None = None, deps: object = None
+    ) -> None:
         """Warms the pool for the blocking functions that the run may call. With none, it starts nothing.
 
         Each of `workers` gets a station, under the same key. The services behind any functions are held until `close`.
 
         Raises:
-            ConfigError: One of them can't leave this process.
+            ConfigError: One of them, or a setting that it uses, can't leave this process.
         """
         if modules.loading:
             raise ConfigError('Importing the module starts a run. Put that under `if __name__ == "__main__":`.')
@@ -54,7 +56,7 @@ class Runner:
             self.stations[key] = station.Station(terms, self.call, self._pool)
             blocking += self.stations[key].blocking_code
         if blocking:
-            await self._pool().start(blocking)
+            await self._pool().start(blocking, deps)
         for each in self.stations.values():
             each.start()
 

@@ -34,6 +34,11 @@ class Kind(IntEnum):
     # From either. The body says why.
     BAD_FUNCTION = 15
     BAD_ARGUMENTS = 16
+    # To a worker, before a call.
+    SETTINGS = 17
+    # From a worker.
+    BAD_SETTINGS = 18
+    LOG = 19  # At any time.
 
 
 def send(sock: socket.socket, kind: Kind, number: int = 0, body: Bytes = b"") -> None:

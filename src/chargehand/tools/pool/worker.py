@@ -7,10 +7,13 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from typing import Any
 
+from chargehand.contracts.errors import ConfigError
 from chargehand.tools.callables import Function
-from chargehand.tools.pool import telling, wire
+from chargehand.tools.pool import holding, logs, open_files, settings, telling, wire
 from chargehand.tools.pool.failures import Raised
 from chargehand.tools.pool.inline import run_blocking
 from chargehand.tools.pool.pickling import dump_homeward, load_function, load_outward
@@ -25,7 +28,9 @@ class Worker:
         self._functions = functions
         self._pid = os.getpid()
         self._talking = threading.Lock()
+        self._sending = threading.RLock()
         self._in_call = False
+        self._folder = os.getcwd()
 
     def run(self) -> None:
         faulthandler.enable(2)
@@ -33,20 +38,30 @@ class Worker:
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()
         telling.process_line = self._tell
-        folder = os.getcwd()
+        logs.forward = self._log
         while True:
-            wire.send(self._socket, *self._next_call())
+            self._send(*self._next_call())
             with suppress(OSError):
-                os.chdir(folder)
+                os.chdir(self._folder)
 
     def _next_call(self) -> tuple[Kind, int, Bytes]:
-        kind, number, body = wire.receive(self._socket)
-        if kind == Kind.DEFINE:
-            definition, body = body, wire.receive(self._socket)[2]
-            try:
-                self._functions[number] = load_function(definition)
-            except BaseException as error:
-                return Kind.BAD_FUNCTION, number, pickle.dumps(str(Raised.of(error)))
+        before: dict[int, Bytes] = {}
+        while (message := wire.receive(self._socket))[0] != Kind.CALL:
+            before[message[0]] = message[2]
+        _, number, body = message
+        del message
+        try:
+            if Kind.DEFINE in before:
+                self._functions[number] = load_function(before.pop(Kind.DEFINE))
+        except BaseException as error:
+            return Kind.BAD_FUNCTION, number, pickle.dumps(str(Raised.of(error)))
+        try:
+            if Kind.SETTINGS in before:
+                settings.adopt(pickle.loads(before.pop(Kind.SETTINGS)))
+                self._folder = os.getcwd()
+        except BaseException as error:
+            why = str(error if isinstance(error, ConfigError) else Raised.of(error))
+            return Kind.BAD_SETTINGS, number, pickle.dumps(why)
         try:
             args, kwargs = load_outward(body)
         except BaseException as error:
@@ -54,14 +69,21 @@ class Worker:
         del body
 
         # Waiting for the word means that a call which the supervisor has not seen begin has done nothing.
-        wire.send(self._socket, Kind.ARMED)
+        self._send(Kind.ARMED)
         wire.receive(self._socket)
         self._in_call = True
-        value, failure = run_blocking(lambda: self._functions[number](*args, **kwargs))
+        work = partial(function := self._functions[number], *args, **kwargs)
+        # A context variable that a call sets is its own, as in a thread. One that a set-up sets is for every call.
+        lasting = isinstance(function, holding.Prepare) or function is holding.clean_up
+        value, failure = run_blocking(work) if lasting else copy_context().run(run_blocking, work)
         if os.getpid() != self._pid:
             os._exit(0 if failure is None else 1)  # The function forked, and this is the child.
         with self._talking:
             self._in_call = False
+        try:
+            open_files.flusher.flush()
+        except OSError as error:
+            failure = failure or Raised.of(error, "What the function wrote did not reach its file: ")
 
         try:
             if failure is None:
@@ -71,6 +93,16 @@ class Worker:
             raised = Raised.of(failure) if failure else Raised.of(error, "The result can't be pickled: ")
             return Kind.FAILED, number, dump_homeward(raised)
 
+    def _send(self, kind: Kind, number: int = 0, body: Bytes = b"") -> None:
+        with self._sending:
+            wire.send(self._socket, kind, number, body)
+
+    def _log(self, record: bytes) -> bool:
+        """A process that the function forked must not use this one's socket."""
+        if ours := os.getpid() == self._pid:
+            self._send(Kind.LOG, body=record)
+        return ours
+
     def _tell(self, kind: str, payload: Any) -> Any:
         if os.getpid() != self._pid or not self._in_call:
             return None
@@ -78,7 +110,7 @@ class Worker:
         with self._talking:
             if not self._in_call:
                 return None
-            wire.send(self._socket, Kind.TELL, body=message)
+            self._send(Kind.TELL, body=message)
             body = wire.receive(self._socket)[2]
         reply, error = load_outward(body)
         if error is not None:

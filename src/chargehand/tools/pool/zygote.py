@@ -13,7 +13,7 @@ import threading
 from contextlib import suppress
 
 from chargehand.tools.callables import Function
-from chargehand.tools.pool import modules, wire
+from chargehand.tools.pool import modules, open_files, wire
 from chargehand.tools.pool.failures import Raised, describe_exit
 from chargehand.tools.pool.keeper import fork
 from chargehand.tools.pool.keeping import reap
@@ -39,8 +39,9 @@ class Zygote:
                 kill_session(self._keeper)
 
     def _load(self) -> bool:
-        sys.argv, modules.finder.locations, pickled = pickle.loads(wire.receive(self._control)[2])
+        sys.argv, modules.finder.locations, files, pickled = pickle.loads(wire.receive(self._control)[2])
         sys.meta_path.insert(0, modules.finder)
+        open_files.protect(files)
         before = _unshareable_files()
         for number, data in pickled.items():
             wire.send(self._control, Kind.LOADING, number)
@@ -49,6 +50,9 @@ class Zygote:
             except BaseException as error:
                 wire.send(self._control, Kind.BAD_FUNCTION, number, pickle.dumps(str(Raised.of(error))))
                 return False
+        # Otherwise each worker would write what is buffered again.
+        with suppress(OSError):
+            open_files.flusher.flush()
         # A fork loses threads, and makes all workers talk over one connection.
         forkable = not pickled or (threading.active_count() == 1 and _unshareable_files() <= before)
         wire.send(self._control, Kind.READY, forkable)
