@@ -78,12 +78,12 @@ def shop(ledger):
     async def refund(result, item):
         ledger.append(f"refund {item}")
 
-    @tool(undo=refund)
+    @tool(effect="once", undo=refund)
     async def pay(item: str) -> str:
         ledger.append(f"pay {item}")
         return "paid"
 
-    @worker
+    @worker(trusted=True)
     async def items(task):
         return {"all": ["tea", "jam"]}
 

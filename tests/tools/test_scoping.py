@@ -175,8 +175,8 @@ def test_a_fallback_is_held_to_the_same_terms():
             use(fallback, ["shop.example"], url="other.example")
 
 
-def test_only_reading_taints_unless_the_tool_says_otherwise():
-    assert [each.taints for each in (peek, visit, tool(peek, trusted=True))] == [True, False, False]
+def test_a_tool_taints_unless_it_says_otherwise():
+    assert [each.taints for each in (peek, visit, tool(peek, trusted=True))] == [True, True, False]
 
 
 def test_a_worker_is_told_of_a_refusal_and_goes_on(root):
