@@ -83,6 +83,7 @@ class Extracting(Working):
             scope=desk.scope(self.job),
             folder=str(desk.crew.folder) if desk.crew.folder else None,
             cache=desk.cache,
+            redact=desk.values.redact,
             small=self.small,
         )
         arguments = {"context": context, "path": self._path}

@@ -121,6 +121,7 @@ def context_of(desk: Desk, job: Job, tool: Tool, arguments: str, *, small: bool)
         scope=desk.exact.scope(job),
         folder=str(folder) if folder else None,
         cache=desk.cache,
+        redact=desk.values.redact,
         small=small,
     )
 
