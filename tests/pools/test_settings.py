@@ -237,3 +237,25 @@ def test_logs_reach_the_programs_handlers_once(program, tmp_path):
     program(main, jobs=jobs)
     assert sorted((tmp_path / "own.log").read_text().splitlines()) == ["before", "did t0", "did t1"]
     assert sorted((tmp_path / "all.log").read_text().splitlines()) == ["acme did t0", "acme did t1", "none before"]
+
+
+def test_a_switch_that_is_set_during_the_run_is_seen_by_later_calls(program):
+    main = """
+        import os, config
+        OWN = False
+
+        async def switch(task):
+            global OWN
+            OWN = config.DRY = config.settings.dry = True
+            os.environ["DRY"] = "1"
+
+        def look(task):
+            return [OWN, config.is_dry(), config.settings.dry, "DRY" in os.environ]
+
+        steps = [("a", "look", []), ("b", "switch", ["a"]), ("c", "look", ["b"])]
+        plan = [{"id": id, "worker": name, "objective": "Work", "after": after} for id, name, after in steps]
+        workers = [Worker("look", function=look), Worker("switch", function=switch)]
+        result = Supervisor("s", workers=workers).run("Go", plan=plan)
+        print([task.output for task in result.tasks])
+    """
+    assert program(main) == str([[False] * 4, None, [True] * 4])

@@ -67,6 +67,7 @@ class Member:
         self.link = Link(near)
         self.functions = functions
         self.has_settings = False
+        self.settings_version = 0
         self.fate = ""
         self.gone = asyncio.Event()
 

@@ -28,6 +28,9 @@ _borrowed: WeakKeyDictionary[type, int] = WeakKeyDictionary()
 _registry_lock = threading.RLock()
 _variables: dict[int, ContextVar[Any]] = {}
 
+copied_globals: list[dict[str, Any]] = []
+"""In a pool process, the globals of the functions that came by value, such as a script's."""
+
 
 class _TooLarge(BaseException):
     """Not an Exception, so that it passes through users' pickling code."""
@@ -79,7 +82,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is _Trailer:
-            return _borrow, (dict(self._copied),)
+            return _borrow, (dict(self._copied), list(self.globals_ref.values()))
         if issubclass(kind, ChargehandError):
             # The default calls __init__ with `args`, which fails for an error with a signature of its own.
             return _rebuild_error, (kind, obj.args), vars(obj)
@@ -230,7 +233,8 @@ def _variable(home: tuple[str, str] | None, number: int, name: str, default: lis
     return _variables[number]
 
 
-def _borrow(classes: dict[int, type]) -> None:
+def _borrow(classes: dict[int, type], spaces: list[dict[str, Any]]) -> None:
+    copied_globals.extend(spaces if modules.loading else ())
     _borrowed.update({copy: number for number, copy in classes.items()})
 
 

@@ -52,6 +52,7 @@ class Processes:
         self._idle: deque[tuple[Member, float]] = deque()
         self._shrinking: asyncio.Task[None] | None = None
         self._settings: bytes | None = None
+        self._updates = settings.Updates()
         self._closed = False
 
     async def start(self, functions: list[Function], deps: object = None) -> None:
@@ -70,7 +71,9 @@ class Processes:
         """Raises ConfigError if the pool can't be given what the functions would see in this process."""
         variables, around = references.variables(), self._surroundings
         theirs = await self._ask(settings.survey, variables, references.packages) if variables else {}
-        gather = partial(settings.gather, references, variables, theirs, around.environment, around.folder)
+        gather = partial(
+            settings.gather, references, variables, theirs, around.environment, around.folder, self._updates
+        )
         found = await in_thread(gather) if variables else gather()
         self._settings = pickle.dumps(found)
         if found.changes:
@@ -156,6 +159,11 @@ class Processes:
             member.link.send(Kind.DEFINE, pickled.number, pickled.data)
         if adopts := self._settings is not None and not member.has_settings:
             member.link.send(Kind.SETTINGS, body=self._settings)
+        # A function that is new to the process has its globals as they were when it was pickled.
+        known = member.settings_version if pickled.number in member.functions else 0
+        if self._settings is not None and (updates := self._updates.since(known)):
+            member.link.send(Kind.UPDATES, body=pickle.dumps(updates))
+        version = self._updates.version
         member.link.send(Kind.CALL, pickled.number, arguments)
         try:
             async with asyncio.timeout(self._load_timeout):
@@ -178,6 +186,7 @@ class Processes:
             await member.kill()
             raise ConfigError(pickle.loads(body))
         member.has_settings |= adopts
+        member.settings_version = version
         if kind == Kind.BAD_ARGUMENTS:
             raise _unsendable(pickled.function, "its arguments", pickle.loads(body))
         if pickled.number != UNCACHED:

@@ -117,6 +117,8 @@ class References:
         """The variables of each module that the pool imports."""
         self.copied: list[tuple[str, Any]] = []
         """The variables that are pickled with a function, such as those of a script."""
+        self.copied_globals: dict[tuple[str, str], dict[str, Any]] = {}
+        """For each of those that is a global, by module and name, the globals that hold it."""
         self.files: list[tuple[str, Any]] = []
         self._seen: dict[int, object] = {}
         self._unnamed: defaultdict[str, list[tuple[str, Any, str | None]]] = defaultdict(list)
@@ -184,6 +186,8 @@ class References:
         self._todo += ((f"A default of {function.__name__}", each) for each in defaults)
         if imported:
             self.used[str(home)] |= names.globals | {function.__qualname__.partition(".")[0]}
+        else:
+            self.copied_globals |= {(str(home), name): space for name, _ in held}
         self.copied += [*cells.items(), *([] if imported else held)]
         for name in names.imports:
             with suppress(ImportError, ValueError):

@@ -6,10 +6,12 @@ and those that differ are sent to each process before its first call.
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from contextvars import copy_context
+from enum import Enum
 from importlib import import_module
+from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any, Literal, NamedTuple
 
@@ -18,7 +20,7 @@ from chargehand.tools.pool import logs, modules, open_files
 from chargehand.tools.pool.failures import STAY_HERE
 from chargehand.tools.pool.fingerprints import ALIAS, SQLITE, Fingerprint, Path, Step, Survey
 from chargehand.tools.pool.killing import MARK
-from chargehand.tools.pool.pickling import dump_outward, homes_of, importing, load_outward
+from chargehand.tools.pool.pickling import copied_globals, dump_outward, homes_of, importing, load_outward
 from chargehand.tools.pool.references import SCALARS, References, attributes_of, cells_of, is_program
 from chargehand.tools.pool.wire import Bytes
 
@@ -43,6 +45,43 @@ class Settings(NamedTuple):
     recursion_limit: int
 
 
+class Updates:
+    """Notices the simple settings that this process changes during the run, such as a switch that stops deletions."""
+
+    def __init__(self) -> None:
+        self.version = 0
+        self._watched: list[tuple[Mapping[Any, Any], Any, Path]] = []
+        self._values: list[Any] = []
+        self._environment = os.environb.copy()
+        self._latest: dict[Path, tuple[int, Change]] = {}
+
+    def watch(self, holder: Mapping[Any, Any], key: Any, path: Path) -> None:
+        if _is_simple(value := holder.get(key)):
+            self._watched.append((holder, key, path))
+            self._values.append(value)
+
+    def since(self, version: int) -> list[Change]:
+        """What has changed after that version."""
+        for at, (holder, key, path) in enumerate(self._watched):
+            if (value := holder.get(key, self._values[at])) is not self._values[at]:
+                # Anything else is state, such as a connection that was opened at first use.
+                if _is_simple(value) or _is_plain(value):
+                    self._note(Change("set", path, dump_outward(value)))
+                self._values[at] = value
+        # Through the public mapping this comparison would take as long as the rest of a call.
+        if (environment := vars(os.environb)["_data"]) != self._environment:
+            for name in environment.keys() | self._environment.keys():
+                if (value := environment.get(name)) != self._environment.get(name):
+                    path = (("module", "os"), ("attribute", "environb"), ("item", name))
+                    self._note(Change("delete", path) if value is None else Change("set", path, dump_outward(value)))
+            self._environment = environment.copy()
+        return [change for at, change in self._latest.values() if at > version] if version < self.version else []
+
+    def _note(self, change: Change) -> None:
+        self.version += 1
+        self._latest[change.path] = self.version, change
+
+
 def check_files(references: References) -> None:
     """Raises ConfigError for an open file that the pool can't write to as well."""
     for label, file in references.files:
@@ -64,10 +103,14 @@ def gather(
     theirs: dict[str, Fingerprint],
     environment: dict[str, str],
     folder: str,
+    updates: Updates,
 ) -> Settings:
     """Raises ConfigError for a setting that the code can use, and that can't be sent."""
     comparison = _Comparison(references)
     changes = [change for module in theirs for change in comparison.module(module, variables[module], theirs[module])]
+    comparison.watch(updates)
+    for (module, name), space in references.copied_globals.items():
+        updates.watch(space, name, (("copy", module), ("item", name)))
     decimal = sys.modules["decimal"].getcontext().copy() if "decimal" in sys.modules else None
     context = list(_context(references))
     return Settings(
@@ -101,6 +144,19 @@ def adopt(settings: Settings) -> None:
     sys.setrecursionlimit(max(settings.recursion_limit, sys.getrecursionlimit()))
 
 
+def update(changes: list[Change]) -> None:
+    """In a pool process, takes in what `Updates` has noticed."""
+    for change in changes:
+        (how, module), (_, name) = change.path[:2]
+        if how == "copy":
+            for space in copied_globals:
+                if space.get("__name__") == module and name in space:
+                    space[name] = _load(change)
+        else:
+            with suppress(LookupError):  # It is part of something that the pool was not given.
+                _apply(change, _load(change))
+
+
 class _Comparison:
     def __init__(self, references: References) -> None:
         self._references = references
@@ -112,6 +168,14 @@ class _Comparison:
         found = self._changes((("module", module),), self._survey.module(module, names), theirs)
         # A flag that says that the connection has been opened must not arrive without the connection.
         return [change for change in found if not (self._lazy and change.path[-1][1] in self._references.assigned)]
+
+    def watch(self, updates: Updates) -> None:
+        values, names = self._survey.values, self._references.names
+        for path in values:
+            how, name = path[-1]
+            if name in names and how in ("attribute", "item") and not any(type(key) is int for _, key in path):
+                with suppress(TypeError):  # It has slots.
+                    updates.watch(values[path[:-1]] if how == "item" else vars(values[path[:-1]]), name, path)
 
     def _changes(self, path: Path, mine: Fingerprint, theirs: Fingerprint | None) -> list[Change]:
         value = self._survey.values[path]
@@ -178,6 +242,10 @@ def _context(references: References) -> Iterator[tuple[str, str, Bytes]]:
         if is_program(module, references.packages) or _is_plain(values[variable]):
             with suppress(Exception):
                 yield module, name, dump_outward(values[variable])
+
+
+def _is_simple(value: object) -> bool:
+    return type(value) in SCALARS or issubclass(type(value), Enum | PurePath)
 
 
 def _is_plain(value: Any, depth: int = 4) -> bool:

@@ -36,9 +36,10 @@ class Kind(IntEnum):
     BAD_ARGUMENTS = 16
     # To a worker, before a call.
     SETTINGS = 17
+    UPDATES = 18
     # From a worker.
-    BAD_SETTINGS = 18
-    LOG = 19  # At any time.
+    BAD_SETTINGS = 19
+    LOG = 20  # At any time.
 
 
 def send(sock: socket.socket, kind: Kind, number: int = 0, body: Bytes = b"") -> None:

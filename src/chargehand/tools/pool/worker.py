@@ -59,6 +59,8 @@ class Worker:
             if Kind.SETTINGS in before:
                 settings.adopt(pickle.loads(before.pop(Kind.SETTINGS)))
                 self._folder = os.getcwd()
+            if Kind.UPDATES in before:
+                settings.update(pickle.loads(before.pop(Kind.UPDATES)))
         except BaseException as error:
             why = str(error if isinstance(error, ConfigError) else Raised.of(error))
             return Kind.BAD_SETTINGS, number, pickle.dumps(why)
