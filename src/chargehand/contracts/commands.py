@@ -171,6 +171,12 @@ class Undo(Call, frozen=True):
     tool: str | None
     arguments: Ref | None
     result: Value
+    deed: str = ""
+    """Its id, which is the same in a run and its forks."""
+    again: bool = False
+    """A person has asked for another try."""
+    last: bool = True
+    """The rollback has nothing more to undo."""
 
 
 class Stop(Struct, frozen=True):

@@ -99,6 +99,13 @@ class Forked(Event, frozen=True, tag="run.forked"):
     start: str
 
 
+class UndoneElsewhere(Event, frozen=True, tag="undo.elsewhere"):
+    """The run `by`, which shares the start of its record with this one, has undone the deed with this id."""
+
+    deed: str
+    by: str
+
+
 class Steered(Event, frozen=True, tag="run.steered"):
     note: str
     by: str = ""
@@ -116,6 +123,8 @@ class Answered(Event, frozen=True, tag="request.answered"):
     """When they gave it, which may be long before the run acts on it."""
     for_run: bool = False
     """With an approval: untrusted text is no reason to ask about that tool again in this run."""
+    value: Value = None
+    """What they say that a tool call of unknown outcome returned, for its compensation."""
 
 
 class AnswerRefused(Event, frozen=True, tag="request.answer_refused"):
@@ -208,7 +217,8 @@ class Checked(CallEvent, frozen=True, tag="guardrails.ruled"):
 
 
 class Undone(CallEvent, frozen=True, tag="undo.returned"):
-    pass
+    by: str = ""
+    """The other run that turned out to have undone it already."""
 
 
 class CallFailed(CallEvent, frozen=True, tag="call.failed"):
@@ -328,6 +338,23 @@ class CallStarted(CallEvent, frozen=True, tag="call.started"):
     """The digest of the arguments, for a call that must not be repeated."""
     batch: int = 0
     """How many tasks share the call of a function that takes a batch."""
+    occurrence: int = 0
+    """How often the task has had the effect of this tool call before."""
+
+
+class Replayed(TaskEvent, frozen=True, tag="call.replayed"):
+    """The record of this `once` call answers the task, or its tool call `use`."""
+
+    call: int
+    use: int = 0
+
+
+class Confirmed(TaskEvent, frozen=True, tag="call.confirmed"):
+    """A person says that a `once` call of unknown outcome took effect. Its compensation gets `value`."""
+
+    call: int
+    outcome: Outcome
+    value: Value
 
 
 class CallPutOff(TaskEvent, frozen=True, tag="call.put_off"):
@@ -415,16 +442,6 @@ class TasksReset(Event, frozen=True, tag="tasks.reset"):
     forgive: bool = False
 
 
-class PriorCall(Struct, frozen=True, omit_defaults=True):
-    """A `once` call as it stood when a person was asked about a later one."""
-
-    task: str
-    arguments: Value
-    result: Value
-    status: OnceStatus
-    error: str = ""
-
-
 class Asked(TaskEvent, frozen=True, tag="request.opened"):
     request: str
     kind: RequestKind
@@ -434,7 +451,6 @@ class Asked(TaskEvent, frozen=True, tag="request.opened"):
     detail: Value = None
     about: str | None = None
     """The task concerned, where a team asks about one of its own."""
-    earlier: tuple[PriorCall, ...] = ()
     allowable: bool = False
     """Untrusted text is the only reason to ask, so an approval `for_run` would spare such requests."""
 
@@ -475,6 +491,16 @@ class RollbackStarted(TaskEvent, frozen=True, tag="rollback.started"):
 
 class UndoGivenUp(TaskEvent, frozen=True, tag="undo.given_up"):
     pass
+
+
+class UndoSkipped(TaskEvent, frozen=True, tag="undo.skipped"):
+    """Another run has undone the deed that the team had come to."""
+
+
+class AnswerWithdrawn(Event, frozen=True, tag="run.answer_withdrawn"):
+    """The run had succeeded, on work that another run has since undone."""
+
+    failure: Failure
 
 
 class Warned(Event, frozen=True, tag="run.warning"):

@@ -29,6 +29,7 @@ class TaskResult(Struct, frozen=True, omit_defaults=True):
     optional: bool = False
     replaced_by: str | None = None
     rolled_back: bool = False
+    """It had effects, and all of them have been undone."""
     unchecked: bool = False
     """A model said some or all of the output with no evidence."""
     refusals: tuple[str, ...] = ()
@@ -86,7 +87,7 @@ class Waiting(Struct, frozen=True, omit_defaults=True):
     detail: Any = None
     """A tool call's exact arguments, a plan, or the packet of a person's task."""
     earlier: tuple[EarlierCall, ...] = ()
-    """The latest calls to the same `once` tool, oldest first. One with the same arguments is always among them."""
+    """The latest calls to the same tool or `once` worker, oldest first, and the latest with the same arguments."""
     allowable: bool = False
     """Untrusted text is the only reason to ask, so an approval can allow the tool for the rest of the run."""
 

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 
 class Word(Struct, frozen=True, omit_defaults=True):
-    kind: Literal["approve", "deny", "answer", "steer", "cancel", "retry", "rollback", "fork"]
+    kind: Literal["approve", "deny", "answer", "steer", "cancel", "retry", "rollback", "fork", "undone"]
+    """`undone` comes from the run `by`, which has undone the deed whose id is `value`."""
     by: str = ""
     request: str = ""
     value: Any = None

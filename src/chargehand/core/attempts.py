@@ -8,6 +8,7 @@ from chargehand.contracts.policies import local
 from chargehand.contracts.values import digest
 from chargehand.core import (
     checks,
+    effects,
     gates,
     ladder,
     ledger,
@@ -63,6 +64,9 @@ def _call_function(step: Step, task: TaskState) -> None:
 
 def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome, *, reused: bool = False) -> None:
     """An outcome counts once the guardrails, and then the verifier, have let it through."""
+    if task.kind != "person" and (failure := once.failure_of(effects.unmended(step.state, task.id))):
+        ladder.fail(step, task, failure)
+        return
     worker, cleared = step.state.policy.workers[task.worker], outcome
     point = _POINTS.get(task.role) if worker.checks and not attempt.verified else None
     if point is not None and outcome.proposal != Proposal():

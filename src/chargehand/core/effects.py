@@ -1,13 +1,17 @@
 """Keeps the record of what calls did: the `once` calls that were made, and the deeds that can be undone."""
 
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from chargehand.contracts.events import CallStarted
+from chargehand.contracts import events as e
 from chargehand.contracts.plans import Outcome
-from chargehand.contracts.policies import ROOT
-from chargehand.contracts.values import Ref, Value, digest
+from chargehand.contracts.policies import ROOT, tool_name
+from chargehand.contracts.values import Value, digest
 from chargehand.core.jobs import input_digest, item_of, key_of
-from chargehand.core.state import Deed, OnceCall, State, TaskState
+from chargehand.core.state import Attempt, Deed, OnceCall, State, TaskState, Use
+
+MOST_RECENT = 3
+"""How many of a tool's latest calls a request about it shows."""
 
 
 def once_key(task: TaskState, tool: str | None) -> str:
@@ -15,14 +19,99 @@ def once_key(task: TaskState, tool: str | None) -> str:
     return f"tool:{tool}" if tool else f"worker:{task.worker}"
 
 
-def own_calls(state: State, task: TaskState, tool: str | None) -> dict[str, OnceCall]:
-    return state.once.get(once_key(task, tool), {}).get(task.id, {})
+def own_calls(state: State, task: TaskState, key: str) -> list[OnceCall]:
+    return [state.once_calls[number] for number in state.once.get(key, {}).get(task.id, ())]
 
 
-def open_once(state: State, task: TaskState, started: CallStarted) -> None:
-    key = _key_of_call(task, started)
-    state.once.setdefault(key, {}).setdefault(task.id, {})[started.once] = OnceCall(started.call, task.attempts)
-    state.once_callers.setdefault(digest(key, started.once), []).append(task.id)
+def own_call(state: State, task: TaskState, key: str, inputs: str) -> OnceCall | None:
+    """The task's latest with these inputs."""
+    return next((call for call in reversed(own_calls(state, task, key)) if call.inputs == inputs), None)
+
+
+def latest_calls(state: State, *index: object) -> Iterator[OnceCall]:
+    """The calls under an entry of `State.once_index`, the latest first."""
+    return filter(None, map(state.once_calls.get, reversed(state.once_index.get(digest(*index), ()))))
+
+
+def same_occurrence(state: State, task: TaskState, key: str, inputs: str, use: Use | None = None) -> OnceCall | None:
+    """The recorded call that this one is another go at, or None if it is made anew.
+
+    An attempt's nth call with some arguments is the nth on record with them, so none answers it twice.
+    """
+    seen: Iterable[int] = ()
+    if use is not None and task.attempt is not None:
+        if use.call in state.once_calls:
+            return state.once_calls[use.call]
+        seen = task.attempt.seen
+    calls = reversed(list(latest_calls(state, key, inputs))) if task.late else own_calls(state, task, key)
+    repeatable = use is not None and state.worker(task).tools[use.asked.tool].repeatable
+    for call in calls:
+        fits = call.inputs == inputs and call.call not in seen and (not repeatable or call.status == "unknown")
+        if fits and (call.holder == task.id or replaces(state, task, call.holder)):
+            return call
+    return None
+
+
+def replaces(state: State, task: TaskState, id: str) -> bool:
+    """Whether the task is another go at that one's work, under a new id."""
+    if not task.late:
+        return False
+    lineage = {each.id: each for each in state.lineage(task)}
+    if id not in state.tasks:
+        return nearest(state, id).id in lineage
+    asked = {each.link.source: each.link.attempt for each in lineage.values() if each.link and each.helping}
+    return any(
+        (each.replaced_by and each.status != "succeeded" and state.standing_for(each.id).id in lineage)
+        or (each.link and each.helping and each.link.attempt < asked.get(each.link.source, 0))
+        for each in state.lineage(state.tasks[id])
+    )
+
+
+def nearest(state: State, id: str) -> TaskState:
+    """The task or, if a restart has removed it, the nearest one above it that is left."""
+    while id not in state.tasks:
+        id = id[: max(id.rfind("/"), id.rfind("["), 0)]
+    return state.tasks[id]
+
+
+def occurrence(state: State, task: TaskState, use: Use, *, only_once: bool) -> int:
+    """How often this call has had its effect before. It is part of the idempotency key, so a new call has a new key."""
+    assert task.attempt is not None
+    if use.occurrence is not None:
+        return use.occurrence
+    if only_once:
+        key, inputs = once_key(task, use.asked.tool), digest(use.asked.arguments)
+        if same := same_occurrence(state, task, key, inputs, use):
+            return same.occurrence
+        return sum(call.inputs == inputs and call.status == "returned" for call in own_calls(state, task, key))
+    # With no other effect in between, an idempotent call that is made again is the same call.
+    name = digest(use.asked.tool, use.asked.arguments)
+    return task.attempt.occurrences.get(name, 0) - (task.attempt.last_effect == name)
+
+
+def count_effect(attempt: Attempt, use: Use) -> None:
+    name = digest(use.asked.tool, use.asked.arguments)
+    attempt.occurrences[name] = attempt.occurrences.get(name, 0) + (attempt.last_effect != name)
+    attempt.last_effect = name
+
+
+def open_once(state: State, task: TaskState, started: e.CallStarted) -> None:
+    """A fallback goes on the record of the tool that was asked for, or the two could each do the same thing."""
+    assert task.attempt is not None
+    use = task.attempt.uses[started.use] if started.kind == "tool" else None
+    key = once_key(task, use.asked.tool if use else None)
+    if (same := same_occurrence(state, task, key, started.once, use)) and same.status == "unknown":
+        _forget(state, same)
+    call = OnceCall(started.call, task.id, task.id, task.attempts, key, started.once, state.at)
+    call.arguments, call.occurrence = use.asked.arguments if use else task.packet, started.occurrence
+    if use is None:
+        call.item = item_of(state, task)[1]
+    else:
+        use.call, task.attempt.seen[call.call] = call.call, None
+    state.once_calls[call.call] = call
+    state.once.setdefault(key, {}).setdefault(task.id, []).append(call.call)
+    for index in ((key,), (key, call.inputs), *([(key, call.inputs, "planned")] if task.model_planned else [])):
+        state.once_index.setdefault(digest(*index), []).append(call.call)
     for each in state.lineage(task):
         if each.kind == "team" and each.id != ROOT:
             state.once_below.setdefault(each.id, {}).setdefault(key, []).append(task.id)
@@ -36,50 +125,192 @@ def open_once(state: State, task: TaskState, started: CallStarted) -> None:
 def close_once(
     state: State,
     task: TaskState,
-    started: CallStarted,
+    started: e.CallStarted,
     status: Literal["unknown", "returned", "raised", "refused"],
     outcome: Outcome | None = None,
 ) -> None:
-    if not started.once:
+    if (call := state.once_calls.get(started.call)) is None:
         return
-    calls = state.once[_key_of_call(task, started)][task.id]
     if status == "refused":
-        del calls[started.once]
-    else:
-        calls[started.once].status, calls[started.once].outcome = status, outcome
+        _forget(state, call)
+        return
+    call.status, call.outcome, call.ended = status, outcome, state.calls
+    worker = state.worker(task)
+    if status == "raised":
+        state.raised.setdefault(task.id, []).append(call.call)
+    elif status == "returned":
+        _make_good(state, task, call)
+    elif call.tool and worker.tools[started.name].undo:
+        call.deed = _tool_deed(state, task, started, None)
+    elif not call.tool and worker.undo:
+        call.deed = _task_deed(state, task, None)
+
+
+def _make_good(state: State, task: TaskState, call: OnceCall) -> None:
+    """A call that returned makes good the task's earlier ones that raised: those with its arguments, or else all."""
+    if not state.raised or not call.tool:
+        return
+    holders = [task.id, *(id for id in (state.raised if task.late else ()) if replaces(state, task, id))]
+    earlier = [each for id in holders for each in unmended(state, id) if each.key == call.key]
+    if task.model_planned:
+        earlier += (each for each in latest_calls(state, call.key, call.inputs) if each.status == "raised")
+    earlier = [each for each in earlier if each.ended < call.call]
+    for each in [each for each in earlier if each.inputs == call.inputs] or earlier:
+        each.mended = True
+
+
+def unmended(state: State, id: str) -> list[OnceCall]:
+    """The task's `once` tool calls that raised, and that no later call made good."""
+    calls = (state.once_calls[number] for number in state.raised.get(id, ()))
+    return [call for call in calls if call.tool and not call.mended]
+
+
+def replayed(state: State, event: e.Replayed) -> None:
+    task, call = state.tasks[event.task], state.once_calls[event.call]
+    if call.status == "raised" and call.holder != task.id:
+        state.raised[call.holder].remove(call.call)
+        state.raised.setdefault(task.id, []).append(call.call)
+    call.holder = task.id
+    if task.attempt is not None and call.tool:
+        task.attempt.seen[call.call] = None
+        if call.status == "returned":
+            count_effect(task.attempt, task.attempt.uses[event.use])
+
+
+def confirmed(state: State, event: e.Confirmed) -> None:
+    call = state.once_calls[event.call]
+    deed, call.deed = call.deed, None
+    call.status, call.outcome = "returned", event.outcome
+    _make_good(state, nearest(state, call.holder), call)
+    if deed is not None:
+        deed.result = event.value
+        _add(state, deed)
+        if by := state.undone_by.get(deed.id):
+            undone_elsewhere(state, e.UndoneElsewhere(deed.id, by))
 
 
 def forgive(state: State, task: TaskState) -> None:
     """A person has asked for another go, which is also their word on `once` calls that raised."""
-    for by_task in state.once.values():
-        if calls := by_task.get(task.id):
-            by_task[task.id] = {key: call for key, call in calls.items() if call.status != "raised"}
+    for id in _raised_under(state, task):
+        for number in list(state.raised[id]):
+            _forget(state, state.once_calls[number])
 
 
-def tool_deed(state: State, task: TaskState, started: CallStarted, arguments: Ref, result: Value) -> None:
-    deed = Deed(task.id, task.worker, state.packets(task), result, item_of(state, task)[1], started.name, arguments)
-    deed.once = (_key_of_call(task, started), started.once) if started.once else None
-    deed.inputs = digest(started.name, arguments)
-    _add(state, task, deed, deed.inputs)
+def excuse(state: State, task: TaskState) -> None:
+    """A person has given the task's output, knowing how it failed."""
+    for id in _raised_under(state, task):
+        for call in unmended(state, id):
+            call.mended = True
+
+
+def _raised_under(state: State, task: TaskState) -> list[str]:
+    below = (f"{task.id}/", f"{task.id}[") if task.id else ("",)
+    ids = (task.id,) if task.leaf and not task.children else state.raised
+    return [id for id in ids if id in state.raised and (id == task.id or id.startswith(below))]
+
+
+def _forget(state: State, call: OnceCall) -> None:
+    del state.once_calls[call.call]
+    state.once[call.key][call.task].remove(call.call)
+    if call.status == "raised":
+        state.raised[call.holder].remove(call.call)
+    for index in ((call.key,), (call.key, call.inputs), (call.key, call.inputs, "planned")):
+        numbers = state.once_index.get(digest(*index), [])
+        while numbers and numbers[-1] not in state.once_calls:
+            numbers.pop()
+
+
+def tool_returned(state: State, task: TaskState, started: e.CallStarted, event: e.ToolReturned) -> None:
+    assert task.attempt is not None
+    worker, use, outcome = state.worker(task), task.attempt.uses[started.use], Outcome(event.result, event.size)
+    policy, key = worker.tools[started.name], once_key(task, use.asked.tool)
+    close_once(state, task, started, event.ending, outcome)
+    if not started.once and event.ending != "refused" and (policy.approval or policy.guarded or worker.checks):
+        call = OnceCall(started.call, task.id, task.id, task.attempts, key, digest(use.asked.arguments), state.at)
+        call.arguments, call.status, call.outcome = use.asked.arguments, event.ending, outcome
+        state.recent_calls[key] = [*state.recent_calls.get(key, ()), call][-MOST_RECENT:]
+    if event.ending != "returned":
+        return
+    if started.once or policy.effect != "read":
+        count_effect(task.attempt, use)
+    if policy.undo:
+        _add(state, _tool_deed(state, task, started, event.value))
+    elif not started.once and policy.effect != "read":
+        state.irreversible.setdefault(task.id, {})[tool_name(started.name)] = None
 
 
 def task_deed(state: State, task: TaskState, result: Value) -> None:
-    deed = Deed(task.id, task.worker, state.packets(task), result, item_of(state, task)[1])
-    deed.inputs = input_digest(state, task)
-    deed.once = (once_key(task, None), deed.inputs) if state.worker(task).effect == "once" else None
-    _add(state, task, deed, deed.inputs if task.kind == "function" else str(task.attempts))
+    _add(state, _task_deed(state, task, result))
+
+
+def _tool_deed(state: State, task: TaskState, started: e.CallStarted, result: Value) -> Deed:
+    assert task.attempt is not None
+    arguments = task.attempt.uses[started.use].asked.arguments
+    inputs = digest(started.name, arguments)
+    deed = _deed(state, task, result, inputs, (inputs, started.occurrence), state.once_calls.get(started.call))
+    deed.tool, deed.arguments = started.name, arguments
+    return deed
+
+
+def _task_deed(state: State, task: TaskState, result: Value) -> Deed:
+    inputs = input_digest(state, task)
+    call = own_call(state, task, once_key(task, None), inputs)
+    return _deed(state, task, result, inputs, inputs if task.kind == "function" else task.attempts, call)
+
+
+def _deed(state: State, task: TaskState, result: Value, inputs: str, what: object, call: OnceCall | None) -> Deed:
+    deed = Deed(task.id, task.worker, state.packets(task), result, item_of(state, task)[1], inputs=inputs)
+    deed.once, deed.background = call.call if call else 0, task.background
+    deed.key = digest(key_of(state, task.id), what, deed.once)
+    deed.id = digest(deed.key, call.at if call else state.at)
+    deed.teams = tuple(each.id for each in state.lineage(task) if each.kind == "team")
+    return deed
+
+
+def _add(state: State, deed: Deed) -> None:
+    """A call that is repeated under the same idempotency key took effect once, and must be undone once."""
+    place = state.keyed_deeds.setdefault(deed.key, len(state.deeds))
+    if place < len(state.deeds):
+        state.deeds[place].result = deed.result
+        return
+    state.deeds.append(deed)
+    state.keyed_deeds[deed.id] = place
+    for id in deed.teams:
+        state.deeds_below.setdefault(id, []).append(place)
 
 
 def undone(state: State, deed: Deed) -> None:
+    if deed.status == "undone":
+        return
     deed.status, deed.trouble = "undone", None
     state.undone[deed.task] = state.undone.get(deed.task, 0) + 1
-    if task := state.tasks.get(deed.task):
+    for task in _resting_on(state, deed):
         task.rolled_back = True
     state.last_good.pop(deed.inputs, None)
     if state.helped:
         _take_help_back(state, deed.task)
-    if deed.once is not None:
-        state.once.get(deed.once[0], {}).get(deed.task, {}).pop(deed.once[1], None)
+    if call := state.once_calls.get(deed.once):
+        _forget(state, call)
+
+
+def undone_elsewhere(state: State, event: e.UndoneElsewhere) -> None:
+    state.undone_by[event.deed] = event.by
+    if (place := state.keyed_deeds.get(event.deed)) is None or (deed := state.deeds[place]).status == "undone":
+        return
+    tasks = _resting_on(state, deed)
+    undone(state, deed)
+    for task in tasks:
+        if task.status == "pending" and task.kept is None:
+            task.rolled_back = False  # It will find nothing on record, and do the work anew.
+        else:
+            state.tasks_undone_by[task.id] = event.by
+
+
+def _resting_on(state: State, deed: Deed) -> list[TaskState]:
+    call = state.once_calls.get(deed.once)
+    return [
+        state.tasks[id] for id in dict.fromkeys((deed.task, call.holder if call else deed.task)) if id in state.tasks
+    ]
 
 
 def _take_help_back(state: State, id: str) -> None:
@@ -89,22 +320,3 @@ def _take_help_back(state: State, id: str) -> None:
         if state.helped.pop(id, None) and (asker := state.tasks.get(above)) and id in state.tasks:
             asker.rolled_back = True
         id = above
-
-
-def _key_of_call(task: TaskState, started: CallStarted) -> str:
-    """A fallback goes on the record of the tool that was asked for, or the two could each do the same thing."""
-    assert task.attempt is not None
-    return once_key(task, task.attempt.uses[started.use].asked.tool if started.kind == "tool" else None)
-
-
-def _add(state: State, task: TaskState, deed: Deed, what: str) -> None:
-    """A call that is repeated under the same idempotency key took effect once, and must be undone once."""
-    place = state.keyed_deeds.setdefault(digest(key_of(state, task.id), what), len(state.deeds))
-    if place < len(state.deeds):
-        state.deeds[place].result = deed.result
-        return
-    deed.background = task.background
-    state.deeds.append(deed)
-    for each in state.lineage(task):
-        if each.kind == "team":
-            state.deeds_below.setdefault(each.id, []).append(place)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.contracts.plans import Proposal, TaskSpec
 from chargehand.contracts.policies import ROOT
-from chargehand.core import fold_calls, fold_tasks, fold_turns, links, table
+from chargehand.core import effects, fold_calls, fold_tasks, fold_turns, links, table
 from chargehand.core.state import State, TaskState, Team
 
 
@@ -97,6 +97,8 @@ def _answered(state: State, event: e.Answered) -> None:
     task.answers[request.slot], task.idle = event, False
     if event.for_run and event.approved and request.kind == "approval" and request.tool:
         state.allowed[request.tool] = event
+    if request.kind == "failure" and event.approved and event.given and (about := state.tasks.get(request.about or "")):
+        effects.excuse(state, about)
 
 
 def _answer_refused(state: State, event: e.AnswerRefused) -> None:
@@ -188,6 +190,18 @@ def _undo_given_up(state: State, event: e.UndoGivenUp) -> None:
     state.deeds[lead.undoing.pop()].status = "left"
 
 
+def _undo_skipped(state: State, event: e.UndoSkipped) -> None:
+    team = state.tasks[event.task]
+    assert team.lead is not None
+    team.lead.undoing.pop()
+    table.close_requests(state, team)
+
+
+def _answer_withdrawn(state: State, event: e.AnswerWithdrawn) -> None:
+    state.root.status, state.root.failure = "failed", event.failure
+    state.status = "partial" if state.ended else state.status
+
+
 _HANDLERS: dict[type[e.Event], Callable[[State, Any], None] | None] = {
     e.RunStarted: _run_started,
     e.RunResumed: _run_resumed,
@@ -210,6 +224,8 @@ _HANDLERS: dict[type[e.Event], Callable[[State, Any], None] | None] = {
     e.TeamStopped: _team_stopped,
     e.RollbackStarted: _rollback_started,
     e.UndoGivenUp: _undo_given_up,
+    e.UndoSkipped: _undo_skipped,
+    e.AnswerWithdrawn: _answer_withdrawn,
     # These are recorded for the audit. The decisions that follow them make the change.
     **dict.fromkeys((e.Interrupted, e.CancelAsked, e.RollbackAsked, e.RetryAsked, e.Supervised)),
     **links.HANDLERS,

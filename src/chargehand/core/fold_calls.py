@@ -63,6 +63,7 @@ def _call_started(state: State, event: e.CallStarted) -> None:
             _note_call(state, flight, f"provider:{profile.provider}", limits.rate)
     elif event.kind == "tool" and attempt is not None:
         attempt.uses[event.use].running, attempt.uses[event.use].trouble = True, None
+        attempt.uses[event.use].occurrence = event.occurrence
         _note_call(state, flight, f"tool:{event.name}", state.worker(task).tools[event.name].rate)
     elif event.kind == "function" and state.starts:
         _keep_place(state, flight, f"worker:{task.worker}", state.worker(task).rate)
@@ -154,6 +155,8 @@ def _call_failed(state: State, event: e.CallFailed) -> None:
     task = state.tasks[event.task]
     task.losses += event.lost
     effects.close_once(state, task, started, "unknown" if event.unknown else "raised")
+    if call := state.once_calls.get(event.call):
+        call.failure, call.lost = event.failure, event.lost
     if started.kind == "tool":
         use = attempt_of(state, event).uses[started.use]
         use.running, use.trouble = False, event.failure
@@ -201,6 +204,9 @@ HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
     e.Expanded: _expanded,
     e.Shortlisted: _shortlisted,
     e.Undone: _undone,
+    e.UndoneElsewhere: effects.undone_elsewhere,
+    e.Replayed: effects.replayed,
+    e.Confirmed: effects.confirmed,
     e.CallFailed: _call_failed,
     e.CallPutOff: _call_put_off,
     e.CheckpointSaved: _checkpoint_saved,

@@ -144,6 +144,7 @@ def _tasks_reset(state: State, event: e.TasksReset) -> None:
         if event.forgive:
             for each in (task, *state.inside(task)):
                 _forgive(state, each)
+            effects.forgive(state, task)
         table.start_afresh(state, task)
     if event.forgive:
         for id in event.reopened:
@@ -160,7 +161,6 @@ def _forgive(state: State, task: TaskState) -> None:
     if task.role == "work":
         table.assign(state, task, task.spec.worker)
     ledger.renew(task)
-    effects.forgive(state, task)
 
 
 HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {

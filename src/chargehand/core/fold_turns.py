@@ -97,14 +97,12 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
     task, attempt = state.tasks[event.task], attempt_of(state, event)
     use = attempt.uses[started.use]
     outcome = Outcome(event.result, event.size)
-    effects.close_once(state, task, started, event.ending, outcome)
+    effects.tool_returned(state, task, started, event)
     state.unreadable.update((each.path, each.reason) for each in event.unreadable)
     use.shown = event.shown
     if event.refusal:
         task.refusals += (f"{use.asked.tool}: {event.refusal}",)
     policy = state.worker(task).tools[started.name]
-    if event.ending == "returned" and policy.undo:
-        effects.tool_deed(state, task, started, use.asked.arguments, event.value)
     if event.ending == "returned" and policy.breaker is not None and policy.breaker.last_good:
         state.last_good[digest(started.name, use.asked.arguments)] = outcome
     origin = f"[From {tool_name(started.name)}, as {use.asked.tool} is failing.]\n"

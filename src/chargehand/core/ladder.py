@@ -63,7 +63,7 @@ def fail(step: Step, task: TaskState, failure: Failure, not_before: float | None
         gates.count_outcome(step, f"worker:{task.worker}", worker.breaker, told.message)
 
     only_once = task.kind == "function" and worker.effect == "once"
-    made = effects.own_calls(state, task, None).get(input_digest(state, task)) if only_once else None
+    made = effects.own_call(state, task, effects.once_key(task, None), input_digest(state, task)) if only_once else None
     in_doubt = made is not None and made.status == "unknown" and task.trouble is failure and failure.kind != "budget"
     attempts_left = task.failures + 1 < (task.spec.attempts or worker.attempts)
     thinks = task.kind == "model" or worker.corrects

@@ -7,7 +7,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.plans import TaskSpec
 from chargehand.contracts.policies import HELP, ROOT, topic_key
 from chargehand.contracts.values import digest
-from chargehand.core import secrecy, table, taint
+from chargehand.core import effects, secrecy, table, taint
 from chargehand.core.jobs import item_of, item_origin
 from chargehand.core.state import Link, Notice, State, TaskState
 
@@ -79,13 +79,14 @@ def _help_asked(state: State, event: e.HelpAsked) -> None:
     task.taint = taint.carried(state, asker) or (known.taint if known else "")
     used = _done_once(state, asker)  # A later attempt may ask for the same in other words.
     task.late, task.used_before = asker.late or bool(used), (*asker.used_before, *used)
+    task.model_planned = asker.model_planned or asker.kind == "model"
     table.add_help(state, asker, task)
     asker.helps = (asker.helps or {}) | {request.key: task.id}
 
 
 def _done_once(state: State, asker: TaskState) -> tuple[str, ...]:
     """The `once` tools and workers that its earlier attempts called, themselves or through a peer."""
-    own = ((key, call.attempt) for key, by_task in state.once.items() for call in by_task.get(asker.id, {}).values())
+    own = ((key, call.attempt) for key in state.once for call in effects.own_calls(state, asker, key))
     every = (*own, *state.once_for.get(asker.id, {}).items())
     return tuple({key: None for key, attempt in every if attempt < asker.attempts})
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import ROOT
-from chargehand.core import fans, gates, ladder, pacing, reports, rewind, subscriptions, tasks
+from chargehand.core import fans, gates, ladder, once, pacing, reports, rewind, rollback, subscriptions, tasks
 from chargehand.core.agenda import Agenda
 from chargehand.core.state import Flight, State, TaskState
 from chargehand.core.step import Step
@@ -49,6 +49,8 @@ class Core:
             self._approve_allowed(step)
         if self.state.status == "running":
             self._fire_timers(step)
+        if self.state.status == "running" and not self._winding_up() and (failure := rollback.undermined(self.state)):
+            ladder.stop_team(step, self.state.root, failure)
         if self.state.status == "running":
             self._settle(step)
             self._end_or_pause(step)
@@ -90,7 +92,9 @@ class Core:
                 step.end_call(self._after_loss(event))
                 return
             step.end_call(event)
-            if kind in ("model", "tool"):
+            if isinstance(event, e.Undone) and event.by:
+                rollback.warn_of(step, event.by)
+            elif kind in ("model", "tool"):
                 self._count(step, flight, event)
         elif isinstance(event, e.Claimed):
             step.record(event)
@@ -160,6 +164,11 @@ class Core:
         if isinstance(event, e.Warned):
             step.emit(event)
             return
+        if isinstance(event, e.UndoneElsewhere):
+            if state.status == "waiting":
+                self._wake(step, e.RunResumed())
+            rollback.note_undone(step, event)
+            return
         if isinstance(event, e.Interrupted):
             step.emit(event)
             self._pause(step, INTERRUPTED)
@@ -169,18 +178,20 @@ class Core:
             return
         if state.status != "running" or isinstance(event, e.Forked):
             self._wake(step, e.RunResumed())
-        if isinstance(event, e.Answered):
-            step.agenda.mark(state.requests[event.request].task)
+        request = state.requests[event.request] if isinstance(event, e.Answered) else None
         step.emit(event)
-        if isinstance(event, e.CancelAsked):
+        if request is not None and isinstance(event, e.Answered):
+            step.agenda.mark(request.task)
+            once.confirm(step, request, event)
+        elif isinstance(event, e.CancelAsked):
             cancelled = Failure("cancelled", "The run was cancelled.")
             subscriptions.end_all(step, cancelled)
             if not self._winding_up():
                 ladder.stop_team(step, state.root, cancelled)
         elif isinstance(event, e.RollbackAsked):
-            subscriptions.end_all(step, Failure("cancelled", "The run was rolled back."))
-            rewind.rewind(step, [], [state.root], why="The run was rolled back.")
-            ladder.stop_team(step, state.root, Failure("rolled_back", "The run was rolled back."))
+            subscriptions.end_all(step, Failure("cancelled", "A rollback was asked for."))
+            rewind.rewind(step, [], [state.root], why="A rollback was asked for.")
+            ladder.stop_team(step, state.root, Failure("rolled_back", "A rollback was asked for."))
         elif isinstance(event, e.RetryAsked):
             rewind.retry(step, self._named_by(event))
             self._set_clock(step)

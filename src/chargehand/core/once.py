@@ -1,29 +1,123 @@
 """Decides what may be done about a call whose effect must not happen twice."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Literal
 
+from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import ANY
 from chargehand.contracts.values import Value, digest
-from chargehand.core.effects import once_key, own_calls
-from chargehand.core.state import OnceCall, State, TaskState
+from chargehand.core import effects
+from chargehand.core.jobs import input_digest, item_of
+from chargehand.core.state import OnceCall, State, TaskState, Use
 from chargehand.core.step import Step, denial
 
-Ruling = Literal["go", "approve", "wait"] | Outcome | Failure
-"""Make the call, make it only with approval, wait, take this outcome in its place, or give it up."""
+Ruling = Literal["go", "approve", "repeat", "wait"] | Outcome | Failure
+"""Make the call, make it only with approval, wait, take this outcome in its place, or give it up.
+
+It needs approval if it follows an earlier attempt's call with other arguments, or is a `repeat` of any call.
+"""
+
+_UNKNOWN = "unknown:"
 
 
-def rule(step: Step, task: TaskState, tool: str | None, arguments: str, detail: Value) -> Ruling:
-    key, own = once_key(task, tool), own_calls(step.state, task, tool)
-    if (same := _same(step.state, task, tool, arguments)) is not None:
-        return _repeat(step, task, tool, same, detail, own=arguments in own)
-    attempts = [call.attempt for call in own.values()]
-    if helped := step.state.once_for.get(task.id, {}).get(key):
+def rule(step: Step, task: TaskState, inputs: str, detail: Value, use: Use | None = None, index: int = 0) -> Ruling:
+    """For the task's tool call `use`, which is at `index` in its turn, or else for its own function."""
+    state, key = step.state, effects.once_key(task, use.asked.tool if use else None)
+    if (same := effects.same_occurrence(state, task, key, inputs, use)) is not None:
+        ruling = _from_record(step, task, same, detail)
+        if isinstance(ruling, Outcome | Failure) and (use is not None or same.holder != task.id):
+            step.emit(e.Replayed(task.id, same.call, index))
+        return ruling
+    if use is not None and state.worker(task).tools[use.asked.tool].repeatable:
+        return "go"
+    if (earlier := repeated(state, task, key, inputs)) is not None:
+        return _wait_for(step, task, earlier) if earlier.status == "running" else "repeat"
+    if task.model_planned and any(_twins(state, task, other) for other in step.boarding):
+        step.agenda.park(task, f"once:{step.next_call}")
+        return "wait"
+    attempts = [call.attempt for call in effects.own_calls(state, task, key)]
+    if helped := state.once_for.get(task.id, {}).get(key):
         attempts.append(helped)
-    if key in task.used_before or any(attempt < task.attempts or not tool for attempt in attempts):
+    if key in task.used_before or any(attempt < task.attempts or use is None for attempt in attempts):
         return "approve"
     return "go"
+
+
+def repeated(state: State, task: TaskState, key: str, inputs: str) -> OnceCall | None:
+    """The latest call that a new one would repeat. Two tasks that a person planned may each make the same call."""
+    index = (key, inputs) if task.model_planned or task.late else (key, inputs, "planned")
+    calls = (effects.own_call(state, task, key, inputs), next(effects.latest_calls(state, *index), None))
+    return max(filter(None, calls), key=lambda call: call.call, default=None)
+
+
+def _twins(state: State, task: TaskState, other: TaskState) -> bool:
+    alike = task.spec.fingerprint == other.spec.fingerprint and item_of(state, task) == item_of(state, other)
+    return alike and input_digest(state, task) == input_digest(state, other)
+
+
+def repeat_doubt(state: State, task: TaskState, key: str, inputs: str) -> str:
+    """Tells a person which call a new one would repeat."""
+    if (call := repeated(state, task, key, inputs)) is None:
+        return ""
+    who = "This task" if call.task == task.id else f'Task "{call.task}"'
+    ending = {"raised": ", and it raised", "unknown": ", and its outcome is unknown"}.get(call.status, "")
+    return f"{who} has already made exactly this call{ending}.{_alive(state, call)}"
+
+
+def _alive(state: State, call: OnceCall) -> str:
+    """Only a crash that was seen here shows that the call's code has stopped."""
+    if call.status != "unknown" or call.failure is None or (call.failure.kind == "crashed" and not call.lost):
+        return ""
+    if call.lost or state.origin.engine is not None:
+        return " The process that made it may still be alive, and may yet finish it."
+    return " If it ran in a thread, on a server or in a process that is still alive, it may yet finish."
+
+
+def earlier_calls(state: State, request: e.Asked) -> list[OnceCall]:
+    """What a person should see of the calls to the tool or worker that a request is about, oldest first."""
+    task = state.tasks.get(request.task)
+    if task is None or not request.slot.startswith(("approval:", _UNKNOWN)):
+        return []
+    tool = request.tool.partition(">")[0]
+    key, inputs = effects.once_key(task, tool), digest(request.detail) if tool else input_digest(state, task)
+    if not tool and (other := rival(state, task)):
+        key = f"worker:{other}"
+    calls = [
+        *islice(effects.latest_calls(state, key), effects.MOST_RECENT),
+        *islice(effects.latest_calls(state, key, inputs), 1),
+        *effects.own_calls(state, task, key)[-effects.MOST_RECENT :],
+        *state.recent_calls.get(key, ()),
+    ]
+    return sorted({call.call: call for call in calls}.values(), key=lambda call: call.call)
+
+
+def confirm(step: Step, request: e.Asked, answer: e.Answered) -> None:
+    """Puts on record what a person says that a call in doubt returned, so that it counts as any other that did."""
+    if request.kind != "unknown_outcome" or not answer.approved or answer.given is None:
+        return
+    call = step.state.once_calls.get(int(request.slot.removeprefix(_UNKNOWN)))
+    if call is not None and call.status == "unknown":
+        step.emit(e.Confirmed(request.task, call.call, answer.given, answer.value or answer.given.output))
+
+
+def failure_of(calls: list[OnceCall]) -> Failure | None:
+    """For tool calls that raised, and that nothing made good."""
+    if not calls:
+        return None
+    more = f" So did {len(calls) - 1:,} more." if len(calls) > 1 else ""
+    what = f'A call to "{calls[0].tool}" in task "{calls[0].task}"'
+    return Failure("once", f"{what} raised, and no later call made it good.{more}")
+
+
+def unmended_in_plan(state: State) -> Iterator[OnceCall]:
+    """Those that keep the run from succeeding: all but a subscriber's, or a task's that a person made optional."""
+    for id in state.raised:
+        lineage = state.lineage(effects.nearest(state, id))
+        if not any(each.background or (each.spec.optional and not each.model_planned) for each in lineage):
+            yield from effects.unmended(state, id)
 
 
 def acted(state: State, task: TaskState) -> list[str]:
@@ -57,36 +151,30 @@ def rival(state: State, task: TaskState) -> str | None:
 
 def recorded(state: State, task: TaskState, inputs: str) -> Outcome | None:
     """What a `once` worker has already returned for these inputs, by the record or by a person's word."""
-    same = _same(state, task, None, inputs)
+    same = effects.same_occurrence(state, task, effects.once_key(task, None), inputs)
     if same is None or same.outcome is not None:
         return same.outcome if same else None
-    answer = task.answers.get(f"unknown:{same.call}")
+    answer = task.answers.get(f"{_UNKNOWN}{same.call}")
     return answer.given if answer and answer.approved else None
 
 
-def _same(state: State, task: TaskState, tool: str | None, arguments: str) -> OnceCall | None:
-    """A task that a review or a new plan added may be another go at an earlier task's work, under a new id."""
-    own = own_calls(state, task, tool).get(arguments)
-    return own or (_latest(state, once_key(task, tool), arguments) if task.late else None)
+def _wait_for(step: Step, task: TaskState, call: OnceCall) -> Ruling:
+    if call.task != task.id:
+        step.agenda.park(task, f"once:{call.call}")
+    return "wait"
 
 
-def _latest(state: State, key: str, arguments: str) -> OnceCall | None:
-    callers = reversed(state.once_callers.get(digest(key, arguments), []))
-    return next((call for id in callers if (call := state.once[key][id].get(arguments))), None)
-
-
-def _repeat(step: Step, task: TaskState, tool: str | None, same: OnceCall, detail: Value, *, own: bool) -> Ruling:
-    what = f'Tool "{tool}"' if tool else f'Worker "{task.worker}"'
+def _from_record(step: Step, task: TaskState, same: OnceCall, detail: Value) -> Ruling:
+    what = f'Tool "{same.tool}"' if same.tool else f'Worker "{task.worker}"'
     if same.status == "running":
-        if not own:
-            step.agenda.park(task, f"once:{same.call}")
-        return "wait"
+        return _wait_for(step, task, same)
     if same.outcome is not None:
         return same.outcome
     if same.status == "raised":
         return Failure("once", f"{what} failed on this before. It runs only once, so it needs `chargehand retry`.")
-    message = f"{what} was cut off, and may or may not have taken effect. Approve to run it again."
-    answer = step.consult(task, f"unknown:{same.call}", "unknown_outcome", message, tool=tool or "", detail=detail)
+    doubt = f"{what} was cut off, and may or may not have taken effect.{_alive(step.state, same)}"
+    slot, message = f"{_UNKNOWN}{same.call}", f"{doubt} Approve to run it again."
+    answer = step.consult(task, slot, "unknown_outcome", message, tool=same.tool, detail=detail)
     if answer is None:
         return "wait"
     if not answer.approved:

@@ -4,7 +4,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import ROOT, local
-from chargehand.core import once
+from chargehand.core import effects, once
 from chargehand.core.jobs import input_digest
 from chargehand.core.state import TaskState
 from chargehand.core.step import Step, denial
@@ -29,10 +29,13 @@ def settled(step: Step, task: TaskState) -> bool:
     if task.kind != "function" or state.policy.workers[task.worker].effect != "once":
         return False
     inputs = input_digest(state, task)
-    ruling = once.rule(step, task, None, inputs, task.packet)
-    if ruling == "approve":
-        message = f'Worker "{task.worker}" runs only once, and has already run on other inputs. Run it on these?'
-        answer = step.consult(task, f"approval:{inputs}", "approval", message, detail=task.packet)
+    ruling = once.rule(step, task, inputs, task.packet)
+    if ruling in ("approve", "repeat"):
+        slot, doubt = f"approval:{inputs}", "It has already run on other inputs."
+        if ruling == "repeat":
+            slot, doubt = f"{slot}:repeat", once.repeat_doubt(state, task, effects.once_key(task, None), inputs)
+        message = f'Worker "{task.worker}" runs only once. {doubt} Run it on these inputs?'
+        answer = step.consult(task, slot, "approval", message, detail=task.packet)
         ruling = "wait" if answer is None else "go" if answer.approved else denial("to run it again", answer)
     if state.policy.workers[task.worker].checks and once.recorded(state, task, inputs):
         return False  # The recorded outcome may never have passed the guardrails. An attempt puts it to them.

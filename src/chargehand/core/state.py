@@ -16,6 +16,7 @@ from chargehand.contracts.events import (
     BreakerMoved,
     CallStarted,
     Checked,
+    OnceStatus,
     Origin,
     ProviderHeld,
     Routed,
@@ -75,6 +76,9 @@ class Use(Struct, omit_defaults=True):
     """A result that the guardrails have yet to see."""
     entry: Entry | None = None
     wanted: tuple[Request, ...] = ()
+    call: int = 0
+    """The `once` call that was last started for it."""
+    occurrence: int | None = None
 
 
 class Attempt(Struct, omit_defaults=True, gc=False):
@@ -96,6 +100,11 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     uses: list[Use] = []
     repeats: dict[str, int] = {}
     most_repeats: int = 0
+    seen: dict[int, None] = {}
+    """The `once` calls that it has made, or that the record has answered it with."""
+    occurrences: dict[str, int] = {}
+    """How often each tool call, by the digest of its tool and arguments, has had its effect."""
+    last_effect: str = ""
     outcome: Outcome | None = None
     folder: str = ""
     prefix: str = ""
@@ -172,6 +181,8 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     item: Value = None
     parts: tuple[Part, ...] = ()
     budget: Budget | None = None
+    model_planned: bool = False
+    """A model planned it or asked for it, or one of the tasks above it."""
     late: bool = False
     """Added by a review, or by a team's new plan after a restart. It may be repeating what an earlier task did."""
     used_before: tuple[str, ...] = ()
@@ -329,13 +340,6 @@ class Flight(Struct, gc=False):
     reports: int = 0
 
 
-class OnceCall(Struct, omit_defaults=True):
-    call: int
-    attempt: int
-    status: Literal["running", "unknown", "returned", "raised"] = "running"
-    outcome: Outcome | None = None
-
-
 class Deed(Struct, omit_defaults=True):
     """Something done that has a compensation."""
 
@@ -346,14 +350,52 @@ class Deed(Struct, omit_defaults=True):
     item: Value = None
     tool: str | None = None
     arguments: Ref | None = None
-    once: tuple[str, str] | None = None
-    """Where its record is in `State.once`, which goes when it is undone."""
+    once: int = 0
+    """The number of its `once` call, whose record goes when it is undone."""
+    key: str = ""
+    """Equal for calls that are one effect, since they had the same idempotency key."""
+    id: str = ""
+    """Equal in a run and its forks where they share the deed."""
+    teams: tuple[str, ...] = ()
     inputs: str = ""
     """Where it may be in `State.last_good`, which must not serve what was undone."""
     status: Literal["done", "undone", "left"] = "done"
     background: bool = False
     tries: int = 0
     trouble: Failure | None = None
+
+
+class OnceCall(Struct, omit_defaults=True, gc=False):
+    """The record of a call to a `once` tool or worker."""
+
+    call: int
+    task: str
+    holder: str
+    """The task that made it, or the last one that took over that task's work and was answered with it."""
+    attempt: int
+    key: str
+    """Its tool or worker."""
+    inputs: str
+    """The digest of its arguments."""
+    at: float
+    arguments: Ref | None = None
+    """For a worker, the packet."""
+    item: Value = None
+    occurrence: int = 0
+    status: OnceStatus = "running"
+    outcome: Outcome | None = None
+    failure: Failure | None = None
+    lost: bool = False
+    ended: int = 0
+    """How many calls the run had started by its end."""
+    mended: bool = False
+    """It raised, and a later call has made that good."""
+    deed: Deed | None = None
+    """While its outcome is unknown, what there is to undo if a person says that it took effect."""
+
+    @property
+    def tool(self) -> str:
+        return self.key.removeprefix("tool:") if self.key.startswith("tool:") else ""
 
 
 class State(Struct, omit_defaults=True):
@@ -393,10 +435,20 @@ class State(Struct, omit_defaults=True):
     requests: dict[str, Asked] = {}
     refusals: dict[str, str] = {}
     notes: list[str] = []
-    once: dict[str, dict[str, dict[str, OnceCall]]] = {}
-    """By tool or worker, then task, then digest of the arguments."""
-    once_callers: dict[str, list[str]] = {}
-    """The tasks that have made a `once` call, by the digest of its tool or worker and its arguments."""
+    once_calls: dict[int, OnceCall] = {}
+    once: dict[str, dict[str, list[int]]] = {}
+    """Their numbers, by tool or worker and then by task."""
+    once_index: dict[str, list[int]] = {}
+    """The same by the digest of a tool or worker, of that and some inputs, and of both and "planned".
+
+    The last has only the calls of tasks that a model planned. A number may outlive its record.
+    """
+    raised: dict[str, list[int]] = {}
+    """Those that raised, by holder."""
+    recent_calls: dict[str, list[OnceCall]] = {}
+    """The latest calls to each other tool that a person may be asked about."""
+    irreversible: dict[str, dict[str, None]] = {}
+    """By task, the `idempotent` tools with no compensation that it has called."""
     once_below: dict[str, dict[str, list[str]]] = {}
     """By nested team and then by tool or worker, the tasks that have made a `once` call. It outlives a restart."""
     acted: dict[str, list[str]] = {}
@@ -405,7 +457,11 @@ class State(Struct, omit_defaults=True):
     deeds_below: dict[str, list[int]] = {}
     """Places in `deeds`, by team."""
     keyed_deeds: dict[str, int] = {}
-    """Places in `deeds`, by what makes an idempotent call the same as an earlier one."""
+    """Places in `deeds`, by their keys and by their ids."""
+    undone_by: dict[str, str] = {}
+    """By id, the deeds that other runs have undone, and which run did."""
+    tasks_undone_by: dict[str, str] = {}
+    """The same for the tasks that rested on them."""
     undone: dict[str, int] = {}
     """Compensations run, by task. Part of its idempotency key, since work that was undone must be done anew."""
     holds: dict[str, ProviderHeld] = {}

@@ -78,6 +78,7 @@ def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, l
             spec.packet or team.packet,
             after=tuple(within(team.id, id) for id in spec.after) if team.id else spec.after,
             budget=spec.budget,
+            model_planned=team.model_planned or team.lead.deciding is not None,
             late=late or team.late,
             used_before=used,
             taint=taint,
@@ -112,6 +113,7 @@ def add_items(state: State, fan: TaskState, count: int) -> None:
     for index in range(len(fan.children), len(fan.children) + count):
         task = TaskState(f"{fan.id}[{index}]", fan.spec, fan.worker, "model", fan.packet, index=index, late=fan.late)
         task.rank, task.priority, task.used_before = fan.rank, fan.priority, fan.used_before
+        task.model_planned = fan.model_planned
         if source is not None:
             task.after = (source.children[index],)
             _follow(state.tasks[task.after[0]], task)
@@ -196,6 +198,7 @@ def reopen(state: State, task: TaskState, status: TaskStatus) -> None:
     if task.taint_from_below:
         task.taint, task.taint_from_below = "", False
     task.excused = task.rolled_back = False
+    state.tasks_undone_by.pop(task.id, None)
     close_requests(state, task)
     if (lead := task.lead) is None:
         return

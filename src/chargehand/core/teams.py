@@ -7,7 +7,7 @@ from chargehand.contracts.guardrails import Point
 from chargehand.contracts.plans import Outcome, Proposal
 from chargehand.contracts.policies import ANY, ROOT, local, within
 from chargehand.contracts.values import Bundle, digest
-from chargehand.core import checks, rewind, rollback, routing, synthesis, votes
+from chargehand.core import checks, once, rewind, rollback, routing, synthesis, votes
 from chargehand.core.fans import bundled, name_failures, too_many
 from chargehand.core.jobs import recalled
 from chargehand.core.state import State, TaskState, Team
@@ -152,6 +152,8 @@ def _conclude(step: Step, team: TaskState, lead: Team) -> None:
         if rules.on_failure == "ask" and _escalate(step, team, missing):
             return
     failure = Failure("incomplete", name_failures(missing)) if missing else None
+    if failure is None and team.id == ROOT:
+        failure = once.failure_of(list(once.unmended_in_plan(state)))
     if failure is not None and rollback.deeds_to_undo(state, team):
         step.emit(e.TeamStopped(team.id, failure))
         return
@@ -224,4 +226,6 @@ def _give_up(step: Step, team: TaskState, failure: Failure) -> None:
     if rollback.advance(step, team, everything=failure.kind == "rolled_back"):
         outcome = so_far(step.state, team)
         cancelled = team.id == ROOT and failure.kind in ("cancelled", "rolled_back")
+        if team.id == ROOT and failure.kind == "rolled_back":
+            failure = rollback.verdict(step.state)
         step.end(team, "cancelled" if cancelled else "failed", outcome, failure)

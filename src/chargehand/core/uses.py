@@ -125,8 +125,10 @@ class _Decision:
     def _on_record(self) -> bool:
         """Whether the record answers this call, or holds it for a person, whatever the breaker says."""
         asked = self.use.asked
-        made = effects.own_calls(self.step.state, self.task, asked.tool)
-        return self.tools[asked.tool].effect == "once" and digest(asked.arguments) in made
+        if self.tools[asked.tool].effect != "once":
+            return False
+        key = effects.once_key(self.task, asked.tool)
+        return effects.same_occurrence(self.step.state, self.task, key, digest(asked.arguments), self.use) is not None
 
     def _only_once(self, policy: ToolPolicy) -> bool:
         return "once" in (policy.effect, self.tools[self.use.asked.tool].effect)
@@ -135,7 +137,7 @@ class _Decision:
         arguments = self.use.asked.arguments
         ruling: once.Ruling = "go"
         if self._only_once(policy):
-            ruling = once.rule(self.step, self.task, self.use.asked.tool, digest(arguments), arguments)
+            ruling = once.rule(self.step, self.task, digest(arguments), arguments, self.use, self.index)
         if isinstance(ruling, Outcome):
             self._answer("[Not run again. This is the outcome of the same call, made earlier.]\n", ruling)
             return False
@@ -144,26 +146,40 @@ class _Decision:
             return False
         if ruling == "wait":
             return False
-        first = self.tools[self.use.asked.tool]
+        return self._allowed(name, policy, ruling)
+
+    def _allowed(self, name: str, policy: ToolPolicy, ruling: once.Ruling) -> bool:
+        """A person who approved a call before it came to repeat another is asked again."""
+        state, task, use = self.step.state, self.task, self.use
+        first = self.tools[use.asked.tool]
+        slot = f"approval:{self.slot}:{use.edits}" if use.edits else f"approval:{self.slot}"
+        repeat_slot = f"{slot}:repeat"
         if ruling == "approve":
             self.doubts.append("An earlier attempt already called it, with other arguments.")
+        if ruling == "repeat":
+            key = effects.once_key(task, use.asked.tool)
+            self.doubts.append(once.repeat_doubt(state, task, key, digest(use.asked.arguments)))
         needed = bool(self.doubts) or policy.approval or first.approval
-        if self.task.taint and (policy.guarded or first.guarded) and name not in self.step.state.allowed:
-            self.doubts.append(taint.doubt(self.task, tool_name(name)))
-        elif not needed and self._approval_slot() not in (*self.task.requests, *self.task.answers):
-            return True
-        message = " ".join([f'Allow this call to "{tool_name(name)}"?', *self.doubts])
-        return self._approved(name, message, allowable=not needed)
+        tainted = bool(task.taint) and (policy.guarded or first.guarded) and name not in state.allowed
+        if tainted:
+            self.doubts.append(taint.doubt(task, tool_name(name)))
+        elif ruling == "repeat":
+            self.doubts.append(f'If {tool_name(name)} changes nothing, declare it `effect="read"`.')
+        slots = [each for each in (slot, repeat_slot) if each in task.requests or each in task.answers]
+        if ruling == "repeat" and repeat_slot not in slots:
+            slots.append(repeat_slot)
+        # Arguments that a person wrote need no approval, unless a guardrail has something to tell them.
+        elif not slots and (self.questioned if use.edits else needed or tainted):
+            slots.append(slot)
+        return all(self._approved(name, each, allowable=not needed) for each in slots)
 
-    def _approval_slot(self) -> str:
-        return f"approval:{self.slot}:{self.use.edits}" if self.use.edits else f"approval:{self.slot}"
-
-    def _approved(self, name: str, message: str, *, allowable: bool) -> bool:
-        arguments, edits = self.use.asked.arguments, self.use.edits
-        if edits and not self.questioned:
-            return True  # A person wrote these arguments, and no guardrail has anything to tell them.
+    def _approved(self, name: str, slot: str, *, allowable: bool) -> bool:
+        arguments, message = (
+            self.use.asked.arguments,
+            " ".join([f'Allow this call to "{tool_name(name)}"?', *self.doubts]),
+        )
         answer = self.step.consult(
-            self.task, self._approval_slot(), "approval", message, tool=name, detail=arguments, allowable=allowable
+            self.task, slot, "approval", message, tool=name, detail=arguments, allowable=allowable
         )
         if answer is None:
             return False
@@ -183,10 +199,13 @@ class _Decision:
         if gates.breaker_state(step, key) == "probe":
             gates.begin_probe(step, task, key)
         arguments = self.use.asked.arguments
-        results = tuple(each for each in self.attempt.transcript if each.tool and each.message)
-        command = CallTool(
-            step.next_call, job_of(step.state, task), name, arguments, step.state.model(task)[0], results
-        )
         only_once = digest(arguments) if self._only_once(policy) else ""
-        started = e.CallStarted(task.id, command.call, "tool", name, self.index, once=only_once)
+        job, occurrence = (
+            job_of(step.state, task),
+            effects.occurrence(step.state, task, self.use, only_once=bool(only_once)),
+        )
+        job = replace(job, key=f"{job.key}:{occurrence}") if occurrence else job
+        results = tuple(each for each in self.attempt.transcript if each.tool and each.message)
+        command = CallTool(step.next_call, job, name, arguments, step.state.model(task)[0], results)
+        started = e.CallStarted(task.id, command.call, "tool", name, self.index, once=only_once, occurrence=occurrence)
         step.start_call(started, command, call_limit(step.state, task, f'Tool "{tool_name(name)}"', policy.timeout))

@@ -42,7 +42,8 @@ def hear(word: Word, state: State, desk: Desk) -> e.Event | None:
             given = vet(desk, request, job_of(state, task), word.value)
         except Invalid as error:
             return e.AnswerRefused(word.request, desk.values.redact(str(error)))
-    return e.Answered(word.request, word.kind != "deny", given, note, word.by, word.at, word.for_run)
+    value = desk.values.put(word.value) if given and request.kind == "unknown_outcome" and request.tool else None
+    return e.Answered(word.request, word.kind != "deny", given, note, word.by, word.at, word.for_run, value)
 
 
 def order_of(word: Word, note: str) -> e.Event:
@@ -54,6 +55,8 @@ def order_of(word: Word, note: str) -> e.Event:
             return e.RetryAsked(word.tasks, word.by)
         case "rollback":
             return e.RollbackAsked(word.by)
+        case "undone":
+            return e.UndoneElsewhere(word.value, word.by)
         case "fork":
             return e.Forked(word.note, word.tasks[0])
     return e.CancelAsked(word.by)

@@ -1,17 +1,44 @@
 """Runs the compensation of a tool call or of a task."""
 
+import asyncio
 from dataclasses import replace
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import Undo
-from chargehand.contracts.errors import ChargehandError, ConfigError, StoreError
+from chargehand.contracts.errors import ChargehandError, ConfigError, Failure, StoreError
 from chargehand.contracts.values import digest
 from chargehand.steps.calls import failed, run_code, task_of
 from chargehand.steps.desk import Desk
 from chargehand.steps.tool_calls import context_of
+from chargehand.store.undos import Undos
+
+POLL_SECONDS = 0.05
 
 
 async def undo(desk: Desk, command: Undo) -> e.CallEvent:
+    """Of a run and its forks, only the one that claims a deed undoes it, and it tells the others."""
+    undos, task = Undos(desk.values.database, desk.values.run), command.job.task
+    if not undos.shared:
+        return await _compensate(desk, command)
+    while (claim := undos.claim(command.deed, insist=command.again)) and claim.status == "running":
+        await asyncio.sleep(POLL_SECONDS)
+    event: e.CallEvent | None = None
+    if claim is None:
+        try:
+            event = await _compensate(desk, command)
+        finally:
+            undos.close(command.deed, "done" if isinstance(event, e.Undone) else "failed")
+    elif claim.status == "done":
+        event = e.Undone(task, command.call, claim.run)
+    else:
+        message = f'Run "{claim.run}", which shares this effect, began to undo it and may or may not have done so.'
+        event = e.CallFailed(task, command.call, Failure("error", message))
+    if command.last or not isinstance(event, e.Undone):
+        undos.deliver()
+    return event
+
+
+async def _compensate(desk: Desk, command: Undo) -> e.CallEvent:
     """A tool's compensation gets its result and then its arguments. A task's gets the task and its output."""
     job, member, result = command.job, desk.member(command.job), desk.values.get(command.result)
     try:

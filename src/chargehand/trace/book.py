@@ -10,7 +10,7 @@ from chargehand.trace.spans import LAYERS, Kind, Layer, Span, Status, plus
 
 _STATUSES: dict[str, Status] = {
     "interrupted": "interrupted",
-    **dict.fromkeys(("stopped", "cancelled", "restarted", "rolled_back"), "cancelled"),
+    **dict.fromkeys(("stopped", "cancelled", "restarted", "rolled_back", "rollback_incomplete"), "cancelled"),
 }
 
 

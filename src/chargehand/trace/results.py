@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Collection, Iterator
+from copy import deepcopy
 from typing import Any
 
-from chargehand.contracts.events import Asked, PriorCall
+from msgspec.structs import replace
+
+from chargehand.contracts.events import Asked
 from chargehand.contracts.messages import Message, Passage
 from chargehand.contracts.policies import within
 from chargehand.contracts.results import Conflict, EarlierCall, Result, TaskResult, Waiting
 from chargehand.contracts.tooling import Unreadable
-from chargehand.core import State, votes
+from chargehand.core import State, effects, once, rollback, votes
 from chargehand.core.jobs import item_of, output_of, results_of, standings
 from chargehand.core.ledger import overrun, spent
-from chargehand.core.state import TaskState
+from chargehand.core.state import OnceCall, TaskState
 from chargehand.core.teams import so_far
 from chargehand.steps import conflicts
 from chargehand.steps.citing import false_labels, without_labels
@@ -21,11 +24,13 @@ from chargehand.steps.invention import Known
 from chargehand.steps.shapes import Invalid
 from chargehand.store import Journal, Values
 from chargehand.store.bulk import in_bulk
+from chargehand.store.undos import apply_undone
 from chargehand.store.values import encode
 from chargehand.trace.command_output import kept_stdout
 from chargehand.trace.coverage import coverage_of
 from chargehand.trace.unmetered import cap_warnings, unmetered_workers
 
+LONGEST_SHOWN = 200
 _OVERRUN = "The run is over its budget: a server counted more than it was sent or allowed, or the cap was lowered."
 
 
@@ -38,12 +43,25 @@ def result_of(
     status = "waiting" if state.status == "running" and not live else state.status
     work = [task for task in state.below(root) if task.role == "work"]
     tasks = tuple(_tasks(state, values, work, paused=status == "waiting"))
+    left: dict[str, list[str]] = {}
+    for task, what in rollback.remaining(state) if state.undone else ():
+        left.setdefault(task, []).append(what)
+    not_undone = [f"Not undone: {what}." for task in tasks if task.rolled_back for what in left.get(task.id, ())]
+    if not_undone:
+        tasks = tuple(replace(task, rolled_back=False) if task.id in left else task for task in tasks)
     outcome = root.outcome if root.ended else so_far(state, root)
     output, citations = (values.get(outcome.output), stored(values, outcome.evidence)) if outcome else (None, [])
     planned = [task for task in tasks if not task.id.startswith("@")] if state.background.ids else tasks
     found = [*(each for task in planned if task.status == "succeeded" for each in task.evidence), *citations]
     sources = tuple(dict.fromkeys(each.source for each in found if each.line or each.page or "://" in each.source))
-    warnings = [*state.warnings, *_doubts(state), *([_OVERRUN] if overrun(root) else []), *cap_warnings(state)]
+    warnings = [
+        *state.warnings,
+        *_doubts(state),
+        *_raised(state, values),
+        *not_undone,
+        *([_OVERRUN] if overrun(root) else []),
+        *cap_warnings(state),
+    ]
     if isinstance(output, str) and sources and state.rules(root).cite:
         earlier = [values.get(output_of(state.tasks[id])) for id in state.recalled]
         warnings += _unfounded(output, found, [values.get(root.packet), [task.output for task in planned], earlier])
@@ -80,7 +98,10 @@ def result_of(
 
 def recorded_result(journal: Journal, state: State, *, live: bool | None = None) -> Result[Any]:
     """For one who is not driving the run. Unless told, it is `live` if some process holds its lease."""
-    answered = {word.request for word in journal.inbox().values() if word.request}
+    words = journal.inbox().values()
+    answered = {word.request for word in words if word.request}
+    if undone := [word for word in words if word.kind == "undone"]:
+        apply_undone(state := deepcopy(state), undone)
     live = journal.lease.held() if live is None else live
     return result_of(journal.id, state, journal.values, live=live, answered=answered)
 
@@ -108,18 +129,22 @@ def waiting_for(request: Asked, state: State, values: Values) -> Waiting:
         detail |= _given(task, state, values)
     if refusal := state.refusals.get(request.request):
         message += f" The last answer was not accepted: {refusal}"
-    earlier = tuple(_earlier(call, values, of_tool=bool(request.tool)) for call in request.earlier)
+    earlier = tuple(_earlier(call, values) for call in once.earlier_calls(state, request))
     about = request.about or request.task or None
     return Waiting(
         request.request, request.kind, message, about, request.tool or None, detail, earlier, request.allowable
     )
 
 
-def _earlier(call: PriorCall, values: Values, *, of_tool: bool) -> EarlierCall:
-    result = values.get(call.result)
-    if of_tool and result is not None:
+def _earlier(call: OnceCall, values: Values) -> EarlierCall:
+    arguments, result = values.get(call.arguments), values.get(call.outcome.output if call.outcome else None)
+    if call.item is not None:
+        arguments |= {"item": values.get(call.item)}
+    if call.tool and result is not None:
         result = result.get("content", "")
-    return EarlierCall(call.task, values.get(call.arguments), call.error or result, call.status)
+    elif call.status == "raised" and call.failure is not None:
+        result = call.failure.message
+    return EarlierCall(call.task, arguments, result, call.status)
 
 
 def _given(task: TaskState, state: State, values: Values) -> dict[str, Any]:
@@ -190,9 +215,17 @@ def _unfounded(answer: str, found: list[Passage], results: object) -> Iterator[s
 def _doubts(state: State) -> list[str]:
     if not state.ended:
         return []
+    unknown = dict.fromkeys((call.task, call.key) for call in state.once_calls.values() if call.status == "unknown")
     return [
         f'In task "{task}", a call to {key.replace(":", " ", 1)} was cut off. Whether it took effect is unknown.'
-        for key, by_task in state.once.items()
-        for task, calls in by_task.items()
-        if any(call.status == "unknown" for call in calls.values())
+        for task, key in unknown
     ]
+
+
+def _raised(state: State, values: Values) -> Iterator[str]:
+    """Names each `once` tool call that raised and was not made good, with its error unless guardrails check those."""
+    for id in state.raised:
+        for call in effects.unmended(state, id):
+            earlier, checks = _earlier(call, values), state.worker(effects.nearest(state, call.task)).checks
+            said = "." if checks else f" with {encode(earlier.arguments)[:LONGEST_SHOWN]}. {earlier.result}"
+            yield f'In task "{call.task}", a call to tool {call.tool} raised{said}'

@@ -50,6 +50,7 @@ class Trace(Book):
             e.AttemptStarted: self._attempt_started,
             e.TasksReset: self._reset,
             e.TeamStopped: lambda event: self._calls.withdraw(event.task),
+            e.UndoSkipped: lambda event: self._calls.withdraw(event.task),
         }
 
     def advance(self) -> bool:
