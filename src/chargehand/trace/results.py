@@ -36,13 +36,16 @@ _OVERRUN = "The run is over its budget: a server counted more than it was sent o
 
 @in_bulk()
 def result_of(
-    id: str, state: State, values: Values, *, live: bool = False, answered: Collection[str] = ()
+    id: str, state: State, values: Values, *, live: bool = False, answered: Collection[str] = (), exact: bool = False
 ) -> Result[Any]:
-    """`live` says that a process drives the run, and `answered` which requests have a word in the inbox."""
-    root = state.root
+    """`live` says that a process drives the run, and `answered` which requests have a word in the inbox.
+
+    With `exact`, outputs are as their workers gave them, with no secret redacted: for the calling program.
+    """
+    root, outputs = state.root, values.exact if exact else values
     status = "waiting" if state.status == "running" and not live else state.status
     work = [task for task in state.below(root) if task.role == "work"]
-    tasks = tuple(_tasks(state, values, work, paused=status == "waiting"))
+    tasks = tuple(_tasks(state, outputs, work, paused=status == "waiting"))
     left: dict[str, list[str]] = {}
     for task, what in rollback.remaining(state) if state.undone else ():
         left.setdefault(task, []).append(what)
@@ -50,7 +53,7 @@ def result_of(
     if not_undone:
         tasks = tuple(replace(task, rolled_back=False) if task.id in left else task for task in tasks)
     outcome = root.outcome if root.ended else so_far(state, root)
-    output, citations = (values.get(outcome.output), stored(values, outcome.evidence)) if outcome else (None, [])
+    output, citations = (outputs.get(outcome.output), stored(values, outcome.evidence)) if outcome else (None, [])
     planned = [task for task in tasks if not task.id.startswith("@")] if state.background.ids else tasks
     found = [*(each for task in planned if task.status == "succeeded" for each in task.evidence), *citations]
     sources = tuple(dict.fromkeys(each.source for each in found if each.line or each.page or "://" in each.source))
@@ -64,7 +67,9 @@ def result_of(
     ]
     if isinstance(output, str) and sources and state.rules(root).cite:
         earlier = [values.get(output_of(state.tasks[id])) for id in state.recalled]
-        warnings += _unfounded(output, found, [values.get(root.packet), [task.output for task in planned], earlier])
+        warnings += _unfounded(
+            values.redact(output), found, [values.get(root.packet), [task.output for task in planned], earlier]
+        )
         output = f"{output}\n\nSources: {', '.join(sources)}"
     elif outcome and outcome.unchecked and state.worker(root).models and (quotes := quotes_in(output)):
         try:
@@ -96,14 +101,14 @@ def result_of(
     )
 
 
-def recorded_result(journal: Journal, state: State, *, live: bool | None = None) -> Result[Any]:
+def recorded_result(journal: Journal, state: State, *, live: bool | None = None, exact: bool = False) -> Result[Any]:
     """For one who is not driving the run. Unless told, it is `live` if some process holds its lease."""
     words = journal.inbox().values()
     answered = {word.request for word in words if word.request}
     if undone := [word for word in words if word.kind == "undone"]:
         apply_undone(state := deepcopy(state), undone)
     live = journal.lease.held() if live is None else live
-    return result_of(journal.id, state, journal.values, live=live, answered=answered)
+    return result_of(journal.id, state, journal.values, live=live, answered=answered, exact=exact)
 
 
 def _conflicts(state: State, values: Values, team: TaskState) -> list[Conflict]:
