@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
+from chargehand.contracts.policies import within
 from chargehand.core import State
 from tests.simulation.scenario import Scenario
 from tests.simulation.violation import require, under
@@ -17,6 +18,13 @@ class Effect:
     name: str
     arguments: object
     attempt: int
+    planned: bool = False
+    """A model planned its task."""
+    key: str = ""
+    tool: bool = False
+    mended: bool = False
+    moved: bool = False
+    """Another task has taken its work over."""
     known: str = "unknown"
     """What the journal says of it."""
     receipt: object = None
@@ -31,6 +39,18 @@ class Effects:
         self._workers: dict[str, str] = {}
         self._requests: dict[str, e.Asked] = {}
         self._repeats_allowed: Counter[str] = Counter()
+        """By task, the approvals of a call that the person was told would repeat another."""
+        self._doubts_cleared: set[int] = set()
+        self._turn: dict[str, int] = {}
+        self._shown: dict[str, dict[int, tuple[int, int]]] = {}
+        """By task, the `once` calls that its current transcript has made or been answered with, and where."""
+        self._settled: set[int] = set()
+        """Calls in doubt that a person has confirmed, or that have been made again."""
+        self._standing: set[str] = set()
+        """The tasks that have succeeded, and have not been started afresh."""
+        self._undone_whole: set[str] = set()
+        self._deciding: set[str] = set()
+        self._planned: set[str] = set()
         self._cleared: set[str] = set()
         """Tasks for which a person has allowed a call in doubt to be made again."""
         self._approved: set[tuple[str, object]] = set()
@@ -48,6 +68,12 @@ class Effects:
         self._commands[command.call] = command
         if isinstance(command, c.Check | c.Route):
             return
+        if isinstance(command, c.Brief) and command.job.draft is None:
+            self._shown[started.task] = {}
+        if isinstance(command, c.Brief | c.TakeTurn):
+            self._turn[started.task] = command.call
+        elif isinstance(command, c.CallTool):
+            self._shown[started.task][command.call] = (self._turn[started.task], started.use)
         if not isinstance(command, c.Undo):
             self._workers[started.task], self._attempts[started.task] = command.job.worker, command.job.attempt
             return
@@ -71,7 +97,9 @@ class Effects:
         else:
             return
         if policy.effect == "once":
-            self._check_once(effect, command)
+            effect.planned, effect.key = under(job.task, tuple(self._planned)), job.key
+            effect.tool = isinstance(command, c.CallTool)
+            self._check_once(effect, command, repeatable=effect.tool and policy.repeatable)
             if act.has_effect:
                 self._once[command.call] = effect
 
@@ -101,23 +129,39 @@ class Effects:
     def approved(self, command: c.CallTool) -> bool:
         return (command.job.task, command.arguments) in self._approved
 
+    def _approve(self, request: e.Asked, answer: e.Answered) -> None:
+        if request.kind == "unknown_outcome":
+            self._doubt_answered(request, answer)
+        elif request.kind == "failure" and answer.given:
+            self._mend(each for each in self._once.values() if under(each.task, (request.about,)))
+        elif request.slot.startswith("approval:"):
+            self._repeats_allowed[request.task] += "exactly this call" in request.message
+            edited = answer.given.output if answer.given else request.detail
+            self._approved.add((request.task, edited if request.tool else None))
+
+    def _note_planner(self, event: e.Event) -> None:
+        match event:
+            case e.HelpAsked():
+                self._asked_in.setdefault(event.helper, (event.task, self._attempts[event.task]))
+                if self.scenario.workers[self._workers[event.task]].kind == "model":
+                    self._planned.add(event.helper)
+            case e.DutyAdded(role="plan" | "review"):
+                self._deciding.add(event.task)
+            case e.TasksAdded() if event.task in self._deciding:
+                self._planned.update(within(event.task, spec.id) for spec in event.proposal.specs)
+
     def recorded(self, event: e.Event, state: State) -> None:
+        self._note_planner(event)
         match event:
             case e.Asked():
                 self._requests[event.request] = event
             case e.Answered(approved=True):
-                request = self._requests[event.request]
-                if request.kind == "unknown_outcome":
-                    self._repeats_allowed[request.task] += 1
-                    self._cleared.add(request.task)
-                elif request.slot.startswith("approval:"):
-                    edited = event.given.output if event.given else request.detail
-                    self._approved.add((request.task, edited if request.tool else None))
+                self._approve(self._requests[event.request], event)
             case e.Checked(outcome=rewritten) if rewritten and self._commands[event.call].point == "arguments":
                 if (event.task, self._commands[event.call].subject.output) in self._approved:
                     self._approved.add((event.task, rewritten.output))
-            case e.HelpAsked():
-                self._asked_in.setdefault(event.helper, (event.task, self._attempts[event.task]))
+            case e.Replayed():
+                self._check_replay(event, state)
             case e.ToolReturned():
                 self._tool_returned(event)
             case e.FunctionReturned():
@@ -130,7 +174,7 @@ class Effects:
                 self._note_return(event.task)
                 self._workers.pop(event.task, None)
             case e.Undone():
-                self._undo(self._commands[event.call])
+                self.undo(self._commands[event.call])
             case e.TeamStopped():
                 self._stopped[event.task] = event.failure.kind
                 self._last_undo.pop(event.task, None)
@@ -139,27 +183,81 @@ class Effects:
 
     def check_doubts(self, state: State) -> None:
         """An effect that the journal knows nothing of, as when a rollback cut it off, must be reported as such."""
-        reported = {
-            call.call for by_task in state.once.values() for calls in by_task.values() for call in calls.values()
-        }
         for call, effect in self._once.items():
-            settled = effect.task in self._cleared or effect.known != "unknown"
-            require(settled or call in reported, "truth", "nothing tells of", effect)
+            settled = call in self._doubts_cleared or effect.known != "unknown"
+            require(settled or call in state.once_calls, "truth", "nothing tells of", effect)
 
-    def _check_once(self, effect: Effect, command: c.Call) -> None:
+    def check_verdict(self, state: State) -> None:
+        """What an ended run says of itself, against what was done."""
+        if state.root.failure and state.root.failure.kind == "rolled_back":
+            whole = tuple(task for task, _ in self.undone if task in self._undone_whole)
+            left = [each for call, each in self._once.items() if call not in self._doubts_cleared and not each.mended]
+            left = [each for each in left if not under(each.task, whole)]
+            left += (deed for deed in self._deeds if deed not in self.undone)
+            require(not left, "undo", "said to be rolled back, with", left)
+        for effect in self._once.values() if state.status == "succeeded" else ():
+            if effect.tool and effect.known == "raised" and not effect.mended and not effect.task.startswith("@"):
+                optional = (id for id, task in state.tasks.items() if task.spec.optional)
+                spared = any(under(effect.task, (id,)) and not under(id, tuple(self._planned)) for id in optional)
+                require(spared or effect.moved, "raised", "succeeded in spite of", effect)
+
+    def _doubt_answered(self, request: e.Asked, answer: e.Answered) -> None:
+        call = int(request.slot.rpartition(":")[2])
+        self._cleared.add(request.task)
+        if answer.given is None:
+            self._doubts_cleared.add(call)
+        elif (effect := self._once.get(call)) is not None and effect.known == "unknown":
+            self._learn(call, "returned", answer.given.output)
+        if answer.given is not None and self._has_undo(self._commands[call]) and call not in self._settled:
+            self._deeds.setdefault((self._commands[call].job.task, answer.given.output), len(self._deeds))
+            self._settled.add(call)
+
+    def _has_undo(self, command: c.Call) -> bool:
+        scenario = self.scenario
+        return (
+            scenario.tools[command.tool] if isinstance(command, c.CallTool) else scenario.workers[command.job.worker]
+        ).undo
+
+    def _check_replay(self, event: e.Replayed, state: State) -> None:
+        """The record answers a transcript once, and only for its own task's work."""
+        made = self._commands[event.call]
+        if isinstance(made, c.CallTool):
+            place = (self._turn[event.task], event.use)
+            first = self._shown[event.task].setdefault(event.call, place)
+            require(first == place, "stale", event, "answers a call that was made anew")
+        if made.job.task != event.task:
+            replaced = tuple(id for id, task in state.tasks.items() if task.replaced_by or task.helping)
+            require(
+                made.job.task not in self._standing or under(made.job.task, replaced),
+                "stale",
+                event,
+                "takes from",
+                made,
+            )
+            if effect := self._once.get(event.call):
+                effect.moved = True
+
+    def _check_once(self, effect: Effect, command: c.Call, *, repeatable: bool) -> None:
         earlier = {call: each for call, each in self._once.items() if each.name == effect.name}
-        same = [call for call, each in earlier.items() if each.arguments == effect.arguments]
-        own = [call for call in same if earlier[call].task == effect.task]
-        asked = self._repeats_allowed[effect.task]
-        for call in own:
-            require(earlier[call].known == "unknown" and asked, "once", command, "repeats", earlier[call])
-            del self._once[call]
-        if own:
-            self._repeats_allowed[effect.task] -= 1
-        elif same and "late" in effect.task and isinstance(command, c.CallTool):
-            require(effect.task in self._cleared, "once", command, "repeats", earlier[same[-1]])
+        same = {call: each for call, each in earlier.items() if each.arguments == effect.arguments}
+        own = [each for each in same.values() if each.task == effect.task]
+        done = (each.key for each in own if each.known == "returned")
+        require(not effect.tool or effect.key not in done, "keys", command, "has the key of an earlier effect")
+        if again := [call for call in same if call in self._doubts_cleared]:
+            del self._once[again[0]]
+            self._settled.add(again[0])
+        elif repeatable:
+            unseen = (call for call, each in same.items() if each in own and call not in self._shown[effect.task])
+            require(
+                all(same[call].known != "unknown" for call in unseen) or effect.task in self._cleared, "once", command
+            )
+            return
+        elif own or any(each.planned or effect.planned for each in same.values()):
+            allowed = self._repeats_allowed[effect.task] or effect.task in self._cleared
+            require(allowed, "once", command, "repeats", list(same.values())[-1])
+            self._repeats_allowed[effect.task] -= bool(self._repeats_allowed[effect.task] and effect.tool)
         elif any(each.task == effect.task and each.attempt < effect.attempt for each in earlier.values()):
-            approved = (effect.task, effect.arguments if isinstance(command, c.CallTool) else None) in self._approved
+            approved = (effect.task, effect.arguments if effect.tool else None) in self._approved
             require(approved or effect.task in self._cleared, "once", command, "follows an earlier attempt's call")
         for each in earlier.values():
             mine, theirs = self._asked_in.get(effect.task), self._asked_in.get(each.task)
@@ -170,15 +268,26 @@ class Effects:
     def _learn(self, call: int, known: str, receipt: object) -> None:
         if effect := self._once.get(call):
             effect.known, effect.receipt = known, receipt
+            if known == "returned":
+                self._mend(each for each in self._once.values() if each.name == effect.name)
+
+    def _mend(self, effects) -> None:
+        for effect in effects:
+            effect.mended |= effect.known == "raised"
 
     def _reset(self, event: e.TasksReset) -> None:
+        self._standing = {id for id in self._standing if not under(id, event.fresh) and id not in event.reopened}
+        self._deciding = {id for id in self._deciding if not under(id, event.fresh)}
+        self._planned = {id for id in self._planned if not under(id, event.fresh) or id in event.fresh}
         for team in event.reopened:
             self._stopped.pop(team, None)
         for call, effect in list(self._once.items()):
-            if event.forgive and effect.known == "raised" and under(effect.task, event.fresh):
+            if event.forgive and effect.known == "raised" and (effect.moved or under(effect.task, event.fresh)):
                 del self._once[call]
 
-    def _undo(self, command: c.Undo) -> None:
+    def undo(self, command: c.Undo) -> None:
+        """By this run or, for a deed that they share, by another."""
+        self._undone_whole.update([command.job.task] if command.tool is None else [])
         self.undone.add(deed := (command.job.task, command.result))
         self._once = {call: each for call, each in self._once.items() if (each.task, each.receipt) != deed}
 
@@ -199,6 +308,7 @@ class Effects:
         return output is not None
 
     def _ended(self, event: e.TaskEnded, state: State) -> None:
+        self._standing.update([event.task] if event.status == "succeeded" else [])
         worker = self._workers.pop(event.task, None)
         worker = None if self._note_return(event.task) else worker
         if event.status == "succeeded" and not event.reused and worker and self.scenario.workers[worker].undo:

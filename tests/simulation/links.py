@@ -46,7 +46,9 @@ class Links:
             case e.RetryAsked() | e.Forked():
                 self._called_off = False
                 self._given = set() if isinstance(event, e.Forked) else self._given
-            case e.Undone():
+            case e.AnswerWithdrawn():
+                self._verdict = "failed"
+            case e.Undone() | e.UndoneElsewhere():
                 self._given.clear()
             case e.TasksReset():
                 self._asked = {id: each for id, each in self._asked.items() if not self._reset(id, event)}

@@ -26,6 +26,8 @@ class People:
         self._reruns += request.kind in ("failure", "unknown_outcome", "undo_failed")
         if dice.chance(0.2) or (self._reruns > MOST_RERUNS and dice.chance(0.8)):
             return e.Answered(id, False, note=dice.pick("", "No."))
+        if request.allowable and dice.chance(0.3):
+            return e.Answered(id, True, for_run=True)
         supplies = dice.chance(0.9 if request.kind in ("question", "task") else 0.3)
         return e.Answered(id, True, self._given(state, request) if supplies else None)
 

@@ -15,6 +15,7 @@ from tests.simulation import audit
 from tests.simulation.disk import Disk
 from tests.simulation.effects import Effects
 from tests.simulation.elsewhere import Elsewhere
+from tests.simulation.forks import Source
 from tests.simulation.guards import Guards
 from tests.simulation.limits import Limits
 from tests.simulation.links import Links
@@ -63,6 +64,7 @@ class _Run:
         self.limits, self.effects, self.repeats = Limits(self.scenario), Effects(self.scenario), Repeats()
         self.guards, self.taint = Guards(self.scenario), Taint(self.scenario, self.effects)
         self.links, self.reports = Links(self.scenario), Reports()
+        self.source = Source(self.effects)
         self.schedule, self.holding = Schedule(self.scenario), dice.pick(0.0, 0.0, 0.0, 0.2)
         self.core, self.disk, self.now = self._core(State()), Disk(), 1000.0
         self.crashing, self.lagging = dice.pick(0.0, 0.02, 0.1), dice.pick(0.0, 0.1, 0.5)
@@ -138,6 +140,7 @@ class _Run:
             self.limits.recorded(event, self.now, state)
             self.repeats.recorded(event)
             self.effects.recorded(event, state)
+            self.source.recorded(event)
             self.guards.recorded(event, state)
             self.taint.recorded(event)
             self.links.recorded(event, state)
@@ -148,6 +151,7 @@ class _Run:
                 self.repeats.started(event, command)
                 self.effects.started(event, command)
                 self.guards.started(event, command)
+                self.source.started(command)
                 self.taint.started(command)
                 self.links.started(command)
                 self.schedule.started(command)
@@ -165,6 +169,7 @@ class _Run:
         if state.ended:
             audit.check_ending(state, self.world.outputs, self.effects.undone, self.seen)
             self.effects.check_doubts(state)
+            self.effects.check_verdict(state)
         if self.thorough:
             self.disk.recover(state)
         if self.dice.chance(0.1):
@@ -195,7 +200,7 @@ class _Run:
         if state.status != "running" and dice.chance(0.3):
             self.core = self._core(state)  # another process takes the run up
         if state.ended:
-            return [*dice.pick((), (e.RunResumed(),)), self.people.meddle(state)]
+            return [*dice.pick((), (e.RunResumed(),)), *self._meddle(state)]
         if state.status == "waiting" and state.reasons and dice.chance(0.8):
             self.now += dice.pick(0.0, 100.0)
             return [self.people.resume(state)]
@@ -211,8 +216,18 @@ class _Run:
         self.now += dice.random() * LONGEST_LAG if dice.chance(self.lagging) else 0.0
         batch = self._arrived()
         if self.people.whims and dice.chance(0.05):
-            batch.append(self.people.meddle(state))
+            batch += self._meddle(state)
+        elif self.source.exists and dice.chance(0.05):
+            batch += self.source.roll_back(self.now, state)
         return batch
+
+    def _meddle(self, state: State) -> list[e.Event]:
+        """A fork goes on as this run, and leaves its source behind."""
+        if self.source.exists and self.dice.chance(0.5):
+            return self.source.roll_back(self.now, state)
+        if isinstance(word := self.people.meddle(state), e.Forked):
+            self.source.keep(state)
+        return [word]
 
     def _arrived(self) -> list[e.Event]:
         batch: list[e.Event] = []

@@ -168,6 +168,7 @@ class Scenario:
         tools = dict.fromkeys((ASK_TOOL, PEER_TOOL), ToolPolicy(effect="read"))
         for name in ("a", "b"):
             effect, fallback = self.dice.choice(EFFECTS), self._maybe(f"{name}>spare")
+            repeatable = self.dice.chance(0.15)
             for key in (name, fallback) if fallback else (name,):
                 tools[key] = ToolPolicy(
                     effect=effect,
@@ -179,6 +180,7 @@ class Scenario:
                     rate=self._rate(),
                     taints=self.dice.chance(self.tainting),
                     guarded=effect == "once" and self.dice.chance(0.8),
+                    repeatable=effect == "once" and repeatable,
                 )
         return tools
 

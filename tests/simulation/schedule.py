@@ -100,8 +100,11 @@ class Schedule:
             # One that may have had its effect already has to stay with the worker that knows.
             if task.used_before or any(under(id, (task.id,)) for each in state.once.values() for id in each):
                 return []
-        elsewhere = state.once.get(f"worker:{task.worker}", {}).values() if task.late else ()
-        if any(call.status == "running" for calls in elsewhere for call in calls.values()):
+        calls = state.once_calls.values()
+        if any(
+            call.status == "running" and call.key == f"worker:{task.worker}" and _may_repeat(state, task, call)
+            for call in calls
+        ):
             return []  # It may be waiting for the outcome of the same call.
         if task.worker in state.spenders and task.kind == "function" and not task.unrouted and used_up(state, task):
             return []
@@ -149,3 +152,7 @@ class Schedule:
 
 def _urgency(task: TaskState) -> tuple:
     return not task.background, task.priority, task.rank
+
+
+def _may_repeat(state: State, task, call) -> bool:
+    return task.late or task.model_planned or state.tasks[call.task].model_planned

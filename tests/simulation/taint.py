@@ -21,6 +21,8 @@ class Taint:
         self._written: dict[str, bool] = {}
         """Whether such a plan added the task, or such a request."""
         self._asking: dict[tuple[str, str], bool] = {}
+        self._requests: dict[str, e.Asked] = {}
+        self._allowed: set[str] = set()
 
     def started(self, command: c.Call) -> None:
         self._calls[command.call], job = command, command.job
@@ -36,7 +38,7 @@ class Taint:
         elif isinstance(command, c.TakeTurn):
             self._exposed[job.task] |= self._any(entry.message for entry in command.transcript)
         elif isinstance(command, c.CallTool) and self.scenario.tools[command.tool].guarded:
-            allowed = not self._exposed[job.task] or self.effects.approved(command)
+            allowed = not self._exposed[job.task] or command.tool in self._allowed or self.effects.approved(command)
             require(allowed, "taint", "nobody approved", command)
 
     def recorded(self, event: e.Event) -> None:
@@ -46,6 +48,12 @@ class Taint:
                 self._untrusted.add(event.result)
             case e.ToolReturned() if command.tool == PEER_TOOL and self._any(_replies(command.job)):
                 self._untrusted.add(event.result)
+            case e.Asked():
+                self._requests[event.request] = event
+            case e.Answered(approved=True, for_run=True):
+                self._allowed.add(self._requests[event.request].tool)
+            case e.Forked():
+                self._allowed.clear()
             case e.HelpWanted():
                 exposed = self._exposed[event.task] or self.scenario.workers[command.job.worker].taints
                 self._asking.update({(event.task, request.key): exposed for request in event.requests})

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.core import (
     attempts,
+    effects,
     fans,
     fold_calls,
     ladder,
@@ -28,7 +29,9 @@ from chargehand.core.fold import _HANDLERS
 from chargehand.core.machine import Core
 from chargehand.core.state import State
 from chargehand.core.step import Step
-from tests.simulation import run
+from tests.simulation import audit, run, scenario
+from tests.simulation.effects import Effects
+from tests.simulation.people import People
 from tests.simulation.scenario import Scenario
 from tests.simulation.violation import Violation
 
@@ -47,12 +50,105 @@ def forget_a_functions_result(patch):
 
 
 def repeat_a_call_in_doubt(patch):
-    repeat = once._repeat
+    from_record = once._from_record
 
-    def hasty(step, task, tool, same, *rest, **more):
-        return "go" if same.status == "unknown" else repeat(step, task, tool, same, *rest, **more)
+    def hasty(step, task, same, detail):
+        return "go" if same.status == "unknown" else from_record(step, task, same, detail)
 
-    patch.setattr(once, "_repeat", hasty)
+    patch.setattr(once, "_from_record", hasty)
+
+
+def answer_a_new_call_from_the_record(patch):
+    same = effects.same_occurrence
+
+    def stale(state, task, key, inputs, use=None):
+        own = effects.own_call(state, task, key, inputs)
+        return own if own and own.status == "returned" else same(state, task, key, inputs, use)
+
+    patch.setattr(effects, "same_occurrence", stale)
+
+
+def answer_from_the_record_of_any_task(patch):
+    patch.setattr(effects, "replaces", lambda state, task, id: True)
+    _make_effects_common(patch)
+
+
+def repeat_a_call_unasked(patch):
+    repeated = once.repeated
+
+    def others_only(state, task, key, inputs):
+        return None if effects.own_call(state, task, key, inputs) else repeated(state, task, key, inputs)
+
+    patch.setattr(once, "repeated", others_only)
+
+
+def let_each_planned_task_make_the_call(patch):
+    patch.setattr(once, "repeated", effects.own_call)
+
+
+def give_a_repeat_the_same_key(patch):
+    patch.setattr(effects, "occurrence", lambda *args, **more: 0)
+
+
+def succeed_although_a_call_raised(patch):
+    patch.setattr(once, "failure_of", lambda calls: None)
+
+
+def _make_effects_common(patch):
+    tools = Scenario._tools
+
+    def rife(scenario):
+        scenario.undoing = 0.9
+        return tools(scenario)
+
+    patch.setattr(Scenario, "_tools", rife)
+    patch.setattr(scenario, "EFFECTS", ("once",))
+
+
+def _make_forks_common(patch):
+    meddle = People.meddle
+
+    def fork_first(people, state):
+        word = meddle(people, state)
+        work = [task.id for task in state.tasks.values() if task.id and task.role == "work"]
+        if work and not hasattr(people, "forked"):
+            people.forked, people.whims = True, 2
+            return e.Forked("earlier", work[-1])
+        return e.RollbackAsked() if people.dice.chance(0.5) else word
+
+    patch.setattr(People, "meddle", fork_first)
+    _make_effects_common(patch)
+
+
+def undo_again_in_a_fork(patch):
+    patch.setitem(_HANDLERS, e.UndoneElsewhere, None)
+    patch.setattr(audit, "check_ending", lambda *_: None)
+    patch.setattr(Effects, "_check_replay", lambda *_: None)
+    _make_forks_common(patch)
+
+
+def succeed_on_what_another_run_undid(patch):
+    patch.setattr(rollback, "undermined", lambda state: None)
+    _make_forks_common(patch)
+
+
+def leave_a_confirmed_effect(patch):
+    def deedless(state, event):
+        state.once_calls[event.call].deed = None
+        effects.confirmed(state, event)
+
+    patch.setitem(_HANDLERS, e.Confirmed, deedless)
+    _make_effects_common(patch)
+
+
+def always_say_rolled_back(patch):
+    patch.setattr(rollback, "remaining", lambda state: ())
+
+
+def allow_a_tool_without_a_word(patch):
+    answered = _HANDLERS[e.Answered]
+    patch.setitem(_HANDLERS, e.Answered, lambda state, event: answered(state, replace(event, for_run=True)))
+    _make_help_common(patch)
 
 
 def lose_a_wake_up(patch):
@@ -247,6 +343,17 @@ REMOTE = {drop_the_calls_at_a_takeover: "takeover", excuse_every_loss: "ends", c
         (reserve_nothing, "budget"),
         (forget_a_functions_result, "repeat"),
         (repeat_a_call_in_doubt, "once"),
+        (answer_a_new_call_from_the_record, "stale"),
+        (answer_from_the_record_of_any_task, "stale"),
+        (repeat_a_call_unasked, "once"),
+        (let_each_planned_task_make_the_call, "once"),
+        (give_a_repeat_the_same_key, "keys"),
+        (succeed_although_a_call_raised, "raised"),
+        (undo_again_in_a_fork, "undo"),
+        (succeed_on_what_another_run_undid, "truth"),
+        (leave_a_confirmed_effect, "undo"),
+        (always_say_rolled_back, "undo"),
+        (allow_a_tool_without_a_word, "taint"),
         (lose_a_wake_up, "ends"),
         (retry_for_ever, "ends"),
         (spin_in_one_step, "ends"),

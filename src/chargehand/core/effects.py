@@ -83,7 +83,8 @@ def occurrence(state: State, task: TaskState, use: Use, *, only_once: bool) -> i
         key, inputs = once_key(task, use.asked.tool), digest(use.asked.arguments)
         if same := same_occurrence(state, task, key, inputs, use):
             return same.occurrence
-        return sum(call.inputs == inputs and call.status == "returned" for call in own_calls(state, task, key))
+        made = (call for call in own_calls(state, task, key) if call.status in ("running", "returned"))
+        return max((call.occurrence + 1 for call in made if call.inputs == inputs), default=0)
     # With no other effect in between, an idempotent call that is made again is the same call.
     name = digest(use.asked.tool, use.asked.arguments)
     return task.attempt.occurrences.get(name, 0) - (task.attempt.last_effect == name)
@@ -143,7 +144,7 @@ def close_once(
     elif call.tool and worker.tools[started.name].undo:
         call.deed = _tool_deed(state, task, started, None)
     elif not call.tool and worker.undo:
-        call.deed = _task_deed(state, task, None)
+        call.deed = _task_deed(state, task, None, task.attempt)
 
 
 def _make_good(state: State, task: TaskState, call: OnceCall) -> None:
@@ -185,8 +186,6 @@ def confirmed(state: State, event: e.Confirmed) -> None:
     if deed is not None:
         deed.result = event.value
         _add(state, deed)
-        if by := state.undone_by.get(deed.id):
-            undone_elsewhere(state, e.UndoneElsewhere(deed.id, by))
 
 
 def forgive(state: State, task: TaskState) -> None:
@@ -239,30 +238,36 @@ def tool_returned(state: State, task: TaskState, started: e.CallStarted, event: 
         state.irreversible.setdefault(task.id, {})[tool_name(started.name)] = None
 
 
-def task_deed(state: State, task: TaskState, result: Value) -> None:
-    _add(state, _task_deed(state, task, result))
+def task_deed(state: State, task: TaskState, result: Value, attempt: Attempt | None) -> None:
+    _add(state, _task_deed(state, task, result, attempt))
 
 
 def _tool_deed(state: State, task: TaskState, started: e.CallStarted, result: Value) -> Deed:
     assert task.attempt is not None
-    arguments = task.attempt.uses[started.use].asked.arguments
-    inputs = digest(started.name, arguments)
-    deed = _deed(state, task, result, inputs, (inputs, started.occurrence), state.once_calls.get(started.call))
-    deed.tool, deed.arguments = started.name, arguments
+    use = task.attempt.uses[started.use]
+    inputs = digest(started.name, use.asked.arguments)
+    key = digest(use.key, inputs, started.occurrence)
+    deed = _deed(state, task, result, key, state.at, state.once_calls.get(started.call))
+    deed.tool, deed.arguments, deed.inputs = started.name, use.asked.arguments, inputs
     return deed
 
 
-def _task_deed(state: State, task: TaskState, result: Value) -> Deed:
+def _task_deed(state: State, task: TaskState, result: Value, attempt: Attempt | None) -> Deed:
     inputs = input_digest(state, task)
-    call = own_call(state, task, once_key(task, None), inputs)
-    return _deed(state, task, result, inputs, inputs if task.kind == "function" else task.attempts, call)
+    key = attempt.key if attempt and attempt.key else key_of(state, task.id)
+    key = digest(key, inputs if task.kind == "function" else task.attempts)
+    at = attempt.returned_at if attempt and attempt.returned_at else state.at
+    deed = _deed(state, task, result, key, at, own_call(state, task, once_key(task, None), inputs))
+    deed.inputs = inputs
+    return deed
 
 
-def _deed(state: State, task: TaskState, result: Value, inputs: str, what: object, call: OnceCall | None) -> Deed:
-    deed = Deed(task.id, task.worker, state.packets(task), result, item_of(state, task)[1], inputs=inputs)
+def _deed(state: State, task: TaskState, result: Value, key: str, at: float, call: OnceCall | None) -> Deed:
+    """Its id has the time of its call, which a fork shares only if it was made after that."""
+    deed = Deed(task.id, task.worker, state.packets(task), result, item_of(state, task)[1])
     deed.once, deed.background = call.call if call else 0, task.background
-    deed.key = digest(key_of(state, task.id), what, deed.once)
-    deed.id = digest(deed.key, call.at if call else state.at)
+    deed.key = digest(key, deed.once)
+    deed.id = digest(deed.key, call.at if call else at)
     deed.teams = tuple(each.id for each in state.lineage(task) if each.kind == "team")
     return deed
 
@@ -277,6 +282,8 @@ def _add(state: State, deed: Deed) -> None:
     state.keyed_deeds[deed.id] = place
     for id in deed.teams:
         state.deeds_below.setdefault(id, []).append(place)
+    if by := state.undone_by.get(deed.id):
+        undone_elsewhere(state, e.UndoneElsewhere(deed.id, by))
 
 
 def undone(state: State, deed: Deed) -> None:

@@ -8,6 +8,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.limits import Rate
 from chargehand.contracts.messages import Usage
 from chargehand.core import effects, ledger, taint
+from chargehand.core.jobs import key_of
 from chargehand.core.state import Attempt, Flight, State, TaskState
 
 
@@ -49,6 +50,8 @@ def _call_started(state: State, event: e.CallStarted) -> None:
         taint.inherit(state, task)  # A brief that is made again after a pause shows what the team has done since.
     if event.kind == "function" and (adapter := state.worker(task).adapter):
         state.adapters_called[task.worker] = adapter
+    if event.kind == "function" and attempt is not None and state.worker(task).undo:
+        attempt.key = key_of(state, task.id)
     if event.once:
         effects.open_once(state, task, event)
     if event.reserved is not None and attempt is not None:
@@ -64,6 +67,7 @@ def _call_started(state: State, event: e.CallStarted) -> None:
     elif event.kind == "tool" and attempt is not None:
         attempt.uses[event.use].running, attempt.uses[event.use].trouble = True, None
         attempt.uses[event.use].occurrence = event.occurrence
+        attempt.uses[event.use].key = key_of(state, task.id)
         _note_call(state, flight, f"tool:{event.name}", state.worker(task).tools[event.name].rate)
     elif event.kind == "function" and state.starts:
         _keep_place(state, flight, f"worker:{task.worker}", state.worker(task).rate)
@@ -105,7 +109,8 @@ def _checked(state: State, event: e.Checked) -> None:
 def _function_returned(state: State, event: e.FunctionReturned) -> None:
     if (started := land(state, event)).once:
         effects.close_once(state, state.tasks[event.task], started, "returned", event.outcome)
-    attempt_of(state, event).outcome = event.outcome
+    attempt = attempt_of(state, event)
+    attempt.outcome, attempt.returned_at = event.outcome, state.at
 
 
 def _help_wanted(state: State, event: e.HelpWanted) -> None:

@@ -103,6 +103,7 @@ def _task_ended(state: State, event: e.TaskEnded) -> None:
         _note_deed(state, task)
     if task.attempt is not None and task.kind == "model":
         _keep_words(state, task, task.attempt.paused or task.attempt)
+    attempt = task.attempt
     task.attempt = task.kept = task.trouble = None
     task.verdicts.clear()
     taint.ended(state, task, reused=event.reused)
@@ -115,7 +116,7 @@ def _task_ended(state: State, event: e.TaskEnded) -> None:
         return
     worker = state.worker(task)
     if task.role == "work" and worker.undo:
-        effects.task_deed(state, task, (returned or event.outcome).output)  # as it was before any rewrite
+        effects.task_deed(state, task, (returned or event.outcome).output, attempt)  # as it was before any rewrite
     if task.role == "work" and worker.breaker is not None and worker.breaker.last_good:
         state.last_good[input_digest(state, task)] = event.outcome
     if task.parts:
@@ -133,7 +134,7 @@ def _keep_words(state: State, task: TaskState, attempt: Attempt) -> None:
 def _note_deed(state: State, task: TaskState) -> None:
     """A function whose output the guardrails never let through has still done its work, which can be undone."""
     if task.kind == "function" and task.attempt and task.attempt.outcome and state.worker(task).undo:
-        effects.task_deed(state, task, task.attempt.outcome.output)
+        effects.task_deed(state, task, task.attempt.outcome.output, task.attempt)
 
 
 def _tasks_reset(state: State, event: e.TasksReset) -> None:

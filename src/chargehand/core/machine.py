@@ -49,8 +49,6 @@ class Core:
             self._approve_allowed(step)
         if self.state.status == "running":
             self._fire_timers(step)
-        if self.state.status == "running" and not self._winding_up() and (failure := rollback.undermined(self.state)):
-            ladder.stop_team(step, self.state.root, failure)
         if self.state.status == "running":
             self._settle(step)
             self._end_or_pause(step)
@@ -259,8 +257,11 @@ class Core:
     def _settle(self, step: Step) -> None:
         """Advances tasks until none can move. Those under way go first, then the queues, new ones, and subscribers."""
         state, agenda = self.state, step.agenda
+        undone = self._stop_if_undone(step)
         while True:
             while agenda.dirty:
+                if len(state.tasks_undone_by) != undone:
+                    undone = self._stop_if_undone(step)
                 agenda.marked.remove(id := agenda.dirty.popleft())
                 if task := state.tasks.get(id):
                     tasks.advance(step, task)
@@ -278,6 +279,13 @@ class Core:
                 tasks.advance(step, task, has_slot=True)
             else:
                 return
+
+    def _stop_if_undone(self, step: Step) -> int:
+        """A run does not go on from work that another has undone. Returns how many such tasks it has looked at."""
+        state = self.state
+        if state.tasks_undone_by and not self._winding_up() and (failure := rollback.undermined(state)):
+            ladder.stop_team(step, state.root, failure)
+        return len(state.tasks_undone_by)
 
     def _next_subscriber(self, step: Step) -> TaskState | None:
         return step.agenda.spare_slots.take(self.state) if not self.held and subscriptions.may_start(step) else None

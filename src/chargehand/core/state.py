@@ -79,6 +79,8 @@ class Use(Struct, omit_defaults=True):
     call: int = 0
     """The `once` call that was last started for it."""
     occurrence: int | None = None
+    key: str = ""
+    """The task's idempotency key when the call started. An undo in another run may change that meanwhile."""
 
 
 class Attempt(Struct, omit_defaults=True, gc=False):
@@ -105,6 +107,10 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     occurrences: dict[str, int] = {}
     """How often each tool call, by the digest of its tool and arguments, has had its effect."""
     last_effect: str = ""
+    key: str = ""
+    """For a function that has an undo, the idempotency key that it was called with."""
+    returned_at: float = 0.0
+    """When its function did, which may be long before its outcome has passed its checks."""
     outcome: Outcome | None = None
     folder: str = ""
     prefix: str = ""

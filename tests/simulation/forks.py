@@ -1,0 +1,54 @@
+"""The run that a fork leaves behind. It may be rolled back at any time, and undo what the two share."""
+
+from copy import deepcopy
+
+from chargehand.contracts import commands as c
+from chargehand.contracts import events as e
+from chargehand.core import Core, State
+from tests.simulation.effects import Effects
+from tests.simulation.violation import require
+
+
+class Source:
+    def __init__(self, effects: Effects) -> None:
+        self.effects = effects
+        self._state: State | None = None
+        self._claims: dict[int, str] = {}
+        """The ids of the deeds that the fork has begun to undo, by call. They stand for the store's claims."""
+        self._done: set[str] = set()
+        self._undos: dict[str, c.Undo] = {}
+
+    @property
+    def exists(self) -> bool:
+        return self._state is not None
+
+    def keep(self, state: State) -> None:
+        self._state = deepcopy(state)
+
+    def roll_back(self, now: float, fork: State) -> list[e.Event]:
+        """Plays its rollback on a core of its own, and gives the word that this leaves for the fork."""
+        core, self._state = Core(self._state), None
+        claimed = self._done | {id for call, id in self._claims.items() if call in fork.flights}
+        batch: list[e.Event] = [e.RunResumed(), e.RollbackAsked()]
+        words: list[e.Event] = []
+        while batch:
+            undos = [each for each in core.handle(now, *batch).commands if isinstance(each, c.Undo)]
+            batch = [e.Undone(each.job.task, each.call) for each in undos]
+            for each in undos:
+                if each.deed not in claimed:
+                    self._undos[each.deed] = each
+                    words.append(e.UndoneElsewhere(each.deed, "source"))
+        return words
+
+    def started(self, command: c.Call) -> None:
+        if isinstance(command, c.Undo):
+            self._claims[command.call] = command.deed
+
+    def recorded(self, event: e.Event) -> None:
+        if isinstance(event, e.Undone):
+            self._done.add(self._claims[event.call])
+        elif isinstance(event, e.UndoneElsewhere) and event.deed not in self._done:
+            undo = self._undos[event.deed]
+            require((undo.job.task, undo.result) not in self.effects.undone, "undo", "undone in both runs:", undo)
+            self._done.add(event.deed)
+            self.effects.undo(undo)
