@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.contracts.policies import within
-from chargehand.core import State
+from chargehand.core import State, rollback
 from tests.simulation.scenario import Scenario
 from tests.simulation.violation import require, under
 from tests.simulation.world import Act
@@ -189,7 +189,7 @@ class Effects:
 
     def check_verdict(self, state: State) -> None:
         """What an ended run says of itself, against what was done."""
-        if state.root.failure and state.root.failure.kind == "rolled_back":
+        if (failure := rollback.failure_now(state)) and failure.kind == "rolled_back":
             whole = tuple(task for task, _ in self.undone if task in self._undone_whole)
             left = [each for call, each in self._once.items() if call not in self._doubts_cleared and not each.mended]
             left = [each for each in left if not under(each.task, whole)]
@@ -242,8 +242,9 @@ class Effects:
         same = {call: each for call, each in earlier.items() if each.arguments == effect.arguments}
         own = [each for each in same.values() if each.task == effect.task]
         done = (each.key for each in own if each.known == "returned")
-        require(not effect.tool or effect.key not in done, "keys", command, "has the key of an earlier effect")
-        if again := [call for call in same if call in self._doubts_cleared]:
+        again = [call for call in same if call in self._doubts_cleared]
+        require(again or not effect.tool or effect.key not in done, "keys", command, "has an earlier effect's key")
+        if again:
             del self._once[again[0]]
             self._settled.add(again[0])
         elif repeatable:

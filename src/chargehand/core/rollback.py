@@ -103,6 +103,12 @@ def verdict(state: State) -> Failure:
     )
 
 
+def failure_now(state: State) -> Failure | None:
+    """The run's failure. Since its rollback ended, a subscriber may have run again, or a fork undone the rest."""
+    failure = state.root.failure
+    return verdict(state) if failure and failure.kind in ("rolled_back", "rollback_incomplete") else failure
+
+
 def note_undone(step: Step, event: e.UndoneElsewhere) -> None:
     """Records what another run has undone. A run that had succeeded on it no longer has."""
     state = step.state

@@ -89,7 +89,7 @@ def result_of(
         tasks,
         tuple(waiting),
         spent(root),
-        root.failure,
+        rollback.failure_now(state),
         sources,
         tuple(Unreadable(*each) for each in state.unreadable.items()),
         tuple(warnings),
