@@ -85,3 +85,20 @@ def test_data_that_is_written_as_json_text_is_the_same_data():
     assert (
         evaluate(echo_team(), [{"goal": "Say", "inputs": {"say": '{"a": [1]}'}, "exact": {"a": [1]}}]).team.score == 1
     )
+
+
+def test_scorers_get_the_real_output_and_reports_do_not(monkeypatch):
+    secret = "made-up-" + "0123456789" * 12
+    monkeypatch.setenv("SHOP_TOKEN", secret)
+
+    async def reveal(task):
+        return f"It is {secret}"
+
+    async def own(output, case):
+        return secret in output, output
+
+    team = Supervisor("t", workers=[Worker("w", function=reveal)])
+    cases = [{"goal": "a", "contains": "redacted"}, {"goal": "b", "exact": "no"}, {"goal": "c", "regex": "made-up-0"}]
+    evaluation = evaluate(team, cases, scorers=[own])
+    assert [each.team.score for each in evaluation.cases] == [0, 0, 1]
+    assert "made-up-01" not in str(evaluation.to_dict())

@@ -21,7 +21,6 @@ from chargehand.judging.scoring import Scorer, Scoring, find_scorers
 from chargehand.judging.sittings import Sitting, write
 from chargehand.judging.spending import Purse, total_usage
 from chargehand.models import resolve
-from chargehand.store.secrets import Redactor
 from chargehand.team.blocking import block_on
 from chargehand.team.caps import run_budget
 from chargehand.team.casting import Casting, Named
@@ -90,7 +89,7 @@ def evaluate(
         run_budget(each.policy, total)
     notes += () if scoring.own else gaps(read)
     source = os.path.abspath(cases) if isinstance(cases, str | os.PathLike) else [each.asked for each in read]
-    sitting = Sitting(store, "eval", digest(source, team.name, entrant.fingerprint), id)
+    sitting = Sitting(store, "eval", digest(source, team.name, entrant.fingerprint), id, deps)
     reference, before = (None, None) if against is None else saved_scores(against, sitting.folder)
     if before is not None and not any(each.digest in before for each in read):
         raise ConfigError(f"{against} has no result for any of these cases with these scorers. Save new results.")
@@ -101,7 +100,7 @@ def evaluate(
     for notice in cap_notices(entrant.policy, run_budget(entrant.policy, entrant.budget, total)):
         progress(f"warning: {notice}")
     running = Running(
-        sitting, Purse(sitting, total or Budget(), deps), scoring, entrants, plan, Redactor(deps), progress
+        sitting, Purse(sitting, total or Budget(), deps), scoring, entrants, plan, sitting.redact, progress
     )
     results = block_on(running.all(read, width))
     gates = Gates(min_score, before, tolerance, match_baseline)

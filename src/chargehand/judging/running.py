@@ -116,7 +116,12 @@ class Running:
         if _may_go_on(result) and not (asks and "waiting" in case.checks.get("status", ())):
             return _unscored(ran, _cause(result))
         answer = answer_of(result)
-        scores = await self.scoring.scores(case, result, answer)
+        exact = answer_of(ran.exact)
+        scores = await self.scoring.scores(case, ran.exact, exact)
+        if exact != answer:
+            # These quote the start of the answer, and a secret that is cut in two can't be redacted.
+            for name in scores.keys() & {"exact", "fields"}:
+                scores[name] = (scores[name][0], "does not match" * (scores[name][0] < 1))
         if result.status == "waiting":
             scores.setdefault("status", (0.0, "it did not end within its caps"))
         crashed, cause = _crashed(result) and result.status not in case.checks.get("status", ()), _cause(result)
@@ -145,7 +150,7 @@ class Running:
 
 
 def _unscored(ran: Ran, cause: str) -> Scored:
-    result, seconds = ran
+    result, seconds, _ = ran
     return Scored(
         run=result.id,
         status=result.status,

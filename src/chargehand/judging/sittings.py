@@ -11,6 +11,7 @@ from chargehand.contracts.errors import ConfigError, StoreError
 from chargehand.contracts.results import Result
 from chargehand.store import Store
 from chargehand.store.folder import protect
+from chargehand.store.secrets import Redactor
 from chargehand.team.session import Location
 from chargehand.trace.results import result_of
 from chargehand.trace.saving import save
@@ -21,12 +22,14 @@ _NAME = re.compile(r"\w[\w-]{0,59}")
 class Ran(NamedTuple):
     result: Result[Any]
     seconds: float
+    exact: Result[Any]
+    """With no secret redacted. It is for scorers, and never for a judge or a report."""
 
 
 class Sitting:
     """Only one that was left unfinished is taken up unasked. Old runs would hide a change to a helper or a document."""
 
-    def __init__(self, store: Location, kind: str, subject: str, id: str | None) -> None:
+    def __init__(self, store: Location, kind: str, subject: str, id: str | None, deps: object = None) -> None:
         """`subject` is a digest of what is being measured."""
         if id is not None and not (isinstance(id, str) and _NAME.fullmatch(id)):
             raise ConfigError(f"{id!r} can't be the id. Use up to 60 letters, digits, _ or -.")
@@ -36,6 +39,8 @@ class Sitting:
             self.id = id or self._unfinished() or f"{kind}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}"
             self.statuses = {each.id: each.status for each in opened.list() if each.id.startswith(f"{self.id}.")}
             """Of the runs that it has so far."""
+        self.redact = Redactor(deps)
+        """It also learns the secrets in each run that is read."""
 
     def run_id(self, label: str, digest: str) -> str:
         words = re.sub(r"[^\w-]+", "-", label)[:60].strip("-")
@@ -56,8 +61,12 @@ class Sitting:
         """A run's result as plain data, whatever the team's output type."""
         with Store(self.store) as store:
             journal = store.open(id)
-            state = journal.load()
-            return Ran(result_of(id, state, journal.values), round(state.seconds, 3))
+            state, values = journal.load(), journal.values
+            values.redact = self.redact
+            result = result_of(id, state, values)
+            outcomes = (task.outcome for task in state.tasks.values() if task.outcome)
+            sealed = any(values.is_sealed(outcome.output) for outcome in outcomes)
+            return Ran(result, round(state.seconds, 3), result_of(id, state, values.exact) if sealed else result)
 
     def _unfinished(self) -> str | None:
         with suppress(OSError, UnicodeDecodeError):

@@ -54,7 +54,9 @@ class Stage:
     """
 
     def __init__(self, source: Journal, state: State, task: TaskState, target: Journal) -> None:
-        self._from, self._state, self._task, self._target = source.values, state, task, target
+        # The target learns the secrets that are read from the source, and so seals them again.
+        source.values.redact = target.values.redact
+        self._from, self._state, self._task, self._target = source.values.exact, state, task, target
         self._events: list[e.Event] = []
         self._calls = 0
 
