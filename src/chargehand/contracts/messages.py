@@ -45,6 +45,8 @@ class FileVersion(Struct, frozen=True, array_like=True):
     digest: str
     page: int = 1
     pages: int = 1
+    secrets: str = ""
+    """The reference of a sealed list of the file's secrets, for a process that resumes without knowing them."""
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
