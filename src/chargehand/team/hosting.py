@@ -179,7 +179,7 @@ async def serving(
         host.executor = Executor(Dispatches(opened.database), presence)
         ours = Crew({key: member for key, member in members.items() if member.pool in pools}, {})
         stack.push_async_callback(host.runner.close)
-        await host.runner.start(ours.blocking_code(), terms_of(ours, deps, Redactor(deps)))
+        await host.runner.start(ours.blocking_code(), terms_of(ours, deps, Redactor(deps)), deps)
         await stack.enter_async_context(presence.shown())
         stack.callback(asyncio.create_task(host.executor.watch()).cancel)
         drain = asyncio.Event()
