@@ -1,5 +1,7 @@
 """The extract team reads each document until it has a row, and keeps only what the document says."""
 
+import re
+
 import pydantic
 import pytest
 
@@ -158,6 +160,30 @@ def test_a_list_is_followed_onto_the_next_page_without_its_made_up_items(extract
     mixed = {"guests": [*second, "Nobody"]}
     task, _ = extract(text, {"guests": ["string"]}, {"guests": first}, mixed, mixed)
     assert task.output["guests"] == [f"Guest {number}" for number in range(20)]
+
+
+def guests_on_the_page(request):
+    return {"guests": re.findall(r"Guest \w+", request.messages[-1].content)}
+
+
+@pytest.mark.parametrize("context_tokens", [100_000, 4096])
+def test_a_long_list_is_read_to_its_end_with_its_equal_items(tmp_path, context_tokens):
+    guests = [f"Guest {number:03}" for number in range(170)]
+    guests[20] = guests[3]
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "a.txt").write_text("\n".join(f"{guest} {'.' * 90}" for guest in guests))
+    model = ScriptedModel({"": guests_on_the_page}, small=True, context_tokens=context_tokens)
+    result = load_team("extract").run(
+        "Go", files=tmp_path / "in", inputs={"schema": {"guests": ["string"]}}, model=model
+    )
+    assert result.tasks[1].output["guests"] == guests
+
+
+def test_a_list_that_outlasts_the_turns_fails_its_document(extract):
+    text = "\n".join(f"Guest {number:03} {'.' * 90}" for number in range(400))
+    task, _ = extract(text, {"guests": ["string"]}, *[guests_on_the_page] * 30)
+    assert task.status == "failed"
+    assert "guests may go on past page" in task.error.message
 
 
 def test_a_larger_model_may_look_for_itself_but_only_in_its_document(extract, tmp_path):

@@ -58,7 +58,7 @@ class Extraction:
 def extraction_of(store: str | Path, id: str) -> Extraction:
     with Store(store) as opened:
         journal = opened.open(id)
-        state, values = journal.load(), journal.values
+        state, values = journal.load(), journal.values.exact
         schema = values.typed(state.root.packet, Packet).inputs.get("schema") if state.root.packet else None
         plan = state.rules(state.root).plan
         packet = next((spec.packet for spec in plan.specs if spec.id == ROWS), None) if plan else None

@@ -14,7 +14,7 @@ from chargehand.steps.working import SEARCH_TOOL
 
 READ_TOOL = "read_file"
 MOST_LOOKS = 5
-"""Pages and searches that code adds to a document's first page."""
+"""Pages and searches that code adds to a document's first page, beside those that a list runs on to."""
 FIELDS_A_SEARCH = 3
 LAST_LINES = 4
 """A list with an item this near the foot of a page may go on overleaf."""
@@ -37,6 +37,7 @@ class Filling:
         self._searched: set[str] = set()
         self._read = [1]
         self._looks = 0
+        self._followed = 0
         self._on_page = True
         self._repairs = 0
         self._sent_back: set[str] = set()
@@ -66,6 +67,8 @@ class Filling:
             self._repairs, self.asked = self._repairs + 1, list(faults)
             self._sent_back.update(field.name for field in faults)
             raise Invalid(prompt("extract_repair", faults="\n".join(faults.values())), "evidence")
+        if self._running_on and (page := self._read[-1] + 1) <= self._pages and page not in self._read:
+            return self._follow(page, last=last)
         if not last and self._looks < MOST_LOOKS and (lookup := self._look_further()):
             self._looks += 1
             return lookup
@@ -82,7 +85,11 @@ class Filling:
         except Invalid as error:
             self._refused[name] = str(error)
             return str(error)
-        parts, fault = field.parts(value, seen), ""
+        # A list's next items are on the newest page, and looking through all the others grows with the list.
+        parts, fault = field.parts(value, seen[-1:] if continued else seen), ""
+        if continued and any(part.copied and part.place is None for part in parts):
+            parts = field.parts(value, seen)
+        given = value
         single = self._small and parts and not isinstance(value, dict | list)
         if single and patient and (rivals := field.rivals(parts[0], seen)):
             return f"{name}: you wrote {compact(value)}, but the text says {' and '.join(map(compact, rivals[:2]))}"
@@ -96,15 +103,30 @@ class Filling:
             value = [each for index, each in enumerate(value) if index not in bad]
             parts = [part for part in parts if part.path[1] not in bad]
         if continued and isinstance(value, list):
-            earlier = self._values[name]
-            value = [*earlier, *(each for each in value if each not in earlier)]
-            parts = field.parts(value, seen)
-        elif self._looks and self._small and not self._belongs(field, parts, seen):
+            further = self._further(field, value, seen)
+            kept = {index for index, each in enumerate(given) if each in further}
+            value = [*self._values[name], *further]
+            parts = [*self._parts[name], *(part for part in parts if part.path[1] in kept)]
+        elif (self._looks or self._followed) and self._small and not self._belongs(field, parts, seen):
             return ""
         self._keep(field, value, parts)
         if isinstance(value, list) and self._on_page and _reaches_foot(parts, seen[-1]):
             self._running_on.add(name)
         return fault
+
+    def _further(self, field: Field, items: list[Any], seen: Sequence[Passage]) -> list[Any]:
+        """A model may say earlier items again. One that the new page has too is a second, equal item."""
+        earlier, page = self._values[field.name], seen[-1]
+        start = (page.page or 0, page.line or 0)
+        shown_before = any((each.page or 0, each.line or 0) >= start for each in seen[:-1] if each.page == page.page)
+        if shown_before or (len(earlier) > 1 and items[: len(earlier)] == earlier):
+            return [each for each in items if each not in earlier]
+
+        def is_on_page(item: Any) -> bool:
+            copied = [part for part in field.parts([item], [page]) if part.copied]
+            return bool(copied) and all(part.place for part in copied)
+
+        return [each for each in items if each not in earlier or is_on_page(each)]
 
     def _keep(self, field: Field, value: Any, parts: Sequence[Part]) -> None:
         places = [part.place for part in parts if part.place]
@@ -118,13 +140,25 @@ class Filling:
         beside = [part.place.around for part in parts if part.place] or [each.text for each in seen[1:]]
         return any(map(field.hinted_in if field.required else field.named_in, beside))
 
+    def _follow(self, page: int, *, last: bool) -> Lookup:
+        """A list is read to its end, since a row with part of it would look whole."""
+        if last:
+            raise Invalid(
+                f"{self._path}: {', '.join(sorted(self._running_on))} may go on past page {page - 1} of {self._pages}, "
+                "and the worker has no turn left. Split the document, or raise `max_turns` of a `read_first` worker.",
+                "cannot",
+            )
+        self._followed += 1
+        wanted = {field.name for field in self._missing()} | self._doubted | self._running_on
+        return self._turn_to(page, [field for field in self._fields if field.name in wanted])
+
+    def _missing(self) -> list[Field]:
+        return [field for field in self._fields if self._values.get(field.name, []) == []]
+
     def _look_further(self) -> Lookup | None:
         unread = [page for page in range(1, self._pages + 1) if page not in self._read]
-        missing = [field for field in self._fields if self._values.get(field.name, []) == []]
+        missing = self._missing()
         wanted = [field for field in self._fields if field in missing or field.name in self._doubted]
-        if self._running_on and self._read[-1] + 1 in unread:
-            going_on = [field for field in self._fields if field in wanted or field.name in self._running_on]
-            return self._turn_to(self._read[-1] + 1, going_on)
         self._running_on.clear()
         if not wanted or not unread:
             return None
