@@ -2,7 +2,9 @@
 
 import pytest
 
+from chargehand.contracts.tooling import ToolError
 from chargehand.testing import ScriptedModel
+from chargehand.tools.git.repository import Repository
 from tests.review.kit import APP, FLAW, FLAWED, found, gaps, lines, replying, shown
 
 PASSWORD = "correct-horse-battery"
@@ -146,3 +148,17 @@ def test_a_line_in_gitignore_hides_no_code_from_the_gate(repo):
     assert PASSWORD not in sent(model)
     report = repo.report(fail_on="high", scope=[".", "new.py"])
     assert (report["complete"], report["files"]) == (True, [".gitignore", "app.py", "new.py"])
+
+
+def test_the_git_tools_hide_credentials_and_ignored_files(repo):
+    repo.write("app.py", FLAWED)
+    repo.write("id_rsa", PASSWORD)
+    repo.write("local.txt", PASSWORD)
+    repo.commit()
+    repo.write(".gitignore", "local.txt\n")
+    repository = Repository(repo.root, (), small=False)
+    said = repository.commit("HEAD", 1).text
+    assert FLAW in said and PASSWORD not in said
+    for name in ("id_rsa", "local.txt"):
+        with pytest.raises(ToolError, match="is hidden"):
+            repository.file("HEAD", name, 1)

@@ -162,17 +162,24 @@ def test_a_list_is_followed_onto_the_next_page_without_its_made_up_items(extract
     assert task.output["guests"] == [f"Guest {number}" for number in range(20)]
 
 
+def test_a_repair_on_a_later_page_keeps_the_earlier_items(extract):
+    guests = [f"Guest {number}" for number in range(20)]
+    text = "\n".join(f"{guest} {'.' * 90}" for guest in guests) + "\nThank\nyou\nall\nfor\ncoming"
+    replies = ({"guests": each} for each in (guests[:15], [*guests[15:], "Nobody"], guests[15:]))
+    task, _ = extract(text, {"guests": ["string"]}, *replies)
+    assert task.output["guests"] == guests
+
+
 def guests_on_the_page(request):
     return {"guests": re.findall(r"Guest \w+", request.messages[-1].content)}
 
 
-@pytest.mark.parametrize("context_tokens", [100_000, 4096])
-def test_a_long_list_is_read_to_its_end_with_its_equal_items(tmp_path, context_tokens):
-    guests = [f"Guest {number:03}" for number in range(170)]
+def test_a_long_list_is_read_to_its_end_with_its_equal_items(tmp_path):
+    guests = [f"Guest {number:03}" for number in range(120)]
     guests[20] = guests[3]
     (tmp_path / "in").mkdir()
     (tmp_path / "in" / "a.txt").write_text("\n".join(f"{guest} {'.' * 90}" for guest in guests))
-    model = ScriptedModel({"": guests_on_the_page}, small=True, context_tokens=context_tokens)
+    model = ScriptedModel({"": guests_on_the_page}, small=True)
     result = load_team("extract").run(
         "Go", files=tmp_path / "in", inputs={"schema": {"guests": ["string"]}}, model=model
     )

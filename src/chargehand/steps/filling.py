@@ -33,6 +33,8 @@ class Filling:
         self._parts: dict[str, Sequence[Part]] = {}
         self._doubted: set[str] = set()
         self._running_on: set[str] = set()
+        self._earlier: dict[str, tuple[list[Any], Sequence[Part]]] = {}
+        """What each list that runs on held before the newest page, so that a repair replaces only that page's items."""
         self._refused: dict[str, str] = {}
         self._searched: set[str] = set()
         self._read = [1]
@@ -67,6 +69,7 @@ class Filling:
             self._repairs, self.asked = self._repairs + 1, list(faults)
             self._sent_back.update(field.name for field in faults)
             raise Invalid(prompt("extract_repair", faults="\n".join(faults.values())), "evidence")
+        self._earlier = {}
         if self._running_on and (page := self._read[-1] + 1) <= self._pages and page not in self._read:
             return self._follow(page, last=last)
         if not last and self._looks < MOST_LOOKS and (lookup := self._look_further()):
@@ -76,7 +79,7 @@ class Filling:
 
     def _offer(self, field: Field, value: Any, seen: Sequence[Passage], *, patient: bool) -> str:
         """Keeps what holds of a value. Returns what is wrong with it, if that is worth another turn."""
-        name, continued = field.name, field.name in self._running_on
+        name, continued = field.name, field.name in self._earlier
         self._running_on.discard(name)
         if value is None or _is_blank(field, value, seen):
             return ""
@@ -105,8 +108,8 @@ class Filling:
         if continued and isinstance(value, list):
             further = self._further(field, value, seen)
             kept = {index for index, each in enumerate(given) if each in further}
-            value = [*self._values[name], *further]
-            parts = [*self._parts[name], *(part for part in parts if part.path[1] in kept)]
+            value = [*self._earlier[name][0], *further]
+            parts = [*self._earlier[name][1], *(part for part in parts if part.path[1] in kept)]
         elif (self._looks or self._followed) and self._small and not self._belongs(field, parts, seen):
             return ""
         self._keep(field, value, parts)
@@ -116,7 +119,7 @@ class Filling:
 
     def _further(self, field: Field, items: list[Any], seen: Sequence[Passage]) -> list[Any]:
         """A model may say earlier items again. One that the new page has too is a second, equal item."""
-        earlier, page = self._values[field.name], seen[-1]
+        earlier, page = self._earlier[field.name][0], seen[-1]
         start = (page.page or 0, page.line or 0)
         shown_before = any((each.page or 0, each.line or 0) >= start for each in seen[:-1] if each.page == page.page)
         if shown_before or (len(earlier) > 1 and items[: len(earlier)] == earlier):
@@ -149,6 +152,7 @@ class Filling:
                 "cannot",
             )
         self._followed += 1
+        self._earlier = {name: (self._values[name], self._parts[name]) for name in self._running_on}
         wanted = {field.name for field in self._missing()} | self._doubted | self._running_on
         return self._turn_to(page, [field for field in self._fields if field.name in wanted])
 
