@@ -23,6 +23,10 @@ class Stored(Runs):
         """A command to paste into the shell that this one was typed in."""
         return shlex.join(["chargehand", *words, *self._flag])
 
+    def show(self, id: str) -> Result[Any]:
+        """With secrets redacted, since it is printed."""
+        return self._result(id, exact=False)
+
     def origin(self, id: str) -> Origin:
         with self._open(id) as (_, state):
             return state.origin

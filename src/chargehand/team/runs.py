@@ -45,9 +45,8 @@ class Runs:
             return store.list()
 
     def show(self, id: str) -> Result[Any]:
-        with Store(self._store) as store:
-            journal = store.open(id)
-            return standing(store, journal, journal.load())
+        """The result as it stands. Its outputs are as `run` returns them, with no secret redacted."""
+        return self._result(id, exact=True)
 
     def metrics(self, ids: str | Sequence[str]) -> "Metrics":
         """Those of one run, or of several pooled, where a fork counts only for what it did itself."""
@@ -103,9 +102,10 @@ class Runs:
                 if state.origin.engine is not None:
                     bring_home(store, journal, state, for_good=False)
                 words = journal.inbox()
-                earlier = [order_of(word, word.note) for word in words.values() if word.kind in REOPENING]
+                orders = (word for word in words.values() if word.kind in (*REOPENING, "undone"))
+                earlier, confirming = [order_of(word, word.note) for word in orders], _confirming(journal, state)
                 step = Core(state).handle(time.time(), e.RunResumed(), *earlier, e.CancelAsked(self._by))
-                if state.ended:
+                if state.ended and not confirming:
                     journal.commit(journal.prepare(step.events, state, tuple(words)))
                     journal.flush()
                     return
@@ -127,7 +127,7 @@ class Runs:
     def rollback(self, id: str) -> None:
         """Asks for the run to stop, and for all that it did to be compensated, the latest first."""
         with self._open(id) as (journal, state):
-            if not any(deed.status == "done" for deed in state.deeds):
+            if not any(deed.status == "done" for deed in state.deeds) and not _confirming(journal, state):
                 raise ConfigError(f'Run "{id}" has done nothing that declares an `undo`, or it is already undone.')
             self._post(journal, Word("rollback"))
 
@@ -144,7 +144,7 @@ class Runs:
                 taken = {info.id for info in store.list()}
                 new_id = next(name for n in range(1, len(taken) + 2) if (name := f"{id[:180]}-fork{n}") not in taken)
             # An answer is for one run only, or one approval would allow two calls.
-            pending = [word for word in journal.inbox().values() if word.kind == "fork"]
+            pending = [word for word in journal.inbox().values() if word.kind in ("fork", "undone")]
             store.copy(journal, new_id, [*pending, Word("fork", self._by, note=id, tasks=(task,))])
         return new_id
 
@@ -165,6 +165,11 @@ class Runs:
                 store.remove(id)
             store.shrink()
         return doomed
+
+    def _result(self, id: str, *, exact: bool) -> Result[Any]:
+        with Store(self._store) as store:
+            journal = store.open(id)
+            return standing(store, journal, journal.load(), exact=exact)
 
     def _respond(self, id: str, request: str | None, word: Word) -> str:
         with self._open(id) as (journal, state):
@@ -200,9 +205,9 @@ class Runs:
             yield journal, journal.load()
 
 
-def standing(store: Store, journal: Journal, state: State) -> Result[Any]:
+def standing(store: Store, journal: Journal, state: State, *, exact: bool = False) -> Result[Any]:
     """The result as it stands, for one who is not driving the run."""
-    result = recorded_result(journal, state)
+    result = recorded_result(journal, state, exact=exact)
     if state.origin.engine and (unserved := stalls(store.database, journal, state)):
         others = (each for each in result.waiting if each.kind not in ("interrupted", "resume"))
         return replace(result, status="waiting", waiting=(*unserved, *others))
@@ -210,6 +215,12 @@ def standing(store: Store, journal: Journal, state: State) -> Result[Any]:
         request = Waiting("resume", "resume", f"A {kind} has been asked for. It starts when the run is resumed.")
         return replace(result, status="waiting", waiting=(request,))
     return result
+
+
+def _confirming(journal: Journal, state: State) -> bool:
+    """Whether the inbox holds a person's word that a call in doubt took effect."""
+    requests = (state.requests.get(word.request) for word in journal.inbox().values() if word.kind == "answer")
+    return any(request and request.kind == "unknown_outcome" for request in requests)
 
 
 def _reopening(journal: Journal) -> str | None:
