@@ -191,7 +191,7 @@ class Session:
         return self._result(journal, state, [posting.NO_CACHE] if uncached else [])
 
     def _result(self, journal: Journal, state: State, unrecorded: Sequence[str] = ()) -> Result[Any]:
-        result = result_of(journal.id, state, journal.values)
+        result = result_of(journal.id, state, journal.values, exact=True)
         warnings = [*result.warnings, *_lost_in_agent_files(self.team), *unrecorded]
         if self.team.output is not None and state.root.outcome is not None:
             try:
