@@ -53,6 +53,8 @@ class ToolPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """It needs approval in a task that has read untrusted content."""
     repeatable: bool = False
     """A `once` tool that sets a state, as a write does. Each call is made and undone, and none asks as a repeat."""
+    undeclared: bool = False
+    """Its effect is `once` only because it declares none, so it may be one that reads."""
 
 
 class TeamPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):

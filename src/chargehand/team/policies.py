@@ -191,6 +191,7 @@ def _tool_policies(tools: Mapping[str, Tool], *, guarded: bool) -> dict[str, Too
             rate=each.rate,
             taints=each.taints,
             repeatable=each.repeatable,
+            undeclared=not each.declares_effect,
             guarded=guarded and each.effect == "once" and not each.harmless,
         )
         for name, each in tools.items()
