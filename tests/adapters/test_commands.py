@@ -101,14 +101,15 @@ def test_it_gets_only_the_secrets_that_it_is_given_and_they_are_not_recorded(mon
     monkeypatch.setenv("OPENAI_API_KEY", "never-given")
     line = 'echo "${OPENAI_API_KEY:-none} ${#SHOP_TOKEN} $SHOP_TOKEN $REGION"; echo "using $SHOP_TOKEN" >&2'
     result = run(Worker("w", command=line, env={"SHOP_TOKEN": "given-to-the-command", "REGION": "europe-west"}))
-    assert output(result) == "none 20 [redacted] europe-west" and b"given-to-the" not in stored()
+    assert output(result) == "none 20 given-to-the-command europe-west" and b"given-to-the" not in stored()
     assert capfd.readouterr().err == "using [redacted]\n"
 
 
 def test_its_secrets_are_known_by_the_same_rules_as_a_servers():
     env = {"SHOP_PAT": "b1-hidden", "API_KEY_PROD": "b2-hidden-0123456789", "SORT_KEY": "customer_id"}
     result = run(Worker("w", command="echo $SHOP_PAT $API_KEY_PROD $SORT_KEY", env=env))
-    assert output(result) == "[redacted] [redacted] customer_id"
+    assert output(result) == "b1-hidden b2-hidden-0123456789 customer_id"
+    assert b"[redacted] [redacted] customer_id" in stored()
 
 
 def test_a_script_with_no_first_line_is_explained_and_not_retried():
