@@ -41,7 +41,8 @@ class Cache:
     def key(self, command: TakeTurn, request: ModelRequest) -> str:
         """The output limit is left out, since it moves with the budget."""
         sent = [(each.role, each.content, each.tool_calls, each.tool_call_id, each.native) for each in request.messages]
-        who = (command.model, self._identities[command.model], command.job.worker, self._state.origin.user)
+        user = self._state.origin.user
+        who = (command.model, self._identities[command.model], command.job.worker, *([user] if user else []))
         return sha256(encode((who, sent, request.tools, request.output_schema)).encode()).hexdigest()
 
     async def recall(self, command: TakeTurn, key: str) -> ModelReply | None:
