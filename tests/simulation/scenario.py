@@ -181,6 +181,7 @@ class Scenario:
                     taints=self.dice.chance(self.tainting),
                     guarded=effect == "once" and self.dice.chance(0.8),
                     repeatable=effect == "once" and repeatable,
+                    undeclared=effect == "once" and name == "b" and not repeatable,
                 )
         return tools
 

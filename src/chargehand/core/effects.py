@@ -1,6 +1,6 @@
 """Keeps the record of what calls did: the `once` calls that were made, and the deeds that can be undone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal
 
 from chargehand.contracts import events as e
@@ -38,18 +38,26 @@ def same_occurrence(state: State, task: TaskState, key: str, inputs: str, use: U
 
     An attempt's nth call with some arguments is the nth on record with them, so none answers it twice.
     """
-    seen: Iterable[int] = ()
-    if use is not None and task.attempt is not None:
-        if use.call in state.once_calls:
-            return state.once_calls[use.call]
-        seen = task.attempt.seen
+    if use is not None and use.call in state.once_calls:
+        return state.once_calls[use.call]
     calls = reversed(list(latest_calls(state, key, inputs))) if task.late else own_calls(state, task, key)
-    repeatable = use is not None and state.worker(task).tools[use.asked.tool].repeatable
     for call in calls:
-        fits = call.inputs == inputs and call.call not in seen and (not repeatable or call.status == "unknown")
+        fits = call.inputs == inputs and (use is None or _can_answer(state, task, call))
         if fits and (call.holder == task.id or replaces(state, task, call.holder)):
             return call
     return None
+
+
+def _can_answer(state: State, task: TaskState, call: OnceCall) -> bool:
+    """A tool that declares nothing may read, so its result is stale once the attempt is past a later effect."""
+    assert task.attempt is not None
+    tools, seen = state.worker(task).tools, task.attempt.seen
+    if call.call in seen or (tools[call.tool].repeatable and call.status != "unknown"):
+        return False
+    if not tools[call.tool].undeclared or call.status != "returned":
+        return True
+    later = (state.once_calls[number].tool for number in seen if number > call.ended and number in state.once_calls)
+    return all(name in tools and tools[name].repeatable for name in later)
 
 
 def replaces(state: State, task: TaskState, id: str) -> bool:
@@ -83,7 +91,9 @@ def occurrence(state: State, task: TaskState, use: Use, *, only_once: bool) -> i
         key, inputs = once_key(task, use.asked.tool), digest(use.asked.arguments)
         if same := same_occurrence(state, task, key, inputs, use):
             return same.occurrence
-        made = (call for call in own_calls(state, task, key) if call.status in ("running", "returned"))
+        # One that follows a call that raised, or was left in doubt, has its key, so that a server can tell.
+        open_ = {each.call for each in task.attempt.uses if each.entry is None}
+        made = (call for call in own_calls(state, task, key) if call.status == "returned" or call.call in open_)
         return max((call.occurrence + 1 for call in made if call.inputs == inputs), default=0)
     # With no other effect in between, an idempotent call that is made again is the same call.
     name = digest(use.asked.tool, use.asked.arguments)

@@ -10,7 +10,7 @@ from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import ANY
 from chargehand.contracts.values import Value, digest
 from chargehand.core import effects
-from chargehand.core.jobs import input_digest, item_of
+from chargehand.core.jobs import input_digest
 from chargehand.core.state import OnceCall, State, TaskState, Use
 from chargehand.core.step import Step, denial
 
@@ -35,9 +35,6 @@ def rule(step: Step, task: TaskState, inputs: str, detail: Value, use: Use | Non
         return "go"
     if (earlier := repeated(state, task, key, inputs)) is not None:
         return _wait_for(step, task, earlier) if earlier.status == "running" else "repeat"
-    if task.model_planned and any(_twins(state, task, other) for other in step.boarding):
-        step.agenda.park(task, f"once:{step.next_call}")
-        return "wait"
     attempts = [call.attempt for call in effects.own_calls(state, task, key)]
     if helped := state.once_for.get(task.id, {}).get(key):
         attempts.append(helped)
@@ -51,11 +48,6 @@ def repeated(state: State, task: TaskState, key: str, inputs: str) -> OnceCall |
     index = (key, inputs) if task.model_planned or task.late else (key, inputs, "planned")
     calls = (effects.own_call(state, task, key, inputs), next(effects.latest_calls(state, *index), None))
     return max(filter(None, calls), key=lambda call: call.call, default=None)
-
-
-def _twins(state: State, task: TaskState, other: TaskState) -> bool:
-    alike = task.spec.fingerprint == other.spec.fingerprint and item_of(state, task) == item_of(state, other)
-    return alike and input_digest(state, task) == input_digest(state, other)
 
 
 def repeat_doubt(state: State, task: TaskState, key: str, inputs: str) -> str:
