@@ -217,7 +217,7 @@ class _Run:
         batch = self._arrived()
         if self.people.whims and dice.chance(0.05):
             batch += self._meddle(state)
-        elif self.source.exists and dice.chance(0.05):
+        elif self.source.exists and dice.chance(0.5 if state.root.lead.undoing else 0.05):
             batch += self.source.roll_back(self.now, state)
         return batch
 
