@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from chargehand import ConfigError, Runs, tool, worker
+from chargehand import ConfigError, Memory, Runs, tool, worker
 from chargehand.testing import ScriptedModel, call
-from tests.supervision.kit import agent, by_id, forever, kinds, noting, task, team, until
+from tests.supervision.kit import agent, by_id, forever, kinds, noting, sql, task, team, until
 
 PLAN = [task("pay", "charge"), task("send", "ship", after=["pay"])]
 
@@ -69,6 +69,33 @@ def test_effects_that_a_run_and_its_fork_each_had_are_each_undone():
         for id in "rf":
             step(id)
     assert log == ["pay", "pay", "refund", "refund"]
+
+
+def test_what_a_fork_undid_before_the_store_kept_claims_is_not_undone_again(tmp_path):
+    log, store = [], tmp_path / "store"
+    crew, runs = shop(log), Runs(store)
+    crew.run("Go", id="r", store=store)
+    runs.fork("r", "send", new_id="f")
+    runs.rollback("r")
+    crew.resume("r", store=store)
+    sql(store, "DELETE FROM undos")
+    sql(store, "DELETE FROM inbox WHERE body LIKE '%undone%'")
+    runs.rollback("f")
+    assert (crew.resume("f", store=store).error.kind, log.count("refund")) == ("rolled_back", 1)
+
+
+def test_a_run_whose_work_was_undone_leaves_nothing_in_memory():
+    async def refund(task, output):
+        pass
+
+    workers = noting([], "charge", effect="once", undo=refund), agent(ScriptedModel({"": "Sent."}), name="ship")
+    crew = team(*workers, plan=PLAN, memory=True)
+    crew.run("Go", id="r")
+    Runs().fork("r", "send", new_id="f")
+    assert {each.run for each in Memory().list()} == {"r"}
+    Runs().rollback("f")
+    crew.resume("f")
+    assert "r" not in {each.run for each in Memory().list()}
 
 
 def test_two_rollbacks_at_once_undo_it_once():

@@ -8,7 +8,8 @@ from chargehand.contracts.words import Word
 from chargehand.core import State, rollback
 from chargehand.core.agenda import Agenda
 from chargehand.core.step import Step
-from chargehand.store.database import Database
+from chargehand.store import memory_index
+from chargehand.store.database import Connection, Database
 from chargehand.store.journal import Journal
 from chargehand.store.values import encode
 
@@ -39,6 +40,7 @@ class Undos:
     def claim(self, deed: str, *, insist: bool) -> Claim | None:
         """None if this run may now undo it. With `insist` it takes over from one that failed or whose process died."""
         self._ids = dict(self._database.rows(_FAMILY, self._run))
+        self._import_journals()
         live = {run for run, id in self._ids.items() if run != self._run and self._database.lease(id).held()}
         these = f"deed = ? AND run IN ({', '.join(map(str, self._ids))})"
         with self._database.transaction() as connection:
@@ -51,6 +53,16 @@ class Undos:
             connection.execute(f"DELETE FROM undos WHERE {these}", (deed,))
             connection.execute("INSERT INTO undos (run, deed, status) VALUES (?, ?, 'running')", (self._run, deed))
         return None
+
+    def _import_journals(self) -> None:
+        """Reads each other run once, for what it undid in a store whose format had no claims."""
+        for run, id in self._ids.items():
+            if run == self._run or self._database.rows("SELECT 1 FROM undos WHERE run = ? AND deed = ''", run):
+                continue
+            deeds = Journal(self._database, id, run).load().deeds
+            rows = [(run, id) for id in ("", *(deed.id for deed in deeds if deed.status == "undone"))]
+            with self._database.transaction() as connection:
+                connection.executemany("INSERT INTO undos VALUES (?, ?, 'done') ON CONFLICT DO NOTHING", rows)
 
     def close(self, deed: str, status: Status) -> None:
         """An undo that is done leaves word in the inboxes of the other runs, in the same transaction."""
@@ -70,20 +82,27 @@ class Undos:
                 continue
             try:
                 journal.acquire()
-                _record_words(journal)
+                _record_words(self._database, journal)
             except ConfigError:
                 continue  # It has just been resumed, and reads its own inbox, or it has been pruned.
             finally:
                 journal.release()
 
 
-def _record_words(journal: Journal) -> None:
+def _record_words(database: Database, journal: Journal) -> None:
     words = journal.inbox()
     if not words or any(word.kind != "undone" for word in words.values()):
         return
     journal.lessons = (lambda *_: ()) if journal.remembers else None
     state = journal.load()
-    journal.commit(journal.prepare(apply_undone(state, list(words.values())), state, tuple(words)))
+    batch = journal.prepare(apply_undone(state, list(words.values())), state, tuple(words))
+
+    def forget(connection: Connection, run: int) -> None:
+        """What the run left in memory may tell of work that no longer stands."""
+        database.take_turn(connection, "memory")
+        memory_index.drop(database, connection, "team = ? AND run_number = ?", state.origin.name, run)
+
+    journal.commit(batch._replace(also=forget) if state.tasks_undone_by else batch)
     journal.flush()
 
 
