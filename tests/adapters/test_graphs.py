@@ -135,7 +135,7 @@ def test_an_interrupt_goes_to_a_person_and_earlier_nodes_run_once(saver, monkeyp
     assert question(run(fresh())) == '{"ok":"?"}'
     assert question(answer(fresh(), True)) == '{"ok":"?"} (question 2)'
     result = answer(fresh(), {"n": 2})
-    assert (output(result), result.usage.input_tokens) == ("Draft with [redacted]: [True, {'n': 2}]", 100)
+    assert (output(result), result.usage.input_tokens) == ("Draft with hunter2-hunter2: [True, {'n': 2}]", 100)
     assert b"hunter2" not in stored() and bool(lasting.storage) == (saver is Lasting)
 
 

@@ -115,7 +115,7 @@ def test_headers_are_sent_and_never_recorded(remote, tmp_path, monkeypatch):
     path.write_text(f"workers:\n  w: {{a2a: '{remote.url}', headers: {{X-Pass: 'Bearer ${{SHOP}}'}}}}")
     assert load_team(path).run("ask me").status == "waiting"
     assert {each[b"x-pass"] for each in remote.headers} == {b"Bearer open-sesame-123"}
-    assert load_team(path).run("say open-sesame-123").output == "[redacted]" and b"sesame" not in stored()
+    assert load_team(path).run("say open-sesame-123").output == "open-sesame-123" and b"sesame" not in stored()
 
 
 @pytest.mark.parametrize(("status", "kind", "attempts"), [(401, "cannot", 1), (503, "error", 3)])

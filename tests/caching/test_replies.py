@@ -243,9 +243,10 @@ def test_secrets_stay_out_and_prune_clears_it(monkeypatch):
     team = team_of(counting("It is hunter2-hunter2, {}"))
     run(team, id="first")
     assert b"It is [redacted], 1" in cache_file().read_bytes()
-    assert not cache_file().stat().st_mode & 0o077
+    assert b"hunter2" not in cache_file().read_bytes() and not cache_file().stat().st_mode & 0o077
+    assert run(team).output == {"t": "It is hunter2-hunter2, 1"}
     Runs().prune(["first"])
-    assert run(team).output == {"t": "It is [redacted], 2"}
+    assert run(team).output == {"t": "It is hunter2-hunter2, 2"}
 
 
 def test_the_least_recently_used_go_first(monkeypatch):

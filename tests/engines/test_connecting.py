@@ -139,7 +139,7 @@ def test_a_run_goes_through_tls_with_a_key(site, secured):
     settings |= {"CHARGEHAND_ENGINE": url, "TEMPORAL_TLS_SERVER_NAME": "server"}
     site.work(env=settings)
     said = {"id": "said", "worker": "echo", "inputs": {"value": f"It is {KEY}"}}
-    assert site.json(*site.plan(said), env=settings)["output"] == {"said": "It is [redacted]"}
+    assert site.json(*site.plan(said), env=settings)["output"] == {"said": f"It is {KEY}"}
 
 
 def test_each_command_exits_2(site, postgres):

@@ -17,9 +17,8 @@ DATA = {"text": f'a "{SECRET}"\nb', "owners": dict(zip(TOKENS, ("ann", "bob", "c
 
 
 @pytest.fixture(autouse=True)
-def known(monkeypatch, tmp_path):
+def known(monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", SECRET)
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 
 
 @worker

@@ -1,4 +1,4 @@
-"""Neither `deps` nor secrets reach the store's files, a model or a result."""
+"""Neither `deps` nor secrets reach the store's files or a model."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 from pydantic import SecretStr
 
-from chargehand import Runs, Supervisor, ToolContext, Worker, tool, worker
+from chargehand import Runs, ToolContext, Worker, tool, worker
 from chargehand.testing import ScriptedModel, call
 from tests.store.kit import stored
 from tests.supervision.kit import agent, last, task, team
@@ -46,8 +46,8 @@ def test_a_secret_is_taken_out_wherever_it_enters(location, monkeypatch):
     Runs().steer("r", SECRET)
     result = crew.resume("r")
 
-    assert result.output == {"a": "token=[redacted]", "c": "[redacted]"}
-    assert SECRET[:7] not in f"{result} {model.requests} {stored(location)}"
+    assert result.output == {"a": "token=[redacted]", "c": SECRET}
+    assert SECRET[:7] not in f"{[each.error for each in result.tasks]} {model.requests} {stored(location)}"
     assert b"token=[redacted]" in stored(location)
 
 
@@ -80,7 +80,8 @@ def test_a_credential_in_deps_that_code_lets_slip_is_redacted(deps, secret):
     async def careless(task):
         return f"used {secret}"
 
-    assert team(careless).run("Go", deps=deps).output == "used [redacted]"
+    assert team(careless).run("Go", id="r", deps=deps).output == f"used {secret}"
+    assert "used [redacted]" in str(Runs().transcript("r", "goal"))
 
 
 @pytest.mark.parametrize("word", ["objective", "assistant", "passages", "tool_calls"])
@@ -100,11 +101,12 @@ def test_common_words_in_settings_are_no_secrets_and_a_real_redaction_is_reporte
     monkeypatch.setenv("DATABASE_URL", "postgres://postgres:postgres@localhost/shop")
     monkeypatch.setenv("SORT_KEY", "customer_id")
     monkeypatch.setenv("SHOP_KEY", "k3y-0f-the-shop")
+    monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
 
-    @worker
-    async def tell(task):
-        return ["postgres:16", "customer_id", "k3y-0f-the-shop"]
+    @tool(effect="read")
+    async def tell() -> str:
+        return "postgres:16 customer_id k3y-0f-the-shop"
 
-    result = Supervisor("team", workers=[tell]).run("goal")
-    assert result.output == ["postgres:16", "customer_id", "[redacted]"]
+    result = team(agent(ScriptedModel([call("tell"), last]), tell)).run("Go", plan=[task("a", "agent")])
+    assert result.output == {"a": "postgres:16 customer_id [redacted]"}
     assert result.warnings == ("Text that matched a secret in SHOP_KEY was redacted.",)

@@ -80,7 +80,7 @@ class Extracting(Working):
         if tool is None:
             raise Invalid(f"A `read_first` worker needs `{READ_TOOL}` among its task's `allowed_tools`.", "cannot")
         context = ToolContext(
-            scope=desk.scope(self.job),
+            scope=desk.exact.scope(self.job),
             folder=str(desk.crew.folder) if desk.crew.folder else None,
             cache=desk.cache,
             redact=desk.values.redact,

@@ -39,4 +39,4 @@ async def rejoin(
             link = await posting.connect(address, origin.name)
             first = e.RunResumed(state.policy, caps, replace(origin, engine=str(address)))
             await posting.hand_over(link, opened, journal, state, first, watcher, wait=wait)
-        return result_of(id, state, journal.values)
+        return result_of(id, state, journal.values, exact=True)
