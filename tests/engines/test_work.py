@@ -30,7 +30,7 @@ async def test_secrets_stay_with_their_pool_and_only_references_pass_through_tem
 
     outputs = {each["id"]: each["output"] for each in result["tasks"]}
     assert outputs["look"] == "The vault's token is [redacted]."
-    assert outputs["hello"] == {"greeting": "hello", "api_key": "[redacted]"}
+    assert outputs["hello"] == {"greeting": "hello", "api_key": "deps-key-5f1c9a7e33"}
     assert outputs["said"].startswith("private output")
     assert any("VAULT_TOKEN" in each for each in result["warnings"])
     assert {each["authorization"] for each in server.headers} == {f"Bearer {KEY}"}

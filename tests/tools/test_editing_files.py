@@ -86,6 +86,7 @@ def test_a_bare_mark_is_put_back_where_only_one_secret_fits(file):
         rewrite(lambda text: re.sub(r":\w+\]", "]", text), "copy.ini"),
         rewrite(lambda text: text.replace("[redacted:", "[redacted:x")),
         rewrite(lambda text: text.replace("= [redacted", "= x[redacted")),
+        rewrite(lambda text: text.replace("= [redacted", f"= {'.' * 300}[redacted")),
     ],
 )
 def test_a_write_that_would_lose_copy_or_show_a_secret_is_sent_back(file, edit):

@@ -15,6 +15,8 @@ MARK = "[redacted]"
 PLACEHOLDER = re.compile(r"\[redacted:\w{1,40}\]", re.IGNORECASE)
 """It also matches one that was miscopied, which must not be written as it stands."""
 
+_LONGEST_WORD = 200
+"""Pages and excerpts may be cut within a longer one, and neither half of a secret would be redacted."""
 _LETTERS = str.maketrans("0123456789abcdef", "bcdfghjkmnpqrtvw")
 
 Replace = Callable[[str, Callable[[str], str]], str]
@@ -109,14 +111,19 @@ def _with_secrets(context: EditContext, path: str, content: str, former: str) ->
             f'{MARK} stands for a secret that you were not shown, so nothing was written to "{path}". To keep one of '
             "the file's secrets, read the file and copy its placeholder. If you mean the word, write [REDACTED]."
         )
+    buried = _in_long_words(content) - _in_long_words(shown) - literal
     content = PLACEHOLDER.sub(put_back, content)
     placeholders.replace(content, count)
-    if any(times > 0 for times in used.values()):
+    if buried or any(times > 0 for times in used.values()):
         raise ToolError(
             f'A secret in "{path}" would be run together with other text or parted from its own, so nothing was '
             "written. Keep each placeholder as it stands in the file."
         )
     return content
+
+
+def _in_long_words(text: str) -> set[str]:
+    return {each for word in text.split() if len(word) > _LONGEST_WORD for each in PLACEHOLDER.findall(word)}
 
 
 def _with_placeholders(content: str, shown: str) -> str:
