@@ -213,7 +213,7 @@ def _without_body(text: str, mark: Callable[[str], str], *, opened: bool, closed
     body = set(lines[: _adjoining(lines)] if opened else ())
     if closed and (last := _adjoining((size - end, size - start) for start, end in reversed(lines))):
         body |= {*lines[-last:], *(run for run in runs if run[0] > lines[-1][0])}
-    kept, at = [], 0
+    kept, at = list[str](), 0
     for start, end in sorted(body):
         kept += (text[at:start], mark(text[start:end]))
         at = end

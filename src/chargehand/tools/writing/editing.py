@@ -134,5 +134,5 @@ def _with_placeholders(content: str, shown: str) -> str:
     lines = []
     for line in content.split("\n"):
         same = known.get(line.strip(), ()) if MARK in line else ()
-        lines.append(line.replace(line.strip(), *same) if len(same) == 1 else line)
+        lines.append(line.replace(line.strip(), next(iter(same))) if len(same) == 1 else line)
     return "\n".join(lines)
