@@ -81,7 +81,7 @@ def test_a_credential_in_deps_that_code_lets_slip_is_redacted(deps, secret):
         return f"used {secret}"
 
     assert team(careless).run("Go", id="r", deps=deps).output == f"used {secret}"
-    assert "used [redacted]" in str(Runs().transcript("r", "goal"))
+    assert "used [redacted]" in str(Runs().transcript("r", "careless"))
 
 
 @pytest.mark.parametrize("word", ["objective", "assistant", "passages", "tool_calls"])

@@ -54,6 +54,7 @@ def test_secrets_stay_through_an_approval_and_a_rollback(file, tmp_path, monkeyp
     file.write_text(former := f"{CONFIG}image = warehouse:16\n{KEY}\n")
     edit = rewrite(lambda text: text.replace("= 80", "= 81").replace(":16", ":17"))
     crew, model = editor(file, [READ, edit], on_untrusted="ask")
+    monkeypatch.delenv("DB_PASSWORD")
     Runs().approve("r")
     assert crew.resume("r").status == "succeeded"
     assert file.read_text() == former.replace("= 80", "= 81").replace(":16", ":17")

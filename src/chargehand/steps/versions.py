@@ -1,5 +1,6 @@
 """Keeps track of the files that a task has read, so that `write_file` can tell what a write would lose."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -34,8 +35,12 @@ class FileTracker:
         tools = desk.member(command.job).tools.values()
         self._roots = [each.root for each in (*tools, tool) if isinstance(each, WriteTool)]
         self._reads = isinstance(tool, Builtin) and tool.function.__name__ == "read_file"
+        values = desk.values
+        self._results = [values.typed(each.message, Message) for each in command.transcript if each.message]
+        for ref in {each.secrets for result in self._results for each in result.versions if each.secrets}:
+            values.exact.raw(ref)  # Unsealing them makes them known to a process with another environment.
         # Looking at a file's secrets here shows them to no one, so it is no cause for a warning.
-        quiet = copy(desk.values.redact)
+        quiet = copy(values.redact)
         quiet.met = {}
         self._placeholders = Placeholders(quiet.replace)
         self._before: dict[str, tuple[str, bytes | None]] = {}
@@ -48,8 +53,7 @@ class FileTracker:
         pages: dict[str, dict[int, str]] = {}
         given = (*job.packets, job.item, *job.results.values())
         withheld = bool(values.redact.met) or any(map(values.is_sealed, given))
-        for entry in self._command.transcript:
-            message = values.typed(entry.message, Message) if entry.message else Message("tool")
+        for message in self._results:
             withheld = withheld or bool(PLACEHOLDER.search(message.content))
             for each in message.versions:
                 earlier = {page: digest for page, digest in pages.get(each.path, {}).items() if page <= each.pages}
@@ -86,7 +90,7 @@ class FileTracker:
         """A user's tool has read a file if it was given the file's name and returned all of its text."""
         page = next(((each.page, each.pages) for each in output.shown if each.page), _WHOLE)
         return tuple(
-            FileVersion(file_key(real), digest, *page)
+            FileVersion(file_key(real), digest, *page, self._secrets_in(data))
             for real, (digest, data) in self._before.items()
             if data is not None and (self._reads or _is_shown(data, output.text))
         )
@@ -99,6 +103,11 @@ class FileTracker:
 
         passages = tuple(replace(each, text=hide(each.text)) for each in output.passages)
         return replace(output, text=hide(output.text), passages=passages)
+
+    def _secrets_in(self, data: bytes) -> str:
+        values = self._desk.values
+        known = values.redact.known_in(json.dumps(data.decode(errors="replace"), ensure_ascii=False))
+        return values.put(list(known)) if known else ""
 
     def _keyed(self) -> Placeholders:
         return Placeholders(self._placeholders.replace, self._desk.values.key.derived("placeholders"))
