@@ -143,17 +143,20 @@ def test_interrupts_side_by_side_and_in_a_subgraph():
     class Log(TypedDict):
         log: Annotated[list, operator.add]
 
+    class Inner(Log):
+        odd: list
+
     ran = []
 
     def prepare(state):
         ran.append("prepare")
-        return {"log": [{1: float("inf")}]}
+        return {"odd": [{1: float("inf")}]}
 
     def inner(state):
-        return {"log": [f"{interrupt('Inner?')} {state['log']}"]}
+        return {"log": [f"{interrupt('Inner?')} {state['odd']}"]}
 
     builder = StateGraph(Log).add_node("left", lambda state: {"log": [interrupt("Left?")]})
-    builder.add_node("right", chain(Log, prepare, inner)).add_edge(START, "left").add_edge(START, "right")
+    builder.add_node("right", chain(Inner, prepare, inner)).add_edge(START, "left").add_edge(START, "right")
     both = Worker("w", agent=builder.compile())
     result = run(both)
     for _ in range(2):

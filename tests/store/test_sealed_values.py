@@ -51,7 +51,7 @@ def test_inputs_items_and_outputs_reach_code_and_the_caller_whole(location):
     plan = [task("a", "find"), task("l", "listing"), task("b", "echo", after=["a"], for_each="l")]
     result = team(find, listing, echo).run("Go", id="r", plan=plan, inputs={"given": SECRET})
     assert result.output["b"] == [[{"given": SECRET}, each, DATA] for each in TOKENS]
-    assert Runs().result("r").output == result.output
+    assert Runs().show("r").output == result.output
     assert not leaks(location)
 
 

@@ -129,10 +129,15 @@ def test_many_open_an_old_store_at_once(url, postgres, monkeypatch):
     with monkeypatch.context() as old:
         old.setattr("chargehand.store.postgres.database.MIGRATIONS", MIGRATIONS[:2])
         old.setattr("chargehand.store.postgres.database.FORMAT", 2)
-        entry = Memory().add("t", "Prices are net.")
+        with Store() as store, store.database.transaction() as connection:
+            connection.execute(
+                """INSERT INTO memory (team, key, kind, run_number, at, untrusted, subject, text, evidence, terms)
+                VALUES ('t', 'k', 'fact', 0, 1, 0, '', 'Prices are net.', '[]', 'prices are net')"""
+            )
     assert "calls" not in tables(url)
     with ThreadPoolExecutor(8) as threads:
-        assert list(threads.map(lambda _: Memory().list(), range(8))) == [[entry]] * 8
+        listed = list(threads.map(lambda _: Memory().list(), range(8)))
+    assert [(entry.text, entry.user) for [entry] in listed] == [("Prices are net.", None)] * 8
     assert "calls" in tables(url) and sql(url, "SELECT * FROM chargehand_format") == [(FORMAT,)]
 
 
