@@ -21,6 +21,7 @@ Path = tuple[Step, ...]
 ALIAS = "alias"
 SQLITE = "sqlite3.Connection"
 _DEEPEST = 16
+_PYDANTIC_VALUES = ("__pydantic_private__", "__pydantic_extra__")
 _NEVER_COMPARED = ("chargehand", "logging", "os", "typing", "threading", "_thread", "asyncio", "queue", "weakref")
 
 
@@ -112,7 +113,8 @@ class Survey:
 
 
 def _named(attributes: dict[str, Any]) -> dict[Step, Any]:
-    return {("attribute", name): each for name, each in attributes.items() if not is_dunder(name)}
+    named = (name for name in attributes if not is_dunder(name) or name in _PYDANTIC_VALUES)
+    return {("attribute", name): attributes[name] for name in named}
 
 
 def _base_in_c(kind: type) -> type:

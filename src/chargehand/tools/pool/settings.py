@@ -17,12 +17,13 @@ from typing import Any, Literal, NamedTuple
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.tools.pool import logs, modules, open_files
-from chargehand.tools.pool.failures import STAY_HERE
 from chargehand.tools.pool.fingerprints import ALIAS, SQLITE, Fingerprint, Path, Step, Survey
 from chargehand.tools.pool.killing import MARK
 from chargehand.tools.pool.pickling import copied_globals, dump_outward, homes_of, importing, load_outward
 from chargehand.tools.pool.references import SCALARS, References, attributes_of, cells_of, is_program
 from chargehand.tools.pool.wire import Bytes
+
+_OR_STAY = "Or pass thread=True or make the function async, so that it runs in the supervisor's process."
 
 
 class Change(NamedTuple):
@@ -86,7 +87,7 @@ def check_files(references: References) -> None:
     """Raises ConfigError for an open file that the pool can't write to as well."""
     for label, file in references.files:
         if why := open_files.why_unshareable(file):
-            raise ConfigError(f"Blocking code runs in pool processes, and `{label}` {why}. Or: {STAY_HERE}")
+            raise ConfigError(f"Blocking code runs in pool processes, and `{label}` {why}. {_OR_STAY}")
         file.flush()
 
 
@@ -229,7 +230,7 @@ def _refusal(path: Path, why: str) -> ConfigError:
     label = "".join({"module": name, "item": f"[{name!r}]", "context": ""}.get(how, f".{name}") for how, name in path)
     return ConfigError(
         f"Blocking code runs in pool processes, which import modules afresh. `{label}` was set after its import, and "
-        f"{why}. Make it in the worker's `setup`, or at import. Or: {STAY_HERE}"
+        f"{why}. Make it in the worker's `setup`, or at import. {_OR_STAY}"
     )
 
 
