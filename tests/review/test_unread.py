@@ -159,6 +159,7 @@ def test_the_git_tools_hide_credentials_and_ignored_files(repo):
     repository = Repository(repo.root, (), small=False)
     said = repository.commit("HEAD", 1).text
     assert FLAW in said and PASSWORD not in said
+    assert "Hidden files that changed, and are not shown: 2." in said
     for name in ("id_rsa", "local.txt"):
         with pytest.raises(ToolError, match="is hidden"):
             repository.file("HEAD", name, 1)

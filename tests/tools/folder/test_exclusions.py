@@ -106,3 +106,13 @@ def test_for_each_fails_if_every_file_is_ignored(docs):
     result = over_files(docs.root)
     assert result.status == "failed"
     assert "a.txt. Name them in the task's `scope`" in result.dead[0].error.message
+
+
+@pytest.mark.parametrize("named", ["id_rsa", "a.log", "{.env,b.txt}"])
+def test_a_models_plan_cannot_name_them(docs, named):
+    docs.write(RULES | dict.fromkeys(["id_rsa", "a.log", ".env", "b.txt"], "text"))
+    tasks = [{"id": id, "worker": "reader", "objective": f"Read {id}", "scope": [named]} for id in "ab"]
+    model = ScriptedModel({"": {"tasks": tasks}})
+    workers = [Worker(name, "Reads.", tools=[files(docs.root)]) for name in ("reader", "other")]
+    assert Supervisor("team", workers=workers).run("Go", model=model).status == "failed"
+    assert "names hidden files" in model.requests[1].messages[-1].content

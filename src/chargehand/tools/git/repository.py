@@ -35,21 +35,23 @@ class Repository:
             commits = [start + dots + end]
         else:
             commits = [commit_of(self._root, ref) for ref in (base or "HEAD", head) if ref]
-        files = self._changes(["diff", *commits], self._place(path))
+        files, notice = self._changes(["diff", *commits], self._place(path))
         if not files:
-            return ToolOutput("No changes in scope.")
-        return _with_coverage(page_of(blocks_of(files, page_size(small=self._small)), page, small=self._small))
+            return ToolOutput(" ".join(["No changes in scope.", *(each.text for each in notice)]))
+        return _with_coverage(
+            page_of([*blocks_of(files, page_size(small=self._small)), *notice], page, small=self._small)
+        )
 
     def commit(self, ref: str, page: int) -> ToolOutput:
         commit = commit_of(self._root, ref or "HEAD")
-        files = self._changes(["show", "--format=", "--diff-merges=first-parent", commit], ".")
+        files, notice = self._changes(["show", "--format=", "--diff-merges=first-parent", commit], ".")
         if not files:
             # Its message is about those other files.
             return ToolOutput(f"Commit {commit[:12]} changes nothing in scope.")
         size = page_size(small=self._small)
         said = run_git(self._root, "show", "--no-patch", f"--format={_HEADLINE}%n%n%b", commit, "--")
         message = _commit(_shortened(said.decode(errors="replace").strip(), size // 3))
-        return _with_coverage(page_of([message, *blocks_of(files, size * 2 // 3)], page, small=self._small))
+        return _with_coverage(page_of([message, *blocks_of(files, size * 2 // 3), *notice], page, small=self._small))
 
     def file(self, ref: str, asked: str, page: int) -> ToolOutput:
         commit, path = commit_of(self._root, ref or "HEAD"), relative_path(self._root, asked, self._scope)
@@ -106,15 +108,22 @@ class Repository:
         paths = (os.fsdecode(name) for name in names.split(b"\0") if name)
         return [path for path in paths if self._bounds.admits(printable(path))]
 
-    def _changes(self, command: list[str], place: str) -> list[FileDiff]:
-        """Git is shown only the paths in scope, so a file that moved across its edge is just added or deleted."""
-        paths = self._admitted(run_git(self._root, *command, *_NAMES, "--", place))
+    def _changes(self, command: list[str], place: str) -> tuple[list[FileDiff], list[ToolOutput]]:
+        """Git is shown only the paths in scope, so a file that moved across its edge is just added or deleted.
+
+        With the files comes a notice, if hidden ones changed too.
+        """
+        names = run_git(self._root, *command, *_NAMES, "--", place)
+        paths = self._admitted(names)
+        covered = sum(self._bounds.covers(printable(os.fsdecode(name))) for name in names.split(b"\0") if name)
+        notice = [ToolOutput(f"Hidden files that changed, and are not shown: {covered - len(paths)}.")]
         files = []
         for at in range(0, len(paths), _PATHS_A_CALL):
             options = ("--patch", "--unified=3", "--find-renames", "--relative")
             files += parse_diff(run_git(self._root, *command, *options, "--", *paths[at : at + _PATHS_A_CALL]))
         # Where a file became a folder, its path also selects all that is in the folder.
-        return [each for each in files if self._bounds.admits(each.path) and self._bounds.admits(each.old_path)]
+        files = [each for each in files if self._bounds.admits(each.path) and self._bounds.admits(each.old_path)]
+        return files, notice if covered > len(paths) else []
 
 
 def _with_coverage(output: ToolOutput) -> ToolOutput:
