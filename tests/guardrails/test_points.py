@@ -163,9 +163,11 @@ def test_what_a_tool_raised_is_a_result_too():
 
 
 def test_the_recorded_outcome_of_a_once_tool_is_checked_each_time():
-    model = ScriptedModel([call("look"), call("look"), last])
-    result = team(agent(model, reader(SECRET, effect="once")), guardrails={"result": redact}).run("Go", plan=ONE)
-    assert "Not run again" in result.output["t"] and SECRET not in heard(model)
+    model = ScriptedModel([call("look"), {"cannot": "Not yet."}, call("look"), last])
+    crew = team(agent(model, reader(SECRET, effect="once")), guardrails={"result": redact})
+    assert crew.run("Go", id="r", plan=ONE).status == "failed"
+    Runs().retry("r")
+    assert "Not run again" in crew.resume("r").output["t"] and SECRET not in heard(model)
 
 
 def test_a_stale_tool_result_is_checked():

@@ -93,7 +93,7 @@ def test_no_way_out_carries_a_secret(monkeypatch):
     secret = "hunter2-of-the-vault"
     monkeypatch.setenv("VAULT_TOKEN", secret)
 
-    @tool(approval=True)
+    @tool(effect="idempotent", approval=True)
     async def unlock(word: str) -> str:
         """Unlocks."""
         raise OSError(f"{secret} was refused")
