@@ -92,6 +92,7 @@ def give_a_repeat_the_same_key(patch):
 
 def succeed_although_a_call_raised(patch):
     patch.setattr(once, "failure_of", lambda calls: None)
+    _make_effects_common(patch)
 
 
 def _make_effects_common(patch):
@@ -391,7 +392,13 @@ def test_the_simulator_notices(sabotage, invariant, monkeypatch):
     monkeypatch.setattr(run, "MOST_STEPS", 3000)
     monkeypatch.setattr(run, "STEP_CPU_SECONDS", 0.5)
     sabotage(monkeypatch)
-    with pytest.raises(Violation) as caught:
-        for seed in range(1500):
-            run.simulate(seed, remote=sabotage in REMOTE)
-    assert caught.value.invariant == invariant
+    assert any(_broken(seed, remote=sabotage in REMOTE) == invariant for seed in range(1500))
+
+
+def _broken(seed, *, remote):
+    """One sabotage can break several promises, and a seed stops at the first."""
+    try:
+        run.simulate(seed, remote=remote)
+    except Violation as violation:
+        return violation.invariant
+    return None
