@@ -77,7 +77,12 @@ def _check_success(state: State, task: TaskState, outputs: set[object], undone: 
     require(not task.rolled_back, "truth", "succeeded on what was undone:", task)
     if (task.leaf or not task.children) and task.kind != "fan":
         output = task.outcome.output
-        require(output in outputs or task.late, "truth", "nobody gave the output of", task)
+        require(
+            output in outputs or task.late or (task.helping and task.kind == "team"),
+            "truth",
+            "nobody gave the output of",
+            task,
+        )
         require((task.id, output) not in undone, "truth", "succeeded on what was undone:", task)
     if task.id in seen and not any(each.replaced_by for each in state.tasks.values()):
         now = (item_of(state, task)[1], results_of(state, task))

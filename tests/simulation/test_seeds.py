@@ -5,9 +5,9 @@ from collections import Counter
 from chargehand.contracts import events as e
 from tests.simulation.run import simulate
 
-RESTARTED_TEAMS = [(40125, False), (46790, False), (52116, False), (15011, True), (17278, True)]
-"""Rare: a nested team that had acted plans anew, or can't be routed again."""
-SEEDS = [*((seed, False) for seed in range(300)), *((seed, True) for seed in range(100)), *RESTARTED_TEAMS]
+RARE = [(5369, False), (7818, True)]
+"""Another run undoes the very deed that a rollback has come to."""
+SEEDS = [*((seed, False) for seed in range(300)), *((seed, True) for seed in range(100)), *RARE]
 
 
 def test_every_seed_keeps_the_promises_and_every_event_is_reached():

@@ -453,6 +453,8 @@ class Asked(TaskEvent, frozen=True, tag="request.opened"):
     """The task concerned, where a team asks about one of its own."""
     allowable: bool = False
     """Untrusted text is the only reason to ask, so an approval `for_run` would spare such requests."""
+    earlier: tuple[int, ...] = ()
+    """The numbers of the calls to the same tool or worker that the person is shown."""
 
 
 class ProviderHeld(Event, frozen=True, tag="provider.held"):

@@ -33,6 +33,13 @@ def latest_calls(state: State, *index: object) -> Iterator[OnceCall]:
     return filter(None, map(state.once_calls.get, reversed(state.once_index.get(digest(*index), ()))))
 
 
+def names_of(state: State, task: TaskState, key: str, inputs: str) -> tuple[str, ...]:
+    """The digests that a repeat of the call is known by. The inputs of help name its asker, who makes no difference."""
+    if task.helping and key == once_key(task, None):
+        return inputs, digest(task.packet, item_of(state, task))
+    return (inputs,)
+
+
 def same_occurrence(state: State, task: TaskState, key: str, inputs: str, use: Use | None = None) -> OnceCall | None:
     """The recorded call that this one is another go at, or None if it is made anew.
 
@@ -121,7 +128,10 @@ def open_once(state: State, task: TaskState, started: e.CallStarted) -> None:
         use.call, task.attempt.seen[call.call] = call.call, None
     state.once_calls[call.call] = call
     state.once.setdefault(key, {}).setdefault(task.id, []).append(call.call)
-    for index in ((key,), (key, call.inputs), *([(key, call.inputs, "planned")] if task.model_planned else [])):
+    indexes: list[tuple[str, ...]] = [(key,)]
+    for each in names_of(state, task, key, call.inputs):
+        indexes += [(key, each), (key, each, "planned")] if task.model_planned else [(key, each)]
+    for index in indexes:
         state.once_index.setdefault(digest(*index), []).append(call.call)
     for each in state.lineage(task):
         if each.kind == "team" and each.id != ROOT:
@@ -237,7 +247,8 @@ def tool_returned(state: State, task: TaskState, started: e.CallStarted, event: 
     if not started.once and event.ending != "refused" and (policy.approval or policy.guarded or worker.checks):
         call = OnceCall(started.call, task.id, task.id, task.attempts, key, digest(use.asked.arguments), state.at)
         call.arguments, call.status, call.outcome = use.asked.arguments, event.ending, outcome
-        state.recent_calls[key] = [*state.recent_calls.get(key, ()), call][-MOST_RECENT:]
+        state.other_calls[call.call] = call
+        state.recent_calls[key] = [*state.recent_calls.get(key, ()), call.call][-MOST_RECENT:]
     if event.ending != "returned":
         return
     if started.once or policy.effect != "read":

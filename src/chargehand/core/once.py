@@ -8,9 +8,8 @@ from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import ANY
-from chargehand.contracts.values import Value, digest
+from chargehand.contracts.values import Value
 from chargehand.core import effects
-from chargehand.core.jobs import input_digest
 from chargehand.core.state import OnceCall, State, TaskState, Use
 from chargehand.core.step import Step, denial
 
@@ -45,8 +44,10 @@ def rule(step: Step, task: TaskState, inputs: str, detail: Value, use: Use | Non
 
 def repeated(state: State, task: TaskState, key: str, inputs: str) -> OnceCall | None:
     """The latest call that a new one would repeat. Two tasks that a person planned may each make the same call."""
-    index = (key, inputs) if task.model_planned or task.late else (key, inputs, "planned")
-    calls = (effects.own_call(state, task, key, inputs), next(effects.latest_calls(state, *index), None))
+    only = () if task.model_planned or task.late else ("planned",)
+    names = effects.names_of(state, task, key, inputs)
+    calls = [next(effects.latest_calls(state, key, name, *only), None) for name in names]
+    calls.append(effects.own_call(state, task, key, inputs))
     return max(filter(None, calls), key=lambda call: call.call, default=None)
 
 
@@ -68,22 +69,14 @@ def _alive(state: State, call: OnceCall) -> str:
     return " If it ran in a thread, on a server or in a process that is still alive, it may yet finish."
 
 
-def earlier_calls(state: State, request: e.Asked) -> list[OnceCall]:
-    """What a person should see of the calls to the tool or worker that a request is about, oldest first."""
-    task = state.tasks.get(request.task)
-    if task is None or not request.slot.startswith(("approval:", _UNKNOWN)):
-        return []
-    tool = request.tool.partition(">")[0]
-    key, inputs = effects.once_key(task, tool), digest(request.detail) if tool else input_digest(state, task)
-    if not tool and (other := rival(state, task)):
-        key = f"worker:{other}"
+def earlier_calls(state: State, task: TaskState, key: str, inputs: str = "") -> tuple[int, ...]:
+    """What a person who is asked about a tool or worker should see of the calls to it, oldest first."""
     calls = [
         *islice(effects.latest_calls(state, key), effects.MOST_RECENT),
-        *islice(effects.latest_calls(state, key, inputs), 1),
+        *islice(effects.latest_calls(state, key, effects.names_of(state, task, key, inputs)[-1]), 1),
         *effects.own_calls(state, task, key)[-effects.MOST_RECENT :],
-        *state.recent_calls.get(key, ()),
     ]
-    return sorted({call.call: call for call in calls}.values(), key=lambda call: call.call)
+    return tuple(sorted({*(call.call for call in calls), *state.recent_calls.get(key, ())}))
 
 
 def confirm(step: Step, request: e.Asked, answer: e.Answered) -> None:
@@ -166,7 +159,8 @@ def _from_record(step: Step, task: TaskState, same: OnceCall, detail: Value) -> 
         return Failure("once", f"{what} failed on this before. It runs only once, so it needs `chargehand retry`.")
     doubt = f"{what} was cut off, and may or may not have taken effect.{_alive(step.state, same)}"
     slot, message = f"{_UNKNOWN}{same.call}", f"{doubt} Approve to run it again."
-    answer = step.consult(task, slot, "unknown_outcome", message, tool=same.tool, detail=detail)
+    earlier = earlier_calls(step.state, task, same.key, same.inputs)
+    answer = step.consult(task, slot, "unknown_outcome", message, tool=same.tool, detail=detail, earlier=earlier)
     if answer is None:
         return "wait"
     if not answer.approved:

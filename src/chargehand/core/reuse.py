@@ -35,7 +35,8 @@ def settled(step: Step, task: TaskState) -> bool:
         if ruling == "repeat":
             slot, doubt = f"{slot}:repeat", once.repeat_doubt(state, task, effects.once_key(task, None), inputs)
         message = f'Worker "{task.worker}" runs only once. {doubt} Run it on these inputs?'
-        answer = step.consult(task, slot, "approval", message, detail=task.packet)
+        earlier = once.earlier_calls(state, task, effects.once_key(task, None), inputs)
+        answer = step.consult(task, slot, "approval", message, detail=task.packet, earlier=earlier)
         ruling = "wait" if answer is None else "go" if answer.approved else denial("to run it again", answer)
     if state.policy.workers[task.worker].checks and once.recorded(state, task, inputs):
         return False  # The recorded outcome may never have passed the guardrails. An attempt puts it to them.
@@ -52,7 +53,8 @@ def _held_by_rival(step: Step, task: TaskState) -> bool:
     if (rival := once.rival(step.state, task)) is None:
         return False
     message = f'Worker "{rival}" runs only once, and may have done this already. Give it to "{task.worker}" as well?'
-    answer = step.consult(task, f"approval:{task.worker}", "approval", message, detail=task.packet)
+    earlier = once.earlier_calls(step.state, task, f"worker:{rival}")
+    answer = step.consult(task, f"approval:{task.worker}", "approval", message, detail=task.packet, earlier=earlier)
     if answer is not None and not answer.approved:
         step.end(task, "failed", failure=denial("to have it done again", answer))
     elif answer is None and task.kind != "person":  # A task that waits counts as in a person's hands.

@@ -451,8 +451,10 @@ class State(Struct, omit_defaults=True):
     """
     raised: dict[str, list[int]] = {}
     """Those that raised, by holder."""
-    recent_calls: dict[str, list[OnceCall]] = {}
-    """The latest calls to each other tool that a person may be asked about."""
+    other_calls: dict[int, OnceCall] = {}
+    """Calls to the other tools that a person may be asked about."""
+    recent_calls: dict[str, list[int]] = {}
+    """The latest of those, by tool."""
     irreversible: dict[str, dict[str, None]] = {}
     """By task, the `idempotent` tools with no compensation that it has called."""
     once_below: dict[str, dict[str, list[str]]] = {}

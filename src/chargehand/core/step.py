@@ -118,11 +118,12 @@ class Step:
         detail: Value = None,
         about: str | None = None,
         allowable: bool = False,
+        earlier: tuple[int, ...] = (),
     ) -> e.Answered | None:
         """A person's answer to the question that `slot` names, which is put to them if it has not been."""
         if slot not in task.answers and slot not in task.requests:
             request = f"r{self.state.asked + 1}"
-            self.emit(e.Asked(task.id, request, kind, slot, message, tool, detail, about, allowable))
+            self.emit(e.Asked(task.id, request, kind, slot, message, tool, detail, about, allowable, earlier))
         return task.answers.get(slot)
 
 

@@ -178,8 +178,10 @@ class _Decision:
             self.use.asked.arguments,
             " ".join([f'Allow this call to "{tool_name(name)}"?', *self.doubts]),
         )
+        key = effects.once_key(self.task, self.use.asked.tool)
+        earlier = once.earlier_calls(self.step.state, self.task, key, digest(arguments))
         answer = self.step.consult(
-            self.task, slot, "approval", message, tool=name, detail=arguments, allowable=allowable
+            self.task, slot, "approval", message, tool=name, detail=arguments, allowable=allowable, earlier=earlier
         )
         if answer is None:
             return False

@@ -12,7 +12,7 @@ from chargehand.contracts.messages import Message, Passage
 from chargehand.contracts.policies import within
 from chargehand.contracts.results import Conflict, EarlierCall, Result, TaskResult, Waiting
 from chargehand.contracts.tooling import Unreadable
-from chargehand.core import State, effects, once, rollback, votes
+from chargehand.core import State, effects, rollback, votes
 from chargehand.core.jobs import item_of, output_of, results_of, standings
 from chargehand.core.ledger import overrun, spent
 from chargehand.core.state import OnceCall, TaskState
@@ -134,7 +134,8 @@ def waiting_for(request: Asked, state: State, values: Values) -> Waiting:
         detail |= _given(task, state, values)
     if refusal := state.refusals.get(request.request):
         message += f" The last answer was not accepted: {refusal}"
-    earlier = tuple(_earlier(call, values) for call in once.earlier_calls(state, request))
+    calls = (state.once_calls.get(number) or state.other_calls.get(number) for number in request.earlier)
+    earlier = tuple(_earlier(call, values) for call in calls if call)
     about = request.about or request.task or None
     return Waiting(
         request.request, request.kind, message, about, request.tool or None, detail, earlier, request.allowable
