@@ -107,7 +107,7 @@ class World:
         """The requests in these words that have no reply yet."""
         peers, replies = self.scenario.workers[job.worker].peers, job.replies or {}
         chosen = ((peers[sum(each.encode()) % len(peers)], each) for each in words)
-        requests = (c.Request(f"{job.worker}>{peer}:{each}", peer, f"packet:{each}") for peer, each in chosen)
+        requests = (c.Request(f"{job.worker}>{peer}:{each}", peer, f"packet:{each}", each) for peer, each in chosen)
         return tuple(each for each in requests if not replies.keys() & {each.key, c.ANY_REQUEST})
 
     def _wish(self, command: c.CallFunction) -> tuple[c.Request, ...]:

@@ -9,7 +9,7 @@ from chargehand.contracts.results import EarlierCall
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import write_file
 from tests.steps import scripts
-from tests.supervision.kit import agent, forever, kinds, last, task, team
+from tests.supervision.kit import agent, forever, kinds, last, noting, task, team
 
 ONE = [task("a", "agent")]
 CUT_OFF = "x" * 999
@@ -135,6 +135,17 @@ def test_a_once_worker_that_a_model_plans_twice_runs_once_unasked():
     [request] = Supervisor("desk", workers=[names, send], model=boss).run("Go").waiting
     assert (sorted(ran), request.task) == (["ann", "bob"], "s[2]")
     assert ("ann", "sent") in [(each.arguments["item"], each.result) for each in request.earlier]
+
+
+def test_two_models_that_ask_the_same_of_a_once_peer_have_it_done_once_unasked():
+    ran = []
+
+    def asks(request):
+        return "done" if request.messages[-1].role == "tool" else call("ask_peer", peer="note", request="Pay Ann")
+
+    askers = (agent(ScriptedModel(asks), name=name, peers=["note"]) for name in ("one", "two"))
+    result = team(*askers, noting(ran, effect="once")).run("Go", plan=[task("a", "one"), task("b", "two")])
+    assert (len(ran), kinds(result)) == (1, ["approval"])
 
 
 def test_a_call_that_became_a_repeat_while_it_waited_is_asked_about_again():

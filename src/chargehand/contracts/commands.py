@@ -62,6 +62,8 @@ class Request(Struct, frozen=True):
     key: str
     worker: str
     packet: Ref
+    fingerprint: str = ""
+    """Equal for requests that differ only in who asks."""
 
 
 ANY_REQUEST = "*"

@@ -35,8 +35,8 @@ def latest_calls(state: State, *index: object) -> Iterator[OnceCall]:
 
 def names_of(state: State, task: TaskState, key: str, inputs: str) -> tuple[str, ...]:
     """The digests that a repeat of the call is known by. The inputs of help name its asker, who makes no difference."""
-    if task.helping and key == once_key(task, None):
-        return inputs, digest(task.packet, item_of(state, task))
+    if task.link is not None and task.link.fingerprint and key == once_key(task, None):
+        return inputs, digest(task.link.fingerprint, item_of(state, task))
     return (inputs,)
 
 
@@ -129,8 +129,8 @@ def open_once(state: State, task: TaskState, started: e.CallStarted) -> None:
     state.once_calls[call.call] = call
     state.once.setdefault(key, {}).setdefault(task.id, []).append(call.call)
     indexes: list[tuple[str, ...]] = [(key,)]
-    for each in names_of(state, task, key, call.inputs):
-        indexes += [(key, each), (key, each, "planned")] if task.model_planned else [(key, each)]
+    for name in names_of(state, task, key, call.inputs):
+        indexes += [(key, name), (key, name, "planned")] if task.model_planned else [(key, name)]
     for index in indexes:
         state.once_index.setdefault(digest(*index), []).append(call.call)
     for each in state.lineage(task):

@@ -73,7 +73,7 @@ def _help_asked(state: State, event: e.HelpAsked) -> None:
     asker, request = state.tasks[event.task], event.request
     spec = TaskSpec(event.helper, request.worker, request.packet, request.key)
     link = _link(state, HELP, asker)
-    link.attempt = asker.attempts
+    link.attempt, link.fingerprint = asker.attempts, request.fingerprint
     task = TaskState(event.helper, spec, request.worker, "model", request.packet, link=link)
     known = state.helped.get(task.id)
     task.taint = taint.carried(state, asker) or (known.taint if known else "")

@@ -162,6 +162,8 @@ class Link(Struct, omit_defaults=True, gc=False):
     """Those that the source was under, and last its own."""
     attempt: int = 0
     """The one that asked for help."""
+    fingerprint: str = ""
+    """That of the request for help."""
     given: "TaskState | None" = None
     """A copy of the source of an event, with the outcome that it had then."""
     has_item: bool = False

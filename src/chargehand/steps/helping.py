@@ -12,6 +12,7 @@ from chargehand.contracts.values import digest
 from chargehand.steps.desk import Desk
 from chargehand.steps.handing import Handing
 from chargehand.steps.packets import read_packet
+from chargehand.store.values import encode
 
 
 def request_of(desk: Desk, job: Job, peer: object, asked: Mapping[str, Any]) -> Request:
@@ -28,7 +29,7 @@ def request_of(desk: Desk, job: Job, peer: object, asked: Mapping[str, Any]) -> 
     inputs = dict(sorted(packet.inputs.items(), key=lambda pair: str(pair[0])))
     packet = Packet(id=f"@{job.worker}", worker=peer, objective=packet.objective, inputs=inputs, scope=packet.scope)
     ref = desk.values.put(packet)
-    return Request(digest(ref), peers[peer], ref)
+    return Request(digest(ref), peers[peer], ref, digest(packet.objective, encode(inputs), packet.scope))
 
 
 def reply_to(job: Job, request: Request) -> Reply | None:
