@@ -40,6 +40,14 @@ class ToolUse(Struct, frozen=True, omit_defaults=True):
     """The answer to a call that only asks for more of an earlier result."""
 
 
+class Write(Struct, frozen=True, omit_defaults=True):
+    """What became of a call to `write_file`: the file's new `digest`, or why the write was sent back."""
+
+    file: str
+    digest: str = ""
+    refusal: str = ""
+
+
 class Standing(Struct, frozen=True):
     """How one task of a plan stands, for the supervisor to read."""
 
@@ -135,6 +143,10 @@ class CallTool(Call, frozen=True):
     model: str
     transcript: tuple[Entry, ...] = ()
     """The results of the attempt's earlier tool calls, which tell what it has read."""
+    began: float = 0.0
+    """When the task began, in seconds since the epoch."""
+    written: dict[str, str] = {}
+    """The digest of each file as the task last wrote it, in any attempt."""
 
 
 class CallFunction(Call, frozen=True):

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from chargehand.contracts.commands import Entry, Request, Role, TaskStatus, ToolUse
+from chargehand.contracts.commands import Entry, Request, Role, TaskStatus, ToolUse, Write
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.guardrails import Ruling
 from chargehand.contracts.limits import Budget
@@ -173,6 +173,7 @@ class ToolReturned(CallEvent, frozen=True, tag="tool.returned"):
     refusal: str = ""
     wordless: bool = False
     """A number or a flag, which can carry no instruction."""
+    write: Write | None = None
 
 
 class FunctionReturned(CallEvent, frozen=True, tag="function.returned"):

@@ -2,6 +2,7 @@
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import CallFunction
+from chargehand.contracts.errors import Failure
 from chargehand.contracts.guardrails import Point
 from chargehand.contracts.plans import Outcome, Proposal
 from chargehand.contracts.policies import local
@@ -21,6 +22,7 @@ from chargehand.core.jobs import input_digest, job_of
 from chargehand.core.state import Attempt, TaskState
 from chargehand.core.step import Step, denial
 
+MOST_NAMED = 5
 _POINTS: dict[str, Point] = {"work": "output", "plan": "plan", "review": "plan", "answer": "answer"}
 
 
@@ -66,6 +68,10 @@ def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome, *,
     """An outcome counts once the guardrails, and then the verifier, have let it through."""
     if task.kind != "person" and (failure := once.failure_of(effects.unmended(step.state, task.id))):
         ladder.fail(step, task, failure)
+        return
+    if task.kind == "model" and task.unwritten:
+        causes = " ".join(list(task.unwritten.values())[:MOST_NAMED])
+        step.emit(e.Judged(task.id, Failure("sent_back", f"A write was sent back, and not made again. {causes}")))
         return
     worker, cleared = step.state.policy.workers[task.worker], outcome
     point = _POINTS.get(task.role) if worker.checks and not attempt.verified else None

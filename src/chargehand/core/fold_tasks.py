@@ -26,6 +26,9 @@ def _attempt_started(state: State, event: e.AttemptStarted) -> None:
         task.seat = state.seats
     table.set_status(state, task, "running")
     task.attempts += 1
+    if not task.began:
+        with_fan = task.index is not None and not task.after and not task.resets
+        task.began = (state.tasks[task.parent].began if with_fan and task.parent else 0.0) or state.at
     if task.lead is not None:
         task.lead.began = state.seconds
     if state.tainted:
@@ -146,6 +149,8 @@ def _tasks_reset(state: State, event: e.TasksReset) -> None:
             for each in (task, *state.inside(task)):
                 _forgive(state, each)
             effects.forgive(state, task)
+        if not task.unwritten:  # Otherwise it would now write over what it was sent back for.
+            task.began = 0.0
         table.start_afresh(state, task)
     if event.forgive:
         for id in event.reopened:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
-from chargehand.contracts.commands import Entry
+from chargehand.contracts.commands import Entry, Write
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import tool_name
@@ -100,6 +100,8 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
     effects.tool_returned(state, task, started, event)
     state.unreadable.update((each.path, each.reason) for each in event.unreadable)
     use.shown = event.shown
+    if event.write is not None:
+        _note_write(task, event.write)
     if event.refusal:
         task.refusals += (f"{use.asked.tool}: {event.refusal}",)
     policy = state.worker(task).tools[started.name]
@@ -111,6 +113,15 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
     # Even its refusal may repeat a stranger's words, such as where a redirect led.
     use.taints = policy.taints and not event.wordless
     _finish_use(state, task, use, answer)
+
+
+def _note_write(task: TaskState, write: Write) -> None:
+    task.written, task.unwritten = task.written or {}, task.unwritten or {}
+    if write.refusal:
+        task.unwritten[write.file] = write.refusal
+    else:
+        task.written[write.file] = write.digest
+        task.unwritten.pop(write.file, None)
 
 
 def _tool_answered(state: State, event: e.ToolAnswered) -> None:

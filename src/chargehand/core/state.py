@@ -238,6 +238,12 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     taint_from_below: bool = False
     """It is in the task's result alone, and must not pass to it or its tasks if they run again."""
     refusals: tuple[str, ...] = ()
+    began: float = 0.0
+    """When its first attempt started or, for an item, when its fan-out did."""
+    written: dict[str, str] | None = None
+    """The digest of each file as it last wrote it."""
+    unwritten: dict[str, str] | None = None
+    """By file, why its last write was sent back. It can't succeed while there are any."""
     idle: bool = False
     """It can do nothing until a person answers."""
     account: Account | None = None

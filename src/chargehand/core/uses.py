@@ -208,6 +208,7 @@ class _Decision:
         )
         job = replace(job, key=f"{job.key}:{occurrence}") if occurrence else job
         results = tuple(each for each in self.attempt.transcript if each.tool and each.message)
-        command = CallTool(step.next_call, job, name, arguments, step.state.model(task)[0], results)
+        model, written = step.state.model(task)[0], dict(task.written or {})
+        command = CallTool(step.next_call, job, name, arguments, model, results, task.began, written)
         started = e.CallStarted(task.id, command.call, "tool", name, self.index, once=only_once, occurrence=occurrence)
         step.start_call(started, command, call_limit(step.state, task, f'Tool "{tool_name(name)}"', policy.timeout))

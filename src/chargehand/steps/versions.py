@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from chargehand.contracts.commands import CallTool
+from chargehand.contracts.commands import CallTool, Write
 from chargehand.contracts.messages import FileVersion, Message
 from chargehand.contracts.tooling import ToolContext, ToolError, ToolOutput
 from chargehand.steps.desk import Desk
@@ -43,6 +43,8 @@ class FileTracker:
         quiet = copy(values.redact)
         quiet.met = {}
         self._placeholders = Placeholders(quiet.replace)
+        self.write: Write | None = None
+        """What became of the call, if it was to `write_file`."""
         self._before: dict[str, tuple[str, bytes | None]] = {}
 
     def context(self, context: ToolContext) -> ToolContext:

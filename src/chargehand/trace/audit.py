@@ -20,7 +20,9 @@ REFERENCES: dict[type[Struct], tuple[str, ...]] = {
     e.RunStarted: ("goal",),
     e.Briefed: ("listing",),
     e.ToolReturned: ("result", "value"),
-    e.Expanded: ("items",),
+    e.Expanded: ("items", "listing"),
+    e.Answered: ("value",),
+    e.Confirmed: ("value",),
     e.CallFailed: ("traceback",),
     e.CheckpointSaved: ("value",),
     e.Notified: ("packet",),
@@ -33,7 +35,7 @@ REFERENCES: dict[type[Struct], tuple[str, ...]] = {
     Request: ("packet",),
     TaskSpec: ("packet",),
     Outcome: ("output", "evidence"),
-    Found: ("packet",),
+    Found: ("packet", "reads"),
     Part: ("output", "packet", "item", "evidence"),
 }
 """The fields that hold a `Ref` or a `Value`, which a running program can't tell from text."""
