@@ -43,6 +43,7 @@ async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
             value, from_outside = helping.as_result(desk, request, reply), reply.untrusted
         else:
             value = await run_code(desk, command, tool.function, (), arguments, thread=tool.thread)
+        versions = files.written(value) if files else ()
     except Crashed as error:
         return failed(desk, command, error)
     except StoreError:
@@ -52,10 +53,10 @@ async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
         missing = files.missing() if files else ()
         message = Message("tool", f"Error: {cause}", untrusted=tool.trusted is False and not refused, versions=missing)
         ending: Any = "refused" if refused else "raised"
+        result, write = desk.values.put(message), files.write if files else None
         return e.ToolReturned(
-            job.task, command.call, desk.values.put(message), size_of(message), ending, refusal=cause * refused
+            job.task, command.call, result, size_of(message), ending, refusal=cause * refused, write=write
         )
-    versions = files.written(value) if files else ()
     value = value if isinstance(value, ToolOutput) else readable_data(value)
     output = value if isinstance(value, ToolOutput) else _as_output(tool.name, value)
     if files:
@@ -79,8 +80,9 @@ async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
     size = result_size(desk, job, desk.values.typed(result, Message), small=profile.small)
     wordless = tool.trusted is None and isinstance(value, bool | int | float | None)
     shown = tuple(Shown(each.path) for each in output.shown) if page else output.shown
+    write = files.write if files else None
     return e.ToolReturned(
-        job.task, command.call, result, size, "returned", kept, output.unreadable, shown, wordless=wordless
+        job.task, command.call, result, size, "returned", kept, output.unreadable, shown, wordless=wordless, write=write
     )
 
 
