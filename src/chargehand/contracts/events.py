@@ -174,6 +174,8 @@ class ToolReturned(CallEvent, frozen=True, tag="tool.returned"):
     wordless: bool = False
     """A number or a flag, which can carry no instruction."""
     write: Write | None = None
+    oversized: bool = False
+    """It counts as `raised` since its result was too large to keep, but it has acted, and can be undone."""
 
 
 class FunctionReturned(CallEvent, frozen=True, tag="function.returned"):

@@ -235,6 +235,8 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     goal_cleared: bool = False
     taint: str = ""
     """Where the first untrusted content came from that it read, or that went into what it was given."""
+    prompted_by: str = ""
+    """The taint of the model that planned or asked for it, or for a task above it."""
     taint_from_below: bool = False
     """It is in the task's result alone, and must not pass to it or its tasks if they run again."""
     refusals: tuple[str, ...] = ()
@@ -493,7 +495,7 @@ class State(Struct, omit_defaults=True):
     tainted: bool = False
     """Some task is."""
     allowed: dict[str, Answered] = {}
-    """The tools that a person has allowed for the rest of the run, whatever text a task has read."""
+    """The tools and workers that a person has allowed for the rest of the run, whatever text a task has read."""
     recalled: list[str] = []
     warnings: dict[str, None] = {}
     background: Background = field(default_factory=Background)
