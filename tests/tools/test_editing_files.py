@@ -3,15 +3,16 @@
 import re
 import subprocess
 import sys
+import time
 
 import pytest
 
 from chargehand import Runs, tool
 from chargehand.testing import ScriptedModel, call
-from chargehand.tools import files, write_file
+from chargehand.tools import files, git, write_file
 from tests.supervision.kit import agent, last, task, team
 from tests.tools.calling import stored, told
-from tests.tools.test_credentials import BODY, KEY
+from tests.tools.test_credentials import BEGIN, BODY, END, KEY
 
 ONE, TWO = (f"ghp_{letter * 36}" for letter in "AB")
 CONFIG = f"[one]\ntoken = {ONE}\n[two]\ntoken = {TWO}\nport = 80\n"
@@ -155,3 +156,124 @@ def test_a_task_may_write_over_its_own_writes_and_nobody_is_asked(file):
     result = team(agent(model, write_file(file.parent))).run("Go", plan=[task("a", "agent")])
     assert (result.status, file.read_text()) == ("succeeded", "A")
     assert "version" not in result.output["a"]
+
+
+def write(content, path="a.ini"):
+    return call("write_file", path=path, content=content)
+
+
+def outcome(file, replies, **settings):
+    """The model says "Done" for as long as it is asked after these replies."""
+    left = iter(replies)
+
+    def reply(request):
+        each = next(left, "Done")
+        return each(request) if callable(each) else each
+
+    model = ScriptedModel(reply)
+    worker = agent(model, files(file.parent), write_file(file.parent), on_untrusted="allow", **settings)
+    return team(worker).run("Go", id="r", plan=[task("a", "agent")]), model
+
+
+@pytest.mark.parametrize("attempts", [1, 3])
+@pytest.mark.parametrize("path", ["a.ini", "copy.ini"])
+def test_a_task_fails_if_a_write_that_was_sent_back_is_not_made_again(file, path, attempts):
+    refused = meanwhile(file, "theirs", rewrite(str, path))
+    result, _ = outcome(file, [READ, refused, write("other", "b.txt")], attempts=attempts)
+    assert result.status == "failed" and f'"{path}"' in result.dead[0].error.message
+    assert file.read_text() == "theirs"
+
+
+def test_a_model_that_says_done_too_soon_can_still_write(file):
+    stale = meanwhile(file, "theirs\n", write("mine"))
+    result, _ = outcome(file, [READ, stale, "Done", READ, rewrite(lambda text: f"{text.strip()} and mine")])
+    assert (result.status, file.read_text()) == ("succeeded", "theirs and mine")
+
+
+@pytest.mark.parametrize("before", [[], [call("search_files", query="port")]])
+def test_a_file_that_changed_since_the_task_began_must_be_read_first(file, before):
+    def late(request):
+        time.sleep(0.05)  # A file's stamp may lag the clock by a tick.
+        return meanwhile(file, "theirs", write("mine"))(request)
+
+    result, model = outcome(file, [*before, late, READ, write("theirs, mine")])
+    assert "since your task began" in told(model)[-3]
+    assert (result.status, file.read_text()) == ("succeeded", "theirs, mine")
+
+
+def reporters(file, plan, **settings):
+    def reply(request):
+        said = request.messages[1].content
+        return "Done" if request.messages[2:] else write(said, "report.md")
+
+    crew = team(agent(ScriptedModel(reply), write_file(file.parent), attempts=1), **settings)
+    return crew.run("Go", plan=plan, files=file.parent)
+
+
+def test_of_two_tasks_that_create_one_file_one_is_sent_back(file):
+    result = reporters(file, [task(id, "agent") | {"objective": f"Report {id}"} for id in "ab"])
+    [kept], [lost] = ([each for each in result.tasks if each.status == status] for status in ("succeeded", "failed"))
+    assert f"Report {kept.id}" in file.with_name("report.md").read_text() and "report.md" in lost.error.message
+
+
+def test_items_that_take_turns_do_not_write_over_each_other(file):
+    file.with_name("b.ini").touch()
+    result = reporters(file, [task("a", "agent") | {"for_each": "files"}], concurrency=1)
+    assert result.status != "succeeded" and "a.ini" in file.with_name("report.md").read_text()
+
+
+def test_a_task_may_replace_what_one_before_it_wrote(file):
+    result = reporters(file, [task("a", "agent"), task("b", "agent") | {"after": ["a"], "objective": "Second"}])
+    assert result.status == "succeeded" and "Second" in file.with_name("report.md").read_text()
+
+
+def test_a_retry_may_write_over_what_its_earlier_attempt_wrote(file):
+    result, _ = outcome(file, [write("A"), "", "", "", write("B")], attempts=2)
+    assert (result.status, result.tasks[0].attempts, file.read_text()) == ("succeeded", 2, "B")
+
+
+@pytest.mark.parametrize("page", [1, 2, 3])
+@pytest.mark.parametrize("writes", [True, False])
+def test_no_page_shows_part_of_a_secret(file, tmp_path, page, writes):
+    lines = [f"{n:04}{BODY[0][4:]}" for n in range(1600)]
+    file.write_text("." * 11_980 + f"={ONE}\n" + "\n".join([BEGIN, *lines, END]))
+    model = ScriptedModel([call("read_file", path="a.ini", page=page), "Done"])
+    tools = [files(file.parent), *[write_file(file.parent)] * writes]
+    team(agent(model, *tools)).run("Go", plan=[task("a", "agent")])
+    assert "Error" not in told(model)[0]
+    seen = stored(tmp_path) + str(model.requests).encode()
+    assert not [each for each in (ONE[:12], ONE[-12:], BODY[0][4:]) if each.encode() in seen]
+
+
+def test_a_key_that_spans_pages_is_put_back(file):
+    file.write_text(former := "some words here\n" * 730 + f"{KEY}\nport = 80")
+
+    def joined(request):
+        pages = [each.content for each in request.messages if each.tool_name == "read_file"]
+        texts = [re.search(r"\[a\.ini:\d+\]\n(.*?)\n+\[?Page \d", each, re.DOTALL)[1] for each in pages]
+        return write("\n".join(texts).replace("= 80", "= 81"))
+
+    result, _ = outcome(file, [READ, call("read_file", path="a.ini", page=2), joined])
+    assert (result.status, file.read_text()) == ("succeeded", former.replace("= 80", "= 81"))
+
+
+@pytest.mark.parametrize("arguments", [{}, {"path": "a.ini"}])
+def test_no_page_of_git_shows_part_of_a_key(file, tmp_path, arguments):
+    file.write_text("\n".join([BEGIN, *(f"{n:04}{BODY[0][4:]}" for n in range(1600)), END]))
+    for command in ("init -q", "add .", "-c user.name=A -c user.email=a@example.com commit -qm Add"):
+        subprocess.run(["git", *command.split()], cwd=file.parent, check=True)
+    model = ScriptedModel([call("git_show", page=2, **arguments), "Done"])
+    team(agent(model, *git(file.parent))).run("Go", plan=[task("a", "agent")])
+    assert "[redacted]" in told(model)[0]
+    assert BODY[0][4:].encode() not in stored(tmp_path) + str(model.requests).encode()
+
+
+def test_items_may_write_again_after_a_rollback(file):
+    model = ScriptedModel(lambda request: "Done" if request.messages[2:] else write("mine"))
+    crew = team(agent(model, write_file(file.parent)))
+    crew.run("Go", id="r", plan=[task("a", "agent") | {"for_each": "files"}], files=file.parent)
+    Runs().rollback("r")
+    crew.resume("r")
+    assert file.read_text() == CONFIG
+    Runs().retry("r")
+    assert (crew.resume("r").status, file.read_text()) == ("succeeded", "mine")

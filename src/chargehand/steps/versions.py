@@ -48,9 +48,10 @@ class FileTracker:
         self._before: dict[str, tuple[str, bytes | None]] = {}
 
     def context(self, context: ToolContext) -> ToolContext:
-        """For `write_file`, it has what the task has read and written."""
+        """For `write_file`, it has what the task has read and written. Built-in readers get the placeholders."""
         if not isinstance(self._tool, WriteTool):
-            return context
+            reads = isinstance(self._tool, Builtin)
+            return EditContext(**vars(context), placeholders=self._keyed()) if reads else context
         values, job = self._desk.values, self._command.job
         pages: dict[str, dict[int, str]] = {}
         given = (*job.packets, job.item, *job.results.values())
@@ -63,7 +64,12 @@ class FileTracker:
         versions = {path: frozenset(digests.values()) for path, digests in pages.items()}
         placeholders = self._keyed() if b"[redacted" in values.raw(self._command.arguments).lower() else None
         return EditContext(
-            **vars(context), placeholders=placeholders or self._placeholders, versions=versions, withheld=withheld
+            **vars(context),
+            placeholders=placeholders or self._placeholders,
+            versions=versions,
+            written=self._command.written,
+            began=self._command.began,
+            withheld=withheld,
         )
 
     def look(self, arguments: Mapping[str, Any], context: ToolContext) -> None:
@@ -85,8 +91,15 @@ class FileTracker:
         return tuple(FileVersion(file_key(real), "") for real in gone)
 
     def written(self, value: Any) -> tuple[FileVersion, ...]:
-        """Takes the version out of what `write_file` returned."""
-        return (FileVersion(*value.pop("version")),) if isinstance(self._tool, WriteTool) else ()
+        """Takes the version out of what `write_file` returned. Raises ToolError if the write was sent back."""
+        if not isinstance(self._tool, WriteTool):
+            return ()
+        if "sent_back" in value:
+            key, cause = value["sent_back"]
+            self.write = Write(key, refusal=self._desk.tellable(cause))
+            raise ToolError(cause)
+        self.write = Write(*value.pop("version"))
+        return (FileVersion(self.write.file, self.write.digest),)
 
     def read(self, output: ToolOutput) -> tuple[FileVersion, ...]:
         """A user's tool has read a file if it was given the file's name and returned all of its text."""

@@ -1,6 +1,6 @@
 """Shows one page of a text that is not a file in a folder, such as a web page or an old version."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -8,7 +8,7 @@ from chargehand.contracts.messages import Passage
 from chargehand.contracts.tooling import ToolOutput, Unreadable
 from chargehand.tools.folder.document import Document
 from chargehand.tools.folder.notices import check_page, page_notice, unreadable_notice
-from chargehand.tools.folder.spans import cut
+from chargehand.tools.folder.spans import Span, cut
 
 
 def page_size(*, small: bool) -> int:
@@ -36,9 +36,25 @@ def page_of(blocks: Iterable[ToolOutput], page: int, *, small: bool) -> ToolOutp
     return ToolOutput(text, passages, tuple(gap for block in shown for gap in block.unreadable))
 
 
-def document_page(document: Document, source: str, page: int, *, small: bool, lines: bool) -> ToolOutput:
-    size = page_size(small=small)
-    spans = (span for sheet in document.sheets() for span in cut(document.text, *sheet, size, by_line=True))
+def page_spans(
+    document: Document, size: int, redact: Callable[[str], str], cuts: Iterable[int] = ()
+) -> tuple[Document, list[Span]]:
+    """The document, redacted first if these spans or other `cuts` would split a secret, and its spans."""
+
+    def spans_of(whole: Document) -> list[Span]:
+        return [span for sheet in whole.sheets() for span in cut(whole.text, *sheet, size, by_line=True)]
+
+    spans = spans_of(document)
+    if not document.splits_secret([*cuts, *(offset for span in spans for offset in span)], redact):
+        return document, spans
+    document = document.redacted(redact)
+    return document, spans_of(document)
+
+
+def document_page(
+    document: Document, source: str, page: int, redact: Callable[[str], str], *, small: bool, lines: bool
+) -> ToolOutput:
+    document, spans = page_spans(document, page_size(small=small), redact)
     passages = [each if lines else replace(each, line=None) for each in document.passages(source, spans)]
     if not passages:
         return ToolOutput(f"{source} is empty.")

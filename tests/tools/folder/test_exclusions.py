@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from chargehand import Supervisor, Worker, worker
+from chargehand import Runs, Supervisor, Worker, worker
 from chargehand.contracts.tooling import ToolError
 from chargehand.testing import ScriptedModel
 from chargehand.tools import files
@@ -99,6 +99,25 @@ def test_for_each_names_hidden_files_and_fails_for_those_that_it_cannot_open(doc
     assert result.status != "succeeded"
     assert [task.output for task in result.tasks if task.id == "all[0]"] == ["a.txt"]
     assert ([each.path for each in result.unreadable], result.coverage.left_out) == (["b.txt"], ("b.txt", "id_rsa"))
+
+
+def test_a_retry_does_not_pass_over_a_file_that_could_not_be_opened(docs):
+    seen = []
+
+    @worker
+    async def echo(task):
+        seen.append(task.item)
+
+    docs.write({"a.txt": ""})
+    (docs.root / "b.txt").symlink_to("gone.txt")
+    plan = [{"id": "all", "worker": "echo", "objective": "x", "for_each": "files"}]
+    crew = Supervisor("team", workers=[echo], plan=plan)
+    crew.run("Go", id="r", files=docs.root)
+    Runs().retry("r")
+    result = crew.resume("r")
+    assert result.status != "succeeded" and seen == ["a.txt"]
+    [fan] = [task for task in result.tasks if task.id == "all"]
+    assert "b.txt" in fan.error.message and "start a new run" in fan.error.message
 
 
 def test_for_each_fails_if_every_file_is_ignored(docs):

@@ -2,9 +2,11 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import accumulate, pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from chargehand.contracts.messages import Passage
 
@@ -59,6 +61,33 @@ class Document(Struct, frozen=True):
         """The spans that no passage may cross: the pages of a PDF, or else the whole text."""
         starts = self.starts if self.paged else (0,)
         return list(zip(starts, (*starts[1:], len(self.text)), strict=True))
+
+    def redacted(self, redact: Callable[[str], str]) -> "Document":
+        """It is redacted whole, since a secret may span chunks or blocks. Each block still starts at the same line."""
+        text = redact(self.text)
+        before, after = _line_starts(self.text), _line_starts(text)
+        if len(before) == len(after):
+            moved = dict(zip(before, after, strict=True))
+            if all(start in moved for start in self.starts):
+                starts = tuple(moved[start] for start in self.starts)
+                return replace(self, text=text, title=redact(self.title), starts=starts)
+        spans = zip(self.starts, (*self.starts[1:], None), strict=True)
+        blocks = [redact(self.text[start:end]) for start, end in spans]
+        if "".join(blocks) != text:  # A secret spans blocks, so they can't be kept apart.
+            return replace(self, text=text, title=redact(self.title), starts=(0,), numbers=self.numbers[:1])
+        starts = tuple(accumulate(map(len, blocks[:-1]), initial=0))
+        return replace(self, text=text, title=redact(self.title), starts=starts)
+
+    def splits_secret(self, cuts: Iterable[int], redact: Callable[[str], str]) -> bool:
+        """Whether redaction would miss something once the text is cut at these offsets and between its blocks."""
+        if (whole := redact(self.text)) == self.text:
+            return False
+        offsets = sorted({0, *cuts, *self.starts, len(self.text)})
+        return whole != "".join(redact(self.text[start:end]) for start, end in pairwise(offsets))
+
+
+def _line_starts(text: str) -> list[int]:
+    return list(accumulate((len(line) + 1 for line in text.split("\n")[:-1]), initial=0))
 
 
 def assemble(

@@ -4,15 +4,13 @@ import random
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from pathlib import PurePosixPath
 
 import msgspec
-from msgspec.structs import replace
 
 from chargehand.contracts.tooling import Unreadable
 from chargehand.tools.folder.chunks import Chunk, chunks_of
-from chargehand.tools.folder.document import Document, UnreadableError
+from chargehand.tools.folder.document import UnreadableError
 from chargehand.tools.folder.loading import Cache, load
 from chargehand.tools.folder.patterns import Bounds
 from chargehand.tools.folder.tree import Entry
@@ -190,24 +188,5 @@ def _parse(entry: Entry, cache: Cache | None) -> _Parsed:
     except UnreadableError as error:
         return _Parsed(entry, str(error))
     if cache is not None and cache.has_secret(document.text, document.title):
-        document = _redacted(document, cache)
+        document = document.redacted(cache.clean)
     return _Parsed(entry, document.gap, document.title, chunks_of(document, entry.path))
-
-
-def _redacted(document: Document, cache: Cache) -> Document:
-    """It is redacted whole, since a secret may span chunks or blocks. Each block still starts at the same line."""
-    text = cache.clean(document.text)
-    before, after = _line_starts(document.text), _line_starts(text)
-    if len(before) == len(after):
-        moved = dict(zip(before, after, strict=True))
-        if all(start in moved for start in document.starts):
-            starts = tuple(moved[start] for start in document.starts)
-            return replace(document, text=text, title=cache.clean(document.title), starts=starts)
-    spans = zip(document.starts, (*document.starts[1:], None), strict=True)
-    blocks = [cache.clean(document.text[start:end]) for start, end in spans]
-    starts = tuple(accumulate(map(len, blocks[:-1]), initial=0))
-    return replace(document, text=cache.clean("".join(blocks)), title=cache.clean(document.title), starts=starts)
-
-
-def _line_starts(text: str) -> list[int]:
-    return list(accumulate((len(line) + 1 for line in text.split("\n")[:-1]), initial=0))

@@ -1,27 +1,34 @@
 """Shows a file one page at a time."""
 
 import re
+from collections.abc import Callable
 
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.tooling import Shown, ToolError, ToolOutput, Unreadable
 from chargehand.tools.folder.document import Document, UnreadableError
 from chargehand.tools.folder.loading import Cache, load
 from chargehand.tools.folder.notices import check_page, page_notice, unreadable_notice
-from chargehand.tools.folder.spans import cut
+from chargehand.tools.folder.spans import Span
 from chargehand.tools.folder.tables import header_of
 from chargehand.tools.folder.tree import Entry, Tree
+from chargehand.tools.paging import page_size, page_spans
 
 _LABEL = re.compile(r"(.+?)(?::| p\.)(\d{1,9})")
 
 
-def read_page(tree: Tree, path: str, page: int, *, cache: Cache | None, small: bool) -> ToolOutput:
+def read_page(
+    tree: Tree, path: str, page: int, redact: Callable[[str], str], *, cache: Cache | None, small: bool
+) -> ToolOutput:
     entry, place = _locate(tree, path)
     try:
         document = load(entry, cache)
     except UnreadableError as error:
         failed = (Unreadable(entry.path, str(error)),)
         return ToolOutput(unreadable_notice(failed, small=small), unreadable=failed)
-    pages = _paginate(document, entry.path, 1500 if small else 12_000)
+    size, header = page_size(small=small), header_of(document, entry.path) if document.table else None
+    header_end = [document.text.find(header.text) + len(header.text)] if header else []
+    document, spans = page_spans(document, size, redact, header_end)
+    pages = _paginate(document, entry.path, spans, size)
     if not pages:
         return ToolOutput(f"{entry.path} is empty.", shown=(Shown(entry.path, 1, 1),))
     if place and page == 1:
@@ -49,8 +56,7 @@ def _locate(tree: Tree, path: str) -> tuple[Entry, int | None]:
         return tree.find(label[1]), int(label[2])
 
 
-def _paginate(document: Document, source: str, size: int) -> list[list[Passage]]:
-    spans = (span for sheet in document.sheets() for span in cut(document.text, *sheet, size, by_line=True))
+def _paginate(document: Document, source: str, spans: list[Span], size: int) -> list[list[Passage]]:
     pages: list[list[Passage]] = []
     room = 0
     for passage in document.passages(source, spans):

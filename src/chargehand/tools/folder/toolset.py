@@ -31,8 +31,10 @@ def files(root: str | PathLike[str] = ".") -> Folder:
         """Read a file, a page at a time."""
         from chargehand.tools.folder.loading import cache_of
         from chargehand.tools.folder.reading import read_page
+        from chargehand.tools.writing.editing import redaction_of
 
-        return read_page(_tree(absolute, context), path, page, cache=cache_of(context), small=context.small)
+        tree = _tree(absolute, context)
+        return read_page(tree, path, page, redaction_of(context), cache=cache_of(context), small=context.small)
 
     def search_files(context: ToolContext, query: str) -> ToolOutput:
         """Find the passages that best match a question or keywords."""

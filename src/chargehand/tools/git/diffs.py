@@ -3,16 +3,20 @@
 import codecs
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from chargehand.tools.decoding import decode
 from chargehand.tools.folder.tree import printable
 
 Status = Literal["added", "deleted", "modified", "renamed", "copied"]
 
+_SHORT_LINE = 200
+"""No page or piece of a diff cuts a line of this length."""
 _FILE = re.compile(rb"^diff --git ", re.MULTILINE)
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@ ?(.*)")
 _QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')
@@ -64,6 +68,22 @@ def parse_diff(patch: bytes) -> list[FileDiff]:
     """The files of a patch that `run_git` returned. Paths are spelled as the `files` tools spell them."""
     # Every line of a hunk has a sign before it, so no file's content can pass for this header.
     return [_file(section) for section in _FILE.split(patch)[1:]]
+
+
+def redacted_diff(file: FileDiff, redact: Callable[[str], str]) -> FileDiff:
+    """Redacts the hunks with a secret that a cut could split: one that spans lines, or is in a long line."""
+    return replace(file, hunks=tuple(_redacted_hunk(hunk, redact) for hunk in file.hunks))
+
+
+def _redacted_hunk(hunk: Hunk, redact: Callable[[str], str]) -> Hunk:
+    texts = [line.text for line in hunk.lines]
+    cleaned = redact("\n".join(texts)).split("\n")
+    if not texts or cleaned in (texts, [redact(text) if len(text) <= _SHORT_LINE else text for text in texts]):
+        return hunk
+    # A secret of several lines leaves one mark. Blank lines after it keep the later ones at their numbers.
+    after = 1 + next(at for at, (old, new) in enumerate(zip(texts, cleaned, strict=False)) if old != new)
+    cleaned[after:after] = [""] * (len(texts) - len(cleaned))
+    return replace(hunk, lines=tuple(replace(line, text=text) for line, text in zip(hunk.lines, cleaned, strict=True)))
 
 
 def _file(section: bytes) -> FileDiff:

@@ -1,7 +1,7 @@
 """Answers questions about the part of a repository that is in scope."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from chargehand.tools.folder.document import UnreadableError
 from chargehand.tools.folder.formats import pdf, plain, word
 from chargehand.tools.folder.patterns import Bounds
 from chargehand.tools.folder.tree import printable
-from chargehand.tools.git.diffs import FileDiff, parse_diff
+from chargehand.tools.git.diffs import FileDiff, parse_diff, redacted_diff
 from chargehand.tools.git.hunks import blocks_of
 from chargehand.tools.git.running import commit_of, run_git
 from chargehand.tools.paging import document_page, labelled, page_of, page_size, unreadable
@@ -25,8 +25,8 @@ _HEADLINE = "%h %as %an: %s"
 
 
 class Repository:
-    def __init__(self, root: Path, scope: Scope, *, small: bool) -> None:
-        self._root, self._scope, self._small = root, scope, small
+    def __init__(self, root: Path, scope: Scope, *, small: bool, redact: Callable[[str], str] = str) -> None:
+        self._root, self._scope, self._small, self._redact = root, scope, small, redact
         self._bounds = Bounds(root.absolute(), scope, exclusions=True)
 
     def diff(self, base: str, head: str, path: str, page: int) -> ToolOutput:
@@ -50,7 +50,7 @@ class Repository:
             return ToolOutput(f"Commit {commit[:12]} changes nothing in scope.")
         size = page_size(small=self._small)
         said = run_git(self._root, "show", "--no-patch", f"--format={_HEADLINE}%n%n%b", commit, "--")
-        message = _commit(_shortened(said.decode(errors="replace").strip(), size // 3))
+        message = _commit(_shortened(self._redact(said.decode(errors="replace")).strip(), size // 3))
         return _with_coverage(page_of([message, *blocks_of(files, size * 2 // 3), *notice], page, small=self._small))
 
     def file(self, ref: str, asked: str, page: int) -> ToolOutput:
@@ -66,7 +66,7 @@ class Repository:
             document = parser(data) if parser else plain.parse(data, suffix)
         except UnreadableError as error:
             return unreadable(path, error)
-        return _with_coverage(document_page(document, path, page, small=self._small, lines=True))
+        return _with_coverage(document_page(document, path, page, self._redact, small=self._small, lines=True))
 
     def log(self, ref: str, path: str, page: int) -> ToolOutput:
         commits = "".join(self._range(ref)) if ".." in ref else commit_of(self._root, ref or "HEAD")
@@ -86,7 +86,7 @@ class Repository:
             headline, _, names = record.partition(b"\0")
             if paths := [printable(each) for each in self._admitted(names.removeprefix(b"\n"))]:
                 listed = ", ".join(paths[:most]) + (f" and {len(paths) - most} more" if len(paths) > most else "")
-                yield _commit(f"{_shortened(headline.decode(errors='replace'), 300)}\n{listed}")
+                yield _commit(f"{_shortened(self._redact(headline.decode(errors='replace')), 300)}\n{listed}")
 
     def _range(self, text: str) -> tuple[str, str, str]:
         start, dots, end = text.partition("..." if "..." in text else "..")
@@ -123,7 +123,7 @@ class Repository:
             files += parse_diff(run_git(self._root, *command, *options, "--", *paths[at : at + _PATHS_A_CALL]))
         # Where a file became a folder, its path also selects all that is in the folder.
         files = [each for each in files if self._bounds.admits(each.path) and self._bounds.admits(each.old_path)]
-        return files, notice if covered > len(paths) else []
+        return [redacted_diff(each, self._redact) for each in files], notice if covered > len(paths) else []
 
 
 def _with_coverage(output: ToolOutput) -> ToolOutput:

@@ -34,5 +34,6 @@ def git(root: str | PathLike[str] = ".") -> tuple[Tool, ...]:
 
 def _repository(root: Path, context: ToolContext) -> "Repository":
     from chargehand.tools.git.repository import Repository
+    from chargehand.tools.writing.editing import redaction_of
 
-    return Repository(Path(context.folder or root), context.scope, small=context.small)
+    return Repository(Path(context.folder or root), context.scope, small=context.small, redact=redaction_of(context))

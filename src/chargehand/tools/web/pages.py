@@ -10,6 +10,7 @@ from chargehand.tools.folder.formats import markup, pdf, plain, word
 from chargehand.tools.paging import document_page, unreadable
 from chargehand.tools.web.access import Access
 from chargehand.tools.web.download import Reply, download
+from chargehand.tools.writing.editing import redaction_of
 
 _HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html)", re.IGNORECASE)
 
@@ -23,7 +24,7 @@ def read_page(access: Access, url: str, page: int, context: ToolContext) -> Tool
     except UnreadableError as error:
         return unreadable(source, error)
     # After a URL, a line number would read as a port.
-    return document_page(document, source, page, small=context.small, lines=False)
+    return document_page(document, source, page, redaction_of(context), small=context.small, lines=False)
 
 
 def _parse(reply: Reply) -> Document:

@@ -55,7 +55,10 @@ def checked(root: Path, scope: Scope, path: str, content: str, limit: int) -> Ch
 
 
 def write(change: Change, context: ToolContext) -> dict[str, Any]:
-    """What it returns is all that `undo` is told. The model is shown it, but for the file's new `version`."""
+    """What it returns is all that `undo` is told. The model is shown it, but for the file's new `version`.
+
+    A write that a task must make again gives only `sent_back`: the file's key, and the cause.
+    """
     result: dict[str, Any] = {"wrote": change.path, "bytes": len(change.data)}
     real = change.root.joinpath(*change.folders, change.name)
     edit = context if isinstance(context, EditContext) else EditContext()
@@ -65,7 +68,13 @@ def write(change: Change, context: ToolContext) -> dict[str, Any]:
             former = _current(root, change)
             if former is not None and not (former.mode or 0) & 0o200:
                 raise ToolError(f'"{change.path}" is read-only.')
-            data = edited(edit, real, change.path, change.data.decode(), former.data if former else None)
+            held, changed = (former.data, former.changed) if former else (None, 0.0)
+            try:
+                data = edited(edit, real, change.path, change.data.decode(), held, changed)
+            except ToolError as error:
+                if edit is not context:
+                    raise
+                return {"sent_back": (file_key(real), str(error))}
             with opened(root, change.folders, make=True) as (folder, made):
                 if former is not None:
                     result["backup"] = _back_up(root, former, None if data == change.data else data)

@@ -5,6 +5,7 @@ import fcntl
 import os
 import secrets
 import stat
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -20,6 +21,8 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 class Content(NamedTuple):
     data: bytes
     mode: int | None = None
+    changed: float = 0.0
+    """When the file last changed, in seconds since the epoch."""
 
 
 @contextmanager
@@ -59,7 +62,9 @@ def read(folder: int, name: str) -> Content | None:
     if status.st_size > MAX_REPLACED:
         raise OSError(errno.EFBIG, "it is too large to keep a copy of")
     with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
-        return Content(file.read(), status.st_mode & 0o777)
+        # A copy or a move keeps an old mtime, and an archive may bring one from the future.
+        changed = status.st_mtime if 0 <= status.st_mtime - status.st_ctime < 1 else status.st_ctime
+        return Content(file.read(), status.st_mode & 0o777, changed)
 
 
 def put(folder: int, name: str, content: Content) -> None:
@@ -72,6 +77,8 @@ def put(folder: int, name: str, content: Content) -> None:
             file.flush()
             if content.mode is not None:
                 os.fchmod(file.fileno(), content.mode)
+            with suppress(OSError):  # The kernel's own stamp lags by some milliseconds, in which a task may begin.
+                os.utime(file.fileno(), ns=(time.time_ns(),) * 2)
             sync(file.fileno())
         os.replace(part, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:

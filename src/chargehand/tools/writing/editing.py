@@ -16,7 +16,7 @@ PLACEHOLDER = re.compile(r"\[redacted:\w{1,40}\]", re.IGNORECASE)
 """It also matches one that was miscopied, which must not be written as it stands."""
 
 _LONGEST_WORD = 200
-"""Pages and excerpts may be cut within a longer one, and neither half of a secret would be redacted."""
+"""A tool may cut its result within a longer one, and neither half of a secret would be redacted."""
 _LETTERS = str.maketrans("0123456789abcdef", "bcdfghjkmnpqrtvw")
 
 Replace = Callable[[str, Callable[[str], str]], str]
@@ -38,6 +38,9 @@ class Placeholders:
         tag = hmac.digest(self.key, secret.encode(errors="replace"), "sha256").hex()[:12]
         return f"[redacted:{tag.translate(_LETTERS)}]"
 
+    def hide(self, text: str) -> str:
+        return self.replace(text, self.of)
+
     def version(self, data: bytes | None) -> str:
         """A digest of a file's content. It is recorded, so it leaves out secrets, which could be guessed from it."""
         if data is None:
@@ -48,11 +51,15 @@ class Placeholders:
 
 @dataclass(frozen=True, kw_only=True)
 class EditContext(ToolContext):
-    """What `write_file` is told of its task."""
+    """What the built-in tools of a worker that has `write_file` are told of its task."""
 
     placeholders: Placeholders = field(default_factory=Placeholders)
     versions: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """Of the pages of each file as the task last saw them, by `file_key`."""
+    written: Mapping[str, str] = field(default_factory=dict)
+    """Of each file as the task last wrote it, in any attempt."""
+    began: float = 0.0
+    """When the task began, in seconds since the epoch, or 0 if there is no task."""
     withheld: bool = False
     """The model may have been shown a mark in place of a secret."""
 
@@ -61,18 +68,32 @@ def file_key(real: object) -> str:
     return digest(str(real))
 
 
-def edited(context: EditContext, real: object, path: str, content: str, former: bytes | None) -> bytes:
-    """The bytes to write in place of `former`. Raises ToolError if something would be lost."""
-    seen = context.versions.get(file_key(real))
-    if seen and seen != {context.placeholders.version(former)} and former != content.encode(errors="replace"):
-        what = "changed" if former is not None else "been deleted"
+def redaction_of(context: ToolContext) -> Callable[[str], str]:
+    """For a tool that must redact text before it cuts it. It gives placeholders where `write_file` can use them."""
+    return context.placeholders.hide if isinstance(context, EditContext) else context.redact or str
+
+
+def edited(context: EditContext, real: object, path: str, content: str, former: bytes | None, changed: float) -> bytes:
+    """The bytes to write in place of `former`, which dates from `changed`. Raises ToolError if any would be lost."""
+    if former != content.encode(errors="replace") and (what := _unseen(context, file_key(real), former, changed)):
         raise ToolError(
-            f'"{path}" has {what} since you read it, so nothing was written. '
-            "Read it again, and make your change to what it holds now."
+            f'"{path}" has {what}, so nothing was written. Read it, and write it with your change made to what it '
+            "holds now."
         )
     if MARK in content or PLACEHOLDER.search(content):
         content = _with_secrets(context, path, content, _text(former or b""))
     return content.encode(errors="replace")
+
+
+def _unseen(context: EditContext, key: str, former: bytes | None, changed: float) -> str:
+    """What has happened to the file that the task does not know of, if anything."""
+    if seen := context.versions.get(key):
+        if seen == {context.placeholders.version(former)}:
+            return ""
+        return f"{'changed' if former is not None else 'been deleted'} since you read it"
+    if former is None or not context.began or changed < context.began:
+        return ""
+    return "" if context.written.get(key) == context.placeholders.version(former) else "changed since your task began"
 
 
 def _text(data: bytes) -> str:

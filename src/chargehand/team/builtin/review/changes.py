@@ -12,13 +12,14 @@ from msgspec.structs import replace
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.tooling import ToolError
+from chargehand.store.secrets import Redactor
 from chargehand.team.builtin.review import bases, ignored
 from chargehand.team.builtin.review.kinds import LOCK_FILES, is_binary, is_code, is_data, name_of, suffix_of
 from chargehand.team.builtin.review.settings import SHORT_PIECE, Settings
 from chargehand.tools.folder.exclusions import is_credential
 from chargehand.tools.folder.patterns import Bounds
 from chargehand.tools.folder.tree import describe, printable
-from chargehand.tools.git.diffs import FileDiff, parse_diff
+from chargehand.tools.git.diffs import FileDiff, parse_diff, redacted_diff
 from chargehand.tools.git.running import run_git
 
 MOST_FILES = 2_000
@@ -144,13 +145,13 @@ class _Reader:
                 f"The change has {len(inside):,} files, and a review takes at most {MOST_FILES:,}. {SMALLER}"
             )
         self._converted = set(self._with_conversions([head.path for head, _ in inside]))
-        total = 0
+        total, redact = 0, Redactor()
         for head, source in inside:
             found = self._section(head, source)
             if not isinstance(found, Skip):
                 file = replace(head, hunks=parse_diff(found.replace(b"\0", b""))[0].hunks, binary=False)
                 if file.hunks:
-                    change.files.append(file)
+                    change.files.append(redacted_diff(file, redact))
                     if (total := total + len(found)) > MOST_BYTES:
                         raise ConfigError(
                             f"The diff is over {MOST_BYTES // 1_000_000} MB, the most that a review takes. {SMALLER}"
