@@ -55,6 +55,8 @@ def test_a_request_answered_elsewhere_is_dropped(cli, terminal):
     screen.expect("half typed")
     Runs().answer("a", "r1", value="elsewhere")
     screen.expect("r1 was settled elsewhere.")
+    screen.reply("Press Enter to see the next request, r2", "the rest of it\r")
+    screen.expect("That was not sent.")
     screen.reply("Answer r2", '{"n": 12\x7f}\r')
     screen.reply("Answer r3", "/deny not mine\r")
     one, two, three = json.loads(screen.finish(1))["tasks"]
@@ -100,3 +102,14 @@ def test_with_no_model_the_download_is_offered(terminal, monkeypatch, tmp_path):
     screen.reply("GB)? [y/N]", "y\r")
     screen.finish(2)
     assert "must be downloaded" in screen.text
+
+
+def test_a_yes_for_a_request_that_was_settled_elsewhere_approves_no_other(cli, terminal, shop):
+    cli.plan(one="clerk", two="clerk")
+    screen = terminal(*shop)
+    screen.expect("Approve r1?")
+    Runs().deny("a", "r1")
+    screen.reply("r1 was settled elsewhere.", "y\r")
+    screen.reply("Approve r2?", "n\r")
+    screen.finish(0)
+    assert not cli.log

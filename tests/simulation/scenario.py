@@ -274,6 +274,7 @@ class Scenario:
             checks=self._checks("arguments", "result", "output") if kind == "model" else self._checks("output"),
             verifier=dice.choice(list(self.models)) if kind == "model" and dice.chance(self.guarding / 2) else None,
             context=dice.pick("packet", "packet", "packet", "full") if kind == "model" else "packet",
+            guarded=kind == "function" and effect == "once",
             taints=kind == "function" and dice.chance(self.tainting / 2),
             tiers=self._tiers() if kind == "model" else (),
             concurrency=self._scheduled(dice.pick(1, 1, 2)),

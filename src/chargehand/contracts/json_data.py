@@ -45,6 +45,30 @@ def readable_data(value: object) -> Any:
         return str(value)
 
 
+def whole_data(value: object) -> Any:
+    """The value as JSON data, but for the parts that JSON can't carry, which are left as they are."""
+    try:
+        return value if _is_plain(value) else _whole(value)
+    except RecursionError:
+        return value
+
+
+def _whole(value: Any) -> Any:
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, list | tuple):
+        return [_whole(each) for each in value]
+    if isinstance(value, dict):
+        names = []
+        with suppress(_Refusal):
+            names = [_key(key, strict=True) for key in value]
+        return dict(zip(names if len(set(names)) == len(value) else value, map(_whole, value.values()), strict=True))
+    try:
+        return _whole(_simpler(value))
+    except _Refusal:
+        return bytes(value) if isinstance(value, memoryview) else value
+
+
 def _is_plain(value: object) -> bool:
     """A round trip in C is several times as fast as a walk in Python."""
     if type(value) is str and value.isascii():

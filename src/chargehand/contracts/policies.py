@@ -103,6 +103,8 @@ class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     verifier: str | None = None
     context: Context = "packet"
     taints: bool = False
+    guarded: bool = False
+    """A `once` function whose task needs approval if a model asked for it after reading untrusted content."""
     tiers: tuple[str, ...] = ()
     """The dearer models that take the first choice's place, one after each failed check."""
     concurrency: int | None = None

@@ -249,9 +249,9 @@ def tool_returned(state: State, task: TaskState, started: e.CallStarted, event: 
         call.arguments, call.status, call.outcome = use.asked.arguments, event.ending, outcome
         state.other_calls[call.call] = call
         state.recent_calls[key] = [*state.recent_calls.get(key, ()), call.call][-MOST_RECENT:]
-    if event.ending != "returned":
+    if event.ending != "returned" and not event.oversized:
         return
-    if started.once or policy.effect != "read":
+    if event.ending == "returned" and (started.once or policy.effect != "read"):
         count_effect(task.attempt, use)
     if policy.undo:
         _add(state, _tool_deed(state, task, started, event.value))

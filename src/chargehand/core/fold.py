@@ -95,8 +95,8 @@ def _answered(state: State, event: e.Answered) -> None:
     task = state.tasks[request.task]
     del task.requests[request.slot]
     task.answers[request.slot], task.idle = event, False
-    if event.for_run and event.approved and request.kind == "approval" and request.tool:
-        state.allowed[request.tool] = event
+    if event.for_run and event.approved and request.kind == "approval" and (request.tool or request.allowable):
+        state.allowed[request.tool or effects.once_key(task, None)] = event
     if request.kind == "failure" and event.approved and event.given and (about := state.tasks.get(request.about or "")):
         effects.excuse(state, about)
 

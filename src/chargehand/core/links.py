@@ -77,6 +77,7 @@ def _help_asked(state: State, event: e.HelpAsked) -> None:
     task = TaskState(event.helper, spec, request.worker, "model", request.packet, link=link)
     known = state.helped.get(task.id)
     task.taint = taint.carried(state, asker) or (known.taint if known else "")
+    task.prompted_by = taint.carried(state, asker) if asker.kind == "model" else ""
     used = _done_once(state, asker)  # A later attempt may ask for the same in other words.
     task.late, task.used_before = asker.late or bool(used), (*asker.used_before, *used)
     task.model_planned = asker.model_planned or asker.kind == "model"

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import ROOT
-from chargehand.core import fans, gates, ladder, once, pacing, reports, rewind, rollback, subscriptions, tasks
+from chargehand.core import effects, fans, gates, ladder, once, pacing, reports, rewind, rollback, subscriptions, tasks
 from chargehand.core.agenda import Agenda
 from chargehand.core.state import Flight, State, TaskState
 from chargehand.core.step import Step
@@ -199,7 +199,9 @@ class Core:
     def _approve_allowed(self, step: Step) -> None:
         """Allowing a tool answers the requests about it that are already open, unless they have their own answer."""
         for request in list(self.state.requests.values()):
-            if request.allowable and (word := self.state.allowed.get(request.tool)):
+            if not request.allowable or request.request not in self.state.requests:
+                continue
+            if word := self.state.allowed.get(request.tool or effects.once_key(self.state.tasks[request.task], None)):
                 self._on_word(step, e.Answered(request.request, True, by=word.by, at=word.at))
 
     def _named_by(self, event: e.RetryAsked) -> list[TaskState]:

@@ -4,7 +4,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import ROOT, local
-from chargehand.core import effects, once
+from chargehand.core import effects, once, taint
 from chargehand.core.jobs import input_digest
 from chargehand.core.state import TaskState
 from chargehand.core.step import Step, denial
@@ -30,11 +30,15 @@ def settled(step: Step, task: TaskState) -> bool:
         return False
     inputs = input_digest(state, task)
     ruling = once.rule(step, task, inputs, task.packet)
-    if ruling in ("approve", "repeat"):
+    guarded = bool(task.prompted_by) and state.policy.workers[task.worker].guarded
+    untrusted = f" {taint.doubt(task, local(task.worker))}" if guarded else ""
+    if guarded and ruling == "go":
+        ruling = _despite_taint(step, task, inputs, untrusted)
+    elif ruling in ("approve", "repeat"):
         slot, doubt = f"approval:{inputs}", "It has already run on other inputs."
         if ruling == "repeat":
             slot, doubt = f"{slot}:repeat", once.repeat_doubt(state, task, effects.once_key(task, None), inputs)
-        message = f'Worker "{task.worker}" runs only once. {doubt} Run it on these inputs?'
+        message = f'Worker "{task.worker}" runs only once. {doubt}{untrusted} Run it on these inputs?'
         earlier = once.earlier_calls(state, task, effects.once_key(task, None), inputs)
         answer = step.consult(task, slot, "approval", message, detail=task.packet, earlier=earlier)
         ruling = "wait" if answer is None else "go" if answer.approved else denial("to run it again", answer)
@@ -47,6 +51,22 @@ def settled(step: Step, task: TaskState) -> bool:
     elif task.requests and task.status != "waiting":
         step.emit(e.TaskPaused(task.id))
     return ruling != "go"
+
+
+def _despite_taint(step: Step, task: TaskState, inputs: str, doubt: str) -> once.Ruling:
+    """For a `once` function's task that a model planned, or asked for, after it had read untrusted content."""
+    key = effects.once_key(task, None)
+    slot = f"approval:{inputs}:{task.worker}"
+    if slot not in task.answers:
+        others = (task.answers.get(each) for each in (f"approval:{inputs}", f"approval:{inputs}:repeat"))
+        if key in step.state.allowed or any(each and each.approved for each in others):
+            return "go"
+    message, earlier = (
+        f'Run worker "{task.worker}" on this task?{doubt}',
+        once.earlier_calls(step.state, task, key, inputs),
+    )
+    answer = step.consult(task, slot, "approval", message, detail=task.packet, allowable=True, earlier=earlier)
+    return "wait" if answer is None else "go" if answer.approved else denial("this task", answer)
 
 
 def _held_by_rival(step: Step, task: TaskState) -> bool:

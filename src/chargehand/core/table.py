@@ -82,6 +82,7 @@ def add_planned(state: State, team: TaskState, specs: tuple[TaskSpec, ...], *, l
             late=late or team.late,
             used_before=used,
             taint=taint,
+            prompted_by=taint,
             priority=team.priority + spec.priority,
             shortlist=team.lead.shortlist if spec.capability == ANY else None,
         )
@@ -224,7 +225,7 @@ def close_requests(state: State, task: TaskState) -> None:
 
 
 def _insert(state: State, parent: TaskState, task: TaskState) -> None:
-    task.parent = parent.id
+    task.parent, task.prompted_by = parent.id, task.prompted_by or parent.prompted_by
     task.team = parent.id if parent.kind == "team" else parent.team
     state.made += 1
     task.order = state.made

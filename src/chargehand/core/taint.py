@@ -52,10 +52,11 @@ def ended(state: State, task: TaskState, *, reused: bool) -> None:
 
 def doubt(task: TaskState, tool: str) -> str:
     """Tells a person why a call of a tainted task is put to them, and which declarations would spare them that."""
-    source, named, _ = task.taint.partition(' in task "')
+    taint = task.prompted_by if task.kind == "function" else task.taint
+    source, named, _ = taint.partition(' in task "')
     trust = f" If no stranger can write what {source} returns, declare it `trusted=True`." if named else ""
     return (
-        f"Untrusted content, from {task.taint}, may have prompted it.{trust}"
+        f"Untrusted content, from {taint}, may have prompted it.{trust}"
         f' If {tool} changes nothing, declare it `effect="read"`.'
     )
 

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import CallTool, Job
 from chargehand.contracts.errors import ChargehandError, ConfigError, StoreError
-from chargehand.contracts.json_data import readable_data
+from chargehand.contracts.json_data import readable_data, whole_data
 from chargehand.contracts.messages import Message
 from chargehand.contracts.policies import PEER_TOOL
 from chargehand.contracts.tooling import Shown, ToolContext, ToolError, ToolOutput
@@ -57,6 +58,12 @@ async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
         return e.ToolReturned(
             job.task, command.call, result, size_of(message), ending, refusal=cause * refused, write=write
         )
+    if tool.undo is not None:
+        with suppress(ValueError):  # A rollback then says that the call is not undone, and why.
+            if isinstance(value, ToolOutput):
+                kept = desk.values.put(value)
+            else:
+                kept = desk.values.put_whole(value := whole_data(value))
     value = value if isinstance(value, ToolOutput) else readable_data(value)
     output = value if isinstance(value, ToolOutput) else _as_output(tool.name, value)
     if files:
@@ -68,7 +75,6 @@ async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
         "tool", output.text, passages=output.passages, untrusted=fenced, page_size=page, versions=versions
     )
     try:
-        kept = desk.values.put(value) if tool.undo is not None else None
         result = desk.values.put(message)
     except ValueError as error:
         cause = (
@@ -76,7 +82,8 @@ async def call_tool(desk: Desk, command: CallTool) -> e.CallEvent:
             f"is quoted from it, {error}. Have it return less, or write a file and return the path."
         )
         message = Message("tool", f"Error: {cause}")
-        return e.ToolReturned(job.task, command.call, desk.values.put(message), size_of(message), "raised")
+        result = desk.values.put(message)
+        return e.ToolReturned(job.task, command.call, result, size_of(message), "raised", kept, oversized=True)
     size = result_size(desk, job, desk.values.typed(result, Message), small=profile.small)
     wordless = tool.trusted is None and isinstance(value, bool | int | float | None)
     shown = tuple(Shown(each.path) for each in output.shown) if page else output.shown

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from typing import Any
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import Undo
@@ -40,11 +41,12 @@ async def undo(desk: Desk, command: Undo) -> e.CallEvent:
 
 async def _compensate(desk: Desk, command: Undo) -> e.CallEvent:
     """A tool's compensation gets its result and then its arguments. A task's gets the task and its output."""
-    job, member, result = command.job, desk.member(command.job), desk.values.get(command.result)
+    job, member = command.job, desk.member(command.job)
     try:
         holder = member.tool(command.tool) if command.tool else member
         if holder.undo is None:
             raise ConfigError("The team no longer declares this compensation.")
+        result = _result(desk, command)
         if command.tool and command.arguments:
             key = digest(job.key, f"undo {command.tool}", command.arguments)
             context = replace(context_of(desk, job, member.tool(command.tool), "", small=False), key=key)
@@ -57,3 +59,14 @@ async def _compensate(desk: Desk, command: Undo) -> e.CallEvent:
     except ChargehandError as error:
         return failed(desk, command, error)
     return e.Undone(job.task, command.call)
+
+
+def _result(desk: Desk, command: Undo) -> Any:
+    if command.tool and command.result is None:
+        cause = "it was too large to keep, or could not be pickled"
+    else:
+        try:
+            return desk.values.whole(command.result)
+        except ValueError as error:
+            cause = str(error)
+    raise ConfigError(f"Its undo can't be given the call's result, as {cause}. Undo it by hand.")

@@ -4,6 +4,7 @@ A value with a secret in it is kept as two lines: its redacted JSON, and the val
 """
 
 import json
+import pickle
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from functools import cached_property
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from chargehand.contracts.json_data import json_data, readable_data
 from chargehand.contracts.messages import Message, Passage, ToolCall
 from chargehand.contracts.plans import Packet
 from chargehand.contracts.results import plain_value
@@ -69,7 +71,36 @@ class Values:
     def put(self, value: object) -> Ref:
         """The value is saved with the journal's next commit. Raises ValueError for what can't be stored."""
         # A message is only ever read by models and people.
-        text = self.text(value) if isinstance(value, Message) else self.sealed(value)
+        return self._keep(self.text(value) if isinstance(value, Message) else self.sealed(value))
+
+    def put_whole(self, value: object) -> Ref:
+        """For `whole` to read. If JSON can't carry the value, its pickle is sealed with it. Raises ValueError."""
+        try:
+            data = json_data(value, "value")
+        except ValueError:
+            data = readable_data(value)
+        else:
+            return self.put(data)
+        try:
+            pickled = pickle.dumps(value)
+        except Exception as error:
+            raise ValueError(f"it can't be pickled: {error}") from error
+        if len(pickled) > LARGEST:
+            raise ValueError(f"it takes {len(pickled) >> 20} MB, and the limit is {LARGEST >> 20} MB")
+        text = encode(data)
+        hidden = f"{json.dumps(self.redact.known_in(text))}\n{text}\n".encode() + pickled
+        return self._keep(f"{self.text(data)}\n{self.key.seal(hidden).decode()}")
+
+    def whole(self, value: Value) -> Any:
+        """What `put_whole` was given. Only the key's holder can have made the pickle. Raises ValueError."""
+        if isinstance(value, str) and (pickled := self._opened(self._body(value))[1]):
+            try:
+                return pickle.loads(pickled)
+            except Exception as error:
+                raise ValueError(f"it can't be unpickled: {error}") from error
+        return self.exact.get(value)
+
+    def _keep(self, text: str) -> Ref:
         if len(text) <= LONGEST_INLINE and "\n" not in text:
             return text
         body = text.encode()
@@ -96,12 +127,17 @@ class Values:
 
     def unsealed(self, body: bytes) -> bytes:
         """The JSON of the value that `sealed` was given. Raises StoreError without the key."""
+        return self._opened(body)[0]
+
+    def _opened(self, body: bytes) -> tuple[bytes, bytes]:
+        """A value's JSON, and its pickle if it has one."""
         text, _, seal = body.partition(b"\n")
         if not seal:
-            return text
+            return text, b""
         secrets, _, text = self.key.unseal(seal).partition(b"\n")
         self.redact.learn(json.loads(secrets))
-        return text
+        text, _, pickled = text.partition(b"\n")
+        return text, pickled
 
     def is_sealed(self, value: Value) -> bool:
         """Whether what is read here differs from what `exact` gives."""

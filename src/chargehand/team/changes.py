@@ -16,8 +16,8 @@ from chargehand.team.adapting import adapted_in
 
 Outline = dict[str, dict[str, str]]
 
-_UNCOMPARED = ("team", "plan", "adapter", "final_errors")
-"""A team's settings are compared one by one, and the last two follow from keywords that are compared."""
+_UNCOMPARED = ("team", "plan", "adapter", "final_errors", "guarded")
+"""A team's settings are compared one by one, and the last three follow from keywords that are compared."""
 
 
 def outline(crew: Crew) -> Outline:

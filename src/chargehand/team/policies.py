@@ -157,6 +157,7 @@ def _worker_policy(
         checks=tuple(member.guardrails),
         context=worker.context,
         taints=worker.taints,
+        guarded=member.kind == "function" and worker.effect == "once" and heritage.on_untrusted == "ask",
         concurrency=worker.concurrency,
         batch=member.batch,
         pool=member.pool,

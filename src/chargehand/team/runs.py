@@ -184,7 +184,7 @@ class Runs:
                 raise ConfigError(f'Run "{id}" has {problem}. Name one of: {", ".join(open_[:30])}.')
             if word.for_run and not state.requests[request].allowable:
                 raise ConfigError(
-                    f"Request {request} can't be approved for the rest of the run. That is only for a tool call which "
+                    f"Request {request} can't be approved for the rest of the run. That is only for a call which "
                     "is held for no reason but untrusted content. Approve this one by itself."
                 )
             if word.kind == "approve" and state.requests[request].kind in ("task", "question"):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _MODEL_ONLY = (
     *("instructions", "rules", "tools", "model", "fallback_models", "ask", "max_turns", "context"),
-    *("evidence", "cite_by", "verifier", "search_first", "read_first", "on_untrusted", "tiers", "cache"),
+    *("evidence", "cite_by", "verifier", "search_first", "read_first", "tiers", "cache"),
 )
 _FUNCTION_ONLY = ("effect", "heartbeat", "trusted", "setup", "warm", "idle", "batch")
 _OWN_CODE_ONLY = ("setup", "warm", "idle", "batch", "peers")
@@ -73,6 +73,8 @@ def check_kind(worker: "Worker", source: str) -> None:
         kind, idle = "a person", (*_MODEL_ONLY, *_FUNCTION_ONLY, "timeout", "concurrency", "agent_file")
     else:
         kind, idle = "a model", _FUNCTION_ONLY
+    if kind != "a model" and (worker.person or worker.effect != "once"):
+        idle += ("on_untrusted",)
     for field in fields(worker):
         value = getattr(worker, field.name)
         if field.name in idle and value != field.default and (field.name, value) not in _HARMLESS:

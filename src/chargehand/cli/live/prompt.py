@@ -24,6 +24,8 @@ class Prompt:
         self._said: list[str] = []
         self._lead = ""
         self._editing = False
+        self._displaced = False
+        """The request that was up has gone unanswered, so the next line that is typed may be meant for it."""
         self._line = TypedLine()
         self.request: Waiting | None = None
         self.editor: Editor | None = None
@@ -40,7 +42,7 @@ class Prompt:
             self._edited(editor.close())
         if self.request is not None and self.request.id not in open_:
             self._said.append(f"{self.request.id} was settled elsewhere.")
-            self.request = None
+            self.request, self._displaced = None, True
         if self.request is not None:
             return False
         for id, request in open_.items():
@@ -68,7 +70,10 @@ class Prompt:
         if self.request is None or text is None:
             return
         self._said.append(clean(self._lead + text))
-        if self._editing:
+        if self._displaced:
+            self.request, self._displaced = None, False
+            self._said += ["That was not sent."] if text.strip() else []
+        elif self._editing:
             self._edited(text)
         else:
             self._chosen(self.request, text.strip(), terminal)
@@ -79,8 +84,11 @@ class Prompt:
         self.request = self.editor = None
 
     def _ask(self, request: Waiting) -> None:
-        self._said.append(clean(hanging(describe(request), "  ")))
         self.request, self._editing, self._line = request, False, TypedLine()
+        if self._displaced:
+            self._lead = f"Press Enter to see the next request, {request.id}: "
+            return
+        self._said.append(clean(hanging(describe(request), "  ")))
         if request.kind in ("question", "task"):
             self._lead = f"Answer {request.id} (Enter for later, /deny to refuse): "
         else:
@@ -107,7 +115,7 @@ class Prompt:
             if request.id not in self._later:
                 # The run settles these too, so one that was put up would give way to another under the person's hands.
                 others = self._board.requests.values()
-                self._replied |= {each.id: each for each in others if each.allowable and each.tool == request.tool}
+                self._replied |= {each.id: each for each in others if _allowed_with(request, each)}
         elif word in ("e", "edit") and _editable(request):
             self._edit(request, terminal)
         elif word in ("a", "answer") and _answerable(request):
@@ -144,6 +152,11 @@ class Prompt:
         except ChargehandError as error:
             self._said.append(clean(str(error)))
             self._later.add(request.id)
+
+
+def _allowed_with(request: Waiting, other: Waiting) -> bool:
+    """A request about a function worker has no tool, and its message names the worker."""
+    return other.allowable and (other.tool or other.message) == (request.tool or request.message)
 
 
 def _editable(request: Waiting) -> bool:

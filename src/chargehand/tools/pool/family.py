@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 import os
 import pickle
 import socket
@@ -24,6 +25,7 @@ _BOOTSTRAP = (
 )
 _EXIT_SECONDS = 3.0
 _KILL_SECONDS = 1.0
+_FINISH_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,24 @@ class Member:
         self.link = Link(near)
         self.functions = functions
         self.has_settings = False
+        self.has_run = False
         self.settings_version = 0
         self.fate = ""
         self.gone = asyncio.Event()
+
+    async def finish(self) -> None:
+        """Has an idle process run its calls' exit hooks and close what they left open. It takes no call after that."""
+        if not self.has_run:
+            return
+        self.link.send(Kind.FINISH)
+        try:
+            async with asyncio.timeout(_FINISH_SECONDS):
+                message = await self.link.receive()
+            trouble = pickle.loads(message[2]) if message else ""
+        except TimeoutError:
+            trouble = f"it took more than {_FINISH_SECONDS:g} s"
+        if trouble:
+            logging.getLogger("chargehand").warning("Closing what a pool process had left open failed: %s", trouble)
 
     async def kill(self) -> None:
         """Waits for the death, so that a next attempt never overlaps this one."""

@@ -80,6 +80,8 @@ class Instances:
         while self._idle:
             if (instance := self._idle.pop()).cleans_up:
                 _spawn(self._leaving, self._retire(instance))
+            else:
+                _spawn(self._leaving, instance.member.finish())
         try:
             if self._leaving:
                 await asyncio.wait(self._leaving)
@@ -220,6 +222,7 @@ class Instances:
         except (ChargehandError, TimeoutError) as error:
             why = str(error) or f"it took more than {setups.CLEANUP_SECONDS:g} s"
             self._terms.warn(f'Cleaning up after "{name_of(self._function)}" failed: {why}')
+        await instance.member.finish()
         await instance.member.kill()
 
 

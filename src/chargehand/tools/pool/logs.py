@@ -2,8 +2,10 @@
 
 import logging
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
+from weakref import ref
 
 from chargehand.tools.pool.wire import Bytes
 
@@ -47,6 +49,30 @@ def adopt(settings: LogSettings) -> None:
         if state.lowest is not None:
             logger.addHandler(_Forwarder(name, state.lowest))
     logging.disable(settings.disabled_up_to)  # It also clears what the loggers remember of their levels.
+
+
+class OwnHandlers:
+    """The handlers that calls have made in a pool process. Those that imports made are copies of the supervisor's."""
+
+    def __init__(self) -> None:
+        self._made: list[ref[logging.Handler]] = []
+
+    @contextmanager
+    def collect(self) -> Iterator[None]:
+        every: list[ref[logging.Handler]] = vars(logging)["_handlerList"]
+        before = {id(each): each for each in every.copy()}
+        yield
+        self._made = [each for each in self._made if each()] + [each for each in every.copy() if id(each) not in before]
+
+    def flush(self) -> None:
+        """The newest goes first, since it may write to an older one."""
+        for handler in (each() for each in reversed(self._made)):
+            if handler is not None and getattr(handler, "flushOnClose", True):
+                with suppress(ValueError):  # Its stream has been closed.
+                    handler.flush()
+
+    def close(self) -> None:
+        logging.shutdown(self._made)
 
 
 def deliver(message: Bytes) -> None:

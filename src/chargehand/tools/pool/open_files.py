@@ -6,6 +6,7 @@ import gc
 import io
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -17,6 +18,12 @@ FileId = tuple[int, int]
 """A device and an inode."""
 
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+_STREAM: type = io.IOBase.__mro__[1]
+"""The base of all file objects that is not abstract, and so is quick to test for."""
+_ARCHIVES = (("tarfile", "TarFile", "fileobj"), ("zipfile", "ZipFile", "fp"))
+
+_TEXT, _ARCHIVE, _BUFFER, _CODEC = range(4)
+"""The layers that may lie over a plain file, outermost first."""
 
 _supervisors: set[FileId] = set()
 
@@ -46,8 +53,7 @@ def id_of(file: object) -> FileId | None:
 
 def why_unshareable(file: Any) -> str | None:
     """Why two processes can't both write to this file, if they can't."""
-    raw = getattr(file, "buffer", file)
-    if type(getattr(raw, "raw", raw)) is not io.FileIO:
+    if not _is_plain(file):
         return "is a compressed or wrapped file, which several processes can't write to. Open it inside the function"
     if not fcntl.fcntl(file.fileno(), fcntl.F_GETFL) & os.O_APPEND:
         return 'is an open file in which processes would overwrite each other. Open it with mode "a"'
@@ -101,12 +107,13 @@ def discard_buffered() -> None:
 
 
 class Flusher:
-    """Flushes the files that are left open, since a pool process is killed and never exits."""
+    """Flushes the files that are left open, since a pool process may be killed at any time."""
 
     def __init__(self) -> None:
         self._open: dict[int, FileId] = {}
         self._files: WeakSet[Any] = WeakSet()
         self._count = 0
+        self._compressed: WeakSet[Any] = WeakSet()
 
     def flush(self) -> None:
         """Raises OSError if what was written does not reach its file."""
@@ -116,9 +123,21 @@ class Flusher:
             # It misses what `gc.freeze` has hidden, which the zygote found before that.
             known = list({*known, *_buffered_files()}) if now else []
             self._open, self._files, self._count = now, WeakSet(known), len(known)
+            self._compressed = WeakSet(file for file, layer in (_unfinished_files() if now else ()) if layer == _CODEC)
         for file in known:
             with suppress(ValueError):  # Another thread has closed it.
                 file.flush()
+        for file in filter(id_of, self._compressed):
+            _lock(file)
+
+    def finish(self) -> Iterator[Exception]:
+        """Closes the compressed files and archives that calls have left open, and yields what goes wrong."""
+        unfinished = sorted(_unfinished_files(), key=lambda each: each[1]) if writable() else []
+        for end in (*(file.close for file, _ in unfinished), self.flush):
+            try:
+                end()
+            except Exception as error:
+                yield error
 
 
 flusher = Flusher()
@@ -126,6 +145,42 @@ flusher = Flusher()
 
 def _buffered_files() -> Iterator[Any]:
     return (each for each in gc.get_objects() if issubclass(type(each), _BUFFERED) and id_of(each))
+
+
+def _unfinished_files() -> Iterator[tuple[Any, int]]:
+    """What is only whole once it is closed, with its layer. The supervisor's files are left for it to close."""
+    archives = {
+        kind: held for module, name, held in _ARCHIVES if (kind := getattr(sys.modules.get(module), name, None))
+    }
+    kinds = (_STREAM, *archives)
+    for each in [each for each in gc.get_objects() if issubclass(type(each), kinds)]:
+        held = next((held for kind, held in archives.items() if isinstance(each, kind)), None)
+        file = getattr(each, held, None) if held else each
+        file = getattr(file, "fileobj", None) if held and not isinstance(file, _STREAM) else file  # a tar stream
+        if (id := id_of(file)) is None or id in _supervisors:
+            continue
+        if held:
+            yield each, _ARCHIVE
+        elif not _is_plain(each) and not hasattr(each, "_rolled"):
+            yield each, _TEXT if isinstance(each, io.TextIOWrapper) else _BUFFER if type(each) in _BUFFERED else _CODEC
+
+
+def _is_plain(file: Any) -> bool:
+    raw = getattr(file, "buffer", file)
+    return type(getattr(raw, "raw", raw)) is io.FileIO
+
+
+def _lock(file: Any) -> None:
+    """Raises OSError if another process has left the same compressed file open, since their writes would be mixed."""
+    try:
+        fcntl.flock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise OSError(
+            f"the compressed file {getattr(file, 'name', file)!r} is kept open by several pool processes, which "
+            "damages it. Give each process a file of its own, or pass `thread=True`."
+        ) from None
+    except OSError:
+        pass  # The file system has no locks.
 
 
 def _id_at(path: Any) -> FileId | None:

@@ -51,6 +51,7 @@ class Processes:
         self._booting: asyncio.Task[Family] | None = None
         self._idle: deque[tuple[Member, float]] = deque()
         self._shrinking: asyncio.Task[None] | None = None
+        self._leaving: asyncio.Task[None] | None = None
         self._settings: bytes | None = None
         self._updates = settings.Updates()
         self._closed = False
@@ -124,6 +125,7 @@ class Processes:
         await self._arm(member, *parcel)
         try:
             began()
+            member.has_run = True
             member.link.send(Kind.GO)
             while (message := await member.link.receive()) and message[0] == Kind.TELL:
                 member.link.send(Kind.REPLY, body=await _answer(message[2], serve))
@@ -145,11 +147,15 @@ class Processes:
 
     async def close(self) -> None:
         self._closed = True
-        self._idle.clear()
-        if self._shrinking is not None:
-            self._shrinking.cancel()
-        if self._family is not None:
-            await self._family.close()
+        try:
+            if self._shrinking is not None:
+                self._shrinking.cancel()
+            if self._leaving is not None:
+                await asyncio.wait([self._leaving])
+            await asyncio.gather(*(self._idle.pop()[0].finish() for _ in range(len(self._idle))))
+        finally:
+            if self._family is not None:
+                await self._family.close()
         if chores := [task for task in (self._booting, self._shrinking) if task is not None]:
             await asyncio.wait(chores)
 
@@ -195,7 +201,7 @@ class Processes:
     def _release(self, member: Member) -> None:
         if member.family.serving and not member.link.closed:
             self._idle.append((member, time.monotonic()))
-            if len(self._idle) > 1 and (self._shrinking is None or self._shrinking.done()):
+            if len(self._idle) > 1 and not self._closed and (self._shrinking is None or self._shrinking.done()):
                 self._shrinking = asyncio.create_task(self._shrink())
 
     async def _shrink(self) -> None:
@@ -206,11 +212,18 @@ class Processes:
                 await asyncio.sleep(left)
                 continue
             self._idle.popleft()
-            with suppress(ChargehandError):
-                if await self.call_in(member, await self.pack(has_dependants, (), {})):
-                    self._release(member)
-                    continue
-            await member.kill()
+            self._leaving = asyncio.create_task(self._retire(member))
+            await asyncio.shield(self._leaving)
+
+    async def _retire(self, member: Member) -> None:
+        with suppress(ChargehandError, TimeoutError):
+            async with asyncio.timeout(self._load_timeout):
+                needed = await self.call_in(member, await self.pack(has_dependants, (), {}))
+            if needed:
+                self._release(member)
+                return
+        await member.finish()
+        await member.kill()
 
     async def _pickle(self, function: Function) -> _Pickled:
         # Each look-up of a method makes a new object, which compares by its instance's identity.

@@ -40,6 +40,8 @@ class Kind(IntEnum):
     # From a worker.
     BAD_SETTINGS = 19
     LOG = 20  # At any time.
+    # To a worker, in place of a call. The reply's body says what went wrong.
+    FINISH = 21
 
 
 def send(sock: socket.socket, kind: Kind, number: int = 0, body: Bytes = b"") -> None:
