@@ -126,8 +126,8 @@ class Effects:
         used = any(under(key, (f"worker:{task.worker}",)) for key in task.used_before)
         return used or any(under(each.task, (task.id,)) for each in own)
 
-    def approved(self, command: c.CallTool) -> bool:
-        return (command.job.task, command.arguments) in self._approved
+    def approved(self, command: c.CallTool | c.CallFunction) -> bool:
+        return (command.job.task, command.arguments if isinstance(command, c.CallTool) else None) in self._approved
 
     def _approve(self, request: e.Asked, answer: e.Answered) -> None:
         if request.kind == "unknown_outcome":
@@ -196,10 +196,8 @@ class Effects:
             left += (deed for deed in self._deeds if deed not in self.undone)
             require(not left, "undo", "said to be rolled back, with", left)
         for effect in self._once.values() if state.status == "succeeded" else ():
-            if effect.tool and effect.known == "raised" and not effect.mended and not effect.task.startswith("@"):
-                optional = (id for id, task in state.tasks.items() if task.spec.optional)
-                spared = any(under(effect.task, (id,)) and not under(id, tuple(self._planned)) for id in optional)
-                require(spared or effect.moved, "raised", "succeeded in spite of", effect)
+            if effect.tool and effect.known == "raised" and not effect.mended:
+                require(effect.moved, "raised", "succeeded in spite of", effect)
 
     def _doubt_answered(self, request: e.Asked, answer: e.Answered) -> None:
         call = int(request.slot.rpartition(":")[2])

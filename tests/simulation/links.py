@@ -55,7 +55,9 @@ class Links:
             case e.RunPaused() if state.root.ended and state.status == "waiting":
                 require(all(each.kind != "budget" for each in event.reasons), "background", "it waits for", event)
             case e.RunEnded():
-                require((event.status == "succeeded") == (self._verdict == "succeeded"), "background", event)
+                raised = (state.once_calls[number] for numbers in state.raised.values() for number in numbers)
+                sound = self._verdict == "succeeded" and all(call.mended or not call.tool for call in raised)
+                require((event.status == "succeeded") == sound, "background", event)
 
     def started(self, command: c.Call) -> None:
         again = not isinstance(command, c.Undo) and under(command.job.task, tuple(self._given))

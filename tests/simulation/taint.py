@@ -23,6 +23,9 @@ class Taint:
         self._asking: dict[tuple[str, str], bool] = {}
         self._requests: dict[str, e.Asked] = {}
         self._allowed: set[str] = set()
+        self._by_function: dict[str, bool] = {}
+        self._coded: set[str] = set()
+        """The requests for help that a function made, and not a model."""
 
     def started(self, command: c.Call) -> None:
         self._calls[command.call], job = command, command.job
@@ -35,6 +38,10 @@ class Taint:
             given += [entry.message for each in job.standings if job.role == "work" for entry in each.transcript]
             written = any(swayed and under(job.task, (id,)) for id, swayed in self._written.items())
             self._exposed[job.task] = written or self._any(given)
+            if isinstance(command, c.CallFunction) and self.scenario.workers[job.worker].guarded:
+                swayed = (id for id, swayed in self._written.items() if swayed and id not in self._coded)
+                free = not under(job.task, tuple(swayed)) or job.worker in self._allowed
+                require(free or self.effects.approved(command), "taint", "nobody approved", command)
         elif isinstance(command, c.TakeTurn):
             self._exposed[job.task] |= self._any(entry.message for entry in command.transcript)
         elif isinstance(command, c.CallTool) and self.scenario.tools[command.tool].guarded:
@@ -51,13 +58,19 @@ class Taint:
             case e.Asked():
                 self._requests[event.request] = event
             case e.Answered(approved=True, for_run=True):
-                self._allowed.add(self._requests[event.request].tool)
+                request = self._requests[event.request]
+                self._allowed.add(request.tool or request.message.partition('"')[2].partition('"')[0])
             case e.Forked():
                 self._allowed.clear()
             case e.HelpWanted():
+                self._by_function[event.task] = isinstance(command, c.CallFunction)
                 exposed = self._exposed[event.task] or self.scenario.workers[command.job.worker].taints
                 self._asking.update({(event.task, request.key): exposed for request in event.requests})
             case e.HelpAsked():
+                if self._by_function[event.task]:
+                    self._coded.add(event.helper)
+                else:
+                    self._coded.discard(event.helper)
                 self._written[event.helper] = self._asking[event.task, event.request.key]
             case e.Checked(outcome=rewritten) if rewritten and self._any([command.subject.output]):
                 self._untrusted.add(rewritten.output)

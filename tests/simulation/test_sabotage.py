@@ -16,6 +16,7 @@ from chargehand.core import (
     once,
     pacing,
     reports,
+    reuse,
     rollback,
     routing,
     slots,
@@ -227,6 +228,10 @@ def forget_what_was_read(patch):
     patch.setattr(taint, "read", lambda state, task, what: None)
 
 
+def run_a_prompted_function_unasked(patch):
+    patch.setattr(reuse, "_despite_taint", lambda *_: "go")
+
+
 def keep_taint_to_its_task(patch):
     patch.setattr(taint, "inherit", lambda state, task: None)
 
@@ -369,6 +374,7 @@ REMOTE = {drop_the_calls_at_a_takeover: "takeover", excuse_every_loss: "ends", c
         (drop_the_draft_when_the_verifier_fails, "repeat"),
         (forget_what_was_read, "taint"),
         (keep_taint_to_its_task, "taint"),
+        (run_a_prompted_function_unasked, "taint"),
         (ignore_a_workers_limit, "slots"),
         (ignore_a_providers_limit, "slots"),
         (give_each_task_of_a_batch_a_slot, "slots"),

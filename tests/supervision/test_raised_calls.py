@@ -66,3 +66,15 @@ def test_a_person_can_give_the_output_of_the_task():
     crew.run("Go", id="r", plan=ONE)
     Runs().answer("r", value="Refunded by hand.")
     assert crew.resume("r").status == "succeeded"
+
+
+@pytest.mark.parametrize("subscriber", [False, True])
+def test_a_call_in_an_optional_or_a_subscribers_task_keeps_the_run_from_succeeding(subscriber):
+    model, ran = ScriptedModel([call("refund", order="A7"), "Refunded."] * 2), []
+    crew = team(agent(model, refunding(["A7"]), on=["run.succeeded"] * subscriber), noting(ran, trusted=True))
+    plan = [task("n", "note"), *([] if subscriber else [task("a", "agent", optional=True)])]
+    result = crew.run("Go", id="r", plan=plan)
+    assert (result.status, result.error.kind) == ("partial", "once") and '"refund"' in result.error.message
+    assert result.output["n"] == "n"
+    Runs().retry("r")
+    assert (crew.resume("r").status, ran, len(model.requests)) == ("succeeded", ["n"], 4)

@@ -313,7 +313,7 @@ class Core:
         state, root = self.state, self.state.root
         if root.ended and not state.background.open:
             status: e.RunStatus = "succeeded" if root.status == "succeeded" else "cancelled"
-            if root.status == "failed":
+            if root.status == "failed" or (root.status == "succeeded" and once.failure_in_run(state)):
                 planned = (each for each in state.inside(root) if each.role == "work" and not each.links)
                 some = any(each.status == "succeeded" and each.leaf for each in planned)
                 status = "partial" if some else "failed"

@@ -98,11 +98,16 @@ def failure_of(calls: list[OnceCall]) -> Failure | None:
 
 
 def unmended_in_plan(state: State) -> Iterator[OnceCall]:
-    """Those that keep the run from succeeding: all but a subscriber's, or a task's that a person made optional."""
+    """Those that keep the plan from succeeding: all but a subscriber's."""
     for id in state.raised:
         lineage = state.lineage(effects.nearest(state, id))
-        if not any(each.background or (each.spec.optional and not each.model_planned) for each in lineage):
+        if not any(each.background for each in lineage):
             yield from effects.unmended(state, id)
+
+
+def failure_in_run(state: State) -> Failure | None:
+    """For all tool calls that raised and were not made good, a subscriber's too."""
+    return failure_of([call for id in state.raised for call in effects.unmended(state, id)])
 
 
 def acted(state: State, task: TaskState) -> list[str]:

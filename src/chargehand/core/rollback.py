@@ -6,6 +6,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import Job, Undo
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import tool_name
+from chargehand.core import once
 from chargehand.core.jobs import key_of
 from chargehand.core.limits import Limit
 from chargehand.core.state import Deed, State, TaskState
@@ -105,7 +106,7 @@ def verdict(state: State) -> Failure:
 
 def failure_now(state: State) -> Failure | None:
     """The run's failure. Since its rollback ended, a subscriber may have run again, or a fork undone the rest."""
-    failure = state.root.failure
+    failure = state.root.failure or (once.failure_in_run(state) if state.status in ("partial", "failed") else None)
     return verdict(state) if failure and failure.kind in ("rolled_back", "rollback_incomplete") else failure
 
 

@@ -7,6 +7,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure, StoreError
 from chargehand.contracts.policies import ROOT, local
 from chargehand.core import fold
+from chargehand.core.rollback import failure_now
 from chargehand.core.state import TaskState
 from chargehand.store import Journal
 from chargehand.store.bulk import in_bulk
@@ -82,7 +83,7 @@ class Trace(Book):
         self._end_pause()
         span = self.current.pop(ROOT)
         span.output, span.process = root.outcome.output if root.outcome else None, self._supervisor
-        self.close(span, status, root.failure, self.running(span.start, None))
+        self.close(span, status, root.failure or failure_now(self.state), self.running(span.start, None))
 
     def _paused(self, event: e.RunPaused) -> None:
         if self._pause is None:
