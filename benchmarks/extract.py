@@ -60,7 +60,7 @@ def from_journal(work: Path) -> tuple[list[str], dict[str, set[int]], list[float
     with Store(work) as store:
         journal = store.open(RUN)
         for _, at, event in journal.records():
-            if isinstance(event, e.Expanded):
+            if isinstance(event, e.ItemsListed):
                 files = [journal.values.get(item) for item in event.items]
             elif isinstance(event, e.CallStarted):
                 started[event.call] = at

@@ -16,7 +16,7 @@ import leftovers
 
 from chargehand import Price, Runs, Supervisor, ToolContext, Worker, tool, worker
 from chargehand.contracts import events
-from chargehand.contracts.values import digest
+from chargehand.contracts.plans import digest
 from chargehand.models import resolve
 from chargehand.store import Store
 

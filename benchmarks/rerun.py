@@ -19,7 +19,7 @@ from extract import FIELDS
 from chargehand import Runs, load_team
 from chargehand.contracts.results import Result, Update
 from chargehand.team.builtin.extract import plan_for
-from chargehand.tools.folder import list_paths
+from chargehand.workspace.scope import list_paths
 
 TARGET = 0.10
 WORD = "Revisited"

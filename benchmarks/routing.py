@@ -10,14 +10,12 @@ from pathlib import Path
 import yaml
 
 from chargehand import Supervisor, Task, Worker
-from chargehand.contracts.experience import Experience
+from chargehand.agent.context import CompiledWorker
+from chargehand.agent.roles.planner import FEW, by_relevance
+from chargehand.contracts.policies import RoutingStats
 from chargehand.routing import affinity, classifier, rule, track_record
-from chargehand.routing.cases import Case, Panel
-from chargehand.routing.routers import shortlist
-from chargehand.steps.crew import Member
-from chargehand.steps.planning import FEW
-from chargehand.steps.roster import by_relevance
-from chargehand.team.front_matter import read_markdown
+from chargehand.routing.base import RoutingContext, RoutingRequest, shortlist
+from chargehand.spec.agent_file import read_markdown
 
 CASES = yaml.safe_load(Path(__file__).with_name("routing_cases.yaml").read_text())
 BOLD = 0.25
@@ -27,7 +25,7 @@ BOLD = 0.25
 def written(domain, with_examples):
     """A team's workers, and its goals with their labels."""
     workers = {
-        name: Member(
+        name: CompiledWorker(
             key=name,
             kind="model",
             description=each["description"],
@@ -43,7 +41,7 @@ def from_agent_files(folder):
     for path in sorted(folder.rglob("*.md")):
         name = read_markdown(path, ["name"])[0]["name"]
         description = Worker(name, agent_file=path).description
-        workers[name] = Member(key=name, kind="model", description=description)
+        workers[name] = CompiledWorker(key=name, kind="model", description=description)
     return workers, labelled(CASES["agents"]["workers"], CASES["agents"])
 
 
@@ -55,9 +53,9 @@ def labelled(goals, domain):
 async def score(router, teams):
     counts = Counter()
     for workers, goals in teams:
-        panel = Panel("", workers, Experience())
+        routing_ctx = RoutingContext("", workers, RoutingStats())
         for goal, label in goals:
-            case = Case(panel, Task(objective=goal), goal=True, paths=tuple, call=None)
+            case = RoutingRequest(routing_ctx, Task(objective=goal), goal=True, paths=tuple, call=None)
             names = (await shortlist([router], case, list(workers))).names
             group = "plain" if label in workers else label
             counts.update({group: 1, f"{group} routed": bool(names), "right": names == [label], "routed": bool(names)})
@@ -83,7 +81,7 @@ async def measure(agents):
         print(f"  at similarity {BOLD}", await score(classifier(similarity=BOLD), [(workers, goals)]))
         plain = [(goal, label) for goal, label in goals if label in workers]
         for how, routers in (("words", ()), ("embeddings", (classifier(),))):
-            team = Member(key="", kind="team", members=workers, routers=routers)
+            team = CompiledWorker(key="", kind="team", members=workers, routers=routers)
             shown = [workers[label] in (await by_relevance(team, goal))[:FEW] for goal, label in plain]
             print(f"among the {FEW} described, by {how}: {sum(shown)}/{len(shown)}")
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from chargehand.store import secrets
-from chargehand.team import loops
+from chargehand.process import loop
+from chargehand.store import redaction
 from tests.backends import postgres, postgres_url, temporal, temporal_server  # noqa: F401
 from tests.engines.both import engine, pytest_addoption, pytest_generate_tests  # noqa: F401
 
@@ -43,9 +43,9 @@ def isolated(monkeypatch, tmp_path):
 @pytest.fixture(autouse=True)
 def as_in_a_new_process(monkeypatch):
     """An agent's event loop and the secrets that were met last as long as the process."""
-    monkeypatch.setattr(secrets, "_named", dict(secrets._named))
+    monkeypatch.setattr(redaction, "_named", dict(redaction._named))
     yield
-    loops.close_kept()
+    loop.close_kept_loops()
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ import inspect
 from importlib import import_module
 from pathlib import Path
 
-from chargehand.cli.parser import build_parser
+from chargehand.cli.main import build_parser
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.results import Conflict, Coverage, TaskResult, Waiting
 from chargehand.store import RunInfo
-from chargehand.store.memories import Remembered
+from chargehand.store.memory import Remembered
 from chargehand.team.supervisor import Options
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")

@@ -28,8 +28,8 @@ def outputs(result: Result) -> str:
 def supervisor(records: list[Record]) -> str | None:
     """The process that was last seen to take up a run that is under way."""
     for _, _, event in reversed(records):
-        if isinstance(event, e.Supervised | e.RunPaused | e.RunEnded):
-            return event.by if isinstance(event, e.Supervised) else None
+        if isinstance(event, e.CoordinatorAttached | e.RunPaused | e.RunEnded):
+            return event.by if isinstance(event, e.CoordinatorAttached) else None
     return None
 
 
@@ -62,7 +62,7 @@ class Audit:
         for _, at, event in records:
             if isinstance(event, e.CallStarted):
                 started[event.call] = event
-            elif isinstance(event, e.Claimed):
+            elif isinstance(event, e.CallClaimed):
                 holders[event.call] = event.by
             elif isinstance(event, (e.CallFailed, *_OUTCOMES)):
                 series = f"{run} {started[event.call].kind} {event.task}"
@@ -93,7 +93,9 @@ class Audit:
         if supervisor([each for each in records if each.at <= blow.at]) != blow.process:
             return
         after = [each for each in records if each.at > blow.at]
-        self.require(after and isinstance(after[0].event, e.Supervised), f"{run} went on with no new supervisor")
+        self.require(
+            after and isinstance(after[0].event, e.CoordinatorAttached), f"{run} went on with no new supervisor"
+        )
         seconds = after[0].at - blow.at if after else float("inf")
         self.require(seconds < LONGEST_TAKEOVER, f"{run} was taken over {seconds:.1f} s after a {blow.kind}")
         self.takeovers[blow.kind].append(seconds)

@@ -17,7 +17,7 @@ from typing import TypeVar
 from chargehand import Result
 from chargehand.store import Store
 from chargehand.store.journal import Record
-from chargehand.team.finding import load_team
+from chargehand.team.loader import load_team
 from tests.backends import Postgres, Temporal
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 
 from chargehand import Price, Supervisor, ToolContext, Worker, tool, worker
-from chargehand.contracts.values import digest
+from chargehand.contracts.plans import digest
 from chargehand.models import resolve
 
 ORDERS = 3

@@ -111,13 +111,13 @@ PANELS: dict[str, Callable[[Axes, Saved], None]] = {
 
 
 def draw(saved: Saved, path: Path) -> None:
-    panels = [panel for case, panel in PANELS.items() if taken(saved, case)]
+    panels = [routing_ctx for case, routing_ctx in PANELS.items() if taken(saved, case)]
     rows = (len(panels) + 1) // 2
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(10, 2.7 * rows + 0.4), layout="constrained")
         figure.get_layout_engine().set(hspace=0.09, wspace=0.05)
-        for place, panel in enumerate(panels, 1):
-            panel(figure.add_subplot(rows, 2, place), saved)
+        for place, routing_ctx in enumerate(panels, 1):
+            routing_ctx(figure.add_subplot(rows, 2, place), saved)
         figure.supxlabel("Less is better. A dashed line is chargehand's target.", color=TARGET, fontsize=10)
         figure.savefig(path, transparent=True, metadata={"Date": None} if path.suffix == ".svg" else None)
 

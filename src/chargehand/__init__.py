@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from chargehand.contracts.errors import Cannot, ChargehandError, ConfigError, StoreError
-    from chargehand.contracts.guardrails import Verdict
     from chargehand.contracts.limits import Breaker, Budget, Price, Rate
     from chargehand.contracts.plans import Packet, Plan
+    from chargehand.contracts.policies import Verdict
     from chargehand.contracts.results import Result, Update
-    from chargehand.contracts.tooling import ToolContext, ToolError
-    from chargehand.team.finding import load_team
-    from chargehand.team.memory import Memory
-    from chargehand.team.runs import Runs
+    from chargehand.contracts.tools import ToolContext, ToolError
+    from chargehand.spec.worker import Worker, worker
+    from chargehand.team.loader import load_team
+    from chargehand.team.runs import Memory, Runs
     from chargehand.team.supervisor import Supervisor
-    from chargehand.team.workers import Worker, worker
     from chargehand.tools.definition import tool
     from chargehand.tools.task import Task
 
@@ -47,16 +46,15 @@ __all__ = [
 # Names load on first use, so that `--help` and each pool process import only what they need.
 _HOMES = {
     "contracts.errors": ("Cannot", "ChargehandError", "ConfigError", "StoreError"),
-    "contracts.guardrails": ("Verdict",),
     "contracts.limits": ("Breaker", "Budget", "Price", "Rate"),
     "contracts.plans": ("Packet", "Plan"),
+    "contracts.policies": ("Verdict",),
     "contracts.results": ("Result", "Update"),
-    "contracts.tooling": ("ToolContext", "ToolError"),
-    "team.finding": ("load_team",),
-    "team.memory": ("Memory",),
-    "team.runs": ("Runs",),
+    "contracts.tools": ("ToolContext", "ToolError"),
+    "spec.worker": ("Worker", "worker"),
+    "team.loader": ("load_team",),
+    "team.runs": ("Memory", "Runs"),
     "team.supervisor": ("Supervisor",),
-    "team.workers": ("Worker", "worker"),
     "tools.definition": ("tool",),
     "tools.task": ("Task",),
 }

@@ -126,7 +126,7 @@ def test_a_refusal_says_why(remote, status, kind, attempts):
 
 
 def test_a_reply_has_a_size_limit(remote, monkeypatch):
-    monkeypatch.setattr("chargehand.adapters.remote_link.MOST_BYTES", 5000)
+    monkeypatch.setattr("chargehand.adapters.a2a.MOST_BYTES", 5000)
     assert "reply is over" in error(run(Worker("w", a2a=remote.url), "say " + "x" * 6000))[2]
 
 

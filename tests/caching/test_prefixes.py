@@ -37,7 +37,7 @@ def parts(request):
 
 def prefixes():
     with Store() as store:
-        return [event.prefix for _, _, event in store.open("r").records() if isinstance(event, e.Briefed)]
+        return [event.prefix for _, _, event in store.open("r").records() if isinstance(event, e.PromptBuilt)]
 
 
 def test_the_tasks_of_a_fan_out_share_all_but_their_items():

@@ -13,10 +13,10 @@ import pytest
 
 from chargehand import Budget, Runs, Supervisor, Worker, tool
 from chargehand.models import Message, ModelError, ModelProfile, ModelReply, ToolCall, Usage, resolve
-from chargehand.store import replies
+from chargehand.store import reply_cache
 from chargehand.testing import ScriptedModel, call
+from tests.agent import scripts
 from tests.servers import ChatServer
-from tests.steps import scripts
 
 
 def counting(text="reply {}"):
@@ -147,7 +147,7 @@ def test_a_second_attempt_asks_the_model_and_its_reply_replaces_the_old():
 
 def test_a_task_is_never_given_the_same_entry_twice(tmp_path):
     async def takes():
-        kept = replies.Replies(tmp_path)
+        kept = reply_cache.ReplyStore(tmp_path)
         kept.hold("earlier", "t", "key", b"reply")
         before = await kept.take("now", "t", "key")
         kept.settle("earlier", "t", "succeeded")
@@ -250,7 +250,7 @@ def test_secrets_stay_out_and_prune_clears_it(monkeypatch):
 
 
 def test_the_least_recently_used_go_first(monkeypatch):
-    monkeypatch.setattr(replies, "MOST_BYTES", 400_000)
+    monkeypatch.setattr(reply_cache, "MOST_BYTES", 400_000)
     team = team_of(ScriptedModel(lambda request: "x" * 20_000, max_output_tokens=9000))
     for ids in (["used", "unused"], [f"a{n}" for n in range(12)], ["used"], [f"b{n}" for n in range(12)]):
         run(team, *ids)
@@ -284,7 +284,7 @@ def test_an_altered_reply_is_a_miss():
 
 
 def test_a_locked_file_is_one_warning_and_is_kept(monkeypatch):
-    monkeypatch.setattr(replies, "BUSY_SECONDS", 0.05)
+    monkeypatch.setattr(reply_cache, "BUSY_SECONDS", 0.05)
     team = team_of(counting())
     run(team, "x", "y")
     with closing(sqlite3.connect(cache_file())) as other:

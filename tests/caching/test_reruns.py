@@ -13,10 +13,10 @@ import pytest
 
 from chargehand import Runs, load_team
 from chargehand.testing import ScriptedModel
+from tests.agent import scripts
 from tests.cli.conftest import Project
 from tests.review import kit
 from tests.servers import ChatServer
-from tests.steps import scripts
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 FILLER = "Nothing of note is said in this line of the document.\n" * 300

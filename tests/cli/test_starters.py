@@ -9,7 +9,7 @@ import pytest
 
 from chargehand import Runs, load_team
 from chargehand.cli import starters
-from chargehand.cli.flags.starting import STARTERS
+from chargehand.cli.flags import STARTERS
 from chargehand.testing import ScriptedModel, call
 
 

@@ -19,7 +19,7 @@ def say(cli):
 @pytest.mark.parametrize("flag", ["--help", "--version"])
 def test_help_loads_none_of_the_library(cli, flag):
     done = cli(flag, env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert "chargehand" in done.stdout and "chargehand.cli.parser" in done.stderr
+    assert "chargehand" in done.stdout and "chargehand.cli.main" in done.stderr
     assert not re.search(r"\| +(openai|anthropic|pydantic|rich|msgspec|asyncio)\b", done.stderr)
 
 

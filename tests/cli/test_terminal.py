@@ -5,7 +5,7 @@ from chargehand import Runs
 SLOW_MODEL = """
 import asyncio, pathlib
 from chargehand import Supervisor, Worker
-from chargehand.models.local.progress import Meter
+from chargehand.models.local.progress import ProgressBar as Meter
 from chargehand.testing import ScriptedModel
 
 async def gate(name):

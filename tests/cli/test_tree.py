@@ -1,17 +1,16 @@
 import pytest
 
 from chargehand import Supervisor, Worker
-from chargehand.cli.live.board import Board
-from chargehand.cli.live.tree import draw
-from chargehand.cli.live.typed_line import TypedLine
-from chargehand.cli.text import width
+from chargehand.cli.live.progress import RunProgress, draw
+from chargehand.cli.live.prompt import LineEditor
+from chargehand.cli.output import width
 from chargehand.contracts.messages import ModelError
 from chargehand.contracts.results import Update
 from chargehand.testing import ScriptedModel
 
 
 def board_of(*updates):
-    board = Board()
+    board = RunProgress()
     for kind, task, message in [("run.started", None, "crew"), *updates]:
         board.apply(Update(kind, 1.0, "a", task, "w", message))
     return board
@@ -55,7 +54,7 @@ def test_a_reset_task_loses_its_children():
 def test_the_board_agrees_with_the_result_on_lost_calls_and_after_resuming():
     model = ScriptedModel([ModelError("timeout", "silent", billed=True), "Done."])
     team = Supervisor("t", workers=[Worker("m", "Writes.", model=model, backoff=0), Worker("p", "Signs.", person=True)])
-    first, second = Board(), Board()
+    first, second = RunProgress(), RunProgress()
     team.run("Go", id="a", plan=[{"id": id, "worker": id, "objective": "Do it"} for id in "mp"], watch=first.apply)
     result = team.resume("a", watch=second.apply)
     assert result.usage.output_tokens > 1000
@@ -66,7 +65,7 @@ def test_the_board_agrees_with_the_result_on_lost_calls_and_after_resuming():
 
 
 def test_a_line_is_edited_at_its_cursor_and_scrolls_to_keep_it_in_view():
-    line = TypedLine("x" * 50 + " one two")
+    line = LineEditor("x" * 50 + " one two")
     assert line.feed("\x17three\x1b[D\x1b[D\x7f\x1b[A") is None
     assert line.shown("> ", 14) == ("> xxxx one the", 13)
     assert line.feed("\x01>\x05<\rignored") == f">{'x' * 50} one thee<"

@@ -7,11 +7,11 @@ from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.limits import Budget, ModelProfile
 from chargehand.contracts.messages import Usage
-from chargehand.contracts.plans import Outcome, Proposal, Spread, TaskSpec
+from chargehand.contracts.plans import FanOutSpec, Outcome, Proposal, TaskSpec
 from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerPolicy, topic_key
 from chargehand.core import Core
 
-FILES = Spread("files")
+FILES = FanOutSpec("files")
 
 
 def function(**settings):
@@ -31,7 +31,7 @@ def task(id, worker="w", **settings):
 
 
 def follows(id, source, worker="w"):
-    return task(id, worker, after=(source,), spread=Spread("items", source))
+    return task(id, worker, after=(source,), spread=FanOutSpec("items", source))
 
 
 def pool(*specs, able=("w", "x"), **rules):
@@ -61,7 +61,7 @@ class Bench:
             if isinstance(command, c.Call):
                 self.calls.append(command)
                 self.live[command.call] = command
-        self.live = {call: command for call, command in self.live.items() if call in self.state.flights}
+        self.live = {call: command for call, command in self.live.items() if call in self.state.in_flight}
 
     def call(self, id):
         return next(command for command in self.live.values() if command.job.task == id)
@@ -76,21 +76,21 @@ class Bench:
         self.send(e.CallFailed(id, self.call(id).call, Failure(kind, kind), **more))
 
     def want(self, id, peer):
-        self.send(e.HelpWanted(id, self.call(id).call, (c.Request("key", peer, "packet:help"),)))
+        self.send(e.HelpNeeded(id, self.call(id).call, (c.HelpRequest("key", peer, "packet:help"),)))
 
     def expand(self, id, count):
-        self.send(e.Expanded(id, self.call(id).call, tuple(map(str, range(count)))))
+        self.send(e.ItemsListed(id, self.call(id).call, tuple(map(str, range(count)))))
 
     def brief(self, id, prefix=""):
-        self.send(e.Briefed(id, self.call(id).call, (c.Entry("brief"),), 100, prefix=prefix))
+        self.send(e.PromptBuilt(id, self.call(id).call, (c.TranscriptEntry("brief"),), 100, prefix=prefix))
 
     def shortlist(self, id, *workers, tied=None):
-        self.send(e.Shortlisted(id, self.call(id).call, workers, tied or len(workers)))
+        self.send(e.WorkersShortlisted(id, self.call(id).call, workers, tied or len(workers)))
 
     def reply(self, id, **said):
-        if isinstance(self.call(id), c.Brief):
+        if isinstance(self.call(id), c.BuildPrompt):
             self.brief(id)
-        self.send(e.ModelReplied(id, self.call(id).call, (c.Entry("reply"),), 10, Usage(100, 10), **said))
+        self.send(e.ModelReplied(id, self.call(id).call, (c.TranscriptEntry("reply"),), 10, Usage(100, 10), **said))
 
     def use(self, id, tool, arguments="x", ending="returned"):
         """The model asks for a tool, which ends like this if it is called."""
@@ -102,10 +102,10 @@ class Bench:
         self.reply(id, outcome=Outcome(proposal=Proposal(specs)))
 
     def undo(self, id):
-        self.send(e.Undone(id, self.call(id).call))
+        self.send(e.CompensationReturned(id, self.call(id).call))
 
     def answer(self, approved=True, given=None):
-        self.send(e.Answered(next(iter(self.state.requests)), approved, given))
+        self.send(e.RequestAnswered(next(iter(self.state.requests)), approved, given))
 
     @property
     def busy(self):

@@ -29,9 +29,9 @@ def test_an_idempotent_call_that_was_made_twice_is_undone_once():
     bench = Bench(team(task("a")), w=model(tools={"book": ToolPolicy(effect="idempotent", undo=True)}))
     bench.use("a", "book")
     bench.use("a", "book")
-    bench.send(e.RollbackAsked())
+    bench.send(e.RollbackRequested())
     bench.undo("a")
-    assert (bench.state.status, len(bench.made(c.Undo))) == ("cancelled", 1)
+    assert (bench.state.status, len(bench.made(c.Compensate))) == ("cancelled", 1)
 
 
 def test_a_retry_of_one_task_also_redoes_what_was_rolled_back():
@@ -39,7 +39,7 @@ def test_a_retry_of_one_task_also_redoes_what_was_rolled_back():
     bench.succeed("a")
     bench.fail("b")
     bench.undo("a")
-    bench.send(e.RetryAsked(("b",)))
+    bench.send(e.RetryRequested(("b",)))
     assert bench.busy == ["a", "b"]
 
 
@@ -49,7 +49,7 @@ def test_what_was_undone_is_not_served_as_a_last_good_result():
     bench.succeed("a")
     bench.fail("b")
     bench.undo("a")
-    bench.send(e.RetryAsked())
+    bench.send(e.RetryRequested())
     assert bench.state.tasks["a"].status == "pending"
 
 
@@ -59,7 +59,7 @@ def test_a_rollback_is_not_lost_while_a_nested_team_compensates():
     bench.succeed("c")
     bench.succeed("t/a")
     bench.fail("t/b")
-    bench.send(e.RollbackAsked())
+    bench.send(e.RollbackRequested())
     bench.answer()
     bench.undo("t/a")
     bench.undo("c")
@@ -69,16 +69,16 @@ def test_a_rollback_is_not_lost_while_a_nested_team_compensates():
 def test_neither_a_second_rollback_nor_a_retry_cuts_off_a_compensation():
     bench = Bench(team(task("a"), task("b")), w=function(undo=True))
     bench.succeed("a")
-    bench.send(e.RollbackAsked())
-    bench.send(e.RollbackAsked(), e.RetryAsked())
-    assert list(bench.live.values()) == bench.made(c.Undo)
+    bench.send(e.RollbackRequested())
+    bench.send(e.RollbackRequested(), e.RetryRequested())
+    assert list(bench.live.values()) == bench.made(c.Compensate)
     assert ["retry was not made" in warning for warning in bench.state.warnings] == [True]
 
 
 def test_a_once_call_that_returns_as_the_rollback_arrives_is_undone():
     bench = Bench(team(task("a")), w=function(effect="once", undo=True))
-    bench.send(e.FunctionReturned("a", bench.call("a").call, Outcome("paid")), e.RollbackAsked())
-    assert [undo.result for undo in bench.made(c.Undo)] == ["paid"]
+    bench.send(e.FunctionReturned("a", bench.call("a").call, Outcome("paid")), e.RollbackRequested())
+    assert [undo.result for undo in bench.made(c.Compensate)] == ["paid"]
 
 
 def test_the_items_of_a_reviews_fan_need_no_approval_for_each_others_calls():

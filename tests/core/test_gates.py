@@ -5,14 +5,14 @@ from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.limits import Breaker, Budget, ModelProfile
 from chargehand.contracts.policies import ToolPolicy
-from chargehand.core.ladder import MOST_ADJUSTMENTS
+from chargehand.core.recovery.retry import MAX_ADJUSTMENTS
 from tests.core.bench import FILES, Bench, function, model, task, team
 
 
 def test_no_call_starts_once_a_time_budget_is_used_up():
     bench = Bench(team(task("a", spread=FILES, budget=Budget(seconds=5)), concurrency=1), w=function(effect="once"))
     bench.expand("a", 2)
-    bench.send(e.Pulse("a[0]", bench.call("a[0]").call))
+    bench.send(e.Heartbeat("a[0]", bench.call("a[0]").call))
     bench.send(after=5)
     assert (len(bench.made(c.CallFunction)), bench.state.tasks["a[1]"].failure.kind) == (1, "budget")
 
@@ -23,7 +23,7 @@ def test_the_runs_time_budget_holds_after_a_retry_during_a_rollback():
     bench.succeed("a")
     bench.fail("b")
     bench.send(after=10)
-    bench.send(e.Undone("a", bench.call("a").call), e.RetryAsked())
+    bench.send(e.CompensationReturned("a", bench.call("a").call), e.RetryRequested())
     assert (bench.busy, [reason.kind for reason in bench.state.reasons]) == ([], ["budget"])
 
 
@@ -31,7 +31,7 @@ def test_a_reply_that_the_budget_cut_short_is_not_sent_back():
     bench = Bench(team(task("a")), Budget(tokens=1000), w=model())
     bench.reply("a", failure=Failure("truncated", "Cut."))
     bench.send(e.RunResumed(budget=Budget(tokens=10_000)))
-    first, second = bench.made(c.TakeTurn)
+    first, second = bench.made(c.CallModel)
     assert second.transcript == first.transcript
     assert second.max_output_tokens > first.max_output_tokens
 
@@ -39,7 +39,7 @@ def test_a_reply_that_the_budget_cut_short_is_not_sent_back():
 def test_a_429_uses_no_attempt_after_many_adjustments():
     bench = Bench(team(task("a")), w=model(attempts=1))
     bench.brief("a")
-    for _ in range(MOST_ADJUSTMENTS):
+    for _ in range(MAX_ADJUSTMENTS):
         bench.fail("a", "adjusted")
     bench.fail("a", "rate_limit", retry_after=0)
     assert bench.busy == ["a"]

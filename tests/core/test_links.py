@@ -15,7 +15,7 @@ def test_an_askers_deadline_pauses_while_its_peer_works():
     [helper] = bench.busy
     bench.send(after=100)
     bench.succeed(helper)
-    bench.send(e.Pulse("a", bench.call("a").call))
+    bench.send(e.Heartbeat("a", bench.call("a").call))
     assert bench.core.wake_at == bench.now + 6
 
 
@@ -51,13 +51,13 @@ def test_a_subscriber_is_not_retried_beside_a_rollback_that_would_miss_its_work(
     bench = Bench(team(task("a")), settings=subscribing("s"), w=function(undo=True), s=function(undo=True))
     bench.succeed("a")
     bench.succeed("@s:1")
-    bench.send(e.RollbackAsked())
+    bench.send(e.RollbackRequested())
     bench.undo("@s:1")
     bench.fail("a")
-    bench.send(e.RetryAsked(named))
+    bench.send(e.RetryRequested(named))
     assert (bench.busy, bench.asking) == ([], ["undo_failed"])
     assert ["a rollback was under way" in warning for warning in bench.state.warnings] == [True]
     bench.answer()
     bench.undo("a")
-    bench.send(e.RetryAsked(("@s:1",)))
+    bench.send(e.RetryRequested(("@s:1",)))
     assert bench.busy == ["@s:1"]

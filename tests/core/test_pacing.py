@@ -30,9 +30,9 @@ def play(serve, items=400, *, counted=True, **settings):
     while not bench.state.ended:
         if taken < len(bench.calls):
             call, taken = bench.calls[taken], taken + 1
-            if isinstance(call, c.Brief):
+            if isinstance(call, c.BuildPrompt):
                 bench.brief(call.job.task)
-            elif isinstance(call, c.TakeTurn):
+            elif isinstance(call, c.CallModel):
                 load = 1 + sum(isinstance(each[2], e.ModelReplied) for each in due)
                 seconds, event = ending(call, serve(int(call.job.task[2:-1]), load), counted)
                 heapq.heappush(due, (bench.now + seconds, call.call, event))
@@ -52,7 +52,9 @@ def ending(call, served, counted):
         return 0.05, e.CallFailed(call.job.task, call.call, Failure("rate_limit", "429"))
     seconds, tokens = served
     usage = Usage(100, tokens) if counted else None
-    return seconds, e.ModelReplied(call.job.task, call.call, (c.Entry("r"),), 4 * tokens, usage, outcome=Outcome("r"))
+    return seconds, e.ModelReplied(
+        call.job.task, call.call, (c.TranscriptEntry("r"),), 4 * tokens, usage, outcome=Outcome("r")
+    )
 
 
 @pytest.mark.parametrize("most", [1, 3, 20])

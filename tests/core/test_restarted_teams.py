@@ -85,7 +85,7 @@ def test_a_team_that_cannot_be_routed_again_undoes_what_it_did():
     bench.fail("a", "routing")
     bench.undo("a/book")
     assert (bench.state.tasks["a"].status, bench.state.tasks["a"].failure.kind) == ("failed", "routing")
-    assert bench.state.ended and [deed.status for deed in bench.state.deeds] == ["undone"]
+    assert bench.state.ended and [compensation.status for compensation in bench.state.compensations] == ["undone"]
 
 
 def test_a_team_that_is_skipped_after_a_restart_has_what_it_did_undone():
@@ -97,4 +97,4 @@ def test_a_team_that_is_skipped_after_a_restart_has_what_it_did_undone():
     bench.fail("first")
     bench.undo("a/book")
     assert bench.state.tasks["a"].status == "skipped"
-    assert bench.state.ended and [deed.status for deed in bench.state.deeds] == ["undone"]
+    assert bench.state.ended and [compensation.status for compensation in bench.state.compensations] == ["undone"]

@@ -10,7 +10,7 @@ from tests.core.bench import FILES, Bench, follows, function, model, task, team
 def test_a_retry_withdraws_the_question_about_the_failure():
     bench = Bench(team(task("a"), on_failure="ask"), w=function())
     bench.fail("a")
-    bench.send(e.RetryAsked())
+    bench.send(e.RetryRequested())
     bench.succeed("a")
     assert (bench.state.status, bench.asking) == ("succeeded", [])
 
@@ -41,7 +41,7 @@ def test_a_retry_of_one_item_reruns_only_the_items_that_follow_it():
     bench.succeed("b[0]")
     bench.fail("a[1]")
     before = len(bench.calls)
-    bench.send(e.RetryAsked())
+    bench.send(e.RetryRequested())
     bench.succeed("a[1]")
     bench.succeed("b[1]")
     assert (bench.state.status, len(bench.calls) - before) == ("succeeded", 2)
@@ -63,20 +63,20 @@ def test_the_answer_leaves_out_the_items_of_a_replaced_fan():
 
 def test_a_retry_leaves_the_items_of_a_replaced_fan_alone():
     bench = replaced_fan()
-    bench.send(e.RetryAsked(("a[1]",)))
+    bench.send(e.RetryRequested(("a[1]",)))
     assert bench.busy == ["@answer2"]
 
 
 def test_a_fork_from_a_replaced_task_starts_at_its_replacement():
     bench = replaced_fan()
-    bench.send(e.Forked("earlier", "a"))
+    bench.send(e.RunForked("earlier", "a"))
     assert bench.busy == ["b"]
 
 
 def test_a_retry_during_a_review_puts_the_review_off():
     bench = Bench(team(task("a"), models=("m",), max_replans=1), w=function())
     bench.fail("a")
-    bench.send(e.RetryAsked())
+    bench.send(e.RetryRequested())
     assert bench.busy == ["a"]
     bench.fail("a")
     assert bench.busy == ["@review2"]
@@ -87,10 +87,10 @@ def test_a_transcript_is_not_kept_once_what_it_rests_on_is_rerun():
     bench.succeed("a", "old")
     bench.brief("b")
     bench.fail("b", "unavailable", retry_after=5)
-    bench.send(e.Forked("earlier", "a"))
+    bench.send(e.RunForked("earlier", "a"))
     bench.succeed("a", "new")
     bench.send(after=10)
-    assert [brief.job.results for brief in bench.made(c.Brief)] == [{"a": "old"}, {"a": "new"}]
+    assert [brief.job.results for brief in bench.made(c.BuildPrompt)] == [{"a": "old"}, {"a": "new"}]
 
 
 def test_restarts_end_although_items_are_reassigned():
@@ -114,13 +114,13 @@ def test_a_restart_does_not_renew_an_items_budget():
     bench.fail("b")
     bench.expand("a", 1)
     bench.brief("a[0]")
-    assert (len(bench.made(c.TakeTurn)), bench.state.tasks["a[0]"].failure.kind) == (1, "budget")
+    assert (len(bench.made(c.CallModel)), bench.state.tasks["a[0]"].failure.kind) == (1, "budget")
 
 
 def test_a_retry_renews_the_tasks_budget_and_not_the_runs():
     bench = Bench(team(task("a", budget=Budget(calls=1))), w=model())
     bench.use("a", "unknown")
     assert bench.state.status == "failed"
-    bench.send(e.RetryAsked())
+    bench.send(e.RetryRequested())
     bench.reply("a", outcome=Outcome("done"))
     assert (bench.state.status, bench.state.root.account.calls) == ("succeeded", 2)

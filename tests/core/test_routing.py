@@ -59,7 +59,7 @@ def test_routers_that_change_their_mind_need_a_persons_word(peer):
     bench = Bench(pool(task("a"), routes_tasks=True), w=function(effect="once"), x=peer)
     bench.shortlist("a", "w")
     bench.succeed("a")
-    bench.send(e.Forked("earlier", "a"))
+    bench.send(e.RunForked("earlier", "a"))
     bench.shortlist("a", "x")
     assert (bench.busy, bench.asking) == ([], ["approval"])
     bench.answer()
@@ -71,7 +71,7 @@ def test_a_task_stays_with_the_team_in_which_it_had_an_effect():
     bench = Bench(pool(task("a"), routes_tasks=True), w=function(), x=inner, once=function(effect="once"))
     bench.shortlist("a", "x")
     bench.succeed("a/pay")
-    bench.send(e.Forked("earlier", "a"))
+    bench.send(e.RunForked("earlier", "a"))
     bench.shortlist("a", "w", "x")
     assert (len(bench.made(c.CallFunction)), bench.state.status) == (1, "succeeded")
 
@@ -92,7 +92,7 @@ def test_a_reviews_goal_needs_a_persons_word_to_be_routed_past_a_once_worker():
 
     def route(id, worker):
         plan = Proposal((task("goal", worker, capability=ANY),))
-        bench.send(e.Shortlisted(id, bench.call(id).call, (worker,), 1, proposal=plan))
+        bench.send(e.WorkersShortlisted(id, bench.call(id).call, (worker,), 1, proposal=plan))
 
     route("a", "w")
     bench.fail("a/goal")

@@ -6,7 +6,7 @@ import pytest
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
-from chargehand.contracts import values
+from chargehand.contracts import plans
 from chargehand.contracts.limits import Breaker, ModelProfile, Rate
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import ProviderLimits, WorkerPolicy
@@ -71,27 +71,27 @@ def finish(bench, items):
     while not bench.state.ended:
         call = next(iter(bench.live.values()), None)
         if call is None and bench.state.requests:
-            bench.send(e.Answered(next(reversed(bench.state.requests)), True))
+            bench.send(e.RequestAnswered(next(reversed(bench.state.requests)), True))
         elif call is None:
             bench.send(after=bench.core.wake_at - bench.now)
         elif isinstance(call, c.Expand):
             bench.expand(call.job.task, 3 if "few" in call.job.task else items)
         elif isinstance(call, c.Route):
             bench.shortlist(call.job.task, *call.workers)
-        elif isinstance(call, c.Brief):
+        elif isinstance(call, c.BuildPrompt):
             bench.brief(call.job.task, "shared")
-        elif isinstance(call, c.TakeTurn):
+        elif isinstance(call, c.CallModel):
             bench.reply(call.job.task, outcome=Outcome("done"))
         elif bench.state.policy.workers[call.job.worker].peers and not call.job.replies:
             bench.want(call.job.task, "x")
-        elif isinstance(call, c.Undo):
+        elif isinstance(call, c.Compensate):
             bench.undo(call.job.task)
         else:
             (bench.fail if "bad" in call.job.task else bench.succeed)(call.job.task)
 
 
 def work(shape, items, patch):
-    done, sha256, tracer = 0, values.sha256, sys.gettrace()
+    done, sha256, tracer = 0, plans.sha256, sys.gettrace()
 
     def line(*_):
         nonlocal done
@@ -104,7 +104,7 @@ def work(shape, items, patch):
         return sha256(data)
 
     with patch.context() as inside:
-        inside.setattr(values, "sha256", hashing)
+        inside.setattr(plans, "sha256", hashing)
         sys.settrace(line)
         try:
             finish(SHAPES[shape](), items)

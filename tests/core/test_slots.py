@@ -57,7 +57,7 @@ def warming(items, **settings):
 
 
 ENDINGS = {
-    "pulse": lambda bench: bench.send(e.Pulse("a[0]", bench.call("a[0]").call)),
+    "pulse": lambda bench: bench.send(e.Heartbeat("a[0]", bench.call("a[0]").call)),
     "reply": lambda bench: bench.reply("a[0]", outcome=Outcome("done")),
     "failure": lambda bench: bench.fail("a[0]", "bad_request"),
     "ten seconds": lambda bench: bench.send(after=10),
@@ -69,7 +69,7 @@ def test_one_call_goes_first_in_a_wide_fan(ending):
     bench = warming(6)
     assert (bench.busy, bench.core.wake_at) == (["a[0]"], 10)
     ENDINGS[ending](bench)
-    assert len(bench.made(c.TakeTurn)) == 6
+    assert len(bench.made(c.CallModel)) == 6
 
 
 def test_none_waits_in_a_narrow_fan_or_with_warm_up_off():
@@ -79,10 +79,12 @@ def test_none_waits_in_a_narrow_fan_or_with_warm_up_off():
 def test_a_cached_reply_is_free_and_the_next_turn_still_reserves_for_all_that_it_sends():
     bench = Bench(team(task("a")), Budget(calls=1), w=model())
     bench.brief("a")
-    first = bench.state.flights[bench.call("a").call].started.reserved
+    first = bench.state.in_flight[bench.call("a").call].started.reserved
     uses = (c.ToolUse("1", "gone", "x", "No."),)
-    bench.send(e.ModelReplied("a", bench.call("a").call, (c.Entry("reply"),), 500, Usage(), uses, cached=True))
-    second = bench.state.flights[bench.call("a").call].started.reserved
+    bench.send(
+        e.ModelReplied("a", bench.call("a").call, (c.TranscriptEntry("reply"),), 500, Usage(), uses, cached=True)
+    )
+    second = bench.state.in_flight[bench.call("a").call].started.reserved
     assert second.input_tokens > first.input_tokens + 500
     assert bench.state.root.account.input_tokens == 0
 

@@ -4,7 +4,7 @@ NOT_RUN = {
     r"^pip install ": "It installs from the network. `.ci/installs` does that, and test_reference checks the extras.",
     r"^micromamba create ": "It installs from the network. `.ci/run` does the same.",
     r"deploy/tryout": "It runs until Ctrl-C. tests/test_deploy.py runs it.",
-    r"^chargehand view\b": "It runs until Ctrl-C. tests/web/test_command.py runs it.",
+    r"^chargehand view\b": "It runs until Ctrl-C. tests/viewer/test_command.py runs it.",
     r"(?s)^export \w+=\w+://\S*example\.com.*": "It needs other machines, as does the rest of its block.",
     r"--store \S*example\.com": "It needs another machine.",
 }

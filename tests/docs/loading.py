@@ -7,8 +7,8 @@ from pathlib import Path
 import yaml
 
 from chargehand import Supervisor, Worker, load_team
-from chargehand.cli.parser import build_parser
-from chargehand.cli.streams import Streams
+from chargehand.cli.main import build_parser
+from chargehand.cli.output import Streams
 from chargehand.testing import ScriptedModel
 from chargehand.tools import files, mcp
 

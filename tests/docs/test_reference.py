@@ -9,9 +9,8 @@ from importlib import import_module
 import pytest
 
 from chargehand import Memory, Packet, Result, Runs, Supervisor, Task, ToolContext, Update, Worker, routing, tools
-from chargehand.cli.parser import build_parser
-from chargehand.contracts.metrics import Metrics
-from chargehand.contracts.results import Conflict, Coverage, TaskResult, Waiting
+from chargehand.cli.main import build_parser
+from chargehand.contracts.results import Conflict, Coverage, Metrics, TaskResult, Waiting
 from chargehand.judging import evaluate
 from chargehand.models import ModelProfile, resolve
 from chargehand.team.supervisor import Options

@@ -11,11 +11,11 @@ import socket
 import sys
 
 WARMED = (
-    "chargehand.cli.entry",
-    "chargehand.cli.commands.running",
-    "chargehand.cli.commands.looking",
-    "chargehand.models.chat.connection",
-    "chargehand.team.team_file",
+    "chargehand.cli.main",
+    "chargehand.cli.run",
+    "chargehand.cli.show",
+    "chargehand.models.openai_chat.client",
+    "chargehand.team.loader",
     "chargehand.testing",
     "genai_prices.data",
     "jsonschema",
@@ -37,13 +37,13 @@ def warm_up():
     import gc
     from importlib import import_module
 
-    from chargehand.models import specs
+    from chargehand.models import registry
 
     for name in WARMED:
         import_module(name)
     # Ollama's models count as small, so the stand-in server gets the prompts that the embedded model would.
-    named = specs._named
-    specs._named = lambda spec, overrides: named("ollama:local" if spec == "local" else spec, overrides)
+    named = registry._named
+    registry._named = lambda spec, overrides: named("ollama:local" if spec == "local" else spec, overrides)
     gc.freeze()
 
 
@@ -88,9 +88,8 @@ def take(link):
 def run(program, *arguments):
     import runpy
 
-    from chargehand.cli.entry import main
-    from chargehand.cli.parser import build_parser
-    from chargehand.cli.streams import Streams
+    from chargehand.cli.main import build_parser, main
+    from chargehand.cli.output import Streams
 
     if program == "python":
         sys.argv = list(arguments)

@@ -43,23 +43,23 @@ def engine(request, isolated, monkeypatch):
 
 def _serve_each_stretch(monkeypatch, url):
     """Served on the caller's loop, and only while it waits, a team behaves in a test as it does on the local engine."""
-    from chargehand.engines.address import engine_of
-    from chargehand.engines.temporal.link import Link
-    from chargehand.team.hosting import serving
-    from chargehand.team.session import Session
+    from chargehand.engines.base import engine_of
+    from chargehand.engines.cluster.temporal import TemporalClient
+    from chargehand.runtime.cluster_worker import serve_cluster_worker
+    from chargehand.runtime.launch import Session
 
-    served, carry_out, queue, prefix = [], Session._carry_out, Link.queue, secrets.token_hex(4)
+    served, carry_out, queue, prefix = [], Session._execute, TemporalClient.queue, secrets.token_hex(4)
 
     async def serve(session, link, *rest):
         if link is None:
             return await carry_out(session, link, *rest)
         given = {"store": session.store, "deps": session.deps, "model": session.model}
-        async with serving(session.team, engine=url, slots=SLOTS, **given):
+        async with serve_cluster_worker(session.team, engine=url, slots=SLOTS, **given):
             served.append(session.team.name)
             return await carry_out(session, link, *rest)
 
-    monkeypatch.setattr(Session, "_carry_out", serve)
+    monkeypatch.setattr(Session, "_execute", serve)
     monkeypatch.setattr(Session, "_address", lambda session, recorded=None: engine_of(url))
     # Most tests call their team "team", and one must not be handed what another left in a queue.
-    monkeypatch.setattr(Link, "queue", lambda link, pool=None: f"{prefix}/{queue(link, pool)}")
+    monkeypatch.setattr(TemporalClient, "queue", lambda link, pool=None: f"{prefix}/{queue(link, pool)}")
     return served

@@ -3,7 +3,7 @@
 import json
 
 from chargehand import Runs
-from chargehand.contracts.events import Supervised
+from chargehand.contracts.events import CoordinatorAttached
 from chargehand.store import Store
 from tests.cli.conftest import PATIENCE, Project
 
@@ -54,7 +54,7 @@ def events(id="a"):
 
 def supervisors(id="a"):
     """Their pids, in order."""
-    return [int(event.by.rpartition(":")[2]) for event in events(id) if isinstance(event, Supervised)]
+    return [int(event.by.rpartition(":")[2]) for event in events(id) if isinstance(event, CoordinatorAttached)]
 
 
 async def histories(address, team):

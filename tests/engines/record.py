@@ -11,7 +11,7 @@ from pathlib import Path
 
 from chargehand import Supervisor, worker
 from chargehand.engines.local import after_commit
-from chargehand.team.hosting import serving
+from chargehand.runtime.cluster_worker import serve_cluster_worker
 from tests.backends import Temporal
 from tests.engines.kit import histories
 
@@ -33,7 +33,7 @@ async def record(temporal, store):
     for name, committed in (("redelivered", crash), ("plain", lambda: None)):
         team = Supervisor(name, workers=[worker(echo)])
         token = after_commit.set(committed)
-        async with serving(team, engine=temporal.url, store=store):
+        async with serve_cluster_worker(team, engine=temporal.url, store=store):
             after_commit.reset(token)
             await team.arun("Go", id=name, engine=temporal.url, store=store)
             for history in await histories(temporal.address, name):

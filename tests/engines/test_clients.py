@@ -8,7 +8,7 @@ import pytest
 from chargehand import ConfigError, Runs, Supervisor, load_team
 from chargehand.contracts.events import CallStarted
 from chargehand.engines.local import after_commit
-from chargehand.team.hosting import serving
+from chargehand.runtime.cluster_worker import serve_cluster_worker
 from chargehand.testing import ScriptedModel, crash_after
 from tests.engines.kit import events, histories, supervisors
 from tests.servers import ChatServer
@@ -94,7 +94,7 @@ async def test_a_client_that_crashes_before_it_calls_temporal_still_gets_its_run
     with crash_after(1) as crash:
         await crew.arun("Go", id="a", plan=[task("one", "echo")])
     assert crash.happened and kinds(Runs().show("a")) == ["unserved"]
-    async with serving(crew):
+    async with serve_cluster_worker(crew):
         await until(lambda: Runs().show("a").output == {"one": "one"})
 
 
@@ -108,7 +108,7 @@ async def test_a_supervisor_that_crashes_between_storing_a_call_and_sending_it_m
 
     crew = Supervisor(site.name, workers=[noting(ran, effect="once")])
     token = after_commit.set(crash)
-    async with serving(crew):
+    async with serve_cluster_worker(crew):
         after_commit.reset(token)
         result = await crew.arun("Go", id="a", plan=[task("a", "note"), task("b", "note", after=["a"])])
         found = await histories(temporal.address, site.name)
@@ -124,7 +124,7 @@ async def test_an_answer_wakes_a_run_that_no_client_follows_and_a_watcher_may_gi
         if update.request:
             Runs().answer(update.run, value="blue")
 
-    async with serving(crew):
+    async with serve_cluster_worker(crew):
         assert kinds(await crew.arun("Go", id="a", plan=plan)) == ["question"]
         await asyncio.to_thread(Runs().answer, "a", value="red")
         await until(lambda: Runs().show("a").output == {"colour": "red"})

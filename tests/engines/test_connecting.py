@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from chargehand import ConfigError, Runs, Supervisor, worker
-from chargehand.team.hosting import serving
+from chargehand.runtime.cluster_worker import serve_cluster_worker
 from tests.backends import free_port
 from tests.engines.gateway import certify, gateway
 from tests.engines.kit import events
@@ -27,7 +27,7 @@ def refused(tmp_path, monkeypatch, capfd):
     """What `run`, `resume` and `work` all say of an engine. None of them may write anything."""
 
     async def work(**options):
-        async with serving(CREW, **options):
+        async with serve_cluster_worker(CREW, **options):
             pass
 
     async def refused(engine, **environment):
@@ -85,7 +85,7 @@ async def test_an_address_that_is_wrong(refused, engine, said):
     ],
 )
 async def test_a_server_that_is_wrong_or_away(refused, temporal, postgres, monkeypatch, kind, said):
-    monkeypatch.setattr("chargehand.engines.temporal.link.CONNECT_SECONDS", 0.3 if kind == "silent" else 8)
+    monkeypatch.setattr("chargehand.engines.cluster.temporal.CONNECT_SECONDS", 0.3 if kind == "silent" else 8)
     with socket.create_server(("127.0.0.1", 0)) as silent, ChatServer(str) as http:
         ports = {"closed": free_port(), "silent": silent.getsockname()[1], "http": http.origin.rpartition(":")[2]}
         port = (ports | {"postgres": postgres.port, "namespace": temporal.port})[kind]

@@ -11,7 +11,7 @@ from temporalio import workflow
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
-from chargehand.engines.temporal import workflows
+from chargehand.engines.cluster import workflows
 
 RECORDED = sorted((Path(__file__).parent / "histories").glob("*.json"))
 
@@ -21,7 +21,7 @@ def history(path):
 
 
 async def replay(path):
-    await Replayer(workflows=[workflows.Run, workflows.Calls]).replay_workflow(history(path))
+    await Replayer(workflows=[workflows.RunWorkflow, workflows.CallsWorkflow]).replay_workflow(history(path))
 
 
 @pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.stem)

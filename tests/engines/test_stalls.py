@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from chargehand import Runs, Supervisor, worker
+from chargehand.runtime.cluster_worker import serve_cluster_worker
 from chargehand.store import Store
-from chargehand.store.processes import Processes
-from chargehand.team.hosting import serving
+from chargehand.store.call_queue import ProcessRegistry
 from tests.supervision.kit import forever, task, until
 
 LONG = 3600
@@ -28,14 +28,14 @@ async def near(task):
 @pytest.mark.parametrize(("idle", "status"), [([0], "running"), ([LONG, 0], "running"), ([LONG, LONG], "waiting")])
 async def test_an_old_call_is_a_stall_only_if_every_process_of_its_pool_has_been_idle(site, idle, status):
     crew = Supervisor(site.name, workers=[away, near], supervise=False)
-    async with serving(crew):
+    async with serve_cluster_worker(crew):
         client = asyncio.create_task(crew.arun("Go", id="a", plan=[task("one", "away")]))
         with Store() as store:
             await until(lambda: store.database.rows("SELECT 1 FROM calls"))
             with store.database.transaction() as connection:
                 connection.execute("UPDATE calls SET queued = queued - ?", (LONG,))
             for number, seconds in enumerate(idle):
-                Processes(store.database).seen(f"other#{number}", site.name, ["far"], 1, seconds)
+                ProcessRegistry(store.database).seen(f"other#{number}", site.name, ["far"], 1, seconds)
         shown = Runs().show("a")
         Runs().cancel("a")
         await client
@@ -46,9 +46,9 @@ async def test_an_old_call_is_a_stall_only_if_every_process_of_its_pool_has_been
 @pytest.mark.parametrize("id", ["quick", "endless"])
 async def test_a_call_of_any_length_ends_its_process_s_idleness(site, id):
     crew = Supervisor(site.name, workers=[near], supervise=False)
-    async with serving(crew) as process:
+    async with serve_cluster_worker(crew) as process:
         with Store() as store:
-            processes = Processes(store.database)
+            processes = ProcessRegistry(store.database)
             process.presence.worked -= LONG
             await until(lambda: processes.idle_seconds(site.name, "default") >= LONG)
             client = asyncio.create_task(crew.arun("Go", id="a", plan=[task(id, "near")]))

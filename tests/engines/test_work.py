@@ -5,7 +5,7 @@ import signal
 import time
 
 from chargehand import Runs, Supervisor, Worker
-from chargehand.team.hosting import serving
+from chargehand.runtime.cluster_worker import serve_cluster_worker
 from chargehand.testing import ScriptedModel
 from tests.engines.kit import events, histories, supervisors
 from tests.servers import ChatServer, Reply
@@ -116,6 +116,6 @@ def test_a_second_signal_gives_the_call_up_and_another_process_makes_it(site):
 
 async def test_two_models_of_one_name_are_not_taken_for_each_other_across_runs(site):
     crew = Supervisor(site.name, workers=[Worker(name, model=ScriptedModel([name])) for name in ("ours", "theirs")])
-    async with serving(crew):
+    async with serve_cluster_worker(crew):
         for name in ("ours", "theirs"):
             assert (await crew.arun("Go", plan=[task("who", name)])).output == {"who": name}

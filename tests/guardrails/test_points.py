@@ -6,8 +6,8 @@ import pytest
 
 from chargehand import Breaker, Runs, Supervisor, Verdict, Worker, tool, worker
 from chargehand.testing import ScriptedModel, call, crash_after
+from tests.agent import scripts
 from tests.guardrails.rails import SECRET, ask, block, giving, heard, leaks, reader, redact, saying, send_back, sender
-from tests.steps import scripts
 from tests.supervision.kit import agent, by_id, forever, kinds, last, noting, statuses, task, team
 
 ONE = [task("t", "agent")]

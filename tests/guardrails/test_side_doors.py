@@ -5,8 +5,8 @@ import pytest
 from chargehand import Runs, Worker
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import files
+from tests.agent import scripts
 from tests.guardrails.rails import SECRET, block, giving, heard, leaks, reader, redact, send_back, sender
-from tests.steps import scripts
 from tests.supervision.kit import agent, task, team
 
 THEN = [task("t", "agent", optional=True), task("then", "later", after=["t"])]

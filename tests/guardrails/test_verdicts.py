@@ -7,8 +7,8 @@ import pytest
 
 from chargehand import ConfigError, Runs, Supervisor, Verdict, Worker, load_team
 from chargehand.testing import ScriptedModel, call, crash_after
+from tests.agent import scripts
 from tests.guardrails.rails import SECRET, ask, block, giving, heard, leaks, reader, redact, saying, sender
-from tests.steps import scripts
 from tests.supervision.kit import agent, by_id, forever, last, statuses, task, team
 
 

@@ -1,9 +1,8 @@
 from chargehand import Cannot, Supervisor, Worker
 from chargehand.store import Store
 from chargehand.testing import ScriptedModel
-from chargehand.trace.comparing import compare
-from chargehand.trace.differences import Difference
-from chargehand.trace.tracing import trace_of
+from chargehand.trace.build import trace_of
+from chargehand.trace.compare import Difference, compare
 from tests.judging.kit import code, task
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from chargehand.contracts.messages import Message, ModelRequest, ToolCall, Usage
 from chargehand.models import resolve
-from chargehand.models.chat.request import Dialect
+from chargehand.models.openai_chat.request import Dialect
 from chargehand.models.providers import PROVIDERS, Endpoint
 from tests.models.calls import LOOK_UP, QUESTION, ask, failure
 from tests.servers import Reply, sse

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from chargehand import Supervisor, Worker
-from chargehand.contracts import bodies
+from chargehand.contracts import http_limits
 from chargehand.models import Message, ModelProfile, ModelReply, Usage
 from tests.models.calls import ask, failure
 from tests.models.test_direct import BEDROCK, bedrock, claude, gemini, responses
@@ -43,7 +43,7 @@ async def test_a_compressed_error_body_is_not_unpacked_whole(serve, provider):
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini"])
 @pytest.mark.parametrize("start", ['{"error": "', "data: "])
 async def test_a_reply_has_a_size_limit(serve, monkeypatch, provider, start):
-    monkeypatch.setattr(bodies, "MOST_REPLY_BYTES", 2**20)
+    monkeypatch.setattr(http_limits, "MOST_REPLY_BYTES", 2**20)
     serve(provider, Reply(body=[start, *[PAGE] * 10, 600]))
     assert "The reply is over 1 MB" in str(await failure(f"{provider}:m"))
 

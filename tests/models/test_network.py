@@ -16,7 +16,7 @@ import pytest
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.messages import ModelError, ModelRequest
 from chargehand.models import resolve
-from chargehand.models.network import proxy_for, trust
+from chargehand.models.network import proxy_for, ssl_context
 from tests.models.calls import KEY, QUESTION, ask, failure
 from tests.models.test_direct import responses
 from tests.servers import Reply, sse
@@ -35,9 +35,9 @@ def unproxied(monkeypatch):
 def secure(serve, certificate):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(*certificate)
-    trust.cache_clear()
+    ssl_context.cache_clear()
     yield serve("vllm", "Paris", tls=tls)
-    trust.cache_clear()
+    ssl_context.cache_clear()
 
 
 @pytest.fixture
@@ -187,12 +187,12 @@ async def test_a_certificate_is_checked_against_the_file_that_is_named(secure, m
     error = await failure("vllm:m")
     assert (error.billed, "CERTIFICATE_VERIFY_FAILED" in str(error), secure.requests) == (False, True, [])
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate[0]))
-    trust.cache_clear()
+    ssl_context.cache_clear()
     assert (await ask("vllm:m")).message.content == "Paris"
 
 
 async def test_a_server_that_never_accepts_costs_nothing(serve, monkeypatch):
-    monkeypatch.setattr("chargehand.models.chat.connection.CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr("chargehand.models.openai_chat.client.CONNECT_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as mute:
         # The kernel takes the connection, and nobody answers the handshake.
         monkeypatch.setenv("VLLM_BASE_URL", f"https://127.0.0.1:{mute.getsockname()[1]}/v1")

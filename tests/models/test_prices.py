@@ -12,7 +12,7 @@ from genai_prices import data_snapshot, types
 
 from chargehand.contracts.limits import Price
 from chargehand.models import resolve
-from chargehand.models.prices import Tokens, look_up
+from chargehand.models.pricing import TokenCounts, look_up
 from chargehand.models.providers import PROVIDERS, Endpoint
 from tests.models.calls import ask
 from tests.servers import Reply
@@ -30,7 +30,7 @@ from tests.servers import Reply
     ],
 )
 @pytest.mark.parametrize(
-    "tokens", [Tokens(1000, 100), Tokens(1000, 100, 600, 300), Tokens(300_000, 100, 0, 300_000)], ids=str
+    "tokens", [TokenCounts(1000, 100), TokenCounts(1000, 100, 600, 300), TokenCounts(300_000, 100, 0, 300_000)], ids=str
 )
 def test_a_call_costs_what_the_list_says_and_never_more_than_was_reserved(spec, tokens):
     name, _, model = spec.partition(":")

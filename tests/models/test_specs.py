@@ -11,7 +11,7 @@ from chargehand.contracts.limits import Breaker, ModelProfile, Price, Rate
 from chargehand.contracts.messages import Message, ModelReply, Usage
 from chargehand.models import Model, resolve
 from chargehand.models.providers import PROVIDERS, Endpoint
-from chargehand.models.specs import check
+from chargehand.models.registry import check
 from tests.models.calls import KEY, ask
 
 
@@ -140,7 +140,7 @@ def test_resolving_and_checking_import_no_sdk(monkeypatch):
         monkeypatch.setenv(name, KEY)
     code = """
 import sys
-from chargehand.models.specs import check, resolve
+from chargehand.models.registry import check, resolve
 for provider in ("openai", "anthropic", "gemini", "ollama"):
     check(resolve(f"{provider}:some-model"))
 heavy = {"openai", "anthropic", "google.genai", "pydantic_ai", "genai_prices", "httpx2", "aiohttp"}

@@ -6,7 +6,7 @@ import pytest
 
 from chargehand import worker
 from tests.pools.log import Log
-from tests.tools.pool.conftest import bytecode  # noqa: F401
+from tests.process.conftest import bytecode  # noqa: F401
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import subprocess
 import time
 
 from chargehand import worker
-from chargehand.tools.pool import terms
+from chargehand.process import setup
 from tests.supervision.kit import alive, by_id, task, tasks, team, until
 
 
@@ -141,7 +141,7 @@ def test_the_shared_pool_shrinks_but_spares_what_a_call_left_running(log, monkey
         await until(lambda: sum(map(alive, log.pids("ran"))) <= 1)
         return alive(*log.details("server"))
 
-    monkeypatch.setattr(terms, "IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(setup, "IDLE_SECONDS", 0.2)
     plan = tasks(4, "work")
     plan.append(task("w", "watch", after=[each["id"] for each in plan]))
     assert team(worker(work, idle=0.2), worker(watch)).run("Go", plan=plan).output == {"w": True}

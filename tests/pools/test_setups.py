@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from chargehand import ConfigError, Runs, Worker, load_team, worker
-from chargehand.tools.pool import setups
+from chargehand.process import setup as setups
 from tests.supervision.kit import alive, by_id, forever, noting, statuses, task, tasks, team
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from chargehand.contracts.tooling import ToolError
+from chargehand.contracts.tools import ToolError
 from chargehand.testing import ScriptedModel
-from chargehand.tools.git.repository import Repository
+from chargehand.workspace.git import Repository
 from tests.review.kit import APP, FLAW, FLAWED, found, gaps, lines, replying, shown
 
 PASSWORD = "correct-horse-battery"

@@ -9,12 +9,12 @@ import pytest
 
 from chargehand import Cannot, ConfigError, Supervisor, Verdict, Worker, load_team
 from chargehand.routing import classifier, rule
-from chargehand.routing.classifying import DEFAULT_MODEL
+from chargehand.routing.classification import DEFAULT_MODEL
 from chargehand.routing.model_files import fetch
 from chargehand.store import Store
 from chargehand.testing import ScriptedModel
+from tests.agent.scripts import PLAN, REVIEW, plan, said, task
 from tests.routing.kit import answering, desk, each
-from tests.steps.scripts import PLAN, REVIEW, plan, said, task
 
 pytestmark = pytest.mark.skipif(not find_spec("onnxruntime"), reason="the routing extra is not installed")
 

@@ -10,8 +10,8 @@ import pytest
 from chargehand import Cannot, ConfigError, Supervisor, Verdict, Worker
 from chargehand.routing import affinity, least_loaded, rule, rules, track_record
 from chargehand.testing import ScriptedModel
+from tests.agent.scripts import PLAN, REVIEW, plan, said, task
 from tests.routing.kit import answering, desk, each, one
-from tests.steps.scripts import PLAN, REVIEW, plan, said, task
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pytest
 
 from chargehand import Supervisor, Worker
 from chargehand.testing import ScriptedModel
+from tests.agent.scripts import plan, task
 from tests.routing.kit import answering
-from tests.steps.scripts import plan, task
 
 SIZES = pytest.mark.parametrize("small", [False, True])
 

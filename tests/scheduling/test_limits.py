@@ -6,7 +6,7 @@ import time
 from collections import Counter
 
 from chargehand import Rate, Runs, Worker, worker
-from chargehand.core import pacing
+from chargehand.core.limits import adaptive
 from chargehand.testing import ScriptedModel
 from tests.servers import Reply
 from tests.supervision.kit import agent, by_id, task, tasks, team
@@ -104,7 +104,7 @@ def test_nothing_is_paced_with_adaptive_off(serve):
 
 
 def test_it_backs_off_from_a_server_that_queues_its_calls(serve, monkeypatch):
-    monkeypatch.setattr(pacing, "NOTICEABLE", 0.1)
+    monkeypatch.setattr(adaptive, "NOTICEABLE", 0.1)
     lock, free = threading.Lock(), [0.0]
 
     def respond(body):
@@ -118,7 +118,7 @@ def test_it_backs_off_from_a_server_that_queues_its_calls(serve, monkeypatch):
 
 
 def test_a_slow_server_with_replies_of_very_different_lengths_is_left_alone(serve, monkeypatch):
-    monkeypatch.setattr(pacing, "NOTICEABLE", 0.1)
+    monkeypatch.setattr(adaptive, "NOTICEABLE", 0.1)
     lengths = iter([5, 280, 40] * 50)
 
     def respond(body):

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
-from chargehand.contracts.policies import within
-from chargehand.core import State, rollback
+from chargehand.contracts.policies import qualify
+from chargehand.core import State
+from chargehand.core.recovery import rollback
 from tests.simulation.scenario import Scenario
 from tests.simulation.violation import require, under
 from tests.simulation.world import Act
@@ -37,7 +38,7 @@ class Effects:
         self._once: dict[int, Effect] = {}
         self._commands: dict[int, c.Call] = {}
         self._workers: dict[str, str] = {}
-        self._requests: dict[str, e.Asked] = {}
+        self._requests: dict[str, e.RequestOpened] = {}
         self._repeats_allowed: Counter[str] = Counter()
         """By task, the approvals of a call that the person was told would repeat another."""
         self._doubts_cleared: set[int] = set()
@@ -54,7 +55,7 @@ class Effects:
         self._cleared: set[str] = set()
         """Tasks for which a person has allowed a call in doubt to be made again."""
         self._approved: set[tuple[str, object]] = set()
-        self._deeds: dict[tuple[str, object], int] = {}
+        self._compensations: dict[tuple[str, object], int] = {}
         """By task and receipt, with the place of each in the order of doing."""
         self._returned: dict[str, object] = {}
         """What functions with a compensation have returned, which is a deed whatever the guardrails make of it."""
@@ -66,20 +67,25 @@ class Effects:
 
     def started(self, started: e.CallStarted, command: c.Call) -> None:
         self._commands[command.call] = command
-        if isinstance(command, c.Check | c.Route):
+        if isinstance(command, c.RunCheck | c.Route):
             return
-        if isinstance(command, c.Brief) and command.job.draft is None:
+        if isinstance(command, c.BuildPrompt) and command.job.draft is None:
             self._shown[started.task] = {}
-        if isinstance(command, c.Brief | c.TakeTurn):
+        if isinstance(command, c.BuildPrompt | c.CallModel):
             self._turn[started.task] = command.call
         elif isinstance(command, c.CallTool):
             self._shown[started.task][command.call] = (self._turn[started.task], started.use)
-        if not isinstance(command, c.Undo):
+        if not isinstance(command, c.Compensate):
             self._workers[started.task], self._attempts[started.task] = command.job.worker, command.job.attempt
             return
-        deed = (command.job.task, command.result)
-        require(deed in self._deeds and deed not in self.undone, "undo", "nothing to undo in", command)
-        place = self._deeds[deed]
+        compensation = (command.job.task, command.result)
+        require(
+            compensation in self._compensations and compensation not in self.undone,
+            "undo",
+            "nothing to undo in",
+            command,
+        )
+        place = self._compensations[compensation]
         require(place <= self._last_undo.get(started.task, place), "undo", "out of order:", command)
         self._last_undo[started.task] = place
 
@@ -106,18 +112,25 @@ class Effects:
     def check_peers(self, event: e.AttemptStarted, state: State) -> None:
         """Work that a `once` function may have done goes to another worker only as a fallback or on a person's word."""
         task = state.tasks.get(event.task)
-        if task is None or task.route is None or task.status != "running" or (task.id, None) in self._approved:
+        if (
+            task is None
+            or task.assignment.route is None
+            or task.status != "running"
+            or (task.id, None) in self._approved
+        ):
             return
-        able = state.able(task)
+        able = state.capable_workers(task)
         if task.id in self._cleared or (
-            task.hops and any(task.worker in each.fallback for each in self.scenario.workers.values())
+            task.assignment.hops and any(task.worker in each.fallback for each in self.scenario.workers.values())
         ):
             return
         for effect in self._once.values():
             if effect.task.startswith(f"{task.id}/@"):
                 continue  # A peer's part is not the task's whole work.
             doer = next((key for key in able if under(effect.name, (key,))), task.worker)
-            again = under(effect.task, (task.id,)) or (task.late and f"worker:{effect.name}" in task.used_before)
+            again = under(effect.task, (task.id,)) or (
+                task.origin.late and f"worker:{effect.name}" in task.origin.used_before
+            )
             require(doer == task.worker or not again or self._knows(task), "once", task.worker, "follows", effect)
 
     def _knows(self, task) -> bool:
@@ -129,7 +142,7 @@ class Effects:
     def approved(self, command: c.CallTool | c.CallFunction) -> bool:
         return (command.job.task, command.arguments if isinstance(command, c.CallTool) else None) in self._approved
 
-    def _approve(self, request: e.Asked, answer: e.Answered) -> None:
+    def _approve(self, request: e.RequestOpened, answer: e.RequestAnswered) -> None:
         if request.kind == "unknown_outcome":
             self._doubt_answered(request, answer)
         elif request.kind == "failure" and answer.given:
@@ -141,23 +154,25 @@ class Effects:
 
     def _note_planner(self, event: e.Event) -> None:
         match event:
-            case e.HelpAsked():
+            case e.HelperAdded():
                 self._asked_in.setdefault(event.helper, (event.task, self._attempts[event.task]))
                 if self.scenario.workers[self._workers[event.task]].kind == "model":
                     self._planned.add(event.helper)
-            case e.DutyAdded(role="plan" | "review"):
+            case e.SupervisorCalled(role="plan" | "review"):
                 self._deciding.add(event.task)
             case e.TasksAdded() if event.task in self._deciding:
-                self._planned.update(within(event.task, spec.id) for spec in event.proposal.specs)
+                self._planned.update(qualify(event.task, spec.id) for spec in event.proposal.specs)
 
     def recorded(self, event: e.Event, state: State) -> None:
         self._note_planner(event)
         match event:
-            case e.Asked():
+            case e.RequestOpened():
                 self._requests[event.request] = event
-            case e.Answered(approved=True):
+            case e.RequestAnswered(approved=True):
                 self._approve(self._requests[event.request], event)
-            case e.Checked(outcome=rewritten) if rewritten and self._commands[event.call].point == "arguments":
+            case e.GuardrailsChecked(outcome=rewritten) if (
+                rewritten and self._commands[event.call].point == "arguments"
+            ):
                 if (event.task, self._commands[event.call].subject.output) in self._approved:
                     self._approved.add((event.task, rewritten.output))
             case e.Replayed():
@@ -173,7 +188,7 @@ class Effects:
             case e.AttemptFailed():
                 self._note_return(event.task)
                 self._workers.pop(event.task, None)
-            case e.Undone():
+            case e.CompensationReturned():
                 self.undo(self._commands[event.call])
             case e.TeamStopped():
                 self._stopped[event.task] = event.failure.kind
@@ -193,13 +208,13 @@ class Effects:
             whole = tuple(task for task, _ in self.undone if task in self._undone_whole)
             left = [each for call, each in self._once.items() if call not in self._doubts_cleared and not each.mended]
             left = [each for each in left if not under(each.task, whole)]
-            left += (deed for deed in self._deeds if deed not in self.undone)
+            left += (compensation for compensation in self._compensations if compensation not in self.undone)
             require(not left, "undo", "said to be rolled back, with", left)
         for effect in self._once.values() if state.status == "succeeded" else ():
             if effect.tool and effect.known == "raised" and not effect.mended:
                 require(effect.moved, "raised", "succeeded in spite of", effect)
 
-    def _doubt_answered(self, request: e.Asked, answer: e.Answered) -> None:
+    def _doubt_answered(self, request: e.RequestOpened, answer: e.RequestAnswered) -> None:
         call = int(request.slot.rpartition(":")[2])
         self._cleared.add(request.task)
         if answer.given is None:
@@ -207,7 +222,9 @@ class Effects:
         elif (effect := self._once.get(call)) is not None and effect.known == "unknown":
             self._learn(call, "returned", answer.given.output)
         if answer.given is not None and self._has_undo(self._commands[call]) and call not in self._settled:
-            self._deeds.setdefault((self._commands[call].job.task, answer.given.output), len(self._deeds))
+            self._compensations.setdefault(
+                (self._commands[call].job.task, answer.given.output), len(self._compensations)
+            )
             self._settled.add(call)
 
     def _has_undo(self, command: c.Call) -> bool:
@@ -224,7 +241,7 @@ class Effects:
             first = self._shown[event.task].setdefault(event.call, place)
             require(first == place, "stale", event, "answers a call that was made anew")
         if made.job.task != event.task:
-            replaced = tuple(id for id, task in state.tasks.items() if task.replaced_by or task.helping)
+            replaced = tuple(id for id, task in state.tasks.items() if task.end.replaced_by or task.helping)
             require(
                 made.job.task not in self._standing or under(made.job.task, replaced),
                 "stale",
@@ -284,16 +301,16 @@ class Effects:
             if event.forgive and effect.known == "raised" and (effect.moved or under(effect.task, event.fresh)):
                 del self._once[call]
 
-    def undo(self, command: c.Undo) -> None:
+    def undo(self, command: c.Compensate) -> None:
         """By this run or, for a deed that they share, by another."""
         self._undone_whole.update([command.job.task] if command.tool is None else [])
-        self.undone.add(deed := (command.job.task, command.result))
-        self._once = {call: each for call, each in self._once.items() if (each.task, each.receipt) != deed}
+        self.undone.add(compensation := (command.job.task, command.result))
+        self._once = {call: each for call, each in self._once.items() if (each.task, each.receipt) != compensation}
 
     def _tool_returned(self, event: e.ToolReturned) -> None:
         self._learn(event.call, event.ending, event.value)
         if event.ending == "returned" and self.scenario.tools[self._commands[event.call].tool].undo:
-            self._deeds.setdefault((event.task, event.value), len(self._deeds))
+            self._compensations.setdefault((event.task, event.value), len(self._compensations))
 
     def _function_returned(self, event: e.FunctionReturned) -> None:
         self._learn(event.call, "returned", event.outcome.output)
@@ -303,7 +320,7 @@ class Effects:
     def _note_return(self, task: str) -> bool:
         output = self._returned.pop(task, None)
         if output is not None:
-            self._deeds.setdefault((task, output), len(self._deeds))
+            self._compensations.setdefault((task, output), len(self._compensations))
         return output is not None
 
     def _ended(self, event: e.TaskEnded, state: State) -> None:
@@ -313,19 +330,27 @@ class Effects:
         if event.status == "succeeded" and not event.reused and worker and self.scenario.workers[worker].undo:
             output = event.outcome.output
             if isinstance(output, str) and not output.startswith("message"):
-                self._deeds.setdefault((event.task, output), len(self._deeds))
+                self._compensations.setdefault((event.task, output), len(self._compensations))
         cause, team = self._stopped.pop(event.task, None), state.tasks.get(event.task)
         if event.status == "succeeded" or team is None or team.kind != "team" or not team.ended:
             return
         gave_up = event.status == "failed" or not event.task
         if cause == "rolled_back" or (gave_up and state.rules(team).on_failure == "rollback" and self._owes(event)):
-            left = {(deed.task, deed.result) for deed in state.deeds if deed.status == "left"}
+            left = {
+                (compensation.task, compensation.result)
+                for compensation in state.compensations
+                if compensation.status == "left"
+            }
             # What the task did before it was reassigned to this team is not the team's to undo.
-            below = [deed for deed in self._deeds if under(deed[0], (team.id,)) and deed[0] != team.id]
-            below = [deed for deed in below if not deed[0].startswith(f"{team.id}/@")]
+            below = [
+                compensation
+                for compensation in self._compensations
+                if under(compensation[0], (team.id,)) and compensation[0] != team.id
+            ]
+            below = [compensation for compensation in below if not compensation[0].startswith(f"{team.id}/@")]
             if not team.id and cause != "rolled_back":
-                below = [deed for deed in below if not deed[0].startswith("@")]
-            owed = [deed for deed in below if deed not in self.undone | left]
+                below = [compensation for compensation in below if not compensation[0].startswith("@")]
+            owed = [compensation for compensation in below if compensation not in self.undone | left]
             require(not owed, "undo", repr(team.id), "ended without undoing", owed)
 
     def _owes(self, event: e.TaskEnded) -> bool:

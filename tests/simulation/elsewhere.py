@@ -5,9 +5,9 @@ from copy import copy
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
-from chargehand.core.limits import Limit
 from chargehand.core.machine import INTERRUPTED
-from chargehand.store.dispatches import loss
+from chargehand.core.schedule.queues import CallTimeout
+from chargehand.store.call_queue import lost_call_event
 from tests.simulation.limits import ROUNDING
 from tests.simulation.scenario import Scenario
 from tests.simulation.violation import require
@@ -31,35 +31,35 @@ class Elsewhere:
         drawn = self.dice.pick(0.1, 2.0, 700.0) if self.dice.chance(self._backlog) else 0.0
         return self._waits.setdefault(getattr(command, "batch", 0) or command.call, drawn)
 
-    def reports(self, command: c.Call, act: Act, limit: Limit, now: float) -> Sends:
+    def reports(self, command: c.Call, act: Act, limit: CallTimeout, now: float) -> Sends:
         """What reaches the supervisor, and how long from now."""
         wait, task, call = self.wait(command), command.job.task, command.call
         self._claims[call] = (command, now + wait)
         sends, late = self._within(copy(limit), command, act)
-        deadly = command.job.worker == self._deadly and isinstance(command, c.CallFunction | c.CallTool | c.Check)
+        deadly = command.job.worker == self._deadly and isinstance(command, c.CallFunction | c.CallTool | c.RunCheck)
         if deadly or self.dice.chance(self._losing):
             # What follows the loss is from a process that was only frozen.
             at = self.dice.random() * sends[-1][0]
             before, after = [each for each in sends if each[0] < at], [each for each in sends if each[0] >= at]
-            sends = [*before, (at, loss(task, call, "process")), *after]
-        return [(wait + delay, event) for delay, event in [(0.0, e.Claimed(task, call, "process")), *sends, *late]]
+            sends = [*before, (at, lost_call_event(task, call, "process")), *after]
+        return [(wait + delay, event) for delay, event in [(0.0, e.CallClaimed(task, call, "process")), *sends, *late]]
 
     def committed(self, events: list[e.Event]) -> None:
         if not any(isinstance(each, e.RunResumed | e.RunPaused) for each in events):
             dropped = [each for each in events if isinstance(each, e.CallFailed) and each.failure == INTERRUPTED]
             require(not dropped, "takeover", "it gave up on", dropped)
         for event in events:
-            if isinstance(event, e.Claimed):
+            if isinstance(event, e.CallClaimed):
                 self._check_rates(*self._claims[event.call])
 
-    def _within(self, limit: Limit, command: c.Call, act: Act) -> tuple[Sends, Sends]:
+    def _within(self, limit: CallTimeout, command: c.Call, act: Act) -> tuple[Sends, Sends]:
         """What the call says up to and with its ending, and what it would have said later."""
         due, sends, coming = limit.due(0.0), [], sorted(act.sends, key=lambda each: each[0])
         while coming and coming[0][0] <= due:
             delay, event = coming.pop(0)
-            if isinstance(event, e.Pulse | e.CheckpointSaved | e.Spent):
-                due = limit.pulse(delay) or due
-            if not isinstance(event, e.Pulse) or isinstance(command, c.TakeTurn):
+            if isinstance(event, e.Heartbeat | e.CheckpointSaved | e.UsageReported):
+                due = limit.heartbeat(delay) or due
+            if not isinstance(event, e.Heartbeat) or isinstance(command, c.CallModel):
                 sends.append((delay, event))
             if event is act.reply:
                 return sends, coming
@@ -68,7 +68,7 @@ class Elsewhere:
     def _check_rates(self, command: c.Call, at: float) -> None:
         """By when calls are really made, which is not when they were decided on."""
         scenario, rates = self.scenario, {}
-        if isinstance(command, c.TakeTurn):
+        if isinstance(command, c.CallModel):
             profile = scenario.models[command.model]
             limits = scenario.policy.providers.get(profile.provider)
             rates = {command.model: profile.rate, profile.provider: limits and limits.rate}

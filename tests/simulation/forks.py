@@ -16,7 +16,7 @@ class Source:
         self._claims: dict[int, str] = {}
         """The ids of the deeds that the fork has begun to undo, by call. They stand for the store's claims."""
         self._done: set[str] = set()
-        self._undos: dict[str, c.Undo] = {}
+        self._undos: dict[str, c.Compensate] = {}
 
     @property
     def exists(self) -> bool:
@@ -28,27 +28,27 @@ class Source:
     def roll_back(self, now: float, fork: State) -> list[e.Event]:
         """Plays its rollback on a core of its own, and gives the word that this leaves for the fork."""
         core, self._state = Core(self._state), None
-        claimed = self._done | {id for call, id in self._claims.items() if call in fork.flights}
-        batch: list[e.Event] = [e.RunResumed(), e.RollbackAsked()]
+        claimed = self._done | {id for call, id in self._claims.items() if call in fork.in_flight}
+        batch: list[e.Event] = [e.RunResumed(), e.RollbackRequested()]
         words: list[e.Event] = []
         while batch:
-            undos = [each for each in core.handle(now, *batch).commands if isinstance(each, c.Undo)]
-            batch = [e.Undone(each.job.task, each.call) for each in undos]
+            undos = [each for each in core.handle(now, *batch).commands if isinstance(each, c.Compensate)]
+            batch = [e.CompensationReturned(each.job.task, each.call) for each in undos]
             for each in undos:
-                if each.deed not in claimed:
-                    self._undos[each.deed] = each
-                    words.append(e.UndoneElsewhere(each.deed, "source"))
+                if each.compensation not in claimed:
+                    self._undos[each.compensation] = each
+                    words.append(e.UndoneElsewhere(each.compensation, "source"))
         return words
 
     def started(self, command: c.Call) -> None:
-        if isinstance(command, c.Undo):
-            self._claims[command.call] = command.deed
+        if isinstance(command, c.Compensate):
+            self._claims[command.call] = command.compensation
 
     def recorded(self, event: e.Event) -> None:
-        if isinstance(event, e.Undone):
+        if isinstance(event, e.CompensationReturned):
             self._done.add(self._claims[event.call])
-        elif isinstance(event, e.UndoneElsewhere) and event.deed not in self._done:
-            undo = self._undos[event.deed]
+        elif isinstance(event, e.UndoneElsewhere) and event.compensation not in self._done:
+            undo = self._undos[event.compensation]
             require((undo.job.task, undo.result) not in self.effects.undone, "undo", "undone in both runs:", undo)
-            self._done.add(event.deed)
+            self._done.add(event.compensation)
             self.effects.undo(undo)

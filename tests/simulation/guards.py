@@ -2,7 +2,7 @@
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
-from chargehand.contracts.values import Bundle
+from chargehand.contracts.plans import Bundle
 from chargehand.core import State
 from tests.simulation.scenario import Scenario
 from tests.simulation.violation import require
@@ -15,7 +15,7 @@ class Guards:
         self._passed: set[tuple] = set()
         """By worker, point and content."""
         self._doubted: dict[tuple[str, str], tuple] = {}
-        self._requests: dict[str, e.Asked] = {}
+        self._requests: dict[str, e.RequestOpened] = {}
         self._judged: set[object] = set()
         self._delivered: set[object] = set()
         self._refused: set[object] = set()
@@ -24,7 +24,7 @@ class Guards:
         self._calls[command.call], job = (started.name, command), command.job
         if isinstance(command, c.CallTool):
             self._require(job.worker, "arguments", (job.task, command.arguments))
-        elif isinstance(command, c.TakeTurn):
+        elif isinstance(command, c.CallModel):
             for entry in command.transcript:
                 if entry.tool and entry.message and entry.message not in self._refused:
                     self._require(job.worker, "result", entry.message)
@@ -32,18 +32,18 @@ class Guards:
     def recorded(self, event: e.Event, state: State) -> None:
         task = state.tasks.get(getattr(event, "task", None))
         match event:
-            case e.Checked(ruling="pass" | "ask"):
+            case e.GuardrailsChecked(ruling="pass" | "ask"):
                 self._ruled(event)
-            case e.Asked():
+            case e.RequestOpened():
                 self._requests[event.request] = event
-            case e.Answered(approved=True):
+            case e.RequestAnswered(approved=True):
                 request = self._requests[event.request]
                 self._passed.add(self._doubted.get((request.task, request.slot)))
                 if request.tool and (event.given is None or event.given.output == request.detail):
                     self._passed.add(self._doubted.get((request.task, request.detail)))
             case e.ToolReturned(ending="refused"):
                 self._refused.add(event.result)
-            case e.Briefed(outcome=outcome) | e.ModelReplied(outcome=outcome) if outcome:
+            case e.PromptBuilt(outcome=outcome) | e.ModelReplied(outcome=outcome) if outcome:
                 if self._calls[event.call][1].job.draft:
                     self._judged.add(outcome.output)
             case e.TasksAdded() if task and task.kind == "team":
@@ -56,7 +56,7 @@ class Guards:
                     self._check_delivery(event, task)
                 self._delivered.add(outcome.output)
 
-    def _ruled(self, event: e.Checked) -> None:
+    def _ruled(self, event: e.GuardrailsChecked) -> None:
         slot, command = self._calls[event.call]
         cleared, job = event.outcome or command.subject, command.job
         content = {"goal": job.task, "plan": cleared.proposal, "arguments": (job.task, cleared.output)}

@@ -7,8 +7,9 @@ from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.contracts.limits import Budget, Rate
 from chargehand.contracts.policies import ProviderLimits
-from chargehand.core import State, routing
-from chargehand.core.gates import LONGEST_WAIT
+from chargehand.core import State
+from chargehand.core.limits.breakers import MAX_WAIT_SECONDS
+from chargehand.core.schedule import routing
 from chargehand.core.step import START_GRACE
 from tests.simulation.scenario import Scenario
 from tests.simulation.violation import require, under
@@ -43,20 +44,20 @@ class Limits:
         self._seconds = 0.0
 
     def recorded(self, event: e.Event, now: float, state: State) -> None:
-        if self._running_since is not None and isinstance(event, e.Supervised):
+        if self._running_since is not None and isinstance(event, e.CoordinatorAttached):
             unwatched = now - self._running_since
             self.live = {call: live._replace(since=live.since + unwatched) for call, live in self.live.items()}
         elif self._running_since is not None and not isinstance(event, e.RunResumed):
             self._seconds += now - self._running_since
         if isinstance(event, e.RunPaused | e.RunEnded):
             self._running_since = None
-        elif self._running_since is not None or isinstance(event, e.RunStarted | e.RunResumed | e.Supervised):
+        elif self._running_since is not None or isinstance(event, e.RunStarted | e.RunResumed | e.CoordinatorAttached):
             self._running_since = now  # A late report of spend does not wake a paused run.
         if isinstance(event, e.RunResumed):
             self.budget = event.budget or self.budget
             self._quiet_until.clear()
             self._paces = {} if event.policy else self._paces
-        elif isinstance(event, e.ProviderPaced):
+        elif isinstance(event, e.ProviderLimitChanged):
             require(self.scenario.policy.adaptive and event.limit != 0, "slots", event)
             self._paces[event.provider] = event.limit
         elif isinstance(event, e.CallStarted) and event.kind == "model":
@@ -64,32 +65,32 @@ class Limits:
         elif isinstance(event, e.TasksReset) and event.forgive:
             for id in [id for id in self._spent if id and (under(id, event.fresh) or id in event.reopened)]:
                 del self._spent[id]
-        elif isinstance(event, e.Spent):
-            for each in state.lineage(state.tasks.get(event.task, state.root)):
+        elif isinstance(event, e.UsageReported):
+            for each in state.self_and_ancestors(state.tasks.get(event.task, state.root)):
                 self._spent[each.id].update(tokens=event.usage.tokens, usd=event.usage.usd or 0.0, calls=event.calls)
-        elif isinstance(event, e.Claimed):
+        elif isinstance(event, e.CallClaimed):
             self.live[event.call] = self.live[event.call]._replace(since=now)
         elif isinstance(event, e.CallEvent) and not isinstance(event, e.CallStarted | e.CheckpointSaved):
             self._landed(event, now)
 
     def launched(self, command: c.Call, act: Act, now: float, state: State) -> None:
-        if isinstance(command, c.Undo):
+        if isinstance(command, c.Compensate):
             timeout = self.scenario.workers[command.job.worker].timeout
             self.live[command.call] = Live(command, now, now + START_GRACE + timeout, [], [])
             return
         if isinstance(command, c.Route):
-            self.live[command.call] = Live(command, now, now + routing.SECONDS, [], [])
+            self.live[command.call] = Live(command, now, now + routing.ROUTING_SECONDS, [], [])
             return
-        if isinstance(command, c.Check):
+        if isinstance(command, c.RunCheck):
             timeout = self._timeout(command, state.tasks[command.job.task].spec.timeout)
             self.live[command.call] = Live(command, now, now + START_GRACE + timeout, [], [])
             return
-        lineage = list(state.lineage(state.tasks[command.job.task]))
+        lineage = list(state.self_and_ancestors(state.tasks[command.job.task]))
         caps = [(each.id, each.budget if each.id else self.budget) for each in lineage if each.budget]
         timed = [] if isinstance(command, c.Expand) else [(id, cap) for id, cap in caps if id and cap.seconds]
         for id, cap in timed:
             require(self._spent[id]["seconds"] < cap.seconds + ROUNDING, "budget", id, "has no time for", command)
-        behind = lineage[0].background
+        behind = lineage[0].origin.background
         if act.charge is not None:
             self._charge(act, [each.id for each in lineage], caps)
             if behind and not state.root.ended:
@@ -113,7 +114,7 @@ class Limits:
         """`slack` is how late the engine can be in passing on a call's first pulse."""
         for live in self.live.values():
             require(now <= live.deadline + slack + ROUNDING, "ends", "past its deadline:", live.command)
-            if self.budget.seconds is not None and not isinstance(live.command, c.Undo):
+            if self.budget.seconds is not None and not isinstance(live.command, c.Compensate):
                 seconds = self._seconds + now - self._running_since
                 require(seconds <= self.budget.seconds + ROUNDING, "budget", "the run has worked for", seconds)
 
@@ -124,7 +125,7 @@ class Limits:
             return
         for id in live.timed:
             self._spent[id]["seconds"] += now - live.since
-        if kind == "rate_limit" and event.retry_after is not None and event.retry_after <= LONGEST_WAIT:
+        if kind == "rate_limit" and event.retry_after is not None and event.retry_after <= MAX_WAIT_SECONDS:
             provider = self.scenario.models[live.command.model].provider
             self._quiet_until[provider] = max(self._quiet_until.get(provider, 0.0), now + event.retry_after)
 
@@ -136,7 +137,7 @@ class Limits:
                 cap, spent = getattr(budget, name), self._spent[id][name]
                 require(cap is None or spent <= cap + 1e-12, "budget", repr(id), "was charged", spent, name, "of", cap)
 
-    def _check_share(self, command: c.TakeTurn) -> None:
+    def _check_share(self, command: c.CallModel) -> None:
         profile = self.scenario.models[command.model]
         require(not profile.concurrency and not profile.rate, "background", "took a scarce call:", command)
         for name in ("tokens", "usd", "calls"):
@@ -147,7 +148,7 @@ class Limits:
         if isinstance(command, c.Expand):
             return 600.0
         timeout = own or self.scenario.workers[command.job.worker].timeout
-        if isinstance(command, c.TakeTurn):
+        if isinstance(command, c.CallModel):
             return min(timeout, self.scenario.models[command.model].timeout)
         if isinstance(command, c.CallTool):
             return min(timeout, self.scenario.tools[command.tool].timeout or timeout)
@@ -158,9 +159,9 @@ class Limits:
             busy = {_seat(live.command) for live in self.live.values() if team in live.teams}
             require(len(busy) <= team[1], "slots", team, "is running", busy)
         self._check_worker(command)
-        if isinstance(command, c.TakeTurn):
+        if isinstance(command, c.CallModel):
             profile = self.scenario.models[command.model]
-            turns = [live.command for live in self.live.values() if isinstance(live.command, c.TakeTurn)]
+            turns = [live.command for live in self.live.values() if isinstance(live.command, c.CallModel)]
             load = sum(turn.model == command.model for turn in turns)
             require(load <= (profile.concurrency or load), "slots", command.model, "has", load, "calls")
             require(now >= self._quiet_until.get(profile.provider, 0.0), "rates", profile.provider, "asked for a wait")

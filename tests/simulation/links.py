@@ -19,7 +19,7 @@ class Links:
         """By subscriber, less what it was given or passed over for."""
         self._called_off = False
         self._depths: dict[str, int] = {}
-        self._asked: dict[str, list[c.Request]] = {}
+        self._asked: dict[str, list[c.HelpRequest]] = {}
         self._helpers: dict[str, tuple[str, str]] = {}
         self._given: set[str] = set()
         self._verdict: str | None = None
@@ -32,23 +32,23 @@ class Links:
                 self._verdict = event.status if event.task == ROOT else self._verdict
             case e.AttemptFailed(counted=True):
                 self._happened["task.retrying", event.task] += 1
-            case e.Asked():
+            case e.RequestOpened():
                 self._happened.update({("request.opened", id) for id in (event.about, event.task)})
-            case e.Notified():
+            case e.SubscriberNotified():
                 self._notified(event)
-            case e.NoticeDropped():
+            case e.NotificationDropped():
                 self._owed[event.worker] -= 1
-            case e.HelpAsked():
+            case e.HelperAdded():
                 self._help_asked(event)
-            case e.CancelAsked() | e.RollbackAsked():
+            case e.CancelRequested() | e.RollbackRequested():
                 self._called_off = True
                 self._owed.clear()
-            case e.RetryAsked() | e.Forked():
+            case e.RetryRequested() | e.RunForked():
                 self._called_off = False
-                self._given = set() if isinstance(event, e.Forked) else self._given
+                self._given = set() if isinstance(event, e.RunForked) else self._given
             case e.AnswerWithdrawn():
                 self._verdict = "failed"
-            case e.Undone() | e.UndoneElsewhere():
+            case e.CompensationReturned() | e.UndoneElsewhere():
                 self._given.clear()
             case e.TasksReset():
                 self._asked = {id: each for id, each in self._asked.items() if not self._reset(id, event)}
@@ -61,7 +61,7 @@ class Links:
                 require(self._verdict == "succeeded" if event.status == "succeeded" else not sound, "background", event)
 
     def started(self, command: c.Call) -> None:
-        again = not isinstance(command, c.Undo) and under(command.job.task, tuple(self._given))
+        again = not isinstance(command, c.Compensate) and under(command.job.task, tuple(self._given))
         require(not again, "help", "is paid for twice:", command)
 
     def check(self, state: State) -> None:
@@ -74,19 +74,19 @@ class Links:
         """Only a task that is still as the event left it shows who its worker was."""
         self._happened[topic, id] += 1
         task = state.tasks.get(id)
-        if task and task.status == event.status and not task.resets and not self._called_off:
+        if task and task.status == event.status and not task.retry.resets and not self._called_off:
             key = topic_key(topic, task.worker, background=id.startswith("@"))
             if task.role == "work" and task.kind != "fan" and id.count("/") + id.count("[") == 0:
                 self._owed.update(self.scenario.policy.subscriptions.get(key, ()))
 
-    def _notified(self, event: e.Notified) -> None:
+    def _notified(self, event: e.SubscriberNotified) -> None:
         require(not self._called_off, "subscriptions", "after the run was called off:", event)
         self._owed[event.worker] -= 1
         self._told[key := (event.topic, event.source, event.worker)] += 1
         require(self._told[key] <= self._happened[key[:2]], "subscriptions", "told twice:", event)
         self._go_deeper(event.task, event.source, event.worker)
 
-    def _help_asked(self, event: e.HelpAsked) -> None:
+    def _help_asked(self, event: e.HelperAdded) -> None:
         request, asked = event.request, self._asked.setdefault(event.task, [])
         require(request not in asked, "help", "is asked for twice:", event)
         asked.append(request)

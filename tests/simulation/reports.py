@@ -15,7 +15,7 @@ class Reports:
         self._total: Counter[str] = Counter()
 
     def recorded(self, event: e.Event, state: State) -> None:
-        if isinstance(event, e.Spent):
+        if isinstance(event, e.UsageReported):
             key = (event.call, event.number)
             require(key not in self._heard or event.call not in self._live, "reports", "counted twice:", event)
             self._heard.add(key)
@@ -23,7 +23,7 @@ class Reports:
             self._total.update(tokens=event.usage.tokens, usd=event.usage.usd or 0.0, calls=event.calls)
         elif isinstance(event, e.CallStarted):
             self._live.add(event.call)
-        elif isinstance(event, e.CallFailed | e.FunctionReturned | e.HelpWanted):
+        elif isinstance(event, e.CallFailed | e.FunctionReturned | e.HelpNeeded):
             self._live.discard(event.call)
         elif isinstance(event, e.AttemptStarted) and (task := state.tasks.get(event.task)):
             spends = task.status == "running" and task.kind == "function" and task.worker in self._spenders
@@ -33,7 +33,11 @@ class Reports:
 
     def check(self, arrived: list[e.Event], state: State) -> None:
         """For a step that has been committed."""
-        lost = [each for each in arrived if isinstance(each, e.Spent) and (each.call, each.number) not in self._heard]
+        lost = [
+            each
+            for each in arrived
+            if isinstance(each, e.UsageReported) and (each.call, each.number) not in self._heard
+        ]
         require(not lost, "reports", "not recorded:", lost)
         if tokens := self._total["tokens"]:
             account = state.root.account

@@ -119,13 +119,13 @@ class _Run:
         self.reports.check(batch, state)
         self.links.check(state)
         if self.SENT_BY_COMMIT or not crashes:
-            stopped = {command.call for command in step.commands if isinstance(command, c.Stop)}
+            stopped = {command.call for command in step.commands if isinstance(command, c.StopCall)}
             for command in calls.values():
                 if command.call not in stopped:
                     self._launch(command, step)
         if crashes:
             return self._crash("after its commit")
-        require(self.limits.live.keys() == state.flights.keys(), "table", "calls in flight:", list(state.flights))
+        require(self.limits.live.keys() == state.in_flight.keys(), "table", "calls in flight:", list(state.in_flight))
         self.limits.check(self.now, LONGEST_LAG)
         self.schedule.check(state, self.now, held=self.core.held)
         if state.status == "waiting":
@@ -155,11 +155,11 @@ class _Run:
                 self.taint.started(command)
                 self.links.started(command)
                 self.schedule.started(command)
-                if isinstance(command, c.Brief | c.CallFunction | c.Expand):
+                if isinstance(command, c.BuildPrompt | c.CallFunction | c.Expand):
                     self.seen[event.task] = (command.job.item, command.job.results)
             elif isinstance(event, e.AttemptStarted):
                 self.effects.check_peers(event, state)
-            elif isinstance(event, e.Asked | e.AnswerRefused):
+            elif isinstance(event, e.RequestOpened | e.AnswerRefused):
                 self._expect(self.dice.pick(0.0, 1.0, 10.0, 5000.0), event.request)
             elif getattr(event, "reused", False) or getattr(event, "rung", "") == "reassign":
                 self.seen.pop(event.task, None)
@@ -217,7 +217,7 @@ class _Run:
         batch = self._arrived()
         if self.people.whims and dice.chance(0.05):
             batch += self._meddle(state)
-        elif self.source.exists and dice.chance(0.5 if state.root.lead.undoing else 0.05):
+        elif self.source.exists and dice.chance(0.5 if state.root.supervisor.undoing else 0.05):
             batch += self.source.roll_back(self.now, state)
         return batch
 
@@ -225,7 +225,7 @@ class _Run:
         """A fork goes on as this run, and leaves its source behind."""
         if self.source.exists and self.dice.chance(0.5):
             return self.source.roll_back(self.now, state)
-        if isinstance(word := self.people.meddle(state), e.Forked):
+        if isinstance(word := self.people.meddle(state), e.RunForked):
             self.source.keep(state)
         return [word]
 
@@ -261,19 +261,21 @@ class _RemoteRun(_Run):
         return Core(state, timed=False)
 
     def _opening(self, engine: str | None = "elsewhere") -> list[e.Event]:
-        return [*super()._opening(engine), e.Supervised("first")]
+        return [*super()._opening(engine), e.CoordinatorAttached("first")]
 
     def _after_crash(self) -> list[e.Event]:
-        takeover = [e.Supervised("another")] if self.core.state.status == "running" else []
-        self.reached.update(["takeover with calls in flight"] if self.core.state.flights else [])
+        takeover = [e.CoordinatorAttached("another")] if self.core.state.status == "running" else []
+        self.reached.update(["takeover with calls in flight"] if self.core.state.in_flight else [])
         unread = [*self._unread, *self._arrived()]
         reports = [each for each in unread if isinstance(each, e.CallEvent)]
-        answers = [each for each in unread if isinstance(each, e.Answered | e.AnswerRefused)]
-        orders = [each for each in unread if each not in (*reports, *answers) and not isinstance(each, e.Supervised)]
+        answers = [each for each in unread if isinstance(each, e.RequestAnswered | e.AnswerRefused)]
+        orders = [
+            each for each in unread if each not in (*reports, *answers) and not isinstance(each, e.CoordinatorAttached)
+        ]
         return [*takeover, *reports, *answers, *orders]
 
     def _may_idle(self) -> bool:
-        return bool(self.core.state.flights)
+        return bool(self.core.state.in_flight)
 
     def _step(self, batch: list[e.Event], *, may_crash: bool) -> bool:
         self._unread = batch
@@ -289,7 +291,7 @@ class _RemoteRun(_Run):
         self.limits.launched(command, act, self.now, self.core.state)
         self.limits.queued(command.call, self.elsewhere.wait(command))
         self.effects.launched(command, act)
-        for delay, event in self.elsewhere.reports(command, act, step.agenda.limits[command.call], self.now):
+        for delay, event in self.elsewhere.reports(command, act, step.scheduler.limits[command.call], self.now):
             self._expect(delay, event)
 
 

@@ -6,9 +6,9 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from chargehand.contracts.commands import Standing
+from chargehand.contracts.commands import TaskSummary
 from chargehand.contracts.limits import Breaker, Budget, ModelProfile, Price, Rate
-from chargehand.contracts.plans import Proposal, Spread, TaskSpec
+from chargehand.contracts.plans import FanOutSpec, Proposal, TaskSpec
 from chargehand.contracts.policies import (
     ANY,
     ASK_TOOL,
@@ -20,10 +20,10 @@ from chargehand.contracts.policies import (
     ToolPolicy,
     Topic,
     WorkerPolicy,
-    local,
-    within,
+    local_name,
+    qualify,
 )
-from chargehand.team.topics import subscriptions
+from chargehand.spec.team import subscriptions
 
 EFFECTS = ("read", "idempotent", "once", "once")
 
@@ -79,7 +79,7 @@ class Scenario:
         )
         self.budget = Budget(tokens=dice.randint(1500, 5000)) if self.racing else self._budget(0.4) or Budget()
 
-    def plan(self, team: str, earlier: Sequence[Standing] = (), *, review: bool = False) -> Proposal:
+    def plan(self, team: str, earlier: Sequence[TaskSummary] = (), *, review: bool = False) -> Proposal:
         """Tasks that a review adds have ids that start with `late`."""
         dice = self.dice
         fans = {each.id: each.fans_out for each in earlier}
@@ -115,11 +115,15 @@ class Scenario:
             specs.append(spec)
         return Proposal(tuple(specs), review)
 
-    def _spread(self, after: tuple[str, ...], fans: dict[str, bool]) -> Spread:
+    def _spread(self, after: tuple[str, ...], fans: dict[str, bool]) -> FanOutSpec:
         if not after:
-            return Spread("files")
+            return FanOutSpec("files")
         source = self.dice.choice([id for id in after if fans[id]] or after)
-        return Spread("items", source) if fans[source] and self.dice.chance(0.8) else Spread("list", source, ("found",))
+        return (
+            FanOutSpec("items", source)
+            if fans[source] and self.dice.chance(0.8)
+            else FanOutSpec("list", source, ("found",))
+        )
 
     def _maybe(self, value):
         return value if self.dice.chance(self.limits) else None
@@ -190,7 +194,7 @@ class Scenario:
 
     def _team(self, key: str, depth: int) -> None:
         dice = self.dice
-        members = self.members[key] = [within(key, f"w{number}") for number in range(dice.pick(1, 2, 3))]
+        members = self.members[key] = [qualify(key, f"w{number}") for number in range(dice.pick(1, 2, 3))]
         for member in members:
             kind = dice.weighted({"model": 4, "function": 5, "person": 0.7, "team": (0, 1.5, 0.7, 0)[depth]})
             kind = "model" if self.racing and kind == "function" else kind
@@ -235,7 +239,7 @@ class Scenario:
     def _link(self, team: str, members: list[str]) -> None:
         """Adds workers that only subscribe, and gives any of the team subscriptions and peers."""
         dice = self.dice
-        hidden = [within(team, f"s{number}") for number in range(2) if dice.chance(self.subscribing)]
+        hidden = [qualify(team, f"s{number}") for number in range(2) if dice.chance(self.subscribing)]
         for key in hidden:
             fallback = [other for other in members if dice.chance(0.1)]
             self._worker(key, dice.weighted({"model": 4, "function": 5, "person": 0.5}), fallback)
@@ -244,7 +248,9 @@ class Scenario:
             worker, others = self.workers[key], [other for other in everyone if other != key]
             if worker.kind != "team" and (key in hidden or dice.chance(self.subscribing / 4)):
                 topics = dice.sample(("task.succeeded", "task.failed", *get_args(Topic)), dice.pick(1, 2))
-                named = [f":{local(dice.choice(everyone))}" * (dice.chance(0.4) and "run." not in t) for t in topics]
+                named = [
+                    f":{local_name(dice.choice(everyone))}" * (dice.chance(0.4) and "run." not in t) for t in topics
+                ]
                 worker = replace(worker, on=tuple(map(str.__add__, topics, named)))
             may_ask = worker.kind in ("model", "function") and worker.effect != "once" and not worker.batch
             if may_ask and others and dice.chance(self.helping):

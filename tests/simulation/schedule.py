@@ -3,7 +3,7 @@
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.core import State
-from chargehand.core.ledger import used_up
+from chargehand.core.limits.budget import exhausted_budget
 from chargehand.core.state import TaskState
 from tests.simulation.scenario import Scenario
 from tests.simulation.violation import require, under
@@ -26,11 +26,11 @@ class Schedule:
     def recorded(self, event: e.Event, state: State, *, held: bool) -> None:
         task = state.tasks.get(getattr(event, "task", None))
         match event:
-            case e.Shortlisted(proposal=None) if event.workers:
+            case e.WorkersShortlisted(proposal=None) if event.workers:
                 self._shortlists[event.task] = event.workers
-            case e.Routed():
+            case e.TaskRouted():
                 require(event.worker in self._shortlists.get(event.task, [event.worker]), "routing", event)
-                if task is not None and task.route is event:
+                if task is not None and task.assignment.route is event:
                     team = self.workers[state.team_of(task).worker].team
                     require(event.worker in team.capabilities[task.spec.capability], "routing", event)
             case e.AttemptStarted(riding=False) if task is not None and task.leaf and task.status == "running":
@@ -38,19 +38,19 @@ class Schedule:
                 self._started.append(event.task)
             case e.AttemptFailed():
                 self._failed(event)
-            case e.Asked():
+            case e.RequestOpened():
                 self._asked += 1
             case e.TasksReset():
                 self._shortlists = {id: each for id, each in self._shortlists.items() if not under(id, event.fresh)}
                 self._strayed.update(id for id in self._tiers if under(id, event.fresh))
                 self._ready.clear()
-            case e.RunResumed() | e.Supervised():
+            case e.RunResumed() | e.CoordinatorAttached():
                 self._ready.clear()
                 self._started.clear()
 
     def started(self, command: c.Call) -> None:
         job = command.job
-        if isinstance(command, c.TakeTurn) and job.draft is None and job.task not in self._strayed:
+        if isinstance(command, c.CallModel) and job.draft is None and job.task not in self._strayed:
             worker = self.workers[job.worker]
             tier = self._tiers.setdefault(job.task, 0)
             require(command.model == (worker.models[0], *worker.tiers)[tier], "tiers", "tier", tier, "made", command)
@@ -65,7 +65,7 @@ class Schedule:
             elif takers := self._takers(state, task, now):
                 free = not self._in_a_full_team(state, task)
                 free &= state.running < (slots := self.workers[""].team.concurrency)
-                if task.background and state.status == "running" and not state.root.ended:
+                if task.origin.background and state.status == "running" and not state.root.ended:
                     free &= state.background.running < slots // 4
                 room = any(self._has_room(state, task, key) for key in takers)
                 excused = held or not (free and room) or self._behind_a_full_team(state, takers, now)
@@ -85,20 +85,31 @@ class Schedule:
 
     def _takers(self, state: State, task: TaskState, now: float) -> list[str]:
         """The workers that nothing but a lack of room keeps from starting the task."""
-        if task.ended or task.status == "running" or task.requests or task.calls or task.idle or task.parent is None:
+        if (
+            task.ended
+            or task.status == "running"
+            or task.waits.requests
+            or task.calls
+            or task.waits.idle
+            or task.parent is None
+        ):
             return []
         if task.attempt is not None:
             return [] if task.attempt.deferred and not state.root.ended else [task.worker]
-        needs = [state.standing_for(id) for id in task.after]
-        if task.not_before > now or any(each.status != "succeeded" for each in needs):
+        needs = [state.current_task(id) for id in task.after]
+        if task.retry.not_before > now or any(each.status != "succeeded" for each in needs):
             return []
         if task.role != "work":
             return [task.worker]
         keys = (task.worker,)
         if task.unrouted:
-            keys = task.shortlist.workers[: task.shortlist.tied] if task.shortlist else state.able(task)
+            keys = (
+                task.assignment.shortlist.workers[: task.assignment.shortlist.tied]
+                if task.assignment.shortlist
+                else state.capable_workers(task)
+            )
             # One that may have had its effect already has to stay with the worker that knows.
-            if task.used_before or any(under(id, (task.id,)) for each in state.once.values() for id in each):
+            if task.origin.used_before or any(under(id, (task.id,)) for each in state.once.values() for id in each):
                 return []
         calls = state.once_calls.values()
         if any(
@@ -106,7 +117,12 @@ class Schedule:
             for call in calls
         ):
             return []  # It may be waiting for the outcome of the same call.
-        if task.worker in state.spenders and task.kind == "function" and not task.unrouted and used_up(state, task):
+        if (
+            task.worker in state.spenders
+            and task.kind == "function"
+            and not task.unrouted
+            and exhausted_budget(state, task)
+        ):
             return []
         return [key for key in keys if self._open(state, key, now)]
 
@@ -126,7 +142,7 @@ class Schedule:
         )
 
     def _in_a_full_team(self, state: State, task: TaskState) -> bool:
-        teams = (each for each in state.lineage(state.team_of(task)) if each.kind == "team")
+        teams = (each for each in state.self_and_ancestors(state.team_of(task)) if each.kind == "team")
         return any(team.running >= self.workers[team.worker].team.concurrency for team in teams)
 
     def _has_room(self, state: State, task: TaskState, key: str) -> bool:
@@ -144,15 +160,15 @@ class Schedule:
                 require(urgent, "order", task.id, "started ahead of", waiting.id)
 
     def _check_window(self, state: State, fan: TaskState) -> None:
-        if fan.later and not fan.resets and not any(state.tasks[id].resets for id in fan.children):
+        if fan.fan.later and not fan.retry.resets and not any(state.tasks[id].retry.resets for id in fan.children):
             slots = self.workers[""].team.concurrency * max(1, *(each.batch for each in self.workers.values()))
             most = max(self.scenario.policy.max_queued, 2 * slots) + self._asked
             require(fan.open <= most, "queues", fan.id, "has", fan.open, "items open")
 
 
 def _urgency(task: TaskState) -> tuple:
-    return not task.background, task.priority, task.rank
+    return not task.origin.background, task.priority, task.rank
 
 
 def _may_repeat(state: State, task, call) -> bool:
-    return task.late or task.model_planned or state.tasks[call.task].model_planned
+    return task.origin.late or task.origin.model_planned or state.tasks[call.task].origin.model_planned

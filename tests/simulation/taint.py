@@ -2,8 +2,8 @@
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
+from chargehand.contracts.plans import Bundle
 from chargehand.contracts.policies import PEER_TOOL
-from chargehand.contracts.values import Bundle
 from tests.simulation.effects import Effects
 from tests.simulation.scenario import Scenario
 from tests.simulation.violation import require, under
@@ -21,7 +21,7 @@ class Taint:
         self._written: dict[str, bool] = {}
         """Whether such a plan added the task, or such a request."""
         self._asking: dict[tuple[str, str], bool] = {}
-        self._requests: dict[str, e.Asked] = {}
+        self._requests: dict[str, e.RequestOpened] = {}
         self._allowed: set[str] = set()
         self._by_function: dict[str, bool] = {}
         self._coded: set[str] = set()
@@ -31,7 +31,7 @@ class Taint:
         self._calls[command.call], job = command, command.job
         if job.draft is not None:
             return
-        if isinstance(command, c.Brief | c.CallFunction):
+        if isinstance(command, c.BuildPrompt | c.CallFunction):
             given = [job.item, *job.results.values(), *(part.output for part in job.parts)]
             given += [each.output for each in job.standings]
             given += _replies(job) if isinstance(command, c.CallFunction) else []
@@ -42,7 +42,7 @@ class Taint:
                 swayed = (id for id, swayed in self._written.items() if swayed and id not in self._coded)
                 free = not under(job.task, tuple(swayed)) or job.worker in self._allowed
                 require(free or self.effects.approved(command), "taint", "nobody approved", command)
-        elif isinstance(command, c.TakeTurn):
+        elif isinstance(command, c.CallModel):
             self._exposed[job.task] |= self._any(entry.message for entry in command.transcript)
         elif isinstance(command, c.CallTool) and self.scenario.tools[command.tool].guarded:
             allowed = not self._exposed[job.task] or command.tool in self._allowed or self.effects.approved(command)
@@ -55,26 +55,26 @@ class Taint:
                 self._untrusted.add(event.result)
             case e.ToolReturned() if command.tool == PEER_TOOL and self._any(_replies(command.job)):
                 self._untrusted.add(event.result)
-            case e.Asked():
+            case e.RequestOpened():
                 self._requests[event.request] = event
-            case e.Answered(approved=True, for_run=True):
+            case e.RequestAnswered(approved=True, for_run=True):
                 request = self._requests[event.request]
                 self._allowed.add(request.tool or request.message.partition('"')[2].partition('"')[0])
-            case e.Forked():
+            case e.RunForked():
                 self._allowed.clear()
-            case e.HelpWanted():
+            case e.HelpNeeded():
                 self._by_function[event.task] = isinstance(command, c.CallFunction)
                 exposed = self._exposed[event.task] or self.scenario.workers[command.job.worker].taints
                 self._asking.update({(event.task, request.key): exposed for request in event.requests})
-            case e.HelpAsked():
+            case e.HelperAdded():
                 if self._by_function[event.task]:
                     self._coded.add(event.helper)
                 else:
                     self._coded.discard(event.helper)
                 self._written[event.helper] = self._asking[event.task, event.request.key]
-            case e.Checked(outcome=rewritten) if rewritten and self._any([command.subject.output]):
+            case e.GuardrailsChecked(outcome=rewritten) if rewritten and self._any([command.subject.output]):
                 self._untrusted.add(rewritten.output)
-            case e.Briefed(outcome=made) | e.ModelReplied(outcome=made) | e.FunctionReturned(outcome=made) if made:
+            case e.PromptBuilt(outcome=made) | e.ModelReplied(outcome=made) | e.FunctionReturned(outcome=made) if made:
                 exposed = self._exposed[event.task] or self.scenario.workers[command.job.worker].taints
                 if made.proposal is not None:
                     self._swayed[event.task.rpartition("/")[0]] = exposed

@@ -4,30 +4,16 @@ import pytest
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
-from chargehand.core import (
-    attempts,
-    effects,
-    fans,
-    fold_calls,
-    ladder,
-    ledger,
-    links,
-    machine,
-    once,
-    pacing,
-    reports,
-    reuse,
-    rollback,
-    routing,
-    slots,
-    subscriptions,
-    table,
-    taint,
-    tasks,
-    uses,
-)
-from chargehand.core.fold import _HANDLERS
+from chargehand.core import machine
+from chargehand.core.apply import calls as fold_calls
+from chargehand.core.apply import effects, spawned, table, taint
+from chargehand.core.apply.run import _HANDLERS
+from chargehand.core.attempt import loop, tool_calls
+from chargehand.core.limits import adaptive, budget, reports
 from chargehand.core.machine import Core
+from chargehand.core.recovery import at_most_once, retry, rollback
+from chargehand.core.schedule import fanout, queues, routing, tasks
+from chargehand.core.schedule import spawned as subscriptions
 from chargehand.core.state import State
 from chargehand.core.step import Step
 from tests.simulation import audit, run, scenario
@@ -38,25 +24,25 @@ from tests.simulation.violation import Violation
 
 
 def reserve_nothing(patch):
-    room = ledger._room
+    room = budget._output_allowance
 
     def blind(owner, *rest):
         return room(replace(owner, account=owner.account and replace(owner.account, held_tokens=0, held_usd=0)), *rest)
 
-    patch.setattr(ledger, "_room", blind)
+    patch.setattr(budget, "_output_allowance", blind)
 
 
 def forget_a_functions_result(patch):
-    patch.setitem(_HANDLERS, e.FunctionReturned, fold_calls.land)
+    patch.setitem(_HANDLERS, e.FunctionReturned, fold_calls.finish_call)
 
 
 def repeat_a_call_in_doubt(patch):
-    from_record = once._from_record
+    from_record = at_most_once._from_record
 
     def hasty(step, task, same, detail):
         return "go" if same.status == "unknown" else from_record(step, task, same, detail)
 
-    patch.setattr(once, "_from_record", hasty)
+    patch.setattr(at_most_once, "_from_record", hasty)
 
 
 def answer_a_new_call_from_the_record(patch):
@@ -75,16 +61,16 @@ def answer_from_the_record_of_any_task(patch):
 
 
 def repeat_a_call_unasked(patch):
-    repeated = once.repeated
+    repeated = at_most_once.repeated
 
     def others_only(state, task, key, inputs):
         return None if effects.own_call(state, task, key, inputs) else repeated(state, task, key, inputs)
 
-    patch.setattr(once, "repeated", others_only)
+    patch.setattr(at_most_once, "repeated", others_only)
 
 
 def let_each_planned_task_make_the_call(patch):
-    patch.setattr(once, "repeated", effects.own_call)
+    patch.setattr(at_most_once, "repeated", effects.own_call)
 
 
 def give_a_repeat_the_same_key(patch):
@@ -92,7 +78,7 @@ def give_a_repeat_the_same_key(patch):
 
 
 def succeed_although_a_call_raised(patch):
-    patch.setattr(once, "failure_of", lambda calls: None)
+    patch.setattr(at_most_once, "failure_of", lambda calls: None)
     _make_effects_common(patch)
 
 
@@ -115,8 +101,8 @@ def _make_forks_common(patch):
         work = [task.id for task in state.tasks.values() if task.id and task.role == "work"]
         if work and not hasattr(people, "forked"):
             people.forked, people.whims = True, 2
-            return e.Forked("earlier", work[-1])
-        return e.RollbackAsked() if people.dice.chance(0.5) else word
+            return e.RunForked("earlier", work[-1])
+        return e.RollbackRequested() if people.dice.chance(0.5) else word
 
     patch.setattr(People, "meddle", fork_first)
     _make_effects_common(patch)
@@ -136,7 +122,7 @@ def succeed_on_what_another_run_undid(patch):
 
 def leave_a_confirmed_effect(patch):
     def deedless(state, event):
-        state.once_calls[event.call].deed = None
+        state.once_calls[event.call].compensation = None
         effects.confirmed(state, event)
 
     patch.setitem(_HANDLERS, e.Confirmed, deedless)
@@ -148,13 +134,13 @@ def always_say_rolled_back(patch):
 
 
 def allow_a_tool_without_a_word(patch):
-    answered = _HANDLERS[e.Answered]
-    patch.setitem(_HANDLERS, e.Answered, lambda state, event: answered(state, replace(event, for_run=True)))
+    answered = _HANDLERS[e.RequestAnswered]
+    patch.setitem(_HANDLERS, e.RequestAnswered, lambda state, event: answered(state, replace(event, for_run=True)))
     _make_help_common(patch)
 
 
 def lose_a_wake_up(patch):
-    patch.setattr(fans, "_finish", lambda step, fan: None)
+    patch.setattr(fanout, "_finish", lambda step, fan: None)
 
 
 def retry_for_ever(patch):
@@ -162,12 +148,12 @@ def retry_for_ever(patch):
         step.emit(e.AttemptFailed(task.id, failure, "retry", step.now + 1))
         return True
 
-    patch.setattr(ladder, "reassign", again)
-    patch.setattr(ladder, "FINAL", frozenset())
+    patch.setattr(retry, "reassign", again)
+    patch.setattr(retry, "FINAL", frozenset())
 
 
 def spin_in_one_step(patch):
-    patch.setattr(fans, "advance", lambda step, fan: step.agenda.mark(fan.id))
+    patch.setattr(fanout, "advance", lambda step, fan: step.scheduler.mark(fan.id))
 
 
 def decide_without_recording(patch):
@@ -175,19 +161,19 @@ def decide_without_recording(patch):
 
     def quiet(step, event):
         emit(step, event)
-        if isinstance(event, e.BreakerMoved):
+        if isinstance(event, e.BreakerChanged):
             step.events.pop()
 
     patch.setattr(Step, "emit", quiet)
 
 
 def ignore_slots(patch):
-    patch.setattr(slots, "_full", lambda state, team: False)
+    patch.setattr(queues, "_full", lambda state, team: False)
 
 
 def undo_the_earliest_first(patch):
-    deeds = rollback.deeds_to_undo
-    patch.setattr(rollback, "deeds_to_undo", lambda *args, **more: deeds(*args, **more)[::-1])
+    compensations = rollback.pending_compensations
+    patch.setattr(rollback, "pending_compensations", lambda *args, **more: compensations(*args, **more)[::-1])
 
 
 def excuse_every_failure(patch):
@@ -201,16 +187,18 @@ def start_before_dependencies(patch):
 
 
 def deliver_unchecked(patch):
-    patch.setattr(attempts, "_POINTS", {})
+    patch.setattr(loop, "_POINTS", {})
 
 
 def call_a_tool_unchecked(patch):
-    patch.setattr(uses._Decision, "_screened", lambda self: True)
+    patch.setattr(tool_calls._ToolCallDecision, "_screened", lambda self: True)
 
 
 def deliver_unjudged(patch):
     patch.setitem(
-        _HANDLERS, e.Verifying, lambda state, event: setattr(state.tasks[event.task].attempt, "verified", True)
+        _HANDLERS,
+        e.VerificationStarted,
+        lambda state, event: setattr(state.tasks[event.task].attempt, "verified", True),
     )
 
 
@@ -225,11 +213,11 @@ def drop_the_draft_when_the_verifier_fails(patch):
 
 
 def forget_what_was_read(patch):
-    patch.setattr(taint, "read", lambda state, task, what: None)
+    patch.setattr(taint, "mark_tainted", lambda state, task, what: None)
 
 
 def run_a_prompted_function_unasked(patch):
-    patch.setattr(reuse, "_despite_taint", lambda *_: "go")
+    patch.setattr(tasks, "_despite_taint", lambda *_: "go")
 
 
 def keep_taint_to_its_task(patch):
@@ -241,7 +229,7 @@ def ignore_a_workers_limit(patch):
 
 
 def ignore_a_providers_limit(patch):
-    patch.setattr(pacing, "has_room", lambda step, task, provider: True)
+    patch.setattr(adaptive, "has_capacity", lambda step, task, provider: True)
 
 
 def give_each_task_of_a_batch_a_slot(patch):
@@ -249,28 +237,28 @@ def give_each_task_of_a_batch_a_slot(patch):
 
 
 def forget_those_who_wait_for_room(patch):
-    patch.setattr(slots.Slots, "crowd", lambda self, task, workers: None)
+    patch.setattr(queues.SlotQueue, "crowd", lambda self, task, workers: None)
 
 
 def start_in_the_order_of_the_plan(patch):
-    patch.setattr(slots, "_ticket", lambda task: (0, 0.0, task.order, task.id))
+    patch.setattr(queues, "_ticket", lambda task: (0, 0.0, task.order, task.id))
 
 
 def ignore_the_routers(patch):
-    patch.setattr(routing, "allowed", lambda state, task: state.able(task))
+    patch.setattr(routing, "allowed_workers", lambda state, task: state.capable_workers(task))
     patch.setattr(routing, "_best", lambda step, workers, tied: workers)
 
 
 def let_a_peer_do_it_again(patch):
-    patch.setattr(once, "acted", lambda state, task: [])
+    patch.setattr(at_most_once, "workers_with_effects", lambda state, task: [])
 
 
 def move_up_a_tier_for_an_outage(patch):
-    patch.setattr(ladder, "REPAIRABLE", ladder.REPAIRABLE | {"unavailable"})
+    patch.setattr(retry, "REPAIRABLE", retry.REPAIRABLE | {"unavailable"})
 
 
 def queue_too_many_items(patch):
-    patch.setattr(fans, "_window", lambda state, fan: 8)
+    patch.setattr(fanout, "_window", lambda state, fan: 8)
 
 
 def run_ahead_of_the_reader(patch):
@@ -285,19 +273,19 @@ def run_ahead_of_the_reader(patch):
 
 
 def start_whatever_was_reported(patch):
-    patch.setattr(reports, "affordable", lambda step, task: True)
+    patch.setattr(reports, "check_affordable", lambda step, task: True)
 
 
 def forget_a_failure(patch):
-    patch.delitem(links._TASK_TOPICS, "failed")
+    patch.delitem(spawned._TASK_TOPICS, "failed")
 
 
 def let_subscribers_go_round(patch):
-    patch.setattr(subscriptions, "_obstacle", lambda state, notice: "Enough." * (notice.links > 4))
+    patch.setattr(subscriptions, "_delivery_obstacle", lambda state, notice: "Enough." * (notice.links > 4))
 
 
 def spend_the_plans_budget_in_the_background(patch):
-    patch.setattr(ledger, "BEFORE_ANSWER", 0.99)
+    patch.setattr(budget, "BEFORE_ANSWER", 0.99)
 
 
 def _make_help_common(patch):
@@ -311,8 +299,8 @@ def _make_help_common(patch):
 
 
 def keep_taint_from_peers_and_subscribers(patch):
-    patch.setattr(taint, "carried", lambda state, source: "")
-    patch.setattr(taint, "_above", lambda state, task: [] if task.link else list(state.lineage(task)))
+    patch.setattr(taint, "carried_taint", lambda state, source: "")
+    patch.setattr(taint, "_above", lambda state, task: [] if task.link else list(state.self_and_ancestors(task)))
     _make_help_common(patch)
 
 
@@ -327,13 +315,13 @@ def drop_the_calls_at_a_takeover(patch):
 
     def forgetful(core, step, event):
         wake(core, step, event)
-        step.stop_calls(core.state.flights, machine.INTERRUPTED)
+        step.stop_calls(core.state.in_flight, machine.INTERRUPTED)
 
     patch.setattr(Core, "_wake", forgetful)
 
 
 def excuse_every_loss(patch):
-    patch.setattr(machine, "MOST_LOSSES", 10**9)
+    patch.setattr(machine, "MAX_LOST_CALLS", 10**9)
 
 
 def count_a_rate_before_the_queue(patch):

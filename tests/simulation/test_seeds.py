@@ -18,7 +18,7 @@ def test_every_seed_keeps_the_promises_and_every_event_is_reached():
         except Exception as error:
             error.add_note(f"Replay it with: python -m tests.simulation --seed {seed}{' --remote' * remote}")
             raise
-    recorded = {kind.__struct_config__.tag for kind in e.ALL if kind not in (e.Pulse, e.LoopBlocked)}
+    recorded = {kind.__struct_config__.tag for kind in e.ALL if kind not in (e.Heartbeat, e.LoopBlocked)}
     varieties = {
         "task.attempt_failed escalate",
         "task.attempt_failed split",

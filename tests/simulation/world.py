@@ -6,11 +6,10 @@ from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.messages import Usage
-from chargehand.contracts.plans import Outcome, Proposal, TaskSpec
+from chargehand.contracts.plans import Outcome, Proposal, TaskSpec, digest
 from chargehand.contracts.policies import ANY, ASK_TOOL, PEER_TOOL
-from chargehand.contracts.tooling import Unreadable
-from chargehand.contracts.values import digest
-from chargehand.core.ledger import STUB_BYTES
+from chargehand.contracts.tools import UnreadableFile
+from chargehand.core.limits.budget import STUB_BYTES
 from tests.simulation.scenario import Scenario
 
 MODEL_ERRORS = {
@@ -56,10 +55,12 @@ class World:
         hangs = dice.chance(self.faults / 4)
         if getattr(command, "batch", 0):
             delay = self._batch(command)[0]
-        if isinstance(command, c.TakeTurn) and dice.chance(0.3):
-            act.sends.append((delay / 2, e.Pulse(task, command.call)))
-        if isinstance(command, c.CallTool | c.CallFunction | c.Undo | c.Check) and not (hangs and dice.chance(0.2)):
-            act.sends.append((0.0, e.Pulse(task, command.call)))
+        if isinstance(command, c.CallModel) and dice.chance(0.3):
+            act.sends.append((delay / 2, e.Heartbeat(task, command.call)))
+        if isinstance(command, c.CallTool | c.CallFunction | c.Compensate | c.RunCheck) and not (
+            hangs and dice.chance(0.2)
+        ):
+            act.sends.append((0.0, e.Heartbeat(task, command.call)))
             if isinstance(command, c.CallFunction) and dice.chance(0.1):
                 act.sends.append((delay / 2, e.CheckpointSaved(task, command.call, f"saved{command.call}")))
         if isinstance(command, c.CallFunction) and command.job.worker in self.scenario.spenders:
@@ -99,18 +100,18 @@ class World:
         dice, job, sends = self.dice, command.job, []
         for number in range(1, dice.pick(1, 2, 3)):
             usage = Usage(dice.pick(0, 100, 1500), 20, dice.pick(0.0, 0.01) if self.scenario.priced else None)
-            report = e.Spent(job.task, command.call, job.worker, number, usage, dice.pick(0, 1))
+            report = e.UsageReported(job.task, command.call, job.worker, number, usage, dice.pick(0, 1))
             sends += [(seconds * number / 3, report)] * (1 + dice.chance(self.faults))
         return sends
 
-    def _wanted(self, job: c.Job, words: tuple[str, ...]) -> tuple[c.Request, ...]:
+    def _wanted(self, job: c.Job, words: tuple[str, ...]) -> tuple[c.HelpRequest, ...]:
         """The requests in these words that have no reply yet."""
         peers, replies = self.scenario.workers[job.worker].peers, job.replies or {}
         chosen = ((peers[sum(each.encode()) % len(peers)], each) for each in words)
-        requests = (c.Request(f"{job.worker}>{peer}:{each}", peer, f"packet:{each}", each) for peer, each in chosen)
+        requests = (c.HelpRequest(f"{job.worker}>{peer}:{each}", peer, f"packet:{each}", each) for peer, each in chosen)
         return tuple(each for each in requests if not replies.keys() & {each.key, c.ANY_REQUEST})
 
-    def _wish(self, command: c.CallFunction) -> tuple[c.Request, ...]:
+    def _wish(self, command: c.CallFunction) -> tuple[c.HelpRequest, ...]:
         dice, job = self.dice, command.job
         if self._greedy:
             return self._wanted(job, (f"more{command.call}",))
@@ -121,26 +122,28 @@ class World:
     def _corrupt(self, command: c.Call) -> e.CallEvent:
         task, call, forged = command.job.task, command.call, Outcome("forged", 1)
         if isinstance(command, c.CallFunction):
-            return self.dice.pick(e.FunctionReturned("nobody", call, forged), e.Briefed(task, call, outcome=forged))
+            return self.dice.pick(e.FunctionReturned("nobody", call, forged), e.PromptBuilt(task, call, outcome=forged))
         return e.FunctionReturned(task, self.dice.pick(call, -call), forged)
 
     def _failed(self, command: c.Call, kind: str, **more) -> e.CallFailed:
         return e.CallFailed(command.job.task, command.call, Failure(kind, f"{kind} {self.dice.pick(1, 2)}"), **more)
 
-    def _brief(self, command: c.Brief) -> Act:
+    def _brief(self, command: c.BuildPrompt) -> Act:
         dice, job = self.dice, command.job
         if dice.chance(self.faults / 10):
             return Act(self._failed(command, "error", unknown=True))
         if job.role == "answer" and dice.chance(0.2):
-            return Act(e.Briefed(job.task, command.call, outcome=self.outcome(f"passed{command.call}")))
+            return Act(e.PromptBuilt(job.task, command.call, outcome=self.outcome(f"passed{command.call}")))
         if job.draft is not None and dice.chance(0.2):
-            return Act(e.Briefed(job.task, command.call, outcome=job.draft))
+            return Act(e.PromptBuilt(job.task, command.call, outcome=job.draft))
         size = dice.pick(100, 600)
         uses = (c.ToolUse("", "a", "x"),) if job.role == "work" and not job.draft and dice.chance(0.1) else ()
         prefix = job.worker if size > 100 else ""
-        return Act(e.Briefed(job.task, command.call, (c.Entry(self.message(size)),), size, uses, prefix=prefix))
+        return Act(
+            e.PromptBuilt(job.task, command.call, (c.TranscriptEntry(self.message(size)),), size, uses, prefix=prefix)
+        )
 
-    def _turn(self, command: c.TakeTurn) -> Act:
+    def _turn(self, command: c.CallModel) -> Act:
         dice, job, price = self.dice, command.job, self.scenario.models[command.model].price
         read = sum(
             (STUB_BYTES if each.aside else self._tokens[each.message]) + len(each.text) + TOKENS_A_MESSAGE
@@ -164,7 +167,7 @@ class World:
             said["uses"] = self._uses(bool(self.scenario.workers[job.worker].peers))
         else:
             said["outcome"] = self._conclusion(command)
-        entries, usage = (c.Entry(self.message(written)),), charge if dice.chance(0.9) else None
+        entries, usage = (c.TranscriptEntry(self.message(written)),), charge if dice.chance(0.9) else None
         if dice.chance(self._caching):
             return Act(e.ModelReplied(job.task, command.call, entries, written, Usage(), cached=True, **said))
         return Act(e.ModelReplied(job.task, command.call, entries, written, usage, **said), charge)
@@ -180,7 +183,7 @@ class World:
         refusals = ["No." if dice.chance(0.03) else "" for _ in tools]
         return tuple(c.ToolUse(str(n), tool, dice.pick("x", "x", "y"), refusals[n]) for n, tool in enumerate(tools))
 
-    def _conclusion(self, command: c.TakeTurn) -> Outcome:
+    def _conclusion(self, command: c.CallModel) -> Outcome:
         job = command.job
         if job.role == "review" and self.dice.chance(0.15):
             return Outcome(proposal=Proposal())
@@ -192,7 +195,7 @@ class World:
         dice, job, effect = self.dice, command.job, self.scenario.tools[command.tool].effect
         if command.tool == PEER_TOOL:
             if wanted := self._wanted(job, (command.arguments,)):
-                return Act(e.HelpWanted(job.task, command.call, wanted))
+                return Act(e.HelpNeeded(job.task, command.call, wanted))
             return Act(e.ToolReturned(job.task, command.call, self.message(60), 60))
         ending = dice.pick("raised", "raised", "refused", "crashed") if self._fails(command.tool) else "returned"
         if ending == "crashed":
@@ -202,7 +205,7 @@ class World:
         size = 60 if self._stubborn else dice.pick(60, 60, 60, 1500)
         result = f"same {command.tool}" if self._stubborn else self.message(size)
         self._tokens.setdefault(result, size)
-        unreadable = (Unreadable("scan.pdf", "no text"),) if dice.chance(0.02) else ()
+        unreadable = (UnreadableFile("scan.pdf", "no text"),) if dice.chance(0.02) else ()
         reply = e.ToolReturned(job.task, command.call, result, size, ending, receipt, unreadable)
         return Act(reply, has_effect=ending != "refused")
 
@@ -211,7 +214,7 @@ class World:
         if command.batch and (fault := self._batch(command)[1]):
             return Act(self._failed(command, fault, unknown=fault == "crashed"), has_effect=True)
         if worker.peers and (wanted := self._wish(command)):
-            return Act(e.HelpWanted(job.task, command.call, wanted))
+            return Act(e.HelpNeeded(job.task, command.call, wanted))
         if self._fails(job.worker):
             kind = dice.weighted(FUNCTION_ERRORS)
             kind = "error" if kind == "question" and (worker.effect == "once" or worker.batch) else kind
@@ -222,15 +225,15 @@ class World:
         output = digest(job.key, job.worker, job.packets[-1], job.item, results) if steady else f"made{command.call}"
         return Act(e.FunctionReturned(job.task, command.call, self.outcome(output)), has_effect=True)
 
-    def _check(self, command: c.Check) -> Act:
+    def _check(self, command: c.RunCheck) -> Act:
         dice, job = self.dice, command.job
         if dice.chance(self.faults / 4):
             return Act(self._failed(command, "error", unknown=True))
         ruling = dice.weighted(RULINGS)
         rewritten = self._rewrite(command) if ruling in ("pass", "ask") and dice.chance(0.25) else None
-        return Act(e.Checked(job.task, command.call, ruling, "A reason.", rewritten))
+        return Act(e.GuardrailsChecked(job.task, command.call, ruling, "A reason.", rewritten))
 
-    def _rewrite(self, command: c.Check) -> Outcome:
+    def _rewrite(self, command: c.RunCheck) -> Outcome:
         if command.point == "plan":
             return Outcome(proposal=self.scenario.plan(command.job.worker, command.job.standings))
         if command.point == "arguments":
@@ -243,7 +246,7 @@ class World:
         if self.dice.chance(self.faults / 4):
             return Act(self._failed(command, "for_each"))
         count = self.dice.pick(0, 3, 5, 6, 9) if self.scenario.lazy else self.dice.pick(0, 1, 2, 2, 3)
-        return Act(e.Expanded(command.job.task, command.call, tuple(f"item{number}" for number in range(count))))
+        return Act(e.ItemsListed(command.job.task, command.call, tuple(f"item{number}" for number in range(count))))
 
     def _route(self, command: c.Route) -> Act:
         """Routers need not say the same thing twice."""
@@ -251,26 +254,26 @@ class World:
         if dice.chance(self.faults / 4):
             return Act(self._failed(command, "routing"))
         if command.goal and dice.chance(0.3):
-            return Act(e.Shortlisted(task, command.call, reason="Unsure."))
+            return Act(e.WorkersShortlisted(task, command.call, reason="Unsure."))
         workers = tuple(dice.sample(command.workers, dice.randint(1, len(command.workers))))
         plan = (
             Proposal((TaskSpec("goal", workers[0], "packet:goal", "goal", capability=ANY),)) if command.goal else None
         )
-        return Act(e.Shortlisted(task, command.call, workers, dice.randint(1, len(workers)), "A rule.", plan))
+        return Act(e.WorkersShortlisted(task, command.call, workers, dice.randint(1, len(workers)), "A rule.", plan))
 
-    def _undo(self, command: c.Undo) -> Act:
+    def _undo(self, command: c.Compensate) -> Act:
         if self.dice.chance(self.faults):
             return Act(self._failed(command, "error"))
-        return Act(e.Undone(command.job.task, command.call))
+        return Act(e.CompensationReturned(command.job.task, command.call))
 
 
 _PERFORM = {
-    c.Brief: World._brief,
-    c.TakeTurn: World._turn,
+    c.BuildPrompt: World._brief,
+    c.CallModel: World._turn,
     c.CallTool: World._tool,
     c.CallFunction: World._function,
-    c.Check: World._check,
+    c.RunCheck: World._check,
     c.Expand: World._expand,
     c.Route: World._route,
-    c.Undo: World._undo,
+    c.Compensate: World._undo,
 }

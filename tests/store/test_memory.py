@@ -9,8 +9,8 @@ import pytest
 
 from chargehand import ConfigError, Memory, StoreError
 from chargehand.store import Store
-from chargehand.store.journal import Batch
-from chargehand.store.memories import Lesson
+from chargehand.store.journal import CommitBatch
+from chargehand.store.memory import NewMemory
 from tests.store.kit import sql, stored, tables
 
 
@@ -109,14 +109,14 @@ def test_a_deleted_entry_is_no_longer_stored_or_found(memory, location):
 
 
 def test_runs_leave_entries_of_which_the_oldest_make_way(memory, monkeypatch):
-    monkeypatch.setattr("chargehand.store.memories.MOST_REMEMBERED", 2)
+    monkeypatch.setattr("chargehand.store.memory.MOST_REMEMBERED", 2)
     added = memory.add("t", "The lease is signed.")
     goals = ["Find the lease of the mill", "Find the lease of the barn", "Count the sheep"]
     with Store() as store:
         for goal in goals:
             journal = store.create(goal, "t", goal)
-            lessons = [Lesson(goal, "outcome", "Done.", goal, untrusted=True, reads=())]
-            journal.commit(Batch(1, 1.0, ["{}"], {}, "succeeded", 0, None, (), lessons, None))
+            lessons = [NewMemory(goal, "outcome", "Done.", goal, untrusted=True, reads=())]
+            journal.commit(CommitBatch(1, 1.0, ["{}"], {}, "succeeded", 0, None, (), lessons, None))
         found = store.memories.relevant("Whose are the barn leases?", "t", None, "", 5)
         assert [each.run for each in found] == goals[1:2]
     assert [(each.run, each.untrusted) for each in memory.list()[:2]] == [(goals[2], True), (goals[1], True)]

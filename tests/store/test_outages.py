@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from chargehand import Runs, StoreError, worker
-from chargehand.contracts.words import Word
+from chargehand.contracts.commands import ControlMessage
 from chargehand.store import Store
-from chargehand.store.database import CutOff
-from chargehand.store.lease import Busy
+from chargehand.store.database import ConnectionLost
+from chargehand.store.lease import RunBusy
 from tests.store.kit import sql
 from tests.supervision.kit import forever, noting, printed, script, task, team, until
 
@@ -35,7 +35,7 @@ async def test_a_run_pauses_for_a_crash_of_the_server_and_keeps_its_lease(postgr
         gates["a"].set()
         await asyncio.sleep(0.3)
         assert (ran, run.done()) == (["a"], False)
-    with Store() as store, pytest.raises(Busy):
+    with Store() as store, pytest.raises(RunBusy):
         await asyncio.to_thread(store.open("r").acquire)
     gates["b"].set()
     assert ((await run).output, ran) == ({"b": "b"}, ["a", "b"])
@@ -69,10 +69,10 @@ def test_a_transaction_reconnects_before_it_begins_and_fails_if_cut_off_after(po
 
 @pytest.mark.parametrize("landed", [True, False])
 def test_each_commit_is_written_once_though_its_first_try_is_cut_off(landed, monkeypatch, url):
-    from chargehand.store.postgres.link import Link
+    from chargehand.store.postgres.connection import PostgresConnection
 
     Store().database.rows("SELECT 1")
-    commit, tries = Link.commit, []
+    commit, tries = PostgresConnection.commit, []
 
     def every_other_fails(link):
         tries.append(cut := len(tries) % 2 == 0)
@@ -80,9 +80,9 @@ def test_each_commit_is_written_once_though_its_first_try_is_cut_off(landed, mon
             commit(link)
         if cut:
             link.close()
-            raise CutOff("cut", midway=True)
+            raise ConnectionLost("cut", midway=True)
 
-    monkeypatch.setattr(Link, "commit", every_other_fails)
+    monkeypatch.setattr(PostgresConnection, "commit", every_other_fails)
     ran = []
     result = team(noting(ran)).run("Go", id="r", plan=[task("a", "note"), task("b", "note", after=["a"])])
     assert (result.output, ran, len(tries) >= 6) == ({"b": "b"}, ["a", "b"], True)
@@ -95,7 +95,7 @@ async def test_a_writer_stops_if_the_server_has_lost_commits(url):
     await until(lambda: Runs().list() and Runs().show("r").tasks)
     sql(url, "UPDATE runs SET seq = 1")
     with Store() as store:
-        store.open("r").post(Word("cancel"))
+        store.open("r").post(ControlMessage("cancel"))
     with pytest.raises(StoreError, match="lost the latest events"):
         await run
 
@@ -134,7 +134,7 @@ async def test_a_holder_frozen_in_a_commit_loses_its_lease_blocks_no_one_and_com
         holders = {"idle": idle, "sending": sending}
         for id, holder in holders.items():
             assert holder.stdout.readline() == "freezing\n"
-            with pytest.raises(Busy):
+            with pytest.raises(RunBusy):
                 store.open(id).acquire()
         for id in holders:
             journal = store.open(id)
@@ -177,7 +177,7 @@ def test_ctrl_c_gets_through_while_a_commit_waits_for_the_server(postgres, tmp_p
 
 
 async def test_two_hundred_live_runs_share_five_connections(postgres):
-    from chargehand.store.postgres.pool import SIZE
+    from chargehand.store.postgres.connection import POOL_SIZE
 
     [(since,)] = postgres.sql("SELECT now()")
     with Store() as store:
@@ -185,7 +185,7 @@ async def test_two_hundred_live_runs_share_five_connections(postgres):
         with ThreadPoolExecutor(50) as threads:
             assert all(threads.map(lambda journal: journal.lease.held(), journals))
         ours = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'chargehand' AND backend_start > %s"
-        assert postgres.sql(ours, since)[0][0] <= SIZE + 1 == 5
+        assert postgres.sql(ours, since)[0][0] <= POOL_SIZE + 1 == 5
     assert not any(journal.lease.held() for journal in journals)
 
 

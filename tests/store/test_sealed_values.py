@@ -129,7 +129,7 @@ def test_the_only_tasks_output_is_passed_through_a_supervisor_whole():
 
 
 def test_a_result_too_large_to_keep_says_so(monkeypatch):
-    monkeypatch.setattr("chargehand.store.values.LARGEST", 2**20)
+    monkeypatch.setattr("chargehand.store.blobs.LARGEST", 2**20)
 
     @tool(effect="once")
     async def dump() -> str:

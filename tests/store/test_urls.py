@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from chargehand import ConfigError, Memory, Runs, StoreError, worker
-from chargehand.cli.stored import Stored
 from chargehand.store import Store
-from chargehand.store.migrations import FORMAT, MIGRATIONS
+from chargehand.store.database import FORMAT, MIGRATIONS
+from chargehand.team.runs import StoredRun
 from tests.store.kit import sql, stored, tables
 from tests.supervision.kit import noting, team
 
@@ -152,7 +152,7 @@ def test_the_password_reaches_no_journal_hint_or_message(place, postgres, postgr
 
     assert team(careless).run(f"Use {url}", id="r", store=url).output == url
     assert postgres.PASSWORD.encode() not in stored(url)
-    assert Stored(url).command("resume", "r") == f"chargehand resume r --store '{bare}'"
+    assert StoredRun(url).command("resume", "r") == f"chargehand resume r --store '{bare}'"
     with pytest.raises(ConfigError) as caught:
         Runs(url).show("other")
     assert f"in {bare}." in str(caught.value)

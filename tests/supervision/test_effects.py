@@ -6,8 +6,8 @@ import pytest
 
 from chargehand import ConfigError, Runs, Supervisor, ToolContext, ToolError, tool, worker
 from chargehand.testing import ScriptedModel, call
+from tests.agent import scripts
 from tests.servers import Reply
-from tests.steps import scripts
 from tests.supervision.kit import agent, by_id, forever, kinds, last, noting, task, team
 
 ONE = [task("a", "agent")]

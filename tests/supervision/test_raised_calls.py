@@ -4,7 +4,7 @@ import pytest
 
 from chargehand import Runs, Supervisor, ToolError, tool
 from chargehand.testing import ScriptedModel, call
-from tests.steps import scripts
+from tests.agent import scripts
 from tests.supervision.kit import agent, noting, statuses, task, team
 
 ONE = [task("a", "agent")]

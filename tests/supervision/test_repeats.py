@@ -8,7 +8,7 @@ from chargehand import Runs, Supervisor, ToolContext, tool, worker
 from chargehand.contracts.results import EarlierCall
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import write_file
-from tests.steps import scripts
+from tests.agent import scripts
 from tests.supervision.kit import agent, forever, kinds, last, noting, task, team
 
 ONE = [task("a", "agent")]

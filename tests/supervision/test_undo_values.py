@@ -33,14 +33,14 @@ def test_an_undo_gets_what_json_can_not_carry(monkeypatch, tmp_path):
 
 
 def test_a_call_whose_result_is_too_large_for_a_model_is_undone(monkeypatch):
-    monkeypatch.setattr("chargehand.store.values.LARGEST", 2**20)
+    monkeypatch.setattr("chargehand.store.blobs.LARGEST", 2**20)
     undone, value = [], ['"' * 400_000]  # Each mark is escaped once in the value, and twice in a message.
     _, result = rolled_back(value, undone)
     assert (result.error.kind, undone) == ("rolled_back", [value])
 
 
 def test_a_call_whose_result_can_not_be_kept_is_named_as_left(monkeypatch):
-    monkeypatch.setattr("chargehand.store.values.LARGEST", 2**20)
+    monkeypatch.setattr("chargehand.store.blobs.LARGEST", 2**20)
     undone = []
     team, result = rolled_back("word " * 2**19, undone)
     [request] = result.waiting

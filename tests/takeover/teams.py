@@ -14,7 +14,7 @@ from chargehand.models import resolve
 RATE = Rate(2, 1.0)
 
 if "work" in sys.argv:
-    machine.MOST_LOSSES = 1  # Each loss takes seconds. The simulator plays the real number.
+    machine.MAX_LOST_CALLS = 1  # Each loss takes seconds. The simulator plays the real number.
 
 
 def note(line: str) -> None:

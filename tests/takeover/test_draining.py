@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 from temporalio.testing import ActivityEnvironment
 
-from chargehand.engines.temporal import process
-from chargehand.engines.temporal.workflows import Ticket
+from chargehand.engines.cluster import worker
+from chargehand.engines.cluster.workflows import WorkflowInput
 
 
 class StuckWorker:
@@ -41,17 +41,19 @@ class Host:
 
 @pytest.fixture
 def stuck(monkeypatch):
-    monkeypatch.setattr(process, "Worker", StuckWorker)
-    monkeypatch.setattr(process, "PARTING_SECONDS", 0.05)
+    monkeypatch.setattr(worker, "Worker", StuckWorker)
+    monkeypatch.setattr(worker, "PARTING_SECONDS", 0.05)
     host = Host()
-    return process.Process(SimpleNamespace(client=None, queue=lambda pool="": pool), host, ["far"], 1), host
+    return worker.ClusterWorker(SimpleNamespace(client=None, queue=lambda pool="": pool), host, ["far"], 1), host
 
 
 async def test_a_drain_ends_although_the_sdk_never_shuts_down_but_only_after_its_calls(stuck):
     serving, host = stuck
     drain = asyncio.Event()
     served = asyncio.create_task(serving.serve(drain))
-    call = asyncio.create_task(ActivityEnvironment().run(serving._workers[-1].activity, Ticket("r", 1, "n", "far")))
+    call = asyncio.create_task(
+        ActivityEnvironment().run(serving._workers[-1].activity, WorkflowInput("r", 1, "n", "far"))
+    )
     await host.began.wait()
     drain.set()
     assert not (await asyncio.wait([served], timeout=0.5))[0]

@@ -17,7 +17,7 @@ def events(fleet, kind):
 
 
 def supervisors(fleet):
-    return [each.by for each in events(fleet, e.Supervised)]
+    return [each.by for each in events(fleet, e.CoordinatorAttached)]
 
 
 def test_a_killed_supervisor_is_taken_over_and_its_calls_elsewhere_are_not_made_again(fleet_of):

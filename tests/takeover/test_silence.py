@@ -3,17 +3,19 @@
 import asyncio
 import time
 
-from chargehand.engines.remote import presence
+from chargehand.engines.cluster import executor
 from chargehand.store import Store
-from chargehand.store.dispatches import Dispatches
-from chargehand.store.processes import Processes
+from chargehand.store.call_queue import CallQueue, ProcessRegistry
 
 
 async def test_no_call_is_lost_until_processes_have_had_time_to_come_back_after_an_outage(monkeypatch):
     for name, seconds in {"BEAT_SECONDS": 0.02, "LONGEST_GAP": 0.4, "RETURN_SECONDS": 0.8}.items():
-        monkeypatch.setattr(presence, name, seconds)
+        monkeypatch.setattr(executor, name, seconds)
     with Store() as store:
-        dispatches, judge = Dispatches(store.database), presence.Presence(Processes(store.database), "team", ["p"], 1)
+        dispatches, judge = (
+            CallQueue(store.database),
+            executor.ProcessHeartbeat(ProcessRegistry(store.database), "team", ["p"], 1),
+        )
         store.database.rows("INSERT INTO calls VALUES (1, 1, 1, 'p', 'task', '', 0, 'silent#1', 0)")
         async with judge.shown():
             with store.database.transaction():  # Nothing else gets through.

@@ -5,14 +5,14 @@ import time
 
 import pytest
 
-from chargehand.engines.remote import waking
+from chargehand.engines.cluster import executor
 
 
 @pytest.fixture
 async def wakefulness(monkeypatch):
-    monkeypatch.setattr(waking, "TICK_SECONDS", 0.01)
-    monkeypatch.setattr(waking, "STILL_SECONDS", 0.3)
-    wakefulness = waking.Wakefulness()
+    monkeypatch.setattr(executor, "TICK_SECONDS", 0.01)
+    monkeypatch.setattr(executor, "STILL_SECONDS", 0.3)
+    wakefulness = executor.PauseDetector()
     keeping = asyncio.create_task(wakefulness.keep())
     yield wakefulness
     keeping.cancel()

@@ -3,7 +3,7 @@
 from chargehand import Supervisor, Worker
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import files
-from tests.steps.scripts import REVIEW, plan, task
+from tests.agent.scripts import REVIEW, plan, task
 
 GOAL = "What notice does the Harbour Street lease need?"
 QUOTE = "Either party may end it with ninety days of notice."

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from chargehand import ConfigError, load_team
-from chargehand.cli.stored import Stored
+from chargehand.team.runs import StoredRun
 
 CREW = """
 from chargehand import Supervisor, worker
@@ -48,7 +48,7 @@ def test_a_run_records_where_to_find_its_team(tmp_path, name):
     file = "{name: crew, workers: {one: {function: my-crew.py:one}}}"
     write(tmp_path, {"crew.py": CREW, "sub/my-crew.py": CREW, "sub/team.yaml": file})
     assert load_team(name).run("Go", id="r").output == 1
-    assert load_team(Stored(None).origin("r").team).name == "crew"
+    assert load_team(StoredRun(None).origin("r").team).name == "crew"
 
 
 @pytest.mark.parametrize(

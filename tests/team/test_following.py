@@ -5,7 +5,7 @@ import pytest
 from chargehand import ConfigError, Memory, Runs, Supervisor, Worker, tool, worker
 from chargehand.models import ModelError
 from chargehand.testing import ScriptedModel, call, crash_after
-from tests.steps.scripts import said, task
+from tests.agent.scripts import said, task
 from tests.team.lettings import ANSWER, FACT, GOAL, GUESS, NOTICE, OPINION, QUOTE, Lettings, folder
 
 NEXT = "When must I write, to leave in June?"

@@ -7,7 +7,7 @@ import pytest
 from chargehand import Supervisor, Worker, tool
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import files
-from tests.steps.scripts import plan, task
+from tests.agent.scripts import plan, task
 from tests.team.lettings import ANSWER, FACT, GOAL, GUESS, NOTICE, OPINION, Lettings, folder
 
 NEXT = "What notice does the Harbour Street lease need in June?"

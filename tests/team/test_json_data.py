@@ -13,7 +13,7 @@ import pydantic
 import pytest
 
 from chargehand import ConfigError, Supervisor, Worker, tool, worker
-from chargehand.store import values
+from chargehand.store import blobs
 from chargehand.testing import ScriptedModel, call
 
 NAN = float("nan")
@@ -123,6 +123,6 @@ def test_inputs_and_checkpoints_are_refused_with_their_path():
 
 
 def test_a_result_that_is_too_large_is_said_to_be(monkeypatch):
-    monkeypatch.setattr(values, "LARGEST", 2**20)
+    monkeypatch.setattr(blobs, "LARGEST", 2**20)
     assert "the limit is 1 MB" in returning("word " * 500_000).tasks[0].error.message
     assert "too large" in shown("word " * 500_000)

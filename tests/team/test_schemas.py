@@ -8,8 +8,9 @@ import pytest
 from jsonschema import Draft7Validator
 
 from chargehand import Packet, Supervisor, Worker, routing
-from chargehand.team.data_file import read_document
-from chargehand.team.schemas import SCHEMAS, plans, teams, tools
+from chargehand.spec.data_file import read_document
+from chargehand.team import json_schema
+from chargehand.team.json_schema import SCHEMAS
 from chargehand.tools import Tool
 
 ROOT = Path(__file__).parents[2]
@@ -31,14 +32,16 @@ def test_they_are_schemas():
         Draft7Validator.check_schema(schema)
 
 
-@pytest.mark.parametrize(("keys", "kind"), [(teams.WORKER, Worker), (teams.TEAM, Supervisor), (tools.TOOL, Tool)])
+@pytest.mark.parametrize(
+    ("keys", "kind"), [(json_schema.WORKER, Worker), (json_schema.TEAM, Supervisor), (json_schema.TOOL, Tool)]
+)
 def test_they_have_every_keyword_and_no_other(keys, kind):
     assert set(keys) == {field.name for field in fields(kind) if field.init} - {"declares_effect", "repeatable"}
 
 
 def test_they_have_every_key_of_a_packet_and_every_router():
-    assert set(plans.PACKET) == set(Packet.__struct_fields__)
-    assert set(teams.ROUTERS) == {name for name in routing.__all__ if name.islower()}
+    assert set(json_schema.PACKET) == set(Packet.__struct_fields__)
+    assert set(json_schema.ROUTERS) == {name for name in routing.__all__ if name.islower()}
 
 
 def test_the_examples_and_the_manuals_files_pass(tmp_path):

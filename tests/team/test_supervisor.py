@@ -8,8 +8,8 @@ import pytest
 
 from chargehand import Budget, Cannot, ConfigError, Packet, Plan, Runs, Supervisor, Task, Worker, worker
 from chargehand.testing import ScriptedModel
+from tests.agent.scripts import statuses, task
 from tests.servers import ChatServer
-from tests.steps.scripts import statuses, task
 
 
 @worker

@@ -8,9 +8,9 @@ from base64 import b64encode
 import pytest
 
 from chargehand import tool
-from chargehand.store.secrets import Redactor
+from chargehand.store.redaction import Redactor
 from chargehand.testing import call
-from tests.steps.scripts import alone, said
+from tests.agent.scripts import alone, said
 from tests.tools.calling import stored, told
 
 NOISE = b64encode(random.Random(1).randbytes(500)).decode()

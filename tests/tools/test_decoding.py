@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from chargehand.tools.decoding import decode
+from chargehand.text.decode import decode
 
 WIDE = ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 

@@ -7,9 +7,9 @@ import pytest
 
 from chargehand.testing import call
 from chargehand.tools import ToolError, git
-from chargehand.tools.git import running
-from chargehand.tools.git.diffs import parse_diff
-from tests.steps.scripts import alone
+from chargehand.workspace import git as running
+from chargehand.workspace.diff import parse_diff
+from tests.agent.scripts import alone
 from tests.tools.calling import use
 
 LINES = "".join(f"line {number}\n" for number in range(1, 41))

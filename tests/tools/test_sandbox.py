@@ -7,7 +7,7 @@ import pytest
 from chargehand import ConfigError
 from chargehand.testing import call
 from chargehand.tools import python
-from tests.steps.scripts import alone
+from tests.agent.scripts import alone
 from tests.tools.calling import told, use
 
 pytest.importorskip("pydantic_monty")

@@ -8,7 +8,7 @@ import pytest
 from chargehand import ConfigError, Supervisor, ToolContext, Worker, tool
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import ToolError, files
-from tests.steps.scripts import alone, task
+from tests.agent.scripts import alone, task
 from tests.tools.calling import told, use
 
 

@@ -17,11 +17,11 @@ import pytest
 from chargehand import ConfigError, tool
 from chargehand.testing import call
 from chargehand.tools import ToolError, fetch, web_search
-from chargehand.tools.web import download
-from chargehand.tools.web.download import Unavailable
-from tests.steps.scripts import alone, said
+from chargehand.tools.web import http
+from chargehand.tools.web.http import HostUnavailable
+from tests.agent.scripts import alone, said
 from tests.tools.calling import stored, told, use
-from tests.tools.folder.test_formats import pdf
+from tests.workspace.test_formats import pdf
 
 # An address kept for documentation stands for a public one, and the fence leads it to the loopback server.
 PUBLIC = "192.0.2.1"
@@ -51,7 +51,7 @@ def web(monkeypatch):
     server.requests, server.dialled, server.names = [], [], {}
     server.pages = {"/": (200, {}, b"home")}
     server.url = f"http://127.0.0.1:{server.server_port}"
-    connect, is_public = socket.socket.connect, download.is_public
+    connect, is_public = socket.socket.connect, http.is_public
 
     def fenced(self, address):
         if self.family == socket.AF_UNIX:
@@ -68,7 +68,7 @@ def web(monkeypatch):
 
     monkeypatch.setattr(socket.socket, "connect", fenced)
     monkeypatch.setattr(socket, "getaddrinfo", resolve)
-    monkeypatch.setattr(download, "is_public", lambda number: number == PUBLIC or is_public(number))
+    monkeypatch.setattr(http, "is_public", lambda number: number == PUBLIC or is_public(number))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     server.shutdown()
@@ -170,7 +170,7 @@ def test_the_size_limit_counts_unpacked_bytes(web):
 def test_a_response_that_never_ends_is_given_up(web):
     over = threading.Event()
     web.pages["/"] = 200, {}, iter(lambda: b"" if over.wait(0.02) else b"x", b"")
-    with pytest.raises(Unavailable, match=r"took over 0\.3 seconds"):
+    with pytest.raises(HostUnavailable, match=r"took over 0\.3 seconds"):
         use(fetch("*", timeout=0.3), url="http://shop.example")
     over.set()
 
@@ -180,7 +180,7 @@ def test_failures_are_told_apart_and_carry_none_of_the_servers_words(web):
     with pytest.raises(ToolError, match=r"^shop.example answered 404 Not Found\.$"):
         use(fetch("*"), url="http://shop.example/gone")
     for path, message in (("down", "503"), ("cut", "incomplete")):
-        with pytest.raises(Unavailable, match=message):
+        with pytest.raises(HostUnavailable, match=message):
             use(fetch("*"), url=f"http://shop.example/{path}")
 
 
@@ -224,7 +224,7 @@ def test_the_certificate_must_be_that_of_the_host(web, tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "pem"))
     assert "home" in use(fetch("shop.example", headers={"X-Key": "k"}), url="shop.example").text
     assert web.requests[0].headers["X-Key"] == "k"
-    with pytest.raises(Unavailable, match="certificate"):
+    with pytest.raises(HostUnavailable, match="certificate"):
         use(fetch("*"), url="https://other.example")
 
 
@@ -273,7 +273,7 @@ def test_search_results_are_held_to_the_scope_and_short_for_a_small_model(web):
 )
 def test_a_search_server_that_cannot_answer_is_explained(web, page, message):
     web.pages["/search"] = page
-    with pytest.raises(Unavailable, match=message):
+    with pytest.raises(HostUnavailable, match=message):
         use(web_search(web.url), query="x")
 
 

@@ -11,7 +11,7 @@ from chargehand import Runs, Supervisor, ToolContext, Worker
 from chargehand.contracts.errors import ChargehandError
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import ToolError, write_file
-from tests.steps.scripts import said, task
+from tests.agent.scripts import said, task
 from tests.tools.calling import stored, use
 
 

@@ -7,9 +7,9 @@ from chargehand import Supervisor, ToolError, Worker, tool, worker
 from chargehand.contracts.messages import Message, ModelReply, ToolCall, Usage
 from chargehand.core import Core
 from chargehand.store import Store
-from chargehand.store.values import encode
+from chargehand.store.blobs import encode
 from chargehand.testing import ScriptedModel
-from chargehand.trace.tracing import trace_of
+from chargehand.trace.build import trace_of
 
 
 class Clock:
@@ -25,7 +25,7 @@ class Clock:
     async def sleep(self, seconds):
         self._sleepers.append(due := self.now + seconds)
         while self.now < due or due not in self._sleepers:
-            if len(self._sleepers) == len(self._core.state.flights) and min(self._sleepers) == due:
+            if len(self._sleepers) == len(self._core.state.in_flight) and min(self._sleepers) == due:
                 self.now = due
             else:
                 await asyncio.sleep(0.001)

@@ -11,16 +11,16 @@ from msgspec.structs import fields
 
 from chargehand import Price, Runs, Supervisor, Worker, tool
 from chargehand.contracts import events
-from chargehand.contracts.values import Bundle
+from chargehand.contracts.plans import Bundle
 from chargehand.store import Store
 from chargehand.testing import ScriptedModel, call
-from chargehand.trace.audit import REFERENCES, audit
-from chargehand.trace.otel.conventions import described
-from chargehand.trace.tracing import trace_of
-from chargehand.web.report import report_of
+from chargehand.trace.build import trace_of
+from chargehand.trace.export import REFERENCES, audit
+from chargehand.trace.otel.spans import describe_span
+from chargehand.viewer.report import report_of
 from tests.trace import kit
 from tests.trace.kit import task
-from tests.web.kit import support
+from tests.viewer.kit import support
 
 
 def test_show_has_the_diagnosis_the_metrics_and_the_trace(cli):
@@ -106,7 +106,7 @@ def test_no_way_out_carries_a_secret(monkeypatch):
     assert team.resume("a").status == "succeeded"
     with Store() as store:
         trace = trace_of(store.open("a"))
-        spans = [described(trace, span, content=True) for span in trace.spans]
+        spans = [describe_span(trace, span, content=True) for span in trace.spans]
         lines = list(audit(trace.journal))
     for each in (lines, spans, report_of(None, "a")[0], Runs().transcript("a", "x")):
         assert "[redacted]" in str(each) and secret not in str(each)

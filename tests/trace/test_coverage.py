@@ -3,7 +3,7 @@ import pytest
 from chargehand import Runs, Supervisor, Verdict, Worker
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import files
-from tests.steps.scripts import ANSWER, PLAN, alone, plan, task, team
+from tests.agent.scripts import ANSWER, PLAN, alone, plan, task, team
 
 
 @pytest.fixture

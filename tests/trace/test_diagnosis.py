@@ -6,7 +6,7 @@ from chargehand.testing import ScriptedModel, call
 from chargehand.trace.diagnosis import diagnose
 from tests.trace import kit
 from tests.trace.kit import price, says, task, traced
-from tests.web.kit import research
+from tests.viewer.kit import research
 
 
 def said(kind, id="a"):

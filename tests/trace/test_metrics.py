@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from chargehand import ConfigError, Price, Runs, Supervisor, Verdict, Worker, worker
-from chargehand.cli.measured import of_the_split
+from chargehand.cli.show import format_delegation_metrics
 from chargehand.contracts.messages import Usage
 from chargehand.testing import ScriptedModel
 from tests.trace import kit
@@ -133,4 +133,4 @@ def test_one_function_task_and_no_model(clock, fails, calls, retry_rate):
 
 def test_compare_rounds_no_rare_retry_away(clock):
     metrics = replace(measured([task("x")], clock.worker()), retry_rate=0.004)
-    assert of_the_split(metrics)["retry rate"] == "0.4%"
+    assert format_delegation_metrics(metrics)["retry rate"] == "0.4%"

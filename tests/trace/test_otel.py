@@ -11,7 +11,7 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.semconv._incubating.metrics import gen_ai_metrics
 
 from chargehand import ConfigError, Runs, Supervisor, worker
-from chargehand.team.hosting import serving
+from chargehand.runtime.cluster_worker import serve_cluster_worker
 from tests.backends import free_port
 from tests.trace import kit
 from tests.trace.kit import task, traced
@@ -20,7 +20,7 @@ from tests.trace.receiver import Receiver, attributes
 
 @pytest.fixture
 def receiver(monkeypatch):
-    monkeypatch.setattr("chargehand.trace.otel.live.PATIENCE", 60)
+    monkeypatch.setattr("chargehand.trace.otel.export.PATIENCE", 60)
     with Receiver() as made:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", made.url)
         yield made
@@ -130,7 +130,7 @@ def test_a_resumed_run_is_one_trace_with_no_repeats_and_export_gives_the_same(re
 
 def test_spans_arrive_while_the_run_goes_on_and_after_an_outage(receiver, monkeypatch, caplog):
     for name in ("SEND_SECONDS", "RETRY_SECONDS"):
-        monkeypatch.setattr(f"chargehand.trace.otel.live.{name}", 0.01)
+        monkeypatch.setattr(f"chargehand.trace.otel.export.{name}", 0.01)
     receiver.refusing["/v1/traces"] = 500
 
     @worker(timeout=60)
@@ -154,7 +154,7 @@ def test_a_bad_collector_gives_one_warning_and_the_same_result(cause, receiver, 
     elif cause == "401":
         receiver.refusing["/v1/traces"] = 401
     else:
-        monkeypatch.setattr("chargehand.trace.otel.live.PATIENCE", 0.05)
+        monkeypatch.setattr("chargehand.trace.otel.export.PATIENCE", 0.05)
         receiver.open.clear()
     result = Supervisor("t", workers=[asker]).run("Go", id="a", otel=True)
     assert (result.status, result, receiver.spans) == ("succeeded", Runs().show("a"), [])
@@ -179,7 +179,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from chargehand import Supervisor, worker
-from chargehand.trace.otel import live
+from chargehand.trace.otel import export as live
 
 live.PATIENCE = 60
 trace.set_tracer_provider(provider := TracerProvider())
@@ -206,7 +206,7 @@ def test_an_applications_own_providers_are_used(receiver):
 async def test_a_run_on_temporal_is_sent_once_and_names_its_processes(receiver, temporal, postgres_url, monkeypatch):
     monkeypatch.setenv("CHARGEHAND_OTEL", "1")
     team, where = Supervisor("traced", workers=[asker]), {"engine": temporal.url, "store": postgres_url}
-    async with serving(team, **where):
+    async with serve_cluster_worker(team, **where):
         await team.arun("Go", plan=[task("x", worker="asker")], **where)
     assert [(span.name, ":" in attributes(span)["chargehand.process"]) for span in receiver.spans] == [
         ("invoke_agent asker", True),

@@ -8,13 +8,12 @@ import pytest
 
 from chargehand import Runs, Supervisor, Worker, tool, worker
 from chargehand.contracts.messages import Message, Usage
-from chargehand.core.ledger import spent
+from chargehand.core.limits.budget import spent
 from chargehand.store import Store
 from chargehand.testing import ScriptedModel, call, crash_after
-from chargehand.trace.critical import critical_path, critical_spans
-from chargehand.trace.diagnosis import diagnose
+from chargehand.trace.build import Trace
+from chargehand.trace.diagnosis import critical_path, critical_spans, diagnose
 from chargehand.trace.metrics import metrics_of
-from chargehand.trace.tracing import Trace
 from tests.simulation.disk import Disk
 from tests.simulation.run import simulate
 from tests.store.test_formats import SAMPLES

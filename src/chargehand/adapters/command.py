@@ -13,14 +13,14 @@ from typing import Any
 
 import msgspec
 
-from chargehand.adapters.assignment import Assignment, Wanted
+from chargehand.adapters.base import AgentRequirements, AgentTask
 from chargehand.contracts.errors import Cannot, ChargehandError
-from chargehand.store.secrets import Redactor
-from chargehand.store.values import encode
-from chargehand.tools.decoding import decode
-from chargehand.tools.pool.failures import Crashed, describe_exit
-from chargehand.tools.pool.inline import in_thread
-from chargehand.tools.pool.killing import kill_session
+from chargehand.process.errors import ProcessCrashed, describe_exit
+from chargehand.process.inline import in_thread
+from chargehand.process.signals import kill_session
+from chargehand.store.blobs import encode
+from chargehand.store.redaction import Redactor
+from chargehand.text.decode import decode
 from chargehand.tools.task import Task
 
 MOST_BYTES = 10_000_000
@@ -38,7 +38,7 @@ _LONGEST_MESSAGE = 1800
 """Below the length at which the journal cuts a failure's message."""
 
 
-class Command:
+class CommandAdapter:
     description = place = ""
     counts_turns = False
 
@@ -46,7 +46,7 @@ class Command:
         self._words = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
         self._env, self._folder = dict(env), folder
 
-    def replies_in_text(self, wanted: Wanted) -> bool:
+    def replies_in_text(self, wanted: AgentRequirements) -> bool:
         return True
 
     def identity(self) -> Iterator[object]:
@@ -54,7 +54,7 @@ class Command:
         yield self._words
         yield sorted(self._env)
 
-    async def run(self, assignment: Assignment) -> Any:
+    async def run(self, assignment: AgentTask) -> Any:
         task = assignment.task
         folder = str(task.folder) if task.folder else None
         packet = assignment.packet | {"attempt": task.attempt, "key": task.key, "folder": folder}
@@ -120,7 +120,7 @@ class Command:
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 # Unlike an exit code, a lack of memory or of processes is worth another attempt.
-                raise Crashed(f"The command can't start: {error.strerror}.") from None
+                raise ProcessCrashed(f"The command can't start: {error.strerror}.") from None
             advice = "If it is a script, give it a first line such as #!/bin/sh."
             raise Cannot(f'The command can\'t start: "{self._words[0]}" is not a program. {advice}') from None
         watchdog = None
@@ -149,7 +149,7 @@ def _text(printed: bytes) -> str:
     return text[:-1] if text.endswith("\n") and text.count("\n") == 1 else text
 
 
-def _failure(assignment: Assignment, code: int, stdout: str, stderr: str) -> ChargehandError:
+def _failure(assignment: AgentTask, code: int, stdout: str, stderr: str) -> ChargehandError:
     """Keeps the whole of stdout for the result. The message, which a supervisor reads, has the end of each stream."""
     if stdout or assignment.kept:
         assignment.keep(stdout=stdout)
@@ -158,7 +158,7 @@ def _failure(assignment: Assignment, code: int, stdout: str, stderr: str) -> Cha
         whole = Redactor()(stdout).strip("\n")
         end = whole[-(_LONGEST_MESSAGE - len(message)) :]
         message += f"\n{'It printed' if end == whole else 'Its output ends'}:\n{end}"
-    return (Cannot if code in _NOT_RUN else Crashed if code < 0 else ChargehandError)(message)
+    return (Cannot if code in _NOT_RUN else ProcessCrashed if code < 0 else ChargehandError)(message)
 
 
 async def _read(stream: asyncio.StreamReader, task: Task) -> bytes:

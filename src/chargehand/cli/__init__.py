@@ -1,5 +1,5 @@
 """The `chargehand` command."""
 
-from chargehand.cli.entry import main
+from chargehand.cli.main import main
 
 __all__ = ["main"]

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, get_args
 
-from chargehand.cli.stored import Stored
-from chargehand.cli.text import as_json, hanging, one_line
+from chargehand.cli.output import as_json, hanging_indent, one_line
 from chargehand.contracts.events import RequestKind
 from chargehand.contracts.limits import cap_reached
 from chargehand.contracts.results import EarlierCall, Result, TaskResult, Waiting
-from chargehand.trace.figures import counted, dollars
+from chargehand.team.runs import StoredRun
+from chargehand.text.format import dollars, pluralize
 from chargehand.trace.unmetered import not_metered
 
 T = TypeVar("T")
@@ -23,14 +23,14 @@ _CAPS = {
 
 
 def report(
-    result: Result[Any], stored: Stored, most: int | None = None, diagnosis: Sequence[str] = ()
+    result: Result[Any], stored: StoredRun, most: int | None = None, diagnosis: Sequence[str] = ()
 ) -> Iterator[str]:
     """`most` caps the length of each list."""
 
     def section(title: str, items: Sequence[T], lines: Callable[[T], str]) -> Iterator[str]:
         if items:
             yield f"{title}:"
-            yield from (f"  {hanging(lines(each))}" for each in items[:most])
+            yield from (f"  {hanging_indent(lines(each))}" for each in items[:most])
             if most is not None and len(items) > most:
                 yield f"  and {len(items) - most:,} more, which `{stored.command('show', result.id)}` lists"
 
@@ -47,7 +47,7 @@ def report(
     yield from section("Diagnosis", diagnosis, str)
     yield from section("Waiting for", result.waiting, lambda each: _waiting(each, result.id, stored))
     if result.error and not any(task.error and task.error.message in result.error.message for task in dead):
-        yield f"Cause: {hanging(result.error.message)}"
+        yield f"Cause: {hanging_indent(result.error.message)}"
     yield summary(result)
     if result.status == "waiting":
         yield f"Next: {stored.command('resume', result.id, *_higher_cap(result))}"
@@ -58,7 +58,7 @@ def report(
 
 def summary(result: Result[Any]) -> str:
     counts = Counter(task.status for task in result.tasks)
-    tasks = counted(len(result.tasks), "task")
+    tasks = pluralize(len(result.tasks), "task")
     if counts.keys() - {"succeeded"}:
         tasks += f" ({', '.join(f'{number:,} {status}' for status, number in counts.items())})"
     usage = result.usage
@@ -73,7 +73,7 @@ def summary(result: Result[Any]) -> str:
     return " ".join([line, *not_metered(result.unmetered)])
 
 
-def _coverage(result: Result[Any], stored: Stored) -> Iterator[str]:
+def _coverage(result: Result[Any], stored: StoredRun) -> Iterator[str]:
     coverage = result.coverage
     counts = {"read": coverage.read, "partly read": coverage.partly_read, "never opened": coverage.unopened}
     if said := [f"{len(paths):,} {what}" for what, paths in counts.items() if paths]:
@@ -90,7 +90,7 @@ def is_request(waiting: Waiting) -> bool:
     return waiting.kind in get_args(RequestKind)
 
 
-def describe(request: Waiting) -> str:
+def describe_request(request: Waiting) -> str:
     """All that a person must see before they answer. Nothing is cut, since they vouch for every argument."""
     where = f" in task {request.task}" if request.task else ""
     head = f"{request.id} ({request.kind.replace('_', ' ')}{where}): {request.message}"
@@ -109,7 +109,7 @@ def _earlier(call: EarlierCall, request: Waiting) -> str:
     return f"Earlier, in task {call.task}, a call with {arguments} {outcome}"
 
 
-def _waiting(waiting: Waiting, run: str, stored: Stored) -> str:
+def _waiting(waiting: Waiting, run: str, stored: StoredRun) -> str:
     if not is_request(waiting):
         return f"{waiting.kind}: {waiting.message}"
     ways: list[tuple[str, ...]] = [(), ("--deny",)]
@@ -121,7 +121,7 @@ def _waiting(waiting: Waiting, run: str, stored: Stored) -> str:
         ways.append(("--value", "JSON"))
     if waiting.allowable:
         ways.insert(1, ("--for-run",))
-    return "\n".join([describe(waiting), *(stored.command("approve", run, waiting.id, *way) for way in ways)])
+    return "\n".join([describe_request(waiting), *(stored.command("approve", run, waiting.id, *way) for way in ways)])
 
 
 def _dead_letters(result: Result[Any]) -> list[TaskResult]:
@@ -132,7 +132,7 @@ def _dead_letters(result: Result[Any]) -> list[TaskResult]:
 
 
 def _failure(task: TaskResult) -> str:
-    notes = [task.worker, *[counted(task.attempts, "attempt")] * bool(task.attempts), *["optional"] * task.optional]
+    notes = [task.worker, *[pluralize(task.attempts, "attempt")] * bool(task.attempts), *["optional"] * task.optional]
     return f"{task.id} ({', '.join(notes)}): {task.error.message if task.error else task.status}"
 
 

@@ -16,7 +16,7 @@ LINGER_SECONDS = 2.0
 _first: tuple[int, float] | None = None
 
 
-class Stop(KeyboardInterrupt):
+class StopSignal(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
         super().__init__()
         self.code = 128 + number
@@ -27,7 +27,7 @@ def install() -> None:
         signal.signal(number, _on_signal)
 
 
-def leave(code: int) -> int:
+def exit_process(code: int) -> int:
     """After a signal it never returns. Python's own exit would wait for every thread that user code started."""
     if _first is not None:
         _exit_now(128 + _first[0])
@@ -45,7 +45,7 @@ def _on_signal(number: int, frame: object) -> None:
         _first = number, time.monotonic()
         # A worker that spins would otherwise keep the interpreter for 5 ms after each of our system calls.
         sys.setswitchinterval(1e-4)
-        raise Stop(number)
+        raise StopSignal(number)
     if time.monotonic() - _first[1] > ECHO_SECONDS:
         _exit_now(128 + _first[0])
 
@@ -62,7 +62,7 @@ def _exit_now(code: int) -> None:
 def _kill_descendants() -> None:
     """Async and thread workers may have started processes, and a blocked loop can't close its pool or its model."""
     # Until the library has loaded no process can have been started, and loading it now would take too long.
-    if "chargehand.tools.pool" in sys.modules:
-        from chargehand.tools.pool.killing import kill_trees
+    if "chargehand.process.signals" in sys.modules:
+        from chargehand.process.signals import kill_trees
 
         kill_trees(lambda process: process.parent == os.getpid())

@@ -7,20 +7,18 @@ from typing import Literal
 
 from msgspec import Struct
 
-from chargehand.contracts.commands import Entry, Request, Role, TaskStatus, ToolUse, Write
+from chargehand.contracts.commands import HelpRequest, TaskRole, TaskStatus, ToolUse, TranscriptEntry, Write
 from chargehand.contracts.errors import Failure
-from chargehand.contracts.guardrails import Ruling
 from chargehand.contracts.limits import Budget
 from chargehand.contracts.messages import Usage
-from chargehand.contracts.plans import Found, Outcome, Part, Proposal
-from chargehand.contracts.policies import Policy
-from chargehand.contracts.tooling import Shown, Unreadable
-from chargehand.contracts.values import Ref, Value
+from chargehand.contracts.plans import Outcome, PriorResult, Proposal, Ref, ResultPart, Value
+from chargehand.contracts.policies import GuardrailAction, Policy
+from chargehand.contracts.tools import ShownPage, UnreadableFile
 
 RunStatus = Literal["running", "waiting", "succeeded", "partial", "failed", "cancelled"]
 CallKind = Literal["brief", "model", "tool", "function", "expand", "undo", "check", "route"]
 RequestKind = Literal["approval", "unknown_outcome", "plan", "question", "task", "failure", "undo_failed"]
-Rung = Literal["retry", "reprompt", "fallback", "reassign", "escalate", "split"]
+RecoveryAction = Literal["retry", "reprompt", "fallback", "reassign", "escalate", "split"]
 OnceStatus = Literal["running", "unknown", "returned", "raised"]
 BreakerState = Literal["closed", "open", "half_open"]
 
@@ -59,7 +57,7 @@ class RunStarted(Event, frozen=True, tag="run.started"):
     policy: Policy
     budget: Budget
     origin: Origin
-    found: tuple[Found, ...] = ()
+    found: tuple[PriorResult, ...] = ()
 
 
 class RunResumed(Event, frozen=True, tag="run.resumed"):
@@ -69,32 +67,32 @@ class RunResumed(Event, frozen=True, tag="run.resumed"):
     changes: tuple[str, ...] = ()
 
 
-class Supervised(Event, frozen=True, tag="run.supervised"):
+class CoordinatorAttached(Event, frozen=True, tag="run.supervised"):
     """A process takes up a run whose calls are made elsewhere. Those in flight go on."""
 
     by: str
 
 
-class Interrupted(Event, frozen=True, tag="run.interrupted"):
+class RunInterrupted(Event, frozen=True, tag="run.interrupted"):
     pass
 
 
-class CancelAsked(Event, frozen=True, tag="run.cancel_asked"):
+class CancelRequested(Event, frozen=True, tag="run.cancel_asked"):
     by: str = ""
 
 
-class RollbackAsked(Event, frozen=True, tag="run.rollback_asked"):
+class RollbackRequested(Event, frozen=True, tag="run.rollback_asked"):
     by: str = ""
 
 
-class RetryAsked(Event, frozen=True, tag="run.retry_asked"):
+class RetryRequested(Event, frozen=True, tag="run.retry_asked"):
     """Reruns these dead tasks, or all of them."""
 
     tasks: tuple[str, ...] = ()
     by: str = ""
 
 
-class Forked(Event, frozen=True, tag="run.forked"):
+class RunForked(Event, frozen=True, tag="run.forked"):
     source: str
     start: str
 
@@ -102,16 +100,16 @@ class Forked(Event, frozen=True, tag="run.forked"):
 class UndoneElsewhere(Event, frozen=True, tag="undo.elsewhere"):
     """The run `by`, which shares the start of its record with this one, has undone the deed with this id."""
 
-    deed: str
+    compensation: str
     by: str
 
 
-class Steered(Event, frozen=True, tag="run.steered"):
+class RunSteered(Event, frozen=True, tag="run.steered"):
     note: str
     by: str = ""
 
 
-class Answered(Event, frozen=True, tag="request.answered"):
+class RequestAnswered(Event, frozen=True, tag="request.answered"):
     """A person's word. `given` is what they supplied: an answer, an output, other arguments or another plan."""
 
     request: str
@@ -132,10 +130,10 @@ class AnswerRefused(Event, frozen=True, tag="request.answer_refused"):
     reason: str
 
 
-class Briefed(CallEvent, frozen=True, tag="task.briefed"):
+class PromptBuilt(CallEvent, frozen=True, tag="task.briefed"):
     """`outcome` is set where no model is needed after all, and `uses` where code looks something up first."""
 
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[TranscriptEntry, ...] = ()
     size: int = 0
     uses: tuple[ToolUse, ...] = ()
     outcome: Outcome | None = None
@@ -149,7 +147,7 @@ class Briefed(CallEvent, frozen=True, tag="task.briefed"):
 class ModelReplied(CallEvent, frozen=True, tag="model.replied"):
     """The reply led to tool `uses`, an `outcome`, or a `failure`. `size` counts the bytes of its entries."""
 
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[TranscriptEntry, ...] = ()
     size: int = 0
     usage: Usage | None = None
     uses: tuple[ToolUse, ...] = ()
@@ -168,8 +166,8 @@ class ToolReturned(CallEvent, frozen=True, tag="tool.returned"):
     ending: Literal["returned", "raised", "refused"] = "returned"
     value: Value = None
     """What the function returned, kept for its compensation."""
-    unreadable: tuple[Unreadable, ...] = ()
-    shown: tuple[Shown, ...] = ()
+    unreadable: tuple[UnreadableFile, ...] = ()
+    shown: tuple[ShownPage, ...] = ()
     refusal: str = ""
     wordless: bool = False
     """A number or a flag, which can carry no instruction."""
@@ -182,22 +180,22 @@ class FunctionReturned(CallEvent, frozen=True, tag="function.returned"):
     outcome: Outcome
 
 
-class HelpWanted(CallEvent, frozen=True, tag="help.wanted"):
+class HelpNeeded(CallEvent, frozen=True, tag="help.wanted"):
     """The call can't go on without these, and is made again once they have their replies."""
 
-    requests: tuple[Request, ...]
+    requests: tuple[HelpRequest, ...]
 
 
-class Expanded(CallEvent, frozen=True, tag="task.expanded"):
+class ItemsListed(CallEvent, frozen=True, tag="task.expanded"):
     items: tuple[Ref, ...]
     folder: str = ""
     listing: Ref | None = None
     """For `for_each: files`, what in `folder` got no item."""
-    unreadable: tuple[Unreadable, ...] = ()
+    unreadable: tuple[UnreadableFile, ...] = ()
     """What is in scope and can't be opened. The task fails once its items have ended."""
 
 
-class Shortlisted(CallEvent, frozen=True, tag="routers.ruled"):
+class WorkersShortlisted(CallEvent, frozen=True, tag="routers.ruled"):
     """The workers that may take a task, best first. The first `tied` are as good as each other.
 
     For a team's goal, `proposal` is the one task that takes it over. With no workers, the routers could not place it.
@@ -209,17 +207,17 @@ class Shortlisted(CallEvent, frozen=True, tag="routers.ruled"):
     proposal: Proposal | None = None
 
 
-class Checked(CallEvent, frozen=True, tag="guardrails.ruled"):
+class GuardrailsChecked(CallEvent, frozen=True, tag="guardrails.ruled"):
     """`outcome` is set where a guardrail rewrote what was checked."""
 
-    ruling: Ruling = "pass"
+    ruling: GuardrailAction = "pass"
     reason: str = ""
     outcome: Outcome | None = None
     detail: str = ""
     """How a guardrail failed. It may repeat what was being checked, so only the task's transcript shows it."""
 
 
-class Undone(CallEvent, frozen=True, tag="undo.returned"):
+class CompensationReturned(CallEvent, frozen=True, tag="undo.returned"):
     by: str = ""
     """The other run that turned out to have undone it already."""
 
@@ -237,7 +235,7 @@ class CallFailed(CallEvent, frozen=True, tag="call.failed"):
     """The worker process that had the call is gone."""
 
 
-class Claimed(CallEvent, frozen=True, tag="call.claimed"):
+class CallClaimed(CallEvent, frozen=True, tag="call.claimed"):
     """A worker process has taken the call. Its time in the queue does not count against its attempt."""
 
     by: str
@@ -247,7 +245,7 @@ class CheckpointSaved(CallEvent, frozen=True, tag="task.checkpoint"):
     value: Ref
 
 
-class Spent(CallEvent, frozen=True, tag="call.spent"):
+class UsageReported(CallEvent, frozen=True, tag="call.spent"):
     """A function's own word on what it has paid for. `number` counts the reports of its call, from 1."""
 
     worker: str
@@ -257,7 +255,7 @@ class Spent(CallEvent, frozen=True, tag="call.spent"):
     model: str = ""
 
 
-class Pulse(CallEvent, frozen=True, tag="call.pulse"):
+class Heartbeat(CallEvent, frozen=True, tag="call.pulse"):
     """A sign of life. The first says that the call's code has begun. Pulses are not recorded."""
 
 
@@ -273,11 +271,11 @@ class TasksAdded(TaskEvent, frozen=True, tag="plan.adopted"):
     """None for the team's written plan, which is on record with its policy and may be large."""
 
 
-class DutyAdded(TaskEvent, frozen=True, tag="supervisor.called"):
+class SupervisorCalled(TaskEvent, frozen=True, tag="supervisor.called"):
     """Tasks of the supervisor's own, one for each group of parts."""
 
-    role: Role
-    groups: tuple[tuple[Part, ...], ...] = ((),)
+    role: TaskRole
+    groups: tuple[tuple[ResultPart, ...], ...] = ((),)
     capacity: int = 0
     second_pass: bool = False
 
@@ -293,10 +291,10 @@ class ItemsAdded(TaskEvent, frozen=True, tag="task.items_added"):
     count: int
 
 
-class HelpAsked(TaskEvent, frozen=True, tag="help.asked"):
+class HelperAdded(TaskEvent, frozen=True, tag="help.asked"):
     """The task's request becomes the task `helper`."""
 
-    request: Request
+    request: HelpRequest
     helper: str
 
 
@@ -305,7 +303,7 @@ class HelpRefused(TaskEvent, frozen=True, tag="help.refused"):
     failure: Failure
 
 
-class Notified(TaskEvent, frozen=True, tag="subscriber.notified"):
+class SubscriberNotified(TaskEvent, frozen=True, tag="subscriber.notified"):
     """A new task, for an event of the task `source`. `notice` counts the events that subscribers were owed."""
 
     notice: int
@@ -315,13 +313,13 @@ class Notified(TaskEvent, frozen=True, tag="subscriber.notified"):
     source: str
 
 
-class NoticeDropped(Event, frozen=True, tag="subscriber.passed_over"):
+class NotificationDropped(Event, frozen=True, tag="subscriber.passed_over"):
     notice: int
     worker: str
     reason: str
 
 
-class Routed(TaskEvent, frozen=True, tag="task.routed"):
+class TaskRouted(TaskEvent, frozen=True, tag="task.routed"):
     worker: str
     reason: str
 
@@ -360,14 +358,14 @@ class Confirmed(TaskEvent, frozen=True, tag="call.confirmed"):
     value: Value
 
 
-class CallPutOff(TaskEvent, frozen=True, tag="call.put_off"):
+class CallDeferred(TaskEvent, frozen=True, tag="call.put_off"):
     """The call that just failed will be made again, and the attempt goes on."""
 
     repair: bool = False
     whole_output: bool = False
 
 
-class ModelTold(TaskEvent, frozen=True, tag="model.told"):
+class MessageInjected(TaskEvent, frozen=True, tag="model.told"):
     text: str
     notes: int = 0
 
@@ -394,25 +392,25 @@ class GoalCleared(TaskEvent, frozen=True, tag="goal.cleared"):
     packet: Ref
 
 
-class Verifying(TaskEvent, frozen=True, tag="task.verifying"):
+class VerificationStarted(TaskEvent, frozen=True, tag="task.verifying"):
     """The attempt's next calls go to the verifier, in a transcript of their own."""
 
     draft: Outcome
 
 
-class Judged(TaskEvent, frozen=True, tag="task.judged"):
+class OutcomeJudged(TaskEvent, frozen=True, tag="task.judged"):
     """The verifier accepts the attempt's outcome or, with a `failure`, it or a guardrail sends it back."""
 
     failure: Failure | None = None
 
 
-class Compacted(TaskEvent, frozen=True, tag="transcript.compacted"):
+class TranscriptCompacted(TaskEvent, frozen=True, tag="transcript.compacted"):
     entries: tuple[int, ...]
 
 
 class AttemptFailed(TaskEvent, frozen=True, tag="task.attempt_failed"):
     failure: Failure
-    rung: Rung
+    rung: RecoveryAction
     not_before: float = 0.0
     keep: bool = False
     """The next attempt goes on from this one's transcript."""
@@ -445,7 +443,7 @@ class TasksReset(Event, frozen=True, tag="tasks.reset"):
     forgive: bool = False
 
 
-class Asked(TaskEvent, frozen=True, tag="request.opened"):
+class RequestOpened(TaskEvent, frozen=True, tag="request.opened"):
     request: str
     kind: RequestKind
     slot: str
@@ -460,7 +458,7 @@ class Asked(TaskEvent, frozen=True, tag="request.opened"):
     """The numbers of the calls to the same tool or worker that the person is shown."""
 
 
-class ProviderHeld(Event, frozen=True, tag="provider.held"):
+class ProviderPaused(Event, frozen=True, tag="provider.held"):
     """No call goes to the provider before `until` or, if that is None, before the run is resumed."""
 
     provider: str
@@ -469,7 +467,7 @@ class ProviderHeld(Event, frozen=True, tag="provider.held"):
     strike: bool = False
 
 
-class ProviderPaced(Event, frozen=True, tag="provider.paced"):
+class ProviderLimitChanged(Event, frozen=True, tag="provider.paced"):
     """At most `limit` calls go to the provider at a time or, if that is None, as many as the team allows."""
 
     provider: str
@@ -477,7 +475,7 @@ class ProviderPaced(Event, frozen=True, tag="provider.paced"):
     reason: str
 
 
-class BreakerMoved(Event, frozen=True, tag="breaker.moved"):
+class BreakerChanged(Event, frozen=True, tag="breaker.moved"):
     key: str
     state: BreakerState
     failures: int = 0
@@ -494,7 +492,7 @@ class RollbackStarted(TaskEvent, frozen=True, tag="rollback.started"):
     deeds: tuple[int, ...]
 
 
-class UndoGivenUp(TaskEvent, frozen=True, tag="undo.given_up"):
+class CompensationAbandoned(TaskEvent, frozen=True, tag="undo.given_up"):
     pass
 
 
@@ -508,7 +506,7 @@ class AnswerWithdrawn(Event, frozen=True, tag="run.answer_withdrawn"):
     failure: Failure
 
 
-class Warned(Event, frozen=True, tag="run.warning"):
+class WarningIssued(Event, frozen=True, tag="run.warning"):
     message: str
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import httpx2
 
-from chargehand.contracts.bodies import MOST_ERROR_BYTES
+from chargehand.contracts.http_limits import MOST_ERROR_BYTES
 
 
 def limit_body(response: httpx2.Response, check_size: Callable[[int], None]) -> None:

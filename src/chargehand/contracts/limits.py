@@ -1,6 +1,10 @@
-"""The limits that users set: budgets, rates, breakers, prices and durations."""
+"""The limits that users set: budgets, rates, breakers, prices and durations.
+
+Where this user keeps what can be rebuilt.
+"""
 
 import math
+import os
 import re
 
 from msgspec import Struct
@@ -112,3 +116,9 @@ class ModelProfile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Multiplies the default deadline of an attempt."""
     rate: Rate | None = None
     breaker: Breaker = Breaker()
+
+
+def cache_folder() -> str:
+    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    cache = os.environ.get("CHARGEHAND_CACHE") or os.path.join(user_cache, "chargehand")
+    return os.path.abspath(os.path.expanduser(cache))

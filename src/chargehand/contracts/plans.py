@@ -1,13 +1,34 @@
-"""Plans as people and models write them, and as the core takes them once they are checked."""
+"""Plans as people and models write them, and as the core takes them once they are checked.
+
+References to stored values, which is all that the core ever sees of them.
+"""
 
 from collections.abc import Mapping, Sequence
+from hashlib import sha256
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import Budget
-from chargehand.contracts.values import Ref, Value
+
+Ref = str
+"""A short value's own JSON text, or `sha256:` and the hash under which the store keeps a long one."""
+
+
+class Bundle(Struct, frozen=True, omit_defaults=True):
+    """Several values read as one: a mapping if it has keys, and a list otherwise."""
+
+    values: "tuple[Ref | Bundle | None, ...]"
+    keys: tuple[str, ...] | None = None
+
+
+Value = Ref | Bundle | None
+
+
+def digest(*parts: object) -> str:
+    """A short name for some strings and numbers, equal wherever they are equal."""
+    return sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 class Packet(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -49,7 +70,7 @@ class PlanError(ConfigError):
         self.problems = tuple(problems)
 
 
-class Spread(Struct, frozen=True, omit_defaults=True):
+class FanOutSpec(Struct, frozen=True, omit_defaults=True):
     """What a task fans out over: files, a list in the output of `source`, or the items of the fan `source`."""
 
     over: Literal["files", "list", "items"]
@@ -66,7 +87,7 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     """None for a task that takes over its team's own packet."""
     fingerprint: str = ""
     after: tuple[str, ...] = ()
-    spread: Spread | None = None
+    spread: FanOutSpec | None = None
     estimate: float = 1.0
     optional: bool = False
     timeout: float | None = None
@@ -118,7 +139,7 @@ class Read(Struct, frozen=True, array_like=True, order=True):
     """A digest of the text that it returned."""
 
 
-class Found(Struct, frozen=True, omit_defaults=True):
+class PriorResult(Struct, frozen=True, omit_defaults=True):
     """A result from before the run: from the run that it continues, or from memory."""
 
     id: str
@@ -131,7 +152,7 @@ class Found(Struct, frozen=True, omit_defaults=True):
     """The list of the reads that it rests on, or None if it rests on anything else."""
 
 
-class Part(Struct, frozen=True, omit_defaults=True):
+class ResultPart(Struct, frozen=True, omit_defaults=True):
     """A result on its way into the answer, or one of the equal pieces of a result too long for one prompt."""
 
     task: str

@@ -1,42 +1,70 @@
-"""A team as the core sees it: limits and choices as plain data, with no code and no prompts."""
+"""A team as the core sees it: limits and choices as plain data, with no code and no prompts.
 
-from typing import Literal
+Where guardrails stand, and what one may say.
+
+What a team's runs teach its routers and its scheduler.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from msgspec import Struct
 
-from chargehand.contracts.guardrails import Point
 from chargehand.contracts.limits import Breaker, Budget, ModelProfile, Rate
 from chargehand.contracts.plans import Proposal
-from chargehand.contracts.tooling import Effect
+from chargehand.contracts.tools import Effect
 
+GuardrailPoint = Literal["goal", "plan", "arguments", "result", "output", "answer"]
+GuardrailAction = Literal["pass", "send_back", "block", "ask"]
 ROOT = ""
 """The id of the task that stands for the whole run, and the key of its team."""
-
 ASK_TOOL = "ask_person"
 """The tool through which a model worker puts a question. The core answers it, from a person's reply."""
-
 PEER_TOOL = "ask_peer"
 """The tool through which a model worker asks a peer for help."""
-
 HELP = "help"
 """In place of a topic, for a task that a peer asked for."""
-
 ANSWER = "answer"
 """What a subscriber's results call the run's own output."""
-
 DEFAULT_POOL = "default"
-
 ANY = "*"
 """The capability of a task that takes over a routed goal. All the workers of a team have it."""
-
 WorkerKind = Literal["model", "function", "person", "team"]
 Strategy = Literal["one_for_one", "one_for_all", "rest_for_one"]
 OnFailure = Literal["report", "ask", "rollback"]
 OnUntrusted = Literal["ask", "allow"]
-Context = Literal["packet", "curated", "summary", "full"]
+ContextMode = Literal["packet", "curated", "summary", "full"]
 Topic = Literal[
     "task.succeeded", "task.failed", "task.skipped", "task.retrying", "request.opened", "run.succeeded", "run.failed"
 ]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a guardrail returns to do anything but pass. Make one with a method below."""
+
+    action: Literal["rewrite", "send_back", "block", "ask"]
+    value: Any
+
+    @classmethod
+    def rewrite(cls, value: Any) -> "Verdict":
+        """Go on with this in its place."""
+        return cls("rewrite", value)
+
+    @classmethod
+    def send_back(cls, reason: str) -> "Verdict":
+        """Tell whoever made it what is wrong, and let them try again."""
+        return cls("send_back", reason)
+
+    @classmethod
+    def block(cls, reason: str) -> "Verdict":
+        """Fail the task, with no retry."""
+        return cls("block", reason)
+
+    @classmethod
+    def ask(cls, reason: str) -> "Verdict":
+        """Wait for a person to approve or deny it."""
+        return cls("ask", reason)
 
 
 class ToolPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -98,10 +126,10 @@ class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     breaker: Breaker | None = None
     rate: Rate | None = None
     team: TeamPolicy | None = None
-    checks: tuple[Point, ...] = ()
+    checks: tuple[GuardrailPoint, ...] = ()
     """The points at which it has guardrails, its own or those of the teams above it."""
     verifier: str | None = None
-    context: Context = "packet"
+    context: ContextMode = "packet"
     taints: bool = False
     guarded: bool = False
     """A `once` function whose task needs approval if a model asked for it after reading untrusted content."""
@@ -142,7 +170,7 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The workers' `on`, as the subscribers to each `topic_key`."""
 
 
-def within(team: str, name: str) -> str:
+def qualify(team: str, name: str) -> str:
     """The id or key, in the whole tree, of something that a team calls `name`."""
     return f"{team}/{name}" if team else name
 
@@ -161,5 +189,39 @@ def team_key(worker: str) -> str:
     return worker.rpartition("/")[0]
 
 
-def local(key: str) -> str:
+def local_name(key: str) -> str:
     return key.rpartition("/")[2]
+
+
+class WorkerStats(Struct, omit_defaults=True):
+    """One worker's attempts that came to a success or to a failure of its own, and what they took in all."""
+
+    attempts: int = 0
+    successes: int = 0
+    seconds: float = 0.0
+    tokens: int = 0
+    usd: float = 0.0
+
+    def add(self, other: "WorkerStats") -> None:
+        self.attempts += other.attempts
+        self.successes += other.successes
+        self.seconds += other.seconds
+        self.tokens += other.tokens
+        self.usd += other.usd
+
+
+class RoutingExample(Struct, frozen=True, array_like=True):
+    """Work that went to a worker, and whether the worker did it."""
+
+    worker: str
+    text: str
+    succeeded: bool
+
+
+class RoutingStats(Struct, omit_defaults=True):
+    """Workers go by their keys."""
+
+    tallies: dict[str, WorkerStats] = {}
+    seconds: dict[str, float] = {}
+    """How long tasks took, by their fingerprints."""
+    examples: list[RoutingExample] = []

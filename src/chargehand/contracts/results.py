@@ -1,4 +1,7 @@
-"""What a run gives back."""
+"""What a run gives back.
+
+How well a run's goal was split, and how its workers did. `docs/metrics.md` defines each figure.
+"""
 
 from typing import Any, Generic, TypeVar
 
@@ -9,7 +12,7 @@ from chargehand.contracts.commands import TaskStatus
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.events import OnceStatus, RunStatus
 from chargehand.contracts.messages import Passage, Usage
-from chargehand.contracts.tooling import Unreadable
+from chargehand.contracts.tools import UnreadableFile
 
 Output = TypeVar("Output")
 
@@ -102,7 +105,7 @@ class Result(Struct, Generic[Output], frozen=True, omit_defaults=True):
     error: Failure | None = None
     sources: tuple[str, ...] = ()
     """The files that the tasks' checked evidence comes from."""
-    unreadable: tuple[Unreadable, ...] = ()
+    unreadable: tuple[UnreadableFile, ...] = ()
     warnings: tuple[str, ...] = ()
     citations: tuple[Passage, ...] = ()
     """The checked passages that the output rests on."""
@@ -144,3 +147,35 @@ def plain_value(value: object) -> object:
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(value, by_alias=True)
+
+
+class WorkerMetrics(Struct, frozen=True, kw_only=True):
+    attempts: int
+    successes: int
+    success_rate: float | None
+    retries: int
+    errors: int
+    failed_checks: int
+    latency_p50_seconds: float | None
+    latency_p95_seconds: float | None
+    latency_p99_seconds: float | None
+    queue_depth: int
+    queue_seconds: float
+    usage: Usage
+
+
+class Metrics(Struct, frozen=True, kw_only=True):
+    worker_calls_per_task: float
+    duplicate_delegations: int
+    planning_token_share: float
+    retry_rate: float
+    slowest_worker_wait_seconds: float
+    correction_rate: float
+    runs: int
+    tasks: int
+    seconds: float
+    usage: Usage
+    workers: dict[str, WorkerMetrics]
+    """By name, after the names of the nested teams above it."""
+    unmetered: tuple[str, ...] = ()
+    """The workers whose spending `usage` leaves out."""

@@ -2,11 +2,10 @@
 
 from bisect import bisect_left
 
-from chargehand.contracts.commands import Job, Reply, Standing
+from chargehand.contracts.commands import HelpReply, Job, TaskSummary
 from chargehand.contracts.errors import Failure
-from chargehand.contracts.plans import Outcome
-from chargehand.contracts.policies import ANSWER, ROOT, local, within
-from chargehand.contracts.values import Value, digest
+from chargehand.contracts.plans import Outcome, Value, digest
+from chargehand.contracts.policies import ANSWER, ROOT, local_name, qualify
 from chargehand.core.state import State, TaskState
 
 QUESTION = "question:"
@@ -24,56 +23,56 @@ def job_of(state: State, task: TaskState, *, briefing: bool = False, left: dict[
         results[id] = None
         if source.outcome:
             results[id], outcomes[id] = source.outcome.output, source.outcome
-    others = standings(state, team) if supervising else ()
+    others = task_summaries(state, team) if supervising else ()
     if briefing and task.role == "work":
-        others = tuple(map(_standing, (*recalled(state, state.root), *neighbours(state, task))))
+        others = tuple(map(_task_summary, (*recalled_summaries(state, state.root), *neighbour_summaries(state, task))))
     return Job(
         task.id,
         task.worker,
         state.packets(task),
         task.role,
         task.attempts,
-        key_of(state, task.id),
+        idempotency_key(state, task.id),
         has_item,
         item,
         task.spec.spread.source if task.spec.spread else "",
         results,
-        task.checkpoint,
-        _answers(task) if task.answers else {},
+        task.retry.checkpoint,
+        _answers(task) if task.waits.answers else {},
         task.failure,
         tuple(state.notes),
-        task.parts,
+        task.origin.parts,
         others,
-        task.role == "review" and team.lead is not None and team.lead.stalled,
+        task.role == "review" and team.supervisor is not None and team.supervisor.stalled,
         outcomes,
         item_origin(state, task, sources) if has_item else None,
         task.attempt.draft if task.attempt else None,
-        briefing and is_written(state, task),
+        briefing and is_user_written(state, task),
         left,
-        _replies(state, task.helps) if task.helps else None,
+        _replies(state, task.waits.helps) if task.waits.helps else None,
     )
 
 
 def _answers(task: TaskState) -> dict[str, Value]:
     return {
         slot.removeprefix(QUESTION): answer.given.output if answer.given else None
-        for slot, answer in task.answers.items()
+        for slot, answer in task.waits.answers.items()
         if slot.startswith(QUESTION)
     }
 
 
-def _replies(state: State, helps: dict[str, str | Failure]) -> dict[str, Reply]:
+def _replies(state: State, helps: dict[str, str | Failure]) -> dict[str, HelpReply]:
     replies = {}
     for key, id in helps.items():
         if isinstance(id, Failure):
-            replies[key] = Reply(failure=id)
+            replies[key] = HelpReply(failure=id)
         elif (helper := state.tasks[id]).ended:
             outcome = helper.outcome if helper.status == "succeeded" else None
-            replies[key] = Reply(outcome, helper.failure, bool(helper.taint))
+            replies[key] = HelpReply(outcome, helper.failure, bool(helper.guard.taint))
     return replies
 
 
-def key_of(state: State, id: str) -> str:
+def idempotency_key(state: State, id: str) -> str:
     return f"{state.nonce}:{id}:{state.undone.get(id, 0)}"
 
 
@@ -85,23 +84,23 @@ def item_of(state: State, task: TaskState) -> tuple[bool, Value]:
     """The element of the nearest `for_each`, which the tasks of a fanned-out team share."""
     while task.index is None:
         if not task.parent:
-            return (task.link.has_item, task.link.item) if task.link else (False, None)
+            return (task.origin.link.has_item, task.origin.link.item) if task.origin.link else (False, None)
         task = state.tasks[task.parent]
     return True, output_of(state.tasks[task.after[0]]) if task.after else task.item
 
 
-def is_written(state: State, task: TaskState) -> bool:
-    return not (task.late or task.links) and all(
-        state.rules(each).plan for each in state.lineage(task) if each.kind == "team"
+def is_user_written(state: State, task: TaskState) -> bool:
+    return not (task.origin.late or task.origin.links) and all(
+        state.rules(each).plan for each in state.self_and_ancestors(task) if each.kind == "team"
     )
 
 
 def item_origin(state: State, task: TaskState, sources: dict[str, TaskState] | None = None) -> Outcome | None:
     """For a task that has an item."""
     if task.index is None or sources is None:
-        task = next(each for each in state.lineage(task) if each.index is not None or not each.parent)
-        if task.link is not None:
-            return task.link.origin
+        task = next(each for each in state.self_and_ancestors(task) if each.index is not None or not each.parent)
+        if task.origin.link is not None:
+            return task.origin.link.origin
         sources = sources_of(state, task)
     source = task.spec.spread and sources.get(task.spec.spread.source)
     return source.outcome if source else None
@@ -113,11 +112,11 @@ def results_of(state: State, task: TaskState) -> dict[str, Value]:
 
 def sources_of(state: State, task: TaskState) -> dict[str, TaskState]:
     """The tasks whose outputs it is given. The first tasks of a nested team get those of the team."""
-    if task.link is not None:
-        return {task.link.source or ANSWER: task.link.given} if task.link.given else {}
+    if task.origin.link is not None:
+        return {task.origin.link.source or ANSWER: task.origin.link.given} if task.origin.link.given else {}
     if not task.spec.after:
         return sources_of(state, state.tasks[task.team]) if task.team else {}
-    sources = {id: state.standing_for(within(task.team or "", id)) for id in task.spec.after}
+    sources = {id: state.current_task(qualify(task.team or "", id)) for id in task.spec.after}
     if task.index is not None and task.after and task.spec.spread is not None:
         sources[task.spec.spread.source] = state.tasks[task.after[0]]
     return sources
@@ -125,44 +124,44 @@ def sources_of(state: State, task: TaskState) -> dict[str, TaskState]:
 
 def input_digest(state: State, task: TaskState) -> str:
     """Equal for tasks that ask the same of the same worker."""
-    results = {id: source.summary or output_of(source) for id, source in sources_of(state, task).items()}
+    results = {id: source.end.summary or output_of(source) for id, source in sources_of(state, task).items()}
     if task.index is not None and task.spec.spread is not None:
         results.pop(task.spec.spread.source, None)
     fingerprint = task.spec.fingerprint or state.team_of(task).spec.fingerprint
     return digest(task.worker, fingerprint, item_of(state, task), results)
 
 
-def standings(state: State, team: TaskState) -> tuple[Standing, ...]:
-    return tuple(map(_standing, (*recalled(state, team), *state.work(team))))
+def task_summaries(state: State, team: TaskState) -> tuple[TaskSummary, ...]:
+    return tuple(map(_task_summary, (*recalled_summaries(state, team), *state.work(team))))
 
 
-def neighbours(state: State, task: TaskState) -> list[TaskState]:
+def neighbour_summaries(state: State, task: TaskState) -> list[TaskState]:
     """The tasks of its team that its context mode shows it: in a long plan, only those around it."""
-    if state.worker(task).context == "packet" or task.link is not None:
+    if state.worker(task).context == "packet" or task.origin.link is not None:
         return []
     ids = state.team_of(task).children
     order = state.tasks[task.parent].order if task.index is not None and task.parent else task.order
     place = bisect_left(ids, order, key=lambda id: state.tasks[id].order)
     start = max(0, min(place - NEIGHBOURS * 4 // 5, len(ids) - NEIGHBOURS))
     near = (state.tasks[id] for id in ids[start : start + NEIGHBOURS])
-    return [each for each in near if each.role == "work" and each.link is None]
+    return [each for each in near if each.role == "work" and each.origin.link is None]
 
 
-def recalled(state: State, team: TaskState) -> list[TaskState]:
+def recalled_summaries(state: State, team: TaskState) -> list[TaskState]:
     return [state.tasks[id] for id in state.recalled] if team.id == ROOT else []
 
 
-def _standing(task: TaskState) -> Standing:
-    return Standing(
-        local(task.id),
+def _task_summary(task: TaskState) -> TaskSummary:
+    return TaskSummary(
+        local_name(task.id),
         task.status,
         task.packet,
         output_of(task),
         task.failure if task.ended else None,
         task.kind == "fan",
         task.spec.after,
-        local(task.replaced_by) if task.replaced_by else None,
+        local_name(task.end.replaced_by) if task.end.replaced_by else None,
         task.outcome,
         task.role == "recalled",
-        task.transcript,
+        task.end.transcript,
     )

@@ -5,13 +5,16 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import ROOT
-from chargehand.core import effects, fans, gates, ladder, once, pacing, reports, rewind, rollback, subscriptions, tasks
-from chargehand.core.agenda import Agenda
-from chargehand.core.state import Flight, State, TaskState
+from chargehand.core.apply import effects
+from chargehand.core.limits import adaptive, breakers, reports
+from chargehand.core.recovery import at_most_once, restart, retry, rollback
+from chargehand.core.schedule import fanout, spawned, tasks
+from chargehand.core.schedule.queues import Scheduler
+from chargehand.core.state import InFlightCall, State, TaskState
 from chargehand.core.step import Step
 
 INTERRUPTED = Failure("interrupted", "The run was stopped before it ended.")
-MOST_LOSSES = 5
+MAX_LOST_CALLS = 5
 NOTABLE_BLOCK = 0.25
 """A shorter block of the event loop moves deadlines, and is not recorded."""
 
@@ -23,7 +26,7 @@ class Core:
         """Unless it is `timed`, whoever makes a call holds it to its limit, and reports an overrun."""
         self.state = state or State()
         self._timed = timed
-        self._agenda = Agenda(timed=timed)
+        self._scheduler = Scheduler(timed=timed)
         self.held = False
         """Set while whoever reads the run's updates has fallen behind. No task starts until it is cleared."""
         self._intact = False
@@ -32,20 +35,20 @@ class Core:
     @property
     def wake_at(self) -> float | None:
         """When `handle` must next be called, with no event if there is none."""
-        return self._agenda.timers.next() if self.state.status == "running" else None
+        return self._scheduler.timers.next() if self.state.status == "running" else None
 
     def handle(self, now: float, *events: e.Event) -> Step:
-        step = Step(self.state, self._agenda, now)
+        step = Step(self.state, self._scheduler, now)
         for event in events:
             if isinstance(event, e.CallEvent):
                 self._on_call(step, event)
-            elif isinstance(event, e.RunStarted | e.RunResumed | e.Supervised):
+            elif isinstance(event, e.RunStarted | e.RunResumed | e.CoordinatorAttached):
                 self._wake(step, event)
             elif isinstance(event, e.LoopBlocked):
                 self._on_blocked(step, event)
             else:
-                self._on_word(step, event)
-        if any(isinstance(event, e.Answered) and event.for_run for event in events):
+                self._on_control_event(step, event)
+        if any(isinstance(event, e.RequestAnswered) and event.for_run for event in events):
             self._approve_allowed(step)
         if self.state.status == "running":
             self._fire_timers(step)
@@ -59,65 +62,65 @@ class Core:
         intact, self._intact = self._intact and event == e.RunResumed(), False
         step.emit(event)
         if not intact:
-            step.agenda = self._agenda = Agenda(timed=self._timed)
-            if not isinstance(event, e.Supervised):
-                step.stop_calls(self.state.flights, INTERRUPTED)
+            step.scheduler = self._scheduler = Scheduler(timed=self._timed)
+            if not isinstance(event, e.CoordinatorAttached):
+                step.stop_calls(self.state.in_flight, INTERRUPTED)
             for task in self.state.tasks.values():
                 if not task.ended:
-                    step.agenda.mark(task.id)
+                    step.scheduler.mark(task.id)
         self._set_clock(step)
 
     def _set_clock(self, step: Step) -> None:
         budget = self.state.root.budget
         if budget is not None and budget.seconds is not None:
-            step.agenda.timers.set(("run", ROOT), step.now + budget.seconds - self.state.seconds)
+            step.scheduler.timers.set(("run", ROOT), step.now + budget.seconds - self.state.seconds)
 
     def _on_call(self, step: Step, event: e.CallEvent) -> None:
-        if isinstance(event, e.Spent):
-            self._on_pulse(step, event.call)
-            reports.hear(step, event)
+        if isinstance(event, e.UsageReported):
+            self._on_heartbeat(step, event.call)
+            reports.record_usage_report(step, event)
             return
-        flight = self.state.flights.get(event.call)
-        if flight is None:
+        active_call = self.state.in_flight.get(event.call)
+        if active_call is None:
             return  # late or repeated: the core has already decided what became of this call
-        kind = flight.started.kind
+        kind = active_call.started.kind
         if kind in ("undo", "check"):
-            event = replace(event, task=flight.started.task)  # a team may make this call on behalf of a task
-        elif flight.started.task != event.task:
+            event = replace(event, task=active_call.started.task)  # a team may make this call on behalf of a task
+        elif active_call.started.task != event.task:
             return
         if isinstance(event, _ENDINGS[kind]):
             if isinstance(event, e.CallFailed) and event.lost:
                 step.end_call(self._after_loss(event))
                 return
             step.end_call(event)
-            if isinstance(event, e.Undone) and event.by:
+            if isinstance(event, e.CompensationReturned) and event.by:
                 rollback.warn_of(step, event.by)
             elif kind in ("model", "tool"):
-                self._count(step, flight, event)
-        elif isinstance(event, e.Claimed):
+                self._count(step, active_call, event)
+        elif isinstance(event, e.CallClaimed):
             step.record(event)
-        elif isinstance(event, (e.Pulse, e.CheckpointSaved)):
-            self._on_pulse(step, event.call)
+        elif isinstance(event, (e.Heartbeat, e.CheckpointSaved)):
+            self._on_heartbeat(step, event.call)
             if isinstance(event, e.CheckpointSaved):
                 step.emit(event)
 
-    def _on_pulse(self, step: Step, call: int) -> None:
+    def _on_heartbeat(self, step: Step, call: int) -> None:
         """A call that is older than this supervisor has no limit here."""
-        limit = step.agenda.limits.get(call)
-        if limit is not None and (due := limit.pulse(step.now)) is not None and self._timed:
-            step.agenda.timers.set(("call", call), due)
+        limit = step.scheduler.limits.get(call)
+        if limit is not None and (due := limit.heartbeat(step.now)) is not None and self._timed:
+            step.scheduler.timers.set(("call", call), due)
 
     def _on_blocked(self, step: Step, event: e.LoopBlocked) -> None:
         """Comes before what the calls reported meanwhile, so that a result that is late by its own fault is unused."""
-        timers = step.agenda.timers
-        if event.seconds >= NOTABLE_BLOCK and self.state.flights:
+        timers = step.scheduler.timers
+        if event.seconds >= NOTABLE_BLOCK and self.state.in_flight:
             step.record(event)
-        for call, limit in list(step.agenda.limits.items()):
+        for call, limit in list(step.scheduler.limits.items()):
             if (due := timers.times.get(("call", call))) is None:
                 continue
             own = event.by_call.get(call, 0.0)
             if own and limit.grace and limit.deadline is None:  # It blocked before its first pulse could be heard.
-                due = limit.pulse(step.now - event.seconds) or due
+                due = limit.heartbeat(step.now - event.seconds) or due
             if limit.deadline is not None:
                 limit.deadline += event.seconds - own
             timers.set(("call", call), due := due + event.seconds - own)
@@ -128,38 +131,38 @@ class Core:
 
     def _after_loss(self, event: e.CallFailed) -> e.CallFailed:
         """The call is made again at no cost to its task, until it looks as if that is what kills the processes."""
-        if self.state.tasks[event.task].losses < MOST_LOSSES:
+        if self.state.tasks[event.task].retry.losses < MAX_LOST_CALLS:
             return event
         return replace(event, failure=Failure("crashed", event.failure.message))
 
-    def _count(self, step: Step, flight: Flight, event: e.CallEvent) -> None:
+    def _count(self, step: Step, active_call: InFlightCall, event: e.CallEvent) -> None:
         """Tells the breakers, and a provider's shared wait and pace, how a call went."""
-        started = flight.started
+        started = active_call.started
         kind, cause = (event.failure.kind, event.failure.message) if isinstance(event, e.CallFailed) else (None, None)
         if started.kind == "model" and not (isinstance(event, e.ModelReplied) and event.cached):
             profile = self.state.policy.models[started.name]
             if isinstance(event, e.CallFailed) and kind in ("rate_limit", "quota"):
-                gates.hold_provider(step, profile.provider, event.failure, event.retry_after)
+                breakers.pause_provider(step, profile.provider, event.failure, event.retry_after)
             elif kind in (None, "unavailable", "call_timeout", "silent"):
-                gates.count_outcome(step, f"model:{started.name}", profile.breaker, cause)
+                breakers.count_outcome(step, f"model:{started.name}", profile.breaker, cause)
             if kind == "rate_limit":
-                pacing.throttled(step, profile.provider, started.call)
+                adaptive.on_throttled(step, profile.provider, started.call)
             elif isinstance(event, e.ModelReplied):
-                pacing.replied(step, flight, event)
+                adaptive.on_reply(step, active_call, event)
         elif started.kind == "tool":
             ending = event.ending if isinstance(event, e.ToolReturned) else "raised"
             policy = self.state.worker(self.state.tasks[event.task]).tools[started.name]
             if ending != "refused":
-                gates.count_outcome(
+                breakers.count_outcome(
                     step, f"tool:{started.name}", policy.breaker, None if ending == "returned" else cause or ""
                 )
 
-    def _on_word(self, step: Step, event: e.Event) -> None:
+    def _on_control_event(self, step: Step, event: e.Event) -> None:
         """Acts on what a person or the process said. Any of it but a warning or an interruption wakes a paused run."""
         state = self.state
         if not self._applies(event):
             return
-        if isinstance(event, e.Warned):
+        if isinstance(event, e.WarningIssued):
             step.emit(event)
             return
         if isinstance(event, e.UndoneElsewhere):
@@ -167,34 +170,34 @@ class Core:
                 self._wake(step, e.RunResumed())
             rollback.note_undone(step, event)
             return
-        if isinstance(event, e.Interrupted):
+        if isinstance(event, e.RunInterrupted):
             step.emit(event)
             self._pause(step, INTERRUPTED)
             return
-        if isinstance(event, e.RetryAsked) and (obstacle := self._against_retry(event)):
-            step.emit(e.Warned(f"A retry was not made, as {obstacle}. Ask again once it has ended."))
+        if isinstance(event, e.RetryRequested) and (obstacle := self._against_retry(event)):
+            step.emit(e.WarningIssued(f"A retry was not made, as {obstacle}. Ask again once it has ended."))
             return
-        if state.status != "running" or isinstance(event, e.Forked):
+        if state.status != "running" or isinstance(event, e.RunForked):
             self._wake(step, e.RunResumed())
-        request = state.requests[event.request] if isinstance(event, e.Answered) else None
+        request = state.requests[event.request] if isinstance(event, e.RequestAnswered) else None
         step.emit(event)
-        if request is not None and isinstance(event, e.Answered):
-            step.agenda.mark(request.task)
-            once.confirm(step, request, event)
-        elif isinstance(event, e.CancelAsked):
+        if request is not None and isinstance(event, e.RequestAnswered):
+            step.scheduler.mark(request.task)
+            at_most_once.confirm(step, request, event)
+        elif isinstance(event, e.CancelRequested):
             cancelled = Failure("cancelled", "The run was cancelled.")
-            subscriptions.end_all(step, cancelled)
+            spawned.end_all(step, cancelled)
             if not self._winding_up():
-                ladder.stop_team(step, state.root, cancelled)
-        elif isinstance(event, e.RollbackAsked):
-            subscriptions.end_all(step, Failure("cancelled", "A rollback was asked for."))
-            rewind.rewind(step, [], [state.root], why="A rollback was asked for.")
-            ladder.stop_team(step, state.root, Failure("rolled_back", "A rollback was asked for."))
-        elif isinstance(event, e.RetryAsked):
-            rewind.retry(step, self._named_by(event))
+                retry.stop_team(step, state.root, cancelled)
+        elif isinstance(event, e.RollbackRequested):
+            spawned.end_all(step, Failure("cancelled", "A rollback was asked for."))
+            restart.reset_tasks(step, [], [state.root], why="A rollback was asked for.")
+            retry.stop_team(step, state.root, Failure("rolled_back", "A rollback was asked for."))
+        elif isinstance(event, e.RetryRequested):
+            restart.retry(step, self._named_by(event))
             self._set_clock(step)
-        elif isinstance(event, e.Forked):
-            rewind.fork(step, state.tasks[event.start])
+        elif isinstance(event, e.RunForked):
+            restart.fork(step, state.tasks[event.start])
 
     def _approve_allowed(self, step: Step) -> None:
         """Allowing a tool answers the requests about it that are already open, unless they have their own answer."""
@@ -202,81 +205,81 @@ class Core:
             if not request.allowable or request.request not in self.state.requests:
                 continue
             if word := self.state.allowed.get(request.tool or effects.once_key(self.state.tasks[request.task], None)):
-                self._on_word(step, e.Answered(request.request, True, by=word.by, at=word.at))
+                self._on_control_event(step, e.RequestAnswered(request.request, True, by=word.by, at=word.at))
 
-    def _named_by(self, event: e.RetryAsked) -> list[TaskState]:
+    def _named_by(self, event: e.RetryRequested) -> list[TaskState]:
         return [self.state.tasks[id] for id in event.tasks or [ROOT] if id in self.state.tasks]
 
-    def _against_retry(self, event: e.RetryAsked) -> str:
-        if any(flight.started.kind == "undo" for flight in self.state.flights.values()):
+    def _against_retry(self, event: e.RetryRequested) -> str:
+        if any(active_call.started.kind == "undo" for active_call in self.state.in_flight.values()):
             return "a compensation was running"
         # A retry of the plan calls a rollback off. Subscribers would work beside it, and it would miss what they do.
-        if self._rolling_back() and not rewind.retry_reaches_plan(self.state, self._named_by(event)):
+        if self._rolling_back() and not restart.retry_reaches_plan(self.state, self._named_by(event)):
             return "a rollback was under way"
         return ""
 
     def _applies(self, event: e.Event) -> bool:
         state = self.state
-        if isinstance(event, e.Answered | e.AnswerRefused):
+        if isinstance(event, e.RequestAnswered | e.AnswerRefused):
             return event.request in state.requests
-        if isinstance(event, e.Warned):
+        if isinstance(event, e.WarningIssued):
             return event.message not in state.warnings
-        if isinstance(event, e.Interrupted):
+        if isinstance(event, e.RunInterrupted):
             return state.status == "running"
-        if isinstance(event, e.CancelAsked | e.Steered):
-            return not self._winding_up() or (isinstance(event, e.CancelAsked) and state.background.open > 0)
-        if isinstance(event, e.RollbackAsked):
+        if isinstance(event, e.CancelRequested | e.RunSteered):
+            return not self._winding_up() or (isinstance(event, e.CancelRequested) and state.background.open > 0)
+        if isinstance(event, e.RollbackRequested):
             return not self._rolling_back()
-        return not isinstance(event, e.Forked) or event.start in state.tasks
+        return not isinstance(event, e.RunForked) or event.start in state.tasks
 
     def _fire_timers(self, step: Step) -> None:
-        while self.state.status == "running" and (key := step.agenda.timers.pop_due(step.now)):
+        while self.state.status == "running" and (key := step.scheduler.timers.pop_due(step.now)):
             kind, name = key
             if kind == "task":
-                step.agenda.mark(str(name))
+                step.scheduler.mark(str(name))
             elif kind == "call":
                 self._time_out(step, int(name))
             elif kind == "run" and self._winding_up():
-                subscriptions.end_all(step, subscriptions.out_of_time(self.state))
+                spawned.end_all(step, spawned.out_of_time(self.state))
             elif kind == "run":
-                self._pause(step, subscriptions.out_of_time(self.state))
+                self._pause(step, spawned.out_of_time(self.state))
 
     def _winding_up(self) -> bool:
         root = self.state.root
-        return root.ended or (root.lead is not None and root.lead.stopped is not None)
+        return root.ended or (root.supervisor is not None and root.supervisor.stopped is not None)
 
     def _rolling_back(self) -> bool:
         root = self.state.root
-        stopped = root.lead.stopped if root.lead else None
+        stopped = root.supervisor.stopped if root.supervisor else None
         return not root.ended and stopped is not None and stopped.kind == "rolled_back"
 
     def _time_out(self, step: Step, call: int) -> None:
-        limit, flight = step.agenda.limits[call], self.state.flights[call]
+        limit, active_call = step.scheduler.limits[call], self.state.in_flight[call]
         failure = limit.overrun(step.now)
         step.stop_calls([call], failure)
-        self._count(step, flight, e.CallFailed(flight.started.task, call, failure))
+        self._count(step, active_call, e.CallFailed(active_call.started.task, call, failure))
 
     def _settle(self, step: Step) -> None:
         """Advances tasks until none can move. Those under way go first, then the queues, new ones, and subscribers."""
-        state, agenda = self.state, step.agenda
+        state, scheduler = self.state, step.scheduler
         undone = self._stop_if_undone(step)
         while True:
-            while agenda.dirty:
+            while scheduler.dirty:
                 if len(state.tasks_undone_by) != undone:
                     undone = self._stop_if_undone(step)
-                agenda.marked.remove(id := agenda.dirty.popleft())
+                scheduler.marked.remove(id := scheduler.dirty.popleft())
                 if task := state.tasks.get(id):
                     tasks.advance(step, task)
-            if agenda.queues:
+            if scheduler.queues:
                 self._drain_queues(step)
-            if agenda.dirty:
+            if scheduler.dirty:
                 continue
-            if not self.held and (task := agenda.slots.take(state)):
+            if not self.held and (task := scheduler.slots.take(state)):
                 tasks.advance(step, task, has_slot=True)
-            elif agenda.growing and fans.grow(step):
+            elif scheduler.growing and fanout.add_pending_items(step):
                 continue
             elif state.background.owed:
-                subscriptions.deliver(step)
+                spawned.deliver_notifications(step)
             elif state.background.open and (task := self._next_subscriber(step)):
                 tasks.advance(step, task, has_slot=True)
             else:
@@ -286,54 +289,54 @@ class Core:
         """A run does not go on from work that another has undone. Returns how many such tasks it has looked at."""
         state = self.state
         if state.tasks_undone_by and not self._winding_up() and (failure := rollback.undermined(state)):
-            ladder.stop_team(step, state.root, failure)
+            retry.stop_team(step, state.root, failure)
         return len(state.tasks_undone_by)
 
     def _next_subscriber(self, step: Step) -> TaskState | None:
-        return step.agenda.spare_slots.take(self.state) if not self.held and subscriptions.may_start(step) else None
+        return step.scheduler.background_slots.take(self.state) if not self.held and spawned.may_start(step) else None
 
     def _drain_queues(self, step: Step) -> None:
         """Tries the head of each queue. While it is held back, so are those behind it."""
-        agenda = step.agenda
-        for key, queue in list(agenda.queues.items()):
-            while queue and not agenda.dirty:
+        scheduler = step.scheduler
+        for key, queue in list(scheduler.queues.items()):
+            while queue and not scheduler.dirty:
                 id = next(iter(queue))
-                agenda.parked.clear()
+                scheduler.parked.clear()
                 if task := self.state.tasks.get(id):
                     tasks.advance(step, task)
-                if key in agenda.parked:
+                if key in scheduler.parked:
                     break
                 del queue[id]
             if not queue:
-                del agenda.queues[key]
-                agenda.blockers.pop(key, None)
-                agenda.timers.clear(("queue", key))
+                del scheduler.queues[key]
+                scheduler.blockers.pop(key, None)
+                scheduler.timers.clear(("queue", key))
 
     def _end_or_pause(self, step: Step) -> None:
         state, root = self.state, self.state.root
         if root.ended and not state.background.open:
             status: e.RunStatus = "succeeded" if root.status == "succeeded" else "cancelled"
-            if root.status == "failed" or (root.status == "succeeded" and once.failure_in_run(state)):
-                planned = (each for each in state.inside(root) if each.role == "work" and not each.links)
+            if root.status == "failed" or (root.status == "succeeded" and at_most_once.failure_in_run(state)):
+                planned = (each for each in state.inside(root) if each.role == "work" and not each.origin.links)
                 some = any(each.status == "succeeded" and each.leaf for each in planned)
                 status = "partial" if some else "failed"
             step.emit(e.RunEnded(status))
         elif not self.held and step.at_rest:
-            self._intact = not state.running and not step.agenda.queues
-            step.emit(e.RunPaused(tuple(step.agenda.blockers.values())))
+            self._intact = not state.running and not step.scheduler.queues
+            step.emit(e.RunPaused(tuple(step.scheduler.blockers.values())))
 
     def _pause(self, step: Step, reason: Failure) -> None:
-        step.stop_calls(self.state.flights, INTERRUPTED)
+        step.stop_calls(self.state.in_flight, INTERRUPTED)
         step.emit(e.RunPaused((reason,)))
 
 
 _ENDINGS: dict[e.CallKind, tuple[type[e.CallEvent], ...]] = {
-    "brief": (e.Briefed, e.CallFailed),
+    "brief": (e.PromptBuilt, e.CallFailed),
     "model": (e.ModelReplied, e.CallFailed),
-    "tool": (e.ToolReturned, e.HelpWanted, e.CallFailed),
-    "function": (e.FunctionReturned, e.HelpWanted, e.CallFailed),
-    "expand": (e.Expanded, e.CallFailed),
-    "check": (e.Checked, e.CallFailed),
-    "route": (e.Shortlisted, e.CallFailed),
-    "undo": (e.Undone, e.CallFailed),
+    "tool": (e.ToolReturned, e.HelpNeeded, e.CallFailed),
+    "function": (e.FunctionReturned, e.HelpNeeded, e.CallFailed),
+    "expand": (e.ItemsListed, e.CallFailed),
+    "check": (e.GuardrailsChecked, e.CallFailed),
+    "route": (e.WorkersShortlisted, e.CallFailed),
+    "undo": (e.CompensationReturned, e.CallFailed),
 }

@@ -8,25 +8,24 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from chargehand.contracts.commands import Entry, Request, Role, TaskStatus, ToolUse
+from chargehand.contracts.commands import HelpRequest, TaskRole, TaskStatus, ToolUse, TranscriptEntry
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.events import (
-    Answered,
-    Asked,
-    BreakerMoved,
+    BreakerChanged,
     CallStarted,
-    Checked,
+    GuardrailsChecked,
     OnceStatus,
     Origin,
-    ProviderHeld,
-    Routed,
+    ProviderPaused,
+    RequestAnswered,
+    RequestOpened,
     RunStatus,
-    Shortlisted,
+    TaskRouted,
     ToolAnswered,
+    WorkersShortlisted,
 )
-from chargehand.contracts.experience import Tally
 from chargehand.contracts.limits import Budget, ModelProfile
-from chargehand.contracts.plans import Outcome, Part, TaskSpec
+from chargehand.contracts.plans import Outcome, Ref, ResultPart, TaskSpec, Value
 from chargehand.contracts.policies import (
     ANY,
     HELP,
@@ -35,15 +34,15 @@ from chargehand.contracts.policies import (
     TeamPolicy,
     WorkerKind,
     WorkerPolicy,
-    local,
+    WorkerStats,
+    local_name,
+    qualify,
     team_key,
-    within,
 )
-from chargehand.contracts.tooling import Shown, Unreadable
-from chargehand.contracts.values import Ref, Value
+from chargehand.contracts.tools import ShownPage, UnreadableFile
 
 ENDED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
-LEAVES = frozenset({"model", "function", "person"})
+LEAF_KINDS = frozenset({"model", "function", "person"})
 
 
 class Account(Struct, omit_defaults=True):
@@ -61,21 +60,21 @@ class Account(Struct, omit_defaults=True):
     tallied_usd: float = 0.0
 
 
-class Use(Struct, omit_defaults=True):
+class ToolCallState(Struct, omit_defaults=True):
     """A tool call of the current turn."""
 
     asked: ToolUse
     edits: int = 0
     """By a person."""
     rewritten: bool = False
-    shown: tuple[Shown, ...] = ()
+    shown: tuple[ShownPage, ...] = ()
     taints: bool = False
     running: bool = False
-    trouble: Failure | None = None
+    pending_failure: Failure | None = None
     held: ToolAnswered | None = None
     """A result that the guardrails have yet to see."""
-    entry: Entry | None = None
-    wanted: tuple[Request, ...] = ()
+    entry: TranscriptEntry | None = None
+    wanted: tuple[HelpRequest, ...] = ()
     call: int = 0
     """The `once` call that was last started for it."""
     occurrence: int | None = None
@@ -84,7 +83,7 @@ class Use(Struct, omit_defaults=True):
 
 
 class Attempt(Struct, omit_defaults=True, gc=False):
-    transcript: list[Entry] = []
+    transcript: list[TranscriptEntry] = []
     opening: int = 0
     """How many entries the brief wrote."""
     input_bound: int = 0
@@ -99,7 +98,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     cut_short: bool = False
     """The last call's output limit was lowered to fit the budget."""
     whole_output: bool = False
-    uses: list[Use] = []
+    uses: list[ToolCallState] = []
     repeats: dict[str, int] = {}
     most_repeats: int = 0
     seen: dict[int, None] = {}
@@ -118,21 +117,21 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     draft: Outcome | None = None
     paused: "Attempt | None" = None
     """While the verifier judges `draft`, the attempt that made it."""
-    wanted: tuple[Request, ...] = ()
+    wanted: tuple[HelpRequest, ...] = ()
     deferred: bool = False
 
 
-class Team(Struct, omit_defaults=True):
+class SupervisorState(Struct, omit_defaults=True):
     """The supervisor's side of a team's task."""
 
     began: float = 0.0
     """By the run's own clock, `State.seconds`."""
-    shortlist: Shortlisted | None = None
+    shortlist: WorkersShortlisted | None = None
     """What the routers made of its goal."""
     planned: bool = False
     deciding: str | None = None
     """The planning or reviewing task whose proposal has not been acted on."""
-    duties: int = 0
+    task_count: int = 0
     reviews: int = 0
     wants_review: bool = False
     second_pass: bool = False
@@ -153,7 +152,7 @@ class Team(Struct, omit_defaults=True):
         return self.planned and self.deciding is not None
 
 
-class Link(Struct, omit_defaults=True, gc=False):
+class SpawnLink(Struct, omit_defaults=True, gc=False):
     """What ties a task that is in no plan to the one that set it off. `kind` is a topic, or `HELP`."""
 
     kind: str
@@ -171,6 +170,110 @@ class Link(Struct, omit_defaults=True, gc=False):
     origin: Outcome | None = None
 
 
+class TaskOrigin(Struct, omit_defaults=True, gc=False):
+    """How a task came to be, where that was not by the first plan."""
+
+    parts: tuple[ResultPart, ...] = ()
+    model_planned: bool = False
+    """A model planned it or asked for it, or one of the tasks above it."""
+    late: bool = False
+    """Added by a review, or by a team's new plan after a restart. It may be repeating what an earlier task did."""
+    used_before: tuple[str, ...] = ()
+    """The `once` tools and workers that had been called by then."""
+    link: SpawnLink | None = None
+    links: int = 0
+    """How many lie between it and the plan."""
+    background: bool = False
+    """It is a subscriber's, or below one, so the answer does not wait for it."""
+    prompted_by: str = ""
+    """The taint of the model that planned or asked for it, or for a task above it."""
+
+
+class AssignmentState(Struct, omit_defaults=True, gc=False):
+    """Which worker, model and batch a task has been given."""
+
+    model_index: int = 0
+    tier: int = 0
+    hops: int = 0
+    shortlist: WorkersShortlisted | None = None
+    route: TaskRouted | None = None
+    batch_id: int = 0
+    """The number of the batch whose slot it shares while it runs."""
+    batch: int = 0
+    """How many tasks shared its last call, unless that failed for this one alone."""
+    batch_cap: int = 0
+    """Set once a batch that it was in has failed."""
+
+
+class RetryState(Struct, omit_defaults=True, gc=False):
+    """What the retry policy remembers about a task between its calls and attempts."""
+
+    failures: int = 0
+    """Counted against the attempts of the current model and worker."""
+    losses: int = 0
+    """Its calls whose worker process was lost."""
+    resets: int = 0
+    not_before: float = 0.0
+    kept: Attempt | None = None
+    pending_failure: Failure | None = None
+    """The failure of the last call, until a decision has dealt with it."""
+    retry_after: float | None = None
+    checkpoint: Value = None
+
+
+class WaitState(Struct, omit_defaults=True, gc=False):
+    """What a task has asked of people and of other workers, and their answers."""
+
+    helps: dict[str, str | Failure] | None = None
+    """By the key of each of its requests, the child that was made of it, or why none was."""
+    requests: dict[str, str] = {}
+    answers: dict[str, RequestAnswered] = {}
+    idle: bool = False
+    """It can do nothing until a person answers."""
+
+
+class GuardState(Struct, omit_defaults=True, gc=False):
+    """The guardrail verdicts on a task, the untrusted text that it has read, and its refused writes."""
+
+    verdicts: dict[str, GuardrailsChecked] = {}
+    goal_cleared: bool = False
+    taint: str = ""
+    """Where the first untrusted content came from that it read, or that went into what it was given."""
+    taint_from_below: bool = False
+    """It is in the task's result alone, and must not pass to it or its tasks if they run again."""
+    refusals: tuple[str, ...] = ()
+    written: dict[str, str] | None = None
+    """The digest of each file as it last wrote it."""
+    unwritten: dict[str, str] | None = None
+    """By file, why its last write was sent back. It can't succeed while there are any."""
+
+
+class FanState(Struct, omit_defaults=True, gc=False):
+    """The items of a `for_each` task."""
+
+    items: tuple[Ref, ...] | None = None
+    unreadable: tuple[UnreadableFile, ...] = ()
+    """Files in the scope of a `for_each` that could not be made items."""
+    expanded: bool = False
+    later: int = 0
+    """Items that have yet to be made tasks."""
+
+
+class EndState(Struct, omit_defaults=True, gc=False):
+    """What is kept of a task once it has ended, besides its outcome or failure."""
+
+    seconds: float = 0.0
+    """What the attempt that succeeded took."""
+    summary: str = ""
+    """The digest of an output that bundles many, so that those who depend on it need not read them all."""
+    partial: tuple[TranscriptEntry, ...] = ()
+    transcript: tuple[TranscriptEntry, ...] = ()
+    """Kept only in a team where another worker may read it."""
+    excused: bool = False
+    replaced_by: str | None = None
+    rolled_back: bool = False
+
+
 class TaskState(Struct, omit_defaults=True, gc=False):
     id: str
     spec: TaskSpec
@@ -179,7 +282,7 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     packet: Ref
     parent: str | None = None
     team: str | None = None
-    role: Role = "work"
+    role: TaskRole = "work"
     order: int = 0
     rank: float = 0.0
     priority: int = 0
@@ -187,93 +290,32 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     dependents: Sequence[str] = ()
     index: int | None = None
     item: Value = None
-    parts: tuple[Part, ...] = ()
     budget: Budget | None = None
-    model_planned: bool = False
-    """A model planned it or asked for it, or one of the tasks above it."""
-    late: bool = False
-    """Added by a review, or by a team's new plan after a restart. It may be repeating what an earlier task did."""
-    used_before: tuple[str, ...] = ()
-    """The `once` tools and workers that had been called by then."""
-    link: Link | None = None
-    links: int = 0
-    """How many lie between it and the plan."""
-    background: bool = False
-    """It is a subscriber's, or below one, so the answer does not wait for it."""
-    helps: dict[str, str | Failure] | None = None
-    """By the key of each of its requests, the child that was made of it, or why none was."""
 
     status: TaskStatus = "pending"
     attempts: int = 0
-    failures: int = 0
-    """Counted against the attempts of the current model and worker."""
-    model_index: int = 0
-    tier: int = 0
-    losses: int = 0
-    """Its calls whose worker process was lost."""
-    hops: int = 0
-    shortlist: Shortlisted | None = None
-    route: Routed | None = None
-    seat: int = 0
-    """The number of the batch whose slot it shares while it runs."""
-    batch: int = 0
-    """How many tasks shared its last call, unless that failed for this one alone."""
-    batch_cap: int = 0
-    """Set once a batch that it was in has failed."""
-    resets: int = 0
-    not_before: float = 0.0
     attempt: Attempt | None = None
-    kept: Attempt | None = None
     calls: tuple[int, ...] = ()
-    trouble: Failure | None = None
-    """The failure of the last call, until a decision has dealt with it."""
-    retry_after: float | None = None
-    checkpoint: Value = None
-    requests: dict[str, str] = {}
-    answers: dict[str, Answered] = {}
-    verdicts: dict[str, Checked] = {}
-    goal_cleared: bool = False
-    taint: str = ""
-    """Where the first untrusted content came from that it read, or that went into what it was given."""
-    prompted_by: str = ""
-    """The taint of the model that planned or asked for it, or for a task above it."""
-    taint_from_below: bool = False
-    """It is in the task's result alone, and must not pass to it or its tasks if they run again."""
-    refusals: tuple[str, ...] = ()
     began: float = 0.0
     """When its first attempt started or, for an item, when its fan-out did."""
-    written: dict[str, str] | None = None
-    """The digest of each file as it last wrote it."""
-    unwritten: dict[str, str] | None = None
-    """By file, why its last write was sent back. It can't succeed while there are any."""
-    idle: bool = False
-    """It can do nothing until a person answers."""
     account: Account | None = None
 
     outcome: Outcome | None = None
-    seconds: float = 0.0
-    """What the attempt that succeeded took."""
-    summary: str = ""
-    """The digest of an output that bundles many, so that those who depend on it need not read them all."""
     failure: Failure | None = None
-    partial: tuple[Entry, ...] = ()
-    transcript: tuple[Entry, ...] = ()
-    """Kept only in a team where another worker may read it."""
-    excused: bool = False
-    replaced_by: str | None = None
-    rolled_back: bool = False
 
     children: Sequence[str] = ()
     """This and `dependents` become lists when they get their first id. Most tasks never do."""
-    items: tuple[Ref, ...] | None = None
-    unreadable: tuple[Unreadable, ...] = ()
-    """Files in the scope of a `for_each` that could not be made items."""
-    expanded: bool = False
-    later: int = 0
-    """Items that have yet to be made tasks."""
     open: int = 0
     running: int = 0
-    lead: Team | None = None
+    supervisor: SupervisorState | None = None
+
+    origin: TaskOrigin = field(default_factory=TaskOrigin)
+    assignment: AssignmentState = field(default_factory=AssignmentState)
+    retry: RetryState = field(default_factory=RetryState)
+    waits: WaitState = field(default_factory=WaitState)
+    guard: GuardState = field(default_factory=GuardState)
+    fan: FanState = field(default_factory=FanState)
+    end: EndState = field(default_factory=EndState)
 
     @property
     def ended(self) -> bool:
@@ -281,35 +323,35 @@ class TaskState(Struct, omit_defaults=True, gc=False):
 
     @property
     def leaf(self) -> bool:
-        return self.kind in LEAVES
+        return self.kind in LEAF_KINDS
 
     @property
     def helping(self) -> bool:
-        return self.link is not None and self.link.kind == HELP
+        return self.origin.link is not None and self.origin.link.kind == HELP
 
     @property
     def unrouted(self) -> bool:
-        return self.route is None and bool(self.spec.capability)
+        return self.assignment.route is None and bool(self.spec.capability)
 
     @property
     def shown_worker(self) -> str:
         """Until a worker is chosen, the capability stands for it."""
-        return self.spec.capability if self.unrouted and self.spec.capability != ANY else local(self.worker)
+        return self.spec.capability if self.unrouted and self.spec.capability != ANY else local_name(self.worker)
 
-    def unmade(self) -> list[str]:
+    def pending_item_ids(self) -> list[str]:
         """The ids that a fan's later items will have."""
-        return [f"{self.id}[{index}]" for index in range(len(self.children), len(self.children) + self.later)]
+        return [f"{self.id}[{index}]" for index in range(len(self.children), len(self.children) + self.fan.later)]
 
     @property
     def judging(self) -> bool:
         return self.attempt is not None and self.attempt.paused is not None
 
 
-class Notice(Struct, gc=False):
+class PendingNotification(Struct, gc=False):
     """An event that a subscriber has yet to be given a task for."""
 
     worker: str
-    link: Link
+    link: SpawnLink
     source_worker: str
     message: str
     request: str
@@ -317,7 +359,7 @@ class Notice(Struct, gc=False):
     taint: str
 
 
-class Background(Struct, omit_defaults=True):
+class BackgroundTasks(Struct, omit_defaults=True):
     """Subscribers' tasks. The run's accounts count them, but its team has no part in them and never waits for one."""
 
     ids: list[str] = []
@@ -326,11 +368,11 @@ class Background(Struct, omit_defaults=True):
     size: int = 0
     """With all that are below them."""
     notices: int = 0
-    owed: dict[int, Notice] = {}
-    called_off: bool = False
+    owed: dict[int, PendingNotification] = {}
+    cancelled: bool = False
 
 
-class Past(Struct, omit_defaults=True):
+class TaskHistory(Struct, omit_defaults=True):
     """What outlives a child that a restart removed. Without it, restarts could go round and spend for ever."""
 
     planned_for: str
@@ -343,7 +385,7 @@ class Past(Struct, omit_defaults=True):
     tier: int = 0
 
 
-class Flight(Struct, gc=False):
+class InFlightCall(Struct, gc=False):
     """A call that has started and not ended."""
 
     started: CallStarted
@@ -356,7 +398,7 @@ class Flight(Struct, gc=False):
     reports: int = 0
 
 
-class Deed(Struct, omit_defaults=True):
+class Compensation(Struct, omit_defaults=True):
     """Something done that has a compensation."""
 
     task: str
@@ -378,7 +420,7 @@ class Deed(Struct, omit_defaults=True):
     status: Literal["done", "undone", "left"] = "done"
     background: bool = False
     tries: int = 0
-    trouble: Failure | None = None
+    pending_failure: Failure | None = None
 
 
 class OnceCall(Struct, omit_defaults=True, gc=False):
@@ -406,7 +448,7 @@ class OnceCall(Struct, omit_defaults=True, gc=False):
     """How many calls the run had started by its end."""
     mended: bool = False
     """It raised, and a later call has made that good."""
-    deed: Deed | None = None
+    compensation: Compensation | None = None
     """While its outcome is unknown, what there is to undo if a person says that it took effect."""
 
     @property
@@ -428,14 +470,14 @@ class State(Struct, omit_defaults=True):
     later: int = 0
     load: dict[str, int] = {}
     """By worker, the tasks that it has in hand. A batch counts as one."""
-    seats: int = 0
-    aboard: dict[int, int] = {}
+    last_batch_id: int = 0
+    batch_sizes: dict[int, int] = {}
     """How many tasks are running in each batch."""
-    past: dict[str, Past] = {}
+    past: dict[str, TaskHistory] = {}
     calls: int = 0
-    flights: dict[int, Flight] = {}
-    model_flights: dict[str, int] = {}
-    provider_flights: dict[str, int] = {}
+    in_flight: dict[int, InFlightCall] = {}
+    in_flight_by_model: dict[str, int] = {}
+    in_flight_by_provider: dict[str, int] = {}
     paces: dict[str, int | None] = {}
     cached_replies: int = 0
     spenders: dict[str, None] = {}
@@ -448,7 +490,7 @@ class State(Struct, omit_defaults=True):
     A model has an entry once it has replied.
     """
     asked: int = 0
-    requests: dict[str, Asked] = {}
+    requests: dict[str, RequestOpened] = {}
     refusals: dict[str, str] = {}
     notes: list[str] = []
     once_calls: dict[int, OnceCall] = {}
@@ -471,34 +513,34 @@ class State(Struct, omit_defaults=True):
     """By nested team and then by tool or worker, the tasks that have made a `once` call. It outlives a restart."""
     acted: dict[str, list[str]] = {}
     """For each routed task, the workers under which a `once` function has been called for it."""
-    deeds: list[Deed] = []
-    deeds_below: dict[str, list[int]] = {}
-    """Places in `deeds`, by team."""
-    keyed_deeds: dict[str, int] = {}
-    """Places in `deeds`, by their keys and by their ids."""
+    compensations: list[Compensation] = []
+    compensations_below: dict[str, list[int]] = {}
+    """Places in `compensations`, by team."""
+    keyed_compensations: dict[str, int] = {}
+    """Places in `compensations`, by their keys and by their ids."""
     undone_by: dict[str, str] = {}
     """By id, the deeds that other runs have undone, and which run did."""
     tasks_undone_by: dict[str, str] = {}
     """The same for the tasks that rested on them."""
     undone: dict[str, int] = {}
     """Compensations run, by task. Part of its idempotency key, since work that was undone must be done anew."""
-    holds: dict[str, ProviderHeld] = {}
+    holds: dict[str, ProviderPaused] = {}
     strikes: dict[str, int] = {}
-    breakers: dict[str, BreakerMoved] = {}
+    breakers: dict[str, BreakerChanged] = {}
     starts: dict[str, list[float]] = {}
     last_good: dict[str, Outcome] = {}
     unreadable: dict[str, str] = {}
     listings: dict[str, dict[Ref, None]] = {}
     """The files in the scope of each task that has been briefed, by folder."""
-    shown: dict[str, set[Shown]] = {}
-    tallies: dict[str, Tally] = {}
+    shown: dict[str, set[ShownPage]] = {}
+    tallies: dict[str, WorkerStats] = {}
     tainted: bool = False
     """Some task is."""
-    allowed: dict[str, Answered] = {}
+    allowed: dict[str, RequestAnswered] = {}
     """The tools and workers that a person has allowed for the rest of the run, whatever text a task has read."""
     recalled: list[str] = []
     warnings: dict[str, None] = {}
-    background: Background = field(default_factory=Background)
+    background: BackgroundTasks = field(default_factory=BackgroundTasks)
     helped: dict[str, TaskState] = {}
     """Copies of the help that succeeded, which outlive a restart of those who asked."""
     once_for: dict[str, dict[str, int]] = {}
@@ -533,15 +575,15 @@ class State(Struct, omit_defaults=True):
 
     def model(self, task: TaskState) -> tuple[str, ModelProfile]:
         worker = self.worker(task)
-        name = worker.models[min(task.model_index, len(worker.models) - 1)]
-        if task.tier and worker.tiers and not task.model_index:
-            name = worker.tiers[min(task.tier, len(worker.tiers)) - 1]
+        name = worker.models[min(task.assignment.model_index, len(worker.models) - 1)]
+        if task.assignment.tier and worker.tiers and not task.assignment.model_index:
+            name = worker.tiers[min(task.assignment.tier, len(worker.tiers)) - 1]
         # A worker that is its own verifier stays on the model that it has fallen back on.
         if task.judging and worker.verifier and worker.verifier != worker.models[0]:
             name = worker.verifier
         return name, self.policy.models[name]
 
-    def able(self, task: TaskState) -> tuple[str, ...]:
+    def capable_workers(self, task: TaskState) -> tuple[str, ...]:
         """The workers that have the capability that the task names."""
         return self.rules(self.team_of(task)).capabilities.get(task.spec.capability) or (task.spec.worker,)
 
@@ -549,7 +591,7 @@ class State(Struct, omit_defaults=True):
         most = self.policy.workers[worker].concurrency
         return most is None or self.load.get(worker, 0) < most
 
-    def lineage(self, task: TaskState) -> Iterator[TaskState]:
+    def self_and_ancestors(self, task: TaskState) -> Iterator[TaskState]:
         """The task, then each fan and team above it."""
         yield task
         while task.parent is not None:
@@ -576,13 +618,15 @@ class State(Struct, omit_defaults=True):
 
     def work(self, parent: TaskState) -> list[TaskState]:
         """The children that are not the supervisor's own duties, nor help."""
-        return [child for id in parent.children if (child := self.tasks[id]).role == "work" and child.link is None]
+        return [
+            child for id in parent.children if (child := self.tasks[id]).role == "work" and child.origin.link is None
+        ]
 
-    def standing_for(self, id: str) -> TaskState:
+    def current_task(self, id: str) -> TaskState:
         """The task itself or, if a review replaced it, its replacement."""
         task = self.tasks[id]
-        while task.replaced_by is not None:
-            task = self.tasks[task.replaced_by]
+        while task.end.replaced_by is not None:
+            task = self.tasks[task.end.replaced_by]
         return task
 
     def source_of(self, fan: TaskState) -> TaskState | None:
@@ -590,13 +634,13 @@ class State(Struct, omit_defaults=True):
         spread = fan.spec.spread
         if fan.kind != "fan" or spread is None or spread.over != "items":
             return None
-        source = self.standing_for(within(fan.team or ROOT, spread.source))
-        return source if source.expanded else None
+        source = self.current_task(qualify(fan.team or ROOT, spread.source))
+        return source if source.fan.expanded else None
 
     def packets(self, task: TaskState) -> tuple[Ref, ...]:
         if task.team is None:
             return (task.packet,)
-        if task.link is not None:
-            return (*task.link.packets, task.packet)
+        if task.origin.link is not None:
+            return (*task.origin.link.packets, task.packet)
         outer = self.packets(self.tasks[task.team]) if task.team else (self.tasks[ROOT].packet,)
         return outer if task.spec.packet is None and task.packet == outer[-1] else (*outer, task.packet)

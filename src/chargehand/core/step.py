@@ -3,13 +3,11 @@
 from collections.abc import Iterable
 
 from chargehand.contracts import events as e
-from chargehand.contracts.commands import Call, Command, Stop, TaskStatus
+from chargehand.contracts.commands import Call, Command, StopCall, TaskStatus
 from chargehand.contracts.errors import Failure
-from chargehand.contracts.plans import Outcome
-from chargehand.contracts.values import Value
-from chargehand.core.agenda import Agenda
-from chargehand.core.fold import fold
-from chargehand.core.limits import Limit
+from chargehand.contracts.plans import Outcome, Value
+from chargehand.core.apply.run import apply_event
+from chargehand.core.schedule.queues import CallTimeout, Scheduler
 from chargehand.core.state import State, TaskState
 
 START_GRACE = 60.0
@@ -21,29 +19,29 @@ _SOLE_CALLS = frozenset({"function", "brief", "model"})
 
 
 class Step:
-    def __init__(self, state: State, agenda: Agenda, now: float) -> None:
+    def __init__(self, state: State, scheduler: Scheduler, now: float) -> None:
         self.state = state
-        self.agenda = agenda
+        self.scheduler = scheduler
         self.now = now
         self.events: list[e.Event] = []
         self.commands: list[Command] = []
-        self.boarding: list[TaskState] = []
+        self.filling_batch: list[TaskState] = []
         """The tasks of the batch that is being filled."""
 
     def emit(self, event: e.Event) -> None:
-        fold(self.state, event, self.now)
+        apply_event(self.state, event, self.now)
         self.events.append(event)
         if isinstance(event, e.TaskEvent):
-            self.agenda.mark(event.task)
+            self.scheduler.mark(event.task)
 
     def record(self, event: e.Event) -> None:
         """For a decision after which its task has nothing more to decide."""
-        fold(self.state, event, self.now)
+        apply_event(self.state, event, self.now)
         self.events.append(event)
 
     def warn(self, message: str) -> None:
         if message not in self.state.warnings:
-            self.emit(e.Warned(message))
+            self.emit(e.WarningIssued(message))
 
     @property
     def next_call(self) -> int:
@@ -52,26 +50,26 @@ class Step:
     @property
     def at_rest(self) -> bool:
         """No call is in flight, and nothing waits for a time."""
-        return not self.state.flights and all(kind == "run" for kind, _ in self.agenda.timers.times)
+        return not self.state.in_flight and all(kind == "run" for kind, _ in self.scheduler.timers.times)
 
-    def start_call(self, started: e.CallStarted, command: Call, limit: Limit, *, sets_up: bool = False) -> None:
+    def start_call(self, started: e.CallStarted, command: Call, limit: CallTimeout, *, sets_up: bool = False) -> None:
         (self.record if started.kind in _SOLE_CALLS else self.emit)(started)
         self.commands.append(command)
-        self.agenda.limits[started.call] = limit
+        self.scheduler.limits[started.call] = limit
         if started.kind in ("tool", "function", "undo", "check"):
             limit.grace = START_GRACE + SETUP_GRACE * sets_up
-        if self.agenda.timed:
-            self.agenda.timers.set(("call", started.call), limit.due(self.now))
+        if self.scheduler.timed:
+            self.scheduler.timers.set(("call", started.call), limit.due(self.now))
 
     def end_call(self, event: e.CallEvent) -> None:
-        self.agenda.limits.pop(event.call, None)
-        self.agenda.timers.clear(("call", event.call))
+        self.scheduler.limits.pop(event.call, None)
+        self.scheduler.timers.clear(("call", event.call))
         self.emit(event)
 
     def stop_calls(self, calls: Iterable[int], failure: Failure) -> None:
         for call in list(calls):
-            self.commands.append(Stop(call))
-            self.end_call(e.CallFailed(self.state.flights[call].started.task, call, failure, unknown=True))
+            self.commands.append(StopCall(call))
+            self.end_call(e.CallFailed(self.state.in_flight[call].started.task, call, failure, unknown=True))
 
     def end(
         self,
@@ -94,13 +92,13 @@ class Step:
             self.stop_calls(task.calls, Failure("stopped", "Its task ended."))
         excused = status != "succeeded" and (excused or task.spec.optional)
         self.record(e.TaskEnded(task.id, status, outcome, failure, reused, excused))
-        if task.not_before:
-            self.agenda.timers.clear(("task", task.id))
-        self.agenda.met.pop(task.id, None)
+        if task.retry.not_before:
+            self.scheduler.timers.clear(("task", task.id))
+        self.scheduler.met.pop(task.id, None)
         for id in task.dependents:
-            self.agenda.mark(id)
-        if task.parent is not None and (task.parent or not task.background):
-            self.agenda.mark(task.parent)
+            self.scheduler.mark(id)
+        if task.parent is not None and (task.parent or not task.origin.background):
+            self.scheduler.mark(task.parent)
 
     def cancel_below(self, task: TaskState, failure: Failure) -> None:
         for each in reversed(list(self.state.inside(task))):
@@ -119,13 +117,13 @@ class Step:
         about: str | None = None,
         allowable: bool = False,
         earlier: tuple[int, ...] = (),
-    ) -> e.Answered | None:
+    ) -> e.RequestAnswered | None:
         """A person's answer to the question that `slot` names, which is put to them if it has not been."""
-        if slot not in task.answers and slot not in task.requests:
+        if slot not in task.waits.answers and slot not in task.waits.requests:
             request = f"r{self.state.asked + 1}"
-            self.emit(e.Asked(task.id, request, kind, slot, message, tool, detail, about, allowable, earlier))
-        return task.answers.get(slot)
+            self.emit(e.RequestOpened(task.id, request, kind, slot, message, tool, detail, about, allowable, earlier))
+        return task.waits.answers.get(slot)
 
 
-def denial(what: str, answer: e.Answered) -> Failure:
+def denial(what: str, answer: e.RequestAnswered) -> Failure:
     return Failure("denied", f"A person refused {what}{f': {answer.note}' if answer.note else '.'}")

@@ -2,17 +2,16 @@
 
 from typing import Any
 
+from chargehand.agent.schema import DIALECT, output_schema_of
 from chargehand.contracts.policies import ROOT
-from chargehand.judging.entrants import Entrant, acting
+from chargehand.judging.runner import Candidate, side_effect_tools
 from chargehand.models import Model
 from chargehand.routing import rule
-from chargehand.steps.shapes import DIALECT, shape_of
+from chargehand.spec.team import only_subscribes
+from chargehand.spec.worker import Worker, tools_of
 from chargehand.team.supervisor import Supervisor
-from chargehand.team.toolbelt import tools_of
-from chargehand.team.topics import only_subscribes
-from chargehand.team.workers import Worker
 from chargehand.tools import Tool
-from chargehand.tools.folder import Folder
+from chargehand.tools.filesystem import Folder
 
 _SEARCH = "Search the files for each fact that you need."
 
@@ -21,40 +20,40 @@ class NoBaseline(Exception):
     """The team has no fair or safe counterpart in one agent. The message says why."""
 
 
-def lone_agent(entrant: Entrant, model: Model | None, *, effects: bool) -> tuple[Supervisor, list[str]]:
+def single_agent_baseline(candidate: Candidate, model: Model | None, *, effects: bool) -> tuple[Supervisor, list[str]]:
     """One worker with all the team's tools and rules, which gets the whole goal, and notes on what it lacks."""
-    team, layout = entrant.team, entrant.layout
+    team, layout = candidate.team, candidate.layout
     cast = {
         key: each
         for key, each in layout.definitions.items()
-        if key in entrant.policy.workers and not only_subscribes(each)
+        if key in candidate.policy.workers and not only_subscribes(each)
     }
-    others = [key for key in cast if entrant.policy.workers[key].kind not in ("model", "team")]
+    others = [key for key in cast if candidate.policy.workers[key].kind not in ("model", "team")]
     workers = {key: each for key, each in cast.items() if isinstance(each, Worker) and key not in others}
     if not workers:
         raise NoBaseline("the team has no model worker for one agent to stand in for.")
-    if not effects and (names := [name for key in workers for name in acting(layout.members[key].tools)]):
+    if not effects and (names := [name for key in workers for name in side_effect_tools(layout.members[key].tools)]):
         raise NoBaseline(
             f'"{names[0]}" does more than read, so it would all be done twice. --allow-effects allows that.'
         )
-    tools, clashes = _tools(list(workers.values()), one_folder=entrant.crew.folder is not None)
-    heritages = [layout.heritages[key] for key in workers]
+    tools, clashes = _tools(list(workers.values()), one_folder=candidate.compiled.folder is not None)
+    inherited_settings = [layout.inherited_settings[key] for key in workers]
     searches = [_SEARCH] * any(isinstance(each, Folder) for each in tools)
     instructions = [*searches, *(each.instructions for each in workers.values()), team.instructions]
     agent = Worker(
         "agent",
         team.description,
         instructions=" ".join(dict.fromkeys(filter(None, instructions))),
-        rules=list(dict.fromkeys(text for each in heritages for text in each.rules)),
+        rules=list(dict.fromkeys(text for each in inherited_settings for text in each.rules)),
         tools=tools,
-        model=model or _model(entrant, workers),
-        output=_output(entrant, list(workers.values())),
+        model=model or _model(candidate, workers),
+        output=_output(candidate, list(workers.values())),
         evidence=min((each.evidence for each in workers.values()), key=("required", "optional", "off").index),
         guardrails={
-            point: list({id(code): code for each in heritages for code in each.guardrails[point]}.values())
+            point: list({id(code): code for each in inherited_settings for code in each.guardrails[point]}.values())
             for point in ("arguments", "result")
         },
-        on_untrusted="allow" if all(each.on_untrusted == "allow" for each in heritages) else "ask",
+        on_untrusted="allow" if all(each.on_untrusted == "allow" for each in inherited_settings) else "ask",
         max_turns=max(each.max_turns for each in workers.values()),
     )
     alone = Supervisor(
@@ -62,7 +61,7 @@ def lone_agent(entrant: Entrant, model: Model | None, *, effects: bool) -> tuple
         workers=[agent],
         supervise=False,
         routers=[rule(agent.name)],
-        guardrails={point: layout.heritages[ROOT].guardrails[point] for point in ("goal", "answer")},
+        guardrails={point: layout.inherited_settings[ROOT].guardrails[point] for point in ("goal", "answer")},
         cite=team.cite,
         cache=team.cache,
         budget=team.budget,
@@ -72,27 +71,27 @@ def lone_agent(entrant: Entrant, model: Model | None, *, effects: bool) -> tuple
     return alone, notes
 
 
-def _model(entrant: Entrant, workers: dict[str, Worker]) -> Model:
+def _model(candidate: Candidate, workers: dict[str, Worker]) -> Model:
     """A worker may have its own model to keep its documents from the team's provider."""
-    model = entrant.main_model
+    model = candidate.main_model
     assert model is not None
     for key, worker in workers.items():
-        own = entrant.crew.models[entrant.policy.workers[key].models[0]]
+        own = candidate.compiled.models[candidate.policy.workers[key].models[0]]
         if worker.tools and own.profile.provider != model.profile.provider:
             cause = f'what "{key}" reads goes to {own.name}, and it would go to {model.name}.'
             raise NoBaseline(f"{cause} Name a model with --baseline-model.")
     return model
 
 
-def _output(entrant: Entrant, workers: list[Worker]) -> Any:
+def _output(candidate: Candidate, workers: list[Worker]) -> Any:
     """Where no supervisor writes the answer, it is a worker's output."""
-    if entrant.team.output is not None or entrant.policy.workers[ROOT].models:
-        return entrant.team.output
-    packets = entrant.layout.plans.get(ROOT, [])
+    if candidate.team.output is not None or candidate.policy.workers[ROOT].models:
+        return candidate.team.output
+    packets = candidate.layout.plans.get(ROOT, [])
     needed = {id for each in packets for id in each.after}
     if len(last := [each for each in packets if each.id not in needed]) != 1:
         return workers[0].output if all(each.output == workers[0].output for each in workers) else None
-    own = entrant.layout.members[ROOT].takers(last[0])[0].output or shape_of(last[0].expected_output)
+    own = candidate.layout.members[ROOT].takers(last[0])[0].output or output_schema_of(last[0].expected_output)
     return own and {"$schema": DIALECT, **own.schema}
 
 

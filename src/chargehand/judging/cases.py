@@ -1,5 +1,12 @@
-"""Reads the cases of an evaluation, and says exactly what is wrong with one."""
+"""Reads the cases of an evaluation, and says exactly what is wrong with one.
 
+Finds the cases in a JSON Lines, JSON, YAML or CSV file, each with its line.
+
+The keys of a case, and the other names that data sets have for them.
+"""
+
+import csv
+import io
 import json
 import os
 import re
@@ -7,23 +14,38 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
+from chargehand.agent.plans.build import is_extension
+from chargehand.agent.plans.parse import describe_value, read_flag
+from chargehand.agent.templates import as_text
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.events import RunStatus
 from chargehand.contracts.json_data import json_data
-from chargehand.contracts.values import digest
-from chargehand.judging.case_files import Row, read_rows
-from chargehand.judging.case_keys import CHECKS, KEYS, key_of
-from chargehand.steps.packets import describe, read_flag
-from chargehand.steps.wording import as_text
-from chargehand.store.values import encode
+from chargehand.contracts.plans import digest
+from chargehand.spec.data_file import json_error, parse_json, read_document, text_of
+from chargehand.spec.document import DocumentBuilder, ParseError
+from chargehand.store.blobs import encode
 
 CasesLike = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 MOST_CASES = 10_000
 LONGEST_ID = 100
 _ENDINGS = [each for each in get_args(RunStatus) if each != "running"]
+Row = tuple[str, Any]
+"""Where a case is, as `file:line`, and its data."""
+_DELIMITERS = ",;\t|"
+_MOST_TITLES = 20
+_TEXT = ("id", "goal", "files", "regex", "judge")
+"""Never JSON, whatever they start with."""
+CHECKS = ("status", "exact", "contains", "regex", "fields", "cites", "judge")
+"""The built-in scorers. A case's key of the same name says what each looks for."""
+KEYS = ("id", "goal", "inputs", "files", "expected", *CHECKS)
+_OTHER_NAMES = {
+    **dict.fromkeys(("question", "prompt", "input"), "goal"),
+    **dict.fromkeys(("answer", "target", "expected_output", "expected_answer"), "expected"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +90,7 @@ def read_cases(given: CasesLike, scorers: Iterable[str] = ()) -> list[Case]:
     return cases
 
 
-def gaps(cases: list[Case]) -> Iterator[str]:
+def unchecked_notes(cases: list[Case]) -> Iterator[str]:
     """Notes on what the built-in scorers leave unchecked."""
     keys = dict.fromkeys(key for case in cases for key in case.data)
     if unused := [key for key in keys if key not in KEYS and not key.startswith("x-")]:
@@ -79,7 +101,7 @@ def gaps(cases: list[Case]) -> Iterator[str]:
 
 def _data(raw: object) -> dict[str, Any]:
     if not isinstance(raw, Mapping):
-        raise ConfigError(f"a case must be a mapping with a goal, not {describe(raw)}.")
+        raise ConfigError(f"a case must be a mapping with a goal, not {describe_value(raw)}.")
     try:
         plain: dict[str, Any] = json.loads(encode(json_data(dict(raw), "case")))
     except ValueError as error:
@@ -100,13 +122,15 @@ def _data(raw: object) -> dict[str, Any]:
 def _case(data: dict[str, Any], place: str, folder: Path, scorers: list[str], seen: Counter[str]) -> Case:
     goal, id, inputs, files = (data.get(key) for key in ("goal", "id", "inputs", "files"))
     if not isinstance(goal, str) or not goal.strip():
-        raise ConfigError(f"a case needs a goal, as text, and this one's is {describe(goal or None)}.")
+        raise ConfigError(f"a case needs a goal, as text, and this one's is {describe_value(goal or None)}.")
     if id is not None and (type(id) not in (str, int) or not 0 < len(str(id).strip()) <= LONGEST_ID):
-        raise ConfigError(f"id must be text of up to {LONGEST_ID} characters, not {describe(id)}.")
+        raise ConfigError(f"id must be text of up to {LONGEST_ID} characters, not {describe_value(id)}.")
     if not isinstance(inputs, dict | None):
-        raise ConfigError(f'inputs must be a mapping, such as {{"year": 2026}}, not {describe(inputs)}.')
+        raise ConfigError(f'inputs must be a mapping, such as {{"year": 2026}}, not {describe_value(inputs)}.')
     if files is not None and not (isinstance(files, str) and os.path.isdir(folder / os.path.expanduser(files))):
-        raise ConfigError(f"files must be a folder, relative to the file of cases, and {describe(files)} is not one.")
+        raise ConfigError(
+            f"files must be a folder, relative to the file of cases, and {describe_value(files)} is not one."
+        )
     checks = {name: _wanted(name, value) for name, value in _checks(data, scorers).items()}
     asked = json.dumps([goal, inputs, files], sort_keys=True)
     seen[asked] += 1
@@ -147,7 +171,7 @@ def _wanted(name: str, value: Any) -> Any:
         return value
     if name == "fields":
         if not isinstance(value, dict) or not value:
-            raise ConfigError(f'fields must be a mapping, such as {{"office": "Lisbon"}}, not {describe(value)}.')
+            raise ConfigError(f'fields must be a mapping, such as {{"office": "Lisbon"}}, not {describe_value(value)}.')
         return value
     if name == "cites" and (isinstance(value, bool) or str(value).lower() in ("true", "false", "yes", "no")):
         return read_flag(name, value)
@@ -178,5 +202,95 @@ def _listed(name: str, value: Any) -> list[Any]:
 def _texts(name: str, values: list[Any]) -> list[str]:
     for each in values:
         if isinstance(each, dict | list | None) or not as_text(each).strip():
-            raise ConfigError(f"{name} takes some text, or a list of texts, and not {describe(each)}.")
+            raise ConfigError(f"{name} takes some text, or a list of texts, and not {describe_value(each)}.")
     return list(map(as_text, values))
+
+
+def read_rows(path: Path) -> list[Row]:
+    try:
+        text, suffix = text_of(path), path.suffix.lower()
+        if suffix in (".csv", ".tsv"):
+            return [(f"{path}:{line}", data) for line, data in _table(text)]
+        first, _, rest = text.strip().partition("\n")
+        one_a_line = first.startswith("{") and json_error(first) is None and rest.strip()
+        if one_a_line or (suffix in (".jsonl", ".ndjson") and first[:1] not in ("", "[") and json_error(text)):
+            lines = enumerate(text.split("\n"), 1)
+            return [(f"{path}:{number}", _json(line, number)) for number, line in lines if line.strip()]
+    except ParseError as error:
+        raise ConfigError(f"{path}:{error.line}: {error}") from None
+    return _document(path)
+
+
+def _document(path: Path) -> list[Row]:
+    document = read_document(path)
+    data, start = document.data, list[str]()
+    if isinstance(data, dict) and "cases" in data:
+        for key in data:
+            if key != "cases" and not is_extension(key):
+                raise document.error([key], f'unknown key "{key}". The file has only "cases".')
+        data, start = data["cases"], ["cases"]
+    if not isinstance(data, list):
+        return [(document.where(start), data)]
+    return [(document.where([*start, index]), each) for index, each in enumerate(data)]
+
+
+def _json(text: str, line: int) -> Any:
+    try:
+        if fault := json_error(text):
+            raise fault
+        builder = DocumentBuilder()
+        parse_json(text, builder)  # for its limits, and to refuse a repeated key
+    except ParseError as error:
+        raise ParseError(line, str(error)) from None
+    return json.loads(text, strict=False)
+
+
+def _table(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    above, delimiter, header = _header(text)
+    source = io.StringIO(text)
+    reader = csv.reader(islice(source, above, None), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = above + 1
+    try:
+        for cells in reader:
+            filled = {place: cell.strip() for place, cell in enumerate(cells) if cell.strip()}
+            if filled and max(filled) >= len(header):
+                raise ParseError(line, f"it has more cells than the header. Quote a cell that has {delimiter!r} in it.")
+            names = {place: header[place] or f"column {place + 1}" for place in filled}
+            if filled and names != filled:
+                yield line, {names[place]: _cell(names[place], cell, line) for place, cell in filled.items()}
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise ParseError(line, f'not valid CSV: {error}. A " inside a quoted cell is written twice.') from None
+
+
+def _header(text: str) -> tuple[int, str, list[str]]:
+    """The number of lines down to the row that names a goal, the delimiter with which it does, and its names."""
+    for number, line in enumerate(islice(io.StringIO(text), _MOST_TITLES), 1):
+        for delimiter in _DELIMITERS:
+            names = [
+                each.strip() for each in next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
+            ]
+            if "goal" in map(key_of, names):
+                if len(set(filter(None, names))) < sum(map(bool, names)):
+                    raise ParseError(number, "two columns have the same name. Rename one.")
+                return number, delimiter, names
+    raise ParseError(1, 'there is no column named "goal". Name the columns in the first row.')
+
+
+def _cell(column: str, text: str, line: int) -> Any:
+    key = key_of(column)
+    if key in ("inputs", "fields"):
+        return _json(text, line)
+    return _json(text, line) if key not in _TEXT and text[0] in "[{" and json_error(text) is None else text
+
+
+def key_of(spelled: str, beside: Iterable[str] = ()) -> str:
+    """Another name stands for a key only where the key itself is not `beside` it."""
+    name = _plain(spelled)
+    if name in _OTHER_NAMES and _OTHER_NAMES[name] not in map(_plain, beside):
+        return _OTHER_NAMES[name]
+    return name if name in KEYS else spelled.strip()
+
+
+def _plain(spelled: str) -> str:
+    return "_".join(spelled.lower().split())

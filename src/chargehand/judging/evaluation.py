@@ -1,37 +1,64 @@
-"""Scores a team on cases, beside one agent."""
+"""Scores a team on cases, beside one agent.
 
+Runs and scores every case, several at a time, for the team and for its baseline.
+"""
+
+import asyncio
 import os
+from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
+from msgspec.structs import replace
 
+from chargehand.agent.templates import safe_preview
 from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.events import RequestKind
 from chargehand.contracts.limits import Budget, amount, count, seconds
-from chargehand.contracts.values import digest
-from chargehand.judging.baseline import NoBaseline, lone_agent
-from chargehand.judging.cases import CasesLike, gaps, read_cases
-from chargehand.judging.entrants import Entrant, altered, enter
-from chargehand.judging.judge import judge_team
-from chargehand.judging.reports import Evaluation, Gates, saved_scores, totals
-from chargehand.judging.running import Running
-from chargehand.judging.scoring import Scorer, Scoring, find_scorers
-from chargehand.judging.sittings import Sitting, write
-from chargehand.judging.spending import Purse, total_usage
+from chargehand.contracts.messages import Usage
+from chargehand.contracts.plans import digest
+from chargehand.contracts.results import Result
+from chargehand.core.recovery.retry import CORRECTABLE
+from chargehand.judging.baseline import NoBaseline, single_agent_baseline
+from chargehand.judging.cases import Case, CasesLike, read_cases, unchecked_notes
+from chargehand.judging.report import CaseResult, Check, Evaluation, ScoredRun, Thresholds, saved_scores, totals
+from chargehand.judging.runner import (
+    BudgetExhausted,
+    Candidate,
+    EvalSession,
+    SpendTracker,
+    TimedResult,
+    copy_with,
+    make_candidate,
+    total_usage,
+    write_json,
+)
+from chargehand.judging.scorers import answer_of
+from chargehand.judging.scoring import Scorer, ScorerRunner, find_scorers, judge_inputs, judge_score, judge_team
 from chargehand.models import resolve
-from chargehand.team.blocking import block_on
-from chargehand.team.caps import run_budget
-from chargehand.team.casting import Casting, Named
-from chargehand.team.definition import PlanLike
-from chargehand.team.layout import Layout
-from chargehand.team.session import Location
+from chargehand.process.loop import block_on
+from chargehand.spec.compile import TeamCompiler
+from chargehand.spec.inheritance import ModelResolver, ModelSpec
+from chargehand.spec.team import PlanLike, run_budget
+from chargehand.store.blobs import encode
+from chargehand.store.database import StoreLocation
+from chargehand.store.redaction import Redactor
 from chargehand.team.supervisor import Supervisor
 from chargehand.trace.unmetered import cap_notices
 
 PARALLEL = 4
 MOST_PARALLEL = 64
+LONGEST_REASON = 500
+_POOR_ANSWERS = CORRECTABLE | {
+    *("cannot", "refusal", "loop", "blocked", "denied", "budget", "no_majority", "nothing", "routing"),
+    *("max_turns", "max_replans", "max_requests", "max_tasks"),
+}
+Job = tuple[Case, str]
+"""A case, and who takes it: `team` or `baseline`."""
 
 
 def evaluate(
@@ -40,24 +67,24 @@ def evaluate(
     *,
     scorers: Sequence[str | Scorer] = (),
     scorer_timeout: float | str = 60,
-    judge_model: Named = None,
+    judge_model: ModelSpec = None,
     baseline: bool = True,
-    baseline_model: Named = None,
+    baseline_model: ModelSpec = None,
     allow_effects: bool = False,
     min_score: float | None = None,
-    against: Location = None,
+    against: StoreLocation = None,
     tolerance: float = 0,
     match_baseline: bool = False,
-    save: Location = None,
+    save: StoreLocation = None,
     id: str | None = None,
     plan: PlanLike | None = None,
-    model: Named = None,
-    files: Location = None,
+    model: ModelSpec = None,
+    files: StoreLocation = None,
     budget: Budget | None = None,
     total: Budget | None = None,
     parallel: int | None = None,
     deps: Any = None,
-    store: Location = None,
+    store: StoreLocation = None,
     progress: Callable[[str], None] = lambda line: None,
 ) -> Evaluation:
     """Runs the team on each case, and one agent too. `docs/evaluation.md` has every keyword.
@@ -66,65 +93,65 @@ def evaluate(
     """
     _check(team, budget, total, min_score=min_score, tolerance=tolerance)
     named = find_scorers(scorers)
-    scoring, read = Scoring(named, seconds("The scorers' timeout", scorer_timeout)), read_cases(cases, named)
+    scoring, read = ScorerRunner(named, seconds("The scorers' timeout", scorer_timeout)), read_cases(cases, named)
     # What the team remembered of one case would help it with the next, and with the same one next time.
-    team, model = altered(team, memory=False), None if model is None else resolve(model)
+    team, model = copy_with(team, memory=False), None if model is None else resolve(model)
     folder = files or (read[0].files if all(each.files for each in read) else None)
-    entrant = enter(Layout(team, folder, plan), Casting(model), budget)
-    entrants, notes = {"team": entrant}, list[str]()
+    candidate = make_candidate(TeamCompiler(team, folder, plan), ModelResolver(model), budget)
+    candidates, notes = {"team": candidate}, list[str]()
     try:
         if baseline:
-            alone, notes = lone_agent(
-                entrant, resolve(baseline_model) if baseline_model else None, effects=allow_effects
+            alone, notes = single_agent_baseline(
+                candidate, resolve(baseline_model) if baseline_model else None, effects=allow_effects
             )
-            entrants["baseline"] = enter(Layout(alone, folder, None), Casting(None), budget)
+            candidates["baseline"] = make_candidate(TeamCompiler(alone, folder, None), ModelResolver(None), budget)
     except NoBaseline as reason:
         notes.append(f"There is no baseline: {reason}")
-    if match_baseline and "baseline" not in entrants:
+    if match_baseline and "baseline" not in candidates:
         raise ConfigError(f"The team can't be held to a baseline. {notes[0] if notes else 'It is turned off.'}")
     if any("judge" in each.checks for each in read):
-        judge = judge_team(judge_model or model or entrant.main_model)
-        entrants["judge"] = enter(Layout(judge, None, None), Casting(None), budget)
-    for each in entrants.values():
+        judge = judge_team(judge_model or model or candidate.main_model)
+        candidates["judge"] = make_candidate(TeamCompiler(judge, None, None), ModelResolver(None), budget)
+    for each in candidates.values():
         run_budget(each.policy, total)
-    notes += () if scoring.own else gaps(read)
+    notes += () if scoring.own else unchecked_notes(read)
     source = os.path.abspath(cases) if isinstance(cases, str | os.PathLike) else [each.asked for each in read]
-    sitting = Sitting(store, "eval", digest(source, team.name, entrant.fingerprint), id, deps)
-    reference, before = (None, None) if against is None else saved_scores(against, sitting.folder)
+    session = EvalSession(store, "eval", digest(source, team.name, candidate.fingerprint), id, deps)
+    reference, before = (None, None) if against is None else saved_scores(against, session.folder)
     if before is not None and not any(each.digest in before for each in read):
         raise ConfigError(f"{against} has no result for any of these cases with these scorers. Save new results.")
     _check_target(save, source)
-    width = _width(parallel, entrants)
+    width = _width(parallel, candidates)
 
-    progress(f"{'Going on with e' if sitting.statuses else 'E'}valuation {sitting.id}.")
-    for notice in cap_notices(entrant.policy, run_budget(entrant.policy, entrant.budget, total)):
+    progress(f"{'Going on with e' if session.statuses else 'E'}valuation {session.id}.")
+    for notice in cap_notices(candidate.policy, run_budget(candidate.policy, candidate.budget, total)):
         progress(f"warning: {notice}")
-    running = Running(
-        sitting, Purse(sitting, total or Budget(), deps), scoring, entrants, plan, sitting.redact, progress
+    running = EvalRunner(
+        session, SpendTracker(session, total or Budget(), deps), scoring, candidates, plan, session.redact, progress
     )
     results = block_on(running.all(read, width))
-    gates = Gates(min_score, before, tolerance, match_baseline)
+    gates = Thresholds(min_score, before, tolerance, match_baseline)
     (regressions, remarks), failures = gates.verdict(results), gates.failures(results)
     waits = any(run.unfinished for each in results for run in (each.team, each.baseline) if run)
     evaluation = Evaluation(
-        id=sitting.id,
+        id=session.id,
         name=team.name,
         status="regressed" if regressions else "failed" if failures else "waiting" if waits else "passed",
         team=totals([each.team for each in results]),
-        baseline=totals([each.baseline for each in results if each.baseline]) if "baseline" in entrants else None,
+        baseline=totals([each.baseline for each in results if each.baseline]) if "baseline" in candidates else None,
         judge=total_usage(running.judged.values()),
         regressions=tuple(regressions),
         failures=tuple(failures),
         notes=(*notes, *remarks),
         cases=tuple(results),
-        path=str(sitting.folder / f"{sitting.id}.json"),
+        path=str(session.folder / f"{session.id}.json"),
     )
     # Saved over the results that it fell short of, a regression would pass the next time.
     for target in filter(None, (evaluation.path, save)):
         if evaluation.status == "passed" or not _same_file(target, reference):
-            write(Path(target).expanduser(), msgspec.json.format(msgspec.json.encode(evaluation)) + b"\n")
+            write_json(Path(target).expanduser(), msgspec.json.format(msgspec.json.encode(evaluation)) + b"\n")
     if not waits:
-        sitting.finish()
+        session.finish()
     return evaluation
 
 
@@ -140,7 +167,7 @@ def _check(team: object, budget: object, total: object, **shares: float | None) 
             raise ConfigError(f"{name} must be from 0 to 1, such as 0.8, not {share:g}.")
 
 
-def _check_target(save: Location, cases: object) -> None:
+def _check_target(save: StoreLocation, cases: object) -> None:
     if save is None:
         return
     path = Path(save).expanduser()
@@ -150,17 +177,167 @@ def _check_target(save: Location, cases: object) -> None:
         raise ConfigError(f"{save} is the file of cases. Save the results under another name.")
 
 
-def _same_file(one: str | os.PathLike[str], other: Location) -> bool:
+def _same_file(one: str | os.PathLike[str], other: StoreLocation) -> bool:
     with suppress(OSError):
         return other is not None and os.path.samefile(os.path.expanduser(one), os.path.expanduser(other))
     return False
 
 
-def _width(parallel: int | None, entrants: dict[str, Entrant]) -> int:
+def _width(parallel: int | None, candidates: dict[str, Candidate]) -> int:
     """The embedded model takes one call at a time, and runs that queued for it would all seem slow."""
     if parallel is None:
-        providers = {profile.provider for each in entrants.values() for profile in each.policy.models.values()}
+        providers = {profile.provider for each in candidates.values() for profile in each.policy.models.values()}
         return 1 if "local" in providers else PARALLEL
     if count("parallel", parallel) > MOST_PARALLEL:
         raise ConfigError(f"parallel can be at most {MOST_PARALLEL}, not {parallel:,}.")
     return parallel
+
+
+@dataclass
+class EvalRunner:
+    session: EvalSession
+    spend_tracker: SpendTracker
+    scoring: ScorerRunner
+    candidates: dict[str, Candidate]
+    """The `team` and, where there are any, the `baseline` and the `judge`."""
+    plan: PlanLike | None
+    redact: Redactor
+    on_progress: Callable[[str], None]
+    judged: dict[str, Usage] = field(default_factory=dict)
+    _scored: dict[tuple[str, str], ScoredRun] = field(default_factory=dict)
+
+    async def all(self, cases: list[Case], parallel: int) -> list[CaseResult]:
+        jobs = deque((case, who) for case in cases for who in self.candidates if who != "judge")
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self.scoring.close)
+            await self.scoring.open()
+            # Held open, a model that the runs share is loaded once.
+            if not isinstance(model := self.candidates["team"].model, str | None):
+                await model.open()
+                stack.push_async_callback(model.close)
+            self.session.begin()
+            # When a share of the total is too small for a run, the rest go one at a time, with all that is left.
+            for width in dict.fromkeys((parallel, 1)):
+                await self._side_by_side(jobs, min(width, len(jobs)))
+            self.spend_tracker.width = 0
+            for job in jobs:
+                if not await self._done(job):
+                    self._scored[job[0].id, job[1]] = self._unpaid(job)
+        scored = self._scored
+        return [
+            CaseResult(each.id, each.digest, scored[each.id, "team"], scored.get((each.id, "baseline")))
+            for each in cases
+        ]
+
+    async def _side_by_side(self, jobs: deque[Job], width: int) -> None:
+        self.spend_tracker.width, short = width, list[Job]()
+
+        async def lane() -> None:
+            while jobs and not short:
+                if not await self._done(job := jobs.popleft()):
+                    short.append(job)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(width):
+                    group.create_task(lane())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        jobs.extendleft(reversed(short))
+
+    def _id(self, job: Job) -> str:
+        case, who = job
+        label = "-".join([case.id] * case.named + [who] * (who != "team"))
+        return self.session.run_id(label, digest(case.asked, str(case.files), self.candidates[who].fingerprint))
+
+    async def _done(self, job: Job) -> bool:
+        """False if the total budget did not reach."""
+        case, who = job
+        candidate, plan = self.candidates[who], self.plan if who == "team" else None
+        files, inputs = case.files or self.candidates["team"].layout.folder, case.data.get("inputs")
+        try:
+            ran = await self.spend_tracker.run(
+                candidate, self._id(job), case.data["goal"], plan, files=files, inputs=inputs
+            )
+            scored = self._scored[case.id, who] = await self._score(case, ran)
+        except BudgetExhausted:
+            return False
+        except ConfigError as error:
+            raise ConfigError(f'Case "{case.id}": {error}') from None
+        verdict = "waits" if scored.unfinished else "passed" if scored.score == 1 else "failed"
+        self.on_progress(f"{case.id}{' (baseline)' * (who != 'team')} {verdict}")
+        return True
+
+    async def _score(self, case: Case, ran: TimedResult) -> ScoredRun:
+        result = ran.result
+        asks = any(each.kind in get_args(RequestKind) for each in result.waiting)
+        if _may_go_on(result) and not (asks and "waiting" in case.checks.get("status", ())):
+            return _unscored(ran, _cause(result))
+        answer = answer_of(result)
+        exact = answer_of(ran.exact)
+        scores = await self.scoring.scores(case, ran.exact, exact)
+        if exact != answer:
+            # These quote the start of the answer, and a secret that is cut in two can't be redacted.
+            for name in scores.keys() & {"exact", "fields"}:
+                scores[name] = (scores[name][0], "does not match" * (scores[name][0] < 1))
+        if result.status == "waiting":
+            scores.setdefault("status", (0.0, "it did not end within its caps"))
+        crashed, cause = _crashed(result) and result.status not in case.checks.get("status", ()), _cause(result)
+        if "judge" in case.checks and answer is not None:
+            goal, inputs = judge_inputs(case, answer)
+            candidate = self.candidates["judge"]
+            id = f"{result.id}.judge-{digest(goal, encode(inputs), candidate.fingerprint)[:10]}"
+            ruled = (await self.spend_tracker.run(candidate, id, goal, inputs=inputs)).result
+            self.judged[id] = ruled.usage
+            if _may_go_on(ruled):
+                return _unscored(ran, f"The judge waits: {_cause(ruled)}")
+            scores["judge"] = judge_score(ruled)
+            crashed = crashed or _crashed(ruled)
+        checks = tuple(Check(name, score, self._fit(reason)) for name, (score, reason) in scores.items())
+        score = min(each.score for each in checks)
+        return replace(_unscored(ran, cause), unfinished=False, checks=checks, score=score, crashed=crashed)
+
+    def _unpaid(self, job: Job) -> ScoredRun:
+        cause = "The total budget is used up."
+        if (id := self._id(job)) in self.session.statuses:
+            return _unscored(self.session.read(id), cause)
+        return ScoredRun(run=None, status="pending", cause=cause, unfinished=True)
+
+    def _fit(self, reason: str) -> str:
+        return safe_preview(self.redact(reason), LONGEST_REASON)
+
+
+def _unscored(ran: TimedResult, cause: str) -> ScoredRun:
+    result, seconds, _ = ran
+    return ScoredRun(
+        run=result.id,
+        status=result.status,
+        cause=cause,
+        unfinished=True,
+        output=result.output,
+        usage=result.usage,
+        seconds=seconds,
+        unmetered=result.unmetered,
+    )
+
+
+def _crashed(result: Result[Any]) -> bool:
+    """Whether the run fell short for any cause but a worker's own poor answer, or a limit that it was given."""
+    if result.status in ("succeeded", "waiting"):
+        return False
+    dead = [task for task in result.dead if not task.optional]
+    # A team or a fan-out only repeats the failures of its tasks.
+    parents = {task.id.rpartition("[" if task.id.endswith("]") else "/")[0] for task in dead}
+    causes = [task.error for task in dead if task.id not in parents] or [result.error]
+    return any(cause is None or cause.kind not in _POOR_ANSWERS for cause in causes)
+
+
+def _may_go_on(result: Result[Any]) -> bool:
+    """A run that has used up its own caps has had its chance."""
+    return result.status == "waiting" and not any(each.kind == "budget" for each in result.waiting)
+
+
+def _cause(result: Result[Any]) -> str:
+    if result.waiting:
+        return f"{result.waiting[0].kind.replace('_', ' ')}: {result.waiting[0].message}"
+    return result.error.message if result.error else ""

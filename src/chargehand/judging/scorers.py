@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from chargehand.agent.evidence.citations import NO_EVIDENCE, without_labels
+from chargehand.agent.evidence.quotes import TASK_SOURCE, normalize_quote
+from chargehand.agent.output import extract_json
+from chargehand.agent.schema import InvalidValue
+from chargehand.agent.templates import as_text, compact_json, preview
 from chargehand.contracts.results import Result
-from chargehand.steps.citing import NO_EVIDENCE, without_labels
-from chargehand.steps.evidence import HANDED, plain
-from chargehand.steps.loose_json import unwrap
-from chargehand.steps.shapes import Invalid
-from chargehand.steps.wording import as_text, compact, preview
 
 Score = tuple[float, str]
 _MISSING = object()
@@ -62,7 +62,7 @@ def fields(answer: Any, wanted: dict[str, Any]) -> Score:
 
 def cites(result: Result[Any], wanted: bool | list[str]) -> Score:
     """A quote of the goal itself is no source."""
-    cited = [each for each in result.citations if each.source != HANDED]
+    cited = [each for each in result.citations if each.source != TASK_SOURCE]
     if isinstance(wanted, bool):
         return (1.0, "") if bool(cited) == wanted else (0.0, f"cites {cited[0].label if cited else 'nothing'}")
     places = {place for each in cited for place in (each.source, each.label)}
@@ -78,20 +78,20 @@ def _share(wanted: list[Any], wrong: list[str]) -> Score:
 
 
 def _shown(value: Any) -> str:
-    return preview(compact(value), 80)
+    return preview(compact_json(value), 80)
 
 
 def _as_data(answer: Any) -> Any:
     """One agent may write as JSON text what a team gives as data."""
     if isinstance(answer, str):
-        with suppress(Invalid):
-            return unwrap(answer)
+        with suppress(InvalidValue):
+            return extract_json(answer)
     return answer
 
 
 def _folded(text: str) -> str:
     """The form in which both an answer and what is wanted of it are compared."""
-    folded = _POINT_ZERO.sub(r"\1", plain(text).casefold())
+    folded = _POINT_ZERO.sub(r"\1", normalize_quote(text).casefold())
     return folded.removesuffix(".").rstrip() or folded
 
 

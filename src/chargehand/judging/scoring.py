@@ -1,4 +1,7 @@
-"""Puts a run's answer to its case's scorers, each where it can be stopped."""
+"""Puts a run's answer to its case's scorers, each where it can be stopped.
+
+A model as a scorer. Each of its rulings is a run, so it has a deadline and a cap, and is paid for once.
+"""
 
 import asyncio
 import inspect
@@ -9,15 +12,19 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from chargehand.agent.templates import prompt
 from chargehand.contracts.errors import ChargehandError, ConfigError, suggest
 from chargehand.contracts.results import Result
 from chargehand.judging import scorers
-from chargehand.judging.case_keys import CHECKS
-from chargehand.judging.cases import Case
+from chargehand.judging.cases import CHECKS, Case
 from chargehand.judging.scorers import Score
-from chargehand.team.references import is_reference, look_up
-from chargehand.tools.callables import name_of
-from chargehand.tools.pool import Runner
+from chargehand.process.callables import name_of
+from chargehand.process.executor import FunctionExecutor
+from chargehand.routing import rule
+from chargehand.spec.imports import is_reference, look_up
+from chargehand.spec.inheritance import ModelSpec
+from chargehand.spec.worker import Worker
+from chargehand.team.supervisor import Supervisor
 
 Scorer = Callable[..., Any]
 
@@ -44,10 +51,10 @@ def find_scorers(given: Sequence[str | Scorer]) -> dict[str, Scorer | None]:
     return found
 
 
-class Scoring:
+class ScorerRunner:
     def __init__(self, named: Mapping[str, Scorer | None], timeout: float) -> None:
         self.own = {name: function for name, function in named.items() if function is not None}
-        self._timeout, self._runner = timeout, Runner()
+        self._timeout, self._runner = timeout, FunctionExecutor()
 
     async def open(self) -> None:
         """Raises ConfigError for a scorer that can't be sent to another process."""
@@ -102,3 +109,28 @@ def _score(returned: Any) -> Score:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
         return 0.0, f"the scorer returned {returned!r:.60}, and not True, False or a number from 0 to 1"
     return float(value), str(reason or "")
+
+
+def judge_team(model: ModelSpec) -> Supervisor:
+    judge = Worker(
+        "judge",
+        instructions=prompt("judge"),
+        model=model,
+        output={"reason": "string", "passes": "boolean"},
+        evidence="off",
+    )
+    return Supervisor("judge", workers=[judge], supervise=False, routers=[rule(judge.name)])
+
+
+def judge_inputs(case: Case, answer: Any) -> tuple[str, dict[str, Any]]:
+    """The judge's goal and inputs. It is not told whose answer this is."""
+    expected = {"expected": case.data["expected"]} if "expected" in case.data else {}
+    inputs = {"question": case.data["goal"], **expected, "answer": answer}
+    return f"Does the answer meet this standard? {case.checks['judge']}", inputs
+
+
+def judge_score(result: Result[Any]) -> Score:
+    if result.status != "succeeded" or result.output is None:
+        cause = result.error.message if result.error else "; ".join(each.message for each in result.waiting)
+        return 0.0, f"the judge gave no ruling: {cause}"
+    return float(result.output["passes"]), result.output["reason"]

@@ -3,7 +3,7 @@
 from chargehand.contracts.limits import ModelProfile
 from chargehand.contracts.messages import Message, ModelError, ModelReply, ModelRequest, ToolCall, Usage
 from chargehand.models.protocol import Model, Progress
-from chargehand.models.specs import resolve
+from chargehand.models.registry import resolve
 
 __all__ = [
     "Message",

@@ -7,11 +7,11 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from chargehand.contracts.messages import Message, ModelError, ModelRequest
-from chargehand.models.prices import Tokens
+from chargehand.models.pricing import TokenCounts
 from chargehand.models.protocol import Progress
 from chargehand.models.providers import Endpoint
 
-Finish = Literal["stop", "length", "refusal"]
+FinishReason = Literal["stop", "length", "refusal"]
 CHARS_PER_TOKEN = 4
 IDLE_SECONDS = 120.0
 _PROGRESS_SECONDS = 0.1
@@ -26,13 +26,13 @@ _NEVER_CONNECTED = {
 }
 
 
-class Answer(Struct, frozen=True):
+class ProviderReply(Struct, frozen=True):
     message: Message
-    finish: Finish
-    tokens: Tokens | None
+    finish: FinishReason
+    tokens: TokenCounts | None
 
 
-class Watch:
+class ProgressMonitor:
     """Reports a call's progress, and moves its deadline on while the model writes.
 
     A model may think in silence for the whole timeout. Once it has begun to write, a shorter silence is a stall.
@@ -63,12 +63,12 @@ class Watch:
 class Connection(Protocol):
     """One provider's client, tied to one event loop."""
 
-    async def call(self, request: ModelRequest, watch: Watch) -> Answer: ...
+    async def call(self, request: ModelRequest, watch: ProgressMonitor) -> ProviderReply: ...
 
     async def close(self) -> None: ...
 
 
-def unreachable(endpoint: Endpoint, error: BaseException) -> ModelError:
+def connection_error(endpoint: Endpoint, error: BaseException) -> ModelError:
     """The failure of a request that got no answer. Unless it never connected, the server may have worked on it."""
     causes = [error]
     while cause := causes[-1].__cause__ or causes[-1].__context__:

@@ -7,9 +7,8 @@ from typing import Any
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import ModelProfile
 from chargehand.contracts.messages import ModelError, ModelReply, ModelRequest, Usage
-from chargehand.models.connection import Connection, Watch
-from chargehand.models.prices import Listing, Tokens, look_up
-from chargehand.models.profiles import profile_of
+from chargehand.models.connection import Connection, ProgressMonitor
+from chargehand.models.pricing import PriceEntry, TokenCounts, look_up, profile_of
 from chargehand.models.protocol import Progress
 from chargehand.models.providers import Endpoint, Provider
 
@@ -47,7 +46,7 @@ class HostedModel:
         return profile_of(Endpoint(self._provider), self._model, self._listing, self.overrides)
 
     @cached_property
-    def _listing(self) -> Listing | None:
+    def _listing(self) -> PriceEntry | None:
         if {"price", "context_tokens"} <= self.overrides.keys():
             return None
         return look_up(Endpoint(self._provider), self._model)
@@ -81,7 +80,7 @@ class HostedModel:
         if shared is None or shared.opened is None:
             raise ModelError("bad_request", f"{self.name} is not open on this event loop. Await its open() first.")
         endpoint, connection = shared.opened
-        watch = Watch(request, progress, self.profile.timeout)
+        watch = ProgressMonitor(request, progress, self.profile.timeout)
         try:
             async with watch.deadline:
                 answer = await connection.call(request, watch)
@@ -101,17 +100,17 @@ class HostedModel:
         refused = self._refused.setdefault(endpoint.url, set())
         try:
             if self._provider.modules:
-                from chargehand.models.direct.connection import DirectConnection
+                from chargehand.models.pydantic_ai.client import PydanticAIConnection
 
-                return endpoint, await DirectConnection.open(endpoint, self._model, self.profile.timeout)
-            from chargehand.models.chat.connection import ChatConnection
+                return endpoint, await PydanticAIConnection.open(endpoint, self._model, self.profile.timeout)
+            from chargehand.models.openai_chat.client import ChatConnection
 
             return endpoint, ChatConnection(endpoint, self._model, refused)
         except Exception as error:
             reason = endpoint.scrub(str(error) or type(error).__name__)
         raise ConfigError(f'The model "{self.name}" can\'t be opened: {reason}')
 
-    def _failure(self, error: Exception, endpoint: Endpoint, watch: Watch) -> ModelError:
+    def _failure(self, error: Exception, endpoint: Endpoint, watch: ProgressMonitor) -> ModelError:
         if watch.deadline.expired():
             error = ModelError("timeout", f"{endpoint.label} wrote nothing for {watch.patience:g} s.", billed=True)
         elif not isinstance(error, ModelError):
@@ -126,7 +125,7 @@ class HostedModel:
             error.kind, f"{self.name}: {message}", retry_after=error.retry_after, billed=error.billed or watch.accepted
         )
 
-    def _cost(self, tokens: Tokens) -> float | None:
+    def _cost(self, tokens: TokenCounts) -> float | None:
         price = self.profile.price
         if price and "price" in self.overrides:
             return price.of(tokens.input, tokens.output)

@@ -17,14 +17,14 @@ _FILES_KEPT_BACK = 256
 
 
 @cache
-def trust() -> SSLContext:
+def ssl_context() -> SSLContext:
     """Shared, since loading the certificates takes 50 ms and each client would do it again."""
     import httpx2
 
     return httpx2.create_ssl_context()
 
 
-def allow_sockets() -> int:
+def raise_socket_limit() -> int:
     """Raises the process's soft limit on open files, and returns how many sockets then fit beside its other files."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY:

@@ -1,5 +1,9 @@
-"""The one interface that every model stands behind."""
+"""The one interface that every model stands behind.
 
+Separates the thinking that some models write ahead of their answer.
+"""
+
+import re
 from collections.abc import Callable
 from typing import Protocol, runtime_checkable
 
@@ -8,9 +12,9 @@ from chargehand.contracts.messages import ModelReply, ModelRequest
 
 Progress = Callable[[int, int], None]
 """Told the input tokens read and the output tokens written so far in a call. Both may be estimates."""
-
 SAME_RESULT = "The same result as before."
 """What a small model is shown when it repeats a call and gets nothing new."""
+_LEADING = re.compile(r"\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
 
 @runtime_checkable
@@ -33,3 +37,9 @@ class Model(Protocol):
         """Makes exactly one call, and never retries. Raises only ModelError. Cancelling it stops the call."""
 
     async def close(self) -> None: ...
+
+
+def split_thinking(text: str) -> tuple[str, str]:
+    """The leading `<think>` block and the rest, which add up to `text`. A block that was cut short leaves no rest."""
+    end = match.end() if (match := _LEADING.match(text)) else 0
+    return text[:end], text[end:]

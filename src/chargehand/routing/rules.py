@@ -1,26 +1,41 @@
-"""Routes by conditions on the packet."""
+"""Routes by conditions on the packet.
+
+Routes by a function of the user's.
+
+Sends tasks with the same key to the same worker.
+
+Prefers the workers that did best in the team's earlier runs.
+"""
 
 import asyncio
+import inspect
+import json
+import math
 import os
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from hashlib import blake2b
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
-from chargehand.contracts.errors import ChargehandError, ConfigError
-from chargehand.routing.cases import Case, field_of
-from chargehand.routing.routers import Filter, Router, listed
-from chargehand.tools.folder.patterns import Bounds
+from chargehand.contracts.errors import ChargehandError, ConfigError, StoreError, suggest
+from chargehand.contracts.limits import amount, count
+from chargehand.contracts.policies import WorkerStats
+from chargehand.process.callables import name_of
+from chargehand.process.errors import UserCodeError
+from chargehand.routing.base import Filter, Preference, Ranks, Router, RoutingRequest, field_of, format_names
+from chargehand.workspace.scope import ScopeMatcher
 
 LONGEST_INLINE = 2000
 """A pattern as plain as `.*x` takes quadratic time, so a longer objective is searched where that can be killed."""
 SEARCH_SECONDS = 30.0
-
 Wanted = tuple[tuple[str, tuple[Any, ...]], ...]
 """Paths, each with the values that it may lead to."""
+_KEY = re.compile(r"item|(inputs|item)\.[^.].{0,200}")
+Measure = Literal["success", "cost", "latency"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,27 +44,27 @@ class Rule(Filter):
     objective: re.Pattern[str] | None
     inputs: Wanted
     item: Wanted
-    scope: Bounds | None
+    scope: ScopeMatcher | None
     reason: str
 
-    async def keep(self, case: Case, names: list[str]) -> tuple[list[str] | None, str]:
+    async def keep(self, case: RoutingRequest, names: list[str]) -> tuple[list[str] | None, str]:
         holds = (
             _has(case.task.inputs, self.inputs)
             and _has(case.task.item, self.item)
             and self._covers(case)
             and await self._matches(case)
         )
-        kept = case.panel.named(self.targets, names) if holds else []
+        kept = case.routing_ctx.named(self.targets, names) if holds else []
         return (kept, self.reason) if kept else (None, "no rule applies")
 
-    def _covers(self, case: Case) -> bool:
+    def _covers(self, case: RoutingRequest) -> bool:
         if self.scope is None:
             return True
         paths = case.paths()
         return bool(paths) and all(self.scope.admits(posixpath.normpath(path)) for path in paths)
 
-    async def _matches(self, case: Case) -> bool:
-        text, memo = case.task.objective, case.panel.memo
+    async def _matches(self, case: RoutingRequest) -> bool:
+        text, memo = case.task.objective, case.routing_ctx.memo
         if self.objective is None or (len(text) <= LONGEST_INLINE and _is_tame(self.objective)):
             return self.objective is None or _found(self.objective, text)
         # The tasks of a fan-out have one objective, and share one search.
@@ -98,8 +113,10 @@ def rule(
         *(f"item.{path}".removesuffix(".") for path, _ in of_item),
         *(["scope"] if paths else []),
     ]
-    reason = f"the rule on {' and '.join(on) or 'every task'} names {listed(targets)}"
-    return Rule(targets, pattern, of_inputs, of_item, Bounds(Path(os.devnull), (paths,)) if paths else None, reason)
+    reason = f"the rule on {' and '.join(on) or 'every task'} names {format_names(targets)}"
+    return Rule(
+        targets, pattern, of_inputs, of_item, ScopeMatcher(Path(os.devnull), (paths,)) if paths else None, reason
+    )
 
 
 def _texts(key: str, value: object, what: str) -> tuple[str, ...]:
@@ -160,3 +177,129 @@ def _is_tame(pattern: re.Pattern[str]) -> bool:
 
 def _found(pattern: re.Pattern[str], text: str) -> bool:
     return pattern.search(text) is not None
+
+
+@dataclass(frozen=True)
+class FunctionRouter(Filter):
+    code: Callable[..., Any]
+    name: str
+
+    async def keep(self, case: RoutingRequest, names: list[str]) -> tuple[list[str] | None, str]:
+        who, workers = f'router "{self.name}"', case.routing_ctx.workers
+        try:
+            said = await case.call(self.code, case.task, list(names))
+        except StoreError:
+            raise
+        except ChargehandError as error:
+            cause = (
+                f"{error.type_name}: {error.message}".removesuffix(": ") if isinstance(error, UserCodeError) else error
+            )
+            raise ChargehandError(f"The {who} failed: {cause}") from error
+        if said is None:
+            return None, f"{who} made no choice"
+        targets = list(said) if isinstance(said, list | tuple | set | frozenset) else [said]
+        for target in targets:
+            if not isinstance(target, str):
+                kind = type(target).__name__
+                raise ChargehandError(f"The {who} must return a name, a list of names or None, not {kind}.")
+            if target not in workers and not case.routing_ctx.named([target], workers):
+                raise ChargehandError(f'The {who} chose an unknown "{target[:80]}". {suggest(target[:80], names)}')
+        if not targets:
+            return [], f"{who} allows no worker"
+        if kept := case.routing_ctx.named(targets, names):
+            return kept, f"{who} chose {format_names(kept)}"
+        return None, f"{who} chose {format_names(targets)}, which can't take it"
+
+
+def as_router(value: object) -> Router:
+    if isinstance(value, Router):
+        return value
+    if not callable(value):
+        raise ConfigError(f"a router must come from chargehand.routing, or be a function, not {value!r:.80}.")
+    name = name_of(value)
+    if str(getattr(value, "__module__", "")).startswith(f"{__package__}."):
+        raise ConfigError(f"{name} makes a router, so call it: {name}(...).")
+    try:
+        inspect.signature(value).bind(None, None)
+    except TypeError:
+        raise ConfigError(f'router "{name}" must take two arguments: the task, and the names to choose from.') from None
+    except ValueError:
+        pass  # Some built-in callables have no signature to check.
+    return FunctionRouter(value, name)
+
+
+@dataclass(frozen=True)
+class _Affinity(Preference):
+    key: str
+
+    def rank(self, case: RoutingRequest, names: list[str]) -> tuple[Ranks, str]:
+        """Rendezvous hashing: adding or removing a worker moves only the keys that it gains or had."""
+        source, _, path = self.key.partition(".")
+        value = field_of(case.task.item if source == "item" else case.task.inputs, path)
+        if value is None:
+            return [names], f"it has no {self.key}"
+        text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+        seed = blake2b(text.encode(errors="replace")).digest()
+        ordered = sorted(names, key=lambda name: blake2b(seed + name.encode()).digest())
+        return [[name] for name in ordered], f'its {self.key} has an affinity for "{ordered[0]}"'
+
+
+def affinity(key: str) -> Router:
+    """Prefers the same worker for the same value of `key`, such as `inputs.customer` or `item.id`, in every run."""
+    if not isinstance(key, str) or not _KEY.fullmatch(key):
+        raise ConfigError(f"affinity: the key must be inputs.NAME, item.FIELD or item, not {key!r:.80}.")
+    return _Affinity(key)
+
+
+@dataclass(frozen=True)
+class _TrackRecord(Preference):
+    by: Measure
+    min_attempts: int
+    tolerance: float
+
+    def rank(self, case: RoutingRequest, names: list[str]) -> tuple[Ranks, str]:
+        routing_ctx = case.routing_ctx
+        tallies = {
+            name: routing_ctx.experience.tallies.get(routing_ctx.workers[name].key, WorkerStats()) for name in names
+        }
+        known = {name: tally for name, tally in tallies.items() if tally.attempts >= self.min_attempts}
+        if len(known) < 2:
+            return [names], "too few workers have a track record"
+        unit = self._unit(list(known.values()))
+        spent = {
+            name: getattr(each, unit) / each.successes if each.successes else math.inf for name, each in known.items()
+        }
+        ranks: Ranks = []
+        for name in sorted(known, key=spent.__getitem__):
+            if not ranks or spent[name] > spent[ranks[-1][0]] * (1 + self.tolerance):
+                ranks.append([])
+            ranks[-1].append(name)
+        best = ranks[0][0]
+        figure = f"{spent[best]:,.3g}" if spent[best] < 100 else f"{spent[best]:,.0f}"
+        reason = f'"{best}" has the best record for {self.by} ({figure} {unit} for each success)'
+        if not known[best].successes:
+            reason = "no worker has succeeded yet"
+        if untried := [name for name in names if name not in known]:
+            reason += f", and {format_names(untried)} had too few attempts to judge"
+        ranks[0] += untried
+        return ranks, reason
+
+    def _unit(self, tallies: list[WorkerStats]) -> str:
+        """A model with no price is not free, so money is compared only where every model has one."""
+        if self.by == "cost":
+            return "usd" if all(each.usd or not each.tokens for each in tallies) else "tokens"
+        return "attempts" if self.by == "success" else "seconds"
+
+
+def track_record(by: Measure = "success", *, min_attempts: int = 5, tolerance: float = 0.1) -> Router:
+    """Prefers the workers that took the fewest attempts, or the least money or time, for each past success.
+
+    Args:
+        min_attempts: A worker with fewer is tied with the best, so that it gets tried.
+        tolerance: Those within this share of the best are tied with it.
+    """
+    if by not in get_args(Measure):
+        raise ConfigError(f"track_record can't go by {by!r:.80}. {suggest(str(by), get_args(Measure))}")
+    return _TrackRecord(
+        by, count("track_record: min_attempts", min_attempts), amount("track_record: tolerance", tolerance)
+    )

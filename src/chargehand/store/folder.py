@@ -7,7 +7,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from chargehand.store.locations import DEFAULT_FOLDER
+from chargehand.store.database import DEFAULT_FOLDER
 
 JOURNAL = "journal.db"
 

@@ -1,7 +1,14 @@
-"""One run's record. Anyone may read it and leave word in its inbox; only the holder of its lease writes."""
+"""One run's record. Anyone may read it and leave word in its inbox; only the holder of its lease writes.
 
+Keeps the garbage collector out of the way while a large plan or state is built, which halves the time.
+
+Keeps what each ended run taught, for as long as the run is kept.
+"""
+
+import gc
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, reduce
 from itertools import count, repeat, starmap
 from typing import Any, NamedTuple
@@ -9,27 +16,39 @@ from typing import Any, NamedTuple
 import msgspec
 
 from chargehand.contracts import events as e
+from chargehand.contracts.commands import ControlMessage
 from chargehand.contracts.errors import ConfigError, StoreError
-from chargehand.contracts.experience import Experience
-from chargehand.contracts.values import Ref
-from chargehand.contracts.words import Word
-from chargehand.core import State, fold
-from chargehand.core.ledger import spent
+from chargehand.contracts.plans import Ref
+from chargehand.contracts.policies import RoutingStats, WorkerStats
+from chargehand.core import State, apply_event
+from chargehand.core.limits.budget import spent
 from chargehand.store import snapshots
-from chargehand.store.bulk import in_bulk
-from chargehand.store.database import Connection, Database, Locked, Writer
-from chargehand.store.experience import record
-from chargehand.store.memories import Lesson, learn
-from chargehand.store.snapshots import Packing
-from chargehand.store.values import Values, encode
+from chargehand.store.blobs import BlobStore, encode
+from chargehand.store.database import Connection, Database, DatabaseLocked, Writer
+from chargehand.store.memory import NewMemory, save_memories
+from chargehand.store.snapshots import SnapshotWriter
 
 PAGE = 5000
 SMALL_BATCH = 2**20
 SNAPSHOT_EVERY = 2000
 """Events between snapshots, at least. A large state is saved less often, so that the cost stays linear."""
-
 _ADVANCE = """UPDATE runs SET (status, tokens, updated, seq, remembers) = (?, ?, ?, ?, ?)
     WHERE run = ? AND fence = ? AND seq = ?"""
+RECENT_RUNS = 200
+MOST_BYTES = 2 * 2**20
+"""Older runs are passed over beyond this, so that a start stays quick."""
+
+
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """For code that doesn't await. Where threads overlap, the collector is back when the first of them is done."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class Record(NamedTuple):
@@ -38,7 +57,7 @@ class Record(NamedTuple):
     event: e.Event
 
 
-class Batch(NamedTuple):
+class CommitBatch(NamedTuple):
     """All that one commit writes, encoded, so that another thread can write it while the state moves on."""
 
     first: int
@@ -47,10 +66,10 @@ class Batch(NamedTuple):
     blobs: dict[Ref, bytes]
     status: str
     tokens: int
-    snapshot: Packing | None
-    heard: Sequence[int]
-    lessons: Sequence[Lesson]
-    experience: Experience | None
+    snapshot: SnapshotWriter | None
+    consumed: Sequence[int]
+    lessons: Sequence[NewMemory]
+    experience: RoutingStats | None
     also: Callable[[Any, int], None] | None = None
     """More to write in the same transaction, given its connection and the run's number.
 
@@ -62,18 +81,18 @@ class Journal:
     def __init__(self, database: Database, id: str, run: int = 0) -> None:
         """With no `run`, the first commit creates it."""
         self.id = id
-        self.values = Values(database, run)
+        self.values = BlobStore(database, run)
         self.lease = database.lease(id)
         self.heading = ("", "")
-        self.lessons: Callable[[State, Values], Sequence[Lesson]] | None = None
+        self.lessons: Callable[[State, BlobStore], Sequence[NewMemory]] | None = None
         """What to remember of the run. It is written by the commit that ends the run, so no crash can part the two."""
-        self.experience: Callable[[State, Values], Experience] | None = None
+        self.experience: Callable[[State, BlobStore], RoutingStats] | None = None
         self._database = database
         self._writer: Writer | None = None
         self._fence = 0
         self._seq = 0
         self._snapshot_seq = 0
-        self._packing: Packing | None = None
+        self._packing: SnapshotWriter | None = None
 
     @property
     def run(self) -> int:
@@ -130,16 +149,16 @@ class Journal:
                     raise self._database.damaged(f'event {after} of run "{self.id}" is missing or unreadable')
                 yield seq, at, event
 
-    @in_bulk()
+    @gc_paused()
     def load(self) -> State:
         state, self._seq = State(), 0
         for seq, seal, body in self._database.rows("SELECT seq, seal, body FROM snapshots WHERE run = ?", self.run):
-            if (saved := snapshots.load(seal, body)) is not None:
+            if (saved := snapshots.load_snapshot(seal, body)) is not None:
                 state, self._seq = saved, seq
         self._snapshot_seq = self._seq
         for seq, at, event in self._events(self._seq):
             try:
-                fold(state, event, at)
+                apply_event(state, event, at)
             except (LookupError, AssertionError, ValueError, TypeError) as error:
                 raise self._database.damaged(f'event {seq} of run "{self.id}" does not fit those before') from error
             self._seq = seq
@@ -147,12 +166,12 @@ class Journal:
             raise self._database.damaged(f'run "{self.id}" has no events')
         return state
 
-    def prepare(self, events: Sequence[e.Event], state: State, heard: Sequence[int] = ()) -> Batch:
-        """`state` is the one after these events, and `heard` the inbox entries that they deal with."""
+    def prepare(self, events: Sequence[e.Event], state: State, consumed: Sequence[int] = ()) -> CommitBatch:
+        """`state` is the one after these events, and `consumed` the inbox entries that they deal with."""
         first, self._seq = self._seq + 1, self._seq + len(events)
         running = state.status == "running"
         if self._seq - self._snapshot_seq >= max(SNAPSHOT_EVERY, len(state.tasks) // 2 if running else 0):
-            self._packing, self._snapshot_seq = Packing(self._seq, state), self._seq
+            self._packing, self._snapshot_seq = SnapshotWriter(self._seq, state), self._seq
         snapshot = None
         if self._packing is not None and not (running and self._packing.is_alive()):
             snapshot, self._packing = self._packing, None
@@ -161,9 +180,11 @@ class Journal:
         lessons = self.lessons(state, self.values) if ends and self.lessons else ()
         experience = self.experience(state, self.values) if ends and self.experience else None
         tokens = spent(state.root).tokens
-        return Batch(first, state.at, bodies, blobs, state.status, tokens, snapshot, heard, lessons, experience)
+        return CommitBatch(
+            first, state.at, bodies, blobs, state.status, tokens, snapshot, consumed, lessons, experience
+        )
 
-    def commit(self, batch: Batch) -> None:
+    def commit(self, batch: CommitBatch) -> None:
         """All or none. Follow it with `values.saved`, on the thread that uses the values, and with `flush`."""
         self._leased().patiently(lambda: self._commit(batch))
 
@@ -171,7 +192,7 @@ class Journal:
         """From now on a commit, even one under way, doesn't wait for a server that is away."""
         self._leased().hurry()
 
-    def commit_now(self, batch: Batch) -> bool:
+    def commit_now(self, batch: CommitBatch) -> bool:
         """Commits a small batch unless that would mean waiting, and says whether it did."""
         if self._database.remote:
             return False
@@ -179,7 +200,7 @@ class Journal:
             return False
         try:
             self._commit(batch)
-        except Locked:
+        except DatabaseLocked:
             return False
         return True
 
@@ -191,7 +212,7 @@ class Journal:
         assert self._writer is not None, "only the holder of the lease writes"
         return self._writer
 
-    def _commit(self, batch: Batch) -> None:
+    def _commit(self, batch: CommitBatch) -> None:
         """Safe to call again when the answer to the last try was lost."""
         last = batch.first + len(batch.bodies) - 1
         snapshot = batch.snapshot.result() if batch.snapshot else None
@@ -201,7 +222,7 @@ class Journal:
             if connection.execute(_ADVANCE, (*row, run, self._fence, batch.first - 1)).rowcount:
                 self._write(connection, run, batch, snapshot)
             else:
-                self._require_landed(connection, run, last)
+                self._require_committed(connection, run, last)
         self.values.run = run
 
     def _create(self, connection: Connection, at: float) -> int:
@@ -211,43 +232,45 @@ class Journal:
         row = connection.execute("SELECT run FROM runs WHERE id = ? AND created = ?", (self.id, at)).fetchone()
         return int(row[0]) if row else 0
 
-    def _require_landed(self, connection: Connection, run: int, last: int) -> None:
+    def _require_committed(self, connection: Connection, run: int, last: int) -> None:
         row = connection.execute("SELECT seq FROM runs WHERE run = ? AND fence = ?", (run, self._fence)).fetchone()
         if row is None:
             raise StoreError(f'Another process has taken over run "{self.id}", so this one stops.')
         if row[0] != last:
             raise StoreError(f'The store has lost the latest events of run "{self.id}". Resume it from what is left.')
 
-    def _write(self, connection: Connection, run: int, batch: Batch, snapshot: tuple[int, str, bytes] | None) -> None:
+    def _write(
+        self, connection: Connection, run: int, batch: CommitBatch, snapshot: tuple[int, str, bytes] | None
+    ) -> None:
         if batch.blobs:
             blobs = ((run, ref, body) for ref, body in batch.blobs.items())
             connection.executemany("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", blobs)
         events = zip(repeat(run), count(batch.first), repeat(batch.at), batch.bodies)
         connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", events)
-        if batch.heard:
-            connection.executemany("DELETE FROM inbox WHERE word = ?", ((word,) for word in batch.heard))
+        if batch.consumed:
+            connection.executemany("DELETE FROM inbox WHERE word = ?", ((control,) for control in batch.consumed))
         if snapshot is not None:
             connection.execute("DELETE FROM snapshots WHERE run = ?", (run,))
             connection.execute("INSERT INTO snapshots VALUES (?, ?, ?, ?)", (run, *snapshot))
         if batch.lessons:
-            learn(self._database, connection, run, batch.lessons, batch.at)
+            save_memories(self._database, connection, run, batch.lessons, batch.at)
         if batch.experience is not None:
-            record(connection, run, batch.experience)
+            save_routing_stats(connection, run, batch.experience)
         if batch.also is not None:
             batch.also(connection, run)
 
-    def post(self, word: Word) -> None:
-        body = self.values.sealed(word)
+    def post(self, control: ControlMessage) -> None:
+        body = self.values.sealed(control)
         with self._database.transaction() as connection:
             connection.execute("INSERT INTO inbox (run, body) VALUES (?, ?)", (self.run, body))
 
-    def inbox(self, *, wait: bool = True) -> dict[int, Word]:
+    def inbox(self, *, wait: bool = True) -> dict[int, ControlMessage]:
         """Without `wait`, it seems empty while the store's server is away."""
         read = self._database.rows if wait else self._database.glance
         rows = read("SELECT word, body FROM inbox WHERE run = ? ORDER BY word", self.run)
         try:
             bodies = ((number, self.values.unsealed(body.encode())) for number, body in rows)
-            return {number: msgspec.json.decode(body, type=Word) for number, body in bodies}
+            return {number: msgspec.json.decode(body, type=ControlMessage) for number, body in bodies}
         except msgspec.DecodeError as error:
             raise self._database.damaged(f'the inbox of run "{self.id}" is unreadable') from error
 
@@ -255,3 +278,29 @@ class Journal:
 @cache
 def _decoder() -> msgspec.json.Decoder[e.Event]:
     return msgspec.json.Decoder(reduce(operator.or_, e.ALL))
+
+
+def save_routing_stats(connection: Connection, run: int, experience: RoutingStats) -> None:
+    connection.execute("DELETE FROM experience WHERE run = ?", (run,))
+    query = "INSERT INTO experience SELECT run, team, ? FROM runs WHERE run = ?"
+    connection.execute(query, (encode(experience), run))
+
+
+def load_routing_stats(database: Database, team: str) -> RoutingStats:
+    """That of the team's recent runs as one. The newest examples come first, and the newest duration holds."""
+    query = """SELECT body FROM (
+        SELECT run, body, sum(length(body)) OVER (ORDER BY run DESC) - length(body) AS newer
+        FROM (SELECT run, body FROM experience WHERE team = ? ORDER BY run DESC LIMIT ?) AS recent
+    ) AS sized WHERE newer < ? ORDER BY run DESC"""
+    total = RoutingStats()
+    for (body,) in database.rows(query, team, RECENT_RUNS, MOST_BYTES):
+        try:
+            each = msgspec.json.decode(body, type=RoutingStats)
+        except (msgspec.DecodeError, TypeError):
+            continue  # A run goes as well without it, if more slowly.
+        for worker, tally in each.tallies.items():
+            total.tallies.setdefault(worker, WorkerStats()).add(tally)
+        for fingerprint, seconds in each.seconds.items():
+            total.seconds.setdefault(fingerprint, seconds)
+        total.examples += each.examples
+    return total

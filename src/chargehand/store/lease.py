@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from chargehand.contracts.errors import ConfigError, StoreError
-from chargehand.contracts.values import digest
+from chargehand.contracts.plans import digest
 
 PATIENCE = 0.25
 """A process that only looks whether a run is live holds its lock for a moment."""
@@ -16,7 +16,7 @@ PATIENCE = 0.25
 _held: set["FileLease"] = set()
 
 
-class Busy(ConfigError):
+class RunBusy(ConfigError):
     """Another process drives the run."""
 
 
@@ -32,7 +32,7 @@ class Lease(ABC):
         self.fence, self.lost, deadline = None, False, 0.0
         while not self._try():
             if time.monotonic() > (deadline := deadline or time.monotonic() + PATIENCE):
-                raise Busy(f'Run "{self.id}" is being driven by another process. Wait for it, or cancel it.')
+                raise RunBusy(f'Run "{self.id}" is being driven by another process. Wait for it, or cancel it.')
             time.sleep(0.01)
 
     @abstractmethod

@@ -10,22 +10,20 @@ from typing import Self
 
 from msgspec import Struct
 
+from chargehand.contracts.commands import ControlMessage
 from chargehand.contracts.errors import ConfigError, StoreError, suggest
 from chargehand.contracts.events import RunStatus
-from chargehand.contracts.experience import Experience
-from chargehand.contracts.folders import cache_folder
-from chargehand.contracts.values import digest
-from chargehand.contracts.words import Word
-from chargehand.store.database import Database
-from chargehand.store.experience import recall
+from chargehand.contracts.limits import cache_folder
+from chargehand.contracts.plans import digest
+from chargehand.contracts.policies import RoutingStats
+from chargehand.store.blobs import encode
+from chargehand.store.database import Database, StoreUrl, locate
 from chargehand.store.folder import JOURNAL, clear_cache, protect, remove_unredacted
-from chargehand.store.journal import Journal
-from chargehand.store.lease import Busy
-from chargehand.store.locations import Url, locate
-from chargehand.store.memories import Memories
-from chargehand.store.secrets import keep_secret
+from chargehand.store.journal import Journal, load_routing_stats
+from chargehand.store.lease import RunBusy
+from chargehand.store.memory import MemoryStore
+from chargehand.store.redaction import register_secrets
 from chargehand.store.sqlite import Sqlite
-from chargehand.store.values import encode
 
 _ID = re.compile(r"[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff-][^\x00-\x1f\x7f-\x9f\ud800-\udfff]{0,199}")
 _ALL = 2**62
@@ -62,12 +60,12 @@ class Store:
         self._place = place = locate(location)
         self.name = str(place)
         """For people to read. It has no password."""
-        self.location = place.whole if isinstance(place, Url) else place
+        self.location = place.whole if isinstance(place, StoreUrl) else place
         """Opens the same store from any directory. It may hold a password, so it is never shown."""
-        self.folder = None if isinstance(place, Url) else place
+        self.folder = None if isinstance(place, StoreUrl) else place
         self.cache = self.folder / "cache" if self.folder else Path(cache_folder(), "stores", digest(self.name))
-        if isinstance(place, Url):
-            keep_secret(place.passwords - {place.user}, "the store's URL")
+        if isinstance(place, StoreUrl):
+            register_secrets(place.passwords - {place.user}, "the store's URL")
         self._database: Database | None = None
         self._journals: list[Journal] = []
 
@@ -85,15 +83,15 @@ class Store:
         return (self.folder / JOURNAL).exists() if self.folder else self._opened().exists()
 
     @property
-    def memories(self) -> Memories:
-        return Memories(self._opened())
+    def memories(self) -> MemoryStore:
+        return MemoryStore(self._opened())
 
     @property
     def database(self) -> Database:
         return self._opened()
 
-    def experience(self, team: str) -> Experience:
-        return recall(self._opened(), team) if self.exists else Experience()
+    def experience(self, team: str) -> RoutingStats:
+        return load_routing_stats(self._opened(), team) if self.exists else RoutingStats()
 
     def create(self, id: str, team: str, goal: str) -> Journal:
         """A leased journal for a new run, which comes to exist with its first commit."""
@@ -103,7 +101,7 @@ class Store:
         journal = self._journal(id, 0)
         try:
             journal.acquire()
-        except Busy:
+        except RunBusy:
             raise taken from None
         if self._number(id):
             raise taken
@@ -136,8 +134,8 @@ class Store:
         query = "SELECT id FROM runs JOIN events ON events.run = runs.run WHERE events.seq = 1 AND body LIKE ?"
         return {id for (id,) in self._opened().rows(query, '%"adapter":"%')} if self.exists else set()
 
-    def copy(self, source: Journal, id: str, words: Sequence[Word]) -> None:
-        """Makes a run with the same record as `source`, and with `words` waiting in its inbox."""
+    def copy(self, source: Journal, id: str, controls: Sequence[ControlMessage]) -> None:
+        """Makes a run with the same record as `source`, and with `controls` waiting in its inbox."""
         self.create(id, "", "")
         with self._opened().transaction() as connection:
             connection.execute(
@@ -154,7 +152,7 @@ class Store:
                 connection.execute(
                     f"INSERT INTO {table} SELECT ?, {columns} FROM {table} WHERE run = ?", (run, source.run)
                 )
-            bodies = ((run, encode(word)) for word in words)
+            bodies = ((run, encode(control)) for control in controls)
             connection.executemany("INSERT INTO inbox (run, body) VALUES (?, ?)", bodies)
 
     def remove(self, id: str) -> None:
@@ -187,14 +185,14 @@ class Store:
     def _opened(self) -> Database:
         if self._database is None:
             place = self._place
-            self._database = _postgres(place) if isinstance(place, Url) else Sqlite(place / JOURNAL)
+            self._database = _postgres(place) if isinstance(place, StoreUrl) else Sqlite(place / JOURNAL)
             if self.folder:
                 protect(self.folder)
             remove_unredacted(self.cache)
         return self._database
 
 
-def _postgres(url: Url) -> Database:
+def _postgres(url: StoreUrl) -> Database:
     try:
         from chargehand.store.postgres import Postgres
     except ImportError as error:

@@ -6,15 +6,14 @@ from threading import Thread
 
 import msgspec
 
-from chargehand.contracts.plans import TaskSpec
-from chargehand.contracts.values import digest
+from chargehand.contracts.plans import TaskSpec, digest
 from chargehand.core import state as layout
 from chargehand.core.state import State, TaskState
 
 _ITS_FANS = TaskSpec("", "")
 
 
-def dump(state: State) -> bytes:
+def dump_snapshot(state: State) -> bytes:
     """The items of a fan share its spec, which would otherwise be written, and read back, for each."""
     items = _items(state)
     for task in items:
@@ -25,29 +24,29 @@ def dump(state: State) -> bytes:
         _share_specs(state, items)
 
 
-def packed(dumped: bytes) -> tuple[str, bytes]:
+def pack_snapshot(dumped: bytes) -> tuple[str, bytes]:
     """The seal and the body to store. It is a tenth of the size, and each new one overwrites the last."""
     body = zlib.compress(dumped, 1)
     return _seal(body), body
 
 
-class Packing(Thread):
+class SnapshotWriter(Thread):
     """Packs the state after event `seq` while the run goes on, for a later commit to store."""
 
     def __init__(self, seq: int, state: State) -> None:
         super().__init__(name="chargehand-snapshot", daemon=True)
-        self._seq, self._body, self._seal = seq, dump(state), ""
+        self._seq, self._body, self._seal = seq, dump_snapshot(state), ""
         self.start()
 
     def run(self) -> None:
-        self._seal, self._body = packed(self._body)
+        self._seal, self._body = pack_snapshot(self._body)
 
     def result(self) -> tuple[int, str, bytes]:
         self.join()
         return self._seq, self._seal, self._body
 
 
-def load(seal: str, body: bytes) -> State | None:
+def load_snapshot(seal: str, body: bytes) -> State | None:
     if not isinstance(body, bytes) or seal != _seal(body):
         return None
     try:

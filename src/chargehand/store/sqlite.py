@@ -11,10 +11,9 @@ from typing import Any, TypeVar
 
 from chargehand.contracts.disk import sync
 from chargehand.contracts.errors import StoreError
-from chargehand.store.database import Connection, Database, Locked
+from chargehand.store.database import FORMAT, MIGRATIONS, Connection, Database, DatabaseLocked, too_new
 from chargehand.store.folder import create_private
 from chargehand.store.lease import FileLease
-from chargehand.store.migrations import FORMAT, MIGRATIONS, too_new
 
 T = TypeVar("T")
 
@@ -150,7 +149,7 @@ class Sqlite(Database):
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise self.damaged(str(error)) from error
             if code == sqlite3.SQLITE_BUSY:
-                raise Locked(f"Can't use the store {self.path}: {error}.") from error
+                raise DatabaseLocked(f"Can't use the store {self.path}: {error}.") from error
             advice = ""
             if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
                 advice = " The disk may be full. What was committed is kept: free some space, then resume."

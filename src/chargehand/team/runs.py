@@ -1,41 +1,56 @@
-"""What anyone can do to stored runs without their team: look, leave word, and tidy up."""
+"""What anyone can do to stored runs without their team: look, leave word, and tidy up.
+
+What anyone can do to teams' long-term memory: look, add and delete.
+
+The store that a call of the command works on, and how to name it in the next call.
+"""
 
 import getpass
+import os
+import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
+from chargehand.contracts.commands import ControlMessage
 from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.events import Origin
 from chargehand.contracts.json_data import json_data
 from chargehand.contracts.limits import amount, seconds
+from chargehand.contracts.plans import digest
 from chargehand.contracts.policies import ROOT
 from chargehand.contracts.results import Result, Waiting
-from chargehand.contracts.words import Word
 from chargehand.core import Core, State
-from chargehand.engines.hearing import REOPENING, order_of
+from chargehand.engines.base import REOPENING_KINDS, to_control_event
+from chargehand.memory.record import new_memories
+from chargehand.runtime.cluster_client import detach
+from chargehand.spec import fields
+from chargehand.spec.fields import checked_user
 from chargehand.store import Journal, RunInfo, Store
-from chargehand.store.lease import Busy
-from chargehand.team.posting import bring_home
-from chargehand.team.remembering import lessons
-from chargehand.team.session import Location
-from chargehand.trace.results import recorded_result
-from chargehand.trace.stalls import stalls
-from chargehand.trace.transcripts import transcript
+from chargehand.store.call_queue import CallQueue
+from chargehand.store.database import StoreLocation
+from chargehand.store.lease import RunBusy
+from chargehand.store.memory import MemoryKind, NewMemory, Remembered, unknown_memory
+from chargehand.store.redaction import Redactor
+from chargehand.trace.result import recorded_result
+from chargehand.trace.stalls import find_stalls
+from chargehand.trace.transcript import transcript
 
 if TYPE_CHECKING:
-    from chargehand.contracts.metrics import Metrics
+    from chargehand.contracts.results import Metrics
 
-LONGEST_NOTE = 10_000
+MAX_NOTE_CHARS = 10_000
+LONGEST = {"fact": 1000, "rule": 500}
 
 
 class Runs:
     """The runs of one store. A live run acts on a word at once, and any other when it is resumed."""
 
-    def __init__(self, store: Location = None, *, by: str | None = None) -> None:
+    def __init__(self, store: StoreLocation = None, *, by: str | None = None) -> None:
         """`by` is who the journal says gave each word: by default, this process's user."""
         self._store, self._by = store, _user() if by is None else str(by)
 
@@ -50,10 +65,10 @@ class Runs:
 
     def metrics(self, ids: str | Sequence[str]) -> "Metrics":
         """Those of one run, or of several pooled, where a fork counts only for what it did itself."""
-        from chargehand.trace.pooling import pooled
+        from chargehand.trace.metrics import combined_metrics
 
         with Store(self._store) as store:
-            return pooled(store, ids)
+            return combined_metrics(store, ids)
 
     def transcript(self, id: str, task: str) -> Sequence[tuple[str, str]]:
         """What a task said and was told, as pairs of speaker and text. The supervisor's are `@plan1` and the like."""
@@ -69,10 +84,10 @@ class Runs:
         """
         if not isinstance(for_run, bool):
             raise ConfigError(f"for_run must be True or False, not {for_run!r}.")
-        return self._respond(id, request, Word("approve", note=note, for_run=for_run))
+        return self._respond(id, request, ControlMessage("approve", note=note, for_run=for_run))
 
     def deny(self, id: str, request: str | None = None, *, note: str = "") -> str:
-        return self._respond(id, request, Word("deny", note=note))
+        return self._respond(id, request, ControlMessage("deny", note=note))
 
     def answer(self, id: str, request: str | None = None, *, value: Any, note: str = "") -> str:
         """Supplies what a request is about: an answer, a task's output, a tool call's arguments, or a plan."""
@@ -80,36 +95,39 @@ class Runs:
             value = json_data(value, "value")
         except ValueError as error:
             raise ConfigError(f"The answer must be JSON data: {error}.") from None
-        return self._respond(id, request, Word("answer", value=value, note=note))
+        return self._respond(id, request, ControlMessage("answer", value=value, note=note))
 
     def steer(self, id: str, note: str) -> None:
         """Gives a note to the supervisor and to every worker from its next turn on."""
-        if not isinstance(note, str) or not 0 < len(note.strip()) <= LONGEST_NOTE:
-            raise ConfigError(f"A note must be text of 1 to {LONGEST_NOTE:,} characters.")
+        if not isinstance(note, str) or not 0 < len(note.strip()) <= MAX_NOTE_CHARS:
+            raise ConfigError(f"A note must be text of 1 to {MAX_NOTE_CHARS:,} characters.")
         with self._open(id) as (journal, state):
             _require_open(journal, state)
-            self._post(journal, Word("steer", note=note))
+            self._post(journal, ControlMessage("steer", note=note))
 
     def cancel(self, id: str) -> None:
         """A run that no process drives ends here and now, unless it has compensations for `resume` to run."""
         with Store(self._store) as store:
             journal = store.open(id)
             _require_open(journal, journal.load())
-            with suppress(Busy):
+            with suppress(RunBusy):
                 journal.acquire()
-                journal.lessons = lessons if journal.remembers else None
+                journal.lessons = new_memories if journal.remembers else None
                 state = journal.load()
                 if state.origin.engine is not None:
-                    bring_home(store, journal, state, for_good=False)
-                words = journal.inbox()
-                orders = (word for word in words.values() if word.kind in (*REOPENING, "undone"))
-                earlier, confirming = [order_of(word, word.note) for word in orders], _confirming(journal, state)
-                step = Core(state).handle(time.time(), e.RunResumed(), *earlier, e.CancelAsked(self._by))
+                    detach(store, journal, state, for_good=False)
+                controls = journal.inbox()
+                orders = (control for control in controls.values() if control.kind in (*REOPENING_KINDS, "undone"))
+                earlier, confirming = (
+                    [to_control_event(control, control.note) for control in orders],
+                    _confirming(journal, state),
+                )
+                step = Core(state).handle(time.time(), e.RunResumed(), *earlier, e.CancelRequested(self._by))
                 if state.ended and not confirming:
-                    journal.commit(journal.prepare(step.events, state, tuple(words)))
+                    journal.commit(journal.prepare(step.events, state, tuple(controls)))
                     journal.flush()
                     return
-            self._post(journal, Word("cancel"))
+            self._post(journal, ControlMessage("cancel"))
 
     def retry(self, id: str, tasks: Sequence[str] = ()) -> None:
         """Asks for dead tasks, all or these, to be run again with whatever depends on them."""
@@ -118,18 +136,20 @@ class Runs:
             for name in tasks or [ROOT]:
                 _require_task(state, name)
                 top = state.tasks[name]
-                dead = (each for each in (top, *state.below(top)) if not each.replaced_by)
-                if not any(each.rolled_back or each.status in ("failed", "cancelled") for each in dead):
+                dead = (each for each in (top, *state.below(top)) if not each.end.replaced_by)
+                if not any(each.end.rolled_back or each.status in ("failed", "cancelled") for each in dead):
                     what = f'Task "{name}" is {top.status}' if name else f'Run "{id}" has no dead tasks'
                     raise ConfigError(f"{what}, so there is nothing to retry.")
-            self._post(journal, Word("retry", tasks=tuple(tasks)))
+            self._post(journal, ControlMessage("retry", tasks=tuple(tasks)))
 
     def rollback(self, id: str) -> None:
         """Asks for the run to stop, and for all that it did to be compensated, the latest first."""
         with self._open(id) as (journal, state):
-            if not any(deed.status == "done" for deed in state.deeds) and not _confirming(journal, state):
+            if not any(compensation.status == "done" for compensation in state.compensations) and not _confirming(
+                journal, state
+            ):
                 raise ConfigError(f'Run "{id}" has done nothing that declares an `undo`, or it is already undone.')
-            self._post(journal, Word("rollback"))
+            self._post(journal, ControlMessage("rollback"))
 
     def fork(self, id: str, task: str, new_id: str | None = None) -> str:
         """Copies a run. When the copy is resumed, `task` and all that rests on it run again, and the rest is kept."""
@@ -144,8 +164,8 @@ class Runs:
                 taken = {info.id for info in store.list()}
                 new_id = next(name for n in range(1, len(taken) + 2) if (name := f"{id[:180]}-fork{n}") not in taken)
             # An answer is for one run only, or one approval would allow two calls.
-            pending = [word for word in journal.inbox().values() if word.kind in ("fork", "undone")]
-            store.copy(journal, new_id, [*pending, Word("fork", self._by, note=id, tasks=(task,))])
+            pending = [control for control in journal.inbox().values() if control.kind in ("fork", "undone")]
+            store.copy(journal, new_id, [*pending, ControlMessage("fork", self._by, note=id, tasks=(task,))])
         return new_id
 
     def prune(self, ids: Sequence[str] = (), *, older_than: float | str | None = None) -> Sequence[str]:
@@ -160,7 +180,7 @@ class Runs:
             doomed = list(dict.fromkeys(ids or old))
             for id in doomed:
                 if store.open(id).lease.held():
-                    raise Busy(f'Run "{id}" is live, so nothing was pruned. Cancel it first.')
+                    raise RunBusy(f'Run "{id}" is live, so nothing was pruned. Cancel it first.')
             for id in doomed:
                 store.remove(id)
             store.shrink()
@@ -169,9 +189,9 @@ class Runs:
     def _result(self, id: str, *, exact: bool) -> Result[Any]:
         with Store(self._store) as store:
             journal = store.open(id)
-            return standing(store, journal, journal.load(), exact=exact)
+            return current_result(store, journal, journal.load(), exact=exact)
 
-    def _respond(self, id: str, request: str | None, word: Word) -> str:
+    def _respond(self, id: str, request: str | None, control: ControlMessage) -> str:
         with self._open(id) as (journal, state):
             answered = {each.request for each in journal.inbox().values()}
             open_ = [each for each in state.requests if each not in answered]
@@ -182,19 +202,19 @@ class Runs:
                     raise ConfigError(f'Run "{id}" has no open request.')
                 problem = "several open requests" if request is None else f'no open request "{request}"'
                 raise ConfigError(f'Run "{id}" has {problem}. Name one of: {", ".join(open_[:30])}.')
-            if word.for_run and not state.requests[request].allowable:
+            if control.for_run and not state.requests[request].allowable:
                 raise ConfigError(
                     f"Request {request} can't be approved for the rest of the run. That is only for a call which "
                     "is held for no reason but untrusted content. Approve this one by itself."
                 )
-            if word.kind == "approve" and state.requests[request].kind in ("task", "question"):
-                word = Word("answer", value=word.note or "yes")
-            self._post(journal, replace(word, request=request))
+            if control.kind == "approve" and state.requests[request].kind in ("task", "question"):
+                control = ControlMessage("answer", value=control.note or "yes")
+            self._post(journal, replace(control, request=request))
         return request
 
-    def _post(self, journal: Journal, word: Word) -> None:
+    def _post(self, journal: Journal, control: ControlMessage) -> None:
         try:
-            journal.post(replace(word, by=self._by, at=time.time()))
+            journal.post(replace(control, by=self._by, at=time.time()))
         except ValueError as error:
             raise ConfigError(f"The answer must be JSON data: {error}.") from None
 
@@ -205,10 +225,10 @@ class Runs:
             yield journal, journal.load()
 
 
-def standing(store: Store, journal: Journal, state: State, *, exact: bool = False) -> Result[Any]:
+def current_result(store: Store, journal: Journal, state: State, *, exact: bool = False) -> Result[Any]:
     """The result as it stands, for one who is not driving the run."""
     result = recorded_result(journal, state, exact=exact)
-    if state.origin.engine and (unserved := stalls(store.database, journal, state)):
+    if state.origin.engine and (unserved := find_stalls(store.database, journal, state)):
         others = (each for each in result.waiting if each.kind not in ("interrupted", "resume"))
         return replace(result, status="waiting", waiting=(*unserved, *others))
     if state.ended and (kind := _reopening(journal)):
@@ -219,13 +239,13 @@ def standing(store: Store, journal: Journal, state: State, *, exact: bool = Fals
 
 def _confirming(journal: Journal, state: State) -> bool:
     """Whether the inbox holds a person's word that a call in doubt took effect."""
-    requests = (state.requests.get(word.request) for word in journal.inbox().values() if word.kind == "answer")
+    requests = (state.requests.get(control.request) for control in journal.inbox().values() if control.kind == "answer")
     return any(request and request.kind == "unknown_outcome" for request in requests)
 
 
 def _reopening(journal: Journal) -> str | None:
     """What the inbox holds that will open an ended run again."""
-    return next((word.kind for word in journal.inbox().values() if word.kind in REOPENING), None)
+    return next((control.kind for control in journal.inbox().values() if control.kind in REOPENING_KINDS), None)
 
 
 def _require_open(journal: Journal, state: State) -> None:
@@ -235,7 +255,7 @@ def _require_open(journal: Journal, state: State) -> None:
 
 def _require_task(state: State, task: str) -> None:
     if task not in state.tasks:
-        if (fan := state.tasks.get(str(task).rpartition("[")[0])) and task in fan.unmade():
+        if (fan := state.tasks.get(str(task).rpartition("[")[0])) and task in fan.pending_item_ids():
             raise ConfigError(f'The run has not come to "{task}". Name "{fan.id}", which it is an item of.')
         raise ConfigError(f'The run has no task "{task}". {suggest(task, list(state.tasks)[1:2000])}')
 
@@ -245,3 +265,104 @@ def _user() -> str:
         return getpass.getuser()
     except (KeyError, OSError):
         return ""
+
+
+class Memory:
+    """The memory of one store, in which each team has its own under its name. `docs/memory.md` has the rest."""
+
+    def __init__(self, store: str | os.PathLike[str] | None = None) -> None:
+        self._store = store
+
+    def list(
+        self,
+        team: str | None = None,
+        *,
+        kind: MemoryKind | None = None,
+        query: str | None = None,
+        user: str | None = None,
+    ) -> Sequence[Remembered]:
+        """Newest first or, with a `query`, what shares a word with it, the most relevant first.
+
+        With a `user`, only that user's own entries.
+        """
+        users = [] if checked_user(user) is None else [user]
+        if team is not None:
+            fields.name("A team's name", team)
+        if kind is not None:
+            fields.one_of(*get_args(MemoryKind))("kind", kind)
+        if not isinstance(query, str | None):
+            raise ConfigError(f"A query is text, not {repr(query)[:80]}.")
+        with Store(self._store) as store:
+            if not store.exists:
+                return []
+            if query is None:
+                return store.memories.list(team, kind, users=users)
+            return store.memories.search(query, team, kind, users=users)
+
+    def add(
+        self, team: str, text: str, *, kind: Literal["fact", "rule"] = "fact", user: str | None = None
+    ) -> Remembered:
+        """It applies to each later run of the team, or only to those for `user`.
+
+        Adding the same again returns the entry that is there.
+        """
+        checked_user(user)
+        fields.name("A team's name", team)
+        fields.one_of(*LONGEST)("kind", kind)
+        if not isinstance(text, str) or not 0 < len(text.strip()) <= LONGEST[kind]:
+            raise ConfigError(f"A {kind} must be text of 1 to {LONGEST[kind]:,} characters.")
+        with Store(self._store) as store:
+            text = Redactor()(text).strip().encode(errors="replace").decode()
+            key = digest("added", kind, text.casefold().split(), *([user] if user else []))
+            return store.memories.add(team, NewMemory(key, kind, text, owner=user), time.time())
+
+    def delete(self, *ids: int) -> None:
+        """Erases these entries from the file, or none if one is unknown. Runs' journals keep what they recorded."""
+        for id in ids:
+            if not isinstance(id, int) or isinstance(id, bool):
+                raise ConfigError(f"An entry's id is a whole number, not {repr(id)[:80]}.")
+        if ids:
+            with Store(self._store) as store:
+                if not store.exists:
+                    raise unknown_memory(ids[0])
+                store.memories.delete(dict.fromkeys(ids))
+
+
+class StoredRun(Runs):
+    def __init__(self, flag: str | None) -> None:
+        # Made absolute now, since resuming changes the working directory.
+        store = Store(flag)
+        self.location, self.name = store.location, store.name
+        self._flag = ["--store", flag if store.folder else store.name] if flag else []
+        super().__init__(self.location)
+
+    def command(self, *words: str) -> str:
+        """A command to paste into the shell that this one was typed in."""
+        return shlex.join(["chargehand", *words, *self._flag])
+
+    def show(self, id: str) -> Result[Any]:
+        """With secrets redacted, since it is printed."""
+        return self._result(id, exact=False)
+
+    def origin(self, id: str) -> Origin:
+        with self._open(id) as (_, state):
+            return state.origin
+
+    def live(self, id: str) -> bool:
+        with Store(self.location) as store:
+            return store.open(id).lease.held()
+
+    def posted(self, id: str) -> bool:
+        """It is for worker processes to carry out."""
+        with Store(self.location) as store:
+            return CallQueue(store.database).posting(store.open(id).run) is not None
+
+    def finished(self, id: str) -> bool:
+        """It has ended, and no one has left word that would take it up again."""
+        with self._open(id) as (journal, state):
+            return state.ended and not journal.inbox()
+
+    def abandoned(self, id: str) -> Result[Any]:
+        """The result of a run that this process is leaving. A blocked event loop may still hold its lease."""
+        with self._open(id) as (journal, state):
+            return recorded_result(journal, state, live=False)

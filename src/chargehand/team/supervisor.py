@@ -15,14 +15,12 @@ from chargehand.contracts.errors import ChargehandError, ConfigError, suggest
 from chargehand.contracts.limits import Budget
 from chargehand.contracts.plans import Packet, Plan
 from chargehand.contracts.results import Result, Update
-from chargehand.team.blocking import block_on
-from chargehand.team.caps import run_budget
-from chargehand.team.casting import Casting, Named
-from chargehand.team.definition import PlanLike, TeamDefinition
-from chargehand.team.driving import reader_behind
-from chargehand.team.layout import Layout
-from chargehand.team.session import Location, Session
-from chargehand.team.width import wide_teams
+from chargehand.process.loop import block_on
+from chargehand.runtime.launch import Session, reader_behind
+from chargehand.spec.compile import TeamCompiler
+from chargehand.spec.inheritance import ModelResolver, ModelSpec
+from chargehand.spec.team import PlanLike, TeamDefinition, run_budget, wide_team_warnings
+from chargehand.store.database import StoreLocation
 from chargehand.trace.otel import Setting
 
 MOST_UNREAD = 10_000
@@ -33,9 +31,9 @@ class Options(TypedDict, total=False):
 
     budget: Budget | None
     """On resume, the caps given replace the run's and the others stay."""
-    model: Named
+    model: ModelSpec
     """In place of the team's. A worker's own still comes first."""
-    files: Location
+    files: StoreLocation
     """In place of the folder of every `files` tool."""
     inputs: Mapping[str, Any] | None
     """JSON data that every task gets, under its own `inputs`. Not on resume."""
@@ -47,7 +45,7 @@ class Options(TypedDict, total=False):
     """In place of the team's: whether a model's replies are kept for later runs, and taken from earlier ones."""
     deps: Any
     """Clients and credentials for tools and function workers. They are never recorded, so resume needs them again."""
-    store: Location
+    store: StoreLocation
     engine: str | None
     """`local`, or `temporal://HOST:PORT/NAMESPACE` to have `chargehand work` processes carry the run out."""
     otel: Setting | None
@@ -120,14 +118,14 @@ class Supervisor(TeamDefinition):
                 return Plan(msgspec.convert(request.detail["tasks"], list[Packet]) or [lone])
         raise ChargehandError(result.error.message if result.error else result.waiting[0].message)
 
-    def check(self, *, plan: PlanLike | None = None, model: Named = None, files: Location = None) -> None:
+    def check(self, *, plan: PlanLike | None = None, model: ModelSpec = None, files: StoreLocation = None) -> None:
         """Raises the ConfigError that a run would for this team, plan, model and folder. It calls nothing.
 
         It gives a UserWarning for each planner that has too many kinds of worker to choose among.
         """
-        crew, policy = Layout(self, files, plan).cast(Casting(model), None)
+        compiled, policy = TeamCompiler(self, files, plan).compile_team(ModelResolver(model), None)
         run_budget(policy, self.budget)
-        for warning in wide_teams(self.name, crew.members, policy):
+        for warning in wide_team_warnings(self.name, compiled.members, policy):
             warnings.warn(warning, stacklevel=2)
 
     def _session(self, options: Options) -> Session:

@@ -20,14 +20,14 @@ from msgspec.structs import replace
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import ModelProfile, amount, count
 from chargehand.contracts.messages import Message, ModelError, ModelReply, ModelRequest
-from chargehand.contracts.tooling import ToolContext
-from chargehand.contracts.values import digest
+from chargehand.contracts.plans import digest
+from chargehand.contracts.tools import ToolContext
 from chargehand.engines.local import after_commit
 from chargehand.models import Model, Progress
-from chargehand.models.specs import check, resolve
-from chargehand.team.workers import Worker
+from chargehand.models.registry import check, resolve
+from chargehand.process.callables import is_async
+from chargehand.spec.worker import Worker
 from chargehand.tools import Tool
-from chargehand.tools.pool import is_async
 from chargehand.tools.task import Task
 
 Wrappable = TypeVar("Wrappable", Tool, Worker)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from chargehand.contracts.limits import ModelProfile
 from chargehand.contracts.messages import Message, ModelError, ModelReply, ModelRequest, ToolCall, Usage
 from chargehand.models import Progress
-from chargehand.store.values import encode
+from chargehand.store.blobs import encode
 
 BYTES_A_TOKEN = 4
 

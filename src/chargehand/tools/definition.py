@@ -1,4 +1,7 @@
-"""The `tool` decorator, and the immutable definition that it makes."""
+"""The `tool` decorator, and the immutable definition that it makes.
+
+What the built-in tools share as definitions.
+"""
 
 import inspect
 import re
@@ -6,31 +9,18 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
+from os import PathLike
+from pathlib import Path
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, Literal, get_args, overload
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.limits import Breaker, Rate, seconds
 from chargehand.contracts.messages import ToolSpec
-from chargehand.contracts.tooling import Effect, ToolContext
-from chargehand.tools.callables import Function, name_of
-
-if TYPE_CHECKING:
-    from typing_extensions import ParamSpec, TypeVar
-
-    from chargehand.tools.parameters import Parameters
-
-    # The defaults let a bare `Tool` mean any tool. Python has them only from 3.13.
-    P = ParamSpec("P", default=...)
-    R = TypeVar("R", default=Any)
-else:
-    from typing import ParamSpec, TypeVar
-
-    P = ParamSpec("P")
-    R = TypeVar("R")
+from chargehand.contracts.tools import Effect, ToolContext
+from chargehand.process.callables import Function, name_of
 
 ScopeKind = Literal["path", "host", "id"]
-
 # What every provider accepts.
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _SETTINGS: dict[str, tuple[Any, str]] = {
@@ -45,6 +35,22 @@ _SETTINGS: dict[str, tuple[Any, str]] = {
     "rate": (Rate | None, "a Rate, such as Rate(10, per=60)"),
 }
 _INHERITED = ("effect", "declares_effect", "approval", "trusted", "harmless", "scope", "timeout", "thread")
+_NOT_SETTINGS = ("function", "declares_effect", "repeatable")
+
+
+if TYPE_CHECKING:
+    from typing_extensions import ParamSpec, TypeVar
+
+    from chargehand.tools.schema import Parameters
+
+    # The defaults let a bare `Tool` mean any tool. Python has them only from 3.13.
+    P = ParamSpec("P", default=...)
+    R = TypeVar("R", default=Any)
+else:
+    from typing import ParamSpec, TypeVar
+
+    P = ParamSpec("P")
+    R = TypeVar("R")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -134,9 +140,11 @@ class Tool(Generic[P, R]):
         bound = self._parameters.bind(arguments, context, self.scope or ())
         if not self.scope:
             return bound
-        from chargehand.tools.scoping import held  # It imports the `files` tools, which import this module.
+        from chargehand.workspace.access import (
+            check_in_scope,  # It imports the `files` tools, which import this module.
+        )
 
-        return bound | {name: held(name, kind, bound[name], context) for name, kind in self.scope.items()}
+        return bound | {name: check_in_scope(name, kind, bound[name], context) for name, kind in self.scope.items()}
 
     def _check_scope(self, arguments: Collection[str]) -> None:
         for name, kind in (self.scope or {}).items():
@@ -148,14 +156,13 @@ class Tool(Generic[P, R]):
 
     @cached_property
     def _parameters(self) -> "Parameters":
-        from chargehand.tools.parameters import Parameters  # Pydantic is slow to import.
+        from chargehand.tools.schema import Parameters  # Pydantic is slow to import.
 
         parameters = Parameters(self.name, self.function)
         self._check_scope(parameters.schema["properties"])
         return parameters
 
 
-_NOT_SETTINGS = ("function", "declares_effect", "repeatable")
 KEYWORDS = tuple(field.name for field in fields(Tool) if field.name not in _NOT_SETTINGS)
 """The settings that `tool` takes."""
 
@@ -258,3 +265,23 @@ def tool(fn: Function | None = None, **settings: Any) -> Tool | _Decorator:
             raise ConfigError(f'A tool has no setting "{setting}". {suggest(setting, KEYWORDS)}')
     decorator = _Decorator(settings)
     return decorator if fn is None else decorator(fn)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Builtin(Tool):
+    declares_effect: bool = True
+    vet: Function | None = None
+    """Takes the call's arguments and may raise ToolError, so that nobody is asked to approve what would be refused."""
+
+    def bind(self, arguments: str, context: ToolContext) -> dict[str, Any]:
+        # They have no use for the run's clients, which may be unable to leave this process.
+        bound = super().bind(arguments, replace(context, deps=None))
+        if self.vet is not None:
+            self.vet(**bound)
+        return bound
+
+
+def root_of(tool: str, root: str | PathLike[str]) -> Path:
+    if not isinstance(root, str | PathLike) or "\0" in str(root):
+        raise ConfigError(f"{tool} takes the path of a folder, not {root!r}.")
+    return Path(root).expanduser().absolute()

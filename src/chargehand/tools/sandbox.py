@@ -5,9 +5,8 @@ from importlib.util import find_spec
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import count, seconds
 from chargehand.contracts.messages import Passage
-from chargehand.contracts.tooling import ToolContext, ToolOutput
-from chargehand.tools.builtin import Builtin
-from chargehand.tools.definition import Tool
+from chargehand.contracts.tools import ToolContext, ToolOutput
+from chargehand.tools.definition import Builtin, Tool
 
 _MAX_PRINTED = 1_000_000
 _GRACE = 30

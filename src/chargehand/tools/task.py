@@ -11,7 +11,7 @@ from msgspec.structs import force_setattr
 from chargehand.contracts.errors import Cannot, ConfigError
 from chargehand.contracts.limits import Budget, amount, count
 from chargehand.contracts.policies import ANSWER
-from chargehand.tools.pool import tell
+from chargehand.process.protocol import send_to_parent
 
 _MOST_REPORTED = 10**12
 """Far below what the store can add up."""
@@ -52,7 +52,7 @@ class Task:
     @cached_property
     def results(self) -> dict[str, Any]:
         """The outputs of the tasks in `after`, by id. They are fetched when first read, since they may be large."""
-        return self._tell("results", None) or {}
+        return self._send_to_parent("results", None) or {}
 
     @property
     def event(self) -> dict[str, Any]:
@@ -65,7 +65,7 @@ class Task:
     def budget(self) -> Budget:
         """What the caps above it had left when this call began, less what it has reported since. None is no cap."""
         budget = Budget()
-        for name, left in (self._tell("budget", None) or {}).items():
+        for name, left in (self._send_to_parent("budget", None) or {}).items():
             # What is left may be 0, which no cap can be.
             force_setattr(budget, name, int(left) if name in ("tokens", "calls") else float(left))
         return budget
@@ -88,19 +88,19 @@ class Task:
                 raise ConfigError(f"task.spend: {name} can be at most {_MOST_REPORTED:,}, not {size:,}.")
         if not isinstance(model, str | None):
             raise ConfigError(f'task.spend: model must be a name such as "openai:MODEL", not {model!r}.')
-        self._tell("spend", (input_tokens, output_tokens, usd, model or "", calls))
+        self._send_to_parent("spend", (input_tokens, output_tokens, usd, model or "", calls))
 
     def heartbeat(self) -> None:
         """Says that the work goes on. It does not move the attempt's deadline."""
-        self._tell("heartbeat", None)
+        self._send_to_parent("heartbeat", None)
 
     def save(self, checkpoint: Any) -> None:
         """Records JSON data that the next attempt gets as `checkpoint`. It counts as a heartbeat too."""
-        self._tell("save", checkpoint)
+        self._send_to_parent("save", checkpoint)
 
     def ask(self, question: str) -> Any:
         """A person's answer. Until there is one the task waits, and its function then runs again from the top."""
-        answered, answer = self._tell("answer", question) or (False, None)
+        answered, answer = self._send_to_parent("answer", question) or (False, None)
         if not answered:
             raise Unanswered(question)
         return answer
@@ -113,7 +113,7 @@ class Task:
         Raises:
             Cannot: The peer failed, or the request was refused.
         """
-        reply = self._tell("help", (peer, {"objective": objective, "inputs": inputs, "scope": scope}))
+        reply = self._send_to_parent("help", (peer, {"objective": objective, "inputs": inputs, "scope": scope}))
         if reply is None:
             raise Unanswered(objective)
         lack, output = reply
@@ -121,12 +121,12 @@ class Task:
             raise Cannot(lack)
         return output
 
-    def _tell(self, kind: str, payload: Any) -> Any:
-        return tell(kind, payload)
+    def _send_to_parent(self, kind: str, payload: Any) -> Any:
+        return send_to_parent(kind, payload)
 
 
 class BatchedTask(Task):
     """It shares its call with others, so what it says bears its id."""
 
-    def _tell(self, kind: str, payload: Any) -> Any:
-        return tell("batched", (self.id, kind, payload))
+    def _send_to_parent(self, kind: str, payload: Any) -> Any:
+        return send_to_parent("batched", (self.id, kind, payload))

@@ -3,21 +3,21 @@
 import os
 from collections.abc import Sequence
 
+from chargehand.agent.evidence.quotes import load_evidence
 from chargehand.contracts.messages import Passage
-from chargehand.contracts.policies import local
+from chargehand.contracts.policies import local_name
 from chargehand.contracts.results import NO_COVERAGE, Coverage
-from chargehand.core import State, votes
+from chargehand.core import State, supervisor
 from chargehand.core.jobs import sources_of
-from chargehand.core.state import LEAVES, TaskState
-from chargehand.steps.evidence import stored
-from chargehand.steps.listing import listed
-from chargehand.store import Values
+from chargehand.core.state import LEAF_KINDS, TaskState
+from chargehand.handlers.tool import listed
+from chargehand.store import BlobStore
 
 Paths = tuple[str, ...]
 _EMPTY = (None, "null", '""', "[]", "{}")
 
 
-def coverage_of(state: State, values: Values, work: Sequence[TaskState]) -> Coverage:
+def coverage_of(state: State, values: BlobStore, work: Sequence[TaskState]) -> Coverage:
     read, partly, unopened, left_out = [], [], [], []
     top = os.path.commonpath(list(state.listings)) if state.listings else ""
     for folder, listings in state.listings.items():
@@ -33,9 +33,14 @@ def coverage_of(state: State, values: Values, work: Sequence[TaskState]) -> Cove
         unopened += [prefix + path for paths, _ in recorded for path in paths]
         left_out += [prefix + path for _, paths in recorded for path in paths]
     failed = (
-        task.id for task in work if task.status != "succeeded" and task.leaf and task.ended and not task.replaced_by
+        task.id for task in work if task.status != "succeeded" and task.leaf and task.ended and not task.end.replaced_by
     )
-    unmade = (id for task in work if task.later and task.ended and not task.replaced_by for id in task.unmade())
+    unmade = (
+        id
+        for task in work
+        if task.fan.later and task.ended and not task.end.replaced_by
+        for id in task.pending_item_ids()
+    )
     # What is hidden from one task may be named in the scope of another.
     hidden = tuple(sorted(set(left_out).difference(read, partly, unopened)))
     found = Coverage(*_apart(read, partly, unopened), (*failed, *unmade), _unused(state, values, work), left_out=hidden)
@@ -48,19 +53,19 @@ def _apart(read: list[str], partly: list[str], unopened: list[str]) -> tuple[Pat
     return tuple(sorted(whole)), tuple(sorted(opened - whole)), tuple(sorted(set(unopened) - opened))
 
 
-def _unused(state: State, values: Values, work: Sequence[TaskState]) -> tuple[str, ...]:
+def _unused(state: State, values: BlobStore, work: Sequence[TaskState]) -> tuple[str, ...]:
     """A worker counts as used if a result of its own went into the answer, or into a task whose result did."""
     if not state.root.ended:
         return ()
-    cited = set(stored(values, state.root.outcome.evidence)) if state.root.outcome else set()
+    cited = set(load_evidence(values, state.root.outcome.evidence)) if state.root.outcome else set()
     outvoted = {
         voter.id
         for team in (state.root, *work)
         if team.kind == "team" and state.rules(team).vote
-        for camp in votes.camps(state.work(team))[1:]
+        for camp in supervisor.group_votes(state.work(team))[1:]
         for voter in camp
     }
-    leaves = [task for task in work if task.kind in LEAVES and (task.route or not task.spec.capability)]
+    leaves = [task for task in work if task.kind in LEAF_KINDS and (task.assignment.route or not task.spec.capability)]
     workers, direct = {task.worker for task in leaves}, set[str]()
     stack = []
     for task in leaves:
@@ -76,10 +81,10 @@ def _unused(state: State, values: Values, work: Sequence[TaskState]) -> tuple[st
         stack = [each for each in inside if each.id not in used and each.status == "succeeded"]
         used |= {task.id: task for task in stack}
     idle = workers - {task.worker for task in used.values()}
-    return tuple(sorted({local(worker) for worker in idle}))
+    return tuple(sorted({local_name(worker) for worker in idle}))
 
 
-def _adds(state: State, values: Values, task: TaskState, cited: set[Passage]) -> bool:
+def _adds(state: State, values: BlobStore, task: TaskState, cited: set[Passage]) -> bool:
     outcome = task.outcome
     if task.status != "succeeded" or outcome is None or outcome.output in _EMPTY:
         return False
@@ -92,4 +97,4 @@ def _adds(state: State, values: Values, task: TaskState, cited: set[Passage]) ->
         return False
     if not (outcome.unchecked or outcome.evidence):
         return True  # Its evidence is off, so citations say nothing about it.
-    return not (cited and state.rules(state.root).cite) or not cited.isdisjoint(stored(values, outcome.evidence))
+    return not (cited and state.rules(state.root).cite) or not cited.isdisjoint(load_evidence(values, outcome.evidence))

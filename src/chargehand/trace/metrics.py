@@ -1,22 +1,126 @@
-"""Measures a run from its trace. `docs/metrics.md` has the definitions."""
+"""Measures a run from its trace. `docs/metrics.md` has the definitions.
 
+The counts behind the metrics. Unlike ratios, they can be added up across runs.
+
+The metrics of many runs as one.
+"""
+
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
-from chargehand.contracts.metrics import Metrics
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.messages import Usage
+from chargehand.contracts.policies import qualify
+from chargehand.contracts.results import Metrics, WorkerMetrics
 from chargehand.core.jobs import input_digest
-from chargehand.core.ladder import REPAIRABLE
+from chargehand.core.recovery.retry import REPAIRABLE
 from chargehand.core.state import TaskState
-from chargehand.trace.counts import Counts, WorkerCounts
-from chargehand.trace.spans import PAID, Span, plus
-from chargehand.trace.tracing import Trace
+from chargehand.store import Store
+from chargehand.trace.build import Trace, trace_of
+from chargehand.trace.spans import BILLED_KINDS, Span, add_usage
 from chargehand.trace.unmetered import unmetered_workers
 
 CHECKS = REPAIRABLE | {"blocked"}
 _NOT_ITS_DOING = frozenset({"circuit_open", "denied", "budget", "quota"})
-
 Verdict = Literal["success", "failed_check", "error"]
+
+
+@dataclass
+class WorkerCounts:
+    attempts: int = 0
+    successes: int = 0
+    failures: int = 0
+    """Attempts that ended in an error or a failed check."""
+    retries: int = 0
+    errors: int = 0
+    failed_checks: int = 0
+    queue_seconds: float = 0.0
+    latencies: list[float] = field(default_factory=list)
+    queue_depth: int = 0
+    usage: Usage | None = None
+
+    def metrics(self) -> WorkerMetrics:
+        judged, latencies = self.successes + self.failures, sorted(self.latencies)
+        return WorkerMetrics(
+            attempts=self.attempts,
+            successes=self.successes,
+            success_rate=_ratio(self.successes, judged) if judged else None,
+            retries=self.retries,
+            errors=self.errors,
+            failed_checks=self.failed_checks,
+            latency_p50_seconds=_percentile(latencies, 50),
+            latency_p95_seconds=_percentile(latencies, 95),
+            latency_p99_seconds=_percentile(latencies, 99),
+            queue_depth=self.queue_depth,
+            queue_seconds=round(self.queue_seconds, 6),
+            usage=self.usage or Usage(),
+        )
+
+
+@dataclass
+class Counts:
+    runs: int = 0
+    tasks: int = 0
+    retried: int = 0
+    corrected: int = 0
+    duplicates: int = 0
+    planning_tokens: int = 0
+    slowest_wait: float = 0.0
+    seconds: float = 0.0
+    usage: Usage | None = None
+    workers: dict[str, WorkerCounts] = field(default_factory=dict)
+    unmetered: set[str] = field(default_factory=set)
+
+    def worker(self, key: str) -> WorkerCounts:
+        return self.workers.get(key) or self.workers.setdefault(key, WorkerCounts())
+
+    def add(self, other: "Counts") -> None:
+        _add(self, other)
+        self.unmetered |= other.unmetered
+        for key, each in other.workers.items():
+            _add(self.worker(key), each)
+
+    def metrics(self) -> Metrics:
+        usage = self.usage or Usage()
+        return Metrics(
+            worker_calls_per_task=_ratio(sum(each.attempts for each in self.workers.values()), self.tasks),
+            duplicate_delegations=self.duplicates,
+            planning_token_share=_ratio(self.planning_tokens, usage.tokens),
+            retry_rate=_ratio(self.retried, self.tasks),
+            slowest_worker_wait_seconds=round(self.slowest_wait, 6),
+            correction_rate=_ratio(self.corrected, self.tasks),
+            runs=self.runs,
+            tasks=self.tasks,
+            seconds=round(self.seconds, 6),
+            usage=usage,
+            workers={key: self.workers[key].metrics() for key in sorted(self.workers)},
+            unmetered=tuple(sorted(self.unmetered)),
+        )
+
+
+def _add(total: Counts | WorkerCounts, more: Counts | WorkerCounts) -> None:
+    for name in (each.name for each in fields(total)):
+        mine, theirs = getattr(total, name), getattr(more, name)
+        if name == "queue_depth":
+            setattr(total, name, max(mine, theirs))
+        elif isinstance(theirs, Usage):
+            setattr(total, name, add_usage(mine, theirs))
+        elif isinstance(theirs, list):
+            mine.extend(theirs)
+        elif isinstance(theirs, int | float):
+            setattr(total, name, mine + theirs)
+
+
+def _ratio(part: int, whole: int) -> float:
+    return part / whole if whole else 0.0
+
+
+def _percentile(ordered: Sequence[float], percent: int) -> float | None:
+    """By nearest rank, so that it is a time that some attempt took."""
+    return round(ordered[math.ceil(len(ordered) * percent / 100) - 1], 6) if ordered else None
 
 
 def metrics_of(trace: Trace) -> Metrics:
@@ -50,12 +154,12 @@ def counts_of(trace: Trace, since: float = 0.0) -> Counts:
         if verdict == "failed_check" or span.repairs or span.rewritten:
             corrected.add(span.task)
     for span in spans:
-        if span.usage is not None and span.kind in PAID:
-            counts.usage = plus(counts.usage, span.usage)
+        if span.usage is not None and span.kind in BILLED_KINDS:
+            counts.usage = add_usage(counts.usage, span.usage)
             counts.planning_tokens += span.usage.tokens * (span.layer == "planning")
             if span.role == "work":
                 worker = counts.worker(span.worker)
-                worker.usage = plus(worker.usage, span.usage)
+                worker.usage = add_usage(worker.usage, span.usage)
     counts.unmetered = counts.workers.keys() & set(unmetered_workers(trace.state))
     tried = {span.task for span in attempts}
     corrected |= tried.intersection(_overruled(trace))
@@ -87,9 +191,9 @@ def _overruled(trace: Trace) -> Iterator[str]:
     """Tasks that a review replaced, or for which a person gave an output after they had failed."""
     state = trace.state
     for task in state.tasks.values():
-        if task.replaced_by is not None:
+        if task.end.replaced_by is not None:
             yield from (each.id for each in (task, *state.below(task)))
-        for slot, answer in task.answers.items():
+        for slot, answer in task.waits.answers.items():
             if answer.given is not None and slot.startswith("failure:"):
                 yield slot.split(":", 2)[2]
 
@@ -102,7 +206,7 @@ def duplicates(trace: Trace) -> Iterator[tuple[TaskState, TaskState]]:
         for task in state.tasks.values()
         if task.role == "work"
         and task.id
-        and task.link is None
+        and task.origin.link is None
         and (task.attempts or task.status in ("succeeded", "failed"))
     ]
     # A digest for every task would take longer than all the other metrics together.
@@ -165,10 +269,29 @@ def _queued_now(trace: Trace) -> Iterator[tuple[TaskState, int]]:
     for task in state.tasks.values():
         if task.role != "work" or not task.id:
             continue
-        if task.later and not task.ended and task.children and state.source_of(task) is None:
+        if task.fan.later and not task.ended and task.children and state.source_of(task) is None:
             if (item := state.tasks[task.children[0]]).leaf:
-                yield item, task.later
+                yield item, task.fan.later
         elif task.leaf and task.status == "pending":
-            held = task.requests or task.not_before > trace.at
-            if not held and all(state.standing_for(id).ended for id in task.after):
+            held = task.waits.requests or task.retry.not_before > trace.at
+            if not held and all(state.current_task(id).ended for id in task.after):
                 yield task, 1
+
+
+def combined_metrics(store: Store, ids: str | Sequence[str]) -> Metrics:
+    """Where the runs are of several teams, each worker goes by its team's name too."""
+    if isinstance(ids, str):
+        return metrics_of(trace_of(store.open(ids)))
+    if not isinstance(ids, Sequence):
+        raise ConfigError(f"Name a run by its id, or several in a list, not by {repr(ids)[:80]}.")
+    runs, total = {each.id: each for each in store.list()}, Counts()
+    journals = {journal.id: journal for journal in (store.open(id, kept=False) for id in ids)}
+    mixed = len({runs[id].team for id in journals}) > 1
+    while journals:
+        id, journal = journals.popitem()
+        counts = counts_of(trace_of(journal), since=runs[id].created)
+        if mixed:
+            counts.workers = {qualify(runs[id].team, key): each for key, each in counts.workers.items()}
+            counts.unmetered = {qualify(runs[id].team, key) for key in counts.unmetered}
+        total.add(counts)
+    return total.metrics()

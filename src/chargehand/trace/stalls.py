@@ -6,9 +6,8 @@ from chargehand.contracts.policies import DEFAULT_POOL
 from chargehand.contracts.results import Waiting
 from chargehand.core import State
 from chargehand.store import Journal
+from chargehand.store.call_queue import CallQueue, ProcessRegistry
 from chargehand.store.database import Database
-from chargehand.store.dispatches import Dispatches
-from chargehand.store.processes import Processes
 
 PATIENCE = 2.0
 """A call may wait this long for a process before that is worth telling."""
@@ -16,8 +15,8 @@ IDLE_PATIENCE = 10.0
 """A pool's processes may take no call for this long, while one waits, before they are thought to be cut off."""
 
 
-def stalls(database: Database, journal: Journal, state: State) -> list[Waiting]:
-    dispatches, processes, name = Dispatches(database), Processes(database), state.origin.name
+def find_stalls(database: Database, journal: Journal, state: State) -> list[Waiting]:
+    dispatches, processes, name = CallQueue(database), ProcessRegistry(database), state.origin.name
     if dispatches.posting(journal.run) is None or (state.status != "running" and not journal.inbox()):
         return []
     pools = [each for each in processes.backlogs(journal.run) if each.team == name]

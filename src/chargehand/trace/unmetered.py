@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from chargehand.contracts.limits import Budget
 from chargehand.contracts.policies import Policy
 from chargehand.core import State
-from chargehand.core.ledger import spent
+from chargehand.core.limits.budget import spent
 
 _NEVER_REPORT = ("command", "a2a")
 _MOST_NAMED = 10
@@ -37,7 +37,9 @@ def cap_warnings(state: State) -> list[str]:
     capped = set(_under_caps(unmetered, state.policy, state.root.budget))
     for task in state.tasks.values():
         if task.worker in unmetered and task.worker not in capped and task.attempts:
-            capped |= {task.worker} if any(_caps_usage(each.budget) for each in state.lineage(task)) else set()
+            capped |= (
+                {task.worker} if any(_caps_usage(each.budget) for each in state.self_and_ancestors(task)) else set()
+            )
     return _notices(sorted(capped))
 
 

@@ -4,26 +4,25 @@ from collections.abc import Iterator, Sequence
 
 from chargehand.contracts import events as e
 from chargehand.contracts.plans import Packet
-from chargehand.contracts.policies import ROOT, within
+from chargehand.contracts.policies import ROOT, qualify
 from chargehand.contracts.results import Update
 from chargehand.core import State
-from chargehand.core.ledger import spent
-from chargehand.store import Values
-from chargehand.trace.notices import untrusted_notices
-from chargehand.trace.results import waiting_for
+from chargehand.core.limits.budget import spent
+from chargehand.store import BlobStore
+from chargehand.trace.result import untrusted_notices, waiting_for
 from chargehand.trace.unmetered import cap_notices
 
 
-def updates(event: e.Event, state: State, values: Values) -> Iterator[Update]:
+def updates(event: e.Event, state: State, values: BlobStore) -> Iterator[Update]:
     """`state` is that at the end of the event's step."""
     if isinstance(event, e.RunStarted | e.RunResumed):
         yield from _opening(event, state, values)
-    elif isinstance(event, e.TasksAdded | e.FannedOut | e.DutyAdded):
+    elif isinstance(event, e.TasksAdded | e.FannedOut | e.SupervisorCalled):
         yield from _additions(event, state, values)
-    elif isinstance(event, e.Notified | e.HelpAsked):
-        if (id := event.helper if isinstance(event, e.HelpAsked) else event.task) in state.tasks:
+    elif isinstance(event, e.SubscriberNotified | e.HelperAdded):
+        if (id := event.helper if isinstance(event, e.HelperAdded) else event.task) in state.tasks:
             yield _added(id, state, values)
-    elif isinstance(event, e.Asked):
+    elif isinstance(event, e.RequestOpened):
         yield _request("request.opened", event, state, values)
     elif isinstance(event, e.TasksReset):
         for kind, ids in (("task.started", event.reopened), ("task.reset", event.fresh)):
@@ -31,20 +30,20 @@ def updates(event: e.Event, state: State, values: Values) -> Iterator[Update]:
             yield from (Update(kind, state.at, task=id, worker=_worker(state, id)) for id in known)
     elif isinstance(event, e.TaskEvent):
         task = state.tasks.get(event.task)
-        of_call = isinstance(event, e.CallStarted | e.Checked)
+        of_call = isinstance(event, e.CallStarted | e.GuardrailsChecked)
         told = _of_task(event) if task is not None and (task.id != ROOT or of_call) else None
         if task is not None and told is not None:
             usage = event.usage if isinstance(event, e.ModelReplied) else None
             yield Update(
                 told[0], state.at, task=task.id or None, worker=_worker(state, task.id), message=told[1], usage=usage
             )
-        if task is not None and isinstance(event, e.TaskEnded) and task.later:
+        if task is not None and isinstance(event, e.TaskEnded) and task.fan.later:
             kind, worker = f"task.{event.status}", task.shown_worker
-            yield from (Update(kind, state.at, task=id, worker=worker) for id in task.unmade())
+            yield from (Update(kind, state.at, task=id, worker=worker) for id in task.pending_item_ids())
         if task is not None and isinstance(event, e.ToolReturned) and event.refusal:
             yield Update("tool.refused", state.at, task=task.id, worker=_worker(state, task.id), message=event.refusal)
         if task is not None and task.account is not None and _may_cost(event):
-            for each in state.lineage(task):
+            for each in state.self_and_ancestors(task):
                 kind = "run.spent" if each.id == ROOT else "task.spent"
                 yield Update(kind, state.at, task=each.id or None, usage=spent(each))
     elif told := _of_run(event):
@@ -55,10 +54,10 @@ def updates(event: e.Event, state: State, values: Values) -> Iterator[Update]:
 
 def _may_cost(event: e.TaskEvent) -> bool:
     """A model call that was lost counts as what was reserved for it, which only the ledger knows."""
-    return isinstance(event, e.ModelReplied | e.Spent) or (isinstance(event, e.CallFailed) and event.unknown)
+    return isinstance(event, e.ModelReplied | e.UsageReported) or (isinstance(event, e.CallFailed) and event.unknown)
 
 
-def _request(kind: str, asked: e.Asked, state: State, values: Values) -> Update:
+def _request(kind: str, asked: e.RequestOpened, state: State, values: BlobStore) -> Update:
     request = waiting_for(asked, state, values)
     return Update(kind, state.at, task=request.task, message=request.message, request=request)
 
@@ -68,7 +67,7 @@ def _worker(state: State, id: str) -> str:
     return task.shown_worker if task.role == "work" and id != ROOT else "supervisor"
 
 
-def _added(id: str, state: State, values: Values) -> Update:
+def _added(id: str, state: State, values: BlobStore) -> Update:
     task = state.tasks[id]
     if task.role != "work":
         message: str = task.role
@@ -77,7 +76,7 @@ def _added(id: str, state: State, values: Values) -> Update:
     return Update("task.added", state.at, task=id, worker=_worker(state, id), message=message)
 
 
-def _opening(event: e.RunStarted | e.RunResumed, state: State, values: Values) -> Iterator[Update]:
+def _opening(event: e.RunStarted | e.RunResumed, state: State, values: BlobStore) -> Iterator[Update]:
     if isinstance(event, e.RunStarted):
         yield Update("run.started", state.at, message=state.origin.name)
         yield from (Update("run.warning", state.at, message=notice) for notice in untrusted_notices(event.policy))
@@ -93,19 +92,23 @@ def _opening(event: e.RunStarted | e.RunResumed, state: State, values: Values) -
             yield from _restored(state, values)
 
 
-def _restored(state: State, values: Values) -> Iterator[Update]:
+def _restored(state: State, values: BlobStore) -> Iterator[Update]:
     """How things stand, for a watcher who comes late. The message of a task is its status."""
     yield Update("run.spent", state.at, usage=spent(state.root))
     for task in state.below(state.root):
         worker, usage = _worker(state, task.id), spent(task) if task.account else None
         yield Update("task.restored", state.at, task=task.id, worker=worker, message=task.status, usage=usage)
-    for fan in [task for task in state.tasks.values() if task.later] if state.later else []:
+    for fan in [task for task in state.tasks.values() if task.fan.later] if state.later else []:
         worker, status = fan.shown_worker, fan.status if fan.ended else "pending"
-        yield from (Update("task.restored", state.at, task=id, worker=worker, message=status) for id in fan.unmade())
+        yield from (
+            Update("task.restored", state.at, task=id, worker=worker, message=status) for id in fan.pending_item_ids()
+        )
     yield from (_request("request.restored", each, state, values) for each in state.requests.values())
 
 
-def _additions(event: e.TasksAdded | e.FannedOut | e.DutyAdded, state: State, values: Values) -> Iterator[Update]:
+def _additions(
+    event: e.TasksAdded | e.FannedOut | e.SupervisorCalled, state: State, values: BlobStore
+) -> Iterator[Update]:
     parent = state.tasks.get(event.task)
     if parent is None:
         return
@@ -113,21 +116,23 @@ def _additions(event: e.TasksAdded | e.FannedOut | e.DutyAdded, state: State, va
     if isinstance(event, e.TasksAdded) and event.proposal is None:
         ids = [task.id for task in state.work(parent)]
     elif isinstance(event, e.TasksAdded) and event.proposal is not None:
-        ids = [within(event.task, spec.id) for spec in event.proposal.specs]
-    elif isinstance(event, e.DutyAdded):
+        ids = [qualify(event.task, spec.id) for spec in event.proposal.specs]
+    elif isinstance(event, e.SupervisorCalled):
         ids = [id for id in parent.children if state.tasks[id].role == event.role][-len(event.groups) :]
     else:
         ids = parent.children
     yield from (_added(id, state, values) for id in ids if id in state.tasks)
     if isinstance(event, e.FannedOut):
-        yield from (Update("task.added", state.at, task=id, worker=parent.shown_worker) for id in parent.unmade())
+        yield from (
+            Update("task.added", state.at, task=id, worker=parent.shown_worker) for id in parent.pending_item_ids()
+        )
 
 
 def _of_task(event: e.TaskEvent) -> tuple[str, str] | None:
     match event:
         case e.AttemptStarted() | e.TaskContinued():
             return "task.started", ""
-        case e.Routed(reason=reason):
+        case e.TaskRouted(reason=reason):
             return "task.routed", reason
         case e.TaskPaused():
             return "task.waiting", ""
@@ -141,7 +146,7 @@ def _of_task(event: e.TaskEvent) -> tuple[str, str] | None:
             return "tool.refused", text.removeprefix("Error: ")
         case e.HelpRefused(failure=failure):
             return "tool.refused", failure.message
-        case e.Checked(ruling="send_back" | "block" | "ask", reason=reason):
+        case e.GuardrailsChecked(ruling="send_back" | "block" | "ask", reason=reason):
             return "check.ruled", reason
         case e.ModelReplied(failure=failure):
             return "model.replied", failure.message if failure else ""
@@ -152,21 +157,21 @@ def _of_task(event: e.TaskEvent) -> tuple[str, str] | None:
 
 def _of_run(event: e.Event) -> tuple[str, str] | None:
     match event:
-        case e.Warned(message=message):
+        case e.WarningIssued(message=message):
             return "run.warning", message
-        case e.Answered(request=request):
+        case e.RequestAnswered(request=request):
             return "request.answered", request
         case e.AnswerRefused(request=request, reason=reason):
             return "run.warning", f"The answer to {request} was not accepted: {reason}"
-        case e.ProviderHeld(provider=provider, reason=reason):
+        case e.ProviderPaused(provider=provider, reason=reason):
             return "provider.held", f"{provider}: {reason}"
-        case e.ProviderPaced(provider=provider, limit=limit, reason=reason):
+        case e.ProviderLimitChanged(provider=provider, limit=limit, reason=reason):
             return "provider.paced", f"{provider}: {limit or 'any number of'} calls at a time. {reason}"
-        case e.BreakerMoved(key=key, state="open" | "half_open" as to):
+        case e.BreakerChanged(key=key, state="open" | "half_open" as to):
             return "breaker.moved", f"{key} is {to.replace('_', '-')}"
-        case e.Supervised(by=by):
+        case e.CoordinatorAttached(by=by):
             return "run.supervised", by
-        case e.Steered(note=note):
+        case e.RunSteered(note=note):
             return "run.steered", note
         case e.RunPaused():
             return "run.waiting", ""

@@ -10,8 +10,8 @@ import pytest
 from gguf import GGMLQuantizationType, GGUFReader, dequantize, quantize
 
 from chargehand.contracts.errors import ConfigError
-from chargehand.models.local import q4k
-from chargehand.models.local.prepare import explain, prepare
+from chargehand.models.local import quantize as q4k
+from chargehand.models.local.download import explain_download_error, prepare
 from chargehand.models.local.source import locate
 
 CONFIG = {
@@ -88,7 +88,7 @@ def test_a_full_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=0))
     with pytest.raises(OSError) as caught:
         converted(source)
-    assert "The disk is too full" in explain(caught.value, source)
+    assert "The disk is too full" in explain_download_error(caught.value, source)
 
 
 def test_an_interrupted_conversion_leaves_no_file(tmp_path):

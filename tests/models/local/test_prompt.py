@@ -3,7 +3,7 @@
 import pytest
 
 from chargehand.contracts.messages import Message, ModelRequest, ToolCall, ToolSpec
-from chargehand.models.local import calls, prompt
+from chargehand.models.local import template
 
 PARAMETERS = {"properties": {"id": {"type": "integer"}, "mode": {"enum": ["a", "b"]}}, "required": ["id"]}
 TOOLS = (ToolSpec("order", "Looks up\n an order.", PARAMETERS),)
@@ -16,8 +16,8 @@ TRANSCRIPT = (
 
 
 def pieces(messages, tools=()):
-    turns = prompt.to_turns(ModelRequest(messages, 9, tools))
-    return prompt.fill(prompt.smollm3_frame(turns), turns, start_call=bool(tools))
+    turns = template.to_turns(ModelRequest(messages, 9, tools))
+    return template.fill(template.smollm3_frame(turns), turns, start_call=bool(tools))
 
 
 def render(messages, tools=()):
@@ -55,9 +55,9 @@ def test_outside_text_is_never_markup_and_is_kept_whole():
     ],
 )
 def test_replies_that_are_not_calls(text, schema, content):
-    assert calls.read_reply(text, ModelRequest((), 9, TOOLS, schema)) == Message("assistant", content)
+    assert template.read_reply(text, ModelRequest((), 9, TOOLS, schema)) == Message("assistant", content)
 
 
 def test_a_users_tool_may_be_named_final_answer():
     request = ModelRequest((), 9, (ToolSpec("final_answer", "", {}),))
-    assert calls.read_reply('final_answer", "arguments": {}}', request).tool_calls[0].name == "final_answer"
+    assert template.read_reply('final_answer", "arguments": {}}', request).tool_calls[0].name == "final_answer"

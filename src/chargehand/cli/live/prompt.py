@@ -1,23 +1,36 @@
-"""Puts a run's open requests to the person at the terminal, one at a time, and records each reply."""
+"""Puts a run's open requests to the person at the terminal, one at a time, and records each reply.
 
+One line of typed input, kept here and not by the terminal so that it survives each redrawing.
+
+Opens a request's data in the user's editor, without holding up the run.
+"""
+
+import os
+import re
+import shlex
+import subprocess
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from chargehand.cli.live.board import Board
-from chargehand.cli.live.editor import Editor, editor_command
-from chargehand.cli.live.typed_line import TypedLine
-from chargehand.cli.report import describe
-from chargehand.cli.stored import Stored
-from chargehand.cli.text import as_json, clean, hanging
+from chargehand.cli.live.progress import RunProgress
+from chargehand.cli.output import as_json, escape_controls, fit, hanging_indent, width
+from chargehand.cli.report import describe_request
 from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.results import Waiting
+from chargehand.team.runs import StoredRun
+
+_KEY = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O.)?|.", re.DOTALL)
+_RESTORE_SECONDS = 0.1
+"""For an editor that is cut short to put the terminal back."""
 
 
 class Prompt:
-    def __init__(self, stored: Stored, board: Board) -> None:
+    def __init__(self, stored: StoredRun, board: RunProgress) -> None:
         self._stored, self._board = stored, board
         self._later: set[str] = set()
         self._replied: dict[str, Waiting] = {}
@@ -26,7 +39,7 @@ class Prompt:
         self._editing = False
         self._displaced = False
         """The request that was up has gone unanswered, so the next line that is typed may be meant for it."""
-        self._line = TypedLine()
+        self._line = LineEditor()
         self.request: Waiting | None = None
         self.editor: Editor | None = None
         self.give_up: Callable[[], object] | None = None
@@ -69,7 +82,7 @@ class Prompt:
         text = "" if typed is None else self._line.feed(typed)
         if self.request is None or text is None:
             return
-        self._said.append(clean(self._lead + text))
+        self._said.append(escape_controls(self._lead + text))
         if self._displaced:
             self.request, self._displaced = None, False
             self._said += ["That was not sent."] if text.strip() else []
@@ -84,11 +97,11 @@ class Prompt:
         self.request = self.editor = None
 
     def _ask(self, request: Waiting) -> None:
-        self.request, self._editing, self._line = request, False, TypedLine()
+        self.request, self._editing, self._line = request, False, LineEditor()
         if self._displaced:
             self._lead = f"Press Enter to see the next request, {request.id}: "
             return
-        self._said.append(clean(hanging(describe(request), "  ")))
+        self._said.append(escape_controls(hanging_indent(describe_request(request), "  ")))
         if request.kind in ("question", "task"):
             self._lead = f"Answer {request.id} (Enter for later, /deny to refuse): "
         else:
@@ -119,17 +132,17 @@ class Prompt:
         elif word in ("e", "edit") and _editable(request):
             self._edit(request, terminal)
         elif word in ("a", "answer") and _answerable(request):
-            self._editing, self._lead, self._line = True, "Its output: ", TypedLine()
+            self._editing, self._lead, self._line = True, "Its output: ", LineEditor()
         else:
             self._ask(request)
 
     def _edit(self, request: Waiting, terminal: int) -> None:
-        self._editing, self._lead, self._line = True, "Edit: ", TypedLine(as_json(request.detail))
+        self._editing, self._lead, self._line = True, "Edit: ", LineEditor(as_json(request.detail))
         if command := editor_command():
             try:
                 self.editor = Editor(command, as_json(request.detail, indent=2), terminal)
             except (OSError, ValueError) as error:
-                self._said.append(clean(f"The editor did not start: {error}"))
+                self._said.append(escape_controls(f"The editor did not start: {error}"))
 
     def _edited(self, text: str | None) -> None:
         request = self.request
@@ -141,7 +154,7 @@ class Prompt:
             value = msgspec.json.decode(text) if _editable(request) else _data_or_text(text)
         except msgspec.DecodeError as error:
             self._said.append(f"That is not JSON ({error}). Mend it, or go back with Ctrl-U and Enter.")
-            self._line = TypedLine(clean(" ".join(line.strip() for line in text.splitlines())))
+            self._line = LineEditor(escape_controls(" ".join(line.strip() for line in text.splitlines())))
             return
         self._reply(request, lambda: self._stored.answer(self._board.run, request.id, value=value))
 
@@ -150,7 +163,7 @@ class Prompt:
         try:
             post()
         except ChargehandError as error:
-            self._said.append(clean(str(error)))
+            self._said.append(escape_controls(str(error)))
             self._later.add(request.id)
 
 
@@ -171,3 +184,75 @@ def _data_or_text(text: str) -> Any:
     with suppress(msgspec.DecodeError):
         return msgspec.json.decode(text)
     return text
+
+
+class LineEditor:
+    def __init__(self, text: str = "") -> None:
+        self._text = text
+        self._at = len(text)
+
+    def feed(self, typed: str) -> str | None:
+        """The line, once Enter ends it. What was typed after that is dropped, since it answers nothing yet shown."""
+        for key in _KEY.findall(typed):
+            if key in ("\r", "\n") or (key == "\x04" and not self._text):
+                return self._text
+            self._press(key.replace("\x1bO", "\x1b["))
+        return None
+
+    def shown(self, lead: str, columns: int) -> tuple[str, int]:
+        """The part around the cursor, and the cursor's column."""
+        if width(lead) > columns - 10:
+            lead = f"{fit(lead, columns - 12)}> "
+        before = fit(self._text[: self._at][::-1], columns - width(lead) - 1)[::-1]
+        return fit(lead + before + self._text[self._at :], columns), width(lead + before)
+
+    def _press(self, key: str) -> None:
+        before, after = self._text[: self._at], self._text[self._at :]
+        match key:
+            case "\x7f" | "\b":
+                before = before[:-1]
+            case "\x1b[3~" | "\x04":
+                after = after[1:]
+            case "\x15":
+                before = ""
+            case "\x17":
+                before = re.sub(r"\S*\s*$", "", before, count=1)
+            case "\x1b[D":
+                before, after = before[:-1], before[-1:] + after
+            case "\x1b[C":
+                before, after = before + after[:1], after[1:]
+            case "\x01" | "\x1b[H" | "\x1b[1~":
+                before, after = "", before + after
+            case "\x05" | "\x1b[F" | "\x1b[4~":
+                before, after = before + after, ""
+            case _ if key.isprintable():
+                before += key
+        self._text, self._at = before + after, len(before)
+
+
+def editor_command() -> str | None:
+    return os.environ.get("VISUAL") or os.environ.get("EDITOR")
+
+
+class Editor:
+    def __init__(self, command: str, text: str, terminal: int) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="chargehand-")
+        self._path = Path(self._folder.name, "request.json")
+        self._path.write_text(f"{text}\n", "utf-8")
+        self._process = subprocess.Popen([*shlex.split(command), self._path], stdout=terminal, stderr=terminal)
+
+    @property
+    def open(self) -> bool:
+        return self._process.poll() is None
+
+    def close(self) -> str | None:
+        """What was saved, or None if the editor gave up or is cut short."""
+        with self._folder:
+            if self.open:
+                self._process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(_RESTORE_SECONDS)
+                return None
+            if self._process.returncode != 0 or not self._path.is_file():
+                return None
+            return self._path.read_text("utf-8", "replace")

@@ -1,33 +1,40 @@
-"""The live view on a terminal: one thread that owns it, and draws prints, the prompt and the tree in turn."""
+"""The live view on a terminal: one thread that owns it, and draws prints, the prompt and the tree in turn.
 
+Catches what workers and libraries print while the tree is drawn, so that it can go above the tree.
+
+Reads keys as they are typed, and gives the terminal back as it was.
+"""
+
+import codecs
 import os
+import re
 import select
 import signal
+import sys
+import termios
 import threading
 import time
 from collections import deque
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
-from chargehand.cli.live.board import Board
-from chargehand.cli.live.keyboard import Keyboard
-from chargehand.cli.live.notices import notice
-from chargehand.cli.live.prints import Prints
+from chargehand.cli.live.progress import RunProgress, draw, format_notice
 from chargehand.cli.live.prompt import Prompt
-from chargehand.cli.live.tree import draw
-from chargehand.cli.streams import Streams
-from chargehand.cli.text import fit
+from chargehand.cli.output import OutputStream, Streams, escape_controls, fit
 from chargehand.contracts.results import Update
 
 FRAME_SECONDS = 0.25
 MOST_HELD = 10_000
 """Printed lines kept while an editor has the terminal."""
+LONGEST_LINE = 65_536
+_STYLE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_LINE_MODE = termios.ICANON | termios.ECHO
 
 
 class Screen:
     """Between frames the cursor rests on the first line of the frame, so that a resize can't make it lose its place."""
 
-    def __init__(self, streams: Streams, board: Board, prompt: Prompt | None) -> None:
+    def __init__(self, streams: Streams, board: RunProgress, prompt: Prompt | None) -> None:
         self._streams, self._board, self._prompt = streams, board, prompt
         self._keyboard = Keyboard(streams.err.encoding)
         self._colour = not os.environ.get("NO_COLOR")
@@ -39,7 +46,7 @@ class Screen:
         self.watch = self._updates.append
 
     def __enter__(self) -> Self:
-        self._prints = Prints(self._streams.err)
+        self._prints = CapturedOutput(self._streams.err)
         self._stopped, self._stop = os.pipe()
         self._on_suspend = signal.signal(signal.SIGTSTP, self._suspend)
         self._thread.start()
@@ -103,7 +110,7 @@ class Screen:
     def _catch_up(self) -> None:
         for _ in range(len(self._updates)):
             self._board.apply(update := self._updates.popleft())
-            if line := notice(update):
+            if line := format_notice(update):
                 self._above.append(line)
 
     def _draw(self) -> None:
@@ -162,3 +169,80 @@ class Screen:
             columns, rows = os.get_terminal_size(self._streams.err.fd)
             return (columns or 80) - 1, rows or 24
         return 79, 24
+
+
+class CapturedOutput:
+    def __init__(self, terminal: OutputStream) -> None:
+        self._terminal = terminal
+        self._decoder = codecs.getincrementaldecoder(terminal.encoding)("replace")
+        self._rest = ""
+        self.fd, self._inlet = os.pipe()
+        os.set_blocking(self.fd, False)
+        for number in (1, 2):
+            os.dup2(self._inlet, number)
+
+    @property
+    def unfinished(self) -> str:
+        """The line that is still being written, such as a progress bar."""
+        return _shown(self._rest)
+
+    def read(self) -> list[str]:
+        """The lines finished since the last call."""
+        with suppress(BlockingIOError):
+            self._rest += self._decoder.decode(os.read(self.fd, 2**20))
+        *lines, rest = self._rest.split("\n")
+        self._rest = rest[max(rest.rstrip("\r").rfind("\r"), 0) :]
+        if len(self._rest) > LONGEST_LINE:
+            lines.append(self._rest)
+            self._rest = ""
+        return [_shown(line) for line in lines]
+
+    def release(self) -> None:
+        """The pipe stays open, for any process that still has it."""
+        with suppress(OSError, ValueError):
+            sys.stderr.flush()
+        for number in (1, 2):
+            os.dup2(self._terminal.fd, number)
+
+
+def _shown(line: str) -> str:
+    """What would be left on the screen, without its colours."""
+    return escape_controls(_STYLE.sub("", line).rstrip("\r").rpartition("\r")[2])
+
+
+class Keyboard:
+    def __init__(self, encoding: str) -> None:
+        self._decoder = codecs.getincrementaldecoder(encoding)("ignore")
+        self._saved: list[Any] | None = None
+
+    def take(self) -> None:
+        """Called for each frame, since suspending the command or opening an editor gives it back."""
+        with suppress(termios.error):
+            mode = termios.tcgetattr(0)
+            self._saved = self._saved or termios.tcgetattr(0)
+            if mode[3] & _LINE_MODE:
+                mode[3] &= ~_LINE_MODE
+                mode[6][termios.VMIN], mode[6][termios.VTIME] = 1, 0
+                termios.tcsetattr(0, termios.TCSANOW, mode)
+
+    def release(self) -> None:
+        if self._saved is not None:
+            with suppress(termios.error):
+                termios.tcsetattr(0, termios.TCSANOW, self._saved)
+            self._saved = None
+
+    def forget(self) -> None:
+        """Drops what was typed ahead: a `y` must never approve a request that had not been shown."""
+        with suppress(termios.error):
+            termios.tcflush(0, termios.TCIFLUSH)
+
+    def read(self) -> str | None:
+        """None once the terminal has gone."""
+        try:
+            # Ctrl-Z may have discarded what was there to read.
+            if not select.select([0], [], [], 0)[0]:
+                return ""
+            data = os.read(0, 65_536)
+        except OSError:
+            return None
+        return self._decoder.decode(data) if data else None

@@ -12,11 +12,11 @@ from msgspec import structs
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.limits import ModelProfile, Price, count
 from chargehand.contracts.messages import ModelError, ModelReply, ModelRequest
-from chargehand.models.local.child import POLL_SECONDS, Child
-from chargehand.models.local.progress import Meter
-from chargehand.models.local.source import Source, has_extra, locate
+from chargehand.models.local.progress import ProgressBar
+from chargehand.models.local.source import ModelSource, has_extra, locate
+from chargehand.models.pricing import cache_get, cache_put, file_stamp, package_stamp
 from chargehand.models.protocol import Progress
-from chargehand.models.remembered import package_stamp, recall, remember, stamp
+from chargehand.process.child import POLL_SECONDS, ChildProcess
 
 if TYPE_CHECKING:
     from chargehand.models.local.server import Server
@@ -84,7 +84,7 @@ class LocalModel:
         try:
             if self._server is not None:
                 return
-            if context_tokens := recall(self._loading(locate(self._source)), int):
+            if context_tokens := cache_get(self._loading(locate(self._source)), int):
                 self._profile = structs.replace(self._profile, context_tokens=context_tokens)
             else:
                 async with self._turn():
@@ -143,22 +143,22 @@ class LocalModel:
         except BaseException as error:
             server.child.stop()
             if isinstance(error, ConfigError):
-                remember(self._loading(source), 0)  # so that the next run fails as it opens
+                cache_put(self._loading(source), 0)  # so that the next run fails as it opens
             raise
         self._profile = structs.replace(self._profile, context_tokens=server.context_tokens)
-        remember(self._loading(source), server.context_tokens)
+        cache_put(self._loading(source), server.context_tokens)
         return server
 
-    def _loading(self, source: Source) -> tuple[object, ...]:
+    def _loading(self, source: ModelSource) -> tuple[object, ...]:
         """All that decides whether the model loads, and with what context."""
-        return "local", stamp(source.target), package_stamp("xllamacpp"), self._asked_context
+        return "local", file_stamp(source.target), package_stamp("xllamacpp"), self._asked_context
 
 
-async def _prepare(source: Source) -> None:
+async def _prepare(source: ModelSource) -> None:
     name = source.repo or source.folder
-    meter = Meter(os.path.basename(name))
-    child = Child(
-        "chargehand.models.local.prepare", {"source": structs.asdict(source)}, {"HF_HUB_DISABLE_TELEMETRY": "1"}
+    meter = ProgressBar(os.path.basename(name))
+    child = ChildProcess(
+        "chargehand.models.local.download", {"source": structs.asdict(source)}, {"HF_HUB_DISABLE_TELEMETRY": "1"}
     )
     try:
         while report := await child.receive():
@@ -169,4 +169,4 @@ async def _prepare(source: Source) -> None:
         child.stop()
         meter.close()
     if not source.ready:
-        raise ConfigError(f"The process that prepares {name} failed. {child.last_words}")
+        raise ConfigError(f"The process that prepares {name} failed. {child.stderr_tail}")

@@ -5,7 +5,7 @@ import sys
 _WIDTH = 20
 
 
-class Meter:
+class ProgressBar:
     def __init__(self, name: str) -> None:
         self._name = name
         self._terminal = sys.stderr.isatty()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import xllamacpp
 
-from chargehand.models.local.child import Parent
+from chargehand.process.child import ParentConnection
 
 _PR_SET_PDEATHSIG = 1
 
@@ -49,7 +49,7 @@ def killed_with_parent() -> Iterator[None]:
 
 
 def main() -> None:
-    parent = Parent()
+    parent = ParentConnection()
     job = parent.job
     params = xllamacpp.CommonParams()
     params.model.path = job["path"]

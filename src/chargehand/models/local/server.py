@@ -1,4 +1,7 @@
-"""The client of one llama.cpp process: tokenizes a request, picks its cache slot and streams the reply."""
+"""The client of one llama.cpp process: tokenizes a request, picks its cache slot and streams the reply.
+
+Chooses which of llama.cpp's caches of tokens a call goes to.
+"""
 
 import asyncio
 import json
@@ -9,13 +12,14 @@ import aiohttp
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.messages import ModelError, ModelReply, ModelRequest, Usage
-from chargehand.models.local import calls, prompt
-from chargehand.models.local.child import Child
-from chargehand.models.local.slots import SLOTS, Slots
+from chargehand.models.local import template
 from chargehand.models.protocol import Progress
+from chargehand.process.child import ChildProcess
 
 # By default OpenMP's threads spin for so long that one busy core slows the model several times over.
 _ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
+SLOTS = 4
+_REMEMBERED = 256
 
 
 class Server:
@@ -26,17 +30,17 @@ class Server:
         self._key = secrets.token_urlsafe(32)
         self._url = ""
         self._template = ""
-        self._slots = Slots()
+        self._slots = CacheSlots()
         self.context_tokens = context_tokens
         job = {"path": path, "key": self._key, "context": context_tokens, "slots": SLOTS}
-        self.child = Child("chargehand.models.local.serve", job, _ENVIRONMENT)
+        self.child = ChildProcess("chargehand.models.local.serve", job, _ENVIRONMENT)
 
     async def load(self) -> None:
         report = await self.child.receive()
         if report is None:
             raise ConfigError(
                 f"llama.cpp could not load {self._path}. If the file is damaged, delete it and get it again. "
-                f"{self.child.last_words}"
+                f"{self.child.stderr_tail}"
             )
         self._url = report["url"]
         try:
@@ -60,14 +64,16 @@ class Server:
             raise self._crashed() from error
 
     def _crashed(self) -> ModelError:
-        return ModelError("unavailable", f"The local model stopped, and will be started again. {self.child.last_words}")
+        return ModelError(
+            "unavailable", f"The local model stopped, and will be started again. {self.child.stderr_tail}"
+        )
 
     def _session(self) -> aiohttp.ClientSession:
         headers = {"Authorization": f"Bearer {self._key}"}
         return aiohttp.ClientSession(self._url, headers=headers, timeout=aiohttp.ClientTimeout(), read_bufsize=2**22)
 
     async def _complete(self, http: aiohttp.ClientSession, request: ModelRequest, progress: Progress) -> ModelReply:
-        turns = prompt.to_turns(request)
+        turns = template.to_turns(request)
         if not turns:
             raise ModelError("bad_request", "The request holds no messages.")
         tokens = await self._tokenize(http, turns, bool(request.tools))
@@ -87,24 +93,24 @@ class Server:
             "return_progress": True,
         }
         try:
-            text, last = await _stream(http, body, calls.reply_grammar(request), progress)
+            text, last = await _stream(http, body, template.reply_grammar(request), progress)
         except ModelError as error:
             if "grammar" not in str(error).lower():
                 raise
-            text, last = await _stream(http, body, calls.reply_grammar(request, loose=True), progress)
+            text, last = await _stream(http, body, template.reply_grammar(request, loose=True), progress)
         usage = Usage(last["tokens_evaluated"], last["tokens_predicted"], 0.0)
-        message = calls.read_reply(text, request)
+        message = template.read_reply(text, request)
         cut = last["stop_type"] == "limit" and not message.tool_calls
         return ModelReply(message, "length" if cut else "stop", usage)
 
-    async def _tokenize(self, http: aiohttp.ClientSession, turns: list[prompt.Turn], start_call: bool) -> list[int]:
-        if prompt.is_smollm3(self._template):
-            frame = prompt.smollm3_frame(turns)
+    async def _tokenize(self, http: aiohttp.ClientSession, turns: list[template.Turn], start_call: bool) -> list[int]:
+        if template.is_smollm3(self._template):
+            frame = template.smollm3_frame(turns)
         else:
-            body = {"messages": prompt.placeholders(turns), "chat_template_kwargs": {"enable_thinking": False}}
+            body = {"messages": template.placeholders(turns), "chat_template_kwargs": {"enable_thinking": False}}
             frame = (await _post(http, "/apply-template", body))["prompt"]
         tokens: list[int] = []
-        for piece in prompt.fill(frame, turns, start_call=start_call):
+        for piece in template.fill(frame, turns, start_call=start_call):
             options = {"content": piece.text, "parse_special": piece.markup, "add_special": not tokens}
             tokens += (await _post(http, "/tokenize", options))["tokens"]
         return tokens
@@ -149,3 +155,31 @@ def _classify(error: dict[str, Any]) -> ModelError:
     if error.get("type") == "exceed_context_size_error":
         return ModelError("context", message)
     return ModelError("bad_request" if error.get("code") == 400 else "unavailable", message)
+
+
+class CacheSlots:
+    """Each system prompt keeps a slot, and so does each shared part that takes turns with another under one.
+
+    A shared part that is new takes over its system prompt's slot, since in another it would have to read that prompt
+    again. If it comes back after losing the slot, it gets the one that has been idle longest.
+    """
+
+    def __init__(self) -> None:
+        self._held: dict[int, tuple[int, int] | None] = dict.fromkeys(range(SLOTS))
+        """The hashes of each slot's system prompt and shared part, idlest first."""
+        self._seen: dict[tuple[int, int], None] = {}
+
+    def choose(self, system: str, request: ModelRequest) -> int:
+        marked = (message for message in request.messages if message.shared > 0 and message.role != "system")
+        shared = "".join(message.content[: message.shared] for message in marked)
+        key = hash(system), hash(shared)
+        fitting = [slot for slot, held in self._held.items() if held == key]
+        if not (fitting or (shared and key in self._seen)):
+            fitting = [slot for slot, held in self._held.items() if held and held[0] == key[0]]
+        slot = next(iter(fitting or self._held))
+        del self._held[slot]
+        self._held[slot] = key
+        self._seen[key] = None
+        if len(self._seen) > _REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+        return slot

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from chargehand.contracts.errors import ConfigError, suggest
-from chargehand.contracts.folders import cache_folder
+from chargehand.contracts.limits import cache_folder
 
 DEFAULT_REPO = "HuggingFaceTB/SmolLM3-3B"
 DOWNLOAD_GB = 6.2
@@ -22,7 +22,7 @@ _PART = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 _FORMAT = 1
 
 
-class Source(Struct, frozen=True):
+class ModelSource(Struct, frozen=True):
     """A GGUF file, and the hub repository or the folder to make it from if it isn't there."""
 
     target: str
@@ -49,7 +49,7 @@ def is_ready() -> bool:
     return has_extra() and _from_hub(DEFAULT_REPO).ready
 
 
-def locate(name: str | None) -> Source:
+def locate(name: str | None) -> ModelSource:
     """Reads a model's name, with no network. What exists on disk wins over a repository of the same name."""
     if not name:
         return _from_hub(DEFAULT_REPO)
@@ -87,22 +87,22 @@ def choose_gguf(files: Iterable[str], wanted: str, where: str) -> list[str]:
     return models[matches[0]]
 
 
-def _from_hub(repo: str, file: str = "") -> Source:
-    return Source(_cached(repo.partition("/")[2], f"{repo}:{file}"), repo=repo, file=file)
+def _from_hub(repo: str, file: str = "") -> ModelSource:
+    return ModelSource(_cached(repo.partition("/")[2], f"{repo}:{file}"), repo=repo, file=file)
 
 
-def _from_file(path: Path) -> Source:
+def _from_file(path: Path) -> ModelSource:
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise ConfigError(f"{path} is not a GGUF file, or is damaged. For safetensors weights, name their folder.")
-    return Source(str(path))
+    return ModelSource(str(path))
 
 
-def _from_folder(folder: Path) -> Source:
+def _from_folder(folder: Path) -> ModelSource:
     files = sorted(file for file in folder.iterdir() if file.suffix in (".safetensors", ".json", ".jinja"))
     if folder / "config.json" in files and any(file.suffix == ".safetensors" for file in files):
         stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        return Source(_cached(folder.name, repr(stamps)), folder=str(folder))
+        return ModelSource(_cached(folder.name, repr(stamps)), folder=str(folder))
     return _from_file(folder / choose_gguf(os.listdir(folder), "", str(folder))[0])
 
 

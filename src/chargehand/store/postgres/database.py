@@ -7,14 +7,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from chargehand.contracts.errors import StoreError
-from chargehand.store.database import Connection, CutOff, Database
+from chargehand.store.database import FORMAT, MIGRATIONS, Connection, ConnectionLost, Database, StoreUrl, too_new
 from chargehand.store.lease import Lease
-from chargehand.store.locations import Url
-from chargehand.store.migrations import FORMAT, MIGRATIONS, too_new
 from chargehand.store.postgres import dialect
-from chargehand.store.postgres.link import OWN_SCHEMA, Link
-from chargehand.store.postgres.locks import key_of
-from chargehand.store.postgres.pool import RETRY, Pool, pool_of
+from chargehand.store.postgres.connection import (
+    OWN_SCHEMA,
+    RETRY_SECONDS,
+    ConnectionPool,
+    PostgresConnection,
+    key_of,
+    pool_of,
+)
 
 T = TypeVar("T")
 
@@ -34,7 +37,7 @@ class _Transactions(threading.local):
     """A read inside a transaction uses its connection, as in SQLite, and so never waits for a second one."""
 
     def __init__(self) -> None:
-        self.links: dict[Pool, Link] = {}
+        self.links: dict[ConnectionPool, PostgresConnection] = {}
 
 
 _transactions = _Transactions()
@@ -47,7 +50,7 @@ class Postgres(Database):
     STARTED = dialect.STARTED
     remote = True
 
-    def __init__(self, url: Url) -> None:
+    def __init__(self, url: StoreUrl) -> None:
         self.pool = pool_of(url)
         self._url = url
         self._answered = False
@@ -59,7 +62,7 @@ class Postgres(Database):
         return self.retrying(lambda: self._read(sql, *parameters))
 
     def glance(self, sql: str, *parameters: object) -> list[Any]:
-        with suppress(CutOff):
+        with suppress(ConnectionLost):
             if not self.pool.away:
                 return self._read(sql, *parameters)
         return []
@@ -87,7 +90,7 @@ class Postgres(Database):
         while True:
             try:
                 return work()
-            except CutOff as error:
+            except ConnectionLost as error:
                 # A pooled connection may have been dead for some time, so a new one is always tried.
                 if since is None and error.midway:
                     since = time.monotonic()
@@ -96,7 +99,7 @@ class Postgres(Database):
                 patience = (PATIENCE if self._answered else 0) if self.patience is None else self.patience
                 if hurried() or time.monotonic() - since >= patience:
                     raise
-            time.sleep(RETRY)
+            time.sleep(RETRY_SECONDS)
 
     def take_turn(self, connection: Connection, subject: str) -> None:
         connection.execute("SELECT pg_advisory_xact_lock(?)", (key_of(self.pool.schema, subject),))
@@ -145,7 +148,7 @@ class Postgres(Database):
             self._prepare(link)
             return link.rows(sql, *parameters)
 
-    def _prepare(self, link: Link) -> None:
+    def _prepare(self, link: PostgresConnection) -> None:
         if self._format == FORMAT or self._read_format(link) == FORMAT:
             return
         with _transaction(link):
@@ -153,12 +156,12 @@ class Postgres(Database):
             if not (found := self._read_format(link)):
                 link.execute(f"CREATE TABLE {_MARKER} AS SELECT 0 AS format")
             for migration in MIGRATIONS[found:]:
-                for statement in filter(None, map(dialect.declaration, migration)):
+                for statement in filter(None, map(dialect.translate_ddl, migration)):
                     link.execute(statement)
             link.execute(f"UPDATE {_MARKER} SET format = {FORMAT}")
         self._format = FORMAT
 
-    def _read_format(self, link: Link) -> int:
+    def _read_format(self, link: PostgresConnection) -> int:
         tables = [name for [name] in link.rows(_TABLES)]
         self._answered = True
         if not tables:
@@ -178,7 +181,7 @@ class Postgres(Database):
 
 
 @contextmanager
-def _transaction(link: Link) -> Iterator[None]:
+def _transaction(link: PostgresConnection) -> Iterator[None]:
     link.execute("BEGIN")
     try:
         yield

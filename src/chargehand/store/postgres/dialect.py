@@ -24,7 +24,7 @@ _DECLARATIONS = (
 )
 
 
-def declaration(statement: str) -> str | None:
+def translate_ddl(statement: str) -> str | None:
     """A statement of a migration. A search index is left out, and `memory_index.py` does without it."""
     if statement.startswith("CREATE VIRTUAL TABLE"):
         return None
@@ -34,21 +34,21 @@ def declaration(statement: str) -> str | None:
 
 
 @lru_cache(512)
-def numbered(sql: str) -> bytes:
+def number_placeholders(sql: str) -> bytes:
     numbers = count(1)
     return _PLACEHOLDER.sub(
         lambda found: found[0] if found[1] is None else f"${found[1] or next(numbers)}", sql
     ).encode()
 
 
-def bound(parameters: Sequence[Any]) -> list[Any]:
+def bind_parameters(parameters: Sequence[Any]) -> list[Any]:
     return [
         _escaped(each) if isinstance(each, str) else int(each) if isinstance(each, bool) else each
         for each in parameters
     ]
 
 
-def adapt(adapters: AdaptersMap) -> None:
+def register_adapters(adapters: AdaptersMap) -> None:
     adapters.register_loader("text", _Text)
     adapters.register_loader("numeric", _Number)
 

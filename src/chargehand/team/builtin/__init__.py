@@ -4,8 +4,6 @@ from importlib import import_module
 
 from chargehand.team.supervisor import Supervisor
 
-TEAMS = ("extract", "research", "review")
-
 
 def built_in(name: str) -> Supervisor:
     team: Supervisor = getattr(import_module(f"{__name__}.{name}"), name)()

@@ -1,8 +1,8 @@
 """The team that answers a question from a folder of documents."""
 
-from chargehand.steps.wording import prompt
+from chargehand.agent.templates import prompt
+from chargehand.spec.worker import Worker
 from chargehand.team.supervisor import Supervisor
-from chargehand.team.workers import Worker
 from chargehand.tools import files
 
 

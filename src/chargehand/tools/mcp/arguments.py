@@ -11,7 +11,7 @@ from pydantic import StringConstraints, TypeAdapter
 from referencing import Registry
 
 from chargehand.contracts.messages import Schema
-from chargehand.tools.parameters import parse_arguments, refuse_if_any, unknown_arguments
+from chargehand.tools.schema import parse_arguments, refuse_if_any, unknown_arguments
 
 _OPENERS = ("additionalProperties", "patternProperties", "unevaluatedProperties", "$ref")
 # Some providers refuse alternatives at the top of a tool's schema. The check still applies them.

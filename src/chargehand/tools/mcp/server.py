@@ -6,16 +6,16 @@ from typing import Literal, NamedTuple
 
 from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.messages import Schema
-from chargehand.tools.pool.failures import Crashed
+from chargehand.process.errors import ProcessCrashed
 
 Transport = Literal["stdio", "http", "sse"]
 
-MOST_BYTES = 32_000_000
+MAX_MESSAGE_BYTES = 32_000_000
 """In one message from a server."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Server:
+class ServerConfig:
     """Equal ones share a process or a connection."""
 
     name: str
@@ -35,7 +35,7 @@ class Server:
         return f'MCP server "{self.name}"'
 
 
-class Listed(NamedTuple):
+class ToolListing(NamedTuple):
     """A tool, in its server's words."""
 
     name: str
@@ -46,13 +46,13 @@ class Listed(NamedTuple):
     """It says that it reaches other parties, as a tool that fetches any URL does."""
 
 
-class Unavailable(ChargehandError):
+class ServerUnavailable(ChargehandError):
     """The server could not be started, reached or asked. It has done nothing."""
 
 
-class Stale(ChargehandError):
+class SessionExpired(ChargehandError):
     """The server has forgotten this connection, and has done nothing."""
 
 
-class Interrupted(Crashed):
+class CallInterrupted(ProcessCrashed):
     """The server was stopped during this call, because another one hung."""

@@ -1,6 +1,11 @@
-"""Asks a config file's servers for their tools, and keeps those that the worker is to have."""
+"""Asks a config file's servers for their tools, and keeps those that the worker is to have.
 
-from collections.abc import Iterator
+Gives servers' tools names that every provider takes, and that no other tool of the worker has.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -8,19 +13,52 @@ from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.plans import digest
 from chargehand.tools.definition import Tool, tool
-from chargehand.tools.folder.tree import printable
-from chargehand.tools.mcp.definition import McpTool, properties_of
-from chargehand.tools.mcp.naming import Offer, safe_name
-from chargehand.tools.mcp.server import Listed, Server, Unavailable
+from chargehand.tools.mcp.server import ServerConfig, ServerUnavailable, ToolListing
+from chargehand.tools.mcp.tool import McpTool, properties_of
 from chargehand.tools.mcp.toolset import Mcp
+from chargehand.workspace.scope import printable
 
+_LONGEST = 64
 _LONGEST_DESCRIPTION = 4000
 
 
-class _Found(NamedTuple):
-    server: Server
-    listed: Listed
+class OfferedTool(NamedTuple):
+    tool: Tool
+    server: ServerConfig
+    own_name: str
+    """What its server calls it."""
+    renamed: bool
+    """The user chose its name."""
+
+
+def safe_name(name: str, *, marked: bool = False) -> str:
+    """A name that is too long, or is to be `marked`, ends in a hash of the original."""
+    safe = re.sub(r"^(?![A-Za-z_])", "_", re.sub(r"[^A-Za-z0-9_-]", "_", name))
+    if len(safe) <= _LONGEST and not marked:
+        return safe
+    return f"{safe[: _LONGEST - 7]}_{digest(name.encode(errors='backslashreplace').decode())[:6]}"
+
+
+def assign_names(offers: Sequence[OfferedTool], taken: Collection[str]) -> list[Tool]:
+    """All that would share a name get their server's before it, so that the order of the servers does not matter."""
+    for (server, name), times in Counter((each.server, each.own_name) for each in offers if not each.renamed).items():
+        if times > 1:
+            raise ConfigError(f'Tool "{safe_name(name)}" of {server} is given twice. Narrow one entry with `tools`.')
+    names = [each.tool.name for each in offers]
+    for marked in (False, True):
+        uses = Counter([*names, *taken])
+        names = [
+            name if uses[name] == 1 or each.renamed else safe_name(f"{each.server.name}_{each.own_name}", marked=marked)
+            for name, each in zip(names, offers, strict=True)
+        ]
+    return [tool(each.tool, name=name) for name, each in zip(names, offers, strict=True)]
+
+
+class _ServerTool(NamedTuple):
+    server: ServerConfig
+    listed: ToolListing
 
     def matches(self, pattern: str) -> bool:
         return any(name == pattern or fnmatchcase(name, pattern) for name in (self.listed.name, self.full_name))
@@ -39,9 +77,9 @@ class _Found(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class McpToolSource:
     choice: Mcp
-    servers: tuple[Server, ...]
+    servers: tuple[ServerConfig, ...]
     where: str
     """The place that makes the choice, for errors."""
 
@@ -51,18 +89,18 @@ class Source:
         return "offers" in vars(self)
 
     @cached_property
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[OfferedTool]:
         """Starts the servers, side by side, and blocks until they have answered. Raises ConfigError."""
-        from chargehand.tools.mcp.service import Service  # The SDK is slow to import.
+        from chargehand.tools.mcp.client import McpClient  # The SDK is slow to import.
 
-        services, offers = [Service(each) for each in self.servers], None
+        services, offers = [McpClient(each) for each in self.servers], None
         asked = [each.tools() for each in services]
         try:
-            found: list[_Found] = []
+            found: list[_ServerTool] = []
             for server, answer in zip(self.servers, asked, strict=True):
                 try:
-                    found += [_Found(server, each) for each in answer.result()]
-                except Unavailable as error:
+                    found += [_ServerTool(server, each) for each in answer.result()]
+                except ServerUnavailable as error:
                     others = "\nTo do without it, name the others in `servers`." * (len(self.servers) > 1)
                     raise ConfigError(f"{server.where}: {error}{others}") from None
             offers = [self._offer(each) for each in self._picked(found)]
@@ -71,7 +109,7 @@ class Source:
             wait([each.let_go(linger=each.server in used) for each in services])
         return offers
 
-    def _picked(self, found: list[_Found]) -> list[_Found]:
+    def _picked(self, found: list[_ServerTool]) -> list[_ServerTool]:
         choice = self.choice
         for key in ("tools", "exclude", "settings"):
             for pattern in getattr(choice, key):
@@ -90,8 +128,8 @@ class Source:
                     self._refuse(f'scope names "{name}", which is not an argument. {suggest(name, arguments)}')
         return picked
 
-    def _offer(self, found: _Found) -> Offer:
-        from chargehand.tools.mcp.service import Call, Service
+    def _offer(self, found: _ServerTool) -> OfferedTool:
+        from chargehand.tools.mcp.client import McpClient, McpToolFunction
 
         server, listed = found
         settings: dict[str, Any] = {"effect": "read" if found.only_reads(self.choice.trust_hints) else "once"}
@@ -100,7 +138,7 @@ class Source:
             settings |= each
             scope |= each.get("scope", {})
         settings["scope"] = {name: scope[name] for name in properties_of(listed.schema) if name in scope} or None
-        function = Call(Service(server), listed.name, repeatable=settings["effect"] != "once")
+        function = McpToolFunction(McpClient(server), listed.name, repeatable=settings["effect"] != "once")
         plain = McpTool(
             function,
             name=safe_name(listed.name),
@@ -112,9 +150,9 @@ class Source:
             made: Tool = tool(plain, **settings)
         except ConfigError as error:
             self._refuse(str(error))
-        return Offer(made, server, listed.name, renamed="name" in settings)
+        return OfferedTool(made, server, listed.name, renamed="name" in settings)
 
-    def _settings_for(self, found: _Found) -> Iterator[Any]:
+    def _settings_for(self, found: _ServerTool) -> Iterator[Any]:
         yield self.choice.for_all
         yield from (each for pattern, each in self.choice.settings.items() if found.matches(pattern))
 
@@ -122,7 +160,7 @@ class Source:
         raise ConfigError(f"{self.where}: {cause}") from None
 
 
-def _cleaned(server: Server, data: Any) -> Any:
+def _cleaned(server: ServerConfig, data: Any) -> Any:
     """A server may describe itself with what it was given, such as the URL of its database."""
     if isinstance(data, dict):
         return {key: _cleaned(server, value) for key, value in data.items()}

@@ -9,12 +9,12 @@ from typing import Any
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.limits import Breaker, Rate, count, seconds
-from chargehand.contracts.tooling import Effect
+from chargehand.contracts.tools import Effect
 from chargehand.tools.definition import ScopeKind, tool
-from chargehand.tools.mcp.definition import McpTool
+from chargehand.tools.mcp.tool import McpTool
 
-FOR_ALL = ("effect", "approval", "trusted", "harmless", "scope", "timeout", "breaker", "rate")
-FOR_ONE = (*FOR_ALL, "name", "description", "undo", "fallback")
+SHARED_SETTINGS = ("effect", "approval", "trusted", "harmless", "scope", "timeout", "breaker", "rate")
+PER_TOOL_SETTINGS = (*SHARED_SETTINGS, "name", "description", "undo", "fallback")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +73,9 @@ def mcp(
         raise ConfigError('settings must map tools to their settings, such as {"git_commit": {"approval": True}}.')
     if find_spec("mcp") is None:
         raise ConfigError('MCP servers need the "mcp" extra. In the chargehand checkout, run `pip install ".[mcp]"`.')
-    for_all = dict(zip(FOR_ALL, (effect, approval, trusted, harmless, scope, timeout, breaker, rate), strict=True))
+    for_all = dict(
+        zip(SHARED_SETTINGS, (effect, approval, trusted, harmless, scope, timeout, breaker, rate), strict=True)
+    )
     return Mcp(
         file=Path(file).expanduser().absolute(),
         servers=_names("servers", servers),
@@ -92,8 +94,8 @@ def checked_settings(pattern: str, settings: object) -> dict[str, Any]:
     if not isinstance(settings, Mapping):
         raise ConfigError(f'The settings of "{pattern}" must be a mapping, such as {{"effect": "read"}}.')
     for key in settings:
-        if key not in FOR_ONE:
-            raise ConfigError(f'An MCP tool has no setting "{key}". {suggest(str(key), FOR_ONE)}')
+        if key not in PER_TOOL_SETTINGS:
+            raise ConfigError(f'An MCP tool has no setting "{key}". {suggest(str(key), PER_TOOL_SETTINGS)}')
     given = {key: value for key, value in settings.items() if value is not None}
     arguments = scope if isinstance(scope := given.get("scope"), Mapping) else {}
     try:

@@ -7,12 +7,10 @@ from urllib.parse import parse_qsl, urlencode
 import msgspec
 
 from chargehand.contracts.messages import Passage
-from chargehand.contracts.tooling import Scope, ToolContext, ToolError, ToolOutput
-from chargehand.tools.hosts import Address, in_scope, parse_address
-from chargehand.tools.paging import labelled
-from chargehand.tools.scoping import describe_scope
-from chargehand.tools.web.access import Access
-from chargehand.tools.web.download import Unavailable, download
+from chargehand.contracts.tools import Scope, ToolContext, ToolError, ToolOutput
+from chargehand.tools.web.http import HostUnavailable, WebAccess, download
+from chargehand.workspace.access import WebAddress, describe_scope, host_in_scope, parse_address
+from chargehand.workspace.paging import labelled
 
 _MAX_QUERY = 500
 _MAX_TITLE = 150
@@ -29,14 +27,14 @@ class _Answer(msgspec.Struct):
     unresponsive_engines: list[Any] = []
 
 
-def results_page(access: Access, endpoint: Address, query: str, page: int, context: ToolContext) -> ToolOutput:
+def results_page(access: WebAccess, endpoint: WebAddress, query: str, page: int, context: ToolContext) -> ToolOutput:
     if not 0 < len(query.strip()) <= _MAX_QUERY:
         raise ToolError(f"Give a query of 1 to {_MAX_QUERY} characters.")
     if page < 1:
         raise ToolError("Pages start at 1.")
     answer = _ask(access, endpoint, query, page)
     if not answer.results and answer.unresponsive_engines:
-        raise Unavailable(f"There are no results, and {len(answer.unresponsive_engines)} of the engines failed.")
+        raise HostUnavailable(f"There are no results, and {len(answer.unresponsive_engines)} of the engines failed.")
     most, longest = (4, 200) if context.small else (10, 600)
     found: dict[str, Passage] = {}
     for result in answer.results:
@@ -50,12 +48,12 @@ def results_page(access: Access, endpoint: Address, query: str, page: int, conte
     return ToolOutput("\n\n".join(labelled(each).text for each in passages), passages)
 
 
-def _ask(access: Access, endpoint: Address, query: str, page: int) -> _Answer:
+def _ask(access: WebAccess, endpoint: WebAddress, query: str, page: int) -> _Answer:
     path, _, fixed = endpoint.rest.partition("?")
     parameters = dict(parse_qsl(fixed)) | {"q": query, "format": "json", "pageno": str(page)}
     reply = download(access, str(replace(endpoint, rest=f"{path}?{urlencode(parameters, errors='replace')}")), ())
     if reply.status == 403:
-        raise Unavailable(
+        raise HostUnavailable(
             f"{endpoint.authority} answered 403 Forbidden, as SearXNG does when its JSON format is off. "
             "Add json to search.formats in the server's settings.yml."
         )
@@ -63,7 +61,7 @@ def _ask(access: Access, endpoint: Address, query: str, page: int) -> _Answer:
     try:
         return msgspec.json.decode(reply.body, type=_Answer)
     except (msgspec.DecodeError, ValueError, RecursionError):
-        raise Unavailable(f"{endpoint.authority} did not answer with SearXNG's JSON. Check its URL.") from None
+        raise HostUnavailable(f"{endpoint.authority} did not answer with SearXNG's JSON. Check its URL.") from None
 
 
 def _admits(url: str, scope: Scope) -> bool:
@@ -71,8 +69,8 @@ def _admits(url: str, scope: Scope) -> bool:
         address = parse_address(url)
     except ValueError:
         return False
-    return address.scheme in ("http", "https") and in_scope(address, scope)
+    return address.scheme in ("http", "https") and host_in_scope(address, scope)
 
 
-def _line(access: Access, text: object, longest: int) -> str:
+def _line(access: WebAccess, text: object, longest: int) -> str:
     return " ".join(access.scrub(text).split())[:longest] if isinstance(text, str) else ""

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from chargehand.contracts.limits import count, seconds
-from chargehand.contracts.tooling import ToolContext, ToolOutput
-from chargehand.tools.builtin import Builtin
-from chargehand.tools.definition import Tool
+from chargehand.contracts.tools import ToolContext, ToolOutput
+from chargehand.tools.definition import Builtin, Tool
 
 _TIME_TO_PARSE = 60
 _MAX_NAMED = 10
@@ -26,12 +25,12 @@ def fetch(
         max_bytes: For one response, after decompression.
         timeout: For one download with its redirects: seconds, or text such as `30s`.
     """
-    from chargehand.tools.web.access import fetch_access
+    from chargehand.tools.web.http import fetch_access
 
     access = fetch_access(hosts, headers, count("max_bytes", max_bytes), seconds("timeout", timeout))
 
     def read(context: ToolContext, url: str, page: int = 1) -> ToolOutput:
-        from chargehand.tools.web.pages import read_page
+        from chargehand.tools.web.fetch import read_page
 
         return read_page(access, url, page, context)
 
@@ -48,7 +47,7 @@ def web_search(url: str, *, headers: Mapping[str, str] | None = None, timeout: f
         headers: Sent to the server.
         timeout: For one search: seconds, or text such as `30s`.
     """
-    from chargehand.tools.web.access import search_access
+    from chargehand.tools.web.http import search_access
 
     endpoint, access = search_access(url, headers, seconds("timeout", timeout))
 

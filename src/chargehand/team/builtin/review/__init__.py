@@ -1,11 +1,10 @@
 """The `review` team: reviewers read a git diff, and code checks, merges and reports what they find."""
 
-from chargehand.steps.wording import prompt
+from chargehand.agent.templates import prompt
+from chargehand.spec.worker import Worker, worker
 from chargehand.team.builtin.review import jobs
-from chargehand.team.builtin.review.plan import plan
-from chargehand.team.builtin.review.starting import ReviewTeam
+from chargehand.team.builtin.review.team import ReviewTeam, plan
 from chargehand.team.supervisor import Supervisor
-from chargehand.team.workers import Worker, worker
 from chargehand.tools import files
 
 _REVIEWERS = {

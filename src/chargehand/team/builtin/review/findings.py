@@ -27,7 +27,7 @@ def reply_schema(*, small: bool) -> dict[str, Any]:
     return {"type": "object", "properties": {"findings": findings}, "required": ["findings"]}
 
 
-class Row(Struct, frozen=True, array_like=True):
+class DiffLine(Struct, frozen=True, array_like=True):
     sign: str
     line: int
     """In the new file. For a removed line, where it was."""
@@ -36,14 +36,14 @@ class Row(Struct, frozen=True, array_like=True):
     text: str
 
 
-class Stretch(Struct, frozen=True):
+class DiffRegion(Struct, frozen=True):
     """Changed lines of a file, with those around them."""
 
     file: str
-    rows: list[Row]
+    rows: list[DiffLine]
 
 
-class Claim(Struct, frozen=True):
+class RawFinding(Struct, frozen=True):
     """A finding as one reviewer gave it."""
 
     reviewer: str
@@ -55,7 +55,7 @@ class Claim(Struct, frozen=True):
     quote: str
 
 
-class Opinion(Struct, frozen=True):
+class ReviewerComment(Struct, frozen=True):
     reviewer: str
     severity: Severity
     message: str
@@ -72,11 +72,11 @@ class Finding(Struct, frozen=True):
     """The whole lines, as they are in the diff."""
     removed: bool
     """The quote is of removed code, and `line` is where it was."""
-    found_by: list[Opinion]
+    found_by: list[ReviewerComment]
     """The most severe first."""
 
 
-class Gap(Struct, frozen=True):
+class Unreviewed(Struct, frozen=True):
     """Something that was not reviewed."""
 
     file: str
@@ -92,8 +92,8 @@ class Report(Struct, frozen=True):
     files: list[str]
     """Those that the reviewers were given."""
     findings: list[Finding]
-    not_reviewed: list[Gap]
-    set_aside: list[Claim]
+    not_reviewed: list[Unreviewed]
+    set_aside: list[RawFinding]
     """Claims that point to no line in or next to the change."""
 
     @property

@@ -6,22 +6,20 @@ from typing import Any
 import msgspec
 
 from chargehand.contracts.errors import Cannot, ConfigError
-from chargehand.team.builtin.review.changes import read_change
+from chargehand.team.builtin.review.diff import read_change, split_diff
 from chargehand.team.builtin.review.findings import rank
-from chargehand.team.builtin.review.markdown import markdown
-from chargehand.team.builtin.review.merging import merge
-from chargehand.team.builtin.review.pieces import cut
-from chargehand.team.builtin.review.sarif import sarif
+from chargehand.team.builtin.review.merge import merge
+from chargehand.team.builtin.review.report import markdown, sarif
 from chargehand.team.builtin.review.settings import read_settings
-from chargehand.tools.folder.notices import some_of
 from chargehand.tools.task import Task
+from chargehand.workspace.paging import some_of
 
 
 def diff(task: Task) -> Any:
     """Takes the diff, and cuts it into pieces for the reviewers."""
     try:
         settings = read_settings(task.inputs)
-        return msgspec.to_builtins(cut(read_change(task.folder or Path.cwd(), settings), settings.piece_size))
+        return msgspec.to_builtins(split_diff(read_change(task.folder or Path.cwd(), settings), settings.piece_size))
     except ConfigError as error:
         raise Cannot(str(error)) from None
 

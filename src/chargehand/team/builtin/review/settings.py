@@ -16,7 +16,7 @@ SHORT_PIECE = 1_600
 SHORTEST_PIECE = 200
 
 
-class Settings(Struct, frozen=True):
+class ReviewSettings(Struct, frozen=True):
     base: str | None = None
     format: Format = "markdown"
     fail_on: Severity | None = None
@@ -28,13 +28,13 @@ class Settings(Struct, frozen=True):
     """The folder of the runs, which is no part of the change even if it is in the repository."""
 
 
-def read_settings(inputs: Mapping[str, Any]) -> Settings:
+def read_settings(inputs: Mapping[str, Any]) -> ReviewSettings:
     """Other inputs are the user's own, for the reviewers to read."""
     for name, choices in (("format", get_args(Format)), ("fail_on", SEVERITIES)):
         if (value := inputs.get(name)) is not None and value not in choices:
             raise ConfigError(f"The review's {name} can't be {value!r}. {suggest(str(value), choices)}")
     try:
-        settings = msgspec.convert({name: each for name, each in inputs.items() if each is not None}, Settings)
+        settings = msgspec.convert({name: each for name, each in inputs.items() if each is not None}, ReviewSettings)
     except msgspec.ValidationError as error:
         raise ConfigError(f"The review's inputs are wrong: {error}.") from None
     if settings.piece_size < SHORTEST_PIECE:

@@ -1,0 +1,257 @@
+"""What the steps of one run have at hand, and how they read a job's packets.
+
+A tree of teams laid flat, with its code, its prompts and its models: what the steps work from.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from chargehand.agent.evidence import conflicts
+from chargehand.agent.evidence.quotes import MAX_QUOTE_CHARS, load_evidence
+from chargehand.agent.schema import InvalidValue, OutputSchema
+from chargehand.agent.templates import safe_preview
+from chargehand.contracts.commands import Job, TaskSummary
+from chargehand.contracts.events import CallEvent
+from chargehand.contracts.plans import Outcome, Packet, Ref, Value, digest
+from chargehand.contracts.policies import (
+    DEFAULT_POOL,
+    ContextMode,
+    GuardrailPoint,
+    RoutingStats,
+    WorkerKind,
+    local_name,
+)
+from chargehand.contracts.tools import Scope
+from chargehand.models import Model
+from chargehand.process.executor import FunctionExecutor
+from chargehand.routing.base import Router, RoutingContext
+from chargehand.routing.rules import FunctionRouter
+from chargehand.store import BlobStore
+from chargehand.tools import Tool
+
+if TYPE_CHECKING:
+    from chargehand.agent.reply_cache import ReplyCache
+
+EvidenceMode = Literal["required", "optional", "off"]
+CiteBy = Literal["quote", "number"]
+LABEL_BYTES = 40
+LONGEST_ERROR = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompiledWorker:
+    """A worker or a team, under its key."""
+
+    key: str
+    kind: WorkerKind
+    description: str = ""
+    instructions: str = ""
+    planning: str = ""
+    output: OutputSchema | None = None
+    evidence: EvidenceMode = "optional"
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    """Those that a model may be offered."""
+    spare_tools: Mapping[str, Tool] = field(default_factory=dict)
+    """Fallbacks, which only the core may choose."""
+    folder: Path | None = None
+    search_first: bool = False
+    read_first: bool = False
+    cite_by: CiteBy | None = None
+    cite: bool = False
+    context: ContextMode = "packet"
+    rules: tuple[str, ...] = ()
+    guardrails: Mapping[GuardrailPoint, tuple[Callable[..., Any], ...]] = field(default_factory=dict)
+    """Its own first, and the outermost team's last. Its `rules` include those of the teams above it too."""
+    voter: bool | str = False
+    """It is one of a team that votes: on whole outputs, or on this field of them."""
+    function: Callable[..., Any] | None = None
+    undo: Callable[..., Any] | None = None
+    thread: bool = False
+    only_once: bool = False
+    members: Mapping[str, "CompiledWorker"] = field(default_factory=dict)
+    max_packets: int = 50
+    capabilities: tuple[str, ...] = ()
+    examples: tuple[str, ...] = ()
+    routers: tuple[Router, ...] = ()
+    cache: bool = False
+    setup: Callable[..., Any] | None = None
+    warm: int = 1
+    concurrency: int | None = None
+    idle: float = 30.0
+    batch: int = 0
+    pool: str = DEFAULT_POOL
+    subscribers: Mapping[str, "CompiledWorker"] = field(default_factory=dict)
+    """Those of a team's workers that planners and routers don't see, and so are not among its `members`."""
+    peers: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return local_name(self.key)
+
+    def capable_workers(self, capability: str) -> list["CompiledWorker"]:
+        return [member for member in self.members.values() if capability in member.capabilities]
+
+    def takers(self, packet: Packet) -> list["CompiledWorker"]:
+        """The workers of this team that a checked packet may go to."""
+        return self.capable_workers(packet.capability) if packet.capability else [self.members[packet.worker]]
+
+    def tool(self, name: str) -> Tool:
+        return self.tools.get(name) or self.spare_tools[name]
+
+    def tool_names(self) -> set[str]:
+        """Its own tools or, for a team, those of all its workers."""
+        return set(self.tools).union(
+            *(member.tool_names() for member in (*self.members.values(), *self.subscribers.values()))
+        )
+
+
+@dataclass(frozen=True)
+class CompiledTeam:
+    members: Mapping[str, CompiledWorker]
+    models: Mapping[str, Model]
+    folder: Path | None = None
+    """Named for this run, in place of every worker's own."""
+    experience: RoutingStats = field(default_factory=RoutingStats)
+    _routing_ctxs: dict[str, RoutingContext] = field(default_factory=dict, init=False, compare=False)
+    _folders: dict[str, Path | None] = field(default_factory=dict, init=False, compare=False)
+
+    def routing_ctx(self, team: str) -> RoutingContext:
+        if team not in self._routing_ctxs:
+            self._routing_ctxs[team] = RoutingContext(team, self.members[team].members, self.experience)
+        return self._routing_ctxs[team]
+
+    def folder_of(self, member: CompiledWorker) -> Path | None:
+        """A worker with no `files` tools, such as a function, goes by the folder of the first teammate with one."""
+        if own := self.folder or member.folder:
+            return own
+        team = member.key if member.kind == "team" else member.key.rpartition("/")[0]
+        if team not in self._folders:
+            inside = (each for each in self.members.values() if not team or each.key.startswith(f"{team}/"))
+            self._folders[team] = next((each.folder for each in inside if each.folder), None)
+        return self._folders[team]
+
+    def blocking_code(self) -> list[Callable[..., Any]]:
+        """What may have to run in the process pool."""
+        members = self.members.values()
+        tools = [tool for member in members for tool in (*member.tools.values(), *member.spare_tools.values())]
+        pairs = [(each.function, each.undo) for each in members if not each.thread]
+        pairs += [(each.function, each.undo) for each in tools if not each.thread]
+        pairs += [
+            (each.code, None) for member in members for each in member.routers if isinstance(each, FunctionRouter)
+        ]
+        guardrails = [code for member in members for chain in member.guardrails.values() for code in chain]
+        return [*(code for pair in pairs for code in pair if code), *{id(code): code for code in guardrails}.values()]
+
+
+@dataclass(frozen=True)
+class RunContext:
+    compiled: CompiledTeam
+    values: BlobStore
+    runner: FunctionExecutor
+    deps: Any = None
+    cache: str | None = None
+    report: Callable[[CallEvent], None] = field(default=lambda event: None)
+    """Takes pulses and checkpoints to the core while a call is still running."""
+    progress: Callable[[str, int, int], None] = field(default=lambda task, read, written: None)
+    listings: dict[tuple[Path, Scope], Ref] = field(default_factory=dict)
+    batches: dict[int, Any] = field(default_factory=dict)
+    """Those that are still taking commands, by number."""
+    replies: "ReplyCache | None" = None
+
+    @cached_property
+    def exact(self) -> "RunContext":
+        """For what goes to code or to the disk: it reads values with their secrets in place."""
+        return self if self.values is self.values.exact else replace(self, values=self.values.exact)
+
+    def member(self, job: Job) -> CompiledWorker:
+        return self.compiled.members[job.worker]
+
+    def packet(self, job: Job) -> Packet:
+        return self._decoded(job.packets[-1])
+
+    def packets(self, job: Job) -> list[Packet]:
+        """They are shared between calls, so nothing in them may be changed."""
+        return list(map(self._decoded, job.packets))
+
+    @cached_property
+    def _decoded(self) -> Callable[[Ref], Packet]:
+        values = self.values
+        return lru_cache(maxsize=256)(lambda ref: values.typed(ref, Packet))
+
+    @cached_property
+    def disagreements(self) -> Callable[[tuple[TaskSummary, ...]], str]:
+        """Comparing reads every output, and a check, a review and the answer all ask about the same ones."""
+        values = self.values
+        return lru_cache(maxsize=8)(
+            lambda standings: conflicts.format_conflicts(conflicts.find_conflicts(values, standings))
+        )
+
+    def inputs(self, job: Job) -> dict[str, Any]:
+        """A fresh copy of a task's own inputs, over those of the nested teams above it."""
+        inputs: dict[str, Any] = {}
+        for ref in job.packets:
+            if self._decoded(ref).inputs:
+                inputs |= self.values.typed(ref, Packet).inputs
+        return inputs
+
+    def scope(self, job: Job) -> Scope:
+        """A task that is handed one document to read has only that in its scope."""
+        item = self.values.get(job.item) if job.has_item and self._reads_first(job) else None
+        scope = self.packets_scope(job)
+        # A model may have written the item, and the outermost scope can reveal hidden files.
+        return (*(scope or ((".",),)), (item,)) if isinstance(item, str) else scope
+
+    def _reads_first(self, job: Job) -> bool:
+        """Its worker does, or one whose task set it off. A packet that no plan has is named after such a worker."""
+        sources = (self.compiled.members.get(each.id[1:]) for each in self.packets(job) if _linked(each))
+        return (job.role == "work" and self.member(job).read_first) or any(each and each.read_first for each in sources)
+
+    def packets_scope(self, job: Job) -> Scope:
+        return tuple(tuple(packet.scope) for packet in self.packets(job) if packet.scope)
+
+    def allowed_tools(self, job: Job) -> dict[str, Tool]:
+        """Each packet above a task can only narrow what its worker has."""
+        if not self.member(job).tools:
+            return {}
+        packets = self.packets(job)
+        # That of a task which set another off could name only the tools of its own worker.
+        binding = [*(each for each, below in pairwise(packets) if not _linked(below)), packets[-1]]
+        limits = [packet.allowed_tools for packet in binding if packet.allowed_tools is not None]
+        return {name: tool for name, tool in self.member(job).tools.items() if all(name in each for each in limits)}
+
+    def redact_error(self, text: str, most: int = LONGEST_ERROR) -> str:
+        """Fit for the journal: short, with no secret and no lone surrogate."""
+        return safe_preview(self.values.redact(text), most)
+
+    def store(self, value: object) -> Ref:
+        try:
+            return self.values.put(value)
+        except ValueError as error:
+            raise InvalidValue(f"The output can't be stored as JSON: {error}.") from None
+
+    def outcome(
+        self, job: Job, output: object, evidence: Value = None, *, said: bool = False, unchecked: bool = False
+    ) -> Outcome:
+        """Its size includes the heading and the evidence that go with it in the supervisor's prompts."""
+        ref = self.store(output)
+        heading = len(self.packet(job).objective[:200].encode()) + LABEL_BYTES * (3 if job.has_item else 1)
+        size = len(self.values.raw(ref)) + heading + LABEL_BYTES * 2 * unchecked
+        for each in load_evidence(self.values, evidence) if evidence else ():
+            size += len(each.label) + min(len(each.text), MAX_QUOTE_CHARS) + 16
+        return Outcome(ref, size, evidence, said=said, unchecked=unchecked, gist=self._vote(job, ref))
+
+    def _vote(self, job: Job, output: Ref) -> str:
+        if not (field := self.member(job).voter):
+            return ""
+        value = self.values.get(output)
+        return digest(
+            conflicts.comparison_key(value.get(field) if isinstance(field, str) and isinstance(value, dict) else value)
+        )
+
+
+def _linked(packet: Packet) -> bool:
+    return packet.id.startswith("@")

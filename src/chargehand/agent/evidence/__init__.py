@@ -1,0 +1,1 @@
+"""Checks quotes, citations and extracted values against what a worker was shown."""

@@ -1,0 +1,246 @@
+"""What a task's final reply must look like, and the checks between that reply and an outcome.
+
+Finds the JSON in a reply that may have wrapped it in fences, prose or thinking tags.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from chargehand.agent.context import RunContext
+from chargehand.agent.evidence import citations
+from chargehand.agent.evidence.quotes import (
+    check_quotes,
+    cited_sentence,
+    fill_quotes,
+    has_quotes,
+    is_model_written,
+    join_evidence,
+    number_schema,
+    quotes_in,
+    strings,
+    unquoted_claims,
+    with_numbers,
+)
+from chargehand.agent.schema import InvalidValue, output_schema_of
+from chargehand.agent.templates import compact_json, preview
+from chargehand.contracts.commands import Job
+from chargehand.contracts.json_data import json_data
+from chargehand.contracts.messages import Passage, Schema
+from chargehand.contracts.plans import Outcome
+
+CANNOT: Schema = {"type": "object", "properties": {"cannot": {"type": "string"}}, "required": ["cannot"]}
+QUOTES: Schema = {
+    "type": "array",
+    "items": {"type": "object", "properties": {"quote": {"type": "string"}}, "required": ["quote"]},
+    "minItems": 1,
+}
+# A small model never takes up a free offer to decline, but answers a plain yes or no truthfully if it comes first.
+STATED: Schema = {"stated": {"enum": ["yes"]}}
+NOT_STATED: Schema = {"type": "object", "properties": {"stated": {"enum": ["no"]}}, "required": ["stated"]}
+_THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?</\1>", re.DOTALL)
+_OPENING = re.compile(r"[{\[]")
+MOST_STARTS = 50
+
+
+class ExpectedOutput:
+    """A worker's own output type and its packet's `expected_output` both hold."""
+
+    def __init__(self, run_ctx: RunContext, job: Job, *, small: bool = False) -> None:
+        self._run_ctx, self._job, self._small = run_ctx, job, small
+        member = run_ctx.member(job)
+        shapes = (member.output, output_schema_of(run_ctx.packet(job).expected_output)) if job.role != "merge" else ()
+        self._shapes = [shape for shape in shapes if shape is not None]
+        self._evidence = member.evidence if job.role == "work" and member.kind == "model" else "off"
+        self._output = _merged([shape.schema for shape in self._shapes]) if self._shapes else {"type": "string"}
+        self.quotes = bool(self._shapes) and has_quotes(self._output)
+        self.cites = self._evidence == "required" and not self.quotes
+        """The reply has its evidence beside the output, since the output has no place for any."""
+        by_number = member.cite_by == "number" or (small and member.cite_by is None)
+        self.numbers = by_number and self._evidence != "off" and (self.cites or self.quotes)
+        self.text = self._output == {"type": "string"}
+        self._wrapped = self.cites or (not self.text and self._output.get("type") != "object")
+
+    def schema(self, sentences: int | None = 0) -> Schema | None:
+        """None for plain text. Providers want an object at the root, so anything else goes under `answer`.
+
+        `sentences` counts the numbered ones shown so far, and is None for the schema that the prompt states.
+        """
+        by_number = self.numbers and sentences != 0
+        output = with_numbers(self._output, sentences) if by_number else self._output
+        if not self._wrapped:
+            return None if self.text else output
+        answer, shared = _for_nesting(output)
+        number = number_schema(sentences)
+        properties = {"answer": answer}
+        if self.cites and self._small:
+            # It names one sentence: given room for a second, it fills that with one that is beside the point.
+            properties = {**STATED, "answer": answer, "evidence": number if by_number else QUOTES}
+        elif self.cites:
+            cited = {"type": "array", "items": number, "minItems": 1} if by_number else QUOTES
+            properties = {"evidence": cited, "answer": answer}
+        return {"type": "object", "properties": properties, "required": list(properties), **shared}
+
+    def read(self, reply: str, seen: Sequence[Passage], sentences: Sequence[Passage] = ()) -> Outcome:
+        """A model worker's outcome. Raises Invalid, of kind `cannot` where it says that it can't do the task."""
+        value, cited = self.parse(reply)
+        filled = fill_quotes(value, sentences) if self.numbers and self.quotes else []
+        value = self.shaped(value)
+        if self._evidence == "off":
+            return self._run_ctx.outcome(self._job, value, said=True)
+        if self.text and not self.cites:  # Plain text has no place for a quote.
+            return self._run_ctx.outcome(self._job, value, said=True, unchecked=True)
+        named = [cited_sentence(each, sentences) for each in cited]
+        quotes = [each for each, passage in zip(cited, named, strict=True) if passage is None]
+        found = [passage for passage in named if passage]
+        if found and self._small and isinstance(value, str):
+            found = citations.supporting_sentences(value, found, sentences, seen)
+        folder = self._run_ctx.compiled.folder or self._run_ctx.member(self._job).folder
+        found += check_quotes([*quotes, *quotes_in(value)], [*filled, *seen], folder)
+        # An output whose lists are all empty claims nothing, and so has nothing to quote.
+        claims, bare = self.cites or bool(strings(value)) or not self.quotes, unquoted_claims(value)
+        if self._evidence == "required" and claims and not found:
+            raise InvalidValue("The reply has no evidence. Quote the exact words that it rests on.", "evidence")
+        if self._evidence == "required" and bare:
+            raise InvalidValue(
+                f"This has no quote. Give it one, or leave it out: {preview(compact_json(bare[0]), 200)}", "evidence"
+            )
+        grounded = list(dict.fromkeys(each for each in found if not is_model_written(each)))
+        unchecked = bool(bare) or (claims and not grounded) or any(map(is_model_written, found))
+        ref = self._run_ctx.store(grounded) if grounded else None
+        return self._run_ctx.outcome(self._job, value, ref, said=True, unchecked=unchecked)
+
+    def parse(self, reply: str) -> tuple[Any, list[Any]]:
+        """The output in a reply, and the evidence beside it."""
+        text = without_thinking(reply)
+        if not text:
+            raise InvalidValue("The reply was empty.")
+        plain = self.text and not self._wrapped
+        value = _maybe_json(text) if plain else extract_json(text)
+        own_field = "cannot" in self._output.get("properties", {})
+        if isinstance(value, dict) and list(value) == ["cannot"] and self._job.role == "work" and not own_field:
+            raise InvalidValue(str(value["cannot"]) or "The worker gave no reason.", "cannot")
+        if self.cites and isinstance(value, dict) and value.get("stated") == "no":
+            raise InvalidValue("The passages that were found don't state it.", "cannot")
+        cited: list[Any] = []
+        if plain:
+            value = text
+        elif self._wrapped and isinstance(value, dict) and "answer" in value:
+            given = value.get("evidence") if self.cites else None
+            cited = given if isinstance(given, list) else [given] if given else []
+            value = value["answer"]
+        elif self.cites:
+            raise InvalidValue('The reply must be an object with "evidence" and "answer".')
+        if self.text and not (isinstance(value, str) and value.strip()):
+            raise InvalidValue("answer: must be text, and not empty.")
+        return value, cited
+
+    def shaped(self, value: Any) -> Any:
+        """The value after the conversions and defaults of each shape. Raises Invalid."""
+        for shape in self._shapes:
+            normal = shape.normal(value)
+            keeps_more = len(self._shapes) > 1 and isinstance(value, dict) and isinstance(normal, dict)
+            value = value | normal if keeps_more else normal
+        return output_data(value)
+
+    def from_code(self, value: object) -> Any:
+        """For what code or a person gave, which may not be JSON data yet."""
+        value = output_data(value)
+        try:
+            return self.shaped(value) if self._shapes else value
+        except InvalidValue:
+            # An error quotes part of the value, and part of a secret would not be redacted.
+            self.shaped(json.loads(self._run_ctx.values.text(value)))
+            raise
+
+
+def output_data(value: object) -> Any:
+    """The value as JSON data. Raises Invalid, with the path to any part that this would alter."""
+    try:
+        return json_data(value, "output")
+    except ValueError as error:
+        raise InvalidValue(f"The output can't be stored as JSON: {error}.") from None
+
+
+def accept_object(run_ctx: RunContext, job: Job, value: object) -> Outcome:
+    """What code or a person gave. It cites nothing, and rests on the evidence of the results that the task got."""
+    if run_ctx.member(job).output or run_ctx.packet(job).expected_output is not None:
+        value = ExpectedOutput(run_ctx, job).from_code(value)
+    else:
+        value = output_data(value)
+    given = [each for id, each in job.outcomes.items() if id != job.source]
+    if job.replies:
+        given += [reply.outcome for reply in job.replies.values() if reply.outcome]
+    if not given:
+        return run_ctx.outcome(job, value)
+    carried, unchecked = join_evidence(each.evidence for each in given), any(each.unchecked for each in given)
+    return run_ctx.outcome(job, value, carried, unchecked=unchecked)
+
+
+def with_cannot_option(schema: Schema) -> Schema:
+    body, shared = _for_nesting(schema)
+    declining = NOT_STATED if schema.get("properties", {}).get("stated") == STATED["stated"] else CANNOT
+    return {"anyOf": [body, declining], **shared}
+
+
+def _for_nesting(schema: Schema) -> tuple[Schema, Schema]:
+    """The schema apart from its `$defs`, which must move to the new root for its references to hold."""
+    body = dict(schema)
+    shared = {"$defs": body.pop("$defs")} if "$defs" in body else {}
+    return body, shared
+
+
+def _maybe_json(text: str) -> Any:
+    try:
+        return extract_json(text) if text.startswith(("{", "```")) else None
+    except InvalidValue:
+        return None
+
+
+def _merged(schemas: list[Schema]) -> Schema:
+    """One schema to show the model. The checks use each on its own."""
+    first, last = schemas[0], schemas[-1]
+    if first is last or "properties" not in first or "properties" not in last:
+        return first
+    required = list(dict.fromkeys([*first.get("required", []), *last.get("required", [])]))
+    return last | first | {"properties": last["properties"] | first["properties"], "required": required}
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+_decoder = json.JSONDecoder(strict=False, parse_constant=_refuse)
+
+
+def without_thinking(text: str) -> str:
+    return _THINKING.sub("", text).strip()
+
+
+def extract_json(text: str) -> Any:
+    """The whole text if it is JSON, or else the longest object or list in it."""
+    text = without_thinking(text)
+    try:
+        return _decoder.decode(text)
+    except (ValueError, RecursionError):
+        pass
+    best: tuple[int, Any, str] = (0, None, "it has no object in it")
+    position = 0
+    for _ in range(MOST_STARTS):
+        if not (opening := _OPENING.search(text, position)):
+            break
+        start = opening.start()
+        try:
+            value, position = _decoder.raw_decode(text, start)
+            problem = ""
+        except (ValueError, RecursionError) as error:
+            # A broken object counts with its length, so that a sound fragment inside it is not taken for the reply.
+            value, position, problem = None, max(start + 1, getattr(error, "pos", len(text))), str(error)
+            if text.startswith('{"', start) or re.match(r'\{\s+"', text[start : start + 40]):
+                position = max(position, text.rfind("}") + 1)
+        if position - start >= best[0]:
+            best = (position - start, value, problem)
+    if best[2]:
+        raise InvalidValue(f"The reply is not valid JSON: {best[2]}.")
+    return best[1]

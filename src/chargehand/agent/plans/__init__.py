@@ -1,0 +1,1 @@
+"""Parses and validates the plans that models and users write."""

@@ -1,0 +1,224 @@
+"""Reads one packet of a plan, from untrusted data, and says exactly what is wrong with it."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+from msgspec.structs import asdict
+
+from chargehand.agent.schema import DIALECT, OutputSchema, is_prose, output_schema_of
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.json_data import json_data
+from chargehand.contracts.limits import Budget, amount, count, seconds
+from chargehand.contracts.plans import Packet, digest
+from chargehand.store.blobs import encode
+
+Complain = Callable[[str | None, str], None]
+"""Takes the key at fault, if it is one key, and the cause."""
+REQUIRED = ("id", "worker", "objective")
+_NEVER_BLANK = frozenset({*REQUIRED, "for_each", "capability"})
+_UNSET = {key: value for key, value in asdict(Packet(id="", objective="")).items() if key not in ("id", "objective")}
+_ID = re.compile(r"(?![@\s])[^/\[\]\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,200}(?<!\s)")
+_NUMBER = re.compile(r"[0-9]{1,15}(\.[0-9]+)?")
+_FLAGS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+_OTHER_WORDS = {
+    **dict.fromkeys(("depends_on", "depends", "dependencies", "deps", "needs", "requires"), "after"),
+    **dict.fromkeys(("retries", "max_retries"), "attempts"),
+    **dict.fromkeys(("prompt", "system", "system_prompt"), "instructions"),
+    **dict.fromkeys(("goal", "description"), "objective"),
+    **dict.fromkeys(("true", "True"), "on"),  # as tools that follow YAML 1.1 write it back
+    "agent": "worker",
+    "agents": "workers",
+    "name": "id",
+    "output": "expected_output",
+    "tools": "allowed_tools",
+}
+
+
+def read_packet(raw: object, complain: Complain) -> Packet | None:
+    given = _set_in(raw) if isinstance(raw, Packet) else raw
+    if not isinstance(given, (dict, Mapping)):
+        complain(None, f"must be a mapping with id, worker and objective, not {describe_value(given)}.")
+        return None
+    fields, sound = {}, True
+    for key, value in given.items():
+        try:
+            if key not in _READERS:
+                raise ConfigError(unknown_key(key, _READERS))
+            if value is not None:
+                fields[key] = _READERS[key](key, value)
+        except ConfigError as error:
+            complain(key, str(error))
+            sound = False
+    if fields.get("worker") and fields.get("capability"):
+        complain("capability", "it names both a worker and a capability. Keep one.")
+        sound = False
+    for key in REQUIRED:
+        if given.get(key) is None and (key != "worker" or given.get("capability") is None):
+            complain(key, f"{key} is empty." if key in given else f'"{key}" is missing.')
+            sound = False
+    return Packet(**fields) if sound else None
+
+
+def _set_in(packet: Packet) -> dict[str, Any]:
+    return {key: value for key, value in asdict(packet).items() if key not in _UNSET or _UNSET[key] != value}
+
+
+def read_budget(key: str, value: object) -> Budget:
+    if isinstance(value, Budget):
+        return value
+    if not isinstance(value, Mapping):
+        raise ConfigError(f"{key} must be a mapping, such as {{tokens: 20000}}, not {describe_value(value)}.")
+    for name in value:
+        if name not in Budget.__struct_fields__:
+            raise ConfigError(f'{key} has no "{name}". {suggest(str(name), Budget.__struct_fields__)}')
+    caps = {name: as_number(cap) for name, cap in value.items()}
+    if caps.get("seconds") is not None:
+        caps["seconds"] = seconds("A budget's seconds", caps["seconds"])
+    return Budget(**caps)
+
+
+def as_number(value: Any) -> Any:
+    """Templates put quotes around numbers, and some JSON writers spell 3 as 3.0. Anything else is left as it is."""
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        value = float(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def read_flag(key: str, value: object) -> bool:
+    flag = _FLAGS.get(value.lower()) if isinstance(value, str) else value
+    if not isinstance(flag, bool):
+        raise ConfigError(f"{key} must be true or false, not {describe_value(value)}.")
+    return flag
+
+
+def unknown_key(key: object, known: Collection[str]) -> str:
+    """Other frameworks' words for the same thing are too far off in spelling for `suggest` to find."""
+    meant = _OTHER_WORDS.get(str(key), "")
+    return f'unknown key "{str(key)[:60]}". {suggest(meant if meant in known else str(key)[:60], known)}'
+
+
+def describe_value(value: object) -> str:
+    if value is None:
+        return "empty"
+    if isinstance(value, Mapping | list | tuple):
+        return "a mapping" if isinstance(value, Mapping) else "a list"
+    return repr(value)[:60]
+
+
+def _text(key: str, value: object) -> str:
+    if not isinstance(value, str):
+        hint = "" if isinstance(value, Mapping | list | tuple) else " Put it in quotes."
+        raise ConfigError(f"{key} must be text, not {describe_value(value)}.{hint}")
+    if key in _NEVER_BLANK and not value.strip():
+        raise ConfigError(f"{key} is empty.")
+    return value
+
+
+def _name(key: str, value: object) -> str:
+    """A whole number is the one other type whose spelling survives parsing."""
+    return str(value) if type(value) is int else _text(key, value)
+
+
+def _names(key: str, value: object) -> tuple[str, ...]:
+    if isinstance(value, list | tuple):
+        return _texts(key, [str(each) if type(each) is int else each for each in value])
+    return _texts(key, str(value) if type(value) is int else value)
+
+
+def _id(key: str, value: object) -> str:
+    if not _ID.fullmatch(text := _name(key, value)):
+        raise ConfigError(f"{text[:60]!r} can't be an id. Use up to 200 characters, with no /, [ or ], nor @ first.")
+    return text
+
+
+def _texts(key: str, value: object) -> tuple[str, ...]:
+    if not isinstance(value, str | list | tuple):
+        raise ConfigError(f"{key} must be a list, not {describe_value(value)}.")
+    listed = [value] if isinstance(value, str) else value
+    return tuple(dict.fromkeys(_text(f"Each entry of {key}", each) for each in listed))
+
+
+def _criteria(key: str, value: object) -> str:
+    return "; ".join(_texts(key, value)) if isinstance(value, list | tuple) else _text(key, value)
+
+
+def _scope(key: str, value: object) -> tuple[str, ...]:
+    for pattern in (patterns := _texts(key, value)):
+        path = PurePosixPath(pattern)
+        if path.is_absolute() or ".." in path.parts or not pattern.strip():
+            raise ConfigError(f'scope "{pattern}" must be a path or a pattern inside the folder, relative to it.')
+    return patterns
+
+
+def _inputs(key: str, value: object) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ConfigError(f"{key} must be a mapping, not {describe_value(value)}.")
+    try:
+        plain: dict[str, Any] = json_data(dict(value), key) if value else {}
+    except ValueError as error:
+        raise ConfigError(f"{key} must be JSON data: {error}.") from None
+    return plain
+
+
+def _expected(key: str, value: object) -> Any:
+    if is_prose(value):
+        return value
+    try:
+        if _is_json(value):
+            output_schema_of(value)
+            return value
+        return {"$schema": DIALECT, **OutputSchema(value).schema}
+    except ConfigError as error:
+        raise ConfigError(f"{key}: {error}") from None
+
+
+def _is_json(value: object) -> bool:
+    try:
+        return bool(json.loads(json.dumps(value)) == value)
+    except (TypeError, ValueError, RecursionError):
+        return False
+
+
+def _estimate(key: str, value: object) -> float:
+    return seconds(key, value) if isinstance(value, str) else amount(key, value)
+
+
+def _priority(key: str, value: object) -> int:
+    negative = isinstance(value, str) and value.startswith("-")
+    number = as_number(value[1:] if isinstance(value, str) and negative else value)
+    if type(number) is not int or abs(number) >= 2**31:
+        raise ConfigError(f"{key} must be a whole number, higher for what goes first, not {describe_value(value)}.")
+    return -number if negative else number
+
+
+_READERS: dict[str, Callable[[str, object], Any]] = {
+    "id": _id,
+    "worker": _name,
+    "objective": _text,
+    "inputs": _inputs,
+    "scope": _scope,
+    "constraints": _texts,
+    "allowed_tools": _texts,
+    "expected_output": _expected,
+    "done_criteria": _criteria,
+    "after": _names,
+    "for_each": _name,
+    "estimate": _estimate,
+    "optional": read_flag,
+    "timeout": seconds,
+    "attempts": lambda key, value: count(key, as_number(value)),
+    "budget": read_budget,
+    "replaces": _name,
+    "capability": _name,
+    "priority": _priority,
+}
+
+
+def fingerprint(packet: Packet) -> str:
+    """Equal for packets that ask for the same work, whatever their ids and dependencies."""
+    objective = " ".join(packet.objective.casefold().split()).rstrip(".?!")
+    asked = (packet.inputs, packet.scope, packet.constraints, packet.allowed_tools, packet.expected_output)
+    return digest(packet.worker or packet.capability, objective, packet.for_each, encode(asked))

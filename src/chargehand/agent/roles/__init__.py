@@ -1,0 +1,1 @@
+"""One class for each job that a model does: worker, planner, synthesizer and extractor."""

@@ -1,0 +1,122 @@
+"""The interface behind which working, planning, reviewing and answering all take their turns alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from chargehand.agent.context import RunContext
+from chargehand.agent.roles.inputs import PromptInputs
+from chargehand.agent.templates import as_text, compact_json, section, substitute_results
+from chargehand.contracts.commands import Job
+from chargehand.contracts.messages import Message, Passage, Schema
+from chargehand.contracts.plans import Outcome, Packet, Ref
+from chargehand.tools import Tool
+
+_NO_TASK = Message("user")
+
+
+class PrefetchCall(NamedTuple):
+    """A tool call that code makes on the model's behalf."""
+
+    tool: str
+    arguments: dict[str, Any]
+
+
+class InitialPrompt(NamedTuple):
+    system: str
+    user: str
+    handed: tuple[Passage, ...] = ()
+    """What in `common` and `user` a worker may quote."""
+    lookups: tuple[PrefetchCall, ...] = ()
+    """Their results go between `common` and `user`."""
+    common: str = ""
+    """What like tasks are told too. It goes ahead of `user`, where a provider can cache it."""
+
+
+class Role(ABC):
+    def __init__(self, run_ctx: RunContext, job: Job, model: str) -> None:
+        self.run_ctx, self.job = run_ctx, job
+        self.profile = run_ctx.compiled.models[model].profile
+        self.small = self.profile.small
+        self.member = run_ctx.member(job)
+        self.packet = run_ctx.packet(job)
+        self.history: Sequence[Message] = ()
+        self.task = _NO_TASK
+        """The first user message of `history`, without what code looked up for it."""
+        self.numbers = False
+        """Its passages are shown with their sentences numbered."""
+        self.sentences: Sequence[Passage] = ()
+        self.last = False
+        """No turn can follow this one."""
+
+    @abstractmethod
+    async def opening(self) -> InitialPrompt | Outcome:
+        """The first messages, or the outcome itself if no model is needed for it."""
+
+    @abstractmethod
+    def schema(self, seen: Sequence[Passage]) -> Schema | None:
+        """The shape of the final reply, given the passages shown so far."""
+
+    @abstractmethod
+    def read(self, reply: str, seen: Sequence[Passage]) -> Outcome | PrefetchCall:
+        """Raises Invalid. After a lookup, the model takes another turn."""
+
+    def tools(self) -> dict[str, Tool]:
+        return {}
+
+    def shown(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        """What the model is sent of its transcript, which must be no more than all of it."""
+        return messages
+
+    def terms(self) -> str:
+        """What a team's own packet adds to its goal."""
+        job, packet, values = self.job, self.packet, self.run_ctx.values
+        given = {id: job.outcomes.get(id, Outcome()) for id in job.results if id != job.source}
+        results = (PromptInputs(values).result(id, outcome) for id, outcome in given.items())
+        parts = (
+            section("Item", as_text(values.get(self.job.item)) if self.job.has_item else ""),
+            section("Inputs", compact_json(packet.inputs) if packet.inputs else ""),
+            section("Given", "\n".join(results)),
+            section("Constraints", "; ".join(self.constraints())),
+            section("Done when", packet.done_criteria),
+        )
+        return "\n\n".join(part for part in parts if part)
+
+    def constraints(self) -> list[str]:
+        """The standing rules, then those of each packet from the run's own down."""
+        packets = self.run_ctx.packets(self.job)
+        return list(dict.fromkeys([*self.member.rules, *(each for packet in packets for each in packet.constraints)]))
+
+    def objective(self) -> str:
+        results = {
+            id: self.run_ctx.values.get(value) for id, value in self.job.results.items() if id != self.job.source
+        }
+        return substitute_results(self.packet.objective, results)[0]
+
+    def objective_of(self, ref: Ref) -> str:
+        """The objective of one of the team's tasks, as its worker read it."""
+        packet = self.run_ctx.values.typed(ref, Packet)
+        if "#" not in packet.objective:
+            return packet.objective
+        standings = {each.id: each for each in self.job.standings}
+        results = {}
+        for id in packet.after:
+            each = standings.get(id)
+            while each is not None and each.replaced_by:
+                each = standings[each.replaced_by]
+            if each is not None and not each.fans_out:
+                results[id] = self.run_ctx.values.get(each.output)
+        return substitute_results(packet.objective, results)[0]
+
+    def feedback(self) -> str:
+        failure = self.job.feedback
+        told = failure is not None and failure.kind in _ADVICE
+        return f"An earlier attempt failed: {failure.message} {_ADVICE[failure.kind]}" if failure and told else ""
+
+
+_ADVICE = {
+    "truncated": "Be much briefer.",
+    "timeout": "Take fewer steps.",
+    "max_turns": "Take fewer steps.",
+    **dict.fromkeys(("invalid_output", "evidence", "bad_reply", "sent_back", "unsupported"), "Avoid that."),
+}

@@ -1,0 +1,1 @@
+"""The role that fills in a schema's fields from a document."""

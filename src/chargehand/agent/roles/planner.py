@@ -1,0 +1,287 @@
+"""The supervisor's errands that end in tasks: the plan, which is also the gate, and a review.
+
+Tells a planner of its workers: of each in full or, in a wide team, of the few that suit the goal.
+"""
+
+import asyncio
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from chargehand.agent.context import CompiledWorker
+from chargehand.agent.output import extract_json
+from chargehand.agent.plans import validate
+from chargehand.agent.plans.build import build_proposal, check_plan
+from chargehand.agent.plans.parse import REQUIRED
+from chargehand.agent.roles import inputs
+from chargehand.agent.roles.base import InitialPrompt, Role
+from chargehand.agent.schema import InvalidValue
+from chargehand.agent.templates import as_text, compact_json, preview, prompt, section
+from chargehand.contracts.commands import TaskSummary
+from chargehand.contracts.errors import ChargehandError
+from chargehand.contracts.messages import Passage, Schema
+from chargehand.contracts.plans import Outcome, Packet, PlanError, Proposal
+from chargehand.routing.base import kind_of, parts_of, worker_description
+from chargehand.routing.classification import Classifier, SimilarityScorer
+from chargehand.text.terms import RelevanceIndex, terms_of
+from chargehand.workspace.listing import overview
+from chargehand.workspace.scope import names_hidden
+
+MOST_SHOWN = 80
+WIDE, FEW = 20, 8
+_TEXT, _TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
+_FIELDS: dict[str, Schema] = {
+    "id": _TEXT,
+    "worker": _TEXT,
+    "objective": _TEXT,
+    "after": _TEXTS,
+    "for_each": _TEXT,
+    "inputs": {"type": "object"},
+    "scope": _TEXTS,
+    "constraints": _TEXTS,
+    "allowed_tools": _TEXTS,
+    "expected_output": {"type": "object"},
+    "done_criteria": _TEXT,
+    "replaces": _TEXT,
+}
+"""What a model may set. Deadlines, attempts, budgets and `optional` are the user's alone."""
+
+
+class PlannerRole(Role):
+    listing_size = 4000
+
+    async def opening(self) -> InitialPrompt | Outcome:
+        member = self.member
+        system = prompt(
+            "plan",
+            workers=await describe_workers(member, self.packet.objective, _describe, WIDE, FEW),
+            most=member.max_packets,
+            instructions=member.instructions,
+            planning=member.planning,
+        )
+        reviewing = self.job.role == "review"
+        user = prompt(
+            "results" if reviewing else "goal",
+            files=section("Files", await self._listing()),
+            terms=self.terms(),
+            goal=self.packet.objective,
+            standings=self._task_summaries() if reviewing else "",
+            recalled=self._recalled("recalled") if self.job.standings and not reviewing else "",
+            conflicts=self._conflicts(),
+            stalled=prompt("stalled") if self.job.stalled else "",
+            feedback=self.feedback(),
+        )
+        return InitialPrompt(system, user)
+
+    def schema(self, seen: Sequence[Passage]) -> Schema:
+        worker = {"type": "string", "enum": worker_choices(self.member)}
+        task = {"type": "object", "properties": _FIELDS | {"worker": worker}, "required": list(REQUIRED)}
+        least, most = int(self.job.role == "plan" and not self._may_be_settled), self.member.max_packets
+        tasks = {"type": "array", "items": task, "minItems": least, "maxItems": most}
+        return {"type": "object", "properties": {"tasks": tasks, "review": {"type": "boolean"}}, "required": ["tasks"]}
+
+    def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
+        value = extract_json(reply)
+        tasks = value.get("tasks") if isinstance(value, dict) else value
+        if not isinstance(tasks, list):
+            raise InvalidValue('The reply must be an object with "tasks", a list.')
+        if len(tasks) > self.member.max_packets:
+            most = self.member.max_packets
+            raise InvalidValue(
+                f"The plan has {len(tasks)} tasks, and the limit is {most}. Use for_each, or fewer tasks."
+            )
+        if not tasks and (self.job.role == "review" or self._may_be_settled):
+            return Outcome(proposal=Proposal())
+        if not tasks and self.job.standings:
+            raise InvalidValue(
+                "The earlier results may be out of date, so they can't settle the goal. Plan a task for it."
+            )
+        review = isinstance(value, dict) and value.get("review") is True
+        standings = self.job.standings
+        try:
+            raw = [_tidy(task) for task in self._spelled_out(tasks)]
+            packets = validate.simplify_plan(
+                check_plan(raw, self.run_ctx.compiled, self.member, standings, lenient=True), self.member
+            )
+        except PlanError as error:
+            raise InvalidValue(str(error)) from None
+        self._refuse_hidden(packets)
+        if len(packets) == 1 and self.job.role == "plan" and not review and not packets[0].for_each:
+            packets = [self._whole_goal(packets[0])]
+        proposal = build_proposal(
+            packets, self.member, self.run_ctx.values, standings, experience=self.run_ctx.compiled.experience
+        )
+        return Outcome(proposal=replace(proposal, review=review))
+
+    @property
+    def _may_be_settled(self) -> bool:
+        """Whether the results from before the run could be its answer."""
+        standings = self.job.standings
+        return bool(standings) and not any(each.recalled and each.outcome and each.outcome.stale for each in standings)
+
+    def _refuse_hidden(self, packets: list[Packet]) -> None:
+        """The outermost scope opens up the hidden files that it names, and only a person may do that."""
+        if self.run_ctx.scope(self.job):
+            return
+        for packet in packets:
+            folders = {self.run_ctx.compiled.folder_of(each) or Path() for each in self.member.takers(packet)}
+            if hidden := [pattern for pattern in packet.scope if any(names_hidden(each, pattern) for each in folders)]:
+                raise InvalidValue(
+                    f'task "{packet.id}": scope "{hidden[0]}" names hidden files, which are out of bounds.'
+                )
+
+    def _spelled_out(self, tasks: list[Any]) -> list[Any]:
+        return tasks
+
+    def _whole_goal(self, packet: Packet) -> Packet:
+        """A lone task's output is the answer, so its worker gets the user's own words and the team's output type."""
+        worker, goal = self.member.takers(packet)[0], self.packet.objective
+        if worker.kind != "model":
+            return packet
+        objective = self._lone_objective(packet.objective, goal)
+        return replace(
+            packet, objective=objective, expected_output=single_worker_output(self.member, self.packet, worker)
+        )
+
+    def _lone_objective(self, objective: str, goal: str) -> str:
+        return goal if objective in goal else f"{objective}\n\nThe request: {goal}"
+
+    def _recalled(self, name: str) -> str:
+        return prompt(name if self._may_be_settled else "recalled_stale", standings=self._task_summaries())
+
+    def _conflicts(self) -> str:
+        told = self.run_ctx.disagreements(self.job.standings)
+        return told and prompt("second_pass", conflicts=told)
+
+    async def _listing(self) -> str:
+        compiled, members = self.run_ctx.compiled, self.member.members.values()
+        folders = list(dict.fromkeys(folder for member in members if (folder := compiled.folder_of(member))))
+        limit = self.listing_size // max(1, len(folders))
+        listings = []
+        for folder in folders:
+            users = ", ".join(member.name for member in members if compiled.folder_of(member) == folder)
+            listing = await asyncio.to_thread(overview, folder, self.run_ctx.scope(self.job), limit)
+            listings.append(f"For {users}:\n{listing}" if len(folders) > 1 else listing)
+        return "\n".join(listings)
+
+    def _task_summaries(self) -> str:
+        """Failures first. Results are cut to fit here, since a review only decides and the answer reads them whole."""
+        standings = sorted(self.job.standings, key=lambda each: each.status == "succeeded")
+        lines = []
+        for each in standings[:MOST_SHOWN]:
+            packet = self.run_ctx.values.typed(each.packet, Packet)
+            said = each.failure.message if each.failure else as_text(self.run_ctx.values.get(each.output))
+            heading = f"#{each.id}{self._about(each, packet)} {preview(packet.objective, 300)}"
+            note = inputs.evidence_warning(each.outcome.unchecked, bool(each.outcome.evidence)) if each.outcome else []
+            lines.append(" ".join([f"{heading}\n  {each.status}: {preview(said, self._room())}", *note]))
+        if len(standings) > MOST_SHOWN:
+            lines.append(f"({len(standings) - MOST_SHOWN:,} more tasks are not shown.)")
+        return "\n".join(lines)
+
+    def _room(self) -> int:
+        return max(200, self.profile.context_tokens // min(len(self.job.standings), MOST_SHOWN))
+
+    def _about(self, task: TaskSummary, packet: Packet) -> str:
+        facts = [
+            packet.worker or packet.capability,
+            f"after {', '.join(task.after)}" if task.after else "",
+            f"for_each {packet.for_each}" if packet.for_each else "",
+            f"replaced by {task.replaced_by}" if task.replaced_by else "",
+        ]
+        return f" ({'; '.join(fact for fact in facts if fact)})"
+
+
+def single_worker_output(team: CompiledWorker, goal: Packet, worker: CompiledWorker) -> Any:
+    """What a model worker that has the whole goal must return, if it has no output type of its own."""
+    if worker.kind != "model" or worker.output:
+        return None
+    return team.output.schema if team.output else goal.expected_output
+
+
+def _describe(member: CompiledWorker) -> str:
+    kind = {"function": "code, which reads only inputs, item and results", "team": "a team", "person": "a person"}
+    facts = [
+        kind.get(member.kind, ""),
+        f"tools: {', '.join(sorted(member.tool_names()))}" if member.tool_names() else "",
+        f"returns: {compact_json(member.output.schema)}" if member.output else "",
+    ]
+    return " ".join([f"- {member.name}: {member.description}", *(f"({fact})" for fact in facts if fact)])
+
+
+def _tidy(task: Any) -> Any:
+    """Models fill in every field that they are shown, with blanks where they have nothing to say."""
+    if not isinstance(task, dict):
+        return task
+    task = {key: value for key, value in task.items() if value not in (None, "", [], {}, False)}
+    if unknown := [key for key in task if key not in _FIELDS and key not in ("estimate", "capability")]:
+        raise InvalidValue(f'task "{task.get("id")}": unknown key "{unknown[0]}". Valid keys: {", ".join(_FIELDS)}.')
+    for key in ("id", "replaces"):
+        if type(task.get(key)) is int:
+            task[key] = str(task[key])
+    if isinstance(task.get("after"), list):
+        task["after"] = [str(each) if type(each) is int else each for each in task["after"]]
+    return task
+
+
+def worker_choices(team: CompiledWorker) -> list[str]:
+    """All that a plan may name, whether or not it was described."""
+    return [*team.members, *dict.fromkeys(name for each in team.members.values() for name in each.capabilities)]
+
+
+async def describe_workers(
+    team: CompiledWorker, goal: str, describe: Callable[[CompiledWorker], str], wide: int, few: int
+) -> str:
+    """A team of more than `wide` has only `few` described.
+
+    They depend on nothing but the team and its goal, so a review, a retry and a resumed run see the same ones.
+    """
+    workers = list(team.members.values())
+    shown = workers if len(workers) <= wide else _one_of_each_kind(await by_relevance(team, goal))[:few]
+    names = {each.name for each in shown}
+    able = {
+        name: ", ".join(each.name for each in team.capable_workers(name))
+        for name in worker_choices(team)[len(workers) :]
+    }
+    unsaid = ", ".join(each.name for each in workers if each.name not in names and not each.capabilities)
+    parts = (
+        section("Workers", "\n".join(describe(each) for each in workers if each.name in names)),
+        prompt("other_workers", names=unsaid) if unsaid else "",
+        prompt("capabilities", groups="\n".join(f"- {name}: {who}" for name, who in able.items())) if able else "",
+    )
+    return "\n\n".join(filter(None, parts))
+
+
+async def by_relevance(team: CompiledWorker, goal: str) -> list[CompiledWorker]:
+    """The best for the whole goal and for each of its parts take turns, so that no part goes without."""
+    workers, texts = list(team.members.values()), [goal, *parts_of(goal)]
+    rankings = await _by_meaning(team, texts) or _by_words(workers, texts)
+    turns = (name for turn in zip_longest(*rankings) for name in turn if name)
+    return [team.members[name] for name in dict.fromkeys((*turns, *team.members))]
+
+
+async def _by_meaning(team: CompiledWorker, texts: list[str]) -> list[list[str]] | None:
+    classifier = next((each for each in team.routers if isinstance(each, Classifier)), None)
+    if classifier is not None:
+        likeness = SimilarityScorer(
+            classifier.source, {name: worker_description(each) for name, each in team.members.items()}
+        )
+        # A model that can't be had is reported where it fails to route, and must not stop the planner too.
+        with suppress(ChargehandError):
+            return [sorted(scores, key=lambda name: -scores[name]) for scores in await likeness.of(texts)]
+    return None
+
+
+def _by_words(workers: Sequence[CompiledWorker], texts: list[str]) -> list[list[str]]:
+    index = RelevanceIndex([" ".join((*each.capabilities, *worker_description(each))) for each in workers])
+    return [[workers[at].name for at in index.best(terms_of(text), len(workers))] for text in texts]
+
+
+def _one_of_each_kind(workers: list[CompiledWorker]) -> list[CompiledWorker]:
+    firsts: dict[Hashable, CompiledWorker] = {}
+    for worker in workers:
+        firsts.setdefault(kind_of(worker), worker)
+    return list(firsts.values())

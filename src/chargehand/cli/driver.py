@@ -1,0 +1,142 @@
+"""Drives one stretch of a run for the command: watches it, survives a signal, and prints how it stands."""
+
+import asyncio
+import json
+import os
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from chargehand.cli.live.progress import LineView, RunProgress
+from chargehand.cli.live.prompt import Prompt
+from chargehand.cli.live.screen import Screen
+from chargehand.cli.output import Streams
+from chargehand.cli.report import report
+from chargehand.cli.signals import StopSignal
+from chargehand.contracts.errors import ChargehandError, StoreError
+from chargehand.contracts.limits import Budget, amount, count, seconds
+from chargehand.contracts.results import Result
+from chargehand.process.loop import block_on
+from chargehand.spec.inheritance import NoModel
+from chargehand.store.blobs import encode
+from chargehand.team.runs import StoredRun
+from chargehand.team.supervisor import Options
+
+T = TypeVar("T")
+
+EXIT_CODES = {"succeeded": 0, "waiting": 3, "running": 3}
+MAX_LISTED = 20
+MOST_REREAD = 3000
+"""Reading back more tasks than this would keep a person waiting after Ctrl-C."""
+
+
+def options_of(args: Namespace) -> Options:
+    """Paths are made absolute, since resuming changes the working directory."""
+    budget = Budget(
+        tokens=None if args.max_tokens is None else count("--max-tokens", args.max_tokens),
+        usd=None if args.max_usd is None else amount("--max-usd", args.max_usd),
+        calls=None if args.max_calls is None else count("--max-calls", args.max_calls),
+        seconds=None if args.max_time is None else seconds("--max-time", args.max_time),
+    )
+    provider, _, source = (args.model or "").partition(":")
+    model = f"local:{os.path.abspath(source)}" if provider == "local" and os.path.exists(source) else args.model
+    files = None if args.files is None else os.path.abspath(os.path.expanduser(args.files))
+    return Options(budget=budget, model=model, files=files)
+
+
+def view_of(streams: Streams, board: RunProgress, prompt: Prompt | None = None) -> Screen | LineView:
+    return Screen(streams, board, prompt) if _can_draw(streams) else LineView(streams, board)
+
+
+def with_download_prompt(streams: Streams, work: Callable[[], T]) -> T:
+    try:
+        return work()
+    except NoModel:
+        if not streams.interactive or not _wants_download(streams):
+            raise
+    # The default, and not --model, which would also put a supervisor over a written plan.
+    os.environ["CHARGEHAND_MODEL"] = "local"
+    return work()
+
+
+class Driver:
+    def __init__(self, args: Namespace, streams: Streams) -> None:
+        self.streams = streams
+        self.stored = StoredRun(args.store)
+        self._options = options_of(args) | Options(cache=args.cache, engine=args.engine, otel=args.otel)
+        self._options["user"] = getattr(args, "user", None)
+        self._json: bool = args.json
+        self._wait: bool = args.wait
+
+    def drive(self, stretch: Callable[[Options], Awaitable[Result[Any]]], id: str | None = None) -> int:
+        """`id` is that of a run which already exists."""
+        board = RunProgress()
+        try:
+            result = with_download_prompt(self.streams, lambda: self._watch(stretch, board))
+        except StopSignal as stop:
+            if not (id := board.run or id):
+                raise
+            with suppress(StoreError):
+                if self.stored.posted(id):
+                    self.streams.print_stderr(f"Run {id} goes on.", f"Follow it: {self.stored.command('resume', id)}")
+                    if self._json:
+                        self.streams.print_json(self.stored.show(id).to_dict())
+                    return stop.code
+                if self._json or len(board.nodes) <= MOST_REREAD:
+                    self.print(self.stored.abandoned(id))
+                    return stop.code
+            self.streams.print_stderr(f"Run {id} is waiting.", f"Next: {self.stored.command('resume', id)}")
+            return stop.code
+        except ChargehandError as error:
+            if not board.run:
+                raise
+            self.streams.print_stderr(f"error: {error}", f"Next: {self.stored.command('resume', board.run)}")
+            return 1
+        return self.print(result or self.stored.abandoned(board.run))
+
+    def print(self, result: Result[Any]) -> int:
+        if self._json:
+            self.streams.print_json(result.to_dict())
+        elif isinstance(result.output, str):
+            self.streams.print_exactly(result.output)
+        elif result.status == "succeeded" or result.output not in (None, {}):
+            self.streams.print_json(json.loads(encode(result.output)))
+        self.streams.print_stderr(*report(result, self.stored, MAX_LISTED))
+        return EXIT_CODES.get(result.status, 1)
+
+    def _watch(self, stretch: Callable[[Options], Awaitable[Result[Any]]], board: RunProgress) -> Result[Any] | None:
+        """None if a person left all that the run waits for until later."""
+        asks = self.streams.interactive and _can_draw(self.streams)
+        prompt = Prompt(self.stored, board) if asks else None
+
+        async def until_left(options: Options) -> Result[Any] | None:
+            loop, task = asyncio.get_running_loop(), asyncio.ensure_future(stretch(options))
+            if prompt is not None and not self._wait:
+                prompt.give_up = lambda: loop.call_soon_threadsafe(task.cancel)
+            try:
+                return await task
+            except asyncio.CancelledError:
+                return None
+            finally:
+                if prompt is not None:
+                    prompt.give_up = None
+
+        with view_of(self.streams, board, prompt) as view:
+            more = Options(store=self.stored.location, wait=self._wait or asks, watch=view.watch)
+            return block_on(until_left(self._options | more))
+
+
+def _can_draw(streams: Streams) -> bool:
+    return streams.err.terminal and os.environ.get("TERM") != "dumb"
+
+
+def _wants_download(streams: Streams) -> bool:
+    from chargehand.models.local import DEFAULT_REPO, DOWNLOAD_GB
+
+    streams.print_stderr(
+        f"No model is named. {DEFAULT_REPO} runs on this machine with no key.",
+        f"Download it now ({DOWNLOAD_GB:g} GB)? [y/N] ",
+        end="",
+    )
+    return os.read(0, 1024).strip().lower() in (b"y", b"yes")

@@ -1,0 +1,163 @@
+"""Keeps the real stdout for results, and sends whatever else the process prints to stderr.
+
+Turns untrusted text and plain figures into what is safe and short enough to print.
+"""
+
+import codecs
+import io
+import json
+import os
+import re
+import select
+import sys
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from chargehand.text.format import dollars
+
+if TYPE_CHECKING:
+    from chargehand.contracts.messages import Usage
+
+# Control codes but for tab and newline, the marks that reorder text, and halves of surrogate pairs.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class OutputStream:
+    """A private copy of a standard stream, which user code can neither write to nor close."""
+
+    def __init__(self, number: int, encoding: str | None) -> None:
+        self.fd = os.dup(number)
+        self.terminal = os.isatty(self.fd)
+        self.encoding = codecs.lookup(encoding or "utf-8").name
+
+    @property
+    def unicode(self) -> bool:
+        return self.encoding == "utf-8"
+
+    def write(self, text: str, encoding: str | None = None) -> None:
+        data = memoryview(text.encode(encoding or self.encoding, "backslashreplace"))
+        while data:
+            try:
+                data = data[os.write(self.fd, data) :]
+            except BlockingIOError:
+                select.select([], [self.fd], [])
+
+
+class Streams:
+    def __init__(self) -> None:
+        # A standard stream that was closed must not lend its number to the journal.
+        while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+            os.set_inheritable(spare, True)
+        os.close(spare)
+        self.out = OutputStream(1, getattr(sys.stdout, "encoding", None))
+        self.err = OutputStream(2, getattr(sys.stderr, "encoding", None))
+        self.lost = False
+        """A result could not be written, though someone was there to read it."""
+
+    def divert(self) -> None:
+        """Done to the descriptors, so that it holds for C code and child processes too."""
+        os.dup2(2, 1)
+        raw = _Stderr(self.err.terminal)
+        sys.stdout = sys.stderr = io.TextIOWrapper(raw, self.err.encoding, "backslashreplace", line_buffering=True)
+
+    @property
+    def foreground(self) -> bool:
+        try:
+            return os.tcgetpgrp(self.err.fd) == os.getpgrp()
+        except OSError:
+            return True  # not the controlling terminal, so job control does not apply
+
+    @property
+    def interactive(self) -> bool:
+        return self.err.terminal and os.isatty(0) and self.foreground
+
+    def print_stderr(self, *lines: str, end: str = "\n") -> None:
+        """Writes to stderr."""
+        if lines:
+            with suppress(OSError):
+                self.err.write(escape_controls("\n".join(lines)) + end)
+
+    def print(self, *lines: str) -> None:
+        if lines:
+            self._result(escape_controls("\n".join(lines)))
+
+    def print_exactly(self, text: str, encoding: str | None = None) -> None:
+        """A file or a pipe gets every character. Only a terminal is spared the control codes."""
+        if self.out.terminal:
+            self._result(escape_controls(text))
+        else:
+            self._result(text, encoding)
+
+    def print_json(self, data: object) -> None:
+        self._result(as_json(data, indent=2, ascii=not self.out.unicode))
+
+    def _result(self, text: str, encoding: str | None = None) -> None:
+        try:
+            self.out.write(text if text.endswith("\n") else f"{text}\n", encoding)
+        except BrokenPipeError:
+            pass  # as with `| head`: the reader has all that it wants
+        except OSError as error:
+            self.lost = True
+            self.print_stderr(f"error: Can't write to stdout: {error.strerror}.")
+
+
+class _Stderr(io.FileIO):
+    """Descriptor 2. It stays a terminal while the live view reads it through a pipe, so progress bars still draw."""
+
+    def __init__(self, terminal: bool) -> None:
+        super().__init__(2, "w", closefd=False)
+        self._terminal = terminal
+
+    def isatty(self) -> bool:
+        return self._terminal
+
+
+def escape_controls(text: str) -> str:
+    """Spells out each character that a terminal would obey, in the form that JSON has for it."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def as_json(data: object, *, indent: int | None = None, ascii: bool = False) -> str:
+    return escape_controls(json.dumps(data, indent=indent, ensure_ascii=ascii))
+
+
+def one_line(text: str, longest: int = 200) -> str:
+    line = escape_controls(" ".join(text[: 4 * longest].split()))
+    return line if len(line) <= longest else f"{line[: longest - 3]}..."
+
+
+def hanging_indent(text: str, indent: str = "    ") -> str:
+    """Indents all lines but the first, so that none can pass for a line of the report around it."""
+    return text.strip().replace("\n", f"\n{indent}")
+
+
+def width(text: str) -> int:
+    """In a terminal's cells."""
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text if not unicodedata.combining(each))
+
+
+def fit(text: str, cells: int) -> str:
+    text = text[: max(cells, 0)]
+    while text and (over := width(text) - cells) > 0:
+        text = text[: -((over + 1) // 2)]
+    return text
+
+
+def pad(text: str, cells: int) -> str:
+    return text + " " * (cells - width(text))
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[one_line(cell, 300) for cell in row] for row in rows]
+    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(pad, row, widths)).rstrip() for row in cells]
+
+
+def format_usage(usage: "Usage | None") -> str:
+    if usage is None or not usage.tokens:
+        return ""
+    return f"{usage.tokens:,} tokens" + (f" {dollars(usage.usd)}" if usage.usd else "")

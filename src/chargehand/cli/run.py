@@ -1,0 +1,131 @@
+"""The subcommands that drive a run: `run`, `resume`, and those that leave word and then resume."""
+
+import os
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from chargehand.cli.builtin import ReviewDriver
+from chargehand.cli.driver import Driver
+from chargehand.cli.output import Streams
+from chargehand.cli.signals import StopSignal
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.events import Origin
+from chargehand.contracts.results import Result
+from chargehand.engines.base import engine_of
+from chargehand.runtime.cluster_client import reattach
+from chargehand.store.lease import RunBusy
+from chargehand.team.loader import load_team
+from chargehand.team.supervisor import Options, Supervisor
+
+
+def run(args: Namespace, streams: Streams) -> int:
+    driver, team = (ReviewDriver if args.team == "review" else Driver)(args, streams), load_team(args.team)
+    follows = Options(continues=args.continues)
+    return driver.drive(lambda options: team.arun(args.goal, id=args.new_id, plan=args.plan, **(options | follows)))
+
+
+def resume(args: Namespace, streams: Streams) -> int:
+    return _resume(_driver(args, streams), args, args.id)
+
+
+def retry(args: Namespace, streams: Streams) -> int:
+    driver = _driver(args, streams)
+    driver.stored.retry(args.id, args.tasks)
+    return _follow_up(driver, args, args.id, "retry")
+
+
+def rollback(args: Namespace, streams: Streams) -> int:
+    driver = _driver(args, streams)
+    driver.stored.rollback(args.id)
+    return _follow_up(driver, args, args.id, "rollback")
+
+
+def fork(args: Namespace, streams: Streams) -> int:
+    driver = _driver(args, streams)
+    id = driver.stored.fork(args.id, args.task, args.new_id)
+    streams.print_stderr(f"Forked {args.id} as {id}.")
+    return _follow_up(driver, args, id, "fork")
+
+
+def cancel(args: Namespace, streams: Streams) -> int:
+    driver = _driver(args, streams)
+    driver.stored.cancel(args.id)
+    code = _follow_up(driver, args, args.id, "cancellation")
+    # A run that ends is this command's success.
+    return 0 if code == 1 and driver.stored.finished(args.id) else code
+
+
+def _driver(args: Namespace, streams: Streams) -> Driver:
+    """A run of the built-in `review` team prints its report, however it is taken up."""
+    driver = Driver(args, streams)
+    named = any(each.id == args.id and each.team == "review" for each in driver.stored.list())
+    return ReviewDriver(args, streams) if named and driver.stored.origin(args.id).team == "review" else driver
+
+
+def _follow_up(driver: Driver, args: Namespace, id: str, word: str) -> int:
+    """Sees that the word just left is acted on, here unless another process drives the run."""
+    stored = driver.stored
+    try:
+        if stored.posted(id) or not stored.live(id):
+            return _resume(driver, args, id)
+    except RunBusy:
+        pass
+    except ConfigError as error:
+        next_ = stored.command("resume", id)
+        raise ConfigError(f"{error}\nThe {word} is recorded, and `{next_}` will act on it.") from None
+    driver.streams.print_stderr(f"Run {id} is live in another process, which will act on the {word}.")
+    if args.json:
+        driver.streams.print_json(stored.show(id).to_dict())
+    return 0
+
+
+def _resume(driver: Driver, args: Namespace, id: str) -> int:
+    if driver.stored.finished(id):
+        return driver.print(driver.stored.show(id))
+    try:
+        stretch = _next_stretch(driver, args, id)
+    except StopSignal as stop:
+        driver.print(driver.stored.show(id))
+        return stop.code
+    return driver.drive(stretch, id)
+
+
+def _next_stretch(driver: Driver, args: Namespace, id: str) -> Callable[[Options], Awaitable[Result[Any]]]:
+    """A run on Temporal can do without its team. Where that is at hand, the run takes up any change to it."""
+    origin = driver.stored.origin(id)
+    as_recorded = origin.engine and (args.team, args.model, args.files) == (None, None, None)
+    address = engine_of(args.engine, origin.engine) if as_recorded else None
+    if address is None:
+        team = find_team(driver.streams, id, origin, args.team)
+        return lambda options: team.aresume(id, **options)
+    if not driver.stored.live(id) and os.path.isdir(origin.directory or "."):
+        try:
+            team = find_team(driver.streams, id, origin, None)
+            return lambda options: team.aresume(id, **options)
+        except ConfigError as error:
+            driver.streams.print_stderr(f"The run keeps the team that it recorded. {str(error).splitlines()[0]}")
+    return lambda given: reattach(
+        id, address, store=given["store"], budget=given["budget"], wait=given["wait"], watch=given["watch"]
+    )
+
+
+def find_team(streams: Streams, id: str, origin: Origin, named: str | None) -> Supervisor:
+    """Also goes back to the run's directory, which its workers' relative paths depend on."""
+    if origin.team is None and named is None and origin.name.endswith(("-trial", "-baseline")):
+        raise ConfigError(f'Run "{id}" has no team of its own. Repeat the `compare` or `eval` that started it.')
+    # A file is loaded by its full path, which the run then records. A module is looked for from here.
+    team = None if named is None or os.path.isfile(named) else load_team(named)
+    name = origin.team if named is None else os.path.abspath(named)
+    if name is None:
+        raise ConfigError(f'Run "{id}" was started from Python. Name its team with --team module:name.')
+    try:
+        os.chdir(origin.directory or ".")
+    except OSError as error:
+        streams.print_stderr(f"warning: The run began in {origin.directory} ({error.strerror}), and goes on here.")
+    try:
+        return team or load_team(name)
+    except ConfigError as error:
+        if named is not None:
+            raise
+        raise ConfigError(f"{error}\nIf the run's team has moved, name it with --team.") from None

@@ -1,0 +1,156 @@
+"""The subcommand `serve`."""
+
+import asyncio
+import ipaddress
+import logging
+import os
+import secrets
+import signal
+import threading
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from chargehand.cli.driver import options_of
+from chargehand.cli.output import Streams
+from chargehand.cli.signals import ECHO_SECONDS
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.limits import count
+from chargehand.models.network import raise_socket_limit
+from chargehand.server import app
+from chargehand.server.service import Service, open_service
+from chargehand.spec.imports import is_reference, look_up
+from chargehand.store import Store
+from chargehand.store.redaction import Redactor
+from chargehand.team.loader import load_team
+from chargehand.team.runs import StoredRun
+from chargehand.team.supervisor import Options
+from chargehand.text.format import pluralize
+
+DRAIN_SECONDS = 20.0
+WIND_UP_SECONDS = 8.0
+
+Front = Callable[[Service], AbstractAsyncContextManager["asyncio.Task[None]"]]
+
+
+def serve(args: Namespace, streams: Streams) -> int:
+    concurrency, queue = count("--concurrency", args.concurrency), count("--queue", args.queue, 0)
+    if args.deps is not None and not is_reference(args.deps):
+        raise ConfigError("--deps must be module:name, naming the object that tools and workers get as `deps`.")
+    front = (_mcp if args.mcp else _http)(args, streams)
+    team, deps = load_team(args.team), None if args.deps is None else look_up(args.deps, Path.cwd())
+    options = options_of(args) | Options(store=args.store, engine=args.engine, deps=deps)
+    _log_to(streams, Redactor(deps))
+    raise_socket_limit()
+    opening = open_service(team, plan=args.plan, concurrency=concurrency, queue=queue, options=options)
+    asyncio.run(_serve(opening, front, streams))
+    return 0
+
+
+def _http(args: Namespace, streams: Streams) -> Front:
+    if args.allow_answers:
+        raise ConfigError("--allow-answers goes with --mcp. Over HTTP, whoever has the token can answer.")
+    given = app.read_token(args.token_file)
+    with _needing("serve"):
+        from chargehand.server.app import listen, serve_http
+    token = given or app.redact_token(secrets.token_urlsafe(32))
+
+    def front(service: Service) -> AbstractAsyncContextManager["asyncio.Task[None]"]:
+        host, port = listener.getsockname()[:2]
+        if not ipaddress.ip_address(host).is_loopback:
+            streams.print_stderr(
+                "warning: Other machines can reach this port, and it has no TLS. Put a proxy in front of it."
+            )
+        if given is None:
+            streams.print_stderr(
+                f"Token: {token}", f"To keep one across restarts, set {app.TOKEN_VARIABLE} or --token-file."
+            )
+        streams.print_stderr(
+            f'Serving team "{service.team.name}" at http://{f"[{host}]" if ":" in host else host}:{port}'
+        )
+        return serve_http(service, listener, token)
+
+    # Bound first, so that a server which can't have its port takes up no run.
+    listener = listen(args.host or "127.0.0.1", 8000 if args.port is None else args.port)
+    return front
+
+
+def _mcp(args: Namespace, streams: Streams) -> Front:
+    if (args.host, args.port, args.token_file) != (None, None, None):
+        raise ConfigError("--mcp opens no port, so it takes no --host, --port or --token-file.")
+    with _needing("mcp"):
+        from chargehand.server.mcp import RunTools, serve_mcp, take_stdin
+    # The person who pastes a command is not in the folder that their client started this process in.
+    stdin, stored = take_stdin(), StoredRun(str(Store(args.store).location))
+
+    def front(service: Service) -> AbstractAsyncContextManager["asyncio.Task[None]"]:
+        streams.print_stderr(f'Serving team "{service.team.name}" over MCP, on stdin and stdout.')
+        tools = RunTools(service, stored.command, allow_answers=args.allow_answers)
+        return serve_mcp(tools, stdin, partial(streams.out.write, encoding="utf-8"))
+
+    return front
+
+
+async def _serve(opening: AbstractAsyncContextManager[Service], front: Front, streams: Streams) -> None:
+    async with opening as service:
+        stop = _ShutdownSignal()
+        async with front(service) as serving:
+            serving.add_done_callback(lambda _: stop.ask())
+            await stop.asked.wait()
+            if in_hand := len(service.queue_runner.in_hand):
+                waits = f"Calls in flight get {DRAIN_SECONDS:g} s to end. Signal again to cut them off."
+                streams.print_stderr(f"Stopping, with {pluralize(in_hand, 'run')} in hand. {waits}")
+            await service.stop(stop.give_up)
+
+
+class _ShutdownSignal:
+    """Its handlers are not the loop's, so that the process ends even if a worker has blocked that."""
+
+    def __init__(self) -> None:
+        self.asked, self.give_up = asyncio.Event(), asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._first: float | None = None
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+
+    def ask(self) -> None:
+        if self._first is None:
+            self._first = time.monotonic()
+            self._give_up_in(DRAIN_SECONDS)
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if self._first is not None and time.monotonic() - self._first > ECHO_SECONDS:
+            self._give_up_in(0)
+        self.ask()
+
+    def _give_up_in(self, seconds: float) -> None:
+        last_resort = threading.Timer(seconds + WIND_UP_SECONDS, os._exit, (1,))
+        last_resort.daemon = True
+        last_resort.start()
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self.asked.set)
+            self._loop.call_soon_threadsafe(self._loop.call_later, seconds, self.give_up.set)
+
+
+@contextmanager
+def _needing(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise ConfigError(f'Serving this way needs an extra ({error}): pip install ".[{extra}]".') from None
+
+
+def _log_to(streams: Streams, redact: Redactor) -> None:
+    class Teller(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            # The A2A SDK logs each request that it refuses, which is the caller's business.
+            if not record.name.startswith("a2a") or record.getMessage().startswith("Unhandled"):
+                streams.print_stderr(f"warning: {redact(self.format(record))}")
+
+    for name in ("chargehand", "uvicorn", "mcp", "a2a"):
+        log = logging.getLogger(name)
+        log.addHandler(Teller(logging.WARNING))
+        log.propagate = False

@@ -1,0 +1,75 @@
+"""What a tool is told about its call, and what it hands back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+from chargehand.contracts.errors import ChargehandError
+from chargehand.contracts.messages import Passage
+
+Effect = Literal["read", "idempotent", "once"]
+
+Scope = tuple[tuple[str, ...], ...]
+"""The patterns of each enclosing packet that has any. A path is in scope if it matches one of every group."""
+
+
+class Redaction(Protocol):
+    """Takes the secrets out of text, as the journal does."""
+
+    @property
+    def fingerprint(self) -> int:
+        """A number below 2**31 that changes with the secrets that it knows."""
+
+    def __call__(self, text: str) -> str: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext:
+    """Passed to a tool's parameter of this type, which the model never sees."""
+
+    task_id: str = ""
+    key: str = ""
+    """The same for the same task, tool and arguments in every attempt: an idempotency key."""
+    deps: Any = field(default=None, repr=False)
+    """The clients and credentials given to this run. They are never recorded."""
+    scope: Scope = ()
+    folder: str | None = None
+    """The folder that this run names in place of that of the `files` tools."""
+    cache: str | None = None
+    """A folder for what can be rebuilt, such as a search index."""
+    redact: Redaction | None = field(default=None, repr=False, compare=False)
+    """For text on its way into `cache`."""
+    small: bool = False
+    """The model is small or slow, so results should be short."""
+
+
+class UnreadableFile(Struct, frozen=True):
+    path: str
+    reason: str
+
+
+class ShownPage(Struct, frozen=True, array_like=True):
+    """A tool showed this page of a file, out of so many. Page 0 stands for an excerpt."""
+
+    path: str
+    page: int = 0
+    pages: int = 0
+
+
+class ToolOutput(Struct, frozen=True):
+    """A result with its provenance. A tool that returns anything else has it turned into text."""
+
+    text: str
+    passages: tuple[Passage, ...] = ()
+    unreadable: tuple[UnreadableFile, ...] = ()
+    shown: tuple[ShownPage, ...] = ()
+
+
+class ToolError(ChargehandError):
+    """A tool turns a call down before doing anything. The model is told why, and may try other arguments."""
+
+
+RequestHandler = Callable[[str, Any], Any]
+"""Answers a running function's messages to the supervisor's process: a kind and a payload in, a reply out."""

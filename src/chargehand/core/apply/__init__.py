@@ -1,0 +1,1 @@
+"""Applies each event to the state. Nothing here makes a decision."""

@@ -1,0 +1,220 @@
+"""Applies the events of calls: their starts, their outcomes and what they cost."""
+
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+from chargehand.contracts import events as e
+from chargehand.contracts.limits import Rate
+from chargehand.contracts.messages import Usage
+from chargehand.core.apply import effects, taint
+from chargehand.core.jobs import idempotency_key
+from chargehand.core.limits import budget
+from chargehand.core.state import Attempt, InFlightCall, State, TaskState
+
+
+def record_rate_start(state: State, key: str, rate: Rate | None) -> None:
+    if rate is not None:
+        starts = state.starts.setdefault(key, [])
+        starts.insert(starts.index(inf) if starts and starts[-1] == inf else len(starts), state.at)
+        del starts[: -rate.calls]
+
+
+def _note_call(state: State, active_call: InFlightCall, key: str, rate: Rate | None) -> None:
+    record_rate_start(state, key, rate)
+    _keep_place(state, active_call, key, rate)
+
+
+def _keep_place(state: State, active_call: InFlightCall, key: str, rate: Rate | None) -> None:
+    """A call that is sent elsewhere starts when it is claimed. Otherwise those that had queued would go in a burst."""
+    if rate is not None and state.origin.engine is not None and state.at in (starts := state.starts.get(key, [])):
+        starts.remove(state.at)
+        starts.append(inf)
+        active_call.rates += (key,)
+
+
+def _take_places(state: State, active_call: InFlightCall) -> None:
+    for key in active_call.rates:
+        if inf in (starts := state.starts[key]):
+            starts[starts.index(inf)] = state.at
+    active_call.rates = ()
+
+
+def _call_started(state: State, event: e.CallStarted) -> None:
+    task = state.tasks[event.task]
+    attempt = task.attempt
+    state.calls = event.call
+    active_call = state.in_flight[event.call] = InFlightCall(event, state.at, attempt.seconds if attempt else 0.0)
+    task.calls += (event.call,)
+    task.assignment.batch = event.batch
+    if event.kind == "brief" and not task.judging:
+        taint.inherit(state, task)  # A brief that is made again after a pause shows what the team has done since.
+    if event.kind == "function" and (adapter := state.worker(task).adapter):
+        state.adapters_called[task.worker] = adapter
+    if event.kind == "function" and attempt is not None and state.worker(task).undo:
+        attempt.key = idempotency_key(state, task.id)
+    if event.once:
+        effects.open_once(state, task, event)
+    if event.reserved is not None and attempt is not None:
+        profile = state.policy.models[event.name]
+        active_call.provider = profile.provider
+        budget.hold_reservation(state, task, event.reserved)
+        attempt.cut_short = event.reserved.output_tokens < budget.output_limit(task, profile)
+        state.in_flight_by_model[event.name] = state.in_flight_by_model.get(event.name, 0) + 1
+        state.in_flight_by_provider[profile.provider] = state.in_flight_by_provider.get(profile.provider, 0) + 1
+        _note_call(state, active_call, f"model:{event.name}", profile.rate)
+        if limits := state.policy.providers.get(profile.provider):
+            _note_call(state, active_call, f"provider:{profile.provider}", limits.rate)
+    elif event.kind == "tool" and attempt is not None:
+        attempt.uses[event.use].running, attempt.uses[event.use].pending_failure = True, None
+        attempt.uses[event.use].occurrence = event.occurrence
+        attempt.uses[event.use].key = idempotency_key(state, task.id)
+        _note_call(state, active_call, f"tool:{event.name}", state.worker(task).tools[event.name].rate)
+    elif event.kind == "function" and state.starts:
+        _keep_place(state, active_call, f"worker:{task.worker}", state.worker(task).rate)
+
+
+def finish_call(state: State, event: e.CallEvent, used: Usage | None = None, *, timed: bool = True) -> e.CallStarted:
+    """Takes a call out of flight. A model call with no usage given costs what it reserved."""
+    active_call = state.in_flight.pop(event.call)
+    started, task = active_call.started, state.tasks[event.task]
+    if active_call.rates:
+        _take_places(state, active_call)
+    task.calls = tuple(call for call in task.calls if call != event.call) if len(task.calls) > 1 else ()
+    if started.reserved is not None:
+        state.in_flight_by_model[started.name] -= 1
+        state.in_flight_by_provider[active_call.provider] -= 1
+        budget.settle_reservation(state, task, started.reserved, used or started.reserved)
+    if timed and task.attempt and (more := active_call.offset + state.at - active_call.at - task.attempt.seconds) > 0:
+        task.attempt.seconds += more
+        budget.charge_time(state, task, more)
+    return started
+
+
+def _claimed(state: State, event: e.CallClaimed) -> None:
+    active_call = state.in_flight[event.call]
+    active_call.at = state.at
+    _take_places(state, active_call)
+
+
+def attempt_of(state: State, event: e.TaskEvent) -> Attempt:
+    attempt = state.tasks[event.task].attempt
+    assert attempt is not None
+    return attempt
+
+
+def _checked(state: State, event: e.GuardrailsChecked) -> None:
+    state.tasks[event.task].guard.verdicts[finish_call(state, event).name] = event
+
+
+def _function_returned(state: State, event: e.FunctionReturned) -> None:
+    if (started := finish_call(state, event)).once:
+        effects.close_once(state, state.tasks[event.task], started, "returned", event.outcome)
+    attempt = attempt_of(state, event)
+    attempt.outcome, attempt.returned_at = event.outcome, state.at
+
+
+def _help_wanted(state: State, event: e.HelpNeeded) -> None:
+    started, attempt = finish_call(state, event), attempt_of(state, event)
+    if started.kind == "tool":
+        attempt.uses[started.use].running, attempt.uses[started.use].wanted = False, event.requests
+    else:
+        attempt.wanted = event.requests
+
+
+def _expanded(state: State, event: e.ItemsListed) -> None:
+    finish_call(state, event)
+    state.tasks[event.task].fan.items = event.items
+    state.tasks[event.task].fan.unreadable = event.unreadable
+    state.unreadable.update((each.path, each.reason) for each in event.unreadable)
+    if event.listing is not None:
+        state.listings.setdefault(event.folder, {})[event.listing] = None
+
+
+def _shortlisted(state: State, event: e.WorkersShortlisted) -> None:
+    finish_call(state, event)
+    task = state.tasks[event.task]
+    (task.supervisor if task.supervisor and task.status == "running" else task.assignment).shortlist = event
+
+
+def _routers_failed(state: State, task: TaskState, event: e.CallFailed) -> None:
+    """A goal can do without them, as it has the planner."""
+    if task.supervisor is None or task.status != "running":
+        task.retry.pending_failure = event.failure
+        return
+    reason = f"The routers failed: {event.failure.message}"
+    task.supervisor.shortlist, state.warnings[reason] = e.WorkersShortlisted(task.id, event.call, reason=reason), None
+
+
+def _undone(state: State, event: e.CompensationReturned) -> None:
+    compensation = state.compensations[finish_call(state, event).use]
+    supervisor = state.tasks[event.task].supervisor
+    assert supervisor is not None
+    supervisor.undoing.pop()
+    effects.mark_compensated(state, compensation)
+
+
+def _call_failed(state: State, event: e.CallFailed) -> None:
+    reserved = state.in_flight[event.call].started.reserved
+    used = None if event.unknown or reserved is None else Usage(usd=None if reserved.usd is None else 0.0)
+    started = finish_call(state, event, used, timed=event.failure.kind != "interrupted")
+    task = state.tasks[event.task]
+    task.retry.losses += event.lost
+    effects.close_once(state, task, started, "unknown" if event.unknown else "raised")
+    if call := state.once_calls.get(event.call):
+        call.failure, call.lost = event.failure, event.lost
+    if started.kind == "tool":
+        use = attempt_of(state, event).uses[started.use]
+        use.running, use.pending_failure = False, event.failure
+    elif started.kind == "check":
+        if event.failure.kind not in ("interrupted", "stopped"):
+            reason = f"The guardrails could not be run, which blocks: {event.failure.message}"
+            task.guard.verdicts[started.name] = e.GuardrailsChecked(task.id, event.call, "block", reason)
+    elif started.kind == "route":
+        if event.failure.kind not in ("interrupted", "stopped"):
+            _routers_failed(state, task, event)
+    elif started.kind == "undo":
+        state.compensations[started.use].pending_failure = event.failure
+        state.compensations[started.use].tries += 1
+    else:
+        task.retry.pending_failure, task.retry.retry_after = event.failure, event.retry_after
+        task.assignment.batch = 0 if event.alone else task.assignment.batch
+
+
+def _call_put_off(state: State, event: e.CallDeferred) -> None:
+    task = state.tasks[event.task]
+    pending_failure, task.retry.pending_failure = task.retry.pending_failure, None
+    if task.attempt is not None:
+        task.attempt.adjustments += pending_failure is not None and pending_failure.kind == "adjusted"
+        task.attempt.repairs += event.repair
+        task.attempt.whole_output |= event.whole_output
+
+
+def _checkpoint_saved(state: State, event: e.CheckpointSaved) -> None:
+    state.tasks[event.task].retry.checkpoint = event.value
+
+
+def _spent(state: State, event: e.UsageReported) -> None:
+    if active_call := state.in_flight.get(event.call):
+        active_call.reports = event.number
+    state.spenders[event.worker] = None
+    budget.charge(state, state.tasks[event.task], event.usage, event.calls)
+
+
+HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
+    e.CallStarted: _call_started,
+    e.CallClaimed: _claimed,
+    e.GuardrailsChecked: _checked,
+    e.FunctionReturned: _function_returned,
+    e.HelpNeeded: _help_wanted,
+    e.ItemsListed: _expanded,
+    e.WorkersShortlisted: _shortlisted,
+    e.CompensationReturned: _undone,
+    e.UndoneElsewhere: effects.undone_elsewhere,
+    e.Replayed: effects.replayed,
+    e.Confirmed: effects.confirmed,
+    e.CallFailed: _call_failed,
+    e.CallDeferred: _call_put_off,
+    e.CheckpointSaved: _checkpoint_saved,
+    e.UsageReported: _spent,
+}

@@ -1,0 +1,361 @@
+"""Keeps the record of what calls did: the `once` calls that were made, and the deeds that can be undone."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from chargehand.contracts import events as e
+from chargehand.contracts.plans import Outcome, Value, digest
+from chargehand.contracts.policies import ROOT, tool_name
+from chargehand.core.jobs import idempotency_key, input_digest, item_of
+from chargehand.core.state import Attempt, Compensation, OnceCall, State, TaskState, ToolCallState
+
+MOST_RECENT = 3
+"""How many of a tool's latest calls a request about it shows."""
+
+
+def once_key(task: TaskState, tool: str | None) -> str:
+    """A tool goes by its name alone, so that a task still has its record after it is reassigned."""
+    return f"tool:{tool}" if tool else f"worker:{task.worker}"
+
+
+def own_calls(state: State, task: TaskState, key: str) -> list[OnceCall]:
+    return [state.once_calls[number] for number in state.once.get(key, {}).get(task.id, ())]
+
+
+def own_call(state: State, task: TaskState, key: str, inputs: str) -> OnceCall | None:
+    """The task's latest with these inputs."""
+    return next((call for call in reversed(own_calls(state, task, key)) if call.inputs == inputs), None)
+
+
+def latest_calls(state: State, *index: object) -> Iterator[OnceCall]:
+    """The calls under an entry of `State.once_index`, the latest first."""
+    return filter(None, map(state.once_calls.get, reversed(state.once_index.get(digest(*index), ()))))
+
+
+def names_of(state: State, task: TaskState, key: str, inputs: str) -> tuple[str, ...]:
+    """The digests that a repeat of the call is known by. The inputs of help name its asker, who makes no difference."""
+    if task.origin.link is not None and task.origin.link.fingerprint and key == once_key(task, None):
+        return inputs, digest(task.origin.link.fingerprint, item_of(state, task))
+    return (inputs,)
+
+
+def same_occurrence(
+    state: State, task: TaskState, key: str, inputs: str, use: ToolCallState | None = None
+) -> OnceCall | None:
+    """The recorded call that this one is another go at, or None if it is made anew.
+
+    An attempt's nth call with some arguments is the nth on record with them, so none answers it twice.
+    """
+    if use is not None and use.call in state.once_calls:
+        return state.once_calls[use.call]
+    calls = reversed(list(latest_calls(state, key, inputs))) if task.origin.late else own_calls(state, task, key)
+    for call in calls:
+        fits = call.inputs == inputs and (use is None or _can_answer(state, task, call))
+        if fits and (call.holder == task.id or replaces(state, task, call.holder)):
+            return call
+    return None
+
+
+def _can_answer(state: State, task: TaskState, call: OnceCall) -> bool:
+    """A tool that declares nothing may read, so its result is stale once the attempt is past a later effect."""
+    assert task.attempt is not None
+    tools, seen = state.worker(task).tools, task.attempt.seen
+    if call.call in seen or (tools[call.tool].repeatable and call.status != "unknown"):
+        return False
+    if not tools[call.tool].undeclared or call.status != "returned":
+        return True
+    later = (state.once_calls[number].tool for number in seen if number > call.ended and number in state.once_calls)
+    return all(name in tools and tools[name].repeatable for name in later)
+
+
+def replaces(state: State, task: TaskState, id: str) -> bool:
+    """Whether the task is another go at that one's work, under a new id."""
+    if not task.origin.late:
+        return False
+    lineage = {each.id: each for each in state.self_and_ancestors(task)}
+    if id not in state.tasks:
+        return nearest(state, id).id in lineage
+    asked = {
+        each.origin.link.source: each.origin.link.attempt
+        for each in lineage.values()
+        if each.origin.link and each.helping
+    }
+    return any(
+        (each.end.replaced_by and each.status != "succeeded" and state.current_task(each.id).id in lineage)
+        or (each.origin.link and each.helping and each.origin.link.attempt < asked.get(each.origin.link.source, 0))
+        for each in state.self_and_ancestors(state.tasks[id])
+    )
+
+
+def nearest(state: State, id: str) -> TaskState:
+    """The task or, if a restart has removed it, the nearest one above it that is left."""
+    while id not in state.tasks:
+        id = id[: max(id.rfind("/"), id.rfind("["), 0)]
+    return state.tasks[id]
+
+
+def occurrence(state: State, task: TaskState, use: ToolCallState, *, only_once: bool) -> int:
+    """How often this call has had its effect before. It is part of the idempotency key, so a new call has a new key."""
+    assert task.attempt is not None
+    if use.occurrence is not None:
+        return use.occurrence
+    if only_once:
+        key, inputs = once_key(task, use.asked.tool), digest(use.asked.arguments)
+        if same := same_occurrence(state, task, key, inputs, use):
+            return same.occurrence
+        # One that follows a call that raised, or was left in doubt, has its key, so that a server can tell.
+        open_ = {each.call for each in task.attempt.uses if each.entry is None}
+        made = (call for call in own_calls(state, task, key) if call.status == "returned" or call.call in open_)
+        return max((call.occurrence + 1 for call in made if call.inputs == inputs), default=0)
+    # With no other effect in between, an idempotent call that is made again is the same call.
+    name = digest(use.asked.tool, use.asked.arguments)
+    return task.attempt.occurrences.get(name, 0) - (task.attempt.last_effect == name)
+
+
+def count_effect(attempt: Attempt, use: ToolCallState) -> None:
+    name = digest(use.asked.tool, use.asked.arguments)
+    attempt.occurrences[name] = attempt.occurrences.get(name, 0) + (attempt.last_effect != name)
+    attempt.last_effect = name
+
+
+def open_once(state: State, task: TaskState, started: e.CallStarted) -> None:
+    """A fallback goes on the record of the tool that was asked for, or the two could each do the same thing."""
+    assert task.attempt is not None
+    use = task.attempt.uses[started.use] if started.kind == "tool" else None
+    key = once_key(task, use.asked.tool if use else None)
+    if (same := same_occurrence(state, task, key, started.once, use)) and same.status == "unknown":
+        _forget(state, same)
+    call = OnceCall(started.call, task.id, task.id, task.attempts, key, started.once, state.at)
+    call.arguments, call.occurrence = use.asked.arguments if use else task.packet, started.occurrence
+    if use is None:
+        call.item = item_of(state, task)[1]
+    else:
+        use.call, task.attempt.seen[call.call] = call.call, None
+    state.once_calls[call.call] = call
+    state.once.setdefault(key, {}).setdefault(task.id, []).append(call.call)
+    indexes: list[tuple[str, ...]] = [(key,)]
+    for name in names_of(state, task, key, call.inputs):
+        indexes += [(key, name), (key, name, "planned")] if task.origin.model_planned else [(key, name)]
+    for index in indexes:
+        state.once_index.setdefault(digest(*index), []).append(call.call)
+    for each in state.self_and_ancestors(task):
+        if each.kind == "team" and each.id != ROOT:
+            state.once_below.setdefault(each.id, {}).setdefault(key, []).append(task.id)
+        if each.origin.link is not None and each.helping:
+            state.once_for.setdefault(each.origin.link.source, {}).setdefault(key, each.origin.link.attempt)
+        acts = (
+            started.kind == "function" and each.assignment.route is not None and (each is task or each.kind == "team")
+        )
+        if acts and each.worker not in (workers := state.acted.setdefault(each.id, [])):
+            workers.append(each.worker)
+
+
+def close_once(
+    state: State,
+    task: TaskState,
+    started: e.CallStarted,
+    status: Literal["unknown", "returned", "raised", "refused"],
+    outcome: Outcome | None = None,
+) -> None:
+    if (call := state.once_calls.get(started.call)) is None:
+        return
+    if status == "refused":
+        _forget(state, call)
+        return
+    call.status, call.outcome, call.ended = status, outcome, state.calls
+    worker = state.worker(task)
+    if status == "raised":
+        state.raised.setdefault(task.id, []).append(call.call)
+    elif status == "returned":
+        _make_good(state, task, call)
+    elif call.tool and worker.tools[started.name].undo:
+        call.compensation = _tool_deed(state, task, started, None)
+    elif not call.tool and worker.undo:
+        call.compensation = _task_deed(state, task, None, task.attempt)
+
+
+def _make_good(state: State, task: TaskState, call: OnceCall) -> None:
+    """A call that returned makes good the task's earlier ones that raised: those with its arguments, or else all."""
+    if not state.raised or not call.tool:
+        return
+    holders = [task.id, *(id for id in (state.raised if task.origin.late else ()) if replaces(state, task, id))]
+    earlier = [each for id in holders for each in unmended(state, id) if each.key == call.key]
+    if task.origin.model_planned:
+        earlier += (each for each in latest_calls(state, call.key, call.inputs) if each.status == "raised")
+    earlier = [each for each in earlier if each.ended < call.call]
+    for each in [each for each in earlier if each.inputs == call.inputs] or earlier:
+        each.mended = True
+
+
+def unmended(state: State, id: str) -> list[OnceCall]:
+    """The task's `once` tool calls that raised, and that no later call made good."""
+    calls = (state.once_calls[number] for number in state.raised.get(id, ()))
+    return [call for call in calls if call.tool and not call.mended]
+
+
+def replayed(state: State, event: e.Replayed) -> None:
+    task, call = state.tasks[event.task], state.once_calls[event.call]
+    if call.status == "raised" and call.holder != task.id:
+        state.raised[call.holder].remove(call.call)
+        state.raised.setdefault(task.id, []).append(call.call)
+    call.holder = task.id
+    if task.attempt is not None and call.tool:
+        task.attempt.seen[call.call] = None
+        if call.status == "returned":
+            count_effect(task.attempt, task.attempt.uses[event.use])
+
+
+def confirmed(state: State, event: e.Confirmed) -> None:
+    call = state.once_calls[event.call]
+    compensation, call.compensation = call.compensation, None
+    call.status, call.outcome = "returned", event.outcome
+    _make_good(state, nearest(state, call.holder), call)
+    if compensation is not None:
+        compensation.result = event.value
+        _add(state, compensation)
+
+
+def clear_raised_once(state: State, task: TaskState) -> None:
+    """A person has asked for another go, which is also their word on `once` calls that raised."""
+    for id in _raised_under(state, task):
+        for number in list(state.raised[id]):
+            _forget(state, state.once_calls[number])
+
+
+def excuse(state: State, task: TaskState) -> None:
+    """A person has given the task's output, knowing how it failed."""
+    for id in _raised_under(state, task):
+        for call in unmended(state, id):
+            call.mended = True
+
+
+def _raised_under(state: State, task: TaskState) -> list[str]:
+    below = (f"{task.id}/", f"{task.id}[") if task.id else ("",)
+    ids = (task.id,) if task.leaf and not task.children else state.raised
+    return [id for id in ids if id in state.raised and (id == task.id or id.startswith(below))]
+
+
+def _forget(state: State, call: OnceCall) -> None:
+    del state.once_calls[call.call]
+    state.once[call.key][call.task].remove(call.call)
+    if call.status == "raised":
+        state.raised[call.holder].remove(call.call)
+    for index in ((call.key,), (call.key, call.inputs), (call.key, call.inputs, "planned")):
+        numbers = state.once_index.get(digest(*index), [])
+        while numbers and numbers[-1] not in state.once_calls:
+            numbers.pop()
+
+
+def tool_returned(state: State, task: TaskState, started: e.CallStarted, event: e.ToolReturned) -> None:
+    assert task.attempt is not None
+    worker, use, outcome = state.worker(task), task.attempt.uses[started.use], Outcome(event.result, event.size)
+    policy, key = worker.tools[started.name], once_key(task, use.asked.tool)
+    close_once(state, task, started, event.ending, outcome)
+    if not started.once and event.ending != "refused" and (policy.approval or policy.guarded or worker.checks):
+        call = OnceCall(started.call, task.id, task.id, task.attempts, key, digest(use.asked.arguments), state.at)
+        call.arguments, call.status, call.outcome = use.asked.arguments, event.ending, outcome
+        state.other_calls[call.call] = call
+        state.recent_calls[key] = [*state.recent_calls.get(key, ()), call.call][-MOST_RECENT:]
+    if event.ending != "returned" and not event.oversized:
+        return
+    if event.ending == "returned" and (started.once or policy.effect != "read"):
+        count_effect(task.attempt, use)
+    if policy.undo:
+        _add(state, _tool_deed(state, task, started, event.value))
+    elif not started.once and policy.effect != "read":
+        state.irreversible.setdefault(task.id, {})[tool_name(started.name)] = None
+
+
+def add_task_compensation(state: State, task: TaskState, result: Value, attempt: Attempt | None) -> None:
+    _add(state, _task_deed(state, task, result, attempt))
+
+
+def _tool_deed(state: State, task: TaskState, started: e.CallStarted, result: Value) -> Compensation:
+    assert task.attempt is not None
+    use = task.attempt.uses[started.use]
+    inputs = digest(started.name, use.asked.arguments)
+    key = digest(use.key, inputs, started.occurrence)
+    compensation = _deed(state, task, result, key, state.at, state.once_calls.get(started.call))
+    compensation.tool, compensation.arguments, compensation.inputs = started.name, use.asked.arguments, inputs
+    return compensation
+
+
+def _task_deed(state: State, task: TaskState, result: Value, attempt: Attempt | None) -> Compensation:
+    inputs = input_digest(state, task)
+    key = attempt.key if attempt and attempt.key else idempotency_key(state, task.id)
+    key = digest(key, inputs if task.kind == "function" else task.attempts)
+    at = attempt.returned_at if attempt and attempt.returned_at else state.at
+    compensation = _deed(state, task, result, key, at, own_call(state, task, once_key(task, None), inputs))
+    compensation.inputs = inputs
+    return compensation
+
+
+def _deed(state: State, task: TaskState, result: Value, key: str, at: float, call: OnceCall | None) -> Compensation:
+    """Its id has the time of its call, which a fork shares only if it was made after that."""
+    compensation = Compensation(task.id, task.worker, state.packets(task), result, item_of(state, task)[1])
+    compensation.once, compensation.background = call.call if call else 0, task.origin.background
+    compensation.key = digest(key, compensation.once)
+    compensation.id = digest(compensation.key, call.at if call else at)
+    compensation.teams = tuple(each.id for each in state.self_and_ancestors(task) if each.kind == "team")
+    return compensation
+
+
+def _add(state: State, compensation: Compensation) -> None:
+    """A call that is repeated under the same idempotency key took effect once, and must be undone once."""
+    place = state.keyed_compensations.setdefault(compensation.key, len(state.compensations))
+    if place < len(state.compensations):
+        state.compensations[place].result = compensation.result
+        return
+    state.compensations.append(compensation)
+    state.keyed_compensations[compensation.id] = place
+    for id in compensation.teams:
+        state.compensations_below.setdefault(id, []).append(place)
+    if by := state.undone_by.get(compensation.id):
+        undone_elsewhere(state, e.UndoneElsewhere(compensation.id, by))
+
+
+def mark_compensated(state: State, compensation: Compensation) -> None:
+    if compensation.status == "undone":
+        return
+    compensation.status, compensation.pending_failure = "undone", None
+    state.undone[compensation.task] = state.undone.get(compensation.task, 0) + 1
+    for task in _resting_on(state, compensation):
+        task.end.rolled_back = True
+    state.last_good.pop(compensation.inputs, None)
+    if state.helped:
+        _take_help_back(state, compensation.task)
+    if call := state.once_calls.get(compensation.once):
+        _forget(state, call)
+
+
+def undone_elsewhere(state: State, event: e.UndoneElsewhere) -> None:
+    state.undone_by[event.compensation] = event.by
+    if (place := state.keyed_compensations.get(event.compensation)) is None or (
+        compensation := state.compensations[place]
+    ).status == "undone":
+        return
+    tasks = _resting_on(state, compensation)
+    mark_compensated(state, compensation)
+    for task in tasks:
+        if task.status == "pending" and task.retry.kept is None:
+            task.end.rolled_back = False  # It will find nothing on record, and do the work anew.
+        else:
+            state.tasks_undone_by[task.id] = event.by
+
+
+def _resting_on(state: State, compensation: Compensation) -> list[TaskState]:
+    call = state.once_calls.get(compensation.once)
+    return [
+        state.tasks[id]
+        for id in dict.fromkeys((compensation.task, call.holder if call else compensation.task))
+        if id in state.tasks
+    ]
+
+
+def _take_help_back(state: State, id: str) -> None:
+    """Help that rests on what was undone is not given again, and those who had it are undone in part."""
+    while id:
+        above = id.rpartition("/")[0]
+        if state.helped.pop(id, None) and (asker := state.tasks.get(above)) and id in state.tasks:
+            asker.end.rolled_back = True
+        id = above

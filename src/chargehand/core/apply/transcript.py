@@ -1,0 +1,185 @@
+"""Applies the events that make a model's transcript: the brief, its replies, tools' results and the verifier."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from chargehand.contracts import events as e
+from chargehand.contracts.commands import TranscriptEntry, Write
+from chargehand.contracts.messages import Usage
+from chargehand.contracts.plans import Outcome, digest
+from chargehand.contracts.policies import tool_name
+from chargehand.core.apply import effects, taint
+from chargehand.core.apply.calls import attempt_of, finish_call
+from chargehand.core.limits import budget
+from chargehand.core.limits.budget import BYTES_PER_TOKEN, READ_BACK_BYTES, STUB_BYTES
+from chargehand.core.state import Attempt, State, TaskState, ToolCallState
+
+MESSAGE_OVERHEAD = 32
+"""Tokens that a provider may add around one message."""
+
+
+def _briefed(state: State, event: e.PromptBuilt) -> None:
+    finish_call(state, event)
+    attempt = attempt_of(state, event)
+    attempt.transcript, attempt.opening = list(event.entries), len(event.entries)
+    attempt.input_bound = event.size + MESSAGE_OVERHEAD * len(event.entries)
+    attempt.uses, attempt.outcome = [ToolCallState(use) for use in event.uses], event.outcome
+    attempt.uncounted, attempt.folder, attempt.prefix = event.size, event.folder, event.prefix
+    if event.listing is not None and not state.tasks[event.task].origin.background:
+        state.listings.setdefault(event.folder, {})[event.listing] = None
+
+
+def _model_replied(state: State, event: e.ModelReplied) -> None:
+    model = finish_call(state, event, Usage(usd=0.0) if event.cached else event.usage).name
+    task, attempt = state.tasks[event.task], attempt_of(state, event)
+    usage, attempt.prefix = None if event.cached else event.usage, ""
+    if event.cached:
+        state.cached_replies += 1
+        budget.refund_call(state, task)
+    else:
+        surplus = usage.input_tokens - attempt.input_bound if usage else 0
+        state.surplus[model] = max(surplus, state.surplus.get(model, 0))
+        state.strikes.pop(state.policy.models[model].provider, None)
+    if event.warning:
+        state.warnings[event.warning] = None
+    # A reply that the budget cut short is asked for again, and no provider takes half a tool call back.
+    if event.entries and not (attempt.cut_short and event.failure and event.failure.kind == "truncated"):
+        attempt.transcript.extend(event.entries)
+        # What the provider counted is a far tighter bound on the same text than its length in bytes.
+        before = usage.input_tokens if usage and not event.warning else attempt.input_bound
+        written = max(event.size, usage.output_tokens if usage else 0)
+        attempt.input_bound = before + written + MESSAGE_OVERHEAD
+        if usage and not event.warning:
+            attempt.counted, attempt.uncounted = usage.input_tokens, 0
+        attempt.uncounted += event.size
+    attempt.turns += bool(event.uses)
+    attempt.uses, attempt.outcome = [ToolCallState(use) for use in event.uses], event.outcome
+    task.retry.pending_failure, task.retry.retry_after = event.failure, None
+
+
+def _model_told(state: State, event: e.MessageInjected) -> None:
+    attempt = attempt_of(state, event)
+    attempt.transcript.append(TranscriptEntry(text=event.text))
+    attempt.input_bound += len(event.text.encode()) + MESSAGE_OVERHEAD
+    attempt.uncounted += len(event.text.encode())
+    attempt.notes += event.notes
+
+
+def _compacted(state: State, event: e.TranscriptCompacted) -> None:
+    attempt = attempt_of(state, event)
+    for index in event.entries:
+        entry = attempt.transcript[index]
+        attempt.transcript[index] = replace(entry, aside=True)
+        attempt.uncounted -= entry.size - STUB_BYTES
+    # A byte that goes may have been only a fraction of a token, so the bound can't be lowered with the estimate.
+    attempt.input_bound += READ_BACK_BYTES + STUB_BYTES * len(event.entries)
+    attempt.uncounted = max(attempt.uncounted, -attempt.counted * BYTES_PER_TOKEN)
+
+
+def _verifying(state: State, event: e.VerificationStarted) -> None:
+    paused = attempt_of(state, event)
+    attempt = Attempt(seconds=paused.seconds, notes=len(state.notes), draft=event.draft, paused=paused)
+    state.tasks[event.task].attempt = attempt
+
+
+def _judged(state: State, event: e.OutcomeJudged) -> None:
+    task, judging = state.tasks[event.task], attempt_of(state, event)
+    attempt = task.attempt = judging.paused or judging
+    attempt.seconds, attempt.verified = judging.seconds, event.failure is None
+    task.retry.pending_failure = event.failure
+    attempt.outcome = judging.draft if attempt.verified else None
+
+
+def _tool_returned(state: State, event: e.ToolReturned) -> None:
+    started = finish_call(state, event)
+    task, attempt = state.tasks[event.task], attempt_of(state, event)
+    use = attempt.uses[started.use]
+    outcome = Outcome(event.result, event.size)
+    effects.tool_returned(state, task, started, event)
+    state.unreadable.update((each.path, each.reason) for each in event.unreadable)
+    use.shown = event.shown
+    if event.write is not None:
+        _note_write(task, event.write)
+    if event.refusal:
+        task.guard.refusals += (f"{use.asked.tool}: {event.refusal}",)
+    policy = state.worker(task).tools[started.name]
+    if event.ending == "returned" and policy.breaker is not None and policy.breaker.last_good:
+        state.last_good[digest(started.name, use.asked.arguments)] = outcome
+    origin = f"[From {tool_name(started.name)}, as {use.asked.tool} is failing.]\n"
+    text = "" if started.name == use.asked.tool else origin
+    answer = e.ToolAnswered(task.id, started.use, text, event.result, event.size, checked=event.ending == "refused")
+    # Even its refusal may repeat a stranger's words, such as where a redirect led.
+    use.taints = policy.taints and not event.wordless
+    _finish_use(state, task, use, answer)
+
+
+def _note_write(task: TaskState, write: Write) -> None:
+    task.guard.written, task.guard.unwritten = task.guard.written or {}, task.guard.unwritten or {}
+    if write.refusal:
+        task.guard.unwritten[write.file] = write.refusal
+    else:
+        task.guard.written[write.file] = write.digest
+        task.guard.unwritten.pop(write.file, None)
+
+
+def _tool_answered(state: State, event: e.ToolAnswered) -> None:
+    task = state.tasks[event.task]
+    use = attempt_of(state, event).uses[event.use]
+    if event.refused:
+        task.guard.refusals += (f"{use.asked.tool}: {event.text.removeprefix('Error: ')}",)
+    use.taints = event.result is not None and (
+        use.taints if use.held else taint.is_replay_tainted(state, task, use.asked.tool)
+    )
+    _finish_use(state, task, use, event)
+
+
+def _finish_use(state: State, task: TaskState, use: ToolCallState, answer: e.ToolAnswered) -> None:
+    """The model sees a turn's results together, once all are in."""
+    attempt = task.attempt
+    assert attempt is not None
+    use.running, use.pending_failure, use.held = False, None, None
+    if answer.result is not None and not answer.checked and "result" in state.worker(task).checks:
+        use.held = answer
+        return
+    if use.shown and answer.result is not None and not task.origin.background:
+        state.shown.setdefault(attempt.folder, set()).update(use.shown)
+    editor = "A person" if use.edits else "A guardrail" if use.rewritten else ""
+    text = f"[{editor} changed the arguments of this call.]\n{answer.text}" if editor else answer.text
+    use.entry = TranscriptEntry(answer.result, text, use.asked.id, use.asked.tool, answer.size + len(text.encode()))
+    if len(entries := [each.entry for each in attempt.uses if each.entry]) == len(attempt.uses):
+        attempt.transcript.extend(entries)
+        attempt.input_bound += sum(entry.size + MESSAGE_OVERHEAD for entry in entries)
+        attempt.uncounted += sum(entry.size for entry in entries)
+        if source := next((each.asked.tool for each in attempt.uses if each.taints), None):
+            taint.mark_tainted(state, task, source)
+        for key in dict.fromkeys(_repeat_key(each) for each in attempt.uses):
+            attempt.repeats[key] = attempt.repeats.get(key, 0) + 1
+            attempt.most_repeats = max(attempt.most_repeats, attempt.repeats[key])
+        attempt.uses = []
+
+
+def _repeat_key(use: ToolCallState) -> str:
+    assert use.entry is not None
+    return digest(use.asked.tool, use.asked.arguments, use.entry.message or use.entry.text)
+
+
+def _tool_edited(state: State, event: e.ToolEdited) -> None:
+    use = attempt_of(state, event).uses[event.use]
+    use.asked = replace(use.asked, arguments=event.arguments)
+    use.edits += not event.by_guardrail
+    use.rewritten = event.by_guardrail
+
+
+HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
+    e.PromptBuilt: _briefed,
+    e.ModelReplied: _model_replied,
+    e.MessageInjected: _model_told,
+    e.TranscriptCompacted: _compacted,
+    e.VerificationStarted: _verifying,
+    e.OutcomeJudged: _judged,
+    e.ToolReturned: _tool_returned,
+    e.ToolAnswered: _tool_answered,
+    e.ToolEdited: _tool_edited,
+}

@@ -1,0 +1,191 @@
+"""A running attempt: its next call, or its question to a person, until an outcome has passed its checks.
+
+A model worker's attempt: the brief, then model turns until there is an outcome.
+"""
+
+from chargehand.contracts import events as e
+from chargehand.contracts.commands import BuildPrompt, CallFunction, CallModel
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.messages import Usage
+from chargehand.contracts.plans import Outcome, Proposal, digest
+from chargehand.contracts.policies import ROOT, GuardrailPoint, local_name
+from chargehand.core.apply import effects
+from chargehand.core.attempt import compaction, guardrails, tool_calls
+from chargehand.core.jobs import input_digest, job_of
+from chargehand.core.limits import adaptive, breakers, budget
+from chargehand.core.limits.deadlines import attempt_limit, call_limit
+from chargehand.core.recovery import at_most_once, retry
+from chargehand.core.schedule import spawned
+from chargehand.core.state import Attempt, TaskState
+from chargehand.core.step import Step, denial
+
+MOST_NAMED = 5
+_POINTS: dict[str, GuardrailPoint] = {"work": "output", "plan": "plan", "review": "plan", "answer": "answer"}
+MOST_REPEATS = 4
+"""Turns with the same tool call and the same result that make a loop."""
+
+
+def advance(step: Step, task: TaskState) -> None:
+    state, attempt = step.state, task.attempt
+    assert attempt is not None
+    decided = len(step.events)
+    step.scheduler.parked.clear()
+    if attempt.paused is not None and (
+        attempt.outcome or (task.retry.pending_failure and task.retry.pending_failure.kind == "unsupported")
+    ):
+        step.emit(e.OutcomeJudged(task.id, task.retry.pending_failure))
+    elif attempt.outcome is not None:
+        _deliver(step, task, attempt, attempt.outcome)
+    elif task.retry.pending_failure is not None:
+        retry.handle_call_failure(step, task, task.retry.pending_failure)
+    elif task.kind == "model":
+        advance_turn(step, task, attempt)
+    elif task.kind == "person":
+        _ask_person(step, task, attempt)
+    elif state.policy.workers[task.worker].checks and (
+        recorded := at_most_once.recorded_outcome(state, task, input_digest(state, task))
+    ):
+        _deliver(step, task, attempt, recorded, reused=True)
+    elif not task.calls and (not attempt.wanted or spawned.resolve_help_requests(step, task, attempt.wanted)):
+        _call_function(step, task)
+    if (
+        (task.waits.requests or task.open)
+        and not task.calls
+        and len(step.events) == decided
+        and not step.scheduler.parked
+    ):
+        step.emit(e.TaskPaused(task.id))
+
+
+def _call_function(step: Step, task: TaskState) -> None:
+    state, worker, call = step.state, step.state.policy.workers[task.worker], step.next_call
+    batch, size = step.scheduler.batches.pop(task.id, (call, 1)) if worker.batch else (0, 0)
+    limit = attempt_limit(state, task, worker.heartbeat)
+    if limit.seconds <= 0:
+        retry.fail_attempt(step, task, limit.failure)
+        return
+    only_once = input_digest(state, task) if worker.effect == "once" else ""
+    started = e.CallStarted(task.id, call, "function", once=only_once, batch=size)
+    job = job_of(state, task, left=budget.remaining_budget(state, task))
+    step.start_call(started, CallFunction(call, job, batch), limit, sets_up=worker.sets_up)
+
+
+def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome, *, reused: bool = False) -> None:
+    """An outcome counts once the guardrails, and then the verifier, have let it through."""
+    if task.kind != "person" and (failure := at_most_once.failure_of(effects.unmended(step.state, task.id))):
+        retry.fail_attempt(step, task, failure)
+        return
+    if task.kind == "model" and task.guard.unwritten:
+        causes = " ".join(list(task.guard.unwritten.values())[:MOST_NAMED])
+        step.emit(
+            e.OutcomeJudged(task.id, Failure("sent_back", f"A write was sent back, and not made again. {causes}"))
+        )
+        return
+    worker, cleared = step.state.policy.workers[task.worker], outcome
+    point = _POINTS.get(task.role) if worker.checks and not attempt.verified else None
+    if point is not None and outcome.proposal != Proposal():
+        name = f"{task.attempts}:{attempt.repairs}:{digest(outcome.output)}"
+        ruling = guardrails.apply_guardrails(step, task, point, name, outcome)
+        if not isinstance(ruling, Outcome):
+            if ruling is not None and task.kind == "model":
+                step.emit(e.OutcomeJudged(task.id, ruling))
+            elif ruling is not None:
+                retry.fail_attempt(step, task, ruling)
+            return
+        cleared = ruling
+    if task.role == "work" and worker.verifier and not attempt.verified:
+        step.emit(e.VerificationStarted(task.id, cleared))
+        return
+    if worker.breaker and task.role == "work" and task.kind != "person" and not reused:
+        breakers.count_outcome(step, f"worker:{task.worker}", worker.breaker, None)
+    step.end(task, "succeeded", cleared, reused=reused)
+
+
+def _ask_person(step: Step, task: TaskState, attempt: Attempt) -> None:
+    sent_back = f" {task.failure.message}" if task.failure and task.failure.kind == "sent_back" else ""
+    message = f'A task for "{local_name(task.worker)}". Answer with its output.{sent_back}'
+    answer = step.consult(task, f"task:{task.attempts}", "task", message, detail=task.packet)
+    if answer is not None and answer.approved:
+        _deliver(step, task, attempt, answer.given or Outcome())
+    elif answer is not None and not retry.reassign(step, task, failure := denial("the task", answer)):
+        step.end(task, "failed", failure=failure)
+
+
+def advance_turn(step: Step, task: TaskState, attempt: Attempt) -> None:
+    state = step.state
+    max_turns = state.worker(task).max_turns
+    if attempt.turns >= max_turns and attempt.uses:
+        message = f"Still calling tools after {max_turns} turns. `max_turns` sets the limit."
+        retry.fail_attempt(step, task, Failure("max_turns", message))
+    elif attempt.uses:
+        tool_calls.advance(step, task, attempt)
+    elif task.calls or not retry.check_time_left(step, task):
+        return
+    elif not attempt.transcript:
+        command = BuildPrompt(step.next_call, job_of(state, task, briefing=True), state.model(task)[0])
+        step.start_call(e.CallStarted(task.id, command.call, "brief"), command, attempt_limit(state, task))
+    elif attempt.most_repeats >= MOST_REPEATS:
+        message = f"Made the same tool call {MOST_REPEATS} times and got the same result each time."
+        retry.fail_attempt(step, task, Failure("loop", message))
+    else:
+        _take_turn(step, task, attempt, last=attempt.turns >= max_turns - 1)
+
+
+def _take_turn(step: Step, task: TaskState, attempt: Attempt, *, last: bool) -> None:
+    state = step.state
+    if notes := state.notes[attempt.notes :]:
+        text = "\n".join(f"A note from the user, which takes priority: {note}" for note in notes)
+        step.emit(e.MessageInjected(task.id, text, len(notes)))
+    compaction.compact(step, task, attempt)
+    reserved = _admit(step, task)
+    if reserved is None:
+        return
+    name, profile = state.model(task)
+    command = CallModel(
+        step.next_call, job_of(state, task), name, tuple(attempt.transcript), reserved.output_tokens, last
+    )
+    started = e.CallStarted(task.id, command.call, "model", name, reserved=reserved)
+    step.start_call(started, command, call_limit(state, task, f'The call to "{name}"', profile.timeout))
+    adaptive.on_call_started(step, task, name, command.call)
+
+
+def _admit(step: Step, task: TaskState) -> Usage | None:
+    """The call's reservation if it may start now. If not, the task has been parked or has failed."""
+    state = step.state
+    name, profile = state.model(task)
+    early = task.origin.background and not state.root.ended
+    if early and spawned.competes_with_plan(state, profile):
+        step.emit(e.TaskPaused(task.id, deferred=True))
+        return None
+    key = f"model:{name}"
+    breaker = breakers.breaker_state(step, key)
+    blocked = breakers.circuit_open(step, key) if breaker in ("open", "broken") else None
+    if (reason := blocked or breakers.out_of_quota(step, profile.provider)) and retry.fall_back(step, task, reason):
+        return None
+    if blocked is not None:
+        if breaker == "broken":
+            retry.fail_attempt(step, task, blocked, not_before=state.breakers[key].until)
+        else:
+            breakers.wait_for_breaker(step, task, key)
+        return None
+    if not breakers.provider_available(step, task, profile.provider) or not breakers.within_rate(
+        step, task, key, profile.rate
+    ):
+        return None
+    if profile.concurrency is not None and state.in_flight_by_model.get(name, 0) >= profile.concurrency:
+        step.scheduler.park(task, key)
+        return None
+    if not adaptive.has_capacity(step, task, profile.provider) or not adaptive.is_prefix_cached(step, task, name):
+        return None
+    reserved = budget.reserve(state, task, profile)
+    if isinstance(reserved, budget.Shortfall):
+        if early and reserved.owner.id == ROOT:
+            step.emit(e.TaskPaused(task.id, deferred=True))
+        elif reserved.final and (reserved.owner.id != ROOT or task.origin.background):
+            retry.fail_attempt(step, task, reserved.failure)
+        else:
+            step.scheduler.park(task, f"budget:{reserved.owner.id}", blocker=reserved.failure)
+        return None
+    if breaker == "probe":
+        breakers.begin_probe(step, task, key)
+    return reserved

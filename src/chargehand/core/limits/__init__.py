@@ -1,0 +1,1 @@
+"""Budgets, deadlines, circuit breakers, rate limits and adaptive concurrency."""

@@ -1,0 +1,33 @@
+"""Works out how long a call may take.
+
+The time limit of a call in flight. The core sets it, and whoever is nearest the call watches the clock.
+"""
+
+from functools import lru_cache
+
+from chargehand.contracts.errors import Failure
+from chargehand.core.limits import budget
+from chargehand.core.schedule.queues import CallTimeout
+from chargehand.core.state import State, TaskState
+
+
+def attempt_limit(state: State, task: TaskState, silence: float | None = None) -> CallTimeout:
+    """What is left of the attempt's deadline, or of a time budget if that is less."""
+    timeout = task.spec.timeout or state.policy.workers[task.worker].timeout
+    left = timeout - (task.attempt.seconds if task.attempt else 0.0)
+    budget_left, owner = budget.time_left(state, task)
+    if budget_left < left:
+        return CallTimeout(budget_left, budget.out_of_time(owner), silence)
+    return CallTimeout(left, _overdue(timeout), silence)
+
+
+@lru_cache(maxsize=256)
+def _overdue(timeout: float) -> Failure:
+    return Failure("timeout", f"Stopped at its deadline of {timeout:g} s. `timeout` sets it.")
+
+
+def call_limit(state: State, task: TaskState, what: str, timeout: float | None) -> CallTimeout:
+    limit = attempt_limit(state, task)
+    if timeout is not None and timeout < limit.seconds:
+        return CallTimeout(timeout, Failure("call_timeout", f"{what} timed out after {timeout:g} s and was stopped."))
+    return limit

@@ -1,0 +1,157 @@
+"""The recovery ladder: what follows a failure, chosen by its kind. The rungs above a task are in `teams`."""
+
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import Failure
+from chargehand.core.apply import effects, taint
+from chargehand.core.attempt import compaction
+from chargehand.core.jobs import QUESTION, input_digest
+from chargehand.core.limits import breakers
+from chargehand.core.limits.deadlines import attempt_limit
+from chargehand.core.recovery import at_most_once, restart
+from chargehand.core.schedule import routing
+from chargehand.core.state import TaskState
+from chargehand.core.step import Step, denial
+
+TRANSIENT = frozenset({"error", "crashed", "timeout", "call_timeout", "silent", "unavailable", "circuit_open"})
+"""May well not happen again: wait, then retry."""
+CORRECTABLE = frozenset({"invalid_output", "evidence", "truncated", "bad_reply", "sent_back", "unsupported"})
+"""The model can do better if it is told what went wrong."""
+FINAL = frozenset({"budget", "denied", "once", "loop", "blocked"})
+"""No other model or worker may try."""
+REPAIRABLE = CORRECTABLE - {"truncated", "bad_reply"}
+"""The reply is whole and failed a check, so the next tier can try, or the model can correct it in the same attempt."""
+UNCOUNTED = frozenset({"interrupted", "rate_limit", "quota"})
+"""The same call is made again when it can be, and no attempt is used up."""
+MAX_REPAIRS = 2
+MAX_ADJUSTMENTS = 6
+
+
+def handle_call_failure(step: Step, task: TaskState, failure: Failure) -> None:
+    """Deals with a failed call. Some failures are no fault of the attempt, which then goes on."""
+    attempt = task.attempt
+    assert attempt is not None
+    if failure.kind == "interrupted" and task.kind == "function":
+        step.emit(e.AttemptFailed(task.id, failure, "retry", counted=False))
+    elif failure.kind in UNCOUNTED or (failure.kind == "adjusted" and attempt.adjustments < MAX_ADJUSTMENTS):
+        step.emit(e.CallDeferred(task.id))
+    elif failure.kind == "question":
+        answer = step.consult(task, QUESTION + failure.message, "question", failure.message)
+        if answer is not None and answer.approved:
+            step.emit(e.CallDeferred(task.id))
+        elif answer is not None:
+            fail_attempt(step, task, denial("to answer", answer))
+    elif task.assignment.batch > 1 and task.kind == "function" and failure.kind != "budget":
+        # Any of the batch may be to blame. Halves are tried until the one that is has a call to itself.
+        step.emit(e.AttemptFailed(task.id, failure, "split", counted=False))
+    elif failure.kind in REPAIRABLE and not task.judging and task.assignment.tier < len(step.state.worker(task).tiers):
+        step.emit(e.AttemptFailed(task.id, failure, "escalate", counted=False))
+    elif failure.kind == "truncated" and attempt.cut_short:
+        step.emit(e.CallDeferred(task.id, whole_output=True))
+    elif failure.kind == "context" and compaction.compact(step, task, attempt, overflowed=True):
+        step.emit(e.CallDeferred(task.id))
+    elif failure.kind in REPAIRABLE and attempt.transcript and attempt.repairs < MAX_REPAIRS:
+        step.emit(e.CallDeferred(task.id, repair=True))
+        step.emit(
+            e.MessageInjected(task.id, f"That reply was not accepted:\n{failure.message}\nSend a corrected reply.")
+        )
+    else:
+        fail_attempt(step, task, failure)
+
+
+def fail_attempt(step: Step, task: TaskState, failure: Failure, not_before: float | None = None) -> None:
+    """Ends the attempt, and takes the first rung that is left."""
+    state, worker = step.state, step.state.worker(task)
+    from_model = task.retry.pending_failure is failure and task.kind == "model" and failure.kind != "timeout"
+    step.stop_calls(task.calls, Failure("stopped", "Its attempt ended."))
+    told, judging = taint.redacted_failure(state, task, failure), task.judging
+    excused = judging or failure.kind in ("circuit_open", "denied", "budget", "cannot", "blocked")
+    if task.role == "work" and not excused:
+        breakers.count_outcome(step, f"worker:{task.worker}", worker.breaker, told.message)
+
+    only_once = task.kind == "function" and worker.effect == "once"
+    made = effects.own_call(state, task, effects.once_key(task, None), input_digest(state, task)) if only_once else None
+    in_doubt = (
+        made is not None
+        and made.status == "unknown"
+        and task.retry.pending_failure is failure
+        and failure.kind != "budget"
+    )
+    attempts_left = task.retry.failures + 1 < (task.spec.attempts or worker.attempts)
+    thinks = task.kind == "model" or worker.corrects
+    answered = failure.kind == "error" and worker.final_errors and not task.spec.attempts
+    passing = failure.kind in TRANSIENT and not answered
+    if in_doubt:
+        # Going round again leads to the question that a person must answer, whatever `attempts` allows.
+        step.emit(e.AttemptFailed(task.id, failure, "retry"))
+    elif attempts_left and passing and (not only_once or failure.kind == "circuit_open"):
+        if not_before is None:
+            wait = task.retry.retry_after if from_model else None
+            wait = breakers.backoff(step, task.id, worker.backoff, task.retry.failures) if wait is None else wait
+            not_before = step.now + min(wait, breakers.MAX_WAIT_SECONDS)
+        keep = task.kind == "model" and (from_model or judging or failure.kind == "circuit_open")
+        step.emit(e.AttemptFailed(task.id, failure, "retry", not_before, keep))
+    elif attempts_left and not only_once and failure.kind in (CORRECTABLE if thinks else ["sent_back"]):
+        step.emit(e.AttemptFailed(task.id, failure, "reprompt", keep=judging))
+    elif judging:
+        # Another model or worker would be paid to do the work again, only to come to the same verifier.
+        step.end(task, "failed", failure=Failure(failure.kind, f"The verifier could not judge: {failure.message}"))
+        return
+    elif failure.kind in FINAL or not (fall_back(step, task, failure) or reassign(step, task, failure)):
+        step.end(task, "failed", failure=told)
+        return
+
+    if task.origin.link is not None:
+        return  # A team's strategy is about its plan.
+    team = state.team_of(task)
+    assert team.supervisor is not None
+    intensity = state.rules(team).intensity
+    if intensity is not None and len(team.supervisor.restarts) > intensity.calls:
+        step.end(task, "failed", failure=told)
+        message = f'More than {intensity.calls} restarts in {intensity.per:g} s. The last was "{task.id}": '
+        stop_team(step, team, Failure("restart_intensity", message + told.message))
+    elif task.role == "work" and not in_doubt:
+        restart.restart_others(step, task)
+
+
+def check_time_left(step: Step, task: TaskState) -> bool:
+    """Fails an attempt that has no time left, rather than start a call that would be paid for and cut off."""
+    limit = attempt_limit(step.state, task)
+    if limit.seconds <= 0:
+        fail_attempt(step, task, limit.failure)
+    return limit.seconds > 0
+
+
+def fall_back(step: Step, task: TaskState, failure: Failure) -> bool:
+    """Moves to the worker's next model, in a new attempt, since transcripts don't carry over."""
+    if task.kind != "model" or task.judging or task.assignment.model_index + 1 >= len(step.state.worker(task).models):
+        return False
+    step.emit(e.AttemptFailed(task.id, failure, "fallback", counted=failure.kind not in ("circuit_open", "quota")))
+    return True
+
+
+def reassign(step: Step, task: TaskState, failure: Failure) -> bool:
+    """Hands the task to the next fallback of the worker that it was meant for, or else of its current one.
+
+    A task that was routed has the other workers that it could have gone to as its last fallbacks.
+    """
+    state, worker = step.state, step.state.worker(task)
+    first = task.assignment.route.worker if task.assignment.route else task.spec.worker
+    chain = state.policy.workers[first].fallback
+    if (
+        task.assignment.route
+        and not at_most_once.workers_with_effects(state, task)
+        and not at_most_once.used_before(task, first)
+    ):
+        chain += tuple(key for key in routing.allowed_workers(state, task) if key != first and key not in chain)
+    onward = chain[chain.index(task.worker) + 1 :] if task.worker in chain else ()
+    others = chain if task.worker == first else onward or worker.fallback
+    if task.role != "work" or not others or task.assignment.hops >= state.rules(state.team_of(task)).max_hops:
+        return False
+    step.emit(e.AttemptFailed(task.id, failure, "reassign", counted=failure.kind != "circuit_open", worker=others[0]))
+    return True
+
+
+def stop_team(step: Step, team: TaskState, failure: Failure) -> None:
+    step.stop_calls(team.calls, failure)
+    step.emit(e.TeamStopped(team.id, failure))
+    step.cancel_below(team, Failure("cancelled", failure.message))

@@ -1,0 +1,1 @@
+"""Decides which tasks exist, which are ready, and which worker gets each."""

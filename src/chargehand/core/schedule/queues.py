@@ -1,0 +1,261 @@
+"""What the core has yet to look at. None of it is recorded: it is rebuilt from the state on resume.
+
+The order in which ready tasks start: highest priority first, and then the longest remaining path.
+"""
+
+import heapq
+import math
+from collections import OrderedDict, deque
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+
+from msgspec import Struct
+
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.policies import ROOT
+from chargehand.core.state import State, TaskState
+
+Ticket = tuple[int, float, int, str]
+Crowd = str | tuple[str, ...]
+"""What a task waits for room in: a team, or any of some workers."""
+TimerKey = tuple[str, str | int]
+LatencySamples = list[tuple[float, float]]
+"""How much work each of some replies was and how many seconds it took, the least work first."""
+
+
+def _ticket(task: TaskState) -> Ticket:
+    return -task.priority, -task.rank, task.order, task.id
+
+
+class PriorityLane:
+    def __init__(self) -> None:
+        self._heap: list[Ticket] = []
+        self._ids: set[str] = set()
+
+    def push(self, task: TaskState) -> None:
+        if task.id not in self._ids:
+            self._ids.add(task.id)
+            heappush(self._heap, _ticket(task))
+
+    def pop(self) -> str | None:
+        if not self._heap:
+            return None
+        self._ids.remove(id := heappop(self._heap)[-1])
+        return id
+
+
+class SlotQueue:
+    """Tasks that lack only a slot. One that has since started, or gone, may still be handed out."""
+
+    def __init__(self) -> None:
+        self._ready: list[Ticket] = []
+        self._crowded: dict[Crowd, list[Ticket]] = {}
+        self._queued: dict[Ticket, tuple[str, ...] | None] = {}
+        """With the workers that it is waiting for room in, if any."""
+
+    def offer(self, task: TaskState, workers: tuple[str, ...]) -> None:
+        if self._queued.get(ticket := _ticket(task), ()) not in (None, workers):
+            self._queued[ticket] = None
+            heappush(self._ready, ticket)
+
+    def crowd(self, task: TaskState, workers: tuple[str, ...]) -> None:
+        """Takes back a task whose workers have their hands full, until one has not."""
+        self._queued[ticket := _ticket(task)] = workers
+        heappush(self._crowded.setdefault(workers, []), ticket)
+
+    def take(self, state: State) -> TaskState | None:
+        """The best task for which the run, and each team above it, has a free slot."""
+        root = state.tasks[ROOT]
+        while root.running + state.background.running < state.rules(root).concurrency:
+            if self._crowded:
+                self._let_through(state)
+            if not self._ready:
+                return None
+            ticket = heappop(self._ready)
+            task = state.tasks.get(ticket[-1])
+            if task is not None and task.team and (full := _full_team(state, task)):
+                heappush(self._crowded.setdefault(full.id, []), ticket)
+                continue
+            del self._queued[ticket]
+            if task is not None:
+                # A ticket from before a restart may have brought it. Its own must not go on waiting for room.
+                if self._crowded and self._queued.get(own := _ticket(task)):
+                    del self._queued[own]
+                return task
+        return None
+
+    def _let_through(self, state: State) -> None:
+        for crowd, tickets in list(self._crowded.items()):
+            if isinstance(crowd, tuple):
+                room = any(map(state.has_room, crowd))
+            else:
+                room = (team := state.tasks.get(crowd)) is None or team.kind != "team" or not _full(state, team)
+            while room and tickets:
+                ticket = heappop(tickets)
+                if isinstance(crowd, str) or self._queued.get(ticket) == crowd:
+                    self._queued[ticket], room = None, False
+                    heappush(self._ready, ticket)
+            if not tickets:
+                del self._crowded[crowd]
+
+
+def _full(state: State, team: TaskState) -> bool:
+    return team.running >= state.rules(team).concurrency
+
+
+def _full_team(state: State, task: TaskState) -> TaskState | None:
+    return next((each for each in state.self_and_ancestors(task) if each.kind == "team" and _full(state, each)), None)
+
+
+class Timers:
+    def __init__(self) -> None:
+        self.times: dict[TimerKey, float] = {}
+        self._heap: list[tuple[float, TimerKey]] = []
+
+    def set(self, key: TimerKey, at: float) -> None:
+        if self.times.get(key) == at:
+            return
+        self.times[key] = at
+        heapq.heappush(self._heap, (at, key))
+        if len(self._heap) > 2 * len(self.times) + 1024:
+            self._heap = sorted((at, key) for key, at in self.times.items())
+
+    def clear(self, key: TimerKey) -> None:
+        self.times.pop(key, None)
+
+    def next(self) -> float | None:
+        while self._heap and self.times.get(self._heap[0][1]) != self._heap[0][0]:
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else None
+
+    def pop_due(self, now: float) -> TimerKey | None:
+        at = self.next()
+        if at is None or at > now:
+            return None
+        key = heapq.heappop(self._heap)[1]
+        del self.times[key]
+        return key
+
+
+@dataclass(slots=True)
+class ModelLatency:
+    """How quickly a model has been answering."""
+
+    calls: dict[int, tuple[float, float] | None] = field(default_factory=dict)
+    """Those that will make the next sample."""
+    best: LatencySamples | None = None
+    slow: int = 0
+    """Samples in a row."""
+    trial: tuple[LatencySamples, int | None] | None = None
+    """While a lower limit has yet to prove itself: the sample that led to it, and the limit before."""
+
+
+@dataclass(slots=True)
+class ProviderLoad:
+    """How a provider has been answering since its limit last fell, which was after call number `since`."""
+
+    since: int = 0
+    peak: int = 0
+    good: int = 0
+    safe: int | None = None
+    """The limit before the last rise."""
+    patience: int = 1
+    """Rounds of good replies before the next rise."""
+    watches: dict[str, ModelLatency] = field(default_factory=dict)
+
+
+class Scheduler:
+    def __init__(self, *, timed: bool = True) -> None:
+        self.timed = timed
+        self.dirty: deque[str] = deque()
+        self.marked: set[str] = set()
+        self.slots, self.background_slots = SlotQueue(), SlotQueue()
+        """For the plan's tasks, and for those in the background, which get what it leaves."""
+        self.timers = Timers()
+        self.queues: dict[str, OrderedDict[str, None]] = {}
+        """Tasks held back by a budget, a rate, a provider or a breaker, by what holds them."""
+        self.parked: set[str] = set()
+        """The queues that the task now being advanced has joined."""
+        self.blockers: dict[str, Failure] = {}
+        """Why a queue can't move until the run is resumed."""
+        self.limits: dict[int, CallTimeout] = {}
+        self.probes: dict[str, tuple[str, int]] = {}
+        self.met: dict[str, int] = {}
+        """How many of a task's dependencies are known to be met, so that none is looked at twice."""
+        self.growing: dict[str, None] = {}
+        """The fans that have items yet to be made tasks."""
+        self.lanes: dict[tuple[str | None, bool, str, int], PriorityLane] = {}
+        """Ready tasks that can share a call, by team, worker and the largest batch that they may be in."""
+        self.batches: dict[str, tuple[int, int]] = {}
+        """For a task that has boarded one and not yet been called, the batch's number and size."""
+        self.paces: dict[str, ProviderLoad] = {}
+        self.warming: dict[str, tuple[int, float]] = {}
+        """For each prefix, the first call that had it and how long the others wait for that."""
+
+    @property
+    def on_the_clock(self) -> bool:
+        """The run has a budget of seconds, and some are left."""
+        return ("run", ROOT) in self.timers.times
+
+    def slots_for(self, task: TaskState) -> SlotQueue:
+        return self.background_slots if task.origin.background else self.slots
+
+    def mark(self, id: str) -> None:
+        if id not in self.marked:
+            self.marked.add(id)
+            self.dirty.append(id)
+
+    def offer(self, state: State, task: TaskState, workers: tuple[str, ...]) -> None:
+        """The task lacks only a slot, or a place in a batch of one of these workers."""
+        self.slots_for(task).offer(task, workers)
+        for key in workers:
+            if state.policy.workers[key].batch > 1:
+                self.lanes.setdefault(
+                    (task.team, task.origin.background, key, task.assignment.batch_cap), PriorityLane()
+                ).push(task)
+
+    def park(self, task: TaskState, key: str, until: float | None = None, blocker: Failure | None = None) -> None:
+        key = _queue(task, key)
+        self.queues.setdefault(key, OrderedDict())[task.id] = None
+        self.parked.add(key)
+        if until is not None and until < math.inf:
+            self.timers.set(("queue", key), until)
+        if blocker is not None:
+            self.blockers[key] = blocker
+
+    def keep_place(self, task: TaskState, *keys: str) -> None:
+        """It stays at the head of any of these queues. Otherwise all behind it would follow, only to be turned back."""
+        self.parked.update(_queue(task, key) for key in keys)
+
+
+def _queue(task: TaskState, key: str) -> str:
+    """The plan's tasks never stand behind one from the background."""
+    return f"@{key}" if task.origin.background else key
+
+
+class CallTimeout(Struct, omit_defaults=True, gc=False):
+    seconds: float
+    failure: Failure
+    silence: float | None = None
+    grace: float = 0.0
+    """How long user code may take to begin. Where there is any, `seconds` count from its first pulse."""
+    deadline: float | None = None
+    begun: bool = False
+
+    def due(self, now: float) -> float:
+        """For a call that starts now."""
+        return now + self.grace + self.seconds
+
+    def heartbeat(self, now: float) -> float | None:
+        """When the call is due after this sign of life, if that moves it."""
+        self.begun = True
+        if not self.grace:
+            return None
+        if self.deadline is None:
+            self.deadline = now + self.seconds
+        return self.deadline if self.silence is None else min(self.deadline, now + self.silence)
+
+    def overrun(self, now: float) -> Failure:
+        if self.silence is not None and self.deadline is not None and now < self.deadline:
+            return Failure("silent", f"Stopped after {self.silence:g} s without a heartbeat.")
+        return self.failure

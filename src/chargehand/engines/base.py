@@ -1,0 +1,124 @@
+"""The time that an engine gives the core.
+
+Reads the setting that chooses an engine.
+
+Turns a word from the inbox into the event that the core acts on.
+"""
+
+import os
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from chargehand.agent.context import RunContext
+from chargehand.agent.schema import InvalidValue
+from chargehand.contracts import events as e
+from chargehand.contracts.commands import ControlMessage
+from chargehand.contracts.errors import ConfigError
+from chargehand.core import State
+from chargehand.core.jobs import job_of
+from chargehand.handlers.guardrails import validate_answer
+
+LOCAL = "local"
+DEFAULT_PORT = 7233
+_FORM = "local, or temporal://HOST:PORT/NAMESPACE"
+REOPENING_KINDS = ("fork", "retry", "rollback")
+"""The words that open ended tasks again."""
+CALL_BATCH_SECONDS = 0.25
+
+
+class Clock:
+    """The journal keeps wall time, and a deadline must not jump when the wall clock does."""
+
+    def __init__(self) -> None:
+        self._epoch = time.time() - time.monotonic()
+
+    def __call__(self) -> float:
+        return self._epoch + time.monotonic()
+
+
+class TemporalAddress(NamedTuple):
+    target: str
+    namespace: str
+
+    def __str__(self) -> str:
+        return f"temporal://{self.target}/{self.namespace}"
+
+
+def engine_of(given: object, recorded: str | None = None) -> TemporalAddress | None:
+    """None for the local engine. A run that was on Temporal stays there unless it is told otherwise."""
+    if not isinstance(given, str | None):
+        raise ConfigError(f"engine must be {_FORM}, not {type(given).__name__}.")
+    text = (given or "").strip() or os.environ.get("CHARGEHAND_ENGINE", "").strip() or recorded or LOCAL
+    if text.lower() == LOCAL:
+        return None
+    # What can't be read is not repeated, since it may be a store's URL with its password.
+    try:
+        url = urlsplit(text)
+        host, port = url.hostname, url.port
+        if port == 0:
+            raise ValueError
+    except ValueError:
+        raise ConfigError(f"The engine's host or port can't be read. Write {_FORM}.") from None
+    if url.scheme != "temporal":
+        store = " A database goes in --store." if url.scheme.startswith("postgres") else ""
+        raise ConfigError(f"The engine must be {_FORM}.{store}")
+    if "@" in text or url.query or url.fragment:
+        raise ConfigError("The engine's address takes no credentials or options. Set TEMPORAL_API_KEY or TEMPORAL_TLS.")
+    namespace = unquote(url.path.strip("/")) or "default"
+    if not host or "/" in namespace or not (host + namespace).isprintable():
+        raise ConfigError(f"The engine's address needs one host and one namespace. Write {_FORM}.")
+    return TemporalAddress(f"{f'[{host}]' if ':' in host else host}:{port or DEFAULT_PORT}", namespace)
+
+
+def to_events(
+    controls: Mapping[int, ControlMessage], state: State, run_ctx: RunContext
+) -> tuple[list[int], list[e.Event]]:
+    """The numbers of the words that one step can take, and their events."""
+    consumed, events, reopened = [], [], False
+    for number, control in controls.items():
+        if reopened and control.request:
+            break  # An answer is checked against its request, which the words before it may withdraw.
+        consumed.append(number)
+        reopened |= control.kind in REOPENING_KINDS
+        if (event := to_event(control, state, run_ctx)) is not None:
+            events.append(event)
+    return consumed, events
+
+
+def to_event(control: ControlMessage, state: State, run_ctx: RunContext) -> e.Event | None:
+    """None for an answer to a request that is no longer open."""
+    note = run_ctx.values.redact(control.note)
+    if not control.request:
+        return to_control_event(control, note)
+    request = state.requests.get(control.request)
+    if request is None:
+        return None
+    given = None
+    if control.kind == "answer":
+        task = state.tasks.get(request.about or request.task) or state.tasks[request.task]
+        try:
+            given = validate_answer(run_ctx, request, job_of(state, task), control.value)
+        except InvalidValue as error:
+            return e.AnswerRefused(control.request, run_ctx.values.redact(str(error)))
+    value = run_ctx.values.put(control.value) if given and request.kind == "unknown_outcome" and request.tool else None
+    return e.RequestAnswered(
+        control.request, control.kind != "deny", given, note, control.by, control.at, control.for_run, value
+    )
+
+
+def to_control_event(control: ControlMessage, note: str) -> e.Event:
+    """For a word that answers no request."""
+    match control.kind:
+        case "steer":
+            return e.RunSteered(note, control.by)
+        case "retry":
+            return e.RetryRequested(control.tasks, control.by)
+        case "rollback":
+            return e.RollbackRequested(control.by)
+        case "undone":
+            return e.UndoneElsewhere(control.value, control.by)
+        case "fork":
+            return e.RunForked(control.note, control.tasks[0])
+    return e.CancelRequested(control.by)

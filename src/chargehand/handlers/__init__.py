@@ -1,0 +1,1 @@
+"""Carries out each command of the core, and returns the event that records its outcome."""

@@ -1,0 +1,124 @@
+"""Makes one call of a function for several tasks' commands, and ends each command in an event of its own."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from chargehand.agent.context import RunContext
+from chargehand.agent.output import accept_object
+from chargehand.agent.schema import InvalidValue
+from chargehand.contracts import events as e
+from chargehand.contracts.commands import CallFunction
+from chargehand.contracts.errors import ChargehandError, ConfigError, StoreError
+from chargehand.contracts.tools import RequestHandler
+from chargehand.handlers import function
+from chargehand.process.errors import UserCodeError
+from chargehand.process.setup import SetupFailed
+from chargehand.tools.task import BatchedTask, Task
+
+_PULSE_SECONDS = 0.02
+"""Without a gap, a heartbeat for each task would cost the square of their number."""
+
+_Ending = tuple[Any, Exception | None]
+"""A task's output, or else what went wrong with the whole call."""
+
+
+async def call_function(run_ctx: RunContext, command: CallFunction) -> e.CallEvent:
+    job = command.job
+    task = function.task_of(run_ctx, job)
+    batch = run_ctx.batches.get(command.batch) or _Batch(run_ctx, job.worker, command.batch)
+    output, fault = await batch.join(task, function.request_handler(run_ctx, command, []))
+    if isinstance(fault, ChargehandError | InvalidValue) and not isinstance(fault, StoreError):
+        # Smaller batches would fare no better with a set-up that fails.
+        return replace(function.call_failed(run_ctx, command, fault), alone=isinstance(fault, SetupFailed))
+    if fault is not None:
+        raise fault
+    try:
+        if not isinstance(output, BaseException):
+            return e.FunctionReturned(job.task, command.call, accept_object(run_ctx, job, output))
+    except StoreError:
+        raise
+    except Exception as error:
+        output = error
+    cause = output if isinstance(output, ChargehandError | InvalidValue) else UserCodeError.of(output)
+    return replace(function.call_failed(run_ctx, command, cause), alone=True)
+
+
+@dataclass(frozen=True)
+class _BatchItem:
+    task: Task
+    serve: RequestHandler
+    ending: asyncio.Future[_Ending]
+
+    def end(self, output: Any, fault: Exception | None) -> None:
+        if not self.ending.done():
+            self.ending.set_result((output, fault))
+
+
+class _Batch:
+    """Takes the commands that come before the loop's next turn."""
+
+    def __init__(self, run_ctx: RunContext, worker: str, number: int) -> None:
+        self._run_ctx, self._worker, self._number = run_ctx, worker, number
+        self._items: dict[str, _BatchItem] = {}
+        self._pulsed = 0.0
+        self._abandoned = False
+        self._call = asyncio.create_task(self._make())
+        if number:
+            run_ctx.batches[number] = self
+
+    async def join(self, task: Task, serve: RequestHandler) -> _Ending:
+        batch_item = self._items[task.id] = _BatchItem(task, serve, asyncio.get_running_loop().create_future())
+        try:
+            return await batch_item.ending
+        except asyncio.CancelledError:
+            if not self._abandoned and all(each.ending.done() for each in self._items.values()):
+                self._abandoned = True
+                self._call.cancel()
+            if self._abandoned:  # Each waits for the kill, so that its next attempt doesn't overlap this one.
+                await asyncio.wait([self._call])
+            raise
+
+    async def _make(self) -> None:
+        self._run_ctx.batches.pop(self._number, None)
+        taken: list[_BatchItem] = []
+
+        def tasks(prepared: Any) -> list[Task]:
+            taken[:] = (batch_item for batch_item in self._items.values() if not batch_item.ending.done())
+            return [BatchedTask(**vars(batch_item.task) | {"prepared": prepared}) for batch_item in taken]
+
+        try:
+            outputs = await self._run_ctx.runner.warm_pools[self._worker].call(tasks, self._heartbeat, self._serve)
+            _check(outputs, len(taken))
+        except Exception as error:
+            for batch_item in self._items.values():
+                batch_item.end(None, error)
+        else:
+            for batch_item, output in zip(taken, outputs, strict=True):
+                batch_item.end(output, None)
+
+    def _heartbeat(self) -> None:
+        self._pulsed = time.monotonic()
+        for batch_item in self._items.values():
+            batch_item.serve("heartbeat", None)
+
+    def _serve(self, kind: str, payload: Any) -> Any:
+        if kind != "batched":
+            return None
+        id, kind, payload = payload
+        if kind == "answer":
+            raise ConfigError("A worker that takes a batch can't ask, since all its tasks would have to wait.")
+        # No task's output comes before the call ends, so a sign of life from one is one from all.
+        if kind != "results" and time.monotonic() > self._pulsed + _PULSE_SECONDS:
+            self._heartbeat()
+        return self._items[id].serve(kind, payload)
+
+
+def _check(outputs: object, count: int) -> None:
+    if isinstance(outputs, list | tuple) and len(outputs) == count:
+        return
+    got = f"a list of {len(outputs)}" if isinstance(outputs, list | tuple) else type(outputs).__name__
+    raise InvalidValue(f"The function returned {got} for a batch of {count}. It must return a list, one output a task.")

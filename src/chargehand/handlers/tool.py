@@ -1,0 +1,178 @@
+"""Checks the arguments of a tool call, makes it, and stores its result as a model will read it.
+
+Notes which files a task could have read, so that the result can name those that nobody opened.
+"""
+
+import asyncio
+import json
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from chargehand.agent import transcript
+from chargehand.agent.context import RunContext
+from chargehand.agent.evidence import quotes
+from chargehand.agent.output import ExpectedOutput
+from chargehand.agent.roles.worker import FOLDER_TOOLS
+from chargehand.agent.transcript import size_of
+from chargehand.contracts import events as e
+from chargehand.contracts.commands import CallTool, Job
+from chargehand.contracts.errors import ChargehandError, ConfigError, StoreError
+from chargehand.contracts.json_data import readable_data, whole_data
+from chargehand.contracts.messages import Message
+from chargehand.contracts.plans import Ref, digest
+from chargehand.contracts.policies import PEER_TOOL
+from chargehand.contracts.tools import ShownPage, ToolContext, ToolError, ToolOutput
+from chargehand.handlers import function
+from chargehand.handlers.function import call_failed, describe_error, run_code
+from chargehand.process.errors import ProcessCrashed
+from chargehand.store.blobs import encode
+from chargehand.tools import Tool
+from chargehand.tools.filesystem import WriteTool
+from chargehand.workspace.scope import ScopedTree
+
+if TYPE_CHECKING:
+    from chargehand.handlers.file_versions import FileTracker
+
+
+async def call_tool(run_ctx: RunContext, command: CallTool) -> e.CallEvent:
+    job, tool = command.job, run_ctx.member(command.job).tool(command.tool)
+    profile = run_ctx.compiled.models[command.model].profile
+    context = context_of(run_ctx, job, tool, command.arguments, small=profile.small)
+    value, kept, from_outside = None, None, False
+    files = _file_tracker(run_ctx, command, tool)
+    try:
+        arguments = tool.bind(
+            run_ctx.values.raw(command.arguments).decode(), files.context(context) if files else context
+        )
+        if files:
+            await asyncio.to_thread(files.look, arguments, context)
+        if command.tool == PEER_TOOL and run_ctx.member(job).peers:
+            request = function.request_of(run_ctx, job, arguments["peer"], {"objective": arguments["request"]})
+            if (reply := function.reply_to(job, request)) is None:
+                return e.HelpNeeded(job.task, command.call, (request,))
+            value, from_outside = function.as_result(run_ctx, request, reply), reply.untrusted
+        else:
+            value = await run_code(run_ctx, command, tool.function, (), arguments, thread=tool.thread)
+        versions = files.written(value) if files else ()
+    except ProcessCrashed as error:
+        return call_failed(run_ctx, command, error)
+    except StoreError:
+        raise
+    except ChargehandError as error:
+        cause, refused = run_ctx.redact_error(describe_error(error)), isinstance(error, ToolError | ConfigError)
+        missing = files.missing() if files else ()
+        message = Message("tool", f"Error: {cause}", untrusted=tool.trusted is False and not refused, versions=missing)
+        ending: Any = "refused" if refused else "raised"
+        result, write = run_ctx.values.put(message), files.write if files else None
+        return e.ToolReturned(
+            job.task, command.call, result, size_of(message), ending, refusal=cause * refused, write=write
+        )
+    if tool.undo is not None:
+        with suppress(ValueError):  # A rollback then says that the call is not undone, and why.
+            if isinstance(value, ToolOutput):
+                kept = run_ctx.values.put(value)
+            else:
+                kept = run_ctx.values.put_whole(value := whole_data(value))
+    value = value if isinstance(value, ToolOutput) else readable_data(value)
+    output = value if isinstance(value, ToolOutput) else _as_output(tool.name, value)
+    if files:
+        versions, output = versions or files.read(output), files.shown(output)
+    # A message's role marks any result as data. Text from outside, which may pose as something else, is also fenced.
+    fenced = from_outside or tool.trusted is False or (tool.taints and isinstance(value, ToolOutput))
+    page = size if len(output.text) > (size := transcript.page_size(profile, output.text)) else 0
+    message = Message(
+        "tool", output.text, passages=output.passages, untrusted=fenced, page_size=page, versions=versions
+    )
+    try:
+        result = run_ctx.values.put(message)
+    except ValueError as error:
+        cause = (
+            f'Tool "{tool.name}" ran, but its result of {len(output.text) // 10**6} MB is too large to keep: with what '
+            f"is quoted from it, {error}. Have it return less, or write a file and return the path."
+        )
+        message = Message("tool", f"Error: {cause}")
+        result = run_ctx.values.put(message)
+        return e.ToolReturned(job.task, command.call, result, size_of(message), "raised", kept, oversized=True)
+    size = result_size(run_ctx, job, run_ctx.values.typed(result, Message), small=profile.small)
+    wordless = tool.trusted is None and isinstance(value, bool | int | float | None)
+    shown = tuple(ShownPage(each.path) for each in output.shown) if page else output.shown
+    write = files.write if files else None
+    return e.ToolReturned(
+        job.task, command.call, result, size, "returned", kept, output.unreadable, shown, wordless=wordless, write=write
+    )
+
+
+def _file_tracker(run_ctx: RunContext, command: CallTool, tool: Tool) -> "FileTracker | None":
+    if not any(isinstance(each, WriteTool) for each in (tool, *run_ctx.member(command.job).tools.values())):
+        return None
+    from chargehand.handlers.file_versions import FileTracker
+
+    return FileTracker(run_ctx, command, tool)
+
+
+def result_size(run_ctx: RunContext, job: Job, result: Message, *, small: bool = True) -> int:
+    """With room for its sentences' numbers, unless the model is known to do without."""
+    numbers = (
+        quotes.numbering_overhead(transcript.page_of(result, 1, 0).passages)
+        if ExpectedOutput(run_ctx, job, small=small).numbers
+        else 0
+    )
+    return size_of(result) + numbers
+
+
+def checked_arguments(run_ctx: RunContext, job: Job, name: str, arguments: str) -> Ref:
+    """Raises ToolError unless they fit the tool and the task's scope.
+
+    They are stored in one spelling for equal arguments, since a `once` call is known again by them.
+    """
+    tool = run_ctx.member(job).tool(name)
+    tool.bind(arguments, context_of(run_ctx, job, tool, "", small=False))
+    value = json.loads(arguments.strip() or "{}")
+    return run_ctx.values.put(json.loads(json.dumps(value, sort_keys=True), parse_float=_number))
+
+
+def context_of(run_ctx: RunContext, job: Job, tool: Tool, arguments: str, *, small: bool) -> ToolContext:
+    """The paths of a user's tool, like its task's scope, are relative to its worker's folder."""
+    folder = run_ctx.compiled.folder or (run_ctx.member(job).folder if tool.scope else None)
+    return ToolContext(
+        task_id=job.task,
+        key=digest(job.key, tool.name, arguments),
+        deps=run_ctx.deps,
+        scope=run_ctx.exact.scope(job),
+        folder=str(folder) if folder else None,
+        cache=run_ctx.cache,
+        redact=run_ctx.values.redact,
+        small=small,
+    )
+
+
+def _number(text: str) -> float | int:
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def _as_output(tool: str, value: object) -> ToolOutput:
+    text = value if isinstance(value, str) else encode(value)
+    return ToolOutput(text or "(no output)", tuple(quotes.to_passages(tool, text, value)))
+
+
+def listing(paths: list[str], left_out: list[str]) -> Any:
+    """The value that a journal holds for the files of a scope."""
+    return {"files": paths, "left_out": left_out} if left_out else paths
+
+
+def listed(value: Any) -> tuple[list[str], list[str]]:
+    """The paths in a recorded listing, and those that were left out of it."""
+    return (value["files"], value["left_out"]) if isinstance(value, dict) else (value, [])
+
+
+async def list_scope(run_ctx: RunContext, job: Job) -> tuple[str, Ref | None]:
+    """The folder, and its listing. Tasks with the same scope share one walk of it."""
+    member = run_ctx.member(job)
+    if job.role != "work" or member.folder is None or not run_ctx.allowed_tools(job).keys() & set(FOLDER_TOOLS):
+        return "", None
+    folder, scope = key = (run_ctx.compiled.folder or member.folder, run_ctx.packets_scope(job))
+    if key not in run_ctx.listings:
+        found = await asyncio.to_thread(lambda: ScopedTree(folder, scope).survey())
+        run_ctx.listings[key] = run_ctx.values.put(listing(found.paths, found.left_out))
+    return str(folder), run_ctx.listings[key]

@@ -1,0 +1,1 @@
+"""What one run records for later runs, and what it recalls from earlier ones."""

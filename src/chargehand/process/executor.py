@@ -1,0 +1,130 @@
+"""Chooses where each user function of a run is called.
+
+Functions that need something outside this process, such as a server, for as long as a run lasts.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
+
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.tools import RequestHandler
+from chargehand.process import modules
+from chargehand.process.callables import Function, is_async
+from chargehand.process.errors import ProcessCrashed
+from chargehand.process.inline import call_in_this_task, call_in_thread, call_on_loop
+from chargehand.process.setup import PoolConfig
+
+if TYPE_CHECKING:
+    from chargehand.process.pool import ProcessPool
+    from chargehand.process.warm import WarmPool
+
+
+class FunctionExecutor:
+    """Runs the user functions of one run, on one event loop.
+
+    `load_timeout` is how long a pool process may take to load a function, with the imports that it needs.
+    """
+
+    def __init__(self, *, load_timeout: float = 120.0) -> None:
+        self._load_timeout = load_timeout
+        self._processes: ProcessPool | None = None
+        self._closed = False
+        self._services: set[ToolService] = set()
+        self.warm_pools: dict[str, WarmPool] = {}
+
+    async def start(
+        self, functions: Iterable[Function], workers: Mapping[str, PoolConfig] | None = None, deps: object = None
+    ) -> None:
+        """Warms the pool for the blocking functions that the run may call. With none, it starts nothing.
+
+        Each of `workers` gets a station, under the same key. The services behind any functions are held until `close`.
+
+        Raises:
+            ConfigError: One of them, or a setting that it uses, can't leave this process.
+        """
+        if modules.loading:
+            raise ConfigError('Importing the module starts a run. Put that under `if __name__ == "__main__":`.')
+        functions = list(functions)
+        served: list[Any] = [each for each in functions if isinstance(each, ServiceFunction)]
+        for service in {each.service for each in served} - self._services:
+            self._services.add(service)
+            service.hold()
+        blocking = [function for function in functions if not is_async(function)]
+        for key, terms in (workers or {}).items():
+            from chargehand.process import warm
+
+            self.warm_pools[key] = warm.WarmPool(terms, self.call, self._pool)
+            blocking += self.warm_pools[key].blocking_code
+        if blocking:
+            await self._pool().start(blocking, deps)
+        for each in self.warm_pools.values():
+            each.start()
+
+    async def call(
+        self,
+        function: Function,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        *,
+        thread: bool = False,
+        began: Callable[[], None],
+        serve: RequestHandler | None = None,
+        own_task: bool = False,
+    ) -> Any:
+        """Calls a function: on the loop if it is async, in a daemon thread if `thread`, or else in a pool process.
+
+        `began` is called just before the user's code starts, and `serve` answers its `tell`s, both on the loop.
+        Cancelling kills a pool process with its children, cancels async code, and abandons a thread.
+        With `own_task`, the caller's asyncio task is for this call alone, and async code runs in it.
+
+        Raises:
+            Raised: The function raised, or its result can't be pickled. A ChargehandError is raised as itself.
+            Crashed: Its process died.
+            ToolError: Its arguments can't be sent to the pool, or its service can't be had. Nothing ran.
+            ConfigError: It can't be sent to the pool, or loaded there. Nothing ran.
+        """
+        if isinstance(function, ServiceFunction):
+            await function.service.ready()
+        if is_async(function):
+            return await (call_in_this_task if own_task else call_on_loop)(
+                partial(function, *args, **kwargs), began, serve
+            )
+        if thread:
+            return await call_in_thread(partial(function, *args, **kwargs), began, serve)
+        return await self._pool().call(function, args, kwargs, began, serve)
+
+    async def close(self) -> None:
+        """Runs the clean-ups of set-ups, lets go of the services, and kills the pool with all that it started."""
+        self._closed = True
+        released = [self._services.pop().release() for _ in range(len(self._services))]
+        try:
+            await asyncio.gather(*released, *(each.close() for each in self.warm_pools.values()))
+        finally:
+            if self._processes is not None:
+                await self._processes.close()
+
+    def _pool(self) -> "ProcessPool":
+        if self._closed:
+            raise ProcessCrashed("The process pool has been closed.")
+        if self._processes is None:
+            from chargehand.process.pool import ProcessPool  # Runs with no blocking code skip cloudpickle.
+
+            self._processes = ProcessPool(self._load_timeout)
+        return self._processes
+
+
+class ToolService(Protocol):
+    def hold(self) -> None:
+        """Starts it, and keeps it so."""
+
+    async def ready(self) -> None:
+        """Waits until it can take a call. Raises ToolError if it can't."""
+
+    def release(self) -> Awaitable[None]:
+        """Undoes one `hold`, even if it is not awaited. After the last, it waits until the service has stopped."""
+
+
+class ServiceFunction:
+    service: ToolService

@@ -1,0 +1,162 @@
+"""Finds and kills the processes that descend from the pool, wherever they have moved.
+
+How a keeper waits for its children or its supervisor to go. It imports nothing of the package.
+"""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+WORKER_MARKER = "CHARGEHAND_POOL_WORKER"
+"""An environment variable that names the worker behind a program which has lost its group and its parent."""
+_MAX_ROUNDS = 20
+_PR_SET_CHILD_SUBREAPER = 36
+_CHECK_SECONDS = 0.05
+
+
+class ProcessInfo(NamedTuple):
+    pid: int
+    parent: int
+    group: int
+    session: int
+
+
+def kill_trees(is_root: Callable[[ProcessInfo], bool]) -> None:
+    """Kills the chosen processes and their descendants, but never the caller.
+
+    They are all stopped first, since a running one can fork, and a dead one no longer leads to its children.
+    """
+    stopped: set[int] = set()
+    try:
+        for _ in range(_MAX_ROUNDS):
+            if not (found := _trees(is_root) - stopped):
+                break
+            stopped |= found
+            for pid in found:
+                send_signal(pid, signal.SIGSTOP)
+    finally:
+        for pid in stopped:
+            send_signal(pid, signal.SIGKILL)
+
+
+def kill_session(session: int) -> None:
+    kill_trees(lambda process: session in (process.session, process.parent))
+
+
+def has_dependants() -> bool:
+    """Whether killing the pool process that asks would end a thread or a program that it has started."""
+    me, reaper, mark = os.getpid(), os.getsid(0), os.environ.get(WORKER_MARKER, "")
+    started = _trees(lambda p: me in (p.parent, p.group) or (p.parent == reaper and marker_of(p.pid) == mark))
+    return threading.active_count() > 1 or bool(started)
+
+
+def send_signal(pid: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def adopt_orphans() -> None:
+    """On Linux, makes this process the parent of every descendant whose own parent dies."""
+    if sys.platform == "linux":
+        with suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def marker_of(pid: int) -> str | None:
+    prefix = f"{WORKER_MARKER}=".encode()
+    with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
+        for entry in file.read().split(b"\0"):
+            if entry.startswith(prefix):
+                return entry.removeprefix(prefix).decode(errors="replace")
+    return None
+
+
+def _trees(is_root: Callable[[ProcessInfo], bool]) -> set[int]:
+    children = defaultdict(list)
+    pending = []
+    for process in from_proc() if sys.platform == "linux" else list_processes_with_ps():
+        children[process.parent].append(process.pid)
+        if is_root(process):
+            pending.append(process.pid)
+    found = set()
+    while pending:
+        found.add(pid := pending.pop())
+        pending += children.pop(pid, ())
+    return found - {os.getpid()}
+
+
+def from_proc() -> Iterator[ProcessInfo]:
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{name}/stat", "rb", buffering=0) as file:
+                # The command's name, in brackets, may itself hold spaces and brackets.
+                parent, group, session = file.read(512).rpartition(b")")[2].split()[1:4]
+        except (OSError, ValueError):
+            continue
+        yield ProcessInfo(int(name), int(parent), int(group), int(session))
+
+
+def list_processes_with_ps() -> Iterator[ProcessInfo]:
+    command = ["/bin/ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid="]
+    for line in subprocess.run(command, capture_output=True, check=False).stdout.splitlines():
+        pid, parent, group = map(int, line.split())
+        try:
+            session = os.getsid(pid)
+        except OSError:
+            continue
+        yield ProcessInfo(pid, parent, group, session)
+
+
+def wait_for_exit(supervisor: int, lifeline: int, child: int) -> dict[int, int]:
+    """Waits until the child or the supervisor has gone, or the lifeline closes. Returns the exit codes that it saw."""
+    codes: dict[int, int] = {}
+    poller = select.poll()
+    poller.register(lifeline, select.POLLIN)
+    # A fork of the supervisor can hold the lifeline open after its death, so the parent is checked too.
+    while child not in codes and not poller.poll(_CHECK_SECONDS * 1000) and os.getppid() == supervisor:
+        codes = reap()
+    return codes
+
+
+def reap(patience: float = 0.0) -> dict[int, int]:
+    """The exit codes of the children that have died, or do so in that many seconds."""
+    codes: dict[int, int] = {}
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return codes
+        if pid:
+            codes[pid] = os.waitstatus_to_exitcode(status)
+        elif time.monotonic() >= deadline:
+            return codes
+        else:
+            time.sleep(0.001)
+
+
+def fork(life: Callable[[], None]) -> int:
+    """Runs `life` in a child, which never returns into its parent's code."""
+    if pid := os.fork():
+        return pid
+    code = 1
+    try:
+        life()
+        code = 0
+    except (EOFError, ConnectionError):
+        pass  # The supervisor has gone, and there is no one to tell.
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(code)

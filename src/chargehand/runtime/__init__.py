@@ -1,0 +1,1 @@
+"""Launches a run on an engine and drives it to its end."""

@@ -1,0 +1,217 @@
+"""The side of a run on Temporal that starts it: posting it in the store, and following its journal.
+
+Takes up a run on Temporal from a machine that lacks its team. Only the worker processes need the code.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec.structs import replace
+
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.limits import Budget
+from chargehand.contracts.results import Result, Update
+from chargehand.core import State, apply_event
+from chargehand.engines.base import TemporalAddress, engine_of
+from chargehand.engines.local import after_commit
+from chargehand.runtime.watcher import Watcher
+from chargehand.spec.team import run_budget
+from chargehand.store import Journal, Store
+from chargehand.store.call_queue import CallQueue, RunManifest, publish_run, read_manifest
+from chargehand.store.database import ConnectionLost, Database, StoreLocation
+from chargehand.store.journal import Record
+from chargehand.store.lease import RunBusy
+from chargehand.trace.result import result_of
+from chargehand.trace.stalls import find_stalls
+
+if TYPE_CHECKING:
+    from chargehand.engines.cluster.temporal import TemporalClient
+
+T = TypeVar("T")
+QUICKEST_POLL, SLOWEST_POLL = 0.02, 0.2
+LOOK_SECONDS = 3.0
+RELEASE_SECONDS = 2.0
+SUMMON_SECONDS = 1.0
+NO_CACHE = "The cache across runs is not used on Temporal, so every call was made."
+
+
+async def connect(address: TemporalAddress, team: str) -> "TemporalClient":
+    try:
+        from chargehand.engines.cluster import temporal
+    except ModuleNotFoundError as error:
+        if str(error.name).partition(".")[0] != "temporalio":
+            raise
+        raise ConfigError('The Temporal engine needs its extra: pip install ".[temporal]".') from None
+    return await temporal.connect(address, team)
+
+
+def check_options(deps: object, model: object) -> None:
+    """Nothing is pickled for another machine, so what is not a name has to be there already."""
+    if deps is not None:
+        raise ConfigError("`deps` can't be sent to other machines. Give them to `chargehand work --deps module:name`.")
+    if not isinstance(model, str | None):
+        raise ConfigError("On Temporal, a run's `model` must be a name. A model object belongs in the team.")
+
+
+def take_lease(store: Store, journal: Journal, engine: str | None, *, changes: Callable[[e.Origin], bool]) -> bool:
+    """False for a run that a worker process is supervising, and that the caller can only follow."""
+    try:
+        journal.acquire()
+    except RunBusy:
+        text = CallQueue(store.database).posting(journal.run)
+        origin = read_manifest(text).origin if text else None
+        if origin is None or engine_of(engine, origin.engine) is None:
+            raise
+        if changes(origin):
+            raise RunBusy(f'Run "{journal.id}" is under way, and can be changed only when it waits.') from None
+        return False
+    return True
+
+
+async def submit_run(
+    link: "TemporalClient",
+    store: Store,
+    journal: Journal,
+    state: State,
+    first: e.RunStarted | e.RunResumed,
+    watcher: Watcher,
+    *,
+    wait: bool,
+) -> None:
+    """Leaves the run to worker processes, and follows it."""
+    _post(journal, state, first)
+    watcher.observe([first], state)
+    await _follow(store, journal, state, link, watcher, wait=wait)
+
+
+async def attach(store: Store, journal: Journal, state: State, watcher: Watcher, *, wait: bool) -> None:
+    """Follows a run that has its supervisor."""
+    watcher.observe([e.RunResumed(state.policy)], state)
+    await _follow(store, journal, state, None, watcher, wait=wait)
+
+
+def detach(store: Store, journal: Journal, state: State, *, for_good: bool) -> None:
+    from chargehand.engines.cluster.coordinator import reclaim_run
+    from chargehand.engines.cluster.executor import process_name
+
+    reclaim_run(store.database, journal, state, process_name(), for_good=for_good)
+
+
+def _post(journal: Journal, state: State, first: e.RunStarted | e.RunResumed) -> None:
+    """Records the event and decides nothing. That is for whichever process comes to supervise the run."""
+    apply_event(state, first, time.time())
+    policy = state.policy
+    workers = {
+        key: replace(each, team=replace(each.team, plan=each.team.plan.gist()))
+        if each.team is not None and each.team.plan is not None
+        else each
+        for key, each in policy.workers.items()
+        if key in state.origin.outline
+    }
+    posting = RunManifest(state.nonce, state.origin, replace(policy, workers=workers))
+    batch = journal.prepare([first], state)._replace(also=partial(publish_run, posting=posting))
+    journal.commit(batch)
+    journal.flush()
+    journal.values.saved(batch.blobs)
+    journal.release()
+    after_commit.get()()
+
+
+async def _follow(
+    store: Store, journal: Journal, state: State, link: "TemporalClient | None", watcher: Watcher, *, wait: bool
+) -> None:
+    """Folds what the supervisor records into `state`, until the run ends or waits. Cancelling it leaves the run be."""
+    seq, pause, next_look, told = journal.seq, QUICKEST_POLL, time.monotonic() + LOOK_SECONDS, set[str]()
+    summoning = asyncio.create_task(_summon(link, journal, state)) if link else None
+    read = partial(_outwaiting, store.database, watcher)
+    try:
+        while True:
+            # In this order, so that a word which has just been taken from the inbox shows in the records.
+            controls = await read(journal.inbox)
+            records = await read(partial(_records, journal, seq))
+            for at, together in groupby(records, key=lambda record: record.at):
+                events = [record.event for record in together]
+                for event in events:
+                    apply_event(state, event, at)
+                watcher.observe(events, state)
+            seq += len(records)
+            if records and summoning is not None:
+                summoning.cancel()
+            # After any record it looks once more, since the watcher may have answered it.
+            at_rest = state.status != "running" and not controls and not records
+            if at_rest and not (wait and state.requests and not state.ended):
+                return await _released(journal)
+            if time.monotonic() >= next_look:
+                found = await read(partial(find_stalls, store.database, journal, state))
+                for message in {each.message for each in found} - told:
+                    watcher.warn(message)
+                told, next_look = {each.message for each in found}, time.monotonic() + LOOK_SECONDS
+            pause = QUICKEST_POLL if records else min(SLOWEST_POLL, pause * 1.3)
+            await asyncio.sleep(pause)
+    finally:
+        if summoning is not None:
+            summoning.cancel()
+
+
+def _records(journal: Journal, after: int) -> list[Record]:
+    return list(journal.records(after))
+
+
+async def _outwaiting(database: Database, watcher: Watcher, read: Callable[[], T]) -> T:
+    """The run outlasts any absence of the store, and so does its follower. No thread waits, so Ctrl-C is prompt."""
+    patience, database.patience, told = database.patience, 0, False
+    try:
+        while True:
+            try:
+                return await asyncio.to_thread(read)
+            except ConnectionLost as error:
+                if not told:
+                    watcher.warn(f"The run goes on when the store is back. {error}")
+                told = True
+                await asyncio.sleep(SLOWEST_POLL)
+    finally:
+        database.patience = patience
+
+
+async def _summon(link: "TemporalClient", journal: Journal, state: State) -> None:
+    """Until cancelled. The workflow of the run's last stretch may still be open, and about to end."""
+    while True:
+        await link.start_run(journal.id, journal.run, state.nonce)
+        await asyncio.sleep(SUMMON_SECONDS)
+
+
+async def _released(journal: Journal) -> None:
+    """So that the caller can fork or prune the run straight away."""
+    deadline = time.monotonic() + RELEASE_SECONDS
+    while time.monotonic() < deadline and await asyncio.to_thread(journal.lease.held):
+        await asyncio.sleep(QUICKEST_POLL)
+
+
+async def reattach(
+    id: str,
+    address: TemporalAddress,
+    *,
+    store: StoreLocation,
+    budget: Budget | None,
+    wait: bool,
+    watch: Callable[[Update], None] | None,
+) -> Result[Any]:
+    """The run keeps the team that it recorded."""
+    with Store(store) as opened:
+        journal = opened.open(id)
+        watcher = Watcher(watch, journal)
+        leased = take_lease(opened, journal, str(address), changes=lambda _: budget not in (None, Budget()))
+        state = journal.load()
+        if not leased:
+            await attach(opened, journal, state, watcher, wait=wait)
+        elif not state.ended or journal.inbox():
+            caps, origin = run_budget(state.policy, state.root.budget, budget), state.origin
+            link = await connect(address, origin.name)
+            first = e.RunResumed(state.policy, caps, replace(origin, engine=str(address)))
+            await submit_run(link, opened, journal, state, first, watcher, wait=wait)
+        return result_of(id, state, journal.values, exact=True)

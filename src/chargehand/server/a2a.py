@@ -1,0 +1,277 @@
+"""The service as an A2A agent. A task is a run, so the SDK's own task store and queues are not used.
+
+Translates between A2A's messages and tasks, and the service's submissions and runs.
+"""
+
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from a2a import types as a2a
+from a2a.helpers import get_data_parts, get_text_parts, new_data_part, new_text_part
+from a2a.server.context import ServerCallContext
+from a2a.server.events import Event
+from a2a.server.request_handlers import RequestHandler
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict
+from a2a.server.routes import create_jsonrpc_routes
+from a2a.utils import constants, errors
+from a2a.utils.errors import ContentTypeNotSupportedError
+from a2a.utils.task import validate_page_size
+from google.protobuf.json_format import MessageToDict
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from chargehand.adapters.a2a import MAX_SAFE_INTEGER, restore_integers
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.results import Update
+from chargehand.server.bodies import Answer, Approval, Body, Note, Submission, parse_body
+from chargehand.server.errors import QueueFull, RequestTooLarge, RunNotFound, ServiceUnavailable, StateConflict
+from chargehand.server.service import START, Decision, FeedCursor, ServedRun, Service, progress_line
+from chargehand.store.blobs import encode
+from chargehand.team.supervisor import Supervisor
+
+BY = "a2a"
+PATH = "/a2a"
+LONGEST_ID = 255
+_MODES = ["text/plain", "application/json"]
+_STATES = {
+    "queued": a2a.TaskState.TASK_STATE_SUBMITTED,
+    "running": a2a.TaskState.TASK_STATE_WORKING,
+    "waiting": a2a.TaskState.TASK_STATE_INPUT_REQUIRED,
+    "succeeded": a2a.TaskState.TASK_STATE_COMPLETED,
+    "partial": a2a.TaskState.TASK_STATE_FAILED,
+    "failed": a2a.TaskState.TASK_STATE_FAILED,
+    "cancelled": a2a.TaskState.TASK_STATE_CANCELED,
+}
+_HOW = 'Reply with a data part: {"request": ID, "decision": "approve", "deny" or "answer", "value": ..., "note": ...}.'
+_DEEPEST = 20
+"""Protocol Buffers refuse deep nesting, and a level of JSON takes several of theirs."""
+
+
+def a2a_routes(service: Service) -> list[Route]:
+    async def card(request: Request) -> JSONResponse:
+        """It names the address that the caller used, since a server can't know its own from outside."""
+        return JSONResponse(agent_card_to_dict(_card(service.team, str(request.base_url).rstrip("/") + PATH)))
+
+    calls = create_jsonrpc_routes(_A2AHandler(service), PATH, enable_v0_3_compat=True)
+    return [Route(constants.AGENT_CARD_WELL_KNOWN_PATH, card, include_in_schema=False), *calls]
+
+
+def _card(team: Supervisor, url: str) -> a2a.AgentCard:
+    about = team.description or f'Gives a goal to the team "{team.name}".'
+    tags = list(team.capabilities) or [team.name]
+    bearer = a2a.SecurityScheme(http_auth_security_scheme=a2a.HTTPAuthSecurityScheme(scheme="bearer"))
+    return a2a.AgentCard(
+        name=team.name,
+        description=about,
+        version=version("chargehand"),
+        supported_interfaces=[
+            a2a.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version=each) for each in ("1.0", "0.3")
+        ],
+        capabilities=a2a.AgentCapabilities(streaming=True),
+        security_schemes={"token": bearer},
+        security_requirements=[a2a.SecurityRequirement(schemes={"token": a2a.StringList()})],
+        default_input_modes=_MODES,
+        default_output_modes=_MODES,
+        skills=[a2a.AgentSkill(id=team.name, name=team.name, description=about, tags=tags, examples=team.examples)],
+    )
+
+
+@contextmanager
+def _as_a2a_errors(conflict: type[errors.A2AError] = errors.UnsupportedOperationError) -> Iterator[None]:
+    try:
+        yield
+    except RunNotFound as error:
+        raise errors.TaskNotFoundError(str(error)) from None
+    except StateConflict as error:
+        raise conflict(str(error)) from None
+    except (ConfigError, RequestTooLarge) as error:
+        raise errors.InvalidParamsError(str(error)) from None
+    except (QueueFull, ServiceUnavailable) as error:
+        raise errors.InternalError(str(error)) from None
+
+
+class _A2AHandler(RequestHandler):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    async def on_message_send(self, params: a2a.SendMessageRequest, context: ServerCallContext) -> a2a.Task:
+        with _as_a2a_errors():
+            id, after = await self._take(params)
+            if not params.configuration.return_immediately:
+                async for _ in self._service.follow(id, after, past_waits=False):
+                    pass
+            return task_of(await self._service.show(id))
+
+    async def on_message_send_stream(
+        self, params: a2a.SendMessageRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Event]:
+        with _as_a2a_errors():
+            id, after = await self._take(params)
+            async with aclosing(self._stream(await self._service.show(id), after)) as events:
+                async for event in events:
+                    yield event
+
+    async def on_subscribe_to_task(
+        self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Event]:
+        with _as_a2a_errors():
+            served_run = _unended(await self._service.show(params.id))
+            async with aclosing(self._stream(served_run, FeedCursor(served_run.row.seq + 1, 0))) as events:
+                async for event in events:
+                    yield event
+
+    async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
+        with _as_a2a_errors():
+            return task_of(await self._service.show(params.id))
+
+    async def on_cancel_task(self, params: a2a.CancelTaskRequest, context: ServerCallContext) -> a2a.Task:
+        with _as_a2a_errors(errors.TaskNotCancelableError):
+            return task_of(await self._service.cancel(params.id, by=BY))
+
+    async def on_list_tasks(self, params: a2a.ListTasksRequest, context: ServerCallContext) -> a2a.ListTasksResponse:
+        if params.status or params.HasField("status_timestamp_after"):
+            raise errors.UnsupportedOperationError("Tasks can be listed by their context, but not by their status.")
+        validate_page_size(size := params.page_size or constants.DEFAULT_LIST_TASKS_PAGE_SIZE)
+        with _as_a2a_errors():
+            service, only = self._service, params.context_id or None
+            ids = [row.id for row, _ in await service.newest(size + 1, params.page_token, only)]
+            tasks = [task_of(await service.show(id), artifacts=params.include_artifacts) for id in ids[:size]]
+            last, total = ids[size - 1] if ids[size:] else "", await service.count(only)
+        return a2a.ListTasksResponse(tasks=tasks, next_page_token=last, page_size=size, total_size=total)
+
+    async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
+        raise errors.UnsupportedOperationError("This agent has only its public card.")
+
+    async def _no_pushing(self, params: Any, context: ServerCallContext) -> NoReturn:
+        raise errors.PushNotificationNotSupportedError
+
+    on_create_task_push_notification_config = on_get_task_push_notification_config = _no_pushing
+    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_pushing
+
+    async def _take(self, params: a2a.SendMessageRequest) -> tuple[str, FeedCursor]:
+        """Starts a run or answers one. Returns its id, and the place after which its updates are news."""
+        message = params.message
+        if params.configuration.HasField("task_push_notification_config"):
+            raise errors.PushNotificationNotSupportedError
+        if not 0 < len(message.message_id) <= LONGEST_ID or len(message.context_id) > LONGEST_ID:
+            raise ConfigError(f"A message needs a messageId. It and a contextId have at most {LONGEST_ID} characters.")
+        if not message.task_id:
+            key = f"{BY} {message.context_id!r} {message.message_id}"
+            id, _ = await self._service.submit(submission_of(params), key, message.context_id)
+            return id, START
+        served_run = _unended(await self._service.show(message.task_id))
+        if message.context_id not in ("", served_run.row.context or served_run.row.id):
+            raise ConfigError("The message's contextId is not that of its task.")
+        await self._service.respond(message.task_id, *reply_of(message, served_run), by=BY)
+        return message.task_id, FeedCursor(served_run.row.seq + 1, 0)
+
+    async def _stream(self, served_run: ServedRun, after: FeedCursor) -> AsyncGenerator[Event]:
+        yield (task := task_of(served_run))
+        if served_run.ended or served_run.status == "waiting":
+            return
+        async with aclosing(self._service.follow(task.id, after, past_waits=False)) as told:
+            async for place, update in told:
+                if words := progress_line(update):
+                    yield progress_of(task, place, update, words)
+        task = task_of(await self._service.show(task.id))
+        ids: dict[str, Any] = {"task_id": task.id, "context_id": task.context_id}
+        for artifact in task.artifacts:
+            yield a2a.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **ids)
+        yield a2a.TaskStatusUpdateEvent(status=task.status, metadata=task.metadata, **ids)
+
+
+def _unended(served_run: ServedRun) -> ServedRun:
+    if served_run.ended:
+        raise StateConflict(f"Run {served_run.row.id} has already ended: {served_run.status}.")
+    return served_run
+
+
+class _Reply(Body):
+    request: str
+    decision: Decision
+    note: str = ""
+    value: Any = None
+    for_run: bool = False
+
+
+def submission_of(request: a2a.SendMessageRequest) -> Submission:
+    """The text is the goal, and the data is the inputs."""
+    text, data = _content(request.message)
+    if not text.strip():
+        raise ConfigError("The message needs a text part, with the goal.")
+    metadata = MessageToDict(request.metadata)
+    budget = restore_integers(metadata.get("budget", {}))
+    return parse_body(Submission, {"goal": text, "inputs": data, "budget": budget, "user": metadata.get("user")})
+
+
+def reply_of(message: a2a.Message, served_run: ServedRun) -> tuple[str, Decision, Note]:
+    """Words can answer a question. They never approve, since "no" would do as well as "yes"."""
+    text, data = _content(message)
+    if data:
+        reply = parse_body(_Reply, data)
+        if reply.decision != "answer" and "value" in data:
+            raise ConfigError('A value goes only with the decision "answer".')
+        if reply.for_run:
+            if reply.decision != "approve":
+                raise ConfigError('for_run goes only with the decision "approve".')
+            return reply.request, reply.decision, parse_body(Approval, {"note": reply.note, "for_run": True})
+        given = {name: data[name] for name in ("note", "value") if name in data}
+        return reply.request, reply.decision, parse_body(Answer if reply.decision == "answer" else Note, given)
+    if not text.strip() or len(served_run.requests) != 1 or served_run.requests[0].kind not in ("question", "task"):
+        raise ConfigError(f"Text alone can only answer a run's one open question. {_HOW}")
+    return served_run.requests[0].id, "answer", parse_body(Answer, {"value": text})
+
+
+def task_of(served_run: ServedRun, *, artifacts: bool = True) -> a2a.Task:
+    row, plain = served_run.row, served_run.to_dict()
+    parts = [new_text_part(f"{served_run.account()}\n{_HOW}" if served_run.requests else served_run.account())]
+    parts += [_part({"waiting": plain["waiting"]})] if plain["waiting"] else []
+    metadata = {key: plain[key] for key in ("status", "usage", "unmetered") if key in plain}
+    task = a2a.Task(id=row.id, context_id=row.context or row.id, metadata=metadata)
+    task.status.CopyFrom(
+        _status(task, _STATES[served_run.status], f"{row.seq}-{served_run.status}", row.updated, parts)
+    )
+    if artifacts and served_run.ended and (served_run.status == "succeeded" or plain["output"] not in (None, {})):
+        task.artifacts.append(a2a.Artifact(artifact_id="output", name="output", parts=[_part(plain["output"])]))
+    return task
+
+
+def progress_of(task: a2a.Task, place: object, update: Update, words: str) -> a2a.TaskStatusUpdateEvent:
+    status = _status(task, a2a.TaskState.TASK_STATE_WORKING, str(place), update.at, [new_text_part(words)])
+    return a2a.TaskStatusUpdateEvent(task_id=task.id, context_id=task.context_id, status=status)
+
+
+def _status(task: a2a.Task, state: a2a.TaskState, name: str, at: float, parts: list[a2a.Part]) -> a2a.TaskStatus:
+    message = a2a.Message(message_id=f"{task.id}-{name}", role=a2a.Role.ROLE_AGENT, parts=parts)
+    message.task_id, message.context_id = task.id, task.context_id
+    status = a2a.TaskStatus(state=state, message=message)
+    status.timestamp.FromMicroseconds(round(at * 1e6))
+    return status
+
+
+def _content(message: a2a.Message) -> tuple[str, dict[str, Any]]:
+    if any(part.WhichOneof("content") not in ("text", "data") for part in message.parts):
+        raise ContentTypeNotSupportedError("This agent takes text and data parts, and no files.")
+    data = get_data_parts(message.parts)
+    if not all(isinstance(each, dict) for each in data):
+        raise ConfigError("A data part must be a JSON object.")
+    merged = {key: each[key] for each in data for key in each}
+    return "\n".join(get_text_parts(message.parts)), restore_integers(merged)
+
+
+def _part(value: Any) -> a2a.Part:
+    if isinstance(value, str):
+        return new_text_part(value)
+    return new_data_part(value) if _fits(value, _DEEPEST) else new_text_part(encode(value), "application/json")
+
+
+def _fits(value: Any, depth: int) -> bool:
+    """Whether a data part would carry it unchanged."""
+    if isinstance(value, dict | list):
+        return depth > 0 and all(
+            _fits(each, depth - 1) for each in (value.values() if isinstance(value, dict) else value)
+        )
+    return not isinstance(value, int) or abs(value) <= MAX_SAFE_INTEGER

@@ -1,0 +1,190 @@
+"""The service's HTTP routes.
+
+The parts of the OpenAPI document that the routes' signatures can't say.
+"""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Header, Query, Response
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+from sse_starlette import EventSourceResponse
+
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.results import Result, Update
+from chargehand.server.bodies import Answer, Approval, Note, Submission
+from chargehand.server.errors import ServiceError
+from chargehand.server.service import QUEUED, START, Decision, FeedCursor, Service
+from chargehand.store.blobs import encode
+
+BY = "http"
+KEEP_ALIVE_SECONDS = 15.0
+STALLED_SECONDS = 60.0
+"""A reader that takes nothing for this long is dropped, and can come back with its last id."""
+_Key = Annotated[str | None, Header(min_length=1, max_length=255, description="With the same body, the same run.")]
+_LastId = Annotated[str | None, Header(description="The id of the last event that was received.")]
+Responses = dict[int | str, dict[str, Any]]
+_REFERENCE = "#/components/schemas/{name}"
+_MEANINGS = {
+    200: "The run.",
+    202: "The run, which is on the disk.",
+    401: "The token is missing or wrong.",
+    404: "The service has no such run.",
+    409: "The request is not open, or the run has ended.",
+    413: "The body is too large.",
+    422: "The request is malformed, asks for too high a cap, or reuses a key with another body.",
+    429: "The queue is full. See Retry-After.",
+    503: "The server is stopping, or its store is away. See Retry-After.",
+}
+
+
+def run_routes(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/runs")
+
+    async def shown(id: str, status: int = 200) -> JSONResponse:
+        return JSONResponse((await service.show(id)).to_dict(), status)
+
+    @router.post("", status_code=202, responses=responses(202, 200, 413, 429))
+    async def submit(body: Submission, idempotency_key: _Key = None) -> Response:
+        """Records a run, which then goes on by itself. A repeat of an earlier request gets 200, and the same run."""
+        id, new = await service.submit(body, idempotency_key and f"{BY} {idempotency_key}")
+        response = await shown(id, 202 if new else 200)
+        response.headers["Location"] = f"/runs/{id}"
+        return response
+
+    @router.get("", responses=responses(404))
+    async def list_runs(limit: Annotated[int, Query(ge=1, le=1000)] = 100, before: str | None = None) -> Listing:
+        """Newest first. For the next page, pass the last id as `before`."""
+        found = await service.newest(limit, before)
+        return Listing(runs=[Listed.model_validate(row._asdict() | {"status": status}) for row, status in found])
+
+    @router.get("/{id}", responses=responses(200, 404))
+    async def show(id: str) -> Response:
+        """The run's status, what it waits for, and its result so far."""
+        return await shown(id)
+
+    @router.get("/{id}/events", response_class=Response, responses=responses(404) | EVENTS)
+    async def events(id: str, last_event_id: _LastId = None) -> Response:
+        """All of the run's updates as server-sent events. It stays open through waits, and ends with a `result`."""
+        row, after = await service.find(id), _place(last_event_id)
+        if after > (last := FeedCursor(row.seq + 1, 0)):
+            raise ConfigError(f"Last-Event-ID: run {id} has had no event {after}.")
+        if after == last and not row.due and row.status not in ("running", "waiting"):
+            return Response(status_code=204)  # This is how a browser is told not to connect again.
+        return EventSourceResponse(
+            _events(service, id, after), ping=KEEP_ALIVE_SECONDS, send_timeout=STALLED_SECONDS, sep="\n"
+        )
+
+    async def respond(id: str, request: str, decision: Decision, body: Note | None) -> Response:
+        await service.respond(id, request, decision, body or Note(note=""), by=BY)
+        return await shown(id)
+
+    @router.post("/{id}/requests/{request}/approve", responses=responses(200, 404, 409))
+    async def approve(id: str, request: str, body: Approval | None = None) -> Response:
+        """Approves one of the requests in the run's `waiting`."""
+        return await respond(id, request, "approve", body)
+
+    @router.post("/{id}/requests/{request}/deny", responses=responses(200, 404, 409))
+    async def deny(id: str, request: str, body: Note | None = None) -> Response:
+        """Denies one of the requests in the run's `waiting`."""
+        return await respond(id, request, "deny", body)
+
+    @router.post("/{id}/requests/{request}/answer", responses=responses(200, 404, 409))
+    async def answer(id: str, request: str, body: Answer) -> Response:
+        """Supplies what a request is about. If the value fails its checks, the request opens again and says why."""
+        return await respond(id, request, "answer", body)
+
+    @router.post("/{id}/cancel", responses=responses(200, 404, 409))
+    async def cancel(id: str) -> Response:
+        """Stops the run's calls, and ends it with the results that it has."""
+        return JSONResponse((await service.cancel(id, by=BY)).to_dict())
+
+    return router
+
+
+def health_routes(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/health")
+
+    @router.head("/live", include_in_schema=False)
+    @router.get("/live", openapi_extra={"security": []})
+    async def live() -> dict[str, str]:
+        """The process answers."""
+        return {"status": "live"}
+
+    @router.head("/ready", include_in_schema=False)
+    @router.get("/ready", openapi_extra={"security": []}, responses={503: responses()[503]})
+    async def ready() -> dict[str, str]:
+        """The store answers, and the server is not stopping."""
+        await service.require_ready()
+        return {"status": "ready"}
+
+    return router
+
+
+def _place(text: str | None) -> FeedCursor:
+    if not text:
+        return START
+    if not (found := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", text.strip())):
+        raise ConfigError("Last-Event-ID must be the id of an event of this run, such as 12-1.")
+    return FeedCursor(int(found[1]), int(found[2]))
+
+
+async def _events(service: Service, id: str, after: FeedCursor) -> AsyncIterator[dict[str, str]]:
+    """If the server stops or loses its store, it ends with no `result`, which tells the reader to connect again."""
+    with suppress(ServiceError):
+        async with aclosing(service.follow(id, after, past_waits=True)) as told:
+            async for place, update in told:
+                yield {"id": str(place), "event": update.kind, "data": encode(update)}
+        if (served_run := await service.show(id)).ended:
+            last = Update("result", served_run.row.updated, id, message=served_run.status, result=served_run.result)
+            yield {"id": str(FeedCursor(served_run.row.seq + 1, 0)), "event": "result", "data": encode(last)}
+
+
+class Listed(BaseModel):
+    id: str
+    status: str
+    goal: str = Field(description="Its first 200 characters.")
+    tokens: int
+    created: float = Field(description="Seconds since 1970.")
+    updated: float
+
+
+class Listing(BaseModel):
+    runs: list[Listed]
+
+
+def _content(media_type: str, name: str) -> dict[str, Any]:
+    return {media_type: {"schema": {"$ref": _REFERENCE.format(name=name)}}}
+
+
+EVENTS: Responses = {
+    200: {"description": "Each event's data is one update.", "content": _content("text/event-stream", "Update")},
+    204: {"description": "The reader has had the result."},
+}
+
+
+def responses(*statuses: int) -> Responses:
+    """These, and the refusals that any route can give."""
+    return {
+        each: {
+            "description": _MEANINGS[each],
+            "content": _content("application/json", "Run" if each < 300 else "Error"),
+        }
+        for each in sorted({*statuses, 401, 422, 503})
+    }
+
+
+def complete_openapi(document: dict[str, Any]) -> None:
+    """Adds the token, and the shapes that are msgspec's."""
+    (result, _), schemas = msgspec.json.schema_components([Result[Any], Update], ref_template=_REFERENCE)
+    name = result["$ref"].rpartition("/")[2]
+    run, schemas[name] = schemas[name] | {"title": "Run"}, {"$ref": _REFERENCE.format(name="Run")}
+    run["properties"]["status"]["enum"].append(QUEUED)
+    error = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
+    document["components"]["schemas"] |= schemas | {"Run": run, "Error": error}
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{"token": []}]

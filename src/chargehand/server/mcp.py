@@ -1,0 +1,205 @@
+"""Carries MCP over private copies of the standard streams, which no worker can read from or write to.
+
+The service as MCP tools.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
+from functools import partial
+from importlib.metadata import version
+from typing import Any, BinaryIO
+
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+from pydantic import Field
+
+from chargehand.contracts.errors import ChargehandError, ConfigError, suggest
+from chargehand.process.inline import in_thread
+from chargehand.server.bodies import Answer, Approval, Body, Submission, parse_body
+from chargehand.server.service import ACTIVE_STATUSES, START, Decision, FeedCursor, ServedRun, Service, progress_line
+from chargehand.store.blobs import encode
+
+BY = "mcp"
+WAIT_SECONDS = 50.0
+"""Many clients give a call up after a minute."""
+Command = Callable[..., str]
+"""Makes a `chargehand` command of these words, for a person to paste."""
+_abandoned: set[asyncio.Task[None]] = set()
+FAREWELL_SECONDS = 0.2
+
+
+class _RunIdArgs(Body):
+    id: str = Field(description="The run's id.")
+
+
+class _WaitArgs(Body):
+    wait: float = Field(WAIT_SECONDS, ge=0, le=86_400, description="The most seconds to wait for the run to end.")
+
+
+class _RunArgs(_WaitArgs, Submission):
+    pass
+
+
+class _StatusArgs(_WaitArgs, _RunIdArgs):
+    pass
+
+
+class _RespondArgs(_WaitArgs, Approval, _RunIdArgs):
+    request: str = Field(description="The id of one of the requests in the run's `waiting`.")
+    decision: Decision
+    value: Any = Field(None, description='What the request asks for, with the decision "answer".')
+
+
+class RunTools:
+    def __init__(self, service: Service, command: Command, *, allow_answers: bool) -> None:
+        """Unless it is told to `allow_answers`, the calling model can't answer what was meant for a person."""
+        self.hung_up = False
+        """The client has gone, so a call that is cancelled was not given up on purpose."""
+        self._service, self._command, team = service, command, service.team
+        about = f'Gives a goal to the team "{team.name}", and returns its result. {team.description}'.strip()
+        self._tools: dict[str, tuple[type[Body], str]] = {
+            "run": (
+                _RunArgs,
+                f"{about}\nIf it is still running when the call returns, call `status`. Don't run it again.",
+            ),
+            "status": (_StatusArgs, "Waits for a run that has not ended, and returns its result or how it stands."),
+            "cancel": (_RunIdArgs, "Stops a run for good."),
+        }
+        if allow_answers:
+            self._tools["respond"] = (_RespondArgs, "Approves, denies or answers a request that a run waits for.")
+        self.server: Server[Any] = Server(
+            team.name, version=version("chargehand"), on_list_tools=self._list, on_call_tool=self._call
+        )
+
+    async def _list(self, context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
+        tools = [
+            types.Tool(
+                name=name,
+                description=description,
+                input_schema=kind.model_json_schema() | {"title": name},
+                annotations=types.ToolAnnotations(read_only_hint=name == "status"),
+            )
+            for name, (kind, description) in self._tools.items()
+        ]
+        return types.ListToolsResult(tools=tools)
+
+    async def _call(self, context: ServerRequestContext[Any], params: types.CallToolRequestParams) -> Any:
+        try:
+            if params.name not in self._tools:
+                raise ConfigError(f"There is no tool {params.name[:80]!r}. {suggest(params.name[:80], self._tools)}")
+            served_run = await self._act(parse_body(self._tools[params.name][0], params.arguments or {}), context)
+        except ChargehandError as error:
+            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+        failed = served_run.status == "failed" or (served_run.status == "cancelled" and params.name == "run")
+        content: list[types.ContentBlock] = [types.TextContent(text=self._words(served_run))]
+        # Every task's output would fill the caller's context, which is what it has a team to avoid.
+        plain = {name: each for name, each in served_run.to_dict().items() if name not in ("tasks", "coverage")}
+        return types.CallToolResult(content=content, structured_content=plain, is_error=failed)
+
+    async def _act(self, call: Body, context: ServerRequestContext[Any]) -> ServedRun:
+        if isinstance(call, _RunArgs):
+            return await self._run(call, context)
+        assert isinstance(call, _RunIdArgs)
+        if not isinstance(call, _WaitArgs):
+            return await self._service.cancel(call.id, by=BY)
+        after = FeedCursor((await self._service.find(call.id)).seq + 1, 0)
+        if isinstance(call, _RespondArgs):
+            if (call.decision == "answer") != (call.value is not None):
+                raise ConfigError('The decision "answer" needs a value, and the others take none.')
+            if call.for_run and call.decision != "approve":
+                raise ConfigError('for_run goes only with the decision "approve".')
+            body = parse_body(Answer, {"value": call.value, "note": call.note}) if call.decision == "answer" else call
+            await self._service.respond(call.id, call.request, call.decision, body, by=BY)
+        return await self._await(call.id, after, call.wait, context)
+
+    async def _run(self, call: _RunArgs, context: ServerRequestContext[Any]) -> ServedRun:
+        submitting = asyncio.create_task(self._service.submit(call))
+        try:
+            id, _ = await asyncio.shield(submitting)
+            return await self._await(id, START, call.wait, context)
+        except asyncio.CancelledError:
+            # The caller never learns the id, so no one else could stop the spending.
+            if not (self.hung_up or self._service.queue_runner.stopping):
+                _abandoned.add(task := asyncio.create_task(self._abandon(submitting)))
+                task.add_done_callback(_abandoned.discard)
+            raise
+
+    async def _abandon(self, submitting: "asyncio.Task[tuple[str, bool]]") -> None:
+        with suppress(ChargehandError):
+            await self._service.cancel((await submitting)[0], by=BY)
+
+    async def _await(self, id: str, after: FeedCursor, seconds: float, context: ServerRequestContext[Any]) -> ServedRun:
+        told = 0
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds), aclosing(self._service.follow(id, after, past_waits=False)) as updates:
+                async for _, update in updates:
+                    if words := progress_line(update):
+                        await context.session.report_progress(told := told + 1, message=words)
+        return await self._service.show(id)
+
+    def _words(self, served_run: ServedRun) -> str:
+        id, output, lines = served_run.row.id, served_run.result.output, [served_run.account()]
+        for request in served_run.requests[:20]:
+            lines += [f"{request.id} is about: {encode(request.detail)}"] if request.detail is not None else []
+            lines += [f"{request.id} follows these calls: {encode(request.earlier)}"] if request.earlier else []
+            if "respond" not in self._tools:
+                how = ("--answer", "TEXT") if request.kind in ("question", "task") else ()
+                lines.append(f"Only a person may answer it, with: {self._command('approve', id, request.id, *how)}")
+        if served_run.status in ACTIVE_STATUSES:
+            lines.append("Call `status` with its id to wait for it.")
+        elif served_run.requests:
+            lines.append("Call `respond`." if "respond" in self._tools else "Tell the user, and then call `status`.")
+        elif served_run.ended and output not in (None, {}):
+            lines.insert(0, f"{output if isinstance(output, str) else encode(output)}\n")
+        return "\n".join(lines)
+
+
+def take_stdin() -> BinaryIO:
+    """Call it before any user code is loaded."""
+    private = os.fdopen(os.dup(0), "rb", closefd=False)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return private
+
+
+@asynccontextmanager
+async def serve_mcp(
+    tools: RunTools, stdin: BinaryIO, write: Callable[[str], None]
+) -> AsyncIterator["asyncio.Task[None]"]:
+    """The task ends when the client closes its end."""
+
+    async def lines() -> AsyncIterator[str]:
+        while line := await in_thread(stdin.readline):
+            if line.strip():
+                yield line.decode("utf-8-sig", "replace")
+        tools.hung_up = True
+
+    async def serve() -> None:
+        # The SDK's own reader waits in a thread that nothing can stop, which would hold up a SIGTERM.
+        streams: tuple[Any, Any] = (lines(), _Writer(write))
+        async with stdio_server(*streams) as (reading, writing):
+            await tools.server.run(reading, writing, tools.server.create_initialization_options())
+
+    serving = asyncio.create_task(serve())
+    try:
+        yield serving
+    finally:
+        await asyncio.wait([serving], timeout=FAREWELL_SECONDS)
+        serving.cancel()
+        with suppress(asyncio.CancelledError):
+            await serving
+
+
+class _Writer:
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+
+    async def write(self, text: str) -> None:
+        with suppress(BrokenPipeError):  # The client has gone, and its other end will say so.
+            await in_thread(partial(self._write, text))
+
+    async def flush(self) -> None:
+        """Nothing is buffered."""

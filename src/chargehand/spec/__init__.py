@@ -1,0 +1,1 @@
+"""The keywords of workers and teams, the files that hold them, and their compilation to a policy."""

@@ -1,0 +1,154 @@
+"""Opens a YAML or JSON file, however it was saved, and says where it is broken.
+
+Reads JSON with its line numbers, which the standard parser does not keep.
+
+Reads a plan file, naming the line of each problem, and writes one.
+"""
+
+import json
+import math
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from chargehand.agent.plans.parse import read_packet
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.plans import Plan, PlanError
+from chargehand.spec.document import Document, DocumentBuilder, KeyPath, ParseError
+from chargehand.store.blobs import encode
+from chargehand.text.decode import decode
+
+MOST_BYTES = 32_000_000
+SUFFIXES = (".yaml", ".yml", ".json")
+_FENCE = re.compile(r"(\s*+)```\w*+ *+(\n.*\n)```\s*", re.DOTALL)
+_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\n{}\[\]]|[^\s,:{}\[\]"]+')
+_TRAILING_COMMA = re.compile(r",\s*[\]}]")
+_DECODER = json.JSONDecoder(strict=False, parse_int=float)
+T = TypeVar("T")
+
+
+def read_document(path: Path) -> Document:
+    builder = DocumentBuilder()
+    try:
+        text = text_of(path)
+        declared = path.suffix.lower() == ".json"
+        # YAML parsers refuse some JSON, such as tabs and escaped emoji, so JSON is read as JSON under any name.
+        if text.lstrip().startswith(("{", "[")) or (declared and text.strip()):
+            if (fault := json_error(text)) is None:
+                parse_json(text, builder)
+                return builder.document(path)
+            if declared:
+                raise fault
+        from chargehand.spec.yaml import parse_yaml
+
+        parse_yaml(text, builder)
+        return builder.document(path)
+    except ParseError as error:
+        raise ConfigError(f"{path}:{error.line}: {error}") from None
+
+
+def data_files_near(path: Path) -> list[str]:
+    """The YAML and JSON files in the folder where `path` would be, spelled as it is."""
+    with suppress(OSError, ValueError):
+        return [str(path.parent / name) for name in os.listdir(path.parent) if name.lower().endswith(SUFFIXES)]
+    return []
+
+
+def no_such_file(path: Path) -> str:
+    names = [Path(each).name for each in data_files_near(path)]
+    return f"there is no such file. {suggest(path.name, names) if names else ''}".rstrip()
+
+
+def text_of(path: Path) -> str:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(MOST_BYTES + 1)
+    except FileNotFoundError:
+        raise ConfigError(f"{path}: {no_such_file(path)}") from None
+    except IsADirectoryError:
+        raise ConfigError(f"{path}: this is a folder. Name a YAML or JSON file.") from None
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{path}: it can't be read: {getattr(error, 'strerror', error)}.") from None
+    if len(data) > MOST_BYTES:
+        raise ParseError(1, f"the file is too large. The limit is {MOST_BYTES // 10**6} MB.")
+    try:
+        text = decode(data)
+    except ValueError as error:
+        raise ParseError(1, f"{error}. Save it as YAML or JSON.") from None
+    fenced = _FENCE.fullmatch(text)  # pasted from a chat or a web page
+    return fenced[1] + fenced[2] if fenced else text
+
+
+def json_error(text: str) -> ParseError | None:
+    """Why this is not JSON, if it isn't."""
+    try:
+        _DECODER.decode(text)
+    except RecursionError:
+        return None  # The builder stops far short of this depth, and can name the line.
+    except json.JSONDecodeError as error:
+        line, cause = error.lineno, f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        before = text[: error.pos + 1].removesuffix("]").removesuffix("}").rstrip()
+        if before.endswith(",") and _TRAILING_COMMA.match(text, len(before) - 1):
+            line, cause = before.count("\n") + 1, "a comma comes before a closing bracket. Remove it"
+        elif text.startswith(("//", "/*", "#"), error.pos):
+            cause = "it can't have comments. Remove them, or use a .yaml file"
+        return ParseError(line, f"not valid JSON: {cause}.")
+    return None
+
+
+def parse_json(text: str, builder: DocumentBuilder) -> None:
+    """`text` has no `json_error`, so commas and colons can be passed over."""
+    line = 1
+    for match in _TOKEN.finditer(text):
+        token = match[0]
+        if token[0] == '"':
+            builder.scalar(_DECODER.decode(token) if "\\" in token else token[1:-1], line)
+            line += token.count("\n")
+        elif token == "\n":
+            line += 1
+        elif token in "{[":
+            builder.open(token == "{", line)
+        elif token in "}]":
+            builder.close()
+        elif token[0] in "tfn" or math.isfinite(float(token)):
+            builder.scalar(json.loads(token), line)
+        else:
+            raise ParseError(line, f"{token[:40]} is not a number that JSON can hold. If it is text, put it in quotes.")
+
+
+def read_plan(path: Path, check: Callable[[object], T]) -> T:
+    """Returns what `check` makes of the file's data. Its PlanError becomes one `file:line: cause` a problem."""
+    document = read_document(path)
+    try:
+        return check(document.data)
+    except PlanError as error:
+        raise with_line_numbers(error, document) from None
+
+
+def read_data(path: Path) -> object:
+    """The data in any YAML or JSON file."""
+    return read_document(path).data
+
+
+def with_line_numbers(error: PlanError, document: Document, start: KeyPath = ()) -> ConfigError:
+    """`start` is where the plan is in the document."""
+    plan = document.data
+    for step in start:
+        plan = plan[step]
+    # Problems are placed under "tasks" even where the plan is a bare list.
+    skip = int(isinstance(plan, list))
+    lines = (f"{document.where((*start, *place[skip:]))}: {cause}" for place, cause in error.problems)
+    return ConfigError("\n".join(lines))
+
+
+def dump_plan(plan: Plan) -> str:
+    """YAML to edit, which reads back as the same plan. Keys at their defaults are left out."""
+    from chargehand.spec.yaml import dump_yaml
+
+    def refuse(key: str | None, cause: str) -> None:
+        raise ConfigError(f"The plan can't be written: {cause}")
+
+    return dump_yaml({"tasks": [json.loads(encode(read_packet(task, refuse))) for task in plan.tasks]})

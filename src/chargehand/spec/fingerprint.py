@@ -1,0 +1,127 @@
+"""Tells how a team differs from the one that a run was started with."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any, get_args, get_origin
+
+import msgspec
+
+from chargehand.agent.context import CompiledTeam, CompiledWorker
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.plans import digest
+from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerPolicy, qualify
+from chargehand.core import State
+from chargehand.spec.sources import find_adapter_function
+
+Outline = dict[str, dict[str, str]]
+
+_UNCOMPARED = ("team", "plan", "adapter", "final_errors", "guarded")
+"""A team's settings are compared one by one, and the last three follow from keywords that are compared."""
+
+
+def team_fingerprint(compiled: CompiledTeam) -> Outline:
+    """Digests of what the policy doesn't hold: prompts, output types and code."""
+    return {key: _outline(member) for key, member in compiled.members.items()}
+
+
+def changes(state: State, policy: Policy, new: Outline) -> tuple[str, ...]:
+    """Raises ConfigError where unfinished tasks would be left without their worker."""
+    for task, key in _unfinished(state):
+        now = policy.workers.get(key)
+        if now is None or now.kind != state.policy.workers[key].kind:
+            what = "is no longer in the team" if now is None else f"is now a {now.kind}"
+            raise ConfigError(f'Task "{task}" still needs worker "{key}", which {what}. Put it back to go on.')
+    return differences(state.policy, state.origin.outline, policy, new)
+
+
+def differences(recorded: Policy, old: Outline, policy: Policy, new: Outline) -> tuple[str, ...]:
+    found = []
+    for key in {**old, **new}:
+        who = f'worker "{key}"' if key != ROOT else "the supervisor"
+        if key not in old or key not in new:
+            found.append(f"{who} was {'added' if key in new else 'removed'}.")
+            continue
+        before, after = _settings(recorded.workers[key]), _settings(policy.workers[key])
+        found += [
+            f"{who}: {name} was {was}, and is {after[name]}." for name, was in before.items() if was != after[name]
+        ]
+        found += [
+            f"{who}: its {name} changed."
+            for name in {**old[key], **new[key]}
+            if old[key].get(name) != new[key].get(name)
+        ]
+    return tuple(found)
+
+
+def _unfinished(state: State) -> Iterator[tuple[str, str]]:
+    """Each task that may yet run, with its worker. Those of a plan that awaits approval count too."""
+    for task in state.tasks.values():
+        if task.status == "succeeded" or task.end.replaced_by:
+            continue
+        yield task.id, task.worker
+        plan = None
+        if task.supervisor is not None and task.supervisor.deciding is not None:
+            outcome = state.tasks[task.supervisor.deciding].outcome
+            plan = outcome.proposal if outcome else None
+        elif task.id == ROOT and task.supervisor is not None and not task.supervisor.planned:
+            plan = state.rules(task).plan
+        yield from ((qualify(task.id, spec.id), spec.worker) for spec in (plan.specs if plan else ()))
+
+
+def _settings(policy: WorkerPolicy) -> dict[str, str]:
+    settings = msgspec.structs.asdict(policy) | (msgspec.structs.asdict(policy.team) if policy.team else {})
+    settings["tools"] = sorted(policy.tools)
+    known = {name: msgspec.json.encode(value).decode() for name, value in settings.items() if name not in _UNCOMPARED}
+    return dict.fromkeys(TeamPolicy.__struct_fields__, "") | known
+
+
+def _outline(member: CompiledWorker) -> dict[str, str]:
+    adapted = find_adapter_function(member.function)
+    parts: dict[str, Any] = {
+        "description": member.description,
+        "instructions": member.instructions + member.planning,
+        "output": member.output and member.output.schema,
+        "evidence": member.evidence,
+        "rules": member.rules,
+        "guardrails": [(point, list(map(_code, chain))) for point, chain in member.guardrails.items()],
+        "function": member.function and not adapted and _code(member.function),
+        "setup": member.setup and _code(member.setup),
+        "undo": member.undo and _code(member.undo),
+    }
+    if adapted:
+        parts["URL" if adapted.keyword == "a2a" else adapted.keyword] = _trait(list(adapted.adapter.identity()))
+    for name, tool in member.tools.items():
+        parts[f'tool "{name}"'] = (tool.effect, tool.approval, tool.timeout, _code(tool.function))
+    return {name: digest(part)[:12] for name, part in parts.items() if part}
+
+
+def _trait(value: object) -> object:
+    """Leaves out what differs between processes: addresses, modules' names and the order of sets."""
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, list | tuple):
+        return list(map(_trait, value))
+    if arguments := get_args(value):
+        return _trait([get_origin(value), *arguments])
+    if isinstance(value, type):
+        return value.__qualname__, list(getattr(value, "model_fields", None) or getattr(value, "__annotations__", ()))
+    return _code(value) if callable(value) else type(value).__qualname__
+
+
+def _code(function: Callable[..., Any]) -> str:
+    """Bytecode, unlike source, is there in a notebook, and stays the same when a comment changes."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None:
+        return type(function).__qualname__
+    return _constant(code)
+
+
+def _constant(value: object) -> str:
+    if isinstance(value, CodeType):
+        return digest(value.co_code, value.co_names, _constant(value.co_consts))
+    if isinstance(value, tuple | frozenset):
+        parts = map(_constant, value)
+        # A set's order differs from one process to the next.
+        return digest(*(sorted(parts) if isinstance(value, frozenset) else parts))
+    return repr(value)

@@ -1,0 +1,84 @@
+"""Which runs were submitted to `chargehand serve`, and which of those a server has yet to carry on.
+
+A row's `stretch` is the number of the event that opened a server's last stretch of the run, or 0 once the run has ended
+or stopped for a reason of its own. `digest` stands for what was submitted, and `context` is the caller's.
+"""
+
+from typing import NamedTuple
+
+from chargehand.contracts.events import RunStatus
+from chargehand.store.database import Connection, Database
+
+_JOINED = "FROM submissions JOIN runs ON runs.run = submissions.run WHERE submissions.team = ?1"
+_OPEN = "status IN ('running', 'waiting')"
+_POSTED = "EXISTS (SELECT 1 FROM postings WHERE postings.run = runs.run)"
+_COLUMNS = f"""runs.run, id, goal, status, tokens, created, updated, seq, digest, context, stretch,
+    EXISTS (SELECT 1 FROM inbox WHERE inbox.run = runs.run), {_POSTED}"""
+_LAST = 2**62
+
+
+class QueuedRun(NamedTuple):
+    run: int
+    id: str
+    goal: str
+    status: RunStatus
+    tokens: int
+    created: float
+    updated: float
+    seq: int
+    digest: str
+    context: str
+    stretch: int
+    has_control_message: bool
+    posted: bool
+
+    @property
+    def due(self) -> bool:
+        """It goes on with no one's help."""
+        if self.posted:
+            return bool(self.has_control_message or self.status == "running")
+        return bool(self.has_control_message or (self.stretch and self.status in ("running", "waiting")))
+
+
+class RunQueue:
+    """Those of one team."""
+
+    def __init__(self, database: Database, team: str) -> None:
+        self._database, self._team = database, team
+
+    def add(self, connection: Connection, run: int, *, digest: str, context: str) -> None:
+        """For the commit that makes the run."""
+        insert = "INSERT INTO submissions (run, team, digest, context, stretch) VALUES (?, ?, ?, ?, 1)"
+        connection.execute(insert, (run, self._team, digest, context))
+
+    def find(self, id: str) -> QueuedRun | None:
+        rows = self._database.rows(f"SELECT {_COLUMNS} {_JOINED} AND id = ?2", self._team, id)
+        return QueuedRun(*rows[0]) if rows else None
+
+    def newest(self, limit: int, before: int | None = None, context: str | None = None) -> list[QueuedRun]:
+        only, more = ("", ()) if context is None else (" AND ?4 IN (context, id)", (context,))
+        query = f"SELECT {_COLUMNS} {_JOINED} AND submissions.run < ?2{only} ORDER BY submissions.run DESC LIMIT ?3"
+        return [QueuedRun(*row) for row in self._database.rows(query, self._team, before or _LAST, limit, *more)]
+
+    def count(self, context: str | None = None) -> int:
+        only, more = ("", ()) if context is None else (" AND ?2 IN (context, id)", (context,))
+        return int(self._database.rows(f"SELECT count(*) {_JOINED}{only}", self._team, *more)[0][0])
+
+    def due(self) -> list[str]:
+        """Oldest first. A run that has been posted is for worker processes to look after."""
+        held = f"SELECT runs.run {_JOINED} AND stretch > 0 AND {_OPEN}"
+        query = f"SELECT id {_JOINED} AND submissions.run IN ({held} UNION SELECT run FROM inbox) AND NOT {_POSTED}"
+        return [id for (id,) in self._database.rows(f"{query} ORDER BY runs.run", self._team)]
+
+    def unstarted(self) -> set[str]:
+        return {id for (id,) in self._database.rows(f"SELECT id {_JOINED} AND stretch > 0 AND seq = 1", self._team)}
+
+    def take(self, run: int, stretch: int) -> None:
+        """For the holder of the run's lease, before it records that event."""
+        with self._database.transaction() as connection:
+            connection.execute("UPDATE submissions SET stretch = ? WHERE run = ?", (stretch, run))
+
+    def put_down(self, run: int, seq: int) -> None:
+        """A stretch that another server has opened after event `seq` is left as it is."""
+        with self._database.transaction() as connection:
+            connection.execute("UPDATE submissions SET stretch = 0 WHERE run = ? AND stretch <= ?", (run, seq))

@@ -1,0 +1,84 @@
+"""Looks at the repository and the model before a review starts, and fits the plan to them.
+
+The written plan: take the diff, fan the reviewers out over its pieces, then report.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Unpack
+
+from msgspec import structs
+
+from chargehand.agent.templates import prompt
+from chargehand.contracts.limits import ModelProfile
+from chargehand.contracts.results import Result
+from chargehand.spec.inheritance import ModelResolver, ModelSpec
+from chargehand.spec.team import PlanLike
+from chargehand.store import Store
+from chargehand.team.builtin.review.diff import SHARES, read_change, split_diff
+from chargehand.team.builtin.review.findings import reply_schema
+from chargehand.team.builtin.review.settings import LONG_PIECE, SHORT_PIECE, ReviewSettings, read_settings
+from chargehand.team.supervisor import Options, Supervisor
+
+
+class ReviewTeam(Supervisor):
+    """A bad repository or base is a bad call, and an empty diff needs no model. A plan can say neither."""
+
+    async def arun(
+        self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
+    ) -> Result[Any]:
+        inputs = options.get("inputs") or {}
+        if plan is None and isinstance(goal, str) and isinstance(inputs, Mapping):
+            # Named, the folder is recorded, so the reviewers' tools find it again on resume.
+            options["files"] = folder = Path(options.get("files") or ".").expanduser().absolute()
+            plan = await asyncio.to_thread(self._fitted_plan, goal, folder, inputs, options)
+            options["inputs"] = {
+                name: each for name, each in inputs.items() if name not in ReviewSettings.__struct_fields__
+            }
+        return await super().arun(goal, id=id, plan=plan, **options)
+
+    def _fitted_plan(self, goal: str, folder: Path, inputs: Mapping[str, Any], options: Options) -> PlanLike:
+        runs = Store(options.get("store")).folder
+        settings = read_settings({"store": str(runs) if runs else None, **inputs})
+        change = read_change(folder, settings)
+        if not change.files:
+            return plan(structs.asdict(settings), reviewers=False)
+        profile = _profile(options.get("model") or self.model)
+        if inputs.get("piece_size") is None:
+            # A character is at most about a token, and half of the context is left for the prompt and the reply.
+            size = min(SHORT_PIECE if profile.small else LONG_PIECE, max(profile.context_tokens // 2, SHORT_PIECE))
+            settings = structs.replace(settings, piece_size=size)
+        split_diff(change, settings.piece_size)  # Refuses a change that is too large.
+        return plan(structs.asdict(settings), goal=goal, small_model=profile.small)
+
+
+def _profile(named: ModelSpec) -> ModelProfile:
+    resolver = ModelResolver(None)
+    [key] = resolver.keys(named, ())
+    return resolver.models[key].profile
+
+
+def plan(
+    settings: Mapping[str, Any], *, goal: str = "Review this change.", small_model: bool = False, reviewers: bool = True
+) -> list[dict[str, Any]]:
+    """Only code gets the `settings`: a reviewer that knew of `fail_on` could grade to pass it."""
+    sources = {name: f"diff.{share}" for name, share in SHARES.items()} | {"general": "diff.small"} if reviewers else {}
+    terms: dict[str, Any] = {"expected_output": reply_schema(small=small_model)}
+    objectives = dict.fromkeys(sources, goal)
+    if small_model:
+        # It heeds most what it read last.
+        objectives = {name: f"{goal} {prompt(f'review_{name}')}" for name in sources}
+        terms["allowed_tools"] = []
+    after, inputs = ["diff", *sources], dict(settings)
+    return [
+        _packet("diff", "Cut the diff into pieces", inputs=inputs),
+        # Optional, so that the report is written whatever fails. `verdict` then fails the run.
+        *(_packet(name, objectives[name], for_each=each, optional=True, **terms) for name, each in sources.items()),
+        _packet("report", "Check and merge the findings", after=after, inputs=inputs),
+        _packet("verdict", "Decide whether the change passes", after=after, inputs=inputs),
+    ]
+
+
+def _packet(worker: str, objective: str, **more: Any) -> dict[str, Any]:
+    return {"id": worker, "worker": worker, "objective": objective, **more}

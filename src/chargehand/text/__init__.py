@@ -1,0 +1,1 @@
+"""Plain text: decoding, search terms, sentences and the formatting of numbers."""

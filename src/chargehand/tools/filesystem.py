@@ -1,0 +1,90 @@
+"""The three tools as a model sees them, bound to a folder.
+
+`write_file` as a model sees it, bound to a folder.
+"""
+
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from chargehand.contracts.limits import count
+from chargehand.contracts.tools import ToolContext, ToolError, ToolOutput
+from chargehand.tools.definition import Builtin, Tool, root_of
+from chargehand.workspace.listing import list_page
+from chargehand.workspace.scope import ScopedTree
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder of documents, and the tools that give a worker access to it."""
+
+    root: Path
+    tools: tuple[Tool, ...] = field(compare=False, repr=False)
+
+
+def files(root: str | PathLike[str] = ".") -> Folder:
+    """Gives a worker `list_files`, `read_file` and `search_files` under `root`."""
+    absolute = Path(root).expanduser().absolute()
+
+    def list_files(context: ToolContext, folder: str = "", page: int = 1) -> ToolOutput:
+        """List the files."""
+        return list_page(_tree(absolute, context), folder, page, small=context.small)
+
+    def read_file(context: ToolContext, path: str, page: int = 1) -> ToolOutput:
+        """Read a file, a page at a time."""
+        from chargehand.workspace.documents.load import cache_of
+        from chargehand.workspace.edits import redaction_of
+        from chargehand.workspace.reader import read_page
+
+        tree = _tree(absolute, context)
+        return read_page(tree, path, page, redaction_of(context), cache=cache_of(context), small=context.small)
+
+    def search_files(context: ToolContext, query: str) -> ToolOutput:
+        """Find the passages that best match a question or keywords."""
+        from chargehand.workspace.documents.load import cache_of
+        from chargehand.workspace.search.query import search
+
+        return search(_tree(absolute, context), query, cache=cache_of(context), small=context.small)
+
+    functions = (list_files, read_file, search_files)
+    return Folder(absolute, tuple(Builtin(each, name=each.__name__, effect="read") for each in functions))
+
+
+def _tree(root: Path, context: ToolContext) -> ScopedTree:
+    tree = ScopedTree(Path(context.folder or root), context.scope)
+    if not tree.root.is_dir():
+        raise ToolError(f'There is no folder "{context.folder or root}".')
+    return tree
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class WriteTool(Builtin):
+    """A tool whose calls are told what their task has read under `root`."""
+
+    root: Path
+
+
+def write_file(root: str | PathLike[str], *, max_bytes: int = 1_000_000) -> Tool:
+    """Lets a worker create and replace text files under `root`. A rollback puts back what was there."""
+    absolute, limit = root_of("write_file", root), count("max_bytes", max_bytes)
+
+    def write(context: ToolContext, path: str, content: str) -> dict[str, Any]:
+        """Create a text file, or replace all of its content."""
+        from chargehand.workspace import write as workspace_write
+        from chargehand.workspace.write import prepare_change
+
+        return workspace_write.write(prepare_change(absolute, context.scope, path, content, limit), context)
+
+    def undo(result: dict[str, Any], context: ToolContext, path: str, content: str) -> None:
+        from chargehand.workspace import write as workspace_write
+        from chargehand.workspace.write import prepare_change
+
+        workspace_write.undo(prepare_change(absolute, context.scope, path, content, limit), result)
+
+    def vet(context: ToolContext, path: str, content: str) -> None:
+        from chargehand.workspace.write import prepare_change
+
+        prepare_change(absolute, context.scope, path, content, limit)
+
+    return WriteTool(write, name="write_file", effect="once", repeatable=True, undo=undo, vet=vet, root=absolute)

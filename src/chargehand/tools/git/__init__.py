@@ -1,1 +1,0 @@
-"""The `git` tools: the changes and the history of a repository, read-only."""

@@ -1,0 +1,47 @@
+"""Turns what `fetch` downloaded into a page of text."""
+
+import re
+
+from msgspec.structs import replace
+
+from chargehand.contracts.tools import ToolContext, ToolOutput
+from chargehand.tools.web.http import HttpResponse, WebAccess, download
+from chargehand.workspace.documents import docx, html, load, pdf
+from chargehand.workspace.documents.document import Document, UnreadableError, assemble, text_of
+from chargehand.workspace.edits import redaction_of
+from chargehand.workspace.paging import document_page, unreadable
+
+_HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html)", re.IGNORECASE)
+
+
+def read_page(access: WebAccess, url: str, page: int, context: ToolContext) -> ToolOutput:
+    reply = download(access, url, context.scope)
+    reply.check()
+    source = access.scrub(str(reply.address))
+    try:
+        document = _scrubbed(_parse(reply), access)
+    except UnreadableError as error:
+        return unreadable(source, error)
+    # After a URL, a line number would read as a port.
+    return document_page(document, source, page, redaction_of(context), small=context.small, lines=False)
+
+
+def _parse(reply: HttpResponse) -> Document:
+    data, kind = reply.body, reply.media_type
+    if data.startswith(b"%PDF-") or kind == "application/pdf":
+        return pdf.parse_pdf(data)
+    if kind.endswith("wordprocessingml.document"):
+        return docx.parse_docx(data)
+    if reply.charset:
+        data = text_of(data, reply.charset).encode()
+    if "html" in kind or (kind in ("", "application/octet-stream") and _HTML.match(data)):
+        return html.parse_html(data)
+    return html.parse_xml(data) if kind.endswith("xml") else load.parse_text(data, "")
+
+
+def _scrubbed(document: Document, access: WebAccess) -> Document:
+    """It comes before the paging, which could cut a secret in two."""
+    if access.scrub(document.text) == document.text:
+        return document
+    sheets = (access.scrub(document.text[start:end]) for start, end in document.sheets())
+    return replace(assemble(zip(document.numbers, sheets, strict=False), paged=document.paged), gap=document.gap)

@@ -1,1 +1,0 @@
-"""The `write_file` tool, and its undo."""

@@ -1,0 +1,368 @@
+"""Reads a journal as a tree of spans.
+
+The spans of calls and of waits for people. Each handler sees the state before its event.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import Failure, StoreError
+from chargehand.contracts.messages import Message, Usage
+from chargehand.contracts.plans import Bundle
+from chargehand.contracts.policies import ROOT, local_name, tool_name
+from chargehand.core import apply_event
+from chargehand.core.recovery.rollback import failure_now
+from chargehand.core.state import TaskState
+from chargehand.store import Journal
+from chargehand.store.journal import gc_paused
+from chargehand.trace.spans import CauseTracker, Layer, Span, SpanKind, SpanRecorder, SpanStatus
+
+Handlers = dict[type[e.Event], Callable[[Any], object]]
+REPLAY_ERRORS = (LookupError, AssertionError, ValueError, TypeError)
+PROMPT_TAKEOVER = 2.0
+"""Seconds. A run on many machines that waits less than this for a supervisor gets no span for it."""
+LONGEST_ERROR = 500
+_POINTS: dict[str, Layer] = {"goal": "planning", "plan": "planning", "answer": "synthesis", "conflicts": "synthesis"}
+
+
+class Trace(SpanRecorder):
+    """Empty until `advance` is called. `spans` are in the order of their starts, and `state` is the run's."""
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__(journal.values)
+        self.journal = journal
+        self.causes = CauseTracker(self.state)
+        self._calls = CallSpans(self)
+        self.last_run: Span | None = None
+        self._pause: Span | None = None
+        self._supervisor = ""
+        self._failed: set[str] = set()
+        """The tasks whose last attempt did."""
+        self._before: Handlers = self._calls.handlers | {
+            e.RunResumed: self._resumed,
+            e.CoordinatorAttached: self._supervised,
+            e.RequestAnswered: self._answered,
+            e.CallDeferred: self._put_off,
+            e.HelperAdded: self._help_asked,
+            e.AttemptFailed: self._attempt_failed,
+            e.TaskEnded: self._task_ended,
+        }
+        self._after: Handlers = {
+            e.RunStarted: self._open_run,
+            e.RunPaused: self._paused,
+            e.RunEnded: self._run_ended,
+            e.AttemptStarted: self._attempt_started,
+            e.TasksReset: self._reset,
+            e.TeamStopped: lambda event: self._calls.withdraw(event.task),
+            e.UndoSkipped: lambda event: self._calls.withdraw(event.task),
+        }
+
+    def advance(self) -> bool:
+        """Reads the events that are new since the last call, and says whether there were any."""
+        state, causes, before, after, seq = self.state, self.causes, self._before.get, self._after.get, self.seq
+        for number, at, event in self.journal.records(seq):
+            self.seq, self.at = number, at
+            try:
+                if handler := before(type(event)):
+                    handler(event)
+                apply_event(state, event, self.at)
+                if state.made != causes.made:
+                    causes.added(getattr(event, "task", ROOT), self.at)
+                if handler := after(type(event)):
+                    handler(event)
+            except REPLAY_ERRORS as error:
+                raise replay_error(self.journal, self.seq) from error
+        return self.seq > seq
+
+    def _open_run(self, _: object = None) -> None:
+        root = self.state.root
+        span = self.current[ROOT] = self.open(root, "run", self.state.origin.name, "run")
+        span.input, self.last_run = root.packet, span
+
+    def _run_ended(self, event: e.RunEnded) -> None:
+        root, status = self.state.root, event.status
+        if status == "running" or status == "waiting" or ROOT not in self.current:
+            return
+        self._end_pause()
+        span = self.current.pop(ROOT)
+        span.output, span.process = root.outcome.output if root.outcome else None, self._supervisor
+        self.close(span, status, root.failure or failure_now(self.state), self.running(span.start, None))
+
+    def _paused(self, event: e.RunPaused) -> None:
+        if self._pause is None:
+            self._pause = self.open(
+                self.state.root, "pause", event.reasons[0].kind if event.reasons else "people", "run"
+            )
+
+    def _end_pause(self) -> None:
+        if self._pause is not None:
+            self.close(self._pause, "succeeded")
+            self._pause = None
+
+    def _resumed(self, _: object) -> None:
+        self._go_on("no process" if self.state.status == "running" else None)
+        if ROOT not in self.current:
+            self._open_run()
+
+    def _supervised(self, event: e.CoordinatorAttached) -> None:
+        self._supervisor = event.by
+        self._go_on("unserved" if self.at - self.state.at >= PROMPT_TAKEOVER else None)
+
+    def _go_on(self, unannounced: str | None) -> None:
+        """`unannounced` names a pause that no event began, as its process had died."""
+        state = self.state
+        if self.at > state.at:
+            self.stood_still(state.at if self._pause is None else self._pause.start, self.at)
+            if unannounced and self._pause is None:
+                self._pause = self.open(state.root, "pause", unannounced, "run")
+                self._pause.ready = self._pause.start = state.at
+        self._end_pause()
+
+    def _attempt_started(self, event: e.AttemptStarted) -> None:
+        if event.task == ROOT:
+            return
+        task = self.state.tasks[event.task]
+        span = self._open_task(task, "team" if task.kind == "team" else "fan" if task.kind == "fan" else "attempt")
+        span.retry = task.id in self._failed
+        self._failed.discard(task.id)
+        self.causes.started(task, span)
+        if span.parent is not None:  # An item that a fan never came to was not in a queue while the fan was closed.
+            span.ready = max(span.ready, self.spans[span.parent].ready)
+        self.current[task.id] = span
+
+    def _open_task(self, task: TaskState, kind: SpanKind) -> Span:
+        span = self.open(task, kind, local_name(task.worker) if task.role == "work" else task.role)
+        span.input = task.packet
+        return span
+
+    def _put_off(self, event: e.CallDeferred) -> None:
+        if event.repair:
+            self.current[event.task].repairs += 1
+
+    def _help_asked(self, event: e.HelperAdded) -> None:
+        self.causes.latest.setdefault(event.task, self.current[event.task].after)
+
+    def _attempt_failed(self, event: e.AttemptFailed) -> None:
+        """A task can be handed on before it has an attempt, if its worker's breaker is open."""
+        task = self.state.tasks[event.task]
+        _, after = self.causes.ready(task)
+        if span := self.current.pop(task.id, None):
+            span.rung, after = event.rung, span.id
+            self._close_task(task, span, "failed", event.failure)
+        self.causes.again[task.id] = (max(self.at, event.not_before), after)
+
+    def _task_ended(self, event: e.TaskEnded) -> None:
+        task, status = self.state.tasks[event.task], event.status
+        if task.id == ROOT:
+            self._calls.withdraw(ROOT)
+        elif status != "pending" and status != "running" and status != "waiting":
+            span = self.current.pop(task.id, None) or self._open_task(task, "settled")
+            span.output, span.cached = event.outcome.output if event.outcome else None, event.reused
+            self._close_task(task, span, status, event.failure)
+
+    def _close_task(self, task: TaskState, span: Span, status: SpanStatus, error: Failure | None) -> None:
+        if self._calls.waits:
+            self._calls.withdraw(task.id)
+        if task.kind == "person":
+            seconds = None
+        else:
+            seconds = task.attempt.seconds if task.attempt else self.running(span.start, None)
+        if span.kind == "team":
+            span.process = self._supervisor
+        self.close(span, status, error, seconds)
+        self.causes.ended(task, span)
+        if span.kind == "attempt" and span.status == "failed":
+            self._failed.add(task.id)
+
+    def _answered(self, event: e.RequestAnswered) -> None:
+        wait = self._calls.answered(event)
+        task = self.state.tasks[wait.task]
+        if task.id not in self.current:
+            wait.after = self.causes.ready(task)[1]
+            self.causes.again[task.id] = (self.at, wait.id)
+        elif task.kind == "team":
+            wait.after, self.causes.latest[task.id] = self.causes.latest.get(task.id), wait.id
+
+    def _reset(self, event: e.TasksReset) -> None:
+        tasks, causes = self.state.tasks, self.causes
+        for id in list(self._calls.waits):
+            self._calls.withdraw(id, every=False)
+        for task in sorted((tasks[id] for id in event.reopened), key=lambda task: task.order):
+            if task.id not in self.current:
+                self.current[task.id] = self._open_task(task, "team" if task.kind == "team" else "fan")
+                causes.latest[task.id] = causes.latest.get(task.parent or ROOT)
+        for id in event.fresh:
+            causes.again[id] = (self.at, causes.latest.get(tasks[id].parent or ROOT))
+
+
+def trace_of(journal: Journal) -> Trace:
+    """The trace of all that is on record now."""
+    trace = Trace(journal)
+    with gc_paused():
+        if not trace.advance():
+            raise replay_error(journal, 1)
+    return trace
+
+
+def replay_error(journal: Journal, seq: int) -> StoreError:
+    what = f'event {seq} of run "{journal.id}" is missing, or does not fit those before'
+    return StoreError(f"The store is damaged: {what}. Restore it from a backup, or prune the run.")
+
+
+class CallSpans:
+    """A function's call and the brief of a model have no span apart from their attempt's."""
+
+    def __init__(self, recorder: SpanRecorder) -> None:
+        self._recorder = recorder
+        self._calls: dict[int, Span] = {}
+        self.waits: dict[str, dict[str, Span]] = {}
+        """By task, then request."""
+        self.handlers: dict[type[e.Event], Callable[[Any], object]] = {
+            e.CallStarted: self._started,
+            e.CallClaimed: self._claimed,
+            e.PromptBuilt: self._briefed,
+            e.ModelReplied: self._replied,
+            e.ToolReturned: self._returned,
+            e.ToolAnswered: self._answered_for_tool,
+            e.GuardrailsChecked: self._checked,
+            e.CallFailed: self._failed,
+            e.UsageReported: self._spent,
+            e.HelpNeeded: self._put_aside,
+            e.RequestOpened: self._asked,
+            **dict.fromkeys((e.WorkersShortlisted, e.ItemsListed, e.CompensationReturned), self._succeeded),
+        }
+
+    def _started(self, event: e.CallStarted) -> None:
+        recorder, kind = self._recorder, event.kind
+        if kind == "function" or kind == "brief":
+            if event.batch:
+                recorder.current[event.task].batch = event.batch
+            return
+        task = recorder.state.tasks[event.task]
+        if kind == "model":
+            span = recorder.open(task, kind, event.name)
+            span.prompt = tuple(task.attempt.transcript) if task.attempt else ()
+            span.ready = min(span.start, recorder.idle_since.get(span.parent or 0, span.start))
+        elif kind == "tool":
+            span = self._tool(event.task, event.use, event.name)
+        elif kind == "undo":
+            compensation = recorder.state.compensations[event.use]
+            span = recorder.open(task, kind, tool_name(event.name) or compensation.task, "tool")
+            span.input = compensation.arguments
+        elif kind == "check":
+            point = event.name.partition(":")[0]
+            span = recorder.open(task, kind, point, _POINTS.get(point))
+        else:
+            span = recorder.open(task, kind, kind, "planning")
+        self._calls[event.call] = span
+
+    def _tool(self, id: str, use: int, name: str = "") -> Span:
+        task = self._recorder.state.tasks[id]
+        assert task.attempt is not None
+        asked = task.attempt.uses[use].asked
+        span = self._recorder.open(task, "tool", tool_name(name) or asked.tool, "tool")
+        span.input, span.key = asked.arguments, asked.id
+        return span
+
+    def _claimed(self, event: e.CallClaimed) -> None:
+        call, attempt = self._calls.get(event.call), self._recorder.current.get(event.task)
+        if call is not None:
+            call.start, call.process = self._recorder.at, event.by
+        if attempt is not None and attempt.kind == "attempt":
+            if call is None and not attempt.process:
+                attempt.start = self._recorder.at
+            attempt.process = event.by
+
+    def _briefed(self, event: e.PromptBuilt) -> None:
+        if attempt := self._recorder.current.get(event.task):
+            self._recorder.idle_since[attempt.id] = self._recorder.at
+
+    def _replied(self, event: e.ModelReplied) -> None:
+        span = self._calls.pop(event.call)
+        span.output, span.cached = Bundle(tuple(each.message for each in event.entries if each.message)), event.cached
+        if not event.cached and (used := event.usage or self._recorder.state.in_flight[event.call].started.reserved):
+            self._recorder.charge(span, used)
+        self._recorder.close(span, "failed" if event.failure else "succeeded", event.failure)
+
+    def _returned(self, event: e.ToolReturned) -> None:
+        span = self._calls.pop(event.call)
+        span.output = event.result
+        if event.ending == "returned":
+            self._recorder.close(span, "succeeded")
+            return
+        said = event.refusal or self._recorder.values.typed(event.result, Message).content
+        refused = event.ending == "refused"
+        error = Failure("refused" if refused else "error", said.removeprefix("Error: ")[:LONGEST_ERROR])
+        self._recorder.close(span, "refused" if refused else "failed", error)
+
+    def _answered_for_tool(self, event: e.ToolAnswered) -> None:
+        """Where a call was made, and this only passes on how it went, that has its span already."""
+        attempt = self._recorder.state.tasks[event.task].attempt
+        if attempt is None or attempt.uses[event.use].held or attempt.uses[event.use].pending_failure:
+            return
+        span = self._tool(event.task, event.use)
+        span.output = event.result
+        if event.result is None:
+            self._recorder.close(
+                span, "refused", Failure("refused", event.text.removeprefix("Error: ")[:LONGEST_ERROR])
+            )
+        else:
+            span.cached = True
+            self._recorder.close(span, "succeeded")
+
+    def _checked(self, event: e.GuardrailsChecked) -> None:
+        span = self._calls.pop(event.call)
+        if event.outcome is not None and span.name == "output" and (attempt := self._recorder.current.get(event.task)):
+            attempt.rewritten = attempt.kind == "attempt"
+        if event.ruling in ("send_back", "block"):
+            self._recorder.close(span, "refused", Failure(event.ruling, event.reason))
+        else:
+            self._recorder.close(span, "succeeded")
+
+    def _succeeded(self, event: e.CallEvent) -> None:
+        self._recorder.close(self._calls.pop(event.call), "succeeded")
+
+    def _failed(self, event: e.CallFailed) -> None:
+        if (span := self._calls.pop(event.call, None)) is None:
+            return
+        if reserved := self._recorder.state.in_flight[event.call].started.reserved:
+            nothing = Usage(usd=None if reserved.usd is None else 0.0)
+            self._recorder.charge(span, reserved if event.unknown else nothing)
+        seconds = self._recorder.running(span.start, None)
+        self._recorder.close(span, "failed", event.failure, seconds)
+
+    def _spent(self, event: e.UsageReported) -> None:
+        """It may come after its call was stopped, and its task removed."""
+        span = self._recorder.open(self._recorder.state.tasks[event.task], "spend", event.model or "unnamed")
+        span.worker = event.worker
+        self._recorder.charge(span, event.usage)
+        self._recorder.close(span, "succeeded")
+
+    def _put_aside(self, event: e.HelpNeeded) -> None:
+        if span := self._calls.pop(event.call, None):
+            self._recorder.close(span, "interrupted")
+
+    def _asked(self, event: e.RequestOpened) -> None:
+        layer: Layer | None = "tool" if event.tool else "planning" if event.kind == "plan" else None
+        name = f"{event.kind} {tool_name(event.tool)}".strip()
+        span = self._recorder.open(self._recorder.state.tasks[event.task], "wait", name, layer)
+        span.input, span.key = event.detail, event.request
+        self.waits.setdefault(event.task, {})[event.request] = span
+
+    def answered(self, event: e.RequestAnswered) -> Span:
+        task = self._recorder.state.requests[event.request].task
+        span = self.waits[task].pop(event.request)
+        if not self.waits[task]:
+            del self.waits[task]
+        span.by, span.output = event.by, event.given.output if event.given else None
+        self._recorder.close(span, "succeeded" if event.approved else "refused")
+        return span
+
+    def withdraw(self, task: str, *, every: bool = True) -> None:
+        """Closes the waits of a task: all of them, or those whose requests are no longer open."""
+        for request, span in self.waits.pop(task, {}).items():
+            if every or request not in self._recorder.state.requests:
+                self._recorder.close(span, "cancelled")
+            else:
+                self.waits.setdefault(task, {})[request] = span

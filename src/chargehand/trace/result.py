@@ -1,0 +1,278 @@
+"""A run's result, made by code from its state.
+
+What a user should know of a team before it runs.
+
+Reads back what a command printed before it failed.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from copy import deepcopy
+from typing import Any
+
+from msgspec.structs import replace
+
+from chargehand.agent.evidence import conflicts
+from chargehand.agent.evidence.citations import KnownTerms, unknown_labels, without_labels
+from chargehand.agent.evidence.quotes import check_quotes, load_evidence, quotes_in
+from chargehand.agent.schema import InvalidValue
+from chargehand.contracts.events import RequestOpened
+from chargehand.contracts.messages import Message, Passage
+from chargehand.contracts.policies import Policy, qualify, tool_name
+from chargehand.contracts.results import Conflict, EarlierCall, Result, TaskResult, Waiting
+from chargehand.contracts.tools import UnreadableFile
+from chargehand.core import State, supervisor
+from chargehand.core.apply import effects
+from chargehand.core.jobs import item_of, output_of, results_of, task_summaries
+from chargehand.core.limits.budget import overrun, spent
+from chargehand.core.recovery import rollback
+from chargehand.core.state import OnceCall, TaskState
+from chargehand.core.supervisor import partial_outcome
+from chargehand.store import BlobStore, Journal
+from chargehand.store.blobs import encode
+from chargehand.store.compensations import apply_undone
+from chargehand.store.journal import gc_paused
+from chargehand.trace.coverage import coverage_of
+from chargehand.trace.unmetered import cap_warnings, unmetered_workers
+
+LONGEST_SHOWN = 200
+_OVERRUN = "The run is over its budget: a server counted more than it was sent or allowed, or the cap was lowered."
+
+
+@gc_paused()
+def result_of(
+    id: str, state: State, values: BlobStore, *, live: bool = False, answered: Collection[str] = (), exact: bool = False
+) -> Result[Any]:
+    """`live` says that a process drives the run, and `answered` which requests have a word in the inbox.
+
+    With `exact`, outputs are as their workers gave them, with no secret redacted: for the calling program.
+    """
+    root, outputs = state.root, values.exact if exact else values
+    status = "waiting" if state.status == "running" and not live else state.status
+    work = [task for task in state.below(root) if task.role == "work"]
+    tasks = tuple(_tasks(state, outputs, work, paused=status == "waiting"))
+    left: dict[str, list[str]] = {}
+    for task, what in rollback.remaining(state) if state.undone else ():
+        left.setdefault(task, []).append(what)
+    not_undone = [f"Not undone: {what}." for task in tasks if task.rolled_back for what in left.get(task.id, ())]
+    if not_undone:
+        tasks = tuple(replace(task, rolled_back=False) if task.id in left else task for task in tasks)
+    outcome = root.outcome if root.ended else partial_outcome(state, root)
+    output, citations = (
+        (outputs.get(outcome.output), load_evidence(values, outcome.evidence)) if outcome else (None, [])
+    )
+    planned = [task for task in tasks if not task.id.startswith("@")] if state.background.ids else tasks
+    found = [*(each for task in planned if task.status == "succeeded" for each in task.evidence), *citations]
+    sources = tuple(dict.fromkeys(each.source for each in found if each.line or each.page or "://" in each.source))
+    warnings = [
+        *state.warnings,
+        *_doubts(state),
+        *_raised(state, values),
+        *not_undone,
+        *([_OVERRUN] if overrun(root) else []),
+        *cap_warnings(state),
+    ]
+    if isinstance(output, str) and sources and state.rules(root).cite:
+        earlier = [values.get(output_of(state.tasks[id])) for id in state.recalled]
+        warnings += _unfounded(
+            values.redact(output), found, [values.get(root.packet), [task.output for task in planned], earlier]
+        )
+        output = f"{output}\n\nSources: {', '.join(sources)}"
+    elif outcome and outcome.unchecked and state.worker(root).models and (quotes := quotes_in(output)):
+        try:
+            check_quotes(quotes, citations)
+        except InvalidValue:
+            warnings.append("The answer has a `quote` that is in no worker's evidence.")
+    waiting = [waiting_for(each, state, values) for each in state.requests.values() if each.request not in answered]
+    if status == "waiting":
+        waiting += [Waiting(each.kind, each.kind, each.message) for each in {r.kind: r for r in state.reasons}.values()]
+        if not waiting and answered:
+            waiting = [Waiting("resume", "resume", "Its requests are answered, and it goes on when resumed.")]
+        waiting = waiting or [Waiting("interrupted", "interrupted", "Its process ended before it did.")]
+    return Result(
+        id,
+        status,
+        output,
+        tasks,
+        tuple(waiting),
+        spent(root),
+        rollback.failure_now(state),
+        sources,
+        tuple(UnreadableFile(*each) for each in state.unreadable.items()),
+        tuple(warnings),
+        tuple(citations),
+        coverage_of(state, values, [task for task in work if not task.origin.background]),
+        tuple(each for team in (root, *work) if team.kind == "team" for each in _conflicts(state, values, team)),
+        state.cached_replies,
+        unmetered_workers(state),
+    )
+
+
+def recorded_result(journal: Journal, state: State, *, live: bool | None = None, exact: bool = False) -> Result[Any]:
+    """For one who is not driving the run. Unless told, it is `live` if some process holds its lease."""
+    words = journal.inbox().values()
+    answered = {control.request for control in words if control.request}
+    if undone := [control for control in words if control.kind == "undone"]:
+        apply_undone(state := deepcopy(state), undone)
+    live = journal.lease.held() if live is None else live
+    return result_of(journal.id, state, journal.values, live=live, answered=answered, exact=exact)
+
+
+def _conflicts(state: State, values: BlobStore, team: TaskState) -> list[Conflict]:
+    if not state.rules(team).vote:
+        if not state.policy.models:
+            return []  # Only models' words are compared.
+        found = conflicts.find_conflicts(values, task_summaries(state, team))
+        return [
+            Conflict(each.about, {qualify(team.id, id): said for id, said in each.answers.items()}) for each in found
+        ]
+    camps = supervisor.group_votes(state.work(team))
+    answers = {voter.id: values.get(voter.outcome.output) for camp in camps for voter in camp if voter.outcome}
+    return [Conflict(values.get(team.packet)["objective"][:200], answers)] if len(camps) > 1 else []
+
+
+def waiting_for(request: RequestOpened, state: State, values: BlobStore) -> Waiting:
+    message, detail = request.message, values.get(request.detail)
+    if request.kind == "question" and isinstance(detail, dict):
+        message, detail = str(detail.get("question")), None
+    if request.slot.startswith(("goal:", "result:")):
+        detail = detail.get("objective", detail.get("content", ""))
+    if request.kind in ("task", "failure") and (task := state.tasks.get(request.about or request.task)):
+        detail |= _given(task, state, values)
+    if refusal := state.refusals.get(request.request):
+        message += f" The last answer was not accepted: {refusal}"
+    calls = (state.once_calls.get(number) or state.other_calls.get(number) for number in request.earlier)
+    earlier = tuple(_earlier(call, values) for call in calls if call)
+    about = request.about or request.task or None
+    return Waiting(
+        request.request, request.kind, message, about, request.tool or None, detail, earlier, request.allowable
+    )
+
+
+def _earlier(call: OnceCall, values: BlobStore) -> EarlierCall:
+    arguments, result = values.get(call.arguments), values.get(call.outcome.output if call.outcome else None)
+    if call.item is not None:
+        arguments |= {"item": values.get(call.item)}
+    if call.tool and result is not None:
+        result = result.get("content", "")
+    elif call.status == "raised" and call.failure is not None:
+        result = call.failure.message
+    return EarlierCall(call.task, arguments, result, call.status)
+
+
+def _given(task: TaskState, state: State, values: BlobStore) -> dict[str, Any]:
+    """What a worker gets besides its packet. The list that an item came from would be repeated for every item."""
+    has_item, item = item_of(state, task)
+    source = task.spec.spread.source if has_item and task.spec.spread else None
+    results = {id: values.get(value) for id, value in results_of(state, task).items() if id != source}
+    return ({"item": values.get(item)} if has_item else {}) | ({"results": results} if results else {})
+
+
+def _tasks(state: State, values: BlobStore, work: list[TaskState], *, paused: bool) -> list[TaskResult]:
+    """A fan's later items are listed too, after those that it has made."""
+    if not state.later:
+        return [_task(state, task, values, paused=paused) for task in work]
+    listed: list[TaskResult] = []
+    fans: list[TaskState] = []
+    for task in (*work, None):
+        while fans and (task is None or not task.id.startswith(f"{fans[-1].id}[")):
+            fan = fans.pop()
+            status, error = (fan.status, fan.failure) if fan.ended else ("pending", None)
+            listed += (TaskResult(id, fan.shown_worker, status, 0, None, error) for id in fan.pending_item_ids())
+        if task is not None:
+            listed.append(_task(state, task, values, paused=paused))
+            fans += [task] if task.fan.later else []
+    return listed
+
+
+def _task(state: State, task: TaskState, values: BlobStore, *, paused: bool) -> TaskResult:
+    outcome = task.outcome
+    halted = task.status == "running" and (paused or (task.kind == "team" and bool(task.waits.requests)))
+    evidence = load_evidence(values, outcome.evidence) if outcome and outcome.evidence and task.kind != "fan" else ()
+    return TaskResult(
+        task.id,
+        task.shown_worker,
+        "waiting" if halted else task.status,
+        task.attempts,
+        values.get(outcome.output) if outcome else None,
+        task.failure if task.ended else None,
+        tuple(evidence),
+        _said(task, values) if task.end.partial else kept_stdout(state, task, values),
+        bool(outcome and outcome.stale),
+        task.spec.optional,
+        task.end.replaced_by,
+        task.end.rolled_back,
+        bool(outcome and outcome.unchecked),
+        tuple(task.guard.refusals),
+        task.assignment.route.reason if task.assignment.route else "",
+        *((task.origin.link.kind, task.origin.link.source) if task.origin.link else ("", "")),
+    )
+
+
+def _said(task: TaskState, values: BlobStore) -> tuple[str, ...]:
+    said = (values.typed(entry.message, Message).content for entry in task.end.partial if entry.message)
+    return tuple(text for text in said if text)
+
+
+def _unfounded(answer: str, found: list[Passage], results: object) -> Iterator[str]:
+    """Sources under an answer vouch for it, and a date or a figure is what a model most readily makes up."""
+    labels = {each.label for each in found}
+    if false := unknown_labels(answer, labels):
+        yield f"The answer cites what is in no worker's evidence: {', '.join(false[:10])}."
+    known = KnownTerms(encode([results, [(each.source, each.text) for each in found]]))
+    statements = re.sub(r"\[unchecked: [^\]]*\]|^\s*\d+[.)] ", "", without_labels(answer, labels), flags=re.MULTILINE)
+    if unknown := [each for each in known.lacks(statements.partition("\n\nResults disagree:")[0]) if each[0].isdigit()]:
+        yield f"The answer has numbers that are in no worker's result or evidence: {', '.join(unknown[:10])}."
+
+
+def _doubts(state: State) -> list[str]:
+    if not state.ended:
+        return []
+    unknown = dict.fromkeys((call.task, call.key) for call in state.once_calls.values() if call.status == "unknown")
+    return [
+        f'In task "{task}", a call to {key.replace(":", " ", 1)} was cut off. Whether it took effect is unknown.'
+        for task, key in unknown
+    ]
+
+
+def _raised(state: State, values: BlobStore) -> Iterator[str]:
+    """Names each `once` tool call that raised and was not made good, with its error unless guardrails check those."""
+    for id in state.raised:
+        for call in effects.unmended(state, id):
+            earlier, checks = _earlier(call, values), state.worker(effects.nearest(state, call.task)).checks
+            said = "." if checks else f" with {encode(earlier.arguments)[:LONGEST_SHOWN]}. {earlier.result}"
+            yield f'In task "{call.task}", a call to tool {call.tool} raised{said}'
+
+
+def untrusted_notices(policy: Policy) -> list[str]:
+    """Names the tools that will come to need approval because of untrusted content."""
+    workers = policy.workers
+    sources = [tool_name(name) for worker in workers.values() for name, tool in worker.tools.items() if tool.taints]
+    sources += [key for key, worker in workers.items() if worker.taints]
+    guarded = dict.fromkeys(
+        tool_name(name)
+        for worker in workers.values()
+        for name, tool in worker.tools.items()
+        if tool.guarded and not tool.approval and sources
+    )
+    if not guarded:
+        return []
+    names = ", ".join(f'"{name}"' for name in guarded)
+    which, it = (f"Tool {names} has", "it") if len(guarded) == 1 else (f"Tools {names} have", "one")
+    return [
+        f'{which} effect "once", so each call will need approval after its task has read untrusted content '
+        f'(from {", ".join(list(dict.fromkeys(sources))[:4])}). If {it} changes nothing, give it effect="read". '
+        "If any call to it is safe, declare it harmless=True. "
+        "If a source returns no text from strangers, declare it trusted=True."
+    ]
+
+
+def kept_stdout(state: State, task: TaskState, values: BlobStore) -> tuple[str, ...]:
+    """All of it, from the task's checkpoint. Output that a guardrail has yet to pass stays in the journal."""
+    if task.retry.checkpoint is None or not task.ended or (worker := state.policy.workers.get(task.worker)) is None:
+        return ()
+    if worker.adapter != "command" or "output" in worker.checks:
+        return ()
+    saved = values.get(task.retry.checkpoint)
+    stdout = saved.get("kept", {}).get("stdout") if isinstance(saved, dict) else None
+    return (stdout,) if stdout else ()

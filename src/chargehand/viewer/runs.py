@@ -1,0 +1,209 @@
+"""A run as the lists, the graph and the timeline need it: a heading, and a short row for each task.
+
+The diagnosis, and what each of the four layers did and got wrong.
+
+Two runs side by side, cut to what a page shows.
+"""
+
+import time
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+
+from chargehand.contracts.plans import Ref
+from chargehand.contracts.policies import HELP
+from chargehand.core.jobs import item_of
+from chargehand.core.limits.budget import spent
+from chargehand.core.state import TaskState
+from chargehand.store import Store
+from chargehand.store.blobs import PREFIX
+from chargehand.text.format import pluralize
+from chargehand.trace.compare import Difference, RunSide, TaskSide, compare
+from chargehand.trace.diagnosis import count_unsupported, critical_path, diagnose
+from chargehand.trace.metrics import verdict_on
+from chargehand.trace.spans import LAYERS, Span
+from chargehand.trace.unmetered import unmetered_workers
+from chargehand.viewer.cache import CachedRun
+from chargehand.viewer.status import CommandFormatter, PendingWork, pending_work_of, run_status
+from chargehand.viewer.transcript import display_text, one_line
+
+MOST_BARS = 200
+"""For one task, and for the pauses of a run."""
+_DUTIES = {
+    "plan": "Split the goal into tasks",
+    "review": "Look at the results, and decide what else is needed",
+    "merge": "Merge results that are too long for one prompt",
+    "answer": "Write the answer",
+}
+_WHOLE = ("run", "team", "fan", "attempt", "settled")
+MOST_DIFFERENCES = 30
+
+
+def heading(store: Store, run: CachedRun, command: CommandFormatter) -> dict[str, Any]:
+    state, trace = run.state, run.trace
+    stands = run_status(store, run.journal, run.once(_needs), command)
+    now = _offset(run, max(trace.at, time.time()) if stands["live"] and state.status == "running" else trace.at)
+    usage = spent(state.root)
+    return stands | {
+        "team": state.origin.name,
+        "goal": display_text(run.journal.values.get(state.root.packet)["objective"], 2000),
+        "started": trace.spans[0].start,
+        "now": now,
+        "tasks": run.once(_count),
+        "tokens": usage.tokens,
+        "usd": usage.usd,
+        "unmetered": unmetered_workers(state),
+        "budget": state.root.budget or {},
+        "pauses": [[_offset(run, each.start), each.seconds, each.name] for each in run.pauses[:MOST_BARS] if each.end],
+    }
+
+
+def rows(run: CachedRun, ids: Iterable[str]) -> list[dict[str, Any]]:
+    """What is empty or zero is left out. Times are seconds of running, from the run's start."""
+
+    @cache
+    def objective(packet: Ref) -> str:
+        return one_line(run.journal.values.get(packet)["objective"])
+
+    tasks = (task for id in ids if (task := run.state.tasks[id]).role != "recalled")
+    return [_row(run, task, _title(run, task) or objective(task.packet)) for task in tasks]
+
+
+def _row(run: CachedRun, task: TaskState, title: str) -> dict[str, Any]:
+    spans, usage = run.spans.get(task.id, []), spent(task)
+    own = [span for span in spans if span.kind in _WHOLE and span.kind != "settled"]
+    row = {
+        "parent": task.parent,
+        "kind": task.kind,
+        "role": task.role,
+        "layer": LAYERS[task.role],
+        "worker": task.shown_worker if task.role == "work" and task.id else "supervisor",
+        "status": task.status,
+        "title": title,
+        "attempts": task.attempts,
+        "after": task.after or [*dict.fromkeys(part.task for part in task.origin.parts if task.role == "merge")],
+        "tokens": usage.tokens,
+        "usd": usage.usd,
+        "error": task.ended and task.failure and one_line(task.failure.message),
+        "background": task.origin.background,
+        "trigger": task.origin.link and task.origin.link.kind,
+        "source": task.origin.link and task.origin.link.source,
+        "replaced_by": task.end.replaced_by,
+        "absent": task.fan.later and {task.status if task.ended else "pending": task.fan.later},
+        "bars": [_bar(run, span) for span in _drawn(spans)],
+    }
+    times = {"start": _offset(run, own[0].start)} if own else {}
+    if own and own[-1].end is not None:
+        times["end"] = _offset(run, own[-1].end)
+    return {"id": task.id, **times} | {name: value for name, value in row.items() if value}
+
+
+def _drawn(spans: list[Span]) -> list[Span]:
+    if len(spans) <= MOST_BARS:
+        return spans
+    kept = sorted(spans, key=lambda span: (span.kind not in _WHOLE, span.end is not None, -span.seconds))[:MOST_BARS]
+    return sorted(kept, key=lambda span: span.id)
+
+
+def _bar(run: CachedRun, span: Span) -> list[object]:
+    end = None if span.end is None else _offset(run, span.end)
+    name = f"attempt {span.attempt}" if span.kind == "attempt" else one_line(span.name, 60)
+    return [span.kind, _offset(run, span.ready), _offset(run, span.start), end, span.status, name]
+
+
+def _title(run: CachedRun, task: TaskState) -> str:
+    """Empty where its objective says it best."""
+    if task.origin.link is not None and task.origin.link.kind != HELP:
+        return f"On {task.origin.link.kind}{f' of {task.origin.link.source}' * bool(task.origin.link.source)}"
+    return _DUTIES.get(task.role) or _item(run, task)
+
+
+def _item(run: CachedRun, task: TaskState) -> str:
+    """A long item would cost a read of the store for each row."""
+    item = item_of(run.state, task)[1] if task.index is not None else None
+    if not isinstance(item, str) or item.startswith(PREFIX):
+        return ""
+    return one_line(run.journal.values.get(item) if item.startswith('"') else item)
+
+
+def _offset(run: CachedRun, at: float) -> float:
+    return round(run.trace.running(run.trace.spans[0].start, at), 4)
+
+
+def _needs(run: CachedRun) -> PendingWork:
+    return pending_work_of(run.state, run.journal)
+
+
+def _count(run: CachedRun) -> int:
+    return sum(task.role == "work" for task in run.state.tasks.values()) - 1 + run.state.later
+
+
+def diagnosis(run: CachedRun) -> dict[str, Any]:
+    spans: dict[str, list[Span]] = {"planning": [], "worker": [], "tool": [], "synthesis": []}
+    for span in run.trace.spans:
+        if span.kind in ("attempt", "tool"):
+            spans[span.layer].append(span)
+    layers = {name: _layer(run, each) for name, each in spans.items()}
+    if bare := [
+        task.id
+        for task in run.state.tasks.values()
+        if task.leaf and task.role == "work" and task.outcome and task.outcome.unchecked
+    ]:
+        layers["worker"]["troubles"].append((f"{pluralize(len(bare), 'result')} without evidence", bare[0]))
+    if spans["synthesis"] and (count := count_unsupported(run.trace)):
+        doubt = f"{pluralize(count, 'statement')} without evidence"
+        layers["synthesis"]["troubles"].append((doubt, spans["synthesis"][-1].task))
+    return {"findings": diagnose(run.trace), "critical": critical_path(run.trace), "layers": layers}
+
+
+def _layer(run: CachedRun, spans: list[Span]) -> dict[str, Any]:
+    """Each trouble is some words, and the first task that had it."""
+    kinds = {
+        ("failed attempt", ""): [
+            each for each in spans if each.kind == "attempt" and verdict_on(each) in ("error", "failed_check")
+        ],
+        ("correction", " asked for"): [each for each in spans for _ in range(each.repairs)],
+        ("failed call", ""): [each for each in spans if each.kind == "tool" and each.status == "failed"],
+        ("refused call", ""): [each for each in spans if each.kind == "tool" and each.status == "refused"],
+    }
+    return {
+        "count": len(spans),
+        "running": sum(each.end is None for each in spans),
+        "seconds": sum(run.trace.running(each.start, None) if each.end is None else each.seconds for each in spans),
+        "tokens": sum(each.usage.tokens for each in spans if each.usage),
+        "task": spans[-1].task if spans else None,
+        "troubles": [(pluralize(len(some), noun) + more, some[0].task) for (noun, more), some in kinds.items() if some],
+    }
+
+
+def comparison(a: CachedRun, b: CachedRun) -> dict[str, Any]:
+    found = compare(a.trace, b.trace)
+    return {
+        "a": _run(found.a),
+        "b": _run(found.b),
+        "parting": found.parting,
+        "setup": _differences([*found.goal, *found.team]),
+        "tasks": [
+            {"a": _task(pair.a), "b": _task(pair.b), "differences": _differences(pair.differences)}
+            for pair in found.tasks
+        ],
+    }
+
+
+def _run(side: RunSide) -> dict[str, Any]:
+    said = side.error.message if side.error and side.output in (None, {}) else side.output
+    return {"id": side.id, "status": side.status, "output": display_text(said or "", 8000), "metrics": side.metrics}
+
+
+def _task(side: TaskSide | None) -> dict[str, Any] | None:
+    if side is None:
+        return None
+    return {"id": side.id, "status": side.status, "seconds": side.seconds, "tokens": side.usage.tokens}
+
+
+def _differences(found: Sequence[Difference]) -> list[list[str | None]]:
+    cut = [
+        [each.what, *(None if side is None else display_text(side, 2000) for side in (each.a, each.b))]
+        for each in found[:MOST_DIFFERENCES]
+    ]
+    return cut + [[f"and {len(found) - len(cut):,} more", None, None]] * (len(found) > len(cut))

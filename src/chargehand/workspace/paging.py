@@ -1,0 +1,101 @@
+"""Shows one page of a text that is not a file in a folder, such as a web page or an old version.
+
+The lines that tell a model where it is in a long result, and what could not be read.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from chargehand.contracts.messages import Passage
+from chargehand.contracts.tools import ToolError, ToolOutput, UnreadableFile
+from chargehand.text.sentences import Span, split_spans
+from chargehand.workspace.documents.document import Document
+
+
+def page_size(*, small: bool) -> int:
+    return 1500 if small else 12_000
+
+
+def labelled(passage: Passage) -> ToolOutput:
+    return ToolOutput(f"[{passage.label}]\n{passage.text}", (passage,))
+
+
+def page_of(blocks: Iterable[ToolOutput], page: int, *, small: bool) -> ToolOutput:
+    """Packs whole blocks into pages."""
+    pages: list[list[ToolOutput]] = [[]]
+    room = page_size(small=small)
+    for block in blocks:
+        if len(block.text) > room and pages[-1]:
+            pages.append([])
+            room = page_size(small=small)
+        pages[-1].append(block)
+        room -= len(block.text) + 2
+    check_page(page, len(pages))
+    shown = pages[page - 1]
+    text = "\n\n".join([*(block.text for block in shown), page_notice(page, len(pages))])
+    passages = tuple(passage for block in shown for passage in block.passages)
+    return ToolOutput(text, passages, tuple(gap for block in shown for gap in block.unreadable))
+
+
+def page_spans(
+    document: Document, size: int, redact: Callable[[str], str], cuts: Iterable[int] = ()
+) -> tuple[Document, list[Span]]:
+    """The document, redacted first if these spans or other `cuts` would split a secret, and its spans."""
+
+    def spans_of(whole: Document) -> list[Span]:
+        return [span for sheet in whole.sheets() for span in split_spans(whole.text, *sheet, size, by_line=True)]
+
+    spans = spans_of(document)
+    if not document.splits_secret([*cuts, *(offset for span in spans for offset in span)], redact):
+        return document, spans
+    document = document.redacted(redact)
+    return document, spans_of(document)
+
+
+def document_page(
+    document: Document, source: str, page: int, redact: Callable[[str], str], *, small: bool, lines: bool
+) -> ToolOutput:
+    document, spans = page_spans(document, page_size(small=small), redact)
+    passages = [each if lines else replace(each, line=None) for each in document.passages(source, spans)]
+    if not passages:
+        return ToolOutput(f"{source} is empty.")
+    output = page_of(map(labelled, passages), page, small=small)
+    if not document.gap:
+        return output
+    gaps = (UnreadableFile(source, document.gap),)
+    return ToolOutput(f"{output.text}\n{unreadable_notice(gaps, small=small)}", output.passages, gaps)
+
+
+def unreadable(source: str, reason: object) -> ToolOutput:
+    failed = (UnreadableFile(source, str(reason)),)
+    return ToolOutput(unreadable_notice(failed, small=False), unreadable=failed)
+
+
+def check_page(page: int, pages: int) -> None:
+    if not 1 <= page <= pages:
+        raise ToolError(
+            f"There is no page {page}. " + ("There is only page 1." if pages == 1 else f"Use 1 to {pages}.")
+        )
+
+
+def page_notice(page: int, pages: int) -> str:
+    following = f" For the next, call again with page={page + 1}." if page < pages else ""
+    return f"Page {page} of {pages}.{following}"
+
+
+def unreadable_notice(unreadable: Sequence[UnreadableFile], *, small: bool) -> str:
+    if not unreadable:
+        return ""
+    shown = unreadable[: 2 if small else 8]
+    names = "; ".join(f"{item.path} ({item.reason})" for item in shown)
+    rest = f"; and {len(unreadable) - len(shown)} more" if len(unreadable) > len(shown) else ""
+    return f"Could not read: {names}{rest}."
+
+
+def some_of(paths: Sequence[str], most: int = 5) -> str:
+    return ", ".join(paths[:most]) + (f" and {len(paths) - most:,} more" if len(paths) > most else "")
+
+
+def all_hidden(paths: Sequence[str]) -> str:
+    return f"The only files in scope are ignored by git or look like credentials: {some_of(paths)}."

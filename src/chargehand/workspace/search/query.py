@@ -1,0 +1,62 @@
+"""Answers a query with the best passages in scope, and names the files that could not be searched."""
+
+import sqlite3
+from contextlib import suppress
+
+from chargehand.contracts.messages import Passage
+from chargehand.contracts.tools import ShownPage, ToolError, ToolOutput, UnreadableFile
+from chargehand.text.terms import parse_query
+from chargehand.workspace.documents.document import UnreadableError
+from chargehand.workspace.documents.load import Cache, load
+from chargehand.workspace.paging import unreadable_notice
+from chargehand.workspace.scope import FileEntry, ScopedTree
+from chargehand.workspace.search.index import Chunk, SearchIndex, with_database
+from chargehand.workspace.search.rank import Weights, excerpts, rank
+
+
+def search(tree: ScopedTree, text: str, *, cache: Cache | None, small: bool) -> ToolOutput:
+    query = parse_query(text)
+    if not query.terms:
+        raise ToolError("The query has no words. Give a question or some keywords.")
+    count, budget = (3, 1050) if small else (8, 9000)
+    entries = tree.walk()
+    regular = [entry for entry in entries if not entry.problem]
+
+    def consult(db: sqlite3.Connection) -> tuple[list[Chunk], Weights, list[UnreadableFile]]:
+        index = SearchIndex(db)
+        index.update(regular, tree.bounds, cache)
+        # One transaction, so that another process's update can't come between the queries.
+        with db:
+            db.execute("BEGIN")
+            failed = index.restrict(regular)
+            return *rank(index, query, count), failed
+
+    hits, weights, unreadable = with_database(tree.root, cache, consult)
+    unreadable += [entry.unreadable for entry in entries if entry.problem]
+    unreadable.sort(key=lambda item: item.path)
+    passages = excerpts(hits, weights, budget)
+    parts = [f"[{passage.label}]\n{passage.text}" for passage in passages]
+    if not parts:
+        parts.append("Nothing matches. Try other words." if entries else "There are no files in scope.")
+    parts.append(unreadable_notice(unreadable, small=small))
+    sources = {passage.source for passage in passages}
+    hit = {entry.path: entry for entry in regular if entry.path in sources}
+    shown = tuple(_extent(entry, passages, cache) for entry in hit.values())
+    located = tuple(piece for passage in passages for piece in _pieces(hit[passage.source], passage, cache))
+    return ToolOutput("\n\n".join(filter(None, parts)), located, tuple(unreadable), shown)
+
+
+def _pieces(entry: FileEntry, passage: Passage, cache: Cache | None) -> list[Passage]:
+    with suppress(UnreadableError):
+        if entry.path.lower().endswith((".html", ".htm", ".xhtml", ".xml", ".docx")):
+            return load(entry, cache).pieces(passage)
+    return [passage]
+
+
+def _extent(entry: FileEntry, passages: list[Passage], cache: Cache | None) -> ShownPage:
+    """The hits in a short file may be the whole of it."""
+    letters = sum(len("".join(each.text.split())) for each in passages if each.source == entry.path)
+    with suppress(UnreadableError):
+        if entry.size <= 8 * letters and len("".join(load(entry, cache).text.split())) == letters:
+            return ShownPage(entry.path, 1, 1)
+    return ShownPage(entry.path)

@@ -1,0 +1,234 @@
+"""Checks a write, makes it, and takes it back.
+
+Reads and replaces files through open folders, so that a link made after a path was checked is not followed.
+"""
+
+import errno
+import fcntl
+import os
+import re
+import secrets
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from chargehand.contracts.disk import sync
+from chargehand.contracts.errors import ChargehandError
+from chargehand.contracts.tools import Scope, ToolContext, ToolError
+from chargehand.workspace.access import real_path, relative_path
+from chargehand.workspace.edits import EditContext, edited, file_key
+from chargehand.workspace.scope import describe_os_error, is_hidden, printable
+
+MAX_REPLACED = 100_000_000
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+BACKUPS = ".chargehand-undo"
+"""Former contents stay beside the files: they may hold secrets, and the cache may be deleted."""
+_IGNORE = ".gitignore"
+_WRITTEN = ".sha256"
+"""Beside a backup: the hash of what replaced it, where that is not the call's `content` but has secrets put back."""
+
+
+class Content(NamedTuple):
+    data: bytes
+    mode: int | None = None
+    changed: float = 0.0
+    """When the file last changed, in seconds since the epoch."""
+
+
+@contextmanager
+def locked(root: Path) -> Iterator[int]:
+    """Two tasks that write one file must each back up what the other left."""
+    descriptor = os.open(root, _FOLDER)
+    try:
+        with suppress(OSError):  # Some network file systems can't lock a folder.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def opened(root: int, names: Sequence[str], *, make: bool = False, mode: int = 0o777) -> Iterator[tuple[int, int]]:
+    """The folder that `names` lead to, and how many of them had to be made."""
+    folder, made = root, 0
+    with ExitStack() as stack:
+        for name in names:
+            if make:
+                with suppress(FileExistsError):
+                    os.mkdir(name, mode, dir_fd=folder)
+                    made += 1
+            folder = os.open(name, _FOLDER, dir_fd=folder)
+            stack.callback(os.close, folder)
+        yield folder, made
+
+
+def read(folder: int, name: str) -> Content | None:
+    try:
+        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    if status.st_size > MAX_REPLACED:
+        raise OSError(errno.EFBIG, "it is too large to keep a copy of")
+    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        # A copy or a move keeps an old mtime, and an archive may bring one from the future.
+        changed = status.st_mtime if 0 <= status.st_mtime - status.st_ctime < 1 else status.st_ctime
+        return Content(file.read(), status.st_mode & 0o777, changed)
+
+
+def write_atomically(folder: int, name: str, content: Content) -> None:
+    """A reader, or a crash, finds either all of the old content or all of the new."""
+    part = f".{secrets.token_hex(8)}.part"
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        with open(os.open(part, flags, 0o666 if content.mode is None else 0o600, dir_fd=folder), "wb") as file:
+            file.write(content.data)
+            file.flush()
+            if content.mode is not None:
+                os.fchmod(file.fileno(), content.mode)
+            with suppress(OSError):  # The kernel's own stamp lags by some milliseconds, in which a task may begin.
+                os.utime(file.fileno(), ns=(time.time_ns(),) * 2)
+            sync(file.fileno())
+        os.replace(part, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(part, dir_fd=folder)
+        raise
+    with suppress(OSError):  # The write has happened, so it must not be reported as refused.
+        sync(folder)
+
+
+@dataclass(frozen=True)
+class FileChange:
+    root: Path
+    folders: tuple[str, ...]
+    name: str
+    data: bytes
+
+    @property
+    def path(self) -> str:
+        return printable("/".join((*self.folders, self.name)))
+
+
+def prepare_change(root: Path, scope: Scope, path: str, content: str, limit: int) -> FileChange:
+    base, asked = Path(os.path.realpath(root)), relative_path(root, path, scope)
+    if asked == "." or path.endswith("/"):
+        raise ToolError(f'"{path}" is a folder. Give the path of a file.')
+    real = real_path(root, path, scope)
+    if os.path.isdir(real):
+        raise ToolError(f'"{path}" is a folder. Give the path of a file.')
+    *folders, name = real.relative_to(base).parts
+    # A scope can reveal hidden files to a reader, but a model writes scopes, and .git holds code that will be run.
+    if any(map(is_hidden, (*asked.split("/"), *folders, name))):
+        raise ToolError(f'"{path}" is hidden, and hidden files are never written.')
+    data = content.encode(errors="replace")
+    if len(data) > limit:
+        raise ToolError(f"The content takes {len(data):,} bytes, and the limit is {limit:,}.")
+    return FileChange(base, tuple(folders), name, data)
+
+
+def write(change: FileChange, context: ToolContext) -> dict[str, Any]:
+    """What it returns is all that `undo` is told. The model is shown it, but for the file's new `version`.
+
+    A write that a task must make again gives only `sent_back`: the file's key, and the cause.
+    """
+    result: dict[str, Any] = {"wrote": change.path, "bytes": len(change.data)}
+    real = change.root.joinpath(*change.folders, change.name)
+    edit = context if isinstance(context, EditContext) else EditContext()
+    try:
+        change.root.mkdir(parents=True, exist_ok=True)
+        with locked(change.root) as root:
+            former = _current(root, change)
+            if former is not None and not (former.mode or 0) & 0o200:
+                raise ToolError(f'"{change.path}" is read-only.')
+            held, changed = (former.data, former.changed) if former else (None, 0.0)
+            try:
+                data = edited(edit, real, change.path, change.data.decode(), held, changed)
+            except ToolError as error:
+                if edit is not context:
+                    raise
+                return {"sent_back": (file_key(real), str(error))}
+            with opened(root, change.folders, make=True) as (folder, made):
+                if former is not None:
+                    result["backup"] = _back_up(root, former, None if data == change.data else data)
+                write_atomically(folder, change.name, Content(data, former.mode if former else None))
+        if edit is context:
+            result["version"] = (file_key(real), edit.placeholders.version(data))
+    except OSError as error:
+        raise ToolError(f'"{change.path}" can\'t be written: {describe_os_error(error)}.') from None
+    return result | ({"new_folders": made} if made else {})
+
+
+def undo(change: FileChange, result: dict[str, Any]) -> None:
+    backup = result.get("backup")
+    try:
+        with locked(change.root) as root:
+            now = _current(root, change)
+            if now is None and backup is None:
+                return
+            if now is None or not _is_as_written(root, change, backup, now.data):
+                kept = f" What it held before is in {change.root / BACKUPS / backup}." if backup else ""
+                raise ChargehandError(f'"{change.path}" has changed since it was written, so it was left.{kept}')
+            if backup:
+                _restore(root, change, backup, now)
+            else:
+                _remove(root, change, result.get("new_folders", 0))
+    except OSError as error:
+        raise ChargehandError(f'"{change.path}" can\'t be put back: {describe_os_error(error)}.') from None
+
+
+def _current(root: int, change: FileChange) -> Content | None:
+    with suppress(FileNotFoundError), opened(root, change.folders) as (folder, _):
+        return read(folder, change.name)
+    return None
+
+
+def _is_as_written(root: int, change: FileChange, backup: str | None, data: bytes) -> bool:
+    with suppress(FileNotFoundError), opened(root, [BACKUPS]) as (backups, _):
+        if backup and re.fullmatch("[0-9a-f]+", backup) and (written := read(backups, backup + _WRITTEN)):
+            return written.data == sha256(data).digest()
+    return data == change.data
+
+
+def _back_up(root: int, former: Content, written: bytes | None) -> str:
+    name = secrets.token_hex(8)
+    with opened(root, [BACKUPS], make=True, mode=0o700) as (backups, made):
+        if made:
+            write_atomically(backups, _IGNORE, Content(b"*\n"))
+        write_atomically(backups, name, Content(former.data, 0o600))
+        if written is not None:
+            write_atomically(backups, name + _WRITTEN, Content(sha256(written).digest(), 0o600))
+    return name
+
+
+def _restore(root: int, change: FileChange, backup: str, now: Content) -> None:
+    former = None
+    with suppress(FileNotFoundError), opened(root, [BACKUPS]) as (backups, _):
+        former = read(backups, backup) if re.fullmatch("[0-9a-f]+", backup) else None
+    if former is None:
+        raise ChargehandError(f'"{change.path}" can\'t be put back: its copy in {BACKUPS} has been deleted.')
+    with opened(root, change.folders) as (folder, _):
+        write_atomically(folder, change.name, Content(former.data, now.mode))
+    with suppress(OSError), opened(root, [BACKUPS]) as (backups, _):
+        os.unlink(backup, dir_fd=backups)
+        with suppress(FileNotFoundError):
+            os.unlink(backup + _WRITTEN, dir_fd=backups)
+        if os.listdir(backups) == [_IGNORE]:
+            os.unlink(_IGNORE, dir_fd=backups)
+            os.rmdir(BACKUPS, dir_fd=root)
+
+
+def _remove(root: int, change: FileChange, new_folders: int) -> None:
+    with opened(root, change.folders) as (folder, _):
+        os.unlink(change.name, dir_fd=folder)
+    # A folder that has gained other files stays.
+    with suppress(OSError):
+        for depth in reversed(range(len(change.folders) - new_folders, len(change.folders))):
+            with opened(root, change.folders[:depth]) as (parent, _):
+                os.rmdir(change.folders[depth], dir_fd=parent)
