@@ -23,7 +23,7 @@ def tables(location):
         found = sql(location, query) if location.exists() else []
     else:
         query = "SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = current_schema()"
-        found = sql(location, f"{query} ORDER BY ordinal_position")
+        found = sql(location, f"{query} ORDER BY table_name, ordinal_position")
     return {table: [column for each, column in found if each == table] for table, _ in found}
 
 
