@@ -58,8 +58,8 @@ def reader(programs, tmp_path):
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if re.search(r"```|~~~", page)])
 def test_a_page_can_be_followed(name, reader):
-    if name in SET_UP:
-        reader.shell(SET_UP[name])
+    if script := SET_UP.get(Path(name).stem):
+        reader.shell(script)
     reader.follow(PAGES[name])
 
 
@@ -89,4 +89,4 @@ def test_a_wrong_block_is_noticed(page, complaint, reader):
 def test_every_exception_and_set_up_is_still_needed():
     scripts = [block.text for page in PAGES.values() for block in blocks_of(page) if block.language == "sh"]
     assert not [each for each in NOT_RUN if not any(re.search(each, script, re.MULTILINE) for script in scripts)]
-    assert set(SET_UP) <= set(PAGES)
+    assert set(SET_UP) <= {Path(name).stem for name in PAGES}

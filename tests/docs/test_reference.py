@@ -18,19 +18,20 @@ from chargehand.testing import Faults
 from tests.docs.pages import PAGES, ROOT, blocks_of, prose_of
 
 HOMES = {
-    "teams.md": (Supervisor, Worker, Task, tools.Tool, ToolContext),
-    "python.md": (Options, Result, TaskResult, Update, Runs, Memory),
-    "plans.md": (Packet,),
-    "people.md": (Waiting,),
-    "evidence.md": (Coverage, Conflict),
-    "metrics.md": (Metrics,),
-    "models.md": (resolve, ModelProfile),
-    "tools.md": (tools.fetch, tools.git, tools.python, tools.web_search, tools.write_file),
-    "mcp.md": (tools.mcp,),
-    "routing.md": (routing.affinity, routing.classifier, routing.rule, routing.track_record),
-    "supervision.md": (Faults,),
-    "evaluation.md": (evaluate,),
+    "reference/api.md": (Supervisor, Worker, Task, tools.Tool, ToolContext, Options, Result, TaskResult, Update, Runs),
+    "guides/plans.md": (Packet,),
+    "guides/human-in-the-loop.md": (Waiting,),
+    "guides/evidence.md": (Coverage, Conflict),
+    "guides/observability.md": (Metrics,),
+    "guides/context-and-memory.md": (Memory,),
+    "guides/models.md": (resolve, ModelProfile),
+    "guides/tools.md": (tools.fetch, tools.git, tools.python, tools.web_search, tools.write_file),
+    "guides/mcp.md": (tools.mcp,),
+    "guides/routing.md": (routing.affinity, routing.classifier, routing.rule, routing.track_record),
+    "guides/retries-and-timeouts.md": (Faults,),
+    "guides/evaluation.md": (evaluate,),
 }
+CLI = "docs/reference/cli.md"
 [COMMANDS] = [each.choices for each in build_parser(None)._actions if isinstance(each, argparse._SubParsersAction)]
 
 
@@ -61,9 +62,9 @@ def test_a_page_has_every_keyword_and_member(page):
 def test_every_flag_is_on_the_commands_page_or_one_that_its_row_links_to():
     missing = []
     for name, parser in COMMANDS.items():
-        rows = re.findall(rf"^\| `{name}\b.*", PAGES["docs/cli.md"], re.MULTILINE)
-        assert rows, f"docs/cli.md has no row for {name}"
-        words = code_words("docs/cli.md", *(f"docs/{page}" for page in re.findall(r"\(([\w-]+\.md)", "".join(rows))))
+        rows = re.findall(rf"^\| `{name}\b.*", PAGES[CLI], re.MULTILINE)
+        assert rows, f"{CLI} has no row for {name}"
+        words = code_words(CLI, *(f"docs/{page}" for page in re.findall(r"\(\.\./([\w/-]+\.md)", "".join(rows))))
         flags = {flag for action in parser._actions for flag in action.option_strings if flag.startswith("--")}
         missing += [f"{name} {flag}" for flag in sorted(flags - words)]
     assert not missing
@@ -78,11 +79,11 @@ def test_every_public_name_is_in_the_manual():
 def test_every_variable_is_on_the_commands_page():
     source = "".join(path.read_text("utf-8") for path in ROOT.glob("src/**/*.py"))
     internal = {"CHARGEHAND_POOL_WORKER"}
-    assert not set(re.findall(r'"(CHARGEHAND_[A-Z_]+)"', source)) - internal - code_words("docs/cli.md")
+    assert not set(re.findall(r'"(CHARGEHAND_[A-Z_]+)"', source)) - internal - code_words(CLI)
 
 
 def test_the_extras_that_are_named_are_those_that_exist():
     extras = set(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"])
-    assert set(re.findall(r"^\| `(\w+)` \|", PAGES["docs/install.md"], re.MULTILINE)) == extras
+    assert set(re.findall(r"^\| `(\w+)` \|", PAGES["docs/start/tutorial.md"], re.MULTILINE)) == extras
     named = re.findall(r'(?:"\.\[|--extra )([\w,]+)', "".join(PAGES.values()))
     assert {each for names in named for each in names.split(",")} <= extras

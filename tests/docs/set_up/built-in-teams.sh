@@ -1,0 +1,9 @@
+mkdir invoices
+printf 'Vendor: Acme Tools\nDate: 2026-03-02\nItems: Hammer, amount 120\n' > invoices/1.txt
+printf 'Total: 120\nCurrency: EUR\n' >> invoices/1.txt
+git init -q -b main .
+git config user.name Test && git config user.email test@example.com
+printf '/*\n!/pay.py\n' > .git/info/exclude
+echo 'fee = 1' > pay.py && git add pay.py && git commit -qm Start
+git update-ref refs/remotes/origin/main HEAD
+echo 'fee = 2' > pay.py

@@ -1,0 +1,1 @@
+mkdir docs && echo 'def page(task): ...' > jobs.py

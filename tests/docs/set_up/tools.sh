@@ -1,0 +1,2 @@
+mkdir docs
+mkdir out && echo 'def refund(order: str): ...' > shop.py
