@@ -62,8 +62,8 @@ def test_no_run_is_lost_or_made_twice_when_the_server_is_killed():
     assert "runs lost or with a wrong output: 0\n" in ended.stdout
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_token_file_is_read_however_it_was_saved(encoding, monkeypatch):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_token_file_is_utf8_with_or_without_a_byte_order_mark(encoding, monkeypatch):
     monkeypatch.setenv(TOKEN_VARIABLE, "the-file-comes-first")
     Path("token").write_bytes(f"\r\n {TOKEN}\r\n\r\n".encode(encoding))
     assert read_token("token") == TOKEN
@@ -83,3 +83,9 @@ async def test_what_would_fail_every_run_stops_the_server_from_starting(serving)
         read_token("nowhere")
     with listen("127.0.0.1", 0) as taken, pytest.raises(ConfigError, match="already in use"):
         listen("127.0.0.1", taken.getsockname()[1])
+
+
+def test_a_token_file_in_another_encoding_is_refused():
+    Path("token").write_bytes(TOKEN.encode("utf-16"))
+    with pytest.raises(ConfigError, match="token: it is not UTF-8 text"):
+        read_token("token")

@@ -13,7 +13,6 @@ from msgspec import Struct
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.messages import Usage
 from chargehand.judging.runner import total_usage
-from chargehand.text.decode import decode
 from chargehand.text.format import pluralize
 
 MOST_NAMED = 10
@@ -108,7 +107,7 @@ def saved_scores(named: str | os.PathLike[str], folder: Path) -> tuple[Path, dic
     if not os.path.exists(path) and os.path.isfile(by_id := folder / f"{named}.json"):
         path = by_id
     try:
-        saved = msgspec.json.decode(decode(path.read_bytes()), type=Evaluation)
+        saved = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Evaluation)
     except OSError as error:
         raise ConfigError(f"{named}: {error.strerror}. Name a file from --save, or an evaluation's id.") from None
     except (ValueError, msgspec.DecodeError, RecursionError) as error:

@@ -32,7 +32,6 @@ from chargehand.server.errors import QueueFull, RequestTooLarge, RunNotFound, Se
 from chargehand.server.http import health_routes, run_routes
 from chargehand.server.service import Service
 from chargehand.store.redaction import Redactor, register_secrets
-from chargehand.text.decode import decode
 
 PUBLIC = ("/health/live", "/health/ready", "/openapi.json", AGENT_CARD_WELL_KNOWN_PATH)
 RETRY_SECONDS = 2
@@ -178,8 +177,10 @@ def read_token(path: str | None) -> str | None:
     text, source = os.environ.pop(TOKEN_VARIABLE, None), TOKEN_VARIABLE
     if path is not None:
         try:
-            with open(os.path.expanduser(path), "rb") as file:
-                text, source = decode(file.read(8 * LONGEST)), path
+            with open(os.path.expanduser(path), encoding="utf-8-sig") as file:
+                text, source = file.read(8 * LONGEST), path
+        except UnicodeDecodeError:
+            raise ConfigError(f"Can't read the token in {path}: it is not UTF-8 text. Save it as UTF-8.") from None
         except (OSError, ValueError) as error:
             raise ConfigError(f"Can't read the token in {path}: {getattr(error, 'strerror', error)}.") from None
     if text is None:
