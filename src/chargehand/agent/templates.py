@@ -1,4 +1,4 @@
-"""Fills in the prompts, which are the text files in `prompts/`."""
+"""Fills in prompt templates, and formats the values that go into them."""
 
 import json
 import re
@@ -7,17 +7,23 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-SHORT = 200
-"""A result up to this long takes the place of `#ID` in an objective, and joins a search."""
+MAX_INLINE_CHARS = 200
+"""The longest result that replaces `#ID` in an objective, or that is added to a search query."""
 
 
 def prompt(name: str, /, **parts: object) -> str:
-    """A part that is empty takes its paragraph with it."""
-    paragraphs = (paragraph.substitute(parts).strip() for paragraph in _paragraphs(name))
+    """Fills in one of the prompts in `agent/prompts/`."""
+    return package_prompt("chargehand.agent", name, **parts)
+
+
+def package_prompt(package: str, name: str, /, **parts: object) -> str:
+    """Fills in the `$placeholders` of `prompts/NAME.txt` in a package. A paragraph that ends up empty is dropped."""
+    paragraphs = (paragraph.substitute(parts).strip() for paragraph in _paragraphs(package, name))
     return "\n\n".join(paragraph for paragraph in paragraphs if paragraph)
 
 
 def as_text(value: object) -> str:
+    """A string unchanged, and any other value as JSON."""
     return value if isinstance(value, str) else compact_json(value)
 
 
@@ -26,10 +32,12 @@ def compact_json(value: object) -> str:
 
 
 def section(heading: str, body: str) -> str:
+    """The body under its heading, or nothing if the body is empty."""
     return f"{heading}:\n{body}" if body else ""
 
 
 def preview(text: str, most: int) -> str:
+    """The first `most` characters, with a note of how many were cut."""
     return text if len(text) <= most else f"{text[:most]} [cut: {len(text) - most:,} more characters]"
 
 
@@ -39,8 +47,8 @@ def safe_preview(text: str, most: int) -> str:
 
 
 def substitute_results(objective: str, results: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Puts short results where the objective says `#ID`, and returns those that are still to be shown."""
-    short = {id: each for id, each in results.items() if isinstance(each, str) and len(each) <= SHORT}
+    """Puts short results where the objective says `#ID`. Returns the objective and the results that it didn't use."""
+    short = {id: each for id, each in results.items() if isinstance(each, str) and len(each) <= MAX_INLINE_CHARS}
     if "#" not in objective or not short:
         return objective, results
     pattern = re.compile(rf"#({'|'.join(map(re.escape, sorted(short, key=len, reverse=True)))})(?!\w)")
@@ -50,6 +58,6 @@ def substitute_results(objective: str, results: dict[str, Any]) -> tuple[str, di
 
 
 @cache
-def _paragraphs(name: str) -> tuple[Template, ...]:
-    text = (files("chargehand.agent") / "prompts" / f"{name}.txt").read_text(encoding="utf-8")
+def _paragraphs(package: str, name: str) -> tuple[Template, ...]:
+    text = (files(package) / "prompts" / f"{name}.txt").read_text(encoding="utf-8")
     return tuple(Template(paragraph) for paragraph in re.split(r"\n{2,}", text))

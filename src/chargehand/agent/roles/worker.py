@@ -16,7 +16,15 @@ from chargehand.agent.output import ExpectedOutput, with_cannot_option
 from chargehand.agent.roles.base import InitialPrompt, PrefetchCall, Role
 from chargehand.agent.roles.inputs import PromptInputs, evidence_warning, has_excerpts
 from chargehand.agent.schema import is_prose
-from chargehand.agent.templates import SHORT, as_text, compact_json, preview, prompt, section, substitute_results
+from chargehand.agent.templates import (
+    MAX_INLINE_CHARS,
+    as_text,
+    compact_json,
+    preview,
+    prompt,
+    section,
+    substitute_results,
+)
 from chargehand.agent.transcript import transcript
 from chargehand.contracts.commands import Job, TaskSummary
 from chargehand.contracts.limits import ModelProfile
@@ -62,7 +70,9 @@ class WorkerRole(Role):
         lookups: tuple[PrefetchCall, ...] = ()
         if self.member.search_first and SEARCH_TOOL in self.run_ctx.allowed_tools(job):
             hints = [
-                text for each in (values.get(job.item), *left.values()) if each and len(text := as_text(each)) <= SHORT
+                text
+                for each in (values.get(job.item), *left.values())
+                if each and len(text := as_text(each)) <= MAX_INLINE_CHARS
             ]
             lookups = (PrefetchCall(SEARCH_TOOL, {"query": " ".join([objective, *hints])}),)
         return InitialPrompt(self._system(), user, tuple(prompt_inputs.passages), lookups, "\n\n".join(common))
