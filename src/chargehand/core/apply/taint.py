@@ -6,19 +6,10 @@ Keeps words that no guardrail has passed from leaving their task by a side door:
 from collections.abc import Sequence
 
 from chargehand.contracts.commands import TranscriptEntry
-from chargehand.contracts.errors import Failure
+from chargehand.contracts.errors import Failure, rule_for
 from chargehand.contracts.policies import ROOT
 from chargehand.core.jobs import neighbour_summaries, sources_of
 from chargehand.core.state import State, TaskState
-
-_QUOTING = {
-    "cannot": "The worker said that it can't do the task.",
-    "refusal": "The model refused.",
-    "invalid_output": "The output did not have the right shape.",
-    "evidence": "The output's evidence did not check.",
-    "check_error": "A validator of the output raised.",
-}
-"""The failures whose messages repeat what a model wrote, with what is said in their place."""
 
 
 def inherit(state: State, task: TaskState) -> None:
@@ -101,7 +92,8 @@ def redacted_failure(state: State, task: TaskState, failure: Failure) -> Failure
     quotes_stdout = state.worker(task).adapter == "command" and failure.kind in ("error", "crashed", "cannot")
     if quotes_stdout and _guarded(state, task):
         return Failure(failure.kind, "The command failed. As it has guardrails, only its transcript says more.")
-    quotes = failure.kind in _QUOTING if task.kind == "model" else failure.kind == "invalid_output"
+    redacted = rule_for(failure).redacted
+    quotes = bool(redacted) if task.kind == "model" else failure.kind == "invalid_output"
     if not quotes or task.judging or not _guarded(state, task):
         return failure
-    return Failure(failure.kind, f"{_QUOTING[failure.kind]} As it has guardrails, only its transcript says more.")
+    return Failure(failure.kind, f"{redacted} As it has guardrails, only its transcript says more.")

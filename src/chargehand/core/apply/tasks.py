@@ -7,15 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from chargehand.contracts import events as e
-from chargehand.contracts.errors import SENT_BACK
+from chargehand.contracts.errors import NOT_WORKERS_FAULT, SENT_BACK
 from chargehand.contracts.plans import Bundle, digest
 from chargehand.contracts.policies import WorkerStats
 from chargehand.core.apply import calls, effects, spawned, table, taint
 from chargehand.core.jobs import input_digest
 from chargehand.core.limits import budget
 from chargehand.core.state import LEAF_KINDS, Attempt, State, TaskState
-
-_NOT_ITS_DOING = frozenset({"circuit_open", "denied", "budget", "cancelled", "blocked"})
 
 
 def _routed(state: State, event: e.TaskRouted) -> None:
@@ -211,7 +209,7 @@ def record_attempt_stats(state: State, task: TaskState, *, succeeded: bool = Fal
     if succeeded:
         tally.successes += 1
         task.end.seconds = seconds
-    tally.attempts += succeeded or (bool(failure) and failure not in _NOT_ITS_DOING)
+    tally.attempts += succeeded or (bool(failure) and failure not in NOT_WORKERS_FAULT)
     if (account := task.account) is not None:
         tokens = account.input_tokens + account.output_tokens
         tally.tokens += tokens - account.tallied_tokens

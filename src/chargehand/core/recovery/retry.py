@@ -1,7 +1,7 @@
 """The recovery ladder: what follows a failure, chosen by its kind. The rungs above a task are in `teams`."""
 
 from chargehand.contracts import events as e
-from chargehand.contracts.errors import Failure
+from chargehand.contracts.errors import CORRECTABLE, FINAL, NOT_WORKERS_FAULT, REPAIRABLE, TRANSIENT, UNCOUNTED, Failure
 from chargehand.core.apply import effects, taint
 from chargehand.core.attempt import compaction
 from chargehand.core.jobs import QUESTION, input_digest
@@ -12,16 +12,7 @@ from chargehand.core.schedule import routing
 from chargehand.core.state import TaskState
 from chargehand.core.step import Step, denial
 
-TRANSIENT = frozenset({"error", "crashed", "timeout", "call_timeout", "silent", "unavailable", "circuit_open"})
-"""May well not happen again: wait, then retry."""
-CORRECTABLE = frozenset({"invalid_output", "evidence", "truncated", "bad_reply", "sent_back", "unsupported"})
-"""The model can do better if it is told what went wrong."""
-FINAL = frozenset({"budget", "denied", "once", "loop", "blocked"})
-"""No other model or worker may try."""
-REPAIRABLE = CORRECTABLE - {"truncated", "bad_reply"}
-"""The reply is whole and failed a check, so the next tier can try, or the model can correct it in the same attempt."""
-UNCOUNTED = frozenset({"interrupted", "rate_limit", "quota"})
-"""The same call is made again when it can be, and no attempt is used up."""
+__all__ = ["CORRECTABLE", "REPAIRABLE", "UNCOUNTED"]  # until their users import them from contracts
 MAX_REPAIRS = 2
 MAX_ADJUSTMENTS = 6
 
@@ -64,7 +55,8 @@ def fail_attempt(step: Step, task: TaskState, failure: Failure, not_before: floa
     from_model = task.retry.pending_failure is failure and task.kind == "model" and failure.kind != "timeout"
     step.stop_calls(task.calls, Failure("stopped", "Its attempt ended."))
     told, judging = taint.redacted_failure(state, task, failure), task.judging
-    excused = judging or failure.kind in ("circuit_open", "denied", "budget", "cannot", "blocked")
+    # A worker that says it can't do a task is in good health, so its breaker does not count that.
+    excused = judging or failure.kind in NOT_WORKERS_FAULT or failure.kind == "cannot"
     if task.role == "work" and not excused:
         breakers.count_outcome(step, f"worker:{task.worker}", worker.breaker, told.message)
 
