@@ -6,6 +6,7 @@ Where this user keeps what can be rebuilt.
 import math
 import os
 import re
+from typing import Literal, cast
 
 from msgspec import Struct
 
@@ -51,10 +52,13 @@ class Budget(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 check(f"A budget's {name}", value)
 
 
-def cap_reached(message: str) -> str:
-    """The field of `Budget` that a run's wait for budget is about. The journal has only the message."""
+BudgetCap = Literal["tokens", "usd", "calls", "seconds"]
+
+
+def cap_reached(message: str) -> BudgetCap:
+    """The field of `Budget` that a `budget` failure is about. Journals store only the failure's message."""
     match = _CAP.search(message)
-    return "tokens" if match is None else f"{match[1]}s" if match[1] else "usd"
+    return cast(BudgetCap, "tokens" if match is None else f"{match[1]}s" if match[1] else "usd")
 
 
 class Rate(Struct, frozen=True):

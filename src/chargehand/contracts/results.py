@@ -3,6 +3,7 @@
 How well a run's goal was split, and how its workers did. `docs/metrics.md` defines each figure.
 """
 
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -11,6 +12,8 @@ from msgspec import Struct
 from chargehand.contracts.commands import TaskStatus
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.events import OnceStatus, RunStatus
+from chargehand.contracts.ids import is_inside_help, parent_id
+from chargehand.contracts.limits import BudgetCap, cap_reached
 from chargehand.contracts.messages import Passage, Usage
 from chargehand.contracts.tools import UnreadableFile
 
@@ -94,6 +97,11 @@ class Waiting(Struct, frozen=True, omit_defaults=True):
     allowable: bool = False
     """Untrusted text is the only reason to ask, so an approval can allow the tool for the rest of the run."""
 
+    @property
+    def cap(self) -> BudgetCap | None:
+        """For a wait of kind `budget`, the field of `Budget` that must be raised."""
+        return cap_reached(self.message) if self.kind == "budget" else None
+
 
 class Result(Struct, Generic[Output], frozen=True, omit_defaults=True):
     id: str
@@ -121,7 +129,7 @@ class Result(Struct, Generic[Output], frozen=True, omit_defaults=True):
         """The dead-letter list: tasks that failed for good, which `retry` runs again."""
         failed = (task for task in self.tasks if task.status == "failed" and task.replaced_by is None)
         # Help that failed was an answer to its asker, and is asked for again only if that is run again.
-        return tuple(task for task in failed if "/@" not in task.id)
+        return tuple(task for task in failed if not is_inside_help(task.id))
 
     def to_dict(self) -> dict[str, Any]:
         """The result as `--json` prints it."""
@@ -141,6 +149,12 @@ class Update(Struct, frozen=True, omit_defaults=True):
     usage: Usage | None = None
     request: Waiting | None = None
     result: Result[Any] | None = None
+
+
+def innermost(failed: Sequence[TaskResult]) -> list[TaskResult]:
+    """The failed tasks, without each fan-out or team whose failure only repeats those of the tasks inside it."""
+    parents = {parent_id(task.id) for task in failed}
+    return [task for task in failed if task.id not in parents]
 
 
 def plain_value(value: object) -> object:

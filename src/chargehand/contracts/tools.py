@@ -71,5 +71,18 @@ class ToolError(ChargehandError):
     """A tool turns a call down before doing anything. The model is told why, and may try other arguments."""
 
 
+ERROR_PREFIX = "Error: "
+"""Begins the result that a model is shown for a tool call that failed or was refused."""
+
+
+def error_result(cause: object) -> str:
+    return f"{ERROR_PREFIX}{cause}"
+
+
+def error_cause(result: str) -> str:
+    """The cause in an `error_result`."""
+    return result.removeprefix(ERROR_PREFIX)
+
+
 RequestHandler = Callable[[str, Any], Any]
 """Answers a running function's messages to the supervisor's process: a kind and a payload in, a reply out."""
