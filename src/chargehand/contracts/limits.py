@@ -11,6 +11,7 @@ from typing import Literal, cast
 from msgspec import Struct
 
 from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.style import Style, style_for
 
 _DURATION = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*(ms|s|m|h|d)?")
 _UNITS = {"ms": 0.001, "s": 1, None: 1, "m": 60, "h": 3600, "d": 86400}
@@ -120,6 +121,11 @@ class ModelProfile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Multiplies the default deadline of an attempt."""
     rate: Rate | None = None
     breaker: Breaker = Breaker()
+
+    @property
+    def style(self) -> Style:
+        """The prompts and limits that suit the model."""
+        return style_for(small=self.small)
 
 
 def cache_folder() -> str:

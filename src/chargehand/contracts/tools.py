@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.messages import Passage
+from chargehand.contracts.style import Style, style_for
 
 Effect = Literal["read", "idempotent", "once"]
 
@@ -43,6 +44,11 @@ class ToolContext:
     """For text on its way into `cache`."""
     small: bool = False
     """The model is small or slow, so results should be short."""
+
+    @property
+    def style(self) -> Style:
+        """The prompts and limits that suit the model."""
+        return style_for(small=self.small)
 
 
 class UnreadableFile(Struct, frozen=True):
