@@ -87,6 +87,8 @@ class CompiledWorker:
     subscribers: Mapping[str, "CompiledWorker"] = field(default_factory=dict)
     """Those of a team's workers that planners and routers don't see, and so are not among its `members`."""
     peers: tuple[str, ...] = ()
+    keywords: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """Every keyword of its definition by name, after inheritance. A new keyword needs no field of its own."""
 
     @property
     def name(self) -> str:
