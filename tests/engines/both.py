@@ -35,31 +35,31 @@ def engine(request, isolated, monkeypatch):
     if why := LOCAL_ONLY.get(name_of(request.node)):
         pytest.skip(why)
     monkeypatch.setenv("CHARGEHAND_STORE", request.getfixturevalue("postgres_url"))
-    served = _serve_each_stretch(monkeypatch, request.getfixturevalue("temporal").url)
+    served = _serve_each_launch(monkeypatch, request.getfixturevalue("temporal").url)
     yield
     request.node.user_properties.append(("stretches on Temporal", len(served)))
     assert served or name_of(request.node) not in ON_BOTH, "no run of this test went through Temporal"
 
 
-def _serve_each_stretch(monkeypatch, url):
+def _serve_each_launch(monkeypatch, url):
     """Served on the caller's loop, and only while it waits, a team behaves in a test as it does on the local engine."""
     from chargehand.engines.base import engine_of
     from chargehand.engines.cluster.temporal import TemporalClient
     from chargehand.runtime.cluster_worker import serve_cluster_worker
-    from chargehand.runtime.launch import Session
+    from chargehand.runtime.launch import Launcher
 
-    served, carry_out, queue, prefix = [], Session._execute, TemporalClient.queue, secrets.token_hex(4)
+    served, execute, queue, prefix = [], Launcher.execute, TemporalClient.queue, secrets.token_hex(4)
 
-    async def serve(session, link, *rest):
-        if link is None:
-            return await carry_out(session, link, *rest)
-        given = {"store": session.store, "deps": session.deps, "model": session.model}
-        async with serve_cluster_worker(session.team, engine=url, slots=SLOTS, **given):
-            served.append(session.team.name)
-            return await carry_out(session, link, *rest)
+    async def serve(launcher, run):
+        if run.client is None:
+            return await execute(launcher, run)
+        given = {name: launcher.options.get(name) for name in ("store", "deps", "model")}
+        async with serve_cluster_worker(launcher.team, engine=url, slots=SLOTS, **given):
+            served.append(launcher.team.name)
+            return await execute(launcher, run)
 
-    monkeypatch.setattr(Session, "_execute", serve)
-    monkeypatch.setattr(Session, "_address", lambda session, recorded=None: engine_of(url))
+    monkeypatch.setattr(Launcher, "execute", serve)
+    monkeypatch.setattr(Launcher, "_address", lambda launcher, recorded=None: engine_of(url))
     # Most tests call their team "team", and one must not be handed what another left in a queue.
     monkeypatch.setattr(TemporalClient, "queue", lambda link, pool=None: f"{prefix}/{queue(link, pool)}")
     return served

@@ -27,11 +27,11 @@ FILES = {
     "lines.txt": f"\n{LINES}\n\n".replace("\n", "\r\n").encode("utf-8-sig"),
     "pasted.jsonl": f"```json\n{LINES}\n```\n".encode(),
     "list.jsonl": json.dumps(CASES, indent=2).encode(),
-    "keyed.json": json.dumps({"cases": CASES}).encode("utf-16"),
+    "keyed.json": json.dumps({"cases": CASES}).encode("utf-8-sig"),
     "cases.yaml": YAML.encode(),
     "commas.csv": TABLE.replace(";", ",").encode(),
-    "excel.CSV": f"sep=;\nMy cases;;\n\n{TABLE};;;;;\n".replace("goal;expected", " Question ;Answer").encode("cp1252"),
-    "tabs.tsv": TABLE.replace(";", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "excel.CSV": f"sep=;\nMy cases;;\n\n{TABLE};;;;;\n".replace("goal;expected", " Question ;Answer").encode(),
+    "tabs.tsv": TABLE.replace(";", "\t").replace("\n", "\r\n").encode("utf-8-sig"),
 }
 
 

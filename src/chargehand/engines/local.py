@@ -48,13 +48,13 @@ class LocalEngine:
         observe: Observer,
         *,
         wait: bool = False,
-        behind: Callable[[], bool] = bool,
+        hold: Callable[[], bool] = bool,
     ) -> None:
         """With `wait`, a run that can only wait for people stays live until they answer.
 
-        No task starts while `behind` says that the reader of the updates is.
+        No task starts while `hold` returns True.
         """
-        self._journal, self._observe, self._wait, self._behind = journal, observe, wait, behind
+        self._journal, self._observe, self._wait, self._hold = journal, observe, wait, hold
         self._core = Core(state)
         self._run_ctx = replace(run_ctx, report=self._post)
         self._loop = asyncio.get_running_loop()
@@ -124,7 +124,7 @@ class LocalEngine:
             arrived.insert(0, e.LoopBlocked(self._stalled, self._stalls))
             self._stalled, self._stalls = 0.0, {}
         self._arrived, self._heartbeats = [], {}
-        self._core.held = self._behind()
+        self._core.held = self._hold()
         # The first step adopts a whole plan, or looks at every open task.
         with gc_paused() if first else nullcontext():
             step = self._core.handle(self._now(), *arrived, *([e.RunInterrupted()] if interrupted else []))

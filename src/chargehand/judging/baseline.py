@@ -9,6 +9,7 @@ from chargehand.models import Model
 from chargehand.routing import rule
 from chargehand.spec.team import only_subscribes
 from chargehand.spec.worker import Worker, tools_of
+from chargehand.team.runs import BASELINE_SUFFIX
 from chargehand.team.supervisor import Supervisor
 from chargehand.tools import Tool
 from chargehand.tools.filesystem import Folder
@@ -57,7 +58,7 @@ def single_agent_baseline(candidate: Candidate, model: Model | None, *, effects:
         max_turns=max(each.max_turns for each in workers.values()),
     )
     alone = Supervisor(
-        f"{team.name[:55]}-baseline",
+        f"{team.name[:55]}{BASELINE_SUFFIX}",
         workers=[agent],
         supervise=False,
         routers=[rule(agent.name)],

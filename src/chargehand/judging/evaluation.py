@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Unpack, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -41,13 +41,13 @@ from chargehand.judging.scorers import answer_of
 from chargehand.judging.scoring import Scorer, ScorerRunner, find_scorers, judge_inputs, judge_score, judge_team
 from chargehand.models import resolve
 from chargehand.process.loop import block_on
-from chargehand.spec.compile import TeamCompiler
-from chargehand.spec.inheritance import ModelResolver, ModelSpec
+from chargehand.runtime.launch import Launcher
+from chargehand.spec.inheritance import ModelSpec
 from chargehand.spec.team import PlanLike, run_budget
 from chargehand.store.blobs import encode
 from chargehand.store.database import StoreLocation
 from chargehand.store.redaction import Redactor
-from chargehand.team.supervisor import Supervisor
+from chargehand.team.supervisor import Options, Supervisor
 from chargehand.trace.unmetered import cap_notices
 
 PARALLEL = 4
@@ -97,21 +97,21 @@ def evaluate(
     # What the team remembered of one case would help it with the next, and with the same one next time.
     team, model = copy_with(team, memory=False), None if model is None else resolve(model)
     folder = files or (read[0].files if all(each.files for each in read) else None)
-    candidate = make_candidate(TeamCompiler(team, folder, plan), ModelResolver(model), budget)
+    candidate = _candidate(team, plan, files=folder, model=model, budget=budget)
     candidates, notes = {"team": candidate}, list[str]()
     try:
         if baseline:
             alone, notes = single_agent_baseline(
                 candidate, resolve(baseline_model) if baseline_model else None, effects=allow_effects
             )
-            candidates["baseline"] = make_candidate(TeamCompiler(alone, folder, None), ModelResolver(None), budget)
+            candidates["baseline"] = _candidate(alone, None, files=folder, budget=budget)
     except NoBaseline as reason:
         notes.append(f"There is no baseline: {reason}")
     if match_baseline and "baseline" not in candidates:
         raise ConfigError(f"The team can't be held to a baseline. {notes[0] if notes else 'It is turned off.'}")
     if any("judge" in each.checks for each in read):
         judge = judge_team(judge_model or model or candidate.main_model)
-        candidates["judge"] = make_candidate(TeamCompiler(judge, None, None), ModelResolver(None), budget)
+        candidates["judge"] = _candidate(judge, None, budget=budget)
     for each in candidates.values():
         run_budget(each.policy, total)
     notes += () if scoring.own else unchecked_notes(read)
@@ -153,6 +153,12 @@ def evaluate(
     if not waits:
         session.finish()
     return evaluation
+
+
+def _candidate(team: Supervisor, plan: PlanLike | None, **options: Unpack[Options]) -> Candidate:
+    """Raises the ConfigError that a run would, and calls nothing."""
+    launcher = Launcher(team, **options)
+    return make_candidate(launcher, launcher.compile(plan))
 
 
 def _check(team: object, budget: object, total: object, **shares: float | None) -> None:

@@ -23,13 +23,14 @@ from chargehand.agent.context import CompiledTeam
 from chargehand.contracts.errors import ConfigError, StoreError
 from chargehand.contracts.limits import Budget, cap_reached
 from chargehand.contracts.messages import Usage
-from chargehand.contracts.plans import Proposal, digest
+from chargehand.contracts.plans import digest
 from chargehand.contracts.policies import ROOT, Policy
 from chargehand.contracts.results import Result
 from chargehand.models import Model
+from chargehand.runtime.launch import Compilation, Launcher
 from chargehand.spec.compile import TeamCompiler
 from chargehand.spec.fingerprint import team_fingerprint
-from chargehand.spec.inheritance import ModelResolver, ModelSpec
+from chargehand.spec.inheritance import ModelSpec
 from chargehand.spec.team import PlanLike, run_budget
 from chargehand.store import Store
 from chargehand.store.blobs import encode
@@ -141,14 +142,12 @@ class Candidate:
         return next((self.compiled.models[key] for key in keys), None)
 
 
-def make_candidate(
-    layout: TeamCompiler, resolver: ModelResolver, *caps: Budget | None, recorded: Proposal | None = None
-) -> Candidate:
-    """Raises the ConfigError that a run would, and calls nothing."""
-    team = layout.team
+def make_candidate(launcher: Launcher, compilation: Compilation, recorded_budget: Budget | None = None) -> Candidate:
+    """Raises ConfigError for a budget that can't be kept. `recorded_budget` is that of the run being replayed."""
+    team, (compiled, policy, compiler, resolver) = launcher.team, compilation
     assert isinstance(team, Supervisor)
-    compiled, policy = layout.compile_team(resolver, None, recorded)
-    return Candidate(team, resolver.override, layout, compiled, policy, run_budget(policy, team.budget, *caps))
+    budget = run_budget(policy, team.budget, recorded_budget, launcher.options.get("budget"))
+    return Candidate(team, resolver.override, compiler, compiled, policy, budget)
 
 
 def copy_with(definition: T, **changes: Any) -> T:

@@ -37,14 +37,14 @@ from chargehand.core.jobs import is_user_written, item_of, neighbour_summaries, 
 from chargehand.core.limits.budget import spent
 from chargehand.core.state import TaskState
 from chargehand.judging.runner import Candidate, EvalSession, copy_with, make_candidate, side_effect_tools
-from chargehand.runtime.launch import Session
+from chargehand.runtime.launch import Launcher
 from chargehand.spec.compile import TeamCompiler
-from chargehand.spec.fingerprint import team_fingerprint
-from chargehand.spec.inheritance import ModelResolver, ModelSpec
+from chargehand.spec.inheritance import ModelSpec
 from chargehand.spec.team import TeamDefinition
 from chargehand.spec.worker import Worker
 from chargehand.store import Journal, Store
 from chargehand.store.database import StoreLocation
+from chargehand.team.runs import TRIAL_SUFFIX
 from chargehand.team.supervisor import Supervisor
 from chargehand.trace.build import trace_of
 from chargehand.trace.metrics import is_work, verdict_on
@@ -104,7 +104,7 @@ async def run_trials(
         given = state.tasks[task]
         home, layout = state.team_of(given).worker, TeamCompiler(team, state.origin.folder, None, resuming=True)
         candidates = [
-            (name, _enter(layout, state, home, name, model, budget, allow_effects))
+            (name, *_prepare_trial(layout, state, home, name, model, budget, allow_effects))
             for name in dict.fromkeys(workers or [local_name(given.worker)])
             for model in (dict.fromkeys(models) if models and calls_a_model(layout, qualify(home, name)) else [None])
         ]
@@ -112,18 +112,18 @@ async def run_trials(
         progress(f"{'Going on with c' if session.statuses else 'C'}omparison {session.id}.")
         session.begin()
         trials = []
-        for name, candidate in candidates:
+        for name, candidate, first in candidates:
             label = " on ".join([name, *[each.name for each in [candidate.main_model] if each]])
             new = session.run_id(label, digest(run, state.nonce, task, seq, candidate.fingerprint))
             if new not in session.statuses:
                 target = opened.create(new, candidate.team.name, source.values.get(given.packet)["objective"])
-                TaskReplay(source, state, given, target).write(qualify(home, name), _first(candidate, state))
+                TaskReplay(source, state, given, target).write(qualify(home, name), first)
                 target.release()
                 session.statuses[new] = "waiting"
             progress(f"Trying {label}.")
-            await Session(
-                team=candidate.team, budget=budget, model=candidate.model, store=store, engine="local"
-            ).resume(new)
+            await Launcher(candidate.team, budget=budget, model=candidate.model, store=store, engine="local").resume(
+                new
+            )
             trials.append(_trial(opened.open(new), task))
         if not any(each.status == "waiting" for each in trials):
             session.finish()
@@ -131,30 +131,22 @@ async def run_trials(
         return Trials(session.id, task, objective, _trial(source, task), tuple(trials))
 
 
-def _enter(
+def _prepare_trial(
     layout: TeamCompiler, state: State, home: str, name: str, model: ModelSpec, budget: Budget | None, effects: bool
-) -> Candidate:
-    """A reply from the cache would cost nothing and take no time, so the cache is off."""
+) -> tuple[Candidate, e.RunStarted]:
+    """Cuts the team down to the worker `name`, checks it, and builds the first event of its run.
+
+    The cache is off, since a cached reply costs nothing and takes no time. The origin names no team file, so that
+    `resume` can't take the run up with the whole team, whose supervisor would plan more.
+    """
     team = substitute_worker(layout, home, name, other_model=model is not None, effects=effects)
-    cut = TeamCompiler(team, state.origin.folder, None, resuming=True, cache=False)
     [top] = team.workers
-    resolver = ModelResolver(model or state.origin.model, state.origin.default_model)
-    return make_candidate(cut, resolver, state.root.budget, budget, recorded=Proposal((TaskSpec(ROOT, top.name),)))
-
-
-def _first(candidate: Candidate, source: State) -> e.RunStarted:
-    """It names no team, so that nothing takes it up with the whole one, whose supervisor would plan more."""
-    was = source.origin
-    origin = e.Origin(
-        candidate.team.name,
-        directory=was.directory,
-        default_model=was.default_model,
-        folder=was.folder,
-        outline=team_fingerprint(candidate.compiled),
-        cache=False,
-        user=was.user,
-    )
-    return e.RunStarted("", "", candidate.policy, candidate.budget, origin)
+    launcher = Launcher(team, model=model, budget=budget, cache=False)
+    compilation = launcher.compile(origin=state.origin, recorded_plan=Proposal((TaskSpec(ROOT, top.name),)))
+    candidate = make_candidate(launcher, compilation, state.root.budget)
+    origin = launcher.origin(compilation.compiled, compilation.resolver, None)
+    origin = replace(origin, directory=state.origin.directory, user=state.origin.user)
+    return candidate, e.RunStarted("", "", candidate.policy, candidate.budget, origin)
 
 
 def _trial(journal: Journal, id: str) -> Trial:
@@ -345,7 +337,7 @@ def substitute_worker(
     while True:
         inner = _around(inner, layout.definitions[team], [_asking(acts)] if acts and team == ROOT else [])
         if team == ROOT:
-            return copy_with(inner, name=f"{inner.name[:58]}-trial", memory=False, _source=None)
+            return copy_with(inner, name=f"{inner.name[:58]}{TRIAL_SUFFIX}", memory=False, _source=None)
         team = team.rpartition("/")[0]
 
 

@@ -52,7 +52,7 @@ class Basis:
 _UNKNOWN, _ACTED = Basis(unknown=True), Basis(unknown=True, acted=True)
 
 
-class Checker:
+class ReadChecker:
     """Repeats reads of files for a new run. One that has folders of its own takes nothing from others."""
 
     def __init__(self, compiled: CompiledTeam, cache: Path, redact: Redactor) -> None:
@@ -115,7 +115,7 @@ class Provenance:
         return set().union(*self._reads.values())
 
     def bases(self, same: dict[Read, bool] | None = None) -> dict[str, Basis]:
-        """By task. `same` is what a `Checker` found, if the reads have been checked."""
+        """By task. `same` is what a `ReadChecker` found, if the reads have been checked."""
         state = self._state
         own = {id: self._own(task, same) for id, task in state.tasks.items()}
         recalled, everything = _joined([own[id] for id in state.recalled]), _joined(own.values())

@@ -6,7 +6,6 @@ Finds what an ended run has to teach a classifier: the planner's choices that wo
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from heapq import nlargest
 from itertools import islice
 
 from msgspec.structs import replace
@@ -16,14 +15,11 @@ from chargehand.agent.templates import as_text, compact_json, preview
 from chargehand.contracts.errors import StoreError
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.plans import Packet, Read, digest
-from chargehand.contracts.policies import ANY, RoutingExample, RoutingStats
 from chargehand.core import State
-from chargehand.core.jobs import item_of, recalled_summaries
-from chargehand.core.recovery.retry import CORRECTABLE
+from chargehand.core.jobs import recalled_summaries
 from chargehand.core.state import TaskState
 from chargehand.memory.freshness import Basis, Provenance, inputs_digest
-from chargehand.memory.recall import is_valid_result, saved_result_of
-from chargehand.routing.base import text_of
+from chargehand.memory.results import is_valid_result, saved_result_of
 from chargehand.store import BlobStore
 from chargehand.store.memory import NewMemory
 
@@ -32,14 +28,6 @@ LONGEST_SUBJECT = 500
 LONGEST_TEXT = 3000
 MOST_PASSAGES = 5
 LONGEST_PASSAGE = 1200
-MOST_TIMED = 2000
-"""The longest tasks are those whose order matters. The rest go by their worker's mean."""
-MOST = 20
-LONGEST = 500
-ITS_OWN = CORRECTABLE | {"cannot", "error", "max_turns", "loop"}
-"""The failures that may show a worker to be wrong for the work. An outage or a budget shows nothing."""
-RoutingOutcome = tuple[TaskState, str, bool]
-"""The task whose text it is about, a worker's key or a team's, and whether the text speaks for it."""
 
 
 def new_memories(state: State, values: BlobStore) -> Sequence[NewMemory]:
@@ -103,62 +91,3 @@ def _kept(evidence: Sequence[Passage]) -> list[Passage]:
     """A quote of what a task was told, or of what it recalled, shows only that it was told so."""
     read = [each for each in evidence if not each.source.startswith(("(", "task "))]
     return [replace(each, text=each.text[:LONGEST_PASSAGE]) for each in read[:MOST_PASSAGES]]
-
-
-def routing_stats_of(state: State, values: BlobStore) -> RoutingStats:
-    return RoutingStats(state.tallies, _seconds(state), examples_of(state, values))
-
-
-def _seconds(state: State) -> dict[str, float]:
-    """The items of a fan-out share a fingerprint, and so a mean."""
-    taken: dict[str, list[float]] = {}
-    for task in state.tasks.values():
-        if task.end.seconds and task.status == "succeeded" and task.spec.fingerprint and task.role == "work":
-            taken.setdefault(task.spec.fingerprint, []).append(task.end.seconds)
-    means = ((fingerprint, round(sum(each) / len(each), 4)) for fingerprint, each in taken.items())
-    return dict(nlargest(MOST_TIMED, means, key=lambda pair: pair[1]))
-
-
-def examples_of(state: State, values: BlobStore) -> list[RoutingExample]:
-    examples = []
-    for task, worker, succeeded in islice(_lessons(state), MOST):
-        text = text_of(values.typed(task.packet, Packet).objective, values.get(item_of(state, task)[1]))
-        examples.append(RoutingExample(worker, text[:LONGEST], succeeded))
-    return list(dict.fromkeys(examples))
-
-
-def _lessons(state: State) -> Iterator[RoutingOutcome]:
-    """A team has tasks only once its goal guardrails have cleared it, and its packet is then the goal as cleared.
-
-    Text that came from untrusted content is left out, or that content would steer later runs.
-    """
-    for task in state.tasks.values():
-        if task.guard.taint and not task.guard.taint_from_below:
-            continue
-        if task.supervisor is not None:
-            yield from _of_goal(state, task)
-        if task.assignment.route is not None and task.spec.capability != ANY and _let_down(task):
-            yield task, task.worker, False
-
-
-def _of_goal(state: State, team: TaskState) -> Iterator[RoutingOutcome]:
-    """A router's success teaches nothing, so that the classifier never feeds on its own guesses."""
-    work = state.work(team)
-    # A goal that follows on from earlier results may make no sense alone.
-    if not work or state.rules(team).plan is not None or recalled_summaries(state, team):
-        return
-    planned = [task for task in work if not task.origin.late]
-    if len(planned) != 1 or planned[0].kind == "fan":
-        if team.status == "succeeded":
-            yield team, team.worker, False
-    elif _let_down(only := planned[0]):
-        yield team, only.worker, False
-    elif team.status == only.status == "succeeded" and len(work) == 1 and only.spec.capability != ANY:
-        # Where the planner named a capability, it was a router that chose among those with it.
-        yield from (
-            (team, key, True) for key in (state.capable_workers(only) if only.spec.capability else [only.worker])
-        )
-
-
-def _let_down(task: TaskState) -> bool:
-    return task.status == "failed" and task.failure is not None and task.failure.kind in ITS_OWN

@@ -37,7 +37,6 @@ QUICKEST_POLL, SLOWEST_POLL = 0.02, 0.2
 LOOK_SECONDS = 3.0
 RELEASE_SECONDS = 2.0
 SUMMON_SECONDS = 1.0
-NO_CACHE = "The cache across runs is not used on Temporal, so every call was made."
 
 
 async def connect(address: TemporalAddress, team: str) -> "TemporalClient":
@@ -50,15 +49,7 @@ async def connect(address: TemporalAddress, team: str) -> "TemporalClient":
     return await temporal.connect(address, team)
 
 
-def check_options(deps: object, model: object) -> None:
-    """Nothing is pickled for another machine, so what is not a name has to be there already."""
-    if deps is not None:
-        raise ConfigError("`deps` can't be sent to other machines. Give them to `chargehand work --deps module:name`.")
-    if not isinstance(model, str | None):
-        raise ConfigError("On Temporal, a run's `model` must be a name. A model object belongs in the team.")
-
-
-def take_lease(store: Store, journal: Journal, engine: str | None, *, changes: Callable[[e.Origin], bool]) -> bool:
+def take_lease(store: Store, journal: Journal, engine: str | None, *, would_change: Callable[[e.Origin], bool]) -> bool:
     """False for a run that a worker process is supervising, and that the caller can only follow."""
     try:
         journal.acquire()
@@ -67,14 +58,14 @@ def take_lease(store: Store, journal: Journal, engine: str | None, *, changes: C
         origin = read_manifest(text).origin if text else None
         if origin is None or engine_of(engine, origin.engine) is None:
             raise
-        if changes(origin):
+        if would_change(origin):
             raise RunBusy(f'Run "{journal.id}" is under way, and can be changed only when it waits.') from None
         return False
     return True
 
 
 async def submit_run(
-    link: "TemporalClient",
+    client: "TemporalClient",
     store: Store,
     journal: Journal,
     state: State,
@@ -86,7 +77,7 @@ async def submit_run(
     """Leaves the run to worker processes, and follows it."""
     _post(journal, state, first)
     watcher.observe([first], state)
-    await _follow(store, journal, state, link, watcher, wait=wait)
+    await _follow(store, journal, state, client, watcher, wait=wait)
 
 
 async def attach(store: Store, journal: Journal, state: State, watcher: Watcher, *, wait: bool) -> None:
@@ -123,11 +114,11 @@ def _post(journal: Journal, state: State, first: e.RunStarted | e.RunResumed) ->
 
 
 async def _follow(
-    store: Store, journal: Journal, state: State, link: "TemporalClient | None", watcher: Watcher, *, wait: bool
+    store: Store, journal: Journal, state: State, client: "TemporalClient | None", watcher: Watcher, *, wait: bool
 ) -> None:
     """Folds what the supervisor records into `state`, until the run ends or waits. Cancelling it leaves the run be."""
     seq, pause, next_look, told = journal.seq, QUICKEST_POLL, time.monotonic() + LOOK_SECONDS, set[str]()
-    summoning = asyncio.create_task(_summon(link, journal, state)) if link else None
+    summoning = asyncio.create_task(_summon(client, journal, state)) if client else None
     read = partial(_outwaiting, store.database, watcher)
     try:
         while True:
@@ -178,10 +169,10 @@ async def _outwaiting(database: Database, watcher: Watcher, read: Callable[[], T
         database.patience = patience
 
 
-async def _summon(link: "TemporalClient", journal: Journal, state: State) -> None:
+async def _summon(client: "TemporalClient", journal: Journal, state: State) -> None:
     """Until cancelled. The workflow of the run's last stretch may still be open, and about to end."""
     while True:
-        await link.start_run(journal.id, journal.run, state.nonce)
+        await client.start_run(journal.id, journal.run, state.nonce)
         await asyncio.sleep(SUMMON_SECONDS)
 
 
@@ -205,13 +196,13 @@ async def reattach(
     with Store(store) as opened:
         journal = opened.open(id)
         watcher = Watcher(watch, journal)
-        leased = take_lease(opened, journal, str(address), changes=lambda _: budget not in (None, Budget()))
+        leased = take_lease(opened, journal, str(address), would_change=lambda _: budget not in (None, Budget()))
         state = journal.load()
         if not leased:
             await attach(opened, journal, state, watcher, wait=wait)
         elif not state.ended or journal.inbox():
             caps, origin = run_budget(state.policy, state.root.budget, budget), state.origin
-            link = await connect(address, origin.name)
+            client = await connect(address, origin.name)
             first = e.RunResumed(state.policy, caps, replace(origin, engine=str(address)))
-            await submit_run(link, opened, journal, state, first, watcher, wait=wait)
+            await submit_run(client, opened, journal, state, first, watcher, wait=wait)
         return result_of(id, state, journal.values, exact=True)

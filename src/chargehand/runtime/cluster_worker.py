@@ -21,11 +21,10 @@ from chargehand.engines.base import engine_of
 from chargehand.engines.cluster.coordinator import Coordinator, Poller, SendBatch
 from chargehand.engines.cluster.executor import Executor, ProcessHeartbeat, process_name
 from chargehand.engines.cluster.threads import in_thread
-from chargehand.handlers.function import pool_configs
-from chargehand.memory.record import new_memories, routing_stats_of
 from chargehand.models import Model, Progress, resolve
 from chargehand.process.executor import FunctionExecutor
 from chargehand.runtime.cluster_client import connect
+from chargehand.runtime.launch import Launcher
 from chargehand.spec.compile import TeamCompiler
 from chargehand.spec.fingerprint import differences, team_fingerprint
 from chargehand.spec.inheritance import ModelResolver, ModelSpec
@@ -35,7 +34,6 @@ from chargehand.store.blobs import encode
 from chargehand.store.call_queue import CallQueue, ProcessRegistry, read_manifest
 from chargehand.store.database import StoreLocation
 from chargehand.store.lease import RunBusy
-from chargehand.store.redaction import Redactor
 
 if TYPE_CHECKING:
     from chargehand.engines.cluster.workflows import WorkflowInput
@@ -52,10 +50,10 @@ class _HostedRun:
 
 
 class WorkerHost:
-    def __init__(self, team: TeamDefinition, store: Store, deps: Any, model: ModelSpec, stack: AsyncExitStack) -> None:
+    def __init__(self, launcher: Launcher, store: Store, stack: AsyncExitStack) -> None:
         self.runner = FunctionExecutor()
         self.executor: Executor
-        self._team, self._store, self._deps, self._model = team, store, deps, model
+        self._launcher, self._store = launcher, store
         self._dispatches = CallQueue(store.database)
         self._poller = Poller(self._dispatches)
         self._models = LazyModels(stack)
@@ -72,7 +70,7 @@ class WorkerHost:
             try:
                 hosted = self._hosted[ticket.run] = _HostedRun(text, self._run_ctx(ticket.run, text), now)
             except ConfigError as error:
-                why = f'{process_name()} refuses run "{ticket.id}": {Redactor(self._deps)(str(error))}'
+                why = f'{process_name()} refuses run "{ticket.id}": {self._launcher.redactor()(str(error))}'
                 await in_thread(self._dispatches.refuse, ticket.run, why)
                 raise ConfigError(why) from None
         hosted.used = now
@@ -89,8 +87,7 @@ class WorkerHost:
             if await in_thread(self._dispatches.posting, ticket.run) != hosted.posting:
                 return False  # It was resumed with another team, or moved, before the lease was free.
             journal.values.redact = hosted.run_ctx.values.redact
-            journal.lessons = new_memories if self._team.memory and hosted.run_ctx.compiled.models else None
-            journal.experience = routing_stats_of
+            self._launcher.enable_memory(journal, hosted.run_ctx.compiled)
             state, run_ctx = await in_thread(journal.load), replace(hosted.run_ctx, values=journal.values)
             supervising = Coordinator(self._store.database, journal, state, run_ctx, send, process_name())
             with self._poller.bell(ticket.run) as bell:
@@ -102,7 +99,7 @@ class WorkerHost:
 
     async def unsupervised(self, *, running: bool) -> list[tuple[str, int, str]]:
         def look() -> list[tuple[str, int, str]]:
-            due = self._dispatches.due(self._team.name, running=running)
+            due = self._dispatches.due(self._launcher.team.name, running=running)
             live = self._store.database.leased([id for _, id in due])
             free = ((id, run, self._dispatches.posting(run)) for run, id in due if id not in live)
             return [(id, run, read_manifest(text).nonce) for id, run, text in free if text]
@@ -115,17 +112,21 @@ class WorkerHost:
         assert rules is not None
         # A built-in team reads the folder that its run was started in, wherever this process was.
         folder = origin.folder or (origin.directory if origin.team in TEAMS else None)
-        layout = TeamCompiler(self._team, folder, None, resuming=True, experience=store.experience(origin.name))
-        resolver = self._models.resolver(self._model or origin.model, origin.default_model)
-        compiled, policy = layout.compile_team(resolver, None, rules.plan, here=False)
+        compiled, policy, _, _ = self._launcher.compile(
+            origin=msgspec.structs.replace(origin, folder=folder, cache=None),
+            recorded_plan=rules.plan,
+            experience=store.experience(origin.name),
+            resolver=self._models.resolver(self._launcher.options.get("model") or origin.model, origin.default_model),
+            local=False,
+        )
         policy = msgspec.json.decode(encode(policy), type=Policy)  # As the run's has been, in which 600 is 600.0.
         if found := differences(posting.policy, origin.outline, policy, team_fingerprint(compiled)):
             more = f" And {len(found) - 5} more." if len(found) > 5 else ""
             raise ConfigError(f"its team differs. {' '.join(each[0].upper() + each[1:] for each in found[:5])}{more}")
         values = BlobStore(store.database, run)
-        values.redact = Redactor(self._deps)
+        values.redact = self._launcher.redactor()
         report = self.executor.reporter(run, values)
-        return RunContext(compiled, values, self.runner, self._deps, str(store.cache), report)
+        return self._launcher.run_context(store, compiled, values, self.runner, report=report)
 
 
 @dataclass(frozen=True)
@@ -172,12 +173,13 @@ async def serve_cluster_worker(
 
     async with AsyncExitStack() as stack:
         opened = stack.enter_context(Store(store))
-        host = WorkerHost(team, opened, deps, model, stack)
+        launcher = Launcher(team, deps=deps, model=model, otel=False)
+        host = WorkerHost(launcher, opened, stack)
         presence = ProcessHeartbeat(ProcessRegistry(opened.database), team.name, pools, slots)
         host.executor = Executor(CallQueue(opened.database), presence)
         ours = CompiledTeam({key: member for key, member in members.items() if member.pool in pools}, {})
         stack.push_async_callback(host.runner.close)
-        await host.runner.start(ours.blocking_code(), pool_configs(ours, deps, Redactor(deps)), deps)
+        await launcher.start_executor(host.runner, ours, launcher.redactor())
         await stack.enter_async_context(presence.shown())
         stack.callback(asyncio.create_task(host.executor.watch()).cancel)
         drain = asyncio.Event()

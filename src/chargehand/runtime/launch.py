@@ -1,6 +1,7 @@
-"""One stretch of a run: checking the call, recording its start or resumption, and handing it to an engine.
+"""The one way to launch a run: check its options, compile the team, record the first event and pick the engine.
 
-Starts what a run needs in this process, drives it on the local engine, and puts everything away.
+`Supervisor`, the command, the server's queue, evaluations and cluster workers all go through `Launcher`. A new run
+option is declared in `Options` and read in this module.
 """
 
 import asyncio
@@ -11,8 +12,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 from msgspec.structs import replace
 
@@ -20,20 +21,22 @@ from chargehand.adapters.base import current_driver
 from chargehand.agent.context import CompiledTeam, RunContext
 from chargehand.agent.schema import InvalidValue, OutputSchema
 from chargehand.contracts import events as e
-from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.json_data import json_data
 from chargehand.contracts.limits import Budget
-from chargehand.contracts.plans import Packet
-from chargehand.contracts.policies import ROOT
+from chargehand.contracts.plans import Packet, Proposal
+from chargehand.contracts.policies import ROOT, Policy, RoutingStats
 from chargehand.contracts.results import Result, Update
 from chargehand.core import State
 from chargehand.engines.base import TemporalAddress, engine_of
 from chargehand.engines.local import LocalEngine
 from chargehand.handlers.function import pool_configs
-from chargehand.memory import recall
-from chargehand.memory.freshness import Checker
-from chargehand.memory.recall import PREFIX, PreviousRun, SavedResult, to_prior_results
-from chargehand.memory.record import new_memories, routing_stats_of
+from chargehand.memory.continuation import PreviousRun
+from chargehand.memory.freshness import ReadChecker
+from chargehand.memory.recall import recall_results, recall_rules
+from chargehand.memory.record import new_memories
+from chargehand.memory.results import CONTINUED_PREFIX, RECALLED_PREFIX, to_prior_results
+from chargehand.memory.routing_stats import routing_stats_of
 from chargehand.process.callables import is_async
 from chargehand.process.executor import FunctionExecutor
 from chargehand.runtime import cluster_client
@@ -43,10 +46,9 @@ from chargehand.spec.fields import checked_user
 from chargehand.spec.fingerprint import changes, team_fingerprint
 from chargehand.spec.inheritance import ModelResolver, ModelSpec
 from chargehand.spec.team import PlanLike, TeamDefinition, every_worker, list_tools, run_budget
-from chargehand.store import Journal, Store
+from chargehand.store import BlobStore, Journal, Store
 from chargehand.store.blobs import encode
 from chargehand.store.database import StoreLocation
-from chargehand.store.memory import MemoryStore
 from chargehand.store.redaction import Redactor
 from chargehand.trace.otel import Setting, setting_of
 from chargehand.trace.result import result_of
@@ -55,174 +57,159 @@ if TYPE_CHECKING:
     from chargehand.agent.reply_cache import ReplyCache
     from chargehand.engines.cluster.temporal import TemporalClient
 
-StartEvent = e.RunStarted | e.RunResumed
-reader_behind: ContextVar[Callable[[], bool]] = ContextVar("chargehand_reader_behind", default=bool)
-"""How `stream` tells the run that it starts, through any subclass's `arun`, that its reader has fallen behind."""
+hold_new_tasks: ContextVar[Callable[[], bool]] = ContextVar("chargehand_hold_new_tasks", default=bool)
+"""A run launched in this context starts no task while the function returns True.
+
+`stream` sets it for backpressure, and the server for draining. As a context variable, it passes through any subclass's
+`arun`.
+"""
+_NO_CACHE_ON_TEMPORAL = "The cache across runs is not used on Temporal, so every call was made."
 
 
-@dataclass(frozen=True, kw_only=True)
-class Session:
-    team: TeamDefinition
-    budget: Budget | None = None
-    model: ModelSpec = None
-    files: StoreLocation = None
-    inputs: Mapping[str, Any] | None = None
-    user: str | None = None
-    continues: str | None = None
-    cache: bool | None = None
-    deps: Any = None
-    store: StoreLocation = field(default=None, repr=False)
-    engine: str | None = None
-    otel: Setting | None = None
-    wait: bool = False
-    watch: Callable[[Update], None] | None = None
+class Options(TypedDict, total=False):
+    """The keywords for starting or resuming a run."""
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.budget, Budget | None):
-            raise ConfigError(f"budget must be a Budget, such as Budget(tokens=100_000), not {self.budget!r}.")
-        if not isinstance(self.cache, bool | None):
-            raise ConfigError(f"cache must be True or False, not {self.cache!r}.")
-        if self.watch is not None and (not callable(self.watch) or is_async(self.watch)):
-            raise ConfigError(f"watch must be a plain function, not {self.watch!r}. Async code can use `stream`.")
-        checked_user(self.user)
-        setting_of(self.otel)
+    budget: Budget | None
+    """On resume, the caps given replace the run's and the others stay."""
+    model: ModelSpec
+    """Replaces the team's model. A worker's own model still comes first."""
+    files: StoreLocation
+    """Replaces the folder of every `files` tool."""
+    inputs: Mapping[str, Any] | None
+    """JSON data that every task gets, under its own `inputs`. Not on resume."""
+    user: str | None
+    """Whom the run is for. Memory, follow-ups and cached replies never cross users. A resumed run keeps its user."""
+    continues: str | None
+    """The id of an earlier run, whose answer and results the new run starts from. Not on resume."""
+    cache: bool | None
+    """Replaces the team's `cache`: whether model replies are kept for later runs, and taken from earlier ones."""
+    deps: Any
+    """Clients and credentials for tools and function workers. They are never recorded, so resume needs them again."""
+    store: StoreLocation
+    """The folder or PostgreSQL URL where the run is recorded."""
+    engine: str | None
+    """`local`, or `temporal://HOST:PORT/NAMESPACE` to have `chargehand work` processes carry the run out."""
+    otel: Setting | None
+    """Whether traces and metrics go to OpenTelemetry. `content` sends the run's text too. See `CHARGEHAND_OTEL`."""
+    wait: bool
+    """Stay live while only people can move the run on, instead of returning `waiting`."""
+    watch: Callable[[Update], None] | None
+    """Called on the run's event loop with each update."""
+
+
+class Compilation(NamedTuple):
+    """A team compiled for one set of options, with the compiler and the model resolver that produced it."""
+
+    compiled: CompiledTeam
+    policy: Policy
+    compiler: TeamCompiler
+    resolver: ModelResolver
+
+
+@dataclass(frozen=True)
+class PreparedRun:
+    """A run whose lease is held and whose first event is built, but not yet recorded."""
+
+    store: Store
+    journal: Journal
+    state: State
+    compiled: CompiledTeam
+    first: e.RunStarted | e.RunResumed
+    client: "TemporalClient | None"
+    """None on the local engine."""
+
+
+class Launcher:
+    """Starts and resumes a team's runs with one set of options.
+
+    `start` and `resume` each build a `PreparedRun` and pass it to `execute`, which the server's queue overrides. A
+    cluster worker is handed runs that have already started, so it calls the methods from `compile` on by themselves.
+    """
+
+    def __init__(self, team: TeamDefinition, **options: Unpack[Options]) -> None:
+        """Raises ConfigError for an unknown option or a bad value."""
+        _check_options(options)
+        self.team = team
+        self.options: Options = options
 
     async def start(
         self, goal: str, id: str | None, plan: PlanLike | None, scratch: StoreLocation = None
     ) -> Result[Any]:
-        """With `scratch`, the run is kept there, and the store is only read."""
+        """Starts a new run. With `scratch`, the run is recorded there, and the `store` option is only read."""
         if not isinstance(goal, str) or not goal.strip():
             raise ConfigError(f"The goal must be some text, not {goal!r}.")
-        packet = Packet(id=ROOT, worker=self.team.name, objective=goal, inputs=_checked(self.inputs))
+        packet = Packet(id=ROOT, worker=self.team.name, objective=goal, inputs=_json_inputs(self.options.get("inputs")))
+        id = f"{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}" if id is None else id
         address = self._address() if scratch is None else None
-        link = await self._connect(address)
+        client = await self.connect(address)
         await list_tools(self.team)
-        with Store(self.store) as past, nullcontext(past) if scratch is None else Store(scratch) as store:
-            redact = Redactor(self.deps)
-            earlier = None if self.continues is None else PreviousRun(past, self.continues, self.user, redact)
-            folder = earlier.folder if earlier and self.files is None else self.files
-            layout = TeamCompiler(self.team, folder, plan, cache=self.cache, experience=past.experience(self.team.name))
-            resolver = ModelResolver(self.model)
-            id = f"{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}" if id is None else id
-            journal = store.create(id, self.team.name, redact(goal))
-            values = journal.values
-            values.redact = redact
-            compiled, policy = layout.compile_team(resolver, values, here=address is None)
-            del layout  # It holds every packet of a written plan, which the run no longer needs.
-            origin, budget = (
-                self._origin(compiled, resolver, address),
-                run_budget(policy, self.team.budget, self.budget),
-            )
-            # Only a model can use what is in memory.
-            memories = past.memories if compiled.models and past.exists else None
-            if memories is not None:
-                packet = replace(packet, constraints=recall.recall_rules(memories, self.team.name, self.user))
-            checker = Checker(compiled, store.cache, redact)
-            carried = await earlier.findings(origin, packet, policy, checker) if earlier else []
-            recalled = await self._recall(memories, origin, packet, compiled, carried, checker) if memories else []
-            try:
-                found = (*to_prior_results(carried, PREFIX, values), *to_prior_results(recalled, "memory", values))
-                first = e.RunStarted(secrets.token_hex(16), values.put(packet), policy, budget, origin, found)
-            except ValueError as error:
-                raise ConfigError(f"What the run starts with can't be stored: {error}.") from None
+        with (
+            Store(self.options.get("store")) as history,
+            nullcontext(history) if scratch is None else Store(scratch) as store,
+        ):
+            journal, compiled, first = await self._prepare_start(history, store, id, packet, plan, address)
             async with self._traced(store, journal):
-                return await self._execute(link, store, journal, State(), compiled, first)
+                return await self.execute(PreparedRun(store, journal, State(), compiled, first, client))
 
     async def resume(self, id: str) -> Result[Any]:
-        if self.continues is not None:
+        """Resumes a stored run. An ended run is only read, and a run that a cluster worker drives is only followed."""
+        options = self.options
+        if options.get("continues") is not None:
             raise ConfigError("`continues` starts a new run with a new goal. Resume without it, or pass it to `run`.")
-        if self.inputs is not None:
+        if options.get("inputs") is not None:
             raise ConfigError("A run keeps the `inputs` that it began with. Resume without them, or start a new run.")
-        with Store(self.store) as store:
+        with Store(options.get("store")) as store:
             journal = store.open(id)
-            journal.values.redact = Redactor(self.deps)
-            if self.user is not None:
-                require_user(id, journal.load().origin, self.user)
-            if not cluster_client.take_lease(store, journal, self.engine, changes=self._changes):
-                state = journal.load()
-                async with self._traced(store, journal):
-                    await cluster_client.attach(store, journal, state, Watcher(self.watch, journal), wait=self.wait)
-                return self._result(journal, state)
+            journal.values.redact = self.redactor()
+            if (user := options.get("user")) is not None and user != journal.load().origin.user:
+                raise ConfigError(
+                    f'Run "{id}" was not started for the user "{user}", and keeps its own. Start a new run.'
+                )
+            leased = _take_lease(store, journal, options)
             state = journal.load()
+            if not leased:
+                async with self._traced(store, journal):
+                    await cluster_client.attach(store, journal, state, _watcher(journal, options), wait=_waits(options))
+                return self.result(journal, state)
             if state.ended and not journal.inbox():
-                return self._result(journal, state)
-            origin, plan = state.origin, state.rules(state.root).plan
-            address = self._address(origin.engine)
-            cache, experience = origin.cache if self.cache is None else self.cache, store.experience(origin.name)
-            folder = self.files or origin.folder
+                return self.result(journal, state)
+            address = self._address(state.origin.engine)
             await list_tools(self.team)
-            layout = TeamCompiler(self.team, folder, None, resuming=True, cache=cache, experience=experience)
-            resolver = ModelResolver(self.model or origin.model, origin.default_model)
-            compiled, policy = layout.compile_team(resolver, journal.values, plan, here=address is None)
-            now = self._origin(compiled, resolver, address)
-            now = replace(now, team=now.team or origin.team, directory=origin.directory, cache=cache, user=origin.user)
-            budget = run_budget(policy, state.root.budget, self.budget)
-            first = e.RunResumed(policy, budget, now, changes(state, policy, now.outline))
+            compiled, first = self._prepare_resume(store, journal, state, address)
             async with self._traced(store, journal):
-                return await self._execute(await self._connect(address), store, journal, state, compiled, first)
+                return await self.execute(
+                    PreparedRun(store, journal, state, compiled, first, await self.connect(address))
+                )
 
-    def _traced(self, store: Store, journal: Journal) -> AbstractAsyncContextManager[None]:
-        if not (setting := setting_of(self.otel)):
-            return nullcontext()
-        from chargehand.trace.otel.export import export_live
+    async def preflight(self, plan: PlanLike | None) -> None:
+        """Raises the ConfigError that `start` would raise for any goal. It records nothing, and calls no model."""
+        await self.connect(address := self._address())
+        await list_tools(self.team)
+        compilation = self.compile(plan, local=address is None)
+        self.budget(compilation.policy, self.team.budget)
+        async with AsyncExitStack() as stack:
+            executor = FunctionExecutor()
+            stack.push_async_callback(executor.close)
+            await executor.start(compilation.compiled.blocking_code() if address is None else ())
 
-        return export_live(store, journal, content=setting == "content")
-
-    def _changes(self, origin: e.Origin) -> bool:
-        moved = self.files is not None and os.path.abspath(self.files) != os.path.normpath(origin.folder or "")
-        return moved or self.budget not in (None, Budget()) or self.model not in (None, origin.model)
-
-    async def _connect(self, address: TemporalAddress | None) -> "TemporalClient | None":
+    async def connect(self, address: TemporalAddress | None) -> "TemporalClient | None":
         return None if address is None else await cluster_client.connect(address, self.team.name)
 
-    def _address(self, recorded: str | None = None) -> TemporalAddress | None:
-        if (address := engine_of(self.engine, recorded)) is not None:
-            cluster_client.check_options(self.deps, self.model)
-        return address
-
-    async def _recall(
-        self,
-        memories: MemoryStore,
-        origin: e.Origin,
-        packet: Packet,
-        compiled: CompiledTeam,
-        known: list[SavedResult],
-        checker: Checker,
-    ) -> list[SavedResult]:
-        small = any(model.profile.small for model in compiled.models.values())
-        found = recall.recall_facts(memories, origin.name, origin.user, packet.objective, small=small)
-        if self.team.memory:
-            found += await recall.recall_relevant(memories, origin, packet, [*known, *found], checker, small=small)
-        return found
-
-    def _origin(self, compiled: CompiledTeam, resolver: ModelResolver, address: TemporalAddress | None) -> e.Origin:
-        model = resolver.override if isinstance(resolver.override, str | None) else resolver.override.name
-        folder = str(compiled.folder) if compiled.folder else None
-        name, source, engine = self.team.name, self.team._source, str(address) if address else None
-        origin = e.Origin(
-            name, source, os.getcwd(), model, resolver.default, folder, team_fingerprint(compiled), self.cache, engine
+    async def execute(self, run: PreparedRun) -> Result[Any]:
+        """Records the run's first event, and returns when the run ends or waits."""
+        watcher = _watcher(run.journal, self.options)
+        if run.client is None:
+            return self.result(run.journal, run.state, await self._drive_locally(run, watcher))
+        await cluster_client.submit_run(
+            run.client, run.store, run.journal, run.state, run.first, watcher, wait=_waits(self.options)
         )
-        return replace(origin, user=self.user)
+        warnings = [_NO_CACHE_ON_TEMPORAL] if _caches_replies(run.state.origin, run.compiled) else []
+        return self.result(run.journal, run.state, warnings)
 
-    async def _execute(
-        self,
-        link: "TemporalClient | None",
-        store: Store,
-        journal: Journal,
-        state: State,
-        compiled: CompiledTeam,
-        first: StartEvent,
-    ) -> Result[Any]:
-        if link is None:
-            return self._result(journal, state, await run_locally(self, store, journal, state, compiled, first))
-        watcher = Watcher(self.watch, journal)
-        await cluster_client.submit_run(link, store, journal, state, first, watcher, wait=self.wait)
-        uncached = state.origin.cache is not False and any(member.cache for member in compiled.members.values())
-        return self._result(journal, state, [cluster_client.NO_CACHE] if uncached else [])
-
-    def _result(self, journal: Journal, state: State, unrecorded: Sequence[str] = ()) -> Result[Any]:
+    def result(self, journal: Journal, state: State, unrecorded_warnings: Sequence[str] = ()) -> Result[Any]:
+        """The result as the caller gets it: with no secret redacted, and its output in the team's own type."""
         result = result_of(journal.id, state, journal.values, exact=True)
-        warnings = [*result.warnings, *_lost_in_agent_files(self.team), *unrecorded]
+        warnings = [*result.warnings, *_agent_file_warnings(self.team), *unrecorded_warnings]
         if self.team.output is not None and state.root.outcome is not None:
             try:
                 result = replace(result, output=OutputSchema(self.team.output).build(result.output))
@@ -230,22 +217,238 @@ class Session:
                 warnings.append(f"The output does not fit the team's type: {error}")
         return replace(result, warnings=tuple(warnings))
 
+    def compile(
+        self,
+        plan: PlanLike | None = None,
+        *,
+        origin: e.Origin | None = None,
+        recorded_plan: Proposal | None = None,
+        experience: RoutingStats | None = None,
+        values: BlobStore | None = None,
+        resolver: ModelResolver | None = None,
+        local: bool = True,
+    ) -> Compilation:
+        """Checks the team and chooses its models, without calling anything. Raises ConfigError.
 
-def require_user(id: str, origin: e.Origin, user: str | None) -> None:
-    """Raises ConfigError if a user is named who is not the run's."""
-    if user not in (None, origin.user):
-        raise ConfigError(f'Run "{id}" was not started for the user "{user}", and keeps its own. Start a new run.')
+        A stored run passes its `origin`, which supplies the options that were left out, and its `recorded_plan`.
+        Written plans are stored in `values`, if given. Keys and folders are looked for only if the run is `local`.
+        """
+        compiler, resolver = self._compiler(plan, origin, experience), resolver or self._resolver(origin)
+        return Compilation(*compiler.compile_team(resolver, values, recorded_plan, here=local), compiler, resolver)
+
+    def budget(self, policy: Policy, base: Budget | None) -> Budget:
+        """The run's caps: those of the `budget` option, over the team's or the recorded ones in `base`."""
+        return run_budget(policy, base, self.options.get("budget"))
+
+    def origin(self, compiled: CompiledTeam, resolver: ModelResolver, address: TemporalAddress | None) -> e.Origin:
+        """What a run records about its launch, so that it can be resumed without repeating the options."""
+        return e.Origin(
+            name=self.team.name,
+            team=self.team._source,
+            directory=os.getcwd(),
+            model=resolver.override if isinstance(resolver.override, str | None) else resolver.override.name,
+            default_model=resolver.default,
+            folder=str(compiled.folder) if compiled.folder else None,
+            outline=team_fingerprint(compiled),
+            cache=self.options.get("cache"),
+            engine=str(address) if address else None,
+            user=self.options.get("user"),
+        )
+
+    def redactor(self) -> Redactor:
+        """A new redactor, which knows the secrets in the environment and in `deps`."""
+        return Redactor(self.options.get("deps"))
+
+    def enable_memory(self, journal: Journal, compiled: CompiledTeam) -> None:
+        """Has the journal's last commit also save the run's memories and routing statistics."""
+        journal.lessons = new_memories if self.team.memory and compiled.models else None
+        journal.experience = routing_stats_of
+
+    async def start_executor(self, executor: FunctionExecutor, compiled: CompiledTeam, redact: Redactor) -> None:
+        """Starts the process pools that the team's functions and tools run in."""
+        deps = self.options.get("deps")
+        await executor.start(compiled.blocking_code(), pool_configs(compiled, deps, redact), deps)
+
+    def run_context(
+        self, store: Store, compiled: CompiledTeam, values: BlobStore, executor: FunctionExecutor, **hooks: Any
+    ) -> RunContext:
+        """What the handlers need to make a run's calls. `hooks` are the fields that depend on the engine."""
+        return RunContext(compiled, values, executor, self.options.get("deps"), str(store.cache), **hooks)
+
+    async def _prepare_start(
+        self,
+        history: Store,
+        store: Store,
+        id: str,
+        packet: Packet,
+        plan: PlanLike | None,
+        address: TemporalAddress | None,
+    ) -> tuple[Journal, CompiledTeam, e.RunStarted]:
+        """Creates the run in `store`, and builds its first event with what it takes from earlier runs in `history`.
+
+        The compiler holds every packet of a written plan, so it must not outlive this call.
+        """
+        name, user, continues = self.team.name, self.options.get("user"), self.options.get("continues")
+        redact, resolver = self.redactor(), self._resolver(None)
+        previous = None if continues is None else PreviousRun(history, continues, user, redact)
+        # Before the run is created, so that a bad team or plan leaves no store behind.
+        compiler = self._compiler(plan, None, history.experience(name), previous.folder if previous else None)
+        journal = store.create(id, name, redact(packet.objective))
+        values = journal.values
+        values.redact = redact
+        compiled, policy = compiler.compile_team(resolver, values, here=address is None)
+        origin, budget = self.origin(compiled, resolver, address), self.budget(policy, self.team.budget)
+
+        # Only a model can use what is in memory.
+        memories = history.memories if compiled.models and history.exists else None
+        if memories is not None:
+            packet = replace(packet, constraints=recall_rules(memories, name, user))
+        checker = ReadChecker(compiled, store.cache, redact)
+        continued = await previous.results(origin, packet, policy, checker) if previous else []
+        recalled = []
+        if memories is not None:
+            recalled = await recall_results(
+                memories, origin, packet, compiled, continued, checker, from_runs=self.team.memory
+            )
+        try:
+            prior = (
+                *to_prior_results(continued, CONTINUED_PREFIX, values),
+                *to_prior_results(recalled, RECALLED_PREFIX, values),
+            )
+            first = e.RunStarted(secrets.token_hex(16), values.put(packet), policy, budget, origin, prior)
+        except ValueError as error:
+            raise ConfigError(f"What the run starts with can't be stored: {error}.") from None
+        return journal, compiled, first
+
+    def _prepare_resume(
+        self, store: Store, journal: Journal, state: State, address: TemporalAddress | None
+    ) -> tuple[CompiledTeam, e.RunResumed]:
+        """Compiles the team as it is now, and builds the event that records how it differs from the run's."""
+        recorded = state.origin
+        compiled, policy, compiler, resolver = self.compile(
+            origin=recorded,
+            recorded_plan=state.rules(state.root).plan,
+            experience=store.experience(recorded.name),
+            values=journal.values,
+            local=address is None,
+        )
+        origin = replace(
+            self.origin(compiled, resolver, address),
+            team=self.team._source or recorded.team,
+            directory=recorded.directory,
+            cache=compiler.cache,
+            user=recorded.user,
+        )
+        budget = self.budget(policy, state.root.budget)
+        return compiled, e.RunResumed(policy, budget, origin, changes(state, policy, origin.outline))
+
+    def _compiler(
+        self,
+        plan: PlanLike | None,
+        origin: e.Origin | None,
+        experience: RoutingStats | None,
+        default_folder: str | None = None,
+    ) -> TeamCompiler:
+        folder, cache = self.options.get("files"), self.options.get("cache")
+        if origin is not None:
+            folder, cache = folder or origin.folder, origin.cache if cache is None else cache
+        elif folder is None:
+            folder = default_folder
+        return TeamCompiler(self.team, folder, plan, resuming=origin is not None, cache=cache, experience=experience)
+
+    def _resolver(self, origin: e.Origin | None) -> ModelResolver:
+        model = self.options.get("model")
+        return ModelResolver(model) if origin is None else ModelResolver(model or origin.model, origin.default_model)
+
+    def _address(self, recorded: str | None = None) -> TemporalAddress | None:
+        """The Temporal address, or None for the local engine. `recorded` is the engine that the run last used."""
+        if (address := engine_of(self.options.get("engine"), recorded)) is not None:
+            _check_cluster_options(self.options)
+        return address
+
+    def _traced(self, store: Store, journal: Journal) -> AbstractAsyncContextManager[None]:
+        if not (setting := setting_of(self.options.get("otel"))):
+            return nullcontext()
+        from chargehand.trace.otel.export import export_live
+
+        return export_live(store, journal, content=setting == "content")
+
+    async def _drive_locally(self, run: PreparedRun, watcher: Watcher) -> list[str]:
+        """Opens the pools and models, and drives the run in this process. Returns the warnings not in the journal."""
+        store, journal, state, compiled = run.store, run.journal, run.state, run.compiled
+        hold = hold_new_tasks.get()
+        hold_new_tasks.set(bool)  # A run that one of this run's tasks starts has a reader of its own.
+        current_driver.set(asyncio.current_task())
+        self.enable_memory(journal, compiled)
+
+        def observe(events: Sequence[e.Event], state: State) -> None:
+            if replies is not None:
+                replies.observe(events)
+            watcher.observe(events, state)
+
+        async with AsyncExitStack() as stack:
+            executor = FunctionExecutor()
+            stack.push_async_callback(executor.close)
+            await self.start_executor(executor, compiled, journal.values.redact)
+            for model in compiled.models.values():
+                await model.open()
+                stack.push_async_callback(model.close)
+            if replies := _reply_cache(run):
+                stack.push_async_callback(replies.close)
+            run_ctx = self.run_context(
+                store, compiled, journal.values, executor, progress=watcher.progress, replies=replies
+            )
+            if state.origin.engine is not None:
+                cluster_client.detach(store, journal, state, for_good=True)
+            await LocalEngine(journal, state, run_ctx, observe, wait=_waits(self.options), hold=hold).drive(run.first)
+        return [replies.warning] if replies and replies.warning else []
 
 
-def _lost_in_agent_files(team: TeamDefinition) -> Iterator[str]:
-    for worker in every_worker(team):
-        if worker.agent_file is not None:
-            from chargehand.spec.agent_file import warnings_of
+async def resume_without_team(id: str, address: TemporalAddress, **options: Unpack[Options]) -> Result[Any]:
+    """Resumes a run on Temporal from a machine that lacks the team's code, which only cluster workers need.
 
-            yield from warnings_of(worker)
+    The run keeps the team that it recorded, so only `store`, `budget`, `wait` and `watch` apply.
+    """
+    budget, wait = options.get("budget"), _waits(options)
+    with Store(options.get("store")) as store:
+        journal = store.open(id)
+        watcher = _watcher(journal, options)
+        leased = _take_lease(store, journal, Options(engine=str(address), budget=budget))
+        state = journal.load()
+        if not leased:
+            await cluster_client.attach(store, journal, state, watcher, wait=wait)
+        elif not state.ended or journal.inbox():
+            caps = run_budget(state.policy, state.root.budget, budget)
+            client = await cluster_client.connect(address, state.origin.name)
+            first = e.RunResumed(state.policy, caps, replace(state.origin, engine=str(address)))
+            await cluster_client.submit_run(client, store, journal, state, first, watcher, wait=wait)
+        return result_of(id, state, journal.values, exact=True)
 
 
-def _checked(inputs: object) -> dict[str, Any]:
+def _check_options(options: Options) -> None:
+    for key in options:
+        if key not in Options.__annotations__:
+            raise ConfigError(f'A run has no option "{key}". {suggest(key, Options.__annotations__)}')
+    if not isinstance(budget := options.get("budget"), Budget | None):
+        raise ConfigError(f"budget must be a Budget, such as Budget(tokens=100_000), not {budget!r}.")
+    if not isinstance(cache := options.get("cache"), bool | None):
+        raise ConfigError(f"cache must be True or False, not {cache!r}.")
+    if (watch := options.get("watch")) is not None and (not callable(watch) or is_async(watch)):
+        raise ConfigError(f"watch must be a plain function, not {watch!r}. Async code can use `stream`.")
+    checked_user(options.get("user"))
+    setting_of(options.get("otel"))
+
+
+def _check_cluster_options(options: Options) -> None:
+    """Nothing is pickled for another machine, so a run on Temporal can only name what is already there."""
+    if options.get("deps") is not None:
+        raise ConfigError("`deps` can't be sent to other machines. Give them to `chargehand work --deps module:name`.")
+    if not isinstance(options.get("model"), str | None):
+        raise ConfigError("On Temporal, a run's `model` must be a name. A model object belongs in the team.")
+
+
+def _json_inputs(inputs: object) -> dict[str, Any]:
+    """The `inputs` option as the journal will give it back."""
     if inputs is None:
         return {}
     if not isinstance(inputs, Mapping) or not all(isinstance(key, str) for key in inputs):
@@ -257,51 +460,45 @@ def _checked(inputs: object) -> dict[str, Any]:
     return plain
 
 
-async def run_locally(
-    session: "Session",
-    store: Store,
-    journal: Journal,
-    state: State,
-    compiled: CompiledTeam,
-    first: e.RunStarted | e.RunResumed,
-) -> list[str]:
-    """Returns the warnings that the journal does not hold."""
-    watcher, behind = Watcher(session.watch, journal), reader_behind.get()
-    reader_behind.set(bool)  # A run that one of this run's tasks starts has a reader of its own.
-    current_driver.set(asyncio.current_task())
-    journal.lessons = new_memories if session.team.memory and compiled.models else None
-    journal.experience = routing_stats_of
+def _take_lease(store: Store, journal: Journal, options: Options) -> bool:
+    """Returns False for a run that a cluster worker drives, and raises RunBusy if `options` would change that run."""
 
-    def observe(events: Sequence[e.Event], state: State) -> None:
-        if replies is not None:
-            replies.observe(events)
-        watcher.observe(events, state)
+    def would_change(origin: e.Origin) -> bool:
+        files, budget, model = options.get("files"), options.get("budget"), options.get("model")
+        moved = files is not None and os.path.abspath(files) != os.path.normpath(origin.folder or "")
+        return moved or budget not in (None, Budget()) or model not in (None, origin.model)
 
-    async with AsyncExitStack() as stack:
-        runner = FunctionExecutor()
-        stack.push_async_callback(runner.close)
-        await runner.start(
-            compiled.blocking_code(), pool_configs(compiled, session.deps, journal.values.redact), session.deps
-        )
-        for model in compiled.models.values():
-            await model.open()
-            stack.push_async_callback(model.close)
-        if replies := _cache(store, journal, state, compiled, first.origin or state.origin):
-            stack.push_async_callback(replies.close)
-        cache, progress = str(store.cache), watcher.progress
-        run_ctx = RunContext(compiled, journal.values, runner, session.deps, cache, progress=progress, replies=replies)
-        if state.origin.engine is not None:
-            cluster_client.detach(store, journal, state, for_good=True)
-        await LocalEngine(journal, state, run_ctx, observe, wait=session.wait, behind=behind).drive(first)
-    return [replies.warning] if replies and replies.warning else []
+    return cluster_client.take_lease(store, journal, options.get("engine"), would_change=would_change)
 
 
-def _cache(
-    store: Store, journal: Journal, state: State, compiled: CompiledTeam, origin: e.Origin
-) -> "ReplyCache | None":
-    """Turned off for the run, it is off even for a worker that asks for it."""
-    if origin.cache is False or not any(member.cache for member in compiled.members.values()):
+def _watcher(journal: Journal, options: Options) -> Watcher:
+    return Watcher(options.get("watch"), journal)
+
+
+def _waits(options: Options) -> bool:
+    return options.get("wait", False)
+
+
+def _caches_replies(origin: e.Origin, compiled: CompiledTeam) -> bool:
+    """`cache=False` on the run turns the cache off even for a worker that asks for it."""
+    return origin.cache is not False and any(member.cache for member in compiled.members.values())
+
+
+def _reply_cache(run: PreparedRun) -> "ReplyCache | None":
+    if not _caches_replies(run.first.origin or run.state.origin, run.compiled):
         return None
     from chargehand.agent.reply_cache import ReplyCache
 
-    return ReplyCache(store.cache, compiled.models, state, journal.values)
+    return ReplyCache(run.store.cache, run.compiled.models, run.state, run.journal.values)
+
+
+def _agent_file_warnings(team: TeamDefinition) -> Iterator[str]:
+    """Warnings about the settings in the workers' agent files that have no effect here."""
+    for worker in every_worker(team):
+        if worker.agent_file is not None:
+            from chargehand.spec.agent_file import warnings_of
+
+            yield from warnings_of(worker)
+
+
+Session = Launcher

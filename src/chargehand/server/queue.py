@@ -17,30 +17,25 @@ from contextvars import copy_context
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakValueDictionary
 
 from msgspec.structs import asdict, replace
 
-from chargehand.agent.context import CompiledTeam
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import ControlMessage
 from chargehand.contracts.errors import ChargehandError, ConfigError
 from chargehand.contracts.limits import Budget
 from chargehand.contracts.results import Result, Update
 from chargehand.core import State, apply_event
-from chargehand.engines.base import TemporalAddress, engine_of
+from chargehand.engines.base import TemporalAddress
 from chargehand.engines.cluster.threads import in_thread
 from chargehand.engines.local import INBOX_POLL
 from chargehand.models import Model
 from chargehand.models.hosted import HostedModel
 from chargehand.models.local import LocalModel
-from chargehand.process.executor import FunctionExecutor
-from chargehand.runtime import cluster_client
-from chargehand.runtime.launch import Session, StartEvent, reader_behind
-from chargehand.spec.compile import TeamCompiler
-from chargehand.spec.inheritance import ModelResolver
-from chargehand.spec.team import PlanLike, list_tools, run_budget
+from chargehand.runtime.launch import Launcher, PreparedRun, hold_new_tasks
+from chargehand.spec.team import PlanLike, run_budget
 from chargehand.store import Journal, Store
 from chargehand.store.database import Database
 from chargehand.store.lease import RunBusy
@@ -49,10 +44,6 @@ from chargehand.store.run_queue import RunQueue
 from chargehand.team.builtin.extract import extract, read_row_schema
 from chargehand.team.builtin.review.team import ReviewTeam
 from chargehand.team.supervisor import Options, Supervisor
-from chargehand.trace.otel import setting_of
-
-if TYPE_CHECKING:
-    from chargehand.engines.cluster.temporal import TemporalClient
 
 POLL_SECONDS = 0.5
 """How soon it sees what other processes have left in the store."""
@@ -96,20 +87,7 @@ class ServedTeam:
 
     async def check(self) -> None:
         """Raises the ConfigError that would otherwise come only after a run had been accepted."""
-        given = self._options
-        setting_of(given.get("otel"))
-        if (address := engine_of(given.get("engine"))) is not None:
-            cluster_client.check_options(given.get("deps"), given.get("model"))
-            await cluster_client.connect(address, self.team.name)
-        await list_tools(self.team)
-        layout = TeamCompiler(self.team, given.get("files"), self._plan)
-        compiled, policy = layout.compile_team(ModelResolver(given.get("model")), None, here=address is None)
-        run_budget(policy, self.team.budget, given.get("budget"))
-        runner = FunctionExecutor()
-        try:
-            await runner.start(compiled.blocking_code() if address is None else ())
-        finally:
-            await runner.close()
+        await Launcher(self.team, **self._options).preflight(self._plan)
 
     def enqueue(
         self,
@@ -129,24 +107,26 @@ class ServedTeam:
             inputs = inputs | {"schema": read_row_schema(inputs["schema"])}
         if isinstance(self.team, ReviewTeam) and "store" in inputs:
             raise ConfigError("inputs.store would name a folder of the server. Leave it out.")
-        team = self._with(partial(_EnqueueSession, caps=caps, digest=digest, context=context))
+        team = self._with_launcher(lambda team, options: _EnqueueLauncher(team, options, caps, digest, context))
         start = partial(Supervisor.arun, team) if self._extracts else team.arun
         options = self._options | Options(inputs=inputs, user=user, otel=False)
         asyncio.run(start(goal, id=id, plan=self._plan, **options))
 
     async def execute(self, id: str, watch: Callable[[Update], None], began: Callable[[State], None]) -> None:
         """One stretch of a booked run. `began` gets its live state, if its calls are made in this process."""
-        team = self._with(partial(_QueuedRunSession, share=self._shared, inboxes=self._inboxes, began=began))
+        team = self._with_launcher(
+            lambda team, options: _DequeueLauncher(team, options, self._shared_model, self._inboxes, began)
+        )
         resume = partial(Supervisor.aresume, team) if self._extracts else team.aresume
         await resume(id, **self._options | Options(budget=None, watch=watch))
 
-    def _with(self, session: Callable[..., Session]) -> Supervisor:
+    def _with_launcher(self, launcher: Callable[[Supervisor, Options], Launcher]) -> Supervisor:
         """A copy that uses this kind of session. The extract team makes its own, so its methods are passed over."""
         team = copy(self.team)
-        vars(team).update(_session=lambda options: session(team=team, **options))
+        vars(team).update(_launcher=partial(launcher, team))
         return team
 
-    async def _shared(self, model: Model) -> Model:
+    async def _shared_model(self, model: Model) -> Model:
         """Each run makes its own model from a name, which would load an embedded one once for each."""
         identity = (model.name, model.profile) if isinstance(model, HostedModel | LocalModel) else id(model)
         async with self._opening:
@@ -157,63 +137,56 @@ class ServedTeam:
         return self._models[identity]
 
 
-@dataclass(frozen=True, kw_only=True)
-class _EnqueueSession(Session):
-    caps: Budget
-    digest: str
-    context: str
+class _EnqueueLauncher(Launcher):
+    """Records a run's first event and its place in the queue, in one commit, and starts nothing."""
 
-    async def _connect(self, address: TemporalAddress | None) -> None:
-        """Nothing is sent before the run's turn."""
+    def __init__(self, team: Supervisor, options: Options, caps: Budget, digest: str, context: str) -> None:
+        super().__init__(team, **options)
+        self._caps, self._digest, self._context = caps, digest, context
 
-    async def _execute(
-        self,
-        link: "TemporalClient | None",
-        store: Store,
-        journal: Journal,
-        state: State,
-        compiled: CompiledTeam,
-        first: StartEvent,
-    ) -> Result[Any]:
+    async def connect(self, address: TemporalAddress | None) -> None:
+        """Nothing is sent to Temporal before the run's turn."""
+
+    async def execute(self, run: PreparedRun) -> Result[Any]:
+        first, journal = run.first, run.journal
         assert isinstance(first, e.RunStarted)
         for name, most in asdict(first.budget).items():
-            if most is not None and (getattr(self.caps, name) or 0) > most:
+            if most is not None and (getattr(self._caps, name) or 0) > most:
                 raise ConfigError(f"budget.{name} can't be above this server's cap of {most:,}.")
-        first = replace(first, budget=run_budget(first.policy, first.budget, self.caps))
-        apply_event(state, first, time.time())
-        table, context = RunQueue(store.database, self.team.name), journal.values.redact(self.context)
-        note = partial(table.add, digest=self.digest, context=context)
-        journal.commit(journal.prepare([first], state)._replace(also=note))
+        first = replace(first, budget=run_budget(first.policy, first.budget, self._caps))
+        apply_event(run.state, first, time.time())
+        table = RunQueue(run.store.database, self.team.name)
+        enqueue = partial(table.add, digest=self._digest, context=journal.values.redact(self._context))
+        journal.commit(journal.prepare([first], run.state)._replace(also=enqueue))
         journal.flush()
-        return self._result(journal, state)
+        return self.result(journal, run.state)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _QueuedRunSession(Session):
-    share: Callable[[Model], Awaitable[Model]]
-    inboxes: InboxPoller
-    began: Callable[[State], None]
+class _DequeueLauncher(Launcher):
+    """Claims a queued run and drives it, with the models and the inbox poller that all the server's runs share."""
 
-    async def _execute(
+    def __init__(
         self,
-        link: "TemporalClient | None",
-        store: Store,
-        journal: Journal,
-        state: State,
-        compiled: CompiledTeam,
-        first: StartEvent,
-    ) -> Result[Any]:
-        table = RunQueue(store.database, self.team.name)
-        if await in_thread(_claim, table, journal, state):
-            if link is None:
-                compiled = dataclasses.replace(
-                    compiled, models={key: await self.share(m) for key, m in compiled.models.items()}
-                )
-                self.inboxes.join(journal, store.database)
-                self.began(state)
-            await super()._execute(link, store, journal, state, compiled, first)
+        team: Supervisor,
+        options: Options,
+        share_model: Callable[[Model], Awaitable[Model]],
+        inboxes: InboxPoller,
+        on_start: Callable[[State], None],
+    ) -> None:
+        super().__init__(team, **options)
+        self._share_model, self._inboxes, self._on_start = share_model, inboxes, on_start
+
+    async def execute(self, run: PreparedRun) -> Result[Any]:
+        table, journal = RunQueue(run.store.database, self.team.name), run.journal
+        if await in_thread(_claim, table, journal, run.state):
+            if run.client is None:
+                models = {key: await self._share_model(model) for key, model in run.compiled.models.items()}
+                run = dataclasses.replace(run, compiled=dataclasses.replace(run.compiled, models=models))
+                self._inboxes.join(journal, run.store.database)
+                self._on_start(run.state)
+            await super().execute(run)
         await in_thread(table.put_down, journal.run, journal.seq)
-        return self._result(journal, state)
+        return self.result(journal, run.state)
 
 
 def _claim(table: RunQueue, journal: Journal, state: State) -> bool:
@@ -300,7 +273,7 @@ class QueueRunner:
             if self.stopping or len(self.in_hand) >= self.concurrency:
                 break
             context = copy_context()
-            context.run(reader_behind.set, lambda: self.stopping)
+            context.run(hold_new_tasks.set, lambda: self.stopping)
             self.in_hand[id] = task = asyncio.create_task(self._carry(id), context=context)
             task.add_done_callback(partial(self._put_down, id))
             # Taking a run up holds the loop for a moment, and callers must not wait for hundreds of those.

@@ -43,6 +43,8 @@ from chargehand.trace.transcript import transcript
 if TYPE_CHECKING:
     from chargehand.contracts.results import Metrics
 
+BASELINE_SUFFIX, TRIAL_SUFFIX = "-baseline", "-trial"
+"""How the names end of the teams that `eval` and `compare` derive from the user's team."""
 MAX_NOTE_CHARS = 10_000
 LONGEST = {"fact": 1000, "rule": 500}
 
@@ -235,6 +237,11 @@ def current_result(store: Store, journal: Journal, state: State, *, exact: bool 
         request = Waiting("resume", "resume", f"A {kind} has been asked for. It starts when the run is resumed.")
         return replace(result, status="waiting", waiting=(request,))
     return result
+
+
+def has_derived_team(origin: Origin) -> bool:
+    """Whether the run's team was made by `eval` or `compare`, and so can't be loaded from any file or module."""
+    return origin.team is None and origin.name.endswith((BASELINE_SUFFIX, TRIAL_SUFFIX))
 
 
 def _confirming(journal: Journal, state: State) -> bool:

@@ -4,56 +4,25 @@ import asyncio
 import tempfile
 import time
 import warnings
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator
 from contextvars import copy_context
 from copy import copy
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 import msgspec
 
-from chargehand.contracts.errors import ChargehandError, ConfigError, suggest
-from chargehand.contracts.limits import Budget
+from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.plans import Packet, Plan
 from chargehand.contracts.results import Result, Update
 from chargehand.process.loop import block_on
-from chargehand.runtime.launch import Session, reader_behind
-from chargehand.spec.compile import TeamCompiler
-from chargehand.spec.inheritance import ModelResolver, ModelSpec
-from chargehand.spec.team import PlanLike, TeamDefinition, run_budget, wide_team_warnings
+from chargehand.runtime.launch import Launcher, Options, hold_new_tasks
+from chargehand.spec.inheritance import ModelSpec
+from chargehand.spec.team import PlanLike, TeamDefinition, wide_team_warnings
 from chargehand.store.database import StoreLocation
-from chargehand.trace.otel import Setting
+
+__all__ = ["Options", "Supervisor"]
 
 MOST_UNREAD = 10_000
-
-
-class Options(TypedDict, total=False):
-    """The keywords of a run, or of one stretch of it."""
-
-    budget: Budget | None
-    """On resume, the caps given replace the run's and the others stay."""
-    model: ModelSpec
-    """In place of the team's. A worker's own still comes first."""
-    files: StoreLocation
-    """In place of the folder of every `files` tool."""
-    inputs: Mapping[str, Any] | None
-    """JSON data that every task gets, under its own `inputs`. Not on resume."""
-    user: str | None
-    """Whom the run is for. Memory, follow-ups and cached replies never cross users. A resumed run keeps its own."""
-    continues: str | None
-    """The id of an earlier run, whose answer and results this one starts from. Not on resume."""
-    cache: bool | None
-    """In place of the team's: whether a model's replies are kept for later runs, and taken from earlier ones."""
-    deps: Any
-    """Clients and credentials for tools and function workers. They are never recorded, so resume needs them again."""
-    store: StoreLocation
-    engine: str | None
-    """`local`, or `temporal://HOST:PORT/NAMESPACE` to have `chargehand work` processes carry the run out."""
-    otel: Setting | None
-    """Whether its trace and metrics go to OpenTelemetry, and with `content`, its text too. See `CHARGEHAND_OTEL`."""
-    wait: bool
-    """Stay live while only people can move the run on, instead of returning `waiting`."""
-    watch: Callable[[Update], None] | None
-    """Called on the run's event loop with each update."""
 
 
 class Supervisor(TeamDefinition):
@@ -72,14 +41,14 @@ class Supervisor(TeamDefinition):
         self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
     ) -> Result[Any]:
         """Cancelling it leaves the run waiting, for `resume`."""
-        return await self._session(options).start(goal, id, plan)
+        return await self._launcher(options).start(goal, id, plan)
 
     def resume(self, id: str, **options: Unpack[Options]) -> Result[Any]:
         """Goes on from where a run stopped, acting on what was left in its inbox. An ended run is returned again."""
         return block_on(self.aresume(id, **options))
 
     async def aresume(self, id: str, **options: Unpack[Options]) -> Result[Any]:
-        return await self._session(options).resume(id)
+        return await self._launcher(options).resume(id)
 
     async def stream(
         self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
@@ -91,7 +60,7 @@ class Supervisor(TeamDefinition):
         queue: asyncio.Queue[Update | None] = asyncio.Queue()
         also, options["watch"] = options.get("watch"), queue.put_nowait
         context = copy_context()
-        context.run(reader_behind.set, lambda: queue.qsize() > MOST_UNREAD)
+        context.run(hold_new_tasks.set, lambda: queue.qsize() > MOST_UNREAD)
         run = asyncio.create_task(self.arun(goal, id=id, plan=plan, **options), context=context)
         run.add_done_callback(lambda _: queue.put_nowait(None))
         try:
@@ -111,7 +80,7 @@ class Supervisor(TeamDefinition):
         vars(team).update(approve_plan=True)
         options["wait"] = options["otel"] = False
         with tempfile.TemporaryDirectory() as scratch:
-            result = block_on(team._session(options).start(goal, None, None, scratch))
+            result = block_on(team._launcher(options).start(goal, None, None, scratch))
         for request in result.waiting:
             if request.kind == "plan":
                 lone = Packet(id=self.workers[0].name, worker=self.workers[0].name, objective=goal)
@@ -123,13 +92,17 @@ class Supervisor(TeamDefinition):
 
         It gives a UserWarning for each planner that has too many kinds of worker to choose among.
         """
-        compiled, policy = TeamCompiler(self, files, plan).compile_team(ModelResolver(model), None)
-        run_budget(policy, self.budget)
+        launcher = Launcher(self, model=model, files=files, otel=False)
+        compiled, policy, _, _ = launcher.compile(plan)
+        launcher.budget(policy, self.budget)
         for warning in wide_team_warnings(self.name, compiled.members, policy):
             warnings.warn(warning, stacklevel=2)
 
-    def _session(self, options: Options) -> Session:
-        for key in options:
-            if key not in Options.__annotations__:
-                raise ConfigError(f'A run has no option "{key}". {suggest(key, Options.__annotations__)}')
-        return Session(team=self, **options)
+    def _launcher(self, options: Options) -> Launcher:
+        """The server replaces this on its copy of the team, to queue the runs that `arun` starts."""
+        return Launcher(self, **options)
+
+    def _session(self, options: Options) -> Any:
+        from types import SimpleNamespace
+
+        return SimpleNamespace(inputs=self._launcher(options).options.get("inputs"))
