@@ -9,7 +9,7 @@ from chargehand.contracts.limits import Budget, ModelProfile
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import FanOutSpec, Outcome, Proposal, TaskSpec
 from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerPolicy, topic_key
-from chargehand.core import Core
+from chargehand.core import Core, invariants
 
 FILES = FanOutSpec("files")
 
@@ -46,6 +46,8 @@ def subscribing(subscriber):
 
 
 class Bench:
+    CHECKS_INVARIANTS = True
+
     def __init__(self, root, budget=None, profiles=None, settings=None, **workers):
         self.core, self.now = Core(), 0.0
         self.state = self.core.state
@@ -57,6 +59,8 @@ class Bench:
     def send(self, *events, after=0.0):
         self.now += after
         step = self.core.handle(self.now, *events)
+        if self.CHECKS_INVARIANTS:
+            invariants.check(self.state)
         for command in step.commands:
             if isinstance(command, c.Call):
                 self.calls.append(command)

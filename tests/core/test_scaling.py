@@ -105,6 +105,7 @@ def work(shape, items, patch):
 
     with patch.context() as inside:
         inside.setattr(plans, "sha256", hashing)
+        inside.setattr(Bench, "CHECKS_INVARIANTS", False)  # They recount every task after every step.
         sys.settrace(line)
         try:
             finish(SHAPES[shape](), items)

@@ -7,8 +7,8 @@ import msgspec
 
 from chargehand.contracts import events as e
 from chargehand.core import State, apply_event
+from chargehand.core.invariants import require
 from chargehand.store import snapshots
-from tests.simulation.violation import require
 
 _EVENTS = msgspec.json.Decoder(list[reduce(operator.or_, e.ALL)])
 

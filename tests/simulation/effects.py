@@ -7,9 +7,10 @@ from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.contracts.policies import qualify
 from chargehand.core import State
+from chargehand.core.invariants import require
 from chargehand.core.recovery import rollback
+from tests.simulation.ids import under
 from tests.simulation.scenario import Scenario
-from tests.simulation.violation import require, under
 from tests.simulation.world import Act
 
 

@@ -5,12 +5,12 @@ from copy import copy
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
+from chargehand.core.invariants import require
 from chargehand.core.machine import INTERRUPTED
 from chargehand.core.schedule.queues import CallTimeout
 from chargehand.store.call_queue import lost_call_event
 from tests.simulation.limits import ROUNDING
 from tests.simulation.scenario import Scenario
-from tests.simulation.violation import require
 from tests.simulation.world import Act
 
 Sends = list[tuple[float, e.CallEvent]]

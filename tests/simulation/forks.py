@@ -5,8 +5,8 @@ from copy import deepcopy
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.core import Core, State
+from chargehand.core.invariants import require
 from tests.simulation.effects import Effects
-from tests.simulation.violation import require
 
 
 class Source:

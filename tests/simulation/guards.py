@@ -4,8 +4,8 @@ from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.contracts.plans import Bundle
 from chargehand.core import State
+from chargehand.core.invariants import require
 from tests.simulation.scenario import Scenario
-from tests.simulation.violation import require
 
 
 class Guards:

@@ -8,11 +8,12 @@ from chargehand.contracts import events as e
 from chargehand.contracts.limits import Budget, Rate
 from chargehand.contracts.policies import ProviderLimits
 from chargehand.core import State
+from chargehand.core.invariants import require
 from chargehand.core.limits.breakers import MAX_WAIT_SECONDS
 from chargehand.core.schedule import routing
 from chargehand.core.step import START_GRACE
+from tests.simulation.ids import under
 from tests.simulation.scenario import Scenario
-from tests.simulation.violation import require, under
 from tests.simulation.world import Act
 
 ROUNDING = 1e-6

@@ -6,8 +6,9 @@ from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.contracts.policies import ROOT, team_key, topic_key
 from chargehand.core import State
+from chargehand.core.invariants import require
+from tests.simulation.ids import under
 from tests.simulation.scenario import Scenario
-from tests.simulation.violation import require, under
 
 
 class Links:

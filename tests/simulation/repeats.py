@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
-from tests.simulation.violation import require, under
+from chargehand.core.invariants import require
+from tests.simulation.ids import under
 
 WHOLE = "the whole task"
 TURNED_DOWN = ("sent_back", "unsupported")

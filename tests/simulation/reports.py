@@ -4,7 +4,7 @@ from collections import Counter
 
 from chargehand.contracts import events as e
 from chargehand.core import State
-from tests.simulation.violation import require
+from chargehand.core.invariants import require
 
 
 class Reports:

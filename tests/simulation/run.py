@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
-from chargehand.core import Core, State
+from chargehand.core import Core, State, invariants
+from chargehand.core.invariants import InvariantError, require
 from chargehand.core.step import Step
 from tests.simulation import audit
 from tests.simulation.disk import Disk
@@ -17,6 +18,7 @@ from tests.simulation.effects import Effects
 from tests.simulation.elsewhere import Elsewhere
 from tests.simulation.forks import Source
 from tests.simulation.guards import Guards
+from tests.simulation.ids import under
 from tests.simulation.limits import Limits
 from tests.simulation.links import Links
 from tests.simulation.people import People
@@ -25,7 +27,6 @@ from tests.simulation.reports import Reports
 from tests.simulation.scenario import Dice, Scenario
 from tests.simulation.schedule import Schedule
 from tests.simulation.taint import Taint
-from tests.simulation.violation import Violation, require, under
 from tests.simulation.world import World
 
 MOST_STEPS = 20_000
@@ -37,10 +38,10 @@ STEP_CPU_SECONDS = 2.0
 def simulate(
     seed: int, *, remote: bool = False, thorough: bool = False, trace: Callable[[str], None] | None = None
 ) -> Counter[str]:
-    """Raises Violation, or counts what the run reached. `thorough` replays the journal after every step."""
+    """Raises InvariantError, or counts what the run reached. `thorough` replays the journal after every step."""
 
     def spinning(*_: object) -> None:
-        raise Violation("ends", "one step does not return")
+        raise InvariantError("ends", "one step does not return")
 
     before = signal.signal(signal.SIGVTALRM, spinning)
     gc.disable()  # In a large process, one collection can take as long as a step is allowed.
@@ -85,7 +86,7 @@ class _Run:
                 return self.reached
             else:
                 batch = self._next_batch()
-        raise Violation("ends", f"still going after {MOST_STEPS} steps")
+        raise InvariantError("ends", f"still going after {MOST_STEPS} steps")
 
     def _core(self, state: State) -> Core:
         return Core(state)
@@ -165,9 +166,10 @@ class _Run:
                 self.seen.pop(event.task, None)
             elif isinstance(event, e.TasksReset):
                 self.seen = {id: seen for id, seen in self.seen.items() if not under(id, event.fresh)}
-        audit.check_table(state)
+        invariants.check(state)
+        if state.status == "succeeded":
+            audit.check_success(state, state.root, self.world.outputs, self.effects.undone, self.seen)
         if state.ended:
-            audit.check_ending(state, self.world.outputs, self.effects.undone, self.seen)
             self.effects.check_doubts(state)
             self.effects.check_verdict(state)
         if self.thorough:

@@ -3,10 +3,11 @@
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.core import State
+from chargehand.core.invariants import require
 from chargehand.core.limits.budget import exhausted_budget
 from chargehand.core.state import TaskState
+from tests.simulation.ids import under
 from tests.simulation.scenario import Scenario
-from tests.simulation.violation import require, under
 
 FAILED_CHECKS = ("invalid_output", "evidence", "sent_back", "unsupported")
 

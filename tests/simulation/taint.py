@@ -4,9 +4,10 @@ from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.contracts.plans import Bundle
 from chargehand.contracts.policies import PEER_TOOL
+from chargehand.core.invariants import require
 from tests.simulation.effects import Effects
+from tests.simulation.ids import under
 from tests.simulation.scenario import Scenario
-from tests.simulation.violation import require, under
 
 
 class Taint:

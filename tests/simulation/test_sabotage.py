@@ -4,11 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
-from chargehand.core import machine
+from chargehand.core import invariants, machine
 from chargehand.core.apply import calls as fold_calls
 from chargehand.core.apply import effects, spawned, table, taint
 from chargehand.core.apply.run import _HANDLERS
 from chargehand.core.attempt import loop, tool_calls
+from chargehand.core.invariants import InvariantError
 from chargehand.core.limits import adaptive, budget, reports
 from chargehand.core.machine import Core
 from chargehand.core.recovery import at_most_once, retry, rollback
@@ -20,7 +21,6 @@ from tests.simulation import audit, run, scenario
 from tests.simulation.effects import Effects
 from tests.simulation.people import People
 from tests.simulation.scenario import Scenario
-from tests.simulation.violation import Violation
 
 
 def reserve_nothing(patch):
@@ -110,7 +110,8 @@ def _make_forks_common(patch):
 
 def undo_again_in_a_fork(patch):
     patch.setitem(_HANDLERS, e.UndoneElsewhere, None)
-    patch.setattr(audit, "check_ending", lambda *_: None)
+    patch.setattr(invariants, "check_ending", lambda *_: None)
+    patch.setattr(audit, "check_success", lambda *_: None)
     patch.setattr(Effects, "_check_replay", lambda *_: None)
     _make_forks_common(patch)
 
@@ -165,6 +166,11 @@ def decide_without_recording(patch):
             step.events.pop()
 
     patch.setattr(Step, "emit", quiet)
+
+
+def end_a_task_twice(patch):
+    finish = fanout._finish
+    patch.setattr(fanout, "_finish", lambda step, fan: (finish(step, fan), finish(step, fan)))
 
 
 def ignore_slots(patch):
@@ -300,7 +306,7 @@ def _make_help_common(patch):
 
 def keep_taint_from_peers_and_subscribers(patch):
     patch.setattr(taint, "carried_taint", lambda state, source: "")
-    patch.setattr(taint, "_above", lambda state, task: [] if task.link else list(state.self_and_ancestors(task)))
+    patch.setattr(taint, "_above", lambda state, task: [] if task.origin.link else list(state.self_and_ancestors(task)))
     _make_help_common(patch)
 
 
@@ -352,6 +358,7 @@ REMOTE = {drop_the_calls_at_a_takeover: "takeover", excuse_every_loss: "ends", c
         (retry_for_ever, "ends"),
         (spin_in_one_step, "ends"),
         (decide_without_recording, "replay"),
+        (end_a_task_twice, "transitions"),
         (ignore_slots, "slots"),
         (undo_the_earliest_first, "undo"),
         (excuse_every_failure, "truth"),
@@ -393,6 +400,6 @@ def _broken(seed, *, remote):
     """One sabotage can break several promises, and a seed stops at the first."""
     try:
         run.simulate(seed, remote=remote)
-    except Violation as violation:
+    except InvariantError as violation:
         return violation.invariant
     return None

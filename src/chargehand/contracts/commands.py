@@ -5,7 +5,7 @@ What a person leaves in a run's inbox, for whichever process drives the run to a
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import FanOutSpec, Outcome, Ref, ResultPart, Value
@@ -186,7 +186,7 @@ class Compensate(Call, frozen=True, tag="Undo"):
     tool: str | None
     arguments: Ref | None
     result: Value
-    compensation: str = ""
+    compensation: str = field(default="", name="deed")
     """Its id, which is the same in a run and its forks."""
     again: bool = False
     """A person has asked for another try."""

@@ -5,7 +5,7 @@ Tags and field names are the stored format. Add fields with defaults; never rena
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from chargehand.contracts.commands import HelpRequest, TaskRole, TaskStatus, ToolUse, TranscriptEntry, Write
 from chargehand.contracts.errors import Failure
@@ -100,7 +100,7 @@ class RunForked(Event, frozen=True, tag="run.forked"):
 class UndoneElsewhere(Event, frozen=True, tag="undo.elsewhere"):
     """The run `by`, which shares the start of its record with this one, has undone the deed with this id."""
 
-    compensation: str
+    compensation: str = field(name="deed")
     by: str
 
 

@@ -6,9 +6,11 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import Call, Command, StopCall, TaskStatus
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome, Value
+from chargehand.core import transitions
 from chargehand.core.apply.run import apply_event
 from chargehand.core.schedule.queues import CallTimeout, Scheduler
 from chargehand.core.state import State, TaskState
+from chargehand.core.transitions import STATUS_EVENTS
 
 START_GRACE = 60.0
 """Seconds that user code may take to begin, as when its process has to start. Its deadline counts from then."""
@@ -29,6 +31,8 @@ class Step:
         """The tasks of the batch that is being filled."""
 
     def emit(self, event: e.Event) -> None:
+        if type(event) in STATUS_EVENTS:
+            transitions.check(self.state, event)
         apply_event(self.state, event, self.now)
         self.events.append(event)
         if isinstance(event, e.TaskEvent):
@@ -36,6 +40,8 @@ class Step:
 
     def record(self, event: e.Event) -> None:
         """For a decision after which its task has nothing more to decide."""
+        if type(event) in STATUS_EVENTS:
+            transitions.check(self.state, event)
         apply_event(self.state, event, self.now)
         self.events.append(event)
 

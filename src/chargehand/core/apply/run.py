@@ -200,7 +200,8 @@ def _undo_skipped(state: State, event: e.UndoSkipped) -> None:
 
 
 def _answer_withdrawn(state: State, event: e.AnswerWithdrawn) -> None:
-    state.root.status, state.root.failure = "failed", event.failure
+    table.set_status(state, state.root, "failed")
+    state.root.failure = event.failure
     state.status = "partial" if state.ended else state.status
 
 
