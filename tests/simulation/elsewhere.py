@@ -6,8 +6,8 @@ from copy import copy
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.core.invariants import require
+from chargehand.core.limits.deadlines import CallTimeout
 from chargehand.core.machine import INTERRUPTED
-from chargehand.core.schedule.queues import CallTimeout
 from chargehand.store.call_queue import lost_call_event
 from tests.simulation.limits import ROUNDING
 from tests.simulation.scenario import Scenario

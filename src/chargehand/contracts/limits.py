@@ -4,12 +4,12 @@ Where this user keeps what can be rebuilt.
 """
 
 import math
-import os
 import re
 from typing import Literal, cast
 
 from msgspec import Struct
 
+from chargehand.contracts.disk import cache_folder as cache_folder
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.style import Style, style_for
 
@@ -126,9 +126,3 @@ class ModelProfile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def style(self) -> Style:
         """The prompts and limits that suit the model."""
         return style_for(small=self.small)
-
-
-def cache_folder() -> str:
-    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    cache = os.environ.get("CHARGEHAND_CACHE") or os.path.join(user_cache, "chargehand")
-    return os.path.abspath(os.path.expanduser(cache))

@@ -8,7 +8,8 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome, Value
 from chargehand.core import transitions
 from chargehand.core.apply.run import apply_event
-from chargehand.core.schedule.queues import CallTimeout, Scheduler
+from chargehand.core.limits.deadlines import CallTimeout
+from chargehand.core.schedule.queues import Scheduler
 from chargehand.core.state import State, TaskState
 from chargehand.core.transitions import STATUS_EVENTS
 

@@ -6,7 +6,7 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Bundle, Outcome, Proposal, Value
 from chargehand.contracts.policies import GuardrailPoint
 from chargehand.core.jobs import job_of
-from chargehand.core.schedule.queues import CallTimeout
+from chargehand.core.limits.deadlines import CallTimeout
 from chargehand.core.state import TaskState
 from chargehand.core.step import Step, denial
 

@@ -7,8 +7,8 @@ from chargehand.contracts.commands import Compensate, Job
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import tool_name
 from chargehand.core.jobs import idempotency_key
+from chargehand.core.limits.deadlines import CallTimeout
 from chargehand.core.recovery import at_most_once
-from chargehand.core.schedule.queues import CallTimeout
 from chargehand.core.state import Compensation, State, TaskState
 from chargehand.core.step import Step
 

@@ -5,7 +5,7 @@ from chargehand.contracts.commands import Expand
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Bundle, Outcome
 from chargehand.core.jobs import job_of, output_of
-from chargehand.core.schedule.queues import CallTimeout
+from chargehand.core.limits.deadlines import CallTimeout
 from chargehand.core.state import State, TaskState
 from chargehand.core.step import Step
 

@@ -10,8 +10,8 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import ANY, local_name
 from chargehand.core.jobs import job_of
 from chargehand.core.limits import breakers
+from chargehand.core.limits.deadlines import CallTimeout
 from chargehand.core.recovery import at_most_once, rollback
-from chargehand.core.schedule.queues import CallTimeout
 from chargehand.core.state import State, TaskState
 from chargehand.core.step import Step
 
