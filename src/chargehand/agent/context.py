@@ -16,6 +16,7 @@ from chargehand.agent.schema import InvalidValue, OutputSchema
 from chargehand.agent.templates import safe_preview
 from chargehand.contracts.commands import Job, TaskSummary
 from chargehand.contracts.events import CallEvent
+from chargehand.contracts.ids import GENERATED, is_outside_plan
 from chargehand.contracts.plans import Outcome, Packet, Ref, Value, digest
 from chargehand.contracts.policies import (
     DEFAULT_POOL,
@@ -24,6 +25,7 @@ from chargehand.contracts.policies import (
     RoutingStats,
     WorkerKind,
     local_name,
+    team_key,
 )
 from chargehand.contracts.tools import Scope
 from chargehand.models import Model
@@ -130,7 +132,7 @@ class CompiledTeam:
         """A worker with no `files` tools, such as a function, goes by the folder of the first teammate with one."""
         if own := self.folder or member.folder:
             return own
-        team = member.key if member.kind == "team" else member.key.rpartition("/")[0]
+        team = member.key if member.kind == "team" else team_key(member.key)
         if team not in self._folders:
             inside = (each for each in self.members.values() if not team or each.key.startswith(f"{team}/"))
             self._folders[team] = next((each.folder for each in inside if each.folder), None)
@@ -209,7 +211,9 @@ class RunContext:
 
     def _reads_first(self, job: Job) -> bool:
         """Its worker does, or one whose task set it off. A packet that no plan has is named after such a worker."""
-        sources = (self.compiled.members.get(each.id[1:]) for each in self.packets(job) if _linked(each))
+        sources = (
+            self.compiled.members.get(each.id.removeprefix(GENERATED)) for each in self.packets(job) if _linked(each)
+        )
         return (job.role == "work" and self.member(job).read_first) or any(each and each.read_first for each in sources)
 
     def packets_scope(self, job: Job) -> Scope:
@@ -256,4 +260,4 @@ class RunContext:
 
 
 def _linked(packet: Packet) -> bool:
-    return packet.id.startswith("@")
+    return is_outside_plan(packet.id)

@@ -29,6 +29,7 @@ from chargehand.contracts.commands import Job
 from chargehand.contracts.json_data import json_data
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome
+from chargehand.contracts.style import STANDARD, Style
 
 CANNOT: Schema = {"type": "object", "properties": {"cannot": {"type": "string"}}, "required": ["cannot"]}
 QUOTES: Schema = {
@@ -47,8 +48,8 @@ MOST_STARTS = 50
 class ExpectedOutput:
     """A worker's own output type and its packet's `expected_output` both hold."""
 
-    def __init__(self, run_ctx: RunContext, job: Job, *, small: bool = False) -> None:
-        self._run_ctx, self._job, self._small = run_ctx, job, small
+    def __init__(self, run_ctx: RunContext, job: Job, style: Style = STANDARD) -> None:
+        self._run_ctx, self._job, self._style = run_ctx, job, style
         member = run_ctx.member(job)
         shapes = (member.output, output_schema_of(run_ctx.packet(job).expected_output)) if job.role != "merge" else ()
         self._shapes = [shape for shape in shapes if shape is not None]
@@ -57,7 +58,7 @@ class ExpectedOutput:
         self.quotes = bool(self._shapes) and has_quotes(self._output)
         self.cites = self._evidence == "required" and not self.quotes
         """The reply has its evidence beside the output, since the output has no place for any."""
-        by_number = member.cite_by == "number" or (small and member.cite_by is None)
+        by_number = (member.cite_by or style.cite_by) == "number"
         self.numbers = by_number and self._evidence != "off" and (self.cites or self.quotes)
         self.text = self._output == {"type": "string"}
         self._wrapped = self.cites or (not self.text and self._output.get("type") != "object")
@@ -74,8 +75,7 @@ class ExpectedOutput:
         answer, shared = _for_nesting(output)
         number = number_schema(sentences)
         properties = {"answer": answer}
-        if self.cites and self._small:
-            # It names one sentence: given room for a second, it fills that with one that is beside the point.
+        if self.cites and self._style.cites_one_sentence:
             properties = {**STATED, "answer": answer, "evidence": number if by_number else QUOTES}
         elif self.cites:
             cited = {"type": "array", "items": number, "minItems": 1} if by_number else QUOTES
@@ -94,7 +94,7 @@ class ExpectedOutput:
         named = [cited_sentence(each, sentences) for each in cited]
         quotes = [each for each, passage in zip(cited, named, strict=True) if passage is None]
         found = [passage for passage in named if passage]
-        if found and self._small and isinstance(value, str):
+        if found and self._style.cites_one_sentence and isinstance(value, str):
             found = citations.supporting_sentences(value, found, sentences, seen)
         folder = self._run_ctx.compiled.folder or self._run_ctx.member(self._job).folder
         found += check_quotes([*quotes, *quotes_in(value)], [*filled, *seen], folder)

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any, get_origin
 
-from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.errors import ConfigError, FailureKind, suggest
 from chargehand.contracts.messages import Schema
 
 TYPES = {
@@ -37,9 +37,9 @@ _KEYWORDS = re.findall(
 class InvalidValue(Exception):
     """A value is not what was asked for. The message is written for the model that must mend it."""
 
-    def __init__(self, message: str, kind: str = "invalid_output") -> None:
+    def __init__(self, message: str, kind: FailureKind = "invalid_output") -> None:
         super().__init__(message)
-        self.kind = kind
+        self.kind: FailureKind = kind
 
 
 class OutputSchema:

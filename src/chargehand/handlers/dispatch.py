@@ -115,7 +115,7 @@ async def _compensate(run_ctx: RunContext, command: Compensate) -> e.CallEvent:
         result = _result(run_ctx, command)
         if command.tool and command.arguments:
             key = digest(job.key, f"undo {command.tool}", command.arguments)
-            context = replace(context_of(run_ctx, job, member.tool(command.tool), "", small=False), key=key)
+            context = replace(context_of(run_ctx, job, member.tool(command.tool), ""), key=key)
             arguments = member.tool(command.tool).bind(run_ctx.values.raw(command.arguments).decode(), context)
             await run_code(run_ctx, command, holder.undo, (result,), arguments, thread=holder.thread)
         else:

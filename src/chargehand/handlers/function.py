@@ -22,12 +22,22 @@ from chargehand.agent.roles.inputs import PromptInputs
 from chargehand.agent.schema import InvalidValue
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import ANY_REQUEST, Call, CallFunction, HelpReply, HelpRequest, Job
-from chargehand.contracts.errors import SENT_BACK, Cannot, ChargehandError, ConfigError, Failure, StoreError, suggest
+from chargehand.contracts.errors import (
+    SENT_BACK,
+    Cannot,
+    ChargehandError,
+    ConfigError,
+    Failure,
+    FailureKind,
+    StoreError,
+    suggest,
+)
+from chargehand.contracts.ids import GENERATED
 from chargehand.contracts.json_data import json_data
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Packet, digest
 from chargehand.contracts.policies import local_name
-from chargehand.contracts.tools import RequestHandler, ToolOutput
+from chargehand.contracts.tools import RequestHandler, ToolOutput, error_result
 from chargehand.models.pricing import PriceEntry, TokenCounts, look_up
 from chargehand.models.providers import PROVIDERS, Endpoint
 from chargehand.process.errors import ProcessCrashed, UserCodeError
@@ -158,8 +168,13 @@ def interrupted_event(run_ctx: RunContext, command: Call, error: Exception) -> e
 
 
 def call_failed(run_ctx: RunContext, command: Call, error: Exception) -> e.CallFailed:
-    kinds = {ProcessCrashed: "crashed", Cannot: "cannot", AwaitingReply: "question", InvalidValue: "invalid_output"}
-    kind = next((kind for type_, kind in kinds.items() if isinstance(error, type_)), "error")
+    kinds: dict[type[Exception], FailureKind] = {
+        ProcessCrashed: "crashed",
+        Cannot: "cannot",
+        AwaitingReply: "question",
+        InvalidValue: "invalid_output",
+    }
+    kind: FailureKind = next((kind for type_, kind in kinds.items() if isinstance(error, type_)), "error")
     failure = Failure(
         kind, (run_ctx.values.redact if kind == "question" else run_ctx.redact_error)(describe_error(error))
     )
@@ -263,7 +278,9 @@ def request_of(run_ctx: RunContext, job: Job, peer: object, asked: Mapping[str, 
         raise ConfigError(f'The request to "{peer}" is not valid: {" ".join(problems)}')
     # Keys are sorted so that the same request is known again, however its inputs were put together.
     inputs = dict(sorted(packet.inputs.items(), key=lambda pair: str(pair[0])))
-    packet = Packet(id=f"@{job.worker}", worker=peer, objective=packet.objective, inputs=inputs, scope=packet.scope)
+    packet = Packet(
+        id=GENERATED + job.worker, worker=peer, objective=packet.objective, inputs=inputs, scope=packet.scope
+    )
     ref = run_ctx.values.put(packet)
     return HelpRequest(digest(ref), peers[peer], ref, digest(packet.objective, encode(inputs), packet.scope))
 
@@ -280,6 +297,6 @@ def missing_output_reason(request: HelpRequest, reply: HelpReply) -> str:
 def as_result(run_ctx: RunContext, request: HelpRequest, reply: HelpReply) -> ToolOutput:
     """For a model, which may quote the peer's evidence as its own."""
     if reply.outcome is None:
-        return ToolOutput(f"Error: {missing_output_reason(request, reply)}")
+        return ToolOutput(error_result(missing_output_reason(request, reply)))
     prompt_inputs = PromptInputs(run_ctx.values)
     return ToolOutput(prompt_inputs.result(local_name(request.worker), reply.outcome), tuple(prompt_inputs.passages))

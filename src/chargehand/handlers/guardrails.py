@@ -13,9 +13,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from chargehand.agent import transcript
 from chargehand.agent.context import RunContext
 from chargehand.agent.evidence import quotes
+from chargehand.agent.messages import MIN_PAGE_CHARS
 from chargehand.agent.output import ExpectedOutput, accept_object, output_data
 from chargehand.agent.plans.build import build_proposal, check_plan
 from chargehand.agent.schema import InvalidValue
@@ -165,7 +165,7 @@ def apply_rewrite(run_ctx: RunContext, command: RunCheck, subject: Outcome, valu
     if command.point == "goal":
         return Outcome(run_ctx.store(replace(values.typed(subject.output, Packet), objective=value)))
     old = values.typed(subject.output, Message)
-    size = old.page_size or max(transcript.SMALL_PAGE, len(old.content))
+    size = old.page_size or max(MIN_PAGE_CHARS, len(old.content))
     result = replace(
         old, content=value, passages=_still_in(value, old, command.tool), page_size=size * (len(value) > size)
     )

@@ -8,12 +8,11 @@ import json
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from chargehand.agent import transcript
 from chargehand.agent.context import RunContext
 from chargehand.agent.evidence import quotes
+from chargehand.agent.messages import page_of, page_size, size_of
 from chargehand.agent.output import ExpectedOutput
 from chargehand.agent.roles.worker import FOLDER_TOOLS
-from chargehand.agent.transcript import size_of
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import CallTool, Job
 from chargehand.contracts.errors import ChargehandError, ConfigError, StoreError
@@ -21,7 +20,8 @@ from chargehand.contracts.json_data import readable_data, whole_data
 from chargehand.contracts.messages import Message
 from chargehand.contracts.plans import Ref, digest
 from chargehand.contracts.policies import PEER_TOOL
-from chargehand.contracts.tools import ShownPage, ToolContext, ToolError, ToolOutput
+from chargehand.contracts.style import SMALL, STANDARD, Style
+from chargehand.contracts.tools import ShownPage, ToolContext, ToolError, ToolOutput, error_result
 from chargehand.handlers import function
 from chargehand.handlers.function import call_failed, describe_error, run_code
 from chargehand.process.errors import ProcessCrashed
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 async def call_tool(run_ctx: RunContext, command: CallTool) -> e.CallEvent:
     job, tool = command.job, run_ctx.member(command.job).tool(command.tool)
     profile = run_ctx.compiled.models[command.model].profile
-    context = context_of(run_ctx, job, tool, command.arguments, small=profile.small)
+    context = context_of(run_ctx, job, tool, command.arguments, profile.style)
     value, kept, from_outside = None, None, False
     files = _file_tracker(run_ctx, command, tool)
     try:
@@ -61,7 +61,9 @@ async def call_tool(run_ctx: RunContext, command: CallTool) -> e.CallEvent:
     except ChargehandError as error:
         cause, refused = run_ctx.redact_error(describe_error(error)), isinstance(error, ToolError | ConfigError)
         missing = files.missing() if files else ()
-        message = Message("tool", f"Error: {cause}", untrusted=tool.trusted is False and not refused, versions=missing)
+        message = Message(
+            "tool", error_result(cause), untrusted=tool.trusted is False and not refused, versions=missing
+        )
         ending: Any = "refused" if refused else "raised"
         result, write = run_ctx.values.put(message), files.write if files else None
         return e.ToolReturned(
@@ -79,7 +81,7 @@ async def call_tool(run_ctx: RunContext, command: CallTool) -> e.CallEvent:
         versions, output = versions or files.read(output), files.shown(output)
     # A message's role marks any result as data. Text from outside, which may pose as something else, is also fenced.
     fenced = from_outside or tool.trusted is False or (tool.taints and isinstance(value, ToolOutput))
-    page = size if len(output.text) > (size := transcript.page_size(profile, output.text)) else 0
+    page = size if len(output.text) > (size := page_size(profile, output.text)) else 0
     message = Message(
         "tool", output.text, passages=output.passages, untrusted=fenced, page_size=page, versions=versions
     )
@@ -90,10 +92,10 @@ async def call_tool(run_ctx: RunContext, command: CallTool) -> e.CallEvent:
             f'Tool "{tool.name}" ran, but its result of {len(output.text) // 10**6} MB is too large to keep: with what '
             f"is quoted from it, {error}. Have it return less, or write a file and return the path."
         )
-        message = Message("tool", f"Error: {cause}")
+        message = Message("tool", error_result(cause))
         result = run_ctx.values.put(message)
         return e.ToolReturned(job.task, command.call, result, size_of(message), "raised", kept, oversized=True)
-    size = result_size(run_ctx, job, run_ctx.values.typed(result, Message), small=profile.small)
+    size = result_size(run_ctx, job, run_ctx.values.typed(result, Message), profile.style)
     wordless = tool.trusted is None and isinstance(value, bool | int | float | None)
     shown = tuple(ShownPage(each.path) for each in output.shown) if page else output.shown
     write = files.write if files else None
@@ -110,12 +112,10 @@ def _file_tracker(run_ctx: RunContext, command: CallTool, tool: Tool) -> "FileTr
     return FileTracker(run_ctx, command, tool)
 
 
-def result_size(run_ctx: RunContext, job: Job, result: Message, *, small: bool = True) -> int:
+def result_size(run_ctx: RunContext, job: Job, result: Message, style: Style = SMALL) -> int:
     """With room for its sentences' numbers, unless the model is known to do without."""
     numbers = (
-        quotes.numbering_overhead(transcript.page_of(result, 1, 0).passages)
-        if ExpectedOutput(run_ctx, job, small=small).numbers
-        else 0
+        quotes.numbering_overhead(page_of(result, 1, 0).passages) if ExpectedOutput(run_ctx, job, style).numbers else 0
     )
     return size_of(result) + numbers
 
@@ -126,12 +126,12 @@ def checked_arguments(run_ctx: RunContext, job: Job, name: str, arguments: str) 
     They are stored in one spelling for equal arguments, since a `once` call is known again by them.
     """
     tool = run_ctx.member(job).tool(name)
-    tool.bind(arguments, context_of(run_ctx, job, tool, "", small=False))
+    tool.bind(arguments, context_of(run_ctx, job, tool, ""))
     value = json.loads(arguments.strip() or "{}")
     return run_ctx.values.put(json.loads(json.dumps(value, sort_keys=True), parse_float=_number))
 
 
-def context_of(run_ctx: RunContext, job: Job, tool: Tool, arguments: str, *, small: bool) -> ToolContext:
+def context_of(run_ctx: RunContext, job: Job, tool: Tool, arguments: str, style: Style = STANDARD) -> ToolContext:
     """The paths of a user's tool, like its task's scope, are relative to its worker's folder."""
     folder = run_ctx.compiled.folder or (run_ctx.member(job).folder if tool.scope else None)
     return ToolContext(
@@ -142,7 +142,7 @@ def context_of(run_ctx: RunContext, job: Job, tool: Tool, arguments: str, *, sma
         folder=str(folder) if folder else None,
         cache=run_ctx.cache,
         redact=run_ctx.values.redact,
-        small=small,
+        small=style.small,
     )
 
 

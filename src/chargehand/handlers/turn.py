@@ -1,20 +1,19 @@
 """Briefs a model, takes its turns and reports what each reply led to. What follows is for the core to decide."""
 
 from collections.abc import Sequence
-from importlib import import_module
 
 from msgspec.structs import replace
 
 from chargehand.agent.context import RunContext
 from chargehand.agent.evidence import quotes
+from chargehand.agent.messages import build_messages, pager_tool, requested_page
 from chargehand.agent.roles.base import PrefetchCall, Role
 from chargehand.agent.roles.worker import SEARCH_TOOL, WorkerRole
 from chargehand.agent.schema import InvalidValue
 from chargehand.agent.templates import compact_json
-from chargehand.agent.transcript import pager_name, requested_page, transcript
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import BuildPrompt, CallModel, Job, ToolUse, TranscriptEntry
-from chargehand.contracts.errors import Failure
+from chargehand.contracts.errors import Failure, FailureKind
 from chargehand.contracts.messages import Message, ModelError, ModelReply, ModelRequest, ToolCall, ToolSpec
 from chargehand.contracts.plans import Outcome, digest
 from chargehand.contracts.tools import ToolContext, ToolError
@@ -66,16 +65,16 @@ async def build_prompt(run_ctx: RunContext, command: BuildPrompt) -> e.CallEvent
 async def call_model(run_ctx: RunContext, command: CallModel) -> e.CallEvent:
     job = command.job
     role = _role(run_ctx, job, command.model)
-    pager = pager_name(role.member.tools)
-    said = transcript(run_ctx.values, command.transcript, numbers=role.numbers, pager=pager)
-    messages, role.sentences, role.task = said.messages, said.sentences, said.task
+    pager = pager_tool(role.member.tools)
+    conversation = build_messages(run_ctx.values, command.transcript, numbers=role.numbers, pager=pager)
+    messages, role.sentences, role.task = conversation.messages, conversation.sentences, conversation.task
     seen = quotes.quotable_passages(messages)
     role.history, role.last = messages, command.last
-    # Hosted models must be offered the tools that their transcript uses. A small one is made to answer in the end.
     tools = role.tools()
-    if said.abridged and tools:
+    if conversation.abridged and tools:
         tools[pager.name] = pager
-    tools = {} if command.last and role.small else tools
+    if command.last and not role.style.tools_on_last_turn:
+        tools = {}
     specs = tuple(tool.spec for tool in tools.values())
     request = ModelRequest(role.shown(messages), command.max_output_tokens, specs, role.schema(seen))
     cache = run_ctx.replies if role.member.cache else None
@@ -106,7 +105,8 @@ async def call_model(run_ctx: RunContext, command: CallModel) -> e.CallEvent:
             return replace(event, uses=(_looking_up(run_ctx, read),))
         return replace(event, outcome=read)
     except Exception as error:  # The reply is paid for, so it is recorded even if a user's validator breaks.
-        kind, text = (error.kind, str(error)) if isinstance(error, InvalidValue) else ("check_error", repr(error))
+        kind: FailureKind = error.kind if isinstance(error, InvalidValue) else "check_error"
+        text = str(error) if isinstance(error, InvalidValue) else repr(error)
         return replace(event, failure=Failure(kind, run_ctx.values.redact(text)))
 
 
@@ -141,26 +141,33 @@ def _prefix(role: Role, messages: Sequence[Message], specs: Sequence[ToolSpec]) 
 
 
 def _role(run_ctx: RunContext, job: Job, model: str) -> Role:
-    member, small = run_ctx.member(job), run_ctx.compiled.models[model].profile.small
+    """The role for a job. Most runs need few roles, and importing them all would slow every start."""
+    member, style = run_ctx.member(job), run_ctx.compiled.models[model].profile.style
     if job.draft is not None:
-        kind = _loaded("synthesizer", "VerifierRole")
-    elif job.role in ("plan", "review"):
-        kind = _loaded("small", "SmallModelPlannerRole") if small else _loaded("planner", "PlannerRole")
-    elif job.role != "work":
-        kind = _loaded("synthesizer", "SynthesizerRole")
-    elif member.read_first:
-        kind = _loaded("extractor.role", "ExtractorRole")
-    elif small and member.search_first and SEARCH_TOOL in run_ctx.allowed_tools(job):
-        kind = _loaded("small", "SmallModelSearchRole")
-    else:
-        kind = WorkerRole
-    return kind(run_ctx, job, model)
+        from chargehand.agent.roles.verifier import VerifierRole
 
+        return VerifierRole(run_ctx, job, model)
+    if job.role in ("plan", "review") and style.planner == "objectives":
+        from chargehand.agent.roles.objective_planner import ObjectivePlannerRole
 
-def _loaded(module: str, name: str) -> type[Role]:
-    """Most runs need few kinds of errand, and importing them all would slow every start."""
-    kind: type[Role] = getattr(import_module(f"chargehand.agent.roles.{module}"), name)
-    return kind
+        return ObjectivePlannerRole(run_ctx, job, model)
+    if job.role in ("plan", "review"):
+        from chargehand.agent.roles.planner import PlannerRole
+
+        return PlannerRole(run_ctx, job, model)
+    if job.role != "work":
+        from chargehand.agent.roles.synthesizer import SynthesizerRole
+
+        return SynthesizerRole(run_ctx, job, model)
+    if member.read_first:
+        from chargehand.agent.roles.extractor.role import ExtractorRole
+
+        return ExtractorRole(run_ctx, job, model)
+    if style.code_searches and member.search_first and SEARCH_TOOL in run_ctx.allowed_tools(job):
+        from chargehand.agent.roles.passage_reader import PassageReaderRole
+
+        return PassageReaderRole(run_ctx, job, model)
+    return WorkerRole(run_ctx, job, model)
 
 
 def _looking_up(run_ctx: RunContext, lookup: PrefetchCall) -> ToolUse:

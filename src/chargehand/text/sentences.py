@@ -1,7 +1,4 @@
-"""Cuts text at the places where a reader would: paragraphs, sentences, lines and words.
-
-Finds the statements in a text that may be Markdown, and where a citation can go in each.
-"""
+"""Cuts text where a reader would: at paragraphs, sentences, lines and words, and into the statements of an answer."""
 
 import re
 from collections.abc import Iterator
@@ -26,24 +23,15 @@ _WORD = re.compile(r"\s")
 # A line break ends a unit before a field, a list item or a table row, but not in the middle of wrapped prose.
 _UNIT = re.compile(rf"{_SENTENCE_END}|\n(?=[ \t]*(?:\n|[-*•#|] |\d+[.)] |[A-Z][\w-]*: |[^\n|]{{0,80}} \| ))")
 CITED = "\ue000"
-"""Stands in for each character of a citation, whose dots and capitals would end sentences."""
+"""Masks each character of a citation, whose dots and capitals would otherwise end sentences."""
 _CODE = re.compile(r"^[ \t>]*(`{3,}|~{3,}).*?(?:^[ \t>]*\1[^\n]*|\Z)", re.MULTILINE | re.DOTALL)
 _CODE_SPAN = re.compile(r"(`+)[^`\n]{1,500}\1")
 _HORIZONTAL_RULE = re.compile(r"[ \t|:]*[-=][-=|: \t]+")
 _HEADING = re.compile(r"\s*(#+ .*|(\*\*|__)[^*_.!?]{1,60}(\*\*|__):?|.*:(\*\*)?)\s*")
 _UNFINISHED = re.compile(r"(?:^|\s)(?:[a-z]{1,2}|\d{1,2})\.$")
-"""An abbreviation, an ordinal or the number of a list's item."""
+"""A full stop that ends an abbreviation, an ordinal or the number of a list item, and not a sentence."""
 _ENDING = re.compile(r"[.!?\u3002\uff01\uff1f\u0964]*[\s|]*$")
 _TRAILING = re.compile(rf"[\s{CITED}]*{CITED}\.?")
-
-
-def _trimmed(text: str, start: int, end: int) -> Span:
-    """Without blank lines before or space after. The first line keeps its indent."""
-    piece = text[start:end]
-    if not piece.strip():
-        return start, start
-    blank = len(piece) - len(piece.lstrip())
-    return start + piece.rfind("\n", 0, blank) + 1, start + len(piece.rstrip())
 
 
 def split_spans(text: str, start: int, end: int, size: int, *, by_line: bool = False) -> Iterator[Span]:
@@ -70,34 +58,40 @@ def sentences(text: str, longest: int) -> list[Span]:
 
 
 def part_of(passage: Passage, start: int, end: int) -> Passage:
+    """A slice of a passage, with the line number at which the slice starts."""
     line = passage.line and passage.line + passage.text.count("\n", 0, start)
     return replace(passage, text=passage.text[start:end], line=line)
 
 
 class Statement(NamedTuple):
+    """A sentence, list item or table row that claims something."""
+
     start: int
     end: int
     slot: int
-    """Before its full stop, or inside a row's last cell."""
+    """Where a citation goes: before the full stop, or inside a row's last cell."""
 
 
 def without_code(text: str) -> str:
-    """The same length, with blocks of code blanked and code spans made plain words."""
+    """The text at the same length, with code blocks blanked and each code span replaced by a plain word."""
     text = _CODE.sub(lambda block: "\n" * len(block[0]), text)
     return _CODE_SPAN.sub(lambda span: "X" * len(span[0]), text)
 
 
 def statements(masked: str) -> list[Statement]:
-    """`masked` has no code, and `CITED` for its citations. Headings, rules and lead-ins state nothing."""
+    """The statements of a Markdown text. Headings, horizontal rules and lead-ins are not statements.
+
+    `masked` must have been through `without_code`, and have `CITED` in place of its citations.
+    """
     lines = masked.split("\n")
     kept = []
     for line, following in zip(lines, [*lines[1:], ""], strict=True):
-        idle = (
+        no_statement = (
             _HORIZONTAL_RULE.fullmatch(line)
             or _HORIZONTAL_RULE.fullmatch(following)
             or (len(lines) > 1 and _HEADING.fullmatch(line))
         )
-        kept.append("\n" * len(line) if idle else re.sub(r"[.!?]", ",", line) if _is_row(line) else line)
+        kept.append("\n" * len(line) if no_statement else re.sub(r"[.!?]", ",", line) if _is_row(line) else line)
     prose = "\n".join(kept)
     found = []
     for start, end in _spans(prose):
@@ -106,12 +100,21 @@ def statements(masked: str) -> list[Statement]:
     return found
 
 
+def _trimmed(text: str, start: int, end: int) -> Span:
+    """The span without blank lines before it or white space after it. The first line keeps its indent."""
+    piece = text[start:end]
+    if not piece.strip():
+        return start, start
+    blank = len(piece) - len(piece.lstrip())
+    return start + piece.rfind("\n", 0, blank) + 1, start + len(piece.rstrip())
+
+
 def _is_row(line: str) -> bool:
     return line.lstrip().startswith("|")
 
 
 def _spans(prose: str) -> Iterator[tuple[int, int]]:
-    """Sentences, each with any citations that follow its full stop."""
+    """The spans of the sentences, each with any citations that follow its full stop."""
     held: tuple[int, int] | None = None
     for start, end in sentences(prose, len(prose) + 1):
         if held and "\n" not in prose[held[1] : start]:

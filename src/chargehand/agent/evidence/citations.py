@@ -27,6 +27,11 @@ _GERMAN = re.compile(r"\b(?:der|die|das|und|ist|eine?|nicht)\b")
 """It gives every noun a capital, so there a capital marks no name."""
 _NO_NAMES = frozenset(("I", *calendar.month_name[1:]))
 NO_EVIDENCE = "[no evidence]"
+"""Marks a statement that cites nothing."""
+_UNCHECKED = "[unchecked: "
+"""Opens the mark on a citation that is not the label of any evidence."""
+CONFLICTS_HEADING = "Results disagree"
+"""Heads the list of conflicts that code appends to an answer."""
 FEW = 4
 """A one-sentence answer rests on each step that led to it, of up to this many."""
 COVERED = 2 / 3
@@ -143,7 +148,17 @@ def cite(text: str, found: Sequence[Passage], attribution: Attribution) -> tuple
             pieces += [text[at:slot], " ", "".join(dict.fromkeys(f"[{each.label}]" for each in grounds)) or NO_EVIDENCE]
             at = slot
     text = "".join([*pieces, text[at:]])
-    return text, list(dict.fromkeys(cited)), NO_EVIDENCE in text or "[unchecked: " in text
+    return text, list(dict.fromkeys(cited)), count_marks(text) > 0
+
+
+def count_marks(answer: str) -> int:
+    """How many statements and citations `cite` marked as having no evidence."""
+    return answer.count(NO_EVIDENCE) + answer.count(_UNCHECKED)
+
+
+def without_marks(answer: str) -> str:
+    """The answer without its false citations, and without the list of conflicts that code appended."""
+    return re.sub(rf"{re.escape(_UNCHECKED)}[^\]]*\]", "", answer).partition(f"\n\n{CONFLICTS_HEADING}:")[0]
 
 
 def _named(inside: str, labels: Collection[str]) -> list[str]:
@@ -162,7 +177,7 @@ def _tidied(text: str, labels: Collection[str]) -> tuple[str, str, list[str]]:
     for match in _BRACKET.finditer(plain):
         named = _named(match[1], labels)
         if named or _MARK.fullmatch(match[1]):
-            new = "".join(f"[{each}]" if each in labels else f"[unchecked: {each}]" for each in named) or match[0]
+            new = "".join(f"[{each}]" if each in labels else f"{_UNCHECKED}{each}]" for each in named) or match[0]
             pieces += [text[at : match.start()], new]
             masks += [plain[at : match.start()], CITED * len(new)]
             written += named

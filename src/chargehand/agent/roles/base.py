@@ -8,6 +8,7 @@ from chargehand.agent.context import RunContext
 from chargehand.agent.roles.inputs import PromptInputs
 from chargehand.agent.templates import as_text, compact_json, section, substitute_results
 from chargehand.contracts.commands import Job
+from chargehand.contracts.errors import rule_for
 from chargehand.contracts.messages import Message, Passage, Schema
 from chargehand.contracts.plans import Outcome, Packet, Ref
 from chargehand.tools import Tool
@@ -37,7 +38,7 @@ class Role(ABC):
     def __init__(self, run_ctx: RunContext, job: Job, model: str) -> None:
         self.run_ctx, self.job = run_ctx, job
         self.profile = run_ctx.compiled.models[model].profile
-        self.small = self.profile.small
+        self.style = self.profile.style
         self.member = run_ctx.member(job)
         self.packet = run_ctx.packet(job)
         self.history: Sequence[Message] = ()
@@ -110,13 +111,5 @@ class Role(ABC):
 
     def feedback(self) -> str:
         failure = self.job.feedback
-        told = failure is not None and failure.kind in _ADVICE
-        return f"An earlier attempt failed: {failure.message} {_ADVICE[failure.kind]}" if failure and told else ""
-
-
-_ADVICE = {
-    "truncated": "Be much briefer.",
-    "timeout": "Take fewer steps.",
-    "max_turns": "Take fewer steps.",
-    **dict.fromkeys(("invalid_output", "evidence", "bad_reply", "sent_back", "unsupported"), "Avoid that."),
-}
+        advice = rule_for(failure).advice if failure else ""
+        return f"An earlier attempt failed: {failure.message} {advice}" if failure and advice else ""

@@ -11,20 +11,19 @@ from msgspec.structs import replace
 from chargehand.agent.context import RunContext
 from chargehand.agent.evidence import citations, conflicts
 from chargehand.agent.evidence.quotes import check_quotes, join_evidence, load_evidence, quotes_in
-from chargehand.agent.output import ExpectedOutput, extract_json, without_thinking
+from chargehand.agent.output import ExpectedOutput
 from chargehand.agent.roles import inputs
 from chargehand.agent.roles.base import InitialPrompt, Role
 from chargehand.agent.schema import InvalidValue
 from chargehand.agent.templates import as_text, compact_json, preview, prompt, section
-from chargehand.agent.transcript import as_data
 from chargehand.contracts.commands import Job
+from chargehand.contracts.ids import is_outside_plan
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome, ResultPart
 from chargehand.contracts.policies import local_name
 
 MOST_MISSING = 10
 LONGEST_RESULT = 2000
-_FAULTS = {"supported": "the evidence does not support the output", "done": "the task is not done"}
 
 
 class SynthesizerRole(Role):
@@ -37,10 +36,10 @@ class SynthesizerRole(Role):
             return outcome
         schema = self._expected.schema()
         form = prompt("form_json", schema=compact_json(schema)) if schema else ""
-        if self.member.cite and self._expected.text and not self.small:
+        if self.member.cite and self._expected.text and self.style.shows_labels:
             form = prompt("labels")
         system = prompt(
-            "merge" if self.job.role == "merge" else "answer_small" if self.small else "answer",
+            "merge" if self.job.role == "merge" else self.style.answer_prompt,
             instructions=self.member.instructions,
             form=form,
         )
@@ -130,17 +129,17 @@ class SynthesizerRole(Role):
         return self.run_ctx.outcome(self.job, value, only.evidence, said=only.said, unchecked=only.unchecked)
 
     def _show(self, part: ResultPart, output: Any) -> str:
-        values = self.run_ctx.values
+        values, labels = self.run_ctx.values, self.style.shows_labels
         lines = [as_text(inputs.mark_unquoted(output, part.unchecked))]
         heading = "Notes on some of the results"
         if part.packet is not None:
             objective = self.objective_of(part.packet)
             item = f" ({as_text(values.get(part.item))[:80]})" if part.item is not None else ""
-            heading = f"{objective[:200]}{item}" if self.small else f"[{local_name(part.task)}] {objective[:200]}{item}"
-            if self.member.cite and part.from_code and not (part.unchecked or self.small or _recalled(part)):
+            heading = f"[{local_name(part.task)}] {objective[:200]}{item}" if labels else f"{objective[:200]}{item}"
+            if labels and self.member.cite and part.from_code and not (part.unchecked or _recalled(part)):
                 heading += f" (cite it as [task {part.task}])"
             if self.member.cite or self._expected.quotes:
-                lines += inputs.format_quotes(load_evidence(values, part.evidence), output, labels=not self.small)
+                lines += inputs.format_quotes(load_evidence(values, part.evidence), output, labels=labels)
         text = "\n".join(lines)
         if part.pieces > 1:
             text = text[len(text) * part.piece // part.pieces : len(text) * (part.piece + 1) // part.pieces]
@@ -148,7 +147,7 @@ class SynthesizerRole(Role):
         return "\n".join([heading, text, *inputs.evidence_warning(part.unchecked, part.evidence is not None)])
 
     def _conflicts(self) -> str:
-        return section("Results disagree", self.run_ctx.disagreements(self.job.standings))
+        return section(citations.CONFLICTS_HEADING, self.run_ctx.disagreements(self.job.standings))
 
     def _missing(self) -> str:
         missing = [(each.packet, each.failure) for each in self.job.standings if each.failure and not each.replaced_by]
@@ -162,45 +161,4 @@ class SynthesizerRole(Role):
 
 
 def _recalled(part: ResultPart) -> bool:
-    return part.task.startswith("@")
-
-
-class VerifierRole(Role):
-    async def opening(self) -> InitialPrompt | Outcome:
-        draft, values = self.job.draft, self.run_ctx.values
-        assert draft is not None
-        if not self._questions():
-            return draft
-        quotes = "\n".join(f"[{each.label}] {each.text}" for each in load_evidence(values, draft.evidence))
-        system = prompt("verify", form=compact_json(dict.fromkeys(self._questions(), "yes or no") | {"reason": "..."}))
-        user = prompt(
-            "verify_task",
-            objective=self.objective(),
-            item=section("Item", as_text(values.get(self.job.item)) if self.job.has_item else ""),
-            done=section("Done when", self.packet.done_criteria),
-            evidence=section("Evidence", quotes and as_data(quotes)),
-            output=as_data(as_text(values.get(draft.output))),
-        )
-        return InitialPrompt(system, user)
-
-    def schema(self, seen: Sequence[Passage]) -> Schema:
-        properties: Schema = {key: {"enum": ["yes", "no"]} for key in self._questions()}
-        properties["reason"] = {"type": "string", "maxLength": 100 if self.small else 600}
-        return {"type": "object", "properties": properties, "required": list(properties)}
-
-    def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
-        said = extract_json(without_thinking(reply))
-        said = said if isinstance(said, dict) else {}
-        words = {key: str(said.get(key)).lower() for key in self._questions()}
-        if any(word not in ("yes", "no", "true", "false") for word in words.values()):
-            raise InvalidValue(f"The verifier must answer yes or no for: {', '.join(words)}.")
-        if faults := [_FAULTS[key] for key, word in words.items() if word in ("no", "false")]:
-            raise InvalidValue(
-                f"The verifier found that {' and '.join(faults)}. {said.get('reason', '')}".strip(), "unsupported"
-            )
-        assert self.job.draft is not None
-        return self.job.draft
-
-    def _questions(self) -> list[str]:
-        asked = {"supported": self.job.draft and self.job.draft.evidence, "done": self.packet.done_criteria}
-        return [key for key, applies in asked.items() if applies]
+    return is_outside_plan(part.task)

@@ -1,0 +1,55 @@
+"""The verifier's role: judges whether a worker's evidence supports its output, and whether the task is done."""
+
+from collections.abc import Sequence
+
+from chargehand.agent.evidence.quotes import load_evidence
+from chargehand.agent.messages import as_data
+from chargehand.agent.output import extract_json, without_thinking
+from chargehand.agent.roles.base import InitialPrompt, Role
+from chargehand.agent.schema import InvalidValue
+from chargehand.agent.templates import as_text, compact_json, prompt, section
+from chargehand.contracts.messages import Passage, Schema
+from chargehand.contracts.plans import Outcome
+
+_FAULTS = {"supported": "the evidence does not support the output", "done": "the task is not done"}
+
+
+class VerifierRole(Role):
+    async def opening(self) -> InitialPrompt | Outcome:
+        draft, values = self.job.draft, self.run_ctx.values
+        assert draft is not None
+        if not self._questions():
+            return draft
+        quotes = "\n".join(f"[{each.label}] {each.text}" for each in load_evidence(values, draft.evidence))
+        system = prompt("verify", form=compact_json(dict.fromkeys(self._questions(), "yes or no") | {"reason": "..."}))
+        user = prompt(
+            "verify_task",
+            objective=self.objective(),
+            item=section("Item", as_text(values.get(self.job.item)) if self.job.has_item else ""),
+            done=section("Done when", self.packet.done_criteria),
+            evidence=section("Evidence", quotes and as_data(quotes)),
+            output=as_data(as_text(values.get(draft.output))),
+        )
+        return InitialPrompt(system, user)
+
+    def schema(self, seen: Sequence[Passage]) -> Schema:
+        properties: Schema = {key: {"enum": ["yes", "no"]} for key in self._questions()}
+        properties["reason"] = {"type": "string", "maxLength": self.style.verdict_chars}
+        return {"type": "object", "properties": properties, "required": list(properties)}
+
+    def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
+        said = extract_json(without_thinking(reply))
+        said = said if isinstance(said, dict) else {}
+        words = {key: str(said.get(key)).lower() for key in self._questions()}
+        if any(word not in ("yes", "no", "true", "false") for word in words.values()):
+            raise InvalidValue(f"The verifier must answer yes or no for: {', '.join(words)}.")
+        if faults := [_FAULTS[key] for key, word in words.items() if word in ("no", "false")]:
+            raise InvalidValue(
+                f"The verifier found that {' and '.join(faults)}. {said.get('reason', '')}".strip(), "unsupported"
+            )
+        assert self.job.draft is not None
+        return self.job.draft
+
+    def _questions(self) -> list[str]:
+        asked = {"supported": self.job.draft and self.job.draft.evidence, "done": self.packet.done_criteria}
+        return [key for key, applies in asked.items() if applies]
