@@ -1,4 +1,4 @@
-"""Writes what a worker is told beyond its packet: results of earlier runs, and as much of this run as its mode allows."""
+"""Writes what a worker is told beyond its packet: earlier runs' results, and this run's as its `context` allows."""
 
 from bisect import bisect_right
 from itertools import accumulate
