@@ -48,7 +48,7 @@ def surroundings(bench):
     return json.loads((bench.folder / "surroundings").read_text()), said
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_vs_codes_settings_with_every_kind_of_variable(bench, monkeypatch, encoding):
     for name, value in {"SET": "yes", "HOME": "/home/someone", "MCP_INPUT_SHOP_LOGIN": "hidden-login"}.items():
         monkeypatch.setenv(name, value)

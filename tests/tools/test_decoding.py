@@ -1,4 +1,4 @@
-"""Bytes in the encodings that people use come out as the text that they wrote."""
+"""Documents come out as the text that people wrote or are refused, and configuration is only ever UTF-8."""
 
 import codecs
 import gzip
@@ -6,62 +6,64 @@ import struct
 
 import pytest
 
-from chargehand.text.decode import decode
-
-WIDE = ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
+from chargehand.text.decode import decode_document, decode_utf8
 
 
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
-@pytest.mark.parametrize("encoding", ["utf-8", *WIDE])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("text", ["hi", "name: Zoë 🙂\n", "Привет мир", "東京は日本の首都です。\n"])
-def test_unicode_with_or_without_a_mark(text, encoding, mark):
-    assert decode((mark + text).encode(encoding)) == text
+def test_unicode(text, encoding):
+    assert decode_document(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize("text", ["5 €\n", "a→b", "x ≥ 3\n", "│ ├── ─┼─ ★☆✓✗", "# coding: latin-1\nx = 'é'\n"])
+def test_short_utf8_is_not_taken_for_a_code_page(text):
+    assert decode_document(text.encode()) == text
 
 
 @pytest.mark.parametrize(
-    ("encoding", "text"),
+    "text",
+    ["café", "naïve — “quoted” €5", "José García, Søren Müller", "It costs £5 a day.", "plain\n" * 20_000 + "Málaga\n"],
+    ids=range(5),
+)
+def test_windows_western_needs_no_declaration(text):
+    assert decode_document(text.encode("cp1252")) == text
+
+
+@pytest.mark.parametrize(
+    ("declared", "encoding", "text"),
     [
-        ("cp1252", "café"),
-        ("cp1252", "£5"),
-        ("cp1252", "naïve — “quoted” €5"),
-        ("cp1252", "«\xa0été\xa0»"),
-        ("cp1252", "José García, Søren Müller, François"),
-        ("cp1250", "Zażółć gęślą jaźń"),
-        ("cp1250", "Příliš žluťoučký kůň úpěl ďábelské ódy"),
-        ("cp1251", "Привет, мир"),
-        ("cp1253", "Η γρήγορη καφέ αλεπού πηδάει πάνω από τον σκύλο"),  # noqa: RUF001
-        ("mac_roman", "Le café est très bon à Genève"),
-        ("shift_jis", "name: テスト"),
-        ("shift_jis", "名前,住所\n田中,東京\n"),
-        ("euc_jp", "東京は日本の首都です。人口は約千四百万人です。"),
-        ("iso2022_jp", "東京は日本の首都です"),
-        ("gbk", "北京是中华人民共和国的首都。也是全国的政治和文化中心。"),
-        ("euc_kr", "서울은 대한민국의 수도이며 가장 큰 도시입니다."),
+        ("ISO-8859-1", "cp1252", "a “quoted” café"),
+        ("windows-1250", "cp1250", "Zażółć gęślą jaźń"),
+        ("windows-1251", "cp1251", "Привет, мир"),
+        ("koi8-r", "koi8_r", "да"),
+        ("Shift_JIS", "cp932", "名前,住所\n田中,東京\n"),
+        ("iso-2022-jp", "iso2022_jp", "東京は日本の首都です"),
+        ("GB2312", "gbk", "北京是中华人民共和国的首都。"),
+        ("euc-kr", "euc_kr", "서울은 대한민국의 수도이며 가장 큰 도시입니다."),
     ],
 )
-def test_legacy_code_pages(encoding, text):
-    assert decode(text.encode(encoding)) == text
+def test_a_declared_code_page_counts_unless_the_file_has_been_converted_to_unicode(declared, encoding, text):
+    assert decode_document(text.encode(encoding), declared) == decode_document(text.encode(), declared) == text
 
 
-def test_one_accent_far_into_a_file():
-    text = "plain line\n" * 20_000 + "Málaga\n"
-    assert decode(text.encode("cp1252")) == text
+@pytest.mark.parametrize(
+    ("data", "declared"),
+    [
+        ("Привет, мир".encode("cp1251"), None),
+        ("名前,住所\n田中,東京\n".encode("cp932"), None),
+        ("no mark".encode("utf-16-le"), None),
+        (b"caf\xe9", "no-such-charset"),
+        (b"caf\xe9", "zlib"),
+    ],
+)
+def test_text_in_an_unknown_encoding_is_refused(data, declared):
+    with pytest.raises(ValueError, match="saved as UTF-8"):
+        decode_document(data, declared)
 
 
-def test_utf8_with_a_stray_windows_byte():
-    assert decode("Zoë à Köln ".encode() + b"\x80") == "Zoë à Köln €"
-
-
-def test_a_declaration_counts_only_for_bytes_that_are_not_unicode():
-    assert decode("да".encode("koi8_r"), "koi8-r") == "да"
-    assert decode("да".encode(), "koi8-r") == "да"
-    assert decode(b"caf\xe9", "no-such-charset") == decode(b"caf\xe9", "zlib") == "café"
-
-
-def test_line_ends_and_padding():
-    assert decode(b"a\r\nb\rc\n\x1a") == "a\nb\nc\n"
-    assert decode(b"abc\0") == "abc"
-    assert decode(b"a line with one stray\0 byte.") == "a line with one stray byte."
+@pytest.mark.parametrize("decode", [decode_document, decode_utf8])
+def test_line_ends_and_empty_files(decode):
+    assert decode(b"a\r\nb\rc\n") == "a\nb\nc\n"
     assert decode(b"") == decode(codecs.BOM_UTF8) == ""
 
 
@@ -77,4 +79,10 @@ def test_line_ends_and_padding():
 )
 def test_binary_data_is_refused(data):
     with pytest.raises(ValueError, match="binary data"):
-        decode(data)
+        decode_document(data)
+
+
+@pytest.mark.parametrize(("encoding", "where"), [("cp1252", r" \(line 2\)"), ("utf-16", r" \(line 1\)")])
+def test_configuration_is_never_guessed_at(encoding, where):
+    with pytest.raises(ValueError, match=rf"not UTF-8 text{where}\. Save it as UTF-8"):
+        decode_utf8("a: 1\nb: café\n".encode(encoding))

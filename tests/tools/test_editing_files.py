@@ -66,6 +66,16 @@ def test_secrets_stay_through_an_approval_and_a_rollback(file, tmp_path, monkeyp
     assert [each.name for each in file.parent.iterdir()] == ["a.ini"] and file.read_text() == former
 
 
+@pytest.mark.parametrize(
+    ("saved", "written"), [("cp1252", "cp1252"), ("cp1250", "cp1250"), ("utf-8", "utf-8"), ("utf-16", "utf-8")]
+)
+def test_an_edit_keeps_the_text_that_it_does_not_touch_even_if_its_code_page_was_misread(file, saved, written):
+    former = f"{CONFIG}owner = {'Petr Dvořák' if saved == 'cp1250' else 'Søren Müller'}\n"
+    file.write_bytes(former.encode(saved))
+    editor(file, [READ, rewrite(lambda text: text.replace("= 80", "= 81"))])
+    assert file.read_bytes() == former.replace("= 80", "= 81").encode(written)
+
+
 def test_secrets_follow_their_lines_when_those_move(file):
     def swapped(text):
         return "".join(text.splitlines(True)[at] for at in (2, 3, 0, 1))

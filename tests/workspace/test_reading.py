@@ -42,5 +42,5 @@ def test_empty_binary_and_oversized_files(docs):
     docs.write({"empty.txt": "", "a.bin": b"\0\1\2\xff" * 9, "huge.txt": ""})
     os.truncate(docs.root / "huge.txt", 20_000_001)
     assert docs.read("empty.txt").text == "empty.txt is empty."
-    assert docs.read("a.bin").text == "Could not read: a.bin (it is binary data, not text)."
+    assert docs.read("a.bin").text == "Could not read: a.bin (it is binary data, or text that must be saved as UTF-8)."
     assert docs.read("huge.txt").unreadable == (UnreadableFile("huge.txt", "it is over the limit of 20 MB"),)

@@ -1,15 +1,9 @@
-"""Runs the one async implementation for a blocking caller, in a script or a notebook.
-
-The event loop of a run that is given none.
-"""
+"""Runs the one async implementation for a blocking caller, such as a script or a notebook."""
 
 import asyncio
 import atexit
 import contextvars
 import os
-import select
-import selectors
-import sys
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
@@ -19,17 +13,19 @@ from typing import Any, TypeVar
 from weakref import WeakSet
 
 T = TypeVar("T")
-PATIENCE = 0.8
+_INTERRUPT_SECONDS = 0.8
 """How long Ctrl-C waits for the run to be recorded as interrupted. The journal is whole either way."""
-_SELECTABLE = 1024
 _CLOSING_SECONDS = 0.5
 _worth_keeping: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 _kept: list[asyncio.AbstractEventLoop] = []
 
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:
-    """The loop gets its own thread: the caller may have one running, and Ctrl-C must always get through."""
-    loop = new_loop()
+    """Runs a coroutine to its end and returns its result.
+
+    The event loop gets its own thread, because the caller may have a loop running, and Ctrl-C must always get through.
+    """
+    loop = _take_loop()
     task = loop.create_task(work, context=contextvars.copy_context())
     done: Future[T] = Future()
 
@@ -42,8 +38,8 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
             finish()
             for each in left:
                 each.cancel()
-            loop.run_until_complete(asyncio.wait(left, timeout=PATIENCE))
-        release_loop(loop)
+            loop.run_until_complete(asyncio.wait(left, timeout=_INTERRUPT_SECONDS))
+        _release_loop(loop)
         if not left:
             finish()  # Only now, since the caller's next run may want this loop.
 
@@ -54,38 +50,25 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
         if not done.done():
             with suppress(RuntimeError, TimeoutError):
                 loop.call_soon_threadsafe(task.cancel)
-                done.exception(PATIENCE)
-
-
-if sys.platform == "linux":
-
-    class _Punctual(selectors.EpollSelector):
-        """epoll rounds each wait up to a millisecond, which adds up along a chain of short tasks. `select` does not."""
-
-        def select(self, timeout: float | None = None) -> Any:
-            if timeout is not None and timeout > 0 and self.fileno() < _SELECTABLE:
-                select.select([self.fileno()], [], [], timeout)
-                timeout = 0
-            return super().select(timeout)
-
-
-def new_loop() -> asyncio.AbstractEventLoop:
-    """A kind of loop that the program has chosen, such as uvloop's, is left as it is."""
-    with suppress(IndexError):
-        return _kept.pop()
-    loop = asyncio.new_event_loop()
-    if sys.platform == "linux" and type(loop) is asyncio.SelectorEventLoop:
-        loop.close()
-        return asyncio.SelectorEventLoop(_Punctual())
-    return loop
+                done.exception(_INTERRUPT_SECONDS)
 
 
 def keep_loop() -> None:
-    """Another library's agent keeps connections on this loop. On the next one, it would send a request and lose it."""
+    """Keeps the running event loop for the next `block_on`.
+
+    Another library's agent keeps connections on this loop. On a new loop, the agent would send a request and lose it.
+    """
     _worth_keeping.add(asyncio.get_running_loop())
 
 
-def release_loop(loop: asyncio.AbstractEventLoop) -> None:
+def _take_loop() -> asyncio.AbstractEventLoop:
+    try:
+        return _kept.pop()
+    except IndexError:
+        return asyncio.new_event_loop()
+
+
+def _release_loop(loop: asyncio.AbstractEventLoop) -> None:
     if loop in _worth_keeping and not _kept and not asyncio.all_tasks(loop):
         _kept.append(loop)
     else:

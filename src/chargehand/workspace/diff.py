@@ -7,7 +7,6 @@ import codecs
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import groupby
 from typing import Literal
 
@@ -16,7 +15,7 @@ from msgspec.structs import replace
 
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.tools import ToolOutput, UnreadableFile
-from chargehand.text.decode import decode
+from chargehand.text.decode import decode_document
 from chargehand.workspace.scope import printable
 
 Status = Literal["added", "deleted", "modified", "renamed", "copied"]
@@ -119,13 +118,9 @@ def _lines(body: bytes) -> list[str]:
     # A lone carriage return is spelled out, since it ends a comment in many languages.
     body = body.replace(b"\r\n", b"\n").replace(b"\r", b"<CR>")
     try:
-        text = body.decode()
-    except UnicodeDecodeError:
-        text = body.decode(errors="replace")
-        with suppress(ValueError):
-            guessed = decode(body)
-            text = guessed if guessed.count("\n") == text.count("\n") else text
-    return text.split("\n")
+        return decode_document(body).split("\n")
+    except ValueError:  # A change that can't be decoded is still shown, since leaving it out would hide it.
+        return body.decode(errors="replace").split("\n")
 
 
 def _hunks(rows: list[str]) -> tuple[Hunk, ...]:

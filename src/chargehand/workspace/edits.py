@@ -4,12 +4,13 @@ import hmac
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 
 from chargehand.contracts.plans import digest
 from chargehand.contracts.tools import ToolContext, ToolError
-from chargehand.text.decode import decode
+from chargehand.text.decode import WINDOWS_WESTERN, decode_document, decode_with_encoding
 
 MARK = "[redacted]"
 PLACEHOLDER = re.compile(r"\[redacted:\w{1,40}\]", re.IGNORECASE)
@@ -82,6 +83,11 @@ def edited(context: EditContext, real: object, path: str, content: str, former: 
         )
     if MARK in content or PLACEHOLDER.search(content):
         content = _with_secrets(context, path, content, _text(former or b""))
+    if former and file_key(real) in context.versions:
+        # The code page was a guess. Writing in the same one keeps the bytes of untouched text, even if it was wrong.
+        with suppress(ValueError):
+            if decode_with_encoding(former)[1] == WINDOWS_WESTERN:
+                return content.encode(WINDOWS_WESTERN)
     return content.encode(errors="replace")
 
 
@@ -98,7 +104,7 @@ def _unseen(context: EditContext, key: str, former: bytes | None, changed: float
 
 def _text(data: bytes) -> str:
     try:
-        return decode(data, None)
+        return decode_document(data)
     except ValueError:
         return ""
 

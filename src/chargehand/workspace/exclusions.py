@@ -9,7 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from unicodedata import normalize
 
-from chargehand.text.decode import decode
+from chargehand.contracts.tools import ToolError
+from chargehand.text.decode import decode_utf8
 
 _DATA = ("json", "yaml", "yml", "toml", "ini", "cfg", "conf", "properties", "xml", "txt", "csv")
 _CREDENTIAL_NAMES = (
@@ -73,20 +74,20 @@ class IgnoreRules:
             if data is None and os.path.isfile(file):
                 with suppress(OSError):
                     data = file.read_bytes()
+            try:
+                text = decode_utf8(data or b"")
+            except ValueError as error:  # Passing over the file would show what its rules were meant to hide.
+                raise ToolError(f'"{file.relative_to(self._root)}" can\'t be read: {error}.') from None
             # Where the disk ignores letter case, another spelling would open an excluded file.
-            self._by_folder[folder] = _parse(data, os.path.exists(file.with_name(".GITIGNORE"))) if data else ()
+            self._by_folder[folder] = _parse(text, os.path.exists(file.with_name(".GITIGNORE"))) if text else ()
         return self._by_folder[folder]
 
 
 @lru_cache(maxsize=256)
-def _parse(data: bytes, any_case: bool) -> tuple[_Rule, ...]:
+def _parse(text: str, any_case: bool) -> tuple[_Rule, ...]:
     """The rules, last line first."""
     from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
-    try:
-        text = decode(data)
-    except ValueError:
-        text = data.decode(errors="replace")
     rules = []
     for line in reversed(normalize("NFC", text).split("\n")):
         # Git, too, passes over a line that it can't make sense of.

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from chargehand.contracts.tools import ToolContext, ToolOutput
 from chargehand.tools.web.http import HttpResponse, WebAccess, download
 from chargehand.workspace.documents import docx, html, load, pdf
-from chargehand.workspace.documents.document import Document, UnreadableError, assemble, text_of
+from chargehand.workspace.documents.document import Document, UnreadableError, assemble
 from chargehand.workspace.edits import redaction_of
 from chargehand.workspace.paging import document_page, unreadable
 
@@ -32,11 +32,9 @@ def _parse(reply: HttpResponse) -> Document:
         return pdf.parse_pdf(data)
     if kind.endswith("wordprocessingml.document"):
         return docx.parse_docx(data)
-    if reply.charset:
-        data = text_of(data, reply.charset).encode()
     if "html" in kind or (kind in ("", "application/octet-stream") and _HTML.match(data)):
-        return html.parse_html(data)
-    return html.parse_xml(data) if kind.endswith("xml") else load.parse_text(data, "")
+        return html.parse_html(data, reply.charset)
+    return html.parse_xml(data, reply.charset) if kind.endswith("xml") else load.parse_text(data, "", reply.charset)
 
 
 def _scrubbed(document: Document, access: WebAccess) -> Document:

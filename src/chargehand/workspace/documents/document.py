@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from chargehand.contracts.messages import Passage
-from chargehand.text.decode import decode
+from chargehand.text.decode import decode_document
 
 MAX_TEXT = 20_000_000
 """The most bytes in a text file, and the most characters taken from any other."""
@@ -110,7 +110,7 @@ def assemble(
 
 def text_of(data: bytes, declared: str | None = None) -> str:
     try:
-        return decode(data, declared)
+        return decode_document(data, declared)
     except ValueError as error:
         raise UnreadableError(str(error)) from error
 

@@ -15,9 +15,10 @@ _BLOCK = re.compile(
 )
 
 
-def _source(data: bytes) -> str:
+def _source(data: bytes, charset: str | None) -> str:
+    """`charset`, from an HTTP header, overrides what the markup declares."""
     declared = _DECLARED.search(data[:4096])
-    return text_of(data, declared[1].decode() if declared else None)
+    return text_of(data, charset or (declared[1].decode() if declared else None))
 
 
 class _VisibleText:
@@ -84,10 +85,10 @@ class _VisibleText:
         self._pieces, self._line, self._in_cell = [], 0, False
 
 
-def parse_html(data: bytes) -> Document:
+def parse_html(data: bytes, charset: str | None = None) -> Document:
     from lxml import etree
 
-    source = _source(data)
+    source = _source(data, charset)
     if not source.strip():
         return Document("")
     reader = _VisibleText()
@@ -104,10 +105,10 @@ def parse_html(data: bytes) -> Document:
     return assemble(reader.blocks, title=reader.title or title_of(reader.blocks[0][1]), marked=True)
 
 
-def parse_xml(data: bytes) -> Document:
+def parse_xml(data: bytes, charset: str | None = None) -> Document:
     from lxml import etree
 
-    source = _source(data)
+    source = _source(data, charset)
     parser = etree.XMLParser(encoding="utf-8", resolve_entities=False, no_network=True, load_dtd=False, remove_pis=True)
     try:
         root = etree.fromstring(source.encode(), parser)

@@ -160,9 +160,10 @@ def _shape(table: list[list[str]]) -> tuple[bool, int, int]:
     return width > 1, agreeing, width
 
 
-def parse_text(data: bytes, suffix: str) -> Document:
+def parse_text(data: bytes, suffix: str, charset: str | None = None) -> Document:
+    """Reads a file that is already text. `charset`, from an HTTP header, overrides a `coding:` comment."""
     coding = _CODING.match(data[:300])
-    text = text_of(data, coding[1].decode() if coding else None)
+    text = text_of(data, charset or (coding[1].decode() if coding else None))
     if suffix in _TABLES:
         return Document(text, table=True)
     return Document(text, title_of(text), marked=suffix in _MARKDOWN)
