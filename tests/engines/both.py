@@ -37,7 +37,7 @@ def engine(request, isolated, monkeypatch):
     monkeypatch.setenv("CHARGEHAND_STORE", request.getfixturevalue("postgres_url"))
     served = _serve_each_launch(monkeypatch, request.getfixturevalue("temporal").url)
     yield
-    request.node.user_properties.append(("stretches on Temporal", len(served)))
+    request.node.user_properties.append(("launches on Temporal", len(served)))
     assert served or name_of(request.node) not in ON_BOTH, "no run of this test went through Temporal"
 
 

@@ -12,7 +12,7 @@ from tests.engines.kit import Site
 @pytest.fixture
 def site(tmp_path, monkeypatch, temporal, postgres_url):
     folder = shutil.copytree(Path(__file__).parent / "project", tmp_path / "project")
-    name = f"crew-{secrets.token_hex(4)}"
+    name = f"team-{secrets.token_hex(4)}"
     (folder / "team.yaml").write_text((folder / "team.yaml").read_text().replace("NAME", name))
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each process would compile the library anew
     monkeypatch.setenv("MEETING", str(folder))

@@ -90,11 +90,11 @@ def test_a_resume_between_two_supervisors_leaves_the_call_in_flight_alone(site, 
 
 
 async def test_a_client_that_crashes_before_it_calls_temporal_still_gets_its_run_made(site):
-    crew = load_team(site.folder / "team.yaml")
+    team = load_team(site.folder / "team.yaml")
     with crash_after(1) as crash:
-        await crew.arun("Go", id="a", plan=[task("one", "echo")])
+        await team.arun("Go", id="a", plan=[task("one", "echo")])
     assert crash.happened and kinds(Runs().show("a")) == ["unserved"]
-    async with serve_cluster_worker(crew):
+    async with serve_cluster_worker(team):
         await until(lambda: Runs().show("a").output == {"one": "one"})
 
 
@@ -106,11 +106,11 @@ async def test_a_supervisor_that_crashes_between_storing_a_call_and_sending_it_m
             crashes.append(list(ran))
             raise RuntimeError("a private fault")
 
-    crew = Supervisor(site.name, workers=[noting(ran, effect="once")])
+    team = Supervisor(site.name, workers=[noting(ran, effect="once")])
     token = after_commit.set(crash)
-    async with serve_cluster_worker(crew):
+    async with serve_cluster_worker(team):
         after_commit.reset(token)
-        result = await crew.arun("Go", id="a", plan=[task("a", "note"), task("b", "note", after=["a"])])
+        result = await team.arun("Go", id="a", plan=[task("a", "note"), task("b", "note", after=["a"])])
         found = await histories(temporal.address, site.name)
     assert (result.output, ran) == ({"b": "b"}, ["a", "b"]) and crashes == [[], ["a"]]
     assert "a private fault" in caplog.text
@@ -118,17 +118,17 @@ async def test_a_supervisor_that_crashes_between_storing_a_call_and_sending_it_m
 
 
 async def test_an_answer_wakes_a_run_that_no_client_follows_and_a_watcher_may_give_it(site):
-    crew, plan = load_team(site.folder / "team.yaml"), [task("colour", "ask")]
+    team, plan = load_team(site.folder / "team.yaml"), [task("colour", "ask")]
 
     def watch(update):
         if update.request:
             Runs().answer(update.run, value="blue")
 
-    async with serve_cluster_worker(crew):
-        assert kinds(await crew.arun("Go", id="a", plan=plan)) == ["question"]
+    async with serve_cluster_worker(team):
+        assert kinds(await team.arun("Go", id="a", plan=plan)) == ["question"]
         await asyncio.to_thread(Runs().answer, "a", value="red")
         await until(lambda: Runs().show("a").output == {"colour": "red"})
-        assert (await crew.arun("Go", plan=plan, watch=watch)).output == {"colour": "blue"}
+        assert (await team.arun("Go", plan=plan, watch=watch)).output == {"colour": "blue"}
 
 
 @pytest.mark.parametrize(

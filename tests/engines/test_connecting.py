@@ -19,7 +19,7 @@ async def ask(task):
     return task.ask("Well?")
 
 
-CREW = Supervisor("refused", workers=[worker(ask)])
+TEAM = Supervisor("refused", workers=[worker(ask)])
 
 
 @pytest.fixture
@@ -27,16 +27,16 @@ def refused(tmp_path, monkeypatch, capfd):
     """What `run`, `resume` and `work` all say of an engine. None of them may write anything."""
 
     async def work(**options):
-        async with serve_cluster_worker(CREW, **options):
+        async with serve_cluster_worker(TEAM, **options):
             pass
 
     async def refused(engine, **environment):
-        await CREW.arun("Go", id="old")
+        await TEAM.arun("Go", id="old")
         before, said = events("old"), set()
         for name, value in environment.items():
             monkeypatch.setenv(name, str(value))
         new = {"engine": engine, "store": tmp_path / "new"}
-        for call in (lambda: CREW.arun("Go", **new), lambda: CREW.aresume("old", engine=engine), lambda: work(**new)):
+        for call in (lambda: TEAM.arun("Go", **new), lambda: TEAM.aresume("old", engine=engine), lambda: work(**new)):
             with pytest.raises(ConfigError) as caught:
                 await call()
             said.add(str(caught.value))

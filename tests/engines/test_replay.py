@@ -29,11 +29,11 @@ async def test_it_replays_and_would_not_after_a_change(path, monkeypatch):
     await replay(path)
     until_done = workflows._until_done
 
-    async def after_a_pause(activity, ticket):
+    async def after_a_pause(activity, request):
         await workflow.sleep(1)
-        await until_done(activity, ticket)
+        await until_done(activity, request)
 
-    for changed in (after_a_pause, lambda activity, ticket: until_done("renamed", ticket)):
+    for changed in (after_a_pause, lambda activity, request: until_done("renamed", request)):
         monkeypatch.setattr(workflows, "_until_done", changed)
         with pytest.raises(workflow.NondeterminismError):
             await replay(path)

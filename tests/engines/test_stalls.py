@@ -27,9 +27,9 @@ async def near(task):
 
 @pytest.mark.parametrize(("idle", "status"), [([0], "running"), ([LONG, 0], "running"), ([LONG, LONG], "waiting")])
 async def test_an_old_call_is_a_stall_only_if_every_process_of_its_pool_has_been_idle(site, idle, status):
-    crew = Supervisor(site.name, workers=[away, near], supervise=False)
-    async with serve_cluster_worker(crew):
-        client = asyncio.create_task(crew.arun("Go", id="a", plan=[task("one", "away")]))
+    team = Supervisor(site.name, workers=[away, near], supervise=False)
+    async with serve_cluster_worker(team):
+        client = asyncio.create_task(team.arun("Go", id="a", plan=[task("one", "away")]))
         with Store() as store:
             await until(lambda: store.database.rows("SELECT 1 FROM calls"))
             with store.database.transaction() as connection:
@@ -45,13 +45,13 @@ async def test_an_old_call_is_a_stall_only_if_every_process_of_its_pool_has_been
 
 @pytest.mark.parametrize("id", ["quick", "endless"])
 async def test_a_call_of_any_length_ends_its_process_s_idleness(site, id):
-    crew = Supervisor(site.name, workers=[near], supervise=False)
-    async with serve_cluster_worker(crew) as process:
+    team = Supervisor(site.name, workers=[near], supervise=False)
+    async with serve_cluster_worker(team) as process:
         with Store() as store:
             processes = ProcessRegistry(store.database)
-            process.presence.worked -= LONG
+            process.heartbeat.last_busy -= LONG
             await until(lambda: processes.idle_seconds(site.name, "default") >= LONG)
-            client = asyncio.create_task(crew.arun("Go", id="a", plan=[task(id, "near")]))
+            client = asyncio.create_task(team.arun("Go", id="a", plan=[task(id, "near")]))
             await until(lambda: processes.idle_seconds(site.name, "default") < LONG)
         if id == "endless":
             Runs().cancel("a")

@@ -115,7 +115,7 @@ def test_a_second_signal_gives_the_call_up_and_another_process_makes_it(site):
 
 
 async def test_two_models_of_one_name_are_not_taken_for_each_other_across_runs(site):
-    crew = Supervisor(site.name, workers=[Worker(name, model=ScriptedModel([name])) for name in ("ours", "theirs")])
-    async with serve_cluster_worker(crew):
+    team = Supervisor(site.name, workers=[Worker(name, model=ScriptedModel([name])) for name in ("ours", "theirs")])
+    async with serve_cluster_worker(team):
         for name in ("ours", "theirs"):
-            assert (await crew.arun("Go", plan=[task("who", name)])).output == {"who": name}
+            assert (await team.arun("Go", plan=[task("who", name)])).output == {"who": name}

@@ -24,13 +24,12 @@ lines";;;"[""x"", ""y""]";TRUE
 """
 FILES = {
     "lines.jsonl": LINES.encode(),
-    "lines.txt": f"\n{LINES}\n\n".replace("\n", "\r\n").encode("utf-8-sig"),
-    "pasted.jsonl": f"```json\n{LINES}\n```\n".encode(),
-    "list.jsonl": json.dumps(CASES, indent=2).encode(),
+    "lines.ndjson": f"\n{LINES}\n\n".replace("\n", "\r\n").encode("utf-8-sig"),
+    "list.json": json.dumps(CASES, indent=2).encode(),
     "keyed.json": json.dumps({"cases": CASES}).encode("utf-8-sig"),
     "cases.yaml": YAML.encode(),
     "commas.csv": TABLE.replace(";", ",").encode(),
-    "excel.CSV": f"sep=;\nMy cases;;\n\n{TABLE};;;;;\n".replace("goal;expected", " Question ;Answer").encode(),
+    "excel.CSV": f"{TABLE};;;;;\n".replace("goal;expected", " Question ;Answer").replace(";", ",").encode("utf-8-sig"),
     "tabs.tsv": TABLE.replace(";", "\t").replace("\n", "\r\n").encode("utf-8-sig"),
 }
 
@@ -65,6 +64,8 @@ def test_every_format_gives_the_same_cases(name, tmp_path):
         ("c.yaml", "- {goal: a, status: succeded}", 'Did you mean "succeeded"'),
         ("c.yaml", "- {goal: a, fields: x}", "fields must be a mapping"),
         ("c.yaml", "- {goal: a, files: nowhere}", "files must be a folder"),
+        ("c.csv", "goal;expected\na;b", "with ',' between them"),
+        ("c.csv", "My cases\ngoal,expected\na,b", 'c.csv:1: there is no column named "goal"'),
         ("c.csv", "text,label\na,b", 'no column named "goal"'),
         ("c.csv", "goal,expected\nWho, then?,Marta", "c.csv:2: it has more cells than the header"),
         ("c.csv", 'goal,expected\na,b\n"open,c\nd,e', "c.csv:3: not valid CSV"),

@@ -12,7 +12,8 @@ import pytest
 from chargehand import ConfigError, Runs, Supervisor, Worker
 from chargehand.cli.serve import DRAIN_SECONDS
 from chargehand.cli.signals import ECHO_SECONDS
-from chargehand.server.app import TOKEN_VARIABLE, listen, read_token
+from chargehand.server.app import listen
+from chargehand.server.auth import TOKEN_VARIABLE, read_token
 from tests.server.kit import TOKEN, Caller, logged, until
 
 BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "serving.py"

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 from chargehand import Budget, Runs, load_team
-from chargehand.server import http, service
+from chargehand.server import feed, http
 from chargehand.server.bodies import MAX_BODY_BYTES
 from chargehand.testing import ScriptedModel
 from tests.server.kit import TOKEN, logged, shop, until
@@ -81,7 +81,7 @@ async def test_a_full_queue_refuses_new_runs_but_not_repeats(serving):
 
 
 async def test_a_stream_goes_on_after_any_event_with_none_missed_or_repeated(api, monkeypatch):
-    monkeypatch.setattr(service, "PAGE", 2)
+    monkeypatch.setattr(feed, "PAGE", 2)
     id = await api.start(ask="Which colour?")
     live = asyncio.create_task(api.events(id))
     [request] = (await api.reach(id, "waiting"))["waiting"]

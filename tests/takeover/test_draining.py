@@ -28,21 +28,21 @@ class Host:
     def __init__(self):
         self.began, self.gate = asyncio.Event(), asyncio.Event()
 
-    async def knows(self, ticket):
+    async def load_run(self, request):
         return True
 
-    async def deliver(self, ticket):
+    async def execute_batch(self, request):
         self.began.set()
         return await self.gate.wait()
 
-    async def unsupervised(self, *, running):
+    async def uncoordinated(self, *, running):
         return []
 
 
 @pytest.fixture
 def stuck(monkeypatch):
     monkeypatch.setattr(worker, "Worker", StuckWorker)
-    monkeypatch.setattr(worker, "PARTING_SECONDS", 0.05)
+    monkeypatch.setattr(worker, "SHUTDOWN_SECONDS", 0.05)
     host = Host()
     return worker.ClusterWorker(SimpleNamespace(client=None, queue=lambda pool="": pool), host, ["far"], 1), host
 

@@ -1,1 +1,1 @@
-"""Run the core's commands and feed events back. An engine holds no policy."""
+"""Engines carry out the core's commands and feed the events back. An engine holds no policy."""

@@ -1,9 +1,4 @@
-"""The time that an engine gives the core.
-
-Reads the setting that chooses an engine.
-
-Turns a word from the inbox into the event that the core acts on.
-"""
+"""What both engines share: the clock, the `engine` setting, and turning control messages into events."""
 
 import os
 import time
@@ -22,14 +17,15 @@ from chargehand.handlers.guardrails import validate_answer
 
 LOCAL = "local"
 DEFAULT_PORT = 7233
-_FORM = "local, or temporal://HOST:PORT/NAMESPACE"
+_ENGINE_SYNTAX = "local, or temporal://HOST:PORT/NAMESPACE"
 REOPENING_KINDS = ("fork", "retry", "rollback")
-"""The words that open ended tasks again."""
+"""The kinds of control message that reopen ended tasks."""
 CALL_BATCH_SECONDS = 0.25
+"""How long the calls in one batch for a cluster worker should take in all."""
 
 
 class Clock:
-    """The journal keeps wall time, and a deadline must not jump when the wall clock does."""
+    """Wall time for the journal, advanced by the monotonic clock so that no deadline jumps when the wall clock does."""
 
     def __init__(self) -> None:
         self._epoch = time.time() - time.monotonic()
@@ -47,39 +43,39 @@ class TemporalAddress(NamedTuple):
 
 
 def engine_of(given: object, recorded: str | None = None) -> TemporalAddress | None:
-    """None for the local engine. A run that was on Temporal stays there unless it is told otherwise."""
+    """Parses the `engine` option, `CHARGEHAND_ENGINE` or the `recorded` engine, in that order. None is local."""
     if not isinstance(given, str | None):
-        raise ConfigError(f"engine must be {_FORM}, not {type(given).__name__}.")
+        raise ConfigError(f"engine must be {_ENGINE_SYNTAX}, not {type(given).__name__}.")
     text = (given or "").strip() or os.environ.get("CHARGEHAND_ENGINE", "").strip() or recorded or LOCAL
     if text.lower() == LOCAL:
         return None
-    # What can't be read is not repeated, since it may be a store's URL with its password.
+    # Errors don't quote the text, since it may be a store's URL with its password.
     try:
         url = urlsplit(text)
         host, port = url.hostname, url.port
         if port == 0:
             raise ValueError
     except ValueError:
-        raise ConfigError(f"The engine's host or port can't be read. Write {_FORM}.") from None
+        raise ConfigError(f"The engine's host or port can't be read. Write {_ENGINE_SYNTAX}.") from None
     if url.scheme != "temporal":
         store = " A database goes in --store." if url.scheme.startswith("postgres") else ""
-        raise ConfigError(f"The engine must be {_FORM}.{store}")
+        raise ConfigError(f"The engine must be {_ENGINE_SYNTAX}.{store}")
     if "@" in text or url.query or url.fragment:
         raise ConfigError("The engine's address takes no credentials or options. Set TEMPORAL_API_KEY or TEMPORAL_TLS.")
     namespace = unquote(url.path.strip("/")) or "default"
     if not host or "/" in namespace or not (host + namespace).isprintable():
-        raise ConfigError(f"The engine's address needs one host and one namespace. Write {_FORM}.")
+        raise ConfigError(f"The engine's address needs one host and one namespace. Write {_ENGINE_SYNTAX}.")
     return TemporalAddress(f"{f'[{host}]' if ':' in host else host}:{port or DEFAULT_PORT}", namespace)
 
 
 def to_events(
     controls: Mapping[int, ControlMessage], state: State, run_ctx: RunContext
 ) -> tuple[list[int], list[e.Event]]:
-    """The numbers of the words that one step can take, and their events."""
+    """Converts as many control messages as one step can take. Returns their inbox numbers, and their events."""
     consumed, events, reopened = [], [], False
     for number, control in controls.items():
         if reopened and control.request:
-            break  # An answer is checked against its request, which the words before it may withdraw.
+            break  # An answer is checked against its request, which the messages before it may withdraw.
         consumed.append(number)
         reopened |= control.kind in REOPENING_KINDS
         if (event := to_event(control, state, run_ctx)) is not None:
@@ -88,7 +84,7 @@ def to_events(
 
 
 def to_event(control: ControlMessage, state: State, run_ctx: RunContext) -> e.Event | None:
-    """None for an answer to a request that is no longer open."""
+    """The event for one control message, or None for an answer to a request that is no longer open."""
     note = run_ctx.values.redact(control.note)
     if not control.request:
         return to_control_event(control, note)
@@ -109,7 +105,7 @@ def to_event(control: ControlMessage, state: State, run_ctx: RunContext) -> e.Ev
 
 
 def to_control_event(control: ControlMessage, note: str) -> e.Event:
-    """For a word that answers no request."""
+    """The event for a control message that answers no request."""
     match control.kind:
         case "steer":
             return e.RunSteered(note, control.by)

@@ -1,10 +1,10 @@
-"""Makes the one agent that a team is measured against."""
+"""Builds the single agent that a team is measured against."""
 
 from typing import Any
 
 from chargehand.agent.schema import DIALECT, output_schema_of
 from chargehand.contracts.policies import ROOT
-from chargehand.judging.runner import Candidate, side_effect_tools
+from chargehand.judging.candidate import Candidate, side_effect_tools
 from chargehand.models import Model
 from chargehand.routing import rule
 from chargehand.spec.team import only_subscribes
@@ -22,23 +22,26 @@ class NoBaseline(Exception):
 
 
 def single_agent_baseline(candidate: Candidate, model: Model | None, *, effects: bool) -> tuple[Supervisor, list[str]]:
-    """One worker with all the team's tools and rules, which gets the whole goal, and notes on what it lacks."""
-    team, layout = candidate.team, candidate.layout
-    cast = {
+    """A team of one worker that has all the team's tools and rules, and notes on what that worker lacks.
+
+    Raises NoBaseline. `effects` allows tools that do more than read.
+    """
+    team, compiler = candidate.team, candidate.compiler
+    definitions = {
         key: each
-        for key, each in layout.definitions.items()
+        for key, each in compiler.definitions.items()
         if key in candidate.policy.workers and not only_subscribes(each)
     }
-    others = [key for key in cast if candidate.policy.workers[key].kind not in ("model", "team")]
-    workers = {key: each for key, each in cast.items() if isinstance(each, Worker) and key not in others}
+    others = [key for key in definitions if candidate.policy.workers[key].kind not in ("model", "team")]
+    workers = {key: each for key, each in definitions.items() if isinstance(each, Worker) and key not in others}
     if not workers:
         raise NoBaseline("the team has no model worker for one agent to stand in for.")
-    if not effects and (names := [name for key in workers for name in side_effect_tools(layout.members[key].tools)]):
+    if not effects and (names := [name for key in workers for name in side_effect_tools(compiler.members[key].tools)]):
         raise NoBaseline(
             f'"{names[0]}" does more than read, so it would all be done twice. --allow-effects allows that.'
         )
     tools, clashes = _tools(list(workers.values()), one_folder=candidate.compiled.folder is not None)
-    inherited_settings = [layout.inherited_settings[key] for key in workers]
+    inherited_settings = [compiler.inherited_settings[key] for key in workers]
     searches = [_SEARCH] * any(isinstance(each, Folder) for each in tools)
     instructions = [*searches, *(each.instructions for each in workers.values()), team.instructions]
     agent = Worker(
@@ -62,7 +65,7 @@ def single_agent_baseline(candidate: Candidate, model: Model | None, *, effects:
         workers=[agent],
         supervise=False,
         routers=[rule(agent.name)],
-        guardrails={point: layout.inherited_settings[ROOT].guardrails[point] for point in ("goal", "answer")},
+        guardrails={point: compiler.inherited_settings[ROOT].guardrails[point] for point in ("goal", "answer")},
         cite=team.cite,
         cache=team.cache,
         budget=team.budget,
@@ -73,7 +76,7 @@ def single_agent_baseline(candidate: Candidate, model: Model | None, *, effects:
 
 
 def _model(candidate: Candidate, workers: dict[str, Worker]) -> Model:
-    """A worker may have its own model to keep its documents from the team's provider."""
+    """The team's main model, unless a worker's own model may be there to keep its documents from that provider."""
     model = candidate.main_model
     assert model is not None
     for key, worker in workers.items():
@@ -85,19 +88,19 @@ def _model(candidate: Candidate, workers: dict[str, Worker]) -> Model:
 
 
 def _output(candidate: Candidate, workers: list[Worker]) -> Any:
-    """Where no supervisor writes the answer, it is a worker's output."""
+    """The baseline's output type: the team's or, where no supervisor writes the answer, the last worker's."""
     if candidate.team.output is not None or candidate.policy.workers[ROOT].models:
         return candidate.team.output
-    packets = candidate.layout.plans.get(ROOT, [])
+    packets = candidate.compiler.plans.get(ROOT, [])
     needed = {id for each in packets for id in each.after}
     if len(last := [each for each in packets if each.id not in needed]) != 1:
         return workers[0].output if all(each.output == workers[0].output for each in workers) else None
-    own = candidate.layout.members[ROOT].takers(last[0])[0].output or output_schema_of(last[0].expected_output)
+    own = candidate.compiler.members[ROOT].takers(last[0])[0].output or output_schema_of(last[0].expected_output)
     return own and {"$schema": DIALECT, **own.schema}
 
 
 def _tools(workers: list[Worker], *, one_folder: bool) -> tuple[list[Any], str]:
-    """Their tools, and the names under which they have different ones."""
+    """All the workers' tools, and the names under which different workers have different tools."""
     folders = [each.folder for each in workers if each.folder]
     if not one_folder and len({each.root.resolve() for each in folders}) > 1:
         raise NoBaseline("the workers read different folders, and one agent has only one. Name it with --files.")

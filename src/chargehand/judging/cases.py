@@ -1,9 +1,4 @@
-"""Reads the cases of an evaluation, and says exactly what is wrong with one.
-
-Finds the cases in a JSON Lines, JSON, YAML or CSV file, each with its line.
-
-The keys of a case, and the other names that data sets have for them.
-"""
+"""Reads the cases of an evaluation from a list or a file, and says exactly what is wrong with a bad case."""
 
 import csv
 import io
@@ -14,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
@@ -30,51 +24,53 @@ from chargehand.spec.document import DocumentBuilder, ParseError
 from chargehand.store.blobs import encode
 
 CasesLike = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
-MOST_CASES = 10_000
-LONGEST_ID = 100
-_ENDINGS = [each for each in get_args(RunStatus) if each != "running"]
+MAX_CASES = 10_000
+MAX_ID_CHARS = 100
+_STATUSES = [each for each in get_args(RunStatus) if each != "running"]
 Row = tuple[str, Any]
 """Where a case is, as `file:line`, and its data."""
-_DELIMITERS = ",;\t|"
-_MOST_TITLES = 20
-_TEXT = ("id", "goal", "files", "regex", "judge")
-"""Never JSON, whatever they start with."""
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_TEXT_COLUMNS = ("id", "goal", "files", "regex", "judge")
+"""The columns whose cells are never read as JSON, whatever they start with."""
 CHECKS = ("status", "exact", "contains", "regex", "fields", "cites", "judge")
 """The built-in scorers. A case's key of the same name says what each looks for."""
 KEYS = ("id", "goal", "inputs", "files", "expected", *CHECKS)
-_OTHER_NAMES = {
+_ALIASES = {
     **dict.fromkeys(("question", "prompt", "input"), "goal"),
     **dict.fromkeys(("answer", "target", "expected_output", "expected_answer"), "expected"),
 }
+"""Other names that data sets have for the keys of a case."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
+    """One goal to run, and how to score its answer."""
+
     id: str
     named: bool
-    """Otherwise its id is only its place in the file."""
+    """Whether the case has its own `id`. Otherwise its id is its position in the file."""
     data: dict[str, Any]
-    """All its keys, as the user's scorers get them."""
+    """All the case's keys, as the user's scorers get them."""
     files: Path | None
     checks: dict[str, Any]
     """What each built-in scorer looks for."""
     asked: str
-    """A digest of what its run is given. A repeated case has its own, and so its own run."""
+    """A digest of what the case's run is given. A repeated case has its own digest, and so its own run."""
     digest: str
-    """The same of how it is scored too. Saved results are matched by this, wherever the case has moved to."""
+    """A digest that also covers the scoring. Saved results are matched by it, wherever the case has moved to."""
 
 
 def read_cases(given: CasesLike, scorers: Iterable[str] = ()) -> list[Case]:
-    """`scorers` are the names of those that apply to every case."""
+    """Reads and checks the cases. `scorers` are the names of the scorers that apply to every case."""
     folder, rows = Path(), list[Row]()
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
         folder, rows = path.parent, read_rows(path)
     elif isinstance(given, Iterable) and not isinstance(given, Mapping):
         rows = [(f"case {number}", each) for number, each in enumerate(given, 1)]
-    if not 0 < len(rows) <= MOST_CASES:
+    if not 0 < len(rows) <= MAX_CASES:
         where = f"{given}: " if isinstance(given, str | os.PathLike) else ""
-        raise ConfigError(f"{where}there must be a list of 1 to {MOST_CASES:,} cases, and there are {len(rows):,}.")
+        raise ConfigError(f"{where}there must be a list of 1 to {MAX_CASES:,} cases, and there are {len(rows):,}.")
     named, seen = sorted(scorers), Counter[str]()
     cases: list[Case] = []
     places: dict[str, str] = {}
@@ -123,15 +119,15 @@ def _case(data: dict[str, Any], place: str, folder: Path, scorers: list[str], se
     goal, id, inputs, files = (data.get(key) for key in ("goal", "id", "inputs", "files"))
     if not isinstance(goal, str) or not goal.strip():
         raise ConfigError(f"a case needs a goal, as text, and this one's is {describe_value(goal or None)}.")
-    if id is not None and (type(id) not in (str, int) or not 0 < len(str(id).strip()) <= LONGEST_ID):
-        raise ConfigError(f"id must be text of up to {LONGEST_ID} characters, not {describe_value(id)}.")
+    if id is not None and (type(id) not in (str, int) or not 0 < len(str(id).strip()) <= MAX_ID_CHARS):
+        raise ConfigError(f"id must be text of up to {MAX_ID_CHARS} characters, not {describe_value(id)}.")
     if not isinstance(inputs, dict | None):
         raise ConfigError(f'inputs must be a mapping, such as {{"year": 2026}}, not {describe_value(inputs)}.')
     if files is not None and not (isinstance(files, str) and os.path.isdir(folder / os.path.expanduser(files))):
         raise ConfigError(
             f"files must be a folder, relative to the file of cases, and {describe_value(files)} is not one."
         )
-    checks = {name: _wanted(name, value) for name, value in _checks(data, scorers).items()}
+    checks = {name: _parse_check(name, value) for name, value in _checks(data, scorers).items()}
     asked = json.dumps([goal, inputs, files], sort_keys=True)
     seen[asked] += 1
     scored = json.dumps(
@@ -150,7 +146,7 @@ def _case(data: dict[str, Any], place: str, folder: Path, scorers: list[str], se
 
 
 def _checks(data: dict[str, Any], scorers: list[str]) -> dict[str, Any]:
-    """A case's own keys come before what the scorers that were named would look for."""
+    """What each built-in scorer looks for. A case's own keys override the defaults of the named `scorers`."""
     expected = data.get("expected")
     defaults = {"cites": True, "status": "succeeded"}
     if expected is not None:
@@ -166,7 +162,7 @@ def _checks(data: dict[str, Any], scorers: list[str]) -> dict[str, Any]:
     return checks if checks or set(scorers) - set(CHECKS) else {"status": "succeeded"}
 
 
-def _wanted(name: str, value: Any) -> Any:
+def _parse_check(name: str, value: Any) -> Any:
     if name == "exact":
         return value
     if name == "fields":
@@ -183,8 +179,8 @@ def _wanted(name: str, value: Any) -> Any:
         return "\n".join(texts)
     if name == "status":
         texts = [each.strip().lower() for each in texts]
-        for each in set(texts) - set(_ENDINGS):
-            raise ConfigError(f'status can\'t be "{each[:60]}". {suggest(each[:60], _ENDINGS)}')
+        for each in set(texts) - set(_STATUSES):
+            raise ConfigError(f'status can\'t be "{each[:60]}". {suggest(each[:60], _STATUSES)}')
     for each in texts if name == "regex" else ():
         try:
             re.compile(each)
@@ -207,13 +203,12 @@ def _texts(name: str, values: list[Any]) -> list[str]:
 
 
 def read_rows(path: Path) -> list[Row]:
+    """Reads a UTF-8 file of cases. Its suffix chooses CSV, TSV or JSON Lines, and any other file is YAML or JSON."""
+    suffix = path.suffix.lower()
     try:
-        text, suffix = text_of(path), path.suffix.lower()
-        if suffix in (".csv", ".tsv"):
-            return [(f"{path}:{line}", data) for line, data in _table(text)]
-        first, _, rest = text.strip().partition("\n")
-        one_a_line = first.startswith("{") and json_error(first) is None and rest.strip()
-        if one_a_line or (suffix in (".jsonl", ".ndjson") and first[:1] not in ("", "[") and json_error(text)):
+        if suffix in _DELIMITERS:
+            return [(f"{path}:{line}", data) for line, data in _table(text_of(path), _DELIMITERS[suffix])]
+        if suffix in (".jsonl", ".ndjson") and (text := text_of(path)).strip():
             lines = enumerate(text.split("\n"), 1)
             return [(f"{path}:{number}", _json(line, number)) for number, line in lines if line.strip()]
     except ParseError as error:
@@ -236,8 +231,8 @@ def _document(path: Path) -> list[Row]:
 
 def _json(text: str, line: int) -> Any:
     try:
-        if fault := json_error(text):
-            raise fault
+        if error := json_error(text):
+            raise error
         builder = DocumentBuilder()
         parse_json(text, builder)  # for its limits, and to refuse a repeated key
     except ParseError as error:
@@ -245,52 +240,49 @@ def _json(text: str, line: int) -> Any:
     return json.loads(text, strict=False)
 
 
-def _table(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    above, delimiter, header = _header(text)
-    source = io.StringIO(text)
-    reader = csv.reader(islice(source, above, None), delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = above + 1
+def _table(text: str, delimiter: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row under the header, with the line that it starts on. Empty cells are left out."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
     try:
+        header = _header(next(reader, []), delimiter)
+        line = reader.line_num + 1
         for cells in reader:
-            filled = {place: cell.strip() for place, cell in enumerate(cells) if cell.strip()}
+            filled = {index: cell.strip() for index, cell in enumerate(cells) if cell.strip()}
             if filled and max(filled) >= len(header):
                 raise ParseError(line, f"it has more cells than the header. Quote a cell that has {delimiter!r} in it.")
-            names = {place: header[place] or f"column {place + 1}" for place in filled}
-            if filled and names != filled:
-                yield line, {names[place]: _cell(names[place], cell, line) for place, cell in filled.items()}
-            line = above + reader.line_num + 1
+            names = {index: header[index] or f"column {index + 1}" for index in filled}
+            if filled:
+                yield line, {names[index]: _cell(names[index], cell, line) for index, cell in filled.items()}
+            line = reader.line_num + 1
     except csv.Error as error:
         raise ParseError(line, f'not valid CSV: {error}. A " inside a quoted cell is written twice.') from None
 
 
-def _header(text: str) -> tuple[int, str, list[str]]:
-    """The number of lines down to the row that names a goal, the delimiter with which it does, and its names."""
-    for number, line in enumerate(islice(io.StringIO(text), _MOST_TITLES), 1):
-        for delimiter in _DELIMITERS:
-            names = [
-                each.strip() for each in next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
-            ]
-            if "goal" in map(key_of, names):
-                if len(set(filter(None, names))) < sum(map(bool, names)):
-                    raise ParseError(number, "two columns have the same name. Rename one.")
-                return number, delimiter, names
-    raise ParseError(1, 'there is no column named "goal". Name the columns in the first row.')
+def _header(cells: list[str], delimiter: str) -> list[str]:
+    names = [each.strip() for each in cells]
+    if "goal" not in map(key_of, names):
+        advice = f"Name the columns in the first row, with {delimiter!r} between them."
+        raise ParseError(1, f'there is no column named "goal". {advice}')
+    if len(set(filter(None, names))) < sum(map(bool, names)):
+        raise ParseError(1, "two columns have the same name. Rename one.")
+    return names
 
 
 def _cell(column: str, text: str, line: int) -> Any:
     key = key_of(column)
     if key in ("inputs", "fields"):
         return _json(text, line)
-    return _json(text, line) if key not in _TEXT and text[0] in "[{" and json_error(text) is None else text
+    return _json(text, line) if key not in _TEXT_COLUMNS and text[0] in "[{" and json_error(text) is None else text
 
 
 def key_of(spelled: str, beside: Iterable[str] = ()) -> str:
-    """Another name stands for a key only where the key itself is not `beside` it."""
-    name = _plain(spelled)
-    if name in _OTHER_NAMES and _OTHER_NAMES[name] not in map(_plain, beside):
-        return _OTHER_NAMES[name]
+    """The key that a spelling stands for. An alias counts only where the key itself is not `beside` it."""
+    name = _normalized(spelled)
+    if name in _ALIASES and _ALIASES[name] not in map(_normalized, beside):
+        return _ALIASES[name]
     return name if name in KEYS else spelled.strip()
 
 
-def _plain(spelled: str) -> str:
+def _normalized(spelled: str) -> str:
     return "_".join(spelled.lower().split())

@@ -1,7 +1,4 @@
-"""Scores a team on cases, beside one agent.
-
-Runs and scores every case, several at a time, for the team and for its baseline.
-"""
+"""`evaluate`: runs a team and its single-agent baseline on cases, and scores them."""
 
 import asyncio
 import os
@@ -16,24 +13,21 @@ import msgspec
 from msgspec.structs import replace
 
 from chargehand.agent.templates import safe_preview
-from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.errors import ConfigError, kinds_blamed_on
 from chargehand.contracts.events import RequestKind
 from chargehand.contracts.limits import Budget, amount, count, seconds
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import digest
-from chargehand.contracts.results import Result
-from chargehand.core.recovery.retry import CORRECTABLE
+from chargehand.contracts.results import Result, innermost
 from chargehand.judging.baseline import NoBaseline, single_agent_baseline
+from chargehand.judging.candidate import Candidate, copy_with, make_candidate
 from chargehand.judging.cases import Case, CasesLike, read_cases, unchecked_notes
 from chargehand.judging.report import CaseResult, Check, Evaluation, ScoredRun, Thresholds, saved_scores, totals
 from chargehand.judging.runner import (
     BudgetExhausted,
-    Candidate,
     EvalSession,
     SpendTracker,
     TimedResult,
-    copy_with,
-    make_candidate,
     total_usage,
     write_json,
 )
@@ -51,14 +45,12 @@ from chargehand.team.supervisor import Options, Supervisor
 from chargehand.trace.unmetered import cap_notices
 
 PARALLEL = 4
-MOST_PARALLEL = 64
-LONGEST_REASON = 500
-_POOR_ANSWERS = CORRECTABLE | {
-    *("cannot", "refusal", "loop", "blocked", "denied", "budget", "no_majority", "nothing", "routing"),
-    *("max_turns", "max_replans", "max_requests", "max_tasks"),
-}
+MAX_PARALLEL = 64
+MAX_REASON_CHARS = 500
+_POOR_ANSWERS = kinds_blamed_on("worker", "supervisor", "limit") | {"nothing"}
+"""The kinds of failure that count as a low score. Any other kind counts as a crash."""
 Job = tuple[Case, str]
-"""A case, and who takes it: `team` or `baseline`."""
+"""A case, and the side that runs it: `team` or `baseline`."""
 
 
 def evaluate(
@@ -87,11 +79,11 @@ def evaluate(
     store: StoreLocation = None,
     progress: Callable[[str], None] = lambda line: None,
 ) -> Evaluation:
-    """Runs the team on each case, and one agent too. `docs/evaluation.md` has every keyword.
+    """Runs the team on each case, and one agent too. `docs/guides/evaluation.md` has every keyword.
 
-    It returns whatever the scores, and raises ConfigError for a bad call, team or case.
+    Returns whatever the scores are. Raises ConfigError for a bad call, team or case.
     """
-    _check(team, budget, total, min_score=min_score, tolerance=tolerance)
+    _check_arguments(team, budget, total, min_score=min_score, tolerance=tolerance)
     named = find_scorers(scorers)
     scoring, read = ScorerRunner(named, seconds("The scorers' timeout", scorer_timeout)), read_cases(cases, named)
     # What the team remembered of one case would help it with the next, and with the same one next time.
@@ -121,17 +113,17 @@ def evaluate(
     if before is not None and not any(each.digest in before for each in read):
         raise ConfigError(f"{against} has no result for any of these cases with these scorers. Save new results.")
     _check_target(save, source)
-    width = _width(parallel, candidates)
+    width = _parallelism(parallel, candidates)
 
     progress(f"{'Going on with e' if session.statuses else 'E'}valuation {session.id}.")
     for notice in cap_notices(candidate.policy, run_budget(candidate.policy, candidate.budget, total)):
         progress(f"warning: {notice}")
-    running = EvalRunner(
+    runner = EvalRunner(
         session, SpendTracker(session, total or Budget(), deps), scoring, candidates, plan, session.redact, progress
     )
-    results = block_on(running.all(read, width))
-    gates = Thresholds(min_score, before, tolerance, match_baseline)
-    (regressions, remarks), failures = gates.verdict(results), gates.failures(results)
+    results = block_on(runner.run_all(read, width))
+    thresholds = Thresholds(min_score, before, tolerance, match_baseline)
+    (regressions, remarks), failures = thresholds.verdict(results), thresholds.failures(results)
     waits = any(run.unfinished for each in results for run in (each.team, each.baseline) if run)
     evaluation = Evaluation(
         id=session.id,
@@ -139,7 +131,7 @@ def evaluate(
         status="regressed" if regressions else "failed" if failures else "waiting" if waits else "passed",
         team=totals([each.team for each in results]),
         baseline=totals([each.baseline for each in results if each.baseline]) if "baseline" in candidates else None,
-        judge=total_usage(running.judged.values()),
+        judge=total_usage(runner.judged.values()),
         regressions=tuple(regressions),
         failures=tuple(failures),
         notes=(*notes, *remarks),
@@ -161,7 +153,7 @@ def _candidate(team: Supervisor, plan: PlanLike | None, **options: Unpack[Option
     return make_candidate(launcher, launcher.compile(plan))
 
 
-def _check(team: object, budget: object, total: object, **shares: float | None) -> None:
+def _check_arguments(team: object, budget: object, total: object, **shares: float | None) -> None:
     if not isinstance(team, Supervisor):
         raise ConfigError(f"The team must be a Supervisor, not {team!r:.80}. `load_team` reads one from a file.")
     if not isinstance(budget, Budget | None):
@@ -174,6 +166,7 @@ def _check(team: object, budget: object, total: object, **shares: float | None) 
 
 
 def _check_target(save: StoreLocation, cases: object) -> None:
+    """Refuses a `save` path that can't be written or that is the file of cases, before anything runs."""
     if save is None:
         return
     path = Path(save).expanduser()
@@ -189,18 +182,20 @@ def _same_file(one: str | os.PathLike[str], other: StoreLocation) -> bool:
     return False
 
 
-def _width(parallel: int | None, candidates: dict[str, Candidate]) -> int:
-    """The embedded model takes one call at a time, and runs that queued for it would all seem slow."""
+def _parallelism(parallel: int | None, candidates: dict[str, Candidate]) -> int:
+    """How many runs go at once. The embedded model takes one call at a time, so queued runs would all seem slow."""
     if parallel is None:
         providers = {profile.provider for each in candidates.values() for profile in each.policy.models.values()}
         return 1 if "local" in providers else PARALLEL
-    if count("parallel", parallel) > MOST_PARALLEL:
-        raise ConfigError(f"parallel can be at most {MOST_PARALLEL}, not {parallel:,}.")
+    if count("parallel", parallel) > MAX_PARALLEL:
+        raise ConfigError(f"parallel can be at most {MAX_PARALLEL}, not {parallel:,}.")
     return parallel
 
 
 @dataclass
 class EvalRunner:
+    """Runs and scores every case, several at a time, for the team and for its baseline."""
+
     session: EvalSession
     spend_tracker: SpendTracker
     scoring: ScorerRunner
@@ -212,8 +207,8 @@ class EvalRunner:
     judged: dict[str, Usage] = field(default_factory=dict)
     _scored: dict[tuple[str, str], ScoredRun] = field(default_factory=dict)
 
-    async def all(self, cases: list[Case], parallel: int) -> list[CaseResult]:
-        jobs = deque((case, who) for case in cases for who in self.candidates if who != "judge")
+    async def run_all(self, cases: list[Case], parallel: int) -> list[CaseResult]:
+        jobs = deque((case, side) for case in cases for side in self.candidates if side != "judge")
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self.scoring.close)
             await self.scoring.open()
@@ -224,60 +219,60 @@ class EvalRunner:
             self.session.begin()
             # When a share of the total is too small for a run, the rest go one at a time, with all that is left.
             for width in dict.fromkeys((parallel, 1)):
-                await self._side_by_side(jobs, min(width, len(jobs)))
+                await self._run_parallel(jobs, min(width, len(jobs)))
             self.spend_tracker.width = 0
             for job in jobs:
-                if not await self._done(job):
-                    self._scored[job[0].id, job[1]] = self._unpaid(job)
+                if not await self._run_job(job):
+                    self._scored[job[0].id, job[1]] = self._over_budget(job)
         scored = self._scored
         return [
             CaseResult(each.id, each.digest, scored[each.id, "team"], scored.get((each.id, "baseline")))
             for each in cases
         ]
 
-    async def _side_by_side(self, jobs: deque[Job], width: int) -> None:
-        self.spend_tracker.width, short = width, list[Job]()
+    async def _run_parallel(self, jobs: deque[Job], width: int) -> None:
+        self.spend_tracker.width, unfunded = width, list[Job]()
 
-        async def lane() -> None:
-            while jobs and not short:
-                if not await self._done(job := jobs.popleft()):
-                    short.append(job)
+        async def work() -> None:
+            while jobs and not unfunded:
+                if not await self._run_job(job := jobs.popleft()):
+                    unfunded.append(job)
 
         try:
             async with asyncio.TaskGroup() as group:
                 for _ in range(width):
-                    group.create_task(lane())
+                    group.create_task(work())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        jobs.extendleft(reversed(short))
+        jobs.extendleft(reversed(unfunded))
 
     def _id(self, job: Job) -> str:
-        case, who = job
-        label = "-".join([case.id] * case.named + [who] * (who != "team"))
-        return self.session.run_id(label, digest(case.asked, str(case.files), self.candidates[who].fingerprint))
+        case, side = job
+        label = "-".join([case.id] * case.named + [side] * (side != "team"))
+        return self.session.run_id(label, digest(case.asked, str(case.files), self.candidates[side].fingerprint))
 
-    async def _done(self, job: Job) -> bool:
-        """False if the total budget did not reach."""
-        case, who = job
-        candidate, plan = self.candidates[who], self.plan if who == "team" else None
-        files, inputs = case.files or self.candidates["team"].layout.folder, case.data.get("inputs")
+    async def _run_job(self, job: Job) -> bool:
+        """Runs and scores one job. Returns False if the total budget was not enough."""
+        case, side = job
+        candidate, plan = self.candidates[side], self.plan if side == "team" else None
+        files, inputs = case.files or self.candidates["team"].compiler.folder, case.data.get("inputs")
         try:
             ran = await self.spend_tracker.run(
                 candidate, self._id(job), case.data["goal"], plan, files=files, inputs=inputs
             )
-            scored = self._scored[case.id, who] = await self._score(case, ran)
+            scored = self._scored[case.id, side] = await self._score(case, ran)
         except BudgetExhausted:
             return False
         except ConfigError as error:
             raise ConfigError(f'Case "{case.id}": {error}') from None
         verdict = "waits" if scored.unfinished else "passed" if scored.score == 1 else "failed"
-        self.on_progress(f"{case.id}{' (baseline)' * (who != 'team')} {verdict}")
+        self.on_progress(f"{case.id}{' (baseline)' * (side != 'team')} {verdict}")
         return True
 
     async def _score(self, case: Case, ran: TimedResult) -> ScoredRun:
         result = ran.result
         asks = any(each.kind in get_args(RequestKind) for each in result.waiting)
-        if _may_go_on(result) and not (asks and "waiting" in case.checks.get("status", ())):
+        if _can_continue(result) and not (asks and "waiting" in case.checks.get("status", ())):
             return _unscored(ran, _cause(result))
         answer = answer_of(result)
         exact = answer_of(ran.exact)
@@ -293,24 +288,24 @@ class EvalRunner:
             goal, inputs = judge_inputs(case, answer)
             candidate = self.candidates["judge"]
             id = f"{result.id}.judge-{digest(goal, encode(inputs), candidate.fingerprint)[:10]}"
-            ruled = (await self.spend_tracker.run(candidate, id, goal, inputs=inputs)).result
-            self.judged[id] = ruled.usage
-            if _may_go_on(ruled):
-                return _unscored(ran, f"The judge waits: {_cause(ruled)}")
-            scores["judge"] = judge_score(ruled)
-            crashed = crashed or _crashed(ruled)
-        checks = tuple(Check(name, score, self._fit(reason)) for name, (score, reason) in scores.items())
+            judgement = (await self.spend_tracker.run(candidate, id, goal, inputs=inputs)).result
+            self.judged[id] = judgement.usage
+            if _can_continue(judgement):
+                return _unscored(ran, f"The judge waits: {_cause(judgement)}")
+            scores["judge"] = judge_score(judgement)
+            crashed = crashed or _crashed(judgement)
+        checks = tuple(Check(name, score, self._clean_reason(reason)) for name, (score, reason) in scores.items())
         score = min(each.score for each in checks)
         return replace(_unscored(ran, cause), unfinished=False, checks=checks, score=score, crashed=crashed)
 
-    def _unpaid(self, job: Job) -> ScoredRun:
+    def _over_budget(self, job: Job) -> ScoredRun:
         cause = "The total budget is used up."
         if (id := self._id(job)) in self.session.statuses:
             return _unscored(self.session.read(id), cause)
         return ScoredRun(run=None, status="pending", cause=cause, unfinished=True)
 
-    def _fit(self, reason: str) -> str:
-        return safe_preview(self.redact(reason), LONGEST_REASON)
+    def _clean_reason(self, reason: str) -> str:
+        return safe_preview(self.redact(reason), MAX_REASON_CHARS)
 
 
 def _unscored(ran: TimedResult, cause: str) -> ScoredRun:
@@ -332,14 +327,12 @@ def _crashed(result: Result[Any]) -> bool:
     if result.status in ("succeeded", "waiting"):
         return False
     dead = [task for task in result.dead if not task.optional]
-    # A team or a fan-out only repeats the failures of its tasks.
-    parents = {task.id.rpartition("[" if task.id.endswith("]") else "/")[0] for task in dead}
-    causes = [task.error for task in dead if task.id not in parents] or [result.error]
+    causes = [task.error for task in innermost(dead)] or [result.error]
     return any(cause is None or cause.kind not in _POOR_ANSWERS for cause in causes)
 
 
-def _may_go_on(result: Result[Any]) -> bool:
-    """A run that has used up its own caps has had its chance."""
+def _can_continue(result: Result[Any]) -> bool:
+    """Whether the run waits for something other than its own caps. A run that used those up is scored as it is."""
     return result.status == "waiting" and not any(each.kind == "budget" for each in result.waiting)
 
 

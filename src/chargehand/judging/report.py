@@ -1,4 +1,4 @@
-"""What an evaluation gives back and saves, and what counts as a regression."""
+"""The results of an evaluation, as they are returned and saved, and what counts as a regression."""
 
 import os
 from collections.abc import Sequence
@@ -15,11 +15,13 @@ from chargehand.contracts.messages import Usage
 from chargehand.judging.runner import total_usage
 from chargehand.text.format import pluralize
 
-MOST_NAMED = 10
+MAX_NAMED = 10
 _ROUNDING = 1e-9
 
 
 class Check(Struct, frozen=True):
+    """One scorer's score for one run, from 0 to 1."""
+
     scorer: str
     score: float
     reason: str = ""
@@ -29,22 +31,22 @@ class ScoredRun(Struct, frozen=True, kw_only=True):
     """One run of one case."""
 
     run: str | None
-    """None if it has not started."""
+    """The run's id, or None if it has not started."""
     status: str
     score: float = 0.0
-    """The lowest of its checks. The case passes at 1."""
+    """The lowest score of the checks. The case passes at 1."""
     checks: tuple[Check, ...] = ()
     cause: str = ""
     """Why the run did not succeed."""
     unfinished: bool = False
-    """It waits for a person, for quota or for the total budget, and so has no score yet."""
+    """The run waits for a person, for quota or for the total budget, and so has no score yet."""
     output: Any = None
     usage: Usage = Usage()
     seconds: float = 0.0
     unmetered: tuple[str, ...] = ()
     """The workers whose spending `usage` leaves out."""
     crashed: bool = False
-    """It, or its judge, failed in code or at a server, and the case does not expect that `status`."""
+    """The run or its judge failed in code or at a server, and the case does not expect that `status`."""
 
 
 class CaseResult(Struct, frozen=True):
@@ -55,6 +57,8 @@ class CaseResult(Struct, frozen=True):
 
 
 class Totals(Struct, frozen=True):
+    """The mean scores and the total spending of one side, over all the cases."""
+
     score: float
     passed: int
     unfinished: int
@@ -65,23 +69,25 @@ class Totals(Struct, frozen=True):
 
 
 class Evaluation(Struct, frozen=True, kw_only=True):
+    """What `evaluate` returns."""
+
     id: str
     name: str
-    """The team's."""
+    """The team's name."""
     status: Literal["passed", "regressed", "failed", "waiting"]
     team: Totals
     baseline: Totals | None = None
     judge: Usage = Usage()
     regressions: tuple[str, ...] = ()
     failures: tuple[str, ...] = ()
-    """Why it fails whatever the scores, as when runs crashed."""
+    """Why the evaluation fails whatever the scores, as when runs crashed."""
     notes: tuple[str, ...] = ()
     cases: tuple[CaseResult, ...]
     path: str = ""
-    """Where it is saved."""
+    """The file that the results are saved in."""
 
     def to_dict(self) -> dict[str, Any]:
-        """As `--json` prints it and as it is saved."""
+        """The results as `--json` prints them, and as they are saved."""
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
         return plain
 
@@ -117,7 +123,10 @@ def saved_scores(named: str | os.PathLike[str], folder: Path) -> tuple[Path, dic
 
 @dataclass(frozen=True)
 class Thresholds:
-    """A case that is unfinished may yet pass, so a regression is reported only where that would not mend it."""
+    """The conditions for an evaluation to pass.
+
+    An unfinished case may yet pass, so a regression is reported only where that would not remove it.
+    """
 
     min_score: float | None
     before: dict[str, float] | None
@@ -151,7 +160,7 @@ class Thresholds:
         return regressions, notes
 
     def failures(self, cases: Sequence[CaseResult]) -> list[str]:
-        """What no score makes up for, since the runs did not get far enough to be judged on their answers."""
+        """Failures that no score makes up for, since the runs did not get far enough to be judged on their answers."""
         found = []
         if crashed := [each.id for each in cases if each.team.crashed]:
             found.append(f"Runs crashed in {len(crashed):,} of {pluralize(len(cases), 'case')}: {_named(crashed)}.")
@@ -166,4 +175,4 @@ def _baseline_crashes(cases: Sequence[CaseResult]) -> list[str]:
 
 
 def _named(ids: list[str]) -> str:
-    return ", ".join(ids[:MOST_NAMED]) + f" and {len(ids) - MOST_NAMED:,} more" * (len(ids) > MOST_NAMED)
+    return ", ".join(ids[:MAX_NAMED]) + f" and {len(ids) - MAX_NAMED:,} more" * (len(ids) > MAX_NAMED)

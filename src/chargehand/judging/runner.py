@@ -1,91 +1,79 @@
-"""The runs of one evaluation or comparison, named so that a stopped one goes on where it was.
-
-Carries out the runs of an evaluation within one cap for them all.
-
-A team that has been checked and is ready to be measured.
-"""
+"""Carries out the runs of an evaluation or a comparison, so that they can be resumed and share one total budget."""
 
 import math
 import re
 import secrets
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
-from copy import copy
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from msgspec.structs import replace
 
-from chargehand.agent.context import CompiledTeam
 from chargehand.contracts.errors import ConfigError, StoreError
-from chargehand.contracts.limits import Budget, cap_reached
+from chargehand.contracts.limits import Budget
 from chargehand.contracts.messages import Usage
-from chargehand.contracts.plans import digest
-from chargehand.contracts.policies import ROOT, Policy
 from chargehand.contracts.results import Result
-from chargehand.models import Model
-from chargehand.runtime.launch import Compilation, Launcher
-from chargehand.spec.compile import TeamCompiler
-from chargehand.spec.fingerprint import team_fingerprint
-from chargehand.spec.inheritance import ModelSpec
-from chargehand.spec.team import PlanLike, run_budget
+from chargehand.judging.candidate import Candidate
+from chargehand.spec.team import PlanLike
 from chargehand.store import Store
-from chargehand.store.blobs import encode
 from chargehand.store.database import StoreLocation
 from chargehand.store.folder import protect
 from chargehand.store.redaction import Redactor
-from chargehand.team.supervisor import Options, Supervisor
-from chargehand.tools import Tool
+from chargehand.team.supervisor import Options
 from chargehand.trace.export import save
 from chargehand.trace.result import result_of
 from chargehand.trace.spans import add_usage
 
-_NAME = re.compile(r"\w[\w-]{0,59}")
-T = TypeVar("T")
+_SESSION_ID = re.compile(r"\w[\w-]{0,59}")
 _NO_CAP = {"tokens": 2**62, "usd": 1e12}
-"""A run's cap can be raised, but not taken away."""
+"""Values that stand for no cap, since a run's cap can be raised but not removed."""
 
 
 class TimedResult(NamedTuple):
     result: Result[Any]
     seconds: float
     exact: Result[Any]
-    """With no secret redacted. It is for scorers, and never for a judge or a report."""
+    """The result with no secret redacted. It is for scorers, and never for a judge or a report."""
 
 
 class EvalSession:
-    """Only one that was left unfinished is taken up unasked. Old runs would hide a change to a helper or a document."""
+    """Names the runs of one evaluation or comparison, so that a stopped session continues where it was.
+
+    Only an unfinished session is continued without being named. The runs of a finished one would hide a change to a
+    helper function or a document.
+    """
 
     def __init__(self, store: StoreLocation, kind: str, subject: str, id: str | None, deps: object = None) -> None:
         """`subject` is a digest of what is being measured."""
-        if id is not None and not (isinstance(id, str) and _NAME.fullmatch(id)):
+        if id is not None and not (isinstance(id, str) and _SESSION_ID.fullmatch(id)):
             raise ConfigError(f"{id!r} can't be the id. Use up to 60 letters, digits, _ or -.")
         with Store(store) as opened:
             self.store, self.folder = opened.location, results_folder(opened)
-            self._bookmark = self.folder / "unfinished" / subject
+            self._marker = self.folder / "unfinished" / subject
             self.id = id or self._unfinished() or f"{kind}-{time.strftime('%m%d-%H%M%S')}-{secrets.token_hex(2)}"
             self.statuses = {each.id: each.status for each in opened.list() if each.id.startswith(f"{self.id}.")}
-            """Of the runs that it has so far."""
+            """The status of each run that the session has so far."""
         self.redact = Redactor(deps)
-        """It also learns the secrets in each run that is read."""
+        """The redactor also learns the secrets of each run that is read."""
 
     def run_id(self, label: str, digest: str) -> str:
-        words = re.sub(r"[^\w-]+", "-", label)[:60].strip("-")
-        return f"{self.id}.{words}{'-' * bool(words)}{digest[:10]}"
+        slug = re.sub(r"[^\w-]+", "-", label)[:60].strip("-")
+        return f"{self.id}.{slug}{'-' * bool(slug)}{digest[:10]}"
 
     def begin(self) -> None:
-        with suppress(OSError):  # `write` reports it.
+        """Marks the session as unfinished, until `finish`."""
+        with suppress(OSError):  # `write_json` reports the error.
             self.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
             self.folder.mkdir(0o700, exist_ok=True)
             protect(self.folder.parent)
-        write_json(self._bookmark, self.id.encode())
+        write_json(self._marker, self.id.encode())
 
     def finish(self) -> None:
         if self._unfinished() == self.id:
-            self._bookmark.unlink(missing_ok=True)
+            self._marker.unlink(missing_ok=True)
 
     def read(self, id: str) -> TimedResult:
         """A run's result as plain data, whatever the team's output type."""
@@ -102,7 +90,7 @@ class EvalSession:
 
     def _unfinished(self) -> str | None:
         with suppress(OSError, UnicodeDecodeError):
-            if _NAME.fullmatch(id := self._bookmark.read_text(encoding="utf-8")):
+            if _SESSION_ID.fullmatch(id := self._marker.read_text(encoding="utf-8")):
                 return id
         return None
 
@@ -117,53 +105,6 @@ def write_json(path: Path, data: bytes) -> None:
         save(path, data)
     except OSError as error:
         raise StoreError(f"{path} can't be written: {error.strerror}. The runs are kept.") from None
-
-
-@dataclass(frozen=True)
-class Candidate:
-    team: Supervisor
-    model: ModelSpec
-    layout: TeamCompiler
-    compiled: CompiledTeam
-    policy: Policy
-    budget: Budget
-    """For each of its runs."""
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """It changes with the team's settings, prompts, models and functions, but not with what those call or read."""
-        folders = [str(self.compiled.folder or each.folder) for each in self.compiled.members.values()]
-        return digest(team_fingerprint(self.compiled), encode(self.policy.workers), encode(self.layout.plans), folders)
-
-    @property
-    def main_model(self) -> Model | None:
-        """The supervisor's or, if it has none, that of the first worker with one."""
-        keys = (key for each in (self.policy.workers[ROOT], *self.policy.workers.values()) for key in each.models)
-        return next((self.compiled.models[key] for key in keys), None)
-
-
-def make_candidate(launcher: Launcher, compilation: Compilation, recorded_budget: Budget | None = None) -> Candidate:
-    """Raises ConfigError for a budget that can't be kept. `recorded_budget` is that of the run being replayed."""
-    team, (compiled, policy, compiler, resolver) = launcher.team, compilation
-    assert isinstance(team, Supervisor)
-    budget = run_budget(policy, team.budget, recorded_budget, launcher.options.get("budget"))
-    return Candidate(team, resolver.override, compiler, compiled, policy, budget)
-
-
-def copy_with(definition: T, **changes: Any) -> T:
-    """A copy of a worker or a team, of the same class."""
-    changed = copy(definition)
-    vars(changed).update(changes)
-    return changed
-
-
-def side_effect_tools(tools: Mapping[str, Tool]) -> list[str]:
-    """The names of the tools that do more than read, or whose fallbacks do."""
-
-    def acts(tool: Tool | None) -> bool:
-        return tool is not None and (tool.effect != "read" or acts(tool.fallback))
-
-    return [name for name, tool in tools.items() if acts(tool)]
 
 
 class BudgetExhausted(Exception):
@@ -187,7 +128,7 @@ class SpendTracker:
     async def run(
         self, candidate: Candidate, id: str, goal: str, plan: PlanLike | None = None, **start: Unpack[Options]
     ) -> TimedResult:
-        """Starts the run or goes on with it. One that has ended is only read."""
+        """Starts or resumes the run, or reads it if it has ended. Raises BudgetExhausted."""
         session, team = self._session, candidate.team
         if session.statuses.get(id, "waiting") not in ("waiting", "running"):
             return session.read(id)
@@ -196,7 +137,7 @@ class SpendTracker:
         self._in_flight += 1
         try:
             if id in session.statuses:
-                await team.aresume(id, **options | Options(budget=self._lifted(id, budget)))
+                await team.aresume(id, **options | Options(budget=self._without_old_share(id, budget)))
             else:
                 await team.arun(goal, id=id, plan=plan, **options | start | Options(budget=budget))
         finally:
@@ -225,8 +166,8 @@ class SpendTracker:
         self._left = {name: left - held[name] for name, left in self._left.items()}
         return replace(own, **caps), held
 
-    def _lifted(self, id: str, budget: Budget) -> Budget:
-        """It may still have its share of an earlier total as its cap."""
+    def _without_old_share(self, id: str, budget: Budget) -> Budget:
+        """Lifts the caps that a resumed run may still have as its share of an earlier total."""
         with Store(self._session.store) as store:
             before = store.open(id).load().root.budget or Budget()
         gone = [name for name in _NO_CAP if getattr(budget, name) is None and getattr(before, name) is not None]
@@ -239,11 +180,11 @@ class SpendTracker:
 
 
 def _ran_out(result: Result[Any], caps: list[str]) -> bool:
-    """Whether the run waits for more of one of these."""
-    return any(each.kind == "budget" and cap_reached(each.message) in caps for each in result.waiting)
+    """Whether the run waits because it reached one of these caps."""
+    return any(each.cap in caps for each in result.waiting)
 
 
 def total_usage(usages: Iterable[Usage]) -> Usage:
-    """The cost is unknown if that of any part which spent something is."""
+    """The sum of the usages. The cost is unknown if that of any part which spent something is unknown."""
     parts = [each for each in usages if each != Usage()]
     return reduce(add_usage, parts) if parts else Usage()

@@ -19,7 +19,7 @@ _POINT_ZERO = re.compile(r"(?<![\d.])(\d+)\.0(?![.,]?\d)")
 
 
 def answer_of(result: Result[Any]) -> Any:
-    """The output without what code put around it, so that a team's has the same form as one agent's."""
+    """The run's output without task ids and citation labels, so that a team's has the same form as one agent's."""
     output = result.output
     if isinstance(output, dict) and len(output) == 1:
         [(key, value)] = output.items()
@@ -35,14 +35,14 @@ def answer_of(result: Result[Any]) -> Any:
 
 def exact(answer: Any, wanted: Any) -> Score:
     same = _same(_as_data(answer) if isinstance(wanted, dict | list) else answer, wanted, whole=True)
-    return (1.0, "") if same else (0.0, f"is {_shown(answer)}, not {_shown(wanted)}")
+    return (1.0, "") if same else (0.0, f"is {_quoted(answer)}, not {_quoted(wanted)}")
 
 
 def contains(answer: Any, wanted: list[list[str]]) -> Score:
-    """Each entry is a list of the spellings that will do."""
-    text = _folded(" | ".join(_values(answer)))
-    missing = [each for each in wanted if not any(_has(text, _folded(spelling)) for spelling in each)]
-    return _share(wanted, [f"lacks {' or '.join(map(_shown, each))}" for each in missing])
+    """Scores the share of `wanted` that is in the answer. Each entry is a list of the spellings that will do."""
+    text = _normalized(" | ".join(_values(answer)))
+    missing = [each for each in wanted if not any(_has(text, _normalized(spelling)) for spelling in each)]
+    return _share(wanted, [f"lacks {' or '.join(map(_quoted, each))}" for each in missing])
 
 
 def regex(answer: Any, wanted: list[str]) -> Score:
@@ -56,12 +56,12 @@ def fields(answer: Any, wanted: dict[str, Any]) -> Score:
         if (found := _at(answer, path)) is _MISSING:
             wrong.append(f"has no {path}")
         elif not _same(found, value, whole=False):
-            wrong.append(f"{path} is {_shown(found)}, not {_shown(value)}")
+            wrong.append(f"{path} is {_quoted(found)}, not {_quoted(value)}")
     return _share(list(wanted), wrong)
 
 
 def cites(result: Result[Any], wanted: bool | list[str]) -> Score:
-    """A quote of the goal itself is no source."""
+    """Scores the run's checked citations. A quote of the goal itself is not a source."""
     cited = [each for each in result.citations if each.source != TASK_SOURCE]
     if isinstance(wanted, bool):
         return (1.0, "") if bool(cited) == wanted else (0.0, f"cites {cited[0].label if cited else 'nothing'}")
@@ -77,22 +77,22 @@ def _share(wanted: list[Any], wrong: list[str]) -> Score:
     return 1 - len(wrong) / len(wanted), "; ".join(wrong)
 
 
-def _shown(value: Any) -> str:
+def _quoted(value: Any) -> str:
     return preview(compact_json(value), 80)
 
 
 def _as_data(answer: Any) -> Any:
-    """One agent may write as JSON text what a team gives as data."""
+    """Parses an answer that is JSON text, since one agent may write as text what a team gives as data."""
     if isinstance(answer, str):
         with suppress(InvalidValue):
             return extract_json(answer)
     return answer
 
 
-def _folded(text: str) -> str:
+def _normalized(text: str) -> str:
     """The form in which both an answer and what is wanted of it are compared."""
-    folded = _POINT_ZERO.sub(r"\1", normalize_quote(text).casefold())
-    return folded.removesuffix(".").rstrip() or folded
+    normalized = _POINT_ZERO.sub(r"\1", normalize_quote(text).casefold())
+    return normalized.removesuffix(".").rstrip() or normalized
 
 
 def _values(value: Any) -> Iterator[str]:
@@ -104,7 +104,7 @@ def _values(value: Any) -> Iterator[str]:
 
 
 def _has(text: str, part: str) -> bool:
-    """Whole words and whole numbers only: "no" is not in "not", nor 27 in 127 or 27.5."""
+    """Whether `text` has `part` as whole words or numbers: "no" is not in "not", nor 27 in 127 or 27.5."""
     if not part:
         return False
     before = r"(?<!\d)(?<!\d[.,])" if part[0].isdigit() else ""
@@ -123,6 +123,7 @@ def _joined(left: str, right: str) -> bool:
 
 
 def _at(value: Any, path: str) -> Any:
+    """The value at a dotted path such as `rows.0.year`, or `_MISSING`."""
     if isinstance(value, dict) and path in value:
         return value[path]
     for step in path.split("."):
@@ -136,7 +137,7 @@ def _at(value: Any, path: str) -> Any:
 
 
 def _same(found: Any, wanted: Any, *, whole: bool) -> bool:
-    """Unless it must be the `whole` of it, an object may have more keys than are wanted."""
+    """Compares two values. Without `whole`, an object may have more keys than are wanted."""
     if isinstance(wanted, dict):
         if not isinstance(found, dict) or (whole and len(found) != len(wanted)):
             return False
@@ -148,4 +149,4 @@ def _same(found: Any, wanted: Any, *, whole: bool) -> bool:
     if isinstance(found, dict | list):
         return False
     # A spreadsheet has only text, so 27 and "27" are the same.
-    return _folded(next(_values(found))) == _folded(next(_values(wanted)))
+    return _normalized(next(_values(found))) == _normalized(next(_values(wanted)))

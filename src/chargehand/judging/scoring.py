@@ -1,7 +1,4 @@
-"""Puts a run's answer to its case's scorers, each where it can be stopped.
-
-A model as a scorer. Each of its rulings is a run, so it has a deadline and a cap, and is paid for once.
-"""
+"""Applies a case's scorers to a run's answer. A scorer that could hang runs where it can be stopped."""
 
 import asyncio
 import inspect
@@ -30,7 +27,7 @@ Scorer = Callable[..., Any]
 
 
 def find_scorers(given: Sequence[str | Scorer]) -> dict[str, Scorer | None]:
-    """By name. A built-in one has no function here."""
+    """Resolves the `scorers` argument to functions by name. A built-in scorer maps to None."""
     found: dict[str, Scorer | None] = {}
     for each in [given] if isinstance(given, str) or callable(given) else given:
         if isinstance(each, str) and each in CHECKS:
@@ -52,19 +49,21 @@ def find_scorers(given: Sequence[str | Scorer]) -> dict[str, Scorer | None]:
 
 
 class ScorerRunner:
+    """Runs the built-in scorers in this process, and regular expressions and the user's scorers in a pool."""
+
     def __init__(self, named: Mapping[str, Scorer | None], timeout: float) -> None:
         self.own = {name: function for name, function in named.items() if function is not None}
-        self._timeout, self._runner = timeout, FunctionExecutor()
+        self._timeout, self._executor = timeout, FunctionExecutor()
 
     async def open(self) -> None:
         """Raises ConfigError for a scorer that can't be sent to another process."""
-        await self._runner.start(self.own.values())
+        await self._executor.start(self.own.values())
 
     async def close(self) -> None:
-        await self._runner.close()
+        await self._executor.close()
 
     async def scores(self, case: Case, result: Result[Any], answer: Any) -> dict[str, Score]:
-        """All but the judge's."""
+        """The case's scores by scorer, except the judge's."""
         scores = {}
         for name, wanted in case.checks.items():
             if name in ("status", "cites"):
@@ -72,7 +71,7 @@ class ScorerRunner:
             elif answer is None:
                 scores[name] = (0.0, "there is no output")
             elif name == "regex":
-                scores[name] = await self._called(scorers.regex, answer, wanted)
+                scores[name] = await self._call(scorers.regex, answer, wanted)
             elif name != "judge":
                 scores[name] = getattr(scorers, name)(answer, wanted)
                 # What `run` prints has task ids or citation labels, and a case may have been copied from that.
@@ -80,11 +79,11 @@ class ScorerRunner:
                 if copied and result.output != answer:
                     scores[name] = max(scores[name], getattr(scorers, name)(result.output, wanted), key=lambda s: s[0])
         for name, function in self.own.items():
-            scores[name] = await self._called(function, answer, case.data, **dict.fromkeys(_keywords(function), result))
+            scores[name] = await self._call(function, answer, case.data, **dict.fromkeys(_keywords(function), result))
         return scores
 
-    async def _called(self, function: Scorer, *args: Any, **keywords: Any) -> Score:
-        """Its time runs from when its code begins, and not while a process loads it."""
+    async def _call(self, function: Scorer, *args: Any, **keywords: Any) -> Score:
+        """Calls a scorer. Its timeout starts when its code begins, and not while a process loads it."""
         try:
             async with asyncio.timeout(None) as deadline:
 
@@ -92,7 +91,7 @@ class ScorerRunner:
                     with suppress(RuntimeError):
                         deadline.reschedule(asyncio.get_running_loop().time() + self._timeout)
 
-                return _score(await self._runner.call(function, deepcopy(args), keywords, began=began))
+                return _score(await self._executor.call(function, deepcopy(args), keywords, began=began))
         except TimeoutError:
             return 0.0, f"the scorer was stopped after {self._timeout:g} s"
         except ChargehandError as error:
@@ -112,6 +111,10 @@ def _score(returned: Any) -> Score:
 
 
 def judge_team(model: ModelSpec) -> Supervisor:
+    """The team of one model that judges answers.
+
+    Each judgement is a run, so it has a deadline and a cap, and is paid for once.
+    """
     judge = Worker(
         "judge",
         instructions=prompt("judge"),
@@ -123,7 +126,7 @@ def judge_team(model: ModelSpec) -> Supervisor:
 
 
 def judge_inputs(case: Case, answer: Any) -> tuple[str, dict[str, Any]]:
-    """The judge's goal and inputs. It is not told whose answer this is."""
+    """The judge's goal and inputs. The judge is not told whether the answer is the team's or the baseline's."""
     expected = {"expected": case.data["expected"]} if "expected" in case.data else {}
     inputs = {"question": case.data["goal"], **expected, "answer": answer}
     return f"Does the answer meet this standard? {case.checks['judge']}", inputs

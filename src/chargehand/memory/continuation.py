@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.events import Origin
+from chargehand.contracts.ids import GENERATED
 from chargehand.contracts.plans import Packet
 from chargehand.contracts.policies import ROOT, Policy
 from chargehand.core.jobs import recalled_summaries
@@ -13,15 +14,17 @@ from chargehand.memory.results import CONTINUED_PREFIX, SavedResult, is_valid_re
 from chargehand.store import Store
 from chargehand.store.redaction import Redactor
 
-MOST_CARRIED = 20
+MAX_CARRIED = 20
 CARRIED_BYTES = 32_000
-"""Of what the earlier run had itself taken over, so that a long chain of follow-ups doesn't grow without end."""
+"""The limit on what the earlier run had itself taken over, so that a chain of follow-ups can't grow without end."""
 HISTORY = "(As it was then. Look up again whatever may have changed.) "
 LEFT_OUT = "(Left out, since it may no longer be true. Find it again.)"
 OTHER_INPUTS = "(Left out, since it was found under other inputs. Find it again.)"
 
 
 class PreviousRun:
+    """The run that the `continues` option names."""
+
     def __init__(self, store: Store, id: str, user: str | None, redact: Redactor) -> None:
         """Raises ConfigError for a run that can't be continued.
 
@@ -40,7 +43,7 @@ class PreviousRun:
         root = self._state.root
         self._own = [task for task in self._state.work(root) if is_valid_result(task)]
         self._carried = [
-            task for task in recalled_summaries(self._state, root) if task.id.startswith(f"@{CONTINUED_PREFIX}")
+            task for task in recalled_summaries(self._state, root) if task.id.startswith(GENERATED + CONTINUED_PREFIX)
         ]
         self._answered = root.outcome is not None and root.status == "succeeded" and not root.end.rolled_back
         if not (self._own or self._carried or self._answered):
@@ -48,7 +51,7 @@ class PreviousRun:
             raise ConfigError(f'Run "{id}" has found nothing to continue from. {advice}, or start a new run.')
 
     async def results(self, origin: Origin, packet: Packet, policy: Policy, checker: ReadChecker) -> list[SavedResult]:
-        """All the arguments are the new run's."""
+        """The earlier answer, task results and carried results to give the new run, which the arguments describe."""
         state, root = self._state, self._state.root
         first = self._values.typed(root.packet, Packet)
         if any(packet.inputs.get(name, value) != value for name, value in first.inputs.items()):
@@ -58,7 +61,7 @@ class PreviousRun:
             ]
         provenance = Provenance(state, self._redacted)
         bases = provenance.bases(await checker.check(provenance.reads))
-        alike = (
+        same_setup = (
             (state.origin.name, state.origin.folder) == (origin.name, origin.folder)
             and (first.inputs, list(first.constraints)) == (packet.inputs, list(packet.constraints))
             and not state.notes
@@ -75,30 +78,33 @@ class PreviousRun:
         found = []
         if root.outcome is not None and (self._answered or self._own) and not root.end.rolled_back:
             again = same_goal or any(asked_again(task) and bases[task.id].unknown for task in self._own)
-            answer = self._finding(root, bases[ROOT], reusable=False, again=again)
+            answer = self._saved_result(root, bases[ROOT], reusable=False, again=again)
             partly = "" if self._answered else ", partly done"
             found.append(replace(answer, asked=f"The earlier goal{partly}: {answer.asked}"))
         # A team's only function takes over its packet, and its output is the answer.
         answered = bool(found) and (found[0].output != LEFT_OUT or not bases[ROOT].acted)
         own = (task for task in self._own if task.spec.packet is not None or not answered)
         found += [
-            self._finding(task, bases[task.id], reusable=alike and task.worker not in changed, again=asked_again(task))
+            self._saved_result(
+                task, bases[task.id], reusable=same_setup and task.worker not in changed, again=asked_again(task)
+            )
             for task in own
         ]
-        told = {each.fingerprint for each in found if each.fingerprint}
+        included = {each.fingerprint for each in found if each.fingerprint}
         left = CARRIED_BYTES
-        for task in [task for task in self._carried if task.spec.fingerprint not in told][:MOST_CARRIED]:
+        for task in [task for task in self._carried if task.spec.fingerprint not in included][:MAX_CARRIED]:
             # Which worker it came from is no longer known, so a change to any of them counts.
-            each = self._finding(task, bases[task.id], reusable=alike and changed <= {ROOT}, again=False)
+            each = self._saved_result(task, bases[task.id], reusable=same_setup and changed <= {ROOT}, again=False)
             if each.size <= left and each.output not in (LEFT_OUT, OTHER_INPUTS):
                 found.append(each)
                 left -= each.size
         return found
 
-    def _finding(self, task: TaskState, basis: Basis, *, reusable: bool, again: bool) -> SavedResult:
-        """A result that can't be shown to hold is told as history, unless it is known not to or is asked for `again`.
+    def _saved_result(self, task: TaskState, basis: Basis, *, reusable: bool, again: bool) -> SavedResult:
+        """One result as the new run gets it: whole, marked as history, or left out.
 
-        The result of an action is always told, so that nobody takes the action for undone.
+        A result that can't be verified is marked as history. It is left out if its sources have changed, or if it is
+        asked for `again`. The result of an action is always given, so that nobody takes the action for undone.
         """
         found = saved_result_of(task, self._state, self._values)
         if (basis.changed or (basis.unknown and again)) and not (basis.acted and task.id != ROOT):

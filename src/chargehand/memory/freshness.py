@@ -1,4 +1,4 @@
-"""Works out what each result of a run was read from, and whether reading it again gives the same."""
+"""Works out which file reads each result of a run depends on, and whether repeating them gives the same."""
 
 import asyncio
 import json
@@ -12,9 +12,10 @@ from chargehand.agent.roles.worker import FOLDER_TOOLS
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import ToolUse
 from chargehand.contracts.errors import ChargehandError
+from chargehand.contracts.ids import GENERATED
 from chargehand.contracts.messages import Message
 from chargehand.contracts.plans import Packet, Read, digest
-from chargehand.contracts.tools import Scope, ToolContext
+from chargehand.contracts.tools import Scope, ToolContext, error_result
 from chargehand.core import State
 from chargehand.core.jobs import item_of, sources_of
 from chargehand.core.state import TaskState
@@ -24,28 +25,29 @@ from chargehand.store.redaction import Redactor
 from chargehand.tools.filesystem import files
 from chargehand.workspace.scope import list_paths
 
-MOST_READS = 500
-"""A result that rests on more is stored as one that can't be checked."""
+MAX_READS = 500
+"""A result that depends on more reads is stored as one that can't be checked."""
 CHECK_SECONDS = 600.0
 _EXPANSION = "for_each"
-"""In place of a tool, for the listing that a fan-out over files made its items of."""
+"""The `tool` of a `Read` that is the listing from which a fan-out over files made its items."""
 
 
 @dataclass(frozen=True)
 class Basis:
-    """What a result rests on."""
+    """What a result depends on."""
 
     reads: frozenset[Read] | None = frozenset()
-    """None if they are too many to keep."""
+    """None if the reads are too many to keep."""
     unknown: bool = False
-    """Some of it came from code, a person, or a tool or folder that can't be read again here."""
+    """Part of the result came from code, a person, or a tool or folder that can't be read again here."""
     changed: bool = False
+    """One of the reads now gives something else."""
     acted: bool = False
-    """Its task did something, or had a person do it, which is not to be done again just to find out the result."""
+    """The task, or a person, did something that must not be done again just to find out the result."""
 
     @property
     def checkable(self) -> tuple[Read, ...] | None:
-        """The reads, if they are all that it rests on."""
+        """The reads, if the result depends on nothing else."""
         return None if self.unknown or self.reads is None else tuple(sorted(self.reads))
 
 
@@ -53,27 +55,27 @@ _UNKNOWN, _ACTED = Basis(unknown=True), Basis(unknown=True, acted=True)
 
 
 class ReadChecker:
-    """Repeats reads of files for a new run. One that has folders of its own takes nothing from others."""
+    """Repeats file reads for a new run. A run that has folders of its own repeats reads only in those folders."""
 
     def __init__(self, compiled: CompiledTeam, cache: Path, redact: Redactor) -> None:
         self._folders = {str(folder) for each in compiled.members.values() if (folder := compiled.folder_of(each))}
         self._cache, self._redact = str(cache), redact
 
     async def check(self, reads: Iterable[Read]) -> dict[Read, bool]:
-        """Whether each gives what it gave. Those of other folders are left out."""
+        """Whether each read gives what it gave before. Reads of other folders are left out."""
         own = [read for read in set(reads) if read.folder in self._folders or not self._folders]
         if not own:
             return {}
         # In the pool, since parsing a document can hang.
-        runner = FunctionExecutor()
+        executor = FunctionExecutor()
         try:
             async with asyncio.timeout(CHECK_SECONDS):
-                await runner.start([_repeat])
-                now = await runner.call(_repeat, (own, self._cache, self._redact), {}, began=lambda: None)
+                await executor.start([_repeat])
+                now = await executor.call(_repeat, (own, self._cache, self._redact), {}, began=lambda: None)
         except (ChargehandError, TimeoutError):
             return dict.fromkeys(own, False)
         finally:
-            await runner.close()
+            await executor.close()
         return {read: read.result == result for read, result in zip(own, now, strict=True)}
 
 
@@ -88,7 +90,7 @@ def _repeat(reads: Sequence[Read], cache: str, redact: Redactor) -> list[str]:
         try:
             text = tool.function(**tool.bind(read.arguments, context)).text
         except ChargehandError as error:
-            text = f"Error: {error}"
+            text = error_result(error)
         results.append(digest(redact(text)))
     return results
 
@@ -100,9 +102,9 @@ class Provenance:
         self._state, self._values = state, values
         self._reads: dict[str, set[Read]] = defaultdict(set)
         self._other: dict[str, Basis] = {}
-        self._briefs: dict[str, e.PromptBuilt] = {}
+        self._prompts: dict[str, e.PromptBuilt] = {}
         self._items: dict[str, Sequence[str]] = {}
-        self._uses: dict[str, list[ToolUse]] = {}
+        self._tool_calls: dict[str, list[ToolUse]] = {}
         self._calls: dict[int, tuple[str, str]] = {}
         for record in Journal(values.database, "", values.run).records():
             self._note(record.event)
@@ -115,10 +117,10 @@ class Provenance:
         return set().union(*self._reads.values())
 
     def bases(self, same: dict[Read, bool] | None = None) -> dict[str, Basis]:
-        """By task. `same` is what a `ReadChecker` found, if the reads have been checked."""
+        """The basis of each task's result, by task id. `same` is what a `ReadChecker` found, if one was used."""
         state = self._state
         own = {id: self._own(task, same) for id, task in state.tasks.items()}
-        recalled, everything = _joined([own[id] for id in state.recalled]), _joined(own.values())
+        recalled, everything = _merged([own[id] for id in state.recalled]), _merged(own.values())
         bases = {id: own[id] for id in state.recalled}
         entered, stack = set[str](), list(state.tasks)
         while stack:
@@ -131,10 +133,10 @@ class Provenance:
                 entered.add(task.id)
                 stack += (id for id in (*sources, *task.children) if id not in entered and id in state.tasks)
                 continue
-            told = recalled if state.worker(task).context == "packet" else everything
+            given = recalled if state.worker(task).context == "packet" else everything
             below = [bases.get(id, _UNKNOWN) for id in task.children]
-            parts = [own[task.id], told, *below, *(bases.get(id, _UNKNOWN) for id in sources)]
-            bases[task.id] = _joined(parts, acted=any(each.acted for each in (own[task.id], *below)))
+            parts = [own[task.id], given, *below, *(bases.get(id, _UNKNOWN) for id in sources)]
+            bases[task.id] = _merged(parts, acted=any(each.acted for each in (own[task.id], *below)))
         return bases
 
     def _own(self, task: TaskState, same: dict[Read, bool] | None) -> Basis:
@@ -154,45 +156,45 @@ class Provenance:
             case e.RunStarted():
                 for found in event.found:
                     if found.reads is None:
-                        self._other[f"@{found.id}"] = _UNKNOWN
+                        self._other[GENERATED + found.id] = _UNKNOWN
                     else:
-                        self._reads[f"@{found.id}"] = set(self._values.typed(found.reads, tuple[Read, ...]))
+                        self._reads[GENERATED + found.id] = set(self._values.typed(found.reads, tuple[Read, ...]))
             case e.TasksReset():
                 for id in event.fresh:
                     self._reads.pop(id, None)
             case e.PromptBuilt():
-                self._briefs.setdefault(event.task, event)
-                self._uses[event.task] = list(event.uses)
+                self._prompts.setdefault(event.task, event)
+                self._tool_calls[event.task] = list(event.uses)
             case e.ItemsListed():
                 self._items[event.task] = event.items
             case e.ModelReplied():
-                self._uses[event.task] = list(event.uses)
+                self._tool_calls[event.task] = list(event.uses)
             case e.ToolEdited():
-                use = self._uses[event.task][event.use]
-                self._uses[event.task][event.use] = ToolUse(use.id, use.tool, event.arguments)
+                use = self._tool_calls[event.task][event.use]
+                self._tool_calls[event.task][event.use] = ToolUse(use.id, use.tool, event.arguments)
             case e.CallStarted(kind="tool"):
-                self._calls[event.call] = (event.name, self._uses[event.task][event.use].arguments)
+                self._calls[event.call] = (event.name, self._tool_calls[event.task][event.use].arguments)
             case e.ToolReturned() | e.CallFailed() if event.call in self._calls:
                 self._note_call(event, *self._calls.pop(event.call))
             case e.ToolAnswered(refused=False, checked=False):
-                if (use := self._uses[event.task][event.use]).page is None:
+                if (use := self._tool_calls[event.task][event.use]).page is None:
                     self._note_other(event.task, use.tool)
             case e.RequestOpened(kind="failure"):  # A person may have given the output.
                 self._other.setdefault(event.task, _UNKNOWN)
 
     def _note_call(self, event: e.ToolReturned | e.CallFailed, tool: str, arguments: str) -> None:
-        task, brief = self._state.tasks.get(event.task), self._briefs.get(event.task)
-        if isinstance(event, e.CallFailed) or task is None or not (brief and brief.folder and tool in FOLDER_TOOLS):
+        task, prompt = self._state.tasks.get(event.task), self._prompts.get(event.task)
+        if isinstance(event, e.CallFailed) or task is None or not (prompt and prompt.folder and tool in FOLDER_TOOLS):
             self._note_other(event.task, tool)
             return
-        if task.kind != "model":  # It was given to another kind of worker later.
+        if task.kind != "model":  # The task was given to another kind of worker later.
             return
         scope, values = self._scope(task), self._values
         has_item, item = item_of(self._state, task)
-        if has_item and brief.uses and brief.uses[0].tool == "read_file":
+        if has_item and prompt.uses and prompt.uses[0].tool == "read_file":
             scope = (*scope, (str(values.get(item)),))
         result, small = digest(values.typed(event.result, Message).content), self._state.model(task)[1].small
-        self._reads[task.id].add(Read(brief.folder, scope, tool, values.raw(arguments).decode(), small, result))
+        self._reads[task.id].add(Read(prompt.folder, scope, tool, values.raw(arguments).decode(), small, result))
 
     def _note_other(self, id: str, tool: str) -> None:
         task = self._state.tasks.get(id)
@@ -202,24 +204,25 @@ class Provenance:
         self._other.setdefault(id, _UNKNOWN)
 
     def _note_expansion(self, fan: TaskState) -> None:
-        brief = self._briefs.get(fan.children[0]) if fan.children else None
-        if brief is None or not brief.folder or fan.id not in self._items:
+        prompt = self._prompts.get(fan.children[0]) if fan.children else None
+        if prompt is None or not prompt.folder or fan.id not in self._items:
             self._other[fan.id] = _UNKNOWN
         else:
             paths = digest(sorted(map(self._values.get, self._items[fan.id])))
-            self._reads[fan.id].add(Read(brief.folder, self._scope(fan), _EXPANSION, "", False, paths))
+            self._reads[fan.id].add(Read(prompt.folder, self._scope(fan), _EXPANSION, "", False, paths))
 
     def _scope(self, task: TaskState) -> Scope:
         packets = (self._values.typed(ref, Packet) for ref in self._state.packets(task))
         return tuple(tuple(packet.scope) for packet in packets if packet.scope)
 
 
-def _joined(parts: Collection[Basis], *, acted: bool = False) -> Basis:
+def _merged(parts: Collection[Basis], *, acted: bool = False) -> Basis:
     reads = set[Read]().union(*(part.reads or () for part in parts))
-    whole = len(reads) <= MOST_READS and all(part.reads is not None for part in parts)
+    whole = len(reads) <= MAX_READS and all(part.reads is not None for part in parts)
     unknown, changed = any(part.unknown for part in parts), any(part.changed for part in parts)
     return Basis(frozenset(reads) if whole else None, unknown, changed, acted)
 
 
 def inputs_digest(packet: Packet) -> str:
+    """Identifies a run's inputs, since a result is recalled only by runs with the same inputs."""
     return digest(json.dumps(packet.inputs, sort_keys=True))

@@ -18,7 +18,7 @@ from chargehand.store import BlobStore
 from chargehand.store.blobs import encode
 
 CONTINUED_PREFIX, RECALLED_PREFIX = "earlier", "memory"
-"""How the ids begin of results that come from a continued run, and from the team's memory."""
+"""The id prefixes of results that come from a continued run, and from the team's memory."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +26,7 @@ class SavedResult:
     """A result as plain data, which belongs to no run."""
 
     asked: str
+    """The objective that the result answers."""
     output: Any
     evidence: Sequence[Passage] = ()
     said: bool = False
@@ -34,16 +35,17 @@ class SavedResult:
     untrusted: bool = False
     fingerprint: str = ""
     reads: Sequence[Read] | None = ()
-    """What it was read from, or None if that can't be checked."""
+    """The file reads that the result depends on, or None if it can't be checked by repeating them."""
 
     @property
     def size(self) -> int:
-        """The bytes that it takes in a prompt."""
+        """The bytes that the result takes in a prompt."""
         quoted = sum(len(f"{each.label} {each.text}".encode()) + LABEL_BYTES for each in self.evidence)
         return len(self.asked.encode()) + LABEL_BYTES + len(encode(self.output).encode()) + quoted
 
 
 def is_valid_result(task: TaskState) -> bool:
+    """Whether the task succeeded, and has been neither rolled back nor replaced since."""
     return (
         task.status == "succeeded"
         and task.outcome is not None
@@ -54,10 +56,10 @@ def is_valid_result(task: TaskState) -> bool:
 
 def saved_result_of(task: TaskState, state: State, values: BlobStore) -> SavedResult:
     outcome = task.outcome or Outcome()
-    # What was recalled taints the run as a whole, and has no mark of its own.
+    # A recalled result taints the run as a whole, and has no mark of its own.
     sources = [state.root] if task.role == "recalled" else chain([task], state.below(task))
     return SavedResult(
-        asked=_asked(task, state, values),
+        asked=_objective_as_read(task, state, values),
         output=values.get(outcome.output),
         evidence=load_evidence(values, outcome.evidence),
         said=outcome.said,
@@ -68,6 +70,7 @@ def saved_result_of(task: TaskState, state: State, values: BlobStore) -> SavedRe
 
 
 def to_prior_results(results: Sequence[SavedResult], prefix: str, values: BlobStore) -> Iterator[PriorResult]:
+    """Stores the results in a new run's `values`, with ids numbered from `prefix`."""
     for number, each in enumerate(results, 1):
         id = f"{prefix}{number}"
         outcome = Outcome(
@@ -83,7 +86,7 @@ def to_prior_results(results: Sequence[SavedResult], prefix: str, values: BlobSt
         yield PriorResult(id, packet, outcome, each.fingerprint, each.untrusted, reads)
 
 
-def _asked(task: TaskState, state: State, values: BlobStore) -> str:
+def _objective_as_read(task: TaskState, state: State, values: BlobStore) -> str:
     """The objective as its worker read it, since `#ID` and "this item" mean nothing outside the run."""
     objective = values.typed(task.packet, Packet).objective
     if "#" in objective:

@@ -1,7 +1,4 @@
-"""The side of a run on Temporal that starts it: posting it in the store, and following its journal.
-
-Takes up a run on Temporal from a machine that lacks its team. Only the worker processes need the code.
-"""
+"""The client's side of a run on Temporal: publishes the run in the store for cluster workers, and follows it."""
 
 import asyncio
 import time
@@ -34,12 +31,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 QUICKEST_POLL, SLOWEST_POLL = 0.02, 0.2
-LOOK_SECONDS = 3.0
+STALL_CHECK_SECONDS = 3.0
 RELEASE_SECONDS = 2.0
-SUMMON_SECONDS = 1.0
+START_RETRY_SECONDS = 1.0
 
 
 async def connect(address: TemporalAddress, team: str) -> "TemporalClient":
+    """Connects to Temporal. The SDK is an optional extra, so it is imported only here."""
     try:
         from chargehand.engines.cluster import temporal
     except ModuleNotFoundError as error:
@@ -50,7 +48,10 @@ async def connect(address: TemporalAddress, team: str) -> "TemporalClient":
 
 
 def take_lease(store: Store, journal: Journal, engine: str | None, *, would_change: Callable[[e.Origin], bool]) -> bool:
-    """False for a run that a worker process is supervising, and that the caller can only follow."""
+    """Takes the run's lease. Returns False if a cluster worker holds it, so that the caller can only follow.
+
+    Raises RunBusy if any other process holds the lease, or if the caller `would_change` a run that is under way.
+    """
     try:
         journal.acquire()
     except RunBusy:
@@ -74,27 +75,28 @@ async def submit_run(
     *,
     wait: bool,
 ) -> None:
-    """Leaves the run to worker processes, and follows it."""
-    _post(journal, state, first)
+    """Hands the run to the cluster workers, and follows it until it ends or waits."""
+    _publish(journal, state, first)
     watcher.observe([first], state)
     await _follow(store, journal, state, client, watcher, wait=wait)
 
 
 async def attach(store: Store, journal: Journal, state: State, watcher: Watcher, *, wait: bool) -> None:
-    """Follows a run that has its supervisor."""
+    """Follows a run that a cluster worker already drives."""
     watcher.observe([e.RunResumed(state.policy)], state)
     await _follow(store, journal, state, None, watcher, wait=wait)
 
 
 def detach(store: Store, journal: Journal, state: State, *, for_good: bool) -> None:
+    """Pauses a published run whose lease the caller holds. With `for_good`, the run also leaves the cluster."""
     from chargehand.engines.cluster.coordinator import reclaim_run
-    from chargehand.engines.cluster.executor import process_name
+    from chargehand.engines.cluster.liveness import process_name
 
     reclaim_run(store.database, journal, state, process_name(), for_good=for_good)
 
 
-def _post(journal: Journal, state: State, first: e.RunStarted | e.RunResumed) -> None:
-    """Records the event and decides nothing. That is for whichever process comes to supervise the run."""
+def _publish(journal: Journal, state: State, first: e.RunStarted | e.RunResumed) -> None:
+    """Records the first event and the run's manifest. Every decision is left to the run's coordinator."""
     apply_event(state, first, time.time())
     policy = state.policy
     workers = {
@@ -104,8 +106,8 @@ def _post(journal: Journal, state: State, first: e.RunStarted | e.RunResumed) ->
         for key, each in policy.workers.items()
         if key in state.origin.outline
     }
-    posting = RunManifest(state.nonce, state.origin, replace(policy, workers=workers))
-    batch = journal.prepare([first], state)._replace(also=partial(publish_run, posting=posting))
+    manifest = RunManifest(state.nonce, state.origin, replace(policy, workers=workers))
+    batch = journal.prepare([first], state)._replace(also=partial(publish_run, posting=manifest))
     journal.commit(batch)
     journal.flush()
     journal.values.saved(batch.blobs)
@@ -116,68 +118,71 @@ def _post(journal: Journal, state: State, first: e.RunStarted | e.RunResumed) ->
 async def _follow(
     store: Store, journal: Journal, state: State, client: "TemporalClient | None", watcher: Watcher, *, wait: bool
 ) -> None:
-    """Folds what the supervisor records into `state`, until the run ends or waits. Cancelling it leaves the run be."""
-    seq, pause, next_look, told = journal.seq, QUICKEST_POLL, time.monotonic() + LOOK_SECONDS, set[str]()
-    summoning = asyncio.create_task(_summon(client, journal, state)) if client else None
-    read = partial(_outwaiting, store.database, watcher)
+    """Applies the coordinator's records to `state` until the run ends or waits. Cancelling leaves the run going."""
+    seq, pause, next_check, warned = journal.seq, QUICKEST_POLL, time.monotonic() + STALL_CHECK_SECONDS, set[str]()
+    starting = asyncio.create_task(_ensure_coordinator(client, journal, state)) if client else None
+    read = partial(_read_when_available, store.database, watcher)
     try:
         while True:
-            # In this order, so that a word which has just been taken from the inbox shows in the records.
+            # In this order, so that a control message which has just been taken from the inbox shows in the records.
             controls = await read(journal.inbox)
             records = await read(partial(_records, journal, seq))
-            for at, together in groupby(records, key=lambda record: record.at):
-                events = [record.event for record in together]
+            for at, committed in groupby(records, key=lambda record: record.at):
+                events = [record.event for record in committed]
                 for event in events:
                     apply_event(state, event, at)
                 watcher.observe(events, state)
             seq += len(records)
-            if records and summoning is not None:
-                summoning.cancel()
-            # After any record it looks once more, since the watcher may have answered it.
-            at_rest = state.status != "running" and not controls and not records
-            if at_rest and not (wait and state.requests and not state.ended):
-                return await _released(journal)
-            if time.monotonic() >= next_look:
+            if records and starting is not None:
+                starting.cancel()
+            # After any record, poll once more, since the watcher may have answered a request.
+            idle = state.status != "running" and not controls and not records
+            if idle and not (wait and state.requests and not state.ended):
+                return await _wait_for_release(journal)
+            if time.monotonic() >= next_check:
                 found = await read(partial(find_stalls, store.database, journal, state))
-                for message in {each.message for each in found} - told:
+                for message in {each.message for each in found} - warned:
                     watcher.warn(message)
-                told, next_look = {each.message for each in found}, time.monotonic() + LOOK_SECONDS
+                warned, next_check = {each.message for each in found}, time.monotonic() + STALL_CHECK_SECONDS
             pause = QUICKEST_POLL if records else min(SLOWEST_POLL, pause * 1.3)
             await asyncio.sleep(pause)
     finally:
-        if summoning is not None:
-            summoning.cancel()
+        if starting is not None:
+            starting.cancel()
 
 
 def _records(journal: Journal, after: int) -> list[Record]:
     return list(journal.records(after))
 
 
-async def _outwaiting(database: Database, watcher: Watcher, read: Callable[[], T]) -> T:
-    """The run outlasts any absence of the store, and so does its follower. No thread waits, so Ctrl-C is prompt."""
-    patience, database.patience, told = database.patience, 0, False
+async def _read_when_available(database: Database, watcher: Watcher, read: Callable[[], T]) -> T:
+    """Retries `read` while the store is unreachable, since the run outlasts an outage.
+
+    No thread does the waiting, so Ctrl-C is prompt.
+    """
+    patience, database.patience, warned = database.patience, 0, False
     try:
         while True:
             try:
                 return await asyncio.to_thread(read)
             except ConnectionLost as error:
-                if not told:
+                if not warned:
                     watcher.warn(f"The run goes on when the store is back. {error}")
-                told = True
+                warned = True
                 await asyncio.sleep(SLOWEST_POLL)
     finally:
         database.patience = patience
 
 
-async def _summon(client: "TemporalClient", journal: Journal, state: State) -> None:
-    """Until cancelled. The workflow of the run's last stretch may still be open, and about to end."""
+async def _ensure_coordinator(client: "TemporalClient", journal: Journal, state: State) -> None:
+    """Starts the run's workflow repeatedly until cancelled, since the previous one may be open and about to end."""
     while True:
         await client.start_run(journal.id, journal.run, state.nonce)
-        await asyncio.sleep(SUMMON_SECONDS)
+        await asyncio.sleep(START_RETRY_SECONDS)
 
 
-async def _released(journal: Journal) -> None:
-    """So that the caller can fork or prune the run straight away."""
+async def _wait_for_release(journal: Journal) -> None:
+    """Waits briefly for the coordinator to release the lease, so that the caller can fork or prune at once."""
     deadline = time.monotonic() + RELEASE_SECONDS
     while time.monotonic() < deadline and await asyncio.to_thread(journal.lease.held):
         await asyncio.sleep(QUICKEST_POLL)

@@ -1,6 +1,6 @@
-"""A team in a worker process. Its code is found here by name, and is checked against what each run was started with.
+"""A `chargehand work` process: serves one team's runs on Temporal.
 
-A worker process's models, which all its runs share.
+The process has its own copy of the team's code, and refuses a run that was started with a different team.
 """
 
 import asyncio
@@ -19,7 +19,8 @@ from chargehand.contracts.messages import ModelError, ModelReply, ModelRequest
 from chargehand.contracts.policies import DEFAULT_POOL, ROOT, Policy
 from chargehand.engines.base import engine_of
 from chargehand.engines.cluster.coordinator import Coordinator, Poller, SendBatch
-from chargehand.engines.cluster.executor import Executor, ProcessHeartbeat, process_name
+from chargehand.engines.cluster.executor import Executor
+from chargehand.engines.cluster.liveness import ProcessHeartbeat, process_name
 from chargehand.engines.cluster.threads import in_thread
 from chargehand.models import Model, Progress, resolve
 from chargehand.process.executor import FunctionExecutor
@@ -39,110 +40,7 @@ if TYPE_CHECKING:
     from chargehand.engines.cluster.workflows import WorkflowInput
 
 IDLE_SECONDS = 120.0
-"""What has been set up for a run is dropped when none of its calls has come for this long."""
-
-
-@dataclass
-class _HostedRun:
-    posting: str
-    run_ctx: RunContext
-    used: float
-
-
-class WorkerHost:
-    def __init__(self, launcher: Launcher, store: Store, stack: AsyncExitStack) -> None:
-        self.runner = FunctionExecutor()
-        self.executor: Executor
-        self._launcher, self._store = launcher, store
-        self._dispatches = CallQueue(store.database)
-        self._poller = Poller(self._dispatches)
-        self._models = LazyModels(stack)
-        self._hosted: dict[int, _HostedRun] = {}
-
-    async def knows(self, ticket: "WorkflowInput") -> bool:
-        """Raises ConfigError if the run's team is not this one."""
-        text = await in_thread(self._dispatches.posting, ticket.run)
-        hosted, now = self._hosted.get(ticket.run), time.monotonic()
-        if text is None or ticket.nonce not in text:
-            return False
-        if hosted is None or hosted.posting != text:
-            self._hosted = {run: each for run, each in self._hosted.items() if each.used > now - IDLE_SECONDS}
-            try:
-                hosted = self._hosted[ticket.run] = _HostedRun(text, self._run_ctx(ticket.run, text), now)
-            except ConfigError as error:
-                why = f'{process_name()} refuses run "{ticket.id}": {self._launcher.redactor()(str(error))}'
-                await in_thread(self._dispatches.refuse, ticket.run, why)
-                raise ConfigError(why) from None
-        hosted.used = now
-        return True
-
-    async def deliver(self, ticket: "WorkflowInput") -> bool:
-        return await self.executor.deliver(self._hosted[ticket.run].run_ctx, ticket.run, ticket.envelope)
-
-    async def supervise(self, ticket: "WorkflowInput", send: SendBatch, leave: asyncio.Event) -> bool:
-        hosted = self._hosted[ticket.run]
-        journal = await in_thread(self._store.open, ticket.id, kept=False)
-        try:
-            await in_thread(journal.acquire)
-            if await in_thread(self._dispatches.posting, ticket.run) != hosted.posting:
-                return False  # It was resumed with another team, or moved, before the lease was free.
-            journal.values.redact = hosted.run_ctx.values.redact
-            self._launcher.enable_memory(journal, hosted.run_ctx.compiled)
-            state, run_ctx = await in_thread(journal.load), replace(hosted.run_ctx, values=journal.values)
-            supervising = Coordinator(self._store.database, journal, state, run_ctx, send, process_name())
-            with self._poller.bell(ticket.run) as bell:
-                return await supervising.drive(bell, leave, self.executor.in_touch)
-        except RunBusy:
-            return False
-        finally:
-            await in_thread(journal.release)
-
-    async def unsupervised(self, *, running: bool) -> list[tuple[str, int, str]]:
-        def look() -> list[tuple[str, int, str]]:
-            due = self._dispatches.due(self._launcher.team.name, running=running)
-            live = self._store.database.leased([id for _, id in due])
-            free = ((id, run, self._dispatches.posting(run)) for run, id in due if id not in live)
-            return [(id, run, read_manifest(text).nonce) for id, run, text in free if text]
-
-        return await in_thread(look)
-
-    def _run_ctx(self, run: int, text: str) -> RunContext:
-        posting, store = read_manifest(text), self._store
-        origin, rules = posting.origin, posting.policy.workers[ROOT].team
-        assert rules is not None
-        # A built-in team reads the folder that its run was started in, wherever this process was.
-        folder = origin.folder or (origin.directory if origin.team in TEAMS else None)
-        compiled, policy, _, _ = self._launcher.compile(
-            origin=msgspec.structs.replace(origin, folder=folder, cache=None),
-            recorded_plan=rules.plan,
-            experience=store.experience(origin.name),
-            resolver=self._models.resolver(self._launcher.options.get("model") or origin.model, origin.default_model),
-            local=False,
-        )
-        policy = msgspec.json.decode(encode(policy), type=Policy)  # As the run's has been, in which 600 is 600.0.
-        if found := differences(posting.policy, origin.outline, policy, team_fingerprint(compiled)):
-            more = f" And {len(found) - 5} more." if len(found) > 5 else ""
-            raise ConfigError(f"its team differs. {' '.join(each[0].upper() + each[1:] for each in found[:5])}{more}")
-        values = BlobStore(store.database, run)
-        values.redact = self._launcher.redactor()
-        report = self.executor.reporter(run, values)
-        return self._launcher.run_context(store, compiled, values, self.runner, report=report)
-
-
-@dataclass(frozen=True)
-class WorkerHandle:
-    drain: asyncio.Event
-    executor: Executor
-    presence: ProcessHeartbeat
-    served: "asyncio.Task[None]"
-    """Ends when the process has drained."""
-
-    def stop(self) -> None:
-        """The first time, it takes no more work and lets its calls end. The second, it gives those up."""
-        if self.drain.is_set():
-            self.executor.abort()
-        self.presence.slots = 0
-        self.drain.set()
+"""What has been set up for a run is dropped when none of its calls has arrived for this long."""
 
 
 @asynccontextmanager
@@ -155,55 +53,168 @@ async def serve_cluster_worker(
     slots: int = 8,
     deps: Any = None,
     model: ModelSpec = None,
-) -> AsyncIterator[WorkerHandle]:
-    """Serves the team's runs for as long as the block lasts. `model` stands in for the one that a run names."""
+) -> AsyncIterator["WorkerHandle"]:
+    """Serves the team's runs for as long as the block lasts. `model` replaces the model that a run names."""
     if (address := engine_of(engine)) is None:
         raise ConfigError("A worker process needs --engine temporal://HOST:PORT/NAMESPACE, or CHARGEHAND_ENGINE.")
     members = TeamCompiler(team, None, None, resuming=True).members
-    pools, known = (
-        list(dict.fromkeys(pools or [DEFAULT_POOL])),
-        {DEFAULT_POOL, *(each.pool for each in members.values())},
-    )
+    pools = list(dict.fromkeys(pools or [DEFAULT_POOL]))
+    known = {DEFAULT_POOL, *(each.pool for each in members.values())}
     for pool in pools:
         if pool not in known:
             raise ConfigError(f'No worker of team "{team.name}" is in a pool "{pool}". {suggest(pool, known)}')
     count("--slots", slots)
-    link = await connect(address, team.name)
+    client = await connect(address, team.name)
     from chargehand.engines.cluster.worker import ClusterWorker
 
     async with AsyncExitStack() as stack:
         opened = stack.enter_context(Store(store))
         launcher = Launcher(team, deps=deps, model=model, otel=False)
         host = WorkerHost(launcher, opened, stack)
-        presence = ProcessHeartbeat(ProcessRegistry(opened.database), team.name, pools, slots)
-        host.executor = Executor(CallQueue(opened.database), presence)
+        heartbeat = ProcessHeartbeat(ProcessRegistry(opened.database), team.name, pools, slots)
+        host.executor = Executor(CallQueue(opened.database), heartbeat)
         ours = CompiledTeam({key: member for key, member in members.items() if member.pool in pools}, {})
-        stack.push_async_callback(host.runner.close)
-        await launcher.start_executor(host.runner, ours, launcher.redactor())
-        await stack.enter_async_context(presence.shown())
+        stack.push_async_callback(host.functions.close)
+        await launcher.start_executor(host.functions, ours, launcher.redactor())
+        await stack.enter_async_context(heartbeat.running())
         stack.callback(asyncio.create_task(host.executor.watch()).cancel)
         drain = asyncio.Event()
-        served = asyncio.create_task(ClusterWorker(link, host, pools, slots).serve(drain))
-        state = WorkerHandle(drain, host.executor, presence, served)
+        served = asyncio.create_task(ClusterWorker(client, host, pools, slots).serve(drain))
+        handle = WorkerHandle(drain, host.executor, heartbeat, served)
         try:
-            yield state
+            yield handle
         finally:
             drain.set()
-            state.stop()
+            handle.stop()
             await served
 
 
+@dataclass(frozen=True)
+class WorkerHandle:
+    """What the caller of `serve_cluster_worker` can watch and stop."""
+
+    drain: asyncio.Event
+    executor: Executor
+    heartbeat: ProcessHeartbeat
+    served: "asyncio.Task[None]"
+    """Ends when the process has drained."""
+
+    def stop(self) -> None:
+        """The first call takes no more work and lets the running calls end. A second call abandons those calls."""
+        if self.drain.is_set():
+            self.executor.abort()
+        self.heartbeat.slots = 0
+        self.drain.set()
+
+
+class WorkerHost:
+    """Gives `ClusterWorker` the team: builds a context for each run, and coordinates it or makes its calls."""
+
+    def __init__(self, launcher: Launcher, store: Store, stack: AsyncExitStack) -> None:
+        self.functions = FunctionExecutor()
+        self.executor: Executor
+        self._launcher, self._store = launcher, store
+        self._call_queue = CallQueue(store.database)
+        self._poller = Poller(self._call_queue)
+        self._models = LazyModels(stack)
+        self._hosted: dict[int, _HostedRun] = {}
+
+    async def load_run(self, request: "WorkflowInput") -> bool:
+        """Builds or refreshes the run's context. Returns False if the run is not published in this store.
+
+        Raises ConfigError if the run's team differs from this process's.
+        """
+        text = await in_thread(self._call_queue.posting, request.run)
+        hosted, now = self._hosted.get(request.run), time.monotonic()
+        if text is None or request.nonce not in text:
+            return False
+        if hosted is None or hosted.manifest != text:
+            self._hosted = {run: each for run, each in self._hosted.items() if each.last_used > now - IDLE_SECONDS}
+            try:
+                hosted = self._hosted[request.run] = _HostedRun(text, self._build_context(request.run, text), now)
+            except ConfigError as error:
+                why = f'{process_name()} refuses run "{request.id}": {self._launcher.redactor()(str(error))}'
+                await in_thread(self._call_queue.refuse, request.run, why)
+                raise ConfigError(why) from None
+        hosted.last_used = now
+        return True
+
+    async def execute_batch(self, request: "WorkflowInput") -> bool:
+        return await self.executor.execute_batch(self._hosted[request.run].run_ctx, request.run, request.envelope)
+
+    async def coordinate(self, request: "WorkflowInput", send: SendBatch, leave: asyncio.Event) -> bool:
+        hosted = self._hosted[request.run]
+        journal = await in_thread(self._store.open, request.id, kept=False)
+        try:
+            await in_thread(journal.acquire)
+            if await in_thread(self._call_queue.posting, request.run) != hosted.manifest:
+                return False  # The run was resumed with another team, or moved, before the lease was free.
+            journal.values.redact = hosted.run_ctx.values.redact
+            self._launcher.enable_memory(journal, hosted.run_ctx.compiled)
+            state, run_ctx = await in_thread(journal.load), replace(hosted.run_ctx, values=journal.values)
+            coordinator = Coordinator(self._store.database, journal, state, run_ctx, send, process_name())
+            with self._poller.wakeup(request.run) as wakeup:
+                return await coordinator.drive(wakeup, leave, self.executor.connected)
+        except RunBusy:
+            return False
+        finally:
+            await in_thread(journal.release)
+
+    async def uncoordinated(self, *, running: bool) -> list[tuple[str, int, str]]:
+        """The id, number and nonce of each published run that is due and that no process holds."""
+
+        def query() -> list[tuple[str, int, str]]:
+            due = self._call_queue.due(self._launcher.team.name, running=running)
+            live = self._store.database.leased([id for _, id in due])
+            free = ((id, run, self._call_queue.posting(run)) for run, id in due if id not in live)
+            return [(id, run, read_manifest(text).nonce) for id, run, text in free if text]
+
+        return await in_thread(query)
+
+    def _build_context(self, run: int, text: str) -> RunContext:
+        manifest, store = read_manifest(text), self._store
+        origin, rules = manifest.origin, manifest.policy.workers[ROOT].team
+        assert rules is not None
+        # A built-in team reads the folder that its run was started in, wherever this process was started.
+        folder = origin.folder or (origin.directory if origin.team in TEAMS else None)
+        compiled, policy, _, _ = self._launcher.compile(
+            origin=msgspec.structs.replace(origin, folder=folder, cache=None),
+            recorded_plan=rules.plan,
+            experience=store.experience(origin.name),
+            resolver=self._models.resolver(self._launcher.options.get("model") or origin.model, origin.default_model),
+            local=False,
+        )
+        # The recorded policy has been through JSON, which turns 600 into 600.0, so this one must go through it too.
+        policy = msgspec.json.decode(encode(policy), type=Policy)
+        if found := differences(manifest.policy, origin.outline, policy, team_fingerprint(compiled)):
+            more = f" And {len(found) - 5} more." if len(found) > 5 else ""
+            raise ConfigError(f"its team differs. {' '.join(each[0].upper() + each[1:] for each in found[:5])}{more}")
+        values = BlobStore(store.database, run)
+        values.redact = self._launcher.redactor()
+        report = self.executor.reporter(run, values)
+        return self._launcher.run_context(store, compiled, values, self.functions, report=report)
+
+
+@dataclass
+class _HostedRun:
+    manifest: str
+    run_ctx: RunContext
+    last_used: float
+
+
 class LazyModels:
+    """The models of a worker process, which all its runs share. `stack` closes those that were opened."""
+
     def __init__(self, stack: AsyncExitStack) -> None:
         self._stack = stack
         self._models: dict[str | int, Model] = {}
 
     def resolver(self, override: ModelSpec, default: str | None) -> ModelResolver:
-        """For one run. Its default is the one that it recorded, whatever this process's is."""
+        """A resolver for one run. `default` is the run's recorded default model, and overrides this process's."""
         return _SharedModelResolver(self, override, default)
 
     def shared(self, named: str | Model) -> Model:
-        """By what the team wrote, since two models of one name may be on different servers."""
+        """Models are keyed by what the team wrote, since two models of one name may be on different servers."""
         identity = named if isinstance(named, str) else id(named)
         if identity not in self._models:
             self._models[identity] = _LazyModel(resolve(named), self._stack)
@@ -213,14 +224,14 @@ class LazyModels:
 class _SharedModelResolver(ModelResolver):
     def __init__(self, models: LazyModels, override: ModelSpec, default: str | None) -> None:
         super().__init__(override)
-        self.default, self._late = default, models
+        self.default, self._shared_models = default, models
 
     def _key(self, named: str | Model) -> str:
-        return super()._key(self._late.shared(named))
+        return super()._key(self._shared_models.shared(named))
 
 
 class _LazyModel:
-    """Opens a model at its first call, since a machine may have the key or the weights of only its own pool's."""
+    """Opens a model at its first call, since a machine may have keys or weights only for its own pool's models."""
 
     def __init__(self, model: Model, stack: AsyncExitStack) -> None:
         self.name, self._model, self._stack = model.name, model, stack
@@ -245,4 +256,4 @@ class _LazyModel:
         return await self._model.complete(request, progress)
 
     async def close(self) -> None:
-        """The process's stack closes it."""
+        """Does nothing: the process's exit stack closes the model."""

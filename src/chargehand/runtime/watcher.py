@@ -1,4 +1,4 @@
-"""Tells a run's `watch` function what happens."""
+"""Passes a run's updates to its `watch` function."""
 
 import logging
 import time
@@ -15,9 +15,11 @@ from chargehand.trace.updates import updates
 
 
 class Watcher:
+    """Turns events into updates for `watch`. An exception in `watch` is logged once, and never stops the run."""
+
     def __init__(self, watch: Callable[[Update], None] | None, journal: Journal) -> None:
         self._watch, self._journal = watch, journal
-        self._complained = False
+        self._logged_error = False
 
     def observe(self, events: Sequence[e.Event], state: State) -> None:
         for event in events if self._watch else ():
@@ -28,7 +30,7 @@ class Watcher:
         self._emit(Update("model.progress", time.time(), task=task, usage=Usage(read, written)))
 
     def warn(self, message: str) -> None:
-        """For what is not in the journal. With no one watching, it goes to the log."""
+        """Reports a warning that is not in the journal. Without a `watch` function, the warning is logged."""
         if self._watch is None:
             logging.getLogger("chargehand").warning("%s", message)
         self._emit(Update("run.warning", time.time(), message=message))
@@ -38,6 +40,6 @@ class Watcher:
             if self._watch is not None:
                 self._watch(replace(update, run=self._journal.id))
         except Exception:  # Stopping here would cut off calls that are paid for, or that run only once.
-            if not self._complained:
+            if not self._logged_error:
                 logging.getLogger("chargehand").exception("`watch` raised. The run goes on.")
-            self._complained = True
+            self._logged_error = True

@@ -1,7 +1,4 @@
-"""The service as an A2A agent. A task is a run, so the SDK's own task store and queues are not used.
-
-Translates between A2A's messages and tasks, and the service's submissions and runs.
-"""
+"""The service as an A2A agent. An A2A task is a run, so the SDK's own task store and queues are not used."""
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
@@ -28,13 +25,14 @@ from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.results import Update
 from chargehand.server.bodies import Answer, Approval, Body, Note, Submission, parse_body
 from chargehand.server.errors import QueueFull, RequestTooLarge, RunNotFound, ServiceUnavailable, StateConflict
-from chargehand.server.service import START, Decision, FeedCursor, ServedRun, Service, progress_line
+from chargehand.server.feed import START, FeedCursor, progress_line
+from chargehand.server.service import Decision, ServedRun, Service
 from chargehand.store.blobs import encode
 from chargehand.team.supervisor import Supervisor
 
 BY = "a2a"
 PATH = "/a2a"
-LONGEST_ID = 255
+MAX_ID_CHARS = 255
 _MODES = ["text/plain", "application/json"]
 _STATES = {
     "queued": a2a.TaskState.TASK_STATE_SUBMITTED,
@@ -45,14 +43,18 @@ _STATES = {
     "failed": a2a.TaskState.TASK_STATE_FAILED,
     "cancelled": a2a.TaskState.TASK_STATE_CANCELED,
 }
-_HOW = 'Reply with a data part: {"request": ID, "decision": "approve", "deny" or "answer", "value": ..., "note": ...}.'
-_DEEPEST = 20
+_HOW_TO_REPLY = (
+    'Reply with a data part: {"request": ID, "decision": "approve", "deny" or "answer", "value": ..., "note": ...}.'
+)
+_MAX_DEPTH = 20
 """Protocol Buffers refuse deep nesting, and a level of JSON takes several of theirs."""
 
 
 def a2a_routes(service: Service) -> list[Route]:
+    """The routes of the agent card and of JSON-RPC."""
+
     async def card(request: Request) -> JSONResponse:
-        """It names the address that the caller used, since a server can't know its own from outside."""
+        """The card names the address that the caller used, since a server can't know its own from outside."""
         return JSONResponse(agent_card_to_dict(_card(service.team, str(request.base_url).rstrip("/") + PATH)))
 
     calls = create_jsonrpc_routes(_A2AHandler(service), PATH, enable_v0_3_compat=True)
@@ -99,7 +101,7 @@ class _A2AHandler(RequestHandler):
 
     async def on_message_send(self, params: a2a.SendMessageRequest, context: ServerCallContext) -> a2a.Task:
         with _as_a2a_errors():
-            id, after = await self._take(params)
+            id, after = await self._accept(params)
             if not params.configuration.return_immediately:
                 async for _ in self._service.follow(id, after, past_waits=False):
                     pass
@@ -109,7 +111,7 @@ class _A2AHandler(RequestHandler):
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
         with _as_a2a_errors():
-            id, after = await self._take(params)
+            id, after = await self._accept(params)
             async with aclosing(self._stream(await self._service.show(id), after)) as events:
                 async for event in events:
                     yield event
@@ -118,7 +120,7 @@ class _A2AHandler(RequestHandler):
         self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
         with _as_a2a_errors():
-            served_run = _unended(await self._service.show(params.id))
+            served_run = _require_open(await self._service.show(params.id))
             async with aclosing(self._stream(served_run, FeedCursor(served_run.row.seq + 1, 0))) as events:
                 async for event in events:
                     yield event
@@ -145,24 +147,26 @@ class _A2AHandler(RequestHandler):
     async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
         raise errors.UnsupportedOperationError("This agent has only its public card.")
 
-    async def _no_pushing(self, params: Any, context: ServerCallContext) -> NoReturn:
+    async def _refuse_push(self, params: Any, context: ServerCallContext) -> NoReturn:
         raise errors.PushNotificationNotSupportedError
 
-    on_create_task_push_notification_config = on_get_task_push_notification_config = _no_pushing
-    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_pushing
+    on_create_task_push_notification_config = on_get_task_push_notification_config = _refuse_push
+    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _refuse_push
 
-    async def _take(self, params: a2a.SendMessageRequest) -> tuple[str, FeedCursor]:
-        """Starts a run or answers one. Returns its id, and the place after which its updates are news."""
+    async def _accept(self, params: a2a.SendMessageRequest) -> tuple[str, FeedCursor]:
+        """Starts a run or answers one. Returns the run's id, and the cursor after which its updates are new."""
         message = params.message
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
-        if not 0 < len(message.message_id) <= LONGEST_ID or len(message.context_id) > LONGEST_ID:
-            raise ConfigError(f"A message needs a messageId. It and a contextId have at most {LONGEST_ID} characters.")
+        if not 0 < len(message.message_id) <= MAX_ID_CHARS or len(message.context_id) > MAX_ID_CHARS:
+            raise ConfigError(
+                f"A message needs a messageId. It and a contextId have at most {MAX_ID_CHARS} characters."
+            )
         if not message.task_id:
             key = f"{BY} {message.context_id!r} {message.message_id}"
             id, _ = await self._service.submit(submission_of(params), key, message.context_id)
             return id, START
-        served_run = _unended(await self._service.show(message.task_id))
+        served_run = _require_open(await self._service.show(message.task_id))
         if message.context_id not in ("", served_run.row.context or served_run.row.id):
             raise ConfigError("The message's contextId is not that of its task.")
         await self._service.respond(message.task_id, *reply_of(message, served_run), by=BY)
@@ -172,10 +176,10 @@ class _A2AHandler(RequestHandler):
         yield (task := task_of(served_run))
         if served_run.ended or served_run.status == "waiting":
             return
-        async with aclosing(self._service.follow(task.id, after, past_waits=False)) as told:
-            async for place, update in told:
-                if words := progress_line(update):
-                    yield progress_of(task, place, update, words)
+        async with aclosing(self._service.follow(task.id, after, past_waits=False)) as updates:
+            async for cursor, update in updates:
+                if line := progress_line(update):
+                    yield progress_of(task, cursor, update, line)
         task = task_of(await self._service.show(task.id))
         ids: dict[str, Any] = {"task_id": task.id, "context_id": task.context_id}
         for artifact in task.artifacts:
@@ -183,7 +187,7 @@ class _A2AHandler(RequestHandler):
         yield a2a.TaskStatusUpdateEvent(status=task.status, metadata=task.metadata, **ids)
 
 
-def _unended(served_run: ServedRun) -> ServedRun:
+def _require_open(served_run: ServedRun) -> ServedRun:
     if served_run.ended:
         raise StateConflict(f"Run {served_run.row.id} has already ended: {served_run.status}.")
     return served_run
@@ -198,7 +202,7 @@ class _Reply(Body):
 
 
 def submission_of(request: a2a.SendMessageRequest) -> Submission:
-    """The text is the goal, and the data is the inputs."""
+    """The submission in a message: its text is the goal, and its data is the inputs."""
     text, data = _content(request.message)
     if not text.strip():
         raise ConfigError("The message needs a text part, with the goal.")
@@ -208,7 +212,10 @@ def submission_of(request: a2a.SendMessageRequest) -> Submission:
 
 
 def reply_of(message: a2a.Message, served_run: ServedRun) -> tuple[str, Decision, Note]:
-    """Words can answer a question. They never approve, since "no" would do as well as "yes"."""
+    """The request, decision and body in a reply.
+
+    Text can answer a question, but never approves, since "no" would approve as well as "yes".
+    """
     text, data = _content(message)
     if data:
         reply = parse_body(_Reply, data)
@@ -221,13 +228,14 @@ def reply_of(message: a2a.Message, served_run: ServedRun) -> tuple[str, Decision
         given = {name: data[name] for name in ("note", "value") if name in data}
         return reply.request, reply.decision, parse_body(Answer if reply.decision == "answer" else Note, given)
     if not text.strip() or len(served_run.requests) != 1 or served_run.requests[0].kind not in ("question", "task"):
-        raise ConfigError(f"Text alone can only answer a run's one open question. {_HOW}")
+        raise ConfigError(f"Text alone can only answer a run's one open question. {_HOW_TO_REPLY}")
     return served_run.requests[0].id, "answer", parse_body(Answer, {"value": text})
 
 
 def task_of(served_run: ServedRun, *, artifacts: bool = True) -> a2a.Task:
+    """The run as an A2A task, with its output as an artifact once it has ended."""
     row, plain = served_run.row, served_run.to_dict()
-    parts = [new_text_part(f"{served_run.account()}\n{_HOW}" if served_run.requests else served_run.account())]
+    parts = [new_text_part(f"{served_run.summary()}\n{_HOW_TO_REPLY}" if served_run.requests else served_run.summary())]
     parts += [_part({"waiting": plain["waiting"]})] if plain["waiting"] else []
     metadata = {key: plain[key] for key in ("status", "usage", "unmetered") if key in plain}
     task = a2a.Task(id=row.id, context_id=row.context or row.id, metadata=metadata)
@@ -239,8 +247,8 @@ def task_of(served_run: ServedRun, *, artifacts: bool = True) -> a2a.Task:
     return task
 
 
-def progress_of(task: a2a.Task, place: object, update: Update, words: str) -> a2a.TaskStatusUpdateEvent:
-    status = _status(task, a2a.TaskState.TASK_STATE_WORKING, str(place), update.at, [new_text_part(words)])
+def progress_of(task: a2a.Task, cursor: object, update: Update, line: str) -> a2a.TaskStatusUpdateEvent:
+    status = _status(task, a2a.TaskState.TASK_STATE_WORKING, str(cursor), update.at, [new_text_part(line)])
     return a2a.TaskStatusUpdateEvent(task_id=task.id, context_id=task.context_id, status=status)
 
 
@@ -265,11 +273,11 @@ def _content(message: a2a.Message) -> tuple[str, dict[str, Any]]:
 def _part(value: Any) -> a2a.Part:
     if isinstance(value, str):
         return new_text_part(value)
-    return new_data_part(value) if _fits(value, _DEEPEST) else new_text_part(encode(value), "application/json")
+    return new_data_part(value) if _fits(value, _MAX_DEPTH) else new_text_part(encode(value), "application/json")
 
 
 def _fits(value: Any, depth: int) -> bool:
-    """Whether a data part would carry it unchanged."""
+    """Whether a data part would carry the value unchanged."""
     if isinstance(value, dict | list):
         return depth > 0 and all(
             _fits(each, depth - 1) for each in (value.values() if isinstance(value, dict) else value)

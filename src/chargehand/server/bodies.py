@@ -1,4 +1,4 @@
-"""What a caller can send, on any front. Nothing in it can name a file, a folder, a model or a plan."""
+"""The request bodies of all the server's interfaces. No field can name a file, a folder, a model or a plan."""
 
 import json
 import math
@@ -15,22 +15,22 @@ from chargehand.server.errors import RequestTooLarge
 from chargehand.team.runs import MAX_NOTE_CHARS
 
 MAX_BODY_BYTES = 2**20
-DEEPEST = 64
+MAX_DEPTH = 64
 TOO_LARGE = f"The request is too large. The limit is {MAX_BODY_BYTES:,} bytes."
 
 B = TypeVar("B", bound="Body")
 
 
 def _storable(value: Any) -> Any:
-    """Refused now, since what can be recorded but not read back would be a run that can never start."""
+    """Refuses data that could be recorded but not read back, since its run could never start."""
     level = [value]
-    for _ in range(DEEPEST):
+    for _ in range(MAX_DEPTH):
         if any(isinstance(each, float) and not math.isfinite(each) for each in level):
             raise PydanticCustomError("data", "it has a number that is not finite")
         nests = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
         level = [each for nest in nests for each in nest]
     if level:
-        raise PydanticCustomError("data", "it is nested too deeply. The limit is {most} levels", {"most": DEEPEST})
+        raise PydanticCustomError("data", "it is nested too deeply. The limit is {most} levels", {"most": MAX_DEPTH})
     return value
 
 
@@ -47,7 +47,7 @@ class Body(BaseModel):
         return {name: value for name, value in data.items() if value is not None or name not in optional}
 
     def digest(self) -> str:
-        """Equal for equal content, however it was spaced or ordered."""
+        """A digest that is equal for equal content, however it was spaced or ordered."""
         return sha256(json.dumps(self.model_dump(exclude_defaults=True), sort_keys=True).encode()).hexdigest()
 
 
@@ -88,7 +88,7 @@ class Answer(Note):
 
 
 def parse_body(kind: type[B], data: object) -> B:
-    """For a front whose transport has not already checked the size and the shape."""
+    """Validates a body for MCP or A2A, whose transports check neither its size nor its shape."""
     if len(json.dumps(data, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")) > MAX_BODY_BYTES:
         raise RequestTooLarge(TOO_LARGE)
     try:
@@ -97,18 +97,18 @@ def parse_body(kind: type[B], data: object) -> B:
         raise ConfigError(explain_validation_errors(error.errors())) from None
 
 
-def explain_validation_errors(faults: Iterable[Mapping[str, Any]]) -> str:
-    """Pydantic's errors in words, without the values that they quote."""
-    return " ".join(map(_sentence, islice(faults, 5)))
+def explain_validation_errors(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors as sentences, without the values that they quote."""
+    return " ".join(map(_sentence, islice(errors, 5)))
 
 
-def _sentence(fault: Mapping[str, Any]) -> str:
-    if fault["type"] == "json_invalid":
-        return f"The body is not valid JSON, at character {fault['loc'][-1]}."
-    return f"{'.'.join(map(str, fault['loc']))[:100]}: {_WORDS.get(fault['type'], fault['msg'])}."
+def _sentence(error: Mapping[str, Any]) -> str:
+    if error["type"] == "json_invalid":
+        return f"The body is not valid JSON, at character {error['loc'][-1]}."
+    return f"{'.'.join(map(str, error['loc']))[:100]}: {_MESSAGES.get(error['type'], error['msg'])}."
 
 
-_WORDS = {
+_MESSAGES = {
     "extra_forbidden": "there is no such field",
     "missing": "it is required",
     "model_attributes_type": "it must be a JSON object, sent with Content-Type: application/json",

@@ -1,10 +1,10 @@
-"""The ways in which the service turns a caller down. A plain ConfigError is a bad request."""
+"""The errors with which the service refuses a caller. A plain ConfigError is a bad request."""
 
 from chargehand.contracts.errors import ChargehandError
 
 
 class ServiceError(ChargehandError):
-    """Its message is fit for a caller: it names nothing on the server."""
+    """An error whose message is fit for a caller: it names nothing on the server."""
 
 
 class RunNotFound(ServiceError):
@@ -16,12 +16,12 @@ class StateConflict(ServiceError):
 
 
 class RequestTooLarge(ServiceError):
-    pass
+    """The request's body is over the size limit."""
 
 
 class QueueFull(ServiceError):
-    """The queue is."""
+    """The queue has no room for another run."""
 
 
 class ServiceUnavailable(ServiceError):
-    """The server is stopping, or its store is away."""
+    """The server is stopping, or its store is unreachable."""

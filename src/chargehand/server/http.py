@@ -1,7 +1,4 @@
-"""The service's HTTP routes.
-
-The parts of the OpenAPI document that the routes' signatures can't say.
-"""
+"""The service's HTTP routes, and their OpenAPI document."""
 
 import re
 from collections.abc import AsyncIterator
@@ -18,7 +15,8 @@ from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.results import Result, Update
 from chargehand.server.bodies import Answer, Approval, Note, Submission
 from chargehand.server.errors import ServiceError
-from chargehand.server.service import QUEUED, START, Decision, FeedCursor, Service
+from chargehand.server.feed import START, FeedCursor
+from chargehand.server.service import QUEUED, Decision, Service
 from chargehand.store.blobs import encode
 
 BY = "http"
@@ -29,7 +27,7 @@ _Key = Annotated[str | None, Header(min_length=1, max_length=255, description="W
 _LastId = Annotated[str | None, Header(description="The id of the last event that was received.")]
 Responses = dict[int | str, dict[str, Any]]
 _REFERENCE = "#/components/schemas/{name}"
-_MEANINGS = {
+_STATUS_DESCRIPTIONS = {
     200: "The run.",
     202: "The run, which is on the disk.",
     401: "The token is missing or wrong.",
@@ -38,21 +36,21 @@ _MEANINGS = {
     413: "The body is too large.",
     422: "The request is malformed, asks for too high a cap, or reuses a key with another body.",
     429: "The queue is full. See Retry-After.",
-    503: "The server is stopping, or its store is away. See Retry-After.",
+    503: "The server is stopping, or its store is unreachable. See Retry-After.",
 }
 
 
 def run_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/runs")
 
-    async def shown(id: str, status: int = 200) -> JSONResponse:
+    async def run_response(id: str, status: int = 200) -> JSONResponse:
         return JSONResponse((await service.show(id)).to_dict(), status)
 
     @router.post("", status_code=202, responses=responses(202, 200, 413, 429))
     async def submit(body: Submission, idempotency_key: _Key = None) -> Response:
         """Records a run, which then goes on by itself. A repeat of an earlier request gets 200, and the same run."""
         id, new = await service.submit(body, idempotency_key and f"{BY} {idempotency_key}")
-        response = await shown(id, 202 if new else 200)
+        response = await run_response(id, 202 if new else 200)
         response.headers["Location"] = f"/runs/{id}"
         return response
 
@@ -65,12 +63,12 @@ def run_routes(service: Service) -> APIRouter:
     @router.get("/{id}", responses=responses(200, 404))
     async def show(id: str) -> Response:
         """The run's status, what it waits for, and its result so far."""
-        return await shown(id)
+        return await run_response(id)
 
     @router.get("/{id}/events", response_class=Response, responses=responses(404) | EVENTS)
     async def events(id: str, last_event_id: _LastId = None) -> Response:
         """All of the run's updates as server-sent events. It stays open through waits, and ends with a `result`."""
-        row, after = await service.find(id), _place(last_event_id)
+        row, after = await service.find(id), _parse_cursor(last_event_id)
         if after > (last := FeedCursor(row.seq + 1, 0)):
             raise ConfigError(f"Last-Event-ID: run {id} has had no event {after}.")
         if after == last and not row.due and row.status not in ("running", "waiting"):
@@ -81,7 +79,7 @@ def run_routes(service: Service) -> APIRouter:
 
     async def respond(id: str, request: str, decision: Decision, body: Note | None) -> Response:
         await service.respond(id, request, decision, body or Note(note=""), by=BY)
-        return await shown(id)
+        return await run_response(id)
 
     @router.post("/{id}/requests/{request}/approve", responses=responses(200, 404, 409))
     async def approve(id: str, request: str, body: Approval | None = None) -> Response:
@@ -125,7 +123,7 @@ def health_routes(service: Service) -> APIRouter:
     return router
 
 
-def _place(text: str | None) -> FeedCursor:
+def _parse_cursor(text: str | None) -> FeedCursor:
     if not text:
         return START
     if not (found := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", text.strip())):
@@ -134,11 +132,14 @@ def _place(text: str | None) -> FeedCursor:
 
 
 async def _events(service: Service, id: str, after: FeedCursor) -> AsyncIterator[dict[str, str]]:
-    """If the server stops or loses its store, it ends with no `result`, which tells the reader to connect again."""
+    """The run's server-sent events.
+
+    If the server stops or loses its store, they end with no `result`, which tells the reader to connect again.
+    """
     with suppress(ServiceError):
-        async with aclosing(service.follow(id, after, past_waits=True)) as told:
-            async for place, update in told:
-                yield {"id": str(place), "event": update.kind, "data": encode(update)}
+        async with aclosing(service.follow(id, after, past_waits=True)) as updates:
+            async for cursor, update in updates:
+                yield {"id": str(cursor), "event": update.kind, "data": encode(update)}
         if (served_run := await service.show(id)).ended:
             last = Update("result", served_run.row.updated, id, message=served_run.status, result=served_run.result)
             yield {"id": str(FeedCursor(served_run.row.seq + 1, 0)), "event": "result", "data": encode(last)}
@@ -168,10 +169,10 @@ EVENTS: Responses = {
 
 
 def responses(*statuses: int) -> Responses:
-    """These, and the refusals that any route can give."""
+    """OpenAPI responses for these statuses, and for the errors that any route can give."""
     return {
         each: {
-            "description": _MEANINGS[each],
+            "description": _STATUS_DESCRIPTIONS[each],
             "content": _content("application/json", "Run" if each < 300 else "Error"),
         }
         for each in sorted({*statuses, 401, 422, 503})
@@ -179,7 +180,7 @@ def responses(*statuses: int) -> Responses:
 
 
 def complete_openapi(document: dict[str, Any]) -> None:
-    """Adds the token, and the shapes that are msgspec's."""
+    """Adds what the routes' signatures can't say: the bearer token, and the schemas of msgspec's types."""
     (result, _), schemas = msgspec.json.schema_components([Result[Any], Update], ref_template=_REFERENCE)
     name = result["$ref"].rpartition("/")[2]
     run, schemas[name] = schemas[name] | {"title": "Run"}, {"$ref": _REFERENCE.format(name="Run")}

@@ -1,7 +1,4 @@
-"""Carries MCP over private copies of the standard streams, which no worker can read from or write to.
-
-The service as MCP tools.
-"""
+"""The service as MCP tools, over private copies of the standard streams that no worker can read or write."""
 
 import asyncio
 import os
@@ -19,16 +16,17 @@ from pydantic import Field
 from chargehand.contracts.errors import ChargehandError, ConfigError, suggest
 from chargehand.process.inline import in_thread
 from chargehand.server.bodies import Answer, Approval, Body, Submission, parse_body
-from chargehand.server.service import ACTIVE_STATUSES, START, Decision, FeedCursor, ServedRun, Service, progress_line
+from chargehand.server.feed import START, FeedCursor, progress_line
+from chargehand.server.service import ACTIVE_STATUSES, Decision, ServedRun, Service
 from chargehand.store.blobs import encode
 
 BY = "mcp"
 WAIT_SECONDS = 50.0
-"""Many clients give a call up after a minute."""
+"""The default wait of a tool call, since many clients give a call up after a minute."""
 Command = Callable[..., str]
-"""Makes a `chargehand` command of these words, for a person to paste."""
+"""Makes a `chargehand` command from arguments, for a person to paste."""
 _abandoned: set[asyncio.Task[None]] = set()
-FAREWELL_SECONDS = 0.2
+SHUTDOWN_SECONDS = 0.2
 
 
 class _RunIdArgs(Body):
@@ -54,10 +52,12 @@ class _RespondArgs(_WaitArgs, Approval, _RunIdArgs):
 
 
 class RunTools:
+    """The MCP tools `run`, `status`, `cancel` and, if allowed, `respond`."""
+
     def __init__(self, service: Service, command: Command, *, allow_answers: bool) -> None:
-        """Unless it is told to `allow_answers`, the calling model can't answer what was meant for a person."""
-        self.hung_up = False
-        """The client has gone, so a call that is cancelled was not given up on purpose."""
+        """Without `allow_answers`, the calling model can't answer a request that was meant for a person."""
+        self.disconnected = False
+        """True once the client has gone, so that a cancelled call was not given up on purpose."""
         self._service, self._command, team = service, command, service.team
         about = f'Gives a goal to the team "{team.name}", and returns its result. {team.description}'.strip()
         self._tools: dict[str, tuple[type[Body], str]] = {
@@ -90,16 +90,16 @@ class RunTools:
         try:
             if params.name not in self._tools:
                 raise ConfigError(f"There is no tool {params.name[:80]!r}. {suggest(params.name[:80], self._tools)}")
-            served_run = await self._act(parse_body(self._tools[params.name][0], params.arguments or {}), context)
+            served_run = await self._dispatch(parse_body(self._tools[params.name][0], params.arguments or {}), context)
         except ChargehandError as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
         failed = served_run.status == "failed" or (served_run.status == "cancelled" and params.name == "run")
-        content: list[types.ContentBlock] = [types.TextContent(text=self._words(served_run))]
+        content: list[types.ContentBlock] = [types.TextContent(text=self._describe(served_run))]
         # Every task's output would fill the caller's context, which is what it has a team to avoid.
         plain = {name: each for name, each in served_run.to_dict().items() if name not in ("tasks", "coverage")}
         return types.CallToolResult(content=content, structured_content=plain, is_error=failed)
 
-    async def _act(self, call: Body, context: ServerRequestContext[Any]) -> ServedRun:
+    async def _dispatch(self, call: Body, context: ServerRequestContext[Any]) -> ServedRun:
         if isinstance(call, _RunArgs):
             return await self._run(call, context)
         assert isinstance(call, _RunIdArgs)
@@ -113,16 +113,16 @@ class RunTools:
                 raise ConfigError('for_run goes only with the decision "approve".')
             body = parse_body(Answer, {"value": call.value, "note": call.note}) if call.decision == "answer" else call
             await self._service.respond(call.id, call.request, call.decision, body, by=BY)
-        return await self._await(call.id, after, call.wait, context)
+        return await self._wait_for(call.id, after, call.wait, context)
 
     async def _run(self, call: _RunArgs, context: ServerRequestContext[Any]) -> ServedRun:
         submitting = asyncio.create_task(self._service.submit(call))
         try:
             id, _ = await asyncio.shield(submitting)
-            return await self._await(id, START, call.wait, context)
+            return await self._wait_for(id, START, call.wait, context)
         except asyncio.CancelledError:
             # The caller never learns the id, so no one else could stop the spending.
-            if not (self.hung_up or self._service.queue_runner.stopping):
+            if not (self.disconnected or self._service.queue_runner.stopping):
                 _abandoned.add(task := asyncio.create_task(self._abandon(submitting)))
                 task.add_done_callback(_abandoned.discard)
             raise
@@ -131,17 +131,20 @@ class RunTools:
         with suppress(ChargehandError):
             await self._service.cancel((await submitting)[0], by=BY)
 
-    async def _await(self, id: str, after: FeedCursor, seconds: float, context: ServerRequestContext[Any]) -> ServedRun:
-        told = 0
+    async def _wait_for(
+        self, id: str, after: FeedCursor, seconds: float, context: ServerRequestContext[Any]
+    ) -> ServedRun:
+        count = 0
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds), aclosing(self._service.follow(id, after, past_waits=False)) as updates:
                 async for _, update in updates:
-                    if words := progress_line(update):
-                        await context.session.report_progress(told := told + 1, message=words)
+                    if line := progress_line(update):
+                        await context.session.report_progress(count := count + 1, message=line)
         return await self._service.show(id)
 
-    def _words(self, served_run: ServedRun) -> str:
-        id, output, lines = served_run.row.id, served_run.result.output, [served_run.account()]
+    def _describe(self, served_run: ServedRun) -> str:
+        """The text of a tool's result: the run's output or state, and what the calling model should do next."""
+        id, output, lines = served_run.row.id, served_run.result.output, [served_run.summary()]
         for request in served_run.requests[:20]:
             lines += [f"{request.id} is about: {encode(request.detail)}"] if request.detail is not None else []
             lines += [f"{request.id} follows these calls: {encode(request.earlier)}"] if request.earlier else []
@@ -158,7 +161,7 @@ class RunTools:
 
 
 def take_stdin() -> BinaryIO:
-    """Call it before any user code is loaded."""
+    """Returns a private copy of standard input, and points the original at nothing. Call it before user code loads."""
     private = os.fdopen(os.dup(0), "rb", closefd=False)
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
@@ -169,13 +172,13 @@ def take_stdin() -> BinaryIO:
 async def serve_mcp(
     tools: RunTools, stdin: BinaryIO, write: Callable[[str], None]
 ) -> AsyncIterator["asyncio.Task[None]"]:
-    """The task ends when the client closes its end."""
+    """Serves MCP for as long as the block lasts. The yielded task ends when the client closes its end."""
 
     async def lines() -> AsyncIterator[str]:
         while line := await in_thread(stdin.readline):
             if line.strip():
                 yield line.decode("utf-8-sig", "replace")
-        tools.hung_up = True
+        tools.disconnected = True
 
     async def serve() -> None:
         # The SDK's own reader waits in a thread that nothing can stop, which would hold up a SIGTERM.
@@ -187,7 +190,7 @@ async def serve_mcp(
     try:
         yield serving
     finally:
-        await asyncio.wait([serving], timeout=FAREWELL_SECONDS)
+        await asyncio.wait([serving], timeout=SHUTDOWN_SECONDS)
         serving.cancel()
         with suppress(asyncio.CancelledError):
             await serving

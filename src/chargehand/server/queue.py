@@ -1,10 +1,6 @@
-"""Carries out a service's runs, a few at a time. The queue is the store, so a restart needs nothing of its own.
+"""The server's queue: records runs when they are submitted, and carries them out a few at a time.
 
-A served team, whose runs are recorded when they are submitted and carried out when there is room.
-
-One look at the store's inboxes for all the runs of a process.
-
-Each live run looks at its own ten times a second, on the event loop, and hundreds would leave time for little else.
+The queue is a table in the store, so a restarted server needs no state of its own.
 """
 
 import asyncio
@@ -46,30 +42,36 @@ from chargehand.team.builtin.review.team import ReviewTeam
 from chargehand.team.supervisor import Options, Supervisor
 
 POLL_SECONDS = 0.5
-"""How soon it sees what other processes have left in the store."""
-LONGEST_BACKOFF = 60.0
+"""How soon a server sees what other processes have written to the store."""
+MAX_BACKOFF_SECONDS = 60.0
 log = logging.getLogger("chargehand")
 
 
 class InboxPoller:
+    """Polls the store's inboxes with one query for all of the server's runs.
+
+    Each live run would otherwise poll its own ten times a second, on the event loop, and hundreds of runs would leave
+    time for little else.
+    """
+
     def __init__(self) -> None:
         self._with_control_message: set[int] = set()
         self._stale_at = 0.0
 
     def join(self, journal: Journal, database: Database) -> None:
-        """The run's first look is still its own, since a cancel must be heard before anything starts."""
-        own, looked = journal.inbox, False
+        """Routes a run's polls through this poller. The first stays direct, so that a cancel precedes any call."""
+        read_own, polled = journal.inbox, False
 
         def inbox(*, wait: bool = True) -> dict[int, ControlMessage]:
-            nonlocal looked
-            if not wait and looked and journal.run not in self._look(database):
+            nonlocal polled
+            if not wait and polled and journal.run not in self._runs_with_messages(database):
                 return {}
-            looked |= not wait
-            return own(wait=wait)
+            polled |= not wait
+            return read_own(wait=wait)
 
         vars(journal).update(inbox=inbox)
 
-    def _look(self, database: Database) -> set[int]:
+    def _runs_with_messages(self, database: Database) -> set[int]:
         if time.monotonic() >= self._stale_at:
             self._with_control_message = {run for (run,) in database.glance("SELECT DISTINCT run FROM inbox")}
             self._stale_at = time.monotonic() + INBOX_POLL
@@ -77,8 +79,10 @@ class InboxPoller:
 
 
 class ServedTeam:
+    """A team whose runs are started in two steps: `enqueue` records a run, and `execute` drives it."""
+
     def __init__(self, team: Supervisor, plan: PlanLike | None, options: Options, stack: AsyncExitStack) -> None:
-        """`options` are those of every run, and `stack` closes the models that the runs share."""
+        """`options` apply to every run, and `stack` closes the models that the runs share."""
         self.team, self._plan, self._options, self._stack = team, plan, options, stack
         self._extracts = type(team) is type(extract())
         self._models: dict[object, Model] = {}
@@ -99,7 +103,7 @@ class ServedTeam:
         context: str,
         user: str | None = None,
     ) -> None:
-        """Blocks until the run is on the disk, and starts nothing."""
+        """Records a run and starts nothing. Blocks until the run is on disk."""
         if self._extracts:
             # As text, a schema would be the name of a file or a module on this machine.
             if not isinstance(inputs.get("schema"), dict):
@@ -112,22 +116,22 @@ class ServedTeam:
         options = self._options | Options(inputs=inputs, user=user, otel=False)
         asyncio.run(start(goal, id=id, plan=self._plan, **options))
 
-    async def execute(self, id: str, watch: Callable[[Update], None], began: Callable[[State], None]) -> None:
-        """One stretch of a booked run. `began` gets its live state, if its calls are made in this process."""
+    async def execute(self, id: str, watch: Callable[[Update], None], on_start: Callable[[State], None]) -> None:
+        """Drives a queued run until it ends or waits. On the local engine, `on_start` gets the run's live state."""
         team = self._with_launcher(
-            lambda team, options: _DequeueLauncher(team, options, self._shared_model, self._inboxes, began)
+            lambda team, options: _DequeueLauncher(team, options, self._shared_model, self._inboxes, on_start)
         )
         resume = partial(Supervisor.aresume, team) if self._extracts else team.aresume
         await resume(id, **self._options | Options(budget=None, watch=watch))
 
     def _with_launcher(self, launcher: Callable[[Supervisor, Options], Launcher]) -> Supervisor:
-        """A copy that uses this kind of session. The extract team makes its own, so its methods are passed over."""
+        """A copy of the team that uses `launcher`. The extract team builds its own, so callers skip its methods."""
         team = copy(self.team)
         vars(team).update(_launcher=partial(launcher, team))
         return team
 
     async def _shared_model(self, model: Model) -> Model:
-        """Each run makes its own model from a name, which would load an embedded one once for each."""
+        """The open model that all runs share. Otherwise each run would load its own copy of an embedded model."""
         identity = (model.name, model.profile) if isinstance(model, HostedModel | LocalModel) else id(model)
         async with self._opening:
             if identity not in self._models:
@@ -190,7 +194,7 @@ class _DequeueLauncher(Launcher):
 
 
 def _claim(table: RunQueue, journal: Journal, state: State) -> bool:
-    """Whether the run is still due, now that its lease is held. Another process may have had it since the last look."""
+    """Claims the run if it is still due, now that its lease is held. Another process may have driven it meanwhile."""
     row = table.find(journal.id)
     if row is None or row.posted or not row.due:
         return False
@@ -211,6 +215,8 @@ class _RunBackoff:
 
 
 class QueueRunner:
+    """Polls the queue, and drives up to `concurrency` runs at once."""
+
     def __init__(self, team: ServedTeam, store: Store, table: RunQueue, concurrency: int, redact: Redactor) -> None:
         self.concurrency = concurrency
         self.in_hand: dict[str, asyncio.Task[None]] = {}
@@ -219,38 +225,40 @@ class QueueRunner:
         self.stopping = False
         self._team, self._store, self._table, self._redact = team, store, table, redact
         self._states: dict[str, State] = {}
-        self._bells: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
-        self._nudged = asyncio.Event()
+        self._change_events: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+        self._poll_requested = asyncio.Event()
         self._quiet_until = 0.0
 
-    def bell(self, id: str) -> asyncio.Event:
-        """It is set when this process next records something for the run."""
-        return self._bells.setdefault(id, asyncio.Event())
+    def change_event(self, id: str) -> asyncio.Event:
+        """An event that is set when this process next records something for the run."""
+        return self._change_events.setdefault(id, asyncio.Event())
 
-    def ring(self, id: str | None = None) -> None:
-        for each in list(self._bells) if id is None else [id]:
-            if bell := self._bells.pop(each, None):
-                bell.set()
+    def notify(self, id: str | None = None) -> None:
+        """Wakes the followers of one run, or of all runs."""
+        for each in list(self._change_events) if id is None else [id]:
+            if changed := self._change_events.pop(each, None):
+                changed.set()
 
-    def nudge(self) -> None:
-        self._nudged.set()
+    def poll_now(self) -> None:
+        self._poll_requested.set()
 
-    def complain(self, error: Exception) -> None:
+    def log_error(self, error: Exception) -> None:
+        """Logs at most one error a minute, since an outage fails every poll and every request."""
         if time.monotonic() >= self._quiet_until:
             log.warning("%s", error)
-            self._quiet_until = time.monotonic() + LONGEST_BACKOFF
+            self._quiet_until = time.monotonic() + MAX_BACKOFF_SECONDS
 
-    async def work(self) -> None:
-        """Until cancelled."""
+    async def run(self) -> None:
+        """Starts runs as they become due, until it is cancelled."""
         while True:
-            self._nudged.clear()
+            self._poll_requested.clear()
             try:
-                await self._take_up()
+                await self._start_due_runs()
             except Exception as error:  # If this ended, runs would be accepted and never started.
-                self.complain(error)
+                self.log_error(error)
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
-                    await self._nudged.wait()
+                    await self._poll_requested.wait()
 
     async def drain(self, give_up: asyncio.Event) -> None:
         """Starts no more tasks, and leaves each run once it has no call in flight, or at `give_up`."""
@@ -262,35 +270,36 @@ class QueueRunner:
                     task.cancel()
             await asyncio.wait(list(self.in_hand.values()), timeout=0.05)
 
-    async def _take_up(self) -> None:
+    async def _start_due_runs(self) -> None:
         if self.stopping or len(self.in_hand) >= self.concurrency:
             return
         now = time.monotonic()
-        passed = {*self.in_hand, *(id for id, each in self.backoffs.items() if each.until > now)}
-        due, free = await in_thread(self._look, passed)
+        skipped = {*self.in_hand, *(id for id, each in self.backoffs.items() if each.until > now)}
+        due, free = await in_thread(self._find_due, skipped)
         self.backoffs = {id: each for id, each in self.backoffs.items() if id in due}
         for id in free:
             if self.stopping or len(self.in_hand) >= self.concurrency:
                 break
             context = copy_context()
             context.run(hold_new_tasks.set, lambda: self.stopping)
-            self.in_hand[id] = task = asyncio.create_task(self._carry(id), context=context)
-            task.add_done_callback(partial(self._put_down, id))
-            # Taking a run up holds the loop for a moment, and callers must not wait for hundreds of those.
+            self.in_hand[id] = task = asyncio.create_task(self._execute(id), context=context)
+            task.add_done_callback(partial(self._on_done, id))
+            # Starting a run holds the loop for a moment, and callers must not wait for hundreds of those.
             await asyncio.sleep(0)
 
-    def _look(self, passed: set[str]) -> tuple[set[str], list[str]]:
+    def _find_due(self, skipped: set[str]) -> tuple[set[str], list[str]]:
+        """The ids of all due runs, and of those that are neither `skipped` nor held by a process."""
         due = self._table.due()
-        others = [id for id in due if id not in passed]
+        others = [id for id in due if id not in skipped]
         leased = self._store.database.leased(others)
         return set(due), [id for id in others if id not in leased]
 
-    async def _carry(self, id: str) -> None:
-        def began(state: State) -> None:
+    async def _execute(self, id: str) -> None:
+        def on_start(state: State) -> None:
             self._states[id] = state
 
         try:
-            await self._team.execute(id, lambda _: self.ring(id), began)
+            await self._team.execute(id, lambda _: self.notify(id), on_start)
             self.backoffs.pop(id, None)
         except RunBusy:
             pass
@@ -299,15 +308,17 @@ class QueueRunner:
 
     def _back_off(self, id: str, error: Exception) -> None:
         last, message = self.backoffs.get(id), self._redact(str(error) or type(error).__name__)
-        pause = min(2 * last.pause, LONGEST_BACKOFF) if last else 1.0
+        pause = min(2 * last.pause, MAX_BACKOFF_SECONDS) if last else 1.0
         self.backoffs[id] = _RunBackoff(message, pause, time.monotonic() + pause)
         if last is None or last.message != message:
-            fault = None if isinstance(error, ChargehandError) else error
-            advice = " Mend the team and restart, or cancel the run." if isinstance(error, ConfigError) else ""
-            log.warning('Run "%s" can\'t go on, and will be tried again: %s%s', id, message, advice, exc_info=fault)
+            unexpected = None if isinstance(error, ChargehandError) else error
+            advice = " Fix the team and restart, or cancel the run." if isinstance(error, ConfigError) else ""
+            log.warning(
+                'Run "%s" can\'t go on, and will be tried again: %s%s', id, message, advice, exc_info=unexpected
+            )
 
-    def _put_down(self, id: str, task: object) -> None:
+    def _on_done(self, id: str, task: object) -> None:
         del self.in_hand[id]
         self._states.pop(id, None)
-        self.ring(id)
-        self.nudge()
+        self.notify(id)
+        self.poll_now()

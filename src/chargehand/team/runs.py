@@ -1,9 +1,4 @@
-"""What anyone can do to stored runs without their team: look, leave word, and tidy up.
-
-What anyone can do to teams' long-term memory: look, add and delete.
-
-The store that a call of the command works on, and how to name it in the next call.
-"""
+"""`Runs`: reads, controls and prunes stored runs, without their team."""
 
 import getpass
 import os
@@ -19,6 +14,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import ControlMessage
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.events import Origin
+from chargehand.contracts.ids import fan_id
 from chargehand.contracts.json_data import json_data
 from chargehand.contracts.limits import amount, seconds
 from chargehand.contracts.plans import digest
@@ -44,42 +40,41 @@ if TYPE_CHECKING:
     from chargehand.contracts.results import Metrics
 
 BASELINE_SUFFIX, TRIAL_SUFFIX = "-baseline", "-trial"
-"""How the names end of the teams that `eval` and `compare` derive from the user's team."""
+"""The name suffixes of the teams that `eval` and `compare` derive from the user's team."""
 MAX_NOTE_CHARS = 10_000
-LONGEST = {"fact": 1000, "rule": 500}
 
 
 class Runs:
-    """The runs of one store. A live run acts on a word at once, and any other when it is resumed."""
+    """The runs of one store. A live run acts on a control message at once, and any other run when it is resumed."""
 
     def __init__(self, store: StoreLocation = None, *, by: str | None = None) -> None:
-        """`by` is who the journal says gave each word: by default, this process's user."""
-        self._store, self._by = store, _user() if by is None else str(by)
+        """The journal records `by` as the sender of each control message. The default is this process's user."""
+        self._store, self._by = store, _login_name() if by is None else str(by)
 
     def list(self) -> Sequence[RunInfo]:
-        """Newest first."""
+        """The store's runs, newest first."""
         with Store(self._store) as store:
             return store.list()
 
     def show(self, id: str) -> Result[Any]:
-        """The result as it stands. Its outputs are as `run` returns them, with no secret redacted."""
+        """The run's current result. Its outputs are as `run` returns them, with no secret redacted."""
         return self._result(id, exact=True)
 
     def metrics(self, ids: str | Sequence[str]) -> "Metrics":
-        """Those of one run, or of several pooled, where a fork counts only for what it did itself."""
+        """The metrics of one run, or of several combined. A fork counts only for what it did itself."""
         from chargehand.trace.metrics import combined_metrics
 
         with Store(self._store) as store:
             return combined_metrics(store, ids)
 
     def transcript(self, id: str, task: str) -> Sequence[tuple[str, str]]:
-        """What a task said and was told, as pairs of speaker and text. The supervisor's are `@plan1` and the like."""
+        """A task's messages, as pairs of speaker and text. The supervisor's tasks are `@plan1` and the like."""
         with self._open(id) as (journal, state):
             _require_task(state, task)
             return list(transcript(journal, task))
 
     def approve(self, id: str, request: str | None = None, *, note: str = "", for_run: bool = False) -> str:
-        """Returns the request's id, which may be left out where only one is open.
+        """Approves a request and returns its id, which may be left out where only one is open.
 
         With `for_run`, untrusted content is no reason to ask about that tool again in this run. The request must be
         `allowable`.
@@ -89,6 +84,7 @@ class Runs:
         return self._respond(id, request, ControlMessage("approve", note=note, for_run=for_run))
 
     def deny(self, id: str, request: str | None = None, *, note: str = "") -> str:
+        """Denies a request and returns its id, which may be left out where only one is open."""
         return self._respond(id, request, ControlMessage("deny", note=note))
 
     def answer(self, id: str, request: str | None = None, *, value: Any, note: str = "") -> str:
@@ -108,7 +104,7 @@ class Runs:
             self._post(journal, ControlMessage("steer", note=note))
 
     def cancel(self, id: str) -> None:
-        """A run that no process drives ends here and now, unless it has compensations for `resume` to run."""
+        """Cancels a run. If no process drives it, it ends at once, unless it has compensations for `resume` to run."""
         with Store(self._store) as store:
             journal = store.open(id)
             _require_open(journal, journal.load())
@@ -119,11 +115,9 @@ class Runs:
                 if state.origin.engine is not None:
                     detach(store, journal, state, for_good=False)
                 controls = journal.inbox()
-                orders = (control for control in controls.values() if control.kind in (*REOPENING_KINDS, "undone"))
-                earlier, confirming = (
-                    [to_control_event(control, control.note) for control in orders],
-                    _confirming(journal, state),
-                )
+                pending = (each for each in controls.values() if each.kind in (*REOPENING_KINDS, "undone"))
+                earlier = [to_control_event(control, control.note) for control in pending]
+                confirming = _has_confirmation(journal, state)
                 step = Core(state).handle(time.time(), e.RunResumed(), *earlier, e.CancelRequested(self._by))
                 if state.ended and not confirming:
                     journal.commit(journal.prepare(step.events, state, tuple(controls)))
@@ -132,7 +126,7 @@ class Runs:
             self._post(journal, ControlMessage("cancel"))
 
     def retry(self, id: str, tasks: Sequence[str] = ()) -> None:
-        """Asks for dead tasks, all or these, to be run again with whatever depends on them."""
+        """Asks for the failed and cancelled tasks, or only `tasks`, to be run again with whatever depends on them."""
         tasks = [tasks] if isinstance(tasks, str) else tasks
         with self._open(id) as (journal, state):
             for name in tasks or [ROOT]:
@@ -147,14 +141,13 @@ class Runs:
     def rollback(self, id: str) -> None:
         """Asks for the run to stop, and for all that it did to be compensated, the latest first."""
         with self._open(id) as (journal, state):
-            if not any(compensation.status == "done" for compensation in state.compensations) and not _confirming(
-                journal, state
-            ):
+            undoable = any(compensation.status == "done" for compensation in state.compensations)
+            if not undoable and not _has_confirmation(journal, state):
                 raise ConfigError(f'Run "{id}" has done nothing that declares an `undo`, or it is already undone.')
             self._post(journal, ControlMessage("rollback"))
 
     def fork(self, id: str, task: str, new_id: str | None = None) -> str:
-        """Copies a run. When the copy is resumed, `task` and all that rests on it run again, and the rest is kept."""
+        """Copies a run. When the copy is resumed, `task` and all that depends on it run again, and the rest is kept."""
         with Store(self._store) as store:
             journal = store.open(id)
             journal.acquire()
@@ -178,15 +171,15 @@ class Runs:
         cutoff = time.time() - (seconds if isinstance(older_than, str) else amount)("older_than", older_than or 0)
         with Store(self._store) as store:
             ended = (each for each in store.list() if each.status not in ("running", "waiting"))
-            old = (each.id for each in ended if each.updated <= cutoff and not _reopening(store.open(each.id)))
-            doomed = list(dict.fromkeys(ids or old))
-            for id in doomed:
+            old = (each.id for each in ended if each.updated <= cutoff and not _pending_reopen(store.open(each.id)))
+            pruned = list(dict.fromkeys(ids or old))
+            for id in pruned:
                 if store.open(id).lease.held():
                     raise RunBusy(f'Run "{id}" is live, so nothing was pruned. Cancel it first.')
-            for id in doomed:
+            for id in pruned:
                 store.remove(id)
             store.shrink()
-        return doomed
+        return pruned
 
     def _result(self, id: str, *, exact: bool) -> Result[Any]:
         with Store(self._store) as store:
@@ -227,13 +220,55 @@ class Runs:
             yield journal, journal.load()
 
 
+class StoredRun(Runs):
+    """`Runs` as the command uses it: for the store of the `--store` flag, with secrets redacted in results."""
+
+    def __init__(self, flag: str | None) -> None:
+        # Made absolute now, since resuming changes the working directory.
+        store = Store(flag)
+        self.location, self.name = store.location, store.name
+        self._flag = ["--store", flag if store.folder else store.name] if flag else []
+        super().__init__(self.location)
+
+    def command(self, *arguments: str) -> str:
+        """A `chargehand` command on the same store, quoted for pasting into a shell."""
+        return shlex.join(["chargehand", *arguments, *self._flag])
+
+    def show(self, id: str) -> Result[Any]:
+        """The run's current result, with secrets redacted since it is printed."""
+        return self._result(id, exact=False)
+
+    def origin(self, id: str) -> Origin:
+        with self._open(id) as (_, state):
+            return state.origin
+
+    def live(self, id: str) -> bool:
+        with Store(self.location) as store:
+            return store.open(id).lease.held()
+
+    def posted(self, id: str) -> bool:
+        """Whether the run is published for cluster workers to carry out."""
+        with Store(self.location) as store:
+            return CallQueue(store.database).posting(store.open(id).run) is not None
+
+    def finished(self, id: str) -> bool:
+        """Whether the run has ended, with no control message in its inbox that would reopen it."""
+        with self._open(id) as (journal, state):
+            return state.ended and not journal.inbox()
+
+    def abandoned(self, id: str) -> Result[Any]:
+        """The result of a run that this process is leaving. A blocked event loop may still hold its lease."""
+        with self._open(id) as (journal, state):
+            return recorded_result(journal, state, live=False)
+
+
 def current_result(store: Store, journal: Journal, state: State, *, exact: bool = False) -> Result[Any]:
-    """The result as it stands, for one who is not driving the run."""
+    """The run's current result, for a reader that is not driving the run."""
     result = recorded_result(journal, state, exact=exact)
-    if state.origin.engine and (unserved := find_stalls(store.database, journal, state)):
+    if state.origin.engine and (stalls := find_stalls(store.database, journal, state)):
         others = (each for each in result.waiting if each.kind not in ("interrupted", "resume"))
-        return replace(result, status="waiting", waiting=(*unserved, *others))
-    if state.ended and (kind := _reopening(journal)):
+        return replace(result, status="waiting", waiting=(*stalls, *others))
+    if state.ended and (kind := _pending_reopen(journal)):
         request = Waiting("resume", "resume", f"A {kind} has been asked for. It starts when the run is resumed.")
         return replace(result, status="waiting", waiting=(request,))
     return result
@@ -244,38 +279,41 @@ def has_derived_team(origin: Origin) -> bool:
     return origin.team is None and origin.name.endswith((BASELINE_SUFFIX, TRIAL_SUFFIX))
 
 
-def _confirming(journal: Journal, state: State) -> bool:
-    """Whether the inbox holds a person's word that a call in doubt took effect."""
+def _has_confirmation(journal: Journal, state: State) -> bool:
+    """Whether the inbox holds a person's confirmation that a call with an unknown outcome took effect."""
     requests = (state.requests.get(control.request) for control in journal.inbox().values() if control.kind == "answer")
     return any(request and request.kind == "unknown_outcome" for request in requests)
 
 
-def _reopening(journal: Journal) -> str | None:
-    """What the inbox holds that will open an ended run again."""
+def _pending_reopen(journal: Journal) -> str | None:
+    """The kind of the first control message in the inbox that will reopen an ended run, if there is one."""
     return next((control.kind for control in journal.inbox().values() if control.kind in REOPENING_KINDS), None)
 
 
 def _require_open(journal: Journal, state: State) -> None:
-    if state.ended and not _reopening(journal):
+    if state.ended and not _pending_reopen(journal):
         raise ConfigError(f'Run "{journal.id}" has already ended: {state.status}.')
 
 
 def _require_task(state: State, task: str) -> None:
     if task not in state.tasks:
-        if (fan := state.tasks.get(str(task).rpartition("[")[0])) and task in fan.pending_item_ids():
+        if (fan := state.tasks.get(fan_id(str(task)))) and task in fan.pending_item_ids():
             raise ConfigError(f'The run has not come to "{task}". Name "{fan.id}", which it is an item of.')
         raise ConfigError(f'The run has no task "{task}". {suggest(task, list(state.tasks)[1:2000])}')
 
 
-def _user() -> str:
+def _login_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):
         return ""
 
 
+MAX_CHARS = {"fact": 1000, "rule": 500}
+
+
 class Memory:
-    """The memory of one store, in which each team has its own under its name. `docs/memory.md` has the rest."""
+    """The memory of one store, kept apart for each team's name. See `docs/guides/context-and-memory.md`."""
 
     def __init__(self, store: str | os.PathLike[str] | None = None) -> None:
         self._store = store
@@ -288,7 +326,7 @@ class Memory:
         query: str | None = None,
         user: str | None = None,
     ) -> Sequence[Remembered]:
-        """Newest first or, with a `query`, what shares a word with it, the most relevant first.
+        """Entries, newest first. With a `query`, the entries that share a word with it, the most relevant first.
 
         With a `user`, only that user's own entries.
         """
@@ -309,22 +347,22 @@ class Memory:
     def add(
         self, team: str, text: str, *, kind: Literal["fact", "rule"] = "fact", user: str | None = None
     ) -> Remembered:
-        """It applies to each later run of the team, or only to those for `user`.
+        """Adds a fact or a rule for every later run of the team, or only for the runs of `user`.
 
-        Adding the same again returns the entry that is there.
+        Adding the same text again returns the existing entry.
         """
         checked_user(user)
         fields.name("A team's name", team)
-        fields.one_of(*LONGEST)("kind", kind)
-        if not isinstance(text, str) or not 0 < len(text.strip()) <= LONGEST[kind]:
-            raise ConfigError(f"A {kind} must be text of 1 to {LONGEST[kind]:,} characters.")
+        fields.one_of(*MAX_CHARS)("kind", kind)
+        if not isinstance(text, str) or not 0 < len(text.strip()) <= MAX_CHARS[kind]:
+            raise ConfigError(f"A {kind} must be text of 1 to {MAX_CHARS[kind]:,} characters.")
         with Store(self._store) as store:
             text = Redactor()(text).strip().encode(errors="replace").decode()
             key = digest("added", kind, text.casefold().split(), *([user] if user else []))
             return store.memories.add(team, NewMemory(key, kind, text, owner=user), time.time())
 
     def delete(self, *ids: int) -> None:
-        """Erases these entries from the file, or none if one is unknown. Runs' journals keep what they recorded."""
+        """Erases these entries from the store, or none if one is unknown. Runs' journals keep what they recorded."""
         for id in ids:
             if not isinstance(id, int) or isinstance(id, bool):
                 raise ConfigError(f"An entry's id is a whole number, not {repr(id)[:80]}.")
@@ -333,43 +371,3 @@ class Memory:
                 if not store.exists:
                     raise unknown_memory(ids[0])
                 store.memories.delete(dict.fromkeys(ids))
-
-
-class StoredRun(Runs):
-    def __init__(self, flag: str | None) -> None:
-        # Made absolute now, since resuming changes the working directory.
-        store = Store(flag)
-        self.location, self.name = store.location, store.name
-        self._flag = ["--store", flag if store.folder else store.name] if flag else []
-        super().__init__(self.location)
-
-    def command(self, *words: str) -> str:
-        """A command to paste into the shell that this one was typed in."""
-        return shlex.join(["chargehand", *words, *self._flag])
-
-    def show(self, id: str) -> Result[Any]:
-        """With secrets redacted, since it is printed."""
-        return self._result(id, exact=False)
-
-    def origin(self, id: str) -> Origin:
-        with self._open(id) as (_, state):
-            return state.origin
-
-    def live(self, id: str) -> bool:
-        with Store(self.location) as store:
-            return store.open(id).lease.held()
-
-    def posted(self, id: str) -> bool:
-        """It is for worker processes to carry out."""
-        with Store(self.location) as store:
-            return CallQueue(store.database).posting(store.open(id).run) is not None
-
-    def finished(self, id: str) -> bool:
-        """It has ended, and no one has left word that would take it up again."""
-        with self._open(id) as (journal, state):
-            return state.ended and not journal.inbox()
-
-    def abandoned(self, id: str) -> Result[Any]:
-        """The result of a run that this process is leaving. A blocked event loop may still hold its lease."""
-        with self._open(id) as (journal, state):
-            return recorded_result(journal, state, live=False)

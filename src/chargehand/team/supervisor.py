@@ -1,4 +1,4 @@
-"""A team and the ways to run it."""
+"""`Supervisor`: a team, and the methods that run it."""
 
 import asyncio
 import tempfile
@@ -23,31 +23,36 @@ from chargehand.store.database import StoreLocation
 __all__ = ["Options", "Supervisor"]
 
 MOST_UNREAD = 10_000
+"""`stream` starts no task while more updates than this are unread."""
 
 
 class Supervisor(TeamDefinition):
     """Plans, delegates to its workers, checks what they return and answers. It can stand wherever a worker can.
 
-    `docs/teams.md` has every keyword.
+    `docs/reference/api.md` has every keyword.
     """
 
     def run(
         self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
     ) -> Result[Any]:
-        """Returns whatever the run's status. Raises ConfigError for a bad call, team or plan, and StoreError."""
+        """Runs the goal, and returns the result whatever its status.
+
+        Raises ConfigError for a bad call, team or plan, and StoreError if the store fails.
+        """
         return block_on(self.arun(goal, id=id, plan=plan, **options))
 
     async def arun(
         self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
     ) -> Result[Any]:
-        """Cancelling it leaves the run waiting, for `resume`."""
+        """The async form of `run`. Cancelling it leaves the run waiting, for `resume`."""
         return await self._launcher(options).start(goal, id, plan)
 
     def resume(self, id: str, **options: Unpack[Options]) -> Result[Any]:
-        """Goes on from where a run stopped, acting on what was left in its inbox. An ended run is returned again."""
+        """Continues a stopped run, and acts on the control messages in its inbox. An ended run is returned again."""
         return block_on(self.aresume(id, **options))
 
     async def aresume(self, id: str, **options: Unpack[Options]) -> Result[Any]:
+        """The async form of `resume`."""
         return await self._launcher(options).resume(id)
 
     async def stream(
@@ -58,15 +63,15 @@ class Supervisor(TeamDefinition):
         While many updates are unread, the tasks under way go on and no others start.
         """
         queue: asyncio.Queue[Update | None] = asyncio.Queue()
-        also, options["watch"] = options.get("watch"), queue.put_nowait
+        watch, options["watch"] = options.get("watch"), queue.put_nowait
         context = copy_context()
         context.run(hold_new_tasks.set, lambda: queue.qsize() > MOST_UNREAD)
         run = asyncio.create_task(self.arun(goal, id=id, plan=plan, **options), context=context)
         run.add_done_callback(lambda _: queue.put_nowait(None))
         try:
             while (update := await queue.get()) is not None:
-                if also is not None:
-                    also(update)
+                if watch is not None:
+                    watch(update)
                 yield update
             result = run.result()
             yield Update("result", time.time(), result.id, message=result.status, result=result)

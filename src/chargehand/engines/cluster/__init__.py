@@ -1,1 +1,1 @@
-"""A run spread over processes that share a store. How they are called on is the business of `engines.temporal`."""
+"""The cluster engine: a run spread over processes that share a store, with Temporal to wake them."""

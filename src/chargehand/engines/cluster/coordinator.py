@@ -1,9 +1,4 @@
-"""Drives one run whose calls are made by other processes: decide, record, then send.
-
-Puts a step's calls in envelopes. Sending one takes about a tenth of a second, so quick calls share.
-
-Polls the store once for all of a process's supervisors, so that a run which waits costs nothing.
-"""
+"""The coordinator: drives one run whose calls other processes make. Each step decides, records, and then sends."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -35,84 +30,88 @@ from chargehand.store.call_queue import (
 from chargehand.store.database import Database
 
 ROUND_SECONDS = 20.0
-"""How often it sends again what has had no answer, and gives up on the calls of a pool whose last process has gone."""
-MOST_SENDING = 32
+"""How often the coordinator resends unanswered batches, and gives up the calls of a pool with no process left."""
+MAX_SENDING = 32
 SendBatch = Callable[[int, str], Awaitable[None]]
-"""Has a process of the pool look at the envelope with this number. It keeps trying, and twice does no harm."""
-QUICK = 0.05
-MOST_IN_ENVELOPE = 200
-QUEUE = 4
-Kind = tuple[str, str, str]
+"""Asks a process of the pool to take the batch with this number. It retries, and a repeat does no harm."""
+QUICK_SECONDS = 0.05
+"""Calls of a kind that takes less than this share batches."""
+MAX_BATCH_CALLS = 200
+MAX_UNCLAIMED = 4
+CallKind = tuple[str, str, str]
+"""A worker, a kind of call and, for a tool call, the tool."""
 QUICKEST_POLL, SLOWEST_POLL = 0.01, 0.1
 
 
 class Coordinator:
+    """Feeds the executors' reports to the core, and commits each step together with the calls that it queues."""
+
     def __init__(
         self, database: Database, journal: Journal, state: State, run_ctx: RunContext, send: SendBatch, name: str
     ) -> None:
-        self._dispatches, self._stamp = CallQueue(database), database.NOW
+        self._call_queue, self._now_sql = CallQueue(database), database.NOW
         self._journal, self._run_ctx, self._send, self._name = journal, run_ctx, send, name
-        self._core, self._packer, self._now = Core(state, timed=False), CallBatcher(), Clock()
+        self._core, self._batcher, self._now = Core(state, timed=False), CallBatcher(), Clock()
         self._sending: dict[int, asyncio.Task[None]] = {}
-        self._room = asyncio.Semaphore(MOST_SENDING)
+        self._send_slots = asyncio.Semaphore(MAX_SENDING)
         self._stopped: dict[str, float] = {}
-        """By task, until when a call of it may still be being killed."""
+        """By task, the time until which one of its calls may still be being killed."""
 
-    async def drive(self, bell: asyncio.Event, leave: asyncio.Event, in_touch: Callable[[], bool]) -> bool:
-        """Says whether the run has ended or paused. If told to leave first, its calls go on without it."""
+    async def drive(self, wakeup: asyncio.Event, leave: asyncio.Event, connected: Callable[[], bool]) -> bool:
+        """Returns whether the run has ended or paused. If `leave` is set first, the calls go on without it."""
         state, run = self._core.state, self._journal.run
         arrived: list[e.Event] = []
         if state.status == "running":
             arrived = [
                 e.CoordinatorAttached(self._name),
-                *_never_sent(state, await in_thread(self._dispatches.calls, run)),
+                *_never_sent(state, await in_thread(self._call_queue.calls, run)),
             ]
         next_round, leaving = 0.0, asyncio.create_task(leave.wait())
-        leaving.add_done_callback(lambda _: bell.set())
+        leaving.add_done_callback(lambda _: wakeup.set())
         try:
             while not leave.is_set():
-                bell.clear()
+                wakeup.clear()
                 busy = await self._step(arrived)
                 if state.status != "running" and not busy:
                     return True
                 if self._now() >= next_round:
                     if next_round:
-                        await in_thread(self._dispatches.give_up, run, ROUND_SECONDS, in_touch)
-                    for number, pool in await in_thread(self._dispatches.unanswered, run):
-                        self._post(number, pool, 0.0)
+                        await in_thread(self._call_queue.give_up, run, ROUND_SECONDS, connected)
+                    for number, pool in await in_thread(self._call_queue.unanswered, run):
+                        self._send_later(number, pool, 0.0)
                     next_round = self._now() + ROUND_SECONDS
                 arrived = []
                 if state.status == "running":
-                    await self._sleep(bell, min(next_round, self._core.wake_at or next_round))
+                    await self._sleep(wakeup, min(next_round, self._core.wake_at or next_round))
             return False
         finally:
             leaving.cancel()
             for task in self._sending.values():
                 task.cancel()
 
-    async def _sleep(self, bell: asyncio.Event, until: float) -> None:
-        if self._packer.congested:
+    async def _sleep(self, wakeup: asyncio.Event, until: float) -> None:
+        if self._batcher.congested:
             await asyncio.sleep(min(CALL_BATCH_SECONDS, until - self._now()))
-        alarm = asyncio.get_running_loop().call_later(until - self._now(), bell.set)
-        await bell.wait()
-        alarm.cancel()
+        timer = asyncio.get_running_loop().call_later(until - self._now(), wakeup.set)
+        await wakeup.wait()
+        timer.cancel()
 
     async def _step(self, arrived: list[e.Event]) -> bool:
-        """Says whether there was anything to record."""
+        """Handles new reports and control messages. Returns whether there was anything to record."""
         state, journal = self._core.state, self._journal
-        reports, controls = await in_thread(lambda: (self._dispatches.reports(journal.run), journal.inbox()))
-        consumed, said = to_events(controls, state, self._run_ctx)
-        was = state.status
-        step = self._core.handle(self._now(), *arrived, *(each.event for each in reports.values()), *said)
+        reports, controls = await in_thread(lambda: (self._call_queue.reports(journal.run), journal.inbox()))
+        consumed, control_events = to_events(controls, state, self._run_ctx)
+        previous_status = state.status
+        step = self._core.handle(self._now(), *arrived, *(each.event for each in reports.values()), *control_events)
         if not (step.events or reports or consumed):
             return False
         ended = {each.call: each.task for each in step.events if isinstance(each, e.CallEvent)}
         ended = {call: task for call, task in ended.items() if call not in state.in_flight}
-        call_batches = self._packed(step, reports, ended)
+        call_batches = self._batch_calls(step, reports, ended)
 
         def also(connection: Any, run: int) -> None:
-            commit_calls(connection, run, self._stamp, call_batches, ended, reports)
-            if state.status != was:
+            commit_calls(connection, run, self._now_sql, call_batches, ended, reports)
+            if state.status != previous_status:
                 mark_running(connection, run, state.status == "running")
 
         batch = journal.prepare(step.events, state, consumed)._replace(also=also)
@@ -121,28 +120,28 @@ class Coordinator:
         journal.values.saved(batch.blobs)
         after_commit.get()()
         for each in call_batches:
-            calm = max(self._stopped.get(order.command.job.task, 0.0) for order in each.orders)
-            self._post(each.number, each.pool, calm - self._now())
+            quiet_at = max(self._stopped.get(queued.command.job.task, 0.0) for queued in each.orders)
+            self._send_later(each.number, each.pool, quiet_at - self._now())
         return True
 
-    def _packed(self, step: Step, reports: dict[int, CallReport], ended: dict[int, str]) -> list[CallBatch]:
+    def _batch_calls(self, step: Step, reports: dict[int, CallReport], ended: dict[int, str]) -> list[CallBatch]:
         for event, seconds in reports.values():
             if isinstance(event, e.CallClaimed):
-                self._packer.claimed(event.call)
+                self._batcher.claimed(event.call)
             elif seconds is not None and isinstance(event, e.CallEvent):
-                self._packer.ended(event.call, seconds)
+                self._batcher.ended(event.call, seconds)
         self._stopped = {task: until for task, until in self._stopped.items() if until > step.now}
         for stop in (command for command in step.commands if isinstance(command, StopCall)):
-            self._packer.ended(stop.call, None)
+            self._batcher.ended(stop.call, None)
             self._stopped[ended[stop.call]] = step.now + WATCH_SECONDS + STOP_GRACE_SECONDS
         calls = (command for command in step.commands if isinstance(command, Call) and command.call not in ended)
-        return self._packer.pack((QueuedCall(each, step.scheduler.limits[each.call]) for each in calls), step.state)
+        return self._batcher.pack((QueuedCall(each, step.scheduler.limits[each.call]) for each in calls), step.state)
 
-    def _post(self, number: int, pool: str, delay: float) -> None:
+    def _send_later(self, number: int, pool: str, delay: float) -> None:
         async def send() -> None:
             try:
                 await asyncio.sleep(delay)
-                async with self._room:
+                async with self._send_slots:
                     await self._send(number, pool)
             finally:
                 del self._sending[number]
@@ -151,14 +150,105 @@ class Coordinator:
             self._sending[number] = asyncio.create_task(send())
 
 
+class CallBatcher:
+    """Groups a step's calls into batches. Sending a batch takes about a tenth of a second, so quick calls share."""
+
+    def __init__(self) -> None:
+        self._seconds: dict[CallKind, float] = {}
+        self._kinds: dict[int, CallKind] = {}
+        self._unclaimed: dict[CallKind, set[int]] = {}
+
+    @property
+    def congested(self) -> bool:
+        """Whether batches of quick calls are queueing, so that it would pay to send fewer and fuller ones."""
+        return any(
+            len(each) > MAX_UNCLAIMED and self._seconds.get(kind, QUICK_SECONDS) < QUICK_SECONDS
+            for kind, each in self._unclaimed.items()
+        )
+
+    def claimed(self, call: int) -> None:
+        if kind := self._kinds.get(call):
+            self._unclaimed[kind].discard(call)
+
+    def ended(self, call: int, seconds: float | None) -> None:
+        """Updates the mean time of the call's kind, in which one slow call soon outweighs many quick ones.
+
+        `seconds` is None for a call that was stopped.
+        """
+        self.claimed(call)
+        if (kind := self._kinds.pop(call, None)) and seconds is not None:
+            self._seconds[kind] = 0.9 * self._seconds.get(kind, seconds) + 0.1 * seconds
+
+    def pack(self, calls: Iterable[QueuedCall], state: State) -> list[CallBatch]:
+        call_batches: list[CallBatch] = []
+        filling: dict[object, list[QueuedCall]] = {}
+        for queued in calls:
+            command = queued.command
+            key, most = self._grouping(command, state)
+            if key in filling and len(filling[key]) < most:
+                filling[key].append(queued)
+                continue
+            filling[key] = [queued]
+            if kind := self._kinds.get(command.call):
+                self._unclaimed.setdefault(kind, set()).add(command.call)
+            worker = command.team if isinstance(command, c.Route) else command.job.worker
+            call_batches.append(CallBatch(command.call, state.policy.workers[worker].pool, filling[key]))
+        return call_batches
+
+    def _grouping(self, command: c.Call, state: State) -> tuple[object, float]:
+        """A key for the calls that may share the command's batch, and the batch's size limit.
+
+        Every call of a batch is in doubt when its process is lost, so a call that is costly to repeat goes alone.
+        """
+        if isinstance(command, c.CallFunction) and command.batch:
+            return command.batch, float("inf")
+        started = state.in_flight[command.call].started
+        if started.once or started.kind in ("model", "undo") or state.tasks[started.task].retry.losses:
+            return None, 1
+        kind = self._kinds[command.call] = (command.job.worker, started.kind, started.name * (started.kind == "tool"))
+        seconds = self._seconds.get(kind, QUICK_SECONDS)
+        return kind, 1 if seconds >= QUICK_SECONDS else min(MAX_BATCH_CALLS, CALL_BATCH_SECONDS / max(seconds, 1e-6))
+
+
+class Poller:
+    """Polls the store once for all of a process's coordinators, so that a run that waits costs nothing."""
+
+    def __init__(self, call_queue: CallQueue) -> None:
+        self._call_queue = call_queue
+        self._wakeups: dict[asyncio.Event, int] = {}
+        self._polling: asyncio.Task[None] | None = None
+
+    @contextmanager
+    def wakeup(self, run: int) -> Iterator[asyncio.Event]:
+        """An event that is set at each poll while the run has an unread report or control message."""
+        self._wakeups[wakeup := asyncio.Event()] = run
+        if self._polling is None or self._polling.done():
+            self._polling = asyncio.create_task(self._poll())
+        try:
+            yield wakeup
+        finally:
+            del self._wakeups[wakeup]
+
+    async def _poll(self) -> None:
+        pause = QUICKEST_POLL
+        while self._wakeups:
+            pause = min(SLOWEST_POLL, pause * 1.2)
+            with suppress(StoreError):
+                unread = await in_thread(self._call_queue.unread)
+                for wakeup in (wakeup for wakeup, run in self._wakeups.items() if run in unread):
+                    wakeup.set()
+                    pause = QUICKEST_POLL
+            await asyncio.sleep(pause)
+
+
 def reclaim_run(database: Database, journal: Journal, state: State, name: str, *, for_good: bool) -> None:
-    """Pauses a posted run whose lease the caller holds, first recording all that its worker processes have reported."""
-    dispatches = CallQueue(database)
-    if dispatches.posting(journal.run) is None:
+    """Pauses a published run whose lease the caller holds, after recording all that cluster workers have reported."""
+    call_queue = CallQueue(database)
+    if call_queue.posting(journal.run) is None:
         return
     events: list[e.Event] = []
     if state.status == "running":
-        reported = (each.event for each in dispatches.reports(journal.run).values())
+        reported = (each.event for each in call_queue.reports(journal.run).values())
         events = (
             Core(state, timed=False)
             .handle(Clock()(), e.CoordinatorAttached(name), *reported, e.RunInterrupted())
@@ -172,86 +262,6 @@ def reclaim_run(database: Database, journal: Journal, state: State, name: str, *
 
 
 def _never_sent(state: State, sent: set[int]) -> list[e.Event]:
-    """The calls that the local engine had in flight when it died, in a run that has since been posted."""
+    """Fails the calls that the local engine had in flight when it died, in a run that has since moved to Temporal."""
     in_flight = (active_call.started for call, active_call in state.in_flight.items() if call not in sent)
     return [e.CallFailed(each.task, each.call, INTERRUPTED, unknown=True) for each in in_flight]
-
-
-class CallBatcher:
-    def __init__(self) -> None:
-        self._seconds: dict[Kind, float] = {}
-        self._kinds: dict[int, Kind] = {}
-        self._unclaimed: dict[Kind, set[int]] = {}
-
-    @property
-    def congested(self) -> bool:
-        """Envelopes of quick calls are queueing, so that it would pay to send fewer and fuller ones."""
-        return any(
-            len(each) > QUEUE and self._seconds.get(kind, QUICK) < QUICK for kind, each in self._unclaimed.items()
-        )
-
-    def claimed(self, call: int) -> None:
-        if kind := self._kinds.get(call):
-            self._unclaimed[kind].discard(call)
-
-    def ended(self, call: int, seconds: float | None) -> None:
-        """`seconds` is None for a call that was stopped. One slow call soon outweighs many quick ones."""
-        self.claimed(call)
-        if (kind := self._kinds.pop(call, None)) and seconds is not None:
-            self._seconds[kind] = 0.9 * self._seconds.get(kind, seconds) + 0.1 * seconds
-
-    def pack(self, orders: Iterable[QueuedCall], state: State) -> list[CallBatch]:
-        call_batches: list[CallBatch] = []
-        filling: dict[object, list[QueuedCall]] = {}
-        for order in orders:
-            command = order.command
-            key, most = self._company(command, state)
-            if key in filling and len(filling[key]) < most:
-                filling[key].append(order)
-                continue
-            filling[key] = [order]
-            if kind := self._kinds.get(command.call):
-                self._unclaimed.setdefault(kind, set()).add(command.call)
-            worker = command.team if isinstance(command, c.Route) else command.job.worker
-            call_batches.append(CallBatch(command.call, state.policy.workers[worker].pool, filling[key]))
-        return call_batches
-
-    def _company(self, command: c.Call, state: State) -> tuple[object, float]:
-        """Which calls it may travel with, and how many. All of an envelope is in doubt when its process is lost."""
-        if isinstance(command, c.CallFunction) and command.batch:
-            return command.batch, float("inf")
-        started = state.in_flight[command.call].started
-        if started.once or started.kind in ("model", "undo") or state.tasks[started.task].retry.losses:
-            return None, 1
-        kind = self._kinds[command.call] = (command.job.worker, started.kind, started.name * (started.kind == "tool"))
-        seconds = self._seconds.get(kind, QUICK)
-        return kind, 1 if seconds >= QUICK else min(MOST_IN_ENVELOPE, CALL_BATCH_SECONDS / max(seconds, 1e-6))
-
-
-class Poller:
-    def __init__(self, dispatches: CallQueue) -> None:
-        self._dispatches = dispatches
-        self._bells: dict[asyncio.Event, int] = {}
-        self._looking: asyncio.Task[None] | None = None
-
-    @contextmanager
-    def bell(self, run: int) -> Iterator[asyncio.Event]:
-        """It is set again and again while the run has a report or a word to be read."""
-        self._bells[bell := asyncio.Event()] = run
-        if self._looking is None or self._looking.done():
-            self._looking = asyncio.create_task(self._look())
-        try:
-            yield bell
-        finally:
-            del self._bells[bell]
-
-    async def _look(self) -> None:
-        pause = QUICKEST_POLL
-        while self._bells:
-            pause = min(SLOWEST_POLL, pause * 1.2)
-            with suppress(StoreError):
-                unread = await in_thread(self._dispatches.unread)
-                for bell in (bell for bell, run in self._bells.items() if run in unread):
-                    bell.set()
-                    pause = QUICKEST_POLL
-            await asyncio.sleep(pause)

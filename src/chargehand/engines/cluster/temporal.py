@@ -1,8 +1,6 @@
-"""Connects to Temporal, and starts workflows under ids that are the same whoever starts them, and whenever.
+"""The connection to Temporal: its credentials and TLS settings, its errors, and starting workflows.
 
-Reads the key and the TLS settings for Temporal, and says which of them a failed connection points to.
-
-The variables are those of Temporal's own command.
+The environment variables are those of Temporal's own command.
 """
 
 import asyncio
@@ -24,50 +22,56 @@ from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 from chargehand.agent.plans.parse import read_flag
 from chargehand.contracts.errors import ConfigError
 from chargehand.engines.base import TemporalAddress
-from chargehand.engines.cluster.executor import process_name
+from chargehand.engines.cluster.liveness import process_name
 from chargehand.engines.cluster.workflows import HEARTBEAT_TIMEOUT, CallsWorkflow, RunWorkflow, WorkflowInput
 
 CONNECT_SECONDS = 8.0
 RETRY_SECONDS = 1.0
 _log = logging.getLogger("chargehand")
-KEY, TLS, NAME = "TEMPORAL_API_KEY", "TEMPORAL_TLS", "TEMPORAL_TLS_SERVER_NAME"
-AUTHORITY, CERT, CERT_KEY = (f"{TLS}_{each}_PATH" for each in ("SERVER_CA_CERT", "CLIENT_CERT", "CLIENT_KEY"))
+API_KEY_VAR, TLS_VAR, SERVER_NAME_VAR = "TEMPORAL_API_KEY", "TEMPORAL_TLS", "TEMPORAL_TLS_SERVER_NAME"
+CA_CERT_VAR = "TEMPORAL_TLS_SERVER_CA_CERT_PATH"
+CLIENT_CERT_VAR, CLIENT_KEY_VAR = "TEMPORAL_TLS_CLIENT_CERT_PATH", "TEMPORAL_TLS_CLIENT_KEY_PATH"
 # The SDK's errors are dumps of Rust values, so they are told apart by the names in them.
-_TLS_FAULTS = {
-    "NotValidForName": f"Its certificate is for another name. Check the host, or set {NAME}.",
+_TLS_ERRORS = {
+    "NotValidForName": f"Its certificate is for another name. Check the host, or set {SERVER_NAME_VAR}.",
     "Expired|NotValidYet": "Its certificate has expired, or is not valid yet.",
-    "InvalidCertificate": f"Its certificate is not from an authority that is trusted here. Check {AUTHORITY}.",
-    "InvalidMessage|handshake eof": f"It doesn't speak TLS. To connect in the clear, set {TLS}=0.",
+    "InvalidCertificate": f"Its certificate is not from an authority that is trusted here. Check {CA_CERT_VAR}.",
+    "InvalidMessage|handshake eof": f"It doesn't speak TLS. To connect in the clear, set {TLS_VAR}=0.",
 }
-_BROKEN = re.compile(r"Alert|h2 protocol|GoAway|FRAME_SIZE|BrokenPipe|ConnectionReset|Canceled|UnexpectedEof|\bIo\b")
+_CONNECTION_BROKEN = re.compile(
+    r"Alert|h2 protocol|GoAway|FRAME_SIZE|BrokenPipe|ConnectionReset|Canceled|UnexpectedEof|\bIo\b"
+)
 
 
 class TemporalClient:
+    """Starts a team's workflows, under ids that are the same whoever starts them, so that a repeat does no harm."""
+
     def __init__(self, client: Client, address: TemporalAddress, team: str) -> None:
         self.client, self.address, self._team = client, address, team
-        self._away = False
+        self._unreachable = False
 
     def queue(self, pool: str | None = None) -> str:
-        """A pool's task queue or, with none, that of the workflows and supervisors, which all processes serve."""
+        """A pool's task queue or, with no pool, the queue of workflows and coordinators, which all processes serve."""
         return f"chargehand/{self._team}" if pool is None else f"chargehand/{self._team}/{pool}"
 
     async def start_run(self, id: str, run: int, nonce: str) -> None:
-        """Sees that the run has a supervisor."""
+        """Makes sure that the run has a coordinator."""
         await self._start(
             RunWorkflow.run, f"chargehand/{id}/{run}-{nonce[:8]}", WorkflowInput(id, run, nonce, self.queue())
         )
 
-    async def send(self, run: WorkflowInput, envelope: int, pool: str) -> None:
-        ticket = WorkflowInput(run.id, run.run, run.nonce, self.queue(pool), envelope)
-        await self._start(CallsWorkflow.run, f"chargehand/{run.id}/{run.run}-{run.nonce[:8]}/{envelope}", ticket)
+    async def send(self, run: WorkflowInput, batch: int, pool: str) -> None:
+        """Asks a process of the pool to make the calls of a batch."""
+        request = WorkflowInput(run.id, run.run, run.nonce, self.queue(pool), batch)
+        await self._start(CallsWorkflow.run, f"chargehand/{run.id}/{run.run}-{run.nonce[:8]}/{batch}", request)
 
-    async def _start(self, workflow: Any, id: str, ticket: WorkflowInput) -> None:
-        """Outwaits any trouble with the server."""
+    async def _start(self, workflow: Any, id: str, request: WorkflowInput) -> None:
+        """Starts a workflow, retrying for as long as the server can't be reached."""
         while True:
             try:
                 await self.client.start_workflow(
                     workflow,
-                    ticket,
+                    request,
                     id=id,
                     task_queue=self.queue(),
                     id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
@@ -75,16 +79,17 @@ class TemporalClient:
                     rpc_timeout=timedelta(seconds=CONNECT_SECONDS),
                 )
             except RPCError as error:
-                if not self._away:
+                if not self._unreachable:
                     _log.warning("Waiting for Temporal at %s. %s", self.address, cause_of(error))
-                self._away = True
+                self._unreachable = True
                 await asyncio.sleep(RETRY_SECONDS)
             else:
-                self._away = False
+                self._unreachable = False
                 return
 
 
 async def connect(address: TemporalAddress, team: str) -> TemporalClient:
+    """Connects and checks the namespace. Raises a ConfigError that names the setting most likely to be wrong."""
     key, tls = api_key(), tls_settings()
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
@@ -110,50 +115,58 @@ async def connect(address: TemporalAddress, team: str) -> TemporalClient:
 
 @cache
 def _runtime() -> Runtime:
-    """The SDK warns of each poll that fails while the server is away, which is said once here instead."""
+    """Turns the SDK's log off: it warns of every failed poll during an outage, which `_start` reports once."""
     quiet = LoggingConfig(filter=TelemetryFilter(core_level="OFF", other_level="OFF"))
     return Runtime(telemetry=TelemetryConfig(logging=quiet))
 
 
 def api_key() -> str | None:
-    key = _setting(KEY)
+    key = _setting(API_KEY_VAR)
     if key and not re.fullmatch(r"[!-~]+", key):
-        raise ConfigError(f"{KEY} has a space, or a character that can't be sent in a header.")
+        raise ConfigError(f"{API_KEY_VAR} has a space, or a character that can't be sent in a header.")
     return key
 
 
 def tls_settings() -> TLSConfig | None:
-    """A key is sent in the clear only where TLS is turned off."""
-    flag, implied = _setting(TLS), any(map(_setting, (KEY, NAME, AUTHORITY, CERT, CERT_KEY)))
-    if not (read_flag(TLS, {"1": "on", "0": "off"}.get(flag, flag)) if flag else implied):
+    """None for a plain connection. An API key implies TLS, unless TLS is turned off explicitly."""
+    flag, implied = (
+        _setting(TLS_VAR),
+        any(map(_setting, (API_KEY_VAR, SERVER_NAME_VAR, CA_CERT_VAR, CLIENT_CERT_VAR, CLIENT_KEY_VAR))),
+    )
+    if not (read_flag(TLS_VAR, {"1": "on", "0": "off"}.get(flag, flag)) if flag else implied):
         return None
-    authority, cert, key = map(_read, (AUTHORITY, CERT, CERT_KEY))
+    authority, cert, key = map(_read, (CA_CERT_VAR, CLIENT_CERT_VAR, CLIENT_KEY_VAR))
     if (cert is None) != (key is None):
-        raise ConfigError(f"Set both {CERT} and {CERT_KEY}, or neither.")
+        raise ConfigError(f"Set both {CLIENT_CERT_VAR} and {CLIENT_KEY_VAR}, or neither.")
     _check_files()
-    return TLSConfig(server_root_ca_cert=authority, domain=_setting(NAME), client_cert=cert, client_private_key=key)
+    return TLSConfig(
+        server_root_ca_cert=authority, domain=_setting(SERVER_NAME_VAR), client_cert=cert, client_private_key=key
+    )
 
 
 def cause_of(error: Exception, *, tls: bool | None = None) -> str:
-    """`tls` is left out for a connection that has worked, whose settings are not in doubt."""
-    text = str(error).replace(key, "[redacted]") if (key := _setting(KEY)) else str(error)
+    """Explains an SDK error in a sentence or two.
+
+    `tls` is None once a connection has worked, so that its settings are not in doubt.
+    """
+    text = str(error).replace(key, "[redacted]") if (key := _setting(API_KEY_VAR)) else str(error)
     quoted = re.findall(r'message: "([^"]+)"', text)
-    said = " ".join((quoted[-1] if quoted else text)[:300].split()).removesuffix(".") + "."
+    message = " ".join((quoted[-1] if quoted else text)[:300].split()).removesuffix(".") + "."
     denied = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
     if re.search("code: (Unauthenticated|PermissionDenied)", text) or (
         isinstance(error, RPCError) and error.status in denied
     ):
-        return f"{said} Check {KEY}."
-    for names, cause in _TLS_FAULTS.items():
+        return f"{message} Check {API_KEY_VAR}."
+    for names, cause in _TLS_ERRORS.items():
         if re.search(names, text):
             return cause
-    if not _BROKEN.search(text):
-        return said
+    if not _CONNECTION_BROKEN.search(text):
+        return message
     if tls is None:
         return "It broke the connection off."
     if tls:
-        return f"It broke the connection off. If it asks for a client's certificate, check {CERT}."
-    return f"It broke the connection off. Is it Temporal's gRPC port, and does it need {TLS}=1?"
+        return f"It broke the connection off. If it asks for a client's certificate, check {CLIENT_CERT_VAR}."
+    return f"It broke the connection off. Is it Temporal's gRPC port, and does it need {TLS_VAR}=1?"
 
 
 def _setting(name: str) -> str | None:
@@ -172,16 +185,16 @@ def _read(name: str) -> bytes | None:
 
 
 def _check_files() -> None:
-    """The SDK passes over what it can't read, and fails later with no word of it."""
+    """Checks the certificates, since the SDK ignores a file that it can't parse and later fails without saying why."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    for name in (AUTHORITY, CERT):
+    for name in (CA_CERT_VAR, CLIENT_CERT_VAR):
         try:
             if path := _path(name):
                 context.load_verify_locations(path)
         except ssl.SSLError:
             raise ConfigError(f"The file that {name} names has no certificate in PEM.") from None
     try:
-        if cert := _path(CERT):
-            context.load_cert_chain(cert, _path(CERT_KEY), password="")
+        if cert := _path(CLIENT_CERT_VAR):
+            context.load_cert_chain(cert, _path(CLIENT_KEY_VAR), password="")
     except ssl.SSLError:
-        raise ConfigError(f"{CERT_KEY} must name the client's key, in PEM and unencrypted.") from None
+        raise ConfigError(f"{CLIENT_KEY_VAR} must name the client's key, in PEM and unencrypted.") from None

@@ -1,6 +1,7 @@
-"""The threads on which a worker process uses the store.
+"""The threads on which cluster workers and the server use the store.
 
-They are not the loop's own, which users' code can fill, and which that code needs while the store is away.
+They are separate from the event loop's default pool. Users' code can fill that pool, and needs it to stay free while
+the store is unreachable.
 """
 
 import asyncio

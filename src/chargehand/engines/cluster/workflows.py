@@ -18,39 +18,40 @@ _REDELIVERY = RetryPolicy(timedelta(seconds=0.5), 1.5, timedelta(seconds=2))
 
 @dataclass
 class WorkflowInput:
-    """All that passes through Temporal."""
+    """All that passes through Temporal: ids, and never a run's content."""
 
     id: str
     run: int
     nonce: str
     queue: str
     envelope: int = 0
-
-
-async def _until_done(activity: str, ticket: WorkflowInput) -> None:
-    await workflow.execute_activity(
-        activity,
-        ticket,
-        task_queue=ticket.queue,
-        start_to_close_timeout=timedelta(days=365),
-        heartbeat_timeout=HEARTBEAT_TIMEOUT,
-        retry_policy=_REDELIVERY,
-    )
+    """The number of the call batch, for `CallsWorkflow`. Temporal's histories store the field under this name."""
 
 
 @workflow.defn(name="chargehand.run", sandboxed=False)
 class RunWorkflow:
-    """Keeps one supervisor alive until the run ends or waits."""
+    """Keeps one coordinator alive until the run ends or waits."""
 
     @workflow.run
-    async def run(self, ticket: WorkflowInput) -> None:
-        await _until_done(SUPERVISE, ticket)
+    async def run(self, request: WorkflowInput) -> None:
+        await _until_done(SUPERVISE, request)
 
 
 @workflow.defn(name="chargehand.calls", sandboxed=False)
 class CallsWorkflow:
-    """Takes one envelope to its pool."""
+    """Delivers one call batch to its pool."""
 
     @workflow.run
-    async def run(self, ticket: WorkflowInput) -> None:
-        await _until_done(PERFORM, ticket)
+    async def run(self, request: WorkflowInput) -> None:
+        await _until_done(PERFORM, request)
+
+
+async def _until_done(activity: str, request: WorkflowInput) -> None:
+    await workflow.execute_activity(
+        activity,
+        request,
+        task_queue=request.queue,
+        start_to_close_timeout=timedelta(days=365),
+        heartbeat_timeout=HEARTBEAT_TIMEOUT,
+        retry_policy=_REDELIVERY,
+    )

@@ -5,17 +5,17 @@ import time
 
 import pytest
 
-from chargehand.engines.cluster import executor
+from chargehand.engines.cluster import liveness
 
 
 @pytest.fixture
-async def wakefulness(monkeypatch):
-    monkeypatch.setattr(executor, "TICK_SECONDS", 0.01)
-    monkeypatch.setattr(executor, "STILL_SECONDS", 0.3)
-    wakefulness = executor.PauseDetector()
-    keeping = asyncio.create_task(wakefulness.keep())
-    yield wakefulness
-    keeping.cancel()
+async def detector(monkeypatch):
+    monkeypatch.setattr(liveness, "TICK_SECONDS", 0.01)
+    monkeypatch.setattr(liveness, "PAUSE_SECONDS", 0.3)
+    detector = liveness.PauseDetector()
+    ticking = asyncio.create_task(detector.run())
+    yield detector
+    ticking.cancel()
 
 
 async def stand_still(steps):
@@ -29,18 +29,18 @@ async def stand_still(steps):
         steps.append("tidied")
 
 
-async def test_it_goes_on_when_it_is_confirmed(wakefulness):
+async def test_it_goes_on_when_it_is_confirmed(detector):
     steps, confirmed = [], time.monotonic()
-    call = asyncio.create_task(wakefulness.guard(stand_still(steps), lambda: confirmed))
+    call = asyncio.create_task(detector.guard(stand_still(steps), lambda: confirmed))
     await asyncio.sleep(0.6)
     assert steps == []
     confirmed = float("inf")
     assert (await call, steps) == ("done", ["acted", "tidied"])
 
 
-async def test_it_tidies_up_when_it_is_cancelled(wakefulness):
+async def test_it_tidies_up_when_it_is_cancelled(detector):
     steps = []
-    call = asyncio.create_task(wakefulness.guard(stand_still(steps), lambda: 0.0))
+    call = asyncio.create_task(detector.guard(stand_still(steps), lambda: 0.0))
     await asyncio.sleep(0.6)
     call.cancel()
     await asyncio.wait([call])
