@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from chargehand.cli.csv_output import as_csv
+from chargehand.team.builtin.extract.csv_output import as_csv
 from tests.servers import ChatServer
 
 FIELDS = "vendor: string, total: number, paid: boolean"

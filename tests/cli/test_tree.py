@@ -1,9 +1,9 @@
 import pytest
+from chargehand.text.terminal import width
 
 from chargehand import Supervisor, Worker
 from chargehand.cli.live.progress import RunProgress, draw
 from chargehand.cli.live.prompt import LineEditor
-from chargehand.cli.output import width
 from chargehand.contracts.messages import ModelError
 from chargehand.contracts.results import Update
 from chargehand.testing import ScriptedModel

@@ -12,7 +12,7 @@ from chargehand.cli.live.progress import LineView, RunProgress
 from chargehand.cli.live.prompt import Prompt
 from chargehand.cli.live.screen import Screen
 from chargehand.cli.output import Streams
-from chargehand.cli.report import report
+from chargehand.cli.report import report, summary
 from chargehand.cli.signals import StopSignal
 from chargehand.contracts.errors import ChargehandError, StoreError
 from chargehand.contracts.limits import Budget, amount, count, seconds
@@ -20,6 +20,7 @@ from chargehand.contracts.results import Result
 from chargehand.process.loop import block_on
 from chargehand.spec.inheritance import NoModel
 from chargehand.store.blobs import encode
+from chargehand.team.builtin.printing import Printer, Printout
 from chargehand.team.runs import StoredRun
 from chargehand.team.supervisor import Options
 
@@ -61,8 +62,10 @@ def with_download_prompt(streams: Streams, work: Callable[[], T]) -> T:
 
 
 class Driver:
-    def __init__(self, args: Namespace, streams: Streams) -> None:
+    def __init__(self, args: Namespace, streams: Streams, printer: Printer | None = None) -> None:
         self.streams = streams
+        self.printer = printer
+        """A built-in team's own way to print its result."""
         self.stored = StoredRun(args.store)
         self._options = options_of(args) | Options(cache=args.cache, engine=args.engine, otel=args.otel)
         self._options["user"] = getattr(args, "user", None)
@@ -96,6 +99,8 @@ class Driver:
         return self.print(result or self.stored.abandoned(board.run))
 
     def print(self, result: Result[Any]) -> int:
+        if self.printer is not None:
+            return self._print_as(self.printer(result), result)
         if self._json:
             self.streams.print_json(result.to_dict())
         elif isinstance(result.output, str):
@@ -104,6 +109,17 @@ class Driver:
             self.streams.print_json(json.loads(encode(result.output)))
         self.streams.print_stderr(*report(result, self.stored, MAX_LISTED))
         return EXIT_CODES.get(result.status, 1)
+
+    def _print_as(self, printout: Printout, result: Result[Any]) -> int:
+        if self._json:
+            self.streams.print_json({**result.to_dict(), **printout.json})
+        elif printout.text:
+            self.streams.print_exactly(printout.text, "utf-8")
+        if printout.before_summary is None:
+            self.streams.print_stderr(*report(result, self.stored, MAX_LISTED))
+        else:
+            self.streams.print_stderr(*printout.before_summary, summary(result), *printout.after_summary)
+        return EXIT_CODES.get(result.status, 1) or int(printout.incomplete)
 
     def _watch(self, stretch: Callable[[Options], Awaitable[Result[Any]]], board: RunProgress) -> Result[Any] | None:
         """None if a person left all that the run waits for until later."""

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from chargehand import judging
 from chargehand.agent.templates import as_text, preview
 from chargehand.cli.driver import options_of, with_download_prompt
-from chargehand.cli.output import Streams, hanging_indent, one_line, table
+from chargehand.cli.output import Streams
 from chargehand.cli.report import describe_request, is_request
 from chargehand.cli.run import find_team
 from chargehand.cli.show import format_delegation_metrics
@@ -31,6 +31,7 @@ from chargehand.store.blobs import encode
 from chargehand.team.loader import load_team
 from chargehand.team.runs import StoredRun
 from chargehand.text.format import dollars, duration, pluralize
+from chargehand.text.terminal import hanging_indent, one_line, table
 from chargehand.trace import compare as trace_compare
 from chargehand.trace.build import trace_of
 from chargehand.trace.compare import Comparison, Difference, RunSide, TaskPair, TaskSide

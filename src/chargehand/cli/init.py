@@ -16,7 +16,7 @@ from chargehand.cli import starters
 from chargehand.cli.driver import options_of, view_of, with_download_prompt
 from chargehand.cli.flags import STARTERS, WORDS
 from chargehand.cli.live.progress import RunProgress
-from chargehand.cli.output import Streams, one_line
+from chargehand.cli.output import Streams
 from chargehand.contracts.errors import ChargehandError, ConfigError, suggest
 from chargehand.contracts.plans import Plan
 from chargehand.contracts.policies import ROOT, Policy
@@ -30,6 +30,7 @@ from chargehand.team.json_schema import SCHEMAS
 from chargehand.team.loader import load_team
 from chargehand.team.supervisor import Options
 from chargehand.text.format import pluralize
+from chargehand.text.terminal import one_line
 from chargehand.trace.result import untrusted_notices
 from chargehand.trace.unmetered import cap_notices
 

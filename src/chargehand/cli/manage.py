@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from chargehand.cli.output import Streams, hanging_indent, one_line
+from chargehand.cli.output import Streams
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import seconds
 from chargehand.spec.data_file import read_data
@@ -20,6 +20,7 @@ from chargehand.store.memory import Remembered
 from chargehand.team.loader import load_team
 from chargehand.team.runs import Memory, StoredRun
 from chargehand.text.format import pluralize
+from chargehand.text.terminal import hanging_indent, one_line
 
 
 def approve(args: Namespace, streams: Streams) -> int:

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, get_args
 
-from chargehand.cli.output import as_json, hanging_indent, one_line
 from chargehand.contracts.events import RequestKind
 from chargehand.contracts.limits import cap_reached
 from chargehand.contracts.results import EarlierCall, Result, TaskResult, Waiting
 from chargehand.team.runs import StoredRun
 from chargehand.text.format import dollars, pluralize
+from chargehand.text.terminal import as_json, hanging_indent, one_line
 from chargehand.trace.unmetered import not_metered
 
 T = TypeVar("T")

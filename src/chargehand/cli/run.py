@@ -5,7 +5,6 @@ from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from chargehand.cli.builtin import ReviewDriver
 from chargehand.cli.driver import Driver
 from chargehand.cli.output import Streams
 from chargehand.cli.signals import StopSignal
@@ -15,12 +14,13 @@ from chargehand.contracts.results import Result
 from chargehand.engines.base import engine_of
 from chargehand.runtime.cluster_client import reattach
 from chargehand.store.lease import RunBusy
+from chargehand.team.builtin import printer_of
 from chargehand.team.loader import load_team
 from chargehand.team.supervisor import Options, Supervisor
 
 
 def run(args: Namespace, streams: Streams) -> int:
-    driver, team = (ReviewDriver if args.team == "review" else Driver)(args, streams), load_team(args.team)
+    driver, team = Driver(args, streams, printer_of(args.team)), load_team(args.team)
     follows = Options(continues=args.continues)
     return driver.drive(lambda options: team.arun(args.goal, id=args.new_id, plan=args.plan, **(options | follows)))
 
@@ -57,10 +57,12 @@ def cancel(args: Namespace, streams: Streams) -> int:
 
 
 def _driver(args: Namespace, streams: Streams) -> Driver:
-    """A run of the built-in `review` team prints its report, however it is taken up."""
+    """A driver for an existing run, with the printer of the built-in team that started the run, if one did."""
     driver = Driver(args, streams)
-    named = any(each.id == args.id and each.team == "review" for each in driver.stored.list())
-    return ReviewDriver(args, streams) if named and driver.stored.origin(args.id).team == "review" else driver
+    # Reading a run's origin loads the run, so it is read only if the team has the name of a built-in one.
+    if any(each.id == args.id and printer_of(each.team) for each in driver.stored.list()):
+        driver.printer = printer_of(driver.stored.origin(args.id).team)
+    return driver
 
 
 def _follow_up(driver: Driver, args: Namespace, id: str, word: str) -> int:

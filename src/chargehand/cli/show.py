@@ -19,7 +19,7 @@ import msgspec
 from msgspec import to_builtins
 from msgspec.structs import asdict
 
-from chargehand.cli.output import Streams, as_json, format_usage, hanging_indent, one_line, table
+from chargehand.cli.output import Streams, format_usage
 from chargehand.cli.report import report
 from chargehand.contracts.errors import ChargehandError, ConfigError, suggest
 from chargehand.contracts.limits import count, seconds
@@ -29,6 +29,7 @@ from chargehand.store.journal import gc_paused
 from chargehand.store.runs import RunInfo
 from chargehand.team.runs import StoredRun, current_result
 from chargehand.text.format import dollars, duration, percent, pluralize
+from chargehand.text.terminal import as_json, hanging_indent, one_line, table
 from chargehand.trace.build import Trace, trace_of
 from chargehand.trace.diagnosis import critical_spans, diagnose, visible_error
 from chargehand.trace.export import audit

@@ -5,10 +5,11 @@ import threading
 from argparse import Namespace
 from pathlib import Path
 
-from chargehand.cli.output import Streams, escape_controls
+from chargehand.cli.output import Streams
 from chargehand.contracts.errors import ConfigError
 from chargehand.store import Store
 from chargehand.team.runs import StoredRun
+from chargehand.text.terminal import escape_controls
 from chargehand.trace.export import save
 
 

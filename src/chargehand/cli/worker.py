@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from chargehand.cli.output import Streams, table
+from chargehand.cli.output import Streams
 from chargehand.contracts.errors import ConfigError
 from chargehand.engines.cluster.executor import process_name
 from chargehand.runtime.cluster_worker import WorkerHandle, serve_cluster_worker
@@ -20,6 +20,7 @@ from chargehand.store.call_queue import Backlog, ProcessRegistry
 from chargehand.team.loader import load_team
 from chargehand.team.supervisor import Supervisor
 from chargehand.text.format import duration, pluralize
+from chargehand.text.terminal import table
 
 ECHO_SECONDS = 1.0
 """`timeout` and `uv run` deliver one signal twice."""

@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Self
 
-from chargehand.cli.output import Streams, fit, format_usage, one_line, pad, width
+from chargehand.cli.output import Streams, format_usage
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.results import Update, Waiting
 from chargehand.core.state import ENDED
 from chargehand.text.format import duration
+from chargehand.text.terminal import fit, one_line, pad, width
 
 _STATUSES = {"started": "running", "retrying": "pending", "reset": "pending", "waiting": "waiting"}
 MOST_ITEMS = 8

@@ -18,11 +18,11 @@ from typing import Any
 import msgspec
 
 from chargehand.cli.live.progress import RunProgress
-from chargehand.cli.output import as_json, escape_controls, fit, hanging_indent, width
 from chargehand.cli.report import describe_request
 from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.results import Waiting
 from chargehand.team.runs import StoredRun
+from chargehand.text.terminal import as_json, escape_controls, fit, hanging_indent, width
 
 _KEY = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O.)?|.", re.DOTALL)
 _RESTORE_SECONDS = 0.1

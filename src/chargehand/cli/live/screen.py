@@ -20,8 +20,9 @@ from typing import Any, Self
 
 from chargehand.cli.live.progress import RunProgress, draw, format_notice
 from chargehand.cli.live.prompt import Prompt
-from chargehand.cli.output import OutputStream, Streams, escape_controls, fit
+from chargehand.cli.output import OutputStream, Streams
 from chargehand.contracts.results import Update
+from chargehand.text.terminal import escape_controls, fit
 
 FRAME_SECONDS = 0.25
 MOST_HELD = 10_000

@@ -1,15 +1,7 @@
-"""Tells files that hold data from those that may hold code. A name alone never keeps a file from a reviewer.
+"""Tells files that hold data from files that may hold code. A name alone never keeps a file from a reviewer."""
 
-Finds the untracked files that git ignores and that a review must still know of.
-"""
-
-import os
 import re
-from pathlib import Path, PurePosixPath
-
-from chargehand.workspace.exclusions import IgnoreRules
-from chargehand.workspace.git import run_git
-from chargehand.workspace.scope import ScopedTree, ScopeMatcher, is_hidden
+from pathlib import PurePosixPath
 
 LOCK_FILES = frozenset(
     """package-lock.json npm-shrinkwrap.json packages.lock.json pnpm-lock.yaml yarn.lock bun.lock bun.lockb deno.lock
@@ -47,48 +39,10 @@ def is_code(path: str) -> bool:
 
 
 def is_binary(path: str, content: bytes) -> bool:
-    """Git goes by one NUL byte, which a script may hold in a comment, and UTF-16 text holds throughout."""
+    """Whether content is binary.
+
+    Git's test, one NUL byte, is not used: a script may hold one in a comment, and UTF-16 text holds them throughout.
+    """
     if len(_CONTROL.findall(content)) > 1 + len(content) // 50:
         return True
     return is_data(path) and b"\0" in content and "\ufffd" in content.decode(errors="replace")
-
-
-def untracked(folder: Path, *options: str) -> list[str]:
-    listed = run_git(folder, "ls-files", "-z", "--others", "--exclude-standard", *options)
-    return [os.fsdecode(name) for name in listed.split(b"\0") if name]
-
-
-def named_by(scope: tuple[str, ...], folder: Path) -> list[str]:
-    """The ignored files that the scope names."""
-    usual = ScopeMatcher(folder, (), exclusions=True)
-    named = {path for path in ScopedTree(folder, (scope,)).survey().paths if not usual.admits(path)} if scope else set()
-    return [path for path in untracked(folder, "--ignored") if path in named] if named else []
-
-
-def newly_ignored(folder: Path, prefix: str, commit: str) -> list[tuple[str, bool]]:
-    """What only the change's own edits to a `.gitignore` exclude, each with whether it holds code."""
-    top = Path(os.path.realpath(folder), *[".."] * prefix.count("/")).resolve()
-    differing = run_git(top, "diff", "--name-only", "-z", "--no-renames", commit, "--")
-    paths = [*map(os.fsdecode, differing.split(b"\0")), *untracked(top)]
-    edited = {path for path in paths if path.rpartition("/")[2] == ".gitignore"}
-    if not edited:
-        return []
-
-    def earlier(path: str) -> bytes | None:
-        if path not in edited:
-            return None
-        existed = run_git(top, "ls-tree", commit, "--", path)
-        return run_git(top, "cat-file", "blob", f"{commit}:{path}") if existed else b""
-
-    before, now = IgnoreRules(top, earlier), IgnoreRules(top)
-    found: dict[str, bool] = {}
-    for path in untracked(folder, "--ignored"):
-        names = path.split("/")
-        # Installed packages and tools' caches are nobody's change.
-        if any(is_hidden(name) or name == "site-packages" for name in names[:-1]) or before.hides(prefix + path):
-            continue
-        places = ("/".join(names[:end]) for end in range(1, len(names)))
-        place = next((f"{each}/" for each in places if now.excludes(prefix + each, folder=True)), path)
-        if now.hides(prefix + path):
-            found[place] = found.get(place, False) or is_code(path)
-    return list(found.items())

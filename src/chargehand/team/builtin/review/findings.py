@@ -1,4 +1,4 @@
-"""What reviewers reply, and what a report holds."""
+"""The types of the reviewers' replies and of the report."""
 
 from typing import Any, Literal, get_args
 
@@ -9,11 +9,15 @@ Category = Literal["security", "deployment", "tests"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
 REMOVED = "(removed)/"
-"""Stands before a path where the lines are the old file's, so that no evidence says that they are still there."""
+"""Prefixes the path of lines from the old file, so that no evidence claims that they are still there."""
 
 
 def reply_schema(*, small: bool) -> dict[str, Any]:
-    """Code fills in a small model's `line`. Another would have to count lines, and be sent back for each slip."""
+    """The JSON Schema of a reviewer's reply.
+
+    Code fills in a small model's `line`. A larger model gives `near_line`, which is not checked: it would otherwise
+    have to count lines, and be sent back for each slip.
+    """
     # A model writes the fields in this order, so it says what is wrong before it picks a line and grades.
     fields = {
         "message": {"type": "string"},
@@ -30,9 +34,9 @@ def reply_schema(*, small: bool) -> dict[str, Any]:
 class DiffLine(Struct, frozen=True, array_like=True):
     sign: str
     line: int
-    """In the new file. For a removed line, where it was."""
+    """The number in the new file. For a removed line, the number of the line that stands in its place."""
     old_line: int
-    """0 for an added line."""
+    """The number in the old file, or 0 for an added line."""
     text: str
 
 
@@ -62,6 +66,8 @@ class ReviewerComment(Struct, frozen=True):
 
 
 class Finding(Struct, frozen=True):
+    """A finding whose quote was found in the diff, merged with its duplicates."""
+
     file: str
     line: int
     end_line: int
@@ -73,16 +79,16 @@ class Finding(Struct, frozen=True):
     removed: bool
     """The quote is of removed code, and `line` is where it was."""
     found_by: list[ReviewerComment]
-    """The most severe first."""
+    """What each reviewer said, the most severe first."""
 
 
 class Unreviewed(Struct, frozen=True):
-    """Something that was not reviewed."""
+    """A file, or some of its lines, that was not reviewed."""
 
     file: str
     reason: str
     failed: bool = False
-    """It may hold code, and it could not be sent to a reviewer or its reviewer failed."""
+    """The file may hold code, and either it could not be sent to a reviewer or its reviewer failed."""
 
 
 class Report(Struct, frozen=True):
@@ -90,7 +96,7 @@ class Report(Struct, frozen=True):
     commit: str | None
     folder: str
     files: list[str]
-    """Those that the reviewers were given."""
+    """The files that the reviewers were given."""
     findings: list[Finding]
     not_reviewed: list[Unreviewed]
     set_aside: list[RawFinding]

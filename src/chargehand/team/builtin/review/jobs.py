@@ -1,4 +1,4 @@
-"""The team's function workers."""
+"""The function workers of the `review` team, which a team file of your own can also use."""
 
 from pathlib import Path
 from typing import Any
@@ -6,10 +6,12 @@ from typing import Any
 import msgspec
 
 from chargehand.contracts.errors import Cannot, ConfigError
-from chargehand.team.builtin.review.diff import read_change, split_diff
+from chargehand.team.builtin.review.change import read_change
 from chargehand.team.builtin.review.findings import rank
+from chargehand.team.builtin.review.markdown import markdown
 from chargehand.team.builtin.review.merge import merge
-from chargehand.team.builtin.review.report import markdown, sarif
+from chargehand.team.builtin.review.pieces import split_diff
+from chargehand.team.builtin.review.sarif import sarif
 from chargehand.team.builtin.review.settings import read_settings
 from chargehand.tools.task import Task
 from chargehand.workspace.paging import some_of

@@ -23,13 +23,13 @@ class ReviewSettings(Struct, frozen=True):
     scope: tuple[str, ...] = ()
     """If given, only these paths are reviewed, with any hidden files that it names."""
     piece_size: int = LONG_PIECE
-    """In characters."""
+    """The most characters of the diff that a reviewer gets at a time."""
     store: str | None = None
     """The folder of the runs, which is no part of the change even if it is in the repository."""
 
 
 def read_settings(inputs: Mapping[str, Any]) -> ReviewSettings:
-    """Other inputs are the user's own, for the reviewers to read."""
+    """Picks the review's settings out of a run's inputs. The other inputs are for the reviewers to read."""
     for name, choices in (("format", get_args(Format)), ("fail_on", SEVERITIES)):
         if (value := inputs.get(name)) is not None and value not in choices:
             raise ConfigError(f"The review's {name} can't be {value!r}. {suggest(str(value), choices)}")

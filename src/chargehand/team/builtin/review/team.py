@@ -1,7 +1,4 @@
-"""Looks at the repository and the model before a review starts, and fits the plan to them.
-
-The written plan: take the diff, fan the reviewers out over its pieces, then report.
-"""
+"""The supervisor of the `review` team, and the plan that it fits to the repository and the model."""
 
 import asyncio
 from collections.abc import Mapping
@@ -10,27 +7,32 @@ from typing import Any, Unpack
 
 from msgspec import structs
 
-from chargehand.agent.templates import prompt
+from chargehand.agent.templates import package_prompt
 from chargehand.contracts.limits import ModelProfile
 from chargehand.contracts.results import Result
 from chargehand.spec.inheritance import ModelResolver, ModelSpec
 from chargehand.spec.team import PlanLike
 from chargehand.store import Store
-from chargehand.team.builtin.review.diff import SHARES, read_change, split_diff
+from chargehand.team.builtin.review.change import read_change
 from chargehand.team.builtin.review.findings import reply_schema
+from chargehand.team.builtin.review.pieces import SHARES, split_diff
 from chargehand.team.builtin.review.settings import LONG_PIECE, SHORT_PIECE, ReviewSettings, read_settings
 from chargehand.team.supervisor import Options, Supervisor
 
 
 class ReviewTeam(Supervisor):
-    """A bad repository or base is a bad call, and an empty diff needs no model. A plan can say neither."""
+    """Reads the change before the run starts.
+
+    A bad repository or base must be an error of the call, and an empty diff must need no model. A plan can express
+    neither.
+    """
 
     async def arun(
         self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
     ) -> Result[Any]:
         inputs = options.get("inputs") or {}
         if plan is None and isinstance(goal, str) and isinstance(inputs, Mapping):
-            # Named, the folder is recorded, so the reviewers' tools find it again on resume.
+            # Naming the folder records it, so that the reviewers' tools find it again on resume.
             options["files"] = folder = Path(options.get("files") or ".").expanduser().absolute()
             plan = await asyncio.to_thread(self._fitted_plan, goal, folder, inputs, options)
             options["inputs"] = {
@@ -39,8 +41,8 @@ class ReviewTeam(Supervisor):
         return await super().arun(goal, id=id, plan=plan, **options)
 
     def _fitted_plan(self, goal: str, folder: Path, inputs: Mapping[str, Any], options: Options) -> PlanLike:
-        runs = Store(options.get("store")).folder
-        settings = read_settings({"store": str(runs) if runs else None, **inputs})
+        store_folder = Store(options.get("store")).folder
+        settings = read_settings({"store": str(store_folder) if store_folder else None, **inputs})
         change = read_change(folder, settings)
         if not change.files:
             return plan(structs.asdict(settings), reviewers=False)
@@ -62,19 +64,25 @@ def _profile(named: ModelSpec) -> ModelProfile:
 def plan(
     settings: Mapping[str, Any], *, goal: str = "Review this change.", small_model: bool = False, reviewers: bool = True
 ) -> list[dict[str, Any]]:
-    """Only code gets the `settings`: a reviewer that knew of `fail_on` could grade to pass it."""
-    sources = {name: f"diff.{share}" for name, share in SHARES.items()} | {"general": "diff.small"} if reviewers else {}
-    terms: dict[str, Any] = {"expected_output": reply_schema(small=small_model)}
+    """The written plan: take the diff, fan the reviewers out over its pieces, then report.
+
+    Only the function workers get the `settings`: a reviewer that knew of `fail_on` could grade to pass it.
+    """
+    sources = {name: f"diff.{share}" for name, share in SHARES.items()} if reviewers else {}
+    packet_fields: dict[str, Any] = {"expected_output": reply_schema(small=small_model)}
     objectives = dict.fromkeys(sources, goal)
     if small_model:
-        # It heeds most what it read last.
-        objectives = {name: f"{goal} {prompt(f'review_{name}')}" for name in sources}
-        terms["allowed_tools"] = []
+        # A small model pays most attention to what it read last.
+        objectives = {name: f"{goal} {package_prompt(__package__, name)}" for name in sources}
+        packet_fields["allowed_tools"] = []
     after, inputs = ["diff", *sources], dict(settings)
     return [
         _packet("diff", "Cut the diff into pieces", inputs=inputs),
         # Optional, so that the report is written whatever fails. `verdict` then fails the run.
-        *(_packet(name, objectives[name], for_each=each, optional=True, **terms) for name, each in sources.items()),
+        *(
+            _packet(name, objectives[name], for_each=each, optional=True, **packet_fields)
+            for name, each in sources.items()
+        ),
         _packet("report", "Check and merge the findings", after=after, inputs=inputs),
         _packet("verdict", "Decide whether the change passes", after=after, inputs=inputs),
     ]

@@ -5,9 +5,9 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 
 from chargehand.agent.templates import compact_json
-from chargehand.cli.output import escape_controls
+from chargehand.text.terminal import escape_controls
 
-_FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
 def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
@@ -22,5 +22,5 @@ def _cell(value: object) -> str:
     if not isinstance(value, str):
         return "" if value is None else escape_controls(compact_json(value))
     # A spreadsheet shows a cell that begins with an apostrophe as text, and would otherwise run it.
-    quoted = value.lstrip().startswith(_FORMULA) or value.startswith(("\t", "\r"))
+    quoted = value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r"))
     return "'" * quoted + escape_controls(value)
