@@ -2,24 +2,25 @@ import pytest
 from chargehand.text.terminal import width
 
 from chargehand import Supervisor, Worker
-from chargehand.cli.live.progress import RunProgress, draw
-from chargehand.cli.live.prompt import LineEditor
+from chargehand.cli.live.editors import LineEditor
+from chargehand.cli.live.progress import RunProgress
+from chargehand.cli.live.tree import draw
 from chargehand.contracts.messages import ModelError
 from chargehand.contracts.results import Update
 from chargehand.testing import ScriptedModel
 
 
-def board_of(*updates):
-    board = RunProgress()
+def progress_of(*updates):
+    progress = RunProgress()
     for kind, task, message in [("run.started", None, "crew"), *updates]:
-        board.apply(Update(kind, 1.0, "a", task, "w", message))
-    return board
+        progress.apply(Update(kind, 1.0, "a", task, "w", message))
+    return progress
 
 
 @pytest.fixture(scope="module")
 def crowded():
     items = [f"team/each[{n}]" for n in range(100_000)]
-    return board_of(
+    return progress_of(
         ("task.added", "first", "日本語 " * 50),
         *(("task.started", id, "") for id in ("team", "team/each")),
         *(("task.added", id, "") for id in items),
@@ -47,8 +48,8 @@ def test_the_tree_fits_the_screen(crowded, columns, rows):
 
 
 def test_a_reset_task_loses_its_children():
-    board = board_of(("task.failed", "each[0]", ""), ("task.failed", "each", ""), ("task.reset", "each", ""))
-    assert [line.split() for line in draw(board, 2.0, 80, 24)[1:]] == [["each", "pending", "w"]]
+    progress = progress_of(("task.failed", "each[0]", ""), ("task.failed", "each", ""), ("task.reset", "each", ""))
+    assert [line.split() for line in draw(progress, 2.0, 80, 24)[1:]] == [["each", "pending", "w"]]
 
 
 def test_the_board_agrees_with_the_result_on_lost_calls_and_after_resuming():
@@ -58,10 +59,10 @@ def test_the_board_agrees_with_the_result_on_lost_calls_and_after_resuming():
     team.run("Go", id="a", plan=[{"id": id, "worker": id, "objective": "Do it"} for id in "mp"], watch=first.apply)
     result = team.resume("a", watch=second.apply)
     assert result.usage.output_tokens > 1000
-    for board in (first, second):
-        assert board.root.usage == board.nodes["m"].usage == result.usage
-        assert [board.nodes[task.id].status for task in result.tasks] == ["succeeded", "waiting"]
-        assert tuple(board.requests.values()) == result.waiting
+    for progress in (first, second):
+        assert progress.root.usage == progress.nodes["m"].usage == result.usage
+        assert [progress.nodes[task.id].status for task in result.tasks] == ["succeeded", "waiting"]
+        assert tuple(progress.requests.values()) == result.waiting
 
 
 def test_a_line_is_edited_at_its_cursor_and_scrolls_to_keep_it_in_view():

@@ -67,7 +67,7 @@ def test_a_wait_for_a_person_is_named(clock):
     assert said("delay") == ['It stood still for 2h00m, waiting for a person: request r1 (task) of task "x" (judge).']
 
 
-def test_the_dearest_task_is_named():
+def test_the_costliest_task_is_named():
     kit.shop().run("Value the stock", id="a")
     assert said("cost") == ['What cost most was task "cost" (clerk): 300 tokens, or 60% of the run.']
     assert said("split") == []

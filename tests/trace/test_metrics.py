@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from chargehand import ConfigError, Price, Runs, Supervisor, Verdict, Worker, worker
-from chargehand.cli.show import format_delegation_metrics
+from chargehand.cli.stats import format_delegation_metrics
 from chargehand.contracts.messages import Usage
 from chargehand.testing import ScriptedModel
 from tests.trace import kit

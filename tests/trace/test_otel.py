@@ -20,7 +20,7 @@ from tests.trace.receiver import Receiver, attributes
 
 @pytest.fixture
 def receiver(monkeypatch):
-    monkeypatch.setattr("chargehand.trace.otel.export.PATIENCE", 60)
+    monkeypatch.setattr("chargehand.trace.otel.export.FLUSH_SECONDS", 60)
     with Receiver() as made:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", made.url)
         yield made
@@ -154,7 +154,7 @@ def test_a_bad_collector_gives_one_warning_and_the_same_result(cause, receiver, 
     elif cause == "401":
         receiver.refusing["/v1/traces"] = 401
     else:
-        monkeypatch.setattr("chargehand.trace.otel.export.PATIENCE", 0.05)
+        monkeypatch.setattr("chargehand.trace.otel.export.FLUSH_SECONDS", 0.05)
         receiver.open.clear()
     result = Supervisor("t", workers=[asker]).run("Go", id="a", otel=True)
     assert (result.status, result, receiver.spans) == ("succeeded", Runs().show("a"), [])
@@ -181,7 +181,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from chargehand import Supervisor, worker
 from chargehand.trace.otel import export as live
 
-live.PATIENCE = 60
+live.FLUSH_SECONDS = 60
 trace.set_tracer_provider(provider := TracerProvider())
 provider.add_span_processor(BatchSpanProcessor(kept := InMemorySpanExporter()))
 metrics.set_meter_provider(MeterProvider([reader := InMemoryMetricReader()]))

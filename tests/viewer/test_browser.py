@@ -298,7 +298,7 @@ def refunds_of(id, *orders, **settings):
 def still_open(id):
     """The orders whose requests nobody has answered."""
     with Store() as store:
-        answered = {word.request for word in store.open(id).inbox().values()}
+        answered = {control.request for control in store.open(id).inbox().values()}
     return [each.detail["order"] for each in Runs().show(id).waiting if each.tool and each.id not in answered]
 
 

@@ -1,19 +1,4 @@
-"""The arguments and flags that several subcommands share.
-
-The flags of the subcommands that start a run or take one up.
-
-The flags of the subcommands that change the store and drive nothing.
-
-The flags of the subcommands that only read the store.
-
-The flags of the subcommands that help to write a team.
-
-The flags of `serve`.
-
-The flags of `view`.
-
-The flags of `compare` and `eval`.
-"""
+"""Declares the arguments of each subcommand. `--help` loads this module, so it imports nothing of the library."""
 
 import argparse
 import os
@@ -21,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 _TEAM = "a team file, module:name, or a built-in team such as research"
-WORDS = "words"
+DEFAULT_STARTER = "words"
 STARTERS = {
-    WORDS: ("Count the words",),
+    DEFAULT_STARTER: ("Count the words",),
     "competitors": ("Report on our competitors", "--model", "local"),
     "publications": ("Build the dashboard", "--model", "local"),
     "refunds": ("Handle the return of order A7", "--model", "local"),
@@ -35,11 +20,14 @@ STARTERS = {
 
 
 def utf8_text(text: str) -> str:
-    """Under an ASCII locale, Python passes the bytes of any other letter as surrogates."""
+    """Reads an argument as UTF-8. Under an ASCII locale, Python passes the bytes of other letters as surrogates."""
     try:
         text.encode()
     except UnicodeEncodeError:
-        return os.fsencode(text).decode(errors="replace")
+        try:
+            return os.fsencode(text).decode()
+        except UnicodeDecodeError:
+            raise argparse.ArgumentTypeError("it is not UTF-8 text") from None
     return text
 
 
@@ -59,7 +47,7 @@ def new_id(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--id", dest="new_id", metavar="ID", type=utf8_text, help="a name for the new run")
 
 
-def setting(parser: argparse.ArgumentParser) -> None:
+def files_and_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--files", metavar="DIR", help="the folder for the `files` tools")
     model(parser)
 
@@ -102,8 +90,8 @@ def user(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def driver_options(parser: argparse.ArgumentParser) -> None:
-    setting(parser)
+def run_options(parser: argparse.ArgumentParser) -> None:
+    files_and_model(parser)
     session_options(parser)
 
 
@@ -120,7 +108,7 @@ def session_options(parser: argparse.ArgumentParser) -> None:
 
 def resume_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--team", metavar="TEAM", help="the run's team, if it has moved or was started from Python")
-    driver_options(parser)
+    run_options(parser)
 
 
 def tasks(parser: argparse.ArgumentParser) -> None:
@@ -231,13 +219,13 @@ def export(parser: argparse.ArgumentParser) -> None:
 
 
 def otel(parser: argparse.ArgumentParser, meaning: str) -> None:
-    parser.add_argument("--otel", action=_Otel, nargs=0, const=True, help=meaning)
+    parser.add_argument("--otel", action=_OtelAction, nargs=0, const=True, help=meaning)
     also = "the same, with prompts, arguments, outputs and errors"
-    parser.add_argument("--otel-content", dest="otel", action=_Otel, nargs=0, const="content", help=also)
+    parser.add_argument("--otel-content", dest="otel", action=_OtelAction, nargs=0, const="content", help=also)
 
 
-class _Otel(argparse.Action):
-    """The two flags mean the same in either order."""
+class _OtelAction(argparse.Action):
+    """Makes --otel-content win over --otel, in either order."""
 
     def __call__(self, parser: object, namespace: argparse.Namespace, values: object, flag: object = None) -> None:
         namespace.otel = "content" if namespace.otel == "content" else self.const
@@ -256,7 +244,7 @@ def schema(parser: argparse.ArgumentParser) -> None:
 def serve(parser: argparse.ArgumentParser) -> None:
     team(parser)
     plan(parser)
-    setting(parser)
+    files_and_model(parser)
     add = parser.add_argument
     add("--deps", metavar="MODULE:NAME", help="the clients and credentials that tools and workers get")
     engine(parser)
@@ -297,7 +285,7 @@ def compare(parser: argparse.ArgumentParser) -> None:
     add("--model", dest="models", metavar="M", help="the models to try each on (default: as recorded)", **many)
     add("--team", metavar="TEAM", help="the run's team, if it has moved or was started from Python")
     add("--allow-effects", action="store_true", help="run `once` workers, and tools that do more than read, unasked")
-    _name(add, "comparison")
+    _resumable_id(add, "comparison")
     caps(parser, "each run")
     parser.set_defaults(model=None, files=None)
 
@@ -310,8 +298,8 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
     team(parser)
     parser.add_argument("cases", metavar="CASES", help="a JSON Lines, JSON, YAML or CSV file")
     plan(parser)
-    setting(parser)
-    _name(parser.add_argument, "evaluation")
+    files_and_model(parser)
+    _resumable_id(parser.add_argument, "evaluation")
     parser.add_argument("--parallel", metavar="N", type=int, help="runs at a time (default: 4, or 1 on `local`)")
     parser.add_argument("--save", metavar="FILE", help="write the results here too")
     as_json(parser)
@@ -345,5 +333,5 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
     add("--total-usd", metavar="X", type=float, help="US dollars")
 
 
-def _name(add: Callable[..., object], what: str) -> None:
+def _resumable_id(add: Callable[..., object], what: str) -> None:
     add("--id", dest="new_id", metavar="ID", type=utf8_text, help=f"a name for the {what}; one that exists goes on")

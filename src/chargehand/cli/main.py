@@ -1,12 +1,12 @@
-"""From the command line to an exit code.
+"""The entry point: lists the subcommands, parses the command line and calls the handler.
 
-The subcommands. It imports nothing of the library, so that `--help` is quick.
+Handlers are named by strings and imported on use, so that `--help` loads none of the library.
 """
 
 import argparse
 import re
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
@@ -24,28 +24,28 @@ exit codes:
   3  waiting       130, 143  Ctrl-C, SIGTERM; `resume` goes on after these three
 """
 _STORE = "the folder or postgresql:// URL where runs are kept (default: $CHARGEHAND_STORE, or .chargehand)"
-_COMMANDS: Sequence[tuple[str, str, str, Sequence[Any]]] = (
+COMMANDS: Sequence[tuple[str, str, str, Sequence[Callable[[argparse.ArgumentParser], None]]]] = (
     ("init", "init:init", "write a starter team, or one of the examples", [flags.init]),
     ("schema", "init:schema", "print the JSON Schema of team or plan files", [flags.schema]),
     (
         "check",
-        "init:check",
+        "check:check",
         "check a team and a plan without running them",
-        [flags.team, flags.plan, flags.setting],
+        [flags.team, flags.plan, flags.files_and_model],
     ),
     (
         "plan",
-        "init:plan",
+        "check:plan",
         "print the plan for a goal, to edit and run",
-        [flags.team, flags.goal, flags.setting, flags.caps],
+        [flags.team, flags.goal, flags.files_and_model, flags.caps],
     ),
     (
         "run",
         "run:run",
         "run a team on a goal",
-        [flags.team, flags.goal, flags.plan, flags.new_id, flags.user, flags.continues, flags.driver_options],
+        [flags.team, flags.goal, flags.plan, flags.new_id, flags.user, flags.continues, flags.run_options],
     ),
-    ("review", "builtin:review", "review a git diff", [flags.review, flags.new_id, flags.user, flags.driver_options]),
+    ("review", "builtin:review", "review a git diff", [flags.review, flags.new_id, flags.user, flags.run_options]),
     (
         "extract",
         "builtin:extract",
@@ -61,9 +61,9 @@ _COMMANDS: Sequence[tuple[str, str, str, Sequence[Any]]] = (
         [flags.run_id, flags.show, flags.as_json],
     ),
     ("view", "view:view", "show the runs in a local web page", [flags.view]),
-    ("stats", "show:stats", "print the metrics of runs and their workers", [flags.stats, flags.as_json]),
-    ("export", "show:export", "print a run's events as JSON Lines", [flags.run_id, flags.export]),
-    ("compare", "eval:compare", "put two runs, or workers on one task, side by side", [flags.compare]),
+    ("stats", "stats:stats", "print the metrics of runs and their workers", [flags.stats, flags.as_json]),
+    ("export", "export:export", "print a run's events as JSON Lines", [flags.run_id, flags.export]),
+    ("compare", "compare:compare", "put two runs, or workers on one task, side by side", [flags.compare]),
     ("eval", "eval:evaluate", "score a team on a file of cases, beside one agent", [flags.evaluate]),
     ("approve", "manage:approve", "approve, deny, edit or answer a request", [flags.run_id, flags.approve]),
     ("steer", "manage:steer", "give a note to a run that has not ended", [flags.run_id, flags.note]),
@@ -89,13 +89,17 @@ _COMMANDS: Sequence[tuple[str, str, str, Sequence[Any]]] = (
         [flags.team, flags.work, flags.engine],
     ),
     ("pools", "worker:pools", "print each pool's backlog and oldest wait", [flags.as_json]),
-    ("memory", "manage:memory", "list, search, add to or delete what teams remember", [flags.memory, flags.as_json]),
+    ("memory", "memory:memory", "list, search, add to or delete what teams remember", [flags.memory, flags.as_json]),
     ("prune", "manage:prune", "delete runs and free their space", [flags.prune]),
 )
+"""Each subcommand's name, handler, summary, and the functions that add its arguments."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Takes over the process's standard streams and signals for good, so call it only as a program's last act."""
+    """Runs the command and returns its exit code.
+
+    The process's standard streams and signals are taken over for good, so call this only as a program's last act.
+    """
     streams = Streams()
     try:
         signals.install()
@@ -108,17 +112,43 @@ def main(argv: Sequence[str] | None = None) -> int:
     return signals.exit_process(code or int(streams.lost))
 
 
+def build_parser(streams: Streams) -> argparse.ArgumentParser:
+    parser = _Parser(
+        streams,
+        prog="chargehand",
+        description="Runs a team of LLM agents under a supervisor.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    parser.add_argument("--store", metavar="DIR|URL", help=_STORE)
+    factory: Any = partial(_Subparser, streams)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, parser_class=factory)
+    for name, handler, summary, groups in COMMANDS:
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        command.set_defaults(handler=handler)
+        for add in groups:
+            add(command)
+        command.add_argument("--store", metavar="DIR|URL", default=argparse.SUPPRESS, help=_STORE)
+    return parser
+
+
+def load_handler(reference: str) -> Callable[[Namespace, Streams], int]:
+    """Imports the handler that `COMMANDS` names as `module:function`."""
+    module, _, name = reference.partition(":")
+    handler: Callable[[Namespace, Streams], int] = getattr(import_module(f"chargehand.cli.{module}"), name)
+    return handler
+
+
 def _dispatch(args: Namespace, streams: Streams) -> int:
     # Imported late, so that --help loads none of the library.
     from chargehand.contracts.errors import ChargehandError
 
-    module, _, name = args.handler.partition(":")
     try:
-        code: int = getattr(import_module(f"chargehand.cli.{module}"), name)(args, streams)
+        return load_handler(args.handler)(args, streams)
     except ChargehandError as error:
         streams.print_stderr(f"error: {error}")
         return 2
-    return code
 
 
 class _Parser(argparse.ArgumentParser):
@@ -127,7 +157,7 @@ class _Parser(argparse.ArgumentParser):
         self.streams = streams
 
     def error(self, message: str) -> NoReturn:
-        # It quotes the arguments that it can't place, and a store's URL may hold a password.
+        # argparse quotes the arguments that it can't place, and a store's URL may hold a password.
         message = re.sub(r"(?<=://)[^\n]*(?:@|password=)\S*", "...", message)
         self.streams.print_stderr(f"{self.format_usage()}error: {message}")
         raise SystemExit(2)
@@ -142,7 +172,7 @@ class _Subparser(_Parser):
     _inside = False
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        # Intermixed parsing calls back here, and before Python 3.12 it loses a `--`.
+        # Intermixed parsing calls this method again, and before Python 3.12 it loses a `--`.
         if self._inside or "--" in args:
             return super().parse_known_args(args, namespace)
         self._inside = True
@@ -158,24 +188,3 @@ class _Version(argparse.Action):
 
         parser.streams.print(f"chargehand {version('chargehand')}")
         parser.exit()
-
-
-def build_parser(streams: Streams) -> argparse.ArgumentParser:
-    parser = _Parser(
-        streams,
-        prog="chargehand",
-        description="Runs a team of LLM agents under a supervisor.",
-        epilog=_EPILOG,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
-    parser.add_argument("--store", metavar="DIR|URL", help=_STORE)
-    factory: Any = partial(_Subparser, streams)
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, parser_class=factory)
-    for name, handler, summary, groups in _COMMANDS:
-        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        command.set_defaults(handler=handler)
-        for add in groups:
-            add(command)
-        command.add_argument("--store", metavar="DIR|URL", default=argparse.SUPPRESS, help=_STORE)
-    return parser

@@ -1,13 +1,11 @@
-"""Keeps the real stdout for results, and sends whatever else the process prints to stderr.
-
-Turns untrusted text and plain figures into what is safe and short enough to print.
-"""
+"""The command's standard streams. Stdout is kept for results, and whatever else the process prints goes to stderr."""
 
 import codecs
 import io
 import os
 import select
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -40,6 +38,8 @@ class OutputStream:
 
 
 class Streams:
+    """Private copies of stdout and stderr. Every method but `print_exactly` escapes control codes."""
+
     def __init__(self) -> None:
         # A standard stream that was closed must not lend its number to the journal.
         while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
@@ -48,10 +48,10 @@ class Streams:
         self.out = OutputStream(1, getattr(sys.stdout, "encoding", None))
         self.err = OutputStream(2, getattr(sys.stderr, "encoding", None))
         self.lost = False
-        """A result could not be written, though someone was there to read it."""
+        """True once a result could not be written for a reason other than a closed pipe."""
 
     def divert(self) -> None:
-        """Done to the descriptors, so that it holds for C code and child processes too."""
+        """Points stdout at stderr. The descriptors are changed, so that C code and child processes follow too."""
         os.dup2(2, 1)
         raw = _Stderr(self.err.terminal)
         sys.stdout = sys.stderr = io.TextIOWrapper(raw, self.err.encoding, "backslashreplace", line_buffering=True)
@@ -68,26 +68,25 @@ class Streams:
         return self.err.terminal and os.isatty(0) and self.foreground
 
     def print_stderr(self, *lines: str, end: str = "\n") -> None:
-        """Writes to stderr."""
         if lines:
             with suppress(OSError):
                 self.err.write(escape_controls("\n".join(lines)) + end)
 
     def print(self, *lines: str) -> None:
         if lines:
-            self._result(escape_controls("\n".join(lines)))
+            self._write_result(escape_controls("\n".join(lines)))
 
     def print_exactly(self, text: str, encoding: str | None = None) -> None:
-        """A file or a pipe gets every character. Only a terminal is spared the control codes."""
+        """Writes every character to a file or a pipe. Control codes are escaped only for a terminal."""
         if self.out.terminal:
-            self._result(escape_controls(text))
+            self._write_result(escape_controls(text))
         else:
-            self._result(text, encoding)
+            self._write_result(text, encoding)
 
     def print_json(self, data: object) -> None:
-        self._result(as_json(data, indent=2, ascii=not self.out.unicode))
+        self._write_result(as_json(data, indent=2, ascii=not self.out.unicode))
 
-    def _result(self, text: str, encoding: str | None = None) -> None:
+    def _write_result(self, text: str, encoding: str | None = None) -> None:
         try:
             self.out.write(text if text.endswith("\n") else f"{text}\n", encoding)
         except BrokenPipeError:
@@ -112,3 +111,14 @@ def format_usage(usage: "Usage | None") -> str:
     if usage is None or not usage.tokens:
         return ""
     return f"{usage.tokens:,} tokens" + (f" {dollars(usage.usd)}" if usage.usd else "")
+
+
+def format_tokens(usage: "Usage", unmetered: Sequence[str]) -> str:
+    """A token count. A plus sign marks a figure that leaves out unmetered workers."""
+    return f"{usage.tokens:,}{'+' * bool(unmetered)}"
+
+
+def format_cost(usage: "Usage", unmetered: Sequence[str] = ()) -> str:
+    if usage.usd is not None:
+        return dollars(usage.usd) + "+" * bool(unmetered)
+    return "unknown" if usage.tokens or unmetered else "-"

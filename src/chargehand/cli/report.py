@@ -1,12 +1,11 @@
-"""A result in words: what is missing and why, what it waits for, what it cost, and what to type next."""
+"""The report of a run: what is missing and why, what the run waits for, what it cost, and what to type next."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, get_args
 
 from chargehand.contracts.events import RequestKind
-from chargehand.contracts.limits import cap_reached
-from chargehand.contracts.results import EarlierCall, Result, TaskResult, Waiting
+from chargehand.contracts.results import EarlierCall, Result, TaskResult, Waiting, innermost
 from chargehand.team.runs import StoredRun
 from chargehand.text.format import dollars, pluralize
 from chargehand.text.terminal import as_json, hanging_indent, one_line
@@ -25,7 +24,7 @@ _CAPS = {
 def report(
     result: Result[Any], stored: StoredRun, most: int | None = None, diagnosis: Sequence[str] = ()
 ) -> Iterator[str]:
-    """`most` caps the length of each list."""
+    """The lines of the report. `most` caps the length of each list."""
 
     def section(title: str, items: Sequence[T], lines: Callable[[T], str]) -> Iterator[str]:
         if items:
@@ -34,7 +33,7 @@ def report(
             if most is not None and len(items) > most:
                 yield f"  and {len(items) - most:,} more, which `{stored.command('show', result.id)}` lists"
 
-    dead = _dead_letters(result)
+    dead = innermost(result.dead)
     skipped = [task for task in result.tasks if task.status == "skipped" and not task.replaced_by]
     yield from section("Failed", dead, _failure)
     yield from section("Skipped", skipped, _failure)
@@ -57,6 +56,7 @@ def report(
 
 
 def summary(result: Result[Any]) -> str:
+    """One line with the run's status, tasks and cost."""
     counts = Counter(task.status for task in result.tasks)
     tasks = pluralize(len(result.tasks), "task")
     if counts.keys() - {"succeeded"}:
@@ -73,20 +73,8 @@ def summary(result: Result[Any]) -> str:
     return " ".join([line, *not_metered(result.unmetered)])
 
 
-def _coverage(result: Result[Any], stored: StoredRun) -> Iterator[str]:
-    coverage = result.coverage
-    counts = {"read": coverage.read, "partly read": coverage.partly_read, "never opened": coverage.unopened}
-    if said := [f"{len(paths):,} {what}" for what, paths in counts.items() if paths]:
-        yield f"Files: {', '.join(said)}. `{stored.command('show', result.id, '--coverage')}` lists them."
-    if hidden := coverage.left_out:
-        yield f"Left out: {', '.join(hidden[:5])}{f' and {len(hidden) - 5:,} more' * (len(hidden) > 5)}"
-    if bare := [task.id for task in result.tasks if task.unchecked]:
-        yield f"Without evidence: {', '.join(bare[:10])}{f' and {len(bare) - 10:,} more' * (len(bare) > 10)}"
-    if coverage.unused_workers and result.status != "failed":
-        yield f"Added nothing to the answer: {', '.join(coverage.unused_workers)}"
-
-
 def is_request(waiting: Waiting) -> bool:
+    """Whether a person can answer this wait, as opposed to a wait for budget or for a process."""
     return waiting.kind in get_args(RequestKind)
 
 
@@ -98,11 +86,24 @@ def describe_request(request: Waiting) -> str:
     if request.detail is not None:
         detail = as_json(request.detail)
         lines.append(detail if len(detail) <= 100 else as_json(request.detail, indent=2))
-    return "\n".join([*lines, *(_earlier(call, request) for call in request.earlier)])
+    return "\n".join([*lines, *(_earlier_call(call, request) for call in request.earlier)])
 
 
-def _earlier(call: EarlierCall, request: Waiting) -> str:
-    """On one line, and cut, since it is what the person compares with and not what they approve."""
+def _coverage(result: Result[Any], stored: StoredRun) -> Iterator[str]:
+    coverage = result.coverage
+    counts = {"read": coverage.read, "partly read": coverage.partly_read, "never opened": coverage.unopened}
+    if tallies := [f"{len(paths):,} {what}" for what, paths in counts.items() if paths]:
+        yield f"Files: {', '.join(tallies)}. `{stored.command('show', result.id, '--coverage')}` lists them."
+    if hidden := coverage.left_out:
+        yield f"Left out: {', '.join(hidden[:5])}{f' and {len(hidden) - 5:,} more' * (len(hidden) > 5)}"
+    if unchecked := [task.id for task in result.tasks if task.unchecked]:
+        yield f"Without evidence: {', '.join(unchecked[:10])}{f' and {len(unchecked) - 10:,} more' * (len(unchecked) > 10)}"
+    if coverage.unused_workers and result.status != "failed":
+        yield f"Added nothing to the answer: {', '.join(coverage.unused_workers)}"
+
+
+def _earlier_call(call: EarlierCall, request: Waiting) -> str:
+    """Describes an earlier call on one line. It may be cut, since the person does not approve this call."""
     arguments = "the same arguments" if call.arguments == request.detail else one_line(as_json(call.arguments), 1000)
     outcome = {"running": "is still running", "unknown": "was cut off"}.get(call.status)
     outcome = outcome or f"{call.status} {one_line(as_json(call.result), 1000)}"
@@ -112,23 +113,18 @@ def _earlier(call: EarlierCall, request: Waiting) -> str:
 def _waiting(waiting: Waiting, run: str, stored: StoredRun) -> str:
     if not is_request(waiting):
         return f"{waiting.kind}: {waiting.message}"
-    ways: list[tuple[str, ...]] = [(), ("--deny",)]
+    replies: list[tuple[str, ...]] = [(), ("--deny",)]
     if waiting.kind in ("question", "task"):
-        ways[0] = ("--answer", "TEXT")
+        replies[0] = ("--answer", "TEXT")
     elif waiting.kind == "plan":
-        ways.append(("--from", "FILE"))
+        replies.append(("--from", "FILE"))
     elif waiting.kind in ("failure", "unknown_outcome") or (waiting.kind == "approval" and waiting.tool):
-        ways.append(("--value", "JSON"))
+        replies.append(("--value", "JSON"))
     if waiting.allowable:
-        ways.insert(1, ("--for-run",))
-    return "\n".join([describe_request(waiting), *(stored.command("approve", run, waiting.id, *way) for way in ways)])
-
-
-def _dead_letters(result: Result[Any]) -> list[TaskResult]:
-    """Leaves out a fan-out or a team whose failure only repeats those of its children."""
-    dead = result.dead
-    parents = {task.id.rpartition("[" if task.id.endswith("]") else "/")[0] for task in dead}
-    return [task for task in dead if task.id not in parents]
+        replies.insert(1, ("--for-run",))
+    return "\n".join(
+        [describe_request(waiting), *(stored.command("approve", run, waiting.id, *reply) for reply in replies)]
+    )
 
 
 def _failure(task: TaskResult) -> str:
@@ -137,4 +133,4 @@ def _failure(task: TaskResult) -> str:
 
 
 def _higher_cap(result: Result[Any]) -> tuple[str, ...]:
-    return next((_CAPS[cap_reached(each.message)] for each in result.waiting if each.kind == "budget"), ())
+    return next((_CAPS[each.cap] for each in result.waiting if each.cap), ())

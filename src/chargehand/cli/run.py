@@ -1,4 +1,4 @@
-"""The subcommands that drive a run: `run`, `resume`, and those that leave word and then resume."""
+"""The subcommands that drive a run: `run`, `resume`, `retry`, `rollback`, `fork` and `cancel`."""
 
 import os
 from argparse import Namespace
@@ -12,10 +12,11 @@ from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.events import Origin
 from chargehand.contracts.results import Result
 from chargehand.engines.base import engine_of
-from chargehand.runtime.cluster_client import reattach
+from chargehand.runtime.launch import resume_without_team
 from chargehand.store.lease import RunBusy
 from chargehand.team.builtin import printer_of
 from chargehand.team.loader import load_team
+from chargehand.team.runs import has_derived_team
 from chargehand.team.supervisor import Options, Supervisor
 
 
@@ -32,89 +33,33 @@ def resume(args: Namespace, streams: Streams) -> int:
 def retry(args: Namespace, streams: Streams) -> int:
     driver = _driver(args, streams)
     driver.stored.retry(args.id, args.tasks)
-    return _follow_up(driver, args, args.id, "retry")
+    return _act_on(driver, args, args.id, "retry")
 
 
 def rollback(args: Namespace, streams: Streams) -> int:
     driver = _driver(args, streams)
     driver.stored.rollback(args.id)
-    return _follow_up(driver, args, args.id, "rollback")
+    return _act_on(driver, args, args.id, "rollback")
 
 
 def fork(args: Namespace, streams: Streams) -> int:
     driver = _driver(args, streams)
     id = driver.stored.fork(args.id, args.task, args.new_id)
     streams.print_stderr(f"Forked {args.id} as {id}.")
-    return _follow_up(driver, args, id, "fork")
+    return _act_on(driver, args, id, "fork")
 
 
 def cancel(args: Namespace, streams: Streams) -> int:
     driver = _driver(args, streams)
     driver.stored.cancel(args.id)
-    code = _follow_up(driver, args, args.id, "cancellation")
-    # A run that ends is this command's success.
+    code = _act_on(driver, args, args.id, "cancellation")
+    # A cancelled run exits 1 elsewhere, but here it is what was asked for.
     return 0 if code == 1 and driver.stored.finished(args.id) else code
 
 
-def _driver(args: Namespace, streams: Streams) -> Driver:
-    """A driver for an existing run, with the printer of the built-in team that started the run, if one did."""
-    driver = Driver(args, streams)
-    # Reading a run's origin loads the run, so it is read only if the team has the name of a built-in one.
-    if any(each.id == args.id and printer_of(each.team) for each in driver.stored.list()):
-        driver.printer = printer_of(driver.stored.origin(args.id).team)
-    return driver
-
-
-def _follow_up(driver: Driver, args: Namespace, id: str, word: str) -> int:
-    """Sees that the word just left is acted on, here unless another process drives the run."""
-    stored = driver.stored
-    try:
-        if stored.posted(id) or not stored.live(id):
-            return _resume(driver, args, id)
-    except RunBusy:
-        pass
-    except ConfigError as error:
-        next_ = stored.command("resume", id)
-        raise ConfigError(f"{error}\nThe {word} is recorded, and `{next_}` will act on it.") from None
-    driver.streams.print_stderr(f"Run {id} is live in another process, which will act on the {word}.")
-    if args.json:
-        driver.streams.print_json(stored.show(id).to_dict())
-    return 0
-
-
-def _resume(driver: Driver, args: Namespace, id: str) -> int:
-    if driver.stored.finished(id):
-        return driver.print(driver.stored.show(id))
-    try:
-        stretch = _next_stretch(driver, args, id)
-    except StopSignal as stop:
-        driver.print(driver.stored.show(id))
-        return stop.code
-    return driver.drive(stretch, id)
-
-
-def _next_stretch(driver: Driver, args: Namespace, id: str) -> Callable[[Options], Awaitable[Result[Any]]]:
-    """A run on Temporal can do without its team. Where that is at hand, the run takes up any change to it."""
-    origin = driver.stored.origin(id)
-    as_recorded = origin.engine and (args.team, args.model, args.files) == (None, None, None)
-    address = engine_of(args.engine, origin.engine) if as_recorded else None
-    if address is None:
-        team = find_team(driver.streams, id, origin, args.team)
-        return lambda options: team.aresume(id, **options)
-    if not driver.stored.live(id) and os.path.isdir(origin.directory or "."):
-        try:
-            team = find_team(driver.streams, id, origin, None)
-            return lambda options: team.aresume(id, **options)
-        except ConfigError as error:
-            driver.streams.print_stderr(f"The run keeps the team that it recorded. {str(error).splitlines()[0]}")
-    return lambda given: reattach(
-        id, address, store=given["store"], budget=given["budget"], wait=given["wait"], watch=given["watch"]
-    )
-
-
 def find_team(streams: Streams, id: str, origin: Origin, named: str | None) -> Supervisor:
-    """Also goes back to the run's directory, which its workers' relative paths depend on."""
-    if origin.team is None and named is None and origin.name.endswith(("-trial", "-baseline")):
+    """Loads the team of a run, and changes to the run's directory, which its workers' relative paths depend on."""
+    if named is None and has_derived_team(origin):
         raise ConfigError(f'Run "{id}" has no team of its own. Repeat the `compare` or `eval` that started it.')
     # A file is loaded by its full path, which the run then records. A module is looked for from here.
     team = None if named is None or os.path.isfile(named) else load_team(named)
@@ -131,3 +76,57 @@ def find_team(streams: Streams, id: str, origin: Origin, named: str | None) -> S
         if named is not None:
             raise
         raise ConfigError(f"{error}\nIf the run's team has moved, name it with --team.") from None
+
+
+def _driver(args: Namespace, streams: Streams) -> Driver:
+    """A driver for an existing run, with the printer of the built-in team that started the run, if one did."""
+    driver = Driver(args, streams)
+    # Reading a run's origin loads the run, so it is read only if the team has the name of a built-in one.
+    if any(each.id == args.id and printer_of(each.team) for each in driver.stored.list()):
+        driver.printer = printer_of(driver.stored.origin(args.id).team)
+    return driver
+
+
+def _act_on(driver: Driver, args: Namespace, id: str, action: str) -> int:
+    """Resumes the run so that it acts on the control message just recorded, unless another process drives it."""
+    stored = driver.stored
+    try:
+        if stored.posted(id) or not stored.live(id):
+            return _resume(driver, args, id)
+    except RunBusy:
+        pass
+    except ConfigError as error:
+        next_ = stored.command("resume", id)
+        raise ConfigError(f"{error}\nThe {action} is recorded, and `{next_}` will act on it.") from None
+    driver.streams.print_stderr(f"Run {id} is live in another process, which will act on the {action}.")
+    if args.json:
+        driver.streams.print_json(stored.show(id).to_dict())
+    return 0
+
+
+def _resume(driver: Driver, args: Namespace, id: str) -> int:
+    if driver.stored.finished(id):
+        return driver.print(driver.stored.show(id))
+    try:
+        launch = _launcher(driver, args, id)
+    except StopSignal as stop:
+        driver.print(driver.stored.show(id))
+        return stop.code
+    return driver.drive(launch, id)
+
+
+def _launcher(driver: Driver, args: Namespace, id: str) -> Callable[[Options], Awaitable[Result[Any]]]:
+    """How to resume the run. A run on Temporal can resume without its team, but takes up changes to one that loads."""
+    origin = driver.stored.origin(id)
+    as_recorded = origin.engine and (args.team, args.model, args.files) == (None, None, None)
+    address = engine_of(args.engine, origin.engine) if as_recorded else None
+    if address is None:
+        team = find_team(driver.streams, id, origin, args.team)
+        return lambda options: team.aresume(id, **options)
+    if not driver.stored.live(id) and os.path.isdir(origin.directory or "."):
+        try:
+            team = find_team(driver.streams, id, origin, None)
+            return lambda options: team.aresume(id, **options)
+        except ConfigError as error:
+            driver.streams.print_stderr(f"The run keeps the team that it recorded. {str(error).splitlines()[0]}")
+    return lambda options: resume_without_team(id, address, **options)

@@ -1,4 +1,4 @@
-"""The subcommand `serve`."""
+"""The subcommand `serve`, which serves a team over HTTP and A2A, or over MCP."""
 
 import asyncio
 import ipaddress
@@ -12,9 +12,8 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from functools import partial
-from pathlib import Path
 
-from chargehand.cli.driver import options_of
+from chargehand.cli.driver import deps_of, options_of
 from chargehand.cli.output import Streams
 from chargehand.cli.signals import ECHO_SECONDS
 from chargehand.contracts.errors import ConfigError
@@ -22,7 +21,6 @@ from chargehand.contracts.limits import count
 from chargehand.models.network import raise_socket_limit
 from chargehand.server import app
 from chargehand.server.service import Service, open_service
-from chargehand.spec.imports import is_reference, look_up
 from chargehand.store import Store
 from chargehand.store.redaction import Redactor
 from chargehand.team.loader import load_team
@@ -31,34 +29,35 @@ from chargehand.team.supervisor import Options
 from chargehand.text.format import pluralize
 
 DRAIN_SECONDS = 20.0
-WIND_UP_SECONDS = 8.0
+"""How long calls in flight get to end after a signal."""
+EXIT_GRACE_SECONDS = 8.0
+"""How long the server gets to close after the drain, before the process is ended by force."""
 
-Front = Callable[[Service], AbstractAsyncContextManager["asyncio.Task[None]"]]
+Frontend = Callable[[Service], AbstractAsyncContextManager["asyncio.Task[None]"]]
+"""Serves a service over one protocol. The task that it yields ends when serving does."""
 
 
 def serve(args: Namespace, streams: Streams) -> int:
     concurrency, queue = count("--concurrency", args.concurrency), count("--queue", args.queue, 0)
-    if args.deps is not None and not is_reference(args.deps):
-        raise ConfigError("--deps must be module:name, naming the object that tools and workers get as `deps`.")
-    front = (_mcp if args.mcp else _http)(args, streams)
-    team, deps = load_team(args.team), None if args.deps is None else look_up(args.deps, Path.cwd())
+    frontend = (_mcp if args.mcp else _http)(args, streams)
+    team, deps = load_team(args.team), deps_of(args)
     options = options_of(args) | Options(store=args.store, engine=args.engine, deps=deps)
     _log_to(streams, Redactor(deps))
     raise_socket_limit()
     opening = open_service(team, plan=args.plan, concurrency=concurrency, queue=queue, options=options)
-    asyncio.run(_serve(opening, front, streams))
+    asyncio.run(_serve(opening, frontend, streams))
     return 0
 
 
-def _http(args: Namespace, streams: Streams) -> Front:
+def _http(args: Namespace, streams: Streams) -> Frontend:
     if args.allow_answers:
         raise ConfigError("--allow-answers goes with --mcp. Over HTTP, whoever has the token can answer.")
     given = app.read_token(args.token_file)
-    with _needing("serve"):
+    with _requires_extra("serve"):
         from chargehand.server.app import listen, serve_http
     token = given or app.redact_token(secrets.token_urlsafe(32))
 
-    def front(service: Service) -> AbstractAsyncContextManager["asyncio.Task[None]"]:
+    def frontend(service: Service) -> AbstractAsyncContextManager["asyncio.Task[None]"]:
         host, port = listener.getsockname()[:2]
         if not ipaddress.ip_address(host).is_loopback:
             streams.print_stderr(
@@ -75,29 +74,29 @@ def _http(args: Namespace, streams: Streams) -> Front:
 
     # Bound first, so that a server which can't have its port takes up no run.
     listener = listen(args.host or "127.0.0.1", 8000 if args.port is None else args.port)
-    return front
+    return frontend
 
 
-def _mcp(args: Namespace, streams: Streams) -> Front:
+def _mcp(args: Namespace, streams: Streams) -> Frontend:
     if (args.host, args.port, args.token_file) != (None, None, None):
         raise ConfigError("--mcp opens no port, so it takes no --host, --port or --token-file.")
-    with _needing("mcp"):
+    with _requires_extra("mcp"):
         from chargehand.server.mcp import RunTools, serve_mcp, take_stdin
     # The person who pastes a command is not in the folder that their client started this process in.
     stdin, stored = take_stdin(), StoredRun(str(Store(args.store).location))
 
-    def front(service: Service) -> AbstractAsyncContextManager["asyncio.Task[None]"]:
+    def frontend(service: Service) -> AbstractAsyncContextManager["asyncio.Task[None]"]:
         streams.print_stderr(f'Serving team "{service.team.name}" over MCP, on stdin and stdout.')
         tools = RunTools(service, stored.command, allow_answers=args.allow_answers)
         return serve_mcp(tools, stdin, partial(streams.out.write, encoding="utf-8"))
 
-    return front
+    return frontend
 
 
-async def _serve(opening: AbstractAsyncContextManager[Service], front: Front, streams: Streams) -> None:
+async def _serve(opening: AbstractAsyncContextManager[Service], frontend: Frontend, streams: Streams) -> None:
     async with opening as service:
         stop = _ShutdownSignal()
-        async with front(service) as serving:
+        async with frontend(service) as serving:
             serving.add_done_callback(lambda _: stop.ask())
             await stop.asked.wait()
             if in_hand := len(service.queue_runner.in_hand):
@@ -107,7 +106,7 @@ async def _serve(opening: AbstractAsyncContextManager[Service], front: Front, st
 
 
 class _ShutdownSignal:
-    """Its handlers are not the loop's, so that the process ends even if a worker has blocked that."""
+    """Handles Ctrl-C and SIGTERM outside the event loop, so that the process ends even if a worker blocks the loop."""
 
     def __init__(self) -> None:
         self.asked, self.give_up = asyncio.Event(), asyncio.Event()
@@ -127,7 +126,7 @@ class _ShutdownSignal:
         self.ask()
 
     def _give_up_in(self, seconds: float) -> None:
-        last_resort = threading.Timer(seconds + WIND_UP_SECONDS, os._exit, (1,))
+        last_resort = threading.Timer(seconds + EXIT_GRACE_SECONDS, os._exit, (1,))
         last_resort.daemon = True
         last_resort.start()
         with suppress(RuntimeError):  # The loop has closed.
@@ -136,7 +135,7 @@ class _ShutdownSignal:
 
 
 @contextmanager
-def _needing(extra: str) -> Iterator[None]:
+def _requires_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
@@ -144,7 +143,7 @@ def _needing(extra: str) -> Iterator[None]:
 
 
 def _log_to(streams: Streams, redact: Redactor) -> None:
-    class Teller(logging.Handler):
+    class StderrHandler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             # The A2A SDK logs each request that it refuses, which is the caller's business.
             if not record.name.startswith("a2a") or record.getMessage().startswith("Unhandled"):
@@ -152,5 +151,5 @@ def _log_to(streams: Streams, redact: Redactor) -> None:
 
     for name in ("chargehand", "uvicorn", "mcp", "a2a"):
         log = logging.getLogger(name)
-        log.addHandler(Teller(logging.WARNING))
+        log.addHandler(StderrHandler(logging.WARNING))
         log.propagate = False

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, and an exit that no user code can hold up."""
+"""Handles Ctrl-C and SIGTERM, and exits in a way that no user code can hold up."""
 
 import os
 import signal
@@ -8,15 +8,20 @@ import time
 from contextlib import suppress
 
 ECHO_SECONDS = 1.0
-"""`timeout` and `uv run` deliver one signal twice. A signal after this long means "leave now"."""
+"""A repeat of a signal within this time is ignored, since `timeout` and `uv run` deliver one signal twice.
+
+A later signal ends the process at once.
+"""
 
 LINGER_SECONDS = 2.0
-"""For the user's exit handlers, and for threads that they left running."""
+"""How long the exit waits for the user's exit handlers, and for threads that user code left running."""
 
 _first: tuple[int, float] | None = None
 
 
 class StopSignal(KeyboardInterrupt):
+    """Raised in the main thread at the first signal. `code` is the exit code that a shell expects."""
+
     def __init__(self, number: int) -> None:
         super().__init__()
         self.code = 128 + number
@@ -28,7 +33,7 @@ def install() -> None:
 
 
 def exit_process(code: int) -> int:
-    """After a signal it never returns. Python's own exit would wait for every thread that user code started."""
+    """Returns `code`, and bounds the time that Python's exit waits for user threads. After a signal, exits at once."""
     if _first is not None:
         _exit_now(128 + _first[0])
     timer = threading.Timer(LINGER_SECONDS, os._exit, (code,))

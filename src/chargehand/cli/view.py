@@ -1,4 +1,4 @@
-"""`view`, which serves the store as a web page, and the report that `show --html` writes."""
+"""The subcommand `view`, which serves the store as a web page, and the report that `show --html` writes."""
 
 import re
 import threading
@@ -17,7 +17,7 @@ def view(args: Namespace, streams: Streams) -> int:
     # Imported here, so that a plain `show` doesn't load a web server.
     from chargehand.viewer.server import serve_viewer
 
-    # Its commands are pasted into another shell, which may be in another directory.
+    # The viewer's commands are pasted into another shell, which may be in another directory.
     folder = Store(args.store).folder
     stored = StoredRun(str(folder) if folder else args.store)
     with serve_viewer(stored.location, port=args.port, command=stored.command) as address:
@@ -31,7 +31,7 @@ def view(args: Namespace, streams: Streams) -> int:
 
 
 def write_report(args: Namespace, streams: Streams) -> int:
-    """`args.html` is True where no file was named."""
+    """Handles `show --html`. `args.html` is True if no file was named."""
     from chargehand.viewer.report import report_of
 
     page, left_out = report_of(StoredRun(args.store).location, args.id)
@@ -39,7 +39,7 @@ def write_report(args: Namespace, streams: Streams) -> int:
         # Text from the run is in the page as JSON, where an escape stands for the same character.
         streams.print_exactly(escape_controls(page), "utf-8")
     else:
-        name = _named_after(args.id) if args.html is True else args.html
+        name = _report_file_name(args.id) if args.html is True else args.html
         try:
             if args.html is True:
                 _require_replaceable(Path(name))
@@ -51,8 +51,8 @@ def write_report(args: Namespace, streams: Streams) -> int:
     return 0
 
 
-def _named_after(id: str) -> str:
-    """An id may hold anything, and the file must be in this directory."""
+def _report_file_name(id: str) -> str:
+    """A file name in the current directory, whatever characters the run's id holds."""
     stem = re.sub(r"[^\w.-]+", "-", id).encode()[:200].decode(errors="ignore").strip(".-")
     return f"{stem or 'report'}.html"
 

@@ -1,20 +1,19 @@
-"""The subcommands for many machines: `work` and `pools`."""
+"""The subcommands for running on many machines: `work` and `pools`."""
 
 import asyncio
 import logging
 import signal
 from argparse import Namespace
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from chargehand.cli.driver import deps_of
 from chargehand.cli.output import Streams
-from chargehand.contracts.errors import ConfigError
+from chargehand.cli.signals import ECHO_SECONDS
 from chargehand.engines.cluster.executor import process_name
 from chargehand.runtime.cluster_worker import WorkerHandle, serve_cluster_worker
-from chargehand.spec.imports import is_reference, look_up
 from chargehand.store import Store
 from chargehand.store.call_queue import Backlog, ProcessRegistry
 from chargehand.team.loader import load_team
@@ -22,15 +21,10 @@ from chargehand.team.supervisor import Supervisor
 from chargehand.text.format import duration, pluralize
 from chargehand.text.terminal import table
 
-ECHO_SECONDS = 1.0
-"""`timeout` and `uv run` deliver one signal twice."""
-
 
 def work(args: Namespace, streams: Streams) -> int:
     team = load_team(args.team)
-    if args.deps is not None and not is_reference(args.deps):
-        raise ConfigError("--deps must be module:name, naming the object that tools and workers get as `deps`.")
-    deps = None if args.deps is None else look_up(args.deps, Path.cwd())
+    deps = deps_of(args)
     log = logging.getLogger("chargehand")
     log.addHandler(_StderrLogHandler(streams.print_stderr))
     log.propagate = False
@@ -71,8 +65,8 @@ def _stop_on_signals(process: WorkerHandle, streams: Streams) -> None:
     def stop() -> None:
         if not first:
             first.append(loop.time())
-            in_hand = pluralize(process.executor.busy, "call")
-            streams.print_stderr(f"Draining, with {in_hand} in hand. Signal again to give up.")
+            calls = pluralize(process.executor.busy, "call")
+            streams.print_stderr(f"Draining, with {calls} in hand. Signal again to give up.")
         elif loop.time() - first[0] < ECHO_SECONDS:
             return
         process.stop()
@@ -82,9 +76,9 @@ def _stop_on_signals(process: WorkerHandle, streams: Streams) -> None:
 
 
 class _StderrLogHandler(logging.Handler):
-    def __init__(self, tell: Callable[[str], None]) -> None:
+    def __init__(self, print_line: Callable[[str], None]) -> None:
         super().__init__(logging.WARNING)
-        self._print = tell
+        self._print = print_line
 
     def emit(self, record: logging.LogRecord) -> None:
         self._print(f"warning: {record.getMessage()}")

@@ -1,1 +1,1 @@
-"""Views of a journal. Nothing here keeps a record of its own."""
+"""Views of a journal: results, updates, spans, metrics and diagnoses. They only read, and store nothing."""

@@ -1,16 +1,15 @@
-"""Reads a journal as a tree of spans.
-
-The spans of calls and of waits for people. Each handler sees the state before its event.
-"""
+"""Builds a run's tree of spans by replaying its journal."""
 
 from collections.abc import Callable
 from typing import Any
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure, StoreError
+from chargehand.contracts.ids import slot_kind
 from chargehand.contracts.messages import Message, Usage
 from chargehand.contracts.plans import Bundle
 from chargehand.contracts.policies import ROOT, local_name, tool_name
+from chargehand.contracts.tools import error_cause
 from chargehand.core import apply_event
 from chargehand.core.recovery.rollback import failure_now
 from chargehand.core.state import TaskState
@@ -20,14 +19,32 @@ from chargehand.trace.spans import CauseTracker, Layer, Span, SpanKind, SpanReco
 
 Handlers = dict[type[e.Event], Callable[[Any], object]]
 REPLAY_ERRORS = (LookupError, AssertionError, ValueError, TypeError)
-PROMPT_TAKEOVER = 2.0
-"""Seconds. A run on many machines that waits less than this for a supervisor gets no span for it."""
+MIN_TAKEOVER_SECONDS = 2.0
+"""A run on many machines that waits less than this for a coordinator gets no pause span."""
 LONGEST_ERROR = 500
-_POINTS: dict[str, Layer] = {"goal": "planning", "plan": "planning", "answer": "synthesis", "conflicts": "synthesis"}
+_LAYER_BY_GUARDRAIL_POINT: dict[str, Layer] = {
+    "goal": "planning",
+    "plan": "planning",
+    "answer": "synthesis",
+    "conflicts": "synthesis",
+}
+
+
+def trace_of(journal: Journal) -> "Trace":
+    """The trace of everything that the journal holds now."""
+    trace = Trace(journal)
+    with gc_paused():
+        if not trace.advance():
+            raise replay_error(journal, 1)
+    return trace
 
 
 class Trace(SpanRecorder):
-    """Empty until `advance` is called. `spans` are in the order of their starts, and `state` is the run's."""
+    """The spans of one run, and its `state`.
+
+    A trace is empty until `advance` is called, and can be advanced again to follow a live run. `spans` are in the order
+    of their starts.
+    """
 
     def __init__(self, journal: Journal) -> None:
         super().__init__(journal.values)
@@ -36,18 +53,19 @@ class Trace(SpanRecorder):
         self._calls = CallSpans(self)
         self.last_run: Span | None = None
         self._pause: Span | None = None
-        self._supervisor = ""
+        self._coordinator = ""
         self._failed: set[str] = set()
-        """The tasks whose last attempt did."""
+        """The ids of the tasks whose last attempt failed."""
         self._before: Handlers = self._calls.handlers | {
             e.RunResumed: self._resumed,
-            e.CoordinatorAttached: self._supervised,
+            e.CoordinatorAttached: self._coordinator_attached,
             e.RequestAnswered: self._answered,
-            e.CallDeferred: self._put_off,
-            e.HelperAdded: self._help_asked,
+            e.CallDeferred: self._call_deferred,
+            e.HelperAdded: self._helper_added,
             e.AttemptFailed: self._attempt_failed,
             e.TaskEnded: self._task_ended,
         }
+        """Handlers that see the state before their event is applied. Those in `_after` see the state after it."""
         self._after: Handlers = {
             e.RunStarted: self._open_run,
             e.RunPaused: self._paused,
@@ -86,7 +104,7 @@ class Trace(SpanRecorder):
             return
         self._end_pause()
         span = self.current.pop(ROOT)
-        span.output, span.process = root.outcome.output if root.outcome else None, self._supervisor
+        span.output, span.process = root.outcome.output if root.outcome else None, self._coordinator
         self.close(span, status, root.failure or failure_now(self.state), self.running(span.start, None))
 
     def _paused(self, event: e.RunPaused) -> None:
@@ -101,19 +119,19 @@ class Trace(SpanRecorder):
             self._pause = None
 
     def _resumed(self, _: object) -> None:
-        self._go_on("no process" if self.state.status == "running" else None)
+        self._continue("no process" if self.state.status == "running" else None)
         if ROOT not in self.current:
             self._open_run()
 
-    def _supervised(self, event: e.CoordinatorAttached) -> None:
-        self._supervisor = event.by
-        self._go_on("unserved" if self.at - self.state.at >= PROMPT_TAKEOVER else None)
+    def _coordinator_attached(self, event: e.CoordinatorAttached) -> None:
+        self._coordinator = event.by
+        self._continue("unserved" if self.at - self.state.at >= MIN_TAKEOVER_SECONDS else None)
 
-    def _go_on(self, unannounced: str | None) -> None:
-        """`unannounced` names a pause that no event began, as its process had died."""
+    def _continue(self, unannounced: str | None) -> None:
+        """Ends the current pause. `unannounced` names a pause that no event began, because the process had died."""
         state = self.state
         if self.at > state.at:
-            self.stood_still(state.at if self._pause is None else self._pause.start, self.at)
+            self.record_gap(state.at if self._pause is None else self._pause.start, self.at)
             if unannounced and self._pause is None:
                 self._pause = self.open(state.root, "pause", unannounced, "run")
                 self._pause.ready = self._pause.start = state.at
@@ -127,7 +145,7 @@ class Trace(SpanRecorder):
         span.retry = task.id in self._failed
         self._failed.discard(task.id)
         self.causes.started(task, span)
-        if span.parent is not None:  # An item that a fan never came to was not in a queue while the fan was closed.
+        if span.parent is not None:  # An item was not queued while its fan-out was closed.
             span.ready = max(span.ready, self.spans[span.parent].ready)
         self.current[task.id] = span
 
@@ -136,19 +154,19 @@ class Trace(SpanRecorder):
         span.input = task.packet
         return span
 
-    def _put_off(self, event: e.CallDeferred) -> None:
+    def _call_deferred(self, event: e.CallDeferred) -> None:
         if event.repair:
             self.current[event.task].repairs += 1
 
-    def _help_asked(self, event: e.HelperAdded) -> None:
+    def _helper_added(self, event: e.HelperAdded) -> None:
         self.causes.latest.setdefault(event.task, self.current[event.task].after)
 
     def _attempt_failed(self, event: e.AttemptFailed) -> None:
-        """A task can be handed on before it has an attempt, if its worker's breaker is open."""
+        """A task can fail over before it has an attempt span, if its worker's breaker is open."""
         task = self.state.tasks[event.task]
         _, after = self.causes.ready(task)
         if span := self.current.pop(task.id, None):
-            span.rung, after = event.rung, span.id
+            span.recovery, after = event.rung, span.id
             self._close_task(task, span, "failed", event.failure)
         self.causes.again[task.id] = (max(self.at, event.not_before), after)
 
@@ -169,7 +187,7 @@ class Trace(SpanRecorder):
         else:
             seconds = task.attempt.seconds if task.attempt else self.running(span.start, None)
         if span.kind == "team":
-            span.process = self._supervisor
+            span.process = self._coordinator
         self.close(span, status, error, seconds)
         self.causes.ended(task, span)
         if span.kind == "attempt" and span.status == "failed":
@@ -196,40 +214,34 @@ class Trace(SpanRecorder):
             causes.again[id] = (self.at, causes.latest.get(tasks[id].parent or ROOT))
 
 
-def trace_of(journal: Journal) -> Trace:
-    """The trace of all that is on record now."""
-    trace = Trace(journal)
-    with gc_paused():
-        if not trace.advance():
-            raise replay_error(journal, 1)
-    return trace
-
-
 def replay_error(journal: Journal, seq: int) -> StoreError:
     what = f'event {seq} of run "{journal.id}" is missing, or does not fit those before'
     return StoreError(f"The store is damaged: {what}. Restore it from a backup, or prune the run.")
 
 
 class CallSpans:
-    """A function's call and the brief of a model have no span apart from their attempt's."""
+    """Records the spans of calls and of waits for people. Each handler sees the state before its event.
+
+    A function worker's call and the building of a prompt have no span apart from their attempt's.
+    """
 
     def __init__(self, recorder: SpanRecorder) -> None:
         self._recorder = recorder
         self._calls: dict[int, Span] = {}
         self.waits: dict[str, dict[str, Span]] = {}
-        """By task, then request."""
+        """The open wait spans, by task id and then request id."""
         self.handlers: dict[type[e.Event], Callable[[Any], object]] = {
             e.CallStarted: self._started,
             e.CallClaimed: self._claimed,
-            e.PromptBuilt: self._briefed,
+            e.PromptBuilt: self._prompt_built,
             e.ModelReplied: self._replied,
             e.ToolReturned: self._returned,
             e.ToolAnswered: self._answered_for_tool,
             e.GuardrailsChecked: self._checked,
             e.CallFailed: self._failed,
-            e.UsageReported: self._spent,
-            e.HelpNeeded: self._put_aside,
-            e.RequestOpened: self._asked,
+            e.UsageReported: self._usage_reported,
+            e.HelpNeeded: self._help_needed,
+            e.RequestOpened: self._request_opened,
             **dict.fromkeys((e.WorkersShortlisted, e.ItemsListed, e.CompensationReturned), self._succeeded),
         }
 
@@ -251,8 +263,8 @@ class CallSpans:
             span = recorder.open(task, kind, tool_name(event.name) or compensation.task, "tool")
             span.input = compensation.arguments
         elif kind == "check":
-            point = event.name.partition(":")[0]
-            span = recorder.open(task, kind, point, _POINTS.get(point))
+            point = slot_kind(event.name)
+            span = recorder.open(task, kind, point, _LAYER_BY_GUARDRAIL_POINT.get(point))
         else:
             span = recorder.open(task, kind, kind, "planning")
         self._calls[event.call] = span
@@ -274,7 +286,7 @@ class CallSpans:
                 attempt.start = self._recorder.at
             attempt.process = event.by
 
-    def _briefed(self, event: e.PromptBuilt) -> None:
+    def _prompt_built(self, event: e.PromptBuilt) -> None:
         if attempt := self._recorder.current.get(event.task):
             self._recorder.idle_since[attempt.id] = self._recorder.at
 
@@ -291,22 +303,20 @@ class CallSpans:
         if event.ending == "returned":
             self._recorder.close(span, "succeeded")
             return
-        said = event.refusal or self._recorder.values.typed(event.result, Message).content
+        text = event.refusal or self._recorder.values.typed(event.result, Message).content
         refused = event.ending == "refused"
-        error = Failure("refused" if refused else "error", said.removeprefix("Error: ")[:LONGEST_ERROR])
+        error = Failure("refused" if refused else "error", error_cause(text)[:LONGEST_ERROR])
         self._recorder.close(span, "refused" if refused else "failed", error)
 
     def _answered_for_tool(self, event: e.ToolAnswered) -> None:
-        """Where a call was made, and this only passes on how it went, that has its span already."""
+        """Records a call that the core answered itself. A call that was really made has its span already."""
         attempt = self._recorder.state.tasks[event.task].attempt
         if attempt is None or attempt.uses[event.use].held or attempt.uses[event.use].pending_failure:
             return
         span = self._tool(event.task, event.use)
         span.output = event.result
         if event.result is None:
-            self._recorder.close(
-                span, "refused", Failure("refused", event.text.removeprefix("Error: ")[:LONGEST_ERROR])
-            )
+            self._recorder.close(span, "refused", Failure("refused", error_cause(event.text)[:LONGEST_ERROR]))
         else:
             span.cached = True
             self._recorder.close(span, "succeeded")
@@ -332,18 +342,18 @@ class CallSpans:
         seconds = self._recorder.running(span.start, None)
         self._recorder.close(span, "failed", event.failure, seconds)
 
-    def _spent(self, event: e.UsageReported) -> None:
-        """It may come after its call was stopped, and its task removed."""
+    def _usage_reported(self, event: e.UsageReported) -> None:
+        """A report may come after its call was stopped and its task was removed."""
         span = self._recorder.open(self._recorder.state.tasks[event.task], "spend", event.model or "unnamed")
         span.worker = event.worker
         self._recorder.charge(span, event.usage)
         self._recorder.close(span, "succeeded")
 
-    def _put_aside(self, event: e.HelpNeeded) -> None:
+    def _help_needed(self, event: e.HelpNeeded) -> None:
         if span := self._calls.pop(event.call, None):
             self._recorder.close(span, "interrupted")
 
-    def _asked(self, event: e.RequestOpened) -> None:
+    def _request_opened(self, event: e.RequestOpened) -> None:
         layer: Layer | None = "tool" if event.tool else "planning" if event.kind == "plan" else None
         name = f"{event.kind} {tool_name(event.tool)}".strip()
         span = self._recorder.open(self._recorder.state.tasks[event.task], "wait", name, layer)

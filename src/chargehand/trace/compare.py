@@ -1,17 +1,10 @@
-"""Puts two runs side by side, and finds where they first part.
-
-Pairs each task of one run with the task of another that was asked for the same thing.
-
-Says briefly where two values, or the teams of two runs, differ.
-"""
+"""Compares two runs task by task, and finds where they first diverge."""
 
 import math
-from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterator
-from functools import cache
+from collections.abc import Iterator
 from itertools import islice, takewhile
 from operator import eq
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -25,26 +18,21 @@ from chargehand.contracts.messages import Usage
 from chargehand.contracts.policies import ROOT, local_name
 from chargehand.contracts.results import Metrics
 from chargehand.core import State
-from chargehand.core.jobs import item_of, output_of
+from chargehand.core.jobs import output_of
 from chargehand.core.limits.budget import spent
 from chargehand.core.state import TaskState
 from chargehand.store.journal import gc_paused
-from chargehand.text.terms import terms_of
 from chargehand.trace.build import Trace
+from chargehand.trace.matching import MatchKey, TaskIndex, match
 from chargehand.trace.metrics import metrics_of
 from chargehand.trace.result import recorded_result
 
-MatchKey = Literal["id", "packet", "likeness"]
-LEAST_LIKENESS = 0.4
-"""The share of their telling words that two objectives must have in common."""
-MOST_LIKENED = 300
-"""Of the tasks on each side that are left over, since every two are compared."""
-MOST_PLACES = 5
-"""In one value."""
-SHOWN = 120
-_LEAD_IN = 30
+MAX_DIFFERENCES = 5
+"""The most differences that are listed for one value."""
+MAX_SHOWN_CHARS = 120
+_CONTEXT_CHARS = 30
 _ABSENT: Any = object()
-_ASKED = (
+_PACKET_FIELDS = (
     "objective",
     "inputs",
     "scope",
@@ -54,146 +42,16 @@ _ASKED = (
     "done_criteria",
     "for_each",
 )
-_MEANS = ("attempts", "worker")
-"""Runs that differ in only these have got to the same place by other means."""
-
-
-class TaskIndex:
-    """One run's tasks, the supervisor's own among them."""
-
-    def __init__(self, trace: Trace) -> None:
-        self.trace, self.state = trace, trace.state
-        self.tasks = list(self.state.below(self.state.root))
-        self._packet: Callable[[str], dict[str, Any]] = cache(trace.values.get)
-        self._turns: dict[str, Hashable] = {}
-        counts = Counter[Hashable]()
-        for task in self.tasks:
-            if task.role != "work":
-                counts[task.team, task.role] += 1
-                self._turns[task.id] = (task.team, task.role, counts[task.team, task.role])
-
-    def packet(self, task: TaskState) -> dict[str, Any]:
-        return self._packet(task.packet)
-
-    def item(self, task: TaskState) -> Any:
-        return self.trace.values.get(item_of(self.state, task)[1])
-
-    def place(self, task: TaskState) -> Hashable:
-        """Its id or, for a supervisor's task, whose number counts those of other roles too, its turn."""
-        return self._turns.get(task.id, task.id)
-
-    def asks(self, task: TaskState) -> Hashable:
-        if task.role != "work":
-            return self.place(task)
-        return task.kind == "fan", task.spec.fingerprint or (task.worker, task.packet), item_of(self.state, task)
-
-    def words(self, task: TaskState) -> set[str]:
-        item = "" if task.index is None else as_text(self.item(task))
-        return terms_of(f"{self.packet(task)['objective'][:1000]} {item[:200]}")
-
-
-def match(a: TaskIndex, b: TaskIndex) -> dict[str, tuple[TaskState, MatchKey]]:
-    """By the id of a task of `a`. A packet that has moved to another id, as items do, is followed there."""
-    pairs: dict[str, tuple[TaskState, MatchKey]] = {}
-    taken: set[str] = set()
-
-    def pair(one: TaskState, other: TaskState, by: MatchKey) -> None:
-        pairs[one.id] = other, by
-        taken.add(other.id)
-
-    keys: list[tuple[Callable[[TaskIndex, TaskState], Hashable], MatchKey]] = [
-        (lambda table, task: (table.place(task), table.asks(task)), "id"),
-        (TaskIndex.asks, "packet"),
-        (TaskIndex.place, "id"),
-    ]
-    for key, by in keys:
-        free: dict[Hashable, deque[TaskState]] = {}
-        for task in b.tasks:
-            if task.id not in taken:
-                free.setdefault(key(b, task), deque()).append(task)
-        for task in a.tasks if free else ():
-            if task.id not in pairs and (twins := free.get(key(a, task))):
-                pair(task, twins.popleft(), by)
-    left = list(islice((each for each in a.tasks if each.id not in pairs and each.role == "work"), MOST_LIKENED))
-    right = list(islice((each for each in b.tasks if each.id not in taken and each.role == "work"), MOST_LIKENED))
-    for one, other in _likest(a, left, b, right) if left and right else ():
-        if one.id not in pairs and other.id not in taken:
-            pair(one, other, "likeness")
-    return pairs
-
-
-def _likest(
-    a: TaskIndex, left: list[TaskState], b: TaskIndex, right: list[TaskState]
-) -> list[tuple[TaskState, TaskState]]:
-    others = [(other, b.words(other)) for other in right]
-    scored = [
-        (len(words & theirs) / (len(words | theirs) or 1), one, other)
-        for one, words in ((one, a.words(one)) for one in left)
-        for other, theirs in others
-        if (one.kind == "fan") == (other.kind == "fan")
-    ]
-    scored.sort(key=lambda each: -each[0])
-    return [(one, other) for likeness, one, other in scored if likeness >= LEAST_LIKENESS]
+_INCIDENTAL = ("attempts", "worker")
+"""Tasks that differ only in these reached the same result, so they are not where the runs diverge."""
 
 
 class Difference(Struct, frozen=True):
     what: str
     """A setting or a field, with the path into it, such as `output.findings.0.line`."""
     a: str | None
-    """None where a side has no such thing. A long text is cut down to where the two part."""
+    """None if the run has no such value. A long text is cut down to the part where the two differ."""
     b: str | None
-
-
-def difference(what: str, a: Any, b: Any) -> list[Difference]:
-    return list(islice(_places(what, a, b), MOST_PLACES))
-
-
-def _places(what: str, a: Any, b: Any) -> Iterator[Difference]:
-    if isinstance(a, list) and isinstance(b, list):
-        a, b = dict(enumerate(a)), dict(enumerate(b))
-    if isinstance(a, dict) and isinstance(b, dict):
-        for key in a | b:
-            yield from _places(f"{what}.{key}", a.get(key, _ABSENT), b.get(key, _ABSENT))
-    elif a != b or isinstance(a, bool) != isinstance(b, bool):
-        write = compact_json if isinstance(a, str) != isinstance(b, str) else as_text
-        one, other = (None if each is _ABSENT else write(each) for each in (a, b))
-        shared = sum(1 for _ in takewhile(bool, map(eq, one or "", other or "")))
-        start = shared - _LEAD_IN if shared > SHOWN // 2 else 0
-        yield Difference(what, _cut(one, start), _cut(other, start))
-
-
-def _cut(text: str | None, start: int) -> str | None:
-    if text is None:
-        return None
-    return f"{'...' * bool(start)}{text[start : start + SHOWN]}{'...' * (len(text) > start + SHOWN)}"
-
-
-def team_differences(a: State, b: State) -> list[Difference]:
-    """A journal has only digests of prompts and code, so for those it can say no more than that they differ."""
-    found = [
-        *difference("name", a.origin.name, b.origin.name),
-        *difference("files", a.origin.folder, b.origin.folder),
-        *difference("budget", *(msgspec.to_builtins(each.root.budget) for each in (a, b))),
-    ]
-    for key in a.policy.workers | b.policy.workers:
-        who = "supervisor" if key == ROOT else key
-        one, other = (_settings(each, key) for each in (a, b))
-        if one.get("kind") != other.get("kind"):
-            found.append(Difference(who, one.get("kind"), other.get("kind")))
-            continue
-        for name in one | other:
-            found += difference(f"{who}: {name}", one.get(name, _ABSENT), other.get(name, _ABSENT))
-    return found
-
-
-def _settings(state: State, key: str) -> dict[str, Any]:
-    if (policy := state.policy.workers.get(key)) is None:
-        return {}
-    settings = asdict(policy) | (asdict(policy.team) if policy.team else {}) | {"team": None, "plan": None}
-    settings["models"] = ", ".join(policy.models) or None
-    digests = {name: f"version {each[:6]}" for name, each in state.origin.outline.get(key, {}).items()}
-    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(settings))
-    return plain | digests
 
 
 class RunSide(Struct, frozen=True):
@@ -213,7 +71,7 @@ class TaskSide(Struct, frozen=True, gc=False):
     role: TaskRole
     worker: str
     objective: str
-    """Its first 200 characters."""
+    """The first 200 characters of the objective."""
     status: TaskStatus
     attempts: int
     usage: Usage
@@ -243,34 +101,34 @@ class Comparison(Struct, frozen=True):
     team: tuple[Difference, ...]
     output: tuple[Difference, ...]
     tasks: tuple[TaskPair, ...]
-    """In the order of the first run, and then those that only the second has."""
+    """In the order of the first run, followed by the tasks that only the second run has."""
     parting: Divergence | None
 
 
 @gc_paused()
 def compare(trace_a: Trace, trace_b: Trace) -> Comparison:
-    """Of the two traces as far as they have been advanced."""
+    """Compares two traces, as far as each has been advanced."""
     a, b = _Side(trace_a), _Side(trace_b)
     pairs = match(a, b)
-    twins = {other.id: id for id, (other, _) in pairs.items()}
+    matched_ids = {other.id: id for id, (other, _) in pairs.items()}
     tasks, when = [], []
     for task in a.tasks:
         other, by = pairs.get(task.id, (None, None))
-        differences = _differences(a, task, b, other, twins) if other else ()
+        differences = _differences(a, task, b, other, matched_ids) if other else ()
         tasks.append(TaskPair(a.task(task), b.task(other) if other else None, by, differences))
-        when.append(a.ends.get(task.id, math.inf) if other else a.given(task, None))
+        when.append(a.ends.get(task.id, math.inf) if other else a.created_after(task, None))
     for task in b.tasks:
-        if task.id not in twins:
+        if task.id not in matched_ids:
             tasks.append(TaskPair(None, b.task(task), None))
-            when.append(b.given(task, (a, twins)))
+            when.append(b.created_after(task, (a, matched_ids)))
     one, two = a.run(), b.run()
-    goal, output = _asked(a, a.state.root, b, b.state.root), difference("output", one.output, two.output)
-    parted = [(at, pair) for at, pair in zip(when, tasks, strict=True) if _parts(pair)]
+    goal, output = _packet_differences(a, a.state.root, b, b.state.root), difference("output", one.output, two.output)
+    diverging = [(at, pair) for at, pair in zip(when, tasks, strict=True) if _diverges(pair)]
     parting: Divergence | None
     if goal:
         parting = Divergence(None, None, f"They were given different goals: {_fields(goal)}.")
-    elif parted:
-        parting = _divergence(min(parted, key=lambda each: each[0])[1], one.id, two.id)
+    elif diverging:
+        parting = _divergence(min(diverging, key=lambda each: each[0])[1], one.id, two.id)
     else:
         parting = Divergence(None, None, "Their tasks agree, and their outputs do not.") if output else None
     return Comparison(
@@ -279,10 +137,12 @@ def compare(trace_a: Trace, trace_b: Trace) -> Comparison:
 
 
 class _Side(TaskIndex):
+    """One of the two runs."""
+
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
         self.ends: dict[str, float] = {}
-        """By task, the number of the event that ended it."""
+        """The number of the event that ended each task, by task id."""
         self._seconds: dict[str, float] = {}
         for span in trace.ended:
             if span.kind in ("attempt", "team", "fan", "settled"):
@@ -302,12 +162,15 @@ class _Side(TaskIndex):
         objective, seconds = self.packet(task)["objective"][:200], round(self._seconds.get(task.id, 0.0), 3)
         return TaskSide(task.id, task.role, worker, objective, task.status, task.attempts, spent(task), seconds)
 
-    def given(self, task: TaskState, first: "tuple[_Side, dict[str, str]] | None") -> float:
-        """Just after all that led to there being such a task. With `first`, by the events of that other run."""
-        line = list(self.state.self_and_ancestors(task))
-        teams = {each.team for each in line}
+    def created_after(self, task: TaskState, first: "tuple[_Side, dict[str, str]] | None") -> float:
+        """An event number just after everything that led to this task's creation.
+
+        With `first`, the number is in terms of the events of the first run, so that the two runs' tasks can be ordered.
+        """
+        ancestry = list(self.state.self_and_ancestors(task))
+        teams = {each.team for each in ancestry}
         causes = [each.id for each in self._plans if each.team in teams and each.order < task.order]
-        causes += [id for each in line for id in each.after]
+        causes += [id for each in ancestry for id in each.after]
         if task.role != "work":  # The supervisor is called once the work before it has ended.
             causes += [each.id for each in self.state.work(self.state.team_of(task)) if each.order < task.order]
         ends, ids = (first[0].ends, [first[1].get(id, "") for id in causes]) if first else (self.ends, causes)
@@ -319,11 +182,13 @@ class _Side(TaskIndex):
         return [f"{local_name(spec.worker)}: {each['objective']}" for spec, each in zip(specs, packets, strict=True)]
 
 
-def _differences(a: _Side, one: TaskState, b: _Side, two: TaskState, twins: dict[str, str]) -> tuple[Difference, ...]:
+def _differences(
+    a: _Side, one: TaskState, b: _Side, two: TaskState, matched_ids: dict[str, str]
+) -> tuple[Difference, ...]:
     found = []
     if one.role == "work":
-        found += difference("worker", one.shown_worker, two.shown_worker) + _asked(a, one, b, two)
-        if one.index is None and set(one.after) != {twins.get(id) for id in two.after}:
+        found += difference("worker", one.shown_worker, two.shown_worker) + _packet_differences(a, one, b, two)
+        if one.index is None and set(one.after) != {matched_ids.get(id) for id in two.after}:
             found.append(Difference("after", ", ".join(one.after) or None, ", ".join(two.after) or None))
         if one.index is not None and two.index is not None:
             found += difference("item", a.item(one), b.item(two))
@@ -339,14 +204,14 @@ def _differences(a: _Side, one: TaskState, b: _Side, two: TaskState, twins: dict
     return (*found, *difference("attempts", one.attempts, two.attempts))
 
 
-def _asked(a: _Side, one: TaskState, b: _Side, two: TaskState) -> list[Difference]:
+def _packet_differences(a: _Side, one: TaskState, b: _Side, two: TaskState) -> list[Difference]:
     if one.packet == two.packet:
         return []
-    return [each for key in _ASKED for each in difference(key, a.packet(one).get(key), b.packet(two).get(key))]
+    return [each for key in _PACKET_FIELDS for each in difference(key, a.packet(one).get(key), b.packet(two).get(key))]
 
 
-def _parts(pair: TaskPair) -> bool:
-    return pair.matched_by is None or any(each.what not in _MEANS for each in pair.differences)
+def _diverges(pair: TaskPair) -> bool:
+    return pair.matched_by is None or any(each.what not in _INCIDENTAL for each in pair.differences)
 
 
 def _fields(differences: list[Difference] | tuple[Difference, ...]) -> str:
@@ -359,3 +224,61 @@ def _divergence(pair: TaskPair, first: str, second: str) -> Divergence:
         return Divergence(a, b, f'They first part at task "{a or b}", which only {first if a else second} has.')
     named = f'"{a}"' if a == b else f'"{a}" ("{b}" in {second})'
     return Divergence(a, b, f"They first part at task {named}, which differs in: {_fields(pair.differences)}.")
+
+
+def team_differences(a: State, b: State) -> list[Difference]:
+    """Where the teams of two runs differ.
+
+    A journal has only digests of prompts and code, so for those it can say only that they differ.
+    """
+    found = [
+        *difference("name", a.origin.name, b.origin.name),
+        *difference("files", a.origin.folder, b.origin.folder),
+        *difference("budget", *(msgspec.to_builtins(each.root.budget) for each in (a, b))),
+    ]
+    for key in a.policy.workers | b.policy.workers:
+        who = "supervisor" if key == ROOT else key
+        one, other = (_settings(each, key) for each in (a, b))
+        if one.get("kind") != other.get("kind"):
+            found.append(Difference(who, one.get("kind"), other.get("kind")))
+            continue
+        for name in one | other:
+            found += difference(f"{who}: {name}", one.get(name, _ABSENT), other.get(name, _ABSENT))
+    return found
+
+
+def _settings(state: State, key: str) -> dict[str, Any]:
+    if (policy := state.policy.workers.get(key)) is None:
+        return {}
+    settings = asdict(policy) | (asdict(policy.team) if policy.team else {}) | {"team": None, "plan": None}
+    settings["models"] = ", ".join(policy.models) or None
+    digests = {name: f"version {each[:6]}" for name, each in state.origin.outline.get(key, {}).items()}
+    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(settings))
+    return plain | digests
+
+
+def difference(what: str, a: Any, b: Any) -> list[Difference]:
+    """The first few places where two JSON values differ, each named by its path below `what`."""
+    return list(islice(_leaf_differences(what, a, b), MAX_DIFFERENCES))
+
+
+def _leaf_differences(what: str, a: Any, b: Any) -> Iterator[Difference]:
+    if isinstance(a, list) and isinstance(b, list):
+        a, b = dict(enumerate(a)), dict(enumerate(b))
+    if isinstance(a, dict) and isinstance(b, dict):
+        for key in a | b:
+            yield from _leaf_differences(f"{what}.{key}", a.get(key, _ABSENT), b.get(key, _ABSENT))
+    elif a != b or isinstance(a, bool) != isinstance(b, bool):
+        write = compact_json if isinstance(a, str) != isinstance(b, str) else as_text
+        one, other = (None if each is _ABSENT else write(each) for each in (a, b))
+        shared = sum(1 for _ in takewhile(bool, map(eq, one or "", other or "")))
+        start = shared - _CONTEXT_CHARS if shared > MAX_SHOWN_CHARS // 2 else 0
+        yield Difference(what, _cut(one, start), _cut(other, start))
+
+
+def _cut(text: str | None, start: int) -> str | None:
+    if text is None:
+        return None
+    return (
+        f"{'...' * bool(start)}{text[start : start + MAX_SHOWN_CHARS]}{'...' * (len(text) > start + MAX_SHOWN_CHARS)}"
+    )

@@ -1,4 +1,4 @@
-"""What a run read, what it never opened, and whose work went into its answer."""
+"""Works out a run's coverage: what it read, what it never opened, and whose work went into its answer."""
 
 import os
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ def coverage_of(state: State, values: BlobStore, work: Sequence[TaskState]) -> C
     failed = (
         task.id for task in work if task.status != "succeeded" and task.leaf and task.ended and not task.end.replaced_by
     )
-    unmade = (
+    unstarted = (
         id
         for task in work
         if task.fan.later and task.ended and not task.end.replaced_by
@@ -43,17 +43,19 @@ def coverage_of(state: State, values: BlobStore, work: Sequence[TaskState]) -> C
     )
     # What is hidden from one task may be named in the scope of another.
     hidden = tuple(sorted(set(left_out).difference(read, partly, unopened)))
-    found = Coverage(*_apart(read, partly, unopened), (*failed, *unmade), _unused(state, values, work), left_out=hidden)
+    found = Coverage(
+        *_disjoint(read, partly, unopened), (*failed, *unstarted), _unused_workers(state, values, work), left_out=hidden
+    )
     return NO_COVERAGE if found == NO_COVERAGE else found
 
 
-def _apart(read: list[str], partly: list[str], unopened: list[str]) -> tuple[Paths, Paths, Paths]:
-    """One worker's folder may be inside another's."""
+def _disjoint(read: list[str], partly: list[str], unopened: list[str]) -> tuple[Paths, Paths, Paths]:
+    """Lists each path under only one heading. One worker's folder may be inside another's."""
     whole, opened = set(read), {*read, *partly}
     return tuple(sorted(whole)), tuple(sorted(opened - whole)), tuple(sorted(set(unopened) - opened))
 
 
-def _unused(state: State, values: BlobStore, work: Sequence[TaskState]) -> tuple[str, ...]:
+def _unused_workers(state: State, values: BlobStore, work: Sequence[TaskState]) -> tuple[str, ...]:
     """A worker counts as used if a result of its own went into the answer, or into a task whose result did."""
     if not state.root.ended:
         return ()
@@ -62,14 +64,14 @@ def _unused(state: State, values: BlobStore, work: Sequence[TaskState]) -> tuple
         voter.id
         for team in (state.root, *work)
         if team.kind == "team" and state.rules(team).vote
-        for camp in supervisor.group_votes(state.work(team))[1:]
-        for voter in camp
+        for group in supervisor.group_votes(state.work(team))[1:]
+        for voter in group
     }
     leaves = [task for task in work if task.kind in LEAF_KINDS and (task.assignment.route or not task.spec.capability)]
     workers, direct = {task.worker for task in leaves}, set[str]()
     stack = []
     for task in leaves:
-        if task.id not in outvoted and _adds(state, values, task, cited):
+        if task.id not in outvoted and _contributes(state, values, task, cited):
             stack.append(task)
             direct.add(task.worker)
             if len(direct) == len(workers):
@@ -84,7 +86,8 @@ def _unused(state: State, values: BlobStore, work: Sequence[TaskState]) -> tuple
     return tuple(sorted({local_name(worker) for worker in idle}))
 
 
-def _adds(state: State, values: BlobStore, task: TaskState, cited: set[Passage]) -> bool:
+def _contributes(state: State, values: BlobStore, task: TaskState, cited: set[Passage]) -> bool:
+    """Whether the task's own result adds anything to the answer."""
     outcome = task.outcome
     if task.status != "succeeded" or outcome is None or outcome.output in _EMPTY:
         return False

@@ -1,7 +1,4 @@
-"""A run's events as plain data that stands alone: values in place of references, and requests beside their answers.
-
-Saves a report or some results, so that a failure or a crash leaves the earlier file whole.
-"""
+"""Exports a run: its events as self-contained data for an audit, and files that are written atomically."""
 
 import os
 import secrets
@@ -45,10 +42,11 @@ REFERENCES: dict[type[Struct], tuple[str, ...]] = {
     PriorResult: ("packet", "reads"),
     ResultPart: ("output", "packet", "item", "evidence"),
 }
-"""The fields that hold a `Ref` or a `Value`, which a running program can't tell from text."""
+"""The fields that hold a `Ref` or a `Value`. At run time these can't be told from plain text."""
 
 
 def audit(journal: Journal) -> Iterator[dict[str, Any]]:
+    """Each event as plain data, with values in place of references, and with requests beside their answers."""
     state, values = State(), journal.values
     for seq, at, event in journal.records():
         line = {"run": journal.id, "seq": seq, "time": _time(at), "type": event.__struct_config__.tag}
@@ -62,17 +60,37 @@ def audit(journal: Journal) -> Iterator[dict[str, Any]]:
         yield line
 
 
+def save(path: Path, data: bytes) -> None:
+    """Writes a file so that a failure or a crash leaves the earlier one whole. Raises OSError.
+
+    A pipe or a device can only be written in place.
+    """
+    if path.exists() and not path.is_file():
+        path.write_bytes(data)
+        return
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        temporary.write_bytes(data)
+        if target.exists():
+            temporary.chmod(target.stat().st_mode)
+        temporary.replace(target)
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
 def _context(event: e.Event, state: State, values: BlobStore) -> dict[str, Any]:
-    """What an event leaves to those before it."""
+    """The facts from earlier events that are needed to read this one by itself."""
     if isinstance(event, e.RequestAnswered):
         asked = state.requests[event.request]
-        said: dict[str, Any] = {"by": event.by, "approved": event.approved, "kind": asked.kind}
-        said |= {"task": asked.about or asked.task, "message": asked.message, "detail": values.get(asked.detail)}
+        context: dict[str, Any] = {"by": event.by, "approved": event.approved, "kind": asked.kind}
+        context |= {"task": asked.about or asked.task, "message": asked.message, "detail": values.get(asked.detail)}
         if asked.tool:
             edited = event.given if asked.kind == "approval" else None
-            said["tool"] = tool_name(asked.tool)
-            said["arguments"] = values.get(edited.output if edited else asked.detail)
-        return said
+            context["tool"] = tool_name(asked.tool)
+            context["arguments"] = values.get(edited.output if edited else asked.detail)
+        return context
     if isinstance(event, e.AttemptStarted):
         task = state.tasks[event.task]
         return {"worker": task.worker, "attempt": task.attempts + 1}
@@ -119,20 +137,3 @@ def _layout(kind: type[Struct]) -> list[tuple[str, object, bool]]:
 @lru_cache(maxsize=1)
 def _time(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
-
-
-def save(path: Path, data: bytes) -> None:
-    """Raises OSError. A pipe or a device can only be written in place."""
-    if path.exists() and not path.is_file():
-        path.write_bytes(data)
-        return
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        draft.write_bytes(data)
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-    finally:
-        with suppress(OSError):
-            draft.unlink()

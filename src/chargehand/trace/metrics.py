@@ -1,9 +1,4 @@
-"""Measures a run from its trace. `docs/metrics.md` has the definitions.
-
-The counts behind the metrics. Unlike ratios, they can be added up across runs.
-
-The metrics of many runs as one.
-"""
+"""Measures runs from their traces. `docs/guides/observability.md` has the definitions."""
 
 import math
 from collections import Counter
@@ -11,25 +6,50 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Literal
 
-from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.errors import NOT_WORKERS_FAULT, REPAIRABLE, UNCOUNTED, ConfigError
+from chargehand.contracts.ids import failed_task_of
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.policies import qualify
 from chargehand.contracts.results import Metrics, WorkerMetrics
 from chargehand.core.jobs import input_digest
-from chargehand.core.recovery.retry import REPAIRABLE
 from chargehand.core.state import TaskState
 from chargehand.store import Store
 from chargehand.trace.build import Trace, trace_of
 from chargehand.trace.spans import BILLED_KINDS, Span, add_usage
 from chargehand.trace.unmetered import unmetered_workers
 
-CHECKS = REPAIRABLE | {"blocked"}
-_NOT_ITS_DOING = frozenset({"circuit_open", "denied", "budget", "quota"})
+_FAILED_CHECKS = REPAIRABLE | {"blocked"}
+_NOT_JUDGED = NOT_WORKERS_FAULT | UNCOUNTED
 Verdict = Literal["success", "failed_check", "error"]
+
+
+def metrics_of(trace: Trace) -> Metrics:
+    return counts_of(trace).metrics()
+
+
+def combined_metrics(store: Store, ids: str | Sequence[str]) -> Metrics:
+    """The metrics of one or more runs, pooled. If the runs are of several teams, worker names include the team's."""
+    if isinstance(ids, str):
+        return metrics_of(trace_of(store.open(ids)))
+    if not isinstance(ids, Sequence):
+        raise ConfigError(f"Name a run by its id, or several in a list, not by {repr(ids)[:80]}.")
+    runs, total = {each.id: each for each in store.list()}, Counts()
+    journals = {journal.id: journal for journal in (store.open(id, kept=False) for id in ids)}
+    mixed = len({runs[id].team for id in journals}) > 1
+    while journals:
+        id, journal = journals.popitem()
+        counts = counts_of(trace_of(journal), since=runs[id].created)
+        if mixed:
+            counts.workers = {qualify(runs[id].team, key): each for key, each in counts.workers.items()}
+            counts.unmetered = {qualify(runs[id].team, key) for key in counts.unmetered}
+        total.add(counts)
+    return total.metrics()
 
 
 @dataclass
 class WorkerCounts:
+    """The counts behind one worker's metrics."""
+
     attempts: int = 0
     successes: int = 0
     failures: int = 0
@@ -62,6 +82,8 @@ class WorkerCounts:
 
 @dataclass
 class Counts:
+    """The counts behind the metrics. Unlike ratios, they can be added up across runs."""
+
     runs: int = 0
     tasks: int = 0
     retried: int = 0
@@ -101,48 +123,23 @@ class Counts:
         )
 
 
-def _add(total: Counts | WorkerCounts, more: Counts | WorkerCounts) -> None:
-    for name in (each.name for each in fields(total)):
-        mine, theirs = getattr(total, name), getattr(more, name)
-        if name == "queue_depth":
-            setattr(total, name, max(mine, theirs))
-        elif isinstance(theirs, Usage):
-            setattr(total, name, add_usage(mine, theirs))
-        elif isinstance(theirs, list):
-            mine.extend(theirs)
-        elif isinstance(theirs, int | float):
-            setattr(total, name, mine + theirs)
-
-
-def _ratio(part: int, whole: int) -> float:
-    return part / whole if whole else 0.0
-
-
-def _percentile(ordered: Sequence[float], percent: int) -> float | None:
-    """By nearest rank, so that it is a time that some attempt took."""
-    return round(ordered[math.ceil(len(ordered) * percent / 100) - 1], 6) if ordered else None
-
-
-def metrics_of(trace: Trace) -> Metrics:
-    return counts_of(trace).metrics()
-
-
 def verdict_on(attempt: Span) -> Verdict | None:
-    """None for one that is under way, or was cut short by something other than its worker."""
+    """How an attempt counts. None if it is still running, or was cut short by something other than its worker."""
     if attempt.status == "succeeded":
         return "success"
-    if attempt.status != "failed" or attempt.error is None or attempt.rung == "split":
+    if attempt.status != "failed" or attempt.error is None or attempt.recovery == "split":
         return None
     kind = attempt.error.kind
-    return "failed_check" if kind in CHECKS else None if kind in _NOT_ITS_DOING else "error"
+    return "failed_check" if kind in _FAILED_CHECKS else None if kind in _NOT_JUDGED else "error"
 
 
 def is_work(span: Span) -> bool:
+    """Whether the span is a worker's attempt, and not a supervisor's."""
     return span.kind == "attempt" and span.role == "work"
 
 
 def counts_of(trace: Trace, since: float = 0.0) -> Counts:
-    """What ended before `since` is left out, as for a fork, whose earlier record is a copy of another run's."""
+    """Counts a run. Spans that ended before `since` are left out, since a fork begins with a copy of another run."""
     spans = [span for span in trace.spans if span.end is None or span.end >= since]
     attempts = list(filter(is_work, spans))
     counts = Counts(runs=1, seconds=trace.running(max(since, trace.spans[0].start), None))
@@ -173,6 +170,7 @@ def counts_of(trace: Trace, since: float = 0.0) -> Counts:
 
 
 def count_attempt(trace: Trace, worker: WorkerCounts, span: Span) -> Verdict | None:
+    """Adds one attempt to its worker's counts, and returns its verdict."""
     verdict = verdict_on(span)
     worker.attempts += 1
     worker.retries += span.retry
@@ -187,19 +185,8 @@ def count_attempt(trace: Trace, worker: WorkerCounts, span: Span) -> Verdict | N
     return verdict
 
 
-def _overruled(trace: Trace) -> Iterator[str]:
-    """Tasks that a review replaced, or for which a person gave an output after they had failed."""
-    state = trace.state
-    for task in state.tasks.values():
-        if task.end.replaced_by is not None:
-            yield from (each.id for each in (task, *state.below(task)))
-        for slot, answer in task.waits.answers.items():
-            if answer.given is not None and slot.startswith("failure:"):
-                yield slot.split(":", 2)[2]
-
-
 def duplicates(trace: Trace) -> Iterator[tuple[TaskState, TaskState]]:
-    """Each task that asks what an earlier one of its team asked of the same worker, with that one."""
+    """Pairs each task that repeats an earlier request of its team to the same worker with the earlier task."""
     state = trace.state
     given = [
         task
@@ -214,25 +201,25 @@ def duplicates(trace: Trace) -> Iterator[tuple[TaskState, TaskState]]:
     first: dict[object, TaskState] = {}
     for task in given:
         if task.kind != "fan" and alike[task.team, task.spec.fingerprint, task.item] > 1:
-            twin = first.setdefault((task.team, input_digest(state, task)), task)
-            if twin is not task and not state.rules(state.team_of(task)).vote:
-                yield task, twin
+            original = first.setdefault((task.team, input_digest(state, task)), task)
+            if original is not task and not state.rules(state.team_of(task)).vote:
+                yield task, original
 
 
 def stragglers(trace: Trace, spans: Iterable[Span]) -> dict[str, float]:
     """By task, the seconds for which it was the only one under way, after others that ran beside it had ended."""
-    lives: list[tuple[Span, float]] = []
+    lifetimes: list[tuple[Span, float]] = []
     open_: dict[str, Span] = {}
     for span in spans:
         if span.kind == "attempt" and not span.unplanned:
             first = open_.pop(span.task, span)
-            if span.rung:
+            if span.recovery:
                 open_[span.task] = first
             else:
-                lives.append((first, trace.at if span.end is None else span.end))
+                lifetimes.append((first, trace.at if span.end is None else span.end))
     edges = sorted(
         (at, change, first.id)
-        for first, end in lives
+        for first, end in lifetimes
         if end > first.start
         for at, change in ((first.start, 1), (end, -1))
     )
@@ -245,6 +232,39 @@ def stragglers(trace: Trace, spans: Iterable[Span]) -> dict[str, float]:
         (running.add if change > 0 else running.remove)(id)
         alone_since = at if change < 0 and len(running) == 1 else None
     return waits
+
+
+def _add(total: Counts | WorkerCounts, more: Counts | WorkerCounts) -> None:
+    for name in (each.name for each in fields(total)):
+        mine, theirs = getattr(total, name), getattr(more, name)
+        if name == "queue_depth":
+            setattr(total, name, max(mine, theirs))
+        elif isinstance(theirs, Usage):
+            setattr(total, name, add_usage(mine, theirs))
+        elif isinstance(theirs, list):
+            mine.extend(theirs)
+        elif isinstance(theirs, int | float):
+            setattr(total, name, mine + theirs)
+
+
+def _ratio(part: int, whole: int) -> float:
+    return part / whole if whole else 0.0
+
+
+def _percentile(ordered: Sequence[float], percent: int) -> float | None:
+    """Uses the nearest rank, so that the result is a time that some attempt took."""
+    return round(ordered[math.ceil(len(ordered) * percent / 100) - 1], 6) if ordered else None
+
+
+def _overruled(trace: Trace) -> Iterator[str]:
+    """Tasks that a review replaced, or for which a person gave an output after they had failed."""
+    state = trace.state
+    for task in state.tasks.values():
+        if task.end.replaced_by is not None:
+            yield from (each.id for each in (task, *state.below(task)))
+        for slot, answer in task.waits.answers.items():
+            if answer.given is not None and (failed := failed_task_of(slot)) is not None:
+                yield failed
 
 
 def _queue_depths(trace: Trace, attempts: Iterable[Span]) -> dict[str, int]:
@@ -276,22 +296,3 @@ def _queued_now(trace: Trace) -> Iterator[tuple[TaskState, int]]:
             held = task.waits.requests or task.retry.not_before > trace.at
             if not held and all(state.current_task(id).ended for id in task.after):
                 yield task, 1
-
-
-def combined_metrics(store: Store, ids: str | Sequence[str]) -> Metrics:
-    """Where the runs are of several teams, each worker goes by its team's name too."""
-    if isinstance(ids, str):
-        return metrics_of(trace_of(store.open(ids)))
-    if not isinstance(ids, Sequence):
-        raise ConfigError(f"Name a run by its id, or several in a list, not by {repr(ids)[:80]}.")
-    runs, total = {each.id: each for each in store.list()}, Counts()
-    journals = {journal.id: journal for journal in (store.open(id, kept=False) for id in ids)}
-    mixed = len({runs[id].team for id in journals}) > 1
-    while journals:
-        id, journal = journals.popitem()
-        counts = counts_of(trace_of(journal), since=runs[id].created)
-        if mixed:
-            counts.workers = {qualify(runs[id].team, key): each for key, each in counts.workers.items()}
-            counts.unmetered = {qualify(runs[id].team, key) for key in counts.unmetered}
-        total.add(counts)
-    return total.metrics()

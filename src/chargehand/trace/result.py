@@ -1,9 +1,4 @@
-"""A run's result, made by code from its state.
-
-What a user should know of a team before it runs.
-
-Reads back what a command printed before it failed.
-"""
+"""Builds a run's `Result` from its state. No model writes any part of it."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -13,10 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from chargehand.agent.evidence import conflicts
-from chargehand.agent.evidence.citations import KnownTerms, unknown_labels, without_labels
+from chargehand.agent.evidence.citations import KnownTerms, unknown_labels, without_labels, without_marks
 from chargehand.agent.evidence.quotes import check_quotes, load_evidence, quotes_in
 from chargehand.agent.schema import InvalidValue
 from chargehand.contracts.events import RequestOpened
+from chargehand.contracts.ids import is_outside_plan, parse_resource, slot_kind
 from chargehand.contracts.messages import Message, Passage
 from chargehand.contracts.policies import Policy, qualify, tool_name
 from chargehand.contracts.results import Conflict, EarlierCall, Result, TaskResult, Waiting
@@ -36,6 +32,7 @@ from chargehand.trace.coverage import coverage_of
 from chargehand.trace.unmetered import cap_warnings, unmetered_workers
 
 LONGEST_SHOWN = 200
+_LIST_NUMBER = re.compile(r"^\s*\d+[.)] ", re.MULTILINE)
 _OVERRUN = "The run is over its budget: a server counted more than it was sent or allowed, or the cap was lowered."
 
 
@@ -43,14 +40,15 @@ _OVERRUN = "The run is over its budget: a server counted more than it was sent o
 def result_of(
     id: str, state: State, values: BlobStore, *, live: bool = False, answered: Collection[str] = (), exact: bool = False
 ) -> Result[Any]:
-    """`live` says that a process drives the run, and `answered` which requests have a word in the inbox.
+    """The result of a run in this state.
 
-    With `exact`, outputs are as their workers gave them, with no secret redacted: for the calling program.
+    `live` says that a process drives the run, and `answered` names the requests that have an answer in the inbox. With
+    `exact`, outputs are as their workers gave them, with no secret redacted, for the calling program.
     """
     root, outputs = state.root, values.exact if exact else values
     status = "waiting" if state.status == "running" and not live else state.status
     work = [task for task in state.below(root) if task.role == "work"]
-    tasks = tuple(_tasks(state, outputs, work, paused=status == "waiting"))
+    tasks = tuple(_task_results(state, outputs, work, paused=status == "waiting"))
     left: dict[str, list[str]] = {}
     for task, what in rollback.remaining(state) if state.undone else ():
         left.setdefault(task, []).append(what)
@@ -61,20 +59,20 @@ def result_of(
     output, citations = (
         (outputs.get(outcome.output), load_evidence(values, outcome.evidence)) if outcome else (None, [])
     )
-    planned = [task for task in tasks if not task.id.startswith("@")] if state.background.ids else tasks
+    planned = [task for task in tasks if not is_outside_plan(task.id)] if state.background.ids else tasks
     found = [*(each for task in planned if task.status == "succeeded" for each in task.evidence), *citations]
     sources = tuple(dict.fromkeys(each.source for each in found if each.line or each.page or "://" in each.source))
     warnings = [
         *state.warnings,
-        *_doubts(state),
-        *_raised(state, values),
+        *_unknown_outcome_warnings(state),
+        *_raised_warnings(state, values),
         *not_undone,
         *([_OVERRUN] if overrun(root) else []),
         *cap_warnings(state),
     ]
     if isinstance(output, str) and sources and state.rules(root).cite:
         earlier = [values.get(output_of(state.tasks[id])) for id in state.recalled]
-        warnings += _unfounded(
+        warnings += _unsupported_warnings(
             values.redact(output), found, [values.get(root.packet), [task.output for task in planned], earlier]
         )
         output = f"{output}\n\nSources: {', '.join(sources)}"
@@ -109,139 +107,32 @@ def result_of(
 
 
 def recorded_result(journal: Journal, state: State, *, live: bool | None = None, exact: bool = False) -> Result[Any]:
-    """For one who is not driving the run. Unless told, it is `live` if some process holds its lease."""
-    words = journal.inbox().values()
-    answered = {control.request for control in words if control.request}
-    if undone := [control for control in words if control.kind == "undone"]:
+    """The result as another process sees it. By default the run is `live` if some process holds its lease."""
+    controls = journal.inbox().values()
+    answered = {control.request for control in controls if control.request}
+    if undone := [control for control in controls if control.kind == "undone"]:
         apply_undone(state := deepcopy(state), undone)
     live = journal.lease.held() if live is None else live
     return result_of(journal.id, state, journal.values, live=live, answered=answered, exact=exact)
 
 
-def _conflicts(state: State, values: BlobStore, team: TaskState) -> list[Conflict]:
-    if not state.rules(team).vote:
-        if not state.policy.models:
-            return []  # Only models' words are compared.
-        found = conflicts.find_conflicts(values, task_summaries(state, team))
-        return [
-            Conflict(each.about, {qualify(team.id, id): said for id, said in each.answers.items()}) for each in found
-        ]
-    camps = supervisor.group_votes(state.work(team))
-    answers = {voter.id: values.get(voter.outcome.output) for camp in camps for voter in camp if voter.outcome}
-    return [Conflict(values.get(team.packet)["objective"][:200], answers)] if len(camps) > 1 else []
-
-
 def waiting_for(request: RequestOpened, state: State, values: BlobStore) -> Waiting:
+    """An open request, with all that a person needs to answer it."""
     message, detail = request.message, values.get(request.detail)
     if request.kind == "question" and isinstance(detail, dict):
         message, detail = str(detail.get("question")), None
-    if request.slot.startswith(("goal:", "result:")):
+    if slot_kind(request.slot) in ("goal", "result"):
         detail = detail.get("objective", detail.get("content", ""))
     if request.kind in ("task", "failure") and (task := state.tasks.get(request.about or request.task)):
-        detail |= _given(task, state, values)
+        detail |= _task_inputs(task, state, values)
     if refusal := state.refusals.get(request.request):
         message += f" The last answer was not accepted: {refusal}"
     calls = (state.once_calls.get(number) or state.other_calls.get(number) for number in request.earlier)
-    earlier = tuple(_earlier(call, values) for call in calls if call)
+    earlier = tuple(_earlier_call(call, values) for call in calls if call)
     about = request.about or request.task or None
     return Waiting(
         request.request, request.kind, message, about, request.tool or None, detail, earlier, request.allowable
     )
-
-
-def _earlier(call: OnceCall, values: BlobStore) -> EarlierCall:
-    arguments, result = values.get(call.arguments), values.get(call.outcome.output if call.outcome else None)
-    if call.item is not None:
-        arguments |= {"item": values.get(call.item)}
-    if call.tool and result is not None:
-        result = result.get("content", "")
-    elif call.status == "raised" and call.failure is not None:
-        result = call.failure.message
-    return EarlierCall(call.task, arguments, result, call.status)
-
-
-def _given(task: TaskState, state: State, values: BlobStore) -> dict[str, Any]:
-    """What a worker gets besides its packet. The list that an item came from would be repeated for every item."""
-    has_item, item = item_of(state, task)
-    source = task.spec.spread.source if has_item and task.spec.spread else None
-    results = {id: values.get(value) for id, value in results_of(state, task).items() if id != source}
-    return ({"item": values.get(item)} if has_item else {}) | ({"results": results} if results else {})
-
-
-def _tasks(state: State, values: BlobStore, work: list[TaskState], *, paused: bool) -> list[TaskResult]:
-    """A fan's later items are listed too, after those that it has made."""
-    if not state.later:
-        return [_task(state, task, values, paused=paused) for task in work]
-    listed: list[TaskResult] = []
-    fans: list[TaskState] = []
-    for task in (*work, None):
-        while fans and (task is None or not task.id.startswith(f"{fans[-1].id}[")):
-            fan = fans.pop()
-            status, error = (fan.status, fan.failure) if fan.ended else ("pending", None)
-            listed += (TaskResult(id, fan.shown_worker, status, 0, None, error) for id in fan.pending_item_ids())
-        if task is not None:
-            listed.append(_task(state, task, values, paused=paused))
-            fans += [task] if task.fan.later else []
-    return listed
-
-
-def _task(state: State, task: TaskState, values: BlobStore, *, paused: bool) -> TaskResult:
-    outcome = task.outcome
-    halted = task.status == "running" and (paused or (task.kind == "team" and bool(task.waits.requests)))
-    evidence = load_evidence(values, outcome.evidence) if outcome and outcome.evidence and task.kind != "fan" else ()
-    return TaskResult(
-        task.id,
-        task.shown_worker,
-        "waiting" if halted else task.status,
-        task.attempts,
-        values.get(outcome.output) if outcome else None,
-        task.failure if task.ended else None,
-        tuple(evidence),
-        _said(task, values) if task.end.partial else kept_stdout(state, task, values),
-        bool(outcome and outcome.stale),
-        task.spec.optional,
-        task.end.replaced_by,
-        task.end.rolled_back,
-        bool(outcome and outcome.unchecked),
-        tuple(task.guard.refusals),
-        task.assignment.route.reason if task.assignment.route else "",
-        *((task.origin.link.kind, task.origin.link.source) if task.origin.link else ("", "")),
-    )
-
-
-def _said(task: TaskState, values: BlobStore) -> tuple[str, ...]:
-    said = (values.typed(entry.message, Message).content for entry in task.end.partial if entry.message)
-    return tuple(text for text in said if text)
-
-
-def _unfounded(answer: str, found: list[Passage], results: object) -> Iterator[str]:
-    """Sources under an answer vouch for it, and a date or a figure is what a model most readily makes up."""
-    labels = {each.label for each in found}
-    if false := unknown_labels(answer, labels):
-        yield f"The answer cites what is in no worker's evidence: {', '.join(false[:10])}."
-    known = KnownTerms(encode([results, [(each.source, each.text) for each in found]]))
-    statements = re.sub(r"\[unchecked: [^\]]*\]|^\s*\d+[.)] ", "", without_labels(answer, labels), flags=re.MULTILINE)
-    if unknown := [each for each in known.lacks(statements.partition("\n\nResults disagree:")[0]) if each[0].isdigit()]:
-        yield f"The answer has numbers that are in no worker's result or evidence: {', '.join(unknown[:10])}."
-
-
-def _doubts(state: State) -> list[str]:
-    if not state.ended:
-        return []
-    unknown = dict.fromkeys((call.task, call.key) for call in state.once_calls.values() if call.status == "unknown")
-    return [
-        f'In task "{task}", a call to {key.replace(":", " ", 1)} was cut off. Whether it took effect is unknown.'
-        for task, key in unknown
-    ]
-
-
-def _raised(state: State, values: BlobStore) -> Iterator[str]:
-    """Names each `once` tool call that raised and was not made good, with its error unless guardrails check those."""
-    for id in state.raised:
-        for call in effects.unmended(state, id):
-            earlier, checks = _earlier(call, values), state.worker(effects.nearest(state, call.task)).checks
-            said = "." if checks else f" with {encode(earlier.arguments)[:LONGEST_SHOWN]}. {earlier.result}"
-            yield f'In task "{call.task}", a call to tool {call.tool} raised{said}'
 
 
 def untrusted_notices(policy: Policy) -> list[str]:
@@ -267,8 +158,89 @@ def untrusted_notices(policy: Policy) -> list[str]:
     ]
 
 
-def kept_stdout(state: State, task: TaskState, values: BlobStore) -> tuple[str, ...]:
-    """All of it, from the task's checkpoint. Output that a guardrail has yet to pass stays in the journal."""
+def _conflicts(state: State, values: BlobStore, team: TaskState) -> list[Conflict]:
+    if not state.rules(team).vote:
+        if not state.policy.models:
+            return []  # Only the results of model workers are compared.
+        found = conflicts.find_conflicts(values, task_summaries(state, team))
+        return [
+            Conflict(each.about, {qualify(team.id, id): said for id, said in each.answers.items()}) for each in found
+        ]
+    groups = supervisor.group_votes(state.work(team))
+    answers = {voter.id: values.get(voter.outcome.output) for group in groups for voter in group if voter.outcome}
+    return [Conflict(values.get(team.packet)["objective"][:200], answers)] if len(groups) > 1 else []
+
+
+def _earlier_call(call: OnceCall, values: BlobStore) -> EarlierCall:
+    arguments, result = values.get(call.arguments), values.get(call.outcome.output if call.outcome else None)
+    if call.item is not None:
+        arguments |= {"item": values.get(call.item)}
+    if call.tool and result is not None:
+        result = result.get("content", "")
+    elif call.status == "raised" and call.failure is not None:
+        result = call.failure.message
+    return EarlierCall(call.task, arguments, result, call.status)
+
+
+def _task_inputs(task: TaskState, state: State, values: BlobStore) -> dict[str, Any]:
+    """What a worker gets besides its packet. The list that an item came from would be repeated for every item."""
+    has_item, item = item_of(state, task)
+    source = task.spec.spread.source if has_item and task.spec.spread else None
+    results = {id: values.get(value) for id, value in results_of(state, task).items() if id != source}
+    return ({"item": values.get(item)} if has_item else {}) | ({"results": results} if results else {})
+
+
+def _task_results(state: State, values: BlobStore, work: list[TaskState], *, paused: bool) -> list[TaskResult]:
+    """Also lists the items that a fan-out has not yet made, after those that it has."""
+    if not state.later:
+        return [_task_result(state, task, values, paused=paused) for task in work]
+    listed: list[TaskResult] = []
+    fans: list[TaskState] = []
+    for task in (*work, None):
+        while fans and (task is None or all(each is not fans[-1] for each in state.self_and_ancestors(task))):
+            fan = fans.pop()
+            status, error = (fan.status, fan.failure) if fan.ended else ("pending", None)
+            listed += (TaskResult(id, fan.shown_worker, status, 0, None, error) for id in fan.pending_item_ids())
+        if task is not None:
+            listed.append(_task_result(state, task, values, paused=paused))
+            fans += [task] if task.fan.later else []
+    return listed
+
+
+def _task_result(state: State, task: TaskState, values: BlobStore, *, paused: bool) -> TaskResult:
+    outcome = task.outcome
+    halted = task.status == "running" and (paused or (task.kind == "team" and bool(task.waits.requests)))
+    evidence = load_evidence(values, outcome.evidence) if outcome and outcome.evidence and task.kind != "fan" else ()
+    return TaskResult(
+        task.id,
+        task.shown_worker,
+        "waiting" if halted else task.status,
+        task.attempts,
+        values.get(outcome.output) if outcome else None,
+        task.failure if task.ended else None,
+        tuple(evidence),
+        _partial_text(task, values) if task.end.partial else _saved_stdout(state, task, values),
+        bool(outcome and outcome.stale),
+        task.spec.optional,
+        task.end.replaced_by,
+        task.end.rolled_back,
+        bool(outcome and outcome.unchecked),
+        tuple(task.guard.refusals),
+        task.assignment.route.reason if task.assignment.route else "",
+        *((task.origin.link.kind, task.origin.link.source) if task.origin.link else ("", "")),
+    )
+
+
+def _partial_text(task: TaskState, values: BlobStore) -> tuple[str, ...]:
+    said = (values.typed(entry.message, Message).content for entry in task.end.partial if entry.message)
+    return tuple(text for text in said if text)
+
+
+def _saved_stdout(state: State, task: TaskState, values: BlobStore) -> tuple[str, ...]:
+    """What a command printed before it failed, from the task's checkpoint.
+
+    Output that a guardrail has yet to pass stays in the journal.
+    """
     if task.retry.checkpoint is None or not task.ended or (worker := state.policy.workers.get(task.worker)) is None:
         return ()
     if worker.adapter != "command" or "output" in worker.checks:
@@ -276,3 +248,36 @@ def kept_stdout(state: State, task: TaskState, values: BlobStore) -> tuple[str, 
     saved = values.get(task.retry.checkpoint)
     stdout = saved.get("kept", {}).get("stdout") if isinstance(saved, dict) else None
     return (stdout,) if stdout else ()
+
+
+def _unsupported_warnings(answer: str, found: list[Passage], results: object) -> Iterator[str]:
+    """Warns of labels and numbers with no evidence.
+
+    Sources under an answer vouch for it, and a date or a figure is what a model most readily makes up.
+    """
+    labels = {each.label for each in found}
+    if false := unknown_labels(answer, labels):
+        yield f"The answer cites what is in no worker's evidence: {', '.join(false[:10])}."
+    known = KnownTerms(encode([results, [(each.source, each.text) for each in found]]))
+    statements = _LIST_NUMBER.sub("", without_marks(without_labels(answer, labels)))
+    if unknown := [each for each in known.lacks(statements) if each[0].isdigit()]:
+        yield f"The answer has numbers that are in no worker's result or evidence: {', '.join(unknown[:10])}."
+
+
+def _unknown_outcome_warnings(state: State) -> list[str]:
+    if not state.ended:
+        return []
+    unknown = dict.fromkeys((call.task, call.key) for call in state.once_calls.values() if call.status == "unknown")
+    return [
+        f'In task "{task}", a call to {" ".join(parse_resource(key))} was cut off. Whether it took effect is unknown.'
+        for task, key in unknown
+    ]
+
+
+def _raised_warnings(state: State, values: BlobStore) -> Iterator[str]:
+    """Names each `once` tool call that raised and never succeeded, with its error unless guardrails check errors."""
+    for id in state.raised:
+        for call in effects.unmended(state, id):
+            earlier, checks = _earlier_call(call, values), state.worker(effects.nearest(state, call.task)).checks
+            said = "." if checks else f" with {encode(earlier.arguments)[:LONGEST_SHOWN]}. {earlier.result}"
+            yield f'In task "{call.task}", a call to tool {call.tool} raised{said}'

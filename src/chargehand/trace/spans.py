@@ -1,9 +1,4 @@
-"""A span is one stretch of a run, such as an attempt or a call, inside the span that it was part of.
-
-Keeps a run's spans as they open and close.
-
-Works out when each task became ready, and what it had last been waiting for.
-"""
+"""Spans: the type, the recorder that opens and closes them, and the tracker of what each one waited for."""
 
 from bisect import bisect_left, bisect_right
 from operator import itemgetter
@@ -12,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from chargehand.contracts.commands import TaskRole, TranscriptEntry
-from chargehand.contracts.errors import Failure
+from chargehand.contracts.errors import Failure, FailureKind
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Value
 from chargehand.contracts.policies import ROOT
@@ -38,7 +33,7 @@ SpanKind = Literal[
 ]
 SpanStatus = Literal["running", "succeeded", "partial", "failed", "refused", "interrupted", "skipped", "cancelled"]
 BILLED_KINDS = ("model", "spend")
-"""The kinds whose usage is their own, and not a sum of that below them."""
+"""The span kinds whose usage is their own, and not the sum of their children's."""
 LAYERS: dict[TaskRole, Layer] = {
     "work": "worker",
     "recalled": "worker",
@@ -47,19 +42,27 @@ LAYERS: dict[TaskRole, Layer] = {
     "merge": "synthesis",
     "answer": "synthesis",
 }
-_STATUSES: dict[str, SpanStatus] = {
+_STATUS_BY_FAILURE: dict[FailureKind, SpanStatus] = {
     "interrupted": "interrupted",
-    **dict.fromkeys(("stopped", "cancelled", "restarted", "rolled_back", "rollback_incomplete"), "cancelled"),
+    "stopped": "cancelled",
+    "cancelled": "cancelled",
+    "restarted": "cancelled",
+    "rolled_back": "cancelled",
+    "rollback_incomplete": "cancelled",
 }
+"""The failure kinds whose spans get a status other than "failed"."""
 Cause = tuple[float, int | None]
-"""A time, and the id of the attempt or wait that led to it."""
+"""When a task became ready, and the id of the attempt or wait span that it had been waiting for."""
 
 
 class Span(Struct, omit_defaults=True, gc=False):
-    """Times are the journal's, in seconds since the epoch. A span never changes once it has an `end`."""
+    """One interval of a run, such as an attempt or a call, inside its parent span.
+
+    Times are the journal's, in seconds since the epoch. A span never changes once it has an `end`.
+    """
 
     id: int
-    """Its place in `Trace.spans`, which is after its parent's."""
+    """The index in `Trace.spans`, which is greater than the parent's."""
     parent: int | None
     kind: SpanKind
     layer: Layer
@@ -67,24 +70,24 @@ class Span(Struct, omit_defaults=True, gc=False):
     """The team, worker, supervisor's role, model, tool, guardrail point or kind of request."""
     task: str
     worker: str
-    """By key. For a supervisor's own task it is the team's, which is "" at the top."""
+    """The worker's key. For a supervisor's own task it is the team's key, which is "" for the top team."""
     role: TaskRole
     attempt: int
     ready: float
-    """From then until `start` it was in a queue. A model's call may wait for its turn, a provider or the budget."""
+    """The span was queued from this time until `start`. A model call may wait for its turn, a provider or budget."""
     start: float
     first_seq: int
     last_seq: int
-    """Its events, and those of its children, are between these two."""
+    """The events of the span and of its children lie between `first_seq` and `last_seq`."""
     end: float | None = None
     status: SpanStatus = "running"
     seconds: float = 0.0
-    """What it took, once it has ended. An attempt's leaves out waits for people, providers and queues."""
+    """The duration, once the span has ended. An attempt's leaves out waits for people, providers and queues."""
     usage: Usage | None = None
-    """With that of all below it."""
+    """Includes the usage of all descendants."""
     error: Failure | None = None
     process: str = ""
-    """`HOST:PID` of the worker process that had it, in a run on many machines."""
+    """`HOST:PID` of the worker process that ran the span, in a run on many machines."""
     input: Value = None
     """For `BlobStore.get`: a packet, a tool's arguments, or what a person was asked about."""
     output: Value = None
@@ -92,29 +95,29 @@ class Span(Struct, omit_defaults=True, gc=False):
     prompt: tuple[TranscriptEntry, ...] = ()
     """What a model was sent."""
     after: int | None = None
-    """The attempt or wait that last held it back, by keeping an input or a slot from it."""
+    """The id of the attempt or wait that last delayed this span, by holding one of its inputs or a slot."""
     unplanned: bool = False
-    """Its task is a subscriber's or a peer's help, or is below one."""
-    rung: str = ""
-    """The step of the recovery ladder that followed a failed attempt."""
+    """The task is a subscriber's or a peer's help, or is inside such a task."""
+    recovery: str = ""
+    """The recovery action that followed a failed attempt."""
     retry: bool = False
-    """It follows a failed attempt at the same task."""
+    """This attempt follows a failed attempt at the same task."""
     repairs: int = 0
     """Replies that failed a check, and that the model was asked to correct within the attempt."""
     rewritten: bool = False
     """A guardrail changed the attempt's output."""
     cached: bool = False
-    """Its result came from the cache or the record, and nothing was called."""
+    """The result came from the cache or the journal, and nothing was called."""
     batch: int = 0
     """How many tasks shared the call."""
     key: str = ""
     """The id of a request, or the model's id for a tool call."""
     by: str = ""
-    """Who answered."""
+    """Who answered the request."""
 
 
 def add_usage(one: Usage | None, other: Usage) -> Usage:
-    """The price of the sum is unknown if that of a part is."""
+    """Adds two usages. The price of the sum is unknown if that of either part is."""
     if one is None:
         return other
     usd = None if one.usd is None or other.usd is None else round(one.usd + other.usd, 9)
@@ -122,48 +125,50 @@ def add_usage(one: Usage | None, other: Usage) -> Usage:
 
 
 def subject(span: Span) -> str:
-    """What a sentence calls the task of a span."""
+    """Names the task of a span, for use in a sentence."""
     if not span.task:
         return "the run"
     return f'task "{span.task}" ({span.worker})' if span.role == "work" else f'the supervisor\'s task "{span.task}"'
 
 
 class SpanRecorder:
+    """Holds a run's spans as they open and close, and a clock that leaves out the run's pauses."""
+
     def __init__(self, values: BlobStore) -> None:
         self.values = values
         self.state = State()
         self.seq = 0
-        """The number of the last event that it has read."""
+        """The number of the last event that was read."""
         self.at = 0.0
         self.spans: list[Span] = []
         self.ended: list[Span] = []
-        """In the order of their ends."""
+        """The spans that have ended, in the order of their ends."""
         self.current: dict[str, Span] = {}
-        """By task, its attempt, team, fan or run that is under way."""
+        """The open attempt, team, fan-out or run span of each task, by task id."""
         self.idle_since: dict[int, float] = {}
-        """By open span, when the last thing in it ended."""
-        self._stops: list[float] = []
+        """When the last child of each open span ended, by span id."""
+        self._gap_starts: list[float] = []
         self._gaps: list[tuple[float, float]] = []
-        """For each stop, when the run went on again, and the length of all the gaps before."""
+        """For each of `_gap_starts`, when the run continued, and the total length of the earlier gaps."""
 
     def open(self, task: TaskState, kind: SpanKind, name: str, layer: Layer | None = None) -> Span:
-        """The span goes inside the task's own or, where it has none under way, inside the nearest above it."""
+        """Opens a span inside the task's open span or, if the task has none, inside that of its nearest ancestor."""
         parent = self.current.get(task.id) or self.current.get(task.parent or "")
         if parent is None:
             parent = next(
                 filter(None, (self.current.get(each.id) for each in self.state.self_and_ancestors(task))), None
             )
         at, seq, role = self.at, self.seq, task.role
-        place, above = len(self.spans), parent.id if parent else None
+        index, parent_id = len(self.spans), parent.id if parent else None
         layer = layer or LAYERS[role]
-        span = Span(place, above, kind, layer, name, task.id, task.worker, role, task.attempts, at, at, seq, seq)
+        span = Span(index, parent_id, kind, layer, name, task.id, task.worker, role, task.attempts, at, at, seq, seq)
         span.unplanned = task.origin.links > 0
         self.spans.append(span)
         return span
 
     def close(self, span: Span, status: SpanStatus, error: Failure | None = None, seconds: float | None = None) -> None:
         span.end, span.last_seq, span.error = max(self.at, span.start), self.seq, error
-        span.status = _STATUSES.get(error.kind, status) if error and status == "failed" else status
+        span.status = _STATUS_BY_FAILURE.get(error.kind, status) if error and status == "failed" else status
         span.seconds = span.end - span.start if seconds is None else seconds
         self.ended.append(span)
         self.idle_since.pop(span.id, None)
@@ -171,38 +176,45 @@ class SpanRecorder:
             self.idle_since[span.parent] = span.end
 
     def charge(self, span: Span, usage: Usage) -> None:
+        """Adds usage to a span and to its ancestors."""
         if span.end is None:  # A peer's help may outlive the attempt that asked for it.
             span.usage = add_usage(span.usage, usage)
         if span.parent is not None:
             self.charge(self.spans[span.parent], usage)
 
-    def stood_still(self, since: float, until: float) -> None:
+    def record_gap(self, since: float, until: float) -> None:
+        """Records an interval in which the run was paused or had no process."""
         self._gaps.append((until, since - self.clock(since)))
-        self._stops.append(since)
+        self._gap_starts.append(since)
 
     def clock(self, at: float) -> float:
         """A time on a clock that stops while the run is paused or has no process. Only differences mean anything."""
-        if not (index := bisect_right(self._stops, at)):
+        if not (index := bisect_right(self._gap_starts, at)):
             return at
         until, before = self._gaps[index - 1]
-        return at - before - (min(at, until) - self._stops[index - 1])
+        return at - before - (min(at, until) - self._gap_starts[index - 1])
 
     def running(self, since: float, until: float | None) -> float:
-        """The seconds between two times in which the run was running. No `until` means its last event."""
+        """The seconds between two times for which the run was running. `until=None` means the last event."""
         return max(0.0, self.clock(self.at if until is None else until) - self.clock(since))
 
 
 class CauseTracker:
+    """Works out when each task became ready and what it had last waited for, which gives the critical path."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         self.made = 0
         self._additions: list[tuple[int, Cause]] = []
-        """The tasks up to each `order` were added at once."""
+        """For each group of tasks that was added at once, its highest `order` and its cause."""
         self.again: dict[str, Cause] = {}
-        """For a task that a failure, a reset or a request has held back since it was added."""
+        """The cause of each task that a failure, a reset or a request has delayed since it was added."""
         self._done: dict[str, Cause] = {}
         self.latest: dict[str, int | None] = {}
-        """By team, fan or asker of help, the last thing that ended in it or, until one has, what let it start."""
+        """The span that ended last in each team, fan-out or task that asked for help.
+
+        Until a span has ended there, the value is the span that let the task start.
+        """
         self._freed: dict[str | None, Span] = {}
 
     def added(self, parent: str, at: float) -> None:

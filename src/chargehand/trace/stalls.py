@@ -1,4 +1,4 @@
-"""Says why a run on many machines is not moving, where no process serves it."""
+"""Explains why a run on many machines is not moving: no process serves its team or one of its pools."""
 
 import shlex
 
@@ -9,18 +9,19 @@ from chargehand.store import Journal
 from chargehand.store.call_queue import CallQueue, ProcessRegistry
 from chargehand.store.database import Database
 
-PATIENCE = 2.0
-"""A call may wait this long for a process before that is worth telling."""
-IDLE_PATIENCE = 10.0
-"""A pool's processes may take no call for this long, while one waits, before they are thought to be cut off."""
+MIN_WAIT_SECONDS = 2.0
+"""A call that has waited less than this for a process is not reported."""
+MAX_IDLE_SECONDS = 10.0
+"""A pool's processes are reported as cut off if they take no call for this long while one waits."""
 
 
 def find_stalls(database: Database, journal: Journal, state: State) -> list[Waiting]:
-    dispatches, processes, name = CallQueue(database), ProcessRegistry(database), state.origin.name
-    if dispatches.posting(journal.run) is None or (state.status != "running" and not journal.inbox()):
+    """What the run waits for, if that is a worker process. Empty for a run on one machine."""
+    queue, processes, name = CallQueue(database), ProcessRegistry(database), state.origin.name
+    if queue.posting(journal.run) is None or (state.status != "running" and not journal.inbox()):
         return []
     pools = [each for each in processes.backlogs(journal.run) if each.team == name]
-    refusal = dispatches.refusal(journal.run)
+    refusal = queue.refusal(journal.run)
     work = shlex.join(["chargehand", "work", state.origin.team or "TEAM"])
     same = "with the same engine and store"
     if not journal.lease.held():
@@ -30,7 +31,7 @@ def find_stalls(database: Database, journal: Journal, state: State) -> list[Wait
         return [_unserved("unserved", refusal or waits)]
     found = []
     for each in pools:
-        if each.oldest_wait_seconds < PATIENCE:
+        if each.oldest_wait_seconds < MIN_WAIT_SECONDS:
             continue
         flag = "" if each.pool == DEFAULT_POOL else f" --pool {shlex.quote(each.pool)}"
         if not each.processes:
@@ -38,7 +39,7 @@ def find_stalls(database: Database, journal: Journal, state: State) -> list[Wait
             found.append(_unserved(f"unserved:{each.pool}", message))
         elif refusal and not each.running:
             found.append(_unserved(f"unserved:{each.pool}", refusal))
-        elif min(each.oldest_wait_seconds, processes.idle_seconds(name, each.pool)) > IDLE_PATIENCE:
+        elif min(each.oldest_wait_seconds, processes.idle_seconds(name, each.pool)) > MAX_IDLE_SECONDS:
             message = f'Pool "{each.pool}" takes no calls. Check that its processes can reach {state.origin.engine}.'
             found.append(_unserved(f"unserved:{each.pool}", message))
     return found

@@ -1,37 +1,299 @@
-"""All that one task said and was told, attempt by attempt, as the journal has it."""
+"""Builds a task's transcript from the journal: its attempts, and the messages, tool calls and checks in each.
 
-from collections.abc import Iterator, Sequence
+`build_transcript` is the only reader of events for this purpose. `chargehand show` and the viewer format its steps.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from chargehand.contracts import events as e
-from chargehand.contracts.commands import TranscriptEntry
-from chargehand.contracts.messages import Message
+from chargehand.contracts.commands import ToolUse, TranscriptEntry
+from chargehand.contracts.errors import Failure
+from chargehand.contracts.messages import Message, ToolCall, Usage
 from chargehand.contracts.plans import Ref
-from chargehand.store import BlobStore, Journal
+from chargehand.contracts.policies import tool_name
+from chargehand.store import BlobStore, Journal, Record
 from chargehand.store.blobs import encode
 
 
+@dataclass
+class MessageStep:
+    """A message that the model was sent."""
+
+    role: str
+    text: str
+
+
+@dataclass
+class ReplyStep:
+    """A model's reply."""
+
+    text: str
+    tool_calls: Sequence[ToolCall]
+    model: str
+    seconds: float
+    usage: Usage | None
+    cached: bool
+    failure: Failure | None
+    """Why the reply was not accepted."""
+
+
+@dataclass
+class ToolStep:
+    """A tool call, at the place where it was asked for. Later events fill in its status and its result."""
+
+    tool: str
+    arguments: Any
+    status: str = "asked"
+    prefetched: bool = False
+    """Code made the call while it built the prompt."""
+    edits: list[Any] = field(default_factory=list)
+    """The arguments that a person put in place of `arguments`, oldest first."""
+    result: str = ""
+    seconds: float | None = None
+
+
+@dataclass
+class ToolUpdateStep:
+    """What became of an earlier `ToolStep`, at the place where that happened."""
+
+    kind: Literal["tool", "error", "note"]
+    text: str
+
+
+@dataclass
+class OutputStep:
+    """What a function worker returned."""
+
+    value: Any
+    seconds: float
+
+
+@dataclass
+class ErrorStep:
+    """A failed call to a model or a function."""
+
+    text: str
+    seconds: float
+
+
+@dataclass
+class GuardrailStep:
+    """A guardrail objected, or rewrote the output, in which case `reason` may be empty."""
+
+    ruling: str
+    reason: str
+
+
+@dataclass
+class UsageStep:
+    """Tokens that a function worker reported."""
+
+    model: str
+    usage: Usage
+
+
+@dataclass
+class NoteStep:
+    """Something that happened to the task outside its conversation."""
+
+    kind: Literal["note", "check"]
+    text: str
+
+
+@dataclass
+class StatusStep:
+    """An attempt started or failed, or the task ended. `Attempt` has the same facts as fields."""
+
+    subject: Literal["attempt", "task"]
+    text: str
+
+
+Step = (
+    MessageStep
+    | ReplyStep
+    | ToolStep
+    | ToolUpdateStep
+    | OutputStep
+    | ErrorStep
+    | GuardrailStep
+    | UsageStep
+    | NoteStep
+    | StatusStep
+)
+
+
+@dataclass
+class Attempt:
+    number: int
+    """Attempt 0 holds what came before any attempt, such as routing."""
+    steps: list[Step] = field(default_factory=list)
+    start: float | None = None
+    end: float | None = None
+    status: str | None = None
+    failure: Failure | None = None
+    next: str | None = None
+    """The recovery action that followed the failure."""
+    process: str | None = None
+
+
+def build_transcript(records: Iterable[Record], values: BlobStore) -> list[Attempt]:
+    """The attempts of the one task that `records` are about."""
+    builder = _Builder(values)
+    for _, at, event in records:
+        builder.add(event, at)
+    return builder.attempts
+
+
 def transcript(journal: Journal, task: str) -> Iterator[tuple[str, str]]:
-    """Pairs of a speaker and their words."""
+    """A task's transcript as pairs of a speaker and a text, in the order of the journal."""
+    for attempt in build_transcript(_records_of(journal, task), journal.values):
+        for step in attempt.steps:
+            if line := _line(step):
+                yield line
+
+
+class _Builder:
+    def __init__(self, values: BlobStore) -> None:
+        self._values = values
+        self.attempts = [Attempt(0)]
+        self._tool_steps: list[ToolStep] = []
+        """The calls of the latest turn, which events name by their index."""
+        self._started: dict[int, tuple[e.CallStarted, float]] = {}
+
+    def add(self, event: e.Event, at: float) -> None:
+        attempt = self.attempts[-1]
+        match event:
+            case e.AttemptStarted():
+                self.attempts.append(Attempt(len(self.attempts), start=at, status="running"))
+                self._append(StatusStep("attempt", "started"))
+            case e.AttemptFailed(failure=failure, rung=action):
+                attempt.end, attempt.status, attempt.failure, attempt.next = at, "failed", failure, action
+                self._append(StatusStep("attempt", f"failed, next is {action}: {failure.message}"))
+            case e.TaskEnded(status=status, failure=cause):
+                if attempt.status == "running":
+                    attempt.end, attempt.status, attempt.failure = at, status, cause
+                self._append(StatusStep("task", f"{status}: {cause.message}" if cause else status))
+            case e.CallStarted():
+                self._started[event.call] = event, at
+                if event.kind == "tool":
+                    self._tool_started(event.use, tool_name(event.name))
+            case e.CallClaimed(by=by):
+                attempt.process = by
+            case e.UsageReported(usage=usage, model=model):
+                self._append(UsageStep(model, usage))
+            case e.CallEvent(call=call) if call in self._started:
+                started, began = self._started[call]
+                self._call_ended(event, started, at - began)
+            case e.ToolEdited(use=use, arguments=arguments):
+                self._tool_steps[use].edits.append(edited := self._values.get(arguments))
+                self._append(ToolUpdateStep("note", f"The arguments were changed to {encode(edited)}"))
+            case e.ToolAnswered():
+                self._tool_answered(event)
+            case e.MessageInjected(text=text):
+                self._append(MessageStep("user", text))
+            case e.VerificationStarted() | e.TranscriptCompacted():
+                self._append(NoteStep("check", _describe_event(event)))
+            case _ if note := _describe_event(event):
+                self._append(NoteStep("note", note))
+
+    def _call_ended(self, event: e.CallEvent, started: e.CallStarted, seconds: float) -> None:
+        values = self._values
+        match event:
+            case e.PromptBuilt(entries=entries, uses=uses):
+                for message in _messages_in(values, entries):
+                    self._append(MessageStep(message.role, message.content))
+                self._tools_requested(uses, prefetched=True)
+            case e.ModelReplied(entries=entries, uses=uses):
+                messages = _messages_in(values, entries)
+                text = "\n".join(message.content for message in messages)
+                calls = [call for message in messages for call in message.tool_calls]
+                self._append(ReplyStep(text, calls, started.name, seconds, event.usage, event.cached, event.failure))
+                self._tools_requested(uses, prefetched=False)
+            case e.ToolReturned(result=result, ending=ending):
+                step = self._tool_steps[started.use]
+                step.status, step.result, step.seconds = ending, _content_of(values, result), seconds
+                self._append(ToolUpdateStep("tool", step.result))
+            case e.FunctionReturned(outcome=outcome):
+                self._append(OutputStep(values.get(outcome.output), seconds))
+            case e.CallFailed(failure=failure, traceback=traceback):
+                text = values.get(traceback) or failure.message
+                if started.kind == "tool":
+                    step = self._tool_steps[started.use]
+                    step.status, step.result, step.seconds = "failed", text, seconds
+                    self._append(ToolUpdateStep("error", text))
+                else:
+                    self._append(ErrorStep(text, seconds))
+            case e.GuardrailsChecked(ruling=ruling, reason=reason, detail=detail) if reason or event.outcome:
+                self._append(GuardrailStep(ruling, f"{reason}\n{detail}".strip()))
+
+    def _tools_requested(self, uses: Sequence[ToolUse], *, prefetched: bool) -> None:
+        self._tool_steps = [ToolStep(use.tool, self._values.get(use.arguments), prefetched=prefetched) for use in uses]
+        self.attempts[-1].steps += self._tool_steps
+
+    def _tool_started(self, use: int, tool: str) -> None:
+        """A call that is made again, as after a crash, is a step of its own."""
+        if (step := self._tool_steps[use]).status != "asked":
+            step = self._tool_steps[use] = ToolStep(tool, step.edits[-1] if step.edits else step.arguments)
+            self._append(step)
+        step.status, step.tool = "running", tool
+
+    def _tool_answered(self, event: e.ToolAnswered) -> None:
+        step, text = self._tool_steps[event.use], event.text + _content_of(self._values, event.result)
+        refused = event.refused or event.result is None
+        # A failed call keeps its traceback, which says more than the core's message about the failure.
+        if step.status != "failed" or not refused:
+            step.status = "raised" if step.status == "raised" else "refused" if refused else "returned"
+            step.result = text
+        self._append(ToolUpdateStep("tool", text))
+
+    def _append(self, step: Step) -> None:
+        self.attempts[-1].steps.append(step)
+
+
+def _records_of(journal: Journal, task: str) -> Iterator[Record]:
+    """A task's own events, and the answers to its requests."""
     requests = set()
-    for _, _, event in journal.records():
+    for record in journal.records():
+        _, _, event = record
         if isinstance(event, e.RequestOpened) and event.task == task:
             requests.add(event.request)
         if (isinstance(event, e.TaskEvent) and event.task == task) or (
             isinstance(event, e.RequestAnswered) and event.request in requests
         ):
-            yield from _lines(journal.values, event)
+            yield record
 
 
-def messages_in(values: BlobStore, entries: Sequence[TranscriptEntry]) -> list[Message]:
+def _line(step: Step) -> tuple[str, str] | None:
+    match step:
+        case MessageStep(role, text):
+            return role, text.strip()
+        case ReplyStep(text, tool_calls) if text or tool_calls:
+            return "assistant", "\n".join([text, *(f"{call.name}({call.arguments})" for call in tool_calls)]).strip()
+        case ToolStep(tool, arguments, prefetched=True):
+            return "lookup", f"{tool}({encode(arguments)})"
+        case ToolUpdateStep(speaker, text) | NoteStep(speaker, text) | StatusStep(speaker, text):
+            return speaker, text
+        case OutputStep(value):
+            return "output", encode(value)
+        case ErrorStep(text):
+            return "error", text
+        case GuardrailStep(ruling, reason):
+            return "check", reason or f"{ruling}, as rewritten by a guardrail"
+    return None
+
+
+def _messages_in(values: BlobStore, entries: Sequence[TranscriptEntry]) -> list[Message]:
     return [values.typed(entry.message, Message) for entry in entries if entry.message]
 
 
-def content_of(values: BlobStore, message: Ref | None) -> str:
+def _content_of(values: BlobStore, message: Ref | None) -> str:
     return values.typed(message, Message).content if message else ""
 
 
-def describe_event(event: e.Event) -> str:
-    """Words for what happened to a task outside its conversation. Empty for any other event."""
+def _describe_event(event: e.Event) -> str:
+    """A sentence for what happened to a task outside its conversation. Empty for any other event."""
     match event:
         case e.TaskRouted(worker=worker, reason=reason):
             return f"Routed to {worker}: {reason}"
@@ -48,40 +310,6 @@ def describe_event(event: e.Event) -> str:
             return "The verifier judges the draft. Its transcript follows."
         case e.OutcomeJudged(failure=cause):
             return f"Sent back: {cause.message}" if cause else "The verifier accepted it."
-        case e.TranscriptCompacted(entries=aside):
-            return f"Results set aside to make room: {len(aside)}."
+        case e.TranscriptCompacted(entries=compacted):
+            return f"Results set aside to make room: {len(compacted)}."
     return ""
-
-
-def _lines(values: BlobStore, event: e.Event) -> Iterator[tuple[str, str]]:
-    match event:
-        case e.AttemptStarted():
-            yield "attempt", "started"
-        case e.PromptBuilt(entries=entries) | e.ModelReplied(entries=entries):
-            for message in messages_in(values, entries):
-                calls = (f"{call.name}({call.arguments})" for call in message.tool_calls)
-                yield message.role, "\n".join([message.content, *calls]).strip()
-            if isinstance(event, e.PromptBuilt):
-                yield from (("lookup", f"{use.tool}({values.raw(use.arguments).decode()})") for use in event.uses)
-        case e.MessageInjected(text=text):
-            yield "user", text
-        case e.ToolReturned(result=result):
-            yield "tool", content_of(values, result)
-        case e.ToolAnswered(text=text, result=earlier):
-            yield "tool", text + content_of(values, earlier)
-        case e.GuardrailsChecked(ruling=ruling, reason=reason, outcome=rewritten, detail=detail) if reason or rewritten:
-            yield "check", f"{reason}\n{detail}".strip() or f"{ruling}, as rewritten by a guardrail"
-        case e.VerificationStarted() | e.TranscriptCompacted():
-            yield "check", describe_event(event)
-        case e.ToolEdited(arguments=arguments):
-            yield "note", f"The arguments were changed to {encode(values.get(arguments))}"
-        case e.FunctionReturned(outcome=outcome):
-            yield "output", encode(values.get(outcome.output))
-        case e.CallFailed(failure=failure, traceback=traceback):
-            yield "error", values.get(traceback) or failure.message
-        case e.AttemptFailed(failure=failure, rung=rung):
-            yield "attempt", f"failed, next is {rung}: {failure.message}"
-        case e.TaskEnded(status=status, failure=cause):
-            yield "task", f"{status}: {cause.message}" if cause else status
-        case _ if note := describe_event(event):
-            yield "note", note

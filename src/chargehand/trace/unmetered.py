@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from chargehand.contracts.ids import is_within
 from chargehand.contracts.limits import Budget
 from chargehand.contracts.policies import Policy
 from chargehand.core import State
@@ -24,14 +25,14 @@ def unmetered_workers(state: State) -> tuple[str, ...]:
 
 
 def cap_notices(policy: Policy, budget: Budget | None) -> list[str]:
-    """For the start of a run: the workers that a cap of the run, of a team or of a worker can't hold."""
+    """Warns, before a run, of the workers that a cap of the run, of a team or of a worker can't limit."""
     workers = policy.workers
     unseen = [key for key, each in workers.items() if each.adapter in _NEVER_REPORT]
     return _notices(_under_caps(unseen, policy, budget))
 
 
 def cap_warnings(state: State) -> list[str]:
-    """For a result: the unmetered workers that ran under a cap, which may also be that of a task."""
+    """Warns, in a result, of the unmetered workers that ran under a cap, including the cap of a task."""
     if not (unmetered := unmetered_workers(state)):
         return []
     capped = set(_under_caps(unmetered, state.policy, state.root.budget))
@@ -50,7 +51,7 @@ def not_metered(workers: Sequence[str]) -> list[str]:
 
 def _under_caps(keys: Iterable[str], policy: Policy, budget: Budget | None) -> list[str]:
     own = [name for name, each in policy.workers.items() if _caps_usage(each.budget)]
-    return [key for key in keys if _caps_usage(budget) or any(f"{key}/".startswith(f"{name}/") for name in own)]
+    return [key for key in keys if _caps_usage(budget) or any(is_within(key, name) for name in own)]
 
 
 def _caps_usage(budget: Budget | None) -> bool:

@@ -1,4 +1,4 @@
-"""The journal's events as a stream tells them: fewer, and in words."""
+"""Turns the journal's events into the updates that `stream` yields and the live view shows."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,6 +6,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.plans import Packet
 from chargehand.contracts.policies import ROOT, qualify
 from chargehand.contracts.results import Update
+from chargehand.contracts.tools import error_cause
 from chargehand.core import State
 from chargehand.core.limits.budget import spent
 from chargehand.store import BlobStore
@@ -14,7 +15,7 @@ from chargehand.trace.unmetered import cap_notices
 
 
 def updates(event: e.Event, state: State, values: BlobStore) -> Iterator[Update]:
-    """`state` is that at the end of the event's step."""
+    """The updates for one event. `state` is the state after the whole step that the event is part of."""
     if isinstance(event, e.RunStarted | e.RunResumed):
         yield from _opening(event, state, values)
     elif isinstance(event, e.TasksAdded | e.FannedOut | e.SupervisorCalled):
@@ -31,11 +32,16 @@ def updates(event: e.Event, state: State, values: BlobStore) -> Iterator[Update]
     elif isinstance(event, e.TaskEvent):
         task = state.tasks.get(event.task)
         of_call = isinstance(event, e.CallStarted | e.GuardrailsChecked)
-        told = _of_task(event) if task is not None and (task.id != ROOT or of_call) else None
-        if task is not None and told is not None:
+        described = _describe_task_event(event) if task is not None and (task.id != ROOT or of_call) else None
+        if task is not None and described is not None:
             usage = event.usage if isinstance(event, e.ModelReplied) else None
             yield Update(
-                told[0], state.at, task=task.id or None, worker=_worker(state, task.id), message=told[1], usage=usage
+                described[0],
+                state.at,
+                task=task.id or None,
+                worker=_worker(state, task.id),
+                message=described[1],
+                usage=usage,
             )
         if task is not None and isinstance(event, e.TaskEnded) and task.fan.later:
             kind, worker = f"task.{event.status}", task.shown_worker
@@ -46,14 +52,14 @@ def updates(event: e.Event, state: State, values: BlobStore) -> Iterator[Update]
             for each in state.self_and_ancestors(task):
                 kind = "run.spent" if each.id == ROOT else "task.spent"
                 yield Update(kind, state.at, task=each.id or None, usage=spent(each))
-    elif told := _of_run(event):
-        yield Update(told[0], state.at, message=told[1])
+    elif described := _describe_run_event(event):
+        yield Update(described[0], state.at, message=described[1])
         if isinstance(event, e.AnswerRefused) and event.request in state.requests:
             yield _request("request.reopened", state.requests[event.request], state, values)
 
 
 def _may_cost(event: e.TaskEvent) -> bool:
-    """A model call that was lost counts as what was reserved for it, which only the ledger knows."""
+    """Whether the event can change what was spent. A lost model call counts as what was reserved for it."""
     return isinstance(event, e.ModelReplied | e.UsageReported) or (isinstance(event, e.CallFailed) and event.unknown)
 
 
@@ -93,7 +99,7 @@ def _opening(event: e.RunStarted | e.RunResumed, state: State, values: BlobStore
 
 
 def _restored(state: State, values: BlobStore) -> Iterator[Update]:
-    """How things stand, for a watcher who comes late. The message of a task is its status."""
+    """Updates that bring a new watcher up to date on a resumed run. The message of a task is its status."""
     yield Update("run.spent", state.at, usage=spent(state.root))
     for task in state.below(state.root):
         worker, usage = _worker(state, task.id), spent(task) if task.account else None
@@ -128,7 +134,8 @@ def _additions(
         )
 
 
-def _of_task(event: e.TaskEvent) -> tuple[str, str] | None:
+def _describe_task_event(event: e.TaskEvent) -> tuple[str, str] | None:
+    """The kind and message of the update, or None if the event has no update."""
     match event:
         case e.AttemptStarted() | e.TaskContinued():
             return "task.started", ""
@@ -136,14 +143,14 @@ def _of_task(event: e.TaskEvent) -> tuple[str, str] | None:
             return "task.routed", reason
         case e.TaskPaused():
             return "task.waiting", ""
-        case e.AttemptFailed(failure=failure, rung=rung):
-            return "task.retrying", f"{rung}: {failure.message}"
+        case e.AttemptFailed(failure=failure, rung=recovery):
+            return "task.retrying", f"{recovery}: {failure.message}"
         case e.TaskEnded(status=status, failure=failure):
             return f"task.{status}", failure.message if failure else ""
         case e.CallStarted(kind="model" | "tool" | "undo" as kind, name=name):
             return f"{kind}.called", name
         case e.ToolAnswered(refused=True, text=text):
-            return "tool.refused", text.removeprefix("Error: ")
+            return "tool.refused", error_cause(text)
         case e.HelpRefused(failure=failure):
             return "tool.refused", failure.message
         case e.GuardrailsChecked(ruling="send_back" | "block" | "ask", reason=reason):
@@ -155,7 +162,7 @@ def _of_task(event: e.TaskEvent) -> tuple[str, str] | None:
     return None
 
 
-def _of_run(event: e.Event) -> tuple[str, str] | None:
+def _describe_run_event(event: e.Event) -> tuple[str, str] | None:
     match event:
         case e.WarningIssued(message=message):
             return "run.warning", message

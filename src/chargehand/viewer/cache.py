@@ -1,7 +1,4 @@
-"""The store as the viewer holds it open, with the few runs that are being looked at.
-
-A run that is being looked at: its trace, each task's events, and which tasks have changed since when.
-"""
+"""Keeps the store open for the viewer, with the few runs that are being looked at."""
 
 import os
 import secrets
@@ -22,11 +19,13 @@ from chargehand.viewer.status import CommandFormatter, PendingWork
 
 T = TypeVar("T")
 MOST_OPEN = 4
-PATIENCE = 2.0
-"""Seconds to wait for a store's server. The page says that it is away, and asks again."""
+STORE_TIMEOUT_SECONDS = 2.0
+"""How long to wait for a store's server. The page then says that the store is away, and asks again."""
 
 
 class CachedRun:
+    """A run that is being looked at: its trace, each task's events, and when each task last changed."""
+
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.trace = Trace(journal)
@@ -36,9 +35,9 @@ class CachedRun:
         self.pauses: list[Span] = []
         self._epoch = ""
         self._changed: dict[str, int] = {}
-        self._askers: dict[str, str] = {}
+        self._task_of_request: dict[str, str] = {}
         self._last: Record | None = None
-        self._made: dict[object, Any] = {}
+        self._computed: dict[object, Any] = {}
         self.advance()
         if self._last is None:
             journal.load()  # It says how a run with no events is damaged.
@@ -48,20 +47,20 @@ class CachedRun:
         return f"{self._epoch}.{self.trace.seq}"
 
     def advance(self) -> bool:
-        """False if the journal is no longer this run's: it was pruned, and another has its id."""
+        """Reads new events. Returns False if the run was pruned and another run now has its id."""
         trace, seq, known = self.trace, self.trace.seq, len(self.trace.spans)
         if self._last is not None and next(self.journal.records(seq - 1), None) != self._last:
             return False
         with gc_paused():
             if trace.advance():
-                self._made.clear()
-                self._take(takewhile(lambda record: record.seq <= trace.seq, self.journal.records(seq)))
+                self._computed.clear()
+                self._index_records(takewhile(lambda record: record.seq <= trace.seq, self.journal.records(seq)))
                 for span in trace.spans[known:]:
                     (self.pauses if span.kind == "pause" else self.spans.setdefault(span.task, [])).append(span)
         return True
 
     def since(self, cursor: str) -> list[str] | None:
-        """The tasks that have changed, in the order in which they were made. None where all must be sent again."""
+        """The ids of the tasks that changed after `cursor`, in order of creation. None if all must be sent again."""
         epoch, _, seq = cursor.partition(".")
         if epoch != self._epoch or not seq.isdecimal() or len(seq) > 18:
             return None
@@ -69,20 +68,20 @@ class CachedRun:
         return [] if after == self.trace.seq else [id for id in self.state.tasks if self._changed[id] > after]
 
     def once(self, make: Callable[["CachedRun"], T]) -> T:
-        """Made again only when the run has moved."""
-        if make not in self._made:
-            self._made[make] = make(self)
-        made: T = self._made[make]
-        return made
+        """Calls `make`, and keeps its value until the run has new events."""
+        if make not in self._computed:
+            self._computed[make] = make(self)
+        value: T = self._computed[make]
+        return value
 
-    def _take(self, records: Iterable[Record]) -> None:
+    def _index_records(self, records: Iterable[Record]) -> None:
         touched = set()
         for record in records:
             self._last, event = record, record.event
             if isinstance(event, e.RequestOpened):
-                self._askers[event.request] = event.task
+                self._task_of_request[event.request] = event.task
             if isinstance(event, e.TaskEvent | e.RequestAnswered):
-                id = event.task if isinstance(event, e.TaskEvent) else self._askers[event.request]
+                id = event.task if isinstance(event, e.TaskEvent) else self._task_of_request[event.request]
                 self.records.setdefault(id, []).append(record)
                 touched.add(id)
             elif isinstance(event, e.RunStarted | e.TasksReset):  # A reset removes tasks, which no change can say.
@@ -103,31 +102,31 @@ class CachedRun:
 
 
 class RunCache:
-    """For one thread at a time."""
+    """The store and the most recently viewed runs. Not thread-safe."""
 
     def __init__(self, location: StoreLocation, command: CommandFormatter) -> None:
         self.command = command
-        self.needs: dict[str, tuple[float, PendingWork]] = {}
-        """What each run in the inbox needed, and when it had last been updated."""
+        self.pending_work: dict[str, tuple[float, PendingWork]] = {}
+        """For each run in the inbox, when the run was last updated and what it needed then."""
         self.opened: OrderedDict[str, CachedRun] = OrderedDict()
         self._store = Store(location)
         self._file: tuple[os.PathLike[str], os.stat_result] | None = None
         self.store().list(1)  # A store that can't be read is reported now, and not on every page.
 
     def store(self) -> Store:
-        """A folder that is deleted and made again is a new store, which the old connection would never show."""
-        if self._file is not None and not _is_still(*self._file):
+        """The store. A folder that was deleted and made again is reopened, as the old connection can't see it."""
+        if self._file is not None and not _is_same_file(*self._file):
             self.close()
             self._store = Store(self._store.location)
         if self._file is None and self._store.exists:
             database = self._store.database
-            database.patience = PATIENCE
+            database.patience = STORE_TIMEOUT_SECONDS
             if isinstance(database, Sqlite):
                 self._file = database.path, database.path.stat()
         return self._store
 
     def run(self, id: str) -> CachedRun:
-        """As it stands now."""
+        """The run with this id, brought up to date."""
         store = self.store()
         journal = store.open(id, kept=False)
         run = self.opened.pop(id, None)
@@ -141,11 +140,11 @@ class RunCache:
     def close(self) -> None:
         self._store.__exit__(None, None, None)
         self.opened.clear()
-        self.needs.clear()
+        self.pending_work.clear()
         self._file = None
 
 
-def _is_still(path: os.PathLike[str], before: os.stat_result) -> bool:
+def _is_same_file(path: os.PathLike[str], before: os.stat_result) -> bool:
     try:
         return os.path.samestat(os.stat(path), before)
     except OSError:

@@ -1,4 +1,4 @@
-"""One run's pages and their data in a single file, of bounded size."""
+"""Writes one run's pages and their data as a single HTML file of bounded size."""
 
 import base64
 import time
@@ -13,17 +13,17 @@ from chargehand.store.blobs import encode
 from chargehand.store.database import StoreLocation
 from chargehand.viewer import results
 from chargehand.viewer.api import RUN_ENDPOINTS
+from chargehand.viewer.assets import BASE_CSP, assets, bundle_css, bundle_js
 from chargehand.viewer.cache import CachedRun
-from chargehand.viewer.results import Sources
 from chargehand.viewer.runs import heading, rows
-from chargehand.viewer.server import BASE_CSP, assets, bundle_css, bundle_js
+from chargehand.viewer.sources import Sources
 from chargehand.viewer.transcript import display_text
 
 SIZE_LIMITS = {"rows": 6 * 2**20, "details": 6 * 2**20, "sources": 3 * 2**20, "names": 2**18}
 """Bytes for the tasks' rows, their details, the sources of citations, and each list of the coverage."""
 DATA_TAG = '<script id="report" type="application/json">'
 MOST_MISSES = 20
-"""So many things too large for what room is left end the search for ones that fit."""
+"""The search for items that still fit ends after this many that are too large."""
 
 
 def report_of(location: StoreLocation, id: str) -> tuple[str, list[str]]:
@@ -35,7 +35,7 @@ def report_of(location: StoreLocation, id: str) -> tuple[str, list[str]]:
         head: dict[str, Any] = heading(store, run, lambda *words: "") | {"next": None}
         for request in head["requests"]:
             request["detail"] = request["detail"] and display_text(request["detail"])
-        ids = _most_telling_first(run, set(data["diagnosis"]["critical"]))
+        ids = _by_importance(run, set(data["diagnosis"]["critical"]))
         listed = _fitting("rows", _rows(run, ids))
         details = _fitting("details", ((id, results.task(run, id)) for id in listed))
         outputs = (each["output"] for each in (data["answer"], *details.values()) if each["output"])
@@ -54,13 +54,13 @@ def report_of(location: StoreLocation, id: str) -> tuple[str, list[str]]:
         "sources of citations": len(cited) - len(quoted),
         "names in the coverage": sum(data["coverage"]["counts"].values()) - sum(map(len, names.values())),
     }
-    said = ", ".join(f"{count:,} {what}" for what, count in missing.items() if count)
-    left_out = [f"To bound its size, the report leaves out {said}. `chargehand view` shows them."] if said else []
+    counts = ", ".join(f"{count:,} {what}" for what, count in missing.items() if count)
+    left_out = [f"To bound its size, the report leaves out {counts}. `chargehand view` shows them."] if counts else []
     return _page(id, {"run": id, "written": time.time(), "left_out": left_out, "data": data}), left_out
 
 
-def _most_telling_first(run: CachedRun, critical: set[str]) -> list[str]:
-    """The frame of the plan, what went wrong, the critical path and then the rest, each after its parent."""
+def _by_importance(run: CachedRun, critical: set[str]) -> list[str]:
+    """Task ids, each after its parent: the plan's structure, then failures, the critical path and the rest."""
     tasks = [task for task in run.state.tasks.values() if task.role != "recalled"]
     order = sorted(
         tasks,
@@ -80,7 +80,7 @@ def _rows(run: CachedRun, ids: list[str]) -> Iterator[tuple[str, dict[str, Any]]
 
 
 def _table(run: CachedRun, ids: list[str], listed: dict[str, Any]) -> list[dict[str, Any]]:
-    """A fan or a team still counts the tasks that have no row."""
+    """The rows to include. A fan-out or a team still counts the tasks that have no row."""
     for task in (run.state.tasks[id] for id in ids if id not in listed):
         if task.role == "work" and (parent := listed.get(task.parent or "")):
             parent["absent"] = Counter(parent.get("absent")) + Counter([task.status])
@@ -88,16 +88,17 @@ def _table(run: CachedRun, ids: list[str], listed: dict[str, Any]) -> list[dict[
 
 
 def _fitting(kind: str, items: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """The items that fit in the size limit of their kind."""
     kept, room, misses = {}, SIZE_LIMITS[kind], 0
     for key, value in items:
-        if (size := len(_inert([key, value]).encode())) <= room:
+        if (size := len(_script_safe_json([key, value]).encode())) <= room:
             kept[key], room = value, room - size
         elif (misses := misses + 1) == MOST_MISSES:
             break
     return kept
 
 
-def _inert(data: object) -> str:
+def _script_safe_json(data: object) -> str:
     """JSON with nothing in it that could end its element."""
     return encode(data).replace("<", "\\u003c")
 
@@ -115,7 +116,7 @@ def _page(id: str, data: object) -> str:
 <style>{sheet}</style>
 </head>
 <body><div id="app"></div><noscript>The report needs JavaScript.</noscript>
-{DATA_TAG}{_inert(data)}</script>
+{DATA_TAG}{_script_safe_json(data)}</script>
 <script type="module">{script}</script>
 </body>
 </html>

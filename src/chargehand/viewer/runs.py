@@ -1,9 +1,4 @@
-"""A run as the lists, the graph and the timeline need it: a heading, and a short row for each task.
-
-The diagnosis, and what each of the four layers did and got wrong.
-
-Two runs side by side, cut to what a page shows.
-"""
+"""The data of a run's pages: its heading, a short row for each task, its diagnosis, and a comparison with another."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -19,7 +14,8 @@ from chargehand.store import Store
 from chargehand.store.blobs import PREFIX
 from chargehand.text.format import pluralize
 from chargehand.trace.compare import Difference, RunSide, TaskSide, compare
-from chargehand.trace.diagnosis import count_unsupported, critical_path, diagnose
+from chargehand.trace.delays import critical_path
+from chargehand.trace.diagnosis import count_unsupported, diagnose
 from chargehand.trace.metrics import verdict_on
 from chargehand.trace.spans import LAYERS, Span
 from chargehand.trace.unmetered import unmetered_workers
@@ -28,23 +24,23 @@ from chargehand.viewer.status import CommandFormatter, PendingWork, pending_work
 from chargehand.viewer.transcript import display_text, one_line
 
 MOST_BARS = 200
-"""For one task, and for the pauses of a run."""
-_DUTIES = {
+"""The most timeline bars for one task, and for the pauses of a run."""
+_SUPERVISOR_TITLES = {
     "plan": "Split the goal into tasks",
     "review": "Look at the results, and decide what else is needed",
     "merge": "Merge results that are too long for one prompt",
     "answer": "Write the answer",
 }
-_WHOLE = ("run", "team", "fan", "attempt", "settled")
+_TASK_SPAN_KINDS = ("run", "team", "fan", "attempt", "settled")
 MOST_DIFFERENCES = 30
 
 
 def heading(store: Store, run: CachedRun, command: CommandFormatter) -> dict[str, Any]:
     state, trace = run.state, run.trace
-    stands = run_status(store, run.journal, run.once(_needs), command)
-    now = _offset(run, max(trace.at, time.time()) if stands["live"] and state.status == "running" else trace.at)
+    status = run_status(store, run.journal, run.once(_pending_work), command)
+    now = _offset(run, max(trace.at, time.time()) if status["live"] and state.status == "running" else trace.at)
     usage = spent(state.root)
-    return stands | {
+    return status | {
         "team": state.origin.name,
         "goal": display_text(run.journal.values.get(state.root.packet)["objective"], 2000),
         "started": trace.spans[0].start,
@@ -59,7 +55,7 @@ def heading(store: Store, run: CachedRun, command: CommandFormatter) -> dict[str
 
 
 def rows(run: CachedRun, ids: Iterable[str]) -> list[dict[str, Any]]:
-    """What is empty or zero is left out. Times are seconds of running, from the run's start."""
+    """A row for each task, without empty or zero fields. Times are seconds of running since the run's start."""
 
     @cache
     def objective(packet: Ref) -> str:
@@ -69,9 +65,43 @@ def rows(run: CachedRun, ids: Iterable[str]) -> list[dict[str, Any]]:
     return [_row(run, task, _title(run, task) or objective(task.packet)) for task in tasks]
 
 
+def diagnosis(run: CachedRun) -> dict[str, Any]:
+    """The findings, the critical path, and what each of the four layers did and got wrong."""
+    spans: dict[str, list[Span]] = {"planning": [], "worker": [], "tool": [], "synthesis": []}
+    for span in run.trace.spans:
+        if span.kind in ("attempt", "tool"):
+            spans[span.layer].append(span)
+    layers = {name: _layer(run, each) for name, each in spans.items()}
+    if unchecked := [
+        task.id
+        for task in run.state.tasks.values()
+        if task.leaf and task.role == "work" and task.outcome and task.outcome.unchecked
+    ]:
+        layers["worker"]["problems"].append((f"{pluralize(len(unchecked), 'result')} without evidence", unchecked[0]))
+    if spans["synthesis"] and (count := count_unsupported(run.trace)):
+        problem = f"{pluralize(count, 'statement')} without evidence"
+        layers["synthesis"]["problems"].append((problem, spans["synthesis"][-1].task))
+    return {"findings": diagnose(run.trace), "critical": critical_path(run.trace), "layers": layers}
+
+
+def comparison(a: CachedRun, b: CachedRun) -> dict[str, Any]:
+    """Two runs side by side, cut to what a page shows."""
+    found = compare(a.trace, b.trace)
+    return {
+        "a": _run(found.a),
+        "b": _run(found.b),
+        "divergence": found.parting,
+        "setup": _differences([*found.goal, *found.team]),
+        "tasks": [
+            {"a": _task(pair.a), "b": _task(pair.b), "differences": _differences(pair.differences)}
+            for pair in found.tasks
+        ],
+    }
+
+
 def _row(run: CachedRun, task: TaskState, title: str) -> dict[str, Any]:
     spans, usage = run.spans.get(task.id, []), spent(task)
-    own = [span for span in spans if span.kind in _WHOLE and span.kind != "settled"]
+    own = [span for span in spans if span.kind in _TASK_SPAN_KINDS and span.kind != "settled"]
     row = {
         "parent": task.parent,
         "kind": task.kind,
@@ -101,7 +131,9 @@ def _row(run: CachedRun, task: TaskState, title: str) -> dict[str, Any]:
 def _drawn(spans: list[Span]) -> list[Span]:
     if len(spans) <= MOST_BARS:
         return spans
-    kept = sorted(spans, key=lambda span: (span.kind not in _WHOLE, span.end is not None, -span.seconds))[:MOST_BARS]
+    kept = sorted(spans, key=lambda span: (span.kind not in _TASK_SPAN_KINDS, span.end is not None, -span.seconds))[
+        :MOST_BARS
+    ]
     return sorted(kept, key=lambda span: span.id)
 
 
@@ -112,14 +144,14 @@ def _bar(run: CachedRun, span: Span) -> list[object]:
 
 
 def _title(run: CachedRun, task: TaskState) -> str:
-    """Empty where its objective says it best."""
+    """The title of a task's row, or "" where the task's objective should be used."""
     if task.origin.link is not None and task.origin.link.kind != HELP:
         return f"On {task.origin.link.kind}{f' of {task.origin.link.source}' * bool(task.origin.link.source)}"
-    return _DUTIES.get(task.role) or _item(run, task)
+    return _SUPERVISOR_TITLES.get(task.role) or _item(run, task)
 
 
 def _item(run: CachedRun, task: TaskState) -> str:
-    """A long item would cost a read of the store for each row."""
+    """A fan-out item as text, or "" for a long one, which would cost a read of the store for each row."""
     item = item_of(run.state, task)[1] if task.index is not None else None
     if not isinstance(item, str) or item.startswith(PREFIX):
         return ""
@@ -130,7 +162,7 @@ def _offset(run: CachedRun, at: float) -> float:
     return round(run.trace.running(run.trace.spans[0].start, at), 4)
 
 
-def _needs(run: CachedRun) -> PendingWork:
+def _pending_work(run: CachedRun) -> PendingWork:
     return pending_work_of(run.state, run.journal)
 
 
@@ -138,26 +170,8 @@ def _count(run: CachedRun) -> int:
     return sum(task.role == "work" for task in run.state.tasks.values()) - 1 + run.state.later
 
 
-def diagnosis(run: CachedRun) -> dict[str, Any]:
-    spans: dict[str, list[Span]] = {"planning": [], "worker": [], "tool": [], "synthesis": []}
-    for span in run.trace.spans:
-        if span.kind in ("attempt", "tool"):
-            spans[span.layer].append(span)
-    layers = {name: _layer(run, each) for name, each in spans.items()}
-    if bare := [
-        task.id
-        for task in run.state.tasks.values()
-        if task.leaf and task.role == "work" and task.outcome and task.outcome.unchecked
-    ]:
-        layers["worker"]["troubles"].append((f"{pluralize(len(bare), 'result')} without evidence", bare[0]))
-    if spans["synthesis"] and (count := count_unsupported(run.trace)):
-        doubt = f"{pluralize(count, 'statement')} without evidence"
-        layers["synthesis"]["troubles"].append((doubt, spans["synthesis"][-1].task))
-    return {"findings": diagnose(run.trace), "critical": critical_path(run.trace), "layers": layers}
-
-
 def _layer(run: CachedRun, spans: list[Span]) -> dict[str, Any]:
-    """Each trouble is some words, and the first task that had it."""
+    """One layer's figures. Each problem is a phrase, and the id of the first task that had it."""
     kinds = {
         ("failed attempt", ""): [
             each for each in spans if each.kind == "attempt" and verdict_on(each) in ("error", "failed_check")
@@ -172,27 +186,13 @@ def _layer(run: CachedRun, spans: list[Span]) -> dict[str, Any]:
         "seconds": sum(run.trace.running(each.start, None) if each.end is None else each.seconds for each in spans),
         "tokens": sum(each.usage.tokens for each in spans if each.usage),
         "task": spans[-1].task if spans else None,
-        "troubles": [(pluralize(len(some), noun) + more, some[0].task) for (noun, more), some in kinds.items() if some],
-    }
-
-
-def comparison(a: CachedRun, b: CachedRun) -> dict[str, Any]:
-    found = compare(a.trace, b.trace)
-    return {
-        "a": _run(found.a),
-        "b": _run(found.b),
-        "parting": found.parting,
-        "setup": _differences([*found.goal, *found.team]),
-        "tasks": [
-            {"a": _task(pair.a), "b": _task(pair.b), "differences": _differences(pair.differences)}
-            for pair in found.tasks
-        ],
+        "problems": [(pluralize(len(some), noun) + more, some[0].task) for (noun, more), some in kinds.items() if some],
     }
 
 
 def _run(side: RunSide) -> dict[str, Any]:
-    said = side.error.message if side.error and side.output in (None, {}) else side.output
-    return {"id": side.id, "status": side.status, "output": display_text(said or "", 8000), "metrics": side.metrics}
+    output = side.error.message if side.error and side.output in (None, {}) else side.output
+    return {"id": side.id, "status": side.status, "output": display_text(output or "", 8000), "metrics": side.metrics}
 
 
 def _task(side: TaskSide | None) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""How a run stands: whom it waits for, and what must happen for it to go on."""
+"""A run's status for the viewer: what it waits for, and what must happen for it to continue."""
 
 from collections.abc import Callable
 from itertools import islice
@@ -17,14 +17,14 @@ from chargehand.trace.stalls import find_stalls
 from chargehand.viewer.transcript import display_text, pretty
 
 CommandFormatter = Callable[..., str]
-"""Makes the words of a subcommand into a line to paste into a shell."""
+"""Joins a subcommand and its arguments into a line to paste into a shell."""
 
 MOST_REQUESTS = 25
-"""Shown at a time. The next come up as these are answered."""
+"""The most requests that are shown at a time. The next ones appear as these are answered."""
 
 
 class PendingWork(NamedTuple):
-    """The part of a run's standing that changes only with its journal."""
+    """The part of a run's status that changes only with its journal."""
 
     status: RunStatus
     requests: list[Waiting]
@@ -41,7 +41,7 @@ def pending_work_of(state: State, journal: Journal) -> PendingWork:
         if task.status in ("failed", "cancelled")
         and task.leaf
         and not task.end.replaced_by
-        # Help that failed was an answer to its asker.
+        # Failed help was reported to the task that asked for it, so it needs no person.
         and not any(each.origin.link and each.origin.link.kind == HELP for each in state.self_and_ancestors(task))
     ]
     return PendingWork(
@@ -54,56 +54,63 @@ def pending_work_of(state: State, journal: Journal) -> PendingWork:
     )
 
 
-def run_status(store: Store, journal: Journal, needs: PendingWork, command: CommandFormatter) -> dict[str, Any]:
+def run_status(store: Store, journal: Journal, pending_work: PendingWork, command: CommandFormatter) -> dict[str, Any]:
     live, controls = journal.lease.held(), journal.inbox().values()
     answered = {control.request for control in controls}
-    ended = needs.status not in ("running", "waiting") and not any(
+    ended = pending_work.status not in ("running", "waiting") and not any(
         control.kind in REOPENING_KINDS for control in controls
     )
-    requests = [each for each in needs.requests if each.id not in answered]
-    outline = State(origin=needs.origin, status=needs.status)
-    stalled = find_stalls(store.database, journal, outline) if needs.origin.engine else []
-    resume = command("resume", journal.id, *(() if needs.origin.team else ("--team", "module:name")))
+    requests = [each for each in pending_work.requests if each.id not in answered]
+    outline = State(origin=pending_work.origin, status=pending_work.status)
+    stalled = find_stalls(store.database, journal, outline) if pending_work.origin.engine else []
+    resume = command("resume", journal.id, *(() if pending_work.origin.team else ("--team", "module:name")))
     if ended or live:
-        following = None
+        next_step = None
     elif CallQueue(store.database).posting(journal.run) is not None:
-        following = {
+        next_step = {
             "text": "Worker processes carry this run out, and act on what you record. To follow it:",
             "command": command("resume", journal.id),
         }
     else:
-        following = {"text": _why_resume(needs, bool(controls), bool(requests)), "command": resume}
+        next_step = {"text": _why_resume(pending_work, bool(controls), bool(requests)), "command": resume}
     return {
         "id": journal.id,
-        "status": needs.status if ended or (live and needs.status == "running" and not stalled) else "waiting",
+        "status": pending_work.status
+        if ended or (live and pending_work.status == "running" and not stalled)
+        else "waiting",
         "ended": ended,
         "live": live,
         "requests": [_request(each) for each in islice(requests, MOST_REQUESTS)],
         "open": len(requests),
-        "reasons": [*needs.reasons.values(), *(each.message for each in stalled)],
-        "dead": needs.dead,
-        "dead_count": needs.dead_count,
+        "reasons": [*pending_work.reasons.values(), *(each.message for each in stalled)],
+        "dead": pending_work.dead,
+        "dead_count": pending_work.dead_count,
         "retriable": not any(control.kind == "retry" and not control.tasks for control in controls)
-        and bool(needs.dead or (ended and needs.status in ("failed", "cancelled"))),
-        "next": following,
+        and bool(pending_work.dead or (ended and pending_work.status in ("failed", "cancelled"))),
+        "next": next_step,
     }
 
 
-def _why_resume(needs: PendingWork, has_control_messages: bool, has_requests: bool) -> str:
-    said = ["No process drives this run, so nothing happens until it is resumed."]
+def _why_resume(pending_work: PendingWork, has_control_messages: bool, has_requests: bool) -> str:
+    sentences = ["No process drives this run, so nothing happens until it is resumed."]
     if has_control_messages:
-        said.append("It then acts on what you have recorded.")
+        sentences.append("It then acts on what you have recorded.")
     elif has_requests:
-        said.append("Answer first, or it will only wait again.")
-    if "budget" in needs.reasons:
-        said.append("Add a higher cap to the command: --max-tokens, --max-usd, --max-calls or --max-time.")
-    if not needs.origin.team:
-        said.append("It was started from Python: call `team.resume` there, or put its team in place of module:name.")
-    return " ".join(said)
+        sentences.append("Answer first, or it will only wait again.")
+    if "budget" in pending_work.reasons:
+        sentences.append("Add a higher cap to the command: --max-tokens, --max-usd, --max-calls or --max-time.")
+    if not pending_work.origin.team:
+        sentences.append(
+            "It was started from Python: call `team.resume` there, or put its team in place of module:name."
+        )
+    return " ".join(sentences)
 
 
 def _request(request: Waiting) -> dict[str, Any]:
-    """The detail is never cut, since a person vouches for all of it. As text, no browser rounds its numbers."""
+    """The detail is never cut, since a person vouches for all of it.
+
+    It is sent as text, so no browser rounds numbers.
+    """
     detail = None if request.detail is None else pretty(request.detail)
     plain = {name: getattr(request, name) for name in ("id", "kind", "message", "task", "tool", "allowable")}
     earlier = [

@@ -1,130 +1,22 @@
-"""One task's events as attempts, in which each tool call stands with its arguments and its result.
+"""Formats a task's transcript, and other recorded values, as JSON of a size that the viewer's page can hold."""
 
-Recorded values as text of a size that a page can hold.
-"""
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
-from chargehand.contracts import events as e
-from chargehand.contracts.commands import ToolUse
 from chargehand.contracts.errors import Failure
-from chargehand.contracts.policies import tool_name
 from chargehand.store import BlobStore, Record
 from chargehand.store.blobs import encode
-from chargehand.trace.transcript import content_of, describe_event, messages_in
+from chargehand.trace import transcript as t
 
-Step = dict[str, Any]
 MAX_TEXT_CHARS = 40_000
 
 
 def attempts_in(records: Iterable[Record], values: BlobStore, *, whole: bool) -> list[dict[str, Any]]:
-    """Unless `whole`, as for a team or a fan, an attempt in which nothing was said is left out."""
-    builder = _TranscriptBuilder(values)
-    for _, at, event in records:
-        builder.add_event(event, at)
-    return [each for each in builder.attempts if each["steps"] or (whole and each["number"])]
-
-
-class _TranscriptBuilder:
-    def __init__(self, values: BlobStore) -> None:
-        self._values = values
-        self.attempts: list[dict[str, Any]] = [{"number": 0, "steps": []}]
-        """The first holds what came before any attempt, such as routing."""
-        self._uses: list[Step] = []
-        self._calls: dict[int, tuple[e.CallStarted, float]] = {}
-
-    def add_event(self, event: e.Event, at: float) -> None:
-        attempt = self.attempts[-1]
-        match event:
-            case e.AttemptStarted():
-                self.attempts.append({"number": len(self.attempts), "start": at, "status": "running", "steps": []})
-            case e.AttemptFailed(failure=cause, rung=rung):
-                attempt |= {"end": at, "status": "failed", "failure": format_failure(cause), "next": rung}
-            case e.TaskEnded(status=status, failure=cause) if attempt.get("status") == "running":
-                attempt |= {"end": at, "status": status, "failure": cause and format_failure(cause)}
-            case e.CallStarted():
-                self._calls[event.call] = event, at
-                if event.kind == "tool":
-                    self._call(event.use, tool_name(event.name))
-            case e.CallClaimed(by=by):
-                attempt["process"] = by
-            case e.UsageReported(usage=usage, model=model):
-                self._add("spent", model, usage=usage)
-            case e.CallEvent(call=call) if call in self._calls:
-                started, began = self._calls[call]
-                self._call_ended(event, started, at - began)
-            case e.ToolEdited(use=use, arguments=arguments):
-                self._uses[use].setdefault("asked", self._uses[use]["arguments"])
-                self._uses[use]["arguments"] = display_text(self._values.get(arguments))
-            case e.ToolAnswered(use=use, text=text, result=result):
-                self._answer(
-                    self._uses[use], text + content_of(self._values, result), refused=event.refused or result is None
-                )
-            case e.MessageInjected(text=text):
-                self._add("user", text)
-            case _:
-                if note := describe_event(event):
-                    self._add("note", note)
-
-    def _call_ended(self, event: e.CallEvent, started: e.CallStarted, seconds: float) -> None:
-        match event:
-            case e.PromptBuilt(entries=entries, uses=uses):
-                for message in messages_in(self._values, entries):
-                    self._add(message.role, message.content)
-                self._ask(uses)
-            case e.ModelReplied(entries=entries, uses=uses, failure=cause):
-                text = "\n".join(message.content for message in messages_in(self._values, entries))
-                self._add(
-                    "assistant", text, model=started.name, seconds=seconds, usage=event.usage, cached=event.cached
-                )
-                if cause:
-                    self._add("error", cause.message)
-                self._ask(uses)
-            case e.ToolReturned(result=result, ending=ending):
-                self._uses[started.use] |= {
-                    "status": ending,
-                    "text": display_text(content_of(self._values, result)),
-                    "seconds": seconds,
-                }
-            case e.FunctionReturned(outcome=outcome):
-                self._add("output", self._values.get(outcome.output), seconds=seconds)
-            case e.CallFailed(failure=cause, traceback=traceback):
-                text = display_text(self._values.get(traceback) or cause.message)
-                if started.kind == "tool":
-                    self._uses[started.use] |= {"status": "failed", "text": text, "seconds": seconds}
-                else:
-                    self._add("error", text, seconds=seconds)
-            case e.GuardrailsChecked(ruling=ruling, reason=reason, detail=detail) if reason or event.outcome:
-                said = f"{reason}\n{detail}".strip() or "Rewritten."
-                self._add("note", f"Guardrail ({ruling.replace('_', ' ')}): {said}")
-
-    def _call(self, use: int, tool: str) -> None:
-        """A call that is made again, as after a crash, is a step of its own."""
-        if (step := self._uses[use])["status"] != "asked":
-            step = self._uses[use] = self._add("call", "", arguments=step["arguments"])
-        step |= {"status": "running", "tool": tool}
-
-    def _answer(self, step: Step, text: str, *, refused: bool) -> None:
-        """The core's words for a call that failed say less than its traceback does."""
-        if step["status"] != "failed" or not refused:
-            status = "raised" if step["status"] == "raised" else "refused" if refused else "returned"
-            step |= {"status": status, "text": display_text(text)}
-
-    def _ask(self, uses: Sequence[ToolUse]) -> None:
-        self._uses = [
-            self._add(
-                "call", "", tool=use.tool, arguments=display_text(self._values.get(use.arguments)), status="asked"
-            )
-            for use in uses
-        ]
-
-    def _add(self, kind: str, text: object, **more: object) -> Step:
-        step = {"kind": kind, "text": display_text(text), **more}
-        self.attempts[-1]["steps"].append(step)
-        return step
+    """A task's attempts. One with no steps, such as that of a team or a fan-out, is left out unless `whole`."""
+    attempts = map(_attempt_json, t.build_transcript(records, values))
+    return [each for each in attempts if each["steps"] or (whole and each["number"])]
 
 
 def pretty(value: object) -> str:
@@ -146,3 +38,40 @@ def one_line(text: str, longest: int = 160) -> str:
 
 def format_failure(cause: Failure) -> Failure:
     return Failure(cause.kind, display_text(cause.message, 4000))
+
+
+def _attempt_json(attempt: t.Attempt) -> dict[str, Any]:
+    fields = {name: value for name, value in vars(attempt).items() if value is not None}
+    if attempt.end is not None:
+        fields["failure"] = attempt.failure and format_failure(attempt.failure)
+    return fields | {"steps": [row for step in attempt.steps for row in _rows(step)]}
+
+
+def _rows(step: t.Step) -> Iterator[dict[str, Any]]:
+    """Status steps and tool updates get no row: the page shows them in the attempt's heading and the call's row."""
+    match step:
+        case t.MessageStep(role, text):
+            yield _row(role, text)
+        case t.ReplyStep(text, _, model, seconds, usage, cached, failure):
+            yield _row("assistant", text, model=model, seconds=seconds, usage=usage, cached=cached)
+            if failure:
+                yield _row("error", failure.message)
+        case t.ToolStep(tool, arguments, status, _, edits, result, seconds):
+            row = _row("call", result, tool=tool, status=status, arguments=display_text([arguments, *edits][-1]))
+            if edits:
+                row["asked"] = display_text(arguments)
+            yield row if seconds is None else row | {"seconds": seconds}
+        case t.OutputStep(value, seconds):
+            yield _row("output", value, seconds=seconds)
+        case t.ErrorStep(text, seconds):
+            yield _row("error", text, seconds=seconds)
+        case t.GuardrailStep(ruling, reason):
+            yield _row("note", f"Guardrail ({ruling.replace('_', ' ')}): {reason or 'Rewritten.'}")
+        case t.UsageStep(model, usage):
+            yield _row("spent", model, usage=usage)
+        case t.NoteStep(_, text):
+            yield _row("note", text)
+
+
+def _row(kind: str, text: object, **more: object) -> dict[str, Any]:
+    return {"kind": kind, "text": display_text(text), **more}

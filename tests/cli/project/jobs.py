@@ -25,9 +25,9 @@ def echo(task):
 
 
 def fragile(task):
-    if not Path("mended").exists():
+    if not Path("fixed").exists():
         raise RuntimeError(task.inputs.get("why", "the disk is on fire"))
-    return "mended"
+    return "fixed"
 
 
 def gated(task):

@@ -1,1 +1,1 @@
-"""What a person sees and is asked while a run goes on."""
+"""The live view: the progress that a person sees, and the requests that they answer, while a run goes on."""

@@ -1,9 +1,4 @@
-"""The live view on a terminal: one thread that owns it, and draws prints, the prompt and the tree in turn.
-
-Catches what workers and libraries print while the tree is drawn, so that it can go above the tree.
-
-Reads keys as they are typed, and gives the terminal back as it was.
-"""
+"""The live view on a terminal. One thread owns the terminal, and draws captured output, the prompt and the tree."""
 
 import codecs
 import os
@@ -18,8 +13,10 @@ from collections import deque
 from contextlib import suppress
 from typing import Any, Self
 
-from chargehand.cli.live.progress import RunProgress, draw, format_notice
+from chargehand.cli.live.lines import format_notice
+from chargehand.cli.live.progress import RunProgress
 from chargehand.cli.live.prompt import Prompt
+from chargehand.cli.live.tree import draw
 from chargehand.cli.output import OutputStream, Streams
 from chargehand.contracts.results import Update
 from chargehand.text.terminal import escape_controls, fit
@@ -33,21 +30,24 @@ _LINE_MODE = termios.ICANON | termios.ECHO
 
 
 class Screen:
-    """Between frames the cursor rests on the first line of the frame, so that a resize can't make it lose its place."""
+    """Redraws the view while it is entered. `watch` takes the run's updates.
 
-    def __init__(self, streams: Streams, board: RunProgress, prompt: Prompt | None) -> None:
-        self._streams, self._board, self._prompt = streams, board, prompt
+    Between frames the cursor rests on the first line of the frame, so that a resize can't lose the frame's position.
+    """
+
+    def __init__(self, streams: Streams, progress: RunProgress, prompt: Prompt | None) -> None:
+        self._streams, self._progress, self._prompt = streams, progress, prompt
         self._keyboard = Keyboard(streams.err.encoding)
         self._colour = not os.environ.get("NO_COLOR")
         self._updates: deque[Update] = deque()
         self._above: list[str] = []
         self._sent = ""
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
         self._thread = threading.Thread(target=self._serve, name="chargehand-screen", daemon=True)
         self.watch = self._updates.append
 
     def __enter__(self) -> Self:
-        self._prints = CapturedOutput(self._streams.err)
+        self._captured = CapturedOutput(self._streams.err)
         self._stopped, self._stop = os.pipe()
         self._on_suspend = signal.signal(signal.SIGTSTP, self._suspend)
         self._thread.start()
@@ -56,7 +56,7 @@ class Screen:
     def __exit__(self, *_: object) -> None:
         try:
             signal.signal(signal.SIGTSTP, self._on_suspend)
-            self._prints.release()
+            self._captured.release()
         finally:
             os.close(self._stop)
             self._thread.join()
@@ -66,12 +66,12 @@ class Screen:
         due = 0.0
         try:
             while True:
-                sources = [self._stopped, self._prints.fd, *([0] if self._asking else [])]
+                sources = [self._stopped, self._captured.fd, *([0] if self._asking else [])]
                 ready = select.select(sources, [], [], max(due - time.monotonic(), 0))[0]
                 if self._stopped in ready:
                     break
-                with self._turn:
-                    self._above += self._prints.read()
+                with self._lock:
+                    self._above += self._captured.read()
                     if 0 in ready and self._prompt is not None and self._asking:
                         self._type(self._prompt)
                     if 0 in ready or time.monotonic() >= due:
@@ -83,7 +83,7 @@ class Screen:
 
     def _suspend(self, number: int, frame: object) -> None:
         """Ctrl-Z hands the shell a clear terminal in its usual mode."""
-        with self._turn:
+        with self._lock:
             if not self._editing:
                 self._keyboard.release()
                 self._send("")
@@ -110,15 +110,15 @@ class Screen:
 
     def _catch_up(self) -> None:
         for _ in range(len(self._updates)):
-            self._board.apply(update := self._updates.popleft())
+            self._progress.apply(update := self._updates.popleft())
             if line := format_notice(update):
                 self._above.append(line)
 
     def _draw(self) -> None:
         if (prompt := self._prompt) is not None:
             if prompt.advance() and self._streams.foreground:
-                self._keyboard.forget()
-            self._above += prompt.said()
+                self._keyboard.discard_typeahead()
+            self._above += prompt.take_output()
         if self._editing:
             del self._above[:-MOST_HELD]
             return
@@ -133,11 +133,11 @@ class Screen:
             lines.append(line)
         else:
             self._keyboard.release()
-        if unfinished := self._prints.unfinished:
+        if unfinished := self._captured.unfinished:
             lines.append(fit(unfinished.expandtabs(), columns))
         # The rest of the screen is for the request that is being asked about.
         room = rows // 3 if self._asking else rows - len(lines) - 1
-        lines += draw(self._board, time.time(), columns, room, colour=self._colour)
+        lines += draw(self._progress, time.time(), columns, room, colour=self._colour)
         up = f"\x1b[{len(lines) - 1}A" if len(lines) > 1 else ""
         right = f"\x1b[{cursor}C" if cursor else ""
         # With wrapping off, a character that is wider than we think can't add a line.
@@ -147,14 +147,14 @@ class Screen:
         self._keyboard.release()
         if self._prompt is not None:
             self._prompt.close()
-            self._above += self._prompt.said()
-        self._above += self._prints.read()
-        self._above += filter(None, [self._prints.unfinished])
+            self._above += self._prompt.take_output()
+        self._above += self._captured.read()
+        self._above += filter(None, [self._captured.unfinished])
         self._catch_up()
-        if self._board.root.status == "running":
-            self._board.root.status = "waiting"
+        if self._progress.root.status == "running":
+            self._progress.root.status = "waiting"
         columns, rows = self._size()
-        self._above += draw(self._board, time.time(), columns, rows - 1, colour=self._colour)
+        self._above += draw(self._progress, time.time(), columns, rows - 1, colour=self._colour)
         self._send("")
 
     def _send(self, frame: str) -> None:
@@ -173,19 +173,21 @@ class Screen:
 
 
 class CapturedOutput:
+    """Catches what workers and libraries print while the tree is drawn, so that it can go above the tree."""
+
     def __init__(self, terminal: OutputStream) -> None:
         self._terminal = terminal
         self._decoder = codecs.getincrementaldecoder(terminal.encoding)("replace")
         self._rest = ""
-        self.fd, self._inlet = os.pipe()
+        self.fd, self._write_end = os.pipe()
         os.set_blocking(self.fd, False)
         for number in (1, 2):
-            os.dup2(self._inlet, number)
+            os.dup2(self._write_end, number)
 
     @property
     def unfinished(self) -> str:
         """The line that is still being written, such as a progress bar."""
-        return _shown(self._rest)
+        return _visible_text(self._rest)
 
     def read(self) -> list[str]:
         """The lines finished since the last call."""
@@ -196,28 +198,30 @@ class CapturedOutput:
         if len(self._rest) > LONGEST_LINE:
             lines.append(self._rest)
             self._rest = ""
-        return [_shown(line) for line in lines]
+        return [_visible_text(line) for line in lines]
 
     def release(self) -> None:
-        """The pipe stays open, for any process that still has it."""
+        """Restores stdout and stderr. The pipe stays open for any process that still has it."""
         with suppress(OSError, ValueError):
             sys.stderr.flush()
         for number in (1, 2):
             os.dup2(self._terminal.fd, number)
 
 
-def _shown(line: str) -> str:
+def _visible_text(line: str) -> str:
     """What would be left on the screen, without its colours."""
     return escape_controls(_STYLE.sub("", line).rstrip("\r").rpartition("\r")[2])
 
 
 class Keyboard:
+    """Reads keys as they are typed, and restores the terminal's mode afterwards."""
+
     def __init__(self, encoding: str) -> None:
         self._decoder = codecs.getincrementaldecoder(encoding)("ignore")
         self._saved: list[Any] | None = None
 
     def take(self) -> None:
-        """Called for each frame, since suspending the command or opening an editor gives it back."""
+        """Turns line mode off. Called for each frame, since suspending the command or opening an editor restores it."""
         with suppress(termios.error):
             mode = termios.tcgetattr(0)
             self._saved = self._saved or termios.tcgetattr(0)
@@ -232,13 +236,13 @@ class Keyboard:
                 termios.tcsetattr(0, termios.TCSANOW, self._saved)
             self._saved = None
 
-    def forget(self) -> None:
+    def discard_typeahead(self) -> None:
         """Drops what was typed ahead: a `y` must never approve a request that had not been shown."""
         with suppress(termios.error):
             termios.tcflush(0, termios.TCIFLUSH)
 
     def read(self) -> str | None:
-        """None once the terminal has gone."""
+        """The keys typed so far, or None once the terminal has gone."""
         try:
             # Ctrl-Z may have discarded what was there to read.
             if not select.select([0], [], [], 0)[0]:

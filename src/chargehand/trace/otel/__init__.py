@@ -1,4 +1,4 @@
-"""Sends traces and metrics to OpenTelemetry. Nothing of it is imported until that is asked for."""
+"""Sends traces and metrics to OpenTelemetry. The SDK is imported only when sending is turned on."""
 
 import os
 from importlib.util import find_spec
@@ -9,7 +9,7 @@ from chargehand.contracts.errors import ConfigError
 Setting = bool | Literal["content"]
 
 VARIABLE = "CHARGEHAND_OTEL"
-_WORDS: dict[str, Setting] = {
+_VALUES: dict[str, Setting] = {
     **dict.fromkeys(("", "0", "false", "no", "off"), False),
     **dict.fromkeys(("1", "true", "yes", "on"), True),
     "content": "content",
@@ -17,11 +17,11 @@ _WORDS: dict[str, Setting] = {
 
 
 def setting_of(given: object) -> Setting:
-    """What the option says or, if that is None, the variable. Raises ConfigError if it is on and can't work."""
+    """Reads the `otel` option or, if that is None, the variable. Raises ConfigError if sending is on and can't work."""
     if given is None:
-        word = os.environ.get(VARIABLE, "")
-        if (given := _WORDS.get(word.strip().casefold())) is None:
-            raise ConfigError(f'{VARIABLE} must be 1, 0 or "content", not {word[:80]!r}.')
+        text = os.environ.get(VARIABLE, "")
+        if (given := _VALUES.get(text.strip().casefold())) is None:
+            raise ConfigError(f'{VARIABLE} must be 1, 0 or "content", not {text[:80]!r}.')
     if given is False:
         return False
     if given is not True and given != "content":

@@ -14,7 +14,7 @@ from chargehand.trace.unmetered import unmetered_workers
 Attributes = dict[str, str | int | float | bool]
 
 MAX_TEXT_CHARS = 16_000
-"""Characters of one message, argument list or output. Collectors refuse a request of more than a few megabytes."""
+"""The limit for one message, argument list or output. Collectors refuse a request of more than a few megabytes."""
 LONGEST_NAME = 200
 _PROVIDERS = {
     "azure": "azure.ai.openai",
@@ -29,6 +29,7 @@ _FINISHES = {"truncated": "length", "refusal": "content_filter"}
 
 
 def describe_span(trace: Trace, span: Span, *, content: bool) -> tuple[str, Attributes]:
+    """The name and attributes of a span. Prompts, arguments and outputs are included only with `content`."""
     name, attributes = _operation(trace, span)
     ours = {
         "run": trace.journal.id,
@@ -45,7 +46,7 @@ def describe_span(trace: Trace, span: Span, *, content: bool) -> tuple[str, Attr
         "usd": span.usage and span.usage.usd,
         "unmetered": span.kind == "run" and ",".join(unmetered_workers(trace.state)),
         "process": span.process,
-        "next": span.rung,
+        "next": span.recovery,
         "repairs": span.repairs,
         "cached": span.cached,
         "batch": span.batch,
@@ -63,7 +64,7 @@ def is_failed(span: Span) -> bool:
 
 
 def model_attributes(trace: Trace, span: Span) -> Attributes:
-    """What the spans and the metrics of model calls share."""
+    """The attributes that the spans and the metrics of model calls share."""
     profile = trace.state.policy.models.get(span.name)
     prefix, named, model = span.name.partition(":")
     provider = profile.provider if profile else prefix if named else "unknown"

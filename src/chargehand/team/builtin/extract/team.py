@@ -12,7 +12,7 @@ from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.events import Origin
 from chargehand.contracts.results import Result
 from chargehand.engines.base import engine_of
-from chargehand.runtime.launch import Session
+from chargehand.runtime.launch import Launcher
 from chargehand.spec.inheritance import ModelResolver
 from chargehand.spec.team import PlanLike
 from chargehand.spec.worker import Worker
@@ -68,7 +68,7 @@ class _Extract(Supervisor):
     async def arun(
         self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
     ) -> Result[Any]:
-        inputs = self._session(options).inputs
+        inputs = self._launcher(options).options.get("inputs")
         if not isinstance(inputs, dict) or "schema" not in inputs:
             raise ConfigError(_NO_SCHEMA)
         schema = read_row_schema(inputs["schema"])
@@ -77,23 +77,23 @@ class _Extract(Supervisor):
 
     async def aresume(self, id: str, **options: Unpack[Options]) -> Result[Any]:
         """A run records a class as its JSON Schema, so the class is given again for its validators to go on."""
-        schema = (self._session(options).inputs or {}).get("schema")
+        schema = (self._launcher(options).options.get("inputs") or {}).get("schema")
         options["inputs"] = None
         with Store(options.get("store")) as store:
             origin = store.open(id).load().origin
         return await self._fitted(options, origin, schema and read_row_schema(schema)).resume(id)
 
-    def _fitted(self, options: Options, origin: Origin | None, schema: object) -> Session:
+    def _fitted(self, options: Options, origin: Origin | None, schema: object) -> Launcher:
         if engine_of(options.get("engine"), origin.engine if origin else None) is not None:
             if isinstance(schema, type):
                 raise ConfigError("A class can't be sent to other machines. Give the row's fields, or its JSON Schema.")
-            return Session(team=self, **options)  # Worker processes have the team as it is built, and take no other.
+            return Launcher(self, **options)  # Worker processes hold the team as built, and accept no other.
         resolver, team = ModelResolver(None, (origin.model or origin.default_model) if origin else None), copy(self)
         [key] = resolver.keys(options.get("model"), ())
         # The embedded model keeps one document's prompt cached, and would read it again if documents took turns.
         concurrency = resolver.models[key].profile.concurrency or self.concurrency
         vars(team).update(workers=(_extractor(schema if isinstance(schema, type) else None),), concurrency=concurrency)
-        return Session(team=team, **options)
+        return Launcher(team, **options)
 
 
 def _extractor(output: object = None) -> Worker:

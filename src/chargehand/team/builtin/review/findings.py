@@ -4,6 +4,8 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
+from chargehand.contracts.style import Style
+
 Severity = Literal["low", "medium", "high"]
 Category = Literal["security", "deployment", "tests"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -12,7 +14,7 @@ REMOVED = "(removed)/"
 """Prefixes the path of lines from the old file, so that no evidence claims that they are still there."""
 
 
-def reply_schema(*, small: bool) -> dict[str, Any]:
+def reply_schema(style: Style) -> dict[str, Any]:
     """The JSON Schema of a reviewer's reply.
 
     Code fills in a small model's `line`. A larger model gives `near_line`, which is not checked: it would otherwise
@@ -23,7 +25,7 @@ def reply_schema(*, small: bool) -> dict[str, Any]:
         "message": {"type": "string"},
         "quote": {"type": "string"},
         "file": {"type": "string"},
-        "line" if small else "near_line": {"type": "integer"},
+        style.review_line_field: {"type": "integer"},
         "category": {"enum": list(get_args(Category))},
         "severity": {"enum": list(SEVERITIES)},
     }

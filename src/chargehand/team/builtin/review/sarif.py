@@ -13,7 +13,7 @@ from chargehand.team.builtin.review.findings import Finding, Report
 SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _LEVELS = {"low": "note", "medium": "warning", "high": "error"}
 _HELP = "A language model reported this. Code checked that the quoted line exists, but not that the finding is right."
-# The rules have no `security-severity`, which GitHub would show for every finding of the rule in place of its own level.
+# The rules have no `security-severity`, which GitHub would show in place of each finding's own level.
 _RULES = {
     "security": ("SecurityFlaw", "Security flaw", "The change may let an attacker read, change or run something."),
     "deployment": ("DeploymentRisk", "Deployment risk", "The change may break or lose something when it is deployed."),

@@ -7,12 +7,13 @@ import msgspec
 from msgspec import Struct
 
 from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.style import SMALL, STANDARD
 from chargehand.team.builtin.review.findings import SEVERITIES, Severity
 
 Format = Literal["markdown", "sarif"]
 
-LONG_PIECE = 12_000
-SHORT_PIECE = 1_600
+LONG_PIECE = STANDARD.review_piece_chars
+SHORT_PIECE = SMALL.review_piece_chars
 SHORTEST_PIECE = 200
 
 

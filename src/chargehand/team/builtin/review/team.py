@@ -10,13 +10,14 @@ from msgspec import structs
 from chargehand.agent.templates import package_prompt
 from chargehand.contracts.limits import ModelProfile
 from chargehand.contracts.results import Result
+from chargehand.contracts.style import STANDARD, Style
 from chargehand.spec.inheritance import ModelResolver, ModelSpec
 from chargehand.spec.team import PlanLike
 from chargehand.store import Store
 from chargehand.team.builtin.review.change import read_change
 from chargehand.team.builtin.review.findings import reply_schema
 from chargehand.team.builtin.review.pieces import SHARES, split_diff
-from chargehand.team.builtin.review.settings import LONG_PIECE, SHORT_PIECE, ReviewSettings, read_settings
+from chargehand.team.builtin.review.settings import SHORT_PIECE, ReviewSettings, read_settings
 from chargehand.team.supervisor import Options, Supervisor
 
 
@@ -49,10 +50,10 @@ class ReviewTeam(Supervisor):
         profile = _profile(options.get("model") or self.model)
         if inputs.get("piece_size") is None:
             # A character is at most about a token, and half of the context is left for the prompt and the reply.
-            size = min(SHORT_PIECE if profile.small else LONG_PIECE, max(profile.context_tokens // 2, SHORT_PIECE))
+            size = min(profile.style.review_piece_chars, max(profile.context_tokens // 2, SHORT_PIECE))
             settings = structs.replace(settings, piece_size=size)
         split_diff(change, settings.piece_size)  # Refuses a change that is too large.
-        return plan(structs.asdict(settings), goal=goal, small_model=profile.small)
+        return plan(structs.asdict(settings), goal=goal, style=profile.style)
 
 
 def _profile(named: ModelSpec) -> ModelProfile:
@@ -62,18 +63,19 @@ def _profile(named: ModelSpec) -> ModelProfile:
 
 
 def plan(
-    settings: Mapping[str, Any], *, goal: str = "Review this change.", small_model: bool = False, reviewers: bool = True
+    settings: Mapping[str, Any], *, goal: str = "Review this change.", style: Style = STANDARD, reviewers: bool = True
 ) -> list[dict[str, Any]]:
     """The written plan: take the diff, fan the reviewers out over its pieces, then report.
 
     Only the function workers get the `settings`: a reviewer that knew of `fail_on` could grade to pass it.
     """
     sources = {name: f"diff.{share}" for name, share in SHARES.items()} if reviewers else {}
-    packet_fields: dict[str, Any] = {"expected_output": reply_schema(small=small_model)}
+    packet_fields: dict[str, Any] = {"expected_output": reply_schema(style)}
     objectives = dict.fromkeys(sources, goal)
-    if small_model:
+    if style.review_focus_last:
         # A small model pays most attention to what it read last.
         objectives = {name: f"{goal} {package_prompt(__package__, name)}" for name in sources}
+    if not style.review_tools:
         packet_fields["allowed_tools"] = []
     after, inputs = ["diff", *sources], dict(settings)
     return [

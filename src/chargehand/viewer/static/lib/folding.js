@@ -20,10 +20,10 @@ export function folded(tasks) {
     after: [],
   }));
   const planned = tasks.filter((task) => !task.background);
-  return tasks.every((task) => task.background) ? crowds(linked(tasks)) : [...crowds(linked(planned)), ...beside];
+  return tasks.every((task) => task.background) ? groupSimilar(linked(tasks)) : [...groupSimilar(linked(planned)), ...beside];
 }
 
-function crowds(nodes) {
+function groupSimilar(nodes) {
   const depth = depths(nodes);
   const deepest = [...depth.values()].reduce((most, each) => Math.max(most, each), 0);
   const band = Math.ceil((deepest + 1) / MOST_COLUMNS);

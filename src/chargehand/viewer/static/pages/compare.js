@@ -1,4 +1,4 @@
-// Two runs side by side: where they first part, their figures, their answers and their tasks.
+// Two runs side by side: where they first diverge, their figures, their answers and their tasks.
 
 import { load } from "../lib/data.js";
 import { h } from "../lib/dom.js";
@@ -67,7 +67,7 @@ function picker(place, name, runs) {
   );
 }
 
-function body({ a, b, parting, setup, tasks }, place) {
+function body({ a, b, divergence, setup, tasks }, place) {
   const name = (run) => h("a", { href: link("overview", { run: run.id }) }, run.id);
   const figure = ([label, format, read]) => {
     const [one, two] = [read(a.metrics), read(b.metrics)];
@@ -84,11 +84,11 @@ function body({ a, b, parting, setup, tasks }, place) {
     h("p.prose.excerpt", visible(run.output) || "No answer."),
   ];
   const where =
-    parting && (parting.a ?? parting.b) != null && h("a", { href: panel({ task: keyOf(parting) }) }, "See how");
+    divergence && (divergence.a ?? divergence.b) != null && h("a", { href: panel({ task: keyOf(divergence) }) }, "See how");
   return [
     card(
       "Where they part",
-      h("p", parting ? visible(parting.message) : "Their goals, tasks and outputs agree.", " ", where),
+      h("p", divergence ? visible(divergence.message) : "Their goals, tasks and outputs agree.", " ", where),
     ),
     h(
       ".pair",

@@ -1,4 +1,4 @@
-// One team's plan as a graph. A fan-out, a nested team or a crowd of like tasks is one node, which shows its progress.
+// One team's plan as a graph. A fan-out, a nested team or a group of similar tasks is one node, which shows its progress.
 
 import { h } from "../lib/dom.js";
 import { folded } from "../lib/folding.js";
@@ -48,25 +48,25 @@ export function graph(run, team, place, critical) {
 
 function node(run, { node: { id, tasks }, x, middle }, place, team) {
   const [task] = tasks;
-  const crowd = tasks.length > 1;
-  const members = crowd ? tasks : children(run, task.id).filter((each) => each.role === "work");
+  const isGroup = tasks.length > 1;
+  const members = isGroup ? tasks : children(run, task.id).filter((each) => each.role === "work");
   const counts = once(run, `tally ${run.head.status} ${team} ${id}`, () =>
-    tally(run, members, crowd ? {} : task.absent),
+    tally(run, members, isGroup ? {} : task.absent),
   );
-  const stacked = crowd || task.kind === "fan" || task.kind === "team";
-  const status = crowd ? WORST_FIRST.find((each) => counts[each]) : statusOf(run, task);
+  const stacked = isGroup || task.kind === "fan" || task.kind === "team";
+  const status = isGroup ? WORST_FIRST.find((each) => counts[each]) : statusOf(run, task);
   const helpers = stacked ? 0 : members.length;
   const workers = [...new Set(tasks.map((each) => each.worker))];
   const size = counted(
     Object.values(counts).reduce((sum, each) => sum + each, 0),
-    task.kind === "fan" && !crowd ? "item" : "task",
+    task.kind === "fan" && !isGroup ? "item" : "task",
   );
   const props = {
     key: id,
-    href: panel(crowd ? { group: id, team: team || null } : { task: id }),
-    class: [status, `layer-${crowd ? "worker" : task.layer}`, stacked && "stacked"].filter(Boolean).join(" "),
-    "aria-current": (crowd ? place.group : place.task) === id && "true",
-    title: crowd ? null : task.error || task.title,
+    href: panel(isGroup ? { group: id, team: team || null } : { task: id }),
+    class: [status, `layer-${isGroup ? "worker" : task.layer}`, stacked && "stacked"].filter(Boolean).join(" "),
+    "aria-current": (isGroup ? place.group : place.task) === id && "true",
+    title: isGroup ? null : task.error || task.title,
     style: {
       left: `${x}px`,
       top: `${middle - NODE.height / 2}px`,
@@ -74,23 +74,23 @@ function node(run, { node: { id, tasks }, x, middle }, place, team) {
       height: `${NODE.height}px`,
     },
   };
-  const seconds = crowd ? null : secondsOf(run, task);
+  const seconds = isGroup ? null : secondsOf(run, task);
   return h(
     "a.node",
     props,
-    h(".name", icon(status), h("b", crowd ? size : nameOf(task)), seconds != null && h("small", duration(seconds))),
+    h(".name", icon(status), h("b", isGroup ? size : nameOf(task)), seconds != null && h("small", duration(seconds))),
     h(
       ".what",
-      { class: !crowd && task.error && "error" },
-      crowd ? range(tasks) : task.error || task.title,
+      { class: !isGroup && task.error && "error" },
+      isGroup ? range(tasks) : task.error || task.title,
     ),
     stacked && meter(counts),
     h(
       ".who",
       h("span", workers.length > 1 ? counted(workers.length, "worker") : workers[0]),
-      !crowd && task.attempts > 1 && h("em", `${task.attempts} attempts`),
+      !isGroup && task.attempts > 1 && h("em", `${task.attempts} attempts`),
       helpers > 0 && h("small", `asked for help${helpers > 1 ? ` ×${helpers}` : ""}`),
-      !crowd &&
+      !isGroup &&
         !helpers &&
         (stacked
           ? h("small", size)

@@ -52,15 +52,15 @@ export function layerCards(run, { layers, findings }) {
 function layerCard(run, name, layer, findings) {
   const [label, unit, none] = LAYERS[name];
   const fault = findings.find((each) => each.kind === "fault");
-  const troubles = [
-    ...layer.troubles,
+  const problems = [
+    ...layer.problems,
     ...findings
       .filter((each) => each.kind === "split")
       .slice(0, 1)
       .map((each) => ["The split wasted work", each.task ?? layer.task]),
   ];
-  const [status, verdict] = verdictOn(run, layer, fault, troubles);
-  const task = fault?.task ?? troubles[0]?.[1] ?? (["planning", "synthesis"].includes(name) ? layer.task : null);
+  const [status, verdict] = verdictOn(run, layer, fault, problems);
+  const task = fault?.task ?? problems[0]?.[1] ?? (["planning", "synthesis"].includes(name) ? layer.task : null);
   const figures = [
     counted(layer.count, unit),
     duration(layer.seconds),
@@ -76,16 +76,16 @@ function layerCard(run, name, layer, findings) {
     h("header", h("b", label), badge(status, verdict)),
     h(
       "p",
-      troubles.map(([said]) => said).join(", ") ||
+      problems.map(([said]) => said).join(", ") ||
         (layer.count ? "Nothing failed" : fault ? "It failed before any attempt" : none),
     ),
     h("small", layer.count ? figures.filter(Boolean).join(" · ") : "–"),
   );
 }
 
-function verdictOn(run, layer, fault, troubles) {
+function verdictOn(run, layer, fault, problems) {
   if (fault && run.head.status !== "succeeded") return ["failed", "first fault"];
-  if (fault || troubles.length) return ["partial", fault ? "first fault" : "had trouble"];
+  if (fault || problems.length) return ["partial", fault ? "first fault" : "had trouble"];
   if (layer.running) return [run.head.status === "running" ? "running" : "waiting", run.head.status];
   return layer.count ? ["succeeded", "clean"] : ["pending", run.head.ended ? "unused" : "none so far"];
 }

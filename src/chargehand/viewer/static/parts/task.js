@@ -1,4 +1,4 @@
-// All about one task, or the members of a crowd, in the side panel.
+// All about one task, or the members of a group, in the side panel.
 
 import { h } from "../lib/dom.js";
 import { counted, dollars, duration, number, visible, words } from "../lib/format.js";

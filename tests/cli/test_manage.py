@@ -26,12 +26,12 @@ def test_each_kind_of_reply_reaches_a_run_that_waits(cli):
     cli("steer", "a", "be brief")
     cli("approve", "a", ids["q"], "--answer", "blue")
     cli("approve", "a", ids["yes"])
-    cli("approve", "a", "--deny", ids["no"], "--note", "too dear")
+    cli("approve", "a", "--deny", ids["no"], "--note", "too costly")
     cli("approve", "a", "--value", '{"n": 1}')
     tasks = {each["id"]: each for each in json.loads(live.communicate()[0])["tasks"]}
     assert tasks["q"]["output"] == {"answer": "blue", "notes": ["be brief"]}
     assert (tasks["yes"]["output"], tasks["data"]["output"]) == ("yes", {"n": 1})
-    assert "too dear" in tasks["no"]["error"]["message"]
+    assert "too costly" in tasks["no"]["error"]["message"]
 
 
 def test_list_and_prune(cli):

@@ -36,7 +36,7 @@ def test_a_failure_is_named_and_retry_runs_only_what_it_stopped(cli):
     assert err.endswith("Next: chargehand retry a\n")
     assert "the disk is on fire" in cli("show", "a").stdout
     assert cli.json("resume", "a", code=1)["status"] == "partial"
-    cli.touch("mended")
+    cli.touch("fixed")
     assert cli.json("retry", "a")["status"] == "succeeded"
     assert cli.log == ["good", "later"]
 
@@ -55,7 +55,7 @@ def test_a_moved_team_is_named_once(cli):
     err = cli("retry", "a", code=2).stderr
     assert "--team" in err and "The retry is recorded" in err
     cli("resume", "a", "--team", "moved.yaml", code=1)
-    cli.touch("mended")
+    cli.touch("fixed")
     cli("retry", "a", "bad")
 
 

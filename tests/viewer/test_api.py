@@ -116,7 +116,7 @@ def test_a_task_has_its_packet_attempts_tool_calls_and_spend(viewer):
 
 
 @pytest.mark.parametrize("layer", ["planning", "worker", "tool", "synthesis"])
-def test_the_layer_at_fault_is_the_one_with_trouble(viewer, layer):
+def test_the_layer_at_fault_is_the_one_with_problems(viewer, layer):
     @tool(effect="read")
     async def look() -> str:
         """Looks."""
@@ -137,7 +137,7 @@ def test_the_layer_at_fault_is_the_one_with_trouble(viewer, layer):
     looker = Worker("w", "Looks.", model=ScriptedModel([call("look"), "Done."]), tools=[look], evidence="off")
     Supervisor("t", workers=[looker, count], model=model).run("Go", id="r")
     found = viewer.get("diagnosis", run="r")
-    assert [name for name, each in found["layers"].items() if each["troubles"]] == [layer]
+    assert [name for name, each in found["layers"].items() if each["problems"]] == [layer]
     assert found["findings"][0]["layer"] == layer
 
 

@@ -12,7 +12,8 @@ from chargehand.core.limits.budget import spent
 from chargehand.store import Store
 from chargehand.testing import ScriptedModel, call, crash_after
 from chargehand.trace.build import Trace
-from chargehand.trace.diagnosis import critical_path, critical_spans, diagnose
+from chargehand.trace.delays import critical_path, critical_spans
+from chargehand.trace.diagnosis import diagnose
 from chargehand.trace.metrics import metrics_of
 from tests.simulation.disk import Disk
 from tests.simulation.run import simulate

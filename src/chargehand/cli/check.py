@@ -1,0 +1,91 @@
+"""The subcommands that try a team and store no run: `check` and `plan`."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from warnings import catch_warnings
+
+from chargehand.agent.context import CompiledWorker
+from chargehand.cli.driver import options_of, view_of, with_download_prompt
+from chargehand.cli.live.progress import RunProgress
+from chargehand.cli.output import Streams
+from chargehand.contracts.errors import ChargehandError, ConfigError
+from chargehand.contracts.plans import Plan
+from chargehand.contracts.policies import ROOT, Policy
+from chargehand.runtime.launch import Launcher
+from chargehand.spec.agent_file import AgentFileWarning, warnings_of
+from chargehand.spec.data_file import dump_plan
+from chargehand.spec.inheritance import ModelResolver
+from chargehand.spec.sources import find_adapter_function
+from chargehand.spec.team import wide_team_warnings
+from chargehand.team.loader import load_team
+from chargehand.team.supervisor import Options
+from chargehand.text.format import pluralize
+from chargehand.text.terminal import one_line
+from chargehand.trace.result import untrusted_notices
+from chargehand.trace.unmetered import cap_notices
+
+PLACEHOLDER_MODEL = "ollama:unnamed"
+"""Lets `check` get past a team that names no model. It needs no key and no extra, and is never called."""
+
+
+def check(args: Namespace, streams: Streams) -> int:
+    with catch_warnings(action="ignore", category=AgentFileWarning):  # They are printed with the other warnings.
+        team = load_team(args.team)
+    launcher, resolver, note = Launcher(team, files=args.files, otel=False), ModelResolver(args.model), None
+    try:
+        compilation = launcher.compile(args.plan, resolver=resolver)
+    except ConfigError as error:
+        # Whatever is wrong apart from the lack of a model is raised again here.
+        resolver = ModelResolver(args.model, resolver.default or PLACEHOLDER_MODEL)
+        compilation = launcher.compile(args.plan, resolver=resolver)
+        note = f"note: {error}"
+    else:
+        launcher.budget(compilation.policy, team.budget)
+    compiler, policy = compilation.compiler, compilation.policy
+    streams.print(f"{team.name}{_models(ROOT, policy)}", *_members(compiler.members[ROOT], policy, "  "))
+    if ROOT in compiler.plans:
+        streams.print(f"plan: {pluralize(len(compiler.plans[ROOT]), 'task')}")
+    unmapped = [warning for each in compiler.definitions.values() for warning in warnings_of(each)]
+    warnings = [
+        f"warning: {warning}" for warning in (*unmapped, *wide_team_warnings(team.name, compiler.members, policy))
+    ]
+    streams.print_stderr(
+        *(f"note: {notice}" for notice in (*untrusted_notices(policy), *cap_notices(policy, team.budget))),
+        *warnings,
+        *filter(None, [note, "No errors found." if warnings else "No problems found."]),
+    )
+    return 0
+
+
+def plan(args: Namespace, streams: Streams) -> int:
+    options, team, progress = options_of(args), load_team(args.team), RunProgress(kept=False)
+
+    def draft() -> Plan:
+        with view_of(streams, progress) as view:
+            return team.draft(args.goal, **(options | Options(watch=view.watch, store=args.store)))
+
+    try:
+        drafted = with_download_prompt(streams, draft)
+    except ChargehandError as error:
+        if not progress.run:
+            raise
+        streams.print_stderr(f"error: No plan was made. {error}")
+        return 1
+    # Plan files are read as UTF-8 whatever the locale.
+    streams.print_exactly(dump_plan(drafted), "utf-8")
+    return 0
+
+
+def _members(team: CompiledWorker, policy: Policy, indent: str) -> Iterator[str]:
+    for member in {**team.members, **team.subscribers}.values():
+        about = f": {one_line(member.description)}" if member.description else ""
+        kind = adapted.keyword if (adapted := find_adapter_function(member.function)) else member.kind
+        yield f"{indent}{member.name} ({kind}{_models(member.key, policy)}){about}"
+        for name, tool in member.tools.items():
+            yield f"{indent}  tool {name} ({tool.effect}{', needs approval' if tool.approval else ''})"
+        yield from _members(member, policy, f"{indent}  ")
+
+
+def _models(key: str, policy: Policy) -> str:
+    models = [name for name in policy.workers[key].models if name != PLACEHOLDER_MODEL] if key in policy.workers else []
+    return f" on {', then '.join(models)}" if models else ""

@@ -1,0 +1,129 @@
+"""Shows a citation inside its source, as tools showed that to the worker. It reads the journal, and never a file."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from chargehand.agent.evidence.quotes import load_evidence, normalize_quote
+from chargehand.contracts import events as e
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.messages import Message, Passage
+from chargehand.contracts.plans import Value, digest
+from chargehand.viewer.cache import CachedRun
+from chargehand.viewer.transcript import display_text
+
+CONTEXT_CHARS = 12_000
+"""Characters of a source that are shown on each side of the quote."""
+MOST_CITATIONS = 2000
+
+
+def citations(passages: Sequence[Passage]) -> list[dict[str, str]]:
+    return [
+        {"id": _id(each), "label": each.label, "text": display_text(each.text, 600)}
+        for each in passages[:MOST_CITATIONS]
+    ]
+
+
+class Sources:
+    """Finds the source of each citation of a run, as the run was when this object was made."""
+
+    def __init__(self, run: CachedRun) -> None:
+        self._run = run
+        self._cited: dict[str, tuple[Passage, list[str]]] = {}
+        read: dict[Value, list[Passage]] = {}
+        leaves = [task for task in run.state.tasks.values() if task.leaf]
+        for task in (*leaves, run.state.root):
+            if task.outcome is not None and (evidence := task.outcome.evidence):
+                if evidence not in read:
+                    read[evidence] = load_evidence(run.journal.values, evidence)
+                for passage in read[evidence]:
+                    self._cited.setdefault(_id(passage), (passage, []))[1].append(task.id)
+
+    def __contains__(self, id: str) -> bool:
+        return id in self._cited
+
+    def of(self, id: str) -> dict[str, Any]:
+        if id not in self:
+            raise ConfigError(f'Run "{self._run.journal.id}" has no such citation.')
+        quote, tasks = self._cited[id]
+        heading = {"label": quote.label, "source": quote.source, "quote": display_text(quote.text)}
+        for task in tasks:
+            seen = [each for each in dict.fromkeys(self._shown_to(task)) if each.source == quote.source]
+            for passage in sorted(seen, key=lambda each: -len(each.text)):
+                if place := _find_quote(quote, passage):
+                    return heading | {"task": task, "blocks": _blocks(passage, place, seen)}
+        return heading | {"task": tasks[0], "blocks": []}
+
+    def _shown_to(self, task: str) -> Iterator[Passage]:
+        for _, _, event in self._run.records.get(task, ()):
+            refs = [event.result] if isinstance(event, e.ToolReturned | e.ToolAnswered) else []
+            refs += [entry.message for entry in event.entries] if isinstance(event, e.PromptBuilt) else []
+            for ref in filter(None, refs):
+                yield from self._run.journal.values.typed(ref, Message).passages
+
+
+def _id(passage: Passage) -> str:
+    return digest(passage.source, passage.text, passage.line, passage.page)[:12]
+
+
+def _find_quote(quote: Passage, passage: Passage) -> tuple[int, int] | None:
+    """The quote's start and end in the passage, with the same tolerance as the check of quotes.
+
+    If the text occurs twice, the quote's line decides.
+    """
+    wanted = "".join(map(_normalized, quote.text)).strip("'")
+    if quote.page != passage.page or not wanted:
+        return None
+    letters = list(map(_normalized, passage.text))
+    text = "".join(letters)
+    origins = [index for index, each in enumerate(letters) for _ in each] if wanted in text else []
+    leading_newlines = quote.text[: len(quote.text) - len(quote.text.lstrip())].count("\n")
+    for match in re.finditer(re.escape(wanted), text):
+        start, end = origins[match.start()], origins[match.end() - 1] + 1
+        if quote.line is None or passage.line is None:
+            return start, end
+        if passage.line + passage.text.count("\n", 0, start) in (quote.line, quote.line + leading_newlines):
+            return start, end
+    return None
+
+
+@lru_cache(4096)
+def _normalized(letter: str) -> str:
+    return unicodedata.normalize("NFKD", normalize_quote(letter)).replace(" ", "")
+
+
+def _blocks(quoted: Passage, place: tuple[int, int], seen: list[Passage]) -> list[dict[str, Any]]:
+    """The passage with the quote, between the nearest others of the same source that don't overlap it."""
+    start, end = place
+    cut = max(0, start - CONTEXT_CHARS)
+    line = None if quoted.line is None else quoted.line + quoted.text.count("\n", 0, cut)
+    parts = [quoted.text[cut:start], display_text(quoted.text[start:end]), quoted.text[end : end + CONTEXT_CHARS]]
+    placed = sorted((each for each in seen if each.line or each.page), key=_extent)
+    before = _neighbours(
+        quoted, [each for each in reversed(placed) if _extent(each) < _extent(quoted)], CONTEXT_CHARS - start
+    )
+    after = _neighbours(
+        quoted, [each for each in placed if _extent(each) > _extent(quoted)], CONTEXT_CHARS + end - len(quoted.text)
+    )
+    return [*reversed(before), {"line": line, "page": quoted.page, "parts": parts}, *after]
+
+
+def _neighbours(last: Passage, others: list[Passage], room: int) -> list[dict[str, Any]]:
+    blocks = []
+    for each in others:
+        earlier, later = sorted((_extent(each), _extent(last)))
+        if earlier[1] < later[0]:
+            if (room := room - len(each.text)) < 0:
+                break
+            blocks.append({"line": each.line, "page": each.page, "parts": [each.text]})
+            last = each
+    return blocks
+
+
+def _extent(passage: Passage) -> tuple[int, int]:
+    """The passage's first and last page or, if it has no page, its first and last line."""
+    if passage.page is not None:
+        return passage.page, passage.page
+    return passage.line or 0, (passage.line or 0) + passage.text.rstrip("\n").count("\n")
