@@ -5,10 +5,10 @@ import io
 import re
 
 import yaml
-from tests.cli.test_streams import NASTY
 
 from chargehand.spec.yaml import dump_yaml
 from chargehand.team.builtin.extract.csv_output import as_csv
+from tests.cli.test_output import NASTY
 
 CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202e]|\r(?!\n)")
 

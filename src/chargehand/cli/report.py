@@ -95,11 +95,15 @@ def _coverage(result: Result[Any], stored: StoredRun) -> Iterator[str]:
     if tallies := [f"{len(paths):,} {what}" for what, paths in counts.items() if paths]:
         yield f"Files: {', '.join(tallies)}. `{stored.command('show', result.id, '--coverage')}` lists them."
     if hidden := coverage.left_out:
-        yield f"Left out: {', '.join(hidden[:5])}{f' and {len(hidden) - 5:,} more' * (len(hidden) > 5)}"
+        yield f"Left out: {_first_few(hidden, 5)}"
     if unchecked := [task.id for task in result.tasks if task.unchecked]:
-        yield f"Without evidence: {', '.join(unchecked[:10])}{f' and {len(unchecked) - 10:,} more' * (len(unchecked) > 10)}"
+        yield f"Without evidence: {_first_few(unchecked, 10)}"
     if coverage.unused_workers and result.status != "failed":
         yield f"Added nothing to the answer: {', '.join(coverage.unused_workers)}"
+
+
+def _first_few(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def _earlier_call(call: EarlierCall, request: Waiting) -> str:

@@ -9,7 +9,7 @@ let address = null;
 const buttons = () =>
   new Map([...document.querySelectorAll("[data-target]")].map((each) => [each, each.getBoundingClientRect()]));
 
-/** Called before each drawing. What it returns is called after, and notes the places that buttons have left. */
+/** Called before each drawing. The function that it returns is called after, to note where buttons have left. */
 export function watchButtons() {
   const before = buttons();
   return () => {
@@ -25,7 +25,7 @@ export function watchButtons() {
   };
 }
 
-/** After a click or a scroll, the person takes aim afresh. */
+/** Forgets where buttons were. After a click or a scroll, the person has seen the page as it is. */
 export function forgetAim() {
   vacated = [];
 }

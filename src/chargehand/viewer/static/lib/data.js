@@ -68,7 +68,7 @@ export function load(name, params, stamp, follow = null) {
   return entry.value;
 }
 
-/** Has whatever is on the page looked at again. */
+/** Makes the page load its data again. */
 export function refresh() {
   server.tick += 1;
   redraw();

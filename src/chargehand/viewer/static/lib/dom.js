@@ -15,7 +15,7 @@ export function h(selector, ...rest) {
   return { tag: tag || "div", key, after, props, children: flat(rest) };
 }
 
-/** `around` is called before each drawing, and what it returns after. */
+/** `around` is called before each drawing, and the function that it returns is called after. */
 export function mount(root, view, around) {
   page = { root, view, around };
   draw();

@@ -20,7 +20,8 @@ export function folded(tasks) {
     after: [],
   }));
   const planned = tasks.filter((task) => !task.background);
-  return tasks.every((task) => task.background) ? groupSimilar(linked(tasks)) : [...groupSimilar(linked(planned)), ...beside];
+  if (tasks.every((task) => task.background)) return groupSimilar(linked(tasks));
+  return [...groupSimilar(linked(planned)), ...beside];
 }
 
 function groupSimilar(nodes) {
@@ -56,7 +57,10 @@ export function grouped(items, key) {
   return groups;
 }
 
-/** The supervisor's own tasks declare no order. Each follows the loose ends, and a plan comes before what it added. */
+/**
+ * The supervisor's own tasks declare no order. Each is drawn after the tasks that nothing else follows,
+ * and a plan is drawn before the tasks that it added.
+ */
 function linked(tasks) {
   const place = new Map(tasks.map((task, index) => [task.id, index]));
   const ends = new Set();

@@ -15,10 +15,10 @@ const CHANGES = {
 
 export const loadRun = (id) => load("run", { run: id }, server.tick, CHANGES);
 
-/** More of the run, asked for again whenever it has moved. */
+/** Loads an endpoint about the run, and loads it again whenever the run has changed. */
 export const about = (run, name, params = {}) => load(name, { run: run.id, ...params }, run.stamp);
 
-/** Made once for each state of the run's tasks. */
+/** Calls `make`, and keeps its value until the run's tasks change. */
 export function once(run, key, make) {
   if (!run.made.has(key)) run.made.set(key, make());
   return run.made.get(key);
@@ -48,7 +48,7 @@ export function lineage(run, id) {
 export const statusOf = (run, task) =>
   task.status === "running" && run.head.status === "waiting" ? "waiting" : task.status;
 
-/** How many have each status. `absent` counts those with no row, such as the items that a fan-out has yet to make. */
+/** Counts tasks by status. `absent` counts tasks with no row, such as the items that a fan-out has yet to make. */
 export function tally(run, tasks, absent = {}) {
   const counts = { ...absent };
   for (const task of tasks) counts[statusOf(run, task)] = (counts[statusOf(run, task)] ?? 0) + 1;

@@ -7,13 +7,13 @@ const MOST_EMPTY = 100;
 const lists = new Map();
 const answered = new Set();
 
-/** Lets everything close up. For when the person asks for that, or is not looking. */
+/** Removes the empty slots. Called when the person asks for that, or is not looking at the page. */
 export function forgetSlots() {
   lists.clear();
   answered.clear();
 }
 
-/** The person has dealt with these here, so they are not about to click on them. */
+/** Marks items that the person answered on this page, whose slots can therefore close without a stray click. */
 export function markAnswered(...keys) {
   for (const key of keys) answered.add(key);
 }

@@ -20,7 +20,7 @@ const FIGURES = [
   ...Object.entries(METRICS).map(([key, [label, format]]) => [label, format, (metrics) => metrics[key]]),
 ];
 
-// Each run may have a task of the same id that is not the other's twin.
+// Both runs may have a task with the same id, though the two are not matched with each other.
 const keyOf = ({ a, b }) => (a ? `a ${a.id ?? a}` : `b ${b.id ?? b}`);
 const differs = (pair) => !pair.a || !pair.b || pair.differences.length > 0;
 
@@ -84,7 +84,7 @@ function body({ a, b, divergence, setup, tasks }, place) {
     h("p.prose.excerpt", visible(run.output) || "No answer."),
   ];
   const where =
-    divergence && (divergence.a ?? divergence.b) != null && h("a", { href: panel({ task: keyOf(divergence) }) }, "See how");
+    (divergence?.a ?? divergence?.b) != null && h("a", { href: panel({ task: keyOf(divergence) }) }, "See how");
   return [
     card(
       "Where they part",

@@ -29,7 +29,7 @@ export function inboxPage() {
   return h("main.page.narrow", { key: "inbox", tabindex: -1 }, h(".titled", h("h1", "Inbox"), clearButton()), content);
 }
 
-/** A new request would push down the cards below its run's, so unless that card is the last, it gets a further one. */
+/** A new request gets a new card unless its run's card is the last, since it would push down the cards below. */
 function cardsOf(runs) {
   const slots = slotsOf("inbox");
   const cards = new Map();

@@ -1,4 +1,4 @@
-// Sends an action, and says what came of it.
+// Sends an action, such as an approval, and shows the outcome.
 
 import { aimed } from "../lib/aim.js";
 import { ask, refresh, report } from "../lib/data.js";
@@ -36,7 +36,7 @@ export const acting = (target, action) => ({
   },
 });
 
-/** It keeps its space while there is nothing to clear. */
+/** The button that closes the gaps. It is hidden, but keeps its space, while there are none. */
 export function clearButton() {
   const style = { visibility: hasEmptySlots() ? "visible" : "hidden" };
   return !report && h("button.clear", { style, onclick: () => (forgetSlots(), redraw()) }, "Close the gaps");

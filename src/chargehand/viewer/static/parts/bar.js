@@ -24,7 +24,7 @@ export function toggleTheme() {
   redraw();
 }
 
-/** Elsewhere only its count is shown, so it is asked for less often. */
+/** Other pages show only the inbox's count, so they ask for the inbox less often. */
 export const loadInbox = () =>
   load("inbox", {}, route().page === "inbox" ? server.tick : server.tick - (server.tick % 4));
 

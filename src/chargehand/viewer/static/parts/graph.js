@@ -1,4 +1,4 @@
-// One team's plan as a graph. A fan-out, a nested team or a group of similar tasks is one node, which shows its progress.
+// One team's plan as a graph. A fan-out, a nested team or a group of similar tasks is one node.
 
 import { h } from "../lib/dom.js";
 import { folded } from "../lib/folding.js";

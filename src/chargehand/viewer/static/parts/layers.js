@@ -6,7 +6,7 @@ import { link, panel } from "../lib/route.js";
 import { about, lineage } from "../lib/run.js";
 import { badge, ticked } from "./basics.js";
 
-// Its name, what is counted of it, and what to say where there is none.
+// For each layer: its name, the noun that is counted, and the text for a count of zero.
 const LAYERS = {
   planning: ["Planning", "attempt", "No model planned"],
   worker: ["Workers", "attempt", "None has started"],

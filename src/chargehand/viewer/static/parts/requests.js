@@ -1,4 +1,4 @@
-// What a run waits for, with the means to answer it and the command that takes it up again.
+// What a run waits for, with the means to answer it and the command that resumes it.
 
 import { report } from "../lib/data.js";
 import { h, redraw } from "../lib/dom.js";
@@ -30,7 +30,7 @@ export function requestList(name, run, requests) {
   );
 }
 
-/** What follows a run's requests. */
+/** The part below a run's requests: what else the run needs in order to continue. */
 export function nextSteps(run) {
   const more = run.open - run.requests.length;
   return [

@@ -22,7 +22,7 @@ export function sourcePanel(run, id) {
   return side(`cite ${id}`, visible(source?.label ?? "Source"), loaded(source, draw));
 }
 
-/** The second of three parts is the quote. */
+/** One passage of the source. If it has three parts, the second is the quote. */
 function block({ line, page, parts }) {
   const lines = [[]];
   parts.forEach((part, index) =>

@@ -14,7 +14,7 @@ const SPEAKERS = {
 };
 const CALLS = { returned: "succeeded", asked: "pending", running: "running" };
 
-/** `status` is the task's, which says better how an attempt that has not ended stands. */
+/** An attempt that has not ended is shown with `status`, the task's, which is more accurate. */
 export function attempts(all, status) {
   return all.map((attempt) => {
     const steps = h("ol.steps", attempt.steps.map(step));
