@@ -1,5 +1,4 @@
 import pytest
-from chargehand.text.terminal import width
 
 from chargehand import Supervisor, Worker
 from chargehand.cli.live.editors import LineEditor
@@ -8,6 +7,7 @@ from chargehand.cli.live.tree import draw
 from chargehand.contracts.messages import ModelError
 from chargehand.contracts.results import Update
 from chargehand.testing import ScriptedModel
+from chargehand.text.terminal import width
 
 
 def progress_of(*updates):
