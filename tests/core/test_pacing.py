@@ -40,7 +40,7 @@ def play(serve, items=400, *, counted=True, **settings):
         elif due and due[0][0] <= bench.core.wake_at:
             at, _, event = heapq.heappop(due)
             bench.send(event, after=at - bench.now)
-            limits.append(bench.state.paces.get("p"))
+            limits.append(bench.state.provider_limits.get("p"))
         else:
             bench.send(after=bench.core.wake_at - bench.now)
     assert bench.state.status == "succeeded"

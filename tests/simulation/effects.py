@@ -24,7 +24,7 @@ class Effect:
     """A model planned its task."""
     key: str = ""
     tool: bool = False
-    mended: bool = False
+    resolved: bool = False
     moved: bool = False
     """Another task has taken its work over."""
     known: str = "unknown"
@@ -207,12 +207,12 @@ class Effects:
         """What an ended run says of itself, against what was done."""
         if (failure := rollback.failure_now(state)) and failure.kind == "rolled_back":
             whole = tuple(task for task, _ in self.undone if task in self._undone_whole)
-            left = [each for call, each in self._once.items() if call not in self._doubts_cleared and not each.mended]
+            left = [each for call, each in self._once.items() if call not in self._doubts_cleared and not each.resolved]
             left = [each for each in left if not under(each.task, whole)]
             left += (compensation for compensation in self._compensations if compensation not in self.undone)
             require(not left, "undo", "said to be rolled back, with", left)
         for effect in self._once.values() if state.status == "succeeded" else ():
-            if effect.tool and effect.known == "raised" and not effect.mended:
+            if effect.tool and effect.known == "raised" and not effect.resolved:
                 require(effect.moved, "raised", "succeeded in spite of", effect)
 
     def _doubt_answered(self, request: e.RequestOpened, answer: e.RequestAnswered) -> None:
@@ -290,7 +290,7 @@ class Effects:
 
     def _mend(self, effects) -> None:
         for effect in effects:
-            effect.mended |= effect.known == "raised"
+            effect.resolved |= effect.known == "raised"
 
     def _reset(self, event: e.TasksReset) -> None:
         self._standing = {id for id in self._standing if not under(id, event.fresh) and id not in event.reopened}

@@ -57,7 +57,7 @@ class Links:
                 require(all(each.kind != "budget" for each in event.reasons), "background", "it waits for", event)
             case e.RunEnded():
                 raised = (state.once_calls[number] for numbers in state.raised.values() for number in numbers)
-                sound = self._verdict == "succeeded" and all(call.mended or not call.tool for call in raised)
+                sound = self._verdict == "succeeded" and all(call.resolved or not call.tool for call in raised)
                 # The book of effects checks that a run does not succeed over a call that raised.
                 require(self._verdict == "succeeded" if event.status == "succeeded" else not sound, "background", event)
 

@@ -119,7 +119,7 @@ class Schedule:
         ):
             return []  # It may be waiting for the outcome of the same call.
         if (
-            task.worker in state.spenders
+            task.worker in state.usage_reporters
             and task.kind == "function"
             and not task.unrouted
             and exhausted_budget(state, task)
@@ -131,7 +131,9 @@ class Schedule:
         breaker, rate = state.breakers.get(f"worker:{key}"), self.workers[key].rate
         if breaker is not None and (breaker.state == "half_open" or (breaker.state == "open" and breaker.until > now)):
             return False
-        return rate is None or sum(at + rate.per > now for at in state.starts.get(f"worker:{key}", ())) < rate.calls
+        return (
+            rate is None or sum(at + rate.per > now for at in state.rate_starts.get(f"worker:{key}", ())) < rate.calls
+        )
 
     def _behind_a_full_team(self, state: State, takers: list[str], now: float) -> bool:
         """The head of a rate's or a breaker's queue keeps its place while its own team has no slot for it."""

@@ -5,16 +5,14 @@ from msgspec.structs import replace
 
 from chargehand.contracts import events as e
 from chargehand.core import invariants, machine
-from chargehand.core.apply import calls as fold_calls
-from chargehand.core.apply import effects, spawned, table, taint
+from chargehand.core.apply import calls, effects, spawned, table, taint
 from chargehand.core.apply.run import _HANDLERS
 from chargehand.core.attempt import loop, tool_calls
 from chargehand.core.invariants import InvariantError
 from chargehand.core.limits import adaptive, budget, reports
 from chargehand.core.machine import Core
 from chargehand.core.recovery import at_most_once, retry, rollback
-from chargehand.core.schedule import fanout, queues, routing, tasks
-from chargehand.core.schedule import spawned as subscriptions
+from chargehand.core.schedule import fanout, queues, reuse, routing, subscribers, tasks
 from chargehand.core.state import State
 from chargehand.core.step import Step
 from tests.simulation import audit, run, scenario
@@ -33,7 +31,7 @@ def reserve_nothing(patch):
 
 
 def forget_a_functions_result(patch):
-    patch.setitem(_HANDLERS, e.FunctionReturned, fold_calls.finish_call)
+    patch.setitem(_HANDLERS, e.FunctionReturned, calls.finish_call)
 
 
 def repeat_a_call_in_doubt(patch):
@@ -197,7 +195,7 @@ def deliver_unchecked(patch):
 
 
 def call_a_tool_unchecked(patch):
-    patch.setattr(tool_calls._ToolCallDecision, "_screened", lambda self: True)
+    patch.setattr(tool_calls._ToolCallDecision, "_passed_guardrails", lambda self: True)
 
 
 def deliver_unjudged(patch):
@@ -223,7 +221,7 @@ def forget_what_was_read(patch):
 
 
 def run_a_prompted_function_unasked(patch):
-    patch.setattr(tasks, "_despite_taint", lambda *_: "go")
+    patch.setattr(reuse, "_approval_for_taint", lambda *_: "go")
 
 
 def keep_taint_to_its_task(patch):
@@ -239,7 +237,7 @@ def ignore_a_providers_limit(patch):
 
 
 def give_each_task_of_a_batch_a_slot(patch):
-    patch.setattr(table, "_board", lambda state, task, change: change)
+    patch.setattr(table, "_count_in_batch", lambda state, task, change: change)
 
 
 def forget_those_who_wait_for_room(patch):
@@ -252,7 +250,7 @@ def start_in_the_order_of_the_plan(patch):
 
 def ignore_the_routers(patch):
     patch.setattr(routing, "allowed_workers", lambda state, task: state.capable_workers(task))
-    patch.setattr(routing, "_best", lambda step, workers, tied: workers)
+    patch.setattr(routing, "_best_workers", lambda step, workers, tied: workers)
 
 
 def let_a_peer_do_it_again(patch):
@@ -287,7 +285,7 @@ def forget_a_failure(patch):
 
 
 def let_subscribers_go_round(patch):
-    patch.setattr(subscriptions, "_delivery_obstacle", lambda state, notice: "Enough." * (notice.links > 4))
+    patch.setattr(subscribers, "_delivery_obstacle", lambda state, notice: "Enough." * (notice.links > 4))
 
 
 def spend_the_plans_budget_in_the_background(patch):
@@ -305,7 +303,7 @@ def _make_help_common(patch):
 
 
 def keep_taint_from_peers_and_subscribers(patch):
-    patch.setattr(taint, "carried_taint", lambda state, source: "")
+    patch.setattr(taint, "carried_taint", lambda state, source: None)
     patch.setattr(taint, "_above", lambda state, task: [] if task.origin.link else list(state.self_and_ancestors(task)))
     _make_help_common(patch)
 
@@ -317,13 +315,13 @@ def grant_every_request(patch):
 
 
 def drop_the_calls_at_a_takeover(patch):
-    wake = Core._wake
+    wake = Core._start_or_resume
 
     def forgetful(core, step, event):
         wake(core, step, event)
         step.stop_calls(core.state.in_flight, machine.INTERRUPTED)
 
-    patch.setattr(Core, "_wake", forgetful)
+    patch.setattr(Core, "_start_or_resume", forgetful)
 
 
 def excuse_every_loss(patch):
@@ -331,7 +329,7 @@ def excuse_every_loss(patch):
 
 
 def count_a_rate_before_the_queue(patch):
-    patch.setattr(fold_calls, "_keep_place", lambda *_: None)
+    patch.setattr(calls, "_keep_place", lambda *_: None)
 
 
 REMOTE = {drop_the_calls_at_a_takeover: "takeover", excuse_every_loss: "ends", count_a_rate_before_the_queue: "rates"}

@@ -1,1 +1,1 @@
-"""Frozen data that the layers pass to each other."""
+"""The data that the layers pass to each other, and the few helpers that every layer needs."""

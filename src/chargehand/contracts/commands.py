@@ -1,6 +1,7 @@
-"""What the core asks an engine to do. Each command but `StopCall` is one call, and ends in one event.
+"""Commands: what the core asks an engine to do, and what a person asks of a run.
 
-What a person leaves in a run's inbox, for whichever process drives the run to act on.
+Each of the core's commands but `StopCall` is one call, and ends in one event. Calls are stored in the queue of a
+cluster, so their tags and field names must not change.
 """
 
 from typing import Any, Literal
@@ -12,11 +13,13 @@ from chargehand.contracts.plans import FanOutSpec, Outcome, Ref, ResultPart, Val
 from chargehand.contracts.policies import GuardrailPoint
 
 TaskRole = Literal["work", "plan", "review", "merge", "answer", "recalled"]
-"""The supervisor's own calls are tasks too, so that they get the same deadlines, retries and budget. So are results
-from before the run, which lets other tasks come after them."""
+"""The supervisor's own calls are tasks too, so that they get the same deadlines, retries and budget.
+
+So are `recalled` results from before the run, which lets other tasks come after them.
+"""
 TaskStatus = Literal["pending", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"]
 ANY_REQUEST = "*"
-"""In place of a key, for a refusal of all that a task has yet to ask."""
+"""In place of a request's key, for a refusal of all the help that a task has yet to ask for."""
 
 
 class TranscriptEntry(Struct, frozen=True, omit_defaults=True):
@@ -28,7 +31,7 @@ class TranscriptEntry(Struct, frozen=True, omit_defaults=True):
     tool: str = ""
     size: int = 0
     aside: bool = False
-    """The result has made room for newer ones, and the model is shown only how to get it back."""
+    """True if the result has made room for newer results. The model is shown only how to get it back."""
 
 
 class ToolUse(Struct, frozen=True, omit_defaults=True):
@@ -38,7 +41,7 @@ class ToolUse(Struct, frozen=True, omit_defaults=True):
     tool: str
     arguments: Ref
     refusal: str = ""
-    """Why it must not run, if the guard turned it down."""
+    """Why the call must not run, if it was refused when the reply was read."""
     page: Outcome | None = None
     """The answer to a call that only asks for more of an earlier result."""
 
@@ -52,7 +55,7 @@ class Write(Struct, frozen=True, omit_defaults=True):
 
 
 class TaskSummary(Struct, frozen=True):
-    """How one task of a plan stands, for the supervisor to read."""
+    """The state of one task of a plan, for the supervisor or another worker to read."""
 
     id: str
     status: TaskStatus
@@ -68,7 +71,7 @@ class TaskSummary(Struct, frozen=True):
 
 
 class HelpRequest(Struct, frozen=True):
-    """A task that one worker wants of another. `key` is equal for equal requests."""
+    """A task that one worker asks of another. `key` is equal for equal requests."""
 
     key: str
     worker: str
@@ -78,21 +81,24 @@ class HelpRequest(Struct, frozen=True):
 
 
 class HelpReply(Struct, frozen=True, omit_defaults=True):
+    """What came of a request for help."""
+
     outcome: Outcome | None = None
     failure: Failure | None = None
     untrusted: bool = False
 
 
 class Job(Struct, frozen=True, omit_defaults=True, gc=False):
-    """All that a step may know of its task."""
+    """All that a handler may know about its task."""
 
     task: str
     worker: str
     packets: tuple[Ref, ...]
-    """Those of the enclosing teams, outermost first, and last the task's own."""
+    """The packets of the enclosing teams, outermost first, and last the task's own."""
     role: TaskRole = "work"
     attempt: int = 1
     key: str = ""
+    """The idempotency key."""
     has_item: bool = False
     item: Value = None
     source: str = ""
@@ -100,22 +106,26 @@ class Job(Struct, frozen=True, omit_defaults=True, gc=False):
     results: dict[str, Value] = {}
     checkpoint: Value = None
     answers: dict[str, Value] = {}
+    """By question, what people have answered the task's function."""
     feedback: Failure | None = None
+    """Why the last attempt failed."""
     notes: tuple[str, ...] = ()
     parts: tuple[ResultPart, ...] = ()
     standings: tuple[TaskSummary, ...] = ()
+    """The team's tasks, for a supervisor's call or a worker whose context shows them."""
     stalled: bool = False
     outcomes: dict[str, Outcome] = {}
-    """Those behind `results`."""
+    """The whole outcomes whose outputs are in `results`."""
     item_origin: Outcome | None = None
+    """The outcome that the item came from."""
     draft: Outcome | None = None
-    """Set while the verifier, in the worker's place, judges this."""
+    """The worker's outcome, while the verifier judges it."""
     written: bool = False
-    """A person wrote its packet, and no model."""
+    """True if a person, and no model, wrote the task's packet."""
     left: dict[str, float] | None = None
-    """For a function, the least that is left of each kind of cap above it."""
+    """For a function, the least that is left of each kind of cap in the budgets above it."""
     replies: dict[str, HelpReply] | None = None
-    """To its requests for help, by key."""
+    """The replies to the task's requests for help, by key."""
 
 
 class Call(Struct, frozen=True, gc=False, tag=True):
@@ -132,6 +142,8 @@ class BuildPrompt(Call, frozen=True, tag="Brief"):
 
 
 class CallModel(Call, frozen=True, tag="TakeTurn"):
+    """Take one turn of a model. `last` says that the attempt has no turns left for more tool calls."""
+
     model: str
     transcript: tuple[TranscriptEntry, ...]
     max_output_tokens: int
@@ -139,11 +151,13 @@ class CallModel(Call, frozen=True, tag="TakeTurn"):
 
 
 class CallTool(Call, frozen=True, tag="CallTool"):
+    """Run one tool call that a model asked for."""
+
     tool: str
     arguments: Ref
     model: str
     transcript: tuple[TranscriptEntry, ...] = ()
-    """The results of the attempt's earlier tool calls, which tell what it has read."""
+    """The results of the attempt's earlier tool calls, which tell what the model has read."""
     began: float = 0.0
     """When the task began, in seconds since the epoch."""
     written: dict[str, str] = {}
@@ -151,6 +165,8 @@ class CallTool(Call, frozen=True, tag="CallTool"):
 
 
 class CallFunction(Call, frozen=True, tag="CallFunction"):
+    """Run a function worker, or an agent or command that an adapter wraps."""
+
     batch: int = 0
     """The commands of one step that have the same number here, other than 0, are made as one call."""
 
@@ -170,7 +186,7 @@ class RunCheck(Call, frozen=True, tag="Check"):
     subject: Outcome
     tool: str = ""
     each: bool = False
-    """The subject is the list of a fan-out's outputs, which are checked one by one."""
+    """True if the subject is the list of a fan-out's outputs, which are checked one by one."""
 
 
 class Expand(Call, frozen=True, tag="Expand"):
@@ -187,14 +203,16 @@ class Compensate(Call, frozen=True, tag="Undo"):
     arguments: Ref | None
     result: Value
     compensation: str = field(default="", name="deed")
-    """Its id, which is the same in a run and its forks."""
+    """The compensation's id, which is the same in a run and its forks."""
     again: bool = False
-    """A person has asked for another try."""
+    """True if a person has asked for another try."""
     last: bool = True
-    """The rollback has nothing more to undo."""
+    """True if the rollback has nothing more to undo."""
 
 
 class StopCall(Struct, frozen=True):
+    """Stop a call in flight. The core has already recorded its end."""
+
     call: int
 
 
@@ -202,8 +220,10 @@ Command = Call | StopCall
 
 
 class ControlMessage(Struct, frozen=True, omit_defaults=True):
+    """What a person leaves in a run's inbox, for whichever process drives the run to act on."""
+
     kind: Literal["approve", "deny", "answer", "steer", "cancel", "retry", "rollback", "fork", "undone"]
-    """`undone` comes from the run `by`, which has undone the deed whose id is `value`."""
+    """`undone` comes from the run `by`, which has carried out the compensation whose id is `value`."""
     by: str = ""
     request: str = ""
     value: Any = None

@@ -24,7 +24,7 @@ BreakerState = Literal["closed", "open", "half_open"]
 
 
 class Event(Struct, frozen=True, omit_defaults=True, tag_field="type", gc=False):
-    pass
+    """The base of all events. Each is one row of a run's journal."""
 
 
 class TaskEvent(Event, frozen=True):
@@ -68,7 +68,7 @@ class RunResumed(Event, frozen=True, tag="run.resumed"):
 
 
 class CoordinatorAttached(Event, frozen=True, tag="run.supervised"):
-    """A process takes up a run whose calls are made elsewhere. Those in flight go on."""
+    """A process takes up a run whose calls are made elsewhere. The calls in flight go on."""
 
     by: str
 
@@ -98,7 +98,7 @@ class RunForked(Event, frozen=True, tag="run.forked"):
 
 
 class UndoneElsewhere(Event, frozen=True, tag="undo.elsewhere"):
-    """The run `by`, which shares the start of its record with this one, has undone the deed with this id."""
+    """The run `by`, which shares the start of its journal with this run, has carried out a compensation."""
 
     compensation: str = field(name="deed")
     by: str
@@ -110,7 +110,7 @@ class RunSteered(Event, frozen=True, tag="run.steered"):
 
 
 class RequestAnswered(Event, frozen=True, tag="request.answered"):
-    """A person's word. `given` is what they supplied: an answer, an output, other arguments or another plan."""
+    """A person's answer. `given` is what they supplied: a reply, an output, other arguments or another plan."""
 
     request: str
     approved: bool
@@ -118,11 +118,11 @@ class RequestAnswered(Event, frozen=True, tag="request.answered"):
     note: str = ""
     by: str = ""
     at: float = 0.0
-    """When they gave it, which may be long before the run acts on it."""
+    """When the person answered, which may be long before the run acts on the answer."""
     for_run: bool = False
     """With an approval: untrusted text is no reason to ask about that tool again in this run."""
     value: Value = None
-    """What they say that a tool call of unknown outcome returned, for its compensation."""
+    """What the person says that a tool call of unknown outcome returned, for its compensation."""
 
 
 class AnswerRefused(Event, frozen=True, tag="request.answer_refused"):
@@ -131,7 +131,10 @@ class AnswerRefused(Event, frozen=True, tag="request.answer_refused"):
 
 
 class PromptBuilt(CallEvent, frozen=True, tag="task.briefed"):
-    """`outcome` is set where no model is needed after all, and `uses` where code looks something up first."""
+    """An attempt's opening messages are ready.
+
+    `outcome` is set where no model is needed after all, and `uses` where code looks something up first.
+    """
 
     entries: tuple[TranscriptEntry, ...] = ()
     size: int = 0
@@ -139,9 +142,9 @@ class PromptBuilt(CallEvent, frozen=True, tag="task.briefed"):
     outcome: Outcome | None = None
     folder: str = ""
     listing: Ref | None = None
-    """The files of that folder which were in the task's scope."""
+    """The files of `folder` that were in the task's scope."""
     prefix: str = ""
-    """A digest of what its first request shares with those of like tasks, if that is long enough to be cached."""
+    """A digest of what the first request shares with those of like tasks, if that is long enough to be cached."""
 
 
 class ModelReplied(CallEvent, frozen=True, tag="model.replied"):
@@ -155,11 +158,11 @@ class ModelReplied(CallEvent, frozen=True, tag="model.replied"):
     failure: Failure | None = None
     warning: str = ""
     cached: bool = False
-    """It is an earlier run's reply to the same request. No model was called, and `usage` is nothing."""
+    """True for an earlier run's reply to the same request. No model was called, and `usage` is nothing."""
 
 
 class ToolReturned(CallEvent, frozen=True, tag="tool.returned"):
-    """A `refused` call did nothing. One that `raised` may have done something."""
+    """A tool call has ended. A `refused` call did nothing, and a call that `raised` may have done something."""
 
     result: Ref
     size: int
@@ -170,10 +173,10 @@ class ToolReturned(CallEvent, frozen=True, tag="tool.returned"):
     shown: tuple[ShownPage, ...] = ()
     refusal: str = ""
     wordless: bool = False
-    """A number or a flag, which can carry no instruction."""
+    """True if the result is a number or a flag, which can carry no instruction."""
     write: Write | None = None
     oversized: bool = False
-    """It counts as `raised` since its result was too large to keep, but it has acted, and can be undone."""
+    """True if the call counts as `raised` because its result was too large to keep. It can still be undone."""
 
 
 class FunctionReturned(CallEvent, frozen=True, tag="function.returned"):
@@ -181,7 +184,7 @@ class FunctionReturned(CallEvent, frozen=True, tag="function.returned"):
 
 
 class HelpNeeded(CallEvent, frozen=True, tag="help.wanted"):
-    """The call can't go on without these, and is made again once they have their replies."""
+    """The call can't go on without help from peers. It is made again once the requests have their replies."""
 
     requests: tuple[HelpRequest, ...]
 
@@ -190,9 +193,9 @@ class ItemsListed(CallEvent, frozen=True, tag="task.expanded"):
     items: tuple[Ref, ...]
     folder: str = ""
     listing: Ref | None = None
-    """For `for_each: files`, what in `folder` got no item."""
+    """For `for_each: files`, the files in `folder` that got no item."""
     unreadable: tuple[UnreadableFile, ...] = ()
-    """What is in scope and can't be opened. The task fails once its items have ended."""
+    """The files in scope that can't be opened. The task fails once its items have ended."""
 
 
 class WorkersShortlisted(CallEvent, frozen=True, tag="routers.ruled"):
@@ -208,7 +211,7 @@ class WorkersShortlisted(CallEvent, frozen=True, tag="routers.ruled"):
 
 
 class GuardrailsChecked(CallEvent, frozen=True, tag="guardrails.ruled"):
-    """`outcome` is set where a guardrail rewrote what was checked."""
+    """The guardrails' verdict. `outcome` is set where a guardrail rewrote what was checked."""
 
     ruling: GuardrailAction = "pass"
     reason: str = ""
@@ -219,7 +222,7 @@ class GuardrailsChecked(CallEvent, frozen=True, tag="guardrails.ruled"):
 
 class CompensationReturned(CallEvent, frozen=True, tag="undo.returned"):
     by: str = ""
-    """The other run that turned out to have undone it already."""
+    """The other run that turned out to have undone the effect already."""
 
 
 class CallFailed(CallEvent, frozen=True, tag="call.failed"):
@@ -230,9 +233,9 @@ class CallFailed(CallEvent, frozen=True, tag="call.failed"):
     retry_after: float | None = None
     traceback: Ref | None = None
     alone: bool = False
-    """The task was one of a batch, and the failure is its own."""
+    """True if the task was one of a batch, and the failure is that task's own."""
     lost: bool = False
-    """The worker process that had the call is gone."""
+    """True if the worker process that had the call is gone."""
 
 
 class CallClaimed(CallEvent, frozen=True, tag="call.claimed"):
@@ -246,7 +249,7 @@ class CheckpointSaved(CallEvent, frozen=True, tag="task.checkpoint"):
 
 
 class UsageReported(CallEvent, frozen=True, tag="call.spent"):
-    """A function's own word on what it has paid for. `number` counts the reports of its call, from 1."""
+    """A function reports what it has paid for. `number` counts the reports of its call, from 1."""
 
     worker: str
     number: int
@@ -256,7 +259,7 @@ class UsageReported(CallEvent, frozen=True, tag="call.spent"):
 
 
 class Heartbeat(CallEvent, frozen=True, tag="call.pulse"):
-    """A sign of life. The first says that the call's code has begun. Pulses are not recorded."""
+    """A call's sign of life. The first says that the call's code has begun. Heartbeats are not recorded."""
 
 
 class LoopBlocked(Event, frozen=True, tag="run.blocked"):
@@ -272,7 +275,7 @@ class TasksAdded(TaskEvent, frozen=True, tag="plan.adopted"):
 
 
 class SupervisorCalled(TaskEvent, frozen=True, tag="supervisor.called"):
-    """Tasks of the supervisor's own, one for each group of parts."""
+    """Adds supervisor tasks to a team, one for each group of results."""
 
     role: TaskRole
     groups: tuple[tuple[ResultPart, ...], ...] = ((),)
@@ -292,7 +295,7 @@ class ItemsAdded(TaskEvent, frozen=True, tag="task.items_added"):
 
 
 class HelperAdded(TaskEvent, frozen=True, tag="help.asked"):
-    """The task's request becomes the task `helper`."""
+    """The task's request for help becomes the task `helper`."""
 
     request: HelpRequest
     helper: str
@@ -304,7 +307,7 @@ class HelpRefused(TaskEvent, frozen=True, tag="help.refused"):
 
 
 class SubscriberNotified(TaskEvent, frozen=True, tag="subscriber.notified"):
-    """A new task, for an event of the task `source`. `notice` counts the events that subscribers were owed."""
+    """A subscriber gets a new task, for an event of the task `source`. `notice` numbers the notification."""
 
     notice: int
     worker: str
@@ -326,15 +329,17 @@ class TaskRouted(TaskEvent, frozen=True, tag="task.routed"):
 
 class AttemptStarted(TaskEvent, frozen=True, tag="task.started"):
     riding: bool = False
-    """It joins another task's batch, and takes no slot of its own."""
+    """True if the task joins another task's batch, and takes no slot of its own."""
 
 
 class CallStarted(CallEvent, frozen=True, tag="call.started"):
     kind: CallKind
     name: str = ""
-    """The model, the tool, or what is being checked."""
+    """The model, the tool, or the slot of what is being checked."""
     use: int = 0
+    """The index of a tool call in its turn, or of a compensation in the run's list."""
     reserved: Usage | None = None
+    """For a model call, the most that it can cost."""
     once: str = ""
     """The digest of the arguments, for a call that must not be repeated."""
     batch: int = 0
@@ -366,12 +371,14 @@ class CallDeferred(TaskEvent, frozen=True, tag="call.put_off"):
 
 
 class MessageInjected(TaskEvent, frozen=True, tag="model.told"):
+    """The core adds text to a transcript. `notes` is how many of the user's notes the text has."""
+
     text: str
     notes: int = 0
 
 
 class ToolAnswered(TaskEvent, frozen=True, tag="tool.answered"):
-    """The core answers a tool call itself: with a refusal, a recorded outcome or a person's words."""
+    """The core answers a tool call itself: with a refusal, a recorded outcome or a person's reply."""
 
     use: int
     text: str = ""
@@ -379,7 +386,7 @@ class ToolAnswered(TaskEvent, frozen=True, tag="tool.answered"):
     size: int = 0
     refused: bool = False
     checked: bool = False
-    """The guardrails on results have seen it."""
+    """True if the guardrails on results have seen the result."""
 
 
 class ToolEdited(TaskEvent, frozen=True, tag="tool.edited"):
@@ -399,28 +406,35 @@ class VerificationStarted(TaskEvent, frozen=True, tag="task.verifying"):
 
 
 class OutcomeJudged(TaskEvent, frozen=True, tag="task.judged"):
-    """The verifier accepts the attempt's outcome or, with a `failure`, it or a guardrail sends it back."""
+    """The verifier accepts the attempt's outcome or, with a `failure`, the verifier or a guardrail rejects it."""
 
     failure: Failure | None = None
 
 
 class TranscriptCompacted(TaskEvent, frozen=True, tag="transcript.compacted"):
+    """The tool results at these indexes are set aside."""
+
     entries: tuple[int, ...]
 
 
 class AttemptFailed(TaskEvent, frozen=True, tag="task.attempt_failed"):
+    """An attempt has ended, and the task will have another."""
+
     failure: Failure
     rung: RecoveryAction
+    """The recovery that was chosen."""
     not_before: float = 0.0
     keep: bool = False
-    """The next attempt goes on from this one's transcript."""
+    """True if the next attempt continues this attempt's transcript."""
     counted: bool = True
+    """Whether the failure uses up one of the task's attempts."""
     worker: str | None = None
+    """The worker that the task is reassigned to."""
 
 
 class TaskPaused(TaskEvent, frozen=True, tag="task.waiting"):
     deferred: bool = False
-    """It is in the background, and goes on once the run has its answer."""
+    """True if the task is in the background, and goes on once the run has its answer."""
 
 
 class TaskContinued(TaskEvent, frozen=True, tag="task.continued"):
@@ -432,18 +446,23 @@ class TaskEnded(TaskEvent, frozen=True, tag="task.ended"):
     outcome: Outcome | None = None
     failure: Failure | None = None
     reused: bool = False
+    """True if the outcome came from the record or from a person, and not from an attempt."""
     excused: bool = False
+    """True if the task did not succeed and its team can do without it."""
 
 
 class TasksReset(Event, frozen=True, tag="tasks.reset"):
-    """`fresh` tasks start again from nothing. `reopened` teams and fans keep their children."""
+    """`fresh` tasks start again from nothing. `reopened` teams and fan-outs keep their children."""
 
     fresh: tuple[str, ...]
     reopened: tuple[str, ...]
     forgive: bool = False
+    """True if the tasks get their attempts and their own budgets back."""
 
 
 class RequestOpened(TaskEvent, frozen=True, tag="request.opened"):
+    """A task asks a person. `slot` names the question, as `contracts.ids.make_slot` writes it."""
+
     request: str
     kind: RequestKind
     slot: str
@@ -465,6 +484,7 @@ class ProviderPaused(Event, frozen=True, tag="provider.held"):
     until: float | None
     reason: str
     strike: bool = False
+    """True if the pause counts toward the number after which the provider is taken to be out of quota."""
 
 
 class ProviderLimitChanged(Event, frozen=True, tag="provider.paced"):
@@ -490,14 +510,15 @@ class TeamStopped(TaskEvent, frozen=True, tag="team.stopped"):
 
 class RollbackStarted(TaskEvent, frozen=True, tag="rollback.started"):
     deeds: tuple[int, ...]
+    """The indexes of the compensations to carry out. The last goes first."""
 
 
 class CompensationAbandoned(TaskEvent, frozen=True, tag="undo.given_up"):
-    pass
+    """An undo failed, and a person chose to leave the effect."""
 
 
 class UndoSkipped(TaskEvent, frozen=True, tag="undo.skipped"):
-    """Another run has undone the deed that the team had come to."""
+    """Another run has already undone the effect that the team's rollback had come to."""
 
 
 class AnswerWithdrawn(Event, frozen=True, tag="run.answer_withdrawn"):
@@ -511,7 +532,7 @@ class WarningIssued(Event, frozen=True, tag="run.warning"):
 
 
 class RunPaused(Event, frozen=True, tag="run.waiting"):
-    """`reasons` are those other than open requests."""
+    """The run waits. `reasons` are the causes other than open requests."""
 
     reasons: tuple[Failure, ...] = ()
 

@@ -12,6 +12,7 @@ the one place that takes them apart.
     @earlier1         a result recalled from before the run
 """
 
+from collections.abc import Iterator
 from typing import Literal, cast
 
 GENERATED = "@"
@@ -57,11 +58,22 @@ def is_within(name: str, outer: str) -> bool:
     return name == outer or name.startswith(f"{outer}/")
 
 
-ResourceKind = Literal["model", "tool", "worker"]
+def enclosing_ids(id: str) -> Iterator[str]:
+    """The ids of all the tasks above this task, the nearest first, and last the empty id of the run."""
+    while id:
+        yield (id := parent_id(id))
+
+
+def is_at_or_below(id: str, top: str) -> bool:
+    """Whether the task is `top` itself, or is at any depth among its tasks, items or help."""
+    return not top or id == top or id.startswith((f"{top}/", f"{top}["))
+
+
+ResourceKind = Literal["model", "provider", "tool", "worker"]
 
 
 def resource_key(kind: ResourceKind, name: str) -> str:
-    """The key of a model, tool or worker in the tables of breakers, rates and `once` calls."""
+    """The key of a model, provider, tool or worker in the tables of breakers, rates and `once` calls."""
     return f"{kind}:{name}"
 
 

@@ -19,6 +19,8 @@ _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
 
 class _Refusal(Exception):
+    """A part of a value that JSON can't carry. `path` leads to that part, from the inside out."""
+
     def __init__(self, problem: str) -> None:
         self.problem = problem
         self.path: list[object] = []
@@ -70,7 +72,7 @@ def _whole(value: Any) -> Any:
 
 
 def _is_plain(value: object) -> bool:
-    """A round trip in C is several times as fast as a walk in Python."""
+    """Whether the value is JSON data already. A round trip in C is several times as fast as a walk in Python."""
     if type(value) is str and value.isascii():
         return True
     try:
@@ -155,7 +157,7 @@ def _simpler(value: Any, *, strict: bool = True) -> Any:
         raise _Refusal("is bytes, which JSON can't carry. Decode it, use base64, or save it and give the file's path")
     if isinstance(value, Enum):
         return value.value
-    # A value of theirs can only exist if they have been imported.
+    # A pandas or numpy value can only exist if its library has been imported.
     for library, convert in (("pandas", _from_pandas), ("numpy", _from_numpy)):
         if (module := sys.modules.get(library)) and (found := convert(module, value)) is not NotImplemented:
             return found
@@ -179,7 +181,7 @@ def _simpler(value: Any, *, strict: bool = True) -> Any:
 
 
 def _from_pydantic(value: Any, *, strict: bool) -> Any:
-    """Its models have serializers of their own, and it knows the standard library's other types."""
+    """Converts with pydantic, whose models have their own serializers and which knows the standard library's types."""
     from pydantic_core import to_jsonable_python
 
     def unknown(part: object) -> Any:
@@ -269,7 +271,7 @@ def _records(table: Any) -> list[dict[Any, Any]]:
 
 
 def _cells(column: Any) -> list[Any]:
-    """To pandas, NaN means that the value is missing."""
+    """A column's values, with None for NaN, which to pandas means that a value is missing."""
     return [None if isinstance(each, float) and math.isnan(each) else each for each in column.tolist()]
 
 

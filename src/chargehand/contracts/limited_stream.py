@@ -9,7 +9,7 @@ from chargehand.contracts.http_limits import MOST_ERROR_BYTES
 
 
 def limit_body(response: httpx2.Response, check_size: Callable[[int], None]) -> None:
-    """An error's body is cut short. `check_size` is told how far any other has got, and raises to end it."""
+    """Cuts an error's body short. For any other body, `check_size` is told the bytes so far, and raises to end it."""
     response.stream = _LimitedStream(response.stream, check_size if response.is_success else None)
 
 

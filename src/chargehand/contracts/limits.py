@@ -1,7 +1,4 @@
-"""The limits that users set: budgets, rates, breakers, prices and durations.
-
-Where this user keeps what can be rebuilt.
-"""
+"""The limits that users set, and their checks: budgets, rates, breakers, prices, durations and models' profiles."""
 
 import math
 import re
@@ -28,12 +25,14 @@ def seconds(name: str, value: object) -> float:
 
 
 def count(name: str, value: object, least: int = 1) -> int:
+    """Checks that the setting `name` is a whole number."""
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value < 2**63:
         raise ConfigError(f"{name} must be a whole number, {least} or more, not {value!r}.")
     return value
 
 
 def amount(name: str, value: object) -> float:
+    """Checks that the setting `name` is a finite number that is not negative."""
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
         raise ConfigError(f"{name} must be a number, 0 or more, not {value!r}.")
     return float(value)
@@ -56,6 +55,16 @@ class Budget(Struct, frozen=True, kw_only=True, omit_defaults=True):
 BudgetCap = Literal["tokens", "usd", "calls", "seconds"]
 
 
+def describe_cap(budget: Budget, cap: BudgetCap) -> str:
+    """How the message of a `budget` failure names the cap. `cap_reached` reads it back."""
+    most = getattr(budget, cap)
+    if cap == "usd":
+        return f"budget of ${most:g}"
+    if cap == "seconds":
+        return f"budget of {most:g} seconds"
+    return "budget of 1 call" if (cap, most) == ("calls", 1) else f"budget of {most:,} {cap}"
+
+
 def cap_reached(message: str) -> BudgetCap:
     """The field of `Budget` that a `budget` failure is about. Journals store only the failure's message."""
     match = _CAP.search(message)
@@ -74,7 +83,7 @@ class Rate(Struct, frozen=True):
 
 
 class Breaker(Struct, frozen=True):
-    """Opens after `failures` in a row, and lets one call through after `cooldown` seconds.
+    """A circuit breaker. It opens after `failures` in a row, and lets one call through after `cooldown` seconds.
 
     With `last_good`, an open breaker serves the latest result for the same input, marked as stale.
     """
@@ -113,10 +122,10 @@ class ModelProfile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The dearest rates that a call can be charged, so that a reservation is an upper bound."""
     hosted: bool = True
     small: bool = False
-    """Gets short prompts, fewer passages and one question at a time."""
+    """True for a model that needs short prompts, fewer passages and one question at a time."""
     concurrency: int | None = None
     timeout: float = 600.0
-    """For one call."""
+    """The seconds that one call may take."""
     slowness: float = 1.0
     """Multiplies the default deadline of an attempt."""
     rate: Rate | None = None

@@ -10,6 +10,8 @@ Schema = dict[str, Any]
 
 
 class ToolSpec(Struct, frozen=True):
+    """A tool as it is offered to a model."""
+
     name: str
     description: str
     parameters: Schema
@@ -50,26 +52,30 @@ class FileVersion(Struct, frozen=True, array_like=True):
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
+    """One message of a transcript."""
+
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
     tool_name: str = ""
     passages: tuple[Passage, ...] = ()
-    """Where `content` came from. It is for the checks, and is never sent."""
+    """Where `content` came from. For checking evidence, and never sent to the model."""
     native: Any = None
     """JSON that the adapter must send back unchanged, such as thinking blocks and their signatures."""
     untrusted: bool = False
-    """A tool's result that is shown to the model as data."""
+    """True for a tool's result that is shown to the model as data, and not as instructions."""
     page_size: int = 0
-    """A tool's result that is shown this many characters at a time."""
+    """For a tool's long result, how many characters the model is shown at a time."""
     shared: int = 0
-    """This many characters at its start are the same in other requests of the run, so a provider may cache them."""
+    """This many characters at the start are the same in other requests of the run, so a provider may cache them."""
     versions: tuple[FileVersion, ...] = ()
-    """Of the files that a tool read or wrote for this result. It is for `write_file`, and is never sent."""
+    """The versions of the files that a tool read or wrote for this result. For `write_file`, and never sent."""
 
 
 class ModelRequest(Struct, frozen=True):
+    """One call to a model."""
+
     messages: tuple[Message, ...]
     max_output_tokens: int
     tools: tuple[ToolSpec, ...] = ()

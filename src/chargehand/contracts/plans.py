@@ -1,6 +1,6 @@
-"""Plans as people and models write them, and as the core takes them once they are checked.
+"""Plans as people and models write them and as the core takes them, and the outcomes of their tasks.
 
-References to stored values, which is all that the core ever sees of them.
+The core never sees a packet or an output itself, but only a `Ref` to it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -71,7 +71,7 @@ class PlanError(ConfigError):
 
 
 class FanOutSpec(Struct, frozen=True, omit_defaults=True):
-    """What a task fans out over: files, a list in the output of `source`, or the items of the fan `source`."""
+    """What a task fans out over: files, a list in the output of `source`, or the items of the fan-out `source`."""
 
     over: Literal["files", "list", "items"]
     source: str = ""
@@ -86,6 +86,7 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     packet: Ref | None = None
     """None for a task that takes over its team's own packet."""
     fingerprint: str = ""
+    """Equal for tasks that ask for the same work."""
     after: tuple[str, ...] = ()
     spread: FanOutSpec | None = None
     estimate: float = 1.0
@@ -95,17 +96,19 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     budget: Budget | None = None
     replaces: str | None = None
     capability: str = ""
-    """Where it has one, `worker` is only the first that has it, until the task is routed."""
+    """With a capability, `worker` is only the first worker that has it, until the task is routed."""
     priority: int = 0
 
 
 class Proposal(Struct, frozen=True, omit_defaults=True):
+    """A checked plan, or the tasks that a review adds to one."""
+
     specs: tuple[TaskSpec, ...] = ()
     review: bool = False
-    """The planner wants to see these results before it plans the rest."""
+    """True if the planner wants to see these results before it plans the rest."""
 
     def gist(self) -> "Proposal":
-        """Enough of it to tell which workers it needs."""
+        """Enough of the plan to tell which workers it needs."""
         return Proposal(tuple({(spec.worker, spec.capability): spec for spec in self.specs}.values()))
 
 
@@ -114,15 +117,15 @@ class Outcome(Struct, frozen=True, omit_defaults=True, gc=False):
 
     output: Value = None
     size: int = 0
-    """Bytes that it takes up in a prompt."""
+    """The bytes that the output takes up in a prompt."""
     evidence: Value = None
     """A list of checked passages, or a bundle of the lists of the results that this one is made from."""
     proposal: Proposal | None = None
     stale: bool = False
     said: bool = False
-    """These are a model's words, so quoting them proves nothing."""
+    """True if a model wrote the output, so that quoting it proves nothing."""
     unchecked: bool = False
-    """A model said some or all of it with no evidence."""
+    """True if a model said some or all of the output with no evidence."""
     gist: str = ""
     """Equal for outputs that count as the same vote."""
 
@@ -136,7 +139,7 @@ class Read(Struct, frozen=True, array_like=True, order=True):
     arguments: str
     small: bool
     result: str
-    """A digest of the text that it returned."""
+    """A digest of the text that the call returned."""
 
 
 class PriorResult(Struct, frozen=True, omit_defaults=True):
@@ -146,10 +149,10 @@ class PriorResult(Struct, frozen=True, omit_defaults=True):
     packet: Ref
     outcome: Outcome
     fingerprint: str = ""
-    """A task that only reads, and has the same one, takes this outcome instead of running."""
+    """A task that only reads, and has the same fingerprint, takes this outcome instead of running."""
     untrusted: bool = False
     reads: Ref | None = None
-    """The list of the reads that it rests on, or None if it rests on anything else."""
+    """The list of the reads that the result rests on, or None if it rests on anything else."""
 
 
 class ResultPart(Struct, frozen=True, omit_defaults=True):

@@ -1,8 +1,7 @@
 """A team as the core sees it: limits and choices as plain data, with no code and no prompts.
 
-Where guardrails stand, and what one may say.
-
-What a team's runs teach its routers and its scheduler.
+`Policy` is stored in the journal, so its field names must not change. The verdicts of guardrails and the statistics of
+routers are here too, as they are what a team's own code hands to the core.
 """
 
 from dataclasses import dataclass
@@ -41,19 +40,19 @@ Topic = Literal[
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a guardrail returns to do anything but pass. Make one with a method below."""
+    """What a guardrail returns to do anything but pass. Make one with a class method."""
 
     action: Literal["rewrite", "send_back", "block", "ask"]
     value: Any
 
     @classmethod
     def rewrite(cls, value: Any) -> "Verdict":
-        """Go on with this in its place."""
+        """Go on with `value` in place of what was checked."""
         return cls("rewrite", value)
 
     @classmethod
     def send_back(cls, reason: str) -> "Verdict":
-        """Tell whoever made it what is wrong, and let them try again."""
+        """Tell the author of what was checked what is wrong, and let them try again."""
         return cls("send_back", reason)
 
     @classmethod
@@ -63,11 +62,13 @@ class Verdict:
 
     @classmethod
     def ask(cls, reason: str) -> "Verdict":
-        """Wait for a person to approve or deny it."""
+        """Wait for a person to approve or deny what was checked."""
         return cls("ask", reason)
 
 
 class ToolPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What the core must know about one tool of a worker."""
+
     effect: Effect = "once"
     approval: bool = False
     timeout: float | None = None
@@ -76,16 +77,18 @@ class ToolPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     breaker: Breaker | None = None
     rate: Rate | None = None
     taints: bool = False
-    """What it returns is untrusted content."""
+    """True if what the tool returns is untrusted text."""
     guarded: bool = False
-    """It needs approval in a task that has read untrusted content."""
+    """True if the tool needs approval in a task that has read untrusted text."""
     repeatable: bool = False
-    """A `once` tool that sets a state, as a write does. Each call is made and undone, and none asks as a repeat."""
+    """True for a `once` tool that sets a state, as a write does. Each call is made and undone, even a repeat."""
     undeclared: bool = False
-    """Its effect is `once` only because it declares none, so it may be one that reads."""
+    """True if the effect is `once` only because the tool declares none, so that it may be a tool that reads."""
 
 
 class TeamPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a team's supervisor plans, recovers and answers."""
+
     plan: Proposal | None = None
     concurrency: int = 8
     max_replans: int = 2
@@ -97,18 +100,18 @@ class TeamPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cite: bool = False
     vote: bool = False
     keep_transcripts: bool = False
-    """One of its workers reads those of the others."""
+    """True if one of the team's workers reads the transcripts of the others."""
     capabilities: dict[str, tuple[str, ...]] = {}
-    """The keys of the workers that have each."""
+    """By capability, the keys of the workers that have it."""
     routes_tasks: bool = False
-    """It has routers that look at more than the workers' load."""
+    """True if the team has routers that look at more than the workers' load."""
     routes_goal: bool = False
-    """It has routers that can place a goal, with no plan."""
+    """True if the team has routers that can place a goal, with no plan."""
     max_requests: int = 10
 
 
 class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """For a team, the models, attempts and timeout are those of its supervisor's own calls."""
+    """What the core must know about one worker. A team's models, attempts and timeout are its supervisor's."""
 
     kind: WorkerKind
     models: tuple[str, ...] = ()
@@ -127,37 +130,39 @@ class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     rate: Rate | None = None
     team: TeamPolicy | None = None
     checks: tuple[GuardrailPoint, ...] = ()
-    """The points at which it has guardrails, its own or those of the teams above it."""
+    """The points at which the worker has guardrails, its own or those of the teams above it."""
     verifier: str | None = None
     context: ContextMode = "packet"
     taints: bool = False
     guarded: bool = False
-    """A `once` function whose task needs approval if a model asked for it after reading untrusted content."""
+    """True for a `once` function that needs approval if a model asked for it after reading untrusted text."""
     tiers: tuple[str, ...] = ()
     """The dearer models that take the first choice's place, one after each failed check."""
     concurrency: int | None = None
     batch: int = 0
-    """The most tasks that its function takes in one call, or 0 if it takes a task and not a list."""
+    """The most tasks that the function takes in one call, or 0 if it takes a task and not a list."""
     sets_up: bool = False
     corrects: bool = False
-    """It is a function with a model inside, so an output of the wrong shape is worth sending back."""
+    """True for a function with a model inside, so that an output of the wrong shape is worth sending back."""
     pool: str = DEFAULT_POOL
     on: tuple[str, ...] = ()
     peers: tuple[str, ...] = ()
     adapter: str = ""
-    """The keyword that made it, if it is an `agent`, a `command` or an `a2a` worker."""
+    """The keyword that made the worker, if that is `agent`, `command` or `a2a`."""
     final_errors: bool = False
-    """An error is its answer, as a command's exit code is, and is retried only if `attempts` is set."""
+    """True if an error is an answer, as a command's exit code is, and is retried only if `attempts` is set."""
 
 
 class ProviderLimits(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Over all the models of one provider."""
+    """Limits on the calls to all the models of one provider."""
 
     concurrency: int | None = None
     rate: Rate | None = None
 
 
 class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A whole tree of teams, with the models that they use and the run's limits."""
+
     workers: dict[str, WorkerPolicy]
     """By key: a worker's name, after the names of the nested teams above it."""
     models: dict[str, ModelProfile] = {}
@@ -180,21 +185,28 @@ def tool_name(key: str) -> str:
     return key.rpartition(">")[2]
 
 
+def requested_tool(key: str) -> str:
+    """The tool that a model asks for when it gets this tool, or this fallback of it."""
+    return key.partition(">")[0]
+
+
 def topic_key(topic: str, worker: str, *, background: bool = False) -> str:
-    """Stands for such events of the worker's tasks: those in the `background`, or the others."""
+    """The key in `Policy.subscriptions` for a topic of a worker's tasks, either in the `background` or in the plan."""
     return f"{topic}:{'@' * background}{worker}"
 
 
 def team_key(worker: str) -> str:
+    """The key of the team that has this worker."""
     return worker.rpartition("/")[0]
 
 
 def local_name(key: str) -> str:
+    """A task's id or a worker's key, without the nested teams above it."""
     return key.rpartition("/")[2]
 
 
 class WorkerStats(Struct, omit_defaults=True):
-    """One worker's attempts that came to a success or to a failure of its own, and what they took in all."""
+    """One worker's attempts that succeeded or failed by its own fault, and what all its attempts cost."""
 
     attempts: int = 0
     successes: int = 0
@@ -219,7 +231,7 @@ class RoutingExample(Struct, frozen=True, array_like=True):
 
 
 class RoutingStats(Struct, omit_defaults=True):
-    """Workers go by their keys."""
+    """What a team's runs teach its routers and its scheduler. `tallies` are by worker key."""
 
     tallies: dict[str, WorkerStats] = {}
     seconds: dict[str, float] = {}

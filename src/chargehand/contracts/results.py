@@ -1,7 +1,4 @@
-"""What a run gives back.
-
-How well a run's goal was split, and how its workers did. `docs/metrics.md` defines each figure.
-"""
+"""What a run gives back: its result, its updates and its metrics."""
 
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
@@ -21,6 +18,8 @@ Output = TypeVar("Output")
 
 
 class TaskResult(Struct, frozen=True, omit_defaults=True):
+    """What became of one task."""
+
     id: str
     worker: str
     status: TaskStatus
@@ -31,25 +30,25 @@ class TaskResult(Struct, frozen=True, omit_defaults=True):
     partial: tuple[str, ...] = ()
     """What a model worker had said and found, or a command had printed, before it failed."""
     stale: bool = False
-    """The output is an earlier one, served while a breaker was open."""
+    """True if the output is an earlier result, served while a breaker was open."""
     optional: bool = False
     replaced_by: str | None = None
     rolled_back: bool = False
-    """It had effects, and all of them have been undone."""
+    """True if the task had effects, and all of them have been undone."""
     unchecked: bool = False
-    """A model said some or all of the output with no evidence."""
+    """True if a model said some or all of the output with no evidence."""
     refusals: tuple[str, ...] = ()
     """Why tool calls of the task were turned down."""
     route: str = ""
-    """Why it went to its worker, if routing chose one."""
+    """Why the task went to its worker, if routing chose one."""
     trigger: str = ""
-    """For a task that is in no plan: the kind of event that it is for, or `help`."""
+    """For a task that is in no plan: the kind of event that the task is for, or `help`."""
     source: str = ""
     """The task that the event was of, or that asked for help."""
 
 
 class Coverage(Struct, frozen=True):
-    """What the answer does and does not rest on, from the journal and not from any model's word."""
+    """What the answer does and does not rest on, taken from the journal and not from what any model says."""
 
     read: tuple[str, ...] = ()
     partly_read: tuple[str, ...] = ()
@@ -67,6 +66,8 @@ NO_COVERAGE = Coverage()
 
 
 class Conflict(Struct, frozen=True):
+    """A question to which tasks gave different answers."""
+
     about: str
     answers: dict[str, Any]
     """What each task said, by its id."""
@@ -78,7 +79,7 @@ class EarlierCall(Struct, frozen=True):
     task: str
     arguments: Any
     result: Any
-    """What it returned, or its error. None while it is `running`, or if its outcome is `unknown`."""
+    """What the call returned, or its error. None while it is `running`, or if its outcome is `unknown`."""
     status: OnceStatus
 
 
@@ -104,6 +105,8 @@ class Waiting(Struct, frozen=True, omit_defaults=True):
 
 
 class Result(Struct, Generic[Output], frozen=True, omit_defaults=True):
+    """A run as it stands: ended, waiting, or still running in another process."""
+
     id: str
     status: RunStatus
     output: Output | None
@@ -158,12 +161,15 @@ def innermost(failed: Sequence[TaskResult]) -> list[TaskResult]:
 
 
 def plain_value(value: object) -> object:
+    """A value of a user's own type as JSON data."""
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(value, by_alias=True)
 
 
 class WorkerMetrics(Struct, frozen=True, kw_only=True):
+    """How one worker's attempts went."""
+
     attempts: int
     successes: int
     success_rate: float | None
@@ -179,6 +185,8 @@ class WorkerMetrics(Struct, frozen=True, kw_only=True):
 
 
 class Metrics(Struct, frozen=True, kw_only=True):
+    """How well a run's goal was split, and how its workers did. `docs/guides/observability.md` defines each figure."""
+
     worker_calls_per_task: float
     duplicate_delegations: int
     planning_token_share: float
@@ -190,6 +198,6 @@ class Metrics(Struct, frozen=True, kw_only=True):
     seconds: float
     usage: Usage
     workers: dict[str, WorkerMetrics]
-    """By name, after the names of the nested teams above it."""
+    """By worker name, after the names of the nested teams above the worker."""
     unmetered: tuple[str, ...] = ()
     """The workers whose spending `usage` leaves out."""

@@ -21,7 +21,7 @@ class Redaction(Protocol):
 
     @property
     def fingerprint(self) -> int:
-        """A number below 2**31 that changes with the secrets that it knows."""
+        """A number below 2**31 that changes whenever the set of secrets does."""
 
     def __call__(self, text: str) -> str: ...
 
@@ -41,9 +41,9 @@ class ToolContext:
     cache: str | None = None
     """A folder for what can be rebuilt, such as a search index."""
     redact: Redaction | None = field(default=None, repr=False, compare=False)
-    """For text on its way into `cache`."""
+    """Takes the secrets out of text on its way into `cache`."""
     small: bool = False
-    """The model is small or slow, so results should be short."""
+    """True if the model is small or slow, so that results should be short."""
 
     @property
     def style(self) -> Style:
@@ -57,7 +57,7 @@ class UnreadableFile(Struct, frozen=True):
 
 
 class ShownPage(Struct, frozen=True, array_like=True):
-    """A tool showed this page of a file, out of so many. Page 0 stands for an excerpt."""
+    """A page of a file that a tool showed, out of `pages`. Page 0 stands for an excerpt."""
 
     path: str
     page: int = 0
@@ -74,7 +74,7 @@ class ToolOutput(Struct, frozen=True):
 
 
 class ToolError(ChargehandError):
-    """A tool turns a call down before doing anything. The model is told why, and may try other arguments."""
+    """Raised by a tool to refuse a call before doing anything. The model is told why, and may try other arguments."""
 
 
 ERROR_PREFIX = "Error: "

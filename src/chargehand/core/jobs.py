@@ -1,18 +1,20 @@
-"""Gathers what a step may know of its task."""
+"""Builds the `Job` of a command: all that a handler may know about its task."""
 
 from bisect import bisect_left
 
 from chargehand.contracts.commands import HelpReply, Job, TaskSummary
 from chargehand.contracts.errors import Failure
+from chargehand.contracts.ids import slot_detail, slot_kind
 from chargehand.contracts.plans import Outcome, Value, digest
 from chargehand.contracts.policies import ANSWER, ROOT, local_name, qualify
 from chargehand.core.state import State, TaskState
 
-QUESTION = "question:"
 NEIGHBOURS = 100
+"""The most tasks of a team that a worker's context shows."""
 
 
 def job_of(state: State, task: TaskState, *, briefing: bool = False, left: dict[str, float] | None = None) -> Job:
+    """With `briefing`, the job also has what the opening prompt needs. `left` is a function's remaining budget."""
     has_item, item = item_of(state, task)
     team = task if task.kind == "team" else state.tasks[task.team or ROOT]
     supervising = task.role in ("plan", "review", "answer") or task.kind == "team"
@@ -49,30 +51,12 @@ def job_of(state: State, task: TaskState, *, briefing: bool = False, left: dict[
         task.attempt.draft if task.attempt else None,
         briefing and is_user_written(state, task),
         left,
-        _replies(state, task.waits.helps) if task.waits.helps else None,
+        _replies(state, task.waits.help_requests) if task.waits.help_requests else None,
     )
 
 
-def _answers(task: TaskState) -> dict[str, Value]:
-    return {
-        slot.removeprefix(QUESTION): answer.given.output if answer.given else None
-        for slot, answer in task.waits.answers.items()
-        if slot.startswith(QUESTION)
-    }
-
-
-def _replies(state: State, helps: dict[str, str | Failure]) -> dict[str, HelpReply]:
-    replies = {}
-    for key, id in helps.items():
-        if isinstance(id, Failure):
-            replies[key] = HelpReply(failure=id)
-        elif (helper := state.tasks[id]).ended:
-            outcome = helper.outcome if helper.status == "succeeded" else None
-            replies[key] = HelpReply(outcome, helper.failure, bool(helper.guard.taint))
-    return replies
-
-
 def idempotency_key(state: State, id: str) -> str:
+    """The same for every attempt at a task, until its effect is undone."""
     return f"{state.nonce}:{id}:{state.undone.get(id, 0)}"
 
 
@@ -81,7 +65,7 @@ def output_of(task: TaskState) -> Value:
 
 
 def item_of(state: State, task: TaskState) -> tuple[bool, Value]:
-    """The element of the nearest `for_each`, which the tasks of a fanned-out team share."""
+    """Whether the task has an item, and the item. The tasks of a fanned-out team share that of the team."""
     while task.index is None:
         if not task.parent:
             return (task.origin.link.has_item, task.origin.link.item) if task.origin.link else (False, None)
@@ -90,13 +74,14 @@ def item_of(state: State, task: TaskState) -> tuple[bool, Value]:
 
 
 def is_user_written(state: State, task: TaskState) -> bool:
+    """Whether a person wrote the task's packet, and the packets of all the teams above it."""
     return not (task.origin.late or task.origin.links) and all(
         state.rules(each).plan for each in state.self_and_ancestors(task) if each.kind == "team"
     )
 
 
 def item_origin(state: State, task: TaskState, sources: dict[str, TaskState] | None = None) -> Outcome | None:
-    """For a task that has an item."""
+    """The outcome that the task's item came from. Only for a task that has an item."""
     if task.index is None or sources is None:
         task = next(each for each in state.self_and_ancestors(task) if each.index is not None or not each.parent)
         if task.origin.link is not None:
@@ -111,7 +96,7 @@ def results_of(state: State, task: TaskState) -> dict[str, Value]:
 
 
 def sources_of(state: State, task: TaskState) -> dict[str, TaskState]:
-    """The tasks whose outputs it is given. The first tasks of a nested team get those of the team."""
+    """The tasks whose outputs this task is given. The first tasks of a nested team get the team's sources."""
     if task.origin.link is not None:
         return {task.origin.link.source or ANSWER: task.origin.link.given} if task.origin.link.given else {}
     if not task.spec.after:
@@ -136,7 +121,7 @@ def task_summaries(state: State, team: TaskState) -> tuple[TaskSummary, ...]:
 
 
 def neighbour_summaries(state: State, task: TaskState) -> list[TaskState]:
-    """The tasks of its team that its context mode shows it: in a long plan, only those around it."""
+    """The tasks of the same team that the worker's context mode shows. In a long plan, only the nearest."""
     if state.worker(task).context == "packet" or task.origin.link is not None:
         return []
     ids = state.team_of(task).children
@@ -148,7 +133,27 @@ def neighbour_summaries(state: State, task: TaskState) -> list[TaskState]:
 
 
 def recalled_summaries(state: State, team: TaskState) -> list[TaskState]:
+    """The results from before the run. Only the top team is shown them."""
     return [state.tasks[id] for id in state.recalled] if team.id == ROOT else []
+
+
+def _answers(task: TaskState) -> dict[str, Value]:
+    return {
+        slot_detail(slot): answer.given.output if answer.given else None
+        for slot, answer in task.waits.answers.items()
+        if slot_kind(slot) == "question"
+    }
+
+
+def _replies(state: State, helps: dict[str, str | Failure]) -> dict[str, HelpReply]:
+    replies = {}
+    for key, id in helps.items():
+        if isinstance(id, Failure):
+            replies[key] = HelpReply(failure=id)
+        elif (helper := state.tasks[id]).ended:
+            outcome = helper.outcome if helper.status == "succeeded" else None
+            replies[key] = HelpReply(outcome, helper.failure, bool(helper.guard.taint))
+    return replies
 
 
 def _task_summary(task: TaskState) -> TaskSummary:

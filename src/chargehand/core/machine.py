@@ -1,36 +1,38 @@
-"""Takes events from outside, and makes every decision that follows from them."""
+"""The entry point of the core: takes events from outside, and makes every decision that follows from them."""
 
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
+from chargehand.contracts.ids import resource_key
 from chargehand.contracts.policies import ROOT
 from chargehand.core.apply import effects
 from chargehand.core.limits import adaptive, breakers, reports
 from chargehand.core.recovery import at_most_once, restart, retry, rollback
-from chargehand.core.schedule import fanout, spawned, tasks
+from chargehand.core.schedule import fanout, subscribers, tasks
 from chargehand.core.schedule.queues import Scheduler
 from chargehand.core.state import InFlightCall, State, TaskState
 from chargehand.core.step import Step
 
 INTERRUPTED = Failure("interrupted", "The run was stopped before it ended.")
 MAX_LOST_CALLS = 5
+"""How many of a task's calls may be lost with their worker process before that counts as the task's crash."""
 NOTABLE_BLOCK = 0.25
 """A shorter block of the event loop moves deadlines, and is not recorded."""
 
 
 class Core:
-    """The caller records a step's events, all or none, before it starts any of the step's calls."""
+    """The state machine of one run. The caller records a step's events, all or none, before it starts its calls."""
 
     def __init__(self, state: State | None = None, *, timed: bool = True) -> None:
-        """Unless it is `timed`, whoever makes a call holds it to its limit, and reports an overrun."""
+        """Without `timed`, whoever makes a call holds the call to its time limit, and reports an overrun."""
         self.state = state or State()
         self._timed = timed
         self._scheduler = Scheduler(timed=timed)
         self.held = False
-        """Set while whoever reads the run's updates has fallen behind. No task starts until it is cleared."""
-        self._intact = False
-        """The run paused for people alone, so its agenda still holds, and an answer need not rebuild it."""
+        """Set while the reader of the run's updates has fallen behind. No task starts until it is cleared."""
+        self._scheduler_valid = False
+        """True if the run paused only for people, so that resuming it need not rebuild the scheduler."""
 
     @property
     def wake_at(self) -> float | None:
@@ -38,12 +40,13 @@ class Core:
         return self._scheduler.timers.next() if self.state.status == "running" else None
 
     def handle(self, now: float, *events: e.Event) -> Step:
+        """Applies the events and all timers that are due. Returns the events to record and the commands to run."""
         step = Step(self.state, self._scheduler, now)
         for event in events:
             if isinstance(event, e.CallEvent):
                 self._on_call(step, event)
             elif isinstance(event, e.RunStarted | e.RunResumed | e.CoordinatorAttached):
-                self._wake(step, event)
+                self._start_or_resume(step, event)
             elif isinstance(event, e.LoopBlocked):
                 self._on_blocked(step, event)
             else:
@@ -57,11 +60,11 @@ class Core:
             self._end_or_pause(step)
         return step
 
-    def _wake(self, step: Step, event: e.Event) -> None:
-        """Starts the run, or takes it up again. Calls in flight were lost, unless they are made elsewhere."""
-        intact, self._intact = self._intact and event == e.RunResumed(), False
+    def _start_or_resume(self, step: Step, event: e.Event) -> None:
+        """Starts or resumes the run. Calls in flight were lost, unless worker processes elsewhere have them."""
+        valid, self._scheduler_valid = self._scheduler_valid and event == e.RunResumed(), False
         step.emit(event)
-        if not intact:
+        if not valid:
             step.scheduler = self._scheduler = Scheduler(timed=self._timed)
             if not isinstance(event, e.CoordinatorAttached):
                 step.stop_calls(self.state.in_flight, INTERRUPTED)
@@ -96,7 +99,7 @@ class Core:
             if isinstance(event, e.CompensationReturned) and event.by:
                 rollback.warn_of(step, event.by)
             elif kind in ("model", "tool"):
-                self._count(step, active_call, event)
+                self._report_outcome(step, active_call, event)
         elif isinstance(event, e.CallClaimed):
             step.record(event)
         elif isinstance(event, (e.Heartbeat, e.CheckpointSaved)):
@@ -105,13 +108,16 @@ class Core:
                 step.emit(event)
 
     def _on_heartbeat(self, step: Step, call: int) -> None:
-        """A call that is older than this supervisor has no limit here."""
+        """Moves the call's deadline. A call that an earlier coordinator started has no limit here."""
         limit = step.scheduler.limits.get(call)
         if limit is not None and (due := limit.heartbeat(step.now)) is not None and self._timed:
             step.scheduler.timers.set(("call", call), due)
 
     def _on_blocked(self, step: Step, event: e.LoopBlocked) -> None:
-        """Comes before what the calls reported meanwhile, so that a result that is late by its own fault is unused."""
+        """Moves each deadline by the time for which other calls blocked the event loop.
+
+        This comes before what the calls reported meanwhile, so a result that is late by its own fault is not used.
+        """
         timers = step.scheduler.timers
         if event.seconds >= NOTABLE_BLOCK and self.state.in_flight:
             step.record(event)
@@ -119,7 +125,7 @@ class Core:
             if (due := timers.times.get(("call", call))) is None:
                 continue
             own = event.by_call.get(call, 0.0)
-            if own and limit.grace and limit.deadline is None:  # It blocked before its first pulse could be heard.
+            if own and limit.grace and limit.deadline is None:  # It blocked before its first heartbeat.
                 due = limit.heartbeat(step.now - event.seconds) or due
             if limit.deadline is not None:
                 limit.deadline += event.seconds - own
@@ -130,13 +136,13 @@ class Core:
                 self._time_out(step, call)
 
     def _after_loss(self, event: e.CallFailed) -> e.CallFailed:
-        """The call is made again at no cost to its task, until it looks as if that is what kills the processes."""
+        """A lost call is made again at no cost to its task, until the call itself seems to kill the processes."""
         if self.state.tasks[event.task].retry.losses < MAX_LOST_CALLS:
             return event
         return replace(event, failure=Failure("crashed", event.failure.message))
 
-    def _count(self, step: Step, active_call: InFlightCall, event: e.CallEvent) -> None:
-        """Tells the breakers, and a provider's shared wait and pace, how a call went."""
+    def _report_outcome(self, step: Step, active_call: InFlightCall, event: e.CallEvent) -> None:
+        """Tells the circuit breakers, the provider's pause and its adaptive limit how a call went."""
         started = active_call.started
         kind, cause = (event.failure.kind, event.failure.message) if isinstance(event, e.CallFailed) else (None, None)
         if started.kind == "model" and not (isinstance(event, e.ModelReplied) and event.cached):
@@ -144,7 +150,7 @@ class Core:
             if isinstance(event, e.CallFailed) and kind in ("rate_limit", "quota"):
                 breakers.pause_provider(step, profile.provider, event.failure, event.retry_after)
             elif kind in (None, "unavailable", "call_timeout", "silent"):
-                breakers.count_outcome(step, f"model:{started.name}", profile.breaker, cause)
+                breakers.count_outcome(step, resource_key("model", started.name), profile.breaker, cause)
             if kind == "rate_limit":
                 adaptive.on_throttled(step, profile.provider, started.call)
             elif isinstance(event, e.ModelReplied):
@@ -154,11 +160,14 @@ class Core:
             policy = self.state.worker(self.state.tasks[event.task]).tools[started.name]
             if ending != "refused":
                 breakers.count_outcome(
-                    step, f"tool:{started.name}", policy.breaker, None if ending == "returned" else cause or ""
+                    step,
+                    resource_key("tool", started.name),
+                    policy.breaker,
+                    None if ending == "returned" else cause or "",
                 )
 
     def _on_control_event(self, step: Step, event: e.Event) -> None:
-        """Acts on what a person or the process said. Any of it but a warning or an interruption wakes a paused run."""
+        """Acts on a message from a person or the process. All but a warning or an interruption resume the run."""
         state = self.state
         if not self._applies(event):
             return
@@ -167,18 +176,18 @@ class Core:
             return
         if isinstance(event, e.UndoneElsewhere):
             if state.status == "waiting":
-                self._wake(step, e.RunResumed())
+                self._start_or_resume(step, e.RunResumed())
             rollback.note_undone(step, event)
             return
         if isinstance(event, e.RunInterrupted):
             step.emit(event)
             self._pause(step, INTERRUPTED)
             return
-        if isinstance(event, e.RetryRequested) and (obstacle := self._against_retry(event)):
+        if isinstance(event, e.RetryRequested) and (obstacle := self._retry_obstacle(event)):
             step.emit(e.WarningIssued(f"A retry was not made, as {obstacle}. Ask again once it has ended."))
             return
         if state.status != "running" or isinstance(event, e.RunForked):
-            self._wake(step, e.RunResumed())
+            self._start_or_resume(step, e.RunResumed())
         request = state.requests[event.request] if isinstance(event, e.RequestAnswered) else None
         step.emit(event)
         if request is not None and isinstance(event, e.RequestAnswered):
@@ -186,39 +195,43 @@ class Core:
             at_most_once.confirm(step, request, event)
         elif isinstance(event, e.CancelRequested):
             cancelled = Failure("cancelled", "The run was cancelled.")
-            spawned.end_all(step, cancelled)
-            if not self._winding_up():
+            subscribers.end_all(step, cancelled)
+            if not self._is_stopping():
                 retry.stop_team(step, state.root, cancelled)
         elif isinstance(event, e.RollbackRequested):
-            spawned.end_all(step, Failure("cancelled", "A rollback was asked for."))
+            subscribers.end_all(step, Failure("cancelled", "A rollback was asked for."))
             restart.reset_tasks(step, [], [state.root], why="A rollback was asked for.")
             retry.stop_team(step, state.root, Failure("rolled_back", "A rollback was asked for."))
         elif isinstance(event, e.RetryRequested):
-            restart.retry(step, self._named_by(event))
+            restart.retry(step, self._tasks_to_retry(event))
             self._set_clock(step)
         elif isinstance(event, e.RunForked):
             restart.fork(step, state.tasks[event.start])
 
     def _approve_allowed(self, step: Step) -> None:
-        """Allowing a tool answers the requests about it that are already open, unless they have their own answer."""
+        """Allowing a tool for the run approves the open requests about that tool that have no answer of their own."""
         for request in list(self.state.requests.values()):
             if not request.allowable or request.request not in self.state.requests:
                 continue
-            if word := self.state.allowed.get(request.tool or effects.once_key(self.state.tasks[request.task], None)):
-                self._on_control_event(step, e.RequestAnswered(request.request, True, by=word.by, at=word.at))
+            if approval := self.state.allowed.get(
+                request.tool or effects.once_key(self.state.tasks[request.task], None)
+            ):
+                self._on_control_event(step, e.RequestAnswered(request.request, True, by=approval.by, at=approval.at))
 
-    def _named_by(self, event: e.RetryRequested) -> list[TaskState]:
+    def _tasks_to_retry(self, event: e.RetryRequested) -> list[TaskState]:
         return [self.state.tasks[id] for id in event.tasks or [ROOT] if id in self.state.tasks]
 
-    def _against_retry(self, event: e.RetryRequested) -> str:
+    def _retry_obstacle(self, event: e.RetryRequested) -> str:
+        """Why a retry can't be made now, or empty if it can."""
         if any(active_call.started.kind == "undo" for active_call in self.state.in_flight.values()):
             return "a compensation was running"
-        # A retry of the plan calls a rollback off. Subscribers would work beside it, and it would miss what they do.
-        if self._rolling_back() and not restart.retry_reaches_plan(self.state, self._named_by(event)):
+        # A retry of the plan calls a rollback off. A retry of subscribers alone would escape the rollback.
+        if self._rolling_back() and not restart.retry_reaches_plan(self.state, self._tasks_to_retry(event)):
             return "a rollback was under way"
         return ""
 
     def _applies(self, event: e.Event) -> bool:
+        """Whether the event still means anything. A late or repeated event is dropped."""
         state = self.state
         if isinstance(event, e.RequestAnswered | e.AnswerRefused):
             return event.request in state.requests
@@ -227,7 +240,7 @@ class Core:
         if isinstance(event, e.RunInterrupted):
             return state.status == "running"
         if isinstance(event, e.CancelRequested | e.RunSteered):
-            return not self._winding_up() or (isinstance(event, e.CancelRequested) and state.background.open > 0)
+            return not self._is_stopping() or (isinstance(event, e.CancelRequested) and state.background.open > 0)
         if isinstance(event, e.RollbackRequested):
             return not self._rolling_back()
         return not isinstance(event, e.RunForked) or event.start in state.tasks
@@ -239,12 +252,12 @@ class Core:
                 step.scheduler.mark(str(name))
             elif kind == "call":
                 self._time_out(step, int(name))
-            elif kind == "run" and self._winding_up():
-                spawned.end_all(step, spawned.out_of_time(self.state))
+            elif kind == "run" and self._is_stopping():
+                subscribers.end_all(step, subscribers.out_of_time(self.state))
             elif kind == "run":
-                self._pause(step, spawned.out_of_time(self.state))
+                self._pause(step, subscribers.out_of_time(self.state))
 
-    def _winding_up(self) -> bool:
+    def _is_stopping(self) -> bool:
         root = self.state.root
         return root.ended or (root.supervisor is not None and root.supervisor.stopped is not None)
 
@@ -257,10 +270,10 @@ class Core:
         limit, active_call = step.scheduler.limits[call], self.state.in_flight[call]
         failure = limit.overrun(step.now)
         step.stop_calls([call], failure)
-        self._count(step, active_call, e.CallFailed(active_call.started.task, call, failure))
+        self._report_outcome(step, active_call, e.CallFailed(active_call.started.task, call, failure))
 
     def _settle(self, step: Step) -> None:
-        """Advances tasks until none can move. Those under way go first, then the queues, new ones, and subscribers."""
+        """Advances tasks until none can move: those under way first, then queued tasks, new tasks and subscribers."""
         state, scheduler = self.state, step.scheduler
         undone = self._stop_if_undone(step)
         while True:
@@ -278,25 +291,27 @@ class Core:
                 tasks.advance(step, task, has_slot=True)
             elif scheduler.growing and fanout.add_pending_items(step):
                 continue
-            elif state.background.owed:
-                spawned.deliver_notifications(step)
+            elif state.background.pending_notifications:
+                subscribers.deliver_notifications(step)
             elif state.background.open and (task := self._next_subscriber(step)):
                 tasks.advance(step, task, has_slot=True)
             else:
                 return
 
     def _stop_if_undone(self, step: Step) -> int:
-        """A run does not go on from work that another has undone. Returns how many such tasks it has looked at."""
+        """Stops a run that relies on work that another run has undone. Returns how many such tasks it has seen."""
         state = self.state
-        if state.tasks_undone_by and not self._winding_up() and (failure := rollback.undermined(state)):
+        if state.tasks_undone_by and not self._is_stopping() and (failure := rollback.undermined(state)):
             retry.stop_team(step, state.root, failure)
         return len(state.tasks_undone_by)
 
     def _next_subscriber(self, step: Step) -> TaskState | None:
-        return step.scheduler.background_slots.take(self.state) if not self.held and spawned.may_start(step) else None
+        return (
+            step.scheduler.background_slots.take(self.state) if not self.held and subscribers.may_start(step) else None
+        )
 
     def _drain_queues(self, step: Step) -> None:
-        """Tries the head of each queue. While it is held back, so are those behind it."""
+        """Tries the task at the head of each queue. While that task is held back, so are the tasks behind it."""
         scheduler = step.scheduler
         for key, queue in list(scheduler.queues.items()):
             while queue and not scheduler.dirty:
@@ -322,7 +337,7 @@ class Core:
                 status = "partial" if some else "failed"
             step.emit(e.RunEnded(status))
         elif not self.held and step.at_rest:
-            self._intact = not state.running and not step.scheduler.queues
+            self._scheduler_valid = not state.running and not step.scheduler.queues
             step.emit(e.RunPaused(tuple(step.scheduler.blockers.values())))
 
     def _pause(self, step: Step, reason: Failure) -> None:
@@ -340,3 +355,4 @@ _ENDINGS: dict[e.CallKind, tuple[type[e.CallEvent], ...]] = {
     "route": (e.WorkersShortlisted, e.CallFailed),
     "undo": (e.CompensationReturned, e.CallFailed),
 }
+"""The events that can end each kind of call."""

@@ -1,4 +1,4 @@
-"""One step of the core: the state, the time, and the few moves that every decision is made of."""
+"""One step of the core: the state, the time, and the few operations that every decision is made of."""
 
 from collections.abc import Iterable
 
@@ -16,12 +16,14 @@ from chargehand.core.transitions import STATUS_EVENTS
 START_GRACE = 60.0
 """Seconds that user code may take to begin, as when its process has to start. Its deadline counts from then."""
 SETUP_GRACE = 600.0
-"""More, for a worker that has a set-up hook."""
+"""Further seconds for a worker that has a set-up hook."""
 _SOLE_CALLS = frozenset({"function", "brief", "model"})
-"""A task does nothing else until one of these has ended."""
+"""The kinds of call during which a task does nothing else."""
 
 
 class Step:
+    """Collects the events that one call of `Core.handle` decides, and the commands that the engine must then run."""
+
     def __init__(self, state: State, scheduler: Scheduler, now: float) -> None:
         self.state = state
         self.scheduler = scheduler
@@ -32,6 +34,7 @@ class Step:
         """The tasks of the batch that is being filled."""
 
     def emit(self, event: e.Event) -> None:
+        """Applies and records an event. If the event is about a task, that task is advanced again."""
         if type(event) in STATUS_EVENTS:
             transitions.check(self.state, event)
         apply_event(self.state, event, self.now)
@@ -40,7 +43,7 @@ class Step:
             self.scheduler.mark(event.task)
 
     def record(self, event: e.Event) -> None:
-        """For a decision after which its task has nothing more to decide."""
+        """Applies and records an event after which its task has nothing more to decide."""
         if type(event) in STATUS_EVENTS:
             transitions.check(self.state, event)
         apply_event(self.state, event, self.now)
@@ -56,10 +59,11 @@ class Step:
 
     @property
     def at_rest(self) -> bool:
-        """No call is in flight, and nothing waits for a time."""
+        """Whether no call is in flight and nothing waits for a timer, other than the run's time budget."""
         return not self.state.in_flight and all(kind == "run" for kind, _ in self.scheduler.timers.times)
 
     def start_call(self, started: e.CallStarted, command: Call, limit: CallTimeout, *, sets_up: bool = False) -> None:
+        """Records that a call starts, issues its command, and sets its deadline."""
         (self.record if started.kind in _SOLE_CALLS else self.emit)(started)
         self.commands.append(command)
         self.scheduler.limits[started.call] = limit
@@ -74,6 +78,7 @@ class Step:
         self.emit(event)
 
     def stop_calls(self, calls: Iterable[int], failure: Failure) -> None:
+        """Stops calls in flight. Each may have had its effect, so its outcome is unknown."""
         for call in list(calls):
             self.commands.append(StopCall(call))
             self.end_call(e.CallFailed(self.state.in_flight[call].started.task, call, failure, unknown=True))
@@ -88,10 +93,11 @@ class Step:
         reused: bool = False,
         excused: bool = False,
     ) -> None:
+        """Ends a task with its children and its calls, and wakes the tasks that wait for it."""
         if status == "cancelled" and task.attempt is not None and task.attempt.outcome is not None:
             worker = self.state.worker(task)
             if not worker.verifier and not worker.checks:
-                # Its result arrived in this very step. What was done must be on record, if only to be undone.
+                # The result arrived in this very step. What was done must be on record, if only to be undone.
                 status, outcome, failure = "succeeded", task.attempt.outcome, None
         if task.open:
             self.cancel_below(task, Failure("cancelled", f'Task "{task.id}", which it was for, has ended.'))
@@ -101,7 +107,7 @@ class Step:
         self.record(e.TaskEnded(task.id, status, outcome, failure, reused, excused))
         if task.retry.not_before:
             self.scheduler.timers.clear(("task", task.id))
-        self.scheduler.met.pop(task.id, None)
+        self.scheduler.dependencies_met.pop(task.id, None)
         for id in task.dependents:
             self.scheduler.mark(id)
         if task.parent is not None and (task.parent or not task.origin.background):
@@ -125,12 +131,13 @@ class Step:
         allowable: bool = False,
         earlier: tuple[int, ...] = (),
     ) -> e.RequestAnswered | None:
-        """A person's answer to the question that `slot` names, which is put to them if it has not been."""
+        """A person's answer to the question that `slot` names. Until there is one, keeps a request open for it."""
         if slot not in task.waits.answers and slot not in task.waits.requests:
-            request = f"r{self.state.asked + 1}"
+            request = f"r{self.state.requests_opened + 1}"
             self.emit(e.RequestOpened(task.id, request, kind, slot, message, tool, detail, about, allowable, earlier))
         return task.waits.answers.get(slot)
 
 
 def denial(what: str, answer: e.RequestAnswered) -> Failure:
+    """The failure for a person's refusal of `what`."""
     return Failure("denied", f"A person refused {what}{f': {answer.note}' if answer.note else '.'}")

@@ -1,9 +1,10 @@
-"""Keeps the record of what calls did: the `once` calls that were made, and the deeds that can be undone."""
+"""Keeps the record of what calls did: the `once` calls that were made, and the effects that can be undone."""
 
 from collections.abc import Iterator
 from typing import Literal
 
 from chargehand.contracts import events as e
+from chargehand.contracts.ids import is_at_or_below, parent_id, resource_key
 from chargehand.contracts.plans import Outcome, Value, digest
 from chargehand.contracts.policies import ROOT, tool_name
 from chargehand.core.jobs import idempotency_key, input_digest, item_of
@@ -14,16 +15,20 @@ MOST_RECENT = 3
 
 
 def once_key(task: TaskState, tool: str | None) -> str:
-    """A tool goes by its name alone, so that a task still has its record after it is reassigned."""
-    return f"tool:{tool}" if tool else f"worker:{task.worker}"
+    """The resource key of a tool or, with no tool, of the task's worker.
+
+    A tool's key leaves out the worker, so that a task still has its record after it is reassigned.
+    """
+    return resource_key("tool", tool) if tool else resource_key("worker", task.worker)
 
 
 def own_calls(state: State, task: TaskState, key: str) -> list[OnceCall]:
+    """The `once` calls that the task has made to a tool or worker."""
     return [state.once_calls[number] for number in state.once.get(key, {}).get(task.id, ())]
 
 
 def own_call(state: State, task: TaskState, key: str, inputs: str) -> OnceCall | None:
-    """The task's latest with these inputs."""
+    """The task's latest `once` call with these inputs."""
     return next((call for call in reversed(own_calls(state, task, key)) if call.inputs == inputs), None)
 
 
@@ -33,7 +38,7 @@ def latest_calls(state: State, *index: object) -> Iterator[OnceCall]:
 
 
 def names_of(state: State, task: TaskState, key: str, inputs: str) -> tuple[str, ...]:
-    """The digests that a repeat of the call is known by. The inputs of help name its asker, who makes no difference."""
+    """The digests by which a repeat of the call is found. Help has a second digest that leaves out who asked."""
     if task.origin.link is not None and task.origin.link.fingerprint and key == once_key(task, None):
         return inputs, digest(task.origin.link.fingerprint, item_of(state, task))
     return (inputs,)
@@ -42,9 +47,10 @@ def names_of(state: State, task: TaskState, key: str, inputs: str) -> tuple[str,
 def same_occurrence(
     state: State, task: TaskState, key: str, inputs: str, use: ToolCallState | None = None
 ) -> OnceCall | None:
-    """The recorded call that this one is another go at, or None if it is made anew.
+    """The recorded call that this call is another try at, or None if this call is new.
 
-    An attempt's nth call with some arguments is the nth on record with them, so none answers it twice.
+    An attempt's nth call with some arguments matches the nth on record with them, so no record answers an attempt
+    twice.
     """
     if use is not None and use.call in state.once_calls:
         return state.once_calls[use.call]
@@ -56,20 +62,8 @@ def same_occurrence(
     return None
 
 
-def _can_answer(state: State, task: TaskState, call: OnceCall) -> bool:
-    """A tool that declares nothing may read, so its result is stale once the attempt is past a later effect."""
-    assert task.attempt is not None
-    tools, seen = state.worker(task).tools, task.attempt.seen
-    if call.call in seen or (tools[call.tool].repeatable and call.status != "unknown"):
-        return False
-    if not tools[call.tool].undeclared or call.status != "returned":
-        return True
-    later = (state.once_calls[number].tool for number in seen if number > call.ended and number in state.once_calls)
-    return all(name in tools and tools[name].repeatable for name in later)
-
-
 def replaces(state: State, task: TaskState, id: str) -> bool:
-    """Whether the task is another go at that one's work, under a new id."""
+    """Whether `task` is another try, under a new id, at the work of the task `id`."""
     if not task.origin.late:
         return False
     lineage = {each.id: each for each in state.self_and_ancestors(task)}
@@ -88,14 +82,14 @@ def replaces(state: State, task: TaskState, id: str) -> bool:
 
 
 def nearest(state: State, id: str) -> TaskState:
-    """The task or, if a restart has removed it, the nearest one above it that is left."""
+    """The task or, if a restart has removed it, its nearest ancestor that is left."""
     while id not in state.tasks:
-        id = id[: max(id.rfind("/"), id.rfind("["), 0)]
+        id = parent_id(id)
     return state.tasks[id]
 
 
 def occurrence(state: State, task: TaskState, use: ToolCallState, *, only_once: bool) -> int:
-    """How often this call has had its effect before. It is part of the idempotency key, so a new call has a new key."""
+    """How often this tool call has had its effect before. Part of the idempotency key, so a new call has a new key."""
     assert task.attempt is not None
     if use.occurrence is not None:
         return use.occurrence
@@ -103,9 +97,9 @@ def occurrence(state: State, task: TaskState, use: ToolCallState, *, only_once: 
         key, inputs = once_key(task, use.asked.tool), digest(use.asked.arguments)
         if same := same_occurrence(state, task, key, inputs, use):
             return same.occurrence
-        # One that follows a call that raised, or was left in doubt, has its key, so that a server can tell.
-        open_ = {each.call for each in task.attempt.uses if each.entry is None}
-        made = (call for call in own_calls(state, task, key) if call.status == "returned" or call.call in open_)
+        # A call after one that raised, or whose outcome is unknown, gets the same key, so that a server can tell.
+        unanswered = {each.call for each in task.attempt.uses if each.entry is None}
+        made = (call for call in own_calls(state, task, key) if call.status == "returned" or call.call in unanswered)
         return max((call.occurrence + 1 for call in made if call.inputs == inputs), default=0)
     # With no other effect in between, an idempotent call that is made again is the same call.
     name = digest(use.asked.tool, use.asked.arguments)
@@ -119,7 +113,10 @@ def count_effect(attempt: Attempt, use: ToolCallState) -> None:
 
 
 def open_once(state: State, task: TaskState, started: e.CallStarted) -> None:
-    """A fallback goes on the record of the tool that was asked for, or the two could each do the same thing."""
+    """Records that a `once` call has started.
+
+    A fallback tool's call is recorded under the tool that was asked for, or the two tools could each have the effect.
+    """
     assert task.attempt is not None
     use = task.attempt.uses[started.use] if started.kind == "tool" else None
     key = once_key(task, use.asked.tool if use else None)
@@ -146,7 +143,7 @@ def open_once(state: State, task: TaskState, started: e.CallStarted) -> None:
         acts = (
             started.kind == "function" and each.assignment.route is not None and (each is task or each.kind == "team")
         )
-        if acts and each.worker not in (workers := state.acted.setdefault(each.id, [])):
+        if acts and each.worker not in (workers := state.once_workers.setdefault(each.id, [])):
             workers.append(each.worker)
 
 
@@ -157,6 +154,7 @@ def close_once(
     status: Literal["unknown", "returned", "raised", "refused"],
     outcome: Outcome | None = None,
 ) -> None:
+    """Records how a `once` call ended. A refused call did nothing, so its record is removed."""
     if (call := state.once_calls.get(started.call)) is None:
         return
     if status == "refused":
@@ -167,30 +165,17 @@ def close_once(
     if status == "raised":
         state.raised.setdefault(task.id, []).append(call.call)
     elif status == "returned":
-        _make_good(state, task, call)
+        _resolve_earlier(state, task, call)
     elif call.tool and worker.tools[started.name].undo:
-        call.compensation = _tool_deed(state, task, started, None)
+        call.compensation = _tool_compensation(state, task, started, None)
     elif not call.tool and worker.undo:
-        call.compensation = _task_deed(state, task, None, task.attempt)
-
-
-def _make_good(state: State, task: TaskState, call: OnceCall) -> None:
-    """A call that returned makes good the task's earlier ones that raised: those with its arguments, or else all."""
-    if not state.raised or not call.tool:
-        return
-    holders = [task.id, *(id for id in (state.raised if task.origin.late else ()) if replaces(state, task, id))]
-    earlier = [each for id in holders for each in unmended(state, id) if each.key == call.key]
-    if task.origin.model_planned:
-        earlier += (each for each in latest_calls(state, call.key, call.inputs) if each.status == "raised")
-    earlier = [each for each in earlier if each.ended < call.call]
-    for each in [each for each in earlier if each.inputs == call.inputs] or earlier:
-        each.mended = True
+        call.compensation = _task_compensation(state, task, None, task.attempt)
 
 
 def unmended(state: State, id: str) -> list[OnceCall]:
-    """The task's `once` tool calls that raised, and that no later call made good."""
+    """The task's `once` tool calls that raised, and that nothing has resolved."""
     calls = (state.once_calls[number] for number in state.raised.get(id, ()))
-    return [call for call in calls if call.tool and not call.mended]
+    return [call for call in calls if call.tool and not call.resolved]
 
 
 def replayed(state: State, event: e.Replayed) -> None:
@@ -209,44 +194,28 @@ def confirmed(state: State, event: e.Confirmed) -> None:
     call = state.once_calls[event.call]
     compensation, call.compensation = call.compensation, None
     call.status, call.outcome = "returned", event.outcome
-    _make_good(state, nearest(state, call.holder), call)
+    _resolve_earlier(state, nearest(state, call.holder), call)
     if compensation is not None:
         compensation.result = event.value
-        _add(state, compensation)
+        _add_compensation(state, compensation)
 
 
 def clear_raised_once(state: State, task: TaskState) -> None:
-    """A person has asked for another go, which is also their word on `once` calls that raised."""
+    """Forgets the `once` calls that raised at or below a task. A person's retry allows them to be made again."""
     for id in _raised_under(state, task):
         for number in list(state.raised[id]):
             _forget(state, state.once_calls[number])
 
 
 def excuse(state: State, task: TaskState) -> None:
-    """A person has given the task's output, knowing how it failed."""
+    """Resolves the calls that raised at or below a task, as a person who knew of them has given the task's output."""
     for id in _raised_under(state, task):
         for call in unmended(state, id):
-            call.mended = True
-
-
-def _raised_under(state: State, task: TaskState) -> list[str]:
-    below = (f"{task.id}/", f"{task.id}[") if task.id else ("",)
-    ids = (task.id,) if task.leaf and not task.children else state.raised
-    return [id for id in ids if id in state.raised and (id == task.id or id.startswith(below))]
-
-
-def _forget(state: State, call: OnceCall) -> None:
-    del state.once_calls[call.call]
-    state.once[call.key][call.task].remove(call.call)
-    if call.status == "raised":
-        state.raised[call.holder].remove(call.call)
-    for index in ((call.key,), (call.key, call.inputs), (call.key, call.inputs, "planned")):
-        numbers = state.once_index.get(digest(*index), [])
-        while numbers and numbers[-1] not in state.once_calls:
-            numbers.pop()
+            call.resolved = True
 
 
 def tool_returned(state: State, task: TaskState, started: e.CallStarted, event: e.ToolReturned) -> None:
+    """Records what a tool call did: its `once` record, its count of effects, and how to undo it."""
     assert task.attempt is not None
     worker, use, outcome = state.worker(task), task.attempt.uses[started.use], Outcome(event.result, event.size)
     policy, key = worker.tools[started.name], once_key(task, use.asked.tool)
@@ -261,37 +230,113 @@ def tool_returned(state: State, task: TaskState, started: e.CallStarted, event: 
     if event.ending == "returned" and (started.once or policy.effect != "read"):
         count_effect(task.attempt, use)
     if policy.undo:
-        _add(state, _tool_deed(state, task, started, event.value))
+        _add_compensation(state, _tool_compensation(state, task, started, event.value))
     elif not started.once and policy.effect != "read":
         state.irreversible.setdefault(task.id, {})[tool_name(started.name)] = None
 
 
 def add_task_compensation(state: State, task: TaskState, result: Value, attempt: Attempt | None) -> None:
-    _add(state, _task_deed(state, task, result, attempt))
+    _add_compensation(state, _task_compensation(state, task, result, attempt))
 
 
-def _tool_deed(state: State, task: TaskState, started: e.CallStarted, result: Value) -> Compensation:
+def mark_compensated(state: State, compensation: Compensation) -> None:
+    """Notes that an effect is undone, and forgets each record that would still serve its result."""
+    if compensation.status == "undone":
+        return
+    compensation.status, compensation.pending_failure = "undone", None
+    state.undone[compensation.task] = state.undone.get(compensation.task, 0) + 1
+    for task in _tasks_relying_on(state, compensation):
+        task.end.rolled_back = True
+    state.last_good.pop(compensation.inputs, None)
+    if state.completed_help:
+        _withdraw_help(state, compensation.task)
+    if call := state.once_calls.get(compensation.once):
+        _forget(state, call)
+
+
+def undone_elsewhere(state: State, event: e.UndoneElsewhere) -> None:
+    state.undone_by[event.compensation] = event.by
+    place = state.keyed_compensations.get(event.compensation)
+    if place is None or (compensation := state.compensations[place]).status == "undone":
+        return
+    tasks = _tasks_relying_on(state, compensation)
+    mark_compensated(state, compensation)
+    for task in tasks:
+        if task.status == "pending" and task.retry.kept is None:
+            task.end.rolled_back = False  # The task will find nothing on record, and do the work anew.
+        else:
+            state.tasks_undone_by[task.id] = event.by
+
+
+def _can_answer(state: State, task: TaskState, call: OnceCall) -> bool:
+    """Whether a recorded call may answer a tool call of the task's current attempt.
+
+    A tool that declares no effect may be one that reads, so its result is stale once the attempt is past a later
+    effect.
+    """
+    assert task.attempt is not None
+    tools, seen = state.worker(task).tools, task.attempt.seen
+    if call.call in seen or (tools[call.tool].repeatable and call.status != "unknown"):
+        return False
+    if not tools[call.tool].undeclared or call.status != "returned":
+        return True
+    later = (state.once_calls[number].tool for number in seen if number > call.ended and number in state.once_calls)
+    return all(name in tools and tools[name].repeatable for name in later)
+
+
+def _resolve_earlier(state: State, task: TaskState, call: OnceCall) -> None:
+    """Resolves the task's earlier calls that raised: those with the same arguments as `call`, or else all."""
+    if not state.raised or not call.tool:
+        return
+    holders = [task.id, *(id for id in (state.raised if task.origin.late else ()) if replaces(state, task, id))]
+    earlier = [each for id in holders for each in unmended(state, id) if each.key == call.key]
+    if task.origin.model_planned:
+        earlier += (each for each in latest_calls(state, call.key, call.inputs) if each.status == "raised")
+    earlier = [each for each in earlier if each.ended < call.call]
+    for each in [each for each in earlier if each.inputs == call.inputs] or earlier:
+        each.resolved = True
+
+
+def _raised_under(state: State, task: TaskState) -> list[str]:
+    ids = (task.id,) if task.leaf and not task.children else state.raised
+    return [id for id in ids if id in state.raised and is_at_or_below(id, task.id)]
+
+
+def _forget(state: State, call: OnceCall) -> None:
+    del state.once_calls[call.call]
+    state.once[call.key][call.task].remove(call.call)
+    if call.status == "raised":
+        state.raised[call.holder].remove(call.call)
+    for index in ((call.key,), (call.key, call.inputs), (call.key, call.inputs, "planned")):
+        numbers = state.once_index.get(digest(*index), [])
+        while numbers and numbers[-1] not in state.once_calls:
+            numbers.pop()
+
+
+def _tool_compensation(state: State, task: TaskState, started: e.CallStarted, result: Value) -> Compensation:
     assert task.attempt is not None
     use = task.attempt.uses[started.use]
     inputs = digest(started.name, use.asked.arguments)
     key = digest(use.key, inputs, started.occurrence)
-    compensation = _deed(state, task, result, key, state.at, state.once_calls.get(started.call))
+    compensation = _new_compensation(state, task, result, key, state.at, state.once_calls.get(started.call))
     compensation.tool, compensation.arguments, compensation.inputs = started.name, use.asked.arguments, inputs
     return compensation
 
 
-def _task_deed(state: State, task: TaskState, result: Value, attempt: Attempt | None) -> Compensation:
+def _task_compensation(state: State, task: TaskState, result: Value, attempt: Attempt | None) -> Compensation:
     inputs = input_digest(state, task)
     key = attempt.key if attempt and attempt.key else idempotency_key(state, task.id)
     key = digest(key, inputs if task.kind == "function" else task.attempts)
     at = attempt.returned_at if attempt and attempt.returned_at else state.at
-    compensation = _deed(state, task, result, key, at, own_call(state, task, once_key(task, None), inputs))
+    compensation = _new_compensation(state, task, result, key, at, own_call(state, task, once_key(task, None), inputs))
     compensation.inputs = inputs
     return compensation
 
 
-def _deed(state: State, task: TaskState, result: Value, key: str, at: float, call: OnceCall | None) -> Compensation:
-    """Its id has the time of its call, which a fork shares only if it was made after that."""
+def _new_compensation(
+    state: State, task: TaskState, result: Value, key: str, at: float, call: OnceCall | None
+) -> Compensation:
+    """The `id` includes the time of the call, so a fork shares the id only if it was made after the call."""
     compensation = Compensation(task.id, task.worker, state.packets(task), result, item_of(state, task)[1])
     compensation.once, compensation.background = call.call if call else 0, task.origin.background
     compensation.key = digest(key, compensation.once)
@@ -300,7 +345,7 @@ def _deed(state: State, task: TaskState, result: Value, key: str, at: float, cal
     return compensation
 
 
-def _add(state: State, compensation: Compensation) -> None:
+def _add_compensation(state: State, compensation: Compensation) -> None:
     """A call that is repeated under the same idempotency key took effect once, and must be undone once."""
     place = state.keyed_compensations.setdefault(compensation.key, len(state.compensations))
     if place < len(state.compensations):
@@ -314,36 +359,7 @@ def _add(state: State, compensation: Compensation) -> None:
         undone_elsewhere(state, e.UndoneElsewhere(compensation.id, by))
 
 
-def mark_compensated(state: State, compensation: Compensation) -> None:
-    if compensation.status == "undone":
-        return
-    compensation.status, compensation.pending_failure = "undone", None
-    state.undone[compensation.task] = state.undone.get(compensation.task, 0) + 1
-    for task in _resting_on(state, compensation):
-        task.end.rolled_back = True
-    state.last_good.pop(compensation.inputs, None)
-    if state.helped:
-        _take_help_back(state, compensation.task)
-    if call := state.once_calls.get(compensation.once):
-        _forget(state, call)
-
-
-def undone_elsewhere(state: State, event: e.UndoneElsewhere) -> None:
-    state.undone_by[event.compensation] = event.by
-    if (place := state.keyed_compensations.get(event.compensation)) is None or (
-        compensation := state.compensations[place]
-    ).status == "undone":
-        return
-    tasks = _resting_on(state, compensation)
-    mark_compensated(state, compensation)
-    for task in tasks:
-        if task.status == "pending" and task.retry.kept is None:
-            task.end.rolled_back = False  # It will find nothing on record, and do the work anew.
-        else:
-            state.tasks_undone_by[task.id] = event.by
-
-
-def _resting_on(state: State, compensation: Compensation) -> list[TaskState]:
+def _tasks_relying_on(state: State, compensation: Compensation) -> list[TaskState]:
     call = state.once_calls.get(compensation.once)
     return [
         state.tasks[id]
@@ -352,10 +368,10 @@ def _resting_on(state: State, compensation: Compensation) -> list[TaskState]:
     ]
 
 
-def _take_help_back(state: State, id: str) -> None:
-    """Help that rests on what was undone is not given again, and those who had it are undone in part."""
+def _withdraw_help(state: State, id: str) -> None:
+    """Forgets help that relied on an undone effect, and marks the tasks that had that help as rolled back."""
     while id:
-        above = id.rpartition("/")[0]
-        if state.helped.pop(id, None) and (asker := state.tasks.get(above)) and id in state.tasks:
+        above = parent_id(id)
+        if state.completed_help.pop(id, None) and (asker := state.tasks.get(above)) and id in state.tasks:
             asker.end.rolled_back = True
         id = above

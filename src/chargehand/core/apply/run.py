@@ -1,4 +1,7 @@
-"""Applies one recorded event to the state. It decides nothing, so an old journal folds the same way for ever."""
+"""Applies one recorded event to the state, and has the handlers for the events of the run and its teams.
+
+No handler decides anything, so an old journal always gives the same state.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +16,7 @@ from chargehand.core.state import State, SupervisorState, TaskState
 
 
 def apply_event(state: State, event: e.Event, at: float) -> None:
+    """Changes the state for an event that happened at the time `at`."""
     if at > state.at and state.status == "running" and state.tasks:
         _pass_time(state, event, at - state.at)
     state.at = at
@@ -23,7 +27,7 @@ def apply_event(state: State, event: e.Event, at: float) -> None:
 
 
 def _pass_time(state: State, event: e.Event, seconds: float) -> None:
-    """Time in which no process drove the run counts against neither it nor its calls."""
+    """Time in which no process drove the run counts against neither the run nor its calls."""
     if not isinstance(event, (e.RunResumed, e.RunForked, e.CoordinatorAttached)):
         state.seconds += seconds
     elif isinstance(event, e.CoordinatorAttached):
@@ -46,12 +50,14 @@ def _run_resumed(state: State, event: e.RunResumed) -> None:
         # Ended tasks may name workers and models that the team no longer has.
         workers = state.policy.workers | event.policy.workers
         state.policy = replace(event.policy, workers=workers, models=state.policy.models | event.policy.models)
-        state.paces.clear()
+        state.provider_limits.clear()
     state.origin = event.origin or state.origin
     state.root.budget = event.budget or state.root.budget
     state.warnings.update(dict.fromkeys(f"The team changed: {change}" for change in event.changes))
-    state.holds = {provider: hold for provider, hold in state.holds.items() if hold.until is not None}
-    state.strikes.clear()
+    state.provider_pauses = {
+        provider: hold for provider, hold in state.provider_pauses.items() if hold.until is not None
+    }
+    state.throttle_counts.clear()
     _release_slots(state)
     state.status, state.reasons = "running", ()
 
@@ -77,21 +83,21 @@ def _loop_blocked(state: State, event: e.LoopBlocked) -> None:
         active_call.at = min(state.at, active_call.at + event.seconds - event.by_call.get(call, 0.0))
 
 
-def _steered(state: State, event: e.RunSteered) -> None:
+def _run_steered(state: State, event: e.RunSteered) -> None:
     state.notes.append(event.note)
 
 
-def _warned(state: State, event: e.WarningIssued) -> None:
+def _warning_issued(state: State, event: e.WarningIssued) -> None:
     state.warnings[event.message] = None
 
 
-def _asked(state: State, event: e.RequestOpened) -> None:
-    state.asked += 1
+def _request_opened(state: State, event: e.RequestOpened) -> None:
+    state.requests_opened += 1
     state.requests[event.request] = event
     state.tasks[event.task].waits.requests[event.slot] = event.request
 
 
-def _answered(state: State, event: e.RequestAnswered) -> None:
+def _request_answered(state: State, event: e.RequestAnswered) -> None:
     request = state.requests.pop(event.request)
     state.refusals.pop(event.request, None)
     task = state.tasks[request.task]
@@ -116,11 +122,11 @@ def _tasks_added(state: State, event: e.TasksAdded) -> None:
     table.add_planned(state, team, proposal.specs, late=supervisor.planned)
     supervisor.planned, supervisor.deciding, supervisor.wants_review = True, None, proposal.review
     if team.id == ROOT and (plan := state.rules(team).plan):
-        _keep_gist(state, plan)
+        _shrink_plan(state, plan)
 
 
-def _keep_gist(state: State, plan: Proposal) -> None:
-    """The run's own plan is never adopted twice. All that a resume asks of it is which workers it needs."""
+def _shrink_plan(state: State, plan: Proposal) -> None:
+    """Drops most of the run's own plan, which is never adopted twice. A resume needs only to know its workers."""
     root = replace(state.worker(state.root), team=replace(state.rules(state.root), plan=plan.gist()))
     state.policy = replace(state.policy, workers=state.policy.workers | {ROOT: root})
 
@@ -160,16 +166,16 @@ def _goal_cleared(state: State, event: e.GoalCleared) -> None:
     team.packet, team.guard.goal_cleared = event.packet, True
 
 
-def _provider_held(state: State, event: e.ProviderPaused) -> None:
-    state.holds[event.provider] = event
-    state.strikes[event.provider] = state.strikes.get(event.provider, 0) + event.strike
+def _provider_paused(state: State, event: e.ProviderPaused) -> None:
+    state.provider_pauses[event.provider] = event
+    state.throttle_counts[event.provider] = state.throttle_counts.get(event.provider, 0) + event.strike
 
 
-def _provider_paced(state: State, event: e.ProviderLimitChanged) -> None:
-    state.paces[event.provider] = event.limit
+def _provider_limit_changed(state: State, event: e.ProviderLimitChanged) -> None:
+    state.provider_limits[event.provider] = event.limit
 
 
-def _breaker_moved(state: State, event: e.BreakerChanged) -> None:
+def _breaker_changed(state: State, event: e.BreakerChanged) -> None:
     state.breakers[event.key] = event
 
 
@@ -186,7 +192,7 @@ def _rollback_started(state: State, event: e.RollbackStarted) -> None:
     supervisor.rolled_back, supervisor.undoing = True, list(event.deeds)
 
 
-def _undo_given_up(state: State, event: e.CompensationAbandoned) -> None:
+def _compensation_abandoned(state: State, event: e.CompensationAbandoned) -> None:
     supervisor = state.tasks[event.task].supervisor
     assert supervisor is not None
     state.compensations[supervisor.undoing.pop()].status = "left"
@@ -211,22 +217,22 @@ _HANDLERS: dict[type[e.Event], Callable[[State, Any], None] | None] = {
     e.RunPaused: _run_paused,
     e.RunEnded: _run_ended,
     e.LoopBlocked: _loop_blocked,
-    e.RunSteered: _steered,
-    e.WarningIssued: _warned,
-    e.RequestOpened: _asked,
-    e.RequestAnswered: _answered,
+    e.RunSteered: _run_steered,
+    e.WarningIssued: _warning_issued,
+    e.RequestOpened: _request_opened,
+    e.RequestAnswered: _request_answered,
     e.AnswerRefused: _answer_refused,
     e.TasksAdded: _tasks_added,
     e.SupervisorCalled: _supervisor_called,
     e.FannedOut: _fanned_out,
     e.ItemsAdded: _items_added,
     e.GoalCleared: _goal_cleared,
-    e.ProviderPaused: _provider_held,
-    e.ProviderLimitChanged: _provider_paced,
-    e.BreakerChanged: _breaker_moved,
+    e.ProviderPaused: _provider_paused,
+    e.ProviderLimitChanged: _provider_limit_changed,
+    e.BreakerChanged: _breaker_changed,
     e.TeamStopped: _team_stopped,
     e.RollbackStarted: _rollback_started,
-    e.CompensationAbandoned: _undo_given_up,
+    e.CompensationAbandoned: _compensation_abandoned,
     e.UndoSkipped: _undo_skipped,
     e.AnswerWithdrawn: _answer_withdrawn,
     # These are recorded for the audit. The decisions that follow them make the change.

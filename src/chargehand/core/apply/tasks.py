@@ -1,22 +1,21 @@
-"""Applies the events of a task's life: its route, its attempts, its end, and its being run again.
-
-Keeps each worker's score, and how long each task took, for later runs to learn from.
-"""
+"""Applies the events of a task's life: its route, its attempts, its end, and its being run again."""
 
 from collections.abc import Callable
 from typing import Any
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import NOT_WORKERS_FAULT, SENT_BACK
+from chargehand.contracts.ids import resource_key
 from chargehand.contracts.plans import Bundle, digest
 from chargehand.contracts.policies import WorkerStats
+from chargehand.core import redaction
 from chargehand.core.apply import calls, effects, spawned, table, taint
 from chargehand.core.jobs import input_digest
 from chargehand.core.limits import budget
 from chargehand.core.state import LEAF_KINDS, Attempt, State, TaskState
 
 
-def _routed(state: State, event: e.TaskRouted) -> None:
+def _task_routed(state: State, event: e.TaskRouted) -> None:
     task = state.tasks[event.task]
     if event.worker != task.worker:
         task.retry.checkpoint, task.budget = None, task.spec.budget if task.index is None else None
@@ -42,12 +41,12 @@ def _attempt_started(state: State, event: e.AttemptStarted) -> None:
         task.attempt, task.retry.kept = task.retry.kept or Attempt(), None
         task.attempt.seconds, task.attempt.repairs = 0.0, 0
         if task.role == "work" and (rate := state.policy.workers[task.worker].rate):
-            calls.record_rate_start(state, f"worker:{task.worker}", rate)
+            calls.record_rate_start(state, resource_key("worker", task.worker), rate)
 
 
 def _attempt_failed(state: State, event: e.AttemptFailed) -> None:
     task = state.tasks[event.task]
-    record_attempt_stats(state, task, failure=event.failure.kind if event.counted else "")
+    _record_attempt_stats(state, task, failure=event.failure.kind if event.counted else "")
     if event.counted and state.policy.subscriptions:
         spawned.queue_retry_notifications(state, task, event)
     table.set_status(state, task, "pending")
@@ -59,8 +58,8 @@ def _attempt_failed(state: State, event: e.AttemptFailed) -> None:
     _record_compensation(state, task)
     task.attempt = task.retry.pending_failure = None
     task.guard.verdicts.clear()
-    still_owed = event.failure.kind == "interrupted" and task.failure is not None and task.failure.kind in SENT_BACK
-    task.failure, task.retry.not_before = task.failure if still_owed else event.failure, event.not_before
+    keeps_feedback = event.failure.kind == "interrupted" and task.failure is not None and task.failure.kind in SENT_BACK
+    task.failure, task.retry.not_before = task.failure if keeps_feedback else event.failure, event.not_before
     task.retry.failures += event.counted
     team = state.team_of(task)
     if (
@@ -104,7 +103,7 @@ def _task_ended(state: State, event: e.TaskEnded) -> None:
     task = state.tasks[event.task]
     if not event.reused:
         cause = event.failure.kind if event.failure and event.status == "failed" else ""
-        record_attempt_stats(state, task, succeeded=event.status == "succeeded", failure=cause)
+        _record_attempt_stats(state, task, succeeded=event.status == "succeeded", failure=cause)
     table.set_status(state, task, event.status)
     if task.waits.requests or task.waits.idle:
         table.close_requests(state, task)
@@ -129,9 +128,8 @@ def _task_ended(state: State, event: e.TaskEnded) -> None:
         return
     worker = state.worker(task)
     if task.role == "work" and worker.undo:
-        effects.add_task_compensation(
-            state, task, (returned or event.outcome).output, attempt
-        )  # as it was before any rewrite
+        # The undo gets the output as the function returned it, before any guardrail rewrote it.
+        effects.add_task_compensation(state, task, (returned or event.outcome).output, attempt)
     if task.role == "work" and worker.breaker is not None and worker.breaker.last_good:
         state.last_good[input_digest(state, task)] = event.outcome
     if task.origin.parts:
@@ -139,7 +137,7 @@ def _task_ended(state: State, event: e.TaskEnded) -> None:
 
 
 def _keep_transcript(state: State, task: TaskState, attempt: Attempt) -> None:
-    said = taint.visible_entries(state, task, attempt.transcript[attempt.opening :])
+    said = redaction.visible_entries(state, task, attempt.transcript[attempt.opening :])
     if task.status != "succeeded":
         task.end.partial = said
     if state.rules(state.team_of(task)).keep_transcripts:
@@ -147,7 +145,7 @@ def _keep_transcript(state: State, task: TaskState, attempt: Attempt) -> None:
 
 
 def _record_compensation(state: State, task: TaskState) -> None:
-    """A function whose output the guardrails never let through has still done its work, which can be undone."""
+    """A function whose output never passed the guardrails has still had its effect, which can be undone."""
     if task.kind == "function" and task.attempt and task.attempt.outcome and state.worker(task).undo:
         effects.add_task_compensation(state, task, task.attempt.outcome.output, task.attempt)
 
@@ -159,9 +157,9 @@ def _tasks_reset(state: State, event: e.TasksReset) -> None:
         task = state.tasks[id]
         if event.forgive:
             for each in (task, *state.inside(task)):
-                _forgive(state, each)
+                _reset_limits(state, each)
             effects.clear_raised_once(state, task)
-        if not task.guard.unwritten:  # Otherwise it would now write over what it was sent back for.
+        if not task.guard.unwritten:  # A new start time would let a refused write through.
             task.began = 0.0
         table.reset_task(state, task)
     if event.forgive:
@@ -171,11 +169,10 @@ def _tasks_reset(state: State, event: e.TasksReset) -> None:
                 supervisor.restarts = []
 
 
-def _forgive(state: State, task: TaskState) -> None:
-    """A person has asked for another go, so the task has its attempts and its own budget again."""
-    task.retry.failures = task.assignment.model_index = task.assignment.tier = task.assignment.batch_cap = (
-        task.assignment.hops
-    ) = 0
+def _reset_limits(state: State, task: TaskState) -> None:
+    """Gives a task its attempts and its own budget again, since a person has asked for another try."""
+    assignment = task.assignment
+    task.retry.failures = assignment.model_index = assignment.tier = assignment.batch_cap = assignment.hops = 0
     task.retry.not_before = 0.0
     task.waits.answers.clear()
     if task.role == "work":
@@ -183,19 +180,11 @@ def _forgive(state: State, task: TaskState) -> None:
     budget.reset_account(task)
 
 
-HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
-    e.TaskRouted: _routed,
-    e.AttemptStarted: _attempt_started,
-    e.AttemptFailed: _attempt_failed,
-    e.TaskPaused: _task_paused,
-    e.TaskContinued: _task_continued,
-    e.TaskEnded: _task_ended,
-    e.TasksReset: _tasks_reset,
-}
+def _record_attempt_stats(state: State, task: TaskState, *, succeeded: bool = False, failure: str = "") -> None:
+    """Adds an attempt that is ending to its worker's score, which routers and later runs learn from.
 
-
-def record_attempt_stats(state: State, task: TaskState, *, succeeded: bool = False, failure: str = "") -> None:
-    """For an attempt that is ending. With neither a success nor the kind of a failure, only its cost counts."""
+    `failure` is a failure's kind. With neither that nor a success, only the attempt's cost counts.
+    """
     if task.role != "work" or task.parent is None:
         return
     if task.attempt is not None:
@@ -215,3 +204,14 @@ def record_attempt_stats(state: State, task: TaskState, *, succeeded: bool = Fal
         tally.tokens += tokens - account.tallied_tokens
         tally.usd += account.usd - account.tallied_usd
         account.tallied_tokens, account.tallied_usd = tokens, account.usd
+
+
+HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
+    e.TaskRouted: _task_routed,
+    e.AttemptStarted: _attempt_started,
+    e.AttemptFailed: _attempt_failed,
+    e.TaskPaused: _task_paused,
+    e.TaskContinued: _task_continued,
+    e.TaskEnded: _task_ended,
+    e.TasksReset: _tasks_reset,
+}

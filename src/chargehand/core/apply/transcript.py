@@ -1,4 +1,4 @@
-"""Applies the events that make a model's transcript: the brief, its replies, tools' results and the verifier."""
+"""Applies the events that make a model's transcript: the prompt, replies, tools' results and the verifier."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,7 @@ from chargehand.contracts.commands import TranscriptEntry, Write
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome, digest
 from chargehand.contracts.policies import tool_name
+from chargehand.contracts.tools import error_cause
 from chargehand.core.apply import effects, taint
 from chargehand.core.apply.calls import attempt_of, finish_call
 from chargehand.core.limits import budget
@@ -20,7 +21,7 @@ MESSAGE_OVERHEAD = 32
 """Tokens that a provider may add around one message."""
 
 
-def _briefed(state: State, event: e.PromptBuilt) -> None:
+def _prompt_built(state: State, event: e.PromptBuilt) -> None:
     finish_call(state, event)
     attempt = attempt_of(state, event)
     attempt.transcript, attempt.opening = list(event.entries), len(event.entries)
@@ -40,8 +41,8 @@ def _model_replied(state: State, event: e.ModelReplied) -> None:
         budget.refund_call(state, task)
     else:
         surplus = usage.input_tokens - attempt.input_bound if usage else 0
-        state.surplus[model] = max(surplus, state.surplus.get(model, 0))
-        state.strikes.pop(state.policy.models[model].provider, None)
+        state.extra_input_tokens[model] = max(surplus, state.extra_input_tokens.get(model, 0))
+        state.throttle_counts.pop(state.policy.models[model].provider, None)
     if event.warning:
         state.warnings[event.warning] = None
     # A reply that the budget cut short is asked for again, and no provider takes half a tool call back.
@@ -59,7 +60,7 @@ def _model_replied(state: State, event: e.ModelReplied) -> None:
     task.retry.pending_failure, task.retry.retry_after = event.failure, None
 
 
-def _model_told(state: State, event: e.MessageInjected) -> None:
+def _message_injected(state: State, event: e.MessageInjected) -> None:
     attempt = attempt_of(state, event)
     attempt.transcript.append(TranscriptEntry(text=event.text))
     attempt.input_bound += len(event.text.encode()) + MESSAGE_OVERHEAD
@@ -67,7 +68,7 @@ def _model_told(state: State, event: e.MessageInjected) -> None:
     attempt.notes += event.notes
 
 
-def _compacted(state: State, event: e.TranscriptCompacted) -> None:
+def _transcript_compacted(state: State, event: e.TranscriptCompacted) -> None:
     attempt = attempt_of(state, event)
     for index in event.entries:
         entry = attempt.transcript[index]
@@ -78,13 +79,13 @@ def _compacted(state: State, event: e.TranscriptCompacted) -> None:
     attempt.uncounted = max(attempt.uncounted, -attempt.counted * BYTES_PER_TOKEN)
 
 
-def _verifying(state: State, event: e.VerificationStarted) -> None:
+def _verification_started(state: State, event: e.VerificationStarted) -> None:
     paused = attempt_of(state, event)
     attempt = Attempt(seconds=paused.seconds, notes=len(state.notes), draft=event.draft, paused=paused)
     state.tasks[event.task].attempt = attempt
 
 
-def _judged(state: State, event: e.OutcomeJudged) -> None:
+def _outcome_judged(state: State, event: e.OutcomeJudged) -> None:
     task, judging = state.tasks[event.task], attempt_of(state, event)
     attempt = task.attempt = judging.paused or judging
     attempt.seconds, attempt.verified = judging.seconds, event.failure is None
@@ -110,7 +111,7 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
     origin = f"[From {tool_name(started.name)}, as {use.asked.tool} is failing.]\n"
     text = "" if started.name == use.asked.tool else origin
     answer = e.ToolAnswered(task.id, started.use, text, event.result, event.size, checked=event.ending == "refused")
-    # Even its refusal may repeat a stranger's words, such as where a redirect led.
+    # Even a tool's refusal may repeat a stranger's words, such as where a redirect led.
     use.taints = policy.taints and not event.wordless
     _finish_use(state, task, use, answer)
 
@@ -128,7 +129,7 @@ def _tool_answered(state: State, event: e.ToolAnswered) -> None:
     task = state.tasks[event.task]
     use = attempt_of(state, event).uses[event.use]
     if event.refused:
-        task.guard.refusals += (f"{use.asked.tool}: {event.text.removeprefix('Error: ')}",)
+        task.guard.refusals += (f"{use.asked.tool}: {error_cause(event.text)}",)
     use.taints = event.result is not None and (
         use.taints if use.held else taint.is_replay_tainted(state, task, use.asked.tool)
     )
@@ -136,7 +137,7 @@ def _tool_answered(state: State, event: e.ToolAnswered) -> None:
 
 
 def _finish_use(state: State, task: TaskState, use: ToolCallState, answer: e.ToolAnswered) -> None:
-    """The model sees a turn's results together, once all are in."""
+    """Keeps a tool call's result. A turn's results join the transcript together, once all are in."""
     attempt = task.attempt
     assert attempt is not None
     use.running, use.pending_failure, use.held = False, None, None
@@ -173,12 +174,12 @@ def _tool_edited(state: State, event: e.ToolEdited) -> None:
 
 
 HANDLERS: dict[type[e.Event], Callable[[State, Any], None]] = {
-    e.PromptBuilt: _briefed,
+    e.PromptBuilt: _prompt_built,
     e.ModelReplied: _model_replied,
-    e.MessageInjected: _model_told,
-    e.TranscriptCompacted: _compacted,
-    e.VerificationStarted: _verifying,
-    e.OutcomeJudged: _judged,
+    e.MessageInjected: _message_injected,
+    e.TranscriptCompacted: _transcript_compacted,
+    e.VerificationStarted: _verification_started,
+    e.OutcomeJudged: _outcome_judged,
     e.ToolReturned: _tool_returned,
     e.ToolAnswered: _tool_answered,
     e.ToolEdited: _tool_edited,

@@ -6,11 +6,15 @@ from chargehand.core.state import Attempt, TaskState
 from chargehand.core.step import Step
 
 FULL, AFTERWARDS = 0.8, 0.5
-"""Shares of the room for input. Each compaction spoils a provider's cache, so it frees plenty."""
+"""Shares of the room for input: when to compact, and how far. Compacting spoils a provider's cache, so it frees plenty.
+"""
 
 
 def compact(step: Step, task: TaskState, attempt: Attempt, *, overflowed: bool = False) -> bool:
-    """Says whether it set anything aside. The newest result always stays. `overflowed` is the provider's word."""
+    """Sets results aside if the transcript is nearly full, and returns whether it did. The newest result stays.
+
+    `overflowed` says that the provider has refused the transcript as too long, whatever the estimate is.
+    """
     profile = step.state.model(task)[1]
     room = profile.context_tokens - output_limit(task, profile)
     tokens = attempt.counted + attempt.uncounted // BYTES_PER_TOKEN

@@ -1,8 +1,9 @@
-"""Has something checked by its guardrails, and by a person if one of them asks."""
+"""Has something checked by its guardrails, and by a person if a guardrail asks for that."""
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import RunCheck
 from chargehand.contracts.errors import Failure
+from chargehand.contracts.ids import make_slot
 from chargehand.contracts.plans import Bundle, Outcome, Proposal, Value
 from chargehand.contracts.policies import GuardrailPoint
 from chargehand.core.jobs import job_of
@@ -20,7 +21,7 @@ def verdict(
     tool: str = "",
     about: TaskState | None = None,
 ) -> e.GuardrailsChecked | None:
-    """The ruling on what `slot` names. Until there is one, sees that it has been asked for."""
+    """The guardrails' verdict on what `slot` names. Until there is one, keeps a check under way and returns None."""
     state, about = step.state, about or task
     if slot not in task.guard.verdicts and all(state.in_flight[call].started.name != slot for call in task.calls):
         seconds = about.spec.timeout or state.worker(about).timeout
@@ -39,14 +40,14 @@ def apply_guardrails(
     tool: str = "",
     about: TaskState | None = None,
 ) -> Outcome | Failure | None:
-    """What may go on, or why nothing may, or None while that is being settled.
+    """The subject as it may go on, a failure (`sent_back`, `blocked` or `denied`), or None while it is being checked.
 
-    `name` tells this check from the task's others at the same point. A failure is `sent_back`, `blocked` or `denied`.
-    A team can have something checked `about` a task of its own that has ended.
+    `name` tells this check from the task's other checks at the same point. A team can have something checked `about` a
+    task of its own that has ended.
     """
     if point not in step.state.worker(about or task).checks:
         return subject
-    slot = f"{point}:{task.retry.resets}:{name}"
+    slot = make_slot(point, task.retry.resets, name)
     ruled = verdict(step, task, point, slot, subject, tool, about)
     if ruled is None or ruled.ruling in ("send_back", "block"):
         return refusal(ruled) if ruled else None
@@ -66,4 +67,5 @@ def refusal(ruled: e.GuardrailsChecked) -> Failure:
 
 
 def packets_of(proposal: Proposal) -> Value:
+    """A plan as a person is shown it."""
     return Bundle((Bundle(tuple(spec.packet for spec in proposal.specs if spec.packet)),), ("tasks",))

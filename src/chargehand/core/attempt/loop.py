@@ -1,11 +1,13 @@
-"""A running attempt: its next call, or its question to a person, until an outcome has passed its checks.
+"""The agent loop: decides a running attempt's next call, until an outcome has passed its checks.
 
-A model worker's attempt: the brief, then model turns until there is an outcome.
+A function's attempt is one call, and a person's is one request. A model's attempt is the opening prompt, and then turns
+of a model call and its tool calls.
 """
 
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import BuildPrompt, CallFunction, CallModel
 from chargehand.contracts.errors import Failure
+from chargehand.contracts.ids import make_slot, resource_key
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome, Proposal, digest
 from chargehand.contracts.policies import ROOT, GuardrailPoint, local_name
@@ -15,17 +17,19 @@ from chargehand.core.jobs import input_digest, job_of
 from chargehand.core.limits import adaptive, breakers, budget
 from chargehand.core.limits.deadlines import attempt_limit, call_limit
 from chargehand.core.recovery import at_most_once, retry
-from chargehand.core.schedule import spawned
+from chargehand.core.schedule import peers, subscribers
 from chargehand.core.state import Attempt, TaskState
 from chargehand.core.step import Step, denial
 
 MOST_NAMED = 5
 _POINTS: dict[str, GuardrailPoint] = {"work": "output", "plan": "plan", "review": "plan", "answer": "answer"}
+"""By a task's role, the guardrail point that checks its outcome."""
 MOST_REPEATS = 4
 """Turns with the same tool call and the same result that make a loop."""
 
 
 def advance(step: Step, task: TaskState) -> None:
+    """Takes the next decision for a running task that has an attempt."""
     state, attempt = step.state, task.attempt
     assert attempt is not None
     decided = len(step.events)
@@ -39,14 +43,14 @@ def advance(step: Step, task: TaskState) -> None:
     elif task.retry.pending_failure is not None:
         retry.handle_call_failure(step, task, task.retry.pending_failure)
     elif task.kind == "model":
-        advance_turn(step, task, attempt)
+        _advance_model(step, task, attempt)
     elif task.kind == "person":
         _ask_person(step, task, attempt)
     elif state.policy.workers[task.worker].checks and (
         recorded := at_most_once.recorded_outcome(state, task, input_digest(state, task))
     ):
         _deliver(step, task, attempt, recorded, reused=True)
-    elif not task.calls and (not attempt.wanted or spawned.resolve_help_requests(step, task, attempt.wanted)):
+    elif not task.calls and (not attempt.help_needed or peers.resolve_help_requests(step, task, attempt.help_needed)):
         _call_function(step, task)
     if (
         (task.waits.requests or task.open)
@@ -71,7 +75,7 @@ def _call_function(step: Step, task: TaskState) -> None:
 
 
 def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome, *, reused: bool = False) -> None:
-    """An outcome counts once the guardrails, and then the verifier, have let it through."""
+    """Ends the task with an outcome, once the guardrails and then the verifier have accepted it."""
     if task.kind != "person" and (failure := at_most_once.failure_of(effects.unmended(step.state, task.id))):
         retry.fail_attempt(step, task, failure)
         return
@@ -97,21 +101,22 @@ def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome, *,
         step.emit(e.VerificationStarted(task.id, cleared))
         return
     if worker.breaker and task.role == "work" and task.kind != "person" and not reused:
-        breakers.count_outcome(step, f"worker:{task.worker}", worker.breaker, None)
+        breakers.count_outcome(step, resource_key("worker", task.worker), worker.breaker, None)
     step.end(task, "succeeded", cleared, reused=reused)
 
 
 def _ask_person(step: Step, task: TaskState, attempt: Attempt) -> None:
     sent_back = f" {task.failure.message}" if task.failure and task.failure.kind == "sent_back" else ""
     message = f'A task for "{local_name(task.worker)}". Answer with its output.{sent_back}'
-    answer = step.consult(task, f"task:{task.attempts}", "task", message, detail=task.packet)
+    answer = step.consult(task, make_slot("task", task.attempts), "task", message, detail=task.packet)
     if answer is not None and answer.approved:
         _deliver(step, task, attempt, answer.given or Outcome())
     elif answer is not None and not retry.reassign(step, task, failure := denial("the task", answer)):
         step.end(task, "failed", failure=failure)
 
 
-def advance_turn(step: Step, task: TaskState, attempt: Attempt) -> None:
+def _advance_model(step: Step, task: TaskState, attempt: Attempt) -> None:
+    """Starts the next part of a model's attempt: its prompt, the turn's tool calls, or the next model call."""
     state = step.state
     max_turns = state.worker(task).max_turns
     if attempt.turns >= max_turns and attempt.uses:
@@ -137,7 +142,7 @@ def _take_turn(step: Step, task: TaskState, attempt: Attempt, *, last: bool) -> 
         text = "\n".join(f"A note from the user, which takes priority: {note}" for note in notes)
         step.emit(e.MessageInjected(task.id, text, len(notes)))
     compaction.compact(step, task, attempt)
-    reserved = _admit(step, task)
+    reserved = _reserve_call(step, task)
     if reserved is None:
         return
     name, profile = state.model(task)
@@ -149,15 +154,15 @@ def _take_turn(step: Step, task: TaskState, attempt: Attempt, *, last: bool) -> 
     adaptive.on_call_started(step, task, name, command.call)
 
 
-def _admit(step: Step, task: TaskState) -> Usage | None:
-    """The call's reservation if it may start now. If not, the task has been parked or has failed."""
+def _reserve_call(step: Step, task: TaskState) -> Usage | None:
+    """The model call's reservation, if every limit lets it start now. If not, the task was parked or has failed."""
     state = step.state
     name, profile = state.model(task)
     early = task.origin.background and not state.root.ended
-    if early and spawned.competes_with_plan(state, profile):
+    if early and subscribers.competes_with_plan(state, profile):
         step.emit(e.TaskPaused(task.id, deferred=True))
         return None
-    key = f"model:{name}"
+    key = resource_key("model", name)
     breaker = breakers.breaker_state(step, key)
     blocked = breakers.circuit_open(step, key) if breaker in ("open", "broken") else None
     if (reason := blocked or breakers.out_of_quota(step, profile.provider)) and retry.fall_back(step, task, reason):

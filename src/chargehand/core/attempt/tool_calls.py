@@ -5,15 +5,17 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import CallTool
 from chargehand.contracts.errors import Failure
+from chargehand.contracts.ids import make_slot, resource_key
 from chargehand.contracts.plans import Outcome, digest
 from chargehand.contracts.policies import ASK_TOOL, ToolPolicy, tool_name
+from chargehand.contracts.tools import error_result
 from chargehand.core.apply import effects, taint
 from chargehand.core.attempt import guardrails
 from chargehand.core.jobs import job_of
 from chargehand.core.limits import breakers
 from chargehand.core.limits.deadlines import call_limit
 from chargehand.core.recovery import at_most_once, retry
-from chargehand.core.schedule import spawned
+from chargehand.core.schedule import peers
 from chargehand.core.state import Attempt, TaskState, ToolCallState
 from chargehand.core.step import Step, denial
 
@@ -21,6 +23,7 @@ MOST_AT_ONCE = 8
 
 
 def advance(step: Step, task: TaskState, attempt: Attempt) -> None:
+    """Takes the next decision for each tool call of the turn that is neither finished nor running."""
     for index, use in enumerate(attempt.uses):
         if task.attempt is not attempt or len(task.calls) >= MOST_AT_ONCE:
             return
@@ -29,43 +32,44 @@ def advance(step: Step, task: TaskState, attempt: Attempt) -> None:
 
 
 class _ToolCallDecision:
+    """Decides what happens next to one tool call. `make` lists the cases in order."""
+
     def __init__(self, step: Step, task: TaskState, attempt: Attempt, index: int, use: ToolCallState) -> None:
         self.step, self.task, self.attempt, self.index, self.use = step, task, attempt, index, use
-        self.slot = f"{task.attempts}:{attempt.turns}:{index}"
+        self.position = f"{task.attempts}:{attempt.turns}:{index}"
+        """Tells this tool call from all the task's others, in slots."""
         self.tools = step.state.worker(task).tools
-        self.doubts: list[str] = []
+        self.approval_reasons: list[str] = []
         """Reasons to ask a person first."""
-        self.questioned = False
-        """A guardrail is among them."""
+        self.guardrail_asks = False
+        """True if a guardrail is among the reasons."""
 
     def make(self) -> None:
-        asked, pending_failure = self.use.asked, self.use.pending_failure
+        asked, failure = self.use.asked, self.use.pending_failure
         if asked.refusal:
             self._refuse(asked.refusal)
         elif asked.page is not None:
             self._answer("", asked.page, checked=True)
         elif self.use.held is not None:
-            self._screen_result(self.use.held)
-        elif pending_failure is not None and pending_failure.kind in ("timeout", "budget"):
+            self._check_result(self.use.held)
+        elif failure is not None and failure.kind in ("timeout", "budget"):
             retry.fail_attempt(
-                self.step,
-                self.task,
-                replace(pending_failure, message=f'In tool "{asked.tool}". {pending_failure.message}'),
+                self.step, self.task, replace(failure, message=f'In tool "{asked.tool}". {failure.message}')
             )
         elif asked.tool not in self.tools:
-            self._answer(f'Error: there is no longer a tool "{asked.tool}".')
+            self._answer(error_result(f'there is no longer a tool "{asked.tool}".'))
         elif asked.tool == ASK_TOOL:
-            if self._screened():
+            if self._passed_guardrails():
                 self._ask()
-        elif self.use.wanted and not spawned.resolve_help_requests(self.step, self.task, self.use.wanted):
+        elif self.use.help_needed and not peers.resolve_help_requests(self.step, self.task, self.use.help_needed):
             return
+        elif failure is not None and failure.kind != "interrupted" and self.tools[asked.tool].effect != "once":
+            self._answer(error_result(failure.message))
         elif (
-            pending_failure is not None
-            and pending_failure.kind != "interrupted"
-            and self.tools[asked.tool].effect != "once"
+            self._passed_guardrails()
+            and (name := self._choose_tool(asked.tool))
+            and self._may_run(name, self.tools[name])
         ):
-            self._answer(f"Error: {pending_failure.message}")
-        elif self._screened() and (name := self._route(asked.tool)) and self._cleared(name, self.tools[name]):
             self._call(name, self.tools[name])
 
     def _answer(self, text: str, outcome: Outcome | None = None, *, checked: bool = False) -> None:
@@ -74,9 +78,10 @@ class _ToolCallDecision:
         self.step.emit(e.ToolAnswered(self.task.id, self.index, text, result, size, checked=checked))
 
     def _refuse(self, why: str) -> None:
-        self.step.emit(e.ToolAnswered(self.task.id, self.index, f"Error: {why}", refused=True))
+        self.step.emit(e.ToolAnswered(self.task.id, self.index, error_result(why), refused=True))
 
-    def _turn_down(self, failure: Failure) -> None:
+    def _reject(self, failure: Failure) -> None:
+        """Refuses the call or, if a guardrail blocked it, fails the attempt."""
         in_flight = self.step.state.in_flight
         if failure.kind != "blocked":
             self._refuse(failure.message)
@@ -84,53 +89,59 @@ class _ToolCallDecision:
             # Cutting off a `once` call of the same turn would leave its outcome unknown.
             retry.fail_attempt(self.step, self.task, failure)
 
-    def _screened(self) -> bool:
-        """Whether the guardrails let the arguments through as they stand. A person's edit is put to them too."""
+    def _passed_guardrails(self) -> bool:
+        """Whether the guardrails pass the arguments as they stand. A person's edit is checked too."""
         asked = self.use.asked
         if "arguments" not in self.step.state.worker(self.task).checks:
             return True
-        slot = f"arguments:{self.slot}:{self.use.edits}"
+        slot = make_slot("arguments", self.position, self.use.edits)
         ruled = guardrails.verdict(self.step, self.task, "arguments", slot, Outcome(asked.arguments), asked.tool)
         if ruled is None:
             return False
         if ruled.ruling in ("send_back", "block"):
-            self._turn_down(guardrails.refusal(ruled))
+            self._reject(guardrails.refusal(ruled))
             return False
         if ruled.outcome and isinstance(rewritten := ruled.outcome.output, str) and rewritten != asked.arguments:
             self.step.emit(e.ToolEdited(self.task.id, self.index, rewritten, by_guardrail=True))
             return False
-        self.questioned = ruled.ruling == "ask"
-        self.doubts += [ruled.reason] * self.questioned
+        self.guardrail_asks = ruled.ruling == "ask"
+        self.approval_reasons += [ruled.reason] * self.guardrail_asks
         return True
 
-    def _screen_result(self, held: e.ToolAnswered) -> None:
+    def _check_result(self, held: e.ToolAnswered) -> None:
         subject = Outcome(held.result, held.size)
-        cleared = guardrails.apply_guardrails(self.step, self.task, "result", self.slot, subject, self.use.asked.tool)
+        cleared = guardrails.apply_guardrails(
+            self.step, self.task, "result", self.position, subject, self.use.asked.tool
+        )
         if isinstance(cleared, Outcome):
             self._answer(held.text, cleared, checked=True)
         elif cleared is not None:
-            self._turn_down(replace(cleared, message=f"The call was made, and its result withheld. {cleared.message}"))
+            self._reject(replace(cleared, message=f"The call was made, and its result withheld. {cleared.message}"))
 
     def _ask(self) -> None:
         answer = self.step.consult(
-            self.task, f"ask:{self.slot}", "question", "The worker has a question.", detail=self.use.asked.arguments
+            self.task,
+            make_slot("ask", self.position),
+            "question",
+            "The worker has a question.",
+            detail=self.use.asked.arguments,
         )
         if answer is not None:
             self._answer("" if answer.given else denial("to answer", answer).message, answer.given)
 
-    def _route(self, name: str) -> str | None:
-        """The tool to call: this one or, while its breaker is open, its fallback."""
-        step, key, policy = self.step, f"tool:{name}", self.tools[name]
+    def _choose_tool(self, name: str) -> str | None:
+        """The tool to call: `name` or, while its breaker is open, its fallback. None if the call was answered."""
+        step, key, policy = self.step, resource_key("tool", name), self.tools[name]
         if breakers.breaker_state(step, key) in ("closed", "probe") or self._on_record():
             return name
         if policy.fallback is not None:
-            return self._route(policy.fallback)
+            return self._choose_tool(policy.fallback)
         if last := step.state.last_good.get(digest(name, self.use.asked.arguments)):
             stale = f'a stale result of tool "{tool_name(name)}"'
             step.emit(e.WarningIssued(f'Task "{self.task.id}" used {stale}, whose breaker was open.'))
             self._answer("[STALE: the tool is failing, so this is its last good result.]\n", last)
         else:
-            self._answer(f"Error: {breakers.circuit_open(step, key).message}")
+            self._answer(error_result(breakers.circuit_open(step, key).message))
         return None
 
     def _on_record(self) -> bool:
@@ -144,51 +155,53 @@ class _ToolCallDecision:
     def _only_once(self, policy: ToolPolicy) -> bool:
         return "once" in (policy.effect, self.tools[self.use.asked.tool].effect)
 
-    def _cleared(self, name: str, policy: ToolPolicy) -> bool:
+    def _may_run(self, name: str, policy: ToolPolicy) -> bool:
+        """Whether the call may start now. If not, the record has answered it or it waits."""
         arguments = self.use.asked.arguments
-        ruling: at_most_once.OnceDecision = "go"
+        decision: at_most_once.OnceDecision = "go"
         if self._only_once(policy):
-            ruling = at_most_once.decide(self.step, self.task, digest(arguments), arguments, self.use, self.index)
-        if isinstance(ruling, Outcome):
-            self._answer("[Not run again. This is the outcome of the same call, made earlier.]\n", ruling)
+            decision = at_most_once.decide(self.step, self.task, digest(arguments), arguments, self.use, self.index)
+        if isinstance(decision, Outcome):
+            self._answer("[Not run again. This is the outcome of the same call, made earlier.]\n", decision)
             return False
-        if isinstance(ruling, Failure):
-            self._answer(f"Error: {ruling.message}")
+        if isinstance(decision, Failure):
+            self._answer(error_result(decision.message))
             return False
-        if ruling == "wait":
+        if decision == "wait":
             return False
-        return self._allowed(name, policy, ruling)
+        return self._has_approvals(name, policy, decision)
 
-    def _allowed(self, name: str, policy: ToolPolicy, ruling: at_most_once.OnceDecision) -> bool:
-        """A person who approved a call before it came to repeat another is asked again."""
+    def _has_approvals(self, name: str, policy: ToolPolicy, decision: at_most_once.OnceDecision) -> bool:
+        """Whether the call has every approval that it needs.
+
+        A person who approved a call before it came to repeat another call is asked again.
+        """
         state, task, use = self.step.state, self.task, self.use
         first = self.tools[use.asked.tool]
-        slot = f"approval:{self.slot}:{use.edits}" if use.edits else f"approval:{self.slot}"
+        slot = make_slot("approval", self.position, use.edits) if use.edits else make_slot("approval", self.position)
         repeat_slot = f"{slot}:repeat"
-        if ruling == "approve":
-            self.doubts.append("An earlier attempt already called it, with other arguments.")
-        if ruling == "repeat":
+        if decision == "approve":
+            self.approval_reasons.append("An earlier attempt already called it, with other arguments.")
+        if decision == "repeat":
             key = effects.once_key(task, use.asked.tool)
-            self.doubts.append(at_most_once.repeat_doubt(state, task, key, digest(use.asked.arguments)))
-        needed = bool(self.doubts) or policy.approval or first.approval
+            self.approval_reasons.append(at_most_once.repeat_warning(state, task, key, digest(use.asked.arguments)))
+        needed = bool(self.approval_reasons) or policy.approval or first.approval
         tainted = bool(task.guard.taint) and (policy.guarded or first.guarded) and name not in state.allowed
         if tainted:
-            self.doubts.append(taint.doubt(task, tool_name(name)))
-        elif ruling == "repeat":
-            self.doubts.append(f'If {tool_name(name)} changes nothing, declare it `effect="read"`.')
+            self.approval_reasons.append(taint.approval_reason(task, tool_name(name)))
+        elif decision == "repeat":
+            self.approval_reasons.append(f'If {tool_name(name)} changes nothing, declare it `effect="read"`.')
         slots = [each for each in (slot, repeat_slot) if each in task.waits.requests or each in task.waits.answers]
-        if ruling == "repeat" and repeat_slot not in slots:
+        if decision == "repeat" and repeat_slot not in slots:
             slots.append(repeat_slot)
         # Arguments that a person wrote need no approval, unless a guardrail has something to tell them.
-        elif not slots and (self.questioned if use.edits else needed or tainted):
+        elif not slots and (self.guardrail_asks if use.edits else needed or tainted):
             slots.append(slot)
         return all(self._approved(name, each, allowable=not needed) for each in slots)
 
     def _approved(self, name: str, slot: str, *, allowable: bool) -> bool:
-        arguments, message = (
-            self.use.asked.arguments,
-            " ".join([f'Allow this call to "{tool_name(name)}"?', *self.doubts]),
-        )
+        arguments = self.use.asked.arguments
+        message = " ".join([f'Allow this call to "{tool_name(name)}"?', *self.approval_reasons])
         key = effects.once_key(self.task, self.use.asked.tool)
         earlier = at_most_once.earlier_calls(self.step.state, self.task, key, digest(arguments))
         answer = self.step.consult(
@@ -206,17 +219,15 @@ class _ToolCallDecision:
         return True
 
     def _call(self, name: str, policy: ToolPolicy) -> None:
-        step, task, key = self.step, self.task, f"tool:{name}"
+        step, task, key = self.step, self.task, resource_key("tool", name)
         if not retry.check_time_left(step, task) or not breakers.within_rate(step, task, key, policy.rate):
             return
         if breakers.breaker_state(step, key) == "probe":
             breakers.begin_probe(step, task, key)
         arguments = self.use.asked.arguments
         only_once = digest(arguments) if self._only_once(policy) else ""
-        job, occurrence = (
-            job_of(step.state, task),
-            effects.occurrence(step.state, task, self.use, only_once=bool(only_once)),
-        )
+        job = job_of(step.state, task)
+        occurrence = effects.occurrence(step.state, task, self.use, only_once=bool(only_once))
         job = replace(job, key=f"{job.key}:{occurrence}") if occurrence else job
         results = tuple(each for each in self.attempt.transcript if each.tool and each.message)
         model, written = step.state.model(task)[0], dict(task.guard.written or {})

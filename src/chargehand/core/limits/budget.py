@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from chargehand.contracts.errors import Failure
-from chargehand.contracts.limits import Budget, ModelProfile
+from chargehand.contracts.limits import Budget, BudgetCap, ModelProfile, describe_cap
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.policies import ROOT
 from chargehand.core.state import Account, State, TaskState
@@ -13,15 +13,16 @@ LEAST_OUTPUT = 256
 """A call is not worth making with less room than this for its reply."""
 
 KEPT_FOR_ANSWER = 0.1
+"""The share of the run's budget that workers leave for the supervisor's answer."""
 BEFORE_ANSWER = 0.1
-"""How full the run's budget may get by subscribers' calls, until it is known what the plan leaves over."""
+"""The share of the run's budget that subscribers' calls may fill before the run has its answer."""
 
 BYTES_PER_TOKEN = 3
 """For estimates of what fits a context. A reservation allows a token for every byte."""
 STUB_BYTES = 200
-"""What stands in for a result that has been set aside."""
+"""The size of the text that stands in for a result that has been set aside."""
 READ_BACK_BYTES = 1200
-"""For the tool that gets such a result back, and what a provider adds to explain tools."""
+"""The size of the tool that gets such a result back, with what a provider adds to explain tools."""
 
 FIRST_WAVE = 0.5
 """The share of a budget that calls may fill side by side before a reply has shown how their server counts."""
@@ -30,7 +31,7 @@ _NO_CAPS = Budget()
 
 
 class Shortfall(NamedTuple):
-    """The budget of `owner` has no room for a call. Unless it is `final`, calls in flight may yet leave some."""
+    """The budget of `owner` has no room for a call. Unless `final`, calls in flight may yet leave some room."""
 
     owner: TaskState
     final: bool
@@ -55,22 +56,15 @@ def settle_reservation(state: State, task: TaskState, reserved: Usage, used: Usa
 
 
 def charge(state: State, task: TaskState, used: Usage, calls: int) -> None:
-    """For what was never reserved."""
+    """Adds spending that was never reserved to the task's account and to all the accounts above it."""
     for each in state.self_and_ancestors(task):
         account = each.account = each.account or Account()
         account.calls += calls
         _add(account, used)
 
 
-def _add(account: Account, used: Usage) -> None:
-    account.input_tokens += used.input_tokens
-    account.output_tokens += used.output_tokens
-    account.usd += used.usd or 0.0
-    account.unpriced |= used.usd is None
-
-
 def refund_call(state: State, task: TaskState) -> None:
-    """A reply that came from the cache was no call."""
+    """Takes back the count of a call whose reply came from the cache."""
     for each in state.self_and_ancestors(task):
         assert each.account is not None
         each.account.calls -= 1
@@ -82,16 +76,6 @@ def reset_account(task: TaskState) -> None:
         task.account = Account(held_tokens=task.account.held_tokens, held_usd=task.account.held_usd)
 
 
-def _timed(state: State, task: TaskState) -> list[tuple[TaskState, float]]:
-    """Those from the task up that have a budget of seconds. The run's own is on the clock."""
-    found = []
-    while task.parent is not None:
-        if task.budget is not None and task.budget.seconds is not None:
-            found.append((task, task.budget.seconds))
-        task = state.tasks[task.parent]
-    return found
-
-
 def charge_time(state: State, task: TaskState, seconds: float) -> None:
     for each, _ in _timed(state, task):
         each.account = each.account or Account()
@@ -99,7 +83,7 @@ def charge_time(state: State, task: TaskState, seconds: float) -> None:
 
 
 def time_left(state: State, task: TaskState) -> tuple[float, TaskState]:
-    """The least that any task budget above the task has left, and whose it is."""
+    """The fewest seconds that the budget of the task or an ancestor has left, and whose budget that is."""
     least, owner = math.inf, task
     for each, seconds in _timed(state, task):
         if (rest := seconds - (each.account.seconds if each.account else 0.0)) < least:
@@ -109,7 +93,7 @@ def time_left(state: State, task: TaskState) -> tuple[float, TaskState]:
 
 def out_of_time(owner: TaskState) -> Failure:
     assert owner.budget is not None
-    return Failure("budget", f'Task "{owner.id}" used up its budget of {owner.budget.seconds:g} seconds.')
+    return Failure("budget", f'Task "{owner.id}" used up its {describe_cap(owner.budget, "seconds")}.')
 
 
 def spent(task: TaskState) -> Usage:
@@ -120,19 +104,20 @@ def spent(task: TaskState) -> Usage:
 
 
 def overrun(task: TaskState) -> bool:
+    """Whether the task has spent more tokens or dollars than its budget allows."""
     budget, used = task.budget or Budget(), spent(task)
     return used.tokens > (budget.tokens or math.inf) or (budget.usd is not None and (used.usd or 0.0) > budget.usd)
 
 
 def output_limit(task: TaskState, profile: ModelProfile) -> int:
-    """A merge must write far less than it reads, or a tree of merges would never narrow."""
+    """The output tokens of one call. A merge gets few, or a tree of merges would never narrow."""
     return min(profile.max_output_tokens, profile.context_tokens // (8 if task.role == "merge" else 2))
 
 
 def reserve(state: State, task: TaskState, profile: ModelProfile) -> Usage | Shortfall:
-    """The most that the task's next call can cost, with its output limit lowered if only that makes it fit."""
+    """The most that the task's next call can cost. The output limit is lowered if only that makes the call fit."""
     assert task.attempt is not None
-    surplus = state.surplus.get(state.model(task)[0])
+    surplus = state.extra_input_tokens.get(state.model(task)[0])
     size = task.attempt.input_bound + (surplus or 0)
     output = output_limit(task, profile)
     least = output if task.attempt.whole_output else min(output, LEAST_OUTPUT)
@@ -147,7 +132,7 @@ def reserve(state: State, task: TaskState, profile: ModelProfile) -> Usage | Sho
         if room >= output:
             continue
         if busy or room < least or share == BEFORE_ANSWER:
-            cost = f", ${profile.price.of(size, least):.4f}" if cap.startswith("$") and profile.price else ""
+            cost = f", ${profile.price.of(size, least):.4f}" if cap == "usd" and profile.price else ""
             lack = f"has no room for the next call (up to {size + least:,} tokens{cost})"
             return Shortfall(owner, not busy, _lacking(owner, cap, lack))
         output = int(room)
@@ -158,12 +143,11 @@ def remaining_budget(state: State, task: TaskState) -> dict[str, float] | None:
     """The least that the budgets from the task up have left of each kind, or None if they cap nothing."""
     least: dict[str, float] | None = None
     owner: TaskState | None = task
-    while (
-        owner is not None
-    ):  # Every call of a function comes through here, and `self_and_ancestors` takes twice as long.
+    # Every call of a function comes through here, and `self_and_ancestors` takes twice as long as this loop.
+    while owner is not None:
         if owner.budget is not None and owner.budget != _NO_CAPS:
             least = least or {}
-            # One that was let start may finish, even in the background.
+            # A task that was allowed to start may finish, even in the background.
             share = max(_share(state, owner, task), 1 - KEPT_FOR_ANSWER)
             for name, rest in _unspent(state, owner, share).items():
                 least[name] = max(0, min(rest, least.get(name, rest)))
@@ -174,19 +158,35 @@ def remaining_budget(state: State, task: TaskState) -> dict[str, float] | None:
 def exhausted_budget(state: State, task: TaskState) -> Shortfall | None:
     """The nearest budget that has nothing left for a function. A cap of no dollars still allows what is free."""
     for owner in state.self_and_ancestors(task):
-        if (budget := owner.budget) is not None and owner.account is not None:
+        if owner.budget is not None and owner.account is not None:
             for name, rest in _unspent(state, owner, _share(state, owner, task)).items():
                 if rest <= 0 and name != "seconds" and (name != "usd" or owner.account.usd):
-                    cap = f"${budget.usd:g}" if name == "usd" else f"{getattr(budget, name):,} {name}"
                     lack = f'has nothing left for worker "{task.worker}"'
-                    return Shortfall(owner, True, _lacking(owner, cap, lack))
+                    return Shortfall(owner, True, _lacking(owner, name, lack))
     return None
 
 
-def _unspent(state: State, owner: TaskState, share: float) -> dict[str, float]:
+def _add(account: Account, used: Usage) -> None:
+    account.input_tokens += used.input_tokens
+    account.output_tokens += used.output_tokens
+    account.usd += used.usd or 0.0
+    account.unpriced |= used.usd is None
+
+
+def _timed(state: State, task: TaskState) -> list[tuple[TaskState, float]]:
+    """The task and its ancestors that have a budget of seconds. The run's own budget has a timer instead."""
+    found = []
+    while task.parent is not None:
+        if task.budget is not None and task.budget.seconds is not None:
+            found.append((task, task.budget.seconds))
+        task = state.tasks[task.parent]
+    return found
+
+
+def _unspent(state: State, owner: TaskState, share: float) -> dict[BudgetCap, float]:
     budget, account = owner.budget, owner.account or Account()
     assert budget is not None
-    rests: dict[str, float] = {}
+    rests: dict[BudgetCap, float] = {}
     if budget.tokens is not None:
         rests["tokens"] = math.ceil(budget.tokens * share) - account.input_tokens - account.output_tokens
     if budget.usd is not None:
@@ -209,24 +209,25 @@ def _most_calls(cap: int, share: float) -> int:
     return int(cap * share) if share == BEFORE_ANSWER else cap - (share < 1 and cap > 2)
 
 
-def _lacking(owner: TaskState, cap: str, lack: str) -> Failure:
+def _lacking(owner: TaskState, cap: BudgetCap, lack: str) -> Failure:
+    assert owner.budget is not None
     whose = "The run's" if owner.id == ROOT else f'Task "{owner.id}": its'
-    return Failure("budget", f"{whose} budget of {cap} {lack}.")
+    return Failure("budget", f"{whose} {describe_cap(owner.budget, cap)} {lack}.")
 
 
-def _output_allowance(owner: TaskState, size: int, profile: ModelProfile, share: float) -> tuple[float, str]:
+def _output_allowance(owner: TaskState, size: int, profile: ModelProfile, share: float) -> tuple[float, BudgetCap]:
     """Output tokens that still fit after an input of `size`, and the cap that allows fewest."""
     budget, account = owner.budget, owner.account or Account()
     assert budget is not None
-    rooms = [(math.inf, "")]
+    rooms: list[tuple[float, BudgetCap]] = [(math.inf, "tokens")]
     if budget.tokens is not None:
         used = account.input_tokens + account.output_tokens + account.held_tokens
-        rooms.append((budget.tokens * share - used - size, f"{budget.tokens:,} tokens"))
+        rooms.append((budget.tokens * share - used - size, "tokens"))
     if budget.usd is not None:
         price = profile.price
         rest = budget.usd * share - account.usd - account.held_usd - price.of(size, 0) if price else -1.0
         if rest < 0 or (price and price.output):
-            rooms.append((rest / price.of(0, 1) if rest >= 0 and price else -1.0, f"${budget.usd:g}"))
+            rooms.append((rest / price.of(0, 1) if rest >= 0 and price else -1.0, "usd"))
     if budget.calls is not None and account.calls >= _most_calls(budget.calls, share):
-        rooms.append((-1.0, "1 call" if budget.calls == 1 else f"{budget.calls:,} calls"))
-    return min(rooms)
+        rooms.append((-1.0, "calls"))
+    return min(rooms, key=lambda each: (each[0], each[1] != "usd"))

@@ -1,7 +1,4 @@
-"""Works out how long a call may take.
-
-The time limit of a call in flight. The core sets it, and whoever is nearest the call watches the clock.
-"""
+"""Works out how long a call may take."""
 
 from functools import lru_cache
 
@@ -13,20 +10,24 @@ from chargehand.core.state import State, TaskState
 
 
 class CallTimeout(Struct, omit_defaults=True, gc=False):
+    """The time limit of a call in flight. The core sets it, and the process nearest the call watches the clock."""
+
     seconds: float
     failure: Failure
+    """The failure for a call that takes longer than `seconds`."""
     silence: float | None = None
+    """The longest time that the call may go without a heartbeat."""
     grace: float = 0.0
-    """How long user code may take to begin. Where there is any, `seconds` count from its first pulse."""
+    """How long user code may take to begin. If there is any grace, `seconds` count from the first heartbeat."""
     deadline: float | None = None
     begun: bool = False
 
     def due(self, now: float) -> float:
-        """For a call that starts now."""
+        """When a call that starts now is due."""
         return now + self.grace + self.seconds
 
     def heartbeat(self, now: float) -> float | None:
-        """When the call is due after this sign of life, if that moves it."""
+        """When the call is due after a heartbeat, or None if that has not changed."""
         self.begun = True
         if not self.grace:
             return None
@@ -35,6 +36,7 @@ class CallTimeout(Struct, omit_defaults=True, gc=False):
         return self.deadline if self.silence is None else min(self.deadline, now + self.silence)
 
     def overrun(self, now: float) -> Failure:
+        """The failure for a call that is due now."""
         if self.silence is not None and self.deadline is not None and now < self.deadline:
             return Failure("silent", f"Stopped after {self.silence:g} s without a heartbeat.")
         return self.failure
@@ -50,13 +52,14 @@ def attempt_limit(state: State, task: TaskState, silence: float | None = None) -
     return CallTimeout(left, _overdue(timeout), silence)
 
 
-@lru_cache(maxsize=256)
-def _overdue(timeout: float) -> Failure:
-    return Failure("timeout", f"Stopped at its deadline of {timeout:g} s. `timeout` sets it.")
-
-
 def call_limit(state: State, task: TaskState, what: str, timeout: float | None) -> CallTimeout:
+    """The limit for a call with a `timeout` of its own: that timeout, unless the attempt has less time left."""
     limit = attempt_limit(state, task)
     if timeout is not None and timeout < limit.seconds:
         return CallTimeout(timeout, Failure("call_timeout", f"{what} timed out after {timeout:g} s and was stopped."))
     return limit
+
+
+@lru_cache(maxsize=256)
+def _overdue(timeout: float) -> Failure:
+    return Failure("timeout", f"Stopped at its deadline of {timeout:g} s. `timeout` sets it.")

@@ -1,19 +1,20 @@
-"""Runs tasks again, with all that rests on them: for restart strategies, `retry` and `fork`."""
+"""Runs tasks again, with all the tasks that rely on them: for restart strategies, `retry` and `fork`."""
 
 from collections.abc import Iterable, Iterator
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
+from chargehand.contracts.ids import slot_kind
 from chargehand.contracts.policies import ROOT
 from chargehand.core.state import State, TaskState
 from chargehand.core.step import Step
 
 
 def restart_others(step: Step, task: TaskState) -> None:
-    """Applies the team's strategy to the tasks around one that is about to be tried again.
+    """Applies the team's restart strategy to the tasks around a task that is about to be tried again.
 
-    What depends on a task has not started yet, so `rest_for_one` acts only on a fan: it restarts the other items,
-    and with them whatever has already followed from those.
+    What depends on a task has not started yet, so `rest_for_one` acts only on a fan-out: it restarts the other items,
+    and with them whatever has already followed from those items.
     """
     state = step.state
     team = state.team_of(task)
@@ -31,16 +32,57 @@ def restart_others(step: Step, task: TaskState) -> None:
 
 def retry(step: Step, tops: Iterable[TaskState]) -> None:
     """Runs again whatever did not succeed, or was rolled back, at or below these tasks."""
-    reset_tasks(step, *_dead(step.state, tops), forgive=True, why="Run again on request.")
+    reset_tasks(step, *_tasks_to_retry(step.state, tops), forgive=True, why="Run again on request.")
 
 
 def retry_reaches_plan(state: State, tops: Iterable[TaskState]) -> bool:
-    """Whether it would run more than subscribers again."""
-    return any(not task.origin.background for tasks in _dead(state, tops) for task in tasks)
+    """Whether a retry of these tasks would run anything again besides subscribers."""
+    return any(not task.origin.background for tasks in _tasks_to_retry(state, tops) for task in tasks)
 
 
-def _dead(state: State, tops: Iterable[TaskState]) -> tuple[list[TaskState], list[TaskState]]:
-    """The tasks that start afresh, and the fans and teams that open again."""
+def fork(step: Step, start: TaskState) -> None:
+    """Runs the task again or, if a review has replaced it, the task that took its place."""
+    state = step.state
+    replaced = [each for each in state.self_and_ancestors(start) if each.end.replaced_by is not None]
+    start = state.current_task(replaced[-1].id) if replaced else start
+    reset_tasks(step, [start], forgive=True, why="The run was forked from here.")
+
+
+def reset_tasks(
+    step: Step, targets: list[TaskState], reopened: Iterable[TaskState] = (), *, why: str, forgive: bool = False
+) -> None:
+    """Starts `targets` afresh and opens `reopened` again, with all that relies on them.
+
+    With `forgive`, the tasks get their attempts and their own budgets back.
+    """
+    state = step.state
+    reopened = list(reopened)
+    fresh, to_reopen = _affected_tasks(state, targets, reopened, redo=forgive)
+    if not fresh and not to_reopen:
+        return
+    asked = {task.id for task in reopened}
+    for task in to_reopen:
+        _cancel_unmade_items(step, task, asked)
+    for task in fresh:
+        # Ending them first stops their calls, frees their slots and withdraws their requests.
+        for each in (*reversed(list(state.inside(task))), task):
+            if not each.ended and (each.status != "pending" or each is not task):
+                step.end(each, "cancelled", failure=Failure("restarted", why))
+        step.stop_calls(task.calls, Failure("stopped", why))  # A pending task may have a call to the routers.
+    for task in to_reopen:
+        step.stop_calls(task.calls, Failure("stopped", why))
+        for id in task.children if task.supervisor else ():
+            supervisor_task = state.tasks[id]
+            if supervisor_task.role in ("review", "merge", "answer") and not supervisor_task.ended:
+                step.end(supervisor_task, "cancelled", failure=Failure("restarted", why))
+    step.emit(e.TasksReset(tuple(task.id for task in fresh), tuple(task.id for task in to_reopen), forgive))
+    step.scheduler.dependencies_met.clear()
+    for task in (*fresh, *to_reopen):
+        step.scheduler.mark(task.id)
+
+
+def _tasks_to_retry(state: State, tops: Iterable[TaskState]) -> tuple[list[TaskState], list[TaskState]]:
+    """The tasks that start afresh, and the fan-outs and teams that open again."""
     fresh: list[TaskState] = []
     reopened: list[TaskState] = []
     stack = list(tops)
@@ -56,45 +98,8 @@ def _dead(state: State, tops: Iterable[TaskState]) -> tuple[list[TaskState], lis
     return fresh, reopened
 
 
-def fork(step: Step, start: TaskState) -> None:
-    """Runs the task again or, if a review has replaced it, what took its place."""
-    state = step.state
-    replaced = [each for each in state.self_and_ancestors(start) if each.end.replaced_by is not None]
-    start = state.current_task(replaced[-1].id) if replaced else start
-    reset_tasks(step, [start], forgive=True, why="The run was forked from here.")
-
-
-def reset_tasks(
-    step: Step, targets: list[TaskState], reopened: Iterable[TaskState] = (), *, why: str, forgive: bool = False
-) -> None:
-    state = step.state
-    reopened = list(reopened)
-    fresh, soft = _reach(state, targets, reopened, redo=forgive)
-    if not fresh and not soft:
-        return
-    asked = {task.id for task in reopened}
-    for task in soft:
-        _write_off(step, task, asked)
-    for task in fresh:
-        # Ending them first stops their calls, frees their slots and withdraws their requests.
-        for each in (*reversed(list(state.inside(task))), task):
-            if not each.ended and (each.status != "pending" or each is not task):
-                step.end(each, "cancelled", failure=Failure("restarted", why))
-        step.stop_calls(task.calls, Failure("stopped", why))  # One that is pending may be with the routers.
-    for task in soft:
-        step.stop_calls(task.calls, Failure("stopped", why))
-        for id in task.children if task.supervisor else ():
-            supervisor_task = state.tasks[id]
-            if supervisor_task.role in ("review", "merge", "answer") and not supervisor_task.ended:
-                step.end(supervisor_task, "cancelled", failure=Failure("restarted", why))
-    step.emit(e.TasksReset(tuple(task.id for task in fresh), tuple(task.id for task in soft), forgive))
-    step.scheduler.met.clear()
-    for task in (*fresh, *soft):
-        step.scheduler.mark(task.id)
-
-
-def _write_off(step: Step, fan: TaskState, asked: set[str]) -> None:
-    """A fan that opens again for the sake of a few items must not go on to those that were cancelled unmade."""
+def _cancel_unmade_items(step: Step, fan: TaskState, asked: set[str]) -> None:
+    """Keeps a fan-out that reopens for a few items from going on to items that were cancelled unmade."""
     chain = [fan]
     while source := step.state.source_of(chain[-1]):
         chain.append(source)
@@ -110,52 +115,53 @@ def _write_off(step: Step, fan: TaskState, asked: set[str]) -> None:
                     step.end(step.state.tasks[id], "cancelled", failure=each.failure)
 
 
-def _reach(
+def _affected_tasks(
     state: State, targets: list[TaskState], reopened: list[TaskState], *, redo: bool
 ) -> tuple[list[TaskState], ...]:
-    """The tasks that start afresh, and the fans and teams above them that must open again.
+    """The tasks that start afresh, and the fan-outs and teams above them that must open again.
 
-    With `redo`, a team that opens again also does anew what it rolled back, since it can't succeed without.
+    With `redo`, a team that opens again also redoes what it rolled back, since it can't succeed without that work.
     """
     fresh: dict[str, TaskState] = {}
-    soft: dict[str, TaskState] = {}
+    to_reopen: dict[str, TaskState] = {}
     stack = [(task, True) for task in targets] + [(task, False) for task in reopened]
     while stack:
         task, afresh = stack.pop()
-        if task.id in fresh or (not afresh and task.id in soft) or _replaced(state, task):
+        if task.id in fresh or (not afresh and task.id in to_reopen) or _replaced(state, task):
             continue
-        (fresh if afresh else soft)[task.id] = task
+        (fresh if afresh else to_reopen)[task.id] = task
         if redo and not afresh and task.supervisor is not None and task.supervisor.stopped is not None:
             stack.extend((each, True) for each in _undone(state, task))
         if task.origin.link is not None:
             if task.helping and (afresh or task.ended):
                 stack.append((state.tasks[task.origin.link.source], True))
-        elif task.parent is not None and _settling(parent := state.tasks[task.parent]):
+        elif task.parent is not None and _is_concluding(parent := state.tasks[task.parent]):
             stack.append((parent, False))
         for id in task.dependents:
             later = state.tasks.get(id)
             if later is not None and _under_way(later):
-                # Where one fan follows another, only the items that follow a rerun one are rerun.
+                # Where one fan-out follows another, only the items that follow a rerun item are rerun.
                 stack.append((later, afresh or not later.fan.expanded or state.source_of(later) is not task))
     inside = {each.id for task in fresh.values() for each in state.inside(task)}
     return (
         [task for id, task in fresh.items() if id not in inside],
-        [task for id, task in soft.items() if id not in inside and id not in fresh],
+        [task for id, task in to_reopen.items() if id not in inside and id not in fresh],
     )
 
 
 def _under_way(task: TaskState) -> bool:
     return task.status != "pending" or bool(
-        task.retry.kept or task.calls or task.assignment.shortlist or task.assignment.route or task.waits.helps
+        task.retry.kept or task.calls or task.assignment.shortlist or task.assignment.route or task.waits.help_requests
     )
 
 
-def _settling(parent: TaskState) -> bool:
+def _is_concluding(parent: TaskState) -> bool:
+    """Whether the fan-out or team has ended, or has begun to act on its children's results."""
     supervisor = parent.supervisor
     if parent.ended or supervisor is None:
         return parent.ended
     checking = supervisor.planned and (
-        parent.calls or any(not slot.startswith("failure:") for slot in parent.waits.requests)
+        parent.calls or any(slot_kind(slot) != "failure" for slot in parent.waits.requests)
     )
     return bool(supervisor.merging or supervisor.reviewing or supervisor.stopped or checking)
 
@@ -165,7 +171,7 @@ def _replaced(state: State, task: TaskState) -> bool:
 
 
 def _undone(state: State, parent: TaskState) -> Iterator[TaskState]:
-    """Tasks whose success was rolled back, but for those of nested teams that gave up by themselves."""
+    """The tasks whose success was rolled back, except in nested teams that gave up by themselves."""
     for task in state.work(parent):
         if task.end.rolled_back and task.status == "succeeded":
             yield task

@@ -1,10 +1,17 @@
-"""The recovery ladder: what follows a failure, chosen by its kind. The rungs above a task are in `teams`."""
+"""The retry policy: decides what follows a failure of a call or an attempt.
+
+It goes by the failure's row in `contracts.errors.FAILURES`. In order, it repeats the call, has the model repair its
+reply, starts a new attempt, falls back on another model, and reassigns the task. What follows a task that has failed
+for good is decided in `core.supervisor`.
+"""
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import CORRECTABLE, FINAL, NOT_WORKERS_FAULT, REPAIRABLE, TRANSIENT, UNCOUNTED, Failure
-from chargehand.core.apply import effects, taint
+from chargehand.contracts.ids import make_slot, resource_key
+from chargehand.core import redaction
+from chargehand.core.apply import effects
 from chargehand.core.attempt import compaction
-from chargehand.core.jobs import QUESTION, input_digest
+from chargehand.core.jobs import input_digest
 from chargehand.core.limits import breakers
 from chargehand.core.limits.deadlines import attempt_limit
 from chargehand.core.recovery import at_most_once, restart
@@ -12,13 +19,14 @@ from chargehand.core.schedule import routing
 from chargehand.core.state import TaskState
 from chargehand.core.step import Step, denial
 
-__all__ = ["CORRECTABLE", "REPAIRABLE", "UNCOUNTED"]  # until their users import them from contracts
 MAX_REPAIRS = 2
+"""Replies that one attempt may send back for correction."""
 MAX_ADJUSTMENTS = 6
+"""Calls that one attempt may make again without a part of the request that the server refused."""
 
 
 def handle_call_failure(step: Step, task: TaskState, failure: Failure) -> None:
-    """Deals with a failed call. Some failures are no fault of the attempt, which then goes on."""
+    """Decides what follows a failed call. Where the call can be made again or corrected, the attempt goes on."""
     attempt = task.attempt
     assert attempt is not None
     if failure.kind == "interrupted" and task.kind == "function":
@@ -26,13 +34,13 @@ def handle_call_failure(step: Step, task: TaskState, failure: Failure) -> None:
     elif failure.kind in UNCOUNTED or (failure.kind == "adjusted" and attempt.adjustments < MAX_ADJUSTMENTS):
         step.emit(e.CallDeferred(task.id))
     elif failure.kind == "question":
-        answer = step.consult(task, QUESTION + failure.message, "question", failure.message)
+        answer = step.consult(task, make_slot("question", failure.message), "question", failure.message)
         if answer is not None and answer.approved:
             step.emit(e.CallDeferred(task.id))
         elif answer is not None:
             fail_attempt(step, task, denial("to answer", answer))
     elif task.assignment.batch > 1 and task.kind == "function" and failure.kind != "budget":
-        # Any of the batch may be to blame. Halves are tried until the one that is has a call to itself.
+        # Any task of the batch may be to blame. Halves are tried until that task has a call to itself.
         step.emit(e.AttemptFailed(task.id, failure, "split", counted=False))
     elif failure.kind in REPAIRABLE and not task.judging and task.assignment.tier < len(step.state.worker(task).tiers):
         step.emit(e.AttemptFailed(task.id, failure, "escalate", counted=False))
@@ -50,15 +58,15 @@ def handle_call_failure(step: Step, task: TaskState, failure: Failure) -> None:
 
 
 def fail_attempt(step: Step, task: TaskState, failure: Failure, not_before: float | None = None) -> None:
-    """Ends the attempt, and takes the first rung that is left."""
+    """Ends the attempt, and takes the first recovery that is left: retry, reprompt, fall back, reassign or fail."""
     state, worker = step.state, step.state.worker(task)
     from_model = task.retry.pending_failure is failure and task.kind == "model" and failure.kind != "timeout"
     step.stop_calls(task.calls, Failure("stopped", "Its attempt ended."))
-    told, judging = taint.redacted_failure(state, task, failure), task.judging
+    redacted, judging = redaction.redacted_failure(state, task, failure), task.judging
     # A worker that says it can't do a task is in good health, so its breaker does not count that.
     excused = judging or failure.kind in NOT_WORKERS_FAULT or failure.kind == "cannot"
     if task.role == "work" and not excused:
-        breakers.count_outcome(step, f"worker:{task.worker}", worker.breaker, told.message)
+        breakers.count_outcome(step, resource_key("worker", task.worker), worker.breaker, redacted.message)
 
     only_once = task.kind == "function" and worker.effect == "once"
     made = effects.own_call(state, task, effects.once_key(task, None), input_digest(state, task)) if only_once else None
@@ -69,44 +77,44 @@ def fail_attempt(step: Step, task: TaskState, failure: Failure, not_before: floa
         and failure.kind != "budget"
     )
     attempts_left = task.retry.failures + 1 < (task.spec.attempts or worker.attempts)
-    thinks = task.kind == "model" or worker.corrects
+    has_model = task.kind == "model" or worker.corrects
     answered = failure.kind == "error" and worker.final_errors and not task.spec.attempts
-    passing = failure.kind in TRANSIENT and not answered
+    transient = failure.kind in TRANSIENT and not answered
     if in_doubt:
-        # Going round again leads to the question that a person must answer, whatever `attempts` allows.
+        # Another attempt leads to the question that a person must answer, whatever `attempts` allows.
         step.emit(e.AttemptFailed(task.id, failure, "retry"))
-    elif attempts_left and passing and (not only_once or failure.kind == "circuit_open"):
+    elif attempts_left and transient and (not only_once or failure.kind == "circuit_open"):
         if not_before is None:
             wait = task.retry.retry_after if from_model else None
             wait = breakers.backoff(step, task.id, worker.backoff, task.retry.failures) if wait is None else wait
             not_before = step.now + min(wait, breakers.MAX_WAIT_SECONDS)
         keep = task.kind == "model" and (from_model or judging or failure.kind == "circuit_open")
         step.emit(e.AttemptFailed(task.id, failure, "retry", not_before, keep))
-    elif attempts_left and not only_once and failure.kind in (CORRECTABLE if thinks else ["sent_back"]):
+    elif attempts_left and not only_once and failure.kind in (CORRECTABLE if has_model else ["sent_back"]):
         step.emit(e.AttemptFailed(task.id, failure, "reprompt", keep=judging))
     elif judging:
         # Another model or worker would be paid to do the work again, only to come to the same verifier.
         step.end(task, "failed", failure=Failure(failure.kind, f"The verifier could not judge: {failure.message}"))
         return
     elif failure.kind in FINAL or not (fall_back(step, task, failure) or reassign(step, task, failure)):
-        step.end(task, "failed", failure=told)
+        step.end(task, "failed", failure=redacted)
         return
 
     if task.origin.link is not None:
-        return  # A team's strategy is about its plan.
+        return  # Restart strategies apply only to the tasks of a plan.
     team = state.team_of(task)
     assert team.supervisor is not None
     intensity = state.rules(team).intensity
     if intensity is not None and len(team.supervisor.restarts) > intensity.calls:
-        step.end(task, "failed", failure=told)
+        step.end(task, "failed", failure=redacted)
         message = f'More than {intensity.calls} restarts in {intensity.per:g} s. The last was "{task.id}": '
-        stop_team(step, team, Failure("restart_intensity", message + told.message))
+        stop_team(step, team, Failure("restart_intensity", message + redacted.message))
     elif task.role == "work" and not in_doubt:
         restart.restart_others(step, task)
 
 
 def check_time_left(step: Step, task: TaskState) -> bool:
-    """Fails an attempt that has no time left, rather than start a call that would be paid for and cut off."""
+    """Whether the attempt has time left. If not, fails it, since a call would be paid for and cut off."""
     limit = attempt_limit(step.state, task)
     if limit.seconds <= 0:
         fail_attempt(step, task, limit.failure)
@@ -114,7 +122,7 @@ def check_time_left(step: Step, task: TaskState) -> bool:
 
 
 def fall_back(step: Step, task: TaskState, failure: Failure) -> bool:
-    """Moves to the worker's next model, in a new attempt, since transcripts don't carry over."""
+    """Moves the task to its worker's next model, if any. That takes a new attempt, as transcripts don't carry over."""
     if task.kind != "model" or task.judging or task.assignment.model_index + 1 >= len(step.state.worker(task).models):
         return False
     step.emit(e.AttemptFailed(task.id, failure, "fallback", counted=failure.kind not in ("circuit_open", "quota")))
@@ -122,7 +130,7 @@ def fall_back(step: Step, task: TaskState, failure: Failure) -> bool:
 
 
 def reassign(step: Step, task: TaskState, failure: Failure) -> bool:
-    """Hands the task to the next fallback of the worker that it was meant for, or else of its current one.
+    """Gives the task to the next fallback of its first worker, or else of its current worker. False if there is none.
 
     A task that was routed has the other workers that it could have gone to as its last fallbacks.
     """
@@ -144,6 +152,7 @@ def reassign(step: Step, task: TaskState, failure: Failure) -> bool:
 
 
 def stop_team(step: Step, team: TaskState, failure: Failure) -> None:
+    """Cancels all that the team is doing. The team itself ends once any rollback is over."""
     step.stop_calls(team.calls, failure)
     step.emit(e.TeamStopped(team.id, failure))
     step.cancel_below(team, Failure("cancelled", failure.message))

@@ -1,7 +1,4 @@
-"""What the core has yet to look at. None of it is recorded: it is rebuilt from the state on resume.
-
-The order in which ready tasks start: highest priority first, and then the longest remaining path.
-"""
+"""The scheduler's queues and timers. None of this is recorded: it is rebuilt from the state on resume."""
 
 import heapq
 import math
@@ -15,11 +12,12 @@ from chargehand.core.limits.deadlines import CallTimeout as CallTimeout
 from chargehand.core.state import State, TaskState
 
 Ticket = tuple[int, float, int, str]
+"""A ready task's place in a queue: highest priority first, then the longest remaining path, then the oldest."""
 Crowd = str | tuple[str, ...]
-"""What a task waits for room in: a team, or any of some workers."""
+"""What a task waits for room in: a team, or any of several workers."""
 TimerKey = tuple[str, str | int]
 LatencySamples = list[tuple[float, float]]
-"""How much work each of some replies was and how many seconds it took, the least work first."""
+"""For each of some replies, how much work it was and how many seconds it took, the least work first."""
 
 
 def _ticket(task: TaskState) -> Ticket:
@@ -27,6 +25,8 @@ def _ticket(task: TaskState) -> Ticket:
 
 
 class PriorityLane:
+    """Ready tasks that could share a batch, in the order of their tickets."""
+
     def __init__(self) -> None:
         self._heap: list[Ticket] = []
         self._ids: set[str] = set()
@@ -44,13 +44,13 @@ class PriorityLane:
 
 
 class SlotQueue:
-    """Tasks that lack only a slot. One that has since started, or gone, may still be handed out."""
+    """Tasks that lack only a slot. A task that has since started, or been removed, may still be handed out."""
 
     def __init__(self) -> None:
         self._ready: list[Ticket] = []
         self._crowded: dict[Crowd, list[Ticket]] = {}
         self._queued: dict[Ticket, tuple[str, ...] | None] = {}
-        """With the workers that it is waiting for room in, if any."""
+        """Every queued ticket, with the workers that it waits for room in, if any."""
 
     def offer(self, task: TaskState, workers: tuple[str, ...]) -> None:
         if self._queued.get(ticket := _ticket(task), ()) not in (None, workers):
@@ -58,7 +58,7 @@ class SlotQueue:
             heappush(self._ready, ticket)
 
     def crowd(self, task: TaskState, workers: tuple[str, ...]) -> None:
-        """Takes back a task whose workers have their hands full, until one has not."""
+        """Takes back a task whose workers are all at their `concurrency`, until one of them has room."""
         self._queued[ticket := _ticket(task)] = workers
         heappush(self._crowded.setdefault(workers, []), ticket)
 
@@ -77,13 +77,14 @@ class SlotQueue:
                 continue
             del self._queued[ticket]
             if task is not None:
-                # A ticket from before a restart may have brought it. Its own must not go on waiting for room.
+                # If this ticket is from before a restart, the task's current one must not go on waiting for room.
                 if self._crowded and self._queued.get(own := _ticket(task)):
                     del self._queued[own]
                 return task
         return None
 
     def _let_through(self, state: State) -> None:
+        """Makes the best waiting task ready again, for each team or group of workers that now has room."""
         for crowd, tickets in list(self._crowded.items()):
             if isinstance(crowd, tuple):
                 room = any(map(state.has_room, crowd))
@@ -107,6 +108,8 @@ def _full_team(state: State, task: TaskState) -> TaskState | None:
 
 
 class Timers:
+    """One time for each key. A time that was cleared or moved stays in the heap until it comes to the top."""
+
     def __init__(self) -> None:
         self.times: dict[TimerKey, float] = {}
         self._heap: list[tuple[float, TimerKey]] = []
@@ -141,12 +144,12 @@ class ModelLatency:
     """How quickly a model has been answering."""
 
     calls: dict[int, tuple[float, float] | None] = field(default_factory=dict)
-    """Those that will make the next sample."""
+    """By number, the calls that will make the next sample, with the work and seconds of those that replied."""
     best: LatencySamples | None = None
     slow: int = 0
-    """Samples in a row."""
+    """How many samples in a row were slow."""
     trial: tuple[LatencySamples, int | None] | None = None
-    """While a lower limit has yet to prove itself: the sample that led to it, and the limit before."""
+    """While a lower limit is on trial: the sample that led to it, and the limit before."""
 
 
 @dataclass(slots=True)
@@ -160,16 +163,19 @@ class ProviderLoad:
     """The limit before the last rise."""
     patience: int = 1
     """Rounds of good replies before the next rise."""
-    watches: dict[str, ModelLatency] = field(default_factory=dict)
+    latencies: dict[str, ModelLatency] = field(default_factory=dict)
 
 
 class Scheduler:
+    """What the core has yet to look at, and what each task that is held back is waiting for."""
+
     def __init__(self, *, timed: bool = True) -> None:
         self.timed = timed
         self.dirty: deque[str] = deque()
+        """The tasks to advance, in order. `marked` has the same ids."""
         self.marked: set[str] = set()
         self.slots, self.background_slots = SlotQueue(), SlotQueue()
-        """For the plan's tasks, and for those in the background, which get what it leaves."""
+        """For the plan's tasks, and for background tasks, which get the slots that the plan leaves."""
         self.timers = Timers()
         self.queues: dict[str, OrderedDict[str, None]] = {}
         """Tasks held back by a budget, a rate, a provider or a breaker, by what holds them."""
@@ -179,33 +185,34 @@ class Scheduler:
         """Why a queue can't move until the run is resumed."""
         self.limits: dict[int, CallTimeout] = {}
         self.probes: dict[str, tuple[str, int]] = {}
-        self.met: dict[str, int] = {}
+        self.dependencies_met: dict[str, int] = {}
         """How many of a task's dependencies are known to be met, so that none is looked at twice."""
         self.growing: dict[str, None] = {}
-        """The fans that have items yet to be made tasks."""
+        """The fan-outs that have items yet to be made tasks."""
         self.lanes: dict[tuple[str | None, bool, str, int], PriorityLane] = {}
         """Ready tasks that can share a call, by team, worker and the largest batch that they may be in."""
         self.batches: dict[str, tuple[int, int]] = {}
-        """For a task that has boarded one and not yet been called, the batch's number and size."""
-        self.paces: dict[str, ProviderLoad] = {}
+        """For a task that has joined a batch and not yet been called, the batch's number and size."""
+        self.provider_loads: dict[str, ProviderLoad] = {}
         self.warming: dict[str, tuple[int, float]] = {}
-        """For each prefix, the first call that had it and how long the others wait for that."""
+        """For each prompt prefix, the first call that had it and how long other calls wait for that call."""
 
     @property
-    def on_the_clock(self) -> bool:
-        """The run has a budget of seconds, and some are left."""
+    def has_time_budget_left(self) -> bool:
+        """Whether the run has a budget of seconds, and some are left."""
         return ("run", ROOT) in self.timers.times
 
     def slots_for(self, task: TaskState) -> SlotQueue:
         return self.background_slots if task.origin.background else self.slots
 
     def mark(self, id: str) -> None:
+        """Has the task advanced before the step ends."""
         if id not in self.marked:
             self.marked.add(id)
             self.dirty.append(id)
 
     def offer(self, state: State, task: TaskState, workers: tuple[str, ...]) -> None:
-        """The task lacks only a slot, or a place in a batch of one of these workers."""
+        """Queues a task that lacks only a slot, or a place in a batch of one of these workers."""
         self.slots_for(task).offer(task, workers)
         for key in workers:
             if state.policy.workers[key].batch > 1:
@@ -214,6 +221,7 @@ class Scheduler:
                 ).push(task)
 
     def park(self, task: TaskState, key: str, until: float | None = None, blocker: Failure | None = None) -> None:
+        """Holds a task in the queue `key`, whose head is tried again in every step and at the time `until`."""
         key = _queue(task, key)
         self.queues.setdefault(key, OrderedDict())[task.id] = None
         self.parked.add(key)
@@ -223,10 +231,10 @@ class Scheduler:
             self.blockers[key] = blocker
 
     def keep_place(self, task: TaskState, *keys: str) -> None:
-        """It stays at the head of any of these queues. Otherwise all behind it would follow, only to be turned back."""
+        """Keeps the task at the head of these queues. Otherwise all behind it would follow, only to be turned back."""
         self.parked.update(_queue(task, key) for key in keys)
 
 
 def _queue(task: TaskState, key: str) -> str:
-    """The plan's tasks never stand behind one from the background."""
+    """Background tasks have queues of their own, so that the plan's tasks never stand behind them."""
     return f"@{key}" if task.origin.background else key

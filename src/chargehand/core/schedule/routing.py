@@ -7,6 +7,7 @@ workers' load at that moment.
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import Route
 from chargehand.contracts.errors import Failure
+from chargehand.contracts.ids import resource_key
 from chargehand.contracts.policies import ANY, local_name
 from chargehand.core.jobs import job_of
 from chargehand.core.limits import breakers
@@ -16,22 +17,19 @@ from chargehand.core.state import State, TaskState
 from chargehand.core.step import Step
 
 MOST_ASKED = 256
-"""Tasks that may be with the routers at a time, beyond the calls of those that are running."""
+"""Calls to the routers that may be in flight, beyond the calls of running tasks."""
 ROUTING_SECONDS = 600.0
 """A classifier may have to download its model."""
 
 
 def allowed_workers(state: State, task: TaskState) -> tuple[str, ...]:
-    able = state.capable_workers(task)
-    return (
-        able
-        if task.assignment.shortlist is None
-        else tuple(key for key in task.assignment.shortlist.workers if key in able)
-    )
+    """The workers that have the task's capability and, once the routers have answered, are on their shortlist."""
+    able, shortlist = state.capable_workers(task), task.assignment.shortlist
+    return able if shortlist is None else tuple(key for key in shortlist.workers if key in able)
 
 
 def advance(step: Step, task: TaskState, has_slot: bool) -> bool:
-    """Says whether the task now has its worker."""
+    """Takes the next step in routing a task. Returns whether the task now has its worker."""
     state = step.state
     if task.calls:
         return False
@@ -40,10 +38,10 @@ def advance(step: Step, task: TaskState, has_slot: bool) -> bool:
         cause = task.retry.pending_failure or Failure(
             "routing", "The workers that its routers chose are no longer in the team."
         )
-        _give_up(step, task, cause)
+        _fail(step, task, cause)
     elif task.assignment.shortlist is None and len(workers) > 1 and state.rules(state.team_of(task)).routes_tasks:
         if len(state.in_flight) < state.rules(state.root).concurrency + MOST_ASKED:
-            _ask(step, task, state.team_of(task), workers)
+            _call_routers(step, task, state.team_of(task), workers)
         else:
             step.scheduler.park(task, "routers")
     else:
@@ -51,8 +49,12 @@ def advance(step: Step, task: TaskState, has_slot: bool) -> bool:
     return False
 
 
-def _give_up(step: Step, task: TaskState, cause: Failure) -> None:
-    """A team that was at work before a restart starts again just to undo that work, if it asks for rollback."""
+def route_goal(step: Step, team: TaskState) -> None:
+    _call_routers(step, team, team, step.state.rules(team).capabilities[ANY])
+
+
+def _fail(step: Step, task: TaskState, cause: Failure) -> None:
+    """Fails the task. A team that was at work before a restart first starts again, if it must roll that work back."""
     if task.kind == "team" and rollback.pending_compensations(step.state, task):
         step.emit(e.AttemptStarted(task.id))
         step.emit(e.TeamStopped(task.id, cause))
@@ -60,42 +62,43 @@ def _give_up(step: Step, task: TaskState, cause: Failure) -> None:
         step.end(task, "failed", failure=cause)
 
 
-def route_goal(step: Step, team: TaskState) -> None:
-    _ask(step, team, team, step.state.rules(team).capabilities[ANY])
-
-
-def _ask(step: Step, task: TaskState, team: TaskState, workers: tuple[str, ...]) -> None:
+def _call_routers(step: Step, task: TaskState, team: TaskState, workers: tuple[str, ...]) -> None:
     command = Route(step.next_call, job_of(step.state, task), team.worker, workers, goal=task is team)
     limit = CallTimeout(ROUTING_SECONDS, Failure("timeout", f"The routers gave no answer in {ROUTING_SECONDS:g} s."))
     step.start_call(e.CallStarted(task.id, command.call, "route"), command, limit)
 
 
-def _bound(state: State, task: TaskState, workers: tuple[str, ...]) -> tuple[str, ...]:
-    """The worker, if any, whose record alone can keep its effect from happening a second time."""
-    knowing = [
+def _pinned_worker(state: State, task: TaskState, workers: tuple[str, ...]) -> tuple[str, ...]:
+    """The worker, if any, whose record alone can keep the task's effect from happening a second time."""
+    with_record = [
         *reversed(at_most_once.workers_with_effects(state, task)),
         *(key for key in workers if at_most_once.used_before(task, key)),
     ]
-    return tuple(key for key in knowing if key in workers)[:1]
+    return tuple(key for key in with_record if key in workers)[:1]
 
 
-def _best(step: Step, workers: tuple[str, ...], tied: tuple[str, ...]) -> tuple[str, ...]:
-    """Those that only their load sets apart."""
-    sound = [key for key in workers if breakers.breaker_state(step, f"worker:{key}") in ("closed", "probe")] or workers
-    return tuple(key for key in sound if key in tied) or (sound[0],)
+def _best_workers(step: Step, workers: tuple[str, ...], tied: tuple[str, ...]) -> tuple[str, ...]:
+    """The best workers whose breakers are not open. Only their load sets them apart."""
+    healthy = [
+        key for key in workers if breakers.breaker_state(step, resource_key("worker", key)) in ("closed", "probe")
+    ] or workers
+    return tuple(key for key in healthy if key in tied) or (healthy[0],)
 
 
 def _choose(step: Step, task: TaskState, workers: tuple[str, ...], has_slot: bool) -> bool:
+    """Routes the task to the least loaded of its best workers, if it has a slot. If not, queues the task."""
     state, scheduler = step.state, step.scheduler
     tied = task.assignment.shortlist.workers[: task.assignment.shortlist.tied] if task.assignment.shortlist else workers
-    if (state.acted or task.origin.used_before) and (bound := _bound(state, task, workers)):
+    if (state.once_workers or task.origin.used_before) and (bound := _pinned_worker(state, task, workers)):
         tied = workers = bound
-    best, queue = _best(step, workers, tied), f"workers:{workers}:{len(tied)}"
-    opens = {key: breakers.next_start(state, f"worker:{key}", state.policy.workers[key].rate) for key in workers}
+    best, queue = _best_workers(step, workers, tied), f"workers:{workers}:{len(tied)}"
+    opens = {
+        key: breakers.next_start(state, resource_key("worker", key), state.policy.workers[key].rate) for key in workers
+    }
     ready = tuple(key for key in best if opens[key] <= step.now)
     if set(ready) != set(tied):
-        # Even if it can wait for room in the rest, it is looked at again when one that is shut out may be let in.
-        cooled = (breaker.until for key in workers if (breaker := state.breakers.get(f"worker:{key}")))
+        # The task is advanced again when a rate or a breaker frees a worker, even if it also waits for the others.
+        cooled = (breaker.until for key in workers if (breaker := state.breakers.get(resource_key("worker", key))))
         scheduler.park(task, queue, min((at for at in (*opens.values(), *cooled) if at > step.now), default=None))
     if not ready:
         return False
@@ -116,6 +119,7 @@ def _choose(step: Step, task: TaskState, workers: tuple[str, ...], has_slot: boo
 
 
 def _reason(step: Step, task: TaskState, worker: str, best: tuple[str, ...]) -> str:
+    """The sentence that tells users why the task went to this worker."""
     state, shortlist = step.state, task.assignment.shortlist
     reasons = [shortlist.reason.removesuffix(".")] if shortlist and shortlist.reason else []
     if step.filling_batch:
@@ -124,6 +128,6 @@ def _reason(step: Step, task: TaskState, worker: str, best: tuple[str, ...]) -> 
         loads = ", ".join(f"{local_name(key)} {state.load.get(key, 0)}" for key in best[:8])
         reasons.append(f"Least loaded of those free (tasks in hand: {loads})")
     elif worker != (workers := allowed_workers(state, task))[0] or (len(workers) > 1 and not reasons):
-        used = _bound(state, task, workers)
+        used = _pinned_worker(state, task, workers)
         reasons.append("It runs only once, and may have run for this" if used else "The others' breakers are open")
     return ". ".join(reasons or [f'The only worker with "{task.spec.capability}"']) + "."

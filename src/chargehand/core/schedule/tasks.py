@@ -1,27 +1,22 @@
-"""A task's life: it waits for its dependencies, then for a slot, then runs an attempt.
-
-Looks in the record before a task starts, so that work which has been done is not done again.
-"""
+"""A task's life: it waits for its dependencies, then for a slot, and then runs an attempt."""
 
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
-from chargehand.contracts.plans import Outcome
-from chargehand.contracts.policies import ROOT, local_name
+from chargehand.contracts.ids import resource_key
 from chargehand.core import supervisor
-from chargehand.core.apply import effects, taint
 from chargehand.core.attempt import loop
 from chargehand.core.jobs import input_digest
 from chargehand.core.limits import breakers, reports
-from chargehand.core.recovery import at_most_once, retry
-from chargehand.core.schedule import fanout, routing, spawned
+from chargehand.core.recovery import retry
+from chargehand.core.schedule import fanout, reuse, routing, subscribers
 from chargehand.core.state import ENDED, LEAF_KINDS, TaskState
-from chargehand.core.step import Step, denial
+from chargehand.core.step import Step
 
 
 def advance(step: Step, task: TaskState, *, has_slot: bool = False) -> None:
-    """Takes the next decision for a task, whatever state it is in. Looking twice does no harm."""
+    """Takes the next decision for a task of any status. Advancing a task twice does no harm."""
     if task.status == "running":
         if task.kind == "team":
             supervisor.advance(step, task)
@@ -36,7 +31,7 @@ def advance(step: Step, task: TaskState, *, has_slot: bool = False) -> None:
             _continue(step, task, has_slot)
     elif task.waits.requests or (task.after and not _dependencies_met(step, task)):
         return
-    elif (not task.spec.capability or _has_worker(step, task, has_slot)) and not reuse_or_block(step, task):
+    elif (not task.spec.capability or _has_worker(step, task, has_slot)) and not reuse.reuse_or_block(step, task):
         _start(step, task, has_slot)
 
 
@@ -46,26 +41,26 @@ def _has_worker(step: Step, task: TaskState, has_slot: bool) -> bool:
 
 def _continue(step: Step, task: TaskState, has_slot: bool) -> None:
     if task.origin.background and task.attempt and task.attempt.deferred and not step.state.root.ended:
-        spawned.wait_for_answer(step, task)
+        subscribers.wait_for_answer(step, task)
     elif _has_place(step, task, has_slot):
         step.emit(e.TaskContinued(task.id))
 
 
 def _has_place(step: Step, task: TaskState, has_slot: bool) -> bool:
-    """Whether the task may run now. If not, it has joined the queue for a slot."""
+    """Whether the task may run now. If not, the task has joined the queue for a slot."""
     if not has_slot:
         step.scheduler.offer(step.state, task, (task.worker,))
     elif step.filling_batch or task.role != "work" or step.state.has_room(task.worker):
         return True
     elif task.kind == "person" and task.status == "waiting":
-        return True  # It is among those that the person has in hand.
+        return True  # The person's load already counts this task.
     else:
         step.scheduler.slots_for(task).crowd(task, (task.worker,))
     return False
 
 
 def _fill_batch(step: Step, first: TaskState, most: int) -> None:
-    """Ready tasks of the same worker join one that has a slot. Nothing waits for a batch to fill."""
+    """Adds ready tasks of the same worker to a task that has a slot. Nothing waits for a batch to fill."""
     state, scheduler = step.state, step.scheduler
     step.filling_batch = members = [first]
     lane = scheduler.lanes.get((first.team, first.origin.background, first.worker, first.assignment.batch_cap))
@@ -79,7 +74,8 @@ def _fill_batch(step: Step, first: TaskState, most: int) -> None:
 
 
 def _dependencies_met(step: Step, task: TaskState) -> bool:
-    spread, met = task.spec.spread, step.scheduler.met
+    """Whether all that the task comes after has succeeded. Skips the task if some of that never will."""
+    spread, met = task.spec.spread, step.scheduler.dependencies_met
     for index in range(met.get(task.id, 0), len(task.after)):
         other = step.state.current_task(task.after[index])
         source = spread is not None and (task.index is not None or task.spec.after[index] == spread.source)
@@ -105,20 +101,25 @@ def _start(step: Step, task: TaskState, has_slot: bool) -> None:
         # Only the verifier has anything left to do, so the worker's breaker and rate have no say.
         if _has_place(step, task, has_slot):
             step.emit(e.AttemptStarted(task.id))
-    elif task.kind == "function" and task.worker in step.state.spenders and not reports.check_affordable(step, task):
+    elif (
+        task.kind == "function"
+        and task.worker in step.state.usage_reporters
+        and not reports.check_affordable(step, task)
+    ):
         return
     elif task.role != "work" or _worker_free(step, task):
         if _has_place(step, task, has_slot):
             _begin(step, task)
         elif step.scheduler.queues:
-            step.scheduler.keep_place(task, f"rate:worker:{task.worker}", f"breaker:worker:{task.worker}")
+            key = resource_key("worker", task.worker)
+            step.scheduler.keep_place(task, f"rate:{key}", f"breaker:{key}")
 
 
 def _begin(step: Step, task: TaskState) -> None:
     step.emit(e.AttemptStarted(task.id, riding=bool(step.filling_batch)))
     if task.role != "work":
         return
-    if step.state.breakers and breakers.breaker_state(step, key := f"worker:{task.worker}") == "probe":
+    if step.state.breakers and breakers.breaker_state(step, key := resource_key("worker", task.worker)) == "probe":
         breakers.begin_probe(step, task, key)
     if step.filling_batch:
         step.filling_batch.append(task)
@@ -127,10 +128,11 @@ def _begin(step: Step, task: TaskState) -> None:
 
 
 def _worker_free(step: Step, task: TaskState) -> bool:
+    """Whether the worker's breaker and rate let the task start. If not, the task was parked, reassigned or ended."""
     worker = step.state.policy.workers[task.worker]
     if worker.breaker is None and worker.rate is None:
         return True
-    key = f"worker:{task.worker}"
+    key = resource_key("worker", task.worker)
     breaker = breakers.breaker_state(step, key)
     if breaker in ("closed", "probe"):
         return breakers.within_rate(step, task, key, worker.rate)
@@ -143,112 +145,4 @@ def _worker_free(step: Step, task: TaskState) -> bool:
         retry.fail_attempt(step, task, failure, not_before=step.state.breakers[key].until)
     else:
         breakers.wait_for_breaker(step, task, key)
-    return False
-
-
-def reuse_or_block(step: Step, task: TaskState) -> bool:
-    """Ends a task whose work has been done before, and holds back a `once` worker that may have run."""
-    state = step.state
-    if task.origin.parts and (outcome := state.last_good.get(f"{task.team}:{task.spec.fingerprint}")):
-        step.end(task, "succeeded", outcome, reused=True)
-        return True
-    if task.origin.link is not None:
-        if known := state.helped.get(task.id):
-            step.end(task, "succeeded", known.outcome, reused=True)
-            return True
-    elif task.origin.late or state.recalled:
-        planned = task.index is None and task.role == "work" and task.spec.packet is not None and not task.retry.resets
-        if planned and ((task.origin.late and _repeated(step, task)) or (state.recalled and _recalled(step, task))):
-            return True
-    if (state.acted or task.origin.used_before) and _held_by_rival(step, task):
-        return True
-    if task.kind != "function" or state.policy.workers[task.worker].effect != "once":
-        return False
-    inputs = input_digest(state, task)
-    ruling = at_most_once.decide(step, task, inputs, task.packet)
-    guarded = bool(task.origin.prompted_by) and state.policy.workers[task.worker].guarded
-    untrusted = f" {taint.doubt(task, local_name(task.worker))}" if guarded else ""
-    if guarded and ruling == "go":
-        ruling = _despite_taint(step, task, inputs, untrusted)
-    elif ruling in ("approve", "repeat"):
-        slot, doubt = f"approval:{inputs}", "It has already run on other inputs."
-        if ruling == "repeat":
-            slot, doubt = f"{slot}:repeat", at_most_once.repeat_doubt(state, task, effects.once_key(task, None), inputs)
-        message = f'Worker "{task.worker}" runs only once. {doubt}{untrusted} Run it on these inputs?'
-        earlier = at_most_once.earlier_calls(state, task, effects.once_key(task, None), inputs)
-        answer = step.consult(task, slot, "approval", message, detail=task.packet, earlier=earlier)
-        ruling = "wait" if answer is None else "go" if answer.approved else denial("to run it again", answer)
-    if state.policy.workers[task.worker].checks and at_most_once.recorded_outcome(state, task, inputs):
-        return False  # The recorded outcome may never have passed the guardrails. An attempt puts it to them.
-    if isinstance(ruling, Outcome):
-        step.end(task, "succeeded", ruling, reused=True)
-    elif isinstance(ruling, Failure):
-        step.end(task, "failed", failure=ruling)
-    elif task.waits.requests and task.status != "waiting":
-        step.emit(e.TaskPaused(task.id))
-    return ruling != "go"
-
-
-def _despite_taint(step: Step, task: TaskState, inputs: str, doubt: str) -> at_most_once.OnceDecision:
-    """For a `once` function's task that a model planned, or asked for, after it had read untrusted content."""
-    key = effects.once_key(task, None)
-    slot = f"approval:{inputs}:{task.worker}"
-    if slot not in task.waits.answers:
-        others = (task.waits.answers.get(each) for each in (f"approval:{inputs}", f"approval:{inputs}:repeat"))
-        if key in step.state.allowed or any(each and each.approved for each in others):
-            return "go"
-    message, earlier = (
-        f'Run worker "{task.worker}" on this task?{doubt}',
-        at_most_once.earlier_calls(step.state, task, key, inputs),
-    )
-    answer = step.consult(task, slot, "approval", message, detail=task.packet, allowable=True, earlier=earlier)
-    return "wait" if answer is None else "go" if answer.approved else denial("this task", answer)
-
-
-def _held_by_rival(step: Step, task: TaskState) -> bool:
-    if (rival := at_most_once.conflicting_worker(step.state, task)) is None:
-        return False
-    message = f'Worker "{rival}" runs only once, and may have done this already. Give it to "{task.worker}" as well?'
-    earlier = at_most_once.earlier_calls(step.state, task, f"worker:{rival}")
-    answer = step.consult(task, f"approval:{task.worker}", "approval", message, detail=task.packet, earlier=earlier)
-    if answer is not None and not answer.approved:
-        step.end(task, "failed", failure=denial("to have it done again", answer))
-    elif answer is None and task.kind != "person":  # A task that waits counts as in a person's hands.
-        step.emit(e.TaskPaused(task.id))
-    return answer is None or not answer.approved
-
-
-def _recalled(step: Step, task: TaskState) -> bool:
-    """A task that only reads takes the result of the same task in the run that this one continues."""
-    worker = step.state.policy.workers[task.worker]
-    if task.kind != "model" or task.after or worker.checks or worker.verifier:
-        return False
-    if any(tool.effect != "read" for tool in worker.tools.values()) or task.team != ROOT:
-        return False
-    twins = (step.state.tasks[id] for id in step.state.recalled)
-    twin = next((each for each in twins if each.spec.fingerprint == task.spec.fingerprint), None)
-    if twin is not None:
-        step.end(task, "succeeded", twin.outcome, reused=True)
-    return twin is not None
-
-
-def _repeated(step: Step, task: TaskState) -> bool:
-    """A review's task that is passed on too often, or is the same as an earlier one, does not run."""
-    state = step.state
-    team = state.team_of(task)
-    if task.assignment.hops > (most := state.rules(team).max_hops):
-        message = f"This work has been passed on more than {most} times. `max_hops` sets the limit."
-        step.end(task, "failed", failure=Failure("loop", message))
-        return True
-    for twin in state.work(team):
-        same = twin.spec.fingerprint == task.spec.fingerprint and twin.after == task.after
-        if same and twin.order < task.order and twin.status == "succeeded" and task.kind != "fan":
-            step.end(task, "succeeded", twin.outcome, reused=True)
-            return True
-        if same and twin.order < task.order and twin.status == "failed":
-            cause = twin.failure.message if twin.failure else ""
-            step.end(
-                task, "failed", failure=Failure("loop", f'The same as "{local_name(twin.id)}", which failed: {cause}')
-            )
-            return True
     return False
