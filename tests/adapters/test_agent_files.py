@@ -49,8 +49,6 @@ def test_it_runs_as_a_model_worker(load, tmp_path):
     "saved",
     [
         FILE.encode("utf-8-sig"),
-        FILE.encode("utf-16"),
-        FILE.encode("cp1252"),
         FILE.replace("tools:", "\x1b[1mtools\x1b[0m:"),
         FILE.replace("\n", "\r\n"),
         FILE.replace("\n", "\n\n").replace("---", "--- "),
@@ -66,6 +64,12 @@ def test_however_it_was_saved(load, saved):
     critic, warned = load(saved)
     assert (critic.description, critic.instructions, warned) == ("Finds flaws, café style.", "Be harsh.", "")
     assert tools(critic) == ["read_file", "search_files"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_another_encoding_is_refused_with_the_fix(load, encoding):
+    with pytest.raises(ConfigError, match=r"critic.md:\d: it is not UTF-8 text.* Save it as UTF-8"):
+        load(FILE.encode(encoding))
 
 
 @pytest.mark.parametrize(
@@ -140,8 +144,8 @@ def test_with_no_front_matter_it_is_a_prompt_with_no_tools(load):
         ("", "no description and no prompt"),
         (front("tools: Read\ntools: Glob"), '"tools" twice'),
         (front("maxTurns: many"), "maxTurns must be a whole number"),
-        (bytes(range(256)) * 4, "binary"),
-        ("x" * 1_000_001, "over 1 MB"),
+        (bytes(range(256)) * 4, "not UTF-8"),
+        ("x" * 1_000_001, "limit is 1 MB"),
     ],
     ids=range(6),
 )

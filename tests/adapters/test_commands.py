@@ -89,7 +89,7 @@ def test_what_it_prints_is_the_output(printed, shape, expected):
         ("no-such-program", "cannot", 1, "not found"),
         (["no-such-program"], "cannot", 1, '"no-such-program": No such file'),
         (["yes"], "cannot", 1, "over 10 MB"),
-        (["head", "-c", "900", "/bin/sh"], "cannot", 1, "binary"),
+        (["head", "-c", "900", "/bin/sh"], "cannot", 1, "not UTF-8"),
     ],
 )
 def test_a_failure_says_why(command, kind, attempts, cause):

@@ -30,7 +30,7 @@ def save(tmp_path):
     return save
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -42,6 +42,12 @@ def save(tmp_path):
 )
 def test_however_it_was_saved(save, name, text, encoding):
     assert read_data(save(text.replace("\n", "\r\n").encode(encoding), name)) == DATA
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", ""), ("utf-16-be", ""), ("cp1252", r" \(line 2\)")])
+def test_another_encoding_is_refused_with_the_fix(save, encoding, line):
+    with pytest.raises(ConfigError, match=rf"plan.yaml:1: it is not UTF-8 text{line}\. Save it as UTF-8"):
+        read_data(save("tasks:\n- {objective: café}".encode(encoding)))
 
 
 @pytest.mark.parametrize("libyaml", [True, False])
@@ -93,7 +99,7 @@ BAD = [
     ("plan.yaml", "- &a0 []\n" + "".join(f"- &a{n + 1} [*a{n}]\n" for n in range(99)), 64, "nested too deeply"),
     ("plan.yaml", BOMB, 6, "aliases expand"),
     ("plan.yaml", "# nothing\n", 1, "empty"),
-    ("plan.yaml", bytes(range(256)) * 4, 1, "binary"),
+    ("plan.yaml", bytes(range(256)) * 4, 1, "not UTF-8"),
     ("plan.json", "", 1, "empty"),
     ("plan.json", "[" * 100_000, 1, "nested too deeply"),
     ("plan.json", '[{"id": "a",\n"id": "b"}]', 2, "is repeated"),

@@ -20,7 +20,6 @@ from chargehand.process.inline import in_thread
 from chargehand.process.signals import kill_session
 from chargehand.store.blobs import encode
 from chargehand.store.redaction import Redactor
-from chargehand.text.decode import decode
 from chargehand.tools.task import Task
 
 MOST_BYTES = 10_000_000
@@ -71,10 +70,7 @@ class CommandAdapter:
                 errors.cancel()
         if code:
             raise _failure(assignment, code, printed.decode(errors="replace"), said)
-        try:
-            return _text(printed)
-        except ValueError as error:
-            raise Cannot(f"The command's output can't be read: {error}.") from None
+        return _text(printed)
 
     def _environment(self, packet: dict[str, Any], prompt: str) -> dict[str, str]:
         parts = {name: packet[name] for name in ("id", "objective", "item", "attempt", "key", "folder", "feedback")}
@@ -145,7 +141,7 @@ def _text(printed: bytes) -> str:
     try:
         text = printed.decode("utf-8-sig")
     except UnicodeDecodeError:
-        text = decode(printed)
+        raise Cannot("The command's output is not UTF-8 text. Have it print UTF-8.") from None
     return text[:-1] if text.endswith("\n") and text.count("\n") == 1 else text
 
 

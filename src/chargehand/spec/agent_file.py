@@ -16,9 +16,9 @@ from chargehand.agent.plans.parse import as_number, describe_value
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.limits import count
 from chargehand.models import resolve
+from chargehand.spec.data_file import read_utf8
 from chargehand.spec.document import DocumentBuilder, ParseError
 from chargehand.spec.sources import ValueInFolder
-from chargehand.text.decode import decode
 from chargehand.tools import files
 
 _READING = {"read": "read_file", "glob": "list_files", "ls": "list_files", "grep": "search_files"}
@@ -189,11 +189,9 @@ def _folded(key: str) -> str:
 
 def _text_of(path: Path) -> str:
     try:
-        with open(path, "rb") as file:
-            data = file.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise ValueError(f"it is over {MOST_BYTES // 10**6} MB")
-        return _COLOUR.sub("", decode(data))
+        return _COLOUR.sub("", read_utf8(path, MOST_BYTES))
+    except ParseError as error:
+        raise ConfigError(f"{path}:{error.line}: {error}") from None
     except FileNotFoundError:
         near = (
             [name for name in os.listdir(path.parent) if name.lower().endswith(".md")] if path.parent.is_dir() else []

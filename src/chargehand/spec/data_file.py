@@ -19,7 +19,7 @@ from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.plans import Plan, PlanError
 from chargehand.spec.document import Document, DocumentBuilder, KeyPath, ParseError
 from chargehand.store.blobs import encode
-from chargehand.text.decode import decode
+from chargehand.text.decode import decode_utf8
 
 MOST_BYTES = 32_000_000
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -63,23 +63,31 @@ def no_such_file(path: Path) -> str:
 
 
 def text_of(path: Path) -> str:
+    """The text of a data file, without a Markdown fence around it. Raises ParseError as `read_utf8` does."""
     try:
-        with open(os.path.expanduser(path), "rb") as file:
-            data = file.read(MOST_BYTES + 1)
+        text = read_utf8(path, MOST_BYTES)
     except FileNotFoundError:
         raise ConfigError(f"{path}: {no_such_file(path)}") from None
     except IsADirectoryError:
         raise ConfigError(f"{path}: this is a folder. Name a YAML or JSON file.") from None
     except (OSError, ValueError) as error:
         raise ConfigError(f"{path}: it can't be read: {getattr(error, 'strerror', error)}.") from None
-    if len(data) > MOST_BYTES:
-        raise ParseError(1, f"the file is too large. The limit is {MOST_BYTES // 10**6} MB.")
-    try:
-        text = decode(data)
-    except ValueError as error:
-        raise ParseError(1, f"{error}. Save it as YAML or JSON.") from None
-    fenced = _FENCE.fullmatch(text)  # pasted from a chat or a web page
+    fenced = _FENCE.fullmatch(text)
     return fenced[1] + fenced[2] if fenced else text
+
+
+def read_utf8(path: Path, most_bytes: int) -> str:
+    """A file's text, with LF line ends. Raises ParseError if the file is too large or is not UTF-8."""
+    with open(os.path.expanduser(path), "rb") as file:
+        data = file.read(most_bytes + 1)
+    if len(data) > most_bytes:
+        raise ParseError(1, f"the file is too large. The limit is {most_bytes // 10**6} MB.")
+    if b"\0" in data:  # UTF-16 with no byte-order mark can be valid UTF-8.
+        raise ParseError(1, "it is not UTF-8 text. Save it as UTF-8.")
+    try:
+        return decode_utf8(data)
+    except ValueError as error:
+        raise ParseError(1, f"{error}.") from None
 
 
 def json_error(text: str) -> ParseError | None:

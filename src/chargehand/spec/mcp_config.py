@@ -13,11 +13,10 @@ from urllib.parse import urlsplit
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.spec.convert import ConfigEntry
-from chargehand.spec.data_file import json_error, parse_json, text_of
+from chargehand.spec.data_file import json_error, parse_json, read_utf8, text_of
 from chargehand.spec.document import Document, DocumentBuilder, ParseError
 from chargehand.spec.secrets import secrets_of
 from chargehand.store.redaction import Redactor, register_secrets
-from chargehand.text.decode import decode
 from chargehand.tools.mcp.server import ServerConfig, Transport
 from chargehand.tools.mcp.toolset import Mcp
 from chargehand.tools.web.http import checked_headers, header_secrets, secret_encodings
@@ -111,11 +110,9 @@ class Variables:
 
 def read_env_file(path: Path) -> Iterator[tuple[str, str]]:
     try:
-        with path.open("rb") as file:
-            data = file.read(_MOST_ENV_BYTES + 1)
-        if len(data) > _MOST_ENV_BYTES:
-            raise ValueError("it is over 1 MB")
-        text = decode(data)
+        text = read_utf8(path, _MOST_ENV_BYTES)
+    except ParseError as error:
+        raise ConfigError(f"envFile {path}:{error.line}: {error}") from None
     except (OSError, ValueError) as error:
         raise ConfigError(f"envFile {path} can't be read: {getattr(error, 'strerror', error)}.") from None
     for found in _ASSIGNMENT.finditer(text):
