@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from chargehand import Budget, ConfigError, Packet, Plan, Supervisor, worker
-from chargehand.spec.data_file import dump_plan, read_data
+from chargehand.spec.data_file import read_data
+from chargehand.spec.plan_file import dump_plan
 
 
 @worker

@@ -9,7 +9,10 @@ from jsonschema import Draft7Validator
 
 from chargehand import Packet, Supervisor, Worker, routing
 from chargehand.spec.data_file import read_document
-from chargehand.team import json_schema
+from chargehand.spec.keywords import declared_keywords
+from chargehand.spec.plan_file import PACKET_KEYWORDS
+from chargehand.spec.router_entries import BUILT_IN_ROUTERS
+from chargehand.spec.tool_entries import TOOL_KEYWORDS
 from chargehand.team.json_schema import SCHEMAS
 from chargehand.tools import Tool
 
@@ -33,15 +36,16 @@ def test_they_are_schemas():
 
 
 @pytest.mark.parametrize(
-    ("keys", "kind"), [(json_schema.WORKER, Worker), (json_schema.TEAM, Supervisor), (json_schema.TOOL, Tool)]
+    ("keys", "kind"),
+    [(declared_keywords(Worker), Worker), (declared_keywords(Supervisor), Supervisor), (TOOL_KEYWORDS, Tool)],
 )
 def test_they_have_every_keyword_and_no_other(keys, kind):
     assert set(keys) == {field.name for field in fields(kind) if field.init} - {"declares_effect", "repeatable"}
 
 
 def test_they_have_every_key_of_a_packet_and_every_router():
-    assert set(json_schema.PACKET) == set(Packet.__struct_fields__)
-    assert set(json_schema.ROUTERS) == {name for name in routing.__all__ if name.islower()}
+    assert set(PACKET_KEYWORDS) == set(Packet.__struct_fields__)
+    assert set(BUILT_IN_ROUTERS) == {name for name in routing.__all__ if name.islower()}
 
 
 def test_the_examples_and_the_manuals_files_pass(tmp_path):

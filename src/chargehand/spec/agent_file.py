@@ -18,7 +18,7 @@ from chargehand.contracts.limits import count
 from chargehand.models import resolve
 from chargehand.spec.data_file import read_utf8
 from chargehand.spec.document import DocumentBuilder, ParseError
-from chargehand.spec.sources import ValueInFolder
+from chargehand.spec.entries import ValueInFolder
 from chargehand.tools import files
 
 _READING = {"read": "read_file", "glob": "list_files", "ls": "list_files", "grep": "search_files"}

@@ -1,23 +1,16 @@
-"""Opens a YAML or JSON file, however it was saved, and says where it is broken.
-
-Reads JSON with its line numbers, which the standard parser does not keep.
-
-Reads a plan file, naming the line of each problem, and writes one.
-"""
+"""Reads a YAML or JSON file as data that remembers its lines, and says where a broken file is at fault."""
 
 import json
 import math
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from chargehand.agent.plans.parse import read_packet
 from chargehand.contracts.errors import ConfigError, suggest
-from chargehand.contracts.plans import Plan, PlanError
-from chargehand.spec.document import Document, DocumentBuilder, KeyPath, ParseError
+from chargehand.contracts.plans import Plan
+from chargehand.spec.document import Document, DocumentBuilder, ParseError
 from chargehand.store.blobs import encode
 from chargehand.text.decode import decode_utf8
 
@@ -27,7 +20,6 @@ _FENCE = re.compile(r"(\s*+)```\w*+ *+(\n.*\n)```\s*", re.DOTALL)
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\n{}\[\]]|[^\s,:{}\[\]"]+')
 _TRAILING_COMMA = re.compile(r",\s*[\]}]")
 _DECODER = json.JSONDecoder(strict=False, parse_int=float)
-T = TypeVar("T")
 
 
 def read_document(path: Path) -> Document:
@@ -127,29 +119,9 @@ def parse_json(text: str, builder: DocumentBuilder) -> None:
             raise ParseError(line, f"{token[:40]} is not a number that JSON can hold. If it is text, put it in quotes.")
 
 
-def read_plan(path: Path, check: Callable[[object], T]) -> T:
-    """Returns what `check` makes of the file's data. Its PlanError becomes one `file:line: cause` a problem."""
-    document = read_document(path)
-    try:
-        return check(document.data)
-    except PlanError as error:
-        raise with_line_numbers(error, document) from None
-
-
 def read_data(path: Path) -> object:
     """The data in any YAML or JSON file."""
     return read_document(path).data
-
-
-def with_line_numbers(error: PlanError, document: Document, start: KeyPath = ()) -> ConfigError:
-    """`start` is where the plan is in the document."""
-    plan = document.data
-    for step in start:
-        plan = plan[step]
-    # Problems are placed under "tasks" even where the plan is a bare list.
-    skip = int(isinstance(plan, list))
-    lines = (f"{document.where((*start, *place[skip:]))}: {cause}" for place, cause in error.problems)
-    return ConfigError("\n".join(lines))
 
 
 def dump_plan(plan: Plan) -> str:

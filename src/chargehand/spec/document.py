@@ -20,6 +20,8 @@ MERGE = object()
 
 
 class ParseError(Exception):
+    """A fault at a line. The reader that catches it adds the name of the file."""
+
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(cause)
         self.line = line
@@ -27,6 +29,8 @@ class ParseError(Exception):
 
 @dataclass(frozen=True)
 class Document:
+    """The data in a file, with the line of each value."""
+
     path: Path
     data: Any
     first_line: int
@@ -34,14 +38,17 @@ class Document:
     """By the `id` of a mapping or list, the lines of its entries, in the same form."""
 
     def where(self, place: KeyPath) -> str:
-        """`file:line` for the value there or, if it is missing, for the nearest one around it."""
+        return f"{self.path}:{self.line_of(place)}"
+
+    def line_of(self, place: KeyPath) -> int:
+        """The line of the value at `place` or, if that is missing, of the nearest value around it."""
         value, line = self.data, self.first_line
         for step in place:
             try:
                 value, line = value[step], self.lines[id(value)][step]
             except (LookupError, TypeError):
                 break
-        return f"{self.path}:{line}"
+        return line
 
     def error(self, place: KeyPath, cause: str) -> ConfigError:
         return ConfigError(f"{self.where(place)}: {cause}")
@@ -49,6 +56,8 @@ class Document:
 
 @dataclass(slots=True)
 class _OpenNode:
+    """A mapping or list whose end has not been read yet."""
+
     value: Any
     lines: Any
     line: int
@@ -61,7 +70,7 @@ class _OpenNode:
 
 
 class DocumentBuilder:
-    """Takes a parser's events. It keeps its own stack, and measures aliases without copying them."""
+    """Builds a `Document` from a parser's events, without recursion. It measures aliases without copying them."""
 
     def __init__(self) -> None:
         self._root = _OpenNode([], [], 1, None, 0)

@@ -12,21 +12,42 @@ from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.plans import digest
 from chargehand.contracts.policies import ROOT, Policy, TeamPolicy, WorkerPolicy, qualify
 from chargehand.core import State
+from chargehand.spec.keywords import declared_keywords, default_of
 from chargehand.spec.sources import find_adapter_function
+from chargehand.spec.team import TeamDefinition
+from chargehand.spec.worker import Worker
 
-Outline = dict[str, dict[str, str]]
+Fingerprint = dict[str, dict[str, str]]
+"""For each worker's key, a digest of each of its parts."""
 
 _UNCOMPARED = ("team", "plan", "adapter", "final_errors", "guarded")
-"""A team's settings are compared one by one, and the last three follow from keywords that are compared."""
+"""Fields of the policy. A team's fields are compared one by one, and the last three follow from other keywords."""
+_DEFAULTS = {
+    name: default_of(definition, name)
+    for definition in (TeamDefinition, Worker)
+    for name, keyword in declared_keywords(definition).items()
+    if keyword.fingerprint
+}
+"""The keywords that are declared with `fingerprint=True`, and their defaults."""
+_COMPILED_FORMS: dict[str, Callable[[CompiledWorker], object]] = {
+    "instructions": lambda member: member.instructions + member.planning,
+    "output": lambda member: member.output and member.output.schema,
+    "evidence": lambda member: member.evidence,
+    "guardrails": lambda member: [(point, list(map(_code, chain))) for point, chain in member.guardrails.items()],
+    "function": lambda member: (
+        member.function and not find_adapter_function(member.function) and _code(member.function)
+    ),
+}
+"""Keywords that are digested as compiled, not as written. Runs store the digests, so these forms must not change."""
 
 
-def team_fingerprint(compiled: CompiledTeam) -> Outline:
+def team_fingerprint(compiled: CompiledTeam) -> Fingerprint:
     """Digests of what the policy doesn't hold: prompts, output types and code."""
-    return {key: _outline(member) for key, member in compiled.members.items()}
+    return {key: _member_digests(member) for key, member in compiled.members.items()}
 
 
-def changes(state: State, policy: Policy, new: Outline) -> tuple[str, ...]:
-    """Raises ConfigError where unfinished tasks would be left without their worker."""
+def changes(state: State, policy: Policy, new: Fingerprint) -> tuple[str, ...]:
+    """How the team differs from a run's. Raises ConfigError if an unfinished task would be left without its worker."""
     for task, key in _unfinished(state):
         now = policy.workers.get(key)
         if now is None or now.kind != state.policy.workers[key].kind:
@@ -35,14 +56,15 @@ def changes(state: State, policy: Policy, new: Outline) -> tuple[str, ...]:
     return differences(state.policy, state.origin.outline, policy, new)
 
 
-def differences(recorded: Policy, old: Outline, policy: Policy, new: Outline) -> tuple[str, ...]:
+def differences(recorded: Policy, old: Fingerprint, policy: Policy, new: Fingerprint) -> tuple[str, ...]:
+    """A sentence for each difference between a recorded team and the present one."""
     found = []
     for key in {**old, **new}:
         who = f'worker "{key}"' if key != ROOT else "the supervisor"
         if key not in old or key not in new:
             found.append(f"{who} was {'added' if key in new else 'removed'}.")
             continue
-        before, after = _settings(recorded.workers[key]), _settings(policy.workers[key])
+        before, after = _policy_fields(recorded.workers[key]), _policy_fields(policy.workers[key])
         found += [
             f"{who}: {name} was {was}, and is {after[name]}." for name, was in before.items() if was != after[name]
         ]
@@ -69,59 +91,55 @@ def _unfinished(state: State) -> Iterator[tuple[str, str]]:
         yield from ((qualify(task.id, spec.id), spec.worker) for spec in (plan.specs if plan else ()))
 
 
-def _settings(policy: WorkerPolicy) -> dict[str, str]:
+def _policy_fields(policy: WorkerPolicy) -> dict[str, str]:
     settings = msgspec.structs.asdict(policy) | (msgspec.structs.asdict(policy.team) if policy.team else {})
     settings["tools"] = sorted(policy.tools)
     known = {name: msgspec.json.encode(value).decode() for name, value in settings.items() if name not in _UNCOMPARED}
     return dict.fromkeys(TeamPolicy.__struct_fields__, "") | known
 
 
-def _outline(member: CompiledWorker) -> dict[str, str]:
-    adapted = find_adapter_function(member.function)
-    parts: dict[str, Any] = {
-        "description": member.description,
-        "instructions": member.instructions + member.planning,
-        "output": member.output and member.output.schema,
-        "evidence": member.evidence,
-        "rules": member.rules,
-        "guardrails": [(point, list(map(_code, chain))) for point, chain in member.guardrails.items()],
-        "function": member.function and not adapted and _code(member.function),
-        "setup": member.setup and _code(member.setup),
-        "undo": member.undo and _code(member.undo),
-    }
-    if adapted:
-        parts["URL" if adapted.keyword == "a2a" else adapted.keyword] = _trait(list(adapted.adapter.identity()))
+def _member_digests(member: CompiledWorker) -> dict[str, str]:
+    """A keyword at its default is left out, so that a new keyword is no change to the runs that are already stored."""
+    parts: dict[str, object] = {}
+    for name, default in _DEFAULTS.items():
+        if name in _COMPILED_FORMS:
+            if form := _COMPILED_FORMS[name](member):
+                parts[name] = form
+        elif (value := member.keywords.get(name, default)) != default:
+            parts[name] = _code(value) if callable(value) else value
+    if adapted := find_adapter_function(member.function):
+        parts["URL" if adapted.keyword == "a2a" else adapted.keyword] = _portable(list(adapted.adapter.identity()))
     for name, tool in member.tools.items():
         parts[f'tool "{name}"'] = (tool.effect, tool.approval, tool.timeout, _code(tool.function))
-    return {name: digest(part)[:12] for name, part in parts.items() if part}
+    return {name: digest(part)[:12] for name, part in parts.items()}
 
 
-def _trait(value: object) -> object:
-    """Leaves out what differs between processes: addresses, modules' names and the order of sets."""
+def _portable(value: object) -> object:
+    """The value without what differs between processes: addresses, modules' names and the order of sets."""
     if isinstance(value, str | int | float | None):
         return value
     if isinstance(value, list | tuple):
-        return list(map(_trait, value))
+        return list(map(_portable, value))
     if arguments := get_args(value):
-        return _trait([get_origin(value), *arguments])
+        return _portable([get_origin(value), *arguments])
     if isinstance(value, type):
         return value.__qualname__, list(getattr(value, "model_fields", None) or getattr(value, "__annotations__", ()))
     return _code(value) if callable(value) else type(value).__qualname__
 
 
 def _code(function: Callable[..., Any]) -> str:
-    """Bytecode, unlike source, is there in a notebook, and stays the same when a comment changes."""
+    """A digest of a function's bytecode, which unlike source exists in a notebook and ignores comments."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     if code is None:
         return type(function).__qualname__
-    return _constant(code)
+    return _digest_constant(code)
 
 
-def _constant(value: object) -> str:
+def _digest_constant(value: object) -> str:
     if isinstance(value, CodeType):
-        return digest(value.co_code, value.co_names, _constant(value.co_consts))
+        return digest(value.co_code, value.co_names, _digest_constant(value.co_consts))
     if isinstance(value, tuple | frozenset):
-        parts = map(_constant, value)
+        parts = map(_digest_constant, value)
         # A set's order differs from one process to the next.
         return digest(*(sorted(parts) if isinstance(value, frozenset) else parts))
     return repr(value)

@@ -8,21 +8,18 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 from chargehand.contracts.errors import ConfigError, suggest
-from chargehand.spec.convert import ConfigEntry
 from chargehand.spec.data_file import json_error, parse_json, read_utf8, text_of
 from chargehand.spec.document import Document, DocumentBuilder, ParseError
+from chargehand.spec.entries import ConfigEntry
 from chargehand.spec.secrets import secrets_of
 from chargehand.store.redaction import Redactor, register_secrets
 from chargehand.tools.mcp.server import ServerConfig, Transport
 from chargehand.tools.mcp.toolset import Mcp
 from chargehand.tools.web.http import checked_headers, header_secrets, secret_encodings
-
-if TYPE_CHECKING:
-    from chargehand.spec.convert import ConfigEntry
 
 _VARIABLE = re.compile(r"\$\{((?:[^{}]|\{[^{}]*+\})++)\}")
 _FROM_ENVIRONMENT = re.compile(r"(?:env:)?([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
@@ -65,12 +62,12 @@ class Variables:
             "userHome": str(Path.home()),
         }
 
-    def text(self, entry: "ConfigEntry") -> str:
+    def text(self, entry: ConfigEntry) -> str:
         """No error repeats the value, which may be a secret."""
         value = entry.value
         if value is None or isinstance(value, dict | list):
             entry.refuse(f'"{entry.key}" must hold text.')
-        with entry.blamed():
+        with entry.locate_errors():
             text = self._filled(value) if isinstance(value, str) else str(value).lower()
         if "\0" in text:
             entry.refuse(f'"{entry.key}" has a NUL character in it.')
@@ -231,7 +228,7 @@ def _local(server: ServerConfig, entry: ConfigEntry, variables: Variables, works
     env: dict[str, str] = {}
     if "envFile" in given:
         file = workspace / path(given["envFile"])
-        with given["envFile"].blamed():
+        with given["envFile"].locate_errors():
             env.update(read_env_file(file))
     env |= _texts(given.get("env"), variables)
     command = map(path, [given["command"], *(given["args"].listed() if "args" in given else ())])
@@ -249,7 +246,7 @@ def _remote(server: ServerConfig, given: dict[str, ConfigEntry], variables: Vari
     if not valid:
         given["url"].refuse('"url" must be an address that starts with http:// or https://.')
     headers = _texts(given.get("headers"), variables)
-    with given.get("headers", given["url"]).blamed():
+    with given.get("headers", given["url"]).locate_errors():
         return replace(server, url=url, headers=tuple(checked_headers(headers).items()))
 
 

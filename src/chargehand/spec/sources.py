@@ -1,12 +1,12 @@
-"""Makes a worker's function from its `agent`, `command` or `a2a`."""
+"""The `agent`, `command` and `a2a` keywords: their values, and the function that a worker gets for each."""
 
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chargehand.adapters.base import Adapter, AgentRequirements, AgentTask
 from chargehand.agent.output import extract_json
@@ -16,31 +16,23 @@ from chargehand.agent.templates import as_text, compact_json, prompt, section, s
 from chargehand.contracts.errors import ConfigError
 from chargehand.process.callables import layers
 from chargehand.process.loop import keep_loop
-from chargehand.spec.fields import SettingError
+from chargehand.spec.entries import ConfigEntry, SettingError, ValueInFolder
+from chargehand.spec.fields import FUNCTION, MAPPING, TEXT
+from chargehand.spec.keywords import ValueType, any_of, by_name
 from chargehand.store.redaction import register_secrets
 from chargehand.tools.task import Task
 
-if TYPE_CHECKING:
-    from chargehand.spec.worker import Worker
-
 KINDS = {"agent": "an agent", "command": "a command", "a2a": "a remote agent"}
-
-
-@dataclass(frozen=True)
-class ValueInFolder:
-    """A value from a team file, with the folder that it works in."""
-
-    value: Any
-    folder: Path | None
+"""The keywords that an adapter serves, and what an error message calls such a worker."""
 
 
 class AdapterFunction:
-    """Hands each task to an agent that does its work out of the supervisor's sight."""
+    """The function of an `agent`, `command` or `a2a` worker. It passes each task to the worker's adapter."""
 
-    def __init__(self, keyword: str, adapter: Adapter, worker: "Worker") -> None:
+    def __init__(self, keyword: str, adapter: Adapter, output: Any, max_turns: int) -> None:
         self.keyword, self.adapter = keyword, adapter
-        self._shape = None if worker.output is None else OutputSchema(worker.output)
-        self._max_turns = worker.max_turns
+        self._shape = None if output is None else OutputSchema(output)
+        self._max_turns = max_turns
 
     async def __call__(self, task: Task) -> Any:
         if self.keyword == "agent":
@@ -56,9 +48,9 @@ class AdapterFunction:
         )
         objective, results = substitute_results(task.objective, task.results)
         text = _prompt(task, objective, results, form)
-        assignment = AgentTask(task, objective, text, wanted, f"{self.keyword} {self.adapter.place}")
-        output = await self.adapter.run(assignment)
-        assignment.end_round()
+        agent_task = AgentTask(task, objective, text, wanted, f"{self.keyword} {self.adapter.place}")
+        output = await self.adapter.run(agent_task)
+        agent_task.end_round()
         return self._read(output, wanted, shape) if isinstance(output, str) else output
 
     def _read(self, text: str, wanted: AgentRequirements, shape: OutputSchema | None) -> Any:
@@ -71,8 +63,33 @@ class AdapterFunction:
         return text
 
 
+def find_adapter_function(function: Any) -> AdapterFunction | None:
+    """The `AdapterFunction` that a worker's function is or wraps, if there is one."""
+    inside = () if function is None else layers(function)
+    return next((each for each in inside if isinstance(each, AdapterFunction)), None)
+
+
+def make_adapter(keyword: str, value: Any, env: Mapping[str, str] | None, headers: Mapping[str, str] | None) -> Adapter:
+    """The adapter for one of `KINDS`. Adapters are imported only here, since each brings its library with it."""
+    if keyword == "agent":
+        from chargehand.adapters.registry import adapter_for
+
+        return adapter_for(value)
+    if keyword == "command":
+        from chargehand.adapters.command import CommandAdapter
+        from chargehand.spec.secrets import secrets_of
+
+        register_secrets(list(secrets_of(env or {})), "a command's env")
+        return CommandAdapter(value.value, env or {}, value.folder)
+    if find_spec("a2a") is None:
+        raise ConfigError('a2a needs the "a2a" extra. In the chargehand checkout, run `pip install ".[a2a]"`.')
+    from chargehand.adapters.a2a import A2AAdapter
+
+    return A2AAdapter(value, headers)
+
+
 def _prompt(task: Task, objective: str, results: dict[str, Any], form: str) -> str:
-    """A task with nothing but an objective is just those words."""
+    """The task as text for the agent. A task that has only an objective becomes just that objective."""
     parts = (
         objective,
         section("Item", "" if task.item is None else as_text(task.item)),
@@ -89,60 +106,48 @@ def _prompt(task: Task, objective: str, results: dict[str, Any], form: str) -> s
     return "\n\n".join(filter(None, parts))
 
 
-def find_adapter_function(function: Any) -> AdapterFunction | None:
-    inside = () if function is None else layers(function)
-    return next((each for each in inside if isinstance(each, AdapterFunction)), None)
-
-
-def adapt(keyword: str, worker: "Worker") -> AdapterFunction:
-    """Each adapter is imported only here, with its library."""
-    adapter: Adapter
-    if keyword == "agent":
-        from chargehand.adapters.registry import adapter_for
-
-        adapter = adapter_for(worker.agent)
-    elif keyword == "command":
-        from chargehand.adapters.command import CommandAdapter
-        from chargehand.spec.secrets import secrets_of
-
-        placed: Any = worker.command
-        register_secrets(list(secrets_of(worker.env or {})), "a command's env")
-        adapter = CommandAdapter(placed.value, worker.env or {}, placed.folder)
-    elif find_spec("a2a") is None:
-        raise ConfigError('a2a needs the "a2a" extra. In the chargehand checkout, run `pip install ".[a2a]"`.')
-    else:
-        from chargehand.adapters.a2a import A2AAdapter
-
-        adapter = A2AAdapter(worker.a2a or "", worker.headers)
-    return AdapterFunction(keyword, adapter, worker)
-
-
-def read_command(key: str, value: object) -> ValueInFolder:
+def _check_command(key: str, value: object) -> ValueInFolder:
     placed = value if isinstance(value, ValueInFolder) else ValueInFolder(value, None)
     given = placed.value
     if isinstance(given, list | tuple) and given:
-        given = tuple(_word(f"each word of {key}", each) for each in given)
+        given = tuple(_check_text(f"each word of {key}", each) for each in given)
     elif not isinstance(given, str):
         raise ConfigError(f"{key} must be a line for the shell, or a list of words, not {describe_value(given)}.")
-    if not (_word(key, given) if isinstance(given, str) else given[0]).strip():
+    if not (_check_text(key, given) if isinstance(given, str) else given[0]).strip():
         raise ConfigError(f"{key} names no program.")
     return ValueInFolder(given, placed.folder)
 
 
-def read_variables(key: str, value: object) -> dict[str, str]:
+def _check_variables(key: str, value: object) -> dict[str, str]:
     """No error here repeats a value, since it may be a secret."""
     if not isinstance(value, Mapping):
         raise ConfigError(f"{key} must be a mapping of names and values.")
     for name in value:
         if not isinstance(name, str) or not name or "=" in name or "\0" in name:
             raise SettingError(f"each name in {key} must be one word, with no = in it.", str(name))
-    return {name: _word(f'"{name}" in {key}', each) for name, each in value.items()}
+    return {name: _check_text(f'"{name}" in {key}', each) for name, each in value.items()}
 
 
-def _word(what: str, value: object) -> str:
-    """A file's `1.10` and `true` are no longer as they were typed, so only a whole number passes for text."""
+def _check_text(what: str, value: object) -> str:
+    """A whole number passes for text. A file's `1.10` and `true` do not, since parsing has lost their spelling."""
     if type(value) is int or isinstance(value, Path):
         return str(value)
     if not isinstance(value, str) or "\0" in value:
         raise ConfigError(f"{what} must be text, with no NUL in it. In a file, put it in quotes.")
     return value
+
+
+def _read_agent(entry: ConfigEntry) -> Any:
+    if isinstance(entry.value, str) and (entry.value.lower().endswith(".md") or "://" in entry.value):
+        entry.refuse("agent is module:name. Give a Markdown file as agent_file, and a URL as a2a.")
+    if (found := entry.imported()) is None:
+        entry.refuse(f'"{entry.value}" is None, not an agent.')
+    return found
+
+
+AGENT = ValueType(FUNCTION.schema, read=_read_agent)
+COMMAND = ValueType(
+    any_of(TEXT.schema, {"type": "array"}), _check_command, lambda entry: ValueInFolder(entry.value, entry.folder)
+)
+ENV = ValueType(MAPPING.schema, _check_variables, ConfigEntry.expanded)
+HEADERS = replace(ENV, schema=by_name(TEXT.schema))

@@ -1,24 +1,22 @@
-"""Finds a team by its name: a built-in one, a file, or `module:name`.
-
-Builds a supervisor and its workers from a team file.
-"""
+"""`load_team`: finds a team by its name, and builds a supervisor and its workers from a team file."""
 
 import os
 import re
 import warnings
 from collections.abc import Callable
 from copy import copy
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from chargehand.agent.plans.build import EmbeddedPlan, is_extension
+from chargehand.agent.plans.build import is_extension
 from chargehand.agent.plans.parse import describe_value
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.spec.agent_file import AgentFileWarning, warnings_of
-from chargehand.spec.convert import ConfigEntry
-from chargehand.spec.data_file import data_files_near, no_such_file, read_document, with_line_numbers
+from chargehand.spec.data_file import data_files_near, read_document
+from chargehand.spec.entries import ConfigEntry
 from chargehand.spec.imports import is_reference, look_up
+from chargehand.spec.keywords import declared_keywords, read_keywords
 from chargehand.spec.team import TEAMS
 from chargehand.spec.worker import Worker, summary_of
 from chargehand.team.builtin import built_in
@@ -27,16 +25,8 @@ from chargehand.team.supervisor import Supervisor
 MOST_INCLUDES = 16
 Include = Callable[[ConfigEntry], Supervisor]
 """Finds the team that a `team:` entry names."""
-_TEAM_KEYS = tuple(field.name for field in fields(Supervisor) if field.init)
-_WORKER_KEYS = tuple(field.name for field in fields(Worker))
-_SOURCES = {
-    "function": "module:name",
-    "agent": "module:name",
-    "command": "a line for the shell, or a list of words",
-    "a2a": "a URL",
-    "agent_file": "a path",
-}
-"""Left empty, one of these would make a model of a worker that was meant to be something else."""
+_TEAM_KEYWORDS = declared_keywords(Supervisor)
+_WORKER_KEYWORDS = declared_keywords(Worker)
 
 
 def load_team(name: str | os.PathLike[str]) -> Supervisor:
@@ -82,14 +72,14 @@ class _TeamFileLoader:
     def read(self, path: Path) -> Supervisor:
         if (real := path.resolve()) not in self._read:
             self._open.append(real)
-            self._read[real] = read_team(path, self._include)
+            self._read[real] = _read_team(path, self._include)
             self._open.pop()
         return self._read[real]
 
     def _include(self, entry: ConfigEntry) -> Supervisor:
         if not isinstance(entry.value, str):
             entry.refuse(f"team must be a file, module:name or a built-in team, not {describe_value(entry.value)}.")
-        with entry.blamed():
+        with entry.locate_errors():
             found = _find(entry.value, entry.document.path.parent)
         if not isinstance(found, Path):
             return found
@@ -101,21 +91,21 @@ class _TeamFileLoader:
         return self.read(found)
 
 
-def read_team(path: Path, include: Include) -> Supervisor:
+def _read_team(path: Path, include: Include) -> Supervisor:
     document = read_document(path)
     root = ConfigEntry(document, (), document.data)
     if isinstance(root.value, dict):
         if "tasks" in root.value and "workers" not in root.value:
             root["tasks"].refuse('this is a plan, and a team file has "workers". Give a plan with --plan.')
         root = replace(root, value={key: value for key, value in root.value.items() if not is_extension(key)})
-    given = _team_keywords(root, root.keys("the team", _TEAM_KEYS, ["workers"]), include)
+    given = _read_team_keywords(root, root.keys("the team", _TEAM_KEYWORDS, ["workers"]), include)
     given.setdefault("name", "-".join(re.findall(r"\w[\w.-]*", path.stem))[:64] or "team")
-    with root.blamed():
+    with root.locate_errors():
         return Supervisor(**given)
 
 
-def _team_keywords(team: ConfigEntry, keys: list[str], include: Include) -> dict[str, Any]:
-    given = {key: team[key].converted() for key in keys}
+def _read_team_keywords(team: ConfigEntry, keys: list[str], include: Include) -> dict[str, Any]:
+    given = read_keywords(team, _TEAM_KEYWORDS, keys)
     if "workers" in given:
         workers = team["workers"]
         if not isinstance(workers.value, dict):
@@ -123,56 +113,46 @@ def _team_keywords(team: ConfigEntry, keys: list[str], include: Include) -> dict
                 f"workers must be a mapping from each name to its settings, not {describe_value(workers.value)}. "
                 "Write one as `NAME: {description: ...}`, with no dash before it."
             )
-        given["workers"] = [_member(workers[name], include) for name in workers.value]
-    if "plan" in given:
-        given["plan"] = _plan(team["plan"])
+        given["workers"] = [_read_member(workers[name], include) for name in workers.value]
     return given
 
 
-def _member(entry: ConfigEntry, include: Include) -> Worker | Supervisor:
+def _read_member(entry: ConfigEntry, include: Include) -> Worker | Supervisor:
     what = f'worker "{entry.key}"'
     if isinstance(entry.value, dict) and entry.value.get("name") not in (None, entry.key):
         entry["name"].refuse(f"{what} is named by its key, so it takes no other name.")
     if isinstance(entry.value, dict) and ("workers" in entry.value or "team" in entry.value):
-        return _nested(entry, include)
-    keys = entry.keys(what, (*_WORKER_KEYS, "workers", "team"))
-    for key, form in _SOURCES.items():
-        if key in entry.value and key not in keys:
-            entry[key].refuse(f"{what}: {key} is empty. Write it as {form}.")
-    given = {key: entry[key].converted() for key in keys}
+        return _read_nested_team(entry, include)
+    keys = entry.keys(what, (*_WORKER_KEYWORDS, "workers", "team"))
+    # Left empty, a key such as `function` would make a model of a worker that was meant to be something else.
+    for key, keyword in _WORKER_KEYWORDS.items():
+        if keyword.form and key in entry.value and key not in keys:
+            entry[key].refuse(f"{what}: {key} is empty. Write it as {keyword.form}.")
+    given = read_keywords(entry, _WORKER_KEYWORDS, keys)
     given["name"] = entry.key
     function = given.get("function")
-    with entry.blamed():
+    with entry.locate_errors():
         if not isinstance(function, Worker):
             given.setdefault("description", summary_of(function) if function else "")
-            return _warned_of(Worker(**given), entry)
+            return _warn_about_agent_file(Worker(**given), entry)
         if function.function is None:
             raise ConfigError(f'{what}: "{entry.value["function"]}" is a worker with no function.')
         given["function"] = function.function
         return replace(function, **given)
 
 
-def _warned_of(worker: Worker, entry: ConfigEntry) -> Worker:
+def _warn_about_agent_file(worker: Worker, entry: ConfigEntry) -> Worker:
     for warning in warnings_of(worker):
-        path, _, line = entry.document.where((*entry.place, "agent_file")).rpartition(":")
-        warnings.warn_explicit(warning, AgentFileWarning, path, int(line))
+        line = entry.document.line_of((*entry.place, "agent_file"))
+        warnings.warn_explicit(warning, AgentFileWarning, str(entry.document.path), line)
     return worker
 
 
-def _nested(entry: ConfigEntry, include: Include) -> Supervisor:
+def _read_nested_team(entry: ConfigEntry, include: Include) -> Supervisor:
     source = "team" if "team" in entry.value else "workers"
-    keys = entry.keys(f'team "{entry.key}"', (*_TEAM_KEYS, "team"), [source])
+    keys = entry.keys(f'team "{entry.key}"', (*_TEAM_KEYWORDS, "team"), [source])
     base = include(entry["team"]) if source == "team" else None
-    given = _team_keywords(entry, [key for key in keys if key != "team"], include)
+    given = _read_team_keywords(entry, [key for key in keys if key != "team"], include)
     given["name"] = entry.key
-    with entry.blamed():
+    with entry.locate_errors():
         return Supervisor(**given) if base is None else replace(base, **given)
-
-
-def _plan(entry: ConfigEntry) -> Path | EmbeddedPlan:
-    """A plan is checked when the run is laid out, since that depends on `--files`."""
-    if isinstance(entry.value, dict | list):
-        return EmbeddedPlan(entry.value, lambda error: with_line_numbers(error, entry.document, entry.place))
-    if not os.path.exists(path := entry.path()):
-        entry.refuse(f'plan "{entry.value}": {no_such_file(path)}')
-    return path

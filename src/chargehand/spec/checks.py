@@ -1,0 +1,50 @@
+"""Checks that need the compiled team: a money cap that can't be kept, and a planner with too many choices."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import asdict
+
+from chargehand.agent.context import CompiledWorker
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.limits import Budget
+from chargehand.contracts.policies import Policy
+from chargehand.routing.base import kind_of
+
+HOSTED_TOKENS = 2_000_000
+"""The default cap of a run that uses a hosted model."""
+MOST_KINDS = 5
+
+
+def run_budget(policy: Policy, *layers: Budget | None) -> Budget:
+    """A run's budget, in which each layer's caps replace those before it. Refuses a money cap that can't be kept."""
+    caps: dict[str, Any] = {"tokens": HOSTED_TOKENS} if any(each.hosted for each in policy.models.values()) else {}
+    for layer in layers:
+        caps |= {name: cap for name, cap in asdict(layer or Budget()).items() if cap is not None}
+    budget = Budget(**caps)
+    for key, worker in policy.workers.items():
+        above = [each for name, each in policy.workers.items() if name == key or key.startswith(f"{name}/")]
+        capped = budget.usd is not None or any(each.budget and each.budget.usd is not None for each in above)
+        for name in (*worker.models, *worker.tiers) if capped else ():
+            if policy.models[name].price is None:
+                raise ConfigError(
+                    f"The price of \"{name}\" is unknown, so a cap in dollars can't be kept. Set the model's `price`, "
+                    "or cap tokens instead."
+                )
+    return budget
+
+
+def wide_team_warnings(name: str, members: Mapping[str, CompiledWorker], policy: Policy) -> list[str]:
+    """A warning for each team whose planner has too many kinds of worker. `name` is the outermost team's."""
+    warnings = []
+    for key, worker in policy.workers.items():
+        # A review can add tasks to a written plan.
+        if worker.team is None or not worker.models or (worker.team.plan and not worker.team.max_replans):
+            continue
+        if (kinds := len(set(map(kind_of, members[key].members.values())))) > MOST_KINDS:
+            warnings.append(
+                f'The planner of team "{key or name}" must choose among {kinds} kinds of worker, which is more than '
+                f"{MOST_KINDS}. Group them into nested teams, or give those that are interchangeable the same "
+                "`capabilities`. With `routers`, plain goals skip the planner."
+            )
+    return warnings
