@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from chargehand.contracts.tools import ToolContext, ToolError
     from chargehand.spec.worker import Worker, worker
     from chargehand.team.loader import load_team
-    from chargehand.team.runs import Memory, Runs
+    from chargehand.team.memory import Memory
+    from chargehand.team.runs import Runs
     from chargehand.team.supervisor import Supervisor
     from chargehand.tools.definition import tool
     from chargehand.tools.task import Task
@@ -44,7 +45,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that `--help` and each pool process import only what they need.
-_HOMES = {
+_MODULES = {
     "contracts.errors": ("Cannot", "ChargehandError", "ConfigError", "StoreError"),
     "contracts.limits": ("Breaker", "Budget", "Price", "Rate"),
     "contracts.plans": ("Packet", "Plan"),
@@ -53,7 +54,8 @@ _HOMES = {
     "contracts.tools": ("ToolContext", "ToolError"),
     "spec.worker": ("Worker", "worker"),
     "team.loader": ("load_team",),
-    "team.runs": ("Memory", "Runs"),
+    "team.memory": ("Memory",),
+    "team.runs": ("Runs",),
     "team.supervisor": ("Supervisor",),
     "tools.definition": ("tool",),
     "tools.task": ("Task",),
@@ -62,9 +64,9 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        for home, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names:
-                return getattr(import_module(f"{__name__}.{home}"), name)
+                return getattr(import_module(f"{__name__}.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -13,12 +13,12 @@ GOAL = "What is my delivery address?"
 PLAN = [{"id": "a", "worker": "talk", "objective": "Give the delivery address"}]
 
 
-class Desk:
+class Helpline:
     def __init__(self, **keywords):
         self.model = ScriptedModel(lambda request: "Deliver to 5 Elm Street")
-        self.team = Supervisor("desk", workers=[Worker("talk", model=self.model)], plan=PLAN, **keywords)
+        self.team = Supervisor("helpline", workers=[Worker("talk", model=self.model)], plan=PLAN, **keywords)
 
-    def told(self, **options):
+    def prompts(self, **options):
         """All that the model was sent."""
         before = len(self.model.requests)
         assert self.team.run(GOAL, **options).status == "succeeded"
@@ -26,71 +26,71 @@ class Desk:
 
 
 def test_memory_is_recalled_only_for_the_same_user():
-    desk = Desk(memory=True)
-    desk.told(user="ann")
-    assert ["Elm" in desk.told(user=user) for user in ("bob", None, "cy", "ann")] == [False, False, False, True]
+    helpline = Helpline(memory=True)
+    helpline.prompts(user="ann")
+    assert ["Elm" in helpline.prompts(user=user) for user in ("bob", None, "cy", "ann")] == [False, False, False, True]
     assert sorted(each.user or "" for each in Memory().list()) == ["", "ann", "bob", "cy"]
 
 
 def test_memory_is_recalled_only_under_the_same_inputs():
-    desk = Desk(memory=True)
-    desk.told(inputs={"account": 1, "shop": 2})
+    helpline = Helpline(memory=True)
+    helpline.prompts(inputs={"account": 1, "shop": 2})
     tried = ({"account": 2, "shop": 2}, None, {"shop": 2, "account": 1})
-    assert ["Elm" in desk.told(inputs=inputs) for inputs in tried] == [False, False, True]
+    assert ["Elm" in helpline.prompts(inputs=inputs) for inputs in tried] == [False, False, True]
 
 
 def test_inputs_that_differ_only_in_a_secret_are_other_inputs():
-    desk, (one, two) = Desk(memory=True), ({"token": "ghp_" + each * 9} for each in ("Aa1b", "Cc2d"))
-    desk.told(id="first", inputs=one)
-    assert "Elm" not in desk.told(inputs=two)
-    assert "Elm" not in Desk().told(inputs=two, continues="first")
+    helpline, (one, two) = Helpline(memory=True), ({"token": "ghp_" + each * 9} for each in ("Aa1b", "Cc2d"))
+    helpline.prompts(id="first", inputs=one)
+    assert "Elm" not in helpline.prompts(inputs=two)
+    assert "Elm" not in Helpline().prompts(inputs=two, continues="first")
 
 
 def test_what_is_added_for_a_user_reaches_only_that_user():
-    Memory().add("desk", "Be brief.", kind="rule")
-    Memory().add("desk", "Write in Welsh.", kind="rule", user="ann")
-    Memory().add("desk", "The delivery address has a red door.", user="ann")
+    Memory().add("helpline", "Be brief.", kind="rule")
+    Memory().add("helpline", "Write in Welsh.", kind="rule", user="ann")
+    Memory().add("helpline", "The delivery address has a red door.", user="ann")
     for user, expected in (("ann", [True, True, True]), ("bob", [True, False, False]), (None, [True, False, False])):
-        told = Desk().told(user=user)
-        assert [word in told for word in ("brief", "Welsh", "red door")] == expected
+        prompts = Helpline().prompts(user=user)
+        assert [word in prompts for word in ("brief", "Welsh", "red door")] == expected
     assert [each.kind for each in Memory().list(user="ann")] == ["fact", "rule"]
 
 
 def test_cached_replies_are_kept_for_each_user():
-    desk = Desk(cache=True)
-    assert [bool(desk.told(user=user)) for user in ("ann", "bob", None, "ann")] == [True, True, True, False]
+    helpline = Helpline(cache=True)
+    assert [bool(helpline.prompts(user=user)) for user in ("ann", "bob", None, "ann")] == [True, True, True, False]
 
 
 @pytest.mark.parametrize(("first", "second"), [("ann", "bob"), ("ann", None), (None, "bob")])
 def test_a_run_is_continued_only_for_its_own_user(first, second):
-    Desk().told(id="first", user=first)
+    Helpline().prompts(id="first", user=first)
     with pytest.raises(ConfigError, match="can't be continued here"):
-        Desk().told(continues="first", user=second)
-    assert Desk().team.run(GOAL, continues="first", user=first).output == {"a": "Deliver to 5 Elm Street"}
+        Helpline().prompts(continues="first", user=second)
+    assert Helpline().team.run(GOAL, continues="first", user=first).output == {"a": "Deliver to 5 Elm Street"}
 
 
-def test_a_follow_up_with_other_inputs_is_not_told_the_results():
-    Desk().told(id="first", inputs={"account": 1})
-    assert "Elm" not in Desk().told(continues="first", inputs={"account": 2})
-    assert "Elm" in Desk().told(continues="first", inputs={"account": 1, "language": "cy"})
+def test_a_follow_up_with_other_inputs_is_not_prompts_the_results():
+    Helpline().prompts(id="first", inputs={"account": 1})
+    assert "Elm" not in Helpline().prompts(continues="first", inputs={"account": 2})
+    assert "Elm" in Helpline().prompts(continues="first", inputs={"account": 1, "language": "cy"})
 
 
 def test_a_resumed_or_forked_run_keeps_its_user():
-    desk = Desk(memory=True)
+    helpline = Helpline(memory=True)
     with crash_after(1):
-        desk.team.run(GOAL, id="first", user="ann")
+        helpline.team.run(GOAL, id="first", user="ann")
     with pytest.raises(ConfigError, match='not started for the user "bob"'):
-        desk.team.resume("first", user="bob")
-    desk.team.resume("first")
+        helpline.team.resume("first", user="bob")
+    helpline.team.resume("first")
     assert [(each.run, each.user) for each in Memory().list()] == [("first", "ann")]
-    desk.team.resume(Runs().fork("first", "a", "copy"))
+    helpline.team.resume(Runs().fork("first", "a", "copy"))
     assert [(each.run, each.user) for each in Memory().list()] == [("copy", "ann")]
 
 
 @pytest.mark.parametrize("user", ["", " ", 7, "a\nb", "x" * 201])
 def test_a_bad_user_is_refused(user):
     with pytest.raises(ConfigError, match="user must be text"):
-        Desk().told(user=user)
+        Helpline().prompts(user=user)
 
 
 def test_the_command_takes_a_user(tmp_path):
@@ -104,5 +104,5 @@ def test_the_command_takes_a_user(tmp_path):
     assert command(*run, "--id", "first", "--user", "ann").returncode == 0
     refused = command(*run, "--continue", "first", "--user", "bob")
     assert (refused.returncode, "another user's" in refused.stderr) == (2, True)
-    command("memory", "add", "Tea, no sugar.", "--team", "desk", "--user", "ann")
+    command("memory", "add", "Tea, no sugar.", "--team", "helpline", "--user", "ann")
     assert [each["user"] for each in json.loads(command("memory", "--user", "ann", "--json").stdout)] == ["ann"]

@@ -31,8 +31,8 @@ def test_a_seed_gives_the_same_faults_whatever_the_order_of_calls():
     def attempts(seed, concurrency):
         faults = Faults(seed, outage=0.3, truncated=0.2, error=0.4)
         model = faults.model(ScriptedModel({"": "fine"}, breaker=Breaker(1000)))
-        crew = team(agent(model, attempts=30), faults.wrap(noting([], attempts=30)), concurrency=concurrency)
-        result = crew.run("Go", plan=[task(f"t{n}", "agent" if n % 2 else "note") for n in range(12)])
+        supervisor = team(agent(model, attempts=30), faults.wrap(noting([], attempts=30)), concurrency=concurrency)
+        result = supervisor.run("Go", plan=[task(f"t{n}", "agent" if n % 2 else "note") for n in range(12)])
         assert result.status == "succeeded"
         assert sum(each.attempts - 1 for each in result.tasks) == faults.injected.total() > 0
         return [each.attempts for each in result.tasks]
@@ -102,13 +102,13 @@ def test_a_run_crashed_after_any_commit_resumes_to_the_same_effects():
     assert expected == ["pay tea", "pay jam", "refund jam", "refund tea"]
 
     for commits in itertools.count(1):
-        crew, id = shop(ledger := []), f"r{commits}"
+        supervisor, id = shop(ledger := []), f"r{commits}"
         with crash_after(commits) as crash:
-            crew.run("Go", id=id)
+            supervisor.run("Go", id=id)
         if not crash.happened:
             break
         # The crash comes before the commit's calls start, so a call in doubt here has not been made.
-        while (result := crew.resume(id)).waiting:
+        while (result := supervisor.resume(id)).waiting:
             Runs().approve(id)
         assert ledger in (expected, ["pay jam", "pay tea", "refund tea", "refund jam"])
         assert (result.status, result.error) == (undisturbed.status, undisturbed.error)
@@ -116,8 +116,8 @@ def test_a_run_crashed_after_any_commit_resumes_to_the_same_effects():
 
 
 async def test_a_crash_works_in_async_code_and_ends_with_its_block():
-    crew = team(noting([]))
+    supervisor = team(noting([]))
     with crash_after(1) as crash:
-        await crew.arun("Go", id="r")
+        await supervisor.arun("Go", id="r")
     assert (crash.happened, Runs().show("r").status) == (True, "waiting")
-    assert (await crew.aresume("r")).status == "succeeded"
+    assert (await supervisor.aresume("r")).status == "succeeded"

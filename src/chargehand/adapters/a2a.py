@@ -1,9 +1,4 @@
-"""Gives a task to a remote A2A agent, and follows it across attempts and processes.
-
-Connects to a remote A2A agent, and to no host but the one that the user named.
-
-Turns a packet into A2A messages, and an A2A task's events and parts into an output.
-"""
+"""Gives a task to a remote A2A agent, and follows it across attempts and processes."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -37,7 +32,7 @@ MOST_BYTES = 50_000_000
 _BINDINGS: list[str] = [TransportProtocol.JSONRPC, TransportProtocol.HTTP_JSON]
 Parts = Sequence[types.Part]
 MAX_SAFE_INTEGER = 2**53
-"""Above it, a float can't hold every integer."""
+"""Above this number, a float can't hold every integer."""
 
 
 class A2AAdapter:
@@ -45,55 +40,57 @@ class A2AAdapter:
     counts_turns = False
 
     def __init__(self, url: str, headers: object) -> None:
-        self._link = A2AConnection(url, headers)
-        self.place = self._link.url
+        self._connection = A2AConnection(url, headers)
+        self.location = self._connection.url
 
-    def replies_in_text(self, wanted: AgentRequirements) -> bool:
+    def replies_in_text(self, requirements: AgentRequirements) -> bool:
         return True
 
     def identity(self) -> Iterator[object]:
-        yield self.place
+        yield self.location
 
-    async def run(self, assignment: AgentTask) -> Any:
-        async with self._link.opened() as (client, card):
-            exchange = _RemoteTask(client, card, assignment)
+    async def run(self, agent_task: AgentTask) -> Any:
+        async with self._connection.open() as (client, card):
+            remote = _RemoteTask(client, card, agent_task)
             try:
-                return await exchange.carry_out()
+                return await remote.run()
             except (asyncio.CancelledError, Cannot):
-                if not assignment.interrupted:  # Otherwise a resume follows the same task, and pays for no other.
-                    await exchange.cancel()
+                if not agent_task.interrupted:  # Otherwise a resume follows the same task, and pays for no other.
+                    await remote.cancel()
                 raise
 
 
 class _RemoteTask:
-    def __init__(self, client: Client, card: types.AgentCard, assignment: AgentTask) -> None:
-        self._client, self._card, self._assignment = client, card, assignment
-        self._task = types.Task(id=assignment.kept.get("id", ""))
-        self._answered: str = assignment.kept.get("answered", "")
-        """A server may go on showing a question for a while after its answer has come."""
+    """The A2A task that does one round of a task."""
 
-    async def carry_out(self) -> Any:
-        assignment = self._assignment
-        message = None if await self._rejoin() else first_message(assignment, self._card)
+    def __init__(self, client: Client, card: types.AgentCard, agent_task: AgentTask) -> None:
+        self._client, self._card, self._agent_task = client, card, agent_task
+        self._task = types.Task(id=agent_task.saved.get("id", ""))
+        self._answered: str = agent_task.saved.get("answered", "")
+        """The id of the last question answered. A server may go on showing it for a while after the answer."""
+
+    async def run(self) -> Any:
+        agent_task = self._agent_task
+        message = None if await self._reattach() else first_message(agent_task, self._card)
         while True:
             if message is not None and (reply := await self._send(message)) is not None:
-                return output_of([reply.parts], assignment.wanted)
+                return output_of([reply.parts], agent_task.requirements)
             await self._poll()
             status = self._task.status
             if status.state != TaskState.TASK_STATE_INPUT_REQUIRED:
                 return self._outcome()
-            answer = assignment.ask(text_of(status.message) or "The remote agent needs more input.")
-            self._answered = self._mark
-            message = answer_message(self._task, answer, digest(assignment.key, self._answered))
+            answer = agent_task.ask(text_of(status.message) or "The remote agent needs more input.")
+            self._answered = self._question_id
+            message = answer_message(self._task, answer, digest(agent_task.key, self._answered))
 
     async def cancel(self) -> None:
-        """If this fails, the next attempt finds the task still running and follows it."""
+        """Cancels the remote task. If that fails, the next attempt finds the task still running and follows it."""
         if self._task.id and self._task.status.state != TaskState.TASK_STATE_REJECTED:
             with suppress(Exception):
                 async with asyncio.timeout(_CANCEL_SECONDS):
                     await self._client.cancel_task(types.CancelTaskRequest(id=self._task.id))
 
-    async def _rejoin(self) -> bool:
+    async def _reattach(self) -> bool:
         """Whether the task that an earlier attempt started can still be followed."""
         if not self._task.id:
             return False
@@ -102,12 +99,12 @@ class _RemoteTask:
             if self._task.status.state != TaskState.TASK_STATE_CANCELED:
                 return True
         self._task, self._answered = types.Task(), ""
-        self._assignment.end_round()
+        self._agent_task.end_round()
         return False
 
     async def _send(self, message: types.Message) -> types.Message | None:
         """Follows a stream for as long as it lasts. Returns the reply of an agent that makes no task."""
-        heard = False
+        received = False
         events: AsyncIterator[types.StreamResponse] = self._client.send_message(
             types.SendMessageRequest(message=message)
         )
@@ -117,14 +114,14 @@ class _RemoteTask:
                     if event.HasField("message"):
                         return event.message
                     apply_event(self._task, event)
-                    if not heard:
-                        self._assignment.keep(id=self._task.id, answered=self._answered)
-                    heard = True
-                    self._assignment.task.heartbeat()
+                    if not received:
+                        self._agent_task.save(id=self._task.id, answered=self._answered)
+                    received = True
+                    self._agent_task.task.heartbeat()
                     if not self._busy:
                         break
         except A2AError:
-            if not heard:  # Otherwise only the stream is lost, and polling takes over.
+            if not received:  # Otherwise only the stream is lost, and polling takes over.
                 raise
         if not self._task.id:
             raise ChargehandError("The remote agent sent neither a task nor a message.")
@@ -136,26 +133,28 @@ class _RemoteTask:
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, _LONGEST_POLL)
             await self._fetch()
-            self._assignment.task.heartbeat()
+            self._agent_task.task.heartbeat()
 
     async def _fetch(self) -> None:
         self._task = await self._client.get_task(types.GetTaskRequest(id=self._task.id, history_length=1))
 
     @property
-    def _mark(self) -> str:
+    def _question_id(self) -> str:
         status = self._task.status
         return digest(status.message.message_id, text_of(status.message), status.timestamp.ToNanoseconds())
 
     @property
     def _busy(self) -> bool:
         state = self._task.status.state
-        return state in _UNDER_WAY or (state == TaskState.TASK_STATE_INPUT_REQUIRED and self._mark == self._answered)
+        return state in _UNDER_WAY or (
+            state == TaskState.TASK_STATE_INPUT_REQUIRED and self._question_id == self._answered
+        )
 
     def _outcome(self) -> Any:
         task, state = self._task, self._task.status.state
         if state == TaskState.TASK_STATE_COMPLETED:
-            return output_of(result_parts(task), self._assignment.wanted)
-        self._assignment.end_round()
+            return output_of(result_parts(task), self._agent_task.requirements)
+        self._agent_task.end_round()
         said = f": {text[:MOST_ERROR_BYTES]}" if (text := text_of(task.status.message)) else "."
         if state == TaskState.TASK_STATE_REJECTED:
             raise Cannot(f"The remote agent turned the task down{said}")
@@ -167,6 +166,8 @@ class _RemoteTask:
 
 
 class A2AConnection:
+    """Connects to a remote agent, and to no host but the one that the user named."""
+
     def __init__(self, url: str, headers: object) -> None:
         wanted = "a2a must be a URL such as https://agents.example.com"
         try:
@@ -181,14 +182,14 @@ class A2AConnection:
         register_secrets(secret_encodings(header_secrets(self._headers)), "a remote agent's headers")
 
     @asynccontextmanager
-    async def opened(self) -> AsyncIterator[tuple[Client, AgentCard]]:
+    async def open(self) -> AsyncIterator[tuple[Client, AgentCard]]:
         """Only the attempt's deadline limits the wait for a reply, since a server may hold it until the task ends."""
         http = httpx2.AsyncClient(
             headers=self._headers | {"Accept-Encoding": "identity"},
             verify=ssl_context(),
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
             limits=httpx2.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
-            event_hooks={"response": [self._vet]},
+            event_hooks={"response": [self._check_response]},
         )
         async with http:
             try:
@@ -210,7 +211,7 @@ class A2AConnection:
         except ValueError:
             raise Cannot(f"The remote agent at {self.url} offers neither JSON-RPC nor HTTP+JSON.") from None
 
-    async def _vet(self, response: httpx2.Response) -> None:
+    async def _check_response(self, response: httpx2.Response) -> None:
         if response.status_code in (401, 403):
             raise Cannot(f"The remote agent at {self.url} answered {response.status_code}. Check its `headers`.")
         if response.headers.get("content-encoding", "identity") != "identity":
@@ -223,12 +224,12 @@ def _check_size(size: int) -> None:
         raise Cannot(f"The remote agent's reply is over {MOST_BYTES // 10**6} MB.")
 
 
-def first_message(assignment: AgentTask, card: types.AgentCard) -> types.Message:
-    """Its id is the same after a crash, so that a server can tell that it has had it."""
-    parts = [new_text_part(assignment.prompt)]
+def first_message(agent_task: AgentTask, card: types.AgentCard) -> types.Message:
+    """The message that starts the task. Its id is the same after a crash, so a server can tell a repeat."""
+    parts = [new_text_part(agent_task.prompt)]
     if "application/json" in card.default_input_modes:
-        parts.append(new_data_part(assignment.packet, "application/json"))
-    return types.Message(message_id=assignment.key, role=types.Role.ROLE_USER, parts=parts)
+        parts.append(new_data_part(agent_task.packet, "application/json"))
+    return types.Message(message_id=agent_task.key, role=types.Role.ROLE_USER, parts=parts)
 
 
 def answer_message(task: types.Task, answer: Any, id: str) -> types.Message:
@@ -263,24 +264,24 @@ def text_of(message: types.Message) -> str:
 
 
 def result_parts(task: types.Task) -> list[Parts]:
-    """Its artifacts or, with none, the agent's last words."""
+    """The parts of the task's artifacts or, with no artifact, of the agent's last message."""
     said = [each for each in (*task.history, task.status.message) if each.role == types.Role.ROLE_AGENT]
     return [each.parts for each in task.artifacts] or [each.parts for each in said[-1:]]
 
 
-def output_of(groups: Sequence[Parts], wanted: AgentRequirements) -> Any:
+def output_of(groups: Sequence[Parts], requirements: AgentRequirements) -> Any:
     values = [value for parts in groups for value in _values(parts)]
     if not values:
         raise ChargehandError("The remote agent finished with no artifact and no message.")
     data = [each for each in values if not isinstance(each, str)]
     if not data:
         return "\n\n".join(values)
-    chosen = data if wanted.data else values
+    chosen = data if requirements.data else values
     return chosen[0] if len(chosen) == 1 else chosen
 
 
 def _values(parts: Parts) -> list[Any]:
-    """Text that follows text is joined to it, since a stream cuts it anywhere."""
+    """The value of each part. Adjacent text parts are joined, since a stream cuts text anywhere."""
     values: list[Any] = []
     for kind, run in groupby(parts, lambda part: part.WhichOneof("content")):
         if kind == "text":
@@ -295,7 +296,7 @@ def _values(parts: Parts) -> list[Any]:
 
 
 def restore_integers(value: Any) -> Any:
-    """A2A carries every number as a float."""
+    """Makes whole numbers integers again, since A2A carries every number as a float."""
     if isinstance(value, dict):
         return {key: restore_integers(each) for key, each in value.items()}
     if isinstance(value, list):

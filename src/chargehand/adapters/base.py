@@ -1,4 +1,4 @@
-"""One attempt at a task as an outside agent meets it: its packet, its place after a pause, its questions and costs."""
+"""The `Adapter` protocol, and the task that an adapter is given, with its saved state, questions and usage."""
 
 import asyncio
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from chargehand.tools.task import Task
 _YES = ("yes", "y", "true", "ok", "approve", "approved")
 
 current_driver: ContextVar[asyncio.Task[Any] | None] = ContextVar("chargehand_driver", default=None)
-"""What drives the run in this process."""
+"""The asyncio task that drives the run in this process."""
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class AgentRequirements:
 
     max_turns: int
     data: bool = False
-    """Its `output` is something other than text."""
+    """The worker's `output` is something other than text."""
     fields: tuple[str, ...] = ()
-    """The fields of that output."""
+    """The fields of the worker's `output`."""
     required: tuple[str, ...] = ()
 
 
@@ -38,22 +38,26 @@ class UsageTotals(NamedTuple):
 
 
 class AgentTask:
-    """A round is one go at the task from the top. Its checkpoint lets a round outlast attempts and processes."""
+    """One attempt at a task by an outside agent.
 
-    def __init__(self, task: Task, objective: str, prompt: str, wanted: AgentRequirements, place: str) -> None:
-        """What was kept for another `place`, or for other inputs, is of no use and is left out."""
-        self.task, self._objective, self.prompt, self.wanted = task, objective, prompt, wanted
-        saved = task.checkpoint if isinstance(task.checkpoint, dict) else {}
-        self._subject = digest(place, task.objective, task.inputs, task.item, task.results)
-        self._round: int = saved.get("round", 0)
-        self._asked: int = saved.get("asked", 0)
-        self.kept: dict[str, Any] = saved.get("kept", {}) if saved.get("subject") == self._subject else {}
-        self.counted = UsageTotals()
+    A round is one pass of the agent through the task from its start. The state of a round is saved in the task's
+    checkpoint, so a round can outlast attempts and processes.
+    """
+
+    def __init__(self, task: Task, objective: str, prompt: str, requirements: AgentRequirements, location: str) -> None:
+        """State that was saved for another `location`, or for other inputs, is of no use and is dropped."""
+        self.task, self._objective, self.prompt, self.requirements = task, objective, prompt, requirements
+        checkpoint = task.checkpoint if isinstance(task.checkpoint, dict) else {}
+        self._subject = digest(location, task.objective, task.inputs, task.item, task.results)
+        self._round: int = checkpoint.get("round", 0)
+        self._asked: int = checkpoint.get("asked", 0)
+        self.saved: dict[str, Any] = checkpoint.get("kept", {}) if checkpoint.get("subject") == self._subject else {}
+        self.reported = UsageTotals()
         self._had_dollars = bool(task.budget.usd)
 
     @property
     def key(self) -> str:
-        """Names this round."""
+        """An id for this round, which stays the same across attempts and processes."""
         return digest(self.task.key, self._subject, self._round)
 
     @property
@@ -73,39 +77,39 @@ class AgentTask:
 
     @property
     def interrupted(self) -> bool:
-        """The run is being left to be resumed, as after Ctrl-C. Its task has not been given up."""
+        """Whether the run is stopping to be resumed later, as after Ctrl-C, so that the task is not given up."""
         driving = current_driver.get()
         return driving is not None and driving.cancelling() > 0
 
-    def keep(self, **state: Any) -> None:
-        self.kept = state
+    def save(self, **state: Any) -> None:
+        self.saved = state
         self.task.save({"subject": self._subject, "round": self._round, "asked": self._asked, "kept": state})
 
     def end_round(self) -> None:
-        """Whatever comes next, such as a guardrail's feedback, starts from the top."""
+        """Drops the saved state, so that the next attempt, such as one with a guardrail's feedback, starts afresh."""
         self._round += 1
-        self.keep()
+        self.save()
 
     def ask(self, question: str) -> Any:
-        """Answers are known by their question's words, so the number keeps one from serving twice."""
+        """Asks a person. Answers are found by the question's text, so a number keeps one from serving twice."""
         answer = self.task.ask(f"{question} (question {self._asked + 1})" if self._asked else question)
         self._asked += 1
         return answer
 
-    def refusal(self, action: str) -> str | None:
-        """None if a person allows the action, and otherwise what they said."""
+    def ask_approval(self, action: str) -> str | None:
+        """Returns None if a person allows the action, and otherwise their refusal."""
         answer = str(self.ask(f"Allow {action}? Answer yes, or say why not."))
         return None if answer.strip().rstrip(".!").lower() in _YES else f"The user did not allow this: {answer}"
 
-    def count(self, totals: UsageTotals, model: str | None) -> None:
-        """Reports what has been added since the last time."""
-        calls, read, written, usd = (max(0, now - was) for now, was in zip(totals, self.counted, strict=True))
-        self.counted = totals
+    def report_usage(self, totals: UsageTotals, model: str | None) -> None:
+        """Reports the usage that has been added since the last report."""
+        calls, read, written, usd = (max(0, now - was) for now, was in zip(totals, self.reported, strict=True))
+        self.reported = totals
         if calls or read or written:
             self.task.spend(int(read), int(written), usd or None, model, int(calls))
 
-    def afford(self) -> None:
-        """Comes before a model call, so a reply that was paid for is never thrown away for its cost."""
+    def check_budget(self) -> None:
+        """Raises if the budget is spent. Call it before a model call, so that no paid reply is thrown away."""
         left = self.task.budget
         # A cap of no dollars still allows what is free.
         if left.tokens == 0 or left.calls == 0 or (left.usd == 0 and self._had_dollars):
@@ -114,24 +118,28 @@ class AgentTask:
     @property
     def most_calls(self) -> int:
         left = self.task.budget.calls
-        return self.wanted.max_turns if left is None else max(1, min(self.wanted.max_turns, left))
+        return self.requirements.max_turns if left is None else max(1, min(self.requirements.max_turns, left))
 
     def out_of_turns(self) -> Cannot:
-        self.afford()
-        return Cannot(f"The agent had no answer after {self.wanted.max_turns} model calls. Raise its `max_turns`.")
+        self.check_budget()
+        return Cannot(
+            f"The agent had no answer after {self.requirements.max_turns} model calls. Raise its `max_turns`."
+        )
 
 
 class Adapter(Protocol):
-    description: str
-    place: str
-    """Where its work is kept between attempts, if not in the checkpoint."""
-    counts_turns: bool
-    """It keeps to `max_turns`."""
+    """Runs one kind of outside agent."""
 
-    def replies_in_text(self, wanted: AgentRequirements) -> bool:
-        """Whether its prompt must say what form the output takes."""
+    description: str
+    location: str
+    """Where the agent's work is kept between attempts, if not in the checkpoint."""
+    counts_turns: bool
+    """Whether the adapter enforces `max_turns`."""
+
+    def replies_in_text(self, requirements: AgentRequirements) -> bool:
+        """Whether the agent's prompt must say what form the output takes."""
 
     def identity(self) -> Iterable[object]:
-        """What makes it this agent and no other, in any process: text, classes, functions and lists of them."""
+        """What identifies the agent in the resume fingerprint: text, classes, functions and lists of them."""
 
-    async def run(self, assignment: AgentTask) -> Any: ...
+    async def run(self, agent_task: AgentTask) -> Any: ...

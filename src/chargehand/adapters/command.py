@@ -24,13 +24,13 @@ from chargehand.tools.task import Task
 
 MOST_BYTES = 10_000_000
 _VARIABLE_BYTES = 64_000
-"""For each variable that holds a part of the task. Systems limit each one, and all of them together."""
+"""The limit on each variable that holds a part of the task. Systems limit each variable, and their total."""
 _ALL_VARIABLES_BYTES = 200_000
 _INHERITED = re.compile(r"PATH|HOME|USER|LOGNAME|SHELL|LANG|LC_\w+|TZ|TERM|TMPDIR|VIRTUAL_ENV|SSL_CERT_(FILE|DIR)")
 _NOT_RUN = (126, 127)
 """A shell's exit codes for a program that can't be run or found."""
 _WATCHDOG = 'read line; kill -s KILL -- "-$0"'
-"""Its input closes when the supervisor dies, however that happens. A keeper would cost each task a start of Python."""
+"""Kills the command when the supervisor's death closes its input. A reaper would cost each task a start of Python."""
 _SCRIPT_BYTES = 1_000_000
 _CHUNK = 65_536
 _LONGEST_MESSAGE = 1800
@@ -38,38 +38,38 @@ _LONGEST_MESSAGE = 1800
 
 
 class CommandAdapter:
-    description = place = ""
+    description = location = ""
     counts_turns = False
 
     def __init__(self, command: str | Sequence[str], env: Mapping[str, str], folder: Path | None) -> None:
-        self._words = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
+        self._argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
         self._env, self._folder = dict(env), folder
 
-    def replies_in_text(self, wanted: AgentRequirements) -> bool:
+    def replies_in_text(self, requirements: AgentRequirements) -> bool:
         return True
 
     def identity(self) -> Iterator[object]:
-        """The folder and the variables' values differ between machines."""
-        yield self._words
+        """Leaves out the folder and the variables' values, which differ between machines."""
+        yield self._argv
         yield sorted(self._env)
 
-    async def run(self, assignment: AgentTask) -> Any:
-        task = assignment.task
+    async def run(self, agent_task: AgentTask) -> Any:
+        task = agent_task.task
         folder = str(task.folder) if task.folder else None
-        packet = assignment.packet | {"attempt": task.attempt, "key": task.key, "folder": folder}
+        packet = agent_task.packet | {"attempt": task.attempt, "key": task.key, "folder": folder}
         given = encode(packet | {"budget": msgspec.to_builtins(task.budget)}).encode() + b"\n"
-        async with self._started(self._environment(packet, assignment.prompt)) as process:
+        async with self._started(self._environment(packet, agent_task.prompt)) as process:
             assert process.stdin and process.stdout and process.stderr
             process.stdin.write(given)
             process.stdin.close()
-            errors = asyncio.create_task(_pass_on(process.stderr, task))
+            errors = asyncio.create_task(_forward_stderr(process.stderr, task))
             try:
                 printed = await _read(process.stdout, task)
-                said, code = await errors, await process.wait()
+                stderr, code = await errors, await process.wait()
             finally:
                 errors.cancel()
         if code:
-            raise _failure(assignment, code, printed.decode(errors="replace"), said)
+            raise _failure(agent_task, code, printed.decode(errors="replace"), stderr)
         return _text(printed)
 
     def _environment(self, packet: dict[str, Any], prompt: str) -> dict[str, str]:
@@ -90,9 +90,9 @@ class CommandAdapter:
         return found
 
     def _sources(self) -> Iterator[str]:
-        """Its words, and the files that they name, since a script would read a missing variable as empty."""
-        yield from self._words
-        for word in {*self._words, *(part for each in self._words for part in re.split(r"""[\s"';&|<>()]+""", each))}:
+        """The command's arguments and the files that they name: any of them may use a variable that is left out."""
+        yield from self._argv
+        for word in {*self._argv, *(part for each in self._argv for part in re.split(r"""[\s"';&|<>()]+""", each))}:
             with suppress(OSError):
                 if (path := Path(self._folder or ".", word)).is_file():
                     with path.open("rb") as file:
@@ -103,7 +103,7 @@ class CommandAdapter:
         start = asyncio.create_subprocess_exec
         try:
             process = await start(
-                *self._words,
+                *self._argv,
                 stdin=PIPE,
                 stdout=PIPE,
                 stderr=PIPE,
@@ -118,7 +118,7 @@ class CommandAdapter:
                 # Unlike an exit code, a lack of memory or of processes is worth another attempt.
                 raise ProcessCrashed(f"The command can't start: {error.strerror}.") from None
             advice = "If it is a script, give it a first line such as #!/bin/sh."
-            raise Cannot(f'The command can\'t start: "{self._words[0]}" is not a program. {advice}') from None
+            raise Cannot(f'The command can\'t start: "{self._argv[0]}" is not a program. {advice}') from None
         watchdog = None
         try:
             words = ("/bin/sh", "-c", _WATCHDOG, str(process.pid))
@@ -137,7 +137,7 @@ class CommandAdapter:
 
 
 def _text(printed: bytes) -> str:
-    """As it was printed, with its blank lines and line ends. Only a lone line loses its newline, being one value."""
+    """The output as printed, with its blank lines and line ends. A single line is one value, and loses its newline."""
     try:
         text = printed.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -145,10 +145,10 @@ def _text(printed: bytes) -> str:
     return text[:-1] if text.endswith("\n") and text.count("\n") == 1 else text
 
 
-def _failure(assignment: AgentTask, code: int, stdout: str, stderr: str) -> ChargehandError:
-    """Keeps the whole of stdout for the result. The message, which a supervisor reads, has the end of each stream."""
-    if stdout or assignment.kept:
-        assignment.keep(stdout=stdout)
+def _failure(agent_task: AgentTask, code: int, stdout: str, stderr: str) -> ChargehandError:
+    """The error for a failed command, with the end of each stream. The whole of stdout is saved for the result."""
+    if stdout or agent_task.saved:
+        agent_task.save(stdout=stdout)
     message = f"The command {describe_exit(code)}{f': {stderr}' if stderr else '.'}"
     if stdout.strip():
         whole = Redactor()(stdout).strip("\n")
@@ -169,8 +169,8 @@ async def _read(stream: asyncio.StreamReader, task: Task) -> bytes:
     return bytes(printed)
 
 
-async def _pass_on(stream: asyncio.StreamReader, task: Task) -> str:
-    """Shows it as a function worker's prints are shown, and returns its last lines."""
+async def _forward_stderr(stream: asyncio.StreamReader, task: Task) -> str:
+    """Shows the command's stderr as a function worker's prints are shown, and returns its last lines."""
     tail, redact = b"", Redactor()
     while chunk := await stream.read(_CHUNK):
         task.heartbeat()

@@ -17,14 +17,14 @@ _TRIPWIRES = (
 
 
 class OpenAIAgentsAdapter:
-    place = ""
+    location = ""
     counts_turns = True
 
     def __init__(self, agent: Any) -> None:
         self._agent = agent
         self.description: str = agent.handoff_description or ""
 
-    def replies_in_text(self, wanted: AgentRequirements) -> bool:
+    def replies_in_text(self, requirements: AgentRequirements) -> bool:
         return self._agent.output_type in (None, str)
 
     def identity(self) -> Iterator[object]:
@@ -39,29 +39,33 @@ class OpenAIAgentsAdapter:
                 yield agent.name, agent.instructions, getattr(agent.model, "model", agent.model), agent.output_type
                 yield [(each.name, getattr(each, "description", ""), _parameters(each)) for each in agent.tools]
 
-    async def run(self, assignment: AgentTask) -> Any:
+    async def run(self, agent_task: AgentTask) -> Any:
         while True:
-            start = await self._after_pause(assignment) if assignment.kept else assignment.prompt
-            meter = _UsageHooks(assignment)
+            start = await self._after_pause(agent_task) if agent_task.saved else agent_task.prompt
+            meter = _UsageHooks(agent_task)
             try:
                 result = await agents.Runner.run(
-                    self._agent, start, context=assignment.task.deps, max_turns=assignment.wanted.max_turns, hooks=meter
+                    self._agent,
+                    start,
+                    context=agent_task.task.deps,
+                    max_turns=agent_task.requirements.max_turns,
+                    hooks=meter,
                 )
             except agents.MaxTurnsExceeded:
-                raise assignment.out_of_turns() from None
+                raise agent_task.out_of_turns() from None
             except _TRIPWIRES as error:
                 raise Cannot(f"The agent's own guardrail stopped it: {error}") from None
             finally:
                 meter.report(None)
             if not result.interruptions:
                 return result.final_output
-            assignment.keep(state=_without_deps(result.to_state().to_json(context_serializer=lambda _: {})))
+            agent_task.save(state=_without_deps(result.to_state().to_json(context_serializer=lambda _: {})))
 
-    async def _after_pause(self, assignment: AgentTask) -> Any:
-        deps: Any = assignment.task.deps
-        state = await agents.RunState.from_json(self._agent, assignment.kept["state"], context_override=deps)
+    async def _after_pause(self, agent_task: AgentTask) -> Any:
+        deps: Any = agent_task.task.deps
+        state = await agents.RunState.from_json(self._agent, agent_task.saved["state"], context_override=deps)
         for call in state.get_interruptions():
-            if refusal := assignment.refusal(f'the call to "{call.name}" with {call.arguments}'):
+            if refusal := agent_task.ask_approval(f'the call to "{call.name}" with {call.arguments}'):
                 state.reject(call, rejection_message=refusal)
             else:
                 state.approve(call)
@@ -69,16 +73,16 @@ class OpenAIAgentsAdapter:
 
 
 class _UsageHooks(agents.RunHooks[Any]):
-    """Goes by the run's totals, which include those of agents that are used as tools."""
+    """Reports usage from the SDK's totals for its run, which include those of agents that are used as tools."""
 
-    def __init__(self, assignment: AgentTask) -> None:
-        self._assignment = assignment
+    def __init__(self, agent_task: AgentTask) -> None:
+        self._agent_task = agent_task
         self._usage: agents.Usage | None = None
 
     async def on_llm_start(self, context: Any, agent: Any, system_prompt: Any, input_items: Any) -> None:
         self._follow(context.usage)
         self.report(None)
-        self._assignment.afford()
+        self._agent_task.check_budget()
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
         self._follow(context.usage)
@@ -89,12 +93,12 @@ class _UsageHooks(agents.RunHooks[Any]):
 
     def report(self, model: str | None) -> None:
         if self._usage is not None:
-            self._assignment.count(_totals(self._usage), model)
+            self._agent_task.report_usage(_totals(self._usage), model)
 
     def _follow(self, usage: agents.Usage) -> None:
         """A run that goes on after a pause starts from totals that have been reported already."""
         if self._usage is None:
-            self._assignment.counted = _totals(usage)
+            self._agent_task.reported = _totals(usage)
         self._usage = usage
 
 
@@ -107,7 +111,7 @@ def _parameters(tool: Any) -> list[str]:
 
 
 def _without_deps(state: Any) -> Any:
-    """The SDK writes a context that is a mapping into its state, whatever serializer it is given."""
+    """Removes `deps` from a saved state. The SDK writes a context that is a mapping, whatever its serializer."""
     if isinstance(state, list):
         return list(map(_without_deps, state))
     if not isinstance(state, dict):

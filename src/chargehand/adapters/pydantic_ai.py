@@ -12,14 +12,14 @@ from chargehand.adapters.base import AgentRequirements, AgentTask, UsageTotals
 
 
 class PydanticAIAdapter:
-    place = ""
+    location = ""
     counts_turns = True
 
     def __init__(self, agent: Any) -> None:
         self._agent = agent
         self.description: str = agent.description or ""
 
-    def replies_in_text(self, wanted: AgentRequirements) -> bool:
+    def replies_in_text(self, requirements: AgentRequirements) -> bool:
         return str in _listed(self._agent.output_type)
 
     def identity(self) -> Iterator[object]:
@@ -37,15 +37,15 @@ class PydanticAIAdapter:
             tools = getattr(toolset, "tools", None)
             yield [(name, each.function) for name, each in tools.items()] if isinstance(tools, dict) else toolset
 
-    async def run(self, assignment: AgentTask) -> Any:
-        meter = _UsageMeter(assignment)
-        limits = UsageLimits(request_limit=assignment.most_calls)
+    async def run(self, agent_task: AgentTask) -> Any:
+        meter = _UsageMeter(agent_task)
+        limits = UsageLimits(request_limit=agent_task.most_calls)
         while True:
-            start = _after_pause(assignment) if assignment.kept else {"user_prompt": assignment.prompt}
+            start = _after_pause(agent_task) if agent_task.saved else {"user_prompt": agent_task.prompt}
             try:
                 result = await self._agent.run(
                     **start,
-                    deps=assignment.task.deps,
+                    deps=agent_task.task.deps,
                     usage=meter.usage,
                     usage_limits=limits,
                     capabilities=[meter],
@@ -55,12 +55,12 @@ class PydanticAIAdapter:
                 meter.report()
                 if meter.usage.requests < (limits.request_limit or 0):
                     raise
-                raise assignment.out_of_turns() from None
+                raise agent_task.out_of_turns() from None
             finally:
                 meter.report()
             if not isinstance(waiting := result.output, DeferredToolRequests):
                 return result.output
-            assignment.keep(
+            agent_task.save(
                 messages=ModelMessagesTypeAdapter.dump_python(result.all_messages(), mode="json"),
                 approvals=[_call(each) for each in waiting.approvals],
                 calls=[_call(each) for each in waiting.calls],
@@ -68,15 +68,15 @@ class PydanticAIAdapter:
 
 
 class _UsageMeter(AbstractCapability[Any]):
-    """Goes by the run's totals, which include those of any agent that a tool hands `ctx.usage` to."""
+    """Reports usage from the library's totals, which include those of any agent that a tool gives `ctx.usage`."""
 
-    def __init__(self, assignment: AgentTask) -> None:
+    def __init__(self, agent_task: AgentTask) -> None:
         self.usage = RunUsage()
-        self._assignment = assignment
+        self._agent_task = agent_task
         self._model: str | None = None
 
     async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
-        self._assignment.afford()
+        self._agent_task.check_budget()
         self._model = f"{request_context.model.system}:{request_context.model.model_name}"
         return request_context
 
@@ -87,7 +87,7 @@ class _UsageMeter(AbstractCapability[Any]):
     def report(self) -> None:
         usage = self.usage
         totals = UsageTotals(usage.requests, usage.input_tokens, usage.output_tokens, float(usage.cost or 0))
-        self._assignment.count(totals, self._model)
+        self._agent_task.report_usage(totals, self._model)
         self._model = None  # What a tool's own agent uses before the next request may be on any model.
 
 
@@ -99,11 +99,11 @@ def _call(part: Any) -> tuple[str, str]:
     return part.tool_call_id, f'the call to "{part.tool_name}" with {part.args_as_json_str()}'
 
 
-def _after_pause(assignment: AgentTask) -> dict[str, Any]:
-    kept, results = assignment.kept, DeferredToolResults()
-    for id, call in kept["approvals"]:
-        results.approvals[id] = ToolDenied(refusal) if (refusal := assignment.refusal(call)) else True
-    for id, call in kept["calls"]:
-        results.calls[id] = assignment.ask(f"What is the result of {call}?")
-    history = ModelMessagesTypeAdapter.validate_python(kept["messages"])
+def _after_pause(agent_task: AgentTask) -> dict[str, Any]:
+    saved, results = agent_task.saved, DeferredToolResults()
+    for id, call in saved["approvals"]:
+        results.approvals[id] = ToolDenied(refusal) if (refusal := agent_task.ask_approval(call)) else True
+    for id, call in saved["calls"]:
+        results.calls[id] = agent_task.ask(f"What is the result of {call}?")
+    history = ModelMessagesTypeAdapter.validate_python(saved["messages"])
     return {"message_history": history, "deferred_tool_results": results}

@@ -19,10 +19,11 @@ SUFFIXES = (".yaml", ".yml", ".json")
 _FENCE = re.compile(r"(\s*+)```\w*+ *+(\n.*\n)```\s*", re.DOTALL)
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\n{}\[\]]|[^\s,:{}\[\]"]+')
 _TRAILING_COMMA = re.compile(r",\s*[\]}]")
-_DECODER = json.JSONDecoder(strict=False, parse_int=float)
+_DECODER = json.JSONDecoder(parse_int=float)
 
 
 def read_document(path: Path) -> Document:
+    """Raises ConfigError, as `file:line: cause`, for a file that is neither YAML nor JSON."""
     builder = DocumentBuilder()
     try:
         text = text_of(path)
@@ -43,13 +44,14 @@ def read_document(path: Path) -> Document:
 
 
 def data_files_near(path: Path) -> list[str]:
-    """The YAML and JSON files in the folder where `path` would be, spelled as it is."""
+    """The YAML and JSON files in the folder where `path` would be, spelled like `path`."""
     with suppress(OSError, ValueError):
         return [str(path.parent / name) for name in os.listdir(path.parent) if name.lower().endswith(SUFFIXES)]
     return []
 
 
 def no_such_file(path: Path) -> str:
+    """The error message for a missing file, with the nearest name in its folder."""
     names = [Path(each).name for each in data_files_near(path)]
     return f"there is no such file. {suggest(path.name, names) if names else ''}".rstrip()
 
@@ -83,7 +85,7 @@ def read_utf8(path: Path, most_bytes: int) -> str:
 
 
 def json_error(text: str) -> ParseError | None:
-    """Why this is not JSON, if it isn't."""
+    """Why the text is not JSON, or None if it is."""
     try:
         _DECODER.decode(text)
     except RecursionError:
@@ -100,13 +102,12 @@ def json_error(text: str) -> ParseError | None:
 
 
 def parse_json(text: str, builder: DocumentBuilder) -> None:
-    """`text` has no `json_error`, so commas and colons can be passed over."""
+    """Reads JSON with its lines, which the standard parser drops. `text` must have no `json_error`."""
     line = 1
     for match in _TOKEN.finditer(text):
         token = match[0]
         if token[0] == '"':
             builder.scalar(_DECODER.decode(token) if "\\" in token else token[1:-1], line)
-            line += token.count("\n")
         elif token == "\n":
             line += 1
         elif token in "{[":

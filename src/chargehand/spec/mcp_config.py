@@ -1,7 +1,4 @@
-"""Reads the servers from the MCP config files of Claude, Cursor and VS Code.
-
-Fills in the variables of an MCP config file, and reads the env files that it names.
-"""
+"""Reads the servers from the MCP config files of Claude, Cursor and VS Code, with their variables and env files."""
 
 import os
 import re
@@ -23,7 +20,7 @@ from chargehand.tools.web.http import checked_headers, header_secrets, secret_en
 
 _VARIABLE = re.compile(r"\$\{((?:[^{}]|\{[^{}]*+\})++)\}")
 _FROM_ENVIRONMENT = re.compile(r"(?:env:)?([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
-_EDITORS_OWN = ("command:", "config:", "workspaceFolder:")
+_EDITOR_ONLY_PREFIXES = ("command:", "config:", "workspaceFolder:")
 _EDITOR_FOLDERS = (".vscode", ".cursor", ".claude")
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*+(?:export[ \t]++)?([\w.-]++)[ \t]*+=[ \t]*+(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|(.*))""", re.MULTILINE
@@ -33,22 +30,39 @@ _MOST_ENV_BYTES = 1_000_000
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
-_SWITCHED_OFF = "disabledMcpServers"
-_TRANSPORTS: dict[str, Transport] = {
-    **dict.fromkeys(("stdio", "local"), "stdio"),
-    **dict.fromkeys(("http", "streamable-http", "streamablehttp", "streamable_http"), "http"),
-    "sse": "sse",
-}
+_DISABLED_SERVERS = "disabledMcpServers"
+_TRANSPORTS: dict[str, Transport] = {"stdio": "stdio", "http": "http", "streamable-http": "http", "sse": "sse"}
 
 
-def workspace_of(file: Path) -> Path:
-    """The project that a config file is in. A user's own file is in none, and serves the working directory."""
-    folder, home = file.parent.parent if file.parent.name in _EDITOR_FOLDERS else file.parent, Path.home()
-    personal = folder == home or any(folder.is_relative_to(home / each) for each in (".config", "Library"))
-    return Path.cwd() if personal else folder
+def read_servers(selection: Mcp) -> tuple[ServerConfig, ...]:
+    """The servers that `mcp(...)` selects. No others are read, so their missing variables do no harm."""
+    document = _read_config(selection.file)
+    root = ConfigEntry(document, (), document.data)
+    if isinstance(root.value, dict) and isinstance(root.value.get("mcp"), dict) and "mcpServers" not in root.value:
+        root = root["mcp"]
+    holders = [root, *_project(root)] if isinstance(root.value, dict) else []
+    lists = [each[key] for each in holders for key in ("mcpServers", "servers") if each.value.get(key)]
+    entries = {name: each for listed in lists for name, each in _mapping(listed).items()}
+    if not entries:
+        root.refuse('there are no MCP servers in this file. They go under "mcpServers" or "servers".')
+    off = [
+        each.value for one in holders if one.value.get(_DISABLED_SERVERS) for each in one[_DISABLED_SERVERS].listed()
+    ]
+    enabled = [name for name, each in entries.items() if not _is_disabled(each) and name not in off]
+    for name in selection.servers:
+        if name not in entries:
+            lists[0].refuse(f'there is no server "{name}". {suggest(name, entries)}')
+        if name not in enabled:
+            entries[name].refuse(f'server "{name}" is disabled.')
+    if not enabled:
+        lists[0].refuse("every server is disabled.")
+    picked = dict.fromkeys(selection.servers or enabled)
+    return tuple(_server(entries[name], selection, root.value.get("inputs")) for name in picked)
 
 
-class Variables:
+class _Variables:
+    """Fills in the `${...}` variables of one server's entry."""
+
     def __init__(self, workspace: Path, inputs: object) -> None:
         """`inputs` are what VS Code would ask its user for."""
         self.secrets: list[str] = []
@@ -56,14 +70,14 @@ class Variables:
         listed = inputs if isinstance(inputs, list) else []
         self._inputs: dict[str, Any] = {str(each.get("id")): each for each in listed if isinstance(each, dict)}
         self._known = {
-            **dict.fromkeys(("workspaceFolder", "workspaceRoot", "cwd", "CLAUDE_PROJECT_DIR"), str(workspace)),
+            **dict.fromkeys(("workspaceFolder", "CLAUDE_PROJECT_DIR"), str(workspace)),
             **dict.fromkeys(("pathSeparator", "/"), os.sep),
             "workspaceFolderBasename": workspace.name,
             "userHome": str(Path.home()),
         }
 
     def text(self, entry: ConfigEntry) -> str:
-        """No error repeats the value, which may be a secret."""
+        """The entry's text with its variables filled in. No error repeats the value, which may be a secret."""
         value = entry.value
         if value is None or isinstance(value, dict | list):
             entry.refuse(f'"{entry.key}" must hold text.')
@@ -80,7 +94,7 @@ class Variables:
         name = found[1]
         if name.startswith("input:"):
             return self._input(name.removeprefix("input:"))
-        if name.startswith(_EDITORS_OWN) and ":-" not in name:
+        if name.startswith(_EDITOR_ONLY_PREFIXES) and ":-" not in name:
             raise ConfigError(f"only the editor can fill in {found[0]}. Write its value, or ${{env:NAME}}.")
         variable = _FROM_ENVIRONMENT.fullmatch(name)
         if (known := self._known.get(variable[1] if variable else name)) and not name.startswith("env:"):
@@ -105,45 +119,6 @@ class Variables:
         return value
 
 
-def read_env_file(path: Path) -> Iterator[tuple[str, str]]:
-    try:
-        text = read_utf8(path, _MOST_ENV_BYTES)
-    except ParseError as error:
-        raise ConfigError(f"envFile {path}:{error.line}: {error}") from None
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"envFile {path} can't be read: {getattr(error, 'strerror', error)}.") from None
-    for found in _ASSIGNMENT.finditer(text):
-        name, double, single, bare = found.groups()
-        if double is not None:
-            yield name, re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[0]), double)
-        else:
-            yield name, single if bare is None else re.split(r"(?:^|\s)#", bare, maxsplit=1)[0].strip()
-
-
-def read_servers(choice: Mcp) -> tuple[ServerConfig, ...]:
-    """Only those that are picked are looked into, so another's missing variable does no harm."""
-    document = _read(choice.file)
-    root = ConfigEntry(document, (), document.data)
-    if isinstance(root.value, dict) and isinstance(root.value.get("mcp"), dict) and "mcpServers" not in root.value:
-        root = root["mcp"]
-    holders = [root, *_project(root)] if isinstance(root.value, dict) else []
-    lists = [each[key] for each in holders for key in ("mcpServers", "servers") if each.value.get(key)]
-    entries = {name: each for listed in lists for name, each in _mapping(listed).items()}
-    if not entries:
-        root.refuse('there are no MCP servers in this file. They go under "mcpServers" or "servers".')
-    off = [each.value for one in holders if one.value.get(_SWITCHED_OFF) for each in one[_SWITCHED_OFF].listed()]
-    enabled = [name for name, each in entries.items() if not _is_disabled(each) and name not in off]
-    for name in choice.servers:
-        if name not in entries:
-            lists[0].refuse(f'there is no server "{name}". {suggest(name, entries)}')
-        if name not in enabled:
-            entries[name].refuse(f'server "{name}" is disabled.')
-    if not enabled:
-        lists[0].refuse("every server is disabled.")
-    picked = dict.fromkeys(choice.servers or enabled)
-    return tuple(_server(entries[name], choice, root.value.get("inputs")) for name in picked)
-
-
 def _project(root: ConfigEntry) -> list[ConfigEntry]:
     """By default, Claude Code keeps a server in its own file, under the folder that it was added in."""
     projects, here = root.value.get("projects"), Path.cwd()
@@ -151,8 +126,8 @@ def _project(root: ConfigEntry) -> list[ConfigEntry]:
     return [root["projects"][each] for each in folders if isinstance(projects.get(each), dict)][:1]
 
 
-def _read(path: Path) -> Document:
-    """Comments and trailing commas become spaces, so that lines and columns stay as they are."""
+def _read_config(path: Path) -> Document:
+    """Parses JSON with comments and trailing commas. These become spaces, so lines and columns stay as they are."""
     builder = DocumentBuilder()
     try:
         text = text_of(path)
@@ -172,30 +147,30 @@ def _mapping(entry: ConfigEntry) -> dict[str, ConfigEntry]:
     return {key: entry[key] for key, value in entry.value.items() if value is not None}
 
 
-def _says(server: ConfigEntry, key: str, word: str) -> bool:
-    return isinstance(server.value, dict) and str(server.value.get(key)).lower() == word
+def _has_value(server: ConfigEntry, key: str, value: str) -> bool:
+    return isinstance(server.value, dict) and str(server.value.get(key)).lower() == value
 
 
 def _is_disabled(server: ConfigEntry) -> bool:
-    return _says(server, "disabled", "true") or _says(server, "enabled", "false")
+    return _has_value(server, "disabled", "true") or _has_value(server, "enabled", "false")
 
 
-def _server(entry: ConfigEntry, choice: Mcp, inputs: object) -> ServerConfig:
-    """Each program has keys of its own, so unknown ones are passed over."""
-    given, workspace = _mapping(entry), workspace_of(choice.file)
-    variables = Variables(workspace, inputs)
+def _server(entry: ConfigEntry, selection: Mcp, inputs: object) -> ServerConfig:
+    """Reads one server. Each editor adds keys of its own, so unknown keys are ignored."""
+    given, workspace = _mapping(entry), _workspace_of(selection.file)
+    variables = _Variables(workspace, inputs)
     server = ServerConfig(
         name=entry.key,
         transport=_transport(entry, given),
-        start_timeout=choice.start_timeout,
-        restarts=choice.restarts,
+        start_timeout=selection.start_timeout,
+        restarts=selection.restarts,
         where=entry.document.where(entry.place),
         redact=str,
     )
     if server.transport == "stdio":
-        server = _local(server, entry, variables, workspace)
+        server = _local_server(server, entry, variables, workspace)
     else:
-        server = _remote(server, given, variables)
+        server = _remote_server(server, given, variables)
     found = [*secrets_of(dict(server.env), server.command, server.url), *header_secrets(dict(server.headers))]
     register_secrets(secret_encodings([*found, *variables.secrets]), f"the settings of {server}")
     return replace(server, redact=Redactor())
@@ -215,13 +190,13 @@ def _transport(entry: ConfigEntry, given: dict[str, ConfigEntry]) -> Transport:
     return transport
 
 
-def _local(server: ServerConfig, entry: ConfigEntry, variables: Variables, workspace: Path) -> ServerConfig:
+def _local_server(server: ServerConfig, entry: ConfigEntry, variables: _Variables, workspace: Path) -> ServerConfig:
     def path(each: ConfigEntry) -> str:
         text = variables.text(each)
         return os.path.expanduser(text) if text.startswith("~/") or text == "~" else text
 
     given = _mapping(entry)
-    if _says(entry, "sandboxEnabled", "true"):
+    if _has_value(entry, "sandboxEnabled", "true"):
         entry["sandboxEnabled"].refuse(f"{server} would run outside VS Code's sandbox. Use a file that asks for none.")
     if "args" in given and not isinstance(given["args"].value, list):
         given["args"].refuse('"args" must be a list, with one argument in each string.')
@@ -229,14 +204,14 @@ def _local(server: ServerConfig, entry: ConfigEntry, variables: Variables, works
     if "envFile" in given:
         file = workspace / path(given["envFile"])
         with given["envFile"].locate_errors():
-            env.update(read_env_file(file))
+            env.update(_read_env_file(file))
     env |= _texts(given.get("env"), variables)
     command = map(path, [given["command"], *(given["args"].listed() if "args" in given else ())])
     cwd = workspace / path(given["cwd"]) if "cwd" in given else workspace
     return replace(server, command=tuple(command), env=tuple(env.items()), cwd=str(cwd))
 
 
-def _remote(server: ServerConfig, given: dict[str, ConfigEntry], variables: Variables) -> ServerConfig:
+def _remote_server(server: ServerConfig, given: dict[str, ConfigEntry], variables: _Variables) -> ServerConfig:
     url = variables.text(given["url"]).strip()
     try:
         parts = urlsplit(url)
@@ -250,5 +225,28 @@ def _remote(server: ServerConfig, given: dict[str, ConfigEntry], variables: Vari
         return replace(server, url=url, headers=tuple(checked_headers(headers).items()))
 
 
-def _texts(entry: ConfigEntry | None, variables: Variables) -> dict[str, str]:
+def _texts(entry: ConfigEntry | None, variables: _Variables) -> dict[str, str]:
     return {} if entry is None else {name: variables.text(each) for name, each in _mapping(entry).items()}
+
+
+def _workspace_of(file: Path) -> Path:
+    """The project that a config file is in. A user's own file is in none, and serves the working directory."""
+    folder, home = file.parent.parent if file.parent.name in _EDITOR_FOLDERS else file.parent, Path.home()
+    personal = folder == home or any(folder.is_relative_to(home / each) for each in (".config", "Library"))
+    return Path.cwd() if personal else folder
+
+
+def _read_env_file(path: Path) -> Iterator[tuple[str, str]]:
+    """The names and values of a `.env` file. _Variables in the values are not filled in."""
+    try:
+        text = read_utf8(path, _MOST_ENV_BYTES)
+    except ParseError as error:
+        raise ConfigError(f"envFile {path}:{error.line}: {error}") from None
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"envFile {path} can't be read: {getattr(error, 'strerror', error)}.") from None
+    for found in _ASSIGNMENT.finditer(text):
+        name, double, single, bare = found.groups()
+        if double is not None:
+            yield name, re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[0]), double)
+        else:
+            yield name, single if bare is None else re.split(r"(?:^|\s)#", bare, maxsplit=1)[0].strip()

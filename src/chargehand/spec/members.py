@@ -51,7 +51,7 @@ class TeamTree:
 
 
 def same_named(settings: Settings, names: Collection[str], **computed: Any) -> dict[str, Any]:
-    """The arguments for a record with these fields: each keyword fills the field of its name, unless `computed` does."""
+    """The arguments for a record with these fields. A keyword fills the field of its name, unless `computed` does."""
     return {name: value for name, value in vars(settings).items() if name in names} | computed
 
 

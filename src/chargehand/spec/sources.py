@@ -40,23 +40,23 @@ class AdapterFunction:
         shape = self._shape or output_schema_of(task.expected_output)
         schema = shape.schema if shape else {"type": "string"}
         fields, required = (tuple(schema.get(key, ())) for key in ("properties", "required"))
-        wanted = AgentRequirements(self._max_turns, schema.get("type") != "string", fields, required)
+        requirements = AgentRequirements(self._max_turns, schema.get("type") != "string", fields, required)
         form = (
             prompt("form_json", schema=compact_json(schema))
-            if wanted.data and self.adapter.replies_in_text(wanted)
+            if requirements.data and self.adapter.replies_in_text(requirements)
             else ""
         )
         objective, results = substitute_results(task.objective, task.results)
         text = _prompt(task, objective, results, form)
-        agent_task = AgentTask(task, objective, text, wanted, f"{self.keyword} {self.adapter.place}")
+        agent_task = AgentTask(task, objective, text, requirements, f"{self.keyword} {self.adapter.location}")
         output = await self.adapter.run(agent_task)
         agent_task.end_round()
-        return self._read(output, wanted, shape) if isinstance(output, str) else output
+        return self._read(output, requirements, shape) if isinstance(output, str) else output
 
-    def _read(self, text: str, wanted: AgentRequirements, shape: OutputSchema | None) -> Any:
+    def _read(self, text: str, requirements: AgentRequirements, shape: OutputSchema | None) -> Any:
         """Text that isn't the JSON that was wanted is left for the output check to refuse."""
         with suppress(InvalidValue, ValueError, RecursionError):
-            if wanted.data:
+            if requirements.data:
                 return extract_json(text)
             if shape is None and self.keyword == "command" and text.lstrip().startswith(("{", "[")):
                 return json.loads(text)

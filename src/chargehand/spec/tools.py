@@ -24,8 +24,8 @@ def tools_of(entries: Sequence[ToolEntry | Sequence[Tool]]) -> list[Tool]:
     normalised = [_normalise(entry) for entry in _flatten(entries)]
     tools = known_tools(normalised)
     if offers := [offer for each in normalised if isinstance(each, McpToolSource) for offer in each.offers]:
+        from chargehand.agent.messages import read_result
         from chargehand.agent.roles.worker import FOLDER_TOOLS
-        from chargehand.agent.transcript import read_result
 
         # The agent loop knows these tools by name, and would take a server's `read_file` for the folder's.
         tools += assign_names(

@@ -296,9 +296,8 @@ def _source_keyword(worker: Worker) -> str:
     if len(given) > 1:
         raise SettingError(f'worker "{worker.name}" has both {given[0]} and {given[1]}. Keep one.', given[1])
     for key, keyword in declared_keywords(Worker).items():
-        if keyword.requires and getattr(worker, key) != default_of(Worker, key):
-            if getattr(worker, keyword.requires) == default_of(Worker, keyword.requires):
-                raise SettingError(f'worker "{worker.name}" has no {keyword.requires}, so it takes no {key}.', key)
+        if keyword.requires and _is_set(worker, key) and not _is_set(worker, keyword.requires):
+            raise SettingError(f'worker "{worker.name}" has no {keyword.requires}, so it takes no {key}.', key)
     return given[0] if given else ""
 
 
@@ -315,13 +314,17 @@ def _check_kind(worker: Worker, source: str) -> None:
     if kind == "agent" and not ((made := sources.find_adapter_function(worker.function)) and made.adapter.counts_turns):
         refused.add("max_turns")
     for key, keyword in declared_keywords(Worker).items():
-        if key in refused or (keyword.kinds is not None and kind not in keyword.kinds):
-            if getattr(worker, key) not in (default_of(Worker, key), *keyword.always_allowed):
-                raise SettingError(f"{subject}, so it takes no {key}.", key)
+        useless = key in refused or (keyword.kinds is not None and kind not in keyword.kinds)
+        if useless and _is_set(worker, key) and getattr(worker, key) not in keyword.always_allowed:
+            raise SettingError(f"{subject}, so it takes no {key}.", key)
     for point in worker.guardrails or ():
         if point != "output" and kind != "model":
             reason = "whose tools are its own" if source else "which calls no tools"
             raise SettingError(f"{subject}, {reason}, so it takes no guardrail on {point}.", "guardrails", point)
+
+
+def _is_set(worker: Worker, key: str) -> bool:
+    return bool(getattr(worker, key) != default_of(Worker, key))
 
 
 def _check_pool(worker: Worker) -> None:

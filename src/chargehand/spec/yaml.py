@@ -9,7 +9,7 @@ import yaml
 from chargehand.spec.document import MERGE, TOO_DEEP, DocumentBuilder, ParseError
 
 _CORE = "tag:yaml.org,2002:"
-_WORDS = {
+_CONSTANTS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
@@ -23,17 +23,18 @@ _REORDERING = re.compile("[\u2028-\u202e\u2066-\u2069]")
 
 
 def parse_yaml(text: str, builder: DocumentBuilder) -> None:
+    """Feeds one YAML document to the builder. Raises ParseError, with a hint at the fix."""
     if stray := _UNPRINTABLE.search(text):
         line = text.count("\n", 0, stray.start()) + 1
         raise ParseError(line, f"there is a control character, U+{ord(stray[0]):04X}. Remove it.")
     try:
         _feed(getattr(yaml, "CBaseLoader", yaml.BaseLoader)(text), builder)
     except yaml.MarkedYAMLError as error:
-        raise _explained(error, text.split("\n")) from None
+        raise _parse_error(error, text.split("\n")) from None
 
 
 def dump_yaml(data: Any) -> str:
-    """PyYAML escapes control codes, but the marks that reorder text only if it escapes all that is not ASCII."""
+    """Data as YAML. Text with a mark that reorders it is escaped whole, since PyYAML can't escape only the mark."""
     text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=120) if _REORDERING.search(text) else text
 
@@ -77,8 +78,8 @@ def _scalar(event: Any, is_key: bool, line: int) -> Any:
 
 
 def _plain(text: str) -> Any:
-    if text in _WORDS:
-        return _WORDS[text]
+    if text in _CONSTANTS:
+        return _CONSTANTS[text]
     if text[0] not in "-.0123456789":
         return text
     if _INTEGER.fullmatch(text):
@@ -90,7 +91,7 @@ def _bad_tag(tag: str, line: int) -> ParseError:
     return ParseError(line, f"the tag {tag.replace(_CORE, '!!')} is not allowed here. If it is text, put it in quotes.")
 
 
-def _explained(error: yaml.MarkedYAMLError, lines: list[str]) -> ParseError:
+def _parse_error(error: yaml.MarkedYAMLError, lines: list[str]) -> ParseError:
     problem, mark, start = error.problem or "", error.problem_mark, error.context_mark
     if start and ("end of stream" in problem or "expected ':'" in problem):
         mark = start
@@ -122,17 +123,17 @@ class _Dumper(yaml.SafeDumper):
         super().increase_indent(flow, False)
 
 
-def _text(dumper: _Dumper, text: str) -> yaml.Node:
+def _represent_text(dumper: _Dumper, text: str) -> yaml.Node:
     style = '"' if re.search("[\x85\u2028\u2029]", text) else "|" if "\n" in text else None
     if style is None and _plain(text) is not text:
         style = "'"
     return dumper.represent_scalar(f"{_CORE}str", text, style)
 
 
-def _list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
+def _represent_list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
     short = not any(isinstance(each, dict | list) for each in items) and len(repr(items)) < 80
     return dumper.represent_sequence(f"{_CORE}seq", items, flow_style=short)
 
 
-_Dumper.add_representer(str, _text)
-_Dumper.add_representer(list, _list)
+_Dumper.add_representer(str, _represent_text)
+_Dumper.add_representer(list, _represent_list)

@@ -1,1 +1,1 @@
-"""What users write: workers, supervisors and team files, and the running of them."""
+"""`Supervisor`, stored runs, the loading of team files and the built-in teams."""

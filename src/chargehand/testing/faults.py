@@ -33,14 +33,14 @@ from chargehand.tools.task import Task
 Wrappable = TypeVar("Wrappable", Tool, Worker)
 
 RETRY_AFTER = 0.01
-_OF_MODELS = ("rate_limit", "outage", "hang", "truncated", "corrupt")
-_OF_CODE = ("error", "hang")
+_MODEL_FAULTS = ("rate_limit", "outage", "hang", "truncated", "corrupt")
+_CODE_FAULTS = ("error", "hang")
 
 
 class Faults:
     """Each keyword is the chance that a call meets that fault. `error` is for code, and `hang` for code and models.
 
-    A call's fate depends on the seed, on what it asks and on how often it has been asked, not on the order of calls.
+    Whether a call fails depends on the seed, its arguments and how often it was made, not on the order of calls.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class Faults:
         self._chances = {
             name: amount(name, chance) for name, chance in (given | {"hang": hang, "error": error}).items()
         }
-        for kinds in (_OF_MODELS, _OF_CODE):
+        for kinds in (_MODEL_FAULTS, _CODE_FAULTS):
             if round(sum(self._chances[kind] for kind in kinds), 9) > 1:
                 raise ConfigError(f"The chances of {', '.join(kinds)} add up to more than 1.")
         self._seed = seed
@@ -72,17 +72,19 @@ class Faults:
         return Counter(kind for file in self._tally.iterdir() if (kind := file.read_text()))
 
     def model(self, model: str | Model) -> Model:
+        """A model that passes each call on to `model`, unless the call meets a fault."""
         inner = resolve(model)
-        return _FaultyModel(inner, functools.partial(self._draw, _OF_MODELS, inner.name))
+        return _FaultyModel(inner, functools.partial(self._draw, _MODEL_FAULTS, inner.name))
 
     def wrap(self, code: Wrappable) -> Wrappable:
         """A copy of a tool or a function worker. A fault takes the place of the call, which then has no effect."""
         if not isinstance(code, Tool | Worker) or code.function is None:
             raise ConfigError(f"Only a tool or a function worker can be wrapped, not {code!r}. Models go to `model`.")
-        draw = functools.partial(self._draw, _OF_CODE, code.name)
+        draw = functools.partial(self._draw, _CODE_FAULTS, code.name)
         return dataclasses.replace(code, function=_faulty(code.function, draw))
 
     def _draw(self, kinds: tuple[str, ...], *call: object) -> str:
+        """The kind of fault that this call meets, or "" for none."""
         key = digest(*call)
         for repeat in itertools.count():
             with suppress(FileExistsError), (self._tally / f"{key}-{repeat}").open("x") as file:
@@ -154,7 +156,7 @@ def _faulty(function: Callable[..., Any], draw: Callable[..., str]) -> Callable[
 
 
 def _identity(argument: object) -> object:
-    """Leaves out idempotency keys, which differ from run to run."""
+    """What identifies an argument, without idempotency keys, which differ from run to run."""
     if isinstance(argument, list):
         return list(map(_identity, argument))
     if isinstance(argument, Task):
@@ -164,6 +166,8 @@ def _identity(argument: object) -> object:
 
 @dataclasses.dataclass
 class Crash:
+    """What `crash_after` has seen."""
+
     commits: int = 0
     happened: bool = False
     """False if the run ended or paused in fewer commits."""

@@ -1,4 +1,4 @@
-"""A model that says what a test tells it to."""
+"""A model that replies from a script, for tests."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping

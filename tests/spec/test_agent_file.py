@@ -49,10 +49,9 @@ def test_it_runs_as_a_model_worker(load, tmp_path):
     "saved",
     [
         FILE.encode("utf-8-sig"),
-        FILE.replace("tools:", "\x1b[1mtools\x1b[0m:"),
         FILE.replace("\n", "\r\n"),
         FILE.replace("\n", "\n\n").replace("---", "--- "),
-        f"\n<!-- copied -->\n{FILE}",
+        f"\n{FILE}",
         FILE.replace("tools: Read, Grep", "Tools:read,GREP").replace("description", "Description"),
         FILE.replace("\nname", "\n  name")
         .replace("\ndes", "\n  des")
@@ -146,8 +145,9 @@ def test_with_no_front_matter_it_is_a_prompt_with_no_tools(load):
         (front("maxTurns: many"), "maxTurns must be a whole number"),
         (bytes(range(256)) * 4, "not UTF-8"),
         ("x" * 1_000_001, "limit is 1 MB"),
+        (front("\x1b[1mtools\x1b[0m: Glob"), "critic.md:2: there is a control character"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_file(load, text, cause):
     with pytest.raises(ConfigError, match=cause):

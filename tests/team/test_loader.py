@@ -7,7 +7,7 @@ import pytest
 from chargehand import ConfigError, load_team
 from chargehand.team.runs import StoredRun
 
-CREW = """
+TEAM_MODULE = """
 from chargehand import Supervisor, worker
 
 @worker(thread=True)
@@ -46,7 +46,7 @@ def test_a_folder_does_not_hide_a_built_in_team(tmp_path):
 @pytest.mark.parametrize("name", ["crew:team", "sub/my-crew.py:team", "sub/team.yaml"])
 def test_a_run_records_where_to_find_its_team(tmp_path, name):
     file = "{name: crew, workers: {one: {function: my-crew.py:one}}}"
-    write(tmp_path, {"crew.py": CREW, "sub/my-crew.py": CREW, "sub/team.yaml": file})
+    write(tmp_path, {"crew.py": TEAM_MODULE, "sub/my-crew.py": TEAM_MODULE, "sub/team.yaml": file})
     assert load_team(name).run("Go", id="r").output == 1
     assert load_team(StoredRun(None).origin("r").team).name == "crew"
 
@@ -67,7 +67,7 @@ def test_a_run_records_where_to_find_its_team(tmp_path, name):
     ],
 )
 def test_an_unknown_team(tmp_path, name, cause):
-    write(tmp_path, {"crew.py": CREW, "team.yaml": ""})
+    write(tmp_path, {"crew.py": TEAM_MODULE, "team.yaml": ""})
     with pytest.raises(ConfigError) as caught:
         load_team(name)
     assert cause in str(caught.value)
