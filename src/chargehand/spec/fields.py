@@ -50,7 +50,8 @@ def one_of(*choices: str) -> ValueType:
     def check(key: str, value: object) -> object:
         if not isinstance(value, str) or value not in choices:
             raise ConfigError(f"{key} can't be {value!r}. {suggest(str(value), choices)}")
-        return value
+        # Always a new string: msgspec omits a default by identity, and a policy's encoding is stored and digested.
+        return value.lower()
 
     return ValueType({"enum": list(choices)}, check)
 
