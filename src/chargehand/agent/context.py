@@ -1,7 +1,4 @@
-"""What the steps of one run have at hand, and how they read a job's packets.
-
-A tree of teams laid flat, with its code, its prompts and its models: what the steps work from.
-"""
+"""What handlers work from: the compiled team, the run's stored values, and accessors for a job's packets."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,7 +13,7 @@ from chargehand.agent.schema import InvalidValue, OutputSchema
 from chargehand.agent.templates import safe_preview
 from chargehand.contracts.commands import Job, TaskSummary
 from chargehand.contracts.events import CallEvent
-from chargehand.contracts.ids import GENERATED, is_outside_plan
+from chargehand.contracts.ids import GENERATED
 from chargehand.contracts.plans import Outcome, Packet, Ref, Value, digest
 from chargehand.contracts.policies import (
     DEFAULT_POOL,
@@ -41,12 +38,13 @@ if TYPE_CHECKING:
 EvidenceMode = Literal["required", "optional", "off"]
 CiteBy = Literal["quote", "number"]
 LABEL_BYTES = 40
-LONGEST_ERROR = 2000
+"""Bytes allowed in a prompt for the label of one result."""
+MAX_ERROR_CHARS = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
 class CompiledWorker:
-    """A worker or a team, under its key."""
+    """A worker or a team, with its inherited settings resolved. Most fields are the keywords of `Worker`."""
 
     key: str
     kind: WorkerKind
@@ -56,9 +54,9 @@ class CompiledWorker:
     output: OutputSchema | None = None
     evidence: EvidenceMode = "optional"
     tools: Mapping[str, Tool] = field(default_factory=dict)
-    """Those that a model may be offered."""
+    """The tools that a model may be offered."""
     spare_tools: Mapping[str, Tool] = field(default_factory=dict)
-    """Fallbacks, which only the core may choose."""
+    """Fallback tools, which only the core may choose."""
     folder: Path | None = None
     search_first: bool = False
     read_first: bool = False
@@ -66,10 +64,11 @@ class CompiledWorker:
     cite: bool = False
     context: ContextMode = "packet"
     rules: tuple[str, ...] = ()
+    """The worker's own rules, and those of the teams above it."""
     guardrails: Mapping[GuardrailPoint, tuple[Callable[..., Any], ...]] = field(default_factory=dict)
-    """Its own first, and the outermost team's last. Its `rules` include those of the teams above it too."""
+    """At each point, the worker's own guardrails come first and the outermost team's last."""
     voter: bool | str = False
-    """It is one of a team that votes: on whole outputs, or on this field of them."""
+    """Set if the worker's team votes: True for a vote on whole outputs, or the name of the field voted on."""
     function: Callable[..., Any] | None = None
     undo: Callable[..., Any] | None = None
     thread: bool = False
@@ -87,10 +86,10 @@ class CompiledWorker:
     batch: int = 0
     pool: str = DEFAULT_POOL
     subscribers: Mapping[str, "CompiledWorker"] = field(default_factory=dict)
-    """Those of a team's workers that planners and routers don't see, and so are not among its `members`."""
+    """A team's subscribers. Planners and routers don't see them, so they are not among `members`."""
     peers: tuple[str, ...] = ()
     keywords: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
-    """Every keyword of its definition by name, after inheritance. A new keyword needs no field of its own."""
+    """Every keyword of the definition by name, after inheritance. A new keyword needs no field of its own."""
 
     @property
     def name(self) -> str:
@@ -100,14 +99,14 @@ class CompiledWorker:
         return [member for member in self.members.values() if capability in member.capabilities]
 
     def takers(self, packet: Packet) -> list["CompiledWorker"]:
-        """The workers of this team that a checked packet may go to."""
+        """The workers of this team that a validated packet may go to."""
         return self.capable_workers(packet.capability) if packet.capability else [self.members[packet.worker]]
 
     def tool(self, name: str) -> Tool:
         return self.tools.get(name) or self.spare_tools[name]
 
     def tool_names(self) -> set[str]:
-        """Its own tools or, for a team, those of all its workers."""
+        """The names of the worker's tools or, for a team, of all its workers' tools."""
         return set(self.tools).union(
             *(member.tool_names() for member in (*self.members.values(), *self.subscribers.values()))
         )
@@ -115,10 +114,12 @@ class CompiledWorker:
 
 @dataclass(frozen=True)
 class CompiledTeam:
+    """A tree of teams, flattened: every worker, team and model by its key."""
+
     members: Mapping[str, CompiledWorker]
     models: Mapping[str, Model]
     folder: Path | None = None
-    """Named for this run, in place of every worker's own."""
+    """The folder named for this run, which replaces every worker's own."""
     experience: RoutingStats = field(default_factory=RoutingStats)
     _routing_ctxs: dict[str, RoutingContext] = field(default_factory=dict, init=False, compare=False)
     _folders: dict[str, Path | None] = field(default_factory=dict, init=False, compare=False)
@@ -129,7 +130,7 @@ class CompiledTeam:
         return self._routing_ctxs[team]
 
     def folder_of(self, member: CompiledWorker) -> Path | None:
-        """A worker with no `files` tools, such as a function, goes by the folder of the first teammate with one."""
+        """A worker's folder. A worker with no `files` tools, such as a function, uses its first teammate's."""
         if own := self.folder or member.folder:
             return own
         team = member.key if member.kind == "team" else team_key(member.key)
@@ -139,7 +140,7 @@ class CompiledTeam:
         return self._folders[team]
 
     def blocking_code(self) -> list[Callable[..., Any]]:
-        """What may have to run in the process pool."""
+        """Every function that may have to run in the process pool."""
         members = self.members.values()
         tools = [tool for member in members for tool in (*member.tools.values(), *member.spare_tools.values())]
         pairs = [(each.function, each.undo) for each in members if not each.thread]
@@ -153,22 +154,25 @@ class CompiledTeam:
 
 @dataclass(frozen=True)
 class RunContext:
+    """What every handler of one run is given."""
+
     compiled: CompiledTeam
     values: BlobStore
     runner: FunctionExecutor
     deps: Any = None
     cache: str | None = None
     report: Callable[[CallEvent], None] = field(default=lambda event: None)
-    """Takes pulses and checkpoints to the core while a call is still running."""
+    """Sends heartbeats, checkpoints and usage to the core while a call is still running."""
     progress: Callable[[str, int, int], None] = field(default=lambda task, read, written: None)
     listings: dict[tuple[Path, Scope], Ref] = field(default_factory=dict)
+    """The stored file listing of each folder and scope."""
     batches: dict[int, Any] = field(default_factory=dict)
-    """Those that are still taking commands, by number."""
+    """The batches that are still taking commands, by number."""
     replies: "ReplyCache | None" = None
 
     @cached_property
     def exact(self) -> "RunContext":
-        """For what goes to code or to the disk: it reads values with their secrets in place."""
+        """A context that reads values with their secrets in place, for data that goes to code or to the disk."""
         return self if self.values is self.values.exact else replace(self, values=self.values.exact)
 
     def member(self, job: Job) -> CompiledWorker:
@@ -178,7 +182,7 @@ class RunContext:
         return self._decoded(job.packets[-1])
 
     def packets(self, job: Job) -> list[Packet]:
-        """They are shared between calls, so nothing in them may be changed."""
+        """A job's packets, from the run's own down. They are cached and shared, so callers must not change them."""
         return list(map(self._decoded, job.packets))
 
     @cached_property
@@ -188,10 +192,13 @@ class RunContext:
 
     @cached_property
     def disagreements(self) -> Callable[[tuple[TaskSummary, ...]], str]:
-        """Comparing reads every output, and a check, a review and the answer all ask about the same ones."""
+        """Describes the conflicts between results, or returns "" if there are none.
+
+        Cached, since comparing reads every output, and a check, a review and the answer all compare the same tasks.
+        """
         values = self.values
         return lru_cache(maxsize=8)(
-            lambda standings: conflicts.format_conflicts(conflicts.find_conflicts(values, standings))
+            lambda summaries: conflicts.format_conflicts(conflicts.find_conflicts(values, summaries))
         )
 
     def inputs(self, job: Job) -> dict[str, Any]:
@@ -203,16 +210,21 @@ class RunContext:
         return inputs
 
     def scope(self, job: Job) -> Scope:
-        """A task that is handed one document to read has only that in its scope."""
+        """The files that a task may read. A task that is handed one document to read has only that document."""
         item = self.values.get(job.item) if job.has_item and self._reads_first(job) else None
         scope = self.packets_scope(job)
         # A model may have written the item, and the outermost scope can reveal hidden files.
         return (*(scope or ((".",),)), (item,)) if isinstance(item, str) else scope
 
     def _reads_first(self, job: Job) -> bool:
-        """Its worker does, or one whose task set it off. A packet that no plan has is named after such a worker."""
+        """Whether the task's worker has `read_first`, or a worker whose task triggered it has.
+
+        The packet of a triggered task is named after the worker that triggered it.
+        """
         sources = (
-            self.compiled.members.get(each.id.removeprefix(GENERATED)) for each in self.packets(job) if _linked(each)
+            self.compiled.members.get(each.id.removeprefix(GENERATED))
+            for each in self.packets(job)
+            if _is_triggered(each)
         )
         return (job.role == "work" and self.member(job).read_first) or any(each and each.read_first for each in sources)
 
@@ -220,20 +232,21 @@ class RunContext:
         return tuple(tuple(packet.scope) for packet in self.packets(job) if packet.scope)
 
     def allowed_tools(self, job: Job) -> dict[str, Tool]:
-        """Each packet above a task can only narrow what its worker has."""
+        """The tools that a task may use. Each packet above the task can only narrow what its worker has."""
         if not self.member(job).tools:
             return {}
         packets = self.packets(job)
-        # That of a task which set another off could name only the tools of its own worker.
-        binding = [*(each for each, below in pairwise(packets) if not _linked(below)), packets[-1]]
+        # The packet of a task that triggered another is skipped, since it can name only its own worker's tools.
+        binding = [*(each for each, below in pairwise(packets) if not _is_triggered(below)), packets[-1]]
         limits = [packet.allowed_tools for packet in binding if packet.allowed_tools is not None]
         return {name: tool for name, tool in self.member(job).tools.items() if all(name in each for each in limits)}
 
-    def redact_error(self, text: str, most: int = LONGEST_ERROR) -> str:
-        """Fit for the journal: short, with no secret and no lone surrogate."""
+    def redact_error(self, text: str, most: int = MAX_ERROR_CHARS) -> str:
+        """An error message fit for the journal: short, with no secret and no lone surrogate."""
         return safe_preview(self.values.redact(text), most)
 
     def store(self, value: object) -> Ref:
+        """Stores an output. Raises InvalidValue if it is not JSON data."""
         try:
             return self.values.put(value)
         except ValueError as error:
@@ -242,7 +255,7 @@ class RunContext:
     def outcome(
         self, job: Job, output: object, evidence: Value = None, *, said: bool = False, unchecked: bool = False
     ) -> Outcome:
-        """Its size includes the heading and the evidence that go with it in the supervisor's prompts."""
+        """Stores a task's output. The size counts the heading and evidence that the supervisor's prompts add."""
         ref = self.store(output)
         heading = len(self.packet(job).objective[:200].encode()) + LABEL_BYTES * (3 if job.has_item else 1)
         size = len(self.values.raw(ref)) + heading + LABEL_BYTES * 2 * unchecked
@@ -259,5 +272,6 @@ class RunContext:
         )
 
 
-def _linked(packet: Packet) -> bool:
-    return is_outside_plan(packet.id)
+def _is_triggered(packet: Packet) -> bool:
+    """Whether the packet is that of a subscriber's or a peer's task, which no plan lists."""
+    return packet.id.startswith(GENERATED)

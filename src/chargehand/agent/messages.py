@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from chargehand.agent.evidence import quotes
+from chargehand.agent.evidence import numbering
 from chargehand.contracts.commands import TranscriptEntry
 from chargehand.contracts.limits import ModelProfile
 from chargehand.contracts.messages import Message, Passage
@@ -61,7 +61,7 @@ def build_messages(
         content = message.content
         # A compacted result keeps its numbers and its passages, so that earlier citations still hold.
         if numbers:
-            content = quotes.number_sentences(content, quotes.sentences_in(message), sentences)
+            content = numbering.number_sentences(content, numbering.sentences_in(message), sentences)
         content = (
             compacted_placeholder(handle, pager) if entry.aside else as_data(content) if message.untrusted else content
         )
@@ -73,10 +73,10 @@ def build_messages(
     if not stored or stored[0].role != "system":
         return Conversation(tuple(map(shown, range(len(entries)))), sentences, abridged, Message("user"))
     task = stored[1]
-    starts = quotes.sentences_in(task) if numbers else {}
-    common = quotes.number_sentences(task.content, starts, sentences, end=task.shared)
+    starts = numbering.sentences_in(task) if numbers else {}
+    common = numbering.number_sentences(task.content, starts, sentences, end=task.shared)
     found = [shown(handle) for handle in takewhile(lambda at: _is_lookup(entries[at]), range(2, len(entries)))]
-    own = quotes.number_sentences(task.content, starts, sentences, task.shared)
+    own = numbering.number_sentences(task.content, starts, sentences, task.shared)
     task = replace(task, content=common + own, shared=len(common))
     later = map(shown, range(2 + len(found), len(entries)))
     return Conversation((stored[0], insert_lookups(task, found), *later), sentences, abridged, task)

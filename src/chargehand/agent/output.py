@@ -1,7 +1,4 @@
-"""What a task's final reply must look like, and the checks between that reply and an outcome.
-
-Finds the JSON in a reply that may have wrapped it in fences, prose or thinking tags.
-"""
+"""Reads a task's final reply: finds the JSON in it, checks its shape and its evidence, and stores the outcome."""
 
 import json
 import re
@@ -10,18 +7,15 @@ from typing import Any
 
 from chargehand.agent.context import RunContext
 from chargehand.agent.evidence import citations
+from chargehand.agent.evidence.numbering import cited_sentence, fill_quotes, number_schema, with_numbers
 from chargehand.agent.evidence.quotes import (
     check_quotes,
-    cited_sentence,
-    fill_quotes,
     has_quotes,
     is_model_written,
     join_evidence,
-    number_schema,
     quotes_in,
     strings,
     unquoted_claims,
-    with_numbers,
 )
 from chargehand.agent.schema import InvalidValue, output_schema_of
 from chargehand.agent.templates import compact_json, preview
@@ -42,31 +36,35 @@ STATED: Schema = {"stated": {"enum": ["yes"]}}
 NOT_STATED: Schema = {"type": "object", "properties": {"stated": {"enum": ["no"]}}, "required": ["stated"]}
 _THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?</\1>", re.DOTALL)
 _OPENING = re.compile(r"[{\[]")
-MOST_STARTS = 50
+_MAX_JSON_STARTS = 50
 
 
 class ExpectedOutput:
-    """A worker's own output type and its packet's `expected_output` both hold."""
+    """The form that a task's reply must take. The worker's `output` and the packet's `expected_output` both apply."""
 
     def __init__(self, run_ctx: RunContext, job: Job, style: Style = STANDARD) -> None:
         self._run_ctx, self._job, self._style = run_ctx, job, style
         member = run_ctx.member(job)
-        shapes = (member.output, output_schema_of(run_ctx.packet(job).expected_output)) if job.role != "merge" else ()
-        self._shapes = [shape for shape in shapes if shape is not None]
+        schemas = (member.output, output_schema_of(run_ctx.packet(job).expected_output)) if job.role != "merge" else ()
+        self._schemas = [shape for shape in schemas if shape is not None]
         self._evidence = member.evidence if job.role == "work" and member.kind == "model" else "off"
-        self._output = _merged([shape.schema for shape in self._shapes]) if self._shapes else {"type": "string"}
-        self.quotes = bool(self._shapes) and has_quotes(self._output)
+        self._output = _merged([shape.schema for shape in self._schemas]) if self._schemas else {"type": "string"}
+        self.quotes = bool(self._schemas) and has_quotes(self._output)
+        """True if the output has `quote` fields of its own."""
         self.cites = self._evidence == "required" and not self.quotes
-        """The reply has its evidence beside the output, since the output has no place for any."""
+        """True if the reply must give evidence beside the output, since the output has no place for any."""
         by_number = (member.cite_by or style.cite_by) == "number"
         self.numbers = by_number and self._evidence != "off" and (self.cites or self.quotes)
+        """True if the model cites sentences by number instead of copying them."""
         self.text = self._output == {"type": "string"}
+        """True if the output is plain text."""
         self._wrapped = self.cites or (not self.text and self._output.get("type") != "object")
 
     def schema(self, sentences: int | None = 0) -> Schema | None:
-        """None for plain text. Providers want an object at the root, so anything else goes under `answer`.
+        """The schema of the reply, or None for plain text.
 
-        `sentences` counts the numbered ones shown so far, and is None for the schema that the prompt states.
+        Providers want an object at the root, so any other output goes under `answer`. `sentences` counts the numbered
+        sentences shown so far, and is None for the schema that the prompt states.
         """
         by_number = self.numbers and sentences != 0
         output = with_numbers(self._output, sentences) if by_number else self._output
@@ -83,10 +81,13 @@ class ExpectedOutput:
         return {"type": "object", "properties": properties, "required": list(properties), **shared}
 
     def read(self, reply: str, seen: Sequence[Passage], sentences: Sequence[Passage] = ()) -> Outcome:
-        """A model worker's outcome. Raises Invalid, of kind `cannot` where it says that it can't do the task."""
+        """Checks a model worker's reply and its citations.
+
+        Raises InvalidValue, of kind `cannot` if the model says that it can't do the task.
+        """
         value, cited = self.parse(reply)
         filled = fill_quotes(value, sentences) if self.numbers and self.quotes else []
-        value = self.shaped(value)
+        value = self.conform(value)
         if self._evidence == "off":
             return self._run_ctx.outcome(self._job, value, said=True)
         if self.text and not self.cites:  # Plain text has no place for a quote.
@@ -136,27 +137,27 @@ class ExpectedOutput:
             raise InvalidValue("answer: must be text, and not empty.")
         return value, cited
 
-    def shaped(self, value: Any) -> Any:
-        """The value after the conversions and defaults of each shape. Raises Invalid."""
-        for shape in self._shapes:
+    def conform(self, value: Any) -> Any:
+        """The value after the conversions and defaults of each schema. Raises InvalidValue."""
+        for shape in self._schemas:
             normal = shape.normal(value)
-            keeps_more = len(self._shapes) > 1 and isinstance(value, dict) and isinstance(normal, dict)
+            keeps_more = len(self._schemas) > 1 and isinstance(value, dict) and isinstance(normal, dict)
             value = value | normal if keeps_more else normal
         return output_data(value)
 
     def from_code(self, value: object) -> Any:
-        """For what code or a person gave, which may not be JSON data yet."""
+        """Conforms a value that code or a person gave, which may not be JSON data yet."""
         value = output_data(value)
         try:
-            return self.shaped(value) if self._shapes else value
+            return self.conform(value) if self._schemas else value
         except InvalidValue:
             # An error quotes part of the value, and part of a secret would not be redacted.
-            self.shaped(json.loads(self._run_ctx.values.text(value)))
+            self.conform(json.loads(self._run_ctx.values.text(value)))
             raise
 
 
 def output_data(value: object) -> Any:
-    """The value as JSON data. Raises Invalid, with the path to any part that this would alter."""
+    """The value as JSON data. Raises InvalidValue, with the path to any part that conversion would alter."""
     try:
         return json_data(value, "output")
     except ValueError as error:
@@ -164,7 +165,7 @@ def output_data(value: object) -> Any:
 
 
 def accept_object(run_ctx: RunContext, job: Job, value: object) -> Outcome:
-    """What code or a person gave. It cites nothing, and rests on the evidence of the results that the task got."""
+    """The outcome of a value that code or a person gave. It inherits the evidence of the results that the task got."""
     if run_ctx.member(job).output or run_ctx.packet(job).expected_output is not None:
         value = ExpectedOutput(run_ctx, job).from_code(value)
     else:
@@ -179,9 +180,42 @@ def accept_object(run_ctx: RunContext, job: Job, value: object) -> Outcome:
 
 
 def with_cannot_option(schema: Schema) -> Schema:
+    """A schema that also accepts a reply which declines the task."""
     body, shared = _for_nesting(schema)
     declining = NOT_STATED if schema.get("properties", {}).get("stated") == STATED["stated"] else CANNOT
     return {"anyOf": [body, declining], **shared}
+
+
+def without_thinking(text: str) -> str:
+    return _THINKING.sub("", text).strip()
+
+
+def extract_json(text: str) -> Any:
+    """The whole reply if it is JSON, or else its longest object or list, as inside code fences or prose."""
+    text = without_thinking(text)
+    try:
+        return _decoder.decode(text)
+    except (ValueError, RecursionError):
+        pass
+    best: tuple[int, Any, str] = (0, None, "it has no object in it")
+    position = 0
+    for _ in range(_MAX_JSON_STARTS):
+        if not (opening := _OPENING.search(text, position)):
+            break
+        start = opening.start()
+        try:
+            value, position = _decoder.raw_decode(text, start)
+            problem = ""
+        except (ValueError, RecursionError) as error:
+            # A broken object counts with its length, so that a sound fragment inside it is not taken for the reply.
+            value, position, problem = None, max(start + 1, getattr(error, "pos", len(text))), str(error)
+            if text.startswith('{"', start) or re.match(r'\{\s+"', text[start : start + 40]):
+                position = max(position, text.rfind("}") + 1)
+        if position - start >= best[0]:
+            best = (position - start, value, problem)
+    if best[2]:
+        raise InvalidValue(f"The reply is not valid JSON: {best[2]}.")
+    return best[1]
 
 
 def _for_nesting(schema: Schema) -> tuple[Schema, Schema]:
@@ -199,7 +233,7 @@ def _maybe_json(text: str) -> Any:
 
 
 def _merged(schemas: list[Schema]) -> Schema:
-    """One schema to show the model. The checks use each on its own."""
+    """One schema to show the model. The output is still checked against each schema separately."""
     first, last = schemas[0], schemas[-1]
     if first is last or "properties" not in first or "properties" not in last:
         return first
@@ -207,40 +241,8 @@ def _merged(schemas: list[Schema]) -> Schema:
     return last | first | {"properties": last["properties"] | first["properties"], "required": required}
 
 
-def _refuse(constant: str) -> None:
+def _refuse_constant(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
 
 
-_decoder = json.JSONDecoder(strict=False, parse_constant=_refuse)
-
-
-def without_thinking(text: str) -> str:
-    return _THINKING.sub("", text).strip()
-
-
-def extract_json(text: str) -> Any:
-    """The whole text if it is JSON, or else the longest object or list in it."""
-    text = without_thinking(text)
-    try:
-        return _decoder.decode(text)
-    except (ValueError, RecursionError):
-        pass
-    best: tuple[int, Any, str] = (0, None, "it has no object in it")
-    position = 0
-    for _ in range(MOST_STARTS):
-        if not (opening := _OPENING.search(text, position)):
-            break
-        start = opening.start()
-        try:
-            value, position = _decoder.raw_decode(text, start)
-            problem = ""
-        except (ValueError, RecursionError) as error:
-            # A broken object counts with its length, so that a sound fragment inside it is not taken for the reply.
-            value, position, problem = None, max(start + 1, getattr(error, "pos", len(text))), str(error)
-            if text.startswith('{"', start) or re.match(r'\{\s+"', text[start : start + 40]):
-                position = max(position, text.rfind("}") + 1)
-        if position - start >= best[0]:
-            best = (position - start, value, problem)
-    if best[2]:
-        raise InvalidValue(f"The reply is not valid JSON: {best[2]}.")
-    return best[1]
+_decoder = json.JSONDecoder(strict=False, parse_constant=_refuse_constant)

@@ -1,7 +1,4 @@
-"""Gives a model call an earlier run's reply to the same request, and keeps the replies of tasks that succeed.
-
-Tells one model from another across runs, so that neither is given the other's cached replies.
-"""
+"""The reply cache: answers a model call with an earlier run's reply to the same request to the same model."""
 
 import inspect
 import os
@@ -31,18 +28,21 @@ from chargehand.store import BlobStore
 from chargehand.store.blobs import encode
 from chargehand.store.reply_cache import ReplyStore
 
-DEPTH = 4
+_MAX_DEPTH = 4
 
 
 class _CachedReply(Struct, array_like=True):
     message: Message
     finish: Literal["stop", "length", "refusal"]
     limit: int
-    """The output limit of its request. A reply that this cut off is no answer to one with more room."""
+    """The request's output limit. A reply that the limit cut off can't answer a request with a higher one."""
 
 
 class ReplyCache:
-    """Only the call is skipped. Tools and checks run as ever, so whatever has changed makes a new request."""
+    """Keeps the replies of tasks that succeed.
+
+    A hit skips only the model call. Tools and checks still run, so anything that has changed leads to a new request.
+    """
 
     def __init__(self, folder: Path, models: Mapping[str, Model], state: State, values: BlobStore) -> None:
         self._replies, self._state, self._values = ReplyStore(folder), state, values
@@ -53,33 +53,34 @@ class ReplyCache:
         return self._replies.warning
 
     def key(self, command: CallModel, request: ModelRequest) -> str:
-        """The output limit is left out, since it moves with the budget."""
+        """The request's key. The output limit is left out, since it changes with the budget."""
         sent = [(each.role, each.content, each.tool_calls, each.tool_call_id, each.native) for each in request.messages]
         user = self._state.origin.user
         who = (command.model, self._identities[command.model], command.job.worker, *([user] if user else []))
         return sha256(encode((who, sent, request.tools, request.output_schema)).encode()).hexdigest()
 
     async def recall(self, command: CallModel, key: str) -> ModelReply | None:
-        """What is run again, by `retry`, `fork` or a restart, is meant to get a new reply."""
+        """The cached reply, if any. A task run again by `retry`, `fork` or a restart always gets a new reply."""
         state, id = self._state, command.job.task
         if id not in state.tasks or any(task.retry.resets for task in state.self_and_ancestors(state.tasks[id])):
             return None
         if (body := await self._replies.take(state.nonce, id, key)) is None:
             return None
         try:
-            kept = msgspec.json.decode(self._values.unsealed(body), type=_CachedReply)
+            cached = msgspec.json.decode(self._values.unsealed(body), type=_CachedReply)
         except (msgspec.DecodeError, StoreError):  # written by another version, or sealed with another key
             return None
-        if kept.finish == "length" and command.max_output_tokens > kept.limit:
+        if cached.finish == "length" and command.max_output_tokens > cached.limit:
             return None
-        return ModelReply(kept.message, kept.finish, Usage(usd=0.0))
+        return ModelReply(cached.message, cached.finish, Usage(usd=0.0))
 
     def note(self, command: CallModel, key: str, reply: ModelReply) -> None:
-        kept = self._values.sealed((reply.message, reply.finish, command.max_output_tokens))
-        self._replies.hold(self._state.nonce, command.job.task, key, kept.encode())
+        """Holds a reply until its task ends, when it is kept or dropped."""
+        cached = self._values.sealed((reply.message, reply.finish, command.max_output_tokens))
+        self._replies.hold(self._state.nonce, command.job.task, key, cached.encode())
 
     def observe(self, events: Sequence[e.Event]) -> None:
-        """Told of events once they are committed."""
+        """Settles the held replies of tasks that have ended. The events must already be committed."""
         for event in events:
             if isinstance(event, e.TaskEnded):
                 task = self._state.tasks.get(event.task)
@@ -90,17 +91,20 @@ class ReplyCache:
         await self._replies.close()
 
 
-def identity_of(model: Model, depth: int = DEPTH) -> str:
-    """A name is not enough: any server can stand behind `openai:`, and a user's class may give one name to many."""
+def identity_of(model: Model, depth: int = _MAX_DEPTH) -> str:
+    """Tells one model from another across runs, so that neither gets the other's replies.
+
+    A name is not enough: any server can stand behind `openai:`, and a user's class may give one name to many models.
+    """
     if isinstance(model, HostedModel):
         endpoint = Endpoint(PROVIDERS[model.name.partition(":")[0]])
         # A gateway may choose the model by the query. It can hold a key, but only a digest of all this is stored.
         return repr((model.name, endpoint.label, endpoint.url.partition("?")[2]))
-    homes = {kind.__module__ for kind in type(model).__mro__}
-    if "chargehand.testing.scripted" in homes:
-        # What a script will say can't be read from it, so each is only ever itself.
+    modules = {kind.__module__ for kind in type(model).__mro__}
+    if "chargehand.testing.scripted" in modules:
+        # A script's replies can't be inspected, so each scripted model matches only itself.
         return str(vars(model).setdefault("_identity", secrets.token_hex(16)))
-    if "chargehand.models.local.model" in homes:
+    if "chargehand.models.local.model" in modules:
         return repr((model.name, _weights(model.name.partition(":")[2])))
     try:
         return repr((model.name, type(model).__module__, type(model).__qualname__, list(_settings(model, depth))))
@@ -117,15 +121,15 @@ def _weights(source: str) -> object:
     return None
 
 
-def _settings(thing: object, depth: int) -> Iterator[tuple[str, object]]:
-    """The arguments of its constructors that it keeps under their own names. Other attributes change as it is used."""
-    names = list(thing.__struct_fields__) if isinstance(thing, Struct) else []
-    names += getattr(type(thing), "model_fields", ())
-    for kind in type(thing).__mro__[:-1]:
+def _settings(instance: object, depth: int) -> Iterator[tuple[str, object]]:
+    """The constructor arguments that an object keeps under their own names. Other attributes change with use."""
+    names = list(instance.__struct_fields__) if isinstance(instance, Struct) else []
+    names += getattr(type(instance), "model_fields", ())
+    for kind in type(instance).__mro__[:-1]:
         with suppress(KeyError, TypeError, ValueError):
             names += list(inspect.signature(vars(kind)["__init__"]).parameters)[1:]
     for name in dict.fromkeys(names):
-        yield name, _plain(getattr(thing, f"_{name}", getattr(thing, name, None)), depth)
+        yield name, _plain(getattr(instance, f"_{name}", getattr(instance, name, None)), depth)
 
 
 def _plain(value: object, depth: int) -> object:

@@ -1,4 +1,4 @@
-"""The shape that an output must have, given as a Python type, a JSON Schema or shorthand."""
+"""Output schemas: the shape that an output must have, given as a Python type, a JSON Schema or shorthand."""
 
 import inspect
 import json
@@ -21,9 +21,9 @@ TYPES = {
     "list": "array",
     "dict": "object",
 }
-MOST_ERRORS = 6
-MOST_WORDS = 4
-"""In one choice of `low|high`. With more, an `expected_output` is a sentence that happens to have a bar in it."""
+_MAX_ERRORS = 6
+_MAX_CHOICE_WORDS = 4
+"""The most words in a choice of `low|high`. With more, the text is a sentence that happens to have a bar in it."""
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 _KEYWORDS = re.findall(
     r"\w+",
@@ -35,7 +35,7 @@ _KEYWORDS = re.findall(
 
 
 class InvalidValue(Exception):
-    """A value is not what was asked for. The message is written for the model that must mend it."""
+    """A value is not what was asked for. The message is written for the model that must correct it."""
 
     def __init__(self, message: str, kind: FailureKind = "invalid_output") -> None:
         super().__init__(message)
@@ -43,6 +43,8 @@ class InvalidValue(Exception):
 
 
 class OutputSchema:
+    """A JSON Schema to show a model and check against, with the user's Python type if there is one."""
+
     def __init__(self, given: Any) -> None:
         """Raises ConfigError where `given` describes no shape."""
         self._adapter: Any = None
@@ -64,9 +66,10 @@ class OutputSchema:
             raise ConfigError(f"{given!r} can't describe an output: {reason}") from None
 
     def check(self, value: Any) -> None:
+        """Raises InvalidValue unless the value fits."""
         if self._adapter is not None:
             self.build(value)
-        elif errors := list(islice(self._validator.iter_errors(value), MOST_ERRORS)):
+        elif errors := list(islice(self._validator.iter_errors(value), _MAX_ERRORS)):
             raise InvalidValue("\n".join(_error(error.absolute_path, error.message) for error in errors))
 
     def build(self, value: Any) -> Any:
@@ -79,7 +82,7 @@ class OutputSchema:
             return self._adapter.validate_json(json.dumps(value), by_name=True)
         except pydantic.ValidationError as error:
             raise InvalidValue(
-                "\n".join(_error(each["loc"], each["msg"]) for each in error.errors()[:MOST_ERRORS])
+                "\n".join(_error(each["loc"], each["msg"]) for each in error.errors()[:_MAX_ERRORS])
             ) from None
 
     def normal(self, value: Any) -> Any:
@@ -97,22 +100,17 @@ class OutputSchema:
 
 
 def is_prose(given: object) -> bool:
-    """An `expected_output` may be a description in words, which the worker reads and no code checks."""
+    """Whether an `expected_output` is a description in words, which the worker reads and no code checks."""
     if not isinstance(given, str):
         return False
     if "|" in given:
-        return not all(0 < len(choice.split()) <= MOST_WORDS for choice in given.split("|"))
+        return not all(0 < len(choice.split()) <= _MAX_CHOICE_WORDS for choice in given.split("|"))
     return given.strip().lower() not in (*TYPES, "any")
 
 
 def output_schema_of(expected: object) -> OutputSchema | None:
-    """The shape that a stored packet asks for. The tasks of a fan-out share one."""
+    """The schema that a stored packet asks for, if any. Cached, since the tasks of a fan-out share it."""
     return None if expected is None or is_prose(expected) else _cached(json.dumps(expected))
-
-
-@lru_cache(maxsize=256)
-def _cached(text: str) -> OutputSchema:
-    return OutputSchema(json.loads(text))
 
 
 def walk(value: Any) -> Iterator[dict[str, Any]]:
@@ -127,6 +125,11 @@ def walk(value: Any) -> Iterator[dict[str, Any]]:
             stack.extend(reversed(each))
 
 
+@lru_cache(maxsize=256)
+def _cached(text: str) -> OutputSchema:
+    return OutputSchema(json.loads(text))
+
+
 def _error(path: Any, message: str) -> str:
     where = ".".join(str(part) for part in path)
     brief = message if len(message) <= 300 else f"{message[:100]} ... {message[-180:]}"
@@ -134,7 +137,7 @@ def _error(path: Any, message: str) -> str:
 
 
 def _is_schema(given: Any) -> bool:
-    """Fields may well be named `type` or `title`, so a schema is told by values that shorthand can't have."""
+    """Tells a JSON Schema from shorthand by values that shorthand can't have, since a field may be named `type`."""
     if not isinstance(given, Mapping):
         return False
     if "$schema" in given or "$ref" in given or any(key in given for key in ("anyOf", "oneOf", "allOf")):
@@ -182,6 +185,7 @@ def _checked(schema: Schema) -> Schema:
 
 
 def _expand(given: Any) -> Schema:
+    """The JSON Schema for a schema or for shorthand. Raises ConfigError."""
     if _is_schema(given):
         return _checked(dict(given))
     if isinstance(given, Mapping):

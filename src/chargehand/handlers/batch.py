@@ -1,4 +1,4 @@
-"""Makes one call of a function for several tasks' commands, and ends each command in an event of its own."""
+"""Handles `CallFunction` for a `batch` worker: one call serves several tasks, and each gets its own event."""
 
 import asyncio
 import time
@@ -19,23 +19,23 @@ from chargehand.process.errors import UserCodeError
 from chargehand.process.setup import SetupFailed
 from chargehand.tools.task import BatchedTask, Task
 
-_PULSE_SECONDS = 0.02
-"""Without a gap, a heartbeat for each task would cost the square of their number."""
+_HEARTBEAT_SECONDS = 0.02
+"""The least gap between heartbeats. Without one, their cost would grow with the square of the batch's size."""
 
-_Ending = tuple[Any, Exception | None]
+_ItemResult = tuple[Any, Exception | None]
 """A task's output, or else what went wrong with the whole call."""
 
 
-async def call_function(run_ctx: RunContext, command: CallFunction) -> e.CallEvent:
+async def call_in_batch(run_ctx: RunContext, command: CallFunction) -> e.CallEvent:
     job = command.job
     task = function.task_of(run_ctx, job)
     batch = run_ctx.batches.get(command.batch) or _Batch(run_ctx, job.worker, command.batch)
-    output, fault = await batch.join(task, function.request_handler(run_ctx, command, []))
-    if isinstance(fault, ChargehandError | InvalidValue) and not isinstance(fault, StoreError):
+    output, call_error = await batch.join(task, function.request_handler(run_ctx, command, []))
+    if isinstance(call_error, ChargehandError | InvalidValue) and not isinstance(call_error, StoreError):
         # Smaller batches would fare no better with a set-up that fails.
-        return replace(function.call_failed(run_ctx, command, fault), alone=isinstance(fault, SetupFailed))
-    if fault is not None:
-        raise fault
+        return replace(function.call_failed(run_ctx, command, call_error), alone=isinstance(call_error, SetupFailed))
+    if call_error is not None:
+        raise call_error
     try:
         if not isinstance(output, BaseException):
             return e.FunctionReturned(job.task, command.call, accept_object(run_ctx, job, output))
@@ -51,59 +51,59 @@ async def call_function(run_ctx: RunContext, command: CallFunction) -> e.CallEve
 class _BatchItem:
     task: Task
     serve: RequestHandler
-    ending: asyncio.Future[_Ending]
+    result: asyncio.Future[_ItemResult]
 
-    def end(self, output: Any, fault: Exception | None) -> None:
-        if not self.ending.done():
-            self.ending.set_result((output, fault))
+    def end(self, output: Any, call_error: Exception | None) -> None:
+        if not self.result.done():
+            self.result.set_result((output, call_error))
 
 
 class _Batch:
-    """Takes the commands that come before the loop's next turn."""
+    """One call of the function. It takes the commands that arrive before the event loop's next turn."""
 
     def __init__(self, run_ctx: RunContext, worker: str, number: int) -> None:
         self._run_ctx, self._worker, self._number = run_ctx, worker, number
         self._items: dict[str, _BatchItem] = {}
-        self._pulsed = 0.0
+        self._last_heartbeat = 0.0
         self._abandoned = False
-        self._call = asyncio.create_task(self._make())
+        self._call = asyncio.create_task(self._run())
         if number:
             run_ctx.batches[number] = self
 
-    async def join(self, task: Task, serve: RequestHandler) -> _Ending:
-        batch_item = self._items[task.id] = _BatchItem(task, serve, asyncio.get_running_loop().create_future())
+    async def join(self, task: Task, serve: RequestHandler) -> _ItemResult:
+        item = self._items[task.id] = _BatchItem(task, serve, asyncio.get_running_loop().create_future())
         try:
-            return await batch_item.ending
+            return await item.result
         except asyncio.CancelledError:
-            if not self._abandoned and all(each.ending.done() for each in self._items.values()):
+            if not self._abandoned and all(each.result.done() for each in self._items.values()):
                 self._abandoned = True
                 self._call.cancel()
             if self._abandoned:  # Each waits for the kill, so that its next attempt doesn't overlap this one.
                 await asyncio.wait([self._call])
             raise
 
-    async def _make(self) -> None:
+    async def _run(self) -> None:
         self._run_ctx.batches.pop(self._number, None)
         taken: list[_BatchItem] = []
 
         def tasks(prepared: Any) -> list[Task]:
-            taken[:] = (batch_item for batch_item in self._items.values() if not batch_item.ending.done())
-            return [BatchedTask(**vars(batch_item.task) | {"prepared": prepared}) for batch_item in taken]
+            taken[:] = (item for item in self._items.values() if not item.result.done())
+            return [BatchedTask(**vars(item.task) | {"prepared": prepared}) for item in taken]
 
         try:
             outputs = await self._run_ctx.runner.warm_pools[self._worker].call(tasks, self._heartbeat, self._serve)
-            _check(outputs, len(taken))
+            _check_outputs(outputs, len(taken))
         except Exception as error:
-            for batch_item in self._items.values():
-                batch_item.end(None, error)
+            for item in self._items.values():
+                item.end(None, error)
         else:
-            for batch_item, output in zip(taken, outputs, strict=True):
-                batch_item.end(output, None)
+            for item, output in zip(taken, outputs, strict=True):
+                item.end(output, None)
 
     def _heartbeat(self) -> None:
-        self._pulsed = time.monotonic()
-        for batch_item in self._items.values():
-            batch_item.serve("heartbeat", None)
+        self._last_heartbeat = time.monotonic()
+        for item in self._items.values():
+            item.serve("heartbeat", None)
 
     def _serve(self, kind: str, payload: Any) -> Any:
         if kind != "batched":
@@ -111,13 +111,13 @@ class _Batch:
         id, kind, payload = payload
         if kind == "answer":
             raise ConfigError("A worker that takes a batch can't ask, since all its tasks would have to wait.")
-        # No task's output comes before the call ends, so a sign of life from one is one from all.
-        if kind != "results" and time.monotonic() > self._pulsed + _PULSE_SECONDS:
+        # No task's output comes before the call ends, so one task's heartbeat counts for all.
+        if kind != "results" and time.monotonic() > self._last_heartbeat + _HEARTBEAT_SECONDS:
             self._heartbeat()
         return self._items[id].serve(kind, payload)
 
 
-def _check(outputs: object, count: int) -> None:
+def _check_outputs(outputs: object, count: int) -> None:
     if isinstance(outputs, list | tuple) and len(outputs) == count:
         return
     got = f"a list of {len(outputs)}" if isinstance(outputs, list | tuple) else type(outputs).__name__

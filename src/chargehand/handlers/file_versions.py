@@ -28,7 +28,7 @@ _WHOLE = (1, 1)
 
 
 class FileTracker:
-    """For one tool call of a worker that has `write_file`."""
+    """Tracks file versions around one tool call of a worker that has `write_file`."""
 
     def __init__(self, run_ctx: RunContext, command: CallTool, tool: Tool) -> None:
         self._run_ctx, self._command, self._tool = run_ctx, command, tool
@@ -48,7 +48,7 @@ class FileTracker:
         self._before: dict[str, tuple[str, bytes | None]] = {}
 
     def context(self, context: ToolContext) -> ToolContext:
-        """For `write_file`, it has what the task has read and written. Built-in readers get the placeholders."""
+        """Adds the task's file versions for `write_file`, and the placeholders of secrets for built-in readers."""
         if not isinstance(self._tool, WriteTool):
             reads = isinstance(self._tool, Builtin)
             return EditContext(**vars(context), placeholders=self._keyed()) if reads else context
@@ -72,8 +72,11 @@ class FileTracker:
             withheld=withheld,
         )
 
-    def look(self, arguments: Mapping[str, Any], context: ToolContext) -> None:
-        """Comes before the call, so that a change in between counts as one that the task has not seen. It blocks."""
+    def snapshot(self, arguments: Mapping[str, Any], context: ToolContext) -> None:
+        """Reads the files that the call names. Blocks.
+
+        This comes before the call, so that a change in between counts as one that the task has not seen.
+        """
         roots = [os.path.realpath(root) for root in self._roots]
         for real in self._named(arguments, context):
             with suppress(OSError, ValueError):
@@ -86,7 +89,7 @@ class FileTracker:
                     self._before[real] = (self._placeholders.version(data), data)
 
     def missing(self) -> tuple[FileVersion, ...]:
-        """For a call that failed: a task that found no file must not overwrite one that another has made since."""
+        """The files that a failed read didn't find. The task must not overwrite a file that another has made since."""
         gone = (real for real, (_, data) in self._before.items() if data is None and self._reads)
         return tuple(FileVersion(file_key(real), "") for real in gone)
 
@@ -102,7 +105,7 @@ class FileTracker:
         return (FileVersion(self.write.file, self.write.digest),)
 
     def read(self, output: ToolOutput) -> tuple[FileVersion, ...]:
-        """A user's tool has read a file if it was given the file's name and returned all of its text."""
+        """The versions that the call read. A user's tool has read a file if it got its name and returned its text."""
         page = next(((each.page, each.pages) for each in output.shown if each.page), _WHOLE)
         return tuple(
             FileVersion(file_key(real), digest, *page, self._secrets_in(data))
@@ -111,7 +114,7 @@ class FileTracker:
         )
 
     def shown(self, output: ToolOutput) -> ToolOutput:
-        """With a placeholder of its own for each secret, which `write_file` can tell from the file's others."""
+        """The output with a distinct placeholder for each secret, so that `write_file` can tell the secrets apart."""
 
         def hide(text: str) -> str:
             return self._run_ctx.values.redact.replace(text, lambda secret: self._keyed().of(secret))

@@ -1,4 +1,4 @@
-"""Puts a task, or a team's whole goal, to the team's routers."""
+"""Handles `Route`: asks a team's routers for the workers that may take a task, or the team's whole goal."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,14 +17,14 @@ from chargehand.handlers.function import run_code, task_of
 from chargehand.process.errors import UserCodeError
 from chargehand.routing.base import RoutingRequest, shortlist
 
-LONGEST_REASON = 400
+_MAX_REASON_CHARS = 400
 
 
 async def route(run_ctx: RunContext, command: Route) -> e.CallEvent:
     job, team = command.job, run_ctx.compiled.members[command.team]
     try:
         names, tied, reason = await shortlist(
-            team.routers, _case(run_ctx, command), list(map(local_name, command.workers))
+            team.routers, _routing_request(run_ctx, command), list(map(local_name, command.workers))
         )
     except StoreError:
         raise
@@ -34,15 +34,15 @@ async def route(run_ctx: RunContext, command: Route) -> e.CallEvent:
         )
         failure = Failure("routing", run_ctx.redact_error(str(error)))
         return e.CallFailed(job.task, command.call, failure, traceback=traceback)
-    reason = run_ctx.redact_error(reason, LONGEST_REASON)
+    reason = run_ctx.redact_error(reason, _MAX_REASON_CHARS)
     if not names and not command.goal:
         return e.CallFailed(job.task, command.call, Failure("routing", reason))
-    proposal = _taking_over(run_ctx, team, run_ctx.packet(job), names) if names and command.goal else None
+    proposal = _single_task_plan(run_ctx, team, run_ctx.packet(job), names) if names and command.goal else None
     keys = tuple(team.members[name].key for name in names)
     return e.WorkersShortlisted(job.task, command.call, keys, tied, reason, proposal)
 
 
-def _case(run_ctx: RunContext, command: Route) -> RoutingRequest:
+def _routing_request(run_ctx: RunContext, command: Route) -> RoutingRequest:
     async def call(code: Callable[..., Any], *args: Any) -> Any:
         return await run_code(run_ctx, command, code, args, {})
 
@@ -56,8 +56,11 @@ def _case(run_ctx: RunContext, command: Route) -> RoutingRequest:
     return RoutingRequest(run_ctx.compiled.routing_ctx(command.team), task, command.goal, paths, call)
 
 
-def _taking_over(run_ctx: RunContext, team: CompiledWorker, goal: Packet, names: list[str]) -> Proposal:
-    """The packet is one that a person or a guardrail could have written, so that either may edit it."""
+def _single_task_plan(run_ctx: RunContext, team: CompiledWorker, goal: Packet, names: list[str]) -> Proposal:
+    """A plan that gives the whole goal to the routed workers.
+
+    Its packet is one that a person or a guardrail could have written, so that either may edit it.
+    """
     first = team.members[names[0]]
     shared = (
         each for each in first.capabilities if {member.name for member in team.capable_workers(each)} == set(names)

@@ -1,6 +1,6 @@
-"""Checks the arguments of a tool call, makes it, and stores its result as a model will read it.
+"""Handles `CallTool`: runs a tool and stores its result as the model will read it.
 
-Notes which files a task could have read, so that the result can name those that nobody opened.
+Also lists the files in a task's scope, so that the run's result can name those that no tool opened.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from chargehand.agent.context import RunContext
-from chargehand.agent.evidence import quotes
+from chargehand.agent.evidence import numbering, quotes
 from chargehand.agent.messages import page_of, page_size, size_of
 from chargehand.agent.output import ExpectedOutput
 from chargehand.agent.roles.worker import FOLDER_TOOLS
@@ -22,7 +22,7 @@ from chargehand.contracts.plans import Ref, digest
 from chargehand.contracts.policies import PEER_TOOL
 from chargehand.contracts.style import SMALL, STANDARD, Style
 from chargehand.contracts.tools import ShownPage, ToolContext, ToolError, ToolOutput, error_result
-from chargehand.handlers import function
+from chargehand.handlers import peers
 from chargehand.handlers.function import call_failed, describe_error, run_code
 from chargehand.process.errors import ProcessCrashed
 from chargehand.store.blobs import encode
@@ -38,19 +38,19 @@ async def call_tool(run_ctx: RunContext, command: CallTool) -> e.CallEvent:
     job, tool = command.job, run_ctx.member(command.job).tool(command.tool)
     profile = run_ctx.compiled.models[command.model].profile
     context = context_of(run_ctx, job, tool, command.arguments, profile.style)
-    value, kept, from_outside = None, None, False
+    value, undo_result, from_outside = None, None, False
     files = _file_tracker(run_ctx, command, tool)
     try:
         arguments = tool.bind(
             run_ctx.values.raw(command.arguments).decode(), files.context(context) if files else context
         )
         if files:
-            await asyncio.to_thread(files.look, arguments, context)
+            await asyncio.to_thread(files.snapshot, arguments, context)
         if command.tool == PEER_TOOL and run_ctx.member(job).peers:
-            request = function.request_of(run_ctx, job, arguments["peer"], {"objective": arguments["request"]})
-            if (reply := function.reply_to(job, request)) is None:
+            request = peers.request_of(run_ctx, job, arguments["peer"], {"objective": arguments["request"]})
+            if (reply := peers.reply_to(job, request)) is None:
                 return e.HelpNeeded(job.task, command.call, (request,))
-            value, from_outside = function.as_result(run_ctx, request, reply), reply.untrusted
+            value, from_outside = peers.as_result(run_ctx, request, reply), reply.untrusted
         else:
             value = await run_code(run_ctx, command, tool.function, (), arguments, thread=tool.thread)
         versions = files.written(value) if files else ()
@@ -72,9 +72,9 @@ async def call_tool(run_ctx: RunContext, command: CallTool) -> e.CallEvent:
     if tool.undo is not None:
         with suppress(ValueError):  # A rollback then says that the call is not undone, and why.
             if isinstance(value, ToolOutput):
-                kept = run_ctx.values.put(value)
+                undo_result = run_ctx.values.put(value)
             else:
-                kept = run_ctx.values.put_whole(value := whole_data(value))
+                undo_result = run_ctx.values.put_whole(value := whole_data(value))
     value = value if isinstance(value, ToolOutput) else readable_data(value)
     output = value if isinstance(value, ToolOutput) else _as_output(tool.name, value)
     if files:
@@ -94,36 +94,39 @@ async def call_tool(run_ctx: RunContext, command: CallTool) -> e.CallEvent:
         )
         message = Message("tool", error_result(cause))
         result = run_ctx.values.put(message)
-        return e.ToolReturned(job.task, command.call, result, size_of(message), "raised", kept, oversized=True)
+        return e.ToolReturned(job.task, command.call, result, size_of(message), "raised", undo_result, oversized=True)
     size = result_size(run_ctx, job, run_ctx.values.typed(result, Message), profile.style)
     wordless = tool.trusted is None and isinstance(value, bool | int | float | None)
     shown = tuple(ShownPage(each.path) for each in output.shown) if page else output.shown
     write = files.write if files else None
     return e.ToolReturned(
-        job.task, command.call, result, size, "returned", kept, output.unreadable, shown, wordless=wordless, write=write
+        job.task,
+        command.call,
+        result,
+        size,
+        "returned",
+        undo_result,
+        output.unreadable,
+        shown,
+        wordless=wordless,
+        write=write,
     )
 
 
-def _file_tracker(run_ctx: RunContext, command: CallTool, tool: Tool) -> "FileTracker | None":
-    if not any(isinstance(each, WriteTool) for each in (tool, *run_ctx.member(command.job).tools.values())):
-        return None
-    from chargehand.handlers.file_versions import FileTracker
-
-    return FileTracker(run_ctx, command, tool)
-
-
 def result_size(run_ctx: RunContext, job: Job, result: Message, style: Style = SMALL) -> int:
-    """With room for its sentences' numbers, unless the model is known to do without."""
+    """The most bytes that a result adds to a request. The default style leaves room for sentence numbers."""
     numbers = (
-        quotes.numbering_overhead(page_of(result, 1, 0).passages) if ExpectedOutput(run_ctx, job, style).numbers else 0
+        numbering.numbering_overhead(page_of(result, 1, 0).passages)
+        if ExpectedOutput(run_ctx, job, style).numbers
+        else 0
     )
     return size_of(result) + numbers
 
 
 def checked_arguments(run_ctx: RunContext, job: Job, name: str, arguments: str) -> Ref:
-    """Raises ToolError unless they fit the tool and the task's scope.
+    """Stores a call's arguments. Raises ToolError unless they fit the tool and the task's scope.
 
-    They are stored in one spelling for equal arguments, since a `once` call is known again by them.
+    Equal arguments are stored in one spelling, since a repeated `once` call is recognized by them.
     """
     tool = run_ctx.member(job).tool(name)
     tool.bind(arguments, context_of(run_ctx, job, tool, ""))
@@ -132,7 +135,7 @@ def checked_arguments(run_ctx: RunContext, job: Job, name: str, arguments: str) 
 
 
 def context_of(run_ctx: RunContext, job: Job, tool: Tool, arguments: str, style: Style = STANDARD) -> ToolContext:
-    """The paths of a user's tool, like its task's scope, are relative to its worker's folder."""
+    """The context for one call. A user's tool, like a task's scope, has paths relative to its worker's folder."""
     folder = run_ctx.compiled.folder or (run_ctx.member(job).folder if tool.scope else None)
     return ToolContext(
         task_id=job.task,
@@ -146,16 +149,6 @@ def context_of(run_ctx: RunContext, job: Job, tool: Tool, arguments: str, style:
     )
 
 
-def _number(text: str) -> float | int:
-    number = float(text)
-    return int(number) if number.is_integer() and abs(number) < 2**53 else number
-
-
-def _as_output(tool: str, value: object) -> ToolOutput:
-    text = value if isinstance(value, str) else encode(value)
-    return ToolOutput(text or "(no output)", tuple(quotes.to_passages(tool, text, value)))
-
-
 def listing(paths: list[str], left_out: list[str]) -> Any:
     """The value that a journal holds for the files of a scope."""
     return {"files": paths, "left_out": left_out} if left_out else paths
@@ -167,7 +160,7 @@ def listed(value: Any) -> tuple[list[str], list[str]]:
 
 
 async def list_scope(run_ctx: RunContext, job: Job) -> tuple[str, Ref | None]:
-    """The folder, and its listing. Tasks with the same scope share one walk of it."""
+    """The folder and its stored listing. Tasks with the same scope share one walk of the folder."""
     member = run_ctx.member(job)
     if job.role != "work" or member.folder is None or not run_ctx.allowed_tools(job).keys() & set(FOLDER_TOOLS):
         return "", None
@@ -176,3 +169,21 @@ async def list_scope(run_ctx: RunContext, job: Job) -> tuple[str, Ref | None]:
         found = await asyncio.to_thread(lambda: ScopedTree(folder, scope).survey())
         run_ctx.listings[key] = run_ctx.values.put(listing(found.paths, found.left_out))
     return str(folder), run_ctx.listings[key]
+
+
+def _file_tracker(run_ctx: RunContext, command: CallTool, tool: Tool) -> "FileTracker | None":
+    if not any(isinstance(each, WriteTool) for each in (tool, *run_ctx.member(command.job).tools.values())):
+        return None
+    from chargehand.handlers.file_versions import FileTracker
+
+    return FileTracker(run_ctx, command, tool)
+
+
+def _number(text: str) -> float | int:
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def _as_output(tool: str, value: object) -> ToolOutput:
+    text = value if isinstance(value, str) else encode(value)
+    return ToolOutput(text or "(no output)", tuple(quotes.to_passages(tool, text, value)))

@@ -1,11 +1,11 @@
-"""Briefs a model, takes its turns and reports what each reply led to. What follows is for the core to decide."""
+"""Handles `BuildPrompt` and `CallModel`: builds a model's prompt, makes one call, and reports what the reply led to."""
 
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from chargehand.agent.context import RunContext
-from chargehand.agent.evidence import quotes
+from chargehand.agent.evidence import numbering, quotes
 from chargehand.agent.messages import build_messages, pager_tool, requested_page
 from chargehand.agent.roles.base import PrefetchCall, Role
 from chargehand.agent.roles.worker import SEARCH_TOOL, WorkerRole
@@ -22,11 +22,11 @@ from chargehand.models.errors import checked_cost, checked_tokens
 from chargehand.store.blobs import encode
 from chargehand.tools import Tool
 
-TOOL_PREAMBLE = 400
+_TOOL_PREAMBLE_TOKENS = 400
 """Tokens that a provider may spend on explaining tool calls to its model."""
-MOST_CALLS = 64
-SHORTEST_PREFIX = 4096
-"""In characters: about the 1,024 tokens below which providers cache nothing."""
+_MAX_TOOL_CALLS = 64
+_MIN_PREFIX_CHARS = 4096
+"""About 1,024 tokens, below which providers cache nothing."""
 _NO_USAGE = (
     'The server of "{}" reports no usage, so each call counts as the most that it could have cost. '
     "A lower `max_output_tokens` for the model lowers that."
@@ -34,35 +34,42 @@ _NO_USAGE = (
 
 
 async def build_prompt(run_ctx: RunContext, command: BuildPrompt) -> e.CallEvent:
+    """Stores an attempt's first messages, and reports an upper bound on their tokens."""
     job = command.job
     role = _role(run_ctx, job, command.model)
     try:
-        opening = await role.opening()
+        initial = await role.initial_prompt()
     except InvalidValue as error:
         return e.CallFailed(job.task, command.call, Failure(error.kind, run_ctx.values.redact(str(error))))
-    if isinstance(opening, Outcome):
-        return e.PromptBuilt(job.task, command.call, outcome=opening)
-    handed = opening.handed if role.member.evidence != "off" else ()
+    if isinstance(initial, Outcome):
+        return e.PromptBuilt(job.task, command.call, outcome=initial)
+    passages = initial.passages if role.member.evidence != "off" else ()
     # Secrets come out as a message is stored, which would move the end of the common part.
-    common = opening.common and f"{run_ctx.values.redact(opening.common)}\n\n"
-    system, user = opening.system, common + opening.user
+    common = initial.common and f"{run_ctx.values.redact(initial.common)}\n\n"
+    system, user = initial.system, common + initial.user
     # With no common part, the system prompt is where what a fan-out's tasks share ends.
-    alone = len(run_ctx.values.redact(system)) if job.has_item and not common and isinstance(role, WorkerRole) else 0
-    messages = (Message("system", system, shared=alone), Message("user", user, passages=handed, shared=len(common)))
+    system_shared = (
+        len(run_ctx.values.redact(system)) if job.has_item and not common and isinstance(role, WorkerRole) else 0
+    )
+    messages = (
+        Message("system", system, shared=system_shared),
+        Message("user", user, passages=passages, shared=len(common)),
+    )
     specs, schema = tuple(tool.spec for tool in role.tools().values()), role.schema(())
     # No tokenizer makes more than one token of a byte, so bytes are an upper bound.
     sent = system + user + (encode(specs) if specs else "") + (encode(schema) if schema else "")
-    size = len(sent.encode(errors="replace")) + (TOOL_PREAMBLE if specs else 0)
-    size += quotes.numbering_overhead(handed) if role.numbers else 0
-    uses = tuple(_looking_up(run_ctx, each) for each in opening.lookups)
+    size = len(sent.encode(errors="replace")) + (_TOOL_PREAMBLE_TOKENS if specs else 0)
+    size += numbering.numbering_overhead(passages) if role.numbers else 0
+    uses = tuple(_prefetch_use(run_ctx, each) for each in initial.lookups)
     entries = tuple(TranscriptEntry(run_ctx.values.put(each)) for each in messages)
     folder, listing = await list_scope(run_ctx, job)
-    prefix = _prefix(role, messages, specs)
+    prefix = _cacheable_prefix(role, messages, specs)
     prefix = prefix and digest(command.model, prefix, schema)
     return e.PromptBuilt(job.task, command.call, entries, size, uses, None, folder, listing, prefix)
 
 
 async def call_model(run_ctx: RunContext, command: CallModel) -> e.CallEvent:
+    """Takes one turn. The event has tool calls, an outcome or a failure, and the core decides what follows."""
     job = command.job
     role = _role(run_ctx, job, command.model)
     pager = pager_tool(role.member.tools)
@@ -76,18 +83,18 @@ async def call_model(run_ctx: RunContext, command: CallModel) -> e.CallEvent:
     if command.last and not role.style.tools_on_last_turn:
         tools = {}
     specs = tuple(tool.spec for tool in tools.values())
-    request = ModelRequest(role.shown(messages), command.max_output_tokens, specs, role.schema(seen))
+    request = ModelRequest(role.visible_messages(messages), command.max_output_tokens, specs, role.schema(seen))
     cache = run_ctx.replies if role.member.cache else None
     key = cache.key(command, request) if cache else ""
-    recalled = await cache.recall(command, key) if cache else None
+    cached = await cache.recall(command, key) if cache else None
     try:
-        reply = recalled or await _ask(role, command, request)
+        reply = cached or await _complete(role, command, request)
     except ModelError as error:
         failure = Failure("silent" if error.kind == "timeout" else error.kind, run_ctx.values.redact(str(error)))
         return e.CallFailed(job.task, command.call, failure, error.billed, error.retry_after)
 
     message, usage = _with_ids(reply.message, len(messages)), reply.usage
-    if cache and not recalled:
+    if cache and not cached:
         cache.note(command, key, replace(reply, message=message))
     if usage is not None and usage.usd is None and role.profile.price is not None:
         usage = replace(usage, usd=role.profile.price.of(usage.input_tokens, usage.output_tokens))
@@ -95,14 +102,16 @@ async def call_model(run_ctx: RunContext, command: CallModel) -> e.CallEvent:
     # Providers reject a transcript with an empty message in it.
     entries = (TranscriptEntry(run_ctx.values.put(message)),) if message.content.strip() or message.tool_calls else ()
     warning = reply.warning or ("" if usage else _NO_USAGE.format(command.model))
-    event = e.ModelReplied(job.task, command.call, entries, size, usage, warning=warning, cached=recalled is not None)
+    event = e.ModelReplied(job.task, command.call, entries, size, usage, warning=warning, cached=cached is not None)
     try:
         _check_finish(reply, command)
         if message.tool_calls:
-            return replace(event, uses=tuple(_guard(run_ctx, command, call, tools) for call in message.tool_calls))
+            return replace(
+                event, uses=tuple(_validate_tool_call(run_ctx, command, call, tools) for call in message.tool_calls)
+            )
         read = role.read(message.content, seen)
         if isinstance(read, PrefetchCall):
-            return replace(event, uses=(_looking_up(run_ctx, read),))
+            return replace(event, uses=(_prefetch_use(run_ctx, read),))
         return replace(event, outcome=read)
     except Exception as error:  # The reply is paid for, so it is recorded even if a user's validator breaks.
         kind: FailureKind = error.kind if isinstance(error, InvalidValue) else "check_error"
@@ -110,11 +119,11 @@ async def call_model(run_ctx: RunContext, command: CallModel) -> e.CallEvent:
         return replace(event, failure=Failure(kind, run_ctx.values.redact(text)))
 
 
-async def _ask(role: Role, command: CallModel, request: ModelRequest) -> ModelReply:
-    """Once the model writes, its provider has read the prefix. A pulse lets the calls go that waited for that."""
+async def _complete(role: Role, command: CallModel, request: ModelRequest) -> ModelReply:
+    """Calls the model. Once it starts to write, its prefix is cached, so a heartbeat releases the waiting calls."""
     run_ctx, task = role.run_ctx, command.job.task
     first = all(message.role != "assistant" for message in role.history)
-    awaited = first and bool(_prefix(role, request.messages, request.tools))
+    awaited = first and bool(_cacheable_prefix(role, request.messages, request.tools))
 
     def progress(read: int, written: int) -> None:
         nonlocal awaited
@@ -131,13 +140,13 @@ async def _ask(role: Role, command: CallModel, request: ModelRequest) -> ModelRe
     return reply
 
 
-def _prefix(role: Role, messages: Sequence[Message], specs: Sequence[ToolSpec]) -> str:
-    """All that a worker's request shares with those of like tasks, or nothing if no provider would cache it."""
+def _cacheable_prefix(role: Role, messages: Sequence[Message], specs: Sequence[ToolSpec]) -> str:
+    """All that a worker's request shares with similar tasks' requests, or "" if no provider would cache it."""
     if not isinstance(role, WorkerRole):
         return ""
     system, user = messages[:2]
     text = (encode(specs) if specs else "") + system.content + user.content[: user.shared]
-    return text if len(text) >= SHORTEST_PREFIX else ""
+    return text if len(text) >= _MIN_PREFIX_CHARS else ""
 
 
 def _role(run_ctx: RunContext, job: Job, model: str) -> Role:
@@ -170,7 +179,7 @@ def _role(run_ctx: RunContext, job: Job, model: str) -> Role:
     return WorkerRole(run_ctx, job, model)
 
 
-def _looking_up(run_ctx: RunContext, lookup: PrefetchCall) -> ToolUse:
+def _prefetch_use(run_ctx: RunContext, lookup: PrefetchCall) -> ToolUse:
     return ToolUse("", lookup.tool, run_ctx.values.put(lookup.arguments))
 
 
@@ -181,20 +190,20 @@ def _check_finish(reply: ModelReply, command: CallModel) -> None:
         )
     if reply.finish == "refusal":
         raise InvalidValue(f"The model refused. {reply.message.content[:300]}".strip(), "refusal")
-    if len(reply.message.tool_calls) > MOST_CALLS:
-        raise InvalidValue(f"The reply had more than {MOST_CALLS} tool calls.", "bad_reply")
+    if len(reply.message.tool_calls) > _MAX_TOOL_CALLS:
+        raise InvalidValue(f"The reply had more than {_MAX_TOOL_CALLS} tool calls.", "bad_reply")
 
 
 def _with_ids(message: Message, place: int) -> Message:
-    """Ids go by the place in the transcript, so that one from a cached reply never meets its twin in a new reply."""
+    """Gives ids to calls that have none. Ids go by position, so a cached reply's never collide with a new reply's."""
     if all(each.id for each in message.tool_calls):
         return message
     calls = (replace(each, id=each.id or f"call_{place}_{index}") for index, each in enumerate(message.tool_calls))
     return replace(message, tool_calls=tuple(calls))
 
 
-def _guard(run_ctx: RunContext, command: CallModel, call: ToolCall, tools: dict[str, Tool]) -> ToolUse:
-    """A call that can't run is turned down here, before a person is asked to approve it."""
+def _validate_tool_call(run_ctx: RunContext, command: CallModel, call: ToolCall, tools: dict[str, Tool]) -> ToolUse:
+    """Refuses an unknown tool or bad arguments before anyone is asked to approve the call. Answers `read_result`."""
     try:
         if call.name not in tools:
             raise ToolError(

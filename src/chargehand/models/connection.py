@@ -1,4 +1,4 @@
-"""What a hosted model asks of an adapter, and the watch that is kept on one call."""
+"""The interface between a hosted model and a provider's adapter, and the monitor that times one call."""
 
 import asyncio
 import errno
@@ -40,10 +40,10 @@ class ProgressMonitor:
 
     def __init__(self, request: ModelRequest, progress: Progress, timeout: float) -> None:
         self.input_tokens = _characters(request) // CHARS_PER_TOKEN
-        self.patience = timeout
+        self.silence_limit = timeout
         self.deadline = asyncio.timeout(timeout)
         self.accepted = False
-        """Whether the server took the request on, and so may charge for it."""
+        """True once the server has accepted the request, and so may charge for it."""
         self._progress = progress
         self._characters = 0
         self._reported = -_PROGRESS_SECONDS
@@ -55,21 +55,21 @@ class ProgressMonitor:
         self._characters += characters
         if (now := self._clock()) - self._reported >= _PROGRESS_SECONDS and not self.deadline.expired():
             self._reported = now
-            self.patience = min(self.patience, IDLE_SECONDS)
-            self.deadline.reschedule(now + self.patience)
+            self.silence_limit = min(self.silence_limit, IDLE_SECONDS)
+            self.deadline.reschedule(now + self.silence_limit)
             self._progress(self.input_tokens, max(1, self._characters // CHARS_PER_TOKEN))
 
 
 class Connection(Protocol):
     """One provider's client, tied to one event loop."""
 
-    async def call(self, request: ModelRequest, watch: ProgressMonitor) -> ProviderReply: ...
+    async def call(self, request: ModelRequest, monitor: ProgressMonitor) -> ProviderReply: ...
 
     async def close(self) -> None: ...
 
 
 def connection_error(endpoint: Endpoint, error: BaseException) -> ModelError:
-    """The failure of a request that got no answer. Unless it never connected, the server may have worked on it."""
+    """The error for a request that got no answer. Unless it never connected, the server may have charged for it."""
     causes = [error]
     while cause := causes[-1].__cause__ or causes[-1].__context__:
         if cause in causes:

@@ -57,13 +57,16 @@ _RATE_LIMIT = _any("rate[_ -]limit", "throttling", "resource_exhausted", "too ma
 _BAD_REQUEST = _any("invalid_request_error", "validationException")
 _WAIT = re.compile(r'(?:try again in |retry in |retry after |"retryDelay": ?")((?:\d+(?:\.\d+)? ?(?:ms|[hms]))+)', re.I)
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_MOST_TOKENS = 100_000_000
-_MOST_USD = 10_000
-"""For one call. Both are far above what any model's context allows."""
+_MAX_TOKENS = 100_000_000
+_MAX_USD = 10_000
+"""The most tokens and dollars that one call can report. Both are far above what any model's context allows."""
 
 
 def classify(status: int, body: Any, headers: Mapping[str, str] | None = None) -> ModelError:
-    """`body` is text or parsed JSON. A status of 200 stands for an error inside a reply, which may name its own."""
+    """The error for a response, whose `body` is text or parsed JSON.
+
+    A status of 200 stands for an error inside a reply, which may name its own status.
+    """
     if isinstance(body, str):
         with suppress(ValueError, RecursionError):
             body = json.loads(body)
@@ -95,14 +98,14 @@ def unfinished_stream() -> ModelError:
 
 
 def checked_tokens(name: str, value: object) -> int:
-    """A count from a reply's usage. One that no call can have used would wreck the ledger, so it fails the call."""
-    if not isinstance(value, int | float) or not 0 <= value <= _MOST_TOKENS:
+    """A token count from a reply's usage. An impossible count fails the call, since it would corrupt the budget."""
+    if not isinstance(value, int | float) or not 0 <= value <= _MAX_TOKENS:
         raise _impossible_usage(name, value)
     return int(value)
 
 
 def checked_cost(usd: object) -> float:
-    if not isinstance(usd, int | float) or not 0 <= usd <= _MOST_USD:
+    if not isinstance(usd, int | float) or not 0 <= usd <= _MAX_USD:
         raise _impossible_usage("cost", usd)
     return float(usd)
 

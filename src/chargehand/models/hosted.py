@@ -1,4 +1,4 @@
-"""A model behind a provider's API: its connections, and what is the same for every adapter."""
+"""A model behind a provider's API: shares connections, and handles timeouts, errors and cost for every adapter."""
 
 import asyncio
 from functools import cached_property
@@ -8,31 +8,25 @@ from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import ModelProfile
 from chargehand.contracts.messages import ModelError, ModelReply, ModelRequest, Usage
 from chargehand.models.connection import Connection, ProgressMonitor
-from chargehand.models.pricing import PriceEntry, TokenCounts, look_up, profile_of
+from chargehand.models.pricing import PriceEntry, TokenCounts, look_up
+from chargehand.models.profiles import profile_of
 from chargehand.models.protocol import Progress
 from chargehand.models.providers import Endpoint, Provider
 
-_LONGEST_MESSAGE = 1000
-
-
-class _Shared:
-    """The connection of one event loop, and how many runs hold it."""
-
-    def __init__(self) -> None:
-        self.lock = asyncio.Lock()
-        self.holders = 0
-        self.opened: tuple[Endpoint, Connection] | None = None
+_MAX_MESSAGE_CHARS = 1000
 
 
 class HostedModel:
+    """A `Model` named `provider:model`. `overrides` replace fields of its profile."""
+
     def __init__(self, provider: Provider, model: str, overrides: dict[str, Any]) -> None:
         self.name = f"{provider.name}:{model}"
         self.overrides = overrides
         self._provider = provider
         self._model = model
-        self._loops: dict[asyncio.AbstractEventLoop, _Shared] = {}
+        self._loops: dict[asyncio.AbstractEventLoop, _SharedConnection] = {}
         self._refused: dict[str, set[str]] = {}
-        """For each address, the optional parts of a request that it has turned down."""
+        """For each address, the optional parts of a request that the server has rejected."""
 
     def __repr__(self) -> str:
         return f"<model {self.name}>"
@@ -57,7 +51,7 @@ class HostedModel:
 
     async def open(self) -> None:
         self.check()
-        shared = self._loops.setdefault(asyncio.get_running_loop(), _Shared())
+        shared = self._loops.setdefault(asyncio.get_running_loop(), _SharedConnection())
         shared.holders += 1
         try:
             async with shared.lock:
@@ -80,18 +74,20 @@ class HostedModel:
         if shared is None or shared.opened is None:
             raise ModelError("bad_request", f"{self.name} is not open on this event loop. Await its open() first.")
         endpoint, connection = shared.opened
-        watch = ProgressMonitor(request, progress, self.profile.timeout)
+        monitor = ProgressMonitor(request, progress, self.profile.timeout)
         try:
-            async with watch.deadline:
-                answer = await connection.call(request, watch)
+            async with monitor.deadline:
+                answer = await connection.call(request, monitor)
         except Exception as error:
-            failure = self._failure(error, endpoint, watch)
+            failure = self._failure(error, endpoint, monitor)
         else:
             if answer.tokens is None:
                 return ModelReply(answer.message, answer.finish)
             usage = Usage(answer.tokens.input, answer.tokens.output, self._cost(answer.tokens))
             progress(usage.input_tokens, usage.output_tokens)
-            return ModelReply(answer.message, answer.finish, usage, self._warning(endpoint, watch.input_tokens, usage))
+            return ModelReply(
+                answer.message, answer.finish, usage, self._warning(endpoint, monitor.input_tokens, usage)
+            )
         # Raised out here so that the SDK's exception, which may hold a key, is not chained to it.
         raise failure
 
@@ -110,19 +106,24 @@ class HostedModel:
             reason = endpoint.scrub(str(error) or type(error).__name__)
         raise ConfigError(f'The model "{self.name}" can\'t be opened: {reason}')
 
-    def _failure(self, error: Exception, endpoint: Endpoint, watch: ProgressMonitor) -> ModelError:
-        if watch.deadline.expired():
-            error = ModelError("timeout", f"{endpoint.label} wrote nothing for {watch.patience:g} s.", billed=True)
+    def _failure(self, error: Exception, endpoint: Endpoint, monitor: ProgressMonitor) -> ModelError:
+        if monitor.deadline.expired():
+            error = ModelError(
+                "timeout", f"{endpoint.label} wrote nothing for {monitor.silence_limit:g} s.", billed=True
+            )
         elif not isinstance(error, ModelError):
             error = ModelError("unavailable", f"The call failed ({type(error).__name__}: {error}).")
-        message = endpoint.scrub(str(error))[:_LONGEST_MESSAGE]
+        message = endpoint.scrub(str(error))[:_MAX_MESSAGE_CHARS]
         if error.kind == "auth":
             signed = self._provider.name in ("bedrock", "vertex") and not endpoint.key
             message = (
                 f"{message.removesuffix('.')}. Check {'your cloud credentials' if signed else endpoint.key_variable}."
             )
         return ModelError(
-            error.kind, f"{self.name}: {message}", retry_after=error.retry_after, billed=error.billed or watch.accepted
+            error.kind,
+            f"{self.name}: {message}",
+            retry_after=error.retry_after,
+            billed=error.billed or monitor.accepted,
         )
 
     def _cost(self, tokens: TokenCounts) -> float | None:
@@ -134,7 +135,7 @@ class HostedModel:
         return self._listing.cost(tokens) if price and self._listing else None
 
     def _warning(self, endpoint: Endpoint, sent: int, usage: Usage) -> str:
-        """Ollama, under its own name or behind OPENAI_BASE_URL, drops what doesn't fit and says nothing."""
+        """Warns of a prompt that seems cut. Ollama, also behind OPENAI_BASE_URL, silently drops what doesn't fit."""
         # A short prompt fits any context, and the estimate of what was sent is rough.
         cut = sent > 2048 and usage.input_tokens < 0.6 * sent
         if not (cut and (self._provider.name == "ollama" or endpoint.is_stand_in)):
@@ -143,3 +144,12 @@ class HostedModel:
             f"{self.name} read {usage.input_tokens:,} tokens of a prompt of about {sent:,}, so the server may have cut "
             "it. Raise the server's context (for Ollama, OLLAMA_CONTEXT_LENGTH), or lower the model's context_tokens."
         )
+
+
+class _SharedConnection:
+    """The connection of one event loop, and how many runs hold it."""
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.holders = 0
+        self.opened: tuple[Endpoint, Connection] | None = None

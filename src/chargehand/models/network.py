@@ -1,4 +1,4 @@
-"""What every HTTP client here needs from the machine: its proxy, its certificates and enough sockets."""
+"""What every HTTP client needs from the machine: its proxy, its certificates and enough sockets."""
 
 import resource
 from contextlib import suppress
@@ -18,7 +18,7 @@ _FILES_KEPT_BACK = 256
 
 @cache
 def ssl_context() -> SSLContext:
-    """Shared, since loading the certificates takes 50 ms and each client would do it again."""
+    """One context for all clients, since loading the certificates takes 50 ms."""
     import httpx2
 
     return httpx2.create_ssl_context()

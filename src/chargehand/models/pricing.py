@@ -1,44 +1,27 @@
-"""A model's listed rates and context size, from the offline data of genai-prices.
+"""A model's listed rates and context size, from the offline data of genai-prices."""
 
-Works out a hosted model's limits from its provider, its listing and the user's settings.
-
-Small facts that are slow to find out, kept in the user's cache folder from one process to the next.
-"""
-
-import hashlib
-import os
 import re
-import secrets
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from importlib.util import find_spec
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-import msgspec
 from msgspec import Struct
 
-from chargehand.contracts.limits import ModelProfile, Price, cache_folder
-from chargehand.models.providers import Endpoint, setting
+from chargehand.contracts.limits import Price
+from chargehand.models.disk_cache import cache_get, cache_put, package_stamp
+from chargehand.models.providers import Endpoint
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
-# Raise this when `_Entry` or the way to it changes, so that what an older version remembered is not used.
+# Raise this when `_CachedEntry` or the way it is built changes, so that an older version's entries are not used.
 _FORMAT = 1
 _CLAUDE_WRITE = 1.25
 _PORT = re.compile(r":\d+(?=/|$)")
 _Tiers = tuple[tuple[int, float], ...]
 """Pairs of a prompt size and the dollars for a million tokens above it, smallest first."""
-# Thinking counts against the output limit, and these families can spend the usual limit before their first word.
-_THINKERS = re.compile(
-    r"gpt-([5-9]|oss)|(^|/)o[1-9]\b|gemini-(2\.5|[3-9])|claude-[a-z]+-[4-9]|deepseek-(r|v[4-9])|qwen3|magistral"
-)
-_OLLAMA_CONTEXT = 4096
-_SMALL_CONTEXT = 8192
-T = TypeVar("T")
 
 
 class TokenCounts(Struct, frozen=True):
@@ -62,14 +45,14 @@ class _Rates(Struct, frozen=True):
 
 
 class _CachedEntry(Struct, frozen=True):
-    """What is remembered of a model. One that is not listed has no rates."""
+    """A model's entry in the disk cache. A model that is not listed has no rates."""
 
     rates: _Rates | None
     context_tokens: int | None
 
 
 class PriceEntry:
-    """One model's entry. The sums are done here, in floats, as the library's own cost 0.6 ms a call."""
+    """One model's prices. Costs are summed here, in floats, since the library's own sums take 0.6 ms a call."""
 
     def __init__(self, rates_at: Callable[[datetime], _Rates], context_tokens: int | None) -> None:
         self._rates_at = rates_at
@@ -97,7 +80,7 @@ class PriceEntry:
 
 
 def look_up(endpoint: Endpoint, model: str) -> PriceEntry | None:
-    """Loading the list takes a third of a second, so an entry that time won't change is remembered."""
+    """A model's listed prices. Loading the list takes a third of a second, so a fixed price is cached on disk."""
     if endpoint.provider.price_list is None:
         return None
     # Another company's server has its own list. An unknown one is taken for a proxy to the model's maker.
@@ -105,15 +88,15 @@ def look_up(endpoint: Endpoint, model: str) -> PriceEntry | None:
     places = [(None, address), (None, None)] if endpoint.is_stand_in else [(endpoint.provider.price_list, None)]
     # A program that has loaded the library itself may have given it newer prices.
     data = None if "genai_prices" in sys.modules and _is_updated() else package_stamp("genai_prices", "data.py")
-    question = ("price", _FORMAT, data, places, model)
-    entry = cache_get(question, _CachedEntry) if data else None
+    key = ("price", _FORMAT, data, places, model)
+    entry = cache_get(key, _CachedEntry) if data else None
     if entry is None:
         info = _find(model, places)
-        if info and not _is_steady(info):
+        if info and not _has_fixed_price(info):
             return PriceEntry(lambda when: _rates(info, when), info.context_window)
         entry = _CachedEntry(_rates(info, datetime.now(UTC)), info.context_window) if info else _CachedEntry(None, None)
         if data:
-            cache_put(question, entry)
+            cache_put(key, entry)
     rates = entry.rates
     return PriceEntry(lambda when: rates, entry.context_tokens) if rates else None
 
@@ -134,7 +117,7 @@ def _find(model: str, places: list[Any]) -> "ModelInfo | None":
     return None
 
 
-def _is_steady(info: "ModelInfo") -> bool:
+def _has_fixed_price(info: "ModelInfo") -> bool:
     """Whether its price has no off-peak hours and no change to come."""
     from genai_prices.types import StartDateConstraint
 
@@ -168,67 +151,3 @@ def _at(tiers: _Tiers, input_tokens: int) -> float:
         if input_tokens > start:
             return price
     return tiers[0][1]
-
-
-def profile_of(endpoint: Endpoint, model: str, listing: PriceEntry | None, overrides: dict[str, Any]) -> ModelProfile:
-    provider = endpoint.provider
-    context = (listing and listing.context_tokens) or 128_000
-    fields: dict[str, Any] = {"price": listing and listing.dearest()}
-    if provider.price_list is None:
-        context = _SMALL_CONTEXT * 2
-        fields["slowness"] = 3.0
-    if provider.name == "ollama":
-        context = _number("OLLAMA_CONTEXT_LENGTH") or _OLLAMA_CONTEXT
-        # Ollama queues the rest in silence, which would use up their timeouts.
-        fields["concurrency"] = _number("OLLAMA_NUM_PARALLEL") or 2
-    if provider.name == "bedrock":
-        # boto3 blocks a thread for each call, and pydantic-ai draws them from a pool of this size.
-        fields["concurrency"] = 40
-    # An output limit that the user set is their word that the context is larger.
-    context = overrides.get("context_tokens") or max(context, 2 * overrides.get("max_output_tokens", 0))
-    fields["context_tokens"] = context
-    fields["max_output_tokens"] = max(1, min(16_384 if _THINKERS.search(model.lower()) else 4096, context // 4))
-    fields["small"] = context <= _SMALL_CONTEXT
-    return ModelProfile(provider=provider.name.removesuffix("-responses"), **(fields | overrides))
-
-
-def _number(variable: str) -> int | None:
-    return int(value) if (value := setting(variable)).isdecimal() else None
-
-
-def file_stamp(path: str | Path) -> tuple[str, int, int] | None:
-    """Changes when the file does."""
-    with suppress(OSError):
-        status = os.stat(path)
-        return str(path), status.st_size, status.st_mtime_ns
-    return None
-
-
-def package_stamp(name: str, file: str = "__init__.py") -> tuple[str, int, int] | None:
-    """Changes when the package is installed again. It is not imported."""
-    spec = find_spec(name)
-    return file_stamp(Path(spec.origin).with_name(file)) if spec and spec.origin else None
-
-
-def cache_get(question: tuple[object, ...], kind: type[T]) -> T | None:
-    """`question` must hold all that the answer depends on, since nothing expires."""
-    with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
-        return msgspec.json.decode(_path(question).read_bytes(), type=kind)
-    return None
-
-
-def cache_put(question: tuple[object, ...], answer: object) -> None:
-    """Where the folder can't be written, the next process finds out again."""
-    path = _path(question)
-    draft = path.with_suffix(f".{secrets.token_hex(8)}")
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(msgspec.json.encode(answer))
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-
-
-def _path(question: tuple[object, ...]) -> Path:
-    return Path(cache_folder(), "facts", f"{hashlib.sha256(repr(question).encode()).hexdigest()[:32]}.json")

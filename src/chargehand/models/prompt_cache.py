@@ -11,6 +11,8 @@ _SHORTEST_CHARACTERS = 2000
 
 
 class CachePlan(Struct, frozen=True):
+    """Which parts of one request to ask a provider to cache."""
+
     key: str
     """The same for all requests that start with these tools, this system prompt and this shared part."""
     shared: int | None
@@ -19,14 +21,8 @@ class CachePlan(Struct, frozen=True):
     """Whether the whole prompt is likely to start the next request, as in a tool loop."""
 
 
-def is_long(request: ModelRequest) -> bool:
-    """Whether a provider might cache any of it."""
-    size = sum(len(each.content) + sum(len(call.arguments) for call in each.tool_calls) for each in request.messages)
-    return size + len(repr(request.tools)) >= _SHORTEST_CHARACTERS
-
-
 def cache_plan_of(request: ModelRequest) -> CachePlan | None:
-    """None where nothing is worth caching. Otherwise the tools and the system prompt are, at least."""
+    """What to cache of a request, or None if nothing is worth it. A plan covers the tools and system prompt."""
     messages = request.messages
     last = max((index for index, message in enumerate(messages) if message.shared > 0), default=None)
     if last is None:
@@ -42,6 +38,12 @@ def cache_plan_of(request: ModelRequest) -> CachePlan | None:
     markable = shared and last is not None and messages[last].role == "user" and prefix[-1].strip()
     key = hashlib.sha256(f"{tools}{prefix!r}".encode()).hexdigest()[:32]
     return CachePlan(key, last if markable else None, growing)
+
+
+def is_long(request: ModelRequest) -> bool:
+    """Whether a request is long enough for a provider to cache any of it."""
+    size = sum(len(each.content) + sum(len(call.arguments) for call in each.tool_calls) for each in request.messages)
+    return size + len(repr(request.tools)) >= _SHORTEST_CHARACTERS
 
 
 def split_shared_prefix(message: Message) -> list[str]:

@@ -1,7 +1,4 @@
-"""The one interface that every model stands behind.
-
-Separates the thinking that some models write ahead of their answer.
-"""
+"""The `Model` protocol, and the conventions for messages that its implementations share."""
 
 import re
 from collections.abc import Callable
@@ -11,17 +8,18 @@ from chargehand.contracts.limits import ModelProfile
 from chargehand.contracts.messages import ModelReply, ModelRequest
 
 Progress = Callable[[int, int], None]
-"""Told the input tokens read and the output tokens written so far in a call. Both may be estimates."""
+"""Called with the input tokens read and the output tokens written so far in a call. Both may be estimates."""
 SAME_RESULT = "The same result as before."
 """What a small model is shown when it repeats a call and gets nothing new."""
-_LEADING = re.compile(r"\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+_LEADING_THINKING = re.compile(r"\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
 
 @runtime_checkable
 class Model(Protocol):
-    """Making one is cheap. Each run calls `open` on its own event loop, and `close` when it ends.
+    """A language model. Making one is cheap.
 
-    Runs may share a model, at once or in turn and on different loops, so the calls pair up like a count.
+    Each run calls `open` on its own event loop, and `close` when it ends. Runs may share a model, at once or in turn
+    and on different loops, so a model must count its `open` and `close` calls.
     """
 
     @property
@@ -41,5 +39,5 @@ class Model(Protocol):
 
 def split_thinking(text: str) -> tuple[str, str]:
     """The leading `<think>` block and the rest, which add up to `text`. A block that was cut short leaves no rest."""
-    end = match.end() if (match := _LEADING.match(text)) else 0
+    end = match.end() if (match := _LEADING_THINKING.match(text)) else 0
     return text[:end], text[end:]

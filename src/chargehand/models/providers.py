@@ -10,15 +10,17 @@ from msgspec import Struct
 
 
 class Provider(Struct, frozen=True):
+    """A provider's name, and the environment variables that configure it."""
+
     name: str
     url_variable: str
     default_url: str = ""
     """Empty where the SDK works the address out."""
     key_variables: tuple[str, ...] = ()
     price_list: str | None = None
-    """Its id in genai-prices. None for a server that the user runs, which needs no key either."""
+    """The provider's id in genai-prices. None for a server that the user runs, which needs no key either."""
     modules: tuple[str, ...] = ()
-    """What it needs of the `providers` extra. Those that need nothing speak Chat Completions."""
+    """The modules that it needs from the `providers` extra. A provider that needs none speaks Chat Completions."""
 
 
 def _compatible(name: str, url: str, *, sold: bool) -> Provider:

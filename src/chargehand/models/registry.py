@@ -11,7 +11,7 @@ from chargehand.models.hosted import HostedModel
 from chargehand.models.protocol import Model, Progress
 from chargehand.models.providers import PROVIDERS
 
-_OTHER_NAMES = {
+_PROVIDER_SYNONYMS = {
     "aws": "bedrock",
     "claude": "anthropic",
     "google": "gemini",
@@ -50,7 +50,7 @@ def resolve(
         raise ConfigError("A model's max_output_tokens must be below its context_tokens, to leave room for a prompt.")
 
     if isinstance(spec, str):
-        return _named(spec, overrides)
+        return _model_named(spec, overrides)
     # Asking the class first keeps a lazy `profile` unread.
     if isinstance(spec, type) or not all(
         hasattr(type(spec), member) or hasattr(spec, member)
@@ -63,8 +63,8 @@ def resolve(
     if not overrides:
         return spec
     if isinstance(spec, HostedModel):
-        return _named(spec.name, spec.overrides | overrides)
-    return _Adjusted(spec, overrides)
+        return _model_named(spec.name, spec.overrides | overrides)
+    return _OverriddenModel(spec, overrides)
 
 
 def check(model: Model) -> None:
@@ -73,10 +73,10 @@ def check(model: Model) -> None:
         own()
 
 
-def _named(spec: str, overrides: dict[str, Any]) -> Model:
+def _model_named(spec: str, overrides: dict[str, Any]) -> Model:
     prefix, colon, rest = spec.partition(":")
     if prefix != "local" and prefix not in PROVIDERS:
-        raise ConfigError(_unknown(spec))
+        raise ConfigError(_unknown_model_message(spec))
     if prefix == "local":
         if colon and not rest.strip():
             raise ConfigError('The model "local:" names no repository or path. Write "local" for the default one.')
@@ -91,13 +91,13 @@ def _named(spec: str, overrides: dict[str, Any]) -> Model:
     return HostedModel(PROVIDERS[prefix], rest, overrides)
 
 
-def _unknown(spec: str) -> str:
+def _unknown_model_message(spec: str) -> str:
     if "://" in spec:
         return 'A model is named "provider:model", not by a URL. Put the URL in OPENAI_BASE_URL and use "openai:MODEL".'
     prefix, colon, rest = spec.partition(":")
     names = [*PROVIDERS, "local"]
     if colon:
-        meant = _OTHER_NAMES.get(prefix.lower())
+        meant = _PROVIDER_SYNONYMS.get(prefix.lower())
         hint = f'Did you mean "{meant}"?' if meant else suggest(prefix, names)
         return f'The model "{spec}" has an unknown provider, "{prefix}". {hint}'
     prefix, _, rest = spec.partition("/")
@@ -110,8 +110,8 @@ def _unknown(spec: str) -> str:
     return f'The model "{spec}" is not of the form "provider:model". {hint}'
 
 
-class _Adjusted:
-    """Someone else's model, under the user's price and limits."""
+class _OverriddenModel:
+    """A user's own model object, with the price and limits given to `resolve`."""
 
     def __init__(self, model: Model, overrides: dict[str, Any]) -> None:
         self._model = model

@@ -1,9 +1,4 @@
-"""The two kinds of router, and how a list of them comes to one shortlist.
-
-What routers are told of a team, and of the task or goal to be placed.
-
-The words by which a task, a goal or a worker is compared with others.
-"""
+"""The router interface, what routers are told of a task and its team, and how a list of routers makes a shortlist."""
 
 import re
 from abc import ABC, abstractmethod
@@ -16,12 +11,12 @@ from chargehand.contracts.policies import RoutingStats
 from chargehand.tools.task import Task
 
 Ranks = list[list[str]]
-"""Names, best first. Those in one rank are as good as each other."""
-MOST_NAMED = 4
+"""Worker names, best first. The names within one rank are tied."""
+_MAX_NAMED = 4
 MAX_TEXT_CHARS = 2000
-MOST_VALUES = 50
-MOST_PARTS = 16
-_JOINT = re.compile(
+_MAX_VALUES = 50
+_MAX_PARTS = 16
+_CLAUSE_BREAK = re.compile(
     r"[.?!,;:]\s|[\n\u3002\uff1b\uff1f]|\s(?:and|then|also|plus|as well as|after that)\s", re.IGNORECASE
 )
 
@@ -43,29 +38,103 @@ class RouteCandidate(Protocol):
 
 @dataclass(frozen=True)
 class RoutingContext:
-    """One team, for one stretch of a run."""
+    """One team's workers and statistics, from when a run starts or resumes until it stops."""
 
     key: str
     workers: Mapping[str, RouteCandidate]
-    """By name."""
+    """The team's workers by name."""
     experience: RoutingStats
     memo: dict[Hashable, Any] = field(default_factory=dict)
-    """What routers work out once for all its tasks."""
+    """What routers work out once for all the team's tasks."""
 
     def named(self, targets: Sequence[str], among: Iterable[str]) -> list[str]:
-        """Those that are one of the targets, or have one as a capability."""
+        """The names in `among` that are one of the targets, or have a target as a capability."""
         return [name for name in among if any(each in targets for each in (name, *self.workers[name].capabilities))]
 
 
 @dataclass(frozen=True)
 class RoutingRequest:
+    """One task, or a team's whole goal, to be routed."""
+
     routing_ctx: RoutingContext
     task: Task
     goal: bool
+    """True if the task is the team's whole goal."""
     paths: Callable[[], Sequence[str]]
     """The task's scope or, under `for_each: files`, its one file."""
     call: Callable[..., Awaitable[Any]]
-    """Calls a function with these arguments where it can be killed."""
+    """Calls a function with the given arguments, in a place where it can be killed."""
+
+
+class Router:
+    """The base of all routers. Most are a `Filter` or a `Preference`."""
+
+    places_goals = False
+    by_load = False
+
+
+class Filter(Router, ABC):
+    """Rules workers out. A worker that a filter removed never gets the task, even if the others fail."""
+
+    places_goals = True
+
+    @abstractmethod
+    async def keep(self, request: RoutingRequest, names: list[str]) -> tuple[list[str] | None, str]:
+        """The names that remain, or None to abstain, and the reason."""
+
+
+class Preference(Router, ABC):
+    """Orders workers that were tied."""
+
+    @abstractmethod
+    def rank(self, request: RoutingRequest, names: list[str]) -> tuple[Ranks, str]:
+        """All the names in ranks, and the reason for the order."""
+
+
+class _LeastLoaded(Router):
+    """Marks where in the list of routers load counts. Only the core knows the load."""
+
+    by_load = True
+
+
+class Shortlist(NamedTuple):
+    names: list[str]
+    tied: int
+    """How many of the first names the core chooses between by load."""
+    reason: str
+
+
+async def shortlist(routers: Sequence[Router], request: RoutingRequest, names: list[str]) -> Shortlist:
+    """Applies the routers in order. The list is empty if no filter placed a goal, or a filter left a task no worker."""
+    ranks = by_load = [names]
+    placed, load_counts = not request.goal, False
+    reasons: list[str] = []
+    abstentions: list[str] = []
+    for router in routers:
+        left = [name for rank in ranks for name in rank]
+        if isinstance(router, Filter) and (len(left) > 1 or not placed):
+            kept, reason = await router.keep(request, left)
+            if kept is None:
+                abstentions.append(reason)
+                continue
+            if not kept:
+                return Shortlist([], 0, _join_reasons([reason]))
+            ranks, by_load, placed = _only(ranks, set(kept)), _only(by_load, set(kept)), True
+            reasons.append(reason)
+        elif isinstance(router, Preference):
+            rankings = [router.rank(request, rank) if len(rank) > 1 else ([rank], "") for rank in ranks]
+            ranks = [rank for split, _ in rankings for rank in split]
+            by_load = by_load if load_counts else ranks
+            (reasons if len(rankings[0][0]) > 1 else abstentions).append(rankings[0][1])
+        load_counts |= router.by_load
+    if not placed:
+        return Shortlist([], 0, _join_reasons(abstentions))
+    return Shortlist([name for rank in ranks for name in rank], len(by_load[0]), _join_reasons(reasons or abstentions))
+
+
+def least_loaded() -> Router:
+    """Ties always go to the least loaded worker. This makes load count for more than the preferences after it."""
+    return _LeastLoaded()
 
 
 def kind_of(worker: RouteCandidate) -> Hashable:
@@ -83,107 +152,41 @@ def field_of(value: object, path: str) -> Any:
     return value
 
 
-class Router:
-    places_goals = False
-    by_load = False
-
-
-class Filter(Router, ABC):
-    """Rules workers out. What it has removed never gets the task, even if the rest fail."""
-
-    places_goals = True
-
-    @abstractmethod
-    async def keep(self, case: RoutingRequest, names: list[str]) -> tuple[list[str] | None, str]:
-        """Those of the names that remain, or None to abstain, and why."""
-
-
-class Preference(Router, ABC):
-    """Orders workers that were tied."""
-
-    @abstractmethod
-    def rank(self, case: RoutingRequest, names: list[str]) -> tuple[Ranks, str]:
-        """All the names, and why they are in that order."""
-
-
-class _LeastLoaded(Router):
-    """Only the core knows the load, so this just marks where in the list it counts."""
-
-    by_load = True
-
-
-def least_loaded() -> Router:
-    """Ties always go to the least loaded worker. This makes load count for more than the preferences after it."""
-    return _LeastLoaded()
-
-
-class Shortlist(NamedTuple):
-    names: list[str]
-    tied: int
-    reason: str
-
-
-async def shortlist(routers: Sequence[Router], case: RoutingRequest, names: list[str]) -> Shortlist:
-    """It is empty for a goal that no filter placed, and for a task that a filter left with no worker."""
-    ranks = by_load = [names]
-    placed, load_counts = not case.goal, False
-    reasons: list[str] = []
-    abstentions: list[str] = []
-    for router in routers:
-        left = [name for rank in ranks for name in rank]
-        if isinstance(router, Filter) and (len(left) > 1 or not placed):
-            kept, reason = await router.keep(case, left)
-            if kept is None:
-                abstentions.append(reason)
-                continue
-            if not kept:
-                return Shortlist([], 0, _joined([reason]))
-            ranks, by_load, placed = _only(ranks, set(kept)), _only(by_load, set(kept)), True
-            reasons.append(reason)
-        elif isinstance(router, Preference):
-            rulings = [router.rank(case, rank) if len(rank) > 1 else ([rank], "") for rank in ranks]
-            ranks = [rank for split, _ in rulings for rank in split]
-            by_load = by_load if load_counts else ranks
-            (reasons if len(rulings[0][0]) > 1 else abstentions).append(rulings[0][1])
-        load_counts |= router.by_load
-    if not placed:
-        return Shortlist([], 0, _joined(abstentions))
-    return Shortlist([name for rank in ranks for name in rank], len(by_load[0]), _joined(reasons or abstentions))
-
-
 def format_names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(f'"{name}"' for name in names[:MOST_NAMED]) + more
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(f'"{name}"' for name in names[:_MAX_NAMED]) + more
+
+
+def text_of(objective: str, item: object) -> str:
+    """The text by which a task is compared. The item comes first, since a fan-out's tasks differ only in that."""
+    texts = (each[:MAX_TEXT_CHARS] for each in (*islice(_strings(item), _MAX_VALUES), objective))
+    return "\n".join(texts)[:MAX_TEXT_CHARS]
+
+
+def parts_of(text: str) -> list[str]:
+    """A text's sentences and clauses, if it has several. Beyond `_MAX_PARTS`, neighbours are joined."""
+    parts = [
+        part.strip()
+        for part in _CLAUSE_BREAK.split(text[:MAX_TEXT_CHARS])
+        if len(part.split()) > 1 or len(part.strip()) > 11
+    ]
+    size = -(-len(parts) // _MAX_PARTS)
+    return [" ".join(parts[at : at + size]) for at in range(0, len(parts), size)] if len(parts) > 1 else []
+
+
+def worker_description(worker: RouteCandidate) -> list[str]:
+    """The texts that say what a worker does: its name and description, and its examples."""
+    title = re.sub(r"[_.-]+", " ", worker.name)
+    return [text[:MAX_TEXT_CHARS] for text in (f"{title}: {worker.description}", *worker.examples) if text.strip()]
 
 
 def _only(ranks: Ranks, kept: set[str]) -> Ranks:
     return [left for rank in ranks if (left := [name for name in rank if name in kept])]
 
 
-def _joined(reasons: list[str]) -> str:
+def _join_reasons(reasons: list[str]) -> str:
     text = "; ".join(dict.fromkeys(filter(None, reasons)))
     return text and f"{text[0].upper()}{text[1:]}."
-
-
-def text_of(objective: str, item: object) -> str:
-    """The tasks of a fan-out differ only in their items, so an item's text comes first."""
-    texts = (each[:MAX_TEXT_CHARS] for each in (*islice(_strings(item), MOST_VALUES), objective))
-    return "\n".join(texts)[:MAX_TEXT_CHARS]
-
-
-def parts_of(text: str) -> list[str]:
-    """Its sentences and clauses, if it has several. Past `MOST_PARTS`, neighbours are taken together."""
-    parts = [
-        part.strip() for part in _JOINT.split(text[:MAX_TEXT_CHARS]) if len(part.split()) > 1 or len(part.strip()) > 11
-    ]
-    size = -(-len(parts) // MOST_PARTS)
-    return [" ".join(parts[at : at + size]) for at in range(0, len(parts), size)] if len(parts) > 1 else []
-
-
-def worker_description(worker: RouteCandidate) -> list[str]:
-    """What the team's author says that it does."""
-    title = re.sub(r"[_.-]+", " ", worker.name)
-    return [text[:MAX_TEXT_CHARS] for text in (f"{title}: {worker.description}", *worker.examples) if text.strip()]
 
 
 def _strings(item: object) -> Iterator[str]:
@@ -193,4 +196,4 @@ def _strings(item: object) -> Iterator[str]:
         if isinstance(value, str):
             yield value
         elif isinstance(value, dict | list):
-            stack += reversed(list(islice(value.values() if isinstance(value, dict) else value, MOST_VALUES)))
+            stack += reversed(list(islice(value.values() if isinstance(value, dict) else value, _MAX_VALUES)))

@@ -15,33 +15,33 @@ from chargehand.routing.model_files import POOLING, TOKENIZER, graph_in
 
 Vectors = NDArray[np.float32]
 
-MOST_TOKENS = 256
-BATCH = 16
-MOST_GATHERED = 256
-MOST_CACHED = 8192
+_MAX_TOKENS = 256
+_BATCH_SIZE = 16
+_MAX_GATHERED = 256
+_MAX_CACHED = 8192
 
 
 class Embedder:
-    """Whatever is asked for while the model is busy shares its next turn."""
+    """Embeds and caches texts. Requests that arrive while the model is busy are batched into its next run."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._thread = ThreadPoolExecutor(1, "chargehand-classifier")
-        self._asked: deque[tuple[Sequence[str], Future[Vectors]]] = deque()
+        self._pending: deque[tuple[Sequence[str], Future[Vectors]]] = deque()
         self._cache: OrderedDict[str, Vectors] = OrderedDict()
         self._model: _Model | None = None
 
     def submit(self, texts: Sequence[str]) -> Future[Vectors]:
         future: Future[Vectors] = Future()
-        self._asked.append((texts, future))
+        self._pending.append((texts, future))
         self._thread.submit(self._serve)
         return future
 
     def _serve(self) -> None:
         taken: list[tuple[Sequence[str], Future[Vectors]]] = []
         texts: dict[str, None] = {}
-        while self._asked and len(texts) < MOST_GATHERED:
-            asked, future = self._asked.popleft()
+        while self._pending and len(texts) < _MAX_GATHERED:
+            asked, future = self._pending.popleft()
             if future.set_running_or_notify_cancel():
                 taken.append((asked, future))
                 texts |= dict.fromkeys(asked)
@@ -54,15 +54,15 @@ class Embedder:
             return
         for asked, future in taken:
             future.set_result(np.stack([self._cache[text] for text in asked]))
-        while len(self._cache) > MOST_CACHED:
+        while len(self._cache) > _MAX_CACHED:
             self._cache.popitem(last=False)
 
     def _fill(self, texts: list[str]) -> None:
         # Texts of like length waste the least on padding.
         missing = sorted((text for text in texts if text not in self._cache), key=len)
-        for at in range(0, len(missing), BATCH):
+        for at in range(0, len(missing), _BATCH_SIZE):
             self._model = self._model or _Model(self._folder)
-            batch = missing[at : at + BATCH]
+            batch = missing[at : at + _BATCH_SIZE]
             self._cache.update(zip(batch, self._model.embed(batch), strict=True))
         for text in texts:
             self._cache.move_to_end(text)
@@ -77,7 +77,7 @@ class _Model:
 
         onnxruntime.disable_telemetry_events()
         tokenizer = Tokenizer.from_file(folder / TOKENIZER)
-        tokenizer.truncation = Truncation(MOST_TOKENS)
+        tokenizer.truncation = Truncation(_MAX_TOKENS)
         tokenizer.padding = Padding(pad_id=tokenizer.padding.pad_id if tokenizer.padding else 0)
         self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()

@@ -19,7 +19,7 @@ _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 def source_of(model: object) -> Path | str:
-    """A folder or a repository's name, with no network. What exists on disk wins over a repository of that name."""
+    """Resolves a model to a folder or a repository's name, offline. A folder wins over a repository of that name."""
     if not all(map(find_spec, _EXTRA)):
         raise ConfigError('The classifier needs the routing extra. Install it with: pip install ".[routing]"')
     if isinstance(model, str | os.PathLike) and os.fspath(model) and os.path.isdir(os.path.expanduser(model)):
@@ -53,7 +53,7 @@ def fetch(repo: str) -> Path:
             return Path(held[TOKENIZER]).parent
         names = {entry.rfilename for entry in HfApi().model_info(repo, timeout=30).siblings or ()}
         graph = _graph(names, repo)
-        # The graph comes last, so that having it means having all.
+        # The graph is downloaded last, so its presence shows that the download is complete.
         wanted = [name for name in (TOKENIZER, POOLING, f"{graph}_data", graph) if name in names]
         paths = [hf_hub_download(repo, name, tqdm_class=Silent) for name in wanted]
         return Path(paths[0]).parent

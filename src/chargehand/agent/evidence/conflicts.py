@@ -14,9 +14,9 @@ from chargehand.contracts.plans import Packet, digest
 from chargehand.contracts.results import Conflict
 from chargehand.store import BlobStore
 
-MOST_WORDS = 8
+_MAX_ANSWER_WORDS = 8
 """Longer texts differ whenever two models write them, so code can't tell whether they disagree."""
-MOST_TOLD = 10
+_MAX_LISTED = 10
 _KIND = ("category", "kind", "type", "rule")
 _COMMON = frozenset(
     ("this", "that", "with", "from", "which", "there", "when", "have", "line", "code", "could", "shoul")
@@ -26,6 +26,57 @@ _DECISIVE = frozenset(
 )
 """Words that change an answer by being added to it."""
 _PLACE = ("quote", "file", "path", "line", "page")
+
+
+def find_conflicts(values: BlobStore, summaries: Sequence[TaskSummary]) -> list[Conflict]:
+    """Different answers to the same question, and different values in findings about the same place."""
+    claims = [each for each in summaries if _makes_claims(each)]
+    questions: dict[object, tuple[str, dict[str, Any]]] = {}
+    findings: dict[tuple[str, str], list[dict[str, dict[str, Any]]]] = {}
+    for task in claims if len(claims) > 1 or any(each.fans_out for each in claims) else ():
+        packet, output = values.typed(task.packet, Packet), values.get(task.output)
+        if not isinstance(output, str) or packet.objective.rstrip().endswith(("?", "\uff1f")):
+            question = (comparison_key(packet.objective), compact_json((packet.inputs, packet.scope)), task.after)
+            questions.setdefault(question, (packet.objective, {}))[1][task.id] = output
+        items = enumerate(output) if task.fans_out and isinstance(output, list) else [(None, output)]
+        for index, item in items:
+            for finding in walk(item):
+                if place := _place(finding):
+                    _add_to_group(
+                        findings.setdefault(place, []), task.id if index is None else f"{task.id}[{index}]", finding
+                    )
+    topics = [*questions.values(), *((place[0], each) for place, groups in findings.items() for each in groups)]
+    return [each for about, given in topics if len(given) > 1 for each in _differences(preview(about, 200), given)]
+
+
+def format_conflicts(conflicts: Sequence[Conflict]) -> str:
+    lines = [
+        f"- {each.about}: " + "; ".join(f"task {id} says {as_text(given)}" for id, given in each.answers.items())
+        for each in conflicts[:_MAX_LISTED]
+    ]
+    return "\n".join(lines + [f"- and {len(conflicts) - _MAX_LISTED:,} more"] * (len(conflicts) > _MAX_LISTED))
+
+
+def merge_duplicates(outputs: Sequence[tuple[str, Any]]) -> None:
+    """Edits the outputs so that each finding is only in the first that has it, with the other tasks' ids."""
+    first: dict[object, tuple[str, dict[str, Any]]] = {}
+    for id, output in outputs:
+        for findings in list(_lists(output)):
+            kept = []
+            for each in findings:
+                place = _place(each) if isinstance(each, dict) else None
+                owner, twin = (
+                    first.setdefault((place, comparison_key(_short_fields(each))), (id, each)) if place else (id, each)
+                )
+                if owner == id or not _same_point(each, twin):
+                    kept.append(each)
+                    continue
+                # The duplicate's own wording may add something, so it is kept with the finding.
+                additions = {
+                    key: value for key, value in each.items() if comparison_key(value) != comparison_key(twin.get(key))
+                }
+                twin.setdefault("also_found_by", []).append({"task": id, **additions} if additions else id)
+            findings[:] = kept
 
 
 def comparison_key(value: Any) -> str:
@@ -39,42 +90,23 @@ def comparison_key(value: Any) -> str:
     return normalize_quote(value).casefold().rstrip(".!") if isinstance(value, str) else json.dumps(value)
 
 
-def find_conflicts(values: BlobStore, standings: Sequence[TaskSummary]) -> list[Conflict]:
-    """Different answers to the same question, and different values in findings about the same place."""
-    claims = [each for each in standings if _claims(each)]
-    questions: dict[object, tuple[str, dict[str, Any]]] = {}
-    findings: dict[tuple[str, str], list[dict[str, dict[str, Any]]]] = {}
-    for task in claims if len(claims) > 1 or any(each.fans_out for each in claims) else ():
-        packet, output = values.typed(task.packet, Packet), values.get(task.output)
-        if not isinstance(output, str) or packet.objective.rstrip().endswith(("?", "\uff1f")):
-            question = (comparison_key(packet.objective), compact_json((packet.inputs, packet.scope)), task.after)
-            questions.setdefault(question, (packet.objective, {}))[1][task.id] = output
-        items = enumerate(output) if task.fans_out and isinstance(output, list) else [(None, output)]
-        for index, item in items:
-            for finding in walk(item):
-                if place := _place(finding):
-                    _join(findings.setdefault(place, []), task.id if index is None else f"{task.id}[{index}]", finding)
-    topics = [*questions.values(), *((place[0], each) for place, groups in findings.items() for each in groups)]
-    return [each for about, said in topics if len(said) > 1 for each in _differences(preview(about, 200), said)]
-
-
-def _claims(task: TaskSummary) -> bool:
-    """A worker whose evidence is off is taken to be writing, where two results are meant to differ."""
+def _makes_claims(task: TaskSummary) -> bool:
+    """Whether a task's result is compared. A worker with evidence off writes freely, so its results may differ."""
     outcome = task.outcome
     if outcome is None or task.recalled or task.replaced_by:
         return False
     return outcome.said and (outcome.unchecked or outcome.evidence is not None)
 
 
-def _join(groups: list[dict[str, dict[str, Any]]], id: str, finding: dict[str, Any]) -> None:
-    """Each group holds, by task, the findings at one place that make the same point."""
+def _add_to_group(groups: list[dict[str, dict[str, Any]]], id: str, finding: dict[str, Any]) -> None:
+    """Adds a finding to its group. A group holds, by task, the findings at one place that make the same point."""
     open_ = [
-        group for group in groups[:MOST_TOLD] if id not in group and _same_point(finding, next(iter(group.values())))
+        group for group in groups[:_MAX_LISTED] if id not in group and _same_point(finding, next(iter(group.values())))
     ]
     agreeing = (
         group
         for group in open_
-        if comparison_key(_short(finding)) == comparison_key(_short(next(iter(group.values()))))
+        if comparison_key(_short_fields(finding)) == comparison_key(_short_fields(next(iter(group.values()))))
     )
     if (group := next(agreeing, open_[0] if open_ else None)) is None:
         groups.append(group := {})
@@ -82,7 +114,7 @@ def _join(groups: list[dict[str, dict[str, Any]]], id: str, finding: dict[str, A
 
 
 def _same_point(one: dict[str, Any], other: dict[str, Any]) -> bool:
-    """Two flaws can share a line, so their wording must have something in common."""
+    """Whether two findings share some wording. Sharing a line is not enough, since one line can have two flaws."""
     first, second = (
         set(re.findall(r"\w{4,5}", " ".join(text for key, text in each.items() if _is_wording(key, text)).casefold()))
         - _COMMON
@@ -93,36 +125,6 @@ def _same_point(one: dict[str, Any], other: dict[str, Any]) -> bool:
 
 def _is_wording(key: str, value: Any) -> bool:
     return key not in _PLACE and isinstance(value, str) and not _is_short(value, 1)
-
-
-def format_conflicts(conflicts: Sequence[Conflict]) -> str:
-    lines = [
-        f"- {each.about}: " + "; ".join(f"task {id} says {as_text(said)}" for id, said in each.answers.items())
-        for each in conflicts[:MOST_TOLD]
-    ]
-    return "\n".join(lines + [f"- and {len(conflicts) - MOST_TOLD:,} more"] * (len(conflicts) > MOST_TOLD))
-
-
-def merge_duplicates(outputs: Sequence[tuple[str, Any]]) -> None:
-    """Leaves each finding, in place, only in the first output that has it, with the ids of the others that did."""
-    first: dict[object, tuple[str, dict[str, Any]]] = {}
-    for id, output in outputs:
-        for findings in list(_lists(output)):
-            kept = []
-            for each in findings:
-                place = _place(each) if isinstance(each, dict) else None
-                owner, twin = (
-                    first.setdefault((place, comparison_key(_short(each))), (id, each)) if place else (id, each)
-                )
-                if owner == id or not _same_point(each, twin):
-                    kept.append(each)
-                    continue
-                # Its own wording may add something, so that is kept with the finding.
-                news = {
-                    key: value for key, value in each.items() if comparison_key(value) != comparison_key(twin.get(key))
-                }
-                twin.setdefault("also_found_by", []).append({"task": id, **news} if news else id)
-            findings[:] = kept
 
 
 def _lists(output: Any) -> Iterator[list[Any]]:
@@ -137,8 +139,8 @@ def _place(finding: dict[str, Any]) -> tuple[str, str] | None:
     return (f'"{normalize_quote(quote)}"', f"{kind} {file}") if isinstance(quote, str) and quote.strip() else None
 
 
-def _short(finding: dict[str, Any]) -> dict[str, Any]:
-    """Its numbers, flags and choices."""
+def _short_fields(finding: dict[str, Any]) -> dict[str, Any]:
+    """A finding's numbers, flags and one-word choices."""
     return {key: each for key, each in finding.items() if key not in _PLACE and _is_short(each, 1)}
 
 
@@ -155,10 +157,10 @@ def _words(answer: Any) -> set[str]:
 
 def _differences(about: str, answers: dict[str, Any]) -> Iterator[Conflict]:
     if all(isinstance(each, dict) for each in answers.values()):
-        fields = {id: _short(each) for id, each in answers.items()}
+        fields = {id: _short_fields(each) for id, each in answers.items()}
         for key in dict.fromkeys(key for each in fields.values() for key in each):
             yield from _differences(f"{about} ({key})", {id: each[key] for id, each in fields.items() if key in each})
-    elif all(_is_short(each, MOST_WORDS) for each in answers.values()):
+    elif all(_is_short(each, _MAX_ANSWER_WORDS) for each in answers.values()):
         # "Paris" and "It is Paris" agree.
         words = sorted(map(_words, answers.values()), key=len)
         if any(not words[0] <= each or (each - words[0]) & _DECISIVE for each in words):

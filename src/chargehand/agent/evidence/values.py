@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from chargehand.agent.evidence.citations import UNITS
 from chargehand.contracts.messages import Passage
+from chargehand.text.sentences import Span
 
-Span = tuple[int, int]
 Day = tuple[int, int, int]
 
-BEFORE, AFTER = 80, 40
-"""The characters on each side of a value in which its label can stand."""
-LONGEST_EVIDENCE = 400
+_CHARS_BEFORE, _CHARS_AFTER = 80, 40
+"""How far from a value its label may be."""
+_MAX_EVIDENCE_CHARS = 400
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
@@ -37,7 +37,7 @@ _DATES = tuple(
         rf"(?P<y>\d{{4}}){_GAP}{_MONTH}{_GAP}{_DAY}",
     )
 )
-# Each with its decimal mark. "1.250" is read both ways, since only the document's country could settle it.
+# Each pattern, with its decimal mark. "1.250" is read both ways, since only the document's country could settle it.
 _NUMBERS = tuple(
     (re.compile(rf"(?<!\d)(?<!\d[.,])(?:{form})(?![.,]?\d)"), mark)
     for form, mark in (
@@ -60,14 +60,15 @@ class ValueLocation(NamedTuple):
     passage: Passage
     """The lines that hold the value."""
     around: str
-    """The text beside it, in which a label would stand."""
+    """The text beside the value, where a label would be."""
 
 
 def locate_value(value: str | float, seen: Sequence[Passage]) -> list[ValueLocation]:
+    """Every place in the passages that has the value."""
     found = []
     for passage in seen:
         text = _plain(passage.text)
-        spans = _of_text(_plain(value).strip(), text) if isinstance(value, str) else _of_number(value, text)
+        spans = _find_text(_plain(value).strip(), text) if isinstance(value, str) else _find_number(value, text)
         found += [_place(passage, text, span) for span in sorted(set(spans))]
     return found
 
@@ -89,18 +90,18 @@ def _place(passage: Passage, text: str, span: Span) -> ValueLocation:
     start, end = span
     first, last = text.count("\n", 0, start), text.count("\n", 0, end)
     lines = "\n".join(passage.text.split("\n")[first : last + 1])
-    if len(lines) > LONGEST_EVIDENCE:
+    if len(lines) > _MAX_EVIDENCE_CHARS:
         column = start - text.rfind("\n", 0, start) - 1
-        lines = lines[max(0, column - LONGEST_EVIDENCE // 2) : column + end - start + LONGEST_EVIDENCE // 2]
+        lines = lines[max(0, column - _MAX_EVIDENCE_CHARS // 2) : column + end - start + _MAX_EVIDENCE_CHARS // 2]
     # Columns are lined up with spaces or dots, which put no real distance between a label and its value.
     before, after = (re.sub(r"[ \t._]{2,}", " ", part) for part in (text[:start], text[end:]))
     above = "\n".join(before.split("\n")[-2:])
-    around = above[-BEFORE:] + text[start:end] + after.partition("\n")[0][:AFTER]
+    around = above[-_CHARS_BEFORE:] + text[start:end] + after.partition("\n")[0][:_CHARS_AFTER]
     return ValueLocation(replace(passage, text=lines.strip(), line=passage.line and passage.line + first), around)
 
 
-def _of_text(value: str, text: str) -> Iterator[Span]:
-    """Punctuation between words is forgiven too: an address is written on three lines, and copied with commas."""
+def _find_text(value: str, text: str) -> Iterator[Span]:
+    """Ignores punctuation between words, since an address is written on three lines and copied with commas."""
     words = re.findall(r"(?:\d[.,](?=\d)|[^\W_])+", value) or [value]
     body = r"[\W_]*".join(map(re.escape, words))
     opening = rf"(?<!{_LETTER})(?<!\d[.,](?=\d))" if re.match(_LETTER, words[0]) else ""
@@ -118,7 +119,7 @@ def _of_text(value: str, text: str) -> Iterator[Span]:
                 yield start, end
 
 
-def _of_number(value: float, text: str) -> Iterator[Span]:
+def _find_number(value: float, text: str) -> Iterator[Span]:
     wanted = Decimal(str(abs(value)))
     for (start, end), amount in _numbers(text):
         scale = _SCALE.match(text, end)

@@ -15,15 +15,15 @@ from chargehand.contracts.limits import Budget, amount, count, seconds
 from chargehand.contracts.plans import Packet, digest
 from chargehand.store.blobs import encode
 
-Complain = Callable[[str | None, str], None]
-"""Takes the key at fault, if it is one key, and the cause."""
+ReportProblem = Callable[[str | None, str], None]
+"""Called with the key at fault, or None, and the cause."""
 REQUIRED = ("id", "worker", "objective")
 _NEVER_BLANK = frozenset({*REQUIRED, "for_each", "capability"})
 _UNSET = {key: value for key, value in asdict(Packet(id="", objective="")).items() if key not in ("id", "objective")}
 _ID = re.compile(r"(?![@\s])[^/\[\]\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,200}(?<!\s)")
 _NUMBER = re.compile(r"[0-9]{1,15}(\.[0-9]+)?")
 _FLAGS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
-_OTHER_WORDS = {
+_SYNONYMS = {
     **dict.fromkeys(("depends_on", "depends", "dependencies", "deps", "needs", "requires"), "after"),
     **dict.fromkeys(("retries", "max_retries"), "attempts"),
     **dict.fromkeys(("prompt", "system", "system_prompt"), "instructions"),
@@ -37,12 +37,13 @@ _OTHER_WORDS = {
 }
 
 
-def read_packet(raw: object, complain: Complain) -> Packet | None:
+def read_packet(raw: object, report_problem: ReportProblem) -> Packet | None:
+    """The packet in `raw`, or None after each of its problems has been reported."""
     given = _set_in(raw) if isinstance(raw, Packet) else raw
     if not isinstance(given, (dict, Mapping)):
-        complain(None, f"must be a mapping with id, worker and objective, not {describe_value(given)}.")
+        report_problem(None, f"must be a mapping with id, worker and objective, not {describe_value(given)}.")
         return None
-    fields, sound = {}, True
+    fields, valid = {}, True
     for key, value in given.items():
         try:
             if key not in _READERS:
@@ -50,20 +51,23 @@ def read_packet(raw: object, complain: Complain) -> Packet | None:
             if value is not None:
                 fields[key] = _READERS[key](key, value)
         except ConfigError as error:
-            complain(key, str(error))
-            sound = False
+            report_problem(key, str(error))
+            valid = False
     if fields.get("worker") and fields.get("capability"):
-        complain("capability", "it names both a worker and a capability. Keep one.")
-        sound = False
+        report_problem("capability", "it names both a worker and a capability. Keep one.")
+        valid = False
     for key in REQUIRED:
         if given.get(key) is None and (key != "worker" or given.get("capability") is None):
-            complain(key, f"{key} is empty." if key in given else f'"{key}" is missing.')
-            sound = False
-    return Packet(**fields) if sound else None
+            report_problem(key, f"{key} is empty." if key in given else f'"{key}" is missing.')
+            valid = False
+    return Packet(**fields) if valid else None
 
 
-def _set_in(packet: Packet) -> dict[str, Any]:
-    return {key: value for key, value in asdict(packet).items() if key not in _UNSET or _UNSET[key] != value}
+def fingerprint(packet: Packet) -> str:
+    """Equal for packets that ask for the same work, whatever their ids and dependencies."""
+    objective = " ".join(packet.objective.casefold().split()).rstrip(".?!")
+    asked = (packet.inputs, packet.scope, packet.constraints, packet.allowed_tools, packet.expected_output)
+    return digest(packet.worker or packet.capability, objective, packet.for_each, encode(asked))
 
 
 def read_budget(key: str, value: object) -> Budget:
@@ -81,7 +85,7 @@ def read_budget(key: str, value: object) -> Budget:
 
 
 def as_number(value: Any) -> Any:
-    """Templates put quotes around numbers, and some JSON writers spell 3 as 3.0. Anything else is left as it is."""
+    """Reads "3" and 3.0 as 3, since templates quote numbers and some JSON writers add ".0". Keeps any other value."""
     if isinstance(value, str) and _NUMBER.fullmatch(value):
         value = float(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
@@ -95,8 +99,8 @@ def read_flag(key: str, value: object) -> bool:
 
 
 def unknown_key(key: object, known: Collection[str]) -> str:
-    """Other frameworks' words for the same thing are too far off in spelling for `suggest` to find."""
-    meant = _OTHER_WORDS.get(str(key), "")
+    """The error for an unknown key. Other frameworks' names for a key are looked up, as `suggest` goes by spelling."""
+    meant = _SYNONYMS.get(str(key), "")
     return f'unknown key "{str(key)[:60]}". {suggest(meant if meant in known else str(key)[:60], known)}'
 
 
@@ -106,6 +110,11 @@ def describe_value(value: object) -> str:
     if isinstance(value, Mapping | list | tuple):
         return "a mapping" if isinstance(value, Mapping) else "a list"
     return repr(value)[:60]
+
+
+def _set_in(packet: Packet) -> dict[str, Any]:
+    """The fields of a packet that differ from their defaults."""
+    return {key: value for key, value in asdict(packet).items() if key not in _UNSET or _UNSET[key] != value}
 
 
 def _text(key: str, value: object) -> str:
@@ -118,7 +127,7 @@ def _text(key: str, value: object) -> str:
 
 
 def _name(key: str, value: object) -> str:
-    """A whole number is the one other type whose spelling survives parsing."""
+    """Reads a name as text or a whole number, the only other type whose spelling survives parsing."""
     return str(value) if type(value) is int else _text(key, value)
 
 
@@ -215,10 +224,3 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "capability": _name,
     "priority": _priority,
 }
-
-
-def fingerprint(packet: Packet) -> str:
-    """Equal for packets that ask for the same work, whatever their ids and dependencies."""
-    objective = " ".join(packet.objective.casefold().split()).rstrip(".?!")
-    asked = (packet.inputs, packet.scope, packet.constraints, packet.allowed_tools, packet.expected_output)
-    return digest(packet.worker or packet.capability, objective, packet.for_each, encode(asked))

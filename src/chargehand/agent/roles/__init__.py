@@ -1,1 +1,1 @@
-"""One class for each job that a model does: worker, planner, synthesizer and extractor."""
+"""One class for each job that a model does: worker, planner, synthesizer, verifier and extractor."""

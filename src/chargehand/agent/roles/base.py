@@ -1,4 +1,4 @@
-"""The interface behind which working, planning, reviewing and answering all take their turns alike."""
+"""The `Role` interface, through which every kind of model turn builds its prompt and reads its reply."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -24,17 +24,21 @@ class PrefetchCall(NamedTuple):
 
 
 class InitialPrompt(NamedTuple):
+    """The first messages of an attempt."""
+
     system: str
     user: str
-    handed: tuple[Passage, ...] = ()
-    """What in `common` and `user` a worker may quote."""
+    passages: tuple[Passage, ...] = ()
+    """The parts of `common` and `user` that a worker may quote."""
     lookups: tuple[PrefetchCall, ...] = ()
-    """Their results go between `common` and `user`."""
+    """Tool calls to make before the first turn. Their results go between `common` and `user`."""
     common: str = ""
-    """What like tasks are told too. It goes ahead of `user`, where a provider can cache it."""
+    """Text that similar tasks share. It goes ahead of `user`, where a provider can cache it."""
 
 
 class Role(ABC):
+    """One kind of job for a model. An instance lasts for one command, so all its state comes from the journal."""
+
     def __init__(self, run_ctx: RunContext, job: Job, model: str) -> None:
         self.run_ctx, self.job = run_ctx, job
         self.profile = run_ctx.compiled.models[model].profile
@@ -45,13 +49,13 @@ class Role(ABC):
         self.task = _NO_TASK
         """The first user message of `history`, without what code looked up for it."""
         self.numbers = False
-        """Its passages are shown with their sentences numbered."""
+        """True if passages are shown with their sentences numbered."""
         self.sentences: Sequence[Passage] = ()
         self.last = False
-        """No turn can follow this one."""
+        """True if no turn can follow this one."""
 
     @abstractmethod
-    async def opening(self) -> InitialPrompt | Outcome:
+    async def initial_prompt(self) -> InitialPrompt | Outcome:
         """The first messages, or the outcome itself if no model is needed for it."""
 
     @abstractmethod
@@ -60,17 +64,20 @@ class Role(ABC):
 
     @abstractmethod
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome | PrefetchCall:
-        """Raises Invalid. After a lookup, the model takes another turn."""
+        """Reads a reply that has no tool calls.
+
+        Raises InvalidValue. After a `PrefetchCall`, the model takes another turn.
+        """
 
     def tools(self) -> dict[str, Tool]:
         return {}
 
-    def shown(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
-        """What the model is sent of its transcript, which must be no more than all of it."""
+    def visible_messages(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        """The messages that the model is sent. They must be no larger than `messages`, which were reserved for."""
         return messages
 
-    def terms(self) -> str:
-        """What a team's own packet adds to its goal."""
+    def packet_details(self) -> str:
+        """The prompt sections for what a team's own packet adds to its goal."""
         job, packet, values = self.job, self.packet, self.run_ctx.values
         given = {id: job.outcomes.get(id, Outcome()) for id in job.results if id != job.source}
         results = (PromptInputs(values).result(id, outcome) for id, outcome in given.items())
@@ -84,11 +91,12 @@ class Role(ABC):
         return "\n\n".join(part for part in parts if part)
 
     def constraints(self) -> list[str]:
-        """The standing rules, then those of each packet from the run's own down."""
+        """The worker's rules, then the constraints of each packet from the run's own down."""
         packets = self.run_ctx.packets(self.job)
         return list(dict.fromkeys([*self.member.rules, *(each for packet in packets for each in packet.constraints)]))
 
     def objective(self) -> str:
+        """The task's objective, with short results in place of `#ID`."""
         results = {
             id: self.run_ctx.values.get(value) for id, value in self.job.results.items() if id != self.job.source
         }
@@ -99,17 +107,18 @@ class Role(ABC):
         packet = self.run_ctx.values.typed(ref, Packet)
         if "#" not in packet.objective:
             return packet.objective
-        standings = {each.id: each for each in self.job.standings}
+        summaries = {each.id: each for each in self.job.standings}
         results = {}
         for id in packet.after:
-            each = standings.get(id)
+            each = summaries.get(id)
             while each is not None and each.replaced_by:
-                each = standings[each.replaced_by]
+                each = summaries[each.replaced_by]
             if each is not None and not each.fans_out:
                 results[id] = self.run_ctx.values.get(each.output)
         return substitute_results(packet.objective, results)[0]
 
     def feedback(self) -> str:
+        """A sentence about the last attempt's failure, if the model could avoid it."""
         failure = self.job.feedback
         advice = rule_for(failure).advice if failure else ""
         return f"An earlier attempt failed: {failure.message} {advice}" if failure and advice else ""

@@ -1,4 +1,4 @@
-"""Writes out what a worker is handed, and keeps track of where each quotable word of it came from."""
+"""Formats the inputs and results in a worker's prompt, and records the source of each quotable passage."""
 
 from typing import Any
 
@@ -21,12 +21,17 @@ _EXCERPT = ("source", "line", "text")
 
 
 class PromptInputs:
+    """Each method returns text for the prompt, and adds what may be quoted of it to `passages`."""
+
     def __init__(self, values: BlobStore) -> None:
         self._values = values
         self.passages: list[Passage] = []
 
     def text(self, value: Any, *, said_by: str = "") -> str:
-        """`said_by` names the model that wrote it. Only what code or a person gave can claim to be part of a file."""
+        """Formats a value. `said_by` names the model that wrote it, if one did.
+
+        Only a value from code or a person can claim to be an excerpt of a file.
+        """
         if not said_by and (excerpts := _take_excerpts(holder := [value])):
             labels = [_label(each) for each in excerpts]
             rest = [] if holder[0] in (labels, labels[0]) else [self.text(holder[0])]
@@ -36,6 +41,7 @@ class PromptInputs:
         return text
 
     def result(self, id: str, outcome: Outcome) -> str:
+        """Formats an earlier task's output with its evidence."""
         value = self._values.get(outcome.output)
         text = self.text(mark_unquoted(value, outcome.unchecked), said_by=f"task {id}" if outcome.said else "")
         found = load_evidence(self._values, outcome.evidence)
@@ -45,6 +51,7 @@ class PromptInputs:
         )
 
     def item(self, value: Any, origin: Outcome | None) -> str:
+        """Formats a fan-out's item, which keeps the evidence for its own quotes."""
         if origin is None:
             return self.text(value)
         quotes = {each["quote"] for each in quotes_in(value)}
@@ -64,14 +71,14 @@ class PromptInputs:
 
 
 def mark_unquoted(output: Any, unchecked: bool) -> Any:
-    """Flags, in place, each finding that lacks the quote that those beside it have."""
+    """Flags, in place, each finding that has no quote where other findings in its list do."""
     for claim in unquoted_claims(output) if unchecked else ():
         claim["evidence"] = "none"
     return output
 
 
 def format_quotes(found: list[Passage], output: Any, *, labels: bool = True) -> list[str]:
-    """A line for each passage. One that the output itself quotes is named by its first words."""
+    """A line for each passage. A passage that the output itself quotes is shortened to its first words."""
     own = {each["quote"] for each in quotes_in(output)}
     return [
         f"Evidence{f' [{each.label}]' if labels else ''}: "

@@ -1,7 +1,4 @@
-"""Planning on a small model, which writes only a few objectives. Code makes the graph from them.
-
-A small model that code searches for: it says what the passages state, or which sentence is the best lead.
-"""
+"""The planner's role on a small model, which writes only a few objectives. Code makes the graph from them."""
 
 import re
 from collections.abc import Sequence
@@ -17,29 +14,29 @@ from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome, Packet
 from chargehand.text.terms import terms_of
 
-MOST_TASKS = 4
-WIDE, FEW = 10, 5
+_MAX_TASKS = 4
+_WIDE_TEAM, _DESCRIBED = 10, 5
 _REFERENCE = re.compile(r"#(\d+)")
 # Small models often write "that city" where they were told to write "#1".
 _POINTS_BACK = re.compile(r"\b(that|this|these|those|the same|he|she|it|they|his|her|its|their)\b")
 
 
 class ObjectivePlannerRole(PlannerRole):
-    """Asked to reword a failed task, a small model drifts to an easier question. So its review splits the task."""
+    """A review splits a failed task. Asked to reword one, a small model drifts to an easier question."""
 
     listing_size = 400
 
-    async def opening(self) -> InitialPrompt | Outcome:
+    async def initial_prompt(self) -> InitialPrompt | Outcome:
         tried = (self.objective_of(each.packet) for each in self.job.standings if not each.recalled)
         if self._searches and self._failed and not self.job.notes and self.packet.objective not in tried:
-            return self._whole_question(self._failed)
+            return self._retry_whole_goal(self._failed)
         team, workers = self.member, self.member.members.values()
         system = prompt(
             "plan_small",
-            workers=await describe_workers(team, self.packet.objective, _describe, WIDE, FEW)
+            workers=await describe_workers(team, self.packet.objective, _describe, _WIDE_TEAM, _DESCRIBED)
             if len(workers) > 1
             else "",
-            most=min(team.max_packets, MOST_TASKS),
+            most=min(team.max_packets, _MAX_TASKS),
             form='{"worker":"...","objective":"..."}' if len(workers) > 1 else '"..."',
             instructions=team.planning or team.instructions,
         )
@@ -48,7 +45,7 @@ class ObjectivePlannerRole(PlannerRole):
         user = prompt(
             "results_small" if steered else "split_small" if self._failed else "goal",
             files="" if self._searches else section("Files", await self._listing()),
-            terms=self.terms(),
+            terms=self.packet_details(),
             goal=self._goal,
             standings=self._task_summaries() if steered else "",
             recalled=self._recalled("recalled_small") if follows and not steered else "",
@@ -62,35 +59,35 @@ class ObjectivePlannerRole(PlannerRole):
         if len(self.member.members) > 1:
             fields = {"worker": {"type": "string", "enum": worker_choices(self.member)}, "objective": task}
             task = {"type": "object", "properties": fields, "required": list(fields)}
-        most = min(self.member.max_packets, 2 if self._failed else MOST_TASKS)
+        most = min(self.member.max_packets, 2 if self._failed else _MAX_TASKS)
         unsettled = self.job.role == "plan" and not self._may_be_settled
         least = int(unsettled or not self.job.standings or self._failed is not None)
         if self._searches and not self.job.standings:
-            least = min(2, most)  # Left free, it stops after the first step. Code drops a second that adds nothing.
+            least = min(2, most)  # Otherwise the model stops after one step. Code drops a needless second.
         tasks = {"type": "array", "items": task, "minItems": least, "maxItems": most}
         return {"type": "object", "properties": {"tasks": tasks}, "required": ["tasks"]}
 
-    def _whole_question(self, failed: TaskSummary) -> Outcome:
-        """A step that found nothing may have lost the goal's clues, so the goal is tried with what the others found."""
-        goal, standings = self.packet.objective, [each for each in self.job.standings if not each.recalled]
+    def _retry_whole_goal(self, failed: TaskSummary) -> Outcome:
+        """Tries the whole goal with what other steps found, since a failed step may have lost its clues."""
+        goal, summaries = self.packet.objective, [each for each in self.job.standings if not each.recalled]
         packet = self.run_ctx.values.typed(failed.packet, Packet)
         task = {
             "id": "goal",
             "worker": packet.worker or packet.capability,
             "objective": goal,
-            "after": [each.id for each in standings if each.status == "succeeded"],
-            "replaces": None if any(failed.id in each.after for each in standings) else failed.id,
+            "after": [each.id for each in summaries if each.status == "succeeded"],
+            "replaces": None if any(failed.id in each.after for each in summaries) else failed.id,
         }
         return self.read(compact_json({"tasks": [task]}), ())
 
-    def _lone_objective(self, objective: str, goal: str) -> str:
-        """A follow-up may make no sense alone, as in "And where does she work?"."""
+    def _single_task_objective(self, objective: str, goal: str) -> str:
+        """The goal itself, unless it is a follow-up such as "And where does she work?"."""
         return objective if self.job.standings else goal
 
-    def _room(self) -> int:
+    def _max_chars(self) -> int:
         return 300
 
-    def _about(self, task: TaskSummary, packet: Packet) -> str:
+    def _task_facts(self, task: TaskSummary, packet: Packet) -> str:
         return ""
 
     @property
@@ -105,8 +102,8 @@ class ObjectivePlannerRole(PlannerRole):
     def _goal(self) -> str:
         return self.objective_of(self._failed.packet) if self._failed else self.packet.objective
 
-    def _spelled_out(self, tasks: list[Any]) -> list[Any]:
-        """Ids are the next free numbers. The last task of a split takes the failed one's place."""
+    def _expand_tasks(self, tasks: list[Any]) -> list[Any]:
+        """Makes packets of objectives, with the next free ids. The last task of a split replaces the failed task."""
         if (
             self._searches
             and len(tasks) == 2
@@ -116,30 +113,32 @@ class ObjectivePlannerRole(PlannerRole):
             tasks = tasks[:1]
         taken = {each.id for each in self.job.standings}
         ids = [id for number in range(1, len(taken) + len(tasks) + 1) if (id := str(number)) not in taken]
-        spelled = []
+        expanded = []
         for index, task in enumerate(tasks):
             fields = {"worker": next(iter(self.member.members)), "objective": task} if isinstance(task, str) else task
             if isinstance(fields, dict) and "id" not in fields and isinstance(fields.get("objective"), str):
                 # In a split, the model counts from 1 again, and has not been shown the other tasks.
                 names = {str(place): id for place, id in enumerate(ids[:index], 1)}
                 names = names if self._failed else {id: id for id in (*taken, *ids[:index])}
-                objective, after = _linked(self._without_invented(fields), names, ids[index - 1] if index else None)
+                objective, after = _resolve_references(
+                    self._without_invented(fields), names, ids[index - 1] if index else None
+                )
                 fields = {"id": ids[index], "after": after, **fields, "objective": objective}
                 if self._failed is not None and index == 0:
                     fields["after"] = list(self._failed.after)
                 if self._failed is not None and index == len(tasks) - 1:
                     fields["replaces"] = self._failed.id
-            spelled.append(fields)
-        return spelled
+            expanded.append(fields)
+        return expanded
 
     def _without_invented(self, fields: dict[str, Any]) -> str:
-        """A small model adds numbers from memory, as in "RFC 558", and a wrong one leads to the wrong file."""
+        """Drops numbers that the model added from memory, as in "RFC 558", which can lead to the wrong file."""
         objective, name, team = str(fields["objective"]), str(fields.get("worker")), self.member
         if not any(
             each.search_first for each in ([team.members[name]] if name in team.members else team.capable_workers(name))
         ):
             return objective
-        known = re.findall(r"\d+", " ".join((self._goal, self.terms(), *self.job.notes)))
+        known = re.findall(r"\d+", " ".join((self._goal, self.packet_details(), *self.job.notes)))
         return re.sub(r" (\d+)(?![\w-]|[.,]\d)", lambda number: number[0] if number[1] in known else "", objective)
 
 
@@ -147,7 +146,7 @@ def _describe(member: CompiledWorker) -> str:
     return f"- {member.name}: {member.description}"
 
 
-def _linked(objective: str, names: dict[str, str], previous: str | None) -> tuple[str, list[str]]:
+def _resolve_references(objective: str, names: dict[str, str], previous: str | None) -> tuple[str, list[str]]:
     """The objective with its references turned into ids, and the tasks that it must therefore wait for."""
     after = [names[number] for number in _REFERENCE.findall(objective) if number in names]
     if not after and previous is not None and _POINTS_BACK.search(objective):

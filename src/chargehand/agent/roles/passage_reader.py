@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from chargehand.agent.evidence import quotes
+from chargehand.agent.evidence import numbering, quotes
 from chargehand.agent.evidence.citations import KnownTerms
 from chargehand.agent.messages import as_data, insert_lookups
 from chargehand.agent.output import NOT_STATED, extract_json
@@ -26,33 +26,33 @@ _NAME = re.compile(r"(?<=[^\w.?!] )[A-Z\d]|(?<=\w )[A-Z\d\"']")
 
 
 class PassageReaderRole(WorkerRole):
-    """A question often turns on something that it doesn't name, such as a book's author. The lead names it."""
+    """A question often depends on something that it doesn't name, such as a book's author. The lead names it."""
 
     def tools(self) -> dict[str, Tool]:
         return {name: tool for name, tool in super().tools().items() if name not in FOLDER_TOOLS}
 
-    async def opening(self) -> InitialPrompt | Outcome:
-        opening = await super().opening()
+    async def initial_prompt(self) -> InitialPrompt | Outcome:
+        first = await super().initial_prompt()
         goal, objective = self.run_ctx.packets(self.job)[-2:][0].objective, self.objective()
-        if isinstance(opening, Outcome) or self.job.written or _NAME.search(objective) or not _NAME.search(goal):
-            return opening
+        if isinstance(first, Outcome) or self.job.written or _NAME.search(objective) or not _NAME.search(goal):
+            return first
         # A planner's "Who is the singer?" finds nothing without the goal that it was cut from.
-        return opening._replace(lookups=(PrefetchCall(SEARCH_TOOL, {"query": f"{goal}? {objective.rstrip('?')}"}),))
+        return first._replace(lookups=(PrefetchCall(SEARCH_TOOL, {"query": f"{goal}? {objective.rstrip('?')}"}),))
 
-    def shown(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
-        """After a second search it starts afresh from the lead, since it would otherwise repeat its own no."""
+    def visible_messages(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        """After a second search, restarts from the lead. A model shown its own "no" would repeat it."""
         if (lead := self._lead()) is None:
             return (messages[0], _without_labels(messages[1]), *messages[2:])
         reminder = as_data(f"[{lead.label}]\n({self.sentences.index(lead) + 1}) {lead.text}")
         found = _without_labels(messages[3])
-        afresh = insert_lookups(self.task, [replace(found, content=f"{reminder}\n{found.content}")])
-        return (messages[0], afresh, *messages[4:])
+        restarted = insert_lookups(self.task, [replace(found, content=f"{reminder}\n{found.content}")])
+        return (messages[0], restarted, *messages[4:])
 
     def schema(self, seen: Sequence[Passage]) -> Schema | None:
         schema = super().schema(seen)
         if schema is None or not self._may_follow():
             return schema
-        properties = {**NOT_STATED["properties"], "closest": quotes.number_schema(len(self.sentences))}
+        properties = {**NOT_STATED["properties"], "closest": numbering.number_schema(len(self.sentences))}
         declining = {"type": "object", "properties": properties, "required": list(properties)}
         return schema | {"anyOf": [schema["anyOf"][0], declining]}
 
@@ -63,11 +63,11 @@ class PassageReaderRole(WorkerRole):
         if isinstance(outcome, PrefetchCall) or (lead := self._lead()) is None:
             return outcome
         run_ctx, found = self.run_ctx, [lead, *quotes.load_evidence(self.run_ctx.values, outcome.evidence)]
-        output, grounds = run_ctx.values.exact.get(outcome.output), run_ctx.store(list(dict.fromkeys(found)))
-        return run_ctx.outcome(self.job, output, grounds, said=True, unchecked=outcome.unchecked)
+        output, evidence_ref = run_ctx.values.exact.get(outcome.output), run_ctx.store(list(dict.fromkeys(found)))
+        return run_ctx.outcome(self.job, output, evidence_ref, said=True, unchecked=outcome.unchecked)
 
-    def _declining(self) -> str:
-        return prompt("closest_small") if self.numbers else super()._declining()
+    def _decline_form(self) -> str:
+        return prompt("closest_small") if self.numbers else super()._decline_form()
 
     def _may_follow(self) -> bool:
         return self._expected.cites and bool(self.sentences) and len(self.history) == 2 and not self.last
@@ -80,11 +80,11 @@ class PassageReaderRole(WorkerRole):
         with suppress(InvalidValue):
             said = extract_json(reply)
             if isinstance(said, dict) and said.get("stated") == "no":
-                return quotes.cited_sentence(said.get("closest"), self.sentences)
+                return numbering.cited_sentence(said.get("closest"), self.sentences)
         return None
 
     def _next_query(self, lead: Passage) -> str:
-        """What the lead leaves of the question, narrowed by the names that it adds."""
+        """The words of the question that the lead doesn't cover, narrowed by the names that the lead adds."""
         objective = self.objective()
         covered = set(re.findall(r"\w+", f"{lead.source} {lead.text}".casefold()))
         left = [word for word in re.findall(r"\w+", objective) if word.casefold() not in covered]
@@ -93,7 +93,7 @@ class PassageReaderRole(WorkerRole):
 
 
 def _without_labels(message: Message) -> Message:
-    """It cites by number, so a label is worth its tokens only where nothing else says what a passage is about."""
+    """Drops the labels that add nothing. The model cites by number, so a label only says what a passage is about."""
     common, content = message.content[: message.shared], message.content[message.shared :]
     for before, passage in zip((None, *message.passages), message.passages, strict=False):
         if (before and before.source == passage.source) or (passage.line == 1 and passage.text.startswith("# ")):

@@ -1,6 +1,6 @@
-"""The supervisor's errands that end in tasks: the plan, which is also the gate, and a review.
+"""The planner's role: writes a team's plan, and reviews the results to add tasks to it.
 
-Tells a planner of its workers: of each in full or, in a wide team, of the few that suit the goal.
+The planner is told of each worker in full or, in a wide team, of the few that suit the goal.
 """
 
 import asyncio
@@ -14,9 +14,9 @@ from msgspec.structs import replace
 
 from chargehand.agent.context import CompiledWorker
 from chargehand.agent.output import extract_json
-from chargehand.agent.plans import validate
 from chargehand.agent.plans.build import build_proposal, check_plan
 from chargehand.agent.plans.parse import REQUIRED
+from chargehand.agent.plans.simplify import simplify_plan
 from chargehand.agent.roles import inputs
 from chargehand.agent.roles.base import InitialPrompt, Role
 from chargehand.agent.schema import InvalidValue
@@ -31,8 +31,9 @@ from chargehand.text.terms import RelevanceIndex, terms_of
 from chargehand.workspace.listing import overview
 from chargehand.workspace.scope import names_hidden
 
-MOST_SHOWN = 80
-WIDE, FEW = 20, 8
+_MAX_SUMMARIES = 80
+_WIDE_TEAM, FEW = 20, 8
+"""A team with more workers than the first number has only the second number of them described."""
 _TEXT, _TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
 _FIELDS: dict[str, Schema] = {
     "id": _TEXT,
@@ -48,17 +49,19 @@ _FIELDS: dict[str, Schema] = {
     "done_criteria": _TEXT,
     "replaces": _TEXT,
 }
-"""What a model may set. Deadlines, attempts, budgets and `optional` are the user's alone."""
+"""The keys that a model may set. Only the user sets deadlines, attempts, budgets and `optional`."""
 
 
 class PlannerRole(Role):
+    """Plans and reviews on a capable model. `ObjectivePlannerRole` overrides the private hooks for a small one."""
+
     listing_size = 4000
 
-    async def opening(self) -> InitialPrompt | Outcome:
+    async def initial_prompt(self) -> InitialPrompt | Outcome:
         member = self.member
         system = prompt(
             "plan",
-            workers=await describe_workers(member, self.packet.objective, _describe, WIDE, FEW),
+            workers=await describe_workers(member, self.packet.objective, _describe, _WIDE_TEAM, FEW),
             most=member.max_packets,
             instructions=member.instructions,
             planning=member.planning,
@@ -67,7 +70,7 @@ class PlannerRole(Role):
         user = prompt(
             "results" if reviewing else "goal",
             files=section("Files", await self._listing()),
-            terms=self.terms(),
+            terms=self.packet_details(),
             goal=self.packet.objective,
             standings=self._task_summaries() if reviewing else "",
             recalled=self._recalled("recalled") if self.job.standings and not reviewing else "",
@@ -101,30 +104,30 @@ class PlannerRole(Role):
                 "The earlier results may be out of date, so they can't settle the goal. Plan a task for it."
             )
         review = isinstance(value, dict) and value.get("review") is True
-        standings = self.job.standings
+        summaries = self.job.standings
         try:
-            raw = [_tidy(task) for task in self._spelled_out(tasks)]
-            packets = validate.simplify_plan(
-                check_plan(raw, self.run_ctx.compiled, self.member, standings, lenient=True), self.member
+            raw = [_without_blanks(task) for task in self._expand_tasks(tasks)]
+            packets = simplify_plan(
+                check_plan(raw, self.run_ctx.compiled, self.member, summaries, lenient=True), self.member
             )
         except PlanError as error:
             raise InvalidValue(str(error)) from None
         self._refuse_hidden(packets)
         if len(packets) == 1 and self.job.role == "plan" and not review and not packets[0].for_each:
-            packets = [self._whole_goal(packets[0])]
+            packets = [self._with_whole_goal(packets[0])]
         proposal = build_proposal(
-            packets, self.member, self.run_ctx.values, standings, experience=self.run_ctx.compiled.experience
+            packets, self.member, self.run_ctx.values, summaries, experience=self.run_ctx.compiled.experience
         )
         return Outcome(proposal=replace(proposal, review=review))
 
     @property
     def _may_be_settled(self) -> bool:
-        """Whether the results from before the run could be its answer."""
-        standings = self.job.standings
-        return bool(standings) and not any(each.recalled and each.outcome and each.outcome.stale for each in standings)
+        """Whether the results recalled from before the run could already answer the goal."""
+        summaries = self.job.standings
+        return bool(summaries) and not any(each.recalled and each.outcome and each.outcome.stale for each in summaries)
 
     def _refuse_hidden(self, packets: list[Packet]) -> None:
-        """The outermost scope opens up the hidden files that it names, and only a person may do that."""
+        """Refuses a scope that names hidden files. The outermost scope reveals them, which only a person may do."""
         if self.run_ctx.scope(self.job):
             return
         for packet in packets:
@@ -134,20 +137,20 @@ class PlannerRole(Role):
                     f'task "{packet.id}": scope "{hidden[0]}" names hidden files, which are out of bounds.'
                 )
 
-    def _spelled_out(self, tasks: list[Any]) -> list[Any]:
+    def _expand_tasks(self, tasks: list[Any]) -> list[Any]:
         return tasks
 
-    def _whole_goal(self, packet: Packet) -> Packet:
-        """A lone task's output is the answer, so its worker gets the user's own words and the team's output type."""
+    def _with_whole_goal(self, packet: Packet) -> Packet:
+        """The only task's output is the answer, so its worker gets the user's own words and the team's output type."""
         worker, goal = self.member.takers(packet)[0], self.packet.objective
         if worker.kind != "model":
             return packet
-        objective = self._lone_objective(packet.objective, goal)
+        objective = self._single_task_objective(packet.objective, goal)
         return replace(
             packet, objective=objective, expected_output=single_worker_output(self.member, self.packet, worker)
         )
 
-    def _lone_objective(self, objective: str, goal: str) -> str:
+    def _single_task_objective(self, objective: str, goal: str) -> str:
         return goal if objective in goal else f"{objective}\n\nThe request: {goal}"
 
     def _recalled(self, name: str) -> str:
@@ -170,22 +173,22 @@ class PlannerRole(Role):
 
     def _task_summaries(self) -> str:
         """Failures first. Results are cut to fit here, since a review only decides and the answer reads them whole."""
-        standings = sorted(self.job.standings, key=lambda each: each.status == "succeeded")
+        summaries = sorted(self.job.standings, key=lambda each: each.status == "succeeded")
         lines = []
-        for each in standings[:MOST_SHOWN]:
+        for each in summaries[:_MAX_SUMMARIES]:
             packet = self.run_ctx.values.typed(each.packet, Packet)
             said = each.failure.message if each.failure else as_text(self.run_ctx.values.get(each.output))
-            heading = f"#{each.id}{self._about(each, packet)} {preview(packet.objective, 300)}"
+            heading = f"#{each.id}{self._task_facts(each, packet)} {preview(packet.objective, 300)}"
             note = inputs.evidence_warning(each.outcome.unchecked, bool(each.outcome.evidence)) if each.outcome else []
-            lines.append(" ".join([f"{heading}\n  {each.status}: {preview(said, self._room())}", *note]))
-        if len(standings) > MOST_SHOWN:
-            lines.append(f"({len(standings) - MOST_SHOWN:,} more tasks are not shown.)")
+            lines.append(" ".join([f"{heading}\n  {each.status}: {preview(said, self._max_chars())}", *note]))
+        if len(summaries) > _MAX_SUMMARIES:
+            lines.append(f"({len(summaries) - _MAX_SUMMARIES:,} more tasks are not shown.)")
         return "\n".join(lines)
 
-    def _room(self) -> int:
-        return max(200, self.profile.context_tokens // min(len(self.job.standings), MOST_SHOWN))
+    def _max_chars(self) -> int:
+        return max(200, self.profile.context_tokens // min(len(self.job.standings), _MAX_SUMMARIES))
 
-    def _about(self, task: TaskSummary, packet: Packet) -> str:
+    def _task_facts(self, task: TaskSummary, packet: Packet) -> str:
         facts = [
             packet.worker or packet.capability,
             f"after {', '.join(task.after)}" if task.after else "",
@@ -202,6 +205,44 @@ def single_worker_output(team: CompiledWorker, goal: Packet, worker: CompiledWor
     return team.output.schema if team.output else goal.expected_output
 
 
+def worker_choices(team: CompiledWorker) -> list[str]:
+    """Every worker and capability that a plan may name, whether or not the prompt describes it."""
+    return [*team.members, *dict.fromkeys(name for each in team.members.values() for name in each.capabilities)]
+
+
+async def describe_workers(
+    team: CompiledWorker, goal: str, describe: Callable[[CompiledWorker], str], wide: int, few: int
+) -> str:
+    """The prompt's list of workers. In a team of more than `wide`, only `few` are described.
+
+    The choice depends only on the team and its goal, so a review, a retry and a resumed run see the same workers.
+    """
+    workers = list(team.members.values())
+    shown = workers if len(workers) <= wide else _one_of_each_kind(await by_relevance(team, goal))[:few]
+    names = {each.name for each in shown}
+    by_capability = {
+        name: ", ".join(each.name for each in team.capable_workers(name))
+        for name in worker_choices(team)[len(workers) :]
+    }
+    undescribed = ", ".join(each.name for each in workers if each.name not in names and not each.capabilities)
+    parts = (
+        section("Workers", "\n".join(describe(each) for each in workers if each.name in names)),
+        prompt("other_workers", names=undescribed) if undescribed else "",
+        prompt("capabilities", groups="\n".join(f"- {name}: {who}" for name, who in by_capability.items()))
+        if by_capability
+        else "",
+    )
+    return "\n\n".join(filter(None, parts))
+
+
+async def by_relevance(team: CompiledWorker, goal: str) -> list[CompiledWorker]:
+    """The workers, best first. Rankings for the goal and for each of its parts alternate, so no part is left out."""
+    workers, texts = list(team.members.values()), [goal, *parts_of(goal)]
+    rankings = await _by_meaning(team, texts) or _by_terms(workers, texts)
+    turns = (name for turn in zip_longest(*rankings) for name in turn if name)
+    return [team.members[name] for name in dict.fromkeys((*turns, *team.members))]
+
+
 def _describe(member: CompiledWorker) -> str:
     kind = {"function": "code, which reads only inputs, item and results", "team": "a team", "person": "a person"}
     facts = [
@@ -212,8 +253,8 @@ def _describe(member: CompiledWorker) -> str:
     return " ".join([f"- {member.name}: {member.description}", *(f"({fact})" for fact in facts if fact)])
 
 
-def _tidy(task: Any) -> Any:
-    """Models fill in every field that they are shown, with blanks where they have nothing to say."""
+def _without_blanks(task: Any) -> Any:
+    """Drops the blanks with which models fill the fields that they don't need, and refuses unknown keys."""
     if not isinstance(task, dict):
         return task
     task = {key: value for key, value in task.items() if value not in (None, "", [], {}, False)}
@@ -227,55 +268,19 @@ def _tidy(task: Any) -> Any:
     return task
 
 
-def worker_choices(team: CompiledWorker) -> list[str]:
-    """All that a plan may name, whether or not it was described."""
-    return [*team.members, *dict.fromkeys(name for each in team.members.values() for name in each.capabilities)]
-
-
-async def describe_workers(
-    team: CompiledWorker, goal: str, describe: Callable[[CompiledWorker], str], wide: int, few: int
-) -> str:
-    """A team of more than `wide` has only `few` described.
-
-    They depend on nothing but the team and its goal, so a review, a retry and a resumed run see the same ones.
-    """
-    workers = list(team.members.values())
-    shown = workers if len(workers) <= wide else _one_of_each_kind(await by_relevance(team, goal))[:few]
-    names = {each.name for each in shown}
-    able = {
-        name: ", ".join(each.name for each in team.capable_workers(name))
-        for name in worker_choices(team)[len(workers) :]
-    }
-    unsaid = ", ".join(each.name for each in workers if each.name not in names and not each.capabilities)
-    parts = (
-        section("Workers", "\n".join(describe(each) for each in workers if each.name in names)),
-        prompt("other_workers", names=unsaid) if unsaid else "",
-        prompt("capabilities", groups="\n".join(f"- {name}: {who}" for name, who in able.items())) if able else "",
-    )
-    return "\n\n".join(filter(None, parts))
-
-
-async def by_relevance(team: CompiledWorker, goal: str) -> list[CompiledWorker]:
-    """The best for the whole goal and for each of its parts take turns, so that no part goes without."""
-    workers, texts = list(team.members.values()), [goal, *parts_of(goal)]
-    rankings = await _by_meaning(team, texts) or _by_words(workers, texts)
-    turns = (name for turn in zip_longest(*rankings) for name in turn if name)
-    return [team.members[name] for name in dict.fromkeys((*turns, *team.members))]
-
-
 async def _by_meaning(team: CompiledWorker, texts: list[str]) -> list[list[str]] | None:
     classifier = next((each for each in team.routers if isinstance(each, Classifier)), None)
     if classifier is not None:
-        likeness = SimilarityScorer(
+        scorer = SimilarityScorer(
             classifier.source, {name: worker_description(each) for name, each in team.members.items()}
         )
-        # A model that can't be had is reported where it fails to route, and must not stop the planner too.
+        # If the embedding model can't be loaded, routing reports that. The planner carries on without it.
         with suppress(ChargehandError):
-            return [sorted(scores, key=lambda name: -scores[name]) for scores in await likeness.of(texts)]
+            return [sorted(scores, key=lambda name: -scores[name]) for scores in await scorer.of(texts)]
     return None
 
 
-def _by_words(workers: Sequence[CompiledWorker], texts: list[str]) -> list[list[str]]:
+def _by_terms(workers: Sequence[CompiledWorker], texts: list[str]) -> list[list[str]]:
     index = RelevanceIndex([" ".join((*each.capabilities, *worker_description(each))) for each in workers])
     return [[workers[at].name for at in index.best(terms_of(text), len(workers))] for text in texts]
 

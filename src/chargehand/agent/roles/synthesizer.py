@@ -1,7 +1,4 @@
-"""The supervisor's errands that end in text: merging some results, and writing the answer.
-
-The verifier's errand: it judges whether a worker's evidence supports its output, and whether the task is done.
-"""
+"""The synthesizer's role: merges groups of results into notes, and writes the team's answer."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,8 +19,8 @@ from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome, ResultPart
 from chargehand.contracts.policies import local_name
 
-MOST_MISSING = 10
-LONGEST_RESULT = 2000
+_MAX_MISSING = 10
+_MAX_RESULT_CHARS = 2000
 
 
 class SynthesizerRole(Role):
@@ -31,7 +28,7 @@ class SynthesizerRole(Role):
         super().__init__(run_ctx, job, model)
         self._expected = ExpectedOutput(run_ctx, job)
 
-    async def opening(self) -> InitialPrompt | Outcome:
+    async def initial_prompt(self) -> InitialPrompt | Outcome:
         if outcome := self._passed_through():
             return outcome
         schema = self._expected.schema()
@@ -50,11 +47,11 @@ class SynthesizerRole(Role):
         user = prompt(
             "findings",
             results="\n\n".join(
-                self._show(part, each) for part, (_, each) in zip(self.job.parts, outputs, strict=True)
+                self._format_part(part, each) for part, (_, each) in zip(self.job.parts, outputs, strict=True)
             ),
             missing=section("Not done", self._missing()),
             conflicts=self._conflicts(),
-            terms=self.terms(),
+            terms=self.packet_details(),
             feedback=self.feedback(),
             goal=self.packet.objective,
         )
@@ -66,22 +63,22 @@ class SynthesizerRole(Role):
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
         """The supervisor has read nothing itself, so all that it cites or quotes must be its workers' evidence."""
         run_ctx = self.run_ctx
-        # Without citations there is no telling whether it used what was recalled, unless that was all that it had.
+        # Without citations, a recalled result is known to have been used only if there was no other result.
         parts = [part for part in self.job.parts if part.packet is None or not _recalled(part)] or self.job.parts
-        value = self._expected.shaped(self._expected.parse(reply)[0])
-        grounds, unchecked = join_evidence(part.evidence for part in parts), any(part.unchecked for part in parts)
+        value = self._expected.conform(self._expected.parse(reply)[0])
+        evidence_ref, unchecked = join_evidence(part.evidence for part in parts), any(part.unchecked for part in parts)
         if self.member.cite and self._expected.text:
-            value, cited, unchecked = self._cited(value)
-            grounds = run_ctx.store(cited) if cited else None
+            value, cited, unchecked = self._with_citations(value)
+            evidence_ref = run_ctx.store(cited) if cited else None
         elif quotes := quotes_in(value):
-            unchecked |= not self._all_real(quotes)
-        if self._expected.text and (told := self._conflicts()):
-            value = f"{value}\n\n{told}"
-        if self.job.role == "merge":  # Its notes are shown without their evidence, which so takes no room.
-            return replace(run_ctx.outcome(self.job, value, said=True), evidence=grounds, unchecked=unchecked)
-        return run_ctx.outcome(self.job, value, grounds, said=True, unchecked=unchecked)
+            unchecked |= not self._quotes_are_real(quotes)
+        if self._expected.text and (conflicts_text := self._conflicts()):
+            value = f"{value}\n\n{conflicts_text}"
+        if self.job.role == "merge":  # Notes are shown without their evidence, so the size leaves it out.
+            return replace(run_ctx.outcome(self.job, value, said=True), evidence=evidence_ref, unchecked=unchecked)
+        return run_ctx.outcome(self.job, value, evidence_ref, said=True, unchecked=unchecked)
 
-    def _cited(self, text: str) -> tuple[str, list[Passage], bool]:
+    def _with_citations(self, text: str) -> tuple[str, list[Passage], bool]:
         parts, values = self.job.parts, self.run_ctx.values
         found = list(dict.fromkeys(each for part in parts for each in self._evidence(part)))
         if self._first_reply and (wrong := citations.unknown_labels(text, {each.label for each in found})):
@@ -93,7 +90,7 @@ class SynthesizerRole(Role):
         }
         return citations.cite(text, found, citations.Attribution(found, self.packet.objective, said[False], said[True]))
 
-    def _all_real(self, quotes: list[dict[str, Any]]) -> bool:
+    def _quotes_are_real(self, quotes: list[dict[str, Any]]) -> bool:
         parts = self.job.parts
         try:
             check_quotes(quotes, [each for part in parts for each in self._evidence(part)])
@@ -105,15 +102,15 @@ class SynthesizerRole(Role):
 
     @property
     def _first_reply(self) -> bool:
-        """What is still false in a second reply is marked, since failing would lose the whole answer."""
+        """Only a first reply is sent back. Later false citations are marked, since failing would lose the answer."""
         return self.job.attempt == 1 and not any(message.role == "assistant" for message in self.history)
 
     def _evidence(self, part: ResultPart) -> list[Passage]:
-        """What code or a person gave is evidence in itself."""
+        """A result's passages. An output from code or a person is itself evidence."""
         found = load_evidence(self.run_ctx.values, part.evidence)
         if not part.from_code or part.unchecked or _recalled(part):
             return found
-        return [*found, Passage(f"task {part.task}", as_text(self.run_ctx.values.get(part.output))[:LONGEST_RESULT])]
+        return [*found, Passage(f"task {part.task}", as_text(self.run_ctx.values.get(part.output))[:_MAX_RESULT_CHARS])]
 
     def _passed_through(self) -> Outcome | None:
         """The output of a run's only task is its answer, untouched, if it has the right shape and was not sent back."""
@@ -123,12 +120,12 @@ class SynthesizerRole(Role):
         if feedback is not None and feedback.kind == "sent_back":
             return None
         try:
-            value = self._expected.shaped(self.run_ctx.values.exact.get(only.output))
+            value = self._expected.conform(self.run_ctx.values.exact.get(only.output))
         except InvalidValue:
             return None
         return self.run_ctx.outcome(self.job, value, only.evidence, said=only.said, unchecked=only.unchecked)
 
-    def _show(self, part: ResultPart, output: Any) -> str:
+    def _format_part(self, part: ResultPart, output: Any) -> str:
         values, labels = self.run_ctx.values, self.style.shows_labels
         lines = [as_text(inputs.mark_unquoted(output, part.unchecked))]
         heading = "Notes on some of the results"
@@ -152,11 +149,11 @@ class SynthesizerRole(Role):
     def _missing(self) -> str:
         missing = [(each.packet, each.failure) for each in self.job.standings if each.failure and not each.replaced_by]
         lines = []
-        for packet, failure in missing[:MOST_MISSING]:
+        for packet, failure in missing[:_MAX_MISSING]:
             objective = self.objective_of(packet)
             lines.append(f"- {objective[:100]}: {preview(failure.message, 150)}")
-        if len(missing) > MOST_MISSING:
-            lines.append(f"- and {len(missing) - MOST_MISSING:,} more")
+        if len(missing) > _MAX_MISSING:
+            lines.append(f"- and {len(missing) - _MAX_MISSING:,} more")
         return "\n".join(lines)
 
 

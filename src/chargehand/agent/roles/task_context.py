@@ -18,15 +18,17 @@ from chargehand.contracts.plans import Packet
 from chargehand.contracts.policies import local_name
 from chargehand.text.terms import RelevanceIndex, terms_of
 
-MOST_PICKED = 3
-LINE = 200
+_MAX_RELEVANT = 3
+_LINE_CHARS = 200
 
 
 class TaskContextBuilder:
+    """Builds the context section of one worker's prompt, within a share of the model's context window."""
+
     def __init__(self, run_ctx: RunContext, job: Job, profile: ModelProfile, prompt_inputs: PromptInputs) -> None:
         self._run_ctx, self._job, self._prompt_inputs = run_ctx, job, prompt_inputs
-        self._room = profile.context_tokens * profile.style.context_chars_per_token
-        """In characters: a third of a small model's context, and two thirds of any other's."""
+        self._max_chars = profile.context_tokens * profile.style.context_chars_per_token
+        """The characters that are still free."""
 
     def text(self, objective: str) -> str:
         job, mode = self._job, self._run_ctx.member(self._job).context
@@ -34,48 +36,51 @@ class TaskContextBuilder:
             mode = "packet"  # A task that is in no plan has no place among the others.
         known = {*job.results, local_name(fan_id(job.task))}
         others = [each for each in job.standings if each.id not in known]
-        earlier = self._picked(objective, [each for each in others if each.recalled])
+        earlier = self._most_relevant(objective, [each for each in others if each.recalled])
         team = [each for each in others if not each.recalled]
-        parts = [section("Found in earlier runs", self._fitted([self._whole(each) for each in earlier]))]
+        parts = [section("Found in earlier runs", self._fit([self._full_result(each) for each in earlier]))]
         if mode != "packet":
             if mode == "curated":
-                told = [self._whole(each) for each in self._picked(objective, team)]
+                sections = [self._full_result(each) for each in self._most_relevant(objective, team)]
             elif mode == "summary":
-                told = [self._line(each) for each in team]
+                sections = [self._summary(each) for each in team]
             else:
-                told = [self._whole(each) for each in team] + [self._steps(each) for each in job.standings]
+                sections = [self._full_result(each) for each in team] + [
+                    self._transcript(each) for each in job.standings
+                ]
             goal = self._run_ctx.packets(job)[-2:][0].objective
-            parts += [section("The team's goal", goal), section("The team's other work", self._fitted(told))]
+            parts += [section("The team's goal", goal), section("The team's other work", self._fit(sections))]
         return "\n\n".join(filter(None, parts))
 
-    def _picked(self, objective: str, standings: list[TaskSummary]) -> list[TaskSummary]:
-        done = [each for each in standings if each.status == "succeeded"]
+    def _most_relevant(self, objective: str, summaries: list[TaskSummary]) -> list[TaskSummary]:
+        done = [each for each in summaries if each.status == "succeeded"]
         texts = [f"{self._objective(each)} {as_text(self._run_ctx.values.get(each.output))}" for each in done]
-        return [done[index] for index in RelevanceIndex(texts).best(terms_of(objective), MOST_PICKED)] if done else []
+        return [done[index] for index in RelevanceIndex(texts).best(terms_of(objective), _MAX_RELEVANT)] if done else []
 
     def _objective(self, task: TaskSummary) -> str:
         return self._run_ctx.values.typed(task.packet, Packet).objective
 
-    def _line(self, task: TaskSummary) -> str:
-        said = (
-            task.failure.message
-            if task.failure
-            else as_text(self._run_ctx.values.get(task.output))
-            if task.output
-            else ""
-        )
+    def _summary(self, task: TaskSummary) -> str:
+        if task.failure:
+            said = task.failure.message
+        else:
+            said = as_text(self._run_ctx.values.get(task.output)) if task.output else ""
         outcome = task.outcome
         note = evidence_warning(outcome.unchecked, bool(outcome.evidence)) if outcome else []
         return " ".join(
-            [f"[{task.id}] {preview(self._objective(task), LINE)} ({task.status})", preview(said, LINE), *note]
+            [
+                f"[{task.id}] {preview(self._objective(task), _LINE_CHARS)} ({task.status})",
+                preview(said, _LINE_CHARS),
+                *note,
+            ]
         )
 
-    def _whole(self, task: TaskSummary) -> str:
+    def _full_result(self, task: TaskSummary) -> str:
         if task.outcome is None:
-            return self._line(task)
+            return self._summary(task)
         return f"{self._objective(task)}\n{self._prompt_inputs.result(task.id, task.outcome)}"
 
-    def _steps(self, task: TaskSummary) -> str:
+    def _transcript(self, task: TaskSummary) -> str:
         lines = []
         entries = tuple(each for each in task.transcript if each.call_id or not each.tool)
         for message in build_messages(self._run_ctx.values, entries).messages:
@@ -84,16 +89,18 @@ class TaskContextBuilder:
             self._prompt_inputs.passages += message.passages
         return section(f"Transcript of [{task.id}]", "\n".join(lines))
 
-    def _fitted(self, texts: list[str]) -> str:
-        """Each text gets an equal share of the room, and leaves what it doesn't need to the longer ones."""
-        texts, share = [text for text in texts if text], self._room
-        left = self._room
+    def _fit(self, texts: list[str]) -> str:
+        """Cuts texts to fit. Each gets an equal share, and leaves what it doesn't need to the longer texts."""
+        texts, share = [text for text in texts if text], self._max_chars
+        left = self._max_chars
         for done, length in enumerate(sorted(map(len, texts))):
             if length > (share := left // (len(texts) - done)):
                 break
             left -= length
-        cut = [preview(text, max(share, LINE)) for text in texts]
-        shown = cut[: max(1, bisect_right(list(accumulate(map(len, cut))), self._room + LINE * MOST_PICKED))]
-        self._room = max(self._room - sum(map(len, shown)), LINE)
+        cut = [preview(text, max(share, _LINE_CHARS)) for text in texts]
+        shown = cut[
+            : max(1, bisect_right(list(accumulate(map(len, cut))), self._max_chars + _LINE_CHARS * _MAX_RELEVANT))
+        ]
+        self._max_chars = max(self._max_chars - sum(map(len, shown)), _LINE_CHARS)
         more = [f"({len(texts) - len(shown):,} more are not shown.)"] if len(shown) < len(texts) else []
         return "\n\n".join([*shown, *more])

@@ -11,11 +11,11 @@ from chargehand.agent.templates import as_text, compact_json, prompt, section
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome
 
-_FAULTS = {"supported": "the evidence does not support the output", "done": "the task is not done"}
+_PROBLEMS = {"supported": "the evidence does not support the output", "done": "the task is not done"}
 
 
 class VerifierRole(Role):
-    async def opening(self) -> InitialPrompt | Outcome:
+    async def initial_prompt(self) -> InitialPrompt | Outcome:
         draft, values = self.job.draft, self.run_ctx.values
         assert draft is not None
         if not self._questions():
@@ -38,14 +38,14 @@ class VerifierRole(Role):
         return {"type": "object", "properties": properties, "required": list(properties)}
 
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
-        said = extract_json(without_thinking(reply))
-        said = said if isinstance(said, dict) else {}
-        words = {key: str(said.get(key)).lower() for key in self._questions()}
-        if any(word not in ("yes", "no", "true", "false") for word in words.values()):
-            raise InvalidValue(f"The verifier must answer yes or no for: {', '.join(words)}.")
-        if faults := [_FAULTS[key] for key, word in words.items() if word in ("no", "false")]:
+        parsed = extract_json(without_thinking(reply))
+        parsed = parsed if isinstance(parsed, dict) else {}
+        verdicts = {key: str(parsed.get(key)).lower() for key in self._questions()}
+        if any(verdict not in ("yes", "no", "true", "false") for verdict in verdicts.values()):
+            raise InvalidValue(f"The verifier must answer yes or no for: {', '.join(verdicts)}.")
+        if problems := [_PROBLEMS[key] for key, verdict in verdicts.items() if verdict in ("no", "false")]:
             raise InvalidValue(
-                f"The verifier found that {' and '.join(faults)}. {said.get('reason', '')}".strip(), "unsupported"
+                f"The verifier found that {' and '.join(problems)}. {parsed.get('reason', '')}".strip(), "unsupported"
             )
         assert self.job.draft is not None
         return self.job.draft

@@ -1,7 +1,4 @@
-"""A model worker's errand: its packet goes in, and a checked output comes out.
-
-What a worker is told beyond its packet: results from earlier runs, and as much of this one as its mode allows.
-"""
+"""The role of a model worker: turns its packet into a prompt, and its reply into a checked output."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -33,10 +30,10 @@ from chargehand.tools import Tool
 
 SEARCH_TOOL = "search_files"
 FOLDER_TOOLS = ("list_files", "read_file", SEARCH_TOOL)
-LARGEST_SOURCE = 2000
+_MAX_SOURCE_BYTES = 2000
 """The result that a fan-out came from is repeated to each of its tasks only up to this size, and with no excerpts."""
-_standing_prompt = lru_cache(maxsize=256)(prompt)
-"""For those that are the same in every task of a worker."""
+_cached_prompt = lru_cache(maxsize=256)(prompt)
+"""For prompts that are the same in every task of a worker."""
 
 
 class WorkerRole(Role):
@@ -48,7 +45,7 @@ class WorkerRole(Role):
     def tools(self) -> dict[str, Tool]:
         return self.run_ctx.allowed_tools(self.job)
 
-    async def opening(self) -> InitialPrompt | Outcome:
+    async def initial_prompt(self) -> InitialPrompt | Outcome:
         job, values, prompt_inputs = self.job, self.run_ctx.values, PromptInputs(self.run_ctx.values)
         outcomes = self._outcomes()
         objective, left = substitute_results(
@@ -69,10 +66,10 @@ class WorkerRole(Role):
                 if each and len(text := as_text(each)) <= MAX_INLINE_CHARS
             ]
             lookups = (PrefetchCall(SEARCH_TOOL, {"query": " ".join([objective, *hints])}),)
-        return InitialPrompt(self._system(), user, tuple(prompt_inputs.passages), lookups, "\n\n".join(common))
+        return InitialPrompt(self._system_prompt(), user, tuple(prompt_inputs.passages), lookups, "\n\n".join(common))
 
-    def shown(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
-        """Reading a result a second time would take a small model as long as it did the first."""
+    def visible_messages(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        """Replaces a repeated tool result with a short notice, if the style says so."""
         if self.style.repeats_results:
             return messages
         calls = {call.id: (call.name, call.arguments) for message in messages for call in message.tool_calls}
@@ -95,14 +92,15 @@ class WorkerRole(Role):
     def _sections(
         self, prompt_inputs: PromptInputs, objective: str, results: dict[str, Outcome]
     ) -> tuple[list[str], list[str]]:
-        """What like tasks share, and what is this one's own.
+        """The sections that similar tasks share, and the sections that are this task's own.
 
-        The tasks of a fan-out share all but their items. Any others are known to share only what their teams hand down.
+        The tasks of a fan-out share all but their items. Other tasks are known to share only what they inherit from
+        teams.
         """
         run_ctx, job, packet = self.run_ctx, self.job, self.packet
         inputs = run_ctx.inputs(job)
         planned = not job.written and run_ctx.packets(job)[0].inputs != inputs
-        # These are written in the order in which they are shown, which is that of their sentences' numbers.
+        # Sentences are numbered in the order in which the sections are built, so build them in the order shown.
         parts = [
             (
                 section("Inputs", prompt_inputs.text(inputs, said_by="the supervisor" * planned) if inputs else ""),
@@ -117,16 +115,16 @@ class WorkerRole(Role):
         ]
         common: list[str] = []
         own: list[str] = []
-        for text, handed_down in parts:
+        for text, inherited in parts:
             if text:
-                (common if not own and (handed_down or self._fanned_out) else own).append(text.strip())
+                (common if not own and (inherited or self._is_fan_out_item) else own).append(text.strip())
         if job.has_item:
             own.append(section("Item", prompt_inputs.item(run_ctx.values.get(job.item), job.item_origin)).strip())
         return common, own
 
     @property
-    def _fanned_out(self) -> bool:
-        """`has_item` won't do: it is also true inside a team that is fanned out, where results differ by item."""
+    def _is_fan_out_item(self) -> bool:
+        """Unlike `has_item`, this is false inside a fanned-out team, whose tasks' results differ by item."""
         return is_item(self.job.task)
 
     def _context(self, prompt_inputs: PromptInputs, objective: str) -> str:
@@ -137,17 +135,17 @@ class WorkerRole(Role):
     def _outcomes(self) -> dict[str, Outcome]:
         job, values = self.job, self.run_ctx.values
         source = job.results.get(job.source)
-        short = isinstance(source, str) and source != job.item and len(values.raw(source)) <= LARGEST_SOURCE
+        short = isinstance(source, str) and source != job.item and len(values.raw(source)) <= _MAX_SOURCE_BYTES
         repeated = short and not has_excerpts(values.get(source))
         # Shown the other items, a task would miss the cache whenever one of them changed.
         if repeated and self.member.cache and _only_lists(values.get(source), values.get(job.item)):
             repeated = False
         return {id: job.outcomes.get(id, Outcome()) for id in job.results if id != job.source or repeated}
 
-    def _declining(self) -> str:
+    def _decline_form(self) -> str:
         return compact_json({"stated": "no"})
 
-    def _system(self) -> str:
+    def _system_prompt(self) -> str:
         expected, member, style = self._expected, self.member, self.style
         schema = expected.schema(None)
         if expected.cites and style.cited_form_prompt and schema is not None:
@@ -156,15 +154,15 @@ class WorkerRole(Role):
                 style.cited_form_prompt,
                 answer='"..."' if answer == {"type": "string"} else compact_json(answer),
                 evidence="number of the sentence" if self.numbers else '[{"quote":"..."}]',
-                declining=self._declining(),
+                declining=self._decline_form(),
             )
         else:
-            form = prompt("form_json", schema=compact_json(schema)) if schema else _standing_prompt("form_text")
+            form = prompt("form_json", schema=compact_json(schema)) if schema else _cached_prompt("form_text")
             if self.numbers:
                 form += f"\n{prompt('numbers_cited' if expected.cites else 'numbers')}"
             form += f"\n{prompt(style.cannot_prompt)}" if style.cannot_prompt else ""
         copies = schema and quotes.has_quotes(schema) and not self.numbers
-        return _standing_prompt(
+        return _cached_prompt(
             style.worker_prompt,
             name=member.name,
             description=member.description if style.repeats_description or not member.instructions else "",

@@ -1,7 +1,4 @@
-"""Writes a Llama or SmolLM3 checkpoint as a quantised GGUF file.
-
-Translates a checkpoint's configuration and tokenizer into GGUF metadata.
-"""
+"""Writes a Llama or SmolLM3 checkpoint, with its configuration and tokenizer, as a quantised GGUF file."""
 
 import errno
 import json
@@ -17,7 +14,8 @@ from gguf import GGMLQuantizationType as Format
 from numpy.typing import NDArray
 
 from chargehand.contracts.errors import ConfigError
-from chargehand.models.local.quantize import BLOCK, Tensor, encode, read_tensors
+from chargehand.models.local.quantize import BLOCK, encode
+from chargehand.models.local.tensors import Tensor, read_tensors
 
 FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 _LLAMA3_WORDS = (
@@ -160,7 +158,7 @@ class Checkpoint:
 
 
 def convert(checkpoint: Checkpoint, target: Path, progress: Callable[[int, int], None]) -> None:
-    """`progress` is told the bytes written and the bytes in all."""
+    """Writes the GGUF file. `progress` is called with the bytes written and the bytes in all."""
     tensors = _rename(checkpoint, read_tensors(checkpoint.folder))
     large = sum(math.prod(tensor.shape) for tensor in tensors.values()) >= _FOUR_BIT_PARAMETERS
     formats = {name: _format(name, tensor, large) for name, tensor in tensors.items()}

@@ -1,6 +1,6 @@
-"""Downloads a model from the Hugging Face hub, and only the files that running it takes.
+"""The process that downloads a model from the Hugging Face hub and converts it.
 
-The process that downloads and converts a model, apart from the run so that it can be stopped at once.
+It runs apart from the run so that it can be stopped at once, and fetches only the files that the model needs.
 """
 
 import errno
@@ -21,87 +21,26 @@ from tqdm import tqdm
 from chargehand.contracts.disk import sync
 from chargehand.contracts.errors import ConfigError
 from chargehand.models.local.convert import FILES, Checkpoint, convert
-from chargehand.models.local.quantize import weight_files
 from chargehand.models.local.source import ModelSource, choose_gguf
+from chargehand.models.local.tensors import weight_files
 from chargehand.process.child import ParentConnection
 
 Progress = Callable[[int, int], None]
 
 
-def download(repo: str, file: str, progress: Progress) -> Path:
-    """A GGUF file or a folder of safetensors, in the hub's own cache."""
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # unwinds, so that half-written files are removed
+    parent = ParentConnection()
+    source = ModelSource(**parent.job["source"])
     try:
-        return _download(repo, file, progress)
-    except errors.GatedRepoError as error:
-        raise ConfigError(f"{repo} is gated. Accept its terms on Hugging Face, then set HF_TOKEN.") from error
-    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise ConfigError(
-            f'There is no file, folder or Hugging Face repository "{repo}". '
-            "Check the name, and set HF_TOKEN if it is private."
-        ) from error
-    except errors.HfHubHTTPError as error:
-        raise ConfigError(
-            f"{constants.ENDPOINT} answered {error.response.status_code} for {repo}. "
-            "Check the name and HF_TOKEN, or try again later."
-        ) from error
-    except (httpx2.TransportError, errors.LocalEntryNotFoundError, ConnectionError) as error:
-        if not file and (folder := _held(repo)):
-            return folder
-        raise ConfigError(
-            f"{repo} must be downloaded, but {constants.ENDPOINT} can't be reached ({error}). "
-            "Check the network and HF_HUB_OFFLINE, or name a model on disk with local:PATH."
-        ) from error
-
-
-def _download(repo: str, file: str, progress: Progress) -> Path:
-    info = HfApi().model_info(repo, files_metadata=True, timeout=30)
-    sizes = {entry.rfilename: entry.size or 0 for entry in info.siblings or ()}
-    weights = weight_files(list(sizes))
-    if file or not weights or "config.json" not in sizes:
-        return _fetch(repo, {name: sizes[name] for name in choose_gguf(sizes, file, repo)}, progress)
-    folder = _fetch(repo, {name: sizes[name] for name in FILES if name in sizes}, lambda done, total: None).parent
-    try:
-        Checkpoint(folder, repo)  # refuses before the gigabytes
-    except ConfigError:
-        if not any(name.endswith(".gguf") for name in sizes):
-            raise
-        return _fetch(repo, {name: sizes[name] for name in choose_gguf(sizes, "", repo)}, progress)
-    return _fetch(repo, {name: sizes[name] for name in weights}, progress).parent
-
-
-def _fetch(repo: str, sizes: dict[str, int], progress: Progress) -> Path:
-    """Downloads the files, and returns the first."""
-    total = sum(size for name, size in sizes.items() if not isinstance(try_to_load_from_cache(repo, name), str))
-    cache = Path(constants.HF_HUB_CACHE)
-    cache.mkdir(parents=True, exist_ok=True)
-    if shutil.disk_usage(cache).free < total:
-        raise OSError(errno.ENOSPC, f"{total / 1e9:.1f} GB are needed", str(cache))
-    done = 0
-
-    class Meter(tqdm):  # type: ignore[misc]
-        def __init__(self, **options: Any) -> None:
-            super().__init__(**{**options, "file": io.StringIO(), "disable": False})
-
-        def update(self, n: float | None = 1) -> None:
-            nonlocal done
-            done += int(n or 0)
-            progress(done, max(done, total))
-
-        # With these two, a Xet download uses one bar. Otherwise it makes a second, and each byte counts twice.
-        def update_transfer(self, n: float | None = 1) -> None: ...
-
-        def set_transfer_postfix_str(self, text: str, refresh: bool = False) -> None: ...
-
-    paths = [hf_hub_download(repo, name, tqdm_class=Meter) for name in sizes]
-    return Path(paths[0])
-
-
-def _held(repo: str) -> Path | None:
-    """The repository's folder, if an earlier download left weights in it."""
-    config = try_to_load_from_cache(repo, "config.json")
-    if isinstance(config, str) and any(Path(config).parent.glob("*.safetensors")):
-        return Path(config).parent
-    return None
+        prepare(source, lambda stage, done, total: parent.report(stage=stage, done=done, total=total))
+    except ConfigError as error:
+        parent.report(error=str(error))
+    except OSError as error:
+        parent.report(error=explain_download_error(error, source))
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        name = source.repo or source.folder
+        parent.report(error=f"The configuration or tokenizer of {name} is damaged ({error!r}). Download it again.")
 
 
 def prepare(source: ModelSource, report: Callable[[str, int, int], None]) -> None:
@@ -134,6 +73,31 @@ def prepare(source: ModelSource, report: Callable[[str, int, int], None]) -> Non
         lock.release()
 
 
+def download(repo: str, file: str, progress: Progress) -> Path:
+    """A GGUF file or a folder of safetensors, in the hub's own cache."""
+    try:
+        return _download(repo, file, progress)
+    except errors.GatedRepoError as error:
+        raise ConfigError(f"{repo} is gated. Accept its terms on Hugging Face, then set HF_TOKEN.") from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise ConfigError(
+            f'There is no file, folder or Hugging Face repository "{repo}". '
+            "Check the name, and set HF_TOKEN if it is private."
+        ) from error
+    except errors.HfHubHTTPError as error:
+        raise ConfigError(
+            f"{constants.ENDPOINT} answered {error.response.status_code} for {repo}. "
+            "Check the name and HF_TOKEN, or try again later."
+        ) from error
+    except (httpx2.TransportError, errors.LocalEntryNotFoundError, ConnectionError) as error:
+        if not file and (folder := _cached_folder(repo)):
+            return folder
+        raise ConfigError(
+            f"{repo} must be downloaded, but {constants.ENDPOINT} can't be reached ({error}). "
+            "Check the network and HF_HUB_OFFLINE, or name a model on disk with local:PATH."
+        ) from error
+
+
 def explain_download_error(error: OSError, source: ModelSource) -> str:
     # numpy reports a short write with no errno.
     full = error.errno in (errno.ENOSPC, errno.EDQUOT) or "requested and" in str(error)
@@ -144,19 +108,55 @@ def explain_download_error(error: OSError, source: ModelSource) -> str:
     )
 
 
-def main() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # unwinds, so that half-written files are removed
-    parent = ParentConnection()
-    source = ModelSource(**parent.job["source"])
+def _download(repo: str, file: str, progress: Progress) -> Path:
+    info = HfApi().model_info(repo, files_metadata=True, timeout=30)
+    sizes = {entry.rfilename: entry.size or 0 for entry in info.siblings or ()}
+    weights = weight_files(list(sizes))
+    if file or not weights or "config.json" not in sizes:
+        return _fetch(repo, {name: sizes[name] for name in choose_gguf(sizes, file, repo)}, progress)
+    folder = _fetch(repo, {name: sizes[name] for name in FILES if name in sizes}, lambda done, total: None).parent
     try:
-        prepare(source, lambda stage, done, total: parent.report(stage=stage, done=done, total=total))
-    except ConfigError as error:
-        parent.report(error=str(error))
-    except OSError as error:
-        parent.report(error=explain_download_error(error, source))
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        name = source.repo or source.folder
-        parent.report(error=f"The configuration or tokenizer of {name} is damaged ({error!r}). Download it again.")
+        Checkpoint(folder, repo)  # refuses before the gigabytes
+    except ConfigError:
+        if not any(name.endswith(".gguf") for name in sizes):
+            raise
+        return _fetch(repo, {name: sizes[name] for name in choose_gguf(sizes, "", repo)}, progress)
+    return _fetch(repo, {name: sizes[name] for name in weights}, progress).parent
+
+
+def _fetch(repo: str, sizes: dict[str, int], progress: Progress) -> Path:
+    """Downloads the files, and returns the first."""
+    total = sum(size for name, size in sizes.items() if not isinstance(try_to_load_from_cache(repo, name), str))
+    cache = Path(constants.HF_HUB_CACHE)
+    cache.mkdir(parents=True, exist_ok=True)
+    if shutil.disk_usage(cache).free < total:
+        raise OSError(errno.ENOSPC, f"{total / 1e9:.1f} GB are needed", str(cache))
+    done = 0
+
+    class ByteCounter(tqdm):  # type: ignore[misc]
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**{**options, "file": io.StringIO(), "disable": False})
+
+        def update(self, n: float | None = 1) -> None:
+            nonlocal done
+            done += int(n or 0)
+            progress(done, max(done, total))
+
+        # With these two, a Xet download uses one bar. Otherwise it makes a second, and each byte counts twice.
+        def update_transfer(self, n: float | None = 1) -> None: ...
+
+        def set_transfer_postfix_str(self, text: str, refresh: bool = False) -> None: ...
+
+    paths = [hf_hub_download(repo, name, tqdm_class=ByteCounter) for name in sizes]
+    return Path(paths[0])
+
+
+def _cached_folder(repo: str) -> Path | None:
+    """The repository's folder, if an earlier download left weights in it."""
+    config = try_to_load_from_cache(repo, "config.json")
+    if isinstance(config, str) and any(Path(config).parent.glob("*.safetensors")):
+        return Path(config).parent
+    return None
 
 
 if __name__ == "__main__":

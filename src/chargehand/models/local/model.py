@@ -12,9 +12,9 @@ from msgspec import structs
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.limits import ModelProfile, Price, count
 from chargehand.contracts.messages import ModelError, ModelReply, ModelRequest
+from chargehand.models.disk_cache import cache_get, cache_put, file_stamp, package_stamp
 from chargehand.models.local.progress import ProgressBar
 from chargehand.models.local.source import ModelSource, has_extra, locate
-from chargehand.models.pricing import cache_get, cache_put, file_stamp, package_stamp
 from chargehand.models.protocol import Progress
 from chargehand.process.child import POLL_SECONDS, ChildProcess
 
@@ -84,21 +84,21 @@ class LocalModel:
         try:
             if self._server is not None:
                 return
-            if context_tokens := cache_get(self._loading(locate(self._source)), int):
+            if context_tokens := cache_get(self._load_key(locate(self._source)), int):
                 self._profile = structs.replace(self._profile, context_tokens=context_tokens)
             else:
-                async with self._turn():
-                    await self._running()
+                async with self._exclusive():
+                    await self._running_server()
         except BaseException:
             await self.close()
             raise
 
     async def complete(self, request: ModelRequest, progress: Progress) -> ModelReply:
-        async with self._turn():
+        async with self._exclusive():
             if not self._users:
                 raise ModelError("bad_request", "The local model is not open. Call open() first.")
             try:
-                server = await self._running()
+                server = await self._running_server()
             except ConfigError as error:
                 raise ModelError("unavailable", str(error)) from error
             try:
@@ -116,7 +116,7 @@ class LocalModel:
                 server.child.stop()
 
     @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
+    async def _exclusive(self) -> AsyncIterator[None]:
         # An asyncio lock belongs to one loop, and runs on several may share the model.
         while not self._turn_lock.acquire(blocking=False):
             await asyncio.sleep(POLL_SECONDS)
@@ -125,7 +125,7 @@ class LocalModel:
         finally:
             self._turn_lock.release()
 
-    async def _running(self) -> "Server":
+    async def _running_server(self) -> "Server":
         if server := self._server:
             return server
         from chargehand.models.local.server import Server  # aiohttp is slow to import
@@ -143,20 +143,20 @@ class LocalModel:
         except BaseException as error:
             server.child.stop()
             if isinstance(error, ConfigError):
-                cache_put(self._loading(source), 0)  # so that the next run fails as it opens
+                cache_put(self._load_key(source), 0)  # so that the next run fails as it opens
             raise
         self._profile = structs.replace(self._profile, context_tokens=server.context_tokens)
-        cache_put(self._loading(source), server.context_tokens)
+        cache_put(self._load_key(source), server.context_tokens)
         return server
 
-    def _loading(self, source: ModelSource) -> tuple[object, ...]:
-        """All that decides whether the model loads, and with what context."""
+    def _load_key(self, source: ModelSource) -> tuple[object, ...]:
+        """A cache key of all that decides whether the model loads, and with what context."""
         return "local", file_stamp(source.target), package_stamp("xllamacpp"), self._asked_context
 
 
 async def _prepare(source: ModelSource) -> None:
     name = source.repo or source.folder
-    meter = ProgressBar(os.path.basename(name))
+    bar = ProgressBar(os.path.basename(name))
     child = ChildProcess(
         "chargehand.models.local.download", {"source": structs.asdict(source)}, {"HF_HUB_DISABLE_TELEMETRY": "1"}
     )
@@ -164,9 +164,9 @@ async def _prepare(source: ModelSource) -> None:
         while report := await child.receive():
             if "error" in report:
                 raise ConfigError(report["error"])
-            meter.show(**report)
+            bar.show(**report)
     finally:
         child.stop()
-        meter.close()
+        bar.close()
     if not source.ready:
         raise ConfigError(f"The process that prepares {name} failed. {child.stderr_tail}")

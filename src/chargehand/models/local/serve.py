@@ -33,9 +33,10 @@ def cores() -> int:
 
 @contextmanager
 def killed_with_parent() -> Iterator[None]:
-    """Stands in for the parent's watch, which can't run while loading holds the GIL.
+    """Has Linux kill this process with its parent, since the usual check can't run while loading holds the GIL.
 
-    It can't stay on: Linux signals when the thread that started this process ends, and other threads may still call.
+    The setting can't stay on: Linux signals when the thread that started this process ends, and other threads may still
+    be using the model.
     """
     if sys.platform != "linux":
         yield

@@ -1,7 +1,4 @@
-"""The client of one llama.cpp process: tokenizes a request, picks its cache slot and streams the reply.
-
-Chooses which of llama.cpp's caches of tokens a call goes to.
-"""
+"""The client of one llama.cpp process: tokenizes a request, picks its cache slot and streams the reply."""
 
 import asyncio
 import json
@@ -19,11 +16,11 @@ from chargehand.process.child import ChildProcess
 # By default OpenMP's threads spin for so long that one busy core slows the model several times over.
 _ENVIRONMENT = {"GOMP_SPINCOUNT": "3000"}
 SLOTS = 4
-_REMEMBERED = 256
+_MAX_SEEN = 256
 
 
 class Server:
-    """Takes one call at a time, from any event loop."""
+    """One llama.cpp process. It takes one call at a time, from any event loop."""
 
     def __init__(self, path: str, context_tokens: int) -> None:
         self._path = path
@@ -158,10 +155,11 @@ def _classify(error: dict[str, Any]) -> ModelError:
 
 
 class CacheSlots:
-    """Each system prompt keeps a slot, and so does each shared part that takes turns with another under one.
+    """Chooses which of llama.cpp's token caches a call uses.
 
-    A shared part that is new takes over its system prompt's slot, since in another it would have to read that prompt
-    again. If it comes back after losing the slot, it gets the one that has been idle longest.
+    Each system prompt keeps a slot. A new shared prefix takes over its system prompt's slot, since in another slot the
+    model would have to read that prompt again. A prefix that comes back after losing its slot gets the slot that has
+    been idle longest.
     """
 
     def __init__(self) -> None:
@@ -180,6 +178,6 @@ class CacheSlots:
         del self._held[slot]
         self._held[slot] = key
         self._seen[key] = None
-        if len(self._seen) > _REMEMBERED:
+        if len(self._seen) > _MAX_SEEN:
             del self._seen[next(iter(self._seen))]
         return slot

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from chargehand.contracts.disk import cache_folder
 from chargehand.contracts.errors import ConfigError, suggest
-from chargehand.contracts.limits import cache_folder
 
 DEFAULT_REPO = "HuggingFaceTB/SmolLM3-3B"
 DOWNLOAD_GB = 6.2

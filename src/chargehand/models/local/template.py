@@ -1,9 +1,8 @@
-"""Lays a request out as chat turns, keeping the markup apart from the text that came from outside.
+"""Writes a request as chat turns for the local model, and reads its reply.
 
-Tool calling as text: how tools are described, which replies are allowed, and how one is read.
-
-Left to choose between calling and answering, a small model answers, and makes the facts up. So where tools are on
-offer every reply is a call, and the answer is one more tool.
+Markup is kept apart from outside text, so that the text can't yield special tokens. Left to choose between calling a
+tool and answering, a small model answers and makes the facts up. So where tools are on offer every reply is a call, and
+the answer is one more tool.
 """
 
 import json
@@ -25,7 +24,7 @@ _PLACEHOLDER = re.compile(r"@@turn(\d+)@@")
 OPEN = "<tool_call>\n"
 CLOSE = "\n</tool_call>"
 CALL_START = '{"name": "'
-"""Written for the model, which goes on from the tool's name."""
+"""Written at the start of the reply, so that the model goes on from the tool's name."""
 _AFTER_NAME = '", "arguments": '
 _TEXT: Schema = {"properties": {"text": {"type": "string"}}, "required": ["text"]}
 _STRING_OR_SPACE = re.compile(r'("(?:[^"\\]|\\.)*"?)| ')
@@ -119,7 +118,7 @@ def _plain(text: str) -> list[PromptPiece]:
 
 
 def describe(request: ModelRequest) -> str:
-    """One signature a tool, which takes far fewer tokens than its schema."""
+    """The tools' description in the prompt: one signature a tool, which takes far fewer tokens than a schema."""
     lines = [
         f"{tool.name}({_fields(tool.parameters, tool.parameters, 0)}): {' '.join(tool.description.split())}"
         for tool in request.tools
@@ -130,7 +129,7 @@ def describe(request: ModelRequest) -> str:
 
 
 def write_call(call: ToolCall) -> str:
-    """Spaced as models write their calls, so that what llama.cpp cached of one still matches."""
+    """A tool call, spaced as models write it, so that llama.cpp's cached tokens still match."""
     try:
         arguments = json.dumps(json.loads(call.arguments or "{}"), ensure_ascii=False)
     except ValueError:
@@ -157,7 +156,7 @@ def reply_grammar(request: ModelRequest, *, loose: bool = False) -> str | None:
 
 
 def read_reply(text: str, request: ModelRequest) -> Message:
-    """A reply that was cut off at the output limit holds no call, and as much of the answer as there is."""
+    """The message in the model's text. A reply cut off at the output limit has no call, and part of the answer."""
     if not request.tools:
         return Message("assistant", text.strip() if request.output_schema is None else _squeeze(text))
     name, _, arguments = text.partition(_AFTER_NAME)
@@ -172,7 +171,7 @@ def read_reply(text: str, request: ModelRequest) -> Message:
 
 
 def _repeats_itself(messages: Sequence[Message]) -> bool:
-    """A model that always takes the likeliest token would go on making that call, so it is made to answer."""
+    """Whether the last call was a repeat. A model that takes the likeliest token would repeat it forever."""
     return any(message.role == "tool" and message.content == SAME_RESULT for message in messages[-1:])
 
 

@@ -19,7 +19,7 @@ from chargehand.models.providers import Endpoint
 
 
 class ChatConnection:
-    """aiohttp sends a request again only if its method is idempotent, so a POST is never repeated."""
+    """A connection to one server. aiohttp resends only idempotent methods, so it never repeats a POST."""
 
     def __init__(self, endpoint: Endpoint, model: str, refused: set[str]) -> None:
         self._endpoint = endpoint
@@ -40,11 +40,11 @@ class ChatConnection:
             connector=connector,
             proxy=proxy,
             cookie_jar=aiohttp.DummyCookieJar(),
-            # Silence is timed by the watch on each call.
+            # Silence is timed by the monitor of each call.
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
         )
 
-    async def call(self, request: ModelRequest, watch: ProgressMonitor) -> ProviderReply:
+    async def call(self, request: ModelRequest, monitor: ProgressMonitor) -> ProviderReply:
         body, optional = self._dialect.body(request)
         try:
             response = await self._http.post(
@@ -52,12 +52,12 @@ class ChatConnection:
             )
         except aiohttp.ClientError as error:
             raise connection_error(self._endpoint, error) from None
-        watch.accepted = 200 <= response.status < 300
+        monitor.accepted = 200 <= response.status < 300
         completion = Completion(self._model)
         try:
-            if not watch.accepted:
+            if not monitor.accepted:
                 raise classify(response.status, await read_error(response.content.iter_any()), response.headers)
-            await read_stream(response.content, completion, watch)
+            await read_stream(response.content, completion, monitor)
         except aiohttp.ClientError as error:
             raise ModelError("unavailable", f"The connection broke in mid-reply ({error}).") from None
         except ModelError as error:

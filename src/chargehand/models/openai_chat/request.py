@@ -1,9 +1,4 @@
-"""Writes a Chat Completions request, leaving out what the server is known to refuse.
-
-The headers of a Chat Completions request. Each server gets only its own credentials.
-
-Asks for prompt caching, from the Chat Completions servers that have to be asked.
-"""
+"""Builds a Chat Completions request: its headers, its cache marks, and a body without what the server rejects."""
 
 import json
 import re
@@ -46,46 +41,8 @@ _NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _ACCOUNT = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 
 
-def add_openai_caching(body: dict[str, Any], request: ModelRequest, use: Callable[[str], bool]) -> None:
-    reuse = cache_plan_of(request)
-    if reuse and use(CACHE_KEY):
-        body[CACHE_KEY] = reuse.key
-    if _MARKED_AT_OPENAI.match(body["model"]) and is_long(request) and use(CACHE_MARKS):
-        if not (reuse and reuse.growing):
-            # Left alone, it writes each whole prompt to the cache.
-            body["prompt_cache_options"] = {"mode": "explicit"}
-        if reuse:
-            _mark_start(body["messages"], request, reuse, {"prompt_cache_breakpoint": {"mode": "explicit"}})
-
-
-def add_claude_caching(body: dict[str, Any], request: ModelRequest, use: Callable[[str], bool]) -> None:
-    """As OpenRouter takes it. These are at most three marks, of the four that Anthropic allows."""
-    if (reuse := cache_plan_of(request)) and use(CACHE_MARKS):
-        mark = {"cache_control": {"type": "ephemeral"}}
-        _mark_start(body["messages"], request, reuse, mark)
-        if reuse.growing:
-            _mark_end(body["messages"][-1], mark)
-
-
-def _mark_start(messages: list[dict[str, Any]], request: ModelRequest, reuse: CachePlan, mark: dict[str, Any]) -> None:
-    if system := [message for message in messages if message["role"] == "system"]:
-        _mark_end(system[-1], mark)
-    if reuse.shared is not None:
-        parts = [{"type": "text", "text": text} for text in split_shared_prefix(request.messages[reuse.shared])]
-        parts[0].update(mark)
-        messages[reuse.shared]["content"] = parts
-
-
-def _mark_end(message: dict[str, Any], mark: dict[str, Any]) -> None:
-    content = message["content"]
-    if isinstance(content, list):
-        message["content"] = [*content[:-1], content[-1] | mark]
-    elif content and content.strip():
-        message["content"] = [{"type": "text", "text": content, **mark}]
-
-
 class Dialect:
-    """What one server takes. `refused` grows as it turns things down."""
+    """What one server accepts. `refused` grows as the server rejects optional parts of requests."""
 
     def __init__(self, endpoint: Endpoint, model: str, refused: set[str]) -> None:
         self._model = model
@@ -138,10 +95,10 @@ class Dialect:
             self._ask_to_cache(body, request, use)
         return body, optional
 
-    def learn(self, optional: set[str], complaint: str) -> list[str]:
-        """Remembers which of a request's optional parts the server's complaint is about, and returns them."""
-        named = {part for part in optional if re.search(_MENTIONS[part], complaint, re.IGNORECASE)}
-        if not _UNSUPPORTED.search(complaint):
+    def learn(self, optional: set[str], error_text: str) -> list[str]:
+        """Remembers which of a request's optional parts the server's error is about, and returns them."""
+        named = {part for part in optional if re.search(_MENTIONS[part], error_text, re.IGNORECASE)}
+        if not _UNSUPPORTED.search(error_text):
             # "max_tokens is too large" is about the value, and the other name would only hide it.
             named = {part for part in named if part.startswith(("response_format", "stream_options"))}
         if len(named) > 1:
@@ -169,30 +126,8 @@ class Dialect:
         return wire
 
 
-def _call(call: ToolCall) -> dict[str, Any]:
-    try:
-        sound = isinstance(json.loads(call.arguments), dict)
-    except (ValueError, RecursionError):
-        sound = False
-    # Servers that fill in a chat template parse the arguments, and reject a whole transcript for one bad call.
-    arguments = call.arguments if sound else json.dumps({"malformed": call.arguments})
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
-
-
-def _without_system(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Says the same as the user, in one turn, since such models often insist that turns alternate."""
-    merged: list[dict[str, Any]] = []
-    for message in messages:
-        if message["role"] == "system":
-            message["role"] = "user"
-        if merged and merged[-1]["role"] == message["role"] == "user":
-            merged[-1]["content"] += f"\n\n{message['content']}"
-        else:
-            merged.append(message)
-    return merged
-
-
 def headers_for(endpoint: Endpoint) -> CIMultiDict[str]:
+    """The headers of a request. Each server gets only its own credentials."""
     headers = CIMultiDict({"Accept": "application/json", "Content-Type": "application/json"})
     headers.update({"Accept-Encoding": "gzip", "User-Agent": "chargehand"})
     if endpoint.key:
@@ -209,6 +144,68 @@ def headers_for(endpoint: Endpoint) -> CIMultiDict[str]:
         login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
         headers["Authorization"] = f"Basic {b64encode(login).decode()}"
     return headers
+
+
+def add_openai_caching(body: dict[str, Any], request: ModelRequest, use: Callable[[str], bool]) -> None:
+    """Asks OpenAI to cache the prompt. `use` says whether an optional part of the request may be sent."""
+    plan = cache_plan_of(request)
+    if plan and use(CACHE_KEY):
+        body[CACHE_KEY] = plan.key
+    if _MARKED_AT_OPENAI.match(body["model"]) and is_long(request) and use(CACHE_MARKS):
+        if not (plan and plan.growing):
+            # Left alone, it writes each whole prompt to the cache.
+            body["prompt_cache_options"] = {"mode": "explicit"}
+        if plan:
+            _mark_start(body["messages"], request, plan, {"prompt_cache_breakpoint": {"mode": "explicit"}})
+
+
+def add_claude_caching(body: dict[str, Any], request: ModelRequest, use: Callable[[str], bool]) -> None:
+    """Adds cache marks as OpenRouter takes them: at most three, of the four that Anthropic allows."""
+    if (plan := cache_plan_of(request)) and use(CACHE_MARKS):
+        mark = {"cache_control": {"type": "ephemeral"}}
+        _mark_start(body["messages"], request, plan, mark)
+        if plan.growing:
+            _mark_end(body["messages"][-1], mark)
+
+
+def _mark_start(messages: list[dict[str, Any]], request: ModelRequest, plan: CachePlan, mark: dict[str, Any]) -> None:
+    if system := [message for message in messages if message["role"] == "system"]:
+        _mark_end(system[-1], mark)
+    if plan.shared is not None:
+        parts = [{"type": "text", "text": text} for text in split_shared_prefix(request.messages[plan.shared])]
+        parts[0].update(mark)
+        messages[plan.shared]["content"] = parts
+
+
+def _mark_end(message: dict[str, Any], mark: dict[str, Any]) -> None:
+    content = message["content"]
+    if isinstance(content, list):
+        message["content"] = [*content[:-1], content[-1] | mark]
+    elif content and content.strip():
+        message["content"] = [{"type": "text", "text": content, **mark}]
+
+
+def _call(call: ToolCall) -> dict[str, Any]:
+    try:
+        valid = isinstance(json.loads(call.arguments), dict)
+    except (ValueError, RecursionError):
+        valid = False
+    # Servers that fill in a chat template parse the arguments, and reject a whole transcript for one bad call.
+    arguments = call.arguments if valid else json.dumps({"malformed": call.arguments})
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+
+
+def _without_system(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Merges system messages into the user's turn, since models with no system role often need turns to alternate."""
+    merged: list[dict[str, Any]] = []
+    for message in messages:
+        if message["role"] == "system":
+            message["role"] = "user"
+        if merged and merged[-1]["role"] == message["role"] == "user":
+            merged[-1]["content"] += f"\n\n{message['content']}"
+        else:
+            merged.append(message)
+    return merged
 
 
 def _openai_settings() -> list[tuple[str, str, str]]:

@@ -1,7 +1,4 @@
-"""Builds an answer from a completion, whether it comes whole or in chunks.
-
-Reads a reply's bytes, as server-sent events or as plain JSON, and checks that it ended properly.
-"""
+"""Reads a Chat Completions reply, as server-sent events or as plain JSON, and checks that it ended properly."""
 
 import asyncio
 import json
@@ -31,7 +28,7 @@ _TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
 _DRAIN_SECONDS = 0.25
 
 
-class _Call:
+class _PartialCall:
     def __init__(self) -> None:
         self.id = ""
         self.name = ""
@@ -40,6 +37,8 @@ class _Call:
 
 
 class Completion:
+    """Accumulates one reply, whether it comes whole or in chunks."""
+
     def __init__(self, model: str) -> None:
         self.reason = ""
         """Why the model stopped. Empty until the server says."""
@@ -48,8 +47,8 @@ class Completion:
         self._texts: dict[str, list[str]] = {field: [] for field in _TEXTS}
         self._blocks: list[dict[str, Any]] = []
         self._details: list[dict[str, Any]] = []
-        self._calls: list[_Call] = []
-        self._open_calls: dict[int | None, _Call] = {}
+        self._calls: list[_PartialCall] = []
+        self._open_calls: dict[int | None, _PartialCall] = {}
         self._usage: dict[str, Any] = {}
 
     def add(self, chunk: dict[str, Any]) -> int:
@@ -83,7 +82,7 @@ class Completion:
             raise ModelError("unavailable", f'The server broke off the reply with "{self.reason}".')
         if not (self.reason or self._begun):
             raise ModelError("unavailable", "The reply has neither a message nor a finish reason.")
-        texts = {field: _whole(pieces) for field, pieces in self._texts.items()}
+        texts = {field: _join_pieces(pieces) for field, pieces in self._texts.items()}
         think, content = split_thinking(texts["content"])
         reasoning: dict[str, Any] = {field: texts[field] for field in _TEXTS[2:] if texts[field]}
         if self._details:
@@ -105,7 +104,7 @@ class Completion:
                 # Nine letters or digits is the one form that every server takes back.
                 call.id = secrets.token_hex(5)[:9]
             seen.add(call.id)
-        return tuple(ToolCall(call.id, call.name, _whole(call.arguments).strip() or "{}") for call in self._calls)
+        return tuple(ToolCall(call.id, call.name, _join_pieces(call.arguments).strip() or "{}") for call in self._calls)
 
     def _add_call(self, piece: dict[str, Any], *, whole: bool) -> int:
         function = piece.get("function") or {}
@@ -113,7 +112,7 @@ class Completion:
         call = self._open_calls.get(index)
         # Some servers leave out the index, or give every call index 0.
         if whole or call is None or (name and call.name and (given_id != call.id if given_id else index is None)):
-            call = self._open_calls[index] = _Call()
+            call = self._open_calls[index] = _PartialCall()
             self._calls.append(call)
         call.id = call.id or given_id
         call.name = call.name or name
@@ -149,7 +148,7 @@ class Completion:
         return 1
 
 
-def _whole(pieces: list[str]) -> str:
+def _join_pieces(pieces: list[str]) -> str:
     """Joins the pieces, and with them the halves of any character that fell across two chunks."""
     text = "".join(pieces)
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
@@ -180,7 +179,8 @@ def _count(usage: dict[str, Any], name: str) -> int:
     return 0 if value is None else checked_tokens(name, value)
 
 
-async def read_stream(body: StreamReader, completion: Completion, watch: ProgressMonitor) -> None:
+async def read_stream(body: StreamReader, completion: Completion, monitor: ProgressMonitor) -> None:
+    """Reads a response's body into `completion`. Raises ModelError if the reply is an error or is unfinished."""
     # Servers mislabel their replies, so the first byte decides what this is.
     head = b""
     while piece := await body.readany():
@@ -191,7 +191,7 @@ async def read_stream(body: StreamReader, completion: Completion, watch: Progres
     if head.startswith((b"{", b"[")):
         await _read_whole(head, body, completion)
     else:
-        await _read_events(head, body, completion, watch)
+        await _read_events(head, body, completion, monitor)
         # A gateway closes with [DONE] even when the stream that it was passing on has broken.
         if not completion.reason:
             raise unfinished_stream()
@@ -208,7 +208,7 @@ async def _read_whole(head: bytes, body: StreamReader, completion: Completion) -
     completion.add(whole)
 
 
-async def _read_events(head: bytes, body: StreamReader, completion: Completion, watch: ProgressMonitor) -> None:
+async def _read_events(head: bytes, body: StreamReader, completion: Completion, monitor: ProgressMonitor) -> None:
     piece = head
     rest = bytearray()
     size = 0
@@ -219,7 +219,7 @@ async def _read_events(head: bytes, body: StreamReader, completion: Completion, 
             lines[0] = bytes(rest) + lines[0]
             rest.clear()
         rest += last
-        if _take(lines, completion, watch):
+        if _add_events(lines, completion, monitor):
             if not body.is_eof():
                 await _drain(body)
             return
@@ -231,31 +231,31 @@ async def _read_events(head: bytes, body: StreamReader, completion: Completion, 
                 raise
             return
     with suppress(ValueError):
-        _take([bytes(rest)], completion, watch)
+        _add_events([bytes(rest)], completion, monitor)
 
 
 async def _drain(body: StreamReader) -> None:
-    """Only a reply that has come to its end leaves the connection fit for the next call."""
+    """Reads to the end of the body, since only then can the connection be used again."""
     with suppress(TimeoutError, ClientError):
         async with asyncio.timeout(_DRAIN_SECONDS):
             while await body.readany():
                 pass
 
 
-def _take(lines: list[bytes], completion: Completion, watch: ProgressMonitor) -> bool:
+def _add_events(lines: list[bytes], completion: Completion, monitor: ProgressMonitor) -> bool:
     """Returns whether the closing event was among the lines."""
     written = 0
     for line in lines:
         if line.startswith(b"data:"):
             data = line[5:].strip()
             if data == b"[DONE]":
-                watch.wrote(written)
+                monitor.wrote(written)
                 return True
             if data:
                 written += completion.add(_decode(data))
         elif line.startswith(b"error:"):
             raise classify(200, line[6:].decode(errors="replace"))
-    watch.wrote(written)
+    monitor.wrote(written)
     return False
 
 

@@ -1,7 +1,4 @@
-"""Makes one streamed call through `pydantic_ai.direct`, and turns whatever goes wrong into a ModelError.
-
-Translates between our messages and pydantic-ai's.
-"""
+"""Makes one streamed call through `pydantic_ai.direct`, translating its messages and its errors."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +6,7 @@ from contextlib import AsyncExitStack
 from typing import Any, Self
 
 from pydantic_ai import exceptions
-from pydantic_ai import messages as theirs
+from pydantic_ai import messages as pai
 from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
@@ -22,7 +19,8 @@ from chargehand.models.pricing import TokenCounts
 from chargehand.models.prompt_cache import cache_plan_of, split_shared_prefix
 from chargehand.models.protocol import split_thinking
 from chargehand.models.providers import Endpoint
-from chargehand.models.pydantic_ai.providers import EXCHANGE, Exchange, build
+from chargehand.models.pydantic_ai.providers import build
+from chargehand.models.pydantic_ai.transport import EXCHANGE, Exchange
 
 _CREDENTIAL_ERRORS = ("RefreshError", "NoCredentialsError", "ModelAuthenticationError")
 # Bedrock has no cache for these, though pydantic-ai would ask for one.
@@ -51,13 +49,13 @@ class PydanticAIConnection:
             model = await build(endpoint, name, timeout, cleanup)
             return cls(endpoint, model, cleanup.pop_all())
 
-    async def call(self, request: ModelRequest, watch: ProgressMonitor) -> ProviderReply:
-        exchange = Exchange(watch)
+    async def call(self, request: ModelRequest, monitor: ProgressMonitor) -> ProviderReply:
+        exchange = Exchange(monitor)
         token = EXCHANGE.set(exchange)
         try:
             response = await self._ask(request, exchange)
         except Exception as error:
-            raise exchange.failure or self._failure(error, watch) from None
+            raise exchange.failure or self._failure(error, monitor) from None
         finally:
             EXCHANGE.reset(token)
             if exchange.response is not None:
@@ -68,8 +66,8 @@ class PydanticAIConnection:
         await self._cleanup.aclose()
 
     async def _ask(self, request: ModelRequest, exchange: Exchange) -> ModelResponse:
-        reuse = cache_plan_of(request)
-        history = to_history(request.messages, self._name, reuse.shared if reuse and self._takes_marks else None)
+        plan = cache_plan_of(request)
+        history = to_history(request.messages, self._name, plan.shared if plan and self._takes_marks else None)
         # `output_schema` is not sent: these APIs enforce a schema only strictly, each with its own exclusions.
         tools = [
             ToolDefinition(
@@ -78,11 +76,11 @@ class PydanticAIConnection:
             for tool in request.tools
         ]
         settings: dict[str, Any] = {"max_tokens": request.max_output_tokens}
-        if reuse and self._takes_marks:
+        if plan and self._takes_marks:
             # Only for the default time. A longer one costs more than a reservation allows for.
-            settings["cache"] = {"messages": reuse.growing}
-        if reuse and self._endpoint.is_openai:
-            settings["openai_prompt_cache_key"] = reuse.key
+            settings["cache"] = {"messages": plan.growing}
+        if plan and self._endpoint.is_openai:
+            settings["openai_prompt_cache_key"] = plan.key
         options: dict[str, Any] = {
             "model_settings": settings,
             "model_request_parameters": ModelRequestParameters(function_tools=tools),
@@ -90,22 +88,22 @@ class PydanticAIConnection:
         }
         try:
             async with model_request_stream(self._model, history, **options) as stream:
-                exchange.watch.accepted = True
+                exchange.monitor.accepted = True
                 async for event in stream:
-                    exchange.watch.wrote(characters_written(event))
+                    exchange.monitor.wrote(characters_written(event))
                 return stream.get()
         except Exception:
             if exchange.whole is None:
                 raise
         return await model_request(self._model, history, **options)
 
-    def _failure(self, error: Exception, watch: ProgressMonitor) -> ModelError:
+    def _failure(self, error: Exception, monitor: ProgressMonitor) -> ModelError:
         if isinstance(error, exceptions.ModelAPIError) and error.body:
             status = getattr(error, "status_code", 200)
             return classify(status, error.body, getattr(error, "headers", None))
         if any(kind.__name__ in _CREDENTIAL_ERRORS for kind in type(error).__mro__):
             return ModelError("auth", str(error))
-        if isinstance(error, exceptions.ModelConnectionError) and not watch.accepted:
+        if isinstance(error, exceptions.ModelConnectionError) and not monitor.accepted:
             return connection_error(self._endpoint, error)
         if isinstance(error, exceptions.ContentFilterError):
             return ModelError("refusal", error.message)
@@ -114,21 +112,21 @@ class PydanticAIConnection:
         return classify(200, str(error) or type(error).__name__)
 
 
-def to_history(messages: Iterable[Message], model: str, marked: int | None) -> list[theirs.ModelMessage]:
-    """`marked` is the index of a user's message whose shared part is to be cached."""
-    history: list[theirs.ModelMessage] = []
+def to_history(messages: Iterable[Message], model: str, marked: int | None) -> list[pai.ModelMessage]:
+    """The messages in pydantic-ai's form. `marked` is the index of a user message whose shared part is to be cached."""
+    history: list[pai.ModelMessage] = []
     for index, message in enumerate(messages):
         if message.role == "assistant":
             history.append(_response(message, model))
-        elif history and isinstance(last := history[-1], theirs.ModelRequest):
+        elif history and isinstance(last := history[-1], pai.ModelRequest):
             # The results of parallel tool calls must go back in one turn.
             last.parts = [*last.parts, _request_part(message, index == marked)]
         else:
-            history.append(theirs.ModelRequest([_request_part(message, index == marked)]))
+            history.append(pai.ModelRequest([_request_part(message, index == marked)]))
     return history
 
 
-def to_provider_reply(response: theirs.ModelResponse, model: str) -> ProviderReply:
+def to_provider_reply(response: pai.ModelResponse, model: str) -> ProviderReply:
     reason = (response.provider_details or {}).get("finish_reason") or response.finish_reason
     finish = _FINISHES.get(response.finish_reason or reason)
     if finish is None:
@@ -138,46 +136,46 @@ def to_provider_reply(response: theirs.ModelResponse, model: str) -> ProviderRep
         raise ModelError(
             "bad_reply" if garbled else "unavailable", f'The server broke off the reply with "{reason}".', billed=True
         )
-    _, content = split_thinking("".join(part.content for part in response.parts if isinstance(part, theirs.TextPart)))
+    _, content = split_thinking("".join(part.content for part in response.parts if isinstance(part, pai.TextPart)))
     if finish == "refusal" and not content:
         content = str((response.provider_details or {}).get("refusal") or "")
     calls = tuple(ToolCall(call.tool_call_id, call.tool_name, _arguments(call)) for call in response.tool_calls)
     # Signatures ride on text and tool calls as well as on thinking, and the order of the parts matters.
-    dumped = theirs.ModelMessagesTypeAdapter.dump_python([response], mode="json")[0]
+    dumped = pai.ModelMessagesTypeAdapter.dump_python([response], mode="json")[0]
     native = {"direct": model, "response": {key: dumped[key] for key in _KEPT}}
     names = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
     tokens = TokenCounts(*(checked_tokens(name, getattr(response.usage, name)) for name in names))
     return ProviderReply(Message("assistant", content, calls, native=native), finish, tokens if tokens.input else None)
 
 
-def characters_written(event: theirs.ModelResponseStreamEvent) -> int:
+def characters_written(event: pai.ModelResponseStreamEvent) -> int:
     """How many characters of text, thinking or arguments an event brings."""
     piece: Any = None
-    if isinstance(event, theirs.PartStartEvent):
+    if isinstance(event, pai.PartStartEvent):
         piece = getattr(event.part, "content", None) or getattr(event.part, "args", None)
-    elif isinstance(event, theirs.PartDeltaEvent):
+    elif isinstance(event, pai.PartDeltaEvent):
         piece = getattr(event.delta, "content_delta", None) or getattr(event.delta, "args_delta", None)
     return len(str(piece)) if piece else 0
 
 
-def _arguments(call: theirs.ToolCallPart) -> str:
+def _arguments(call: pai.ToolCallPart) -> str:
     return call.args if call.args and isinstance(call.args, str) else call.args_as_json_str()
 
 
-def _request_part(message: Message, marked: bool) -> theirs.ModelRequestPart:
+def _request_part(message: Message, marked: bool) -> pai.ModelRequestPart:
     if message.role == "system":
-        return theirs.SystemPromptPart(message.content)
+        return pai.SystemPromptPart(message.content)
     if message.role == "tool":
-        return theirs.ToolReturnPart(message.tool_name, message.content, message.tool_call_id)
+        return pai.ToolReturnPart(message.tool_name, message.content, message.tool_call_id)
     if marked:
         shared, *rest = split_shared_prefix(message)
-        return theirs.UserPromptPart([shared, theirs.CachePoint(), *rest])
-    return theirs.UserPromptPart(message.content)
+        return pai.UserPromptPart([shared, pai.CachePoint(), *rest])
+    return pai.UserPromptPart(message.content)
 
 
-def _response(message: Message, model: str) -> theirs.ModelMessage:
+def _response(message: Message, model: str) -> pai.ModelMessage:
     if isinstance(message.native, dict) and message.native.get("direct") == model:
-        return theirs.ModelMessagesTypeAdapter.validate_python([message.native["response"]])[0]
-    parts: list[theirs.ModelResponsePart] = [theirs.TextPart(message.content)] if message.content else []
-    parts += [theirs.ToolCallPart(call.name, call.arguments, call.id) for call in message.tool_calls]
-    return theirs.ModelResponse(parts)
+        return pai.ModelMessagesTypeAdapter.validate_python([message.native["response"]])[0]
+    parts: list[pai.ModelResponsePart] = [pai.TextPart(message.content)] if message.content else []
+    parts += [pai.ToolCallPart(call.name, call.arguments, call.id) for call in message.tool_calls]
+    return pai.ModelResponse(parts)

@@ -1,130 +1,52 @@
-"""Builds each provider's client, with its retries off, importing only that provider's SDK.
-
-The settings of the SDKs' HTTP clients.
-
-The HTTP client under the SDKs, which holds them to one request a call and sees each answer first.
-"""
+"""Builds each provider's pydantic-ai model, with retries off, importing only that provider's SDK."""
 
 import asyncio
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
-from contextvars import ContextVar
 from functools import partial
 from io import BytesIO
 from typing import Any
 
-import httpx2
 from pydantic_ai.models import Model
 
 from chargehand.contracts.errors import ConfigError
-from chargehand.contracts.http_limits import MOST_ERROR_BYTES, check_reply_size, read_error
-from chargehand.contracts.limited_stream import limit_body
-from chargehand.contracts.messages import ModelError
-from chargehand.models.connection import ProgressMonitor, connection_error
-from chargehand.models.errors import classify
-from chargehand.models.network import CONNECT_SECONDS, KEEP_ALIVE_SECONDS, raise_socket_limit, ssl_context
+from chargehand.contracts.http_limits import MOST_ERROR_BYTES
+from chargehand.models.network import ssl_context
 from chargehand.models.providers import Endpoint, setting
+from chargehand.models.pydantic_ai.transport import TIMEOUT, InterceptingClient
 
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
-# Silence is timed by the watch on each call.
-TIMEOUT = httpx2.Timeout(None, connect=CONNECT_SECONDS)
-
-
-class Exchange:
-    """What became of one call's request. Each SDK wraps an exception in its own way, so the facts are kept here."""
-
-    def __init__(self, watch: ProgressMonitor) -> None:
-        self.watch = watch
-        self.response: httpx2.Response | None = None
-        self.failure: ModelError | None = None
-        self.whole: httpx2.Response | None = None
-        """A reply in plain JSON to a request for a stream, kept for the SDK's other parser."""
-
-    def check_size(self, size: int) -> None:
-        try:
-            check_reply_size(size)
-        except ModelError as error:
-            self.failure = error
-            raise
-
-
-EXCHANGE: ContextVar[Exchange] = ContextVar("exchange")
-
-
-class _Intercepted(Exception):
-    """Ends the SDK's part in a call. The exchange says why."""
-
-
-class InterceptingClient(httpx2.AsyncClient):
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(limits=limits(), timeout=TIMEOUT, verify=ssl_context())
-        self._endpoint = endpoint
-
-    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        exchange = EXCHANGE.get()
-        if exchange.whole is not None:
-            return exchange.whole
-        if exchange.response is not None:
-            # Only the first request was reserved for.
-            exchange.failure = exchange.failure or ModelError("unavailable", "The reply was left unfinished.")
-            raise _Intercepted
-        request.extensions["timeout"] = TIMEOUT.as_dict()
-        try:
-            # A redirect would carry a key in a provider's own header to another host.
-            response = exchange.response = await super().send(request, stream=True, follow_redirects=False)
-        except httpx2.TransportError as error:
-            exchange.failure = connection_error(self._endpoint, error)
-            raise
-        exchange.watch.accepted = response.is_success
-        if not response.is_success:
-            exchange.failure = classify(
-                response.status_code, await read_error(response.aiter_bytes()), response.headers
-            )
-            raise _Intercepted
-        limit_body(response, exchange.check_size)
-        if "json" not in response.headers.get("content-type", ""):
-            return response
-        await response.aread()
-        if _holds_error(response):
-            exchange.failure = classify(response.status_code, response.text, response.headers)
-        else:
-            exchange.whole = response
-        raise _Intercepted
-
-
-def _holds_error(response: httpx2.Response) -> bool:
-    body = response.json()
-    return not isinstance(body, dict) or bool(body.get("error"))
 
 
 async def build(endpoint: Endpoint, name: str, timeout: float, cleanup: AsyncExitStack) -> Model:
+    """The pydantic-ai model for an endpoint. Whatever must be closed is added to `cleanup`."""
     provider = endpoint.provider.name
     if provider == "bedrock":
         # Finding credentials can read files, run a program or call the network.
         model, close = await asyncio.to_thread(_bedrock, endpoint, name, timeout)
         cleanup.callback(close)
         return model
-    wire = InterceptingClient(endpoint)
-    cleanup.push_async_callback(wire.aclose)
+    transport = InterceptingClient(endpoint)
+    cleanup.push_async_callback(transport.aclose)
     if provider == "vertex":
         credentials = None if endpoint.key else await asyncio.to_thread(_google_credentials)
-        return _vertex(endpoint, name, wire, credentials)
+        return _vertex(endpoint, name, transport, credentials)
     routes = {"openai-responses": _responses, "azure": _azure, "anthropic": _anthropic, "gemini": _gemini}
-    return routes[provider](endpoint, name, wire)
+    return routes[provider](endpoint, name, transport)
 
 
-def _responses(endpoint: Endpoint, name: str, wire: InterceptingClient) -> Model:
+def _responses(endpoint: Endpoint, name: str, transport: InterceptingClient) -> Model:
     from openai import AsyncOpenAI
     from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModelSettings
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    client = AsyncOpenAI(base_url=endpoint.url, http_client=wire, **openai_options(endpoint))
+    client = AsyncOpenAI(base_url=endpoint.url, http_client=transport, **openai_options(endpoint))
     # The journal holds the transcript, so the provider need not.
     settings = OpenAIResponsesModelSettings(openai_store=False)
     return OpenAIResponsesModel(name, provider=OpenAIProvider(openai_client=client), settings=settings)
 
 
-def _azure(endpoint: Endpoint, name: str, wire: InterceptingClient) -> Model:
+def _azure(endpoint: Endpoint, name: str, transport: InterceptingClient) -> Model:
     from openai import AsyncAzureOpenAI, AsyncOpenAI, omit
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.profiles.openai import OpenAIModelProfile
@@ -137,20 +59,22 @@ def _azure(endpoint: Endpoint, name: str, wire: InterceptingClient) -> Model:
     if (version := setting("OPENAI_API_VERSION")) and not endpoint.url.endswith("/v1"):
         options["default_headers"]["Authorization"] = omit
         profile["supports_cache"] = False  # only the v1 API takes marks
-        client = AsyncAzureOpenAI(azure_endpoint=endpoint.url, api_version=version, http_client=wire, **options)
+        client = AsyncAzureOpenAI(azure_endpoint=endpoint.url, api_version=version, http_client=transport, **options)
     else:
         url = endpoint.url if endpoint.url.endswith("/v1") else f"{endpoint.url.removesuffix('/openai')}/openai/v1"
         options["default_headers"]["api-key"] = endpoint.key
-        client = AsyncOpenAI(base_url=url, http_client=wire, **options)
+        client = AsyncOpenAI(base_url=url, http_client=transport, **options)
     return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=client), profile=profile)
 
 
-def _anthropic(endpoint: Endpoint, name: str, wire: InterceptingClient) -> Model:
+def _anthropic(endpoint: Endpoint, name: str, transport: InterceptingClient) -> Model:
     from anthropic import AsyncAnthropic
 
     return _claude(
         name,
-        AsyncAnthropic(api_key=endpoint.key, base_url=endpoint.url, http_client=wire, max_retries=0, timeout=TIMEOUT),
+        AsyncAnthropic(
+            api_key=endpoint.key, base_url=endpoint.url, http_client=transport, max_retries=0, timeout=TIMEOUT
+        ),
     )
 
 
@@ -161,16 +85,16 @@ def _claude(name: str, client: Any) -> Model:
     return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
 
 
-def _gemini(endpoint: Endpoint, name: str, wire: InterceptingClient) -> Model:
+def _gemini(endpoint: Endpoint, name: str, transport: InterceptingClient) -> Model:
     from google.genai import Client
     from pydantic_ai.models.google import GoogleModel
     from pydantic_ai.providers.google import GoogleProvider
 
-    client = Client(vertexai=False, api_key=endpoint.key, http_options=_google_http(endpoint, wire, "v1beta"))
+    client = Client(vertexai=False, api_key=endpoint.key, http_options=_google_http(endpoint, transport, "v1beta"))
     return GoogleModel(name, provider=GoogleProvider(client=client))
 
 
-def _vertex(endpoint: Endpoint, name: str, wire: InterceptingClient, credentials: Any) -> Model:
+def _vertex(endpoint: Endpoint, name: str, transport: InterceptingClient, credentials: Any) -> Model:
     project, location = setting("GOOGLE_CLOUD_PROJECT"), setting("GOOGLE_CLOUD_LOCATION") or "global"
     if name.startswith("claude"):
         from anthropic import AsyncAnthropicVertex
@@ -182,7 +106,7 @@ def _vertex(endpoint: Endpoint, name: str, wire: InterceptingClient, credentials
             region=location,
             credentials=credentials,
             base_url=f"{endpoint.url}/v1" if endpoint.url else None,
-            http_client=wire,
+            http_client=transport,
             max_retries=0,
             timeout=TIMEOUT,
         )
@@ -192,7 +116,7 @@ def _vertex(endpoint: Endpoint, name: str, wire: InterceptingClient, credentials
     from pydantic_ai.models.google import GoogleModel
     from pydantic_ai.providers.google_cloud import GoogleCloudProvider
 
-    http = _google_http(endpoint, wire, "v1beta1")
+    http = _google_http(endpoint, transport, "v1beta1")
     if credentials is None:
         client = Client(vertexai=True, api_key=endpoint.key, http_options=http)
     else:
@@ -200,13 +124,13 @@ def _vertex(endpoint: Endpoint, name: str, wire: InterceptingClient, credentials
     return GoogleModel(name, provider=GoogleCloudProvider(client=client))
 
 
-def _google_http(endpoint: Endpoint, wire: InterceptingClient, version: str) -> Any:
+def _google_http(endpoint: Endpoint, transport: InterceptingClient, version: str) -> Any:
     from google.genai.types import HttpOptions, HttpRetryOptions
 
     return HttpOptions(
         base_url=endpoint.url or None,
         api_version=version,
-        httpx_async_client=wire,
+        httpx_async_client=transport,
         client_args={"verify": ssl_context()},
         async_client_args={"ssl": ssl_context()},
         retry_options=HttpRetryOptions(attempts=1),
@@ -255,14 +179,8 @@ def _send_to_bedrock(session: Any, request: Any, **_: object) -> Any:
     return response
 
 
-def limits() -> httpx2.Limits:
-    """The scheduler bounds the calls in flight. Only one that would find no file descriptor waits here."""
-    most = raise_socket_limit()
-    return httpx2.Limits(max_connections=most, max_keepalive_connections=most, keepalive_expiry=KEEP_ALIVE_SECONDS)
-
-
 def openai_options(endpoint: Endpoint) -> dict[str, Any]:
-    """For an `openai` client that never retries, and sends each server only its own credentials."""
+    """Options for an `openai` client that never retries, and sends each server only its own credentials."""
     from openai import omit
 
     headers: dict[str, Any] = {}

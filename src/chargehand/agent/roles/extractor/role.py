@@ -1,7 +1,4 @@
-"""The errand of a `read_first` worker: one document goes in, and one checked row comes out.
-
-Fills one document's row from a model's replies, and chooses where to look for what is still missing.
-"""
+"""The role of a `read_first` worker: reads one document and returns one checked row."""
 
 import re
 from collections.abc import Sequence
@@ -36,12 +33,12 @@ class ExtractorRole(WorkerRole):
         self.numbers = False  # Code finds the evidence, so the model cites nothing.
 
     def tools(self) -> dict[str, Tool]:
-        """Code does all of a small model's looking. A larger one may also look for itself."""
+        """A capable model may read and search for itself. Code does all of that for a small model."""
         hidden = FOLDER_TOOLS if self.style.code_searches else ("list_files",)
         return {name: tool for name, tool in self.run_ctx.allowed_tools(self.job).items() if name not in hidden}
 
-    async def opening(self) -> InitialPrompt:
-        lines = "\n".join(field.line() for field in fields_of(self._shown))
+    async def initial_prompt(self) -> InitialPrompt:
+        lines = "\n".join(field.line() for field in fields_of(self._prompt_schema))
         await self._require_text()
         system = prompt(self.style.extract_prompt, fields=lines, instructions=self.member.instructions)
         user = "\n\n".join(filter(None, (self.feedback(), self.packet.objective)))
@@ -49,17 +46,17 @@ class ExtractorRole(WorkerRole):
         return InitialPrompt(system, user, lookups=(PrefetchCall(READ_TOOL, {"path": self._path}),), common=common)
 
     def schema(self, seen: Sequence[Passage]) -> Schema:
-        return reply_schema([field.name for field in self._so_far().asked], self._shown)
+        return reply_schema([field.name for field in self._replayed_builder().asked], self._prompt_schema)
 
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome | PrefetchCall:
-        filling = self._so_far()
-        row = filling.take(reply, self._own(seen), last=self.last)
+        builder = self._replayed_builder()
+        row = builder.take(reply, self._from_document(seen), last=self.last)
         if isinstance(row, PrefetchCall):
             return row
         if "schema" in self.run_ctx.inputs(self.job):
-            row = {file_column(self._shape.schema): self._path, **row}
-        evidence = self.run_ctx.store(filling.evidence) if filling.evidence else None
-        return self.run_ctx.outcome(self.job, row, evidence, said=True, unchecked=filling.unchecked)
+            row = {file_column(self._output.schema): self._path, **row}
+        evidence = self.run_ctx.store(builder.evidence) if builder.evidence else None
+        return self.run_ctx.outcome(self.job, row, evidence, said=True, unchecked=builder.unchecked)
 
     @cached_property
     def _path(self) -> str:
@@ -69,21 +66,21 @@ class ExtractorRole(WorkerRole):
         return path
 
     @cached_property
-    def _shape(self) -> OutputSchema:
+    def _output(self) -> OutputSchema:
         given = self.packet.expected_output
         given = self.run_ctx.inputs(self.job).get("schema") if given is None or is_prose(given) else given
-        if (shape := self.member.output or output_schema_of(given)) is None:
+        if (output := self.member.output or output_schema_of(given)) is None:
             raise InvalidValue(
                 "No fields are named. Give the worker an `output`, or the task a `schema` input.", "cannot"
             )
-        return shape
+        return output
 
     @cached_property
-    def _shown(self) -> Schema:
-        return self._shape.schema if self.style.converts_dates else with_dates_as_text(self._shape.schema)
+    def _prompt_schema(self) -> Schema:
+        return self._output.schema if self.style.converts_dates else with_dates_as_text(self._output.schema)
 
     async def _require_text(self) -> None:
-        """Reads ahead of the recorded lookup, since a model turn follows that whatever it returns."""
+        """Fails early on a document with no text. After the recorded lookup, a model turn would follow regardless."""
         run_ctx, tool = self.run_ctx, self.run_ctx.allowed_tools(self.job).get(READ_TOOL)
         if tool is None:
             raise InvalidValue(f"A `read_first` worker needs `{READ_TOOL}` among its task's `allowed_tools`.", "cannot")
@@ -103,20 +100,20 @@ class ExtractorRole(WorkerRole):
             cause = f"can't be read: {page.unreadable[0].reason}" if page.unreadable else "is empty"
             raise InvalidValue(f"{self._path}: It {cause}.", "cannot")
 
-    def _so_far(self) -> RowBuilder:
-        """An errand lasts one turn, so it goes over the earlier replies again."""
+    def _replayed_builder(self) -> RowBuilder:
+        """A role lasts one turn, so the row is rebuilt from the earlier replies."""
         # The notice follows the page, which may have such a line of its own.
         counts = _PAGES.findall(self.history[1].content) if self.history else []
         searches = SEARCH_TOOL in self.run_ctx.allowed_tools(self.job)
-        filling = RowBuilder(self._shape, self._path, int(counts[-1]) if counts else 1, self.style, searches=searches)
+        builder = RowBuilder(self._output, self._path, int(counts[-1]) if counts else 1, self.style, searches=searches)
         seen: list[Passage] = []
         for message in self.history:
             seen += message.passages
             if message.role == "assistant" and not message.tool_calls:
                 with suppress(InvalidValue):
-                    filling.take(message.content, self._own(seen), last=False)
-        return filling
+                    builder.take(message.content, self._from_document(seen), last=False)
+        return builder
 
-    def _own(self, seen: Sequence[Passage]) -> list[Passage]:
-        """A row holds what its document says, whatever other tools returned."""
+    def _from_document(self, seen: Sequence[Passage]) -> list[Passage]:
+        """The passages from the task's document. A row never takes values from other tools' results."""
         return [passage for passage in seen if passage.source == self._path]
