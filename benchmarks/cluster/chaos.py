@@ -136,10 +136,10 @@ class Storm:
 
     def _restart(self, server: Server) -> None:
         time.sleep(self.random.uniform(0.5, 2.0))
-        held, name = until("a call in hand", self._held), type(server).__name__
+        held, name = until("a call in flight", self._held), type(server).__name__
         with server.down(crash=True):
             time.sleep(OUTAGE_SECONDS)
-        self.tally[f"calls in hand when {name} crashed"] += len(held)
+        self.tally[f"calls in flight when {name} crashed"] += len(held)
         # So that the next takeover is timed from a cluster that is at work again.
         waiting = [each for each in self.runs.values() if not each.done()]
         until("the runs to go on", lambda: not waiting or any(each.done() for each in waiting))

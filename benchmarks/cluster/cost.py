@@ -62,7 +62,7 @@ def _at_rest(fleet: Fleet, what: str) -> None:
 
 
 def _waiting(fleet: Fleet) -> None:
-    """Each run has a supervisor, a call in hand and a client that follows it."""
+    """Each run has a supervisor, a call in flight and a client that follows it."""
     plan = [loads.packet("wait", "wait", inputs={"seconds": 2 * IDLE_SECONDS})]
     runs = [in_background(_run, fleet, f"waiting-{number}", plan) for number in range(WAITING_RUNS)]
     until("the calls", lambda: len(fleet.sql("SELECT 1 FROM calls WHERE holder IS NOT NULL")) == WAITING_RUNS)

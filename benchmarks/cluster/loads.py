@@ -9,7 +9,7 @@ from chargehand.models import resolve
 
 WAIT_SECONDS = 5.0
 UNBATCHED_SECONDS = 0.06
-"""Just too slow for its calls to share an envelope."""
+"""Just too slow for its calls to share a batch."""
 
 
 def noise(size: int) -> str:

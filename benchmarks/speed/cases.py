@@ -155,13 +155,13 @@ def makespan(bench: Bench, route: str) -> Figures:
 def resumes(bench: Bench, route: str, job: Job) -> Figures:
     """One run, killed at each point in turn. The times are from just before the resuming process is started."""
     marks = [round(job["tasks"] * point) for point in KILL_POINTS]
-    stretches = [later - earlier for earlier, later in zip([0, *marks], marks, strict=False)]
+    intervals = [later - earlier for earlier, later in zip([0, *marks], marks, strict=False)]
     after_kills = []
     with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
-        ran = bench.run_in(folder, route, job | {"kill_at": stretches[0]})["ran"]
-        for point, stretch in zip(KILL_POINTS, [*stretches[1:], None], strict=True):
+        ran = bench.run_in(folder, route, job | {"kill_at": intervals[0]})["ran"]
+        for point, interval in zip(KILL_POINTS, [*intervals[1:], None], strict=True):
             started = time.time()
-            seen = bench.run_in(folder, route, job | {"kind": "resume", "kill_at": stretch})
+            seen = bench.run_in(folder, route, job | {"kind": "resume", "kill_at": interval})
             ran += seen["ran"]
             after_kills.append({"at": point, "seconds": seen["first_task_at"] - started, "peak_mb": seen["peak_mb"]})
         started = time.time()

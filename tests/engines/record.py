@@ -23,7 +23,7 @@ async def echo(task):
 
 
 async def record(temporal, store):
-    """The first run's supervisor crashes once, so that its ticket is delivered again."""
+    """The first run's supervisor crashes once, so that its activity is delivered again."""
     crashes = [RuntimeError("This crash is part of the recording.")]
 
     def crash():

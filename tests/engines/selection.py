@@ -56,7 +56,7 @@ _LOCAL_ONLY = {
     ),
     "on Temporal, a call outlives a crash of its supervisor": _named(budget=["a_call_lost_in_a_crash_counts_as_spent"]),
     "on Temporal, a run goes on without its client": _named(people=["closing_a_stream_leaves_the_run_waiting"]),
-    "on Temporal, a word waits for a worker process and not for `resume`": _named(
+    "on Temporal, a control message waits for a worker process and not for `resume`": _named(
         ladder=["retry_reruns_dead_tasks_and_what_depends_on_them_and_nothing_else"],
         people=["siblings_go_on_while_one_waits_for_approval_and_none_reruns"],
     ),

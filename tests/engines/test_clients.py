@@ -1,4 +1,4 @@
-"""A run outlives its client, and any machine with the store can follow it, answer it or take it home."""
+"""A run outlives its client, and any machine with the store can follow it, answer it or move it to the local engine."""
 
 import asyncio
 import signal

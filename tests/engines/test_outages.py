@@ -8,7 +8,7 @@ LATER = {"id": "later", "worker": "echo", "after": ["slow"]}
 
 
 @pytest.mark.parametrize("away", ["temporal", "postgres"])
-def test_the_call_in_hand_is_kept_and_the_next_waits(site, request, away):
+def test_the_running_call_is_kept_and_the_next_waits(site, request, away):
     worker = site.work()
     client = site.spawn(*site.plan(LATER, slow="gated"), "--json")
     site.until(lambda: site.log)

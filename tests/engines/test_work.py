@@ -83,7 +83,7 @@ def test_a_process_with_another_team_refuses_and_a_right_one_gets_the_work(site)
     assert wrong.said().count("refuses") == 1
 
 
-def test_sigterm_hands_the_supervisor_over_and_lets_the_call_in_hand_end(site):
+def test_sigterm_hands_the_supervisor_over_and_lets_the_running_call_end(site):
     first = site.work()
     client = site.spawn(*site.plan({"id": "later", "worker": "echo", "after": ["slow"]}, slow="gated"), "--json")
     site.until(lambda: site.log)

@@ -1,3 +1,5 @@
+"""Reading the cases of an evaluation from each format, and the errors for bad ones."""
+
 import json
 
 import pytest
@@ -78,6 +80,14 @@ def test_a_bad_file_names_its_line_and_runs_nothing(name, text, message, tmp_pat
         evaluate(echo_team(), tmp_path / name)
     assert message in str(raised.value)
     assert not Runs().list()
+
+
+@pytest.mark.parametrize("name", ["c.jsonl", "c.csv", "c.yaml"])
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_file_that_is_not_utf8_is_refused(name, encoding, tmp_path):
+    (tmp_path / name).write_bytes("goal: Malmö".encode(encoding))
+    with pytest.raises(ConfigError, match="not UTF-8 text"):
+        read_cases(tmp_path / name)
 
 
 def test_a_case_keeps_its_digest_when_it_moves_and_a_repeat_gets_its_own():

@@ -74,7 +74,7 @@ async def test_a_task_that_needs_input_outlives_a_restart(serving):
             await send(client, "red", task_id=task.id)
 
 
-async def test_words_never_approve_a_call(serving):
+async def test_text_never_approves_a_call(serving):
     refunds = []
     async with serving(shop(refunds)) as api:
         client = await connect(api, streaming=False)

@@ -1,4 +1,4 @@
-"""Each front can allow a tool for the rest of a run, and shows the earlier calls to it."""
+"""Each of the server's interfaces can allow a tool for the rest of a run, and shows the earlier calls to it."""
 
 from chargehand import Supervisor, Worker, tool
 from chargehand.testing import ScriptedModel, call

@@ -1,4 +1,4 @@
-"""Which runs a server takes up, after a restart and beside other processes."""
+"""Which runs a server starts, after a restart and beside other processes."""
 
 import asyncio
 from pathlib import Path
@@ -13,9 +13,9 @@ from tests.servers import ChatServer
 from tests.store.conftest import location  # noqa: F401
 
 
-async def interrupted(stretch, lines):
-    """Stops a stretch as Ctrl-C would, once the log is this long."""
-    task = asyncio.create_task(stretch)
+async def interrupted(run, lines):
+    """Stops a run as Ctrl-C would, once the log is this long."""
+    task = asyncio.create_task(run)
     await until(lambda: len(logged()) == lines)
     task.cancel()
     await asyncio.wait([task])
@@ -55,7 +55,7 @@ async def test_two_servers_on_one_store_make_each_run_once(serving):
     assert sorted(logged()) == list("012345")
 
 
-async def test_a_live_run_hears_a_word_from_elsewhere(api):
+async def test_a_live_run_gets_a_control_message_from_another_process(api):
     id = await api.start(gate="never")
     await until(logged)
     await asyncio.to_thread(Runs().cancel, id)

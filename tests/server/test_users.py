@@ -1,4 +1,4 @@
-"""Each front gives a run the user that it was submitted for."""
+"""Each of the server's interfaces gives a run the user that it was submitted for."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A call whose process stood still goes on once it is known to be wanted."""
+"""A call whose process was frozen goes on once the store confirms that the process still holds it."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ async def detector(monkeypatch):
     ticking.cancel()
 
 
-async def stand_still(steps):
+async def freeze(steps):
     try:
         time.sleep(0.4)
         await asyncio.sleep(0)
@@ -31,7 +31,7 @@ async def stand_still(steps):
 
 async def test_it_goes_on_when_it_is_confirmed(detector):
     steps, confirmed = [], time.monotonic()
-    call = asyncio.create_task(detector.guard(stand_still(steps), lambda: confirmed))
+    call = asyncio.create_task(detector.guard(freeze(steps), lambda: confirmed))
     await asyncio.sleep(0.6)
     assert steps == []
     confirmed = float("inf")
@@ -40,7 +40,7 @@ async def test_it_goes_on_when_it_is_confirmed(detector):
 
 async def test_it_tidies_up_when_it_is_cancelled(detector):
     steps = []
-    call = asyncio.create_task(detector.guard(stand_still(steps), lambda: 0.0))
+    call = asyncio.create_task(detector.guard(freeze(steps), lambda: 0.0))
     await asyncio.sleep(0.6)
     call.cancel()
     await asyncio.wait([call])

@@ -13,7 +13,7 @@ from chargehand.contracts.commands import ControlMessage
 from chargehand.contracts.errors import ConfigError
 from chargehand.core import State
 from chargehand.core.jobs import job_of
-from chargehand.handlers.guardrails import validate_answer
+from chargehand.handlers.answers import validate_answer
 
 LOCAL = "local"
 DEFAULT_PORT = 7233

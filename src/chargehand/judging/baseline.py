@@ -8,7 +8,8 @@ from chargehand.judging.candidate import Candidate, side_effect_tools
 from chargehand.models import Model
 from chargehand.routing import rule
 from chargehand.spec.team import only_subscribes
-from chargehand.spec.worker import Worker, tools_of
+from chargehand.spec.tools import tools_of
+from chargehand.spec.worker import Worker
 from chargehand.team.runs import BASELINE_SUFFIX
 from chargehand.team.supervisor import Supervisor
 from chargehand.tools import Tool

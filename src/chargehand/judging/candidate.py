@@ -12,10 +12,10 @@ from chargehand.contracts.plans import digest
 from chargehand.contracts.policies import ROOT, Policy
 from chargehand.models import Model
 from chargehand.runtime.launch import Compilation, Launcher
+from chargehand.spec.checks import run_budget
 from chargehand.spec.compile import TeamCompiler
 from chargehand.spec.fingerprint import team_fingerprint
-from chargehand.spec.inheritance import ModelSpec
-from chargehand.spec.team import run_budget
+from chargehand.spec.model_resolver import ModelSpec
 from chargehand.store.blobs import encode
 from chargehand.team.supervisor import Supervisor
 from chargehand.tools import Tool

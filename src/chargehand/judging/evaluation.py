@@ -36,8 +36,9 @@ from chargehand.judging.scoring import Scorer, ScorerRunner, find_scorers, judge
 from chargehand.models import resolve
 from chargehand.process.loop import block_on
 from chargehand.runtime.launch import Launcher
-from chargehand.spec.inheritance import ModelSpec
-from chargehand.spec.team import PlanLike, run_budget
+from chargehand.spec.checks import run_budget
+from chargehand.spec.model_resolver import ModelSpec
+from chargehand.spec.team import PlanLike
 from chargehand.store.blobs import encode
 from chargehand.store.database import StoreLocation
 from chargehand.store.redaction import Redactor

@@ -19,7 +19,7 @@ from chargehand.process.callables import name_of
 from chargehand.process.executor import FunctionExecutor
 from chargehand.routing import rule
 from chargehand.spec.imports import is_reference, look_up
-from chargehand.spec.inheritance import ModelSpec
+from chargehand.spec.model_resolver import ModelSpec
 from chargehand.spec.worker import Worker
 from chargehand.team.supervisor import Supervisor
 

@@ -27,7 +27,7 @@ from chargehand.judging.replay import TaskReplay, state_before
 from chargehand.judging.runner import EvalSession
 from chargehand.runtime.launch import Launcher
 from chargehand.spec.compile import TeamCompiler
-from chargehand.spec.inheritance import ModelSpec
+from chargehand.spec.model_resolver import ModelSpec
 from chargehand.spec.team import TeamDefinition
 from chargehand.spec.worker import Worker
 from chargehand.store import Journal, Store

@@ -5,25 +5,21 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import ConfigError
-from chargehand.contracts.limits import Budget
-from chargehand.contracts.results import Result, Update
 from chargehand.core import State, apply_event
 from chargehand.engines.base import TemporalAddress, engine_of
 from chargehand.engines.local import after_commit
 from chargehand.runtime.watcher import Watcher
-from chargehand.spec.team import run_budget
 from chargehand.store import Journal, Store
 from chargehand.store.call_queue import CallQueue, RunManifest, publish_run, read_manifest
-from chargehand.store.database import ConnectionLost, Database, StoreLocation
+from chargehand.store.database import ConnectionLost, Database
 from chargehand.store.journal import Record
 from chargehand.store.lease import RunBusy
-from chargehand.trace.result import result_of
 from chargehand.trace.stalls import find_stalls
 
 if TYPE_CHECKING:
@@ -186,28 +182,3 @@ async def _wait_for_release(journal: Journal) -> None:
     deadline = time.monotonic() + RELEASE_SECONDS
     while time.monotonic() < deadline and await asyncio.to_thread(journal.lease.held):
         await asyncio.sleep(QUICKEST_POLL)
-
-
-async def reattach(
-    id: str,
-    address: TemporalAddress,
-    *,
-    store: StoreLocation,
-    budget: Budget | None,
-    wait: bool,
-    watch: Callable[[Update], None] | None,
-) -> Result[Any]:
-    """The run keeps the team that it recorded."""
-    with Store(store) as opened:
-        journal = opened.open(id)
-        watcher = Watcher(watch, journal)
-        leased = take_lease(opened, journal, str(address), would_change=lambda _: budget not in (None, Budget()))
-        state = journal.load()
-        if not leased:
-            await attach(opened, journal, state, watcher, wait=wait)
-        elif not state.ended or journal.inbox():
-            caps, origin = run_budget(state.policy, state.root.budget, budget), state.origin
-            client = await connect(address, origin.name)
-            first = e.RunResumed(state.policy, caps, replace(origin, engine=str(address)))
-            await submit_run(client, opened, journal, state, first, watcher, wait=wait)
-        return result_of(id, state, journal.values, exact=True)

@@ -28,11 +28,11 @@ from chargehand.runtime.cluster_client import connect
 from chargehand.runtime.launch import Launcher
 from chargehand.spec.compile import TeamCompiler
 from chargehand.spec.fingerprint import differences, team_fingerprint
-from chargehand.spec.inheritance import ModelResolver, ModelSpec
+from chargehand.spec.model_resolver import ModelResolver, ModelSpec
 from chargehand.spec.team import TEAMS, TeamDefinition
 from chargehand.store import BlobStore, Store
 from chargehand.store.blobs import encode
-from chargehand.store.call_queue import CallQueue, ProcessRegistry, read_manifest
+from chargehand.store.call_queue import CallQueue, ProcessRegistry, RunManifest, read_manifest
 from chargehand.store.database import StoreLocation
 from chargehand.store.lease import RunBusy
 
@@ -126,18 +126,22 @@ class WorkerHost:
         """
         text = await in_thread(self._call_queue.posting, request.run)
         hosted, now = self._hosted.get(request.run), time.monotonic()
-        if text is None or request.nonce not in text:
+        if text is None:
             return False
         if hosted is None or hosted.manifest != text:
+            manifest = read_manifest(text)
+            if manifest.nonce != request.nonce:
+                return False
             self._hosted = {run: each for run, each in self._hosted.items() if each.last_used > now - IDLE_SECONDS}
             try:
-                hosted = self._hosted[request.run] = _HostedRun(text, self._build_context(request.run, text), now)
+                run_ctx = self._build_context(request.run, manifest)
             except ConfigError as error:
                 why = f'{process_name()} refuses run "{request.id}": {self._launcher.redactor()(str(error))}'
                 await in_thread(self._call_queue.refuse, request.run, why)
                 raise ConfigError(why) from None
+            hosted = self._hosted[request.run] = _HostedRun(text, manifest.nonce, run_ctx, now)
         hosted.last_used = now
-        return True
+        return hosted.nonce == request.nonce
 
     async def execute_batch(self, request: "WorkflowInput") -> bool:
         return await self.executor.execute_batch(self._hosted[request.run].run_ctx, request.run, request.envelope)
@@ -171,8 +175,9 @@ class WorkerHost:
 
         return await in_thread(query)
 
-    def _build_context(self, run: int, text: str) -> RunContext:
-        manifest, store = read_manifest(text), self._store
+    def _build_context(self, run: int, manifest: RunManifest) -> RunContext:
+        """Compiles this process's team as the run asked for it, and checks that it is the team the run recorded."""
+        store = self._store
         origin, rules = manifest.origin, manifest.policy.workers[ROOT].team
         assert rules is not None
         # A built-in team reads the folder that its run was started in, wherever this process was started.
@@ -197,7 +202,10 @@ class WorkerHost:
 
 @dataclass
 class _HostedRun:
+    """A run's context, which lasts for as long as the text of its manifest stays the same."""
+
     manifest: str
+    nonce: str
     run_ctx: RunContext
     last_used: float
 

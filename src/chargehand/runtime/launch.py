@@ -41,11 +41,12 @@ from chargehand.process.callables import is_async
 from chargehand.process.executor import FunctionExecutor
 from chargehand.runtime import cluster_client
 from chargehand.runtime.watcher import Watcher
+from chargehand.spec.checks import run_budget
 from chargehand.spec.compile import TeamCompiler
 from chargehand.spec.fields import checked_user
 from chargehand.spec.fingerprint import changes, team_fingerprint
-from chargehand.spec.inheritance import ModelResolver, ModelSpec
-from chargehand.spec.team import PlanLike, TeamDefinition, every_worker, list_tools, run_budget
+from chargehand.spec.model_resolver import ModelResolver, ModelSpec
+from chargehand.spec.team import PlanLike, TeamDefinition, every_worker, list_tools
 from chargehand.store import BlobStore, Journal, Store
 from chargehand.store.blobs import encode
 from chargehand.store.database import StoreLocation
@@ -499,6 +500,3 @@ def _agent_file_warnings(team: TeamDefinition) -> Iterator[str]:
             from chargehand.spec.agent_file import warnings_of
 
             yield from warnings_of(worker)
-
-
-Session = Launcher

@@ -31,7 +31,8 @@ from chargehand.models import Model
 from chargehand.models.hosted import HostedModel
 from chargehand.models.local import LocalModel
 from chargehand.runtime.launch import Launcher, PreparedRun, hold_new_tasks
-from chargehand.spec.team import PlanLike, run_budget
+from chargehand.spec.checks import run_budget
+from chargehand.spec.team import PlanLike
 from chargehand.store import Journal, Store
 from chargehand.store.database import Database
 from chargehand.store.lease import RunBusy

@@ -16,8 +16,9 @@ from chargehand.contracts.plans import Packet, Plan
 from chargehand.contracts.results import Result, Update
 from chargehand.process.loop import block_on
 from chargehand.runtime.launch import Launcher, Options, hold_new_tasks
-from chargehand.spec.inheritance import ModelSpec
-from chargehand.spec.team import PlanLike, TeamDefinition, wide_team_warnings
+from chargehand.spec.checks import wide_team_warnings
+from chargehand.spec.model_resolver import ModelSpec
+from chargehand.spec.team import PlanLike, TeamDefinition
 from chargehand.store.database import StoreLocation
 
 __all__ = ["Options", "Supervisor"]
@@ -106,8 +107,3 @@ class Supervisor(TeamDefinition):
     def _launcher(self, options: Options) -> Launcher:
         """The server replaces this on its copy of the team, to queue the runs that `arun` starts."""
         return Launcher(self, **options)
-
-    def _session(self, options: Options) -> Any:
-        from types import SimpleNamespace
-
-        return SimpleNamespace(inputs=self._launcher(options).options.get("inputs"))

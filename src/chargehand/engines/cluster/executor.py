@@ -153,7 +153,7 @@ class Executor:
             _stop(running, lost_call_event(running.queued.command.job.task, call, self._holder))
 
     def _claim(self, run: int, batch: int) -> list[QueuedCall]:
-        name = self._holder.partition("#")[0]
+        name = self._heartbeat.name
         # A claim that was cut off may have been committed, and then no other process can take its calls.
         with suppress(ConnectionLost):
             return self._call_queue.claim(run, batch, self._holder, name)

@@ -36,7 +36,8 @@ class ProcessHeartbeat:
     """Records in the store that this process is alive, so that a hiccup of Temporal's is not taken for its death."""
 
     def __init__(self, processes: ProcessRegistry, team: str, pools: Sequence[str], slots: int) -> None:
-        self.id = f"{process_name()}#{secrets.token_hex(4)}"
+        self.name = process_name()
+        self.id = f"{self.name}#{secrets.token_hex(4)}"
         self.slots = slots
         """0 once the process is draining."""
         self.last_busy = time.monotonic()
