@@ -1,10 +1,15 @@
-"""A bad keyword in Python is refused where it is written."""
+"""A keyword's declaration gives its behaviour, and a bad keyword in Python is refused where it is written."""
 
+from dataclasses import fields
 from functools import partial
 
 import pytest
 
 from chargehand import ConfigError, Supervisor, Worker, worker
+from chargehand.spec.compile import TeamCompiler
+from chargehand.spec.fingerprint import team_fingerprint
+from chargehand.spec.keywords import declared_keywords
+from chargehand.spec.model_resolver import ModelResolver
 
 
 def scale(task, by=1):
@@ -19,6 +24,7 @@ ONE = Worker("one")
     ("make", "cause"),
     [
         (lambda: Worker("a", tols=[]), 'Did you mean "tools"?'),
+        (lambda: Worker("a", context="Full"), 'Did you mean "full"?'),
         (lambda: Worker("a/b"), "name must be"),
         (lambda: Worker("a", tools=scale), "must be a list"),
         (lambda: Worker("a", attempts=True), "whole number"),
@@ -46,3 +52,32 @@ def test_a_bad_keyword(make, cause):
 def test_a_partial_is_named_and_described_by_its_function():
     double = worker(partial(scale, by=2))
     assert (double.name, double.description, double(None)) == ("scale", "Scales.", 2)
+
+
+@pytest.mark.parametrize("definition", [Worker, Supervisor])
+def test_every_keyword_is_declared(definition):
+    assert list(declared_keywords(definition)) == [field.name for field in fields(definition) if field.init]
+
+
+def test_a_compiled_worker_has_its_keywords_after_inheritance():
+    inner = Supervisor("inner", workers=[Worker("a", rules="Own.", max_turns=4), Worker("b", cache=False)], pool="gpu")
+    members = TeamCompiler(Supervisor("t", workers=[inner], rules="Outer.", cache=True), None, None).members
+    found = [members["inner/a"].keywords[name] for name in ("rules", "max_turns", "pool", "cache", "on_untrusted")]
+    assert found == [("Outer.", "Own."), 4, "gpu", True, "ask"]
+    assert members["inner/b"].keywords["cache"] is False
+
+
+def test_the_digests_that_runs_have_stored_stay_the_same():
+    one = Worker("a", "Reads.", instructions="Be brief.", output={"n": "integer"})
+    team = Supervisor("t", workers=[one], rules="No guesses.", planning="Plan little.", model="ollama:m")
+    compiled, _ = TeamCompiler(team, None, None).compile_team(ModelResolver(None), None, here=False)
+    assert team_fingerprint(compiled) == {
+        "a": {
+            "description": "bfb5b47d3c85",
+            "instructions": "42ee66c67f29",
+            "output": "725dab50fdcf",
+            "evidence": "274014e11170",
+            "rules": "96dfe203f040",
+        },
+        "": {"instructions": "25a9409f4f70", "evidence": "274014e11170", "rules": "96dfe203f040"},
+    }

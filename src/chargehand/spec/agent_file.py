@@ -153,8 +153,8 @@ def read_markdown(path: Path, known: Collection[str]) -> tuple[dict[str, Any] | 
         raise ConfigError(f"{path}: its front matter has no end. Put a line of --- after it.")
     if (escape := text.find("\x1b", 0, closing.start())) >= 0:
         # A colour code that was copied from a terminal would hide a key such as `disallowedTools`.
-        line = text.count("\n", 0, escape) + 1
-        raise ConfigError(f"{path}:{line}: there is a control character, U+001B. Remove it.")
+        number = text.count("\n", 0, escape) + 1
+        raise ConfigError(f"{path}:{number}: there is a control character, U+001B. Remove it.")
     fields: list[tuple[str, list[str]]] = []
     for line in textwrap.dedent(text[opening.end() : closing.start()]).split("\n"):
         found = _KEY.fullmatch(line)

@@ -23,12 +23,12 @@ Fingerprint = dict[str, dict[str, str]]
 _UNCOMPARED = ("team", "plan", "adapter", "final_errors", "guarded")
 """Fields of the policy. A team's fields are compared one by one, and the last three follow from other keywords."""
 _DEFAULTS = {
-    name: default_of(definition, name)
+    name: keyword.inherit(None, default_of(definition, name)) if keyword.inherit else default_of(definition, name)
     for definition in (TeamDefinition, Worker)
     for name, keyword in declared_keywords(definition).items()
     if keyword.fingerprint
 }
-"""The keywords that are declared with `fingerprint=True`, and their defaults."""
+"""The keywords that are declared with `fingerprint=True`, and the value of each where nothing sets it."""
 _COMPILED_FORMS: dict[str, Callable[[CompiledWorker], object]] = {
     "instructions": lambda member: member.instructions + member.planning,
     "output": lambda member: member.output and member.output.schema,

@@ -1,0 +1,20 @@
+"""MCP config files and their env files are read as UTF-8, and any other encoding is refused with the fix."""
+
+import json
+
+import pytest
+
+from chargehand import ConfigError, Worker
+from chargehand.tools import mcp
+
+pytest.importorskip("mcp")
+FILES = {"mcp.json": json.dumps({"servers": {"a": {"command": "a", "envFile": ".env"}}}), ".env": "CITY=Malmö\n"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+@pytest.mark.parametrize("name", FILES)
+def test_another_encoding_is_refused(tmp_path, name, encoding):
+    for each, text in FILES.items():
+        (tmp_path / each).write_text(text, encoding if each == name else "utf-8-sig")
+    with pytest.raises(ConfigError, match=f"{name}:1: it is not UTF-8 text.* Save it as UTF-8"):
+        Worker("clerk", tools=[mcp(tmp_path / "mcp.json")])
