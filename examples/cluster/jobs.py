@@ -1,4 +1,4 @@
-"""Counts primes in pieces, and notes which process did each."""
+"""Counts primes in ranges, and records which process counted each range."""
 
 import math
 import os

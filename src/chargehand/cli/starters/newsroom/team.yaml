@@ -1,4 +1,4 @@
-# Three levels of teams under one budget and one journal: the editor, a desk, and a beat.
+# Three levels of teams under one budget and one journal: the editor, the city team and the council team.
 name: newsroom
 instructions: Write the front page, in three sentences.
 cite: true

@@ -35,5 +35,5 @@ def analyse(task: Task) -> dict[str, Any]:
 
 
 def titles(task: Task) -> list[str]:
-    """Gives the model no more than it needs: the most cited titles."""
+    """Lists the most cited titles, which are all that the model needs."""
     return [work["title"] for work in task.results["figures"]["works"][:20]]

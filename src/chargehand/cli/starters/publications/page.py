@@ -1,4 +1,4 @@
-"""Writes the dashboard. All that came from a source or a model is escaped."""
+"""Writes the dashboard, escaping all text that came from a source or a model."""
 
 from html import escape
 from pathlib import Path

@@ -1,11 +1,11 @@
 # Fetches an author's works from several sources, merges them, and writes a page with figures and plots.
 name: publications
-supervise: false    # The model is for `themes` alone.
+supervise: false    # Only `themes` uses the model.
 
 workers:
   fetch:
     function: jobs:fetch
-    effect: read    # Strangers wrote what it returns, so it is not `trusted`, and nor is what is made from that.
+    effect: read    # The records come from outside, so they and all results made from them are untrusted.
     rate: {calls: 2, per: 1s}
     timeout: 30s
   analyse: {function: jobs:analyse}

@@ -1,4 +1,4 @@
-"""A shop whose books are a text file, so that you can see each effect happen once."""
+"""A shop that records each refund and restock in books.txt, so that you can see each side effect happen once."""
 
 from pathlib import Path
 
@@ -8,14 +8,14 @@ PAID = {"A7": 1900, "B2": 4500}
 STOCKED = {"kettle", "toaster"}
 
 
-def book(entry: str) -> str:
+def record(entry: str) -> str:
     with Path(__file__).with_name("books.txt").open("a", encoding="utf-8") as books:
         print(entry, file=books)
     return entry
 
 
 def charge_again(result: str, order: str, cents: int) -> None:
-    book(f"Charged {cents} cents on {order} again")
+    record(f"Charged {cents} cents on {order} again")
 
 
 @tool(effect="once", approval=True, scope={"order": "id"}, undo=charge_again)
@@ -23,15 +23,15 @@ def refund(order: str, cents: int) -> str:
     """Refunds some or all of what was paid for an order."""
     if not 0 < cents <= PAID.get(order, 0):
         raise ToolError(f"{PAID.get(order, 0)} cents were paid on {order}.")
-    return book(f"Refunded {cents} cents on {order}")
+    return record(f"Refunded {cents} cents on {order}")
 
 
 def restock(task: Task) -> str:
     """Puts a returned item back on the shelf."""
     if task.inputs["item"] not in STOCKED:
         raise Cannot(f"The warehouse no longer stocks the {task.inputs['item']}.")
-    return book(f"Restocked the {task.inputs['item']}")
+    return record(f"Restocked the {task.inputs['item']}")
 
 
 def unstock(task: Task, output: str) -> None:
-    book(f"Took the {task.inputs['item']} off the shelf")
+    record(f"Took the {task.inputs['item']} off the shelf")

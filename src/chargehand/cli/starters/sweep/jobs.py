@@ -7,7 +7,7 @@ from chargehand import Task
 
 
 def grid(task: Task) -> list[dict[str, float]]:
-    """Lists every combination of its inputs."""
+    """Lists every combination of the values in the inputs."""
     return [dict(zip(task.inputs, values, strict=True)) for values in product(*task.inputs.values())]
 
 

@@ -1,4 +1,4 @@
-# A parameter sweep with no model. Each trial has a deadline, and a sweep that is stopped goes on with `resume`.
+# A parameter sweep with no model. Each trial has a deadline, and `resume` continues a stopped sweep.
 name: sweep
 concurrency: 4
 

@@ -3,7 +3,7 @@ workers:
   count:
     function: jobs:count    # module:name, found beside this file
     timeout: 30s
-    trusted: true           # no stranger can write what it returns
+    trusted: true           # the function returns no text from outside sources
   total:
     function: jobs:total
     trusted: true
