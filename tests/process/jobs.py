@@ -9,7 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from chargehand.process.protocol import send_to_parent
+from chargehand.process.ipc import send_to_parent
 from chargehand.tools import tool
 
 LOCK = threading.Lock()
@@ -47,7 +47,7 @@ def ask_from_threads(count):
 
 
 def lineage():
-    """The worker, the zygote and the keeper."""
+    """The worker, the zygote and the reaper."""
     return os.getpid(), os.getppid(), os.getsid(0)
 
 

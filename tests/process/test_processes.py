@@ -84,7 +84,7 @@ async def test_a_fork_that_returns_does_not_answer_for_its_parent(call):
     assert [await call(fork), await call(jobs.echo, 1)] == [0, 1]
 
 
-@pytest.mark.parametrize("victim", [0, 1, 2], ids=["worker", "zygote", "keeper"])
+@pytest.mark.parametrize("victim", [0, 1, 2], ids=["worker", "zygote", "reaper"])
 async def test_a_death_between_calls_costs_nothing(runner, call, watch, victim):
     lineage = await call(jobs.lineage)
     os.kill(lineage[victim], signal.SIGKILL)

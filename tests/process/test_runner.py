@@ -11,7 +11,7 @@ import pytest
 from chargehand.contracts.messages import ModelError
 from chargehand.process.errors import UserCodeError
 from chargehand.process.executor import FunctionExecutor
-from chargehand.process.protocol import send_to_parent
+from chargehand.process.ipc import send_to_parent
 from chargehand.tools import ToolError, tool
 from tests.process import jobs
 

@@ -10,7 +10,7 @@ PRELUDE = """
 import asyncio, ctypes, os, signal, subprocess, sys, time
 from chargehand.tools import tool
 from chargehand.process.executor import FunctionExecutor as Runner
-from chargehand.process.protocol import send_to_parent as tell
+from chargehand.process.ipc import send_to_parent as tell
 
 def show(kind, payload):
     print(*payload, flush=True)

@@ -12,7 +12,7 @@ _MAX_LAYERS = 50
 
 
 def layers(function: Function) -> Iterator[Any]:
-    """Yields the callable, then each one inside it."""
+    """Yields the callable, then each callable that it wraps."""
     layer: Any = function
     for _ in range(_MAX_LAYERS):
         yield layer

@@ -19,7 +19,7 @@ _GRACE_SECONDS = 2.0
 
 
 class ChildProcess:
-    """The parent's end. It is bound to no event loop, since runs on several loops may share it."""
+    """The parent's handle on a helper process. It is bound to no event loop, since runs on several loops may share it."""
 
     def __init__(self, module: str, job: Mapping[str, Any], environment: Mapping[str, str]) -> None:
         self._process = subprocess.Popen(
@@ -80,7 +80,7 @@ class ChildProcess:
 
 
 class ParentConnection:
-    """The child's end. Making it starts the watch that ends this process when the parent is gone."""
+    """The helper's connection to its parent. Creating it starts a thread that ends the helper when the parent is gone."""
 
     def __init__(self) -> None:
         self.job: dict[str, Any] = json.load(sys.stdin)
@@ -92,7 +92,7 @@ class ParentConnection:
         self._reports.write(json.dumps(fields) + "\n")
 
     def _watch(self) -> None:
-        # A pipe's end would not do as the sign: any process that the parent forks holds the pipe open.
+        # A pipe would not show the parent's death, since any process that the parent forks holds the pipe open.
         while os.getppid() == self.job["parent"]:
             time.sleep(0.2)
         os.kill(os.getpid(), signal.SIGTERM)

@@ -25,6 +25,7 @@ class UserCodeError(ChargehandError):
 
     @classmethod
     def of(cls, error: BaseException, preface: str = "") -> "UserCodeError":
+        """Converts an exception, leaving this package's own frames out of its traceback."""
         report = TracebackException.from_exception(error)
         report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_OWN_FOLDER)]
         return cls(type(error).__name__, preface + str(report), "".join(report.format()))
@@ -35,7 +36,7 @@ class ProcessCrashed(ChargehandError):
 
 
 def wrap_user_error(error: BaseException) -> ChargehandError:
-    """What the caller sees of an exception in user code."""
+    """The error that the caller sees for an exception in user code."""
     return error if isinstance(error, ChargehandError) else UserCodeError.of(error)
 
 

@@ -1,7 +1,4 @@
-"""Chooses where each user function of a run is called.
-
-Functions that need something outside this process, such as a server, for as long as a run lasts.
-"""
+"""Chooses where each user function of a run is called: on the event loop, in a thread or in a pool process."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -37,12 +34,12 @@ class FunctionExecutor:
     async def start(
         self, functions: Iterable[Function], workers: Mapping[str, PoolConfig] | None = None, deps: object = None
     ) -> None:
-        """Warms the pool for the blocking functions that the run may call. With none, it starts nothing.
+        """Warms the pool for the blocking functions that the run may call. With none, no process starts.
 
-        Each of `workers` gets a station, under the same key. The services behind any functions are held until `close`.
+        Each of `workers` gets an entry in `warm_pools`. The services behind any functions are held until `close`.
 
         Raises:
-            ConfigError: One of them, or a setting that it uses, can't leave this process.
+            ConfigError: A blocking function, or a setting that it uses, can't leave this process.
         """
         if modules.loading:
             raise ConfigError('Importing the module starts a run. Put that under `if __name__ == "__main__":`.')
@@ -52,10 +49,10 @@ class FunctionExecutor:
             self._services.add(service)
             service.hold()
         blocking = [function for function in functions if not is_async(function)]
-        for key, terms in (workers or {}).items():
+        for key, config in (workers or {}).items():
             from chargehand.process import warm
 
-            self.warm_pools[key] = warm.WarmPool(terms, self.call, self._pool)
+            self.warm_pools[key] = warm.WarmPool(config, self.call, self._pool)
             blocking += self.warm_pools[key].blocking_code
         if blocking:
             await self._pool().start(blocking, deps)
@@ -75,13 +72,13 @@ class FunctionExecutor:
     ) -> Any:
         """Calls a function: on the loop if it is async, in a daemon thread if `thread`, or else in a pool process.
 
-        `began` is called just before the user's code starts, and `serve` answers its `tell`s, both on the loop.
+        On the loop, `began` is called just before the user's code starts, and `serve` answers its `send_to_parent`.
         Cancelling kills a pool process with its children, cancels async code, and abandons a thread.
         With `own_task`, the caller's asyncio task is for this call alone, and async code runs in it.
 
         Raises:
-            Raised: The function raised, or its result can't be pickled. A ChargehandError is raised as itself.
-            Crashed: Its process died.
+            UserCodeError: The function raised, or its result can't be pickled. A ChargehandError is raised as itself.
+            ProcessCrashed: Its process died.
             ToolError: Its arguments can't be sent to the pool, or its service can't be had. Nothing ran.
             ConfigError: It can't be sent to the pool, or loaded there. Nothing ran.
         """
@@ -96,7 +93,7 @@ class FunctionExecutor:
         return await self._pool().call(function, args, kwargs, began, serve)
 
     async def close(self) -> None:
-        """Runs the clean-ups of set-ups, lets go of the services, and kills the pool with all that it started."""
+        """Runs the clean-ups of set-ups, releases the services, and kills the pool with all that it started."""
         self._closed = True
         released = [self._services.pop().release() for _ in range(len(self._services))]
         try:
@@ -116,15 +113,19 @@ class FunctionExecutor:
 
 
 class ToolService(Protocol):
+    """Something outside this process, such as an MCP server, that a function needs for as long as a run lasts."""
+
     def hold(self) -> None:
-        """Starts it, and keeps it so."""
+        """Starts the service, and keeps it running until `release`."""
 
     async def ready(self) -> None:
-        """Waits until it can take a call. Raises ToolError if it can't."""
+        """Waits until the service can take a call. Raises ToolError if it can't."""
 
     def release(self) -> Awaitable[None]:
-        """Undoes one `hold`, even if it is not awaited. After the last, it waits until the service has stopped."""
+        """Undoes one `hold`, even if not awaited. After the last one, the result waits until the service has stopped."""
 
 
 class ServiceFunction:
+    """The base of callables that need a `ToolService`."""
+
     service: ToolService

@@ -1,4 +1,4 @@
-"""The supervisor's handle on one keeper, its zygote and their workers."""
+"""The supervisor's handles on the pool's processes: one reaper, its zygote, and the workers forked from that."""
 
 import asyncio
 import itertools
@@ -15,13 +15,19 @@ from typing import Self
 from chargehand.process import modules, open_files
 from chargehand.process.errors import ProcessCrashed
 from chargehand.process.inline import in_thread
-from chargehand.process.ipc import Channel
-from chargehand.process.protocol import Bytes, MessageKind
+from chargehand.process.ipc import Bytes, Channel, MessageKind
 from chargehand.process.signals import kill_session
 
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[4:]; from chargehand.process.reaper import main; main(*map(int, sys.argv[1:4]))"
-)
+# The zygote's modules are imported after the fork, so that the reaper stays small.
+_BOOTSTRAP = """
+import sys
+sys.path[:] = sys.argv[4:]
+from chargehand.process.reaper import run_pool
+def run_zygote(control):
+    from chargehand.process.zygote import Zygote
+    Zygote(control).run()
+run_pool(*map(int, sys.argv[1:4]), run_zygote)
+"""
 _EXIT_SECONDS = 3.0
 _KILL_SECONDS = 1.0
 _FINISH_SECONDS = 30.0
@@ -59,52 +65,54 @@ class LoadError(Exception):
 
 
 class WorkerProcess:
-    """One worker process."""
+    """The supervisor's handle on one worker process. `functions` has the numbers of those that it has loaded."""
 
     def __init__(self, fork_server: "ForkServer", number: int, functions: set[int]) -> None:
         near, self.far_end = socket.socketpair()
         self.fork_server = fork_server
         self.number = number
-        self.link = Channel(near)
+        self.channel = Channel(near)
         self.functions = functions
         self.has_settings = False
         self.has_run = False
         self.settings_version = 0
-        self.fate = ""
+        self.exit_reason = ""
         self.gone = asyncio.Event()
 
     async def finish(self) -> None:
         """Has an idle process run its calls' exit hooks and close what they left open. It takes no call after that."""
         if not self.has_run:
             return
-        self.link.send(MessageKind.FINISH)
+        self.channel.send(MessageKind.FINISH)
         try:
             async with asyncio.timeout(_FINISH_SECONDS):
-                message = await self.link.receive()
-            trouble = pickle.loads(message[2]) if message else ""
+                message = await self.channel.receive()
+            problem = pickle.loads(message[2]) if message else ""
         except TimeoutError:
-            trouble = f"it took more than {_FINISH_SECONDS:g} s"
-        if trouble:
-            logging.getLogger("chargehand").warning("Closing what a pool process had left open failed: %s", trouble)
+            problem = f"it took more than {_FINISH_SECONDS:g} s"
+        if problem:
+            logging.getLogger("chargehand").warning("Closing what a pool process had left open failed: %s", problem)
 
     async def kill(self) -> None:
-        """Waits for the death, so that a next attempt never overlaps this one."""
+        """Kills the process and waits for its death, so that a next attempt never overlaps this one."""
         self.fork_server.kill(self)
         with suppress(TimeoutError):
             async with asyncio.timeout(_KILL_SECONDS):
                 await self.gone.wait()
 
-    def mark_exited(self, fate: str) -> None:
-        self.fate = fate
-        self.link.drain()
+    def mark_exited(self, exit_reason: str) -> None:
+        self.exit_reason = exit_reason
+        self.channel.drain()
         self.far_end.close()
         self.gone.set()
 
 
 class ForkServer:
+    """Starts a reaper and a zygote, and asks the zygote to fork and kill workers."""
+
     def __init__(self, process_env: ProcessEnvironment) -> None:
         self._process_env = process_env
-        self._members: dict[int, WorkerProcess] = {}
+        self._workers: dict[int, WorkerProcess] = {}
         self._numbers = itertools.count()
         self._functions: set[int] = set()
         self._listener: asyncio.Task[None] | None = None
@@ -133,14 +141,14 @@ class ForkServer:
     def serving(self) -> bool:
         return self._listener is not None and not self._control.closed
 
-    async def load(self, functions: dict[int, Bytes], patience: float) -> bool:
+    async def load(self, functions: dict[int, Bytes], timeout: float) -> bool:
         """Has the zygote load these pickled functions, and says whether workers can be forked from it."""
         setup = (self._process_env.argv, self._process_env.locations, self._process_env.files, functions)
         self._control.send(MessageKind.SETUP, body=pickle.dumps(setup))
         loading = None
         why = "the process died"
         try:
-            while message := await asyncio.wait_for(self._control.receive(), patience):
+            while message := await asyncio.wait_for(self._control.receive(), timeout):
                 kind, number, body = message
                 if kind == MessageKind.READY:
                     if number:
@@ -151,21 +159,21 @@ class ForkServer:
                     raise LoadError(number, pickle.loads(body))
                 loading = number
         except TimeoutError:
-            why = f"it took more than {patience:g} s"
+            why = f"it took more than {timeout:g} s"
         if loading is None:
             raise ProcessCrashed(f"The process pool did not start: {why}.")
         raise LoadError(loading, why)
 
     def spawn(self) -> WorkerProcess:
-        """Returns at once. What is sent to the member waits in its socket until the process exists."""
-        member = WorkerProcess(self, next(self._numbers), set(self._functions))
-        self._members[member.number] = member
-        self._control.send(MessageKind.SPAWN, member.number, attach=member.far_end)
-        return member
+        """Asks for a new worker and returns at once. Messages to it wait in its socket until the process exists."""
+        process = WorkerProcess(self, next(self._numbers), set(self._functions))
+        self._workers[process.number] = process
+        self._control.send(MessageKind.SPAWN, process.number, attach=process.far_end)
+        return process
 
-    def kill(self, member: WorkerProcess) -> None:
-        member.link.close()
-        self._control.send(MessageKind.KILL, member.number)
+    def kill(self, process: WorkerProcess) -> None:
+        process.channel.close()
+        self._control.send(MessageKind.KILL, process.number)
 
     async def close(self) -> None:
         await asyncio.shield(self._end("was stopped with its pool"))
@@ -173,21 +181,21 @@ class ForkServer:
     async def _listen(self) -> None:
         while message := await self._control.receive():
             _, number, body = message
-            if member := self._members.pop(number, None):
-                member.mark_exited(pickle.loads(body))
+            if process := self._workers.pop(number, None):
+                process.mark_exited(pickle.loads(body))
         self._end("was lost when the pool's parent process died")
 
-    def _end(self, fate: str) -> asyncio.Task[None]:
+    def _end(self, exit_reason: str) -> asyncio.Task[None]:
         if self._ending is None:
             # Unlike closing, this is felt even if a fork of this process holds a copy.
             with suppress(OSError):
                 self._lifeline.shutdown(socket.SHUT_RDWR)
             self._lifeline.close()
             self._control.close()
-            self._ending = asyncio.create_task(self._await_reaper(fate))
+            self._ending = asyncio.create_task(self._await_reaper(exit_reason))
         return self._ending
 
-    async def _await_reaper(self, fate: str) -> None:
+    async def _await_reaper(self, exit_reason: str) -> None:
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_EXIT_SECONDS):
@@ -196,10 +204,10 @@ class ForkServer:
             if self._reaper.returncode != 0:
                 await in_thread(self._replace_reaper)
         finally:
-            while self._members:
-                self._members.popitem()[1].mark_exited(fate)
+            while self._workers:
+                self._workers.popitem()[1].mark_exited(exit_reason)
 
     def _replace_reaper(self) -> None:
-        """Does the last job of a keeper that was killed or is stuck."""
+        """Does the last job of a reaper that was killed or is stuck."""
         kill_session(self._reaper.pid)
         self._reaper.wait()

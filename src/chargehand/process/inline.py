@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.tools import RequestHandler
 from chargehand.process.errors import wrap_user_error
-from chargehand.process.protocol import context_channel
+from chargehand.process.ipc import context_channel
 from chargehand.process.stalls import timed
 
 T = TypeVar("T")
@@ -59,11 +59,11 @@ class _CallChannel:
 
 
 async def call_on_loop(work: Callable[[], Any], began: Callable[[], None], serve: RequestHandler | None) -> Any:
-    """Uses a task of its own, so that code which cancels itself or ignores cancellation can't do so to the caller."""
-    line = _CallChannel(serve)
+    """Runs async code in a new task, so that code which cancels itself or ignores cancellation can't affect the caller."""
+    channel = _CallChannel(serve)
 
     async def guarded() -> Outcome:
-        context_channel.set(line)
+        context_channel.set(channel)
         try:
             return await work(), None
         except BaseException as error:
@@ -76,11 +76,11 @@ async def call_on_loop(work: Callable[[], Any], began: Callable[[], None], serve
     try:
         await asyncio.wait([task])
     except asyncio.CancelledError:
-        line.close()
+        channel.close()
         task.cancel()
         await asyncio.wait([task], timeout=_CLEANUP_SECONDS)
         raise
-    line.close()
+    channel.close()
     if task.cancelled():
         raise wrap_user_error(asyncio.CancelledError())
     return _unpack(task.result())
@@ -88,7 +88,7 @@ async def call_on_loop(work: Callable[[], Any], began: Callable[[], None], serve
 
 async def call_in_this_task(work: Callable[[], Any], began: Callable[[], None], serve: RequestHandler | None) -> Any:
     """Half the cost of `call_on_loop`, for a caller whose task has no other work and can be left behind."""
-    context_channel.set(line := _CallChannel(serve))
+    context_channel.set(channel := _CallChannel(serve))
     began()
     try:
         return await timed(work())
@@ -97,24 +97,26 @@ async def call_in_this_task(work: Callable[[], Any], began: Callable[[], None], 
             raise
         raise wrap_user_error(error) from None
     finally:
-        line.close()
+        channel.close()
 
 
 async def call_in_thread(work: Callable[[], Any], began: Callable[[], None], serve: RequestHandler | None) -> Any:
-    line = _CallChannel(serve)
+    """Runs blocking code in a daemon thread, which is abandoned if the call is cancelled."""
+    channel = _CallChannel(serve)
 
     def guarded() -> Outcome:
-        context_channel.set(line)
+        context_channel.set(channel)
         return run_blocking(work)
 
     began()
     try:
         return _unpack(await in_thread(guarded))
     finally:
-        line.close()
+        channel.close()
 
 
 def run_blocking(work: Callable[[], Any]) -> Outcome:
+    """Calls a function, and returns its result and its error, of which one is None."""
     try:
         value = work()
         # A plain decorator around an async function hides what it is until it has been called.

@@ -1,19 +1,97 @@
-"""The supervisor's end of a socket to the pool, which never blocks the loop."""
+"""The messages between the supervisor and the pool's processes, and both ends of the sockets that carry them."""
 
 import asyncio
 import socket
+import struct
 from collections import deque
+from contextvars import ContextVar
+from enum import IntEnum
+from typing import Any
 
+from chargehand.contracts.tools import RequestHandler
 from chargehand.process import logs
-from chargehand.process.protocol import HEADER, Bytes, MessageKind
 
+Bytes = bytes | bytearray | memoryview
+HEADER = struct.Struct("!BqQ")
+"""A message's kind, a number whose meaning the kind gives, and the length of its body."""
+UNCACHED = -1
+"""The number of a function that a worker process must not remember between calls."""
+context_channel: ContextVar[RequestHandler | None] = ContextVar("chargehand_channel", default=None)
+"""Where `send_to_parent` goes in a call that shares the supervisor's process."""
+process_channel: RequestHandler | None = None
+"""Where `send_to_parent` goes in a pool process, whose threads all belong to its one running call."""
 Message = tuple[int, int, Bytes]
+"""A kind, a number and a body."""
 
 _CHUNK = 1 << 16
 
 
+class MessageKind(IntEnum):
+    # To the zygote. The number is a worker's.
+    SETUP = 1
+    SPAWN = 2
+    KILL = 3
+    # From the zygote.
+    LOADING = 4  # The number is a function's.
+    READY = 5  # The number is 1 if what it loaded survives a fork.
+    EXITED = 6  # The body says how.
+    # To a worker. The number is a function's.
+    DEFINE = 7
+    CALL = 8
+    GO = 9
+    REPLY = 10
+    # From a worker.
+    ARMED = 11
+    REQUEST = 12
+    RETURNED = 13
+    FAILED = 14
+    # From either. The body says why.
+    BAD_FUNCTION = 15
+    BAD_ARGUMENTS = 16
+    # To a worker, before a call.
+    SETTINGS = 17
+    UPDATES = 18
+    # From a worker.
+    BAD_SETTINGS = 19
+    LOG = 20  # At any time.
+    # To a worker, in place of a call. The reply's body says what went wrong.
+    FINISH = 21
+
+
+def send(sock: socket.socket, kind: MessageKind, number: int = 0, body: Bytes = b"") -> None:
+    """Sends a message from a pool process, blocking until it has been written."""
+    header = HEADER.pack(kind, number, len(body))
+    if len(body) < _CHUNK:
+        sock.sendall(header + body)
+    else:
+        sock.sendall(header)
+        sock.sendall(body)
+
+
+def receive(sock: socket.socket) -> tuple[int, int, bytearray]:
+    """Waits for a message in a pool process. Raises EOFError if the supervisor has closed the socket."""
+    kind, number, size = HEADER.unpack(read(sock, HEADER.size))
+    return kind, number, read(sock, size)
+
+
+def read(sock: socket.socket, size: int) -> bytearray:
+    data = bytearray(size)
+    rest = memoryview(data)
+    while rest:
+        if not (count := sock.recv_into(rest)):
+            raise EOFError
+        rest = rest[count:]
+    return data
+
+
+def send_to_parent(kind: str, payload: Any) -> Any:
+    """Sends a message to the running call's `serve`, and returns its reply. Outside a call it returns None."""
+    channel = context_channel.get() or process_channel
+    return None if channel is None else channel(kind, payload)
+
+
 class Channel:
-    """Sends without waiting, and keeps what arrives until it is asked for."""
+    """The supervisor's end of a socket. It never blocks the event loop, and queues what arrives until `receive`."""
 
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
@@ -39,11 +117,11 @@ class Channel:
             self._write()
 
     async def receive(self) -> Message | None:
-        """The next message, or None once the link has closed and all have been read."""
+        """The next message, or None once the channel has closed and all have been read."""
         return None if self.closed and self._inbox.empty() else await self._inbox.get()
 
     def drain(self) -> None:
-        """Takes in the last words of a process that has died, then closes."""
+        """Reads the last messages of a process that has died, then closes."""
         while not self.closed and self._read():
             pass
         self.close()

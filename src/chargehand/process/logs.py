@@ -7,8 +7,6 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 from weakref import ref
 
-from chargehand.process.protocol import Bytes
-
 
 class LoggerState(NamedTuple):
     level: int
@@ -28,6 +26,7 @@ forward: Callable[[bytes], bool] = lambda _: False  # noqa: E731
 
 
 def current() -> LogSettings:
+    """The levels and switches of this process's loggers, for `adopt`."""
     manager, found = logging.root.manager, {}
     for name, logger in (("", logging.root), *manager.loggerDict.copy().items()):
         if isinstance(logger, logging.Logger):
@@ -39,7 +38,7 @@ def current() -> LogSettings:
 
 
 def adopt(settings: LogSettings) -> None:
-    """The handlers that imports made here are copies of the supervisor's, and are replaced."""
+    """Configures a pool process's loggers. Handlers that imports made are copies of the supervisor's, and are replaced."""
     for name, state in settings.loggers.items():
         if name not in logging.root.manager.loggerDict and state == (logging.NOTSET, True, False, None):
             continue
@@ -65,7 +64,7 @@ class OwnHandlers:
         self._made = [each for each in self._made if each()] + [each for each in every.copy() if id(each) not in before]
 
     def flush(self) -> None:
-        """The newest goes first, since it may write to an older one."""
+        """Flushes the newest handler first, since it may write to an older one."""
         for handler in (each() for each in reversed(self._made)):
             if handler is not None and getattr(handler, "flushOnClose", True):
                 with suppress(ValueError):  # Its stream has been closed.
@@ -75,7 +74,8 @@ class OwnHandlers:
         logging.shutdown(self._made)
 
 
-def deliver(message: Bytes) -> None:
+def deliver(message: bytes | bytearray | memoryview) -> None:
+    """In the supervisor's process, passes a record from a pool process to its logger's handlers."""
     name, fields = pickle.loads(message)
     record = logging.makeLogRecord(fields)
     for handler in logging.getLogger(name).handlers:
@@ -104,7 +104,7 @@ class _Forwarder(logging.Handler):
 
 
 def _portable(value: object) -> object:
-    """A field from `extra` may be of a class that the supervisor can't load."""
+    """Reduces a value to built-in types, since a field from `extra` may be of a class that the supervisor can't load."""
     if type(value) in (list, tuple):
         return type(value)(map(_portable, value))  # type: ignore[call-arg, call-overload]
     if isinstance(value, dict):

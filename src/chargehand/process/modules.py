@@ -51,13 +51,14 @@ def lacks_package(name: str) -> bool:
 
 
 def attributes(name: str) -> dict[str, Any]:
+    """The namespace of a loaded module, or an empty one."""
     module = sys.modules.get(name)
     # Plain attribute access would make a lazy module load itself.
     return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
 
 
 class Finder:
-    """Steps in only where the usual search would find nothing, or another file."""
+    """An import hook that acts only where the usual search would find nothing, or another file than the supervisor's."""
 
     def __init__(self) -> None:
         self.locations: Locations = {}

@@ -25,7 +25,7 @@ _ARCHIVES = (("tarfile", "TarFile", "fileobj"), ("zipfile", "ZipFile", "fp"))
 _TEXT, _ARCHIVE, _BUFFER, _CODEC = range(4)
 """The layers that may lie over a plain file, outermost first."""
 
-_supervisors: set[FileId] = set()
+_supervisor_files: set[FileId] = set()
 
 
 def writable() -> dict[int, FileId]:
@@ -40,7 +40,7 @@ def writable() -> dict[int, FileId]:
 
 
 def id_of(file: object) -> FileId | None:
-    """For a file object that writes to a regular file other than stdout and stderr."""
+    """The identity of the regular file that an object writes to. None for other objects, stdout and stderr."""
     if issubclass(type(file), io.IOBase):
         with suppress(OSError, ValueError, AttributeError):
             stream: Any = file
@@ -87,14 +87,14 @@ def protect(files: frozenset[FileId]) -> None:
             mode = mode.replace("w", "a").replace("x", "a")
         return usual(file, mode, *args, **kwargs)
 
-    _supervisors.update(files)
+    _supervisor_files.update(files)
     if files:
         builtins.open = io.open = guarded
 
 
 def discard_buffered() -> None:
     """Drops what imports have written to the supervisor's files, such as a heading, since its own imports wrote it."""
-    if not (descriptors := [number for number, file in writable().items() if file in _supervisors]):
+    if not (descriptors := [number for number, file in writable().items() if file in _supervisor_files]):
         return
     with open(os.devnull, "wb") as nowhere:
         for file in _buffered_files():
@@ -120,7 +120,7 @@ class Flusher:
         now, known = writable(), [file for file in self._files if id_of(file)]
         # The search takes as long as the heap is large, so it is repeated only when other files are open.
         if now != self._open or len(known) < self._count:
-            # It misses what `gc.freeze` has hidden, which the zygote found before that.
+            # The search misses objects that `gc.freeze` has hidden, but the zygote found those before freezing.
             known = list({*known, *_buffered_files()}) if now else []
             self._open, self._files, self._count = now, WeakSet(known), len(known)
             self._compressed = WeakSet(file for file, layer in (_unfinished_files() if now else ()) if layer == _CODEC)
@@ -148,7 +148,7 @@ def _buffered_files() -> Iterator[Any]:
 
 
 def _unfinished_files() -> Iterator[tuple[Any, int]]:
-    """What is only whole once it is closed, with its layer. The supervisor's files are left for it to close."""
+    """The files that are only whole once closed, each with its layer. The supervisor closes its own."""
     archives = {
         kind: held for module, name, held in _ARCHIVES if (kind := getattr(sys.modules.get(module), name, None))
     }
@@ -157,7 +157,7 @@ def _unfinished_files() -> Iterator[tuple[Any, int]]:
         held = next((held for kind, held in archives.items() if isinstance(each, kind)), None)
         file = getattr(each, held, None) if held else each
         file = getattr(file, "fileobj", None) if held and not isinstance(file, _STREAM) else file  # a tar stream
-        if (id := id_of(file)) is None or id in _supervisors:
+        if (id := id_of(file)) is None or id in _supervisor_files:
             continue
         if held:
             yield each, _ARCHIVE

@@ -16,15 +16,15 @@ import cloudpickle
 from chargehand.contracts.errors import ChargehandError
 from chargehand.process import modules, open_files
 from chargehand.process.inline import in_thread
-from chargehand.process.protocol import Bytes
+from chargehand.process.ipc import Bytes
 
 _LARGE = 1 << 18
 _WRAPPER_ATTRIBUTES = ("function", "__wrapped__", "__func__")
 _MAX_WRAPPERS = 20
 
 # A class that was sent by value comes back by number. Unpickling a copy would overwrite the original's methods.
-_lent: WeakValueDictionary[int, type] = WeakValueDictionary()
-_borrowed: WeakKeyDictionary[type, int] = WeakKeyDictionary()
+_originals: WeakValueDictionary[int, type] = WeakValueDictionary()
+_copies: WeakKeyDictionary[type, int] = WeakKeyDictionary()
 _registry_lock = threading.RLock()
 _variables: dict[int, ContextVar[Any]] = {}
 
@@ -37,7 +37,9 @@ class _TooLarge(BaseException):
 
 
 class _Sink:
-    """Python code between frames lets other threads run, which the C pickler alone never does."""
+    """A file to pickle into. Its Python code lets other threads run between frames, which the C pickler alone never
+    does.
+    """
 
     def __init__(self, limit: float) -> None:
         self.data = bytearray()
@@ -52,7 +54,7 @@ class _Sink:
 
 
 class _Source:
-    """The counterpart of `_Sink`."""
+    """A file to unpickle from, which lets other threads run as `_Sink` does."""
 
     def __init__(self, data: Bytes) -> None:
         self._rest = memoryview(data)
@@ -82,7 +84,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is _Trailer:
-            return _borrow, (dict(self._copied), list(self.globals_ref.values()))
+            return _register_copies, (dict(self._copied), list(self.globals_ref.values()))
         if issubclass(kind, ChargehandError):
             # The default calls __init__ with `args`, which fails for an error with a signature of its own.
             return _rebuild_error, (kind, obj.args), vars(obj)
@@ -94,8 +96,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return open_files.reduce(obj)
         if kind is not FunctionType and not issubclass(kind, type):
             return NotImplemented
-        if not self._outward and kind is not FunctionType and obj in _borrowed:
-            return _original, (_borrowed[obj],)
+        if not self._outward and kind is not FunctionType and obj in _copies:
+            return _original, (_copies[obj],)
 
         home = obj.__module__
         if isinstance(home, str) and modules.can_import(home):
@@ -107,7 +109,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         else:
             reduced = self._by_value(obj, sys.modules.get(home))
         if self._outward and kind is not FunctionType and reduced is not NotImplemented:
-            _lent[id(obj)] = self._copied[id(obj)] = obj
+            _originals[id(obj)] = self._copied[id(obj)] = obj
         return reduced
 
     def _by_value(self, obj: Any, module: ModuleType | None) -> Any:
@@ -123,11 +125,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _Trailer:
-    """Is pickled after a value, when the classes that it holds are known."""
+    """A marker that is pickled after a value, by when the classes that the value holds are known."""
 
 
 def dump_for_child(value: Any, limit: float = float("inf")) -> bytearray:
-    """For the pool. The value is followed by where its modules are, and by the length of that."""
+    """Pickles a value for the pool, followed by the locations of its modules and by the length of those locations."""
     sink = _Sink(limit)
     pickler = _Pickler(sink, outward=True)
     pickler.dump((value, _Trailer()))
@@ -149,7 +151,7 @@ def load_function(data: Bytes) -> Callable[..., Any]:
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """For a pool process that imports what the supervisor has imported before."""
+    """Marks a block in which a pool process imports what the supervisor has imported before."""
     modules.loading, count = True, len(sys.modules)
     try:
         yield
@@ -160,7 +162,7 @@ def importing() -> Iterator[None]:
 
 
 def homes_of(variables: Collection[ContextVar[Any]]) -> dict[ContextVar[Any], tuple[str, str]]:
-    """A module that the pool can import, and a name in it, for each of these context variables that has one."""
+    """For each context variable that has one, a module that the pool can import and the variable's name in it."""
     found: dict[ContextVar[Any], tuple[str, str]] = {}
     # A module is listed when its import ends, so one that defines a variable comes before those that import it.
     for module in list(sys.modules) if variables else ():
@@ -213,7 +215,7 @@ def _unwrap(module: str, qualname: str, steps: tuple[str, ...]) -> Any:
 
 
 def _reduce_variable(variable: ContextVar[Any]) -> tuple[Any, ...]:
-    """For one that is copied with a script's function. It arrives with the value that it has here."""
+    """Pickles a context variable that is copied with a script's function, together with its current value."""
     found = []
     for context in (Context(), copy_context()):
         try:
@@ -233,13 +235,13 @@ def _variable(home: tuple[str, str] | None, number: int, name: str, default: lis
     return _variables[number]
 
 
-def _borrow(classes: dict[int, type], spaces: list[dict[str, Any]]) -> None:
+def _register_copies(classes: dict[int, type], spaces: list[dict[str, Any]]) -> None:
     copied_globals.extend(spaces if modules.loading else ())
-    _borrowed.update({copy: number for number, copy in classes.items()})
+    _copies.update({copy: number for number, copy in classes.items()})
 
 
 def _original(number: int) -> type:
-    return _lent[number]
+    return _originals[number]
 
 
 def _rebuild_error(kind: type[ChargehandError], args: tuple[Any, ...]) -> ChargehandError:

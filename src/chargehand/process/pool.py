@@ -17,10 +17,10 @@ from chargehand.process.callables import Function, name_of
 from chargehand.process.errors import IN_PROCESS_HINT, ProcessCrashed, UserCodeError
 from chargehand.process.forkserver import ForkServer, LoadError, ProcessEnvironment, WorkerProcess
 from chargehand.process.inline import in_thread
+from chargehand.process.ipc import UNCACHED, Bytes, MessageKind
 from chargehand.process.pickling import dump_on_loop, load_on_loop
-from chargehand.process.protocol import UNCACHED, Bytes, MessageKind
-from chargehand.process.references import References
 from chargehand.process.signals import has_dependants
+from chargehand.process.variables import References
 
 # A caller that makes a new function for each call must not fill every worker with them.
 _MAX_LATE_FUNCTIONS = 256
@@ -30,10 +30,10 @@ class _Pickled(NamedTuple):
     number: int
     data: Bytes
     function: Function
-    """Held so that its id stays its own."""
+    """A reference that keeps the function alive, so that its id is not reused."""
 
 
-Parcel = tuple[_Pickled, Bytes]
+PickledCall = tuple[_Pickled, Bytes]
 
 
 class CallNotStarted(ProcessCrashed):
@@ -41,25 +41,28 @@ class CallNotStarted(ProcessCrashed):
 
 
 class ProcessPool:
+    """Gives each call an idle worker process, or forks a new one. A cancelled call's process is killed."""
+
     def __init__(self, load_timeout: float) -> None:
         self._load_timeout = load_timeout
         self._process_env = ProcessEnvironment.current()
         self._pickled: dict[Hashable, _Pickled] = {}
-        self._room = _MAX_LATE_FUNCTIONS
+        self._capacity = _MAX_LATE_FUNCTIONS
         self._preload: dict[int, _Pickled] = {}
         self._fork_server: ForkServer | None = None
         self._booting: asyncio.Task[ForkServer] | None = None
         self._idle: deque[tuple[WorkerProcess, float]] = deque()
         self._shrinking: asyncio.Task[None] | None = None
-        self._leaving: asyncio.Task[None] | None = None
+        self._retiring: asyncio.Task[None] | None = None
         self._settings: bytes | None = None
         self._updates = settings.Updates()
         self._closed = False
 
     async def start(self, functions: list[Function], deps: object = None) -> None:
+        """Starts the pool with these functions loaded. Raises ConfigError if they, or their settings, can't be sent."""
         references = References(functions, deps)
         settings.check_files(references)
-        self._room += len(functions) + 2
+        self._capacity += len(functions) + 2
         for function in functions:
             pickled = await self._pickle(function)
             self._preload[pickled.number] = pickled
@@ -70,17 +73,17 @@ class ProcessPool:
 
     async def _share_settings(self, references: References) -> None:
         """Raises ConfigError if the pool can't be given what the functions would see in this process."""
-        variables, around = references.variables(), self._process_env
-        theirs = await self._ask(settings.survey, variables, references.packages) if variables else {}
+        variables, process_env = references.variables(), self._process_env
+        theirs = await self._call_internal(settings.survey, variables, references.packages) if variables else {}
         gather = partial(
-            settings.gather, references, variables, theirs, around.environment, around.folder, self._updates
+            settings.gather, references, variables, theirs, process_env.environment, process_env.folder, self._updates
         )
         found = await in_thread(gather) if variables else gather()
         self._settings = pickle.dumps(found)
         if found.changes:
-            await self._ask(bool)  # So that a setting which can't be loaded there refuses the run now.
+            await self._call_internal(bool)  # So that a setting which can't be loaded there refuses the run now.
 
-    async def _ask(self, function: Function, *args: Any) -> Any:
+    async def _call_internal(self, function: Function, *args: Any) -> Any:
         try:
             async with asyncio.timeout(self._load_timeout):
                 return await self.call(function, args, {}, lambda: None, None)
@@ -98,48 +101,49 @@ class ProcessPool:
         began: Callable[[], None],
         serve: RequestHandler | None,
     ) -> Any:
-        parcel = await self.pack(function, args, kwargs)
+        """Calls a function in any free process. If that process dies before the call begins, another is tried."""
+        call = await self.pack(function, args, kwargs)
         retried = False
         while True:
             fork_server = await self._running_fork_server()
             reused = bool(self._idle)
-            member = self._idle.pop()[0] if reused else _spawn(fork_server)
+            process = self._idle.pop()[0] if reused else _spawn(fork_server)
             try:
-                return await self.call_in(member, parcel, began, serve)
+                return await self.call_in(process, call, began, serve)
             except CallNotStarted:
                 if retried and not reused:
                     raise
                 retried = retried or not reused
             finally:
-                self._release(member)
+                self._release(process)
 
-    async def pack(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Parcel:
+    async def pack(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PickledCall:
         return await self._pickle(function), await _pickle_arguments(function, args, kwargs)
 
     async def spawn(self) -> WorkerProcess:
-        """A process that is the caller's own, and is never lent to another."""
+        """A new process that belongs to the caller, and never takes other callers' calls."""
         return _spawn(await self._running_fork_server())
 
     async def call_in(
         self,
-        member: WorkerProcess,
-        parcel: Parcel,
+        process: WorkerProcess,
+        call: PickledCall,
         began: Callable[[], None] = lambda: None,
         serve: RequestHandler | None = None,
     ) -> Any:
-        """However it ends, the process is free for another call if its link is still open."""
-        await self._arm(member, *parcel)
+        """Makes a call in the given process. Afterwards the process is free again if its channel is still open."""
+        await self._arm(process, *call)
         try:
             began()
-            member.has_run = True
-            member.link.send(MessageKind.GO)
-            while (message := await member.link.receive()) and message[0] == MessageKind.TELL:
-                member.link.send(MessageKind.REPLY, body=await _answer(message[2], serve))
+            process.has_run = True
+            process.channel.send(MessageKind.GO)
+            while (message := await process.channel.receive()) and message[0] == MessageKind.REQUEST:
+                process.channel.send(MessageKind.REPLY, body=await _answer(message[2], serve))
             if message is None:
-                await member.gone.wait()
-                raise ProcessCrashed(_obituary(parcel[0].function, member))
+                await process.gone.wait()
+                raise ProcessCrashed(_describe_death(call[0].function, process))
         except BaseException:
-            await member.kill()
+            await process.kill()
             raise
 
         kind, _, body = message
@@ -156,80 +160,80 @@ class ProcessPool:
         try:
             if self._shrinking is not None:
                 self._shrinking.cancel()
-            if self._leaving is not None:
-                await asyncio.wait([self._leaving])
+            if self._retiring is not None:
+                await asyncio.wait([self._retiring])
             await asyncio.gather(*(self._idle.pop()[0].finish() for _ in range(len(self._idle))))
         finally:
             if self._fork_server is not None:
                 await self._fork_server.close()
-        if chores := [task for task in (self._booting, self._shrinking) if task is not None]:
-            await asyncio.wait(chores)
+        if tasks := [task for task in (self._booting, self._shrinking) if task is not None]:
+            await asyncio.wait(tasks)
 
-    async def _arm(self, member: WorkerProcess, pickled: _Pickled, arguments: Bytes) -> None:
-        """Has a process load the call."""
-        if pickled.number not in member.functions:
-            member.link.send(MessageKind.DEFINE, pickled.number, pickled.data)
-        if adopts := self._settings is not None and not member.has_settings:
-            member.link.send(MessageKind.SETTINGS, body=self._settings)
+    async def _arm(self, process: WorkerProcess, pickled: _Pickled, arguments: Bytes) -> None:
+        """Has a process load the call, so that it only waits for `GO`."""
+        if pickled.number not in process.functions:
+            process.channel.send(MessageKind.DEFINE, pickled.number, pickled.data)
+        if adopts := self._settings is not None and not process.has_settings:
+            process.channel.send(MessageKind.SETTINGS, body=self._settings)
         # A function that is new to the process has its globals as they were when it was pickled.
-        known = member.settings_version if pickled.number in member.functions else 0
+        known = process.settings_version if pickled.number in process.functions else 0
         if self._settings is not None and (updates := self._updates.since(known)):
-            member.link.send(MessageKind.UPDATES, body=pickle.dumps(updates))
+            process.channel.send(MessageKind.UPDATES, body=pickle.dumps(updates))
         version = self._updates.version
-        member.link.send(MessageKind.CALL, pickled.number, arguments)
+        process.channel.send(MessageKind.CALL, pickled.number, arguments)
         try:
             async with asyncio.timeout(self._load_timeout):
-                if (message := await member.link.receive()) is None:
-                    await member.gone.wait()
+                if (message := await process.channel.receive()) is None:
+                    await process.gone.wait()
         except BaseException as error:
-            await member.kill()
+            await process.kill()
             if isinstance(error, TimeoutError):
                 raise _unloadable(pickled.function, f"it took more than {self._load_timeout:g} s") from None
             raise
 
         if message is None:
-            raise CallNotStarted(_obituary(pickled.function, member))
+            raise CallNotStarted(_describe_death(pickled.function, process))
         # Not sooner, since macOS may collect a socket that is in transit and open nowhere.
-        member.far_end.close()
+        process.far_end.close()
         kind, _, body = message
         if kind == MessageKind.BAD_FUNCTION:
             raise _unloadable(pickled.function, pickle.loads(body))
         if kind == MessageKind.BAD_SETTINGS:
-            await member.kill()
+            await process.kill()
             raise ConfigError(pickle.loads(body))
-        member.has_settings |= adopts
-        member.settings_version = version
+        process.has_settings |= adopts
+        process.settings_version = version
         if kind == MessageKind.BAD_ARGUMENTS:
             raise _unsendable(pickled.function, "its arguments", pickle.loads(body))
         if pickled.number != UNCACHED:
-            member.functions.add(pickled.number)
+            process.functions.add(pickled.number)
 
-    def _release(self, member: WorkerProcess) -> None:
-        if member.fork_server.serving and not member.link.closed:
-            self._idle.append((member, time.monotonic()))
+    def _release(self, process: WorkerProcess) -> None:
+        if process.fork_server.serving and not process.channel.closed:
+            self._idle.append((process, time.monotonic()))
             if len(self._idle) > 1 and not self._closed and (self._shrinking is None or self._shrinking.done()):
                 self._shrinking = asyncio.create_task(self._shrink())
 
     async def _shrink(self) -> None:
         """Ends all but one of the idle processes, but none in which a call has left something running."""
         while len(self._idle) > 1:
-            member, since = self._idle[0]
+            process, since = self._idle[0]
             if (left := since + setup.IDLE_SECONDS - time.monotonic()) > 0:
                 await asyncio.sleep(left)
                 continue
             self._idle.popleft()
-            self._leaving = asyncio.create_task(self._retire(member))
-            await asyncio.shield(self._leaving)
+            self._retiring = asyncio.create_task(self._retire(process))
+            await asyncio.shield(self._retiring)
 
-    async def _retire(self, member: WorkerProcess) -> None:
+    async def _retire(self, process: WorkerProcess) -> None:
         with suppress(ChargehandError, TimeoutError):
             async with asyncio.timeout(self._load_timeout):
-                needed = await self.call_in(member, await self.pack(has_dependants, (), {}))
+                needed = await self.call_in(process, await self.pack(has_dependants, (), {}))
             if needed:
-                self._release(member)
+                self._release(process)
                 return
-        await member.finish()
-        await member.kill()
+        await process.finish()
+        await process.kill()
 
     async def _pickle(self, function: Function) -> _Pickled:
         # Each look-up of a method makes a new object, which compares by its instance's identity.
@@ -243,7 +247,7 @@ class ProcessPool:
                     f'"{name_of(function)}" can\'t be sent to a pool process{culprit} ({UserCodeError.of(error)}). '
                     f"{IN_PROCESS_HINT}"
                 ) from error
-            if len(self._pickled) >= self._room:
+            if len(self._pickled) >= self._capacity:
                 return _Pickled(UNCACHED, data, function)
             self._pickled.setdefault(key, _Pickled(len(self._pickled), data, function))
         return self._pickled[key]
@@ -291,12 +295,12 @@ def _spawn(fork_server: ForkServer) -> WorkerProcess:
         raise ProcessCrashed(f"A pool process could not be started: {error}.") from error
 
 
-def _obituary(function: Function, member: WorkerProcess) -> str:
-    return f'The process running "{name_of(function)}" {member.fate}.'
+def _describe_death(function: Function, process: WorkerProcess) -> str:
+    return f'The process running "{name_of(function)}" {process.exit_reason}.'
 
 
 async def _answer(message: Bytes, serve: RequestHandler | None) -> Bytes:
-    """An error on this side is raised by `tell`, as it is for a function that shares the process."""
+    """The reply to a `send_to_parent`. An error is raised in the function, as it is for one that shares this process."""
     try:
         return await dump_on_loop((serve(*await load_on_loop(message)) if serve else None, None))
     except Exception as error:

@@ -17,17 +17,30 @@ from typing import Any, Literal, NamedTuple
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.process import logs, open_files
-from chargehand.process.fingerprints import ALIAS, SQLITE, Fingerprint, Path, Step, Survey
+from chargehand.process.ipc import Bytes
 from chargehand.process.modules import attributes
 from chargehand.process.pickling import copied_globals, dump_for_child, homes_of, importing, load_from_parent
-from chargehand.process.protocol import Bytes
-from chargehand.process.references import SCALARS, References, attributes_of, cells_of, is_program
 from chargehand.process.signals import WORKER_MARKER
+from chargehand.process.variables import (
+    ALIAS,
+    SCALARS,
+    SQLITE,
+    Fingerprint,
+    Path,
+    References,
+    Step,
+    Survey,
+    attributes_of,
+    cells_of,
+    is_program,
+)
 
-_OR_STAY = "Or pass thread=True or make the function async, so that it runs in the supervisor's process."
+_IN_PROCESS_HINT = "Or pass thread=True or make the function async, so that it runs in the supervisor's process."
 
 
 class Change(NamedTuple):
+    """One difference to apply to a variable, or to a part of it, in a pool process."""
+
     action: Literal["set", "refill", "delete", "alias"]
     """`refill` keeps a container, which other variables may share, and replaces its contents."""
     path: Path
@@ -36,6 +49,8 @@ class Change(NamedTuple):
 
 
 class Settings(NamedTuple):
+    """All that a pool process takes over from the supervisor before its first call."""
+
     modules: list[str]
     changes: list[Change]
     context: list[tuple[str, str, Bytes]]
@@ -88,7 +103,7 @@ def check_files(references: References) -> None:
     """Raises ConfigError for an open file that the pool can't write to as well."""
     for label, file in references.files:
         if why := open_files.why_unshareable(file):
-            raise ConfigError(f"Blocking code runs in pool processes, and `{label}` {why}. {_OR_STAY}")
+            raise ConfigError(f"Blocking code runs in pool processes, and `{label}` {why}. {_IN_PROCESS_HINT}")
         file.flush()
 
 
@@ -107,7 +122,10 @@ def gather(
     folder: str,
     updates: Updates,
 ) -> Settings:
-    """Raises ConfigError for a setting that the code can use, and that can't be sent."""
+    """Compares this process's variables with the pool's fingerprints, `theirs`, and returns what must be sent.
+
+    Raises ConfigError for a setting that the code can use, and that can't be sent.
+    """
     comparison = _Comparison(references)
     changes = [change for module in theirs for change in comparison.module(module, variables[module], theirs[module])]
     comparison.watch(updates)
@@ -121,7 +139,7 @@ def gather(
 
 
 def adopt(settings: Settings) -> None:
-    """In a pool process. Raises ConfigError."""
+    """In a pool process, applies the supervisor's settings. Raises ConfigError if one can't be applied."""
     _import(settings.modules)
     # A value may be pickled as the name of another that is about to be replaced, so all are loaded first.
     values = [_load(change) for change in settings.changes]
@@ -160,6 +178,8 @@ def update(changes: list[Change]) -> None:
 
 
 class _Comparison:
+    """Finds the changes that make a pool process's variables equal to this process's."""
+
     def __init__(self, references: References) -> None:
         self._references = references
         self._survey = Survey(references.packages)
@@ -220,7 +240,7 @@ class _Comparison:
         return how != "context" and (name in self._references.assigned or cached)
 
     def _refuse(self, path: Path, why: str) -> list[Change]:
-        """What the code never names is left as its import made it."""
+        """Raises ConfigError if the code names the variable. Otherwise the variable is left as its import made it."""
         names, used = self._references.names, self._references.used[path[0][1]]
         if path[1][1] in used and all(name in names for how, name in path[2:] if how == "attribute"):
             raise _refusal(path, why)
@@ -231,14 +251,16 @@ def _refusal(path: Path, why: str) -> ConfigError:
     label = "".join({"module": name, "item": f"[{name!r}]", "context": ""}.get(how, f".{name}") for how, name in path)
     return ConfigError(
         f"Blocking code runs in pool processes, which import modules afresh. `{label}` was set after its import, and "
-        f"{why}. Make it in the worker's `setup`, or at import. {_OR_STAY}"
+        f"{why}. Make it in the worker's `setup`, or at import. {_IN_PROCESS_HINT}"
     )
 
 
 def _context(references: References) -> Iterator[tuple[str, str, Bytes]]:
-    """Those of libraries, such as a request's id, and those that the code can reach only through a library."""
+    """The context variables of libraries, such as a request's id, and any that the code can reach only through a
+    library.
+    """
     values = {variable: each for variable, each in copy_context().items() if not variable.name.startswith("chargehand")}
-    # The decimal module's own is in no module's variables, and the search is slow.
+    # The decimal module's context variable is in no module's variables, and the search is slow.
     values = {variable: each for variable, each in values.items() if type(each).__module__ != "decimal"}
     for variable, (module, name) in homes_of(values).items():
         if is_program(module, references.packages) or _is_plain(values[variable]):

@@ -1,10 +1,6 @@
-"""Finds and kills the processes that descend from the pool, wherever they have moved.
-
-How a keeper waits for its children or its supervisor to go. It imports nothing of the package.
-"""
+"""Forks and reaps processes, and finds and kills their descendants wherever they have moved."""
 
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -19,8 +15,6 @@ from typing import NamedTuple
 WORKER_MARKER = "CHARGEHAND_POOL_WORKER"
 """An environment variable that names the worker behind a program which has lost its group and its parent."""
 _MAX_ROUNDS = 20
-_PR_SET_CHILD_SUBREAPER = 36
-_CHECK_SECONDS = 0.05
 
 
 class ProcessInfo(NamedTuple):
@@ -64,15 +58,6 @@ def send_signal(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
-def adopt_orphans() -> None:
-    """On Linux, makes this process the parent of every descendant whose own parent dies."""
-    if sys.platform == "linux":
-        with suppress(ImportError, OSError, AttributeError):
-            import ctypes
-
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-
-
 def marker_of(pid: int) -> str | None:
     prefix = f"{WORKER_MARKER}=".encode()
     with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
@@ -85,7 +70,7 @@ def marker_of(pid: int) -> str | None:
 def _trees(is_root: Callable[[ProcessInfo], bool]) -> set[int]:
     children = defaultdict(list)
     pending = []
-    for process in from_proc() if sys.platform == "linux" else list_processes_with_ps():
+    for process in _list_processes_with_proc() if sys.platform == "linux" else list_processes_with_ps():
         children[process.parent].append(process.pid)
         if is_root(process):
             pending.append(process.pid)
@@ -96,7 +81,7 @@ def _trees(is_root: Callable[[ProcessInfo], bool]) -> set[int]:
     return found - {os.getpid()}
 
 
-def from_proc() -> Iterator[ProcessInfo]:
+def _list_processes_with_proc() -> Iterator[ProcessInfo]:
     for name in filter(str.isdigit, os.listdir("/proc")):
         try:
             with open(f"/proc/{name}/stat", "rb", buffering=0) as file:
@@ -118,21 +103,10 @@ def list_processes_with_ps() -> Iterator[ProcessInfo]:
         yield ProcessInfo(pid, parent, group, session)
 
 
-def wait_for_exit(supervisor: int, lifeline: int, child: int) -> dict[int, int]:
-    """Waits until the child or the supervisor has gone, or the lifeline closes. Returns the exit codes that it saw."""
-    codes: dict[int, int] = {}
-    poller = select.poll()
-    poller.register(lifeline, select.POLLIN)
-    # A fork of the supervisor can hold the lifeline open after its death, so the parent is checked too.
-    while child not in codes and not poller.poll(_CHECK_SECONDS * 1000) and os.getppid() == supervisor:
-        codes = reap()
-    return codes
-
-
-def reap(patience: float = 0.0) -> dict[int, int]:
+def reap(timeout: float = 0.0) -> dict[int, int]:
     """The exit codes of the children that have died, or do so in that many seconds."""
     codes: dict[int, int] = {}
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while True:
         try:
             pid, status = os.waitpid(-1, os.WNOHANG)
@@ -146,13 +120,13 @@ def reap(patience: float = 0.0) -> dict[int, int]:
             time.sleep(0.001)
 
 
-def fork(life: Callable[[], None]) -> int:
-    """Runs `life` in a child, which never returns into its parent's code."""
+def fork(main: Callable[[], None]) -> int:
+    """Runs `main` in a child, which never returns into its parent's code."""
     if pid := os.fork():
         return pid
     code = 1
     try:
-        life()
+        main()
         code = 0
     except (EOFError, ConnectionError):
         pass  # The supervisor has gone, and there is no one to tell.

@@ -10,15 +10,17 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 SHORTEST = 0.02
-"""Seconds between two awaits that count as blocking."""
+"""The shortest time between two awaits, in seconds, that counts as a stall."""
 
 on_stall: ContextVar[Callable[[float], None] | None] = ContextVar("chargehand_on_stall", default=None)
-"""Set by an engine for each call. It is given the seconds, as soon as the code has let go of the loop."""
+"""An engine sets this for each call. It is given a stall's length as soon as the code yields to the loop."""
 
 _listeners: dict[asyncio.AbstractEventLoop, list[Callable[[float], None]]] = {}
 
 
 class _Timed(Coroutine[Any, Any, Any]):
+    """A coroutine that reports each step of another coroutine that takes too long."""
+
     __slots__ = ("_inner", "_report")
 
     def __init__(self, inner: Coroutine[Any, Any, Any], report: Callable[[float], None]) -> None:
@@ -59,7 +61,7 @@ class _Timed(Coroutine[Any, Any, Any]):
 
 
 def timed(code: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
-    """For users' code that runs in the engine's own task for the call."""
+    """Wraps users' code that runs in the engine's own task for the call, so that its stalls are reported."""
     return _Timed(code, report) if (report := on_stall.get()) and asyncio.iscoroutine(code) else code
 
 
@@ -76,7 +78,7 @@ class _TaskFactory:
 
 @contextmanager
 def timing_tasks(listener: Callable[[float], None]) -> Iterator[None]:
-    """Meanwhile, the tasks that a call starts on this loop are timed as part of it. Other tasks are left alone.
+    """Within the block, tasks that a call starts on this loop are timed as part of it. Other tasks are left alone.
 
     `listener` is told of each stall on the loop, whichever run's call it was.
     """

@@ -19,7 +19,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Ref
 from chargehand.contracts.policies import Policy
-from chargehand.core.schedule.queues import CallTimeout
+from chargehand.core.limits.deadlines import CallTimeout
 from chargehand.store.blobs import encode
 from chargehand.store.database import Database
 

@@ -11,9 +11,9 @@ from typing import Self
 from msgspec import Struct
 
 from chargehand.contracts.commands import ControlMessage
+from chargehand.contracts.disk import cache_folder
 from chargehand.contracts.errors import ConfigError, StoreError, suggest
 from chargehand.contracts.events import RunStatus
-from chargehand.contracts.limits import cache_folder
 from chargehand.contracts.plans import digest
 from chargehand.contracts.policies import RoutingStats
 from chargehand.store.blobs import encode

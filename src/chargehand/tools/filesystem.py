@@ -29,7 +29,7 @@ def files(root: str | PathLike[str] = ".") -> Folder:
 
     def list_files(context: ToolContext, folder: str = "", page: int = 1) -> ToolOutput:
         """List the files."""
-        return list_page(_tree(absolute, context), folder, page, small=context.small)
+        return list_page(_tree(absolute, context), folder, page, style=context.style)
 
     def read_file(context: ToolContext, path: str, page: int = 1) -> ToolOutput:
         """Read a file, a page at a time."""
@@ -38,14 +38,14 @@ def files(root: str | PathLike[str] = ".") -> Folder:
         from chargehand.workspace.reader import read_page
 
         tree = _tree(absolute, context)
-        return read_page(tree, path, page, redaction_of(context), cache=cache_of(context), small=context.small)
+        return read_page(tree, path, page, redaction_of(context), cache=cache_of(context), style=context.style)
 
     def search_files(context: ToolContext, query: str) -> ToolOutput:
         """Find the passages that best match a question or keywords."""
         from chargehand.workspace.documents.load import cache_of
         from chargehand.workspace.search.query import search
 
-        return search(_tree(absolute, context), query, cache=cache_of(context), small=context.small)
+        return search(_tree(absolute, context), query, cache=cache_of(context), style=context.style)
 
     functions = (list_files, read_file, search_files)
     return Folder(absolute, tuple(Builtin(each, name=each.__name__, effect="read") for each in functions))

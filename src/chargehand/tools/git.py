@@ -35,4 +35,4 @@ def _repository(root: Path, context: ToolContext) -> "Repository":
     from chargehand.workspace.edits import redaction_of
     from chargehand.workspace.git import Repository
 
-    return Repository(Path(context.folder or root), context.scope, small=context.small, redact=redaction_of(context))
+    return Repository(Path(context.folder or root), context.scope, style=context.style, redact=redaction_of(context))

@@ -31,7 +31,7 @@ def python(*, timeout: float | str = 10, max_memory: int = 256_000_000) -> Tool:
         There are no files, network, packages or `yield`. It has math, statistics, decimal, json, csv, re, datetime,
         collections and itertools.
         """
-        text = _execute(code, limit, memory, 1500 if context.small else 12_000)
+        text = _execute(code, limit, memory, context.style.page_chars)
         return ToolOutput(text or "(No output. Print the result.)", (Passage("python", text),) if text else ())
 
     # Its output comes from the model's own code, so it brings in no stranger's text.

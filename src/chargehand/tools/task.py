@@ -11,7 +11,7 @@ from msgspec.structs import force_setattr
 from chargehand.contracts.errors import Cannot, ConfigError
 from chargehand.contracts.limits import Budget, amount, count
 from chargehand.contracts.policies import ANSWER
-from chargehand.process.protocol import send_to_parent
+from chargehand.process.ipc import send_to_parent
 
 _MOST_REPORTED = 10**12
 """Far below what the store can add up."""

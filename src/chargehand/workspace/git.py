@@ -14,12 +14,13 @@ from pathlib import Path, PurePosixPath
 from msgspec.structs import replace
 
 from chargehand.contracts.messages import Passage
+from chargehand.contracts.style import Style
 from chargehand.contracts.tools import Scope, ShownPage, ToolError, ToolOutput
 from chargehand.workspace.access import out_of_scope, path_refusal, relative_path
 from chargehand.workspace.diff import FileDiff, blocks_of, parse_diff, redacted_diff
 from chargehand.workspace.documents import docx, load, pdf
 from chargehand.workspace.documents.document import UnreadableError
-from chargehand.workspace.paging import document_page, labelled, page_of, page_size, unreadable
+from chargehand.workspace.paging import document_page, labelled, page_of, unreadable
 from chargehand.workspace.scope import ScopeMatcher, printable
 
 MAX_OUTPUT = 50_000_000
@@ -164,8 +165,8 @@ def _explain(root: Path, said: str) -> str:
 
 
 class Repository:
-    def __init__(self, root: Path, scope: Scope, *, small: bool, redact: Callable[[str], str] = str) -> None:
-        self._root, self._scope, self._small, self._redact = root, scope, small, redact
+    def __init__(self, root: Path, scope: Scope, *, style: Style, redact: Callable[[str], str] = str) -> None:
+        self._root, self._scope, self._style, self._redact = root, scope, style, redact
         self._bounds = ScopeMatcher(root.absolute(), scope, exclusions=True)
 
     def diff(self, base: str, head: str, path: str, page: int) -> ToolOutput:
@@ -177,9 +178,7 @@ class Repository:
         files, notice = self._changes(["diff", *commits], self._place(path))
         if not files:
             return ToolOutput(" ".join(["No changes in scope.", *(each.text for each in notice)]))
-        return _with_coverage(
-            page_of([*blocks_of(files, page_size(small=self._small)), *notice], page, small=self._small)
-        )
+        return _with_coverage(page_of([*blocks_of(files, self._style.page_chars), *notice], page, style=self._style))
 
     def commit(self, ref: str, page: int) -> ToolOutput:
         commit = commit_of(self._root, ref or "HEAD")
@@ -187,10 +186,10 @@ class Repository:
         if not files:
             # Its message is about those other files.
             return ToolOutput(f"Commit {commit[:12]} changes nothing in scope.")
-        size = page_size(small=self._small)
+        size = self._style.page_chars
         said = run_git(self._root, "show", "--no-patch", f"--format={_HEADLINE}%n%n%b", commit, "--")
         message = _commit(_shortened(self._redact(said.decode(errors="replace")).strip(), size // 3))
-        return _with_coverage(page_of([message, *blocks_of(files, size * 2 // 3), *notice], page, small=self._small))
+        return _with_coverage(page_of([message, *blocks_of(files, size * 2 // 3), *notice], page, style=self._style))
 
     def file(self, ref: str, asked: str, page: int) -> ToolOutput:
         commit, path = commit_of(self._root, ref or "HEAD"), relative_path(self._root, asked, self._scope)
@@ -205,7 +204,7 @@ class Repository:
             document = parser(data) if parser else load.parse_text(data, suffix)
         except UnreadableError as error:
             return unreadable(path, error)
-        return _with_coverage(document_page(document, path, page, self._redact, small=self._small, lines=True))
+        return _with_coverage(document_page(document, path, page, self._redact, style=self._style, lines=True))
 
     def log(self, ref: str, path: str, page: int) -> ToolOutput:
         commits = "".join(self._range(ref)) if ".." in ref else commit_of(self._root, ref or "HEAD")
@@ -217,10 +216,10 @@ class Repository:
         if len(records) == MAX_COMMITS:
             last = records[-1].partition(b" ")[0].decode()
             blocks.append(ToolOutput(f"For older commits, call again with ref={last}~1."))
-        return page_of(blocks, page, small=self._small) if blocks else ToolOutput("No commits in scope.")
+        return page_of(blocks, page, style=self._style) if blocks else ToolOutput("No commits in scope.")
 
     def _entries(self, records: list[bytes]) -> Iterator[ToolOutput]:
-        most = 3 if self._small else 8
+        most = self._style.commit_paths
         for record in records:
             headline, _, names = record.partition(b"\0")
             if paths := [printable(each) for each in self._admitted(names.removeprefix(b"\n"))]:

@@ -5,6 +5,7 @@ from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
 from chargehand.contracts.errors import suggest
+from chargehand.contracts.style import Style
 from chargehand.contracts.tools import Scope, ToolError, ToolOutput
 from chargehand.workspace.paging import check_page, page_notice
 from chargehand.workspace.scope import FileEntry, ScopedTree
@@ -12,7 +13,7 @@ from chargehand.workspace.scope import FileEntry, ScopedTree
 _EMPTY = "There are no files in scope."
 
 
-def list_page(tree: ScopedTree, folder: str, page: int, *, small: bool) -> ToolOutput:
+def list_page(tree: ScopedTree, folder: str, page: int, *, style: Style) -> ToolOutput:
     entries = tree.walk()
     if not entries:
         return ToolOutput(_EMPTY)
@@ -22,7 +23,7 @@ def list_page(tree: ScopedTree, folder: str, page: int, *, small: bool) -> ToolO
             folders = {str(parent) for entry in entries for parent in PurePosixPath(entry.path).parents}
             raise ToolError(f'There are no files in scope under "{folder}". {suggest(path, folders)}')
         entries = inside
-    size = 25 if small else 200
+    size = style.listing_entries
     pages = -(-len(entries) // size)
     check_page(page, pages)
     shown = entries[(page - 1) * size : page * size]

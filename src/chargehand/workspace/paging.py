@@ -1,34 +1,29 @@
-"""Shows one page of a text that is not a file in a folder, such as a web page or an old version.
-
-The lines that tell a model where it is in a long result, and what could not be read.
-"""
+"""Divides long tool results into pages, and words the notices of which page this is and what could not be read."""
 
 from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
 from chargehand.contracts.messages import Passage
+from chargehand.contracts.style import STANDARD, Style
 from chargehand.contracts.tools import ToolError, ToolOutput, UnreadableFile
 from chargehand.text.sentences import Span, split_spans
 from chargehand.workspace.documents.document import Document
 
 
-def page_size(*, small: bool) -> int:
-    return 1500 if small else 12_000
-
-
 def labelled(passage: Passage) -> ToolOutput:
+    """A passage as a model sees it: under the label by which it is cited."""
     return ToolOutput(f"[{passage.label}]\n{passage.text}", (passage,))
 
 
-def page_of(blocks: Iterable[ToolOutput], page: int, *, small: bool) -> ToolOutput:
+def page_of(blocks: Iterable[ToolOutput], page: int, *, style: Style) -> ToolOutput:
     """Packs whole blocks into pages."""
     pages: list[list[ToolOutput]] = [[]]
-    room = page_size(small=small)
+    room = style.page_chars
     for block in blocks:
         if len(block.text) > room and pages[-1]:
             pages.append([])
-            room = page_size(small=small)
+            room = style.page_chars
         pages[-1].append(block)
         room -= len(block.text) + 2
     check_page(page, len(pages))
@@ -54,22 +49,23 @@ def page_spans(
 
 
 def document_page(
-    document: Document, source: str, page: int, redact: Callable[[str], str], *, small: bool, lines: bool
+    document: Document, source: str, page: int, redact: Callable[[str], str], *, style: Style, lines: bool
 ) -> ToolOutput:
-    document, spans = page_spans(document, page_size(small=small), redact)
+    """One page of a document that is not a file in a folder, such as a web page or an old version."""
+    document, spans = page_spans(document, style.page_chars, redact)
     passages = [each if lines else replace(each, line=None) for each in document.passages(source, spans)]
     if not passages:
         return ToolOutput(f"{source} is empty.")
-    output = page_of(map(labelled, passages), page, small=small)
+    output = page_of(map(labelled, passages), page, style=style)
     if not document.gap:
         return output
     gaps = (UnreadableFile(source, document.gap),)
-    return ToolOutput(f"{output.text}\n{unreadable_notice(gaps, small=small)}", output.passages, gaps)
+    return ToolOutput(f"{output.text}\n{unreadable_notice(gaps, style=style)}", output.passages, gaps)
 
 
 def unreadable(source: str, reason: object) -> ToolOutput:
     failed = (UnreadableFile(source, str(reason)),)
-    return ToolOutput(unreadable_notice(failed, small=False), unreadable=failed)
+    return ToolOutput(unreadable_notice(failed, style=STANDARD), unreadable=failed)
 
 
 def check_page(page: int, pages: int) -> None:
@@ -84,10 +80,10 @@ def page_notice(page: int, pages: int) -> str:
     return f"Page {page} of {pages}.{following}"
 
 
-def unreadable_notice(unreadable: Sequence[UnreadableFile], *, small: bool) -> str:
+def unreadable_notice(unreadable: Sequence[UnreadableFile], *, style: Style) -> str:
     if not unreadable:
         return ""
-    shown = unreadable[: 2 if small else 8]
+    shown = unreadable[: style.unreadable_files]
     names = "; ".join(f"{item.path} ({item.reason})" for item in shown)
     rest = f"; and {len(unreadable) - len(shown)} more" if len(unreadable) > len(shown) else ""
     return f"Could not read: {names}{rest}."

@@ -4,26 +4,27 @@ import re
 from collections.abc import Callable
 
 from chargehand.contracts.messages import Passage
+from chargehand.contracts.style import Style
 from chargehand.contracts.tools import ShownPage, ToolError, ToolOutput, UnreadableFile
 from chargehand.text.sentences import Span
 from chargehand.workspace.documents.document import Document, UnreadableError
 from chargehand.workspace.documents.load import Cache, header_of, load
-from chargehand.workspace.paging import check_page, page_notice, page_size, page_spans, unreadable_notice
+from chargehand.workspace.paging import check_page, page_notice, page_spans, unreadable_notice
 from chargehand.workspace.scope import FileEntry, ScopedTree
 
 _LABEL = re.compile(r"(.+?)(?::| p\.)(\d{1,9})")
 
 
 def read_page(
-    tree: ScopedTree, path: str, page: int, redact: Callable[[str], str], *, cache: Cache | None, small: bool
+    tree: ScopedTree, path: str, page: int, redact: Callable[[str], str], *, cache: Cache | None, style: Style
 ) -> ToolOutput:
     entry, place = _locate(tree, path)
     try:
         document = load(entry, cache)
     except UnreadableError as error:
         failed = (UnreadableFile(entry.path, str(error)),)
-        return ToolOutput(unreadable_notice(failed, small=small), unreadable=failed)
-    size, header = page_size(small=small), header_of(document, entry.path) if document.table else None
+        return ToolOutput(unreadable_notice(failed, style=style), unreadable=failed)
+    size, header = style.page_chars, header_of(document, entry.path) if document.table else None
     header_end = [document.text.find(header.text) + len(header.text)] if header else []
     document, spans = page_spans(document, size, redact, header_end)
     pages = _paginate(document, entry.path, spans, size)
@@ -39,7 +40,7 @@ def read_page(
     located = tuple(piece for passage in passages for piece in document.pieces(passage))
     shown = ShownPage(entry.path) if gaps else ShownPage(entry.path, page, len(pages))
     parts = [f"[{passage.label}]\n{passage.text}" for passage in passages]
-    parts += [unreadable_notice(gaps, small=small), page_notice(page, len(pages))]
+    parts += [unreadable_notice(gaps, style=style), page_notice(page, len(pages))]
     return ToolOutput("\n\n".join(filter(None, parts)), located, gaps, (shown,))
 
 

@@ -34,7 +34,15 @@ from chargehand.workspace.scope import printable
 
 _ALSO_INHERITED = ("LANG", "LC_ALL", "TMPDIR", "TZ")
 _EXIT_SECONDS = 2.0
-_KEEPER_SECONDS = 5.0
+_REAPER_SECONDS = 5.0
+_PACKAGE_PARENT = str(Path(__file__).parents[3])
+# The reaper starts with -I -S, so that the server's own PYTHONPATH and folder can't affect it.
+_BOOTSTRAP = """
+import sys
+sys.path.append(sys.argv[1])
+from chargehand.process.reaper import run_server
+sys.exit(run_server(int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:]))
+"""
 _KEPT_BYTES = 16_000
 _LAST_LINES, _LONGEST_LINE = 10, 300
 _CONNECT_SECONDS = 30
@@ -75,10 +83,10 @@ class StdioTransport:
         gone = asyncio.gather(process.wait(), self._listening, _discard(process.stdout))
         await asyncio.wait([gone], timeout=_EXIT_SECONDS if gently else 0)
         os.close(self._lifeline)
-        await asyncio.wait([gone], timeout=_KEEPER_SECONDS)
-        if not gone.done():  # Something has killed or stopped the keeper.
+        await asyncio.wait([gone], timeout=_REAPER_SECONDS)
+        if not gone.done():  # Something has killed or stopped the reaper.
             kill_session(process.pid)
-            await asyncio.wait([gone], timeout=_KEEPER_SECONDS)
+            await asyncio.wait([gone], timeout=_REAPER_SECONDS)
 
     def cause(self, error: BaseException | None) -> str | None:
         """Why it can say no more, once it has been stopped."""
@@ -103,14 +111,21 @@ class StdioTransport:
             raise ServerUnavailable(f"can't start, as there is no folder {server.cwd}. Mend its cwd")
         inherited = {name: os.environ[name] for name in _ALSO_INHERITED if name in os.environ}
         env = get_default_environment() | inherited | dict(server.env)
-        command, reaper = (
-            _located(server, env.get("PATH", os.defpath)),
-            Path(__file__).parents[2] / "process" / "mcp_reaper.py",
-        )
+        command = _located(server, env.get("PATH", os.defpath))
         far_end, self._lifeline = os.pipe()
         try:
             self._process = process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-S", str(reaper), str(os.getpid()), str(far_end), *command),
+                *(
+                    sys.executable,
+                    "-I",
+                    "-S",
+                    "-c",
+                    _BOOTSTRAP,
+                    _PACKAGE_PARENT,
+                    str(os.getpid()),
+                    str(far_end),
+                    *command,
+                ),
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,

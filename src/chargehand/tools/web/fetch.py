@@ -23,7 +23,7 @@ def read_page(access: WebAccess, url: str, page: int, context: ToolContext) -> T
     except UnreadableError as error:
         return unreadable(source, error)
     # After a URL, a line number would read as a port.
-    return document_page(document, source, page, redaction_of(context), small=context.small, lines=False)
+    return document_page(document, source, page, redaction_of(context), style=context.style, lines=False)
 
 
 def _parse(reply: HttpResponse) -> Document:

@@ -35,7 +35,7 @@ def results_page(access: WebAccess, endpoint: WebAddress, query: str, page: int,
     answer = _ask(access, endpoint, query, page)
     if not answer.results and answer.unresponsive_engines:
         raise HostUnavailable(f"There are no results, and {len(answer.unresponsive_engines)} of the engines failed.")
-    most, longest = (4, 200) if context.small else (10, 600)
+    most, longest = context.style.web_results, context.style.web_snippet_chars
     found: dict[str, Passage] = {}
     for result in answer.results:
         if result.url and _admits(result.url, context.scope):

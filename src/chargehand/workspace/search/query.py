@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import suppress
 
 from chargehand.contracts.messages import Passage
+from chargehand.contracts.style import Style
 from chargehand.contracts.tools import ShownPage, ToolError, ToolOutput, UnreadableFile
 from chargehand.text.terms import parse_query
 from chargehand.workspace.documents.document import UnreadableError
@@ -14,11 +15,11 @@ from chargehand.workspace.search.index import Chunk, SearchIndex, with_database
 from chargehand.workspace.search.rank import Weights, excerpts, rank
 
 
-def search(tree: ScopedTree, text: str, *, cache: Cache | None, small: bool) -> ToolOutput:
+def search(tree: ScopedTree, text: str, *, cache: Cache | None, style: Style) -> ToolOutput:
     query = parse_query(text)
     if not query.terms:
         raise ToolError("The query has no words. Give a question or some keywords.")
-    count, budget = (3, 1050) if small else (8, 9000)
+    count, budget = style.search_passages, style.search_chars
     entries = tree.walk()
     regular = [entry for entry in entries if not entry.problem]
 
@@ -38,7 +39,7 @@ def search(tree: ScopedTree, text: str, *, cache: Cache | None, small: bool) -> 
     parts = [f"[{passage.label}]\n{passage.text}" for passage in passages]
     if not parts:
         parts.append("Nothing matches. Try other words." if entries else "There are no files in scope.")
-    parts.append(unreadable_notice(unreadable, small=small))
+    parts.append(unreadable_notice(unreadable, style=style))
     sources = {passage.source for passage in passages}
     hit = {entry.path: entry for entry in regular if entry.path in sources}
     shown = tuple(_extent(entry, passages, cache) for entry in hit.values())

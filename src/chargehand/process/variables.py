@@ -1,16 +1,22 @@
-"""Finds the module variables that some functions can use, from the names in their code."""
+"""Finds the module variables that some functions can use, and fingerprints them.
+
+Fingerprints let the supervisor and a pool process compare their variables without sending the values.
+"""
 
 import csv
 import dis
 import gc
 import io
+import pickle
 import sys
 import sysconfig
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from enum import Enum
 from functools import cache, lru_cache, partial
+from hashlib import sha256
 from importlib.util import resolve_name
 from itertools import islice
 from pathlib import PurePath
@@ -21,11 +27,20 @@ from chargehand.process import modules, open_files
 from chargehand.process.callables import Function, layers
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
-MOST_ITEMS = 1000
+MAX_ITEMS = 1000
 """A larger container is data, and is not searched for code."""
 
 _INDIRECT = frozenset({"getattr", "vars", "globals", "__dict__", "attrgetter", "asdict", "eval"})
 _CSV_WRITER = type(csv.writer(io.StringIO()))
+Step = tuple[str, Any]
+"""How to get from a value to a part: `module`, `attribute`, `item`, `cell` or `context`, and a name or key."""
+Path = tuple[Step, ...]
+
+ALIAS = "alias"
+SQLITE = "sqlite3.Connection"
+_DEEPEST = 16
+_PYDANTIC_VALUES = ("__pydantic_private__", "__pydantic_extra__")
+_NEVER_COMPARED = ("chargehand", "logging", "os", "typing", "threading", "_thread", "asyncio", "queue", "weakref")
 
 
 def is_program(module: object, packages: frozenset[str]) -> bool:
@@ -104,7 +119,7 @@ def _names_in(code: CodeType) -> _Names:
 
 
 class References:
-    """Follows globals, closures, imports and each attribute whose name is in the code found so far."""
+    """What some functions can reach through globals, closures, imports and attributes that their code names."""
 
     def __init__(self, functions: Iterable[Function], deps: object = None) -> None:
         functions = list(functions)
@@ -130,7 +145,9 @@ class References:
                 self._visit(label, value)
 
     def variables(self) -> dict[str, list[str]]:
-        """For each module, those worth comparing: what is used, and what is cheap and may be used by another route."""
+        """The names to compare in each module: those that are used, and scalars, which are cheap and may be used
+        indirectly.
+        """
         found, indirect = {}, not self.names.isdisjoint(_INDIRECT)
         for module, used in self.used.items():
             held = modules.attributes(module).copy()
@@ -162,7 +179,7 @@ class References:
                 self._todo += ((label, each) for each in attributes_of(value).values() if self._leads_on(each))
 
     def _leads_on(self, value: object) -> bool:
-        """For what a library's object holds: users' code, or a file that the object writes to."""
+        """Whether to follow something that a library's object holds: users' code, or a file that the object writes to."""
         kind = type(value)
         wraps = kind in (FunctionType, MethodType, partial, _CSV_WRITER) or kind.__module__.startswith(
             "chargehand.tools"
@@ -215,7 +232,7 @@ class References:
                 self._todo += ((base.__name__, each) for each in vars(base).values() if type(each) is FunctionType)
 
     def _library(self, module: object) -> None:
-        """Libraries are set up through plain variables, such as `stripe.api_key`."""
+        """Notes a library's modules, since libraries are configured through plain variables such as `stripe.api_key`."""
         if isinstance(module, str) and (top := module.partition(".")[0]) not in (
             *sys.stdlib_module_names,
             "chargehand",
@@ -224,6 +241,7 @@ class References:
                 self.used[name]
 
     def _offer(self, owner: str, attributes: dict[str, Any], module: str | None = None) -> None:
+        """Follows the attributes whose names the code mentions, and keeps the rest in case later code does."""
         for name, value in attributes.items():
             self._unnamed[name].append((owner and f"{owner}.{name}", value, module))
             if name in self.names or (is_dunder(name) and self._leads_on(value)):
@@ -245,9 +263,9 @@ class References:
 def _contents(value: Any) -> Iterator[object]:
     kind = type(value)
     if issubclass(kind, dict):
-        yield from list(islice(dict.values(value), MOST_ITEMS))
+        yield from list(islice(dict.values(value), MAX_ITEMS))
     elif issubclass(kind, list | tuple | set | frozenset):
-        yield from list(islice(value, MOST_ITEMS))
+        yield from list(islice(value, MAX_ITEMS))
     elif issubclass(kind, partial):
         yield from (value.func, value.args, value.keywords)
     elif kind is MethodType or issubclass(kind, staticmethod | classmethod):
@@ -258,3 +276,144 @@ def _contents(value: Any) -> Iterator[object]:
         yield from (value.fget, value.fset)
     elif kind is _CSV_WRITER:
         yield from gc.get_referents(value)
+
+
+class Fingerprint(NamedTuple):
+    """A value's type, a digest or other detail that identifies it, and the fingerprints of its parts."""
+
+    kind: str
+    detail: Any = None
+    parts: "dict[Step, Fingerprint] | None" = None
+
+
+class Survey:
+    """Fingerprints modules, and remembers the value at each path. An object that is met twice becomes an alias."""
+
+    def __init__(self, packages: frozenset[str]) -> None:
+        self._packages = packages
+        self._first: dict[int, Path] = {}
+        self.values: dict[Path, Any] = {}
+
+    def module(self, module: str, names: Iterable[str]) -> Fingerprint:
+        held = modules.attributes(module)
+        parts = {("attribute", name): held[name] for name in names if name in held}
+        self.values[(("module", module),)] = sys.modules[module]
+        return Fingerprint("module", module, self._each((("module", module),), parts))
+
+    def _each(self, path: Path, parts: dict[Step, Any]) -> dict[Step, Fingerprint]:
+        return {step: self._of((*path, step), part) for step, part in parts.items()}
+
+    def _of(self, path: Path, value: Any) -> Fingerprint:
+        self.values[path] = value
+        kind = type(value)
+        name = f"{kind.__module__}.{kind.__qualname__}"
+        if kind in SCALARS:
+            return Fingerprint(name, _digest(value) if sys.getsizeof(value) > 256 else repr(value))
+        if issubclass(kind, ModuleType):
+            return Fingerprint("module", attributes_of(value).get("__name__"))
+        if issubclass(kind, Enum):
+            return Fingerprint(name, repr(value))
+        if issubclass(kind, io.IOBase):
+            return Fingerprint("file", None if value in (sys.stdout, sys.stderr) else open_files.id_of(value))
+        if kind.__module__.partition(".")[0] in _NEVER_COMPARED:
+            return Fingerprint(name)
+        # A library may make one object, or several equal ones, of what can't be changed.
+        if not issubclass(kind, tuple | frozenset) and (first := self._first.setdefault(id(value), path)) != path:
+            return Fingerprint(ALIAS, first)
+        if len(path) < _DEEPEST and (whole := self._structure(value)) is not None:
+            return Fingerprint(name, whole[0], self._each(path, whole[1]))
+        if name == SQLITE:
+            return Fingerprint(name, _database_of(value))
+        if (digest := _digest(value)) is not None or kind.__module__.partition(".")[0] in sys.stdlib_module_names:
+            return Fingerprint(name, digest)
+        # A library's client: its options can be set, and its connections are its own.
+        options = {("attribute", key): each for key, each in attributes_of(value).items() if _is_option(key, each)}
+        return Fingerprint(name, None, self._each(path, options))
+
+    def _structure(self, value: Any) -> tuple[Any, dict[Step, Any]] | None:
+        """What identifies a value apart from its parts, and those parts, if it is to be compared part by part."""
+        kind = type(value)
+        if issubclass(kind, staticmethod | classmethod):
+            return _origin(value.__func__), {}
+        if kind is FunctionType:
+            own = is_program(value.__globals__.get("__name__"), self._packages)
+            cells: dict[Step, Any] = {("cell", name): each for name, each in cells_of(value).items()}
+            return _origin(value), cells | _named(vars(value)) if own else {}
+        if issubclass(kind, type):
+            own = is_program(value.__module__, self._packages) and not issubclass(value, Enum)
+            held = {name: each for name, each in vars(value).items() if own and self._is_setting(name, each)}
+            return (value.__module__, value.__qualname__), _named(held)
+        if kind is ContextVar:
+            with suppress(LookupError):
+                return None, {("context", None): value.get()}
+            return None, {}
+        own = is_program(kind.__module__, self._packages) or kind.__name__.endswith("Namespace")
+        parts = _named(attributes_of(value)) if own else {}
+        if issubclass(kind, dict):
+            if len(value) > MAX_ITEMS or not SCALARS.issuperset(map(type, list(value))):
+                return None
+            return None, parts | {("item", key): each for key, each in list(dict.items(value))}
+        if issubclass(kind, list | tuple):
+            items: dict[Step, Any] = {("item", at): each for at, each in enumerate(value[:MAX_ITEMS])}
+            return None if len(value) > MAX_ITEMS else (len(value), parts | items)
+        # The state of a class that is built on one written in C is not in its attributes.
+        plain = own and (kind.__name__ == "SimpleNamespace" or _base_in_c(kind) is object)
+        return (None, parts) if plain else None
+
+    def _is_setting(self, name: str, value: object) -> bool:
+        """Whether a class attribute is the user's. Frameworks keep descriptors and private attributes on users'
+        classes.
+        """
+        kind = type(value)
+        if kind in (FunctionType, staticmethod, classmethod):
+            return True
+        ordinary = kind.__module__ == "builtins" or is_program(kind.__module__, self._packages)
+        return not hasattr(kind, "__get__") and (ordinary or not name.startswith("_"))
+
+
+def _named(attributes: dict[str, Any]) -> dict[Step, Any]:
+    named = (name for name in attributes if not is_dunder(name) or name in _PYDANTIC_VALUES)
+    return {("attribute", name): attributes[name] for name in named}
+
+
+def _base_in_c(kind: type) -> type:
+    return next(base for base in kind.__mro__ if base is object or type(vars(base).get("__new__")) is type(len))
+
+
+def _origin(function: Any) -> Any:
+    if type(function) is not FunctionType:
+        return type(function).__name__
+    return function.__globals__.get("__name__"), function.__code__.co_qualname, function.__code__.co_firstlineno
+
+
+def _is_option(name: object, value: object) -> bool:
+    if is_dunder(name):
+        return False
+    if type(value) is str or str(name).lower().endswith(("url", "headers")):
+        return True
+    return type(value) in SCALARS and not str(name).startswith("_")
+
+
+def _database_of(connection: Any) -> str | None:
+    """The file of an SQLite connection, or None in any thread but the one that made the connection."""
+    with suppress(Exception):
+        return str(connection.execute("PRAGMA database_list").fetchone()[2])
+    return None
+
+
+class _Hasher:
+    def __init__(self) -> None:
+        self.hash = sha256()
+
+    def write(self, chunk: Any) -> None:
+        self.hash.update(chunk.raw() if isinstance(chunk, pickle.PickleBuffer) else chunk)
+
+
+def _digest(value: object) -> bytes | None:
+    try:
+        if isinstance(value, set | frozenset) and SCALARS.issuperset(map(type, value)):
+            value = sorted(map(repr, value))
+        pickle.dump(value, hasher := _Hasher(), pickle.HIGHEST_PROTOCOL)
+    except Exception:
+        return None
+    return hasher.hash.digest()
