@@ -59,7 +59,7 @@ def test_a_hung_call_ends_with_its_server_and_all_that_it_started(bench):
 
 @pytest.mark.parametrize(("effect", "waiting", "times"), [("read", [], 2), ("once", ["unknown_outcome"], 1)])
 def test_a_call_beside_a_hung_one_is_repeated_only_if_it_may_be(bench, monkeypatch, effect, waiting, times):
-    monkeypatch.setattr(import_module("chargehand.tools.mcp.client"), "GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(import_module("chargehand.tools.mcp.connection"), "GRACE_SECONDS", 0.1)
     settings = {"hang": {"timeout": 1.5, "effect": "read"}, "wait_for": {"effect": effect}}
     script = [[call("hang"), call("wait_for", file="starts", lines=2)], "done"]
     result = bench.team(script, settings=settings).run("Go", plan=list(bench.plan))

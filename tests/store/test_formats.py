@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from chargehand import Memory, Runs, Supervisor, ToolError, Verdict, Worker, tool, worker
-from chargehand.store.database import FORMAT
+from chargehand.store.migrations import FORMAT
 from chargehand.store.sqlite import APPLICATION_ID
 from chargehand.testing import ScriptedModel, call
 

@@ -177,7 +177,7 @@ def test_ctrl_c_gets_through_while_a_commit_waits_for_the_server(postgres, tmp_p
 
 
 async def test_two_hundred_live_runs_share_five_connections(postgres):
-    from chargehand.store.postgres.connection import POOL_SIZE
+    from chargehand.store.postgres.pool import POOL_SIZE
 
     [(since,)] = postgres.sql("SELECT now()")
     with Store() as store:

@@ -12,7 +12,7 @@ import pytest
 
 from chargehand import ConfigError, Memory, Runs, StoreError, worker
 from chargehand.store import Store
-from chargehand.store.database import FORMAT, MIGRATIONS
+from chargehand.store.migrations import FORMAT, MIGRATIONS
 from chargehand.team.runs import StoredRun
 from tests.store.kit import sql, stored, tables
 from tests.supervision.kit import noting, team

@@ -19,7 +19,10 @@ _GRACE_SECONDS = 2.0
 
 
 class ChildProcess:
-    """The parent's handle on a helper process. It is bound to no event loop, since runs on several loops may share it."""
+    """The parent's handle on a helper process.
+
+    It is bound to no event loop, since runs on several loops may share it.
+    """
 
     def __init__(self, module: str, job: Mapping[str, Any], environment: Mapping[str, str]) -> None:
         self._process = subprocess.Popen(
@@ -80,7 +83,10 @@ class ChildProcess:
 
 
 class ParentConnection:
-    """The helper's connection to its parent. Creating it starts a thread that ends the helper when the parent is gone."""
+    """The helper's connection to its parent.
+
+    Creating it starts a thread that ends the helper when the parent is gone.
+    """
 
     def __init__(self) -> None:
         self.job: dict[str, Any] = json.load(sys.stdin)

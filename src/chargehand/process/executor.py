@@ -122,7 +122,10 @@ class ToolService(Protocol):
         """Waits until the service can take a call. Raises ToolError if it can't."""
 
     def release(self) -> Awaitable[None]:
-        """Undoes one `hold`, even if not awaited. After the last one, the result waits until the service has stopped."""
+        """Undoes one `hold`, even if not awaited.
+
+        After the last one, the result waits until the service has stopped.
+        """
 
 
 class ServiceFunction:

@@ -59,7 +59,9 @@ class _CallChannel:
 
 
 async def call_on_loop(work: Callable[[], Any], began: Callable[[], None], serve: RequestHandler | None) -> Any:
-    """Runs async code in a new task, so that code which cancels itself or ignores cancellation can't affect the caller."""
+    """Runs async code in a new task, so that code which cancels itself or ignores cancellation
+    can't affect the caller.
+    """
     channel = _CallChannel(serve)
 
     async def guarded() -> Outcome:

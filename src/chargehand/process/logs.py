@@ -38,7 +38,10 @@ def current() -> LogSettings:
 
 
 def adopt(settings: LogSettings) -> None:
-    """Configures a pool process's loggers. Handlers that imports made are copies of the supervisor's, and are replaced."""
+    """Configures a pool process's loggers.
+
+    Handlers that imports made are copies of the supervisor's, and are replaced.
+    """
     for name, state in settings.loggers.items():
         if name not in logging.root.manager.loggerDict and state == (logging.NOTSET, True, False, None):
             continue
@@ -104,7 +107,9 @@ class _Forwarder(logging.Handler):
 
 
 def _portable(value: object) -> object:
-    """Reduces a value to built-in types, since a field from `extra` may be of a class that the supervisor can't load."""
+    """Reduces a value to built-in types, since a field from `extra` may be of a class that the
+    supervisor can't load.
+    """
     if type(value) in (list, tuple):
         return type(value)(map(_portable, value))  # type: ignore[call-arg, call-overload]
     if isinstance(value, dict):

@@ -58,7 +58,9 @@ def attributes(name: str) -> dict[str, Any]:
 
 
 class Finder:
-    """An import hook that acts only where the usual search would find nothing, or another file than the supervisor's."""
+    """An import hook that acts only where the usual search would find nothing, or another file than
+    the supervisor's.
+    """
 
     def __init__(self) -> None:
         self.locations: Locations = {}

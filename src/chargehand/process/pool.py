@@ -300,7 +300,10 @@ def _describe_death(function: Function, process: WorkerProcess) -> str:
 
 
 async def _answer(message: Bytes, serve: RequestHandler | None) -> Bytes:
-    """The reply to a `send_to_parent`. An error is raised in the function, as it is for one that shares this process."""
+    """The reply to a `send_to_parent`.
+
+    An error is raised in the function, as it is for one that shares this process.
+    """
     try:
         return await dump_on_loop((serve(*await load_on_loop(message)) if serve else None, None))
     except Exception as error:

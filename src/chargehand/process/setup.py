@@ -273,5 +273,8 @@ def _get() -> Any:
 
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
-    """The event loop for a pool process's async set-up. It stays open, since closing it would end an async generator."""
+    """The event loop for a pool process's async set-up.
+
+    It stays open, since closing it would end an async generator.
+    """
     return asyncio.new_event_loop()

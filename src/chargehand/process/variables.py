@@ -179,7 +179,9 @@ class References:
                 self._todo += ((label, each) for each in attributes_of(value).values() if self._leads_on(each))
 
     def _leads_on(self, value: object) -> bool:
-        """Whether to follow something that a library's object holds: users' code, or a file that the object writes to."""
+        """Whether to follow something that a library's object holds: users' code, or a file that
+        the object writes to.
+        """
         kind = type(value)
         wraps = kind in (FunctionType, MethodType, partial, _CSV_WRITER) or kind.__module__.startswith(
             "chargehand.tools"
@@ -232,7 +234,9 @@ class References:
                 self._todo += ((base.__name__, each) for each in vars(base).values() if type(each) is FunctionType)
 
     def _library(self, module: object) -> None:
-        """Notes a library's modules, since libraries are configured through plain variables such as `stripe.api_key`."""
+        """Notes a library's modules, since libraries are configured through plain variables such as
+        `stripe.api_key`.
+        """
         if isinstance(module, str) and (top := module.partition(".")[0]) not in (
             *sys.stdlib_module_names,
             "chargehand",

@@ -131,7 +131,10 @@ class ProcessInstances:
         self._rebalance()
 
     def _rebalance(self) -> None:
-        """Hands idle instances to waiting calls, and starts or ends instances that are due. Safe to call at any time."""
+        """Hands idle instances to waiting calls, and starts or ends instances that are due.
+
+        Safe to call at any time.
+        """
         if self._closed:
             return
         while self._waiters and self._idle:

@@ -107,7 +107,10 @@ class WorkerLoop:
             return MessageKind.FAILED, number, dump_for_parent(raised)
 
     def _keep_exit_hooks(self) -> None:
-        """Keeps only the exit hooks that calls register. An import's hook is the supervisor's too, which runs it once."""
+        """Keeps only the exit hooks that calls register.
+
+        An import's hook is the supervisor's too, which runs it once.
+        """
         usual = atexit.register
 
         def register(hook: Any, /, *args: Any, **kwargs: Any) -> Any:

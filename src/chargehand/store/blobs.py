@@ -19,7 +19,8 @@ from chargehand.contracts.messages import Message, Passage, ToolCall
 from chargehand.contracts.plans import Bundle, Packet, Ref, Value
 from chargehand.contracts.results import plain_value
 from chargehand.store.database import Database
-from chargehand.store.redaction import Redactor, SealKey
+from chargehand.store.redaction import Redactor
+from chargehand.store.sealing import SealKey
 
 T = TypeVar("T")
 
@@ -33,7 +34,7 @@ _encoder = msgspec.json.Encoder(enc_hook=plain_value)
 
 
 def encode(value: object) -> str:
-    """Raises ValueError for what JSON can't hold."""
+    """A value as JSON text. Raises ValueError for what JSON can't hold."""
     try:
         try:
             return _encoder.encode(value).decode()
@@ -47,7 +48,7 @@ def encode(value: object) -> str:
 
 
 class BlobStore:
-    """What is read from here is redacted, and so fit for models, logs and traces. Code reads from `exact`."""
+    """One run's values. Reads are redacted, and so fit for models, logs and traces. Code reads from `exact`."""
 
     def __init__(self, database: Database, run: int = 0) -> None:
         self.run = run
@@ -64,16 +65,22 @@ class BlobStore:
 
     @cached_property
     def exact(self) -> "BlobStore":
-        """The same values, read as they were put. What is put through it is recorded as ever, with no secret."""
+        """The same values, read with their secrets.
+
+        A value that is put through this view is still recorded redacted.
+        """
         return _ExactValues(self)
 
     def put(self, value: object) -> Ref:
-        """The value is saved with the journal's next commit. Raises ValueError for what can't be stored."""
+        """A reference to the value, which is saved with the journal's next commit. Raises ValueError if it can't be."""
         # A message is only ever read by models and people.
         return self._keep(self.text(value) if isinstance(value, Message) else self.sealed(value))
 
     def put_whole(self, value: object) -> Ref:
-        """For `whole` to read. If JSON can't carry the value, its pickle is sealed with it. Raises ValueError."""
+        """Stores a value for `whole` to read.
+
+        If JSON can't carry it, its pickle is sealed with it. Raises ValueError.
+        """
         try:
             data = json_data(value, "value")
         except ValueError:
@@ -113,7 +120,7 @@ class BlobStore:
     def text(self, value: object) -> str:
         """The value as JSON, with no secrets in it."""
         text = encode(value)
-        return text if self.redact(text) == text else encode(self._cleaned(value))
+        return text if self.redact(text) == text else encode(self._redact_value(value))
 
     def sealed(self, value: object) -> str:
         """`text`, and if that differs from the value, a second line from which `unsealed` gets the value back."""
@@ -122,7 +129,7 @@ class BlobStore:
             return text
         # The secrets go with it, since the process that reads it may have another environment.
         hidden = f"{json.dumps(self.redact.known_in(text))}\n{text}"
-        return f"{encode(self._cleaned(value))}\n{self.key.seal(hidden.encode()).decode()}"
+        return f"{encode(self._redact_value(value))}\n{self.key.seal(hidden.encode()).decode()}"
 
     def unsealed(self, body: bytes) -> bytes:
         """The JSON of the value that `sealed` was given. Raises StoreError without the key."""
@@ -145,14 +152,16 @@ class BlobStore:
         return value is not None and b"\n" in self._body(value)
 
     def restored(self, edited: Any, original: Value) -> Any:
-        """For a person's edit of a value that they saw redacted: text that they left alone gets its secrets back."""
+        """Applies a person's edit of a value that they saw redacted: text that they left alone gets
+        its secrets back.
+        """
         if not self.is_sealed(original):
             return edited
         exact = self.exact.get(original)
-        return _restored(edited, self._cleaned(exact), exact)
+        return _restored(edited, self._redact_value(exact), exact)
 
     def get(self, value: Value) -> Any:
-        """A fresh copy each time, so that tasks share no state."""
+        """The decoded value. It is a fresh copy each time, so that tasks share no state."""
         if value is None:
             return None
         if isinstance(value, Bundle):
@@ -181,24 +190,25 @@ class BlobStore:
         return body
 
     def saved(self, blobs: dict[Ref, bytes]) -> None:
+        """Moves these blobs from `unsaved` to the cache, once they have been committed."""
         for ref, body in blobs.items():
             self._remember(ref, body)
             self.unsaved.pop(ref, None)
 
-    def _cleaned(self, value: object) -> object:
-        """Leaves the record's own field names and tags alone, since a weak password may be the same word."""
+    def _redact_value(self, value: object) -> object:
+        """Redacts a value, but not our own field names and tags, since a weak password may be the same word."""
         if isinstance(value, str):
             return self.redact(value)
         if isinstance(value, list | tuple):
-            return [self._cleaned(each) for each in value]
+            return [self._redact_value(each) for each in value]
         if isinstance(value, dict):
-            return dict(zip(self._cleaned_keys(value), map(self._cleaned, value.values()), strict=True))
+            return dict(zip(self._redact_keys(value), map(self._redact_value, value.values()), strict=True))
         plain = msgspec.json.decode(encode(value))
         if not isinstance(value, Message | Packet | Passage | ToolCall | ControlMessage):
-            return self._cleaned(plain) if isinstance(plain, str | list | dict) else plain
-        return {name: plain[name] if name in _TAGS else self._cleaned(getattr(value, name)) for name in plain}
+            return self._redact_value(plain) if isinstance(plain, str | list | dict) else plain
+        return {name: plain[name] if name in _TAGS else self._redact_value(getattr(value, name)) for name in plain}
 
-    def _cleaned_keys(self, mapping: dict[Any, Any]) -> Iterator[object]:
+    def _redact_keys(self, mapping: dict[Any, Any]) -> Iterator[object]:
         """Keys that redaction would make equal are numbered."""
         taken, counts = set(mapping), Counter[object]()
         for key in mapping:
@@ -218,7 +228,7 @@ class BlobStore:
 
 
 class _ExactValues(BlobStore):
-    """Shares all its state with the values that it is made from."""
+    """A view of a `BlobStore` that unseals what it reads. It shares all its state with that store."""
 
     def __init__(self, values: BlobStore) -> None:
         self.__dict__ = values.__dict__

@@ -1,9 +1,10 @@
-"""What the processes of a run on many machines leave for each other, so that only references pass through Temporal.
+"""The tables through which a run's processes on many machines exchange calls, so that Temporal carries only references.
 
-A posting says which team a run needs. Its supervisor writes each call in the commit that starts it, a worker process
-claims it, and what came of it goes back as a report, which the supervisor removes in the commit that records it.
+A run's manifest says which team it needs. The supervisor writes each call in the commit that starts it, a worker
+process claims the call, and the outcome goes back as a report, which the supervisor removes in the commit that records
+it. Worker processes also leave heartbeats here, from which lost calls and each pool's backlog are worked out.
 
-Which worker processes have lately shown that they are there, and how much waits for each pool.
+The stored names differ: manifests are in the table `postings`, and a call's batch is in the column `envelope`.
 """
 
 import operator
@@ -24,17 +25,19 @@ from chargehand.store.blobs import encode
 from chargehand.store.database import Database
 
 RETURN_SECONDS = 15.0
-"""After the store has been away, processes get this long to show that they are still there."""
+"""After an outage of the store, processes get this long to send a heartbeat again."""
 SILENT_SECONDS = 5.0
-"""A process says that it is there every second. After this long without, it is taken to be gone."""
+"""A process sends a heartbeat every second. After this long without one, it is taken to be gone."""
 FORGOTTEN_SECONDS = 3600.0
 
 
 class RunManifest(Struct, frozen=True):
+    """What a worker process needs to know to serve a run."""
+
     nonce: str
     origin: e.Origin
     policy: Policy
-    """With no more of a written plan than says which workers it needs."""
+    """The run's policy, with only as much of a written plan as says which workers the plan needs."""
 
 
 class QueuedCall(NamedTuple):
@@ -43,7 +46,7 @@ class QueuedCall(NamedTuple):
 
 
 class CallBatch(NamedTuple):
-    """Calls that travel together. Its number is that of the first, so it is the same whenever it is sent."""
+    """Calls that are sent together. The batch has its first call's number, which is the same whenever it is sent."""
 
     number: int
     pool: str
@@ -57,11 +60,13 @@ class CallReport(NamedTuple):
 
 
 class CallQueue:
+    """Reads and updates the manifests, calls and reports of runs on many machines."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def posting(self, run: int) -> str | None:
-        """As text, which is cheap to compare with what was read last time."""
+        """The run's manifest as text, which is cheap to compare with what was read last time."""
         rows = self._database.rows("SELECT terms FROM postings WHERE run = ?", run)
         return str(rows[0][0]) if rows else None
 
@@ -74,8 +79,10 @@ class CallQueue:
         return msgspec.json.decode(rows[0][0], type=str) if rows else ""
 
     def due(self, team: str, *, running: bool) -> list[tuple[int, str]]:
-        """The numbers and ids of the team's runs that have word in their inbox and, with `running`, those under way."""
-        # An ended run keeps its posting, for a retry, so neither half may have to read them all.
+        """The number and id of each of the team's runs that has a message in its inbox or, with `running`, is under
+        way.
+        """
+        # An ended run keeps its manifest, for a retry, so neither half may have to read them all.
         wanted = "SELECT run FROM inbox"
         if running:
             wanted += " UNION SELECT run FROM postings WHERE team = ?1 AND running = 1"
@@ -86,12 +93,12 @@ class CallQueue:
         return {call for (call,) in self._database.rows("SELECT call FROM calls WHERE run = ?", run)}
 
     def unanswered(self, run: int) -> list[tuple[int, str]]:
-        """The number and pool of each envelope that has a call yet to end."""
+        """The number and pool of each batch that has a call yet to end."""
         query = "SELECT DISTINCT envelope, pool FROM calls WHERE run = ? AND done = 0 ORDER BY envelope"
         return [(number, pool) for number, pool in self._database.rows(query, run)]
 
     def unread(self) -> set[int]:
-        """The runs that have a report or a word for their supervisor."""
+        """The runs that have a report or a control message for their supervisor."""
         return {run for (run,) in self._database.rows("SELECT run FROM reports UNION SELECT run FROM inbox")}
 
     def reports(self, run: int) -> dict[int, CallReport]:
@@ -101,16 +108,16 @@ class CallQueue:
         except msgspec.DecodeError as error:
             raise self._database.damaged("a worker process's report is unreadable") from error
 
-    def claim(self, run: int, envelope: int, holder: str, name: str) -> list[QueuedCall]:
+    def claim(self, run: int, batch: int, holder: str, name: str) -> list[QueuedCall]:
         """Takes the calls that no other process has. `name` is how the journal shows the holder."""
         free = "run = ? AND call >= ? AND envelope = ? AND done = 0 AND (holder IS NULL OR holder = ?)"
         with self._database.transaction() as connection:
             update = f"UPDATE calls SET holder = ? WHERE {free} RETURNING call, body"
-            rows = sorted(connection.execute(update, (holder, run, envelope, envelope, holder)).fetchall())
-            orders = [QueuedCall(*_decoders()[0].decode(body)) for _, body in rows]
-            claims = (CallReport(e.CallClaimed(each.command.job.task, each.command.call, name)) for each in orders)
+            rows = sorted(connection.execute(update, (holder, run, batch, batch, holder)).fetchall())
+            calls = [QueuedCall(*_decoders()[0].decode(body)) for _, body in rows]
+            claims = (CallReport(e.CallClaimed(each.command.job.task, each.command.call, name)) for each in calls)
             _add_reports(connection, run, claims)
-        return orders
+        return calls
 
     def held(self, holder: str) -> set[tuple[int, int]]:
         """The run and number of each call that is still wanted of this process."""
@@ -118,7 +125,7 @@ class CallQueue:
         return {(run, call) for run, call in rows}
 
     def report(self, run: int, holder: str, reports: Sequence[CallReport], blobs: Mapping[Ref, bytes]) -> None:
-        """What is said of a call that has been stopped, or given up for lost, is dropped. So is a second ending."""
+        """Saves reports and their values. A report on a call that was stopped, lost or already ended is dropped."""
         with self._database.transaction() as connection:
             if not connection.execute("SELECT 1 FROM runs WHERE run = ?", (run,)).fetchall():
                 return
@@ -179,16 +186,16 @@ def commit_calls(
     connection.executemany("DELETE FROM reports WHERE report = ?", [(number,) for number in consumed])
     connection.executemany("DELETE FROM calls WHERE run = ? AND call = ?", [(run, call) for call in sorted(ended)])
     rows = [
-        (run, order.command.call, each.number, each.pool, order.command.job.task, encode(order))
+        (run, call.command.call, each.number, each.pool, call.command.job.task, encode(call))
         for each in call_batches
-        for order in each.orders
+        for call in each.orders
     ]
     columns = "run, call, envelope, pool, task, body, queued"
     connection.executemany(f"INSERT INTO calls ({columns}) VALUES (?, ?, ?, ?, ?, ?, {now})", rows)
 
 
 def mark_running(connection: Any, run: int, running: bool) -> None:
-    """For the commit in which a run stops or goes on, so that it is found if its supervisor is lost."""
+    """Records, in the commit that stops or resumes a run, whether to look for the run if its supervisor is lost."""
     connection.execute("UPDATE postings SET running = ? WHERE run = ?", (int(running), run))
 
 
@@ -213,6 +220,8 @@ def _decoders() -> tuple[Any, Any]:
 
 
 class Backlog(Struct, frozen=True):
+    """How much work waits for one pool of a team, and how many processes serve it."""
+
     team: str
     pool: str
     backlog: int
@@ -224,12 +233,14 @@ class Backlog(Struct, frozen=True):
 
 
 class ProcessRegistry:
+    """The heartbeats of worker processes."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._serving = f"seen > {database.NOW} - {SILENT_SECONDS} AND slots > 0"
 
     def seen(self, id: str, team: str, pools: Sequence[str], slots: int, idle: float) -> None:
-        """`idle` is the seconds since it last had a call in hand, or since it started."""
+        """Records a heartbeat. `idle` is the seconds since the process last had a call, or since it started."""
         now = self._database.NOW
         upsert = f"""INSERT INTO processes (id, pool, team, slots, idle, seen) VALUES (?, ?, ?, ?, ?, {now})
             ON CONFLICT (id, pool) DO UPDATE SET seen = excluded.seen, slots = excluded.slots, idle = excluded.idle"""
@@ -237,18 +248,18 @@ class ProcessRegistry:
             connection.executemany(upsert, [(id, pool, team, slots, idle) for pool in pools])
 
     def idle_seconds(self, team: str, pool: str) -> float:
-        """For how long no process that serves the pool has had a call in hand, of any run."""
+        """For how long no process that serves the pool has had a call, of any run."""
         query = f"SELECT min(idle) FROM processes WHERE team = ? AND pool = ? AND {self._serving}"
         return float(self._database.rows(query, team, pool)[0][0] or 0)
 
     def leave(self, id: str) -> None:
-        """Also clears away those that died long ago."""
+        """Removes a process, and any others that died long ago."""
         with self._database.transaction() as connection:
             query = f"DELETE FROM processes WHERE id = ? OR seen < {self._database.NOW} - ?"
             connection.execute(query, (id, FORGOTTEN_SECONDS))
 
     def backlogs(self, run: int | None = None) -> list[Backlog]:
-        """Of every pool that has a process or a call. With `run`, only that run's calls are counted."""
+        """The backlog of every pool that has a process or a call. With `run`, only that run's calls are counted."""
         now, rows = self._database.NOW, self._database.rows
         serving = f"SELECT team, pool, count(*), sum(slots) FROM processes WHERE {self._serving}"
         served = {

@@ -1,4 +1,4 @@
-"""Lets a run and its forks, whose records share effects, undo each of them once."""
+"""Lets a run and its forks, whose journals share effects, undo each effect only once."""
 
 from typing import Literal, NamedTuple
 
@@ -16,31 +16,39 @@ from chargehand.store.journal import Journal
 
 Status = Literal["running", "failed", "done"]
 
-_FAMILY = """SELECT runs.run, runs.id FROM events AS own CROSS JOIN runs JOIN events AS other
+_RELATED_RUNS = """SELECT runs.run, runs.id FROM events AS own CROSS JOIN runs JOIN events AS other
     ON other.run = runs.run AND other.seq = 1 AND other.at = own.at
     WHERE own.run = ? AND own.seq = 1 AND CASE WHEN other.run = own.run THEN 1 = 1 ELSE other.body = own.body END"""
 
 
 class Claim(NamedTuple):
-    """Which run has taken an undo on, and how far it got."""
+    """Which run has claimed an undo, and how far it got."""
 
     run: str
     status: Status
 
 
 class Undos:
+    """One run's access to the claims on undos that it shares with its forks.
+
+    The column `deed` names the compensation.
+    """
+
     def __init__(self, database: Database, run: int) -> None:
         self._database, self._run = database, run
-        self._ids: dict[int, str] = dict(database.rows(_FAMILY, run))
-        """Those of the runs that began as this one did, itself included."""
+        self._ids: dict[int, str] = dict(database.rows(_RELATED_RUNS, run))
+        """By number, the ids of the runs with the same first event as this one, itself included."""
 
     @property
     def shared(self) -> bool:
         return len(self._ids) > 1
 
     def claim(self, compensation: str, *, insist: bool) -> Claim | None:
-        """None if this run may now undo it. With `insist` it takes over from one that failed or whose process died."""
-        self._ids = dict(self._database.rows(_FAMILY, self._run))
+        """Claims an undo, and returns None if this run may now carry it out. Otherwise returns the claim in the way.
+
+        With `insist`, this run takes over from one whose undo failed or whose process died.
+        """
+        self._ids = dict(self._database.rows(_RELATED_RUNS, self._run))
         self._import_journals()
         live = {run for run, id in self._ids.items() if run != self._run and self._database.lease(id).held()}
         these = f"deed = ? AND run IN ({', '.join(map(str, self._ids))})"
@@ -73,42 +81,42 @@ class Undos:
                 connection.executemany("INSERT INTO undos VALUES (?, ?, 'done') ON CONFLICT DO NOTHING", rows)
 
     def close(self, compensation: str, status: Status) -> None:
-        """An undo that is done leaves word in the inboxes of the other runs, in the same transaction."""
-        self._ids = dict(self._database.rows(_FAMILY, self._run))
-        word = encode(ControlMessage("undone", self._ids[self._run], value=compensation))
+        """Records an undo's outcome. If it is done, the other runs' inboxes get a message in the same transaction."""
+        self._ids = dict(self._database.rows(_RELATED_RUNS, self._run))
+        body = encode(ControlMessage("undone", self._ids[self._run], value=compensation))
         with self._database.transaction() as connection:
             connection.execute(
                 "UPDATE undos SET status = ? WHERE run = ? AND deed = ?", (status, self._run, compensation)
             )
             if status == "done":
-                others = [(run, word) for run in self._ids if run != self._run]
+                others = [(run, body) for run in self._ids if run != self._run]
                 connection.executemany("INSERT INTO inbox (run, body) VALUES (?, ?)", others)
 
     def deliver(self) -> None:
-        """Records that word in the journals of the runs that no process is going to take up."""
+        """Records the messages from `close` in the journals of the runs that no process is going to resume."""
         for run, id in self._ids.items():
             journal = Journal(self._database, id, run)
             if run == self._run or not journal.inbox() or journal.lease.held():
                 continue
             try:
                 journal.acquire()
-                _record_words(self._database, journal)
+                _record_undone(self._database, journal)
             except ConfigError:
                 continue  # It has just been resumed, and reads its own inbox, or it has been pruned.
             finally:
                 journal.release()
 
 
-def _record_words(database: Database, journal: Journal) -> None:
-    words = journal.inbox()
-    if not words or any(word.kind != "undone" for word in words.values()):
+def _record_undone(database: Database, journal: Journal) -> None:
+    messages = journal.inbox()
+    if not messages or any(each.kind != "undone" for each in messages.values()):
         return
     journal.lessons = (lambda *_: ()) if journal.remembers else None
     state = journal.load()
-    batch = journal.prepare(apply_undone(state, list(words.values())), state, tuple(words))
+    batch = journal.prepare(apply_undone(state, list(messages.values())), state, tuple(messages))
 
     def forget(connection: Connection, run: int) -> None:
-        """What the run left in memory may tell of work that no longer stands."""
+        """Deletes the run's memories, which may describe work that has been undone."""
         database.take_turn(connection, "memory")
         memory.remove_from_index(database, connection, "team = ? AND run_number = ?", state.origin.name, run)
 
@@ -116,9 +124,9 @@ def _record_words(database: Database, journal: Journal) -> None:
     journal.flush()
 
 
-def apply_undone(state: State, words: list[ControlMessage]) -> list[e.Event]:
-    """Applies to the state the word of what other runs have undone, without waking the run."""
+def apply_undone(state: State, messages: list[ControlMessage]) -> list[e.Event]:
+    """Applies to the state the messages about what other runs have undone, without waking the run."""
     step = Step(state, Scheduler(timed=False), state.at)
-    for word in words:
-        rollback.note_undone(step, e.UndoneElsewhere(word.value, word.by))
+    for message in messages:
+        rollback.note_undone(step, e.UndoneElsewhere(message.value, message.by))
     return step.events

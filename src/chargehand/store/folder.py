@@ -7,7 +7,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from chargehand.store.database import DEFAULT_FOLDER
+from chargehand.store.locations import DEFAULT_FOLDER
 
 JOURNAL = "journal.db"
 
@@ -47,13 +47,14 @@ def protect(folder: Path) -> None:
     """
     with suppress(OSError):
         for name in filter(lambda name: _matches(name, _FILES), os.listdir(folder)):
-            _close(folder / name)
+            _make_private(folder / name)
         if whole := _holds_only_store(folder):
-            _close(folder)
+            _make_private(folder)
         _ignore(folder / _IGNORE, whole=whole)
 
 
 def remove_unredacted(cache: Path) -> None:
+    """Deletes the search indexes that older versions wrote without redaction."""
     _remove(cache, _UNREDACTED)
 
 
@@ -100,7 +101,7 @@ def _holds_only_store(folder: Path) -> bool:
 
 
 def _ignore(path: Path, *, whole: bool) -> None:
-    """The files are named, so that git still sees any that the user keeps beside them, now or later."""
+    """Adds the store's files to its `.gitignore` by name, so that git still sees any that the user keeps there."""
     if path.is_symlink():
         return  # Git does not follow it, and it may lead to any file.
     before = path.read_bytes() if path.exists() else b""
@@ -112,7 +113,7 @@ def _ignore(path: Path, *, whole: bool) -> None:
         file.write(b"\n" * bool(before) + _HEADING + "".join(f"\n/{name}" for name in names).encode() + b"\n")
 
 
-def _close(path: Path) -> None:
+def _make_private(path: Path) -> None:
     with suppress(OSError):
         if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077 and not mode & stat.S_ISVTX:
             path.chmod(mode & ~0o077)

@@ -1,9 +1,4 @@
-"""One run's record. Anyone may read it and leave word in its inbox; only the holder of its lease writes.
-
-Keeps the garbage collector out of the way while a large plan or state is built, which halves the time.
-
-Keeps what each ended run taught, for as long as the run is kept.
-"""
+"""One run's journal. Anyone may read it and post to its inbox; only the holder of its lease writes events."""
 
 import gc
 import operator
@@ -19,13 +14,14 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import ControlMessage
 from chargehand.contracts.errors import ConfigError, StoreError
 from chargehand.contracts.plans import Ref
-from chargehand.contracts.policies import RoutingStats, WorkerStats
+from chargehand.contracts.policies import RoutingStats
 from chargehand.core import State, apply_event
 from chargehand.core.limits.budget import spent
 from chargehand.store import snapshots
 from chargehand.store.blobs import BlobStore, encode
 from chargehand.store.database import Connection, Database, DatabaseLocked, Writer
 from chargehand.store.memory import NewMemory, save_memories
+from chargehand.store.routing_stats import save_routing_stats
 from chargehand.store.snapshots import SnapshotWriter
 
 PAGE = 5000
@@ -34,14 +30,15 @@ SNAPSHOT_EVERY = 2000
 """Events between snapshots, at least. A large state is saved less often, so that the cost stays linear."""
 _ADVANCE = """UPDATE runs SET (status, tokens, updated, seq, remembers) = (?, ?, ?, ?, ?)
     WHERE run = ? AND fence = ? AND seq = ?"""
-RECENT_RUNS = 200
-MOST_BYTES = 2 * 2**20
-"""Older runs are passed over beyond this, so that a start stays quick."""
 
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """For code that doesn't await. Where threads overlap, the collector is back when the first of them is done."""
+    """Pauses the garbage collector while a large plan or state is built, which halves the time.
+
+    Use it only for code that doesn't await. Where threads overlap, the collector is back when the first of them is
+    done.
+    """
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -52,6 +49,8 @@ def gc_paused() -> Iterator[None]:
 
 
 class Record(NamedTuple):
+    """An event with its number and its time."""
+
     seq: int
     at: float
     event: e.Event
@@ -78,6 +77,8 @@ class CommitBatch(NamedTuple):
 
 
 class Journal:
+    """The events of one run. A writer calls `acquire`, `load`, then `prepare` and `commit` for each batch."""
+
     def __init__(self, database: Database, id: str, run: int = 0) -> None:
         """With no `run`, the first commit creates it."""
         self.id = id
@@ -100,12 +101,12 @@ class Journal:
 
     @property
     def seq(self) -> int:
-        """The number of the last event that it has loaded or prepared."""
+        """The number of the last event that has been loaded or prepared."""
         return self._seq
 
     @property
     def remembers(self) -> bool:
-        """Whether its last writer had `lessons`, for one that ends the run without having its team."""
+        """Whether the last writer had `lessons`. A process that ends the run without having its team needs to know."""
         return bool(self._database.rows("SELECT 1 FROM runs WHERE run = ? AND remembers = 1", self.run))
 
     def acquire(self) -> None:
@@ -151,6 +152,7 @@ class Journal:
 
     @gc_paused()
     def load(self) -> State:
+        """The run's state: its snapshot, if that is usable, with the later events applied."""
         state, self._seq = State(), 0
         for seq, seal, body in self._database.rows("SELECT seq, seal, body FROM snapshots WHERE run = ?", self.run):
             if (saved := snapshots.load_snapshot(seal, body)) is not None:
@@ -167,7 +169,9 @@ class Journal:
         return state
 
     def prepare(self, events: Sequence[e.Event], state: State, consumed: Sequence[int] = ()) -> CommitBatch:
-        """`state` is the one after these events, and `consumed` the inbox entries that they deal with."""
+        """Encodes events for `commit`. `state` is the one after them, and `consumed` the inbox entries that they
+        handle.
+        """
         first, self._seq = self._seq + 1, self._seq + len(events)
         running = state.status == "running"
         if self._seq - self._snapshot_seq >= max(SNAPSHOT_EVERY, len(state.tasks) // 2 if running else 0):
@@ -185,11 +189,11 @@ class Journal:
         )
 
     def commit(self, batch: CommitBatch) -> None:
-        """All or none. Follow it with `values.saved`, on the thread that uses the values, and with `flush`."""
+        """Writes a batch atomically. Follow it with `values.saved`, on the thread that uses the values, and `flush`."""
         self._leased().patiently(lambda: self._commit(batch))
 
     def hurry(self) -> None:
-        """From now on a commit, even one under way, doesn't wait for a server that is away."""
+        """From now on a commit, even one under way, doesn't wait for an unreachable server."""
         self._leased().hurry()
 
     def commit_now(self, batch: CommitBatch) -> bool:
@@ -213,7 +217,7 @@ class Journal:
         return self._writer
 
     def _commit(self, batch: CommitBatch) -> None:
-        """Safe to call again when the answer to the last try was lost."""
+        """Writes a batch. It is safe to call again when the server's answer to the last try was lost."""
         last = batch.first + len(batch.bodies) - 1
         snapshot = batch.snapshot.result() if batch.snapshot else None
         with self._leased().transaction() as connection:
@@ -226,7 +230,7 @@ class Journal:
         self.values.run = run
 
     def _create(self, connection: Connection, at: float) -> int:
-        """0 if another process has made a run with this id."""
+        """Inserts the run and returns its number, or 0 if another process has made a run with this id."""
         insert = "INSERT INTO runs (id, team, goal, status, created, updated) VALUES (?, ?, ?, '', ?, 0)"
         connection.execute(f"{insert} ON CONFLICT DO NOTHING", (self.id, *self.heading, at))
         row = connection.execute("SELECT run FROM runs WHERE id = ? AND created = ?", (self.id, at)).fetchone()
@@ -260,12 +264,13 @@ class Journal:
             batch.also(connection, run)
 
     def post(self, control: ControlMessage) -> None:
+        """Leaves a control message in the run's inbox."""
         body = self.values.sealed(control)
         with self._database.transaction() as connection:
             connection.execute("INSERT INTO inbox (run, body) VALUES (?, ?)", (self.run, body))
 
     def inbox(self, *, wait: bool = True) -> dict[int, ControlMessage]:
-        """Without `wait`, it seems empty while the store's server is away."""
+        """The waiting control messages by number. Without `wait`, there are none while the server is unreachable."""
         read = self._database.rows if wait else self._database.glance
         rows = read("SELECT word, body FROM inbox WHERE run = ? ORDER BY word", self.run)
         try:
@@ -278,29 +283,3 @@ class Journal:
 @cache
 def _decoder() -> msgspec.json.Decoder[e.Event]:
     return msgspec.json.Decoder(reduce(operator.or_, e.ALL))
-
-
-def save_routing_stats(connection: Connection, run: int, experience: RoutingStats) -> None:
-    connection.execute("DELETE FROM experience WHERE run = ?", (run,))
-    query = "INSERT INTO experience SELECT run, team, ? FROM runs WHERE run = ?"
-    connection.execute(query, (encode(experience), run))
-
-
-def load_routing_stats(database: Database, team: str) -> RoutingStats:
-    """That of the team's recent runs as one. The newest examples come first, and the newest duration holds."""
-    query = """SELECT body FROM (
-        SELECT run, body, sum(length(body)) OVER (ORDER BY run DESC) - length(body) AS newer
-        FROM (SELECT run, body FROM experience WHERE team = ? ORDER BY run DESC LIMIT ?) AS recent
-    ) AS sized WHERE newer < ? ORDER BY run DESC"""
-    total = RoutingStats()
-    for (body,) in database.rows(query, team, RECENT_RUNS, MOST_BYTES):
-        try:
-            each = msgspec.json.decode(body, type=RoutingStats)
-        except (msgspec.DecodeError, TypeError):
-            continue  # A run goes as well without it, if more slowly.
-        for worker, tally in each.tallies.items():
-            total.tallies.setdefault(worker, WorkerStats()).add(tally)
-        for fingerprint, seconds in each.seconds.items():
-            total.seconds.setdefault(fingerprint, seconds)
-        total.examples += each.examples
-    return total

@@ -9,8 +9,8 @@ from pathlib import Path
 from chargehand.contracts.errors import ConfigError, StoreError
 from chargehand.contracts.plans import digest
 
-PATIENCE = 0.25
-"""A process that only looks whether a run is live holds its lock for a moment."""
+_TAKE_SECONDS = 0.25
+"""How long to try for a lease, since a process that only checks whether a run is live holds the lock briefly."""
 
 
 _held: set["FileLease"] = set()
@@ -21,32 +21,37 @@ class RunBusy(ConfigError):
 
 
 class Lease(ABC):
+    """The right to write one run's journal."""
+
     def __init__(self, id: str) -> None:
         self.id = id
         self.fence: int | None = None
         """The run's fence under this holder, once that is known."""
         self.lost = False
-        """It lapsed, and another process has had the run since, so nothing more can be committed."""
+        """True if the lease lapsed and another process has had the run since, so nothing more can be committed."""
 
     def take(self) -> None:
+        """Takes the lease, or raises RunBusy."""
         self.fence, self.lost, deadline = None, False, 0.0
-        while not self._try():
-            if time.monotonic() > (deadline := deadline or time.monotonic() + PATIENCE):
+        while not self._try_take():
+            if time.monotonic() > (deadline := deadline or time.monotonic() + _TAKE_SECONDS):
                 raise RunBusy(f'Run "{self.id}" is being driven by another process. Wait for it, or cancel it.')
             time.sleep(0.01)
 
     @abstractmethod
     def held(self) -> bool:
-        """By any process, this one included."""
+        """Whether any process holds the lease, this one included."""
 
     @abstractmethod
     def release(self) -> None: ...
 
     @abstractmethod
-    def _try(self) -> bool: ...
+    def _try_take(self) -> bool: ...
 
 
 class FileLease(Lease):
+    """A lease that is a `flock` on a file in the store's folder."""
+
     def __init__(self, folder: Path, id: str) -> None:
         super().__init__(id)
         self._path = folder / "leases" / digest(id)
@@ -73,16 +78,16 @@ class FileLease(Lease):
         if self._file is not None:
             if self._is_current(self._file):
                 self._path.unlink(missing_ok=True)
-            self.let_go()
+            self.close()
 
-    def let_go(self) -> None:
+    def close(self) -> None:
         """Closes this process's hold on the lock, which stays with any other process that shares it."""
         _held.discard(self)
         if self._file is not None:
             os.close(self._file)
             self._file = None
 
-    def _try(self) -> bool:
+    def _try_take(self) -> bool:
         file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -104,10 +109,10 @@ class FileLease(Lease):
             return False
 
 
-def _let_all_go() -> None:
+def _close_all() -> None:
     for lease in list(_held):
-        lease.let_go()
+        lease.close()
 
 
 # A fork shares its parent's locks, and would keep a run leased after the parent's death.
-os.register_at_fork(after_in_child=_let_all_go)
+os.register_at_fork(after_in_child=_close_all)

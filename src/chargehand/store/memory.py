@@ -1,9 +1,7 @@
-"""What teams keep from one run to the next: facts, past outcomes and standing rules.
+"""What teams keep from one run to the next (facts, past outcomes and rules), and the search over those entries.
 
-Finds and ranks entries of memory, with SQLite's FTS5 on either store, so that both find the same.
-
-A SQLite store keeps the index. For PostgreSQL it is built for each search, from the entries that the search covers,
-of which a team has a few thousand at most.
+Search uses SQLite's FTS5 on either kind of store, so that both find the same. A SQLite store keeps the index. For
+PostgreSQL it is built for each search, from the entries that the search covers: a few thousand at most.
 """
 
 import math
@@ -20,12 +18,13 @@ from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.plans import Read
 from chargehand.store.blobs import encode
-from chargehand.store.database import MEMORY_INDEX, Connection, Database
+from chargehand.store.database import Connection, Database
+from chargehand.store.migrations import MEMORY_INDEX
 from chargehand.text.terms import index_terms, query_phrases
 
 MemoryKind = Literal["fact", "outcome", "rule"]
 MOST_REMEMBERED = 2000
-"""Of the entries that a team's runs left for one user, the oldest make way beyond this. What a person added stays."""
+"""The most entries that a team's runs keep for one user. The oldest go first, and what a person added stays."""
 MOST_ADDED = {"fact": 500, "rule": 30}
 ENOUGH_WORDS = 8
 """A third of a goal's words must match, but a long goal needs no more than this."""
@@ -52,11 +51,11 @@ class Remembered(Struct, frozen=True):
     evidence: tuple[Passage, ...]
     untrusted: bool
     user: str | None = None
-    """Whose it is. What a person added with no user is for everyone."""
+    """The user that the entry belongs to. What a person added with no user is for everyone."""
 
 
 class NewMemory(NamedTuple):
-    """An entry on its way in, with no secrets in it. It takes the place of the team's entry with the same `key`."""
+    """An entry to be saved, with no secrets in it. It replaces the team's entry with the same `key`."""
 
     key: str
     kind: MemoryKind
@@ -67,20 +66,25 @@ class NewMemory(NamedTuple):
     untrusted: bool = False
     owner: str | None = None
     inputs: str = ""
-    """A digest of its run's."""
+    """A digest of the inputs of the entry's run."""
     reads: Sequence[Read] | None = None
-    """None if it rests on anything else."""
+    """The reads that the entry is based on, or None if it also depends on anything else."""
 
 
 class MemoryStore:
+    """Lists, searches, adds and deletes the entries of a store's memory."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def list(
         self, team: str | None, kind: MemoryKind | None, *, added: bool | None = None, users: Sequence[str | None] = ()
     ) -> Sequence[Remembered]:
-        """Newest first. `added` chooses between what people added and what runs left, and `users` whose it is."""
-        where, values = _narrowed(team, kind, added, users)
+        """Entries, newest first.
+
+        `added` chooses between what people added and what runs left, and `users` the owners.
+        """
+        where, values = _filter(team, kind, added, users)
         return self._read(f"{where} ORDER BY id DESC", *values)
 
     def search(
@@ -92,14 +96,14 @@ class MemoryStore:
         added: bool | None = None,
         users: Sequence[str | None] = (),
     ) -> Sequence[Remembered]:
-        """All that shares a word with the query, best first."""
+        """All entries that share a word with the query, best first."""
         if not (wanted := query_phrases(query, telling=True) or query_phrases(query, telling=False)):
             return []
-        with index_of(self._database, *_narrowed(team, kind, added, users)) as index:
+        with index_of(self._database, *_filter(team, kind, added, users)) as index:
             return self._in_order(index.ranked(wanted))
 
     def reads(self, entry: Remembered) -> Sequence[Read] | None:
-        """What it was read from, or None if that can't be checked."""
+        """The reads that an entry is based on, or None if they can't be checked."""
         rows = self._database.rows("SELECT reads FROM memory WHERE id = ? AND reads IS NOT NULL", entry.id)
         try:
             return msgspec.json.decode(rows[0][0], type=tuple[Read, ...]) if rows else None
@@ -114,26 +118,26 @@ class MemoryStore:
         if not (wanted := query_phrases(goal, telling=True)):
             return []
         needed = min(max(2, math.ceil(len(wanted) / 3)), len(wanted), ENOUGH_WORDS)
-        where, values = _narrowed(team, None, False)
+        where, values = _filter(team, None, False)
         where += f" AND {_OWNER} AND inputs = ? AND reads IS NOT NULL"
         with index_of(self._database, where, [*values, user or "", inputs]) as index:
             shared = Counter(id for each in wanted for id in index.having(each))
             return self._in_order([id for id in index.ranked(wanted) if shared[id] >= needed][:most])
 
-    def add(self, team: str, lesson: NewMemory, at: float) -> Remembered:
+    def add(self, team: str, memory: NewMemory, at: float) -> Remembered:
         with self._database.transaction() as connection:
             self._database.take_turn(connection, "memory")
-            if same := self._read("team = ? AND key = ?", team, lesson.key):
+            if same := self._read("team = ? AND key = ?", team, memory.key):
                 return same[0]
-            where, values = _narrowed(team, lesson.kind, True)
+            where, values = _filter(team, memory.kind, True)
             query = f"SELECT count(*) FROM memory WHERE {where} AND {_OWNER}"
-            [kept] = connection.execute(query, [*values, lesson.owner or ""]).fetchone()
-            if kept >= (most := MOST_ADDED[lesson.kind]):
-                raise ConfigError(f'Team "{team}" has been given {most} {lesson.kind}s, the limit. Delete one first.')
-            return self._read("id = ?", _insert(self._database, connection, team, lesson, at))[0]
+            [kept] = connection.execute(query, [*values, memory.owner or ""]).fetchone()
+            if kept >= (most := MOST_ADDED[memory.kind]):
+                raise ConfigError(f'Team "{team}" has been given {most} {memory.kind}s, the limit. Delete one first.')
+            return self._read("id = ?", _insert(self._database, connection, team, memory, at))[0]
 
     def delete(self, ids: Collection[int]) -> None:
-        """All or none."""
+        """Deletes all of these entries, or none if one of them doesn't exist."""
         with self._database.transaction() as connection:
             self._database.take_turn(connection, "memory")
             known = {id for [id] in connection.execute("SELECT id FROM memory").fetchall()}
@@ -167,21 +171,21 @@ def unknown_memory(id: int) -> ConfigError:
 
 
 def save_memories(
-    database: Database, connection: Connection, run: int, lessons: Sequence[NewMemory], at: float
+    database: Database, connection: Connection, run: int, memories: Sequence[NewMemory], at: float
 ) -> None:
-    """Part of the commit that ends a run. A run that ends again, after a retry or a rollback, replaces what it left."""
+    """Saves entries in the commit that ends a run. A run that ends again, after a retry, replaces its entries."""
     database.take_turn(connection, "memory")
     id, team = connection.execute("SELECT id, team FROM runs WHERE run = ?", (run,)).fetchone()
     remove_from_index(database, connection, "team = ? AND run_number = ?", team, run)
-    for lesson in lessons:
-        remove_from_index(database, connection, "team = ? AND key = ?", team, lesson.key)
-        _insert(database, connection, team, lesson, at, id, run)
-    left, whose = f"team = ? AND {_OWNER} AND run IS NOT NULL", (team, lessons[0].owner or "")
+    for memory in memories:
+        remove_from_index(database, connection, "team = ? AND key = ?", team, memory.key)
+        _insert(database, connection, team, memory, at, id, run)
+    left, whose = f"team = ? AND {_OWNER} AND run IS NOT NULL", (team, memories[0].owner or "")
     too_old = f"id <= (SELECT id FROM memory WHERE {left} ORDER BY id DESC LIMIT 1 OFFSET ?)"
     remove_from_index(database, connection, f"{left} AND {too_old}", *whose, *whose, MOST_REMEMBERED)
 
 
-def _narrowed(
+def _filter(
     team: str | None, kind: MemoryKind | None, added: bool | None, users: Sequence[str | None] = ()
 ) -> tuple[str, list[str]]:
     given = {column: value for column, value in (("team", team), ("kind", kind)) if value is not None}
@@ -195,17 +199,17 @@ def _insert(
     database: Database,
     connection: Connection,
     team: str,
-    lesson: NewMemory,
+    memory: NewMemory,
     at: float,
     run: str | None = None,
     number: int = 0,
 ) -> int:
-    terms = " ".join(index_terms(f"{lesson.subject} {lesson.text}"))
-    row = lesson._asdict() | {"evidence": encode(lesson.evidence), "terms": terms}
-    row["reads"] = None if lesson.reads is None else encode(lesson.reads)
+    terms = " ".join(index_terms(f"{memory.subject} {memory.text}"))
+    row = memory._asdict() | {"evidence": encode(memory.evidence), "terms": terms}
+    row["reads"] = None if memory.reads is None else encode(memory.reads)
     row |= {"team": team, "at": at, "run": run, "run_number": number}
     connection.execute(f"INSERT INTO memory ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
-    [id] = connection.execute("SELECT id FROM memory WHERE team = ? AND key = ?", (team, lesson.key)).fetchone()
+    [id] = connection.execute("SELECT id FROM memory WHERE team = ? AND key = ?", (team, memory.key)).fetchone()
     add_to_index(database, connection, id, terms)
     return int(id)
 
@@ -222,7 +226,7 @@ class MemoryIndex:
         return [id for [id] in self._rows(self._query, (*self._values, phrase))]
 
     def ranked(self, phrases: Sequence[str]) -> list[int]:
-        """Those that have any, best first."""
+        """The ids of the entries that have any of the phrases, best first."""
         query = f"{self._query} ORDER BY bm25(memory_index), id DESC"
         return [id for [id] in self._rows(query, (*self._values, " OR ".join(phrases)))]
 
@@ -254,7 +258,7 @@ def remove_from_index(database: Database, connection: Connection, where: str, *v
 
 
 def purge_from_index(database: Database, connection: Connection, ids: Collection[int]) -> None:
-    """In SQLite, it leaves no trace of them in the file once the log is cleared."""
+    """Deletes entries. In SQLite, no trace of them stays in the file once the write-ahead log is cleared."""
     if database.remote:
         connection.executemany("DELETE FROM memory WHERE id = ?", ((id,) for id in ids))
         return

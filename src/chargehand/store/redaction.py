@@ -1,24 +1,12 @@
-"""Finds the secrets that a run could come across, takes them out of text, and seals the values that hold them."""
+"""Finds the secrets that a run could come across, and takes them out of text."""
 
-import hmac
 import json
 import os
 import re
-import tempfile
 import zlib
-from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from functools import cached_property
 from inspect import ismemberdescriptor
 from itertools import islice, repeat
-from pathlib import Path
-from secrets import token_hex
-
-from chargehand.contracts.disk import sync
-from chargehand.contracts.errors import StoreError
-from chargehand.store.database import Database
-from chargehand.store.sqlite import Sqlite
 
 _SECRET_NAME = re.compile(r"(key|token|secret|passw(or)?d|(\b|_)pass|credential|authorization)s?$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://([^/:@\s]*):([^/@\s]+)@")
@@ -28,7 +16,7 @@ _IDENTIFIER = re.compile(r"[A-Za-z_.:-]{1,24}")
 SHORTEST = 8
 DEPTH = 4
 MOST_FIELDS = 200
-"""Anything with more is data, not settings, and searching it would hold up the run."""
+"""An object with more fields than this is data, not settings, and searching it would hold up the run."""
 MARK = "[redacted]"
 
 # After a letter it is the end of a word, as in "task-", unless the letter belongs to an escape such as \n or %3D.
@@ -64,22 +52,19 @@ _BETWEEN_LINES = 60
 _BESIDE_MARKER = 200
 """Room for an encrypted key's headers, or for a short last line."""
 
-KEY_VARIABLE = "CHARGEHAND_SEAL_KEY"
-KEY_FILE = "seal.key"
-SHORTEST_KEY = 32
-
 _named: dict[str, str] = {}
 
 
 def register_secrets(texts: Iterable[str], source: str) -> None:
-    """Every Redactor that this process makes from now on knows these too."""
+    """Makes these secrets known to every Redactor that this process makes from now on."""
     _named.update(dict.fromkeys(texts, source))
 
 
 class Redactor:
-    """Knows the values of environment variables and `deps` that are named like secrets, and passwords in URLs.
+    """Replaces secrets in text with a mark.
 
-    It also recognises private keys and providers' tokens, wherever they come from.
+    It knows the values of environment variables and `deps` that are named like secrets, and passwords in URLs. It also
+    recognises private keys and providers' tokens, wherever they come from.
     """
 
     def __init__(self, deps: object = None) -> None:
@@ -93,7 +78,7 @@ class Redactor:
         self._noticed = 0
 
     def take_notices(self) -> list[str]:
-        """A warning for each of `met` that has had none. Models get the redacted text, so it must be told."""
+        """One warning for each new entry of `met`. Models get the redacted text, so the user must be told."""
         if self._noticed == len(self.met):
             return []
         names, self._noticed = list(self.met)[self._noticed :], len(self.met)
@@ -101,7 +86,7 @@ class Redactor:
 
     @property
     def fingerprint(self) -> int:
-        """Changes with the secrets that it knows. It is too short to tell what they are."""
+        """A number that changes with the known secrets. It is too short to reveal them."""
         return zlib.crc32(repr(sorted(self._named)).encode()) & 0xFFFFFF
 
     def learn(self, secrets: Mapping[str, str]) -> None:
@@ -113,7 +98,7 @@ class Redactor:
         self._secrets = sorted(forms.items(), key=lambda pair: -len(pair[0]))
 
     def known_in(self, encoded: str) -> dict[str, str]:
-        """Those that it knows by value and that are in this JSON, as `learn` takes them."""
+        """The known secrets that occur in this JSON, in the form that `learn` takes."""
         forms = ((text, _escaped(text)) for text in sorted(self._named))
         return {text: self._named[text] for text, form in forms if form in encoded or _escaped(form) in encoded}
 
@@ -145,12 +130,12 @@ def _split(pieces: list[str], secret: str, mark: str) -> list[str]:
 
 
 def _is_plain(text: str) -> bool:
-    """A number or a path could stand anywhere in a result, and is no secret. A base64 key can start with / too."""
+    """Whether text is a number or an existing path, which is no secret. A base64 key can start with / too."""
     return bool(re.fullmatch(r"[\d.e+-]+", text)) or (text.startswith("/") and os.path.exists(text))
 
 
 def _is_lookup_key(name: str, value: str) -> bool:
-    """As in SORT_KEY=customer_id."""
+    """Whether a variable names a field and not a credential, as in SORT_KEY=customer_id."""
     keyed = name.lower().endswith(("key", "keys"))
     return keyed and not _CREDENTIAL_KEY.search(name) and bool(_IDENTIFIER.fullmatch(value))
 
@@ -181,7 +166,7 @@ def _fields(value: object, name: str) -> list[tuple[object, object]]:
 
 
 def _without_credentials(text: str, mark: Callable[[str], str]) -> str:
-    """Goes by form alone, in plain or JSON-encoded text, in linear time."""
+    """Redacts private keys and tokens by their form alone, in plain or JSON-encoded text, in linear time."""
     if len(text) < _SHORTEST_TOKEN:
         return text
     # A search for a fixed string is many times quicker than any pattern, and most text has none of them.
@@ -196,7 +181,7 @@ def _without_credentials(text: str, mark: Callable[[str], str]) -> str:
 
 
 def _without_keys(text: str, mark: Callable[[str], str]) -> str:
-    """A page may hold only one end of a key. Code that merely names a marker has no lines of base64 beside it."""
+    """Redacts private keys, even where a page holds only one end. A marker with no base64 beside it is left alone."""
     pieces = _KEY_MARKER.split(text)
     for at in range(0, len(pieces), 2):
         opened = at > 0 and pieces[at - 1].startswith("-----BEGIN")
@@ -207,7 +192,7 @@ def _without_keys(text: str, mark: Callable[[str], str]) -> str:
 
 
 def _without_body(text: str, mark: Callable[[str], str], *, opened: bool, closed: bool) -> str:
-    """Each line is replaced by itself, so that the lines after it keep their numbers."""
+    """Redacts a key's lines one by one, so that the lines after them keep their numbers."""
     runs = [found.span(1) for found in _BASE64.finditer(text) if found[1]]
     lines, size = [(start, end) for start, end in runs if end - start >= _KEY_LINE], len(text)
     body = set(lines[: _adjoining(lines)] if opened else ())
@@ -221,81 +206,10 @@ def _without_body(text: str, mark: Callable[[str], str], *, opened: bool, closed
 
 
 def _adjoining(spans: Iterable[tuple[int, int]]) -> int:
-    """How many follow one another from offset 0, with room between for indents, quotes and a diff's margin."""
+    """How many spans follow one another from offset 0, with room between for indents, quotes and a diff's margin."""
     count, reach = 0, _BESIDE_MARKER
     for start, end in spans:
         if start > reach:
             break
         count, reach = count + 1, end + _BETWEEN_LINES
     return count
-
-
-class SealKey:
-    """Encrypts the values of one store. The key is kept outside the journal, in a file made when first needed."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._key = b""
-
-    def seal(self, data: bytes) -> bytes:
-        """One line of ASCII. Equal data gives equal lines, since values are compared by their hashes."""
-        from cryptography.hazmat.primitives.ciphers.aead import AESSIV
-
-        return b64encode(AESSIV(self.derived("values")).encrypt(data, None))
-
-    def unseal(self, line: bytes) -> bytes:
-        from cryptography.exceptions import InvalidTag
-        from cryptography.hazmat.primitives.ciphers.aead import AESSIV
-
-        if self._key or os.environ.get(KEY_VARIABLE) or os.path.exists(self._path):
-            with suppress(InvalidTag):
-                return AESSIV(self.derived("values")).decrypt(b64decode(line), None)
-        place = KEY_VARIABLE if os.environ.get(KEY_VARIABLE) else self._path
-        raise StoreError(
-            f"A value of this run holds a secret, and the key that sealed it is not in {place}. Copy {KEY_FILE} from "
-            f"where the run began, or set {KEY_VARIABLE} to its text wherever the store is used."
-        )
-
-    def derived(self, purpose: str) -> bytes:
-        """64 bytes that tell nothing of the key, or of those for other purposes."""
-        self._key = self._key or self._load()
-        return hmac.digest(self._key, purpose.encode(), "sha512")
-
-    @cached_property
-    def _path(self) -> Path:
-        if isinstance(self._database, Sqlite):
-            return self._database.path.with_name(KEY_FILE)
-        return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "chargehand", KEY_FILE).expanduser()
-
-    def _load(self) -> bytes:
-        given = os.environ.get(KEY_VARIABLE)
-        try:
-            if not given and not self._path.exists():
-                _create_key(self._path)
-            key = (os.fsencode(given) if given else self._path.read_bytes()).strip()
-        except OSError as error:
-            raise StoreError(
-                f"The key in {self._path} can't be made or read: {error.strerror}. Mend that, or set {KEY_VARIABLE}."
-            ) from None
-        if len(key) < SHORTEST_KEY:
-            raise StoreError(
-                f"The key in {KEY_VARIABLE if given else self._path} has fewer than {SHORTEST_KEY} characters. "
-                "Make one with `openssl rand -hex 32`."
-            )
-        return key
-
-
-def _create_key(path: Path) -> None:
-    """Of processes that race, the first one's key is the one that all read. It is on the disk before it is used."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=KEY_FILE) as file:
-        file.write(token_hex(32) + "\n")
-        file.flush()
-        sync(file.fileno())
-        with suppress(FileExistsError):
-            os.link(file.name, path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        sync(folder)
-    finally:
-        os.close(folder)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from chargehand.store.folder import create_private
+from chargehand.store.sqlite import switch_to_wal
 
 T = TypeVar("T")
 
@@ -31,7 +32,10 @@ CREATE INDEX IF NOT EXISTS by_use ON replies (used);
 
 
 class ReplyStore:
-    """All its work is done in order, on a thread of its own. After a fault it has nothing, and `warning` says why."""
+    """The cache of replies, which works in order on its own thread.
+
+    After a fault it is empty, and `warning` says why.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.warning = ""
@@ -50,7 +54,7 @@ class ReplyStore:
             if len(rows) != 1:
                 return None
             [(holder, maker, seal, body)] = rows
-            if holder != _KEPT or maker == run or not isinstance(body, bytes) or seal != _seal(key, body):
+            if holder != _KEPT or maker == run or not isinstance(body, bytes) or seal != _checksum(key, body):
                 return None
             db.execute("UPDATE replies SET used = ? WHERE task = ? AND key = ?", (time.time(), _KEPT, key))
             db.execute("INSERT INTO replies VALUES (?, ?, ?, ?, NULL, NULL)", (task, key, run, time.time()))
@@ -59,10 +63,10 @@ class ReplyStore:
         return await asyncio.wrap_future(self._submit(work))
 
     def hold(self, run: str, task: str, key: str, body: bytes) -> None:
-        """No other task gets it until this one has succeeded, which may be after a resume."""
+        """Saves a reply. No other task gets it until this task has succeeded, which may be after a resume."""
 
         def work(db: sqlite3.Connection) -> None:
-            row = (f"{run}:{task}", key, run, time.time(), _seal(key, body), body)
+            row = (f"{run}:{task}", key, run, time.time(), _checksum(key, body), body)
             db.execute("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?, ?)", row)
             _trim(db)
 
@@ -70,7 +74,9 @@ class ReplyStore:
             self._submit(work)
 
     def settle(self, run: str, task: str, status: str) -> None:
-        """A failure also drops the replies that the task took from here, or they could fail it in every run."""
+        """Shares or drops an ended task's replies. A failure also drops those that it took, or they could fail every
+        run.
+        """
         task = f"{run}:{task}"
 
         def work(db: sqlite3.Connection) -> None:
@@ -115,7 +121,7 @@ class ReplyStore:
             create_private(self._path)
             self._connection = sqlite3.connect(self._path, timeout=BUSY_SECONDS, isolation_level=None)
             self._connection.execute("PRAGMA fullfsync = ON")
-            _switch_to_wal(self._connection)
+            switch_to_wal(self._connection, BUSY_SECONDS)
             self._connection.executescript(f"PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE; {_SCHEMA} COMMIT;")
         return self._connection
 
@@ -126,19 +132,6 @@ class ReplyStore:
             self._connection = None
 
 
-def _switch_to_wal(db: sqlite3.Connection) -> None:
-    """SQLite doesn't wait for this lock, which processes that create the file together compete for."""
-    deadline = time.monotonic() + BUSY_SECONDS
-    while True:
-        try:
-            db.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-
-
 def _trim(db: sqlite3.Connection) -> None:
     size = """SELECT (page_count - freelist_count) * page_size
         FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
@@ -147,8 +140,8 @@ def _trim(db: sqlite3.Connection) -> None:
         pass
 
 
-def _seal(key: str, body: bytes) -> bytes:
-    """SQLite notices damage to its own structure, but not to a value."""
+def _checksum(key: str, body: bytes) -> bytes:
+    """A checksum of a row, since SQLite notices damage to its own structure but not to a value."""
     return sha256(key.encode() + body).digest()[:8]
 
 

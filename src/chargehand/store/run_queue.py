@@ -1,7 +1,7 @@
-"""Which runs were submitted to `chargehand serve`, and which of those a server has yet to carry on.
+"""Which runs were submitted to `chargehand serve`, and which of those a server has yet to execute.
 
-A row's `stretch` is the number of the event that opened a server's last stretch of the run, or 0 once the run has ended
-or stopped for a reason of its own. `digest` stands for what was submitted, and `context` is the caller's.
+A row's `stretch` is the number of the event with which a server last started or resumed the run, or 0 once the run has
+ended or stopped for a reason of its own. `digest` stands for what was submitted, and `context` is the caller's.
 """
 
 from typing import NamedTuple
@@ -34,20 +34,20 @@ class QueuedRun(NamedTuple):
 
     @property
     def due(self) -> bool:
-        """It goes on with no one's help."""
+        """Whether the run can continue without a person."""
         if self.posted:
             return bool(self.has_control_message or self.status == "running")
         return bool(self.has_control_message or (self.stretch and self.status in ("running", "waiting")))
 
 
 class RunQueue:
-    """Those of one team."""
+    """The submitted runs of one team."""
 
     def __init__(self, database: Database, team: str) -> None:
         self._database, self._team = database, team
 
     def add(self, connection: Connection, run: int, *, digest: str, context: str) -> None:
-        """For the commit that makes the run."""
+        """Records a submission, in the commit that creates the run."""
         insert = "INSERT INTO submissions (run, team, digest, context, stretch) VALUES (?, ?, ?, ?, 1)"
         connection.execute(insert, (run, self._team, digest, context))
 
@@ -65,7 +65,7 @@ class RunQueue:
         return int(self._database.rows(f"SELECT count(*) {_JOINED}{only}", self._team, *more)[0][0])
 
     def due(self) -> list[str]:
-        """Oldest first. A run that has been posted is for worker processes to look after."""
+        """The ids of the runs to execute, oldest first. Runs on many machines are left to the worker processes."""
         held = f"SELECT runs.run {_JOINED} AND stretch > 0 AND {_OPEN}"
         query = f"SELECT id {_JOINED} AND submissions.run IN ({held} UNION SELECT run FROM inbox) AND NOT {_POSTED}"
         return [id for (id,) in self._database.rows(f"{query} ORDER BY runs.run", self._team)]
@@ -74,11 +74,14 @@ class RunQueue:
         return {id for (id,) in self._database.rows(f"SELECT id {_JOINED} AND stretch > 0 AND seq = 1", self._team)}
 
     def take(self, run: int, stretch: int) -> None:
-        """For the holder of the run's lease, before it records that event."""
+        """Marks the run as executing from event `stretch`.
+
+        The lease's holder calls this before recording that event.
+        """
         with self._database.transaction() as connection:
             connection.execute("UPDATE submissions SET stretch = ? WHERE run = ?", (stretch, run))
 
     def put_down(self, run: int, seq: int) -> None:
-        """A stretch that another server has opened after event `seq` is left as it is."""
+        """Marks the run as stopped, unless another server has resumed it after event `seq`."""
         with self._database.transaction() as connection:
             connection.execute("UPDATE submissions SET stretch = 0 WHERE run = ? AND stretch <= ?", (run, seq))

@@ -17,17 +17,19 @@ from chargehand.contracts.events import RunStatus
 from chargehand.contracts.plans import digest
 from chargehand.contracts.policies import RoutingStats
 from chargehand.store.blobs import encode
-from chargehand.store.database import Database, StoreUrl, locate
+from chargehand.store.database import Database
 from chargehand.store.folder import JOURNAL, clear_cache, protect, remove_unredacted
-from chargehand.store.journal import Journal, load_routing_stats
+from chargehand.store.journal import Journal
 from chargehand.store.lease import RunBusy
+from chargehand.store.locations import StoreUrl, locate
 from chargehand.store.memory import MemoryStore
 from chargehand.store.redaction import register_secrets
+from chargehand.store.routing_stats import load_routing_stats
 from chargehand.store.sqlite import Sqlite
 
 _ID = re.compile(r"[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff-][^\x00-\x1f\x7f-\x9f\ud800-\udfff]{0,199}")
 _ALL = 2**62
-_OF_A_RUN = (
+_RUN_TABLES = (
     "events",
     "blobs",
     "snapshots",
@@ -46,7 +48,7 @@ class RunInfo(Struct, frozen=True):
     id: str
     team: str
     goal: str
-    """Its first 200 characters."""
+    """The first 200 characters of the goal."""
     status: RunStatus
     tokens: int
     created: float
@@ -54,12 +56,12 @@ class RunInfo(Struct, frozen=True):
 
 
 class Store:
-    """Nothing is made, on disk or on the server, until a run is, or an entry of memory."""
+    """A folder or a PostgreSQL database of runs. Nothing is created there until a run or a memory is saved."""
 
     def __init__(self, location: str | os.PathLike[str] | None = None) -> None:
         self._place = place = locate(location)
         self.name = str(place)
-        """For people to read. It has no password."""
+        """The location as people are shown it, with no password."""
         self.location = place.whole if isinstance(place, StoreUrl) else place
         """Opens the same store from any directory. It may hold a password, so it is never shown."""
         self.folder = None if isinstance(place, StoreUrl) else place
@@ -109,7 +111,7 @@ class Store:
         return journal
 
     def open(self, id: str, *, kept: bool = True) -> Journal:
-        """One that is not `kept` is the caller's to release, in a store that stays open for many runs."""
+        """The journal of an existing run. Unless it is `kept`, the caller releases it, as in a long-lived store."""
         if not isinstance(id, str):
             raise ConfigError(f"A run's id is text, not {repr(id)[:80]}.")
         if run := _ID.fullmatch(id) and self._number(id):
@@ -118,7 +120,7 @@ class Store:
         raise ConfigError(f"There is no run {id!r} in {self.name}. {suggest(id, ids) if ids else ''}".strip())
 
     def list(self, limit: int = _ALL) -> list[RunInfo]:
-        """Newest first. A run whose process died counts as waiting."""
+        """The runs, newest first. A run whose process died counts as waiting."""
         if not self.exists:
             return []
         query = "SELECT id, team, goal, status, tokens, created, updated FROM runs ORDER BY run DESC LIMIT ?"
@@ -160,7 +162,7 @@ class Store:
         try:
             journal.acquire()
             with self._opened().transaction() as connection:
-                for table in _OF_A_RUN:
+                for table in _RUN_TABLES:
                     connection.execute(f"DELETE FROM {table} WHERE run = ?", (journal.run,))
         finally:
             journal.release()

@@ -1,4 +1,4 @@
-"""A snapshot is a shortcut to a state. One that is damaged, or of another version, is passed over for the events."""
+"""Saves and loads snapshots of a run's state. One that is damaged or of another version is ignored, for the events."""
 
 import zlib
 from functools import cache
@@ -10,14 +10,14 @@ from chargehand.contracts.plans import TaskSpec, digest
 from chargehand.core import state as layout
 from chargehand.core.state import State, TaskState
 
-_ITS_FANS = TaskSpec("", "")
+_PARENT_SPEC = TaskSpec("", "")
 
 
 def dump_snapshot(state: State) -> bytes:
-    """The items of a fan share its spec, which would otherwise be written, and read back, for each."""
+    """Encodes a state. The items of a fan-out share its spec, which would otherwise be written once for each."""
     items = _items(state)
     for task in items:
-        task.spec = _ITS_FANS
+        task.spec = _PARENT_SPEC
     try:
         return msgspec.msgpack.encode(state)
     finally:
@@ -25,7 +25,7 @@ def dump_snapshot(state: State) -> bytes:
 
 
 def pack_snapshot(dumped: bytes) -> tuple[str, bytes]:
-    """The seal and the body to store. It is a tenth of the size, and each new one overwrites the last."""
+    """The seal and the compressed body to store. The body is about a tenth of the dump's size."""
     body = zlib.compress(dumped, 1)
     return _seal(body), body
 

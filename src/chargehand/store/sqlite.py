@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 from chargehand.contracts.disk import sync
 from chargehand.contracts.errors import StoreError
-from chargehand.store.database import FORMAT, MIGRATIONS, Connection, Database, DatabaseLocked, too_new
+from chargehand.store.database import Connection, Database, DatabaseLocked
 from chargehand.store.folder import create_private
 from chargehand.store.lease import FileLease
+from chargehand.store.migrations import FORMAT, MIGRATIONS, too_new
 
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ _NO_ROOM_TO_SHARE = (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
 
 
 class Sqlite(Database):
-    """One connection, which any thread may use."""
+    """A store in a SQLite file, over one connection that any thread may use."""
 
     NOW = "((julianday('now') - 2440587.5) * 86400)"
     STARTED = "0"
@@ -33,29 +34,29 @@ class Sqlite(Database):
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = threading.RLock()
-        self._cramped: StoreError | None = None
+        self._disk_full: StoreError | None = None
         try:
             self._open()
         except StoreError as error:
             if getattr(error.__cause__, "sqlite_errorcode", 0) not in _NO_ROOM_TO_SHARE:
                 raise
             # With no room for the index that connections share, SQLite can still read if it has the file to itself.
-            self._cramped = error
+            self._disk_full = error
             self._open("PRAGMA locking_mode = EXCLUSIVE")
 
     def writer(self) -> "SqliteWriter":
         """A second connection, so that a commit never holds up a read."""
-        if self._cramped is not None:
-            raise self._cramped
+        if self._disk_full is not None:
+            raise self._disk_full
         return SqliteWriter(self.path)
 
     def rows(self, sql: str, *parameters: object) -> list[Any]:
-        with self._lock, self._explained():
+        with self._lock, self._translate_errors():
             return self._connection.execute(sql, parameters).fetchall()
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._explained():
+        with self._lock, self._translate_errors():
             self._connection.execute("BEGIN IMMEDIATE")
             try:
                 yield self._connection
@@ -65,7 +66,7 @@ class Sqlite(Database):
                     self._connection.execute("ROLLBACK")
 
     def take_turn(self, connection: Connection, subject: str) -> None:
-        """Every transaction does."""
+        """Does nothing, since SQLite runs one transaction at a time."""
 
     def exists(self) -> bool:
         return True
@@ -88,7 +89,7 @@ class Sqlite(Database):
         )
 
     def _open(self, *pragmas: str) -> None:
-        with self._explained():
+        with self._translate_errors():
             create_private(self.path)
             self._connection = sqlite3.connect(
                 self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
@@ -102,7 +103,7 @@ class Sqlite(Database):
             raise
 
     def _prepare(self) -> None:
-        # It makes a difference only on macOS, where it covers checkpoints too.
+        # This makes a difference only on macOS, where it covers checkpoints too.
         self.rows("PRAGMA fullfsync = ON")
         if self._format() < FORMAT:
             self._switch_to_wal()
@@ -126,20 +127,11 @@ class Sqlite(Database):
         return int(version)
 
     def _switch_to_wal(self) -> None:
-        # SQLite doesn't wait for this lock, which processes that create a store together compete for.
-        deadline = time.monotonic() + BUSY_SECONDS
-        with self._explained():
-            while True:
-                try:
-                    self._connection.execute("PRAGMA journal_mode = WAL")
-                    return
-                except sqlite3.OperationalError as error:
-                    if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.01)
+        with self._translate_errors():
+            switch_to_wal(self._connection, BUSY_SECONDS)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -156,8 +148,21 @@ class Sqlite(Database):
             raise StoreError(f"Can't use the store {self.path}: {error}.{advice}") from error
 
 
+def switch_to_wal(connection: sqlite3.Connection, timeout: float) -> None:
+    """Turns on write-ahead logging. SQLite doesn't wait for this lock, which processes that create a file race for."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
 class SqliteWriter(Sqlite):
-    """Its commits outlive the process at once, and a power cut after the next `flush`."""
+    """A connection whose commits survive the process's death at once, and a power cut after the next `flush`."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -168,7 +173,7 @@ class SqliteWriter(Sqlite):
         self.rows("PRAGMA busy_timeout = 0")
 
     def patiently(self, work: Callable[[], T]) -> T:
-        """Outside this, a transaction that finds another writer at work raises Locked."""
+        """Calls `work`, waiting for other writers. Outside this method, finding one raises DatabaseLocked."""
         self.rows(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")
         try:
             return work()
@@ -180,7 +185,7 @@ class SqliteWriter(Sqlite):
 
     def flush(self) -> None:
         """Does what `synchronous = FULL` would do at each commit, but from any thread and without holding any up."""
-        with self._explained():
+        with self._translate_errors():
             # SQLite keeps none of its locks on the log, so closing it here drops none.
             log = os.open(f"{os.path.realpath(self.path)}-wal", os.O_RDONLY)
             try:

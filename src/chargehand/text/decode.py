@@ -44,6 +44,3 @@ def decode_with_encoding(data: bytes, declared: str | None = None) -> tuple[str,
 
 def _with_lf(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-decode = decode_document

@@ -17,7 +17,7 @@ def dollars(usd: float) -> str:
 
 
 def percent(share: float | None) -> str:
-    """Never rounded to none or to all, which would hide one failure in a thousand."""
+    """A share as a percentage. It is never rounded to none or to all, which would hide one failure in a thousand."""
     if share is None:
         return "-"
     return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")

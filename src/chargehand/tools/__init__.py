@@ -1,10 +1,10 @@
-"""Tool definitions, the built-in tools and the process pool."""
+"""The `tool` decorator and the built-in tools."""
 
 from chargehand.contracts.tools import ToolContext, ToolError
 from chargehand.tools.definition import Tool, tool
 from chargehand.tools.filesystem import files, write_file
 
-# From here on `git` and `mcp` are functions, so their modules are imported as `from chargehand.tools.git.x import y`.
+# Below, `git` and `mcp` become functions, so import from their modules by name: `from chargehand.tools.mcp.x import y`.
 from chargehand.tools.git import git
 from chargehand.tools.mcp.toolset import mcp
 from chargehand.tools.sandbox import python

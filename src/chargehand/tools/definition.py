@@ -1,7 +1,4 @@
-"""The `tool` decorator, and the immutable definition that it makes.
-
-What the built-in tools share as definitions.
-"""
+"""The `tool` decorator, and the immutable definition of a tool that it makes."""
 
 import inspect
 import re
@@ -61,7 +58,7 @@ class Tool(Generic[P, R]):
     _: KW_ONLY
     name: str
     description: str | None = None
-    """As given. `spec.description` falls back on the docstring."""
+    """The description as given. `spec.description` falls back on the docstring."""
     effect: Effect = "once"
     approval: bool = False
     trusted: bool | None = None
@@ -133,16 +130,14 @@ class Tool(Generic[P, R]):
         return ToolSpec(self.name, description, self._parameters.schema)
 
     def bind(self, arguments: str, context: ToolContext) -> dict[str, Any]:
-        """Turns the model's JSON into keyword arguments, or raises a ToolError that tells it what to mend.
+        """Turns the model's JSON into keyword arguments, or raises a ToolError that tells it what to correct.
 
         The arguments named in `scope` are held to the context's scope, and a path among them is made absolute.
         """
         bound = self._parameters.bind(arguments, context, self.scope or ())
         if not self.scope:
             return bound
-        from chargehand.workspace.access import (
-            check_in_scope,  # It imports the `files` tools, which import this module.
-        )
+        from chargehand.workspace.access import check_in_scope  # Only tools with a scope need the workspace.
 
         return bound | {name: check_in_scope(name, kind, bound[name], context) for name, kind in self.scope.items()}
 
@@ -189,15 +184,15 @@ class _Decorator:
 
 
 def _fallback(name: str, fallback: object, settings: dict[str, Any]) -> Tool:
-    """A plain function stands in for the tool, so it is called under the same terms."""
+    """Makes a tool's fallback a tool. A plain function stands in for the original, so it gets the tool's settings."""
     if isinstance(fallback, Tool):
         # It gets the same arguments, so it must not be a way round the scope.
         return replace(fallback, scope=settings["scope"]) if settings.get("scope") and not fallback.scope else fallback
     if not callable(fallback):
         raise ConfigError(f'Tool "{name}": fallback must be a function or a tool, not {fallback!r}.')
     own_name = name_of(fallback)
-    terms = {key: settings[key] for key in _INHERITED if key in settings}
-    return Tool(fallback, name=own_name if _NAME.fullmatch(own_name) else name, **terms)
+    inherited = {key: settings[key] for key in _INHERITED if key in settings}
+    return Tool(fallback, name=own_name if _NAME.fullmatch(own_name) else name, **inherited)
 
 
 @overload
@@ -247,7 +242,7 @@ def tool(fn: Function | None = None, **settings: Any) -> Tool | _Decorator:
     Args:
         name: What the model calls it. The function's name by default.
         description: In place of the docstring's.
-        effect: `read`, `idempotent`, or `once` (the default), which is never repeated without a person's word.
+        effect: `read`, `idempotent`, or `once` (the default), which is never repeated without a person's approval.
         approval: A person must approve each call.
         trusted: Whether what it returns is free of strangers' text. By default that is assumed only of a tool
             that declares `effect="once"`.
@@ -256,7 +251,7 @@ def tool(fn: Function | None = None, **settings: Any) -> Tool | _Decorator:
         timeout: For one call: seconds, or text such as `30s`.
         thread: Runs it in a thread, which can't be killed, for code that can't leave this process.
         undo: Reverses a call on rollback.
-        fallback: Is called in its place when it is out of order.
+        fallback: Is called in its place when it is unavailable.
         breaker: Stops calling it after repeated failures.
         rate: Limits its calls over all the tasks of a run.
     """
@@ -269,12 +264,14 @@ def tool(fn: Function | None = None, **settings: Any) -> Tool | _Decorator:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Builtin(Tool):
+    """A built-in tool. It always declares its effect, and never gets the run's `deps`."""
+
     declares_effect: bool = True
     vet: Function | None = None
     """Takes the call's arguments and may raise ToolError, so that nobody is asked to approve what would be refused."""
 
     def bind(self, arguments: str, context: ToolContext) -> dict[str, Any]:
-        # They have no use for the run's clients, which may be unable to leave this process.
+        # Built-in tools have no use for the run's clients, which may be unable to leave this process.
         bound = super().bind(arguments, replace(context, deps=None))
         if self.vet is not None:
             self.vet(**bound)
@@ -282,6 +279,7 @@ class Builtin(Tool):
 
 
 def root_of(tool: str, root: str | PathLike[str]) -> Path:
+    """The absolute path of the folder that a built-in tool was given. Raises ConfigError if it is not a path."""
     if not isinstance(root, str | PathLike) or "\0" in str(root):
         raise ConfigError(f"{tool} takes the path of a folder, not {root!r}.")
     return Path(root).expanduser().absolute()

@@ -1,7 +1,4 @@
-"""The three tools as a model sees them, bound to a folder.
-
-`write_file` as a model sees it, bound to a folder.
-"""
+"""The built-in tools that list, read, search and write files, as a model sees them. `workspace` does the work."""
 
 from dataclasses import dataclass, field
 from os import PathLike
@@ -71,16 +68,14 @@ def write_file(root: str | PathLike[str], *, max_bytes: int = 1_000_000) -> Tool
 
     def write(context: ToolContext, path: str, content: str) -> dict[str, Any]:
         """Create a text file, or replace all of its content."""
-        from chargehand.workspace import write as workspace_write
-        from chargehand.workspace.write import prepare_change
+        from chargehand.workspace.write import prepare_change, write
 
-        return workspace_write.write(prepare_change(absolute, context.scope, path, content, limit), context)
+        return write(prepare_change(absolute, context.scope, path, content, limit), context)
 
     def undo(result: dict[str, Any], context: ToolContext, path: str, content: str) -> None:
-        from chargehand.workspace import write as workspace_write
-        from chargehand.workspace.write import prepare_change
+        from chargehand.workspace.write import prepare_change, undo
 
-        workspace_write.undo(prepare_change(absolute, context.scope, path, content, limit), result)
+        undo(prepare_change(absolute, context.scope, path, content, limit), result)
 
     def vet(context: ToolContext, path: str, content: str) -> None:
         from chargehand.workspace.write import prepare_change

@@ -1,8 +1,6 @@
-"""Reads a function's parameters, describes them to a model, and validates what the model sends.
+"""Turns a function's parameters into a JSON Schema for a model, and validates the arguments that the model sends.
 
-Makes the JSON Schema of a tool's arguments as short as it can be, since every model call pays for it.
-
-Lets pydantic read `typing.TypedDict`, which it refuses before Python 3.12.
+The schema is as short as it can be, since every model call pays for it.
 """
 
 import inspect
@@ -55,7 +53,7 @@ class Parameters:
             self._model = _model(self._fields)
             self.schema = compact_schema(self._model)
         except Exception as error:
-            raise self._blame(error) from error
+            raise self._explain_schema_error(error) from error
 
         self.summary, described = _read_docstring(function)
         for name, schema in self.schema["properties"].items():
@@ -63,7 +61,9 @@ class Parameters:
                 schema["description"] = described[name]
 
     def bind(self, arguments: str, context: ToolContext, spelled_out: Collection[str] = ()) -> dict[str, Any]:
-        """Those in `spelled_out` are there even if they have their default value."""
+        """Validates JSON and returns keyword arguments. Those in `spelled_out` are included even if left at their
+        default.
+        """
         given = parse_arguments(self._tool, arguments)
         problems = unknown_arguments(given, self._fields)
         try:
@@ -106,7 +106,7 @@ class Parameters:
                 parameter.name, f"has a type that can't be found ({error}). Define or import it at module level."
             ) from error
 
-    def _blame(self, error: Exception) -> ConfigError:
+    def _explain_schema_error(self, error: Exception) -> ConfigError:
         for name, field in self._fields.items():
             try:
                 compact_schema(_model({name: field}))
@@ -145,7 +145,7 @@ def refuse_if_any(tool: str, problems: list[str]) -> None:
 
 
 def _slot(name: str) -> str:
-    """Pydantic reserves field names such as `schema`, `copy` and `_x`, so each parameter is an alias."""
+    """The model's field for a parameter, which is its alias, since Pydantic reserves names such as `copy` and `_x`."""
     return f"argument_{name}"
 
 
@@ -219,7 +219,9 @@ class _Generator(GenerateJsonSchema):
 
 
 def compact_schema(model: type[BaseModel]) -> Schema:
-    """Has no titles, and no references but those of recursive types, since small models don't follow them."""
+    """A model's schema with no titles, and no references but those of recursive types: small models
+    don't follow them.
+    """
     full = model.model_json_schema(schema_generator=_Generator)
     definitions = full.get("$defs", {})
     recursive: dict[str, Schema] = {}
@@ -252,7 +254,10 @@ def compact_schema(model: type[BaseModel]) -> Schema:
 
 
 def pydantic_compatible(kind: Any, outer: tuple[Any, ...] = ()) -> Any:
-    """The same type, with each such class in it rebuilt. One that holds itself is left for pydantic to refuse."""
+    """The same type with each `typing.TypedDict` in it rebuilt, since Pydantic refuses those before Python 3.12.
+
+    A TypedDict that holds itself is left for Pydantic to refuse.
+    """
     if sys.version_info >= (3, 12) or kind in outer:
         return kind
     if typing.is_typeddict(kind):

@@ -1,4 +1,4 @@
-"""What a function worker is given."""
+"""`Task`, the argument of a function worker."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +9,13 @@ from typing import Any
 from msgspec.structs import force_setattr
 
 from chargehand.contracts.errors import Cannot, ConfigError
+from chargehand.contracts.ids import is_inside_help, is_outside_plan
 from chargehand.contracts.limits import Budget, amount, count
 from chargehand.contracts.policies import ANSWER
 from chargehand.process.ipc import send_to_parent
 
 _MOST_REPORTED = 10**12
-"""Far below what the store can add up."""
+"""The largest figure that `spend` takes, which is far below what the store can add up."""
 
 
 class Unanswered(BaseException):
@@ -30,7 +31,7 @@ class Task:
     inputs: dict[str, Any] = field(default_factory=dict)
     attempt: int = 1
     item: Any = None
-    """Its element under `for_each`."""
+    """The task's element of the list under `for_each`."""
     scope: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     expected_output: Any = None
@@ -38,7 +39,7 @@ class Task:
     folder: Path | None = None
     """What `scope`, and the items of `for_each: files`, are relative to."""
     key: str = ""
-    """The same in every attempt: an idempotency key."""
+    """An idempotency key, which is the same in every attempt."""
     checkpoint: Any = None
     """What an earlier attempt last saved."""
     notes: tuple[str, ...] = ()
@@ -47,7 +48,7 @@ class Task:
     """Why the last attempt's output was sent back."""
     deps: Any = field(default=None, repr=False)
     prepared: Any = field(default=None, repr=False)
-    """What its worker's `setup` made."""
+    """What the worker's `setup` returned."""
 
     @cached_property
     def results(self) -> dict[str, Any]:
@@ -57,7 +58,7 @@ class Task:
     @property
     def event(self) -> dict[str, Any]:
         """For a subscriber: the event's `kind`, `task`, `worker` and `message`, and the `output` of that task."""
-        if not self.id.startswith("@") or "/@" in self.id or not (event := self.inputs.get("event")):
+        if not is_outside_plan(self.id) or is_inside_help(self.id) or not (event := self.inputs.get("event")):
             return {}
         return {**event, "output": self.results.get(event["task"] or ANSWER)}
 
@@ -116,9 +117,9 @@ class Task:
         reply = self._send_to_parent("help", (peer, {"objective": objective, "inputs": inputs, "scope": scope}))
         if reply is None:
             raise Unanswered(objective)
-        lack, output = reply
-        if lack:
-            raise Cannot(lack)
+        failure, output = reply
+        if failure:
+            raise Cannot(failure)
         return output
 
     def _send_to_parent(self, kind: str, payload: Any) -> Any:
@@ -126,7 +127,7 @@ class Task:
 
 
 class BatchedTask(Task):
-    """It shares its call with others, so what it says bears its id."""
+    """A task that shares its call with others, so each of its requests carries its id."""
 
     def _send_to_parent(self, kind: str, payload: Any) -> Any:
         return send_to_parent("batched", (self.id, kind, payload))

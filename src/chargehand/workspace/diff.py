@@ -1,7 +1,4 @@
-"""Parses git's unified diffs into files, hunks and numbered lines.
-
-Shows a diff with its line numbers, as passages that lead back to those lines.
-"""
+"""Parses git's unified diffs, and shows them with line numbers, as passages that lead back to those lines."""
 
 import codecs
 import os
@@ -39,9 +36,9 @@ class Line(Struct, frozen=True):
     """`+`, `-`, or a space for context."""
     text: str
     old: int | None
-    """Its number before the change. An added line has none."""
+    """The line's number before the change. An added line has none."""
     new: int | None
-    """Its number after the change. A removed line has none."""
+    """The line's number after the change. A removed line has none."""
 
 
 class Hunk(Struct, frozen=True):
@@ -114,7 +111,7 @@ def _path(written: bytes) -> str:
 
 
 def _lines(body: bytes) -> list[str]:
-    """Only a line feed ends a line for git, so nothing else may shift the numbers."""
+    """Decodes a diff's lines. Only a line feed ends a line for git, so nothing else may shift the numbers."""
     # A lone carriage return is spelled out, since it ends a comment in many languages.
     body = body.replace(b"\r\n", b"\n").replace(b"\r", b"<CR>")
     try:

@@ -14,10 +14,10 @@ from chargehand.text.decode import WINDOWS_WESTERN, decode_document, decode_with
 
 MARK = "[redacted]"
 PLACEHOLDER = re.compile(r"\[redacted:\w{1,40}\]", re.IGNORECASE)
-"""It also matches one that was miscopied, which must not be written as it stands."""
+"""Matches a secret's placeholder, and also a miscopied one, which must not be written as it stands."""
 
 _LONGEST_WORD = 200
-"""A tool may cut its result within a longer one, and neither half of a secret would be redacted."""
+"""A tool may cut its result within a longer word, and neither half of a secret would be redacted."""
 _LETTERS = str.maketrans("0123456789abcdef", "bcdfghjkmnpqrtvw")
 
 Replace = Callable[[str, Callable[[str], str]], str]
@@ -56,9 +56,9 @@ class EditContext(ToolContext):
 
     placeholders: Placeholders = field(default_factory=Placeholders)
     versions: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """Of the pages of each file as the task last saw them, by `file_key`."""
+    """By `file_key`, the versions of the pages of each file as the task last saw them."""
     written: Mapping[str, str] = field(default_factory=dict)
-    """Of each file as the task last wrote it, in any attempt."""
+    """By `file_key`, the version of each file as the task last wrote it, in any attempt."""
     began: float = 0.0
     """When the task began, in seconds since the epoch, or 0 if there is no task."""
     withheld: bool = False
@@ -70,7 +70,7 @@ def file_key(real: object) -> str:
 
 
 def redaction_of(context: ToolContext) -> Callable[[str], str]:
-    """For a tool that must redact text before it cuts it. It gives placeholders where `write_file` can use them."""
+    """The redaction for a tool that cuts text into pages. It gives placeholders where `write_file` can use them."""
     return context.placeholders.hide if isinstance(context, EditContext) else context.redact or str
 
 
@@ -110,7 +110,7 @@ def _text(data: bytes) -> str:
 
 
 def _with_secrets(context: EditContext, path: str, content: str, former: str) -> str:
-    """Only the secrets of this same file are put back, and only where they would be redacted again."""
+    """Replaces placeholders with secrets: only this same file's, and only where they would be redacted again."""
     placeholders, secrets, used = context.placeholders, dict[str, str](), Counter[str]()
 
     def remember(secret: str) -> str:
@@ -154,7 +154,7 @@ def _in_long_words(text: str) -> set[str]:
 
 
 def _with_placeholders(content: str, shown: str) -> str:
-    """A line with the bare mark is taken for the file's own, if only one of those reads the same."""
+    """Gives a line with a bare mark its placeholders back, if exactly one of the file's lines reads the same."""
     known: dict[str, set[str]] = defaultdict(set)
     for line in shown.split("\n") if MARK in content else ():
         known[PLACEHOLDER.sub(MARK, line).strip()].add(line.strip())

@@ -1,7 +1,4 @@
-"""Runs git to read a repository, without running any program that the repository's configuration names.
-
-Answers questions about the part of a repository that is in scope.
-"""
+"""Reads the part of a git repository that is in scope, without running any program that its configuration names."""
 
 import os
 import re
@@ -75,7 +72,7 @@ def run_git(root: Path, *args: str) -> bytes:
     """
     command, *rest = args
     options = _DIFF_OPTIONS if command in _DIFF_COMMANDS else ()
-    found = _run(root, ["config", "--null", "--name-only", "--get-regexp", _RISKY_KEYS], {}, fine=(0, 1))
+    found = _run(root, ["config", "--null", "--name-only", "--get-regexp", _RISKY_KEYS], {}, ok_codes=(0, 1))
     keys = [os.fsdecode(key) for key in found.split(b"\0") if key]
     if "core.worktree" in keys and _run(root, ["rev-parse", "--is-inside-work-tree"], _SETTINGS).strip() != b"true":
         raise ToolError(f'The repository at "{root}" keeps its working files in another folder (core.worktree).')
@@ -86,28 +83,31 @@ def commit_of(root: Path, ref: str) -> str:
     """The hash of the commit that `ref` names. Unlike `ref`, it can't be an option, a range or a file's content."""
     if ref and ref.isprintable() and not ref.startswith(("-", "^")) and ":" not in ref:
         verify = ["rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"]
-        found = _run(root, verify, _SETTINGS, fine=(0, 1)).decode(errors="replace").strip()
+        found = _run(root, verify, _SETTINGS, ok_codes=(0, 1)).decode(errors="replace").strip()
         if re.fullmatch("[0-9a-f]+", found):
             return found
     raise ToolError(f"{ref[:100]!r} is not a commit. Give a branch, a tag, a hash, or a form such as HEAD~1.")
 
 
 def _without_filters(keys: Sequence[str]) -> dict[str, str]:
-    """Git passes working files through `clean` filters before it compares them, and no option turns that off."""
+    """Settings that disable each filter.
+
+    Git runs `clean` filters before it compares files, and no option stops that.
+    """
     drivers = {key.rpartition(".")[0] for key in keys if key.startswith("filter.")}
     off = {"clean": "", "smudge": "", "process": "", "required": "false"}
     return {f"{driver}.{key}": value for driver in drivers for key, value in off.items()}
 
 
 def _environment(settings: dict[str, str]) -> dict[str, str]:
-    """Settings go here because `-c` can't spell a key that holds `=`."""
+    """Git's environment. Settings go here because `-c` can't spell a key that holds `=`."""
     environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | _ENVIRONMENT
     for number, (key, value) in enumerate(settings.items()):
         environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     return environment | {"GIT_CONFIG_COUNT": str(len(settings))}
 
 
-def _run(root: Path, args: Sequence[str], settings: dict[str, str], *, fine: tuple[int, ...] = (0,)) -> bytes:
+def _run(root: Path, args: Sequence[str], settings: dict[str, str], *, ok_codes: tuple[int, ...] = (0,)) -> bytes:
     if not os.path.isdir(root):
         raise ToolError(f'There is no folder "{root}".')
     with tempfile.TemporaryFile() as errors:
@@ -126,7 +126,7 @@ def _run(root: Path, args: Sequence[str], settings: dict[str, str], *, fine: tup
         except (OSError, ValueError) as error:
             raise ToolError(f"git could not be started: {error}.") from None
         output = _output(process)
-        if process.returncode not in fine:
+        if process.returncode not in ok_codes:
             errors.seek(0)
             raise ToolError(_explain(root, errors.read(2000).decode(errors="replace")))
     return output
@@ -156,15 +156,17 @@ def _output(process: "subprocess.Popen[bytes]") -> bytes:
     return output
 
 
-def _explain(root: Path, said: str) -> str:
-    if "not a git repository" in said.lower():
+def _explain(root: Path, text: str) -> str:
+    if "not a git repository" in text.lower():
         return f'"{root}" is not in a git repository.'
-    if "unknown option: --config-env" in said:
+    if "unknown option: --config-env" in text:
         return "This version of git is too old. Install 2.31 or later."
-    return f"git failed: {' '.join(said.replace('fatal: ', '').split())[:500] or 'it gave no reason.'}"
+    return f"git failed: {' '.join(text.replace('fatal: ', '').split())[:500] or 'it gave no reason.'}"
 
 
 class Repository:
+    """Answers the git tools' questions, a page at a time."""
+
     def __init__(self, root: Path, scope: Scope, *, style: Style, redact: Callable[[str], str] = str) -> None:
         self._root, self._scope, self._style, self._redact = root, scope, style, redact
         self._bounds = ScopeMatcher(root.absolute(), scope, exclusions=True)
@@ -187,8 +189,8 @@ class Repository:
             # Its message is about those other files.
             return ToolOutput(f"Commit {commit[:12]} changes nothing in scope.")
         size = self._style.page_chars
-        said = run_git(self._root, "show", "--no-patch", f"--format={_HEADLINE}%n%n%b", commit, "--")
-        message = _commit(_shortened(self._redact(said.decode(errors="replace")).strip(), size // 3))
+        text = run_git(self._root, "show", "--no-patch", f"--format={_HEADLINE}%n%n%b", commit, "--")
+        message = _commit(_shortened(self._redact(text.decode(errors="replace")).strip(), size // 3))
         return _with_coverage(page_of([message, *blocks_of(files, size * 2 // 3), *notice], page, style=self._style))
 
     def file(self, ref: str, asked: str, page: int) -> ToolOutput:
@@ -247,9 +249,9 @@ class Repository:
         return [path for path in paths if self._bounds.admits(printable(path))]
 
     def _changes(self, command: list[str], place: str) -> tuple[list[FileDiff], list[ToolOutput]]:
-        """Git is shown only the paths in scope, so a file that moved across its edge is just added or deleted.
+        """The diffs of the files in scope, and a notice if hidden files changed too.
 
-        With the files comes a notice, if hidden ones changed too.
+        Git is shown only the paths in scope, so a file that moved across the scope's edge is just added or deleted.
         """
         names = run_git(self._root, *command, *_NAMES, "--", place)
         paths = self._admitted(names)
@@ -265,7 +267,7 @@ class Repository:
 
 
 def _with_coverage(output: ToolOutput) -> ToolOutput:
-    """A diff or an old version is not the whole of today's file, so it counts as an excerpt."""
+    """Marks the output's files as shown in part, since a diff or an old version is not the whole of today's file."""
     paths = dict.fromkeys(each.source for each in output.passages if each.line or each.page)
     return replace(output, shown=tuple(map(ShownPage, paths)))
 

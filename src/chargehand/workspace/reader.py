@@ -8,7 +8,8 @@ from chargehand.contracts.style import Style
 from chargehand.contracts.tools import ShownPage, ToolError, ToolOutput, UnreadableFile
 from chargehand.text.sentences import Span
 from chargehand.workspace.documents.document import Document, UnreadableError
-from chargehand.workspace.documents.load import Cache, header_of, load
+from chargehand.workspace.documents.load import Cache, load
+from chargehand.workspace.documents.tables import header_of
 from chargehand.workspace.paging import check_page, page_notice, page_spans, unreadable_notice
 from chargehand.workspace.scope import FileEntry, ScopedTree
 

@@ -1,7 +1,4 @@
-"""Matches paths against the glob patterns of a scope.
-
-Finds the files that a scope admits under a root, and refuses every other path.
-"""
+"""Finds the files that a scope's glob patterns admit under a root, and refuses every other path."""
 
 import os
 import posixpath
@@ -181,7 +178,7 @@ class FileEntry:
     stamp: str = ""
     """Differs whenever the content or the permissions may have changed."""
     problem: str = ""
-    """Why it can't be opened, if that is known without trying."""
+    """Why the file can't be opened, if that is known without trying."""
 
     @property
     def unreadable(self) -> UnreadableFile:
@@ -206,7 +203,7 @@ class Survey:
 
     @property
     def hidden_files(self) -> list[str]:
-        """Those that a user may well have meant: no folders, and no names that start with a dot."""
+        """The hidden files that a user may well have meant: no folders, and no names that start with a dot."""
         return [path for path in self.hidden if not path.endswith("/") and not is_hidden(path.rpartition("/")[2])]
 
     @property

@@ -1,107 +1,26 @@
-"""Checks a write, makes it, and takes it back.
+"""Checks a write for `write_file`, makes it with a backup, and undoes it."""
 
-Reads and replaces files through open folders, so that a link made after a path was checked is not followed.
-"""
-
-import errno
-import fcntl
 import os
 import re
 import secrets
-import stat
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from chargehand.contracts.disk import sync
 from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.tools import Scope, ToolContext, ToolError
 from chargehand.workspace.access import real_path, relative_path
+from chargehand.workspace.disk import Content, locked, opened, read, write_atomically
 from chargehand.workspace.edits import EditContext, edited, file_key
 from chargehand.workspace.scope import describe_os_error, is_hidden, printable
 
-MAX_REPLACED = 100_000_000
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 BACKUPS = ".chargehand-undo"
-"""Former contents stay beside the files: they may hold secrets, and the cache may be deleted."""
+"""The folder for former contents. It is beside the files, since they may hold secrets and the cache may be deleted."""
 _IGNORE = ".gitignore"
 _WRITTEN = ".sha256"
-"""Beside a backup: the hash of what replaced it, where that is not the call's `content` but has secrets put back."""
-
-
-class Content(NamedTuple):
-    data: bytes
-    mode: int | None = None
-    changed: float = 0.0
-    """When the file last changed, in seconds since the epoch."""
-
-
-@contextmanager
-def locked(root: Path) -> Iterator[int]:
-    """Two tasks that write one file must each back up what the other left."""
-    descriptor = os.open(root, _FOLDER)
-    try:
-        with suppress(OSError):  # Some network file systems can't lock a folder.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def opened(root: int, names: Sequence[str], *, make: bool = False, mode: int = 0o777) -> Iterator[tuple[int, int]]:
-    """The folder that `names` lead to, and how many of them had to be made."""
-    folder, made = root, 0
-    with ExitStack() as stack:
-        for name in names:
-            if make:
-                with suppress(FileExistsError):
-                    os.mkdir(name, mode, dir_fd=folder)
-                    made += 1
-            folder = os.open(name, _FOLDER, dir_fd=folder)
-            stack.callback(os.close, folder)
-        yield folder, made
-
-
-def read(folder: int, name: str) -> Content | None:
-    try:
-        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
-    except FileNotFoundError:
-        return None
-    if not stat.S_ISREG(status.st_mode):
-        raise OSError(errno.EINVAL, "it is not a regular file")
-    if status.st_size > MAX_REPLACED:
-        raise OSError(errno.EFBIG, "it is too large to keep a copy of")
-    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
-        # A copy or a move keeps an old mtime, and an archive may bring one from the future.
-        changed = status.st_mtime if 0 <= status.st_mtime - status.st_ctime < 1 else status.st_ctime
-        return Content(file.read(), status.st_mode & 0o777, changed)
-
-
-def write_atomically(folder: int, name: str, content: Content) -> None:
-    """A reader, or a crash, finds either all of the old content or all of the new."""
-    part = f".{secrets.token_hex(8)}.part"
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    try:
-        with open(os.open(part, flags, 0o666 if content.mode is None else 0o600, dir_fd=folder), "wb") as file:
-            file.write(content.data)
-            file.flush()
-            if content.mode is not None:
-                os.fchmod(file.fileno(), content.mode)
-            with suppress(OSError):  # The kernel's own stamp lags by some milliseconds, in which a task may begin.
-                os.utime(file.fileno(), ns=(time.time_ns(),) * 2)
-            sync(file.fileno())
-        os.replace(part, name, src_dir_fd=folder, dst_dir_fd=folder)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(part, dir_fd=folder)
-        raise
-    with suppress(OSError):  # The write has happened, so it must not be reported as refused.
-        sync(folder)
+"""The suffix of a file beside a backup, with the hash of what was written if that differs from the call's `content`."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +36,7 @@ class FileChange:
 
 
 def prepare_change(root: Path, scope: Scope, path: str, content: str, limit: int) -> FileChange:
+    """Checks a write without making it. Raises ToolError if the path or the size is not allowed."""
     base, asked = Path(os.path.realpath(root)), relative_path(root, path, scope)
     if asked == "." or path.endswith("/"):
         raise ToolError(f'"{path}" is a folder. Give the path of a file.')
@@ -134,7 +54,7 @@ def prepare_change(root: Path, scope: Scope, path: str, content: str, limit: int
 
 
 def write(change: FileChange, context: ToolContext) -> dict[str, Any]:
-    """What it returns is all that `undo` is told. The model is shown it, but for the file's new `version`.
+    """Writes the file. The result is all that `undo` is told, and the model is shown all of it but `version`.
 
     A write that a task must make again gives only `sent_back`: the file's key, and the cause.
     """
@@ -166,6 +86,7 @@ def write(change: FileChange, context: ToolContext) -> dict[str, Any]:
 
 
 def undo(change: FileChange, result: dict[str, Any]) -> None:
+    """Restores or removes the file, given the result of `write`. Raises ChargehandError if it has changed since."""
     backup = result.get("backup")
     try:
         with locked(change.root) as root:
@@ -232,3 +153,6 @@ def _remove(root: int, change: FileChange, new_folders: int) -> None:
         for depth in reversed(range(len(change.folders) - new_folders, len(change.folders))):
             with opened(root, change.folders[:depth]) as (parent, _):
                 os.rmdir(change.folders[depth], dir_fd=parent)
+
+
+from chargehand.workspace.disk import MAX_REPLACED  # noqa: E402, F401  TEMP

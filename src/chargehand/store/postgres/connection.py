@@ -1,30 +1,18 @@
-"""One connection to the server: its settings, its statements, and errors that say what to do.
+"""One connection to a PostgreSQL server: its settings, its statements, and errors that say what to do."""
 
-The few connections that all of a process's stores at one URL share, and the thread that looks after them.
-
-psycopg's own pool reports a failed connection only as a timeout, and waits ever longer between its tries.
-
-A process's leases, as advisory locks of one session.
-
-The server frees them the moment that the session ends: when the process dies, or has been silent for `TIMEOUT_SECONDS`.
-"""
-
-import atexit
 import os
 import re
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from hashlib import sha256
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from chargehand.contracts.errors import StoreError
-from chargehand.store.database import ConnectionLost, Cursor, StoreUrl, malformed_url
-from chargehand.store.lease import Lease
+from chargehand.store.database import ConnectionLost, Cursor
+from chargehand.store.locations import StoreUrl, malformed_url
 from chargehand.store.postgres import dialect
 
 OLDEST_SERVER = 14
@@ -53,27 +41,13 @@ _ADVICE = {
 _DEADLOCK = "40P01"
 _PREAMBLE = re.compile(r"^(connection (failed|is bad): )?(connection to server .*? failed: )?(FATAL: +)?")
 _open: set["PostgresConnection"] = set()
-POOL_SIZE = 4
-"""The leases take one more."""
-LINGER = 2.0
-TICK = 0.4
-RETRY_SECONDS = 0.1
-# The server's own timeout misses a process that froze halfway through sending a statement.
-_EVICT = f"""SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
-    WHERE pid IN (SELECT unnest(pg_blocking_pids(waiter)) FROM unnest(?::int[]) AS waiter)
-    AND application_name = 'chargehand' AND usename = current_user AND wait_event_type = 'Client'
-    AND state_change < clock_timestamp() - interval '{TIMEOUT_SECONDS - 1} seconds'"""
-RELEASE_SECONDS = 0.5
-# NULL says that someone else has had the run since.
-_RETAKE = """SELECT CASE WHEN ?2 < 0 OR ?2 = coalesce((SELECT fence FROM runs WHERE id = ?1), 0)
-    THEN pg_try_advisory_lock(?3) END"""
 
 
 class PostgresConnection:
-    """One thread uses it at a time."""
+    """A connection that one thread uses at a time."""
 
     def __init__(self, url: StoreUrl, *, leasing: bool = False) -> None:
-        """A link for `leasing` is dropped by the server after SILENCE."""
+        """Connects. The server drops a `leasing` connection that has been silent for `TIMEOUT_SECONDS`."""
         self._url = url
         self._connection = _connect(url)
         self._socket, self.pid = self._connection.fileno(), self._connection.info.backend_pid
@@ -86,12 +60,12 @@ class PostgresConnection:
 
     @property
     def idle(self) -> bool:
-        """It is sound, and in no transaction."""
+        """Whether the connection works, and is in no transaction."""
         return self._connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Cursor:
         self._allow_for([parameters])
-        with self._explained():
+        with self._translate_errors():
             return self._connection.execute(
                 dialect.number_placeholders(sql), dialect.bind_parameters(parameters), binary=True
             )
@@ -100,7 +74,7 @@ class PostgresConnection:
         if len(rows := list(rows)) == 1:
             return self.execute(sql, rows[0])
         self._allow_for(rows)
-        with self._explained():
+        with self._translate_errors():
             cursor = self._connection.cursor(binary=True)
             cursor.executemany(dialect.number_placeholders(sql), map(dialect.bind_parameters, rows))
             return cursor
@@ -122,7 +96,9 @@ class PostgresConnection:
             self._connection.close()
 
     def disown(self) -> None:
-        """In a fork. Closing would end the parent's session, and keeping the socket would outlast the parent."""
+        """Detaches a fork from the socket. Closing would end the parent's session, and keeping it would outlast the
+        parent.
+        """
         with suppress(OSError, psycopg.Error), open(os.devnull, "rb") as nothing:
             if self._connection.fileno() == self._socket:
                 os.dup2(nothing.fileno(), self._socket, inheritable=False)
@@ -146,7 +122,7 @@ class PostgresConnection:
             self.execute("SELECT set_config('idle_in_transaction_session_timeout', ?, true)", (f"{seconds}s",))
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except psycopg.Error as error:
@@ -162,7 +138,9 @@ class PostgresConnection:
 
 
 def _connect(url: StoreUrl) -> psycopg.Connection[Any]:
-    """Raises outside the handler, since the driver's error holds the password and must not stay in the chain."""
+    """Connects, and raises outside the handler: the driver's error holds the password and must not
+    stay in the chain.
+    """
     try:
         settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url.whole)
         settings.setdefault("connect_timeout", os.environ.get("PGCONNECT_TIMEOUT") or _CONNECT_SECONDS)
@@ -186,203 +164,14 @@ def _cause(error: psycopg.Error) -> str:
 
 
 _disowned: list[PostgresConnection] = []
-"""Kept, so that the driver doesn't warn of connections left open."""
+"""Detached connections, kept so that the driver doesn't warn that they were left open."""
 
 
 def _disown_all() -> None:
-    for link in _open:
-        link.disown()
+    for connection in _open:
+        connection.disown()
     _disowned.extend(_open)
     _open.clear()
 
 
 os.register_at_fork(after_in_child=_disown_all)
-
-
-class ConnectionPool:
-    def __init__(self, url: StoreUrl) -> None:
-        self.url = url
-        self.schema = ""
-        self.server_started = float("-inf")
-        """By this machine's monotonic clock."""
-        self.reset()
-
-    def reset(self) -> None:
-        self.away = False
-        """The thread has found the server gone, and has yet to find it back."""
-        self.locks = AdvisoryLocks(lambda: self._connect(leasing=True))
-        self._guard = threading.Lock()
-        self._room = threading.Semaphore(POOL_SIZE)
-        self._idle: list[tuple[PostgresConnection, float]] = []
-        self._lent: dict[PostgresConnection, float] = {}
-        self._used = 0.0
-        self._tended = False
-
-    @contextmanager
-    def lend(self) -> Iterator[PostgresConnection]:
-        with self._room:
-            with self._guard:
-                link = self._idle.pop()[0] if self._idle else None
-            link = link or self._connect()
-            self._lent[link] = time.monotonic()
-            self.tend()
-            try:
-                yield link
-            except ConnectionLost:
-                self.close_idle()  # They will have gone the same way.
-                raise
-            finally:
-                self._take_back(link)
-
-    def tend(self) -> None:
-        """Sees that the thread is running. It ends when it has nothing to look after."""
-        with self._guard:
-            self._used = time.monotonic()
-            if not self._tended:
-                threading.Thread(target=self._tend, name="chargehand-store", daemon=True).start()
-                self._tended = True
-
-    def close_idle(self, older_than: float = 0.0) -> None:
-        with self._guard:
-            while self._idle and self._idle[0][1] <= time.monotonic() - older_than:
-                self._idle.pop(0)[0].close()
-
-    def _connect(self, *, leasing: bool = False) -> PostgresConnection:
-        link = PostgresConnection(self.url, leasing=leasing)
-        self.schema, self.server_started = link.schema, link.server_started
-        return link
-
-    def _take_back(self, link: PostgresConnection) -> None:
-        with self._guard:
-            if self._lent.pop(link, None) is not None and link.idle:
-                self._idle.append((link, time.monotonic()))
-            else:
-                link.close()
-
-    def _tend(self) -> None:
-        while True:
-            time.sleep(RETRY_SECONDS if self.away else TICK)
-            self.close_idle(LINGER)
-            unused = time.monotonic() - self._used > LINGER
-            self._look_after(unused)
-            with self._guard:
-                busy = self._idle or self._lent or self.locks.wanted or self.locks.connected
-                if not busy and time.monotonic() - self._used > LINGER:
-                    self._tended = False
-                    return
-
-    def _look_after(self, unused: bool) -> None:
-        slow = [link.pid for link, since in list(self._lent.items()) if time.monotonic() - since > TICK]
-        if unused and not slow:
-            self.locks.close_if_unused()
-        try:
-            if self.locks.wanted or self.locks.connected:
-                self.locks.renew()
-            self.away = False
-        except StoreError:
-            self.away = True
-        if slow:
-            with suppress(StoreError):
-                self.locks.ask(_EVICT, slow)
-
-
-_pools: dict[tuple[str, ...], ConnectionPool] = {}
-
-
-def pool_of(url: StoreUrl) -> ConnectionPool:
-    """libpq's variables fill in what a URL leaves out, so they are part of where it leads."""
-    key = (url.whole, *sorted(f"{name}={os.environ[name]}" for name in os.environ if name.startswith("PG")))
-    return _pools.get(key) or _pools.setdefault(key, ConnectionPool(url))
-
-
-@atexit.register
-def _close_all() -> None:
-    for pool in list(_pools.values()):
-        pool.close_idle()
-
-
-def _reset_all() -> None:
-    for pool in _pools.values():
-        pool.reset()
-
-
-os.register_at_fork(after_in_child=_reset_all)
-
-
-def key_of(schema: str, *names: str) -> int:
-    """Advisory locks belong to the database, which other stores may share."""
-    return int.from_bytes(sha256(repr(("chargehand", schema, *names)).encode()).digest()[:8], signed=True)
-
-
-class AdvisoryLocks:
-    def __init__(self, connect: Callable[[], PostgresConnection]) -> None:
-        self.wanted: dict[int, Lease] = {}
-        self._connect = connect
-        self._link: PostgresConnection | None = None
-        self._locked: set[int] = set()
-        self._turn = threading.RLock()
-
-    @property
-    def connected(self) -> bool:
-        return self._link is not None
-
-    def take(self, key: int, lease: Lease) -> bool:
-        with self._turn:
-            # A session is granted a lock that it already has.
-            if key in self.wanted:
-                return False
-            self._unlock()
-            if self.ask("SELECT pg_try_advisory_lock(?)", key):
-                self._locked.add(key)
-                self.wanted[key] = lease
-            return key in self._locked
-
-    def release(self, key: int, lease: Lease) -> None:
-        """Never waits long for the server. What is left undone, `renew` does."""
-        if self.wanted.get(key) is lease:
-            self.wanted.pop(key, None)
-            if self._turn.acquire(timeout=RELEASE_SECONDS):
-                try:
-                    with suppress(StoreError):
-                        self._unlock()
-                finally:
-                    self._turn.release()
-
-    def renew(self) -> None:
-        """After a break, takes back each lease that no one else has had meanwhile."""
-        with self._turn:
-            self.ask("SELECT 1")
-            self._unlock()
-            for key, lease in list(self.wanted.items()):
-                if key in self._locked:
-                    continue
-                taken = self.ask(_RETAKE, lease.id, -1 if lease.fence is None else lease.fence, key)
-                if taken:
-                    self._locked.add(key)
-                elif taken is None:
-                    lease.lost = True
-                    self.wanted.pop(key, None)
-
-    def ask(self, sql: str, *parameters: object) -> Any:
-        with self._turn:
-            self._link = self._link or self._connect()
-            try:
-                return self._link.rows(sql, *parameters)[0][0]
-            except BaseException:
-                self._drop()
-                raise
-
-    def close_if_unused(self) -> None:
-        with self._turn:
-            if not self.wanted:
-                self._drop()
-
-    def _unlock(self) -> None:
-        for key in self._locked - set(self.wanted):
-            self.ask("SELECT pg_advisory_unlock(?)", key)
-            self._locked.discard(key)
-
-    def _drop(self) -> None:
-        if self._link is not None:
-            self._link.close()
-        self._link, self._locked = None, set()

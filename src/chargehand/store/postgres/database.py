@@ -1,4 +1,4 @@
-"""Opens a schema at the current format, and rides out the times when its server is away."""
+"""Opens a PostgreSQL schema at the current format, and waits out the times when its server is unreachable."""
 
 import threading
 import time
@@ -7,17 +7,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from chargehand.contracts.errors import StoreError
-from chargehand.store.database import FORMAT, MIGRATIONS, Connection, ConnectionLost, Database, StoreUrl, too_new
+from chargehand.store.database import Connection, ConnectionLost, Database
 from chargehand.store.lease import Lease
+from chargehand.store.locations import StoreUrl
+from chargehand.store.migrations import FORMAT, MIGRATIONS, too_new
 from chargehand.store.postgres import dialect
-from chargehand.store.postgres.connection import (
-    OWN_SCHEMA,
-    RETRY_SECONDS,
-    ConnectionPool,
-    PostgresConnection,
-    key_of,
-    pool_of,
-)
+from chargehand.store.postgres.connection import OWN_SCHEMA, PostgresConnection
+from chargehand.store.postgres.locks import key_of
+from chargehand.store.postgres.pool import RETRY_SECONDS, ConnectionPool, pool_of
 
 T = TypeVar("T")
 
@@ -37,14 +34,14 @@ class _Transactions(threading.local):
     """A read inside a transaction uses its connection, as in SQLite, and so never waits for a second one."""
 
     def __init__(self) -> None:
-        self.links: dict[ConnectionPool, PostgresConnection] = {}
+        self.connections: dict[ConnectionPool, PostgresConnection] = {}
 
 
 _transactions = _Transactions()
 
 
 class Postgres(Database):
-    """It connects when it is first used."""
+    """A store in a PostgreSQL schema. It connects when it is first used."""
 
     NOW = dialect.NOW
     STARTED = dialect.STARTED
@@ -57,8 +54,8 @@ class Postgres(Database):
         self._format = 0
 
     def rows(self, sql: str, *parameters: object) -> list[Any]:
-        if link := _transactions.links.get(self.pool):
-            return link.rows(sql, *parameters)
+        if connection := _transactions.connections.get(self.pool):
+            return connection.rows(sql, *parameters)
         return self.retrying(lambda: self._read(sql, *parameters))
 
     def glance(self, sql: str, *parameters: object) -> list[Any]:
@@ -75,15 +72,15 @@ class Postgres(Database):
     @contextmanager
     def attempt(self) -> Iterator[Connection]:
         """A transaction that doesn't wait for the server."""
-        assert self.pool not in _transactions.links, "transactions don't nest"
-        with self.pool.lend() as link:
-            self._prepare(link)
-            with _transaction(link):
-                _transactions.links[self.pool] = link
+        assert self.pool not in _transactions.connections, "transactions don't nest"
+        with self.pool.lend() as connection:
+            self._prepare(connection)
+            with _transaction(connection):
+                _transactions.connections[self.pool] = connection
                 try:
-                    yield link
+                    yield connection
                 finally:
-                    del _transactions.links[self.pool]
+                    del _transactions.connections[self.pool]
 
     def retrying(self, work: Callable[[], T], hurried: Callable[[], bool] = bool) -> T:
         since = None
@@ -106,8 +103,8 @@ class Postgres(Database):
 
     def exists(self) -> bool:
         def look() -> bool:
-            with self.pool.lend() as link:
-                return self._read_format(link) > 0
+            with self.pool.lend() as connection:
+                return self._read_format(connection) > 0
 
         return self._format > 0 or self.retrying(look)
 
@@ -144,25 +141,25 @@ class Postgres(Database):
         )
 
     def _read(self, sql: str, *parameters: object) -> list[Any]:
-        with self.pool.lend() as link:
-            self._prepare(link)
-            return link.rows(sql, *parameters)
+        with self.pool.lend() as connection:
+            self._prepare(connection)
+            return connection.rows(sql, *parameters)
 
-    def _prepare(self, link: PostgresConnection) -> None:
-        if self._format == FORMAT or self._read_format(link) == FORMAT:
+    def _prepare(self, connection: PostgresConnection) -> None:
+        if self._format == FORMAT or self._read_format(connection) == FORMAT:
             return
-        with _transaction(link):
-            self.take_turn(link, "format")
-            if not (found := self._read_format(link)):
-                link.execute(f"CREATE TABLE {_MARKER} AS SELECT 0 AS format")
+        with _transaction(connection):
+            self.take_turn(connection, "format")
+            if not (found := self._read_format(connection)):
+                connection.execute(f"CREATE TABLE {_MARKER} AS SELECT 0 AS format")
             for migration in MIGRATIONS[found:]:
                 for statement in filter(None, map(dialect.translate_ddl, migration)):
-                    link.execute(statement)
-            link.execute(f"UPDATE {_MARKER} SET format = {FORMAT}")
+                    connection.execute(statement)
+            connection.execute(f"UPDATE {_MARKER} SET format = {FORMAT}")
         self._format = FORMAT
 
-    def _read_format(self, link: PostgresConnection) -> int:
-        tables = [name for [name] in link.rows(_TABLES)]
+    def _read_format(self, connection: PostgresConnection) -> int:
+        tables = [name for [name] in connection.rows(_TABLES)]
         self._answered = True
         if not tables:
             return 0
@@ -171,7 +168,7 @@ class Postgres(Database):
                 f'{self._url} is not a chargehand store: its schema has other tables, such as "{tables[0]}". '
                 f"It needs an empty schema or database. {OWN_SCHEMA}"
             )
-        [(found,)] = link.rows(f"SELECT max(format) FROM {_MARKER}")
+        [(found,)] = connection.rows(f"SELECT max(format) FROM {_MARKER}")
         if not isinstance(found, int) or found < 1:
             raise self.damaged("its format is not recorded")
         if found > FORMAT:
@@ -181,14 +178,14 @@ class Postgres(Database):
 
 
 @contextmanager
-def _transaction(link: PostgresConnection) -> Iterator[None]:
-    link.execute("BEGIN")
+def _transaction(connection: PostgresConnection) -> Iterator[None]:
+    connection.execute("BEGIN")
     try:
         yield
-        link.commit()
+        connection.commit()
     except Exception:
         with suppress(StoreError):
-            link.execute("ROLLBACK")
+            connection.execute("ROLLBACK")
         raise
 
 
@@ -212,6 +209,8 @@ class PostgresWriter:
 
 
 class SharedLease(Lease):
+    """A lease that is an advisory lock on the server."""
+
     def __init__(self, database: Postgres, id: str) -> None:
         super().__init__(id)
         self._database, self._pool = database, database.pool
@@ -226,12 +225,12 @@ class SharedLease(Lease):
     def _key(self) -> int:
         return self._database.lease_key(self.id)
 
-    def _try(self) -> bool:
+    def _try_take(self) -> bool:
         def take() -> bool:
             try:
                 return self._pool.locks.take(self._key, self)
             finally:
-                self._pool.tend()
+                self._pool.ensure_maintained()
 
         self._database.await_holders()
         return self._database.retrying(take)

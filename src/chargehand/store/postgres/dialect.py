@@ -25,7 +25,7 @@ _DECLARATIONS = (
 
 
 def translate_ddl(statement: str) -> str | None:
-    """A statement of a migration. A search index is left out, and `memory_index.py` does without it."""
+    """A migration's statement in PostgreSQL's dialect, or None for the search index, which `memory.py` does without."""
     if statement.startswith("CREATE VIRTUAL TABLE"):
         return None
     for theirs, ours in _DECLARATIONS:
@@ -54,7 +54,7 @@ def register_adapters(adapters: AdaptersMap) -> None:
 
 
 def _escaped(text: str) -> str:
-    """PostgreSQL's text can't hold NUL. JSON has no bare control characters, so it is stored as it is."""
+    """Escapes NUL, which PostgreSQL's text can't hold. JSON has no bare control characters, so it is unchanged."""
     return text.replace("\x01", "\x01\x02").replace("\0", "\x01\x03")
 
 
@@ -66,7 +66,7 @@ class _Text(Loader):
 
 
 class _Number(NumericBinaryLoader):
-    """A sum of integers would otherwise be a Decimal."""
+    """Loads `numeric` as int or float, since a sum of integers would otherwise be a Decimal."""
 
     def load(self, data: Buffer) -> Any:
         number = super().load(data)

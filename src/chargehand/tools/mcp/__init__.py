@@ -1,1 +1,1 @@
-"""The tools of MCP servers. Only `connection`, and what it imports, needs the SDK."""
+"""The tools of MCP servers. Only `client`, and what it imports, needs the SDK."""

@@ -21,6 +21,8 @@ _LONGEST_ERROR = 200
 
 
 class Arguments:
+    """The arguments of one MCP tool. `shown` is the schema that a model gets."""
+
     def __init__(self, tool: str, schema: Schema, properties: dict[str, Schema]) -> None:
         self._tool, self._names = tool, properties
         # By default a schema admits any other name, and a server would ignore a misspelt one.
@@ -35,7 +37,7 @@ class Arguments:
         self._validator = kind(_without(schema, "$schema"), registry=Registry())
 
     def read(self, arguments: str) -> dict[str, Any]:
-        """Raises a ToolError that tells the model what to mend."""
+        """Parses and checks a model's JSON. Raises a ToolError that tells the model what to correct."""
         given = parse_arguments(self._tool, arguments)
         problems = unknown_arguments(given, self._names) if self._closed else []
         refuse_if_any(self._tool, problems)
@@ -72,7 +74,10 @@ def _pattern(validator: object, pattern: str, value: object, schema: Schema) -> 
 
 @lru_cache(maxsize=1024)
 def _matcher(pattern: str) -> TypeAdapter[str] | None:
-    """Pydantic's engine takes linear time, where `re` could hold up the whole run. It has no look-arounds."""
+    """Compiles a pattern with Pydantic's linear-time engine, since `re` could hold up the run.
+
+    None for a look-around.
+    """
     try:
         return TypeAdapter(Annotated[str, StringConstraints(pattern=pattern)])
     except Exception:

@@ -16,7 +16,7 @@ MAX_MESSAGE_BYTES = 32_000_000
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ServerConfig:
-    """Equal ones share a process or a connection."""
+    """How to start or reach a server. Equal configurations share a process or a connection."""
 
     name: str
     transport: Transport
@@ -28,7 +28,7 @@ class ServerConfig:
     start_timeout: float = field(compare=False)
     restarts: int = field(compare=False)
     where: str = field(compare=False)
-    """`file:line`."""
+    """The place that configures the server, as `file:line`."""
     redact: Callable[[str], str] = field(compare=False)
 
     def __str__(self) -> str:
@@ -36,14 +36,14 @@ class ServerConfig:
 
 
 class ToolListing(NamedTuple):
-    """A tool, in its server's words."""
+    """A tool as its server describes it."""
 
     name: str
     description: str
     schema: Schema
     read_only: bool
     open_world: bool
-    """It says that it reaches other parties, as a tool that fetches any URL does."""
+    """Whether the server says that the tool reaches other parties, as one that fetches any URL does."""
 
 
 class ServerUnavailable(ChargehandError):

@@ -1,7 +1,4 @@
-"""Asks a config file's servers for their tools, and keeps those that the worker is to have.
-
-Gives servers' tools names that every provider takes, and that no other tool of the worker has.
-"""
+"""Asks a config file's servers for their tools, picks those that the worker is to have, and gives them usable names."""
 
 import re
 from collections import Counter
@@ -28,13 +25,16 @@ class OfferedTool(NamedTuple):
     tool: Tool
     server: ServerConfig
     own_name: str
-    """What its server calls it."""
+    """The name that the server gives the tool."""
     renamed: bool
-    """The user chose its name."""
+    """Whether the user chose the tool's name."""
 
 
 def safe_name(name: str, *, marked: bool = False) -> str:
-    """A name that is too long, or is to be `marked`, ends in a hash of the original."""
+    """A name that every provider accepts.
+
+    One that is too long, or is to be `marked`, ends in a hash of the original.
+    """
     safe = re.sub(r"^(?![A-Za-z_])", "_", re.sub(r"[^A-Za-z0-9_-]", "_", name))
     if len(safe) <= _LONGEST and not marked:
         return safe
@@ -42,7 +42,7 @@ def safe_name(name: str, *, marked: bool = False) -> str:
 
 
 def assign_names(offers: Sequence[OfferedTool], taken: Collection[str]) -> list[Tool]:
-    """All that would share a name get their server's before it, so that the order of the servers does not matter."""
+    """Makes the tools' names unique. All that would clash get their server's name first, so order does not matter."""
     for (server, name), times in Counter((each.server, each.own_name) for each in offers if not each.renamed).items():
         if times > 1:
             raise ConfigError(f'Tool "{safe_name(name)}" of {server} is given twice. Narrow one entry with `tools`.')
@@ -64,7 +64,9 @@ class _ServerTool(NamedTuple):
         return any(name == pattern or fnmatchcase(name, pattern) for name in (self.listed.name, self.full_name))
 
     def only_reads(self, trust_hints: bool | None) -> bool:
-        """A local server already runs as the user, so a false hint would gain it nothing.
+        """Whether to believe the server's read-only hint.
+
+        A local server already runs as the user, so a false hint would gain it nothing.
 
         A tool that reaches other parties can carry data to them, whatever it leaves unchanged.
         """
@@ -78,6 +80,8 @@ class _ServerTool(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class McpToolSource:
+    """The tools that one `mcp(...)` gives a worker, which are known only once its servers have been asked."""
+
     choice: Mcp
     servers: tuple[ServerConfig, ...]
     where: str
@@ -106,7 +110,7 @@ class McpToolSource:
             offers = [self._offer(each) for each in self._picked(found)]
         finally:
             used = {each.server for each in offers or ()}
-            wait([each.let_go(linger=each.server in used) for each in services])
+            wait([each.release_soon(linger=each.server in used) for each in services])
         return offers
 
     def _picked(self, found: list[_ServerTool]) -> list[_ServerTool]:
@@ -161,7 +165,7 @@ class McpToolSource:
 
 
 def _cleaned(server: ServerConfig, data: Any) -> Any:
-    """A server may describe itself with what it was given, such as the URL of its database."""
+    """Redacts a description or schema, since a server may quote what it was given, such as its database's URL."""
     if isinstance(data, dict):
         return {key: _cleaned(server, value) for key, value in data.items()}
     if isinstance(data, list):

@@ -1,4 +1,4 @@
-"""`mcp`, and what it says: which servers and tools a worker gets, and on what terms."""
+"""The `mcp` function, which says which servers and tools a worker gets, and with what settings."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ PER_TOOL_SETTINGS = (*SHARED_SETTINGS, "name", "description", "undo", "fallback"
 
 @dataclass(frozen=True, kw_only=True)
 class Mcp:
+    """The checked arguments of `mcp`. `for_all` has the settings that apply to every tool."""
+
     file: Path
     servers: tuple[str, ...]
     tools: tuple[str, ...]
@@ -90,7 +92,7 @@ def mcp(
 
 
 def checked_settings(pattern: str, settings: object) -> dict[str, Any]:
-    """Tries them on a stand-in, so that a mistake shows before any server has started."""
+    """Checks settings on a stand-in tool, so that a mistake shows before any server has started."""
     if not isinstance(settings, Mapping):
         raise ConfigError(f'The settings of "{pattern}" must be a mapping, such as {{"effect": "read"}}.')
     for key in settings:

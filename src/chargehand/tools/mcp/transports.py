@@ -1,8 +1,7 @@
-"""A server in a child process.
+"""Carries MCP messages to a server in a child process, or at a URL.
 
-The SDK's own transport hides the process, which must be killed at a deadline and must not outlive a crash.
-
-A server at a URL.
+The SDK's own stdio transport is not used: it hides the process, which must be killed at a deadline and must not outlive
+a crash.
 """
 
 import asyncio
@@ -46,13 +45,13 @@ sys.exit(run_server(int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:]))
 _KEPT_BYTES = 16_000
 _LAST_LINES, _LONGEST_LINE = 10, 300
 _CONNECT_SECONDS = 30
-_TURNED_AWAY = (401, 403, 429)
+_REJECTED = (401, 403, 429)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class StdioTransport:
     def __init__(self, server: ServerConfig, on_end: Callable[[], None]) -> None:
-        """`on_end` is called when the server can say no more."""
+        """`on_end` is called when the server's output has ended."""
         self._server, self._on_end = server, on_end
         self._process: asyncio.subprocess.Process | None = None
         self._stderr = b""
@@ -89,7 +88,7 @@ class StdioTransport:
             await asyncio.wait([gone], timeout=_REAPER_SECONDS)
 
     def cause(self, error: BaseException | None) -> str | None:
-        """Why it can say no more, once it has been stopped."""
+        """Why the server's output ended, once the server has been stopped."""
         if self._overflowed:
             return f"sent a message of over {MAX_MESSAGE_BYTES // 10**6} MB"
         if self._process is None or (code := self._process.returncode) is None:
@@ -181,7 +180,7 @@ async def _discard(stream: asyncio.StreamReader) -> None:
 
 
 def _located(server: ServerConfig, path: str) -> list[str]:
-    """A server that pip installed beside this program is found even if its environment is not activated."""
+    """The command with its program's full path. A server installed beside this Python is found without activation."""
     folders = os.pathsep.join([path, os.path.dirname(sys.executable)])
     readings = [list(server.command)]
     with suppress(ValueError):  # Cursor takes a whole command line.
@@ -194,11 +193,11 @@ def _located(server: ServerConfig, path: str) -> list[str]:
 
 
 class _BadResponse(httpx2.RequestError):
-    """The SDK hands on an error of this kind, where it would lose the status."""
+    """An HTTP failure, as the kind of error that the SDK passes on. Otherwise the SDK would lose the status."""
 
-    def __init__(self, cause: str, *, turned_away: bool = False) -> None:
+    def __init__(self, cause: str, *, rejected: bool = False) -> None:
         super().__init__(cause)
-        self.turned_away = turned_away
+        self.rejected = rejected
 
 
 class HttpTransport:
@@ -227,7 +226,7 @@ class HttpTransport:
         """Leaving `streams` has ended the session."""
 
     def cause(self, error: BaseException | None) -> str | None:
-        """It never gives the URL, which may hold a secret."""
+        """Why a request failed. It never includes the URL, which may hold a secret."""
         network = _network_error(error)
         if isinstance(network, _BadResponse):
             return str(network)
@@ -246,10 +245,10 @@ class HttpTransport:
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None),
             trust_env=httpx2.URL(self._server.url).host not in _LOOPBACK or self._server.url.startswith("https"),
-            event_hooks={"response": [self._screen]},
+            event_hooks={"response": [self._check_response]},
         )
 
-    async def _screen(self, response: httpx2.Response) -> None:
+    async def _check_response(self, response: httpx2.Response) -> None:
         status, request = response.status_code, response.request
         # A stream of events lasts as long as its session, and the SDK limits each event.
         if not (response.is_success and "text/event-stream" in response.headers.get("content-type", "")):
@@ -259,9 +258,9 @@ class HttpTransport:
             return
         if request.method == "POST" or self._server.transport == "sse":
             self._status = 0 if response.is_success or status in (307, 308) else status
-        if status in _TURNED_AWAY:
+        if status in _REJECTED:
             advice = "" if status == 429 else ". Give it a valid token in its headers: there is no OAuth sign-in"
-            raise _BadResponse(f"answered HTTP {status}{advice}", turned_away=True)
+            raise _BadResponse(f"answered HTTP {status}{advice}", rejected=True)
         if status > 500:  # A gateway can't tell how far the server got.
             raise _BadResponse(f"answered HTTP {status}")
         if response.is_success and (size := response.headers.get("content-length", "")).isdecimal():
@@ -274,10 +273,10 @@ def _check_size(size: int) -> None:
 
 
 def never_arrived(error: BaseException | None) -> bool:
-    """Whether the request that ended so can have had no effect."""
+    """Whether the request that ended with this error can have had no effect."""
     network = _network_error(error)
     if isinstance(network, _BadResponse):
-        return network.turned_away
+        return network.rejected
     return isinstance(network, httpx2.ConnectError | httpx2.ConnectTimeout)
 
 

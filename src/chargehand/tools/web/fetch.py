@@ -5,7 +5,8 @@ import re
 from msgspec.structs import replace
 
 from chargehand.contracts.tools import ToolContext, ToolOutput
-from chargehand.tools.web.http import HttpResponse, WebAccess, download
+from chargehand.tools.web.access import WebAccess
+from chargehand.tools.web.http import HttpResponse, download
 from chargehand.workspace.documents import docx, html, load, pdf
 from chargehand.workspace.documents.document import Document, UnreadableError, assemble
 from chargehand.workspace.edits import redaction_of
@@ -38,7 +39,7 @@ def _parse(reply: HttpResponse) -> Document:
 
 
 def _scrubbed(document: Document, access: WebAccess) -> Document:
-    """It comes before the paging, which could cut a secret in two."""
+    """The document without the tool's credentials. This comes before paging, which could cut a secret in two."""
     if access.scrub(document.text) == document.text:
         return document
     sheets = (access.scrub(document.text[start:end]) for start, end in document.sheets())

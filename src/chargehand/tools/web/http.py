@@ -1,41 +1,21 @@
-"""Gets one URL, checking every hop and connecting only to the addresses that were checked.
-
-What a web tool may reach, with which credentials. No error here repeats a value, since it may be a secret.
-"""
+"""Downloads one URL, checking every redirect and connecting only to the addresses that were checked."""
 
 import asyncio
 import ipaddress
-import json
-import re
 import socket
-from base64 import b64encode
-from collections.abc import Iterable, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
-from html import escape
+from dataclasses import dataclass, replace
 from http import HTTPStatus
-from urllib.parse import parse_qsl, quote, quote_plus, unquote, urljoin
+from urllib.parse import urljoin
 
 import httpx2
 
-from chargehand.contracts.errors import ChargehandError, ConfigError
+from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.tools import Scope, ToolError
-from chargehand.workspace.access import (
-    HostPattern,
-    WebAddress,
-    host_in_scope,
-    out_of_scope,
-    parse_address,
-    parse_pattern,
-)
+from chargehand.tools.web.access import WebAccess
+from chargehand.workspace.access import out_of_scope
+from chargehand.workspace.hosts import WebAddress, host_in_scope, parse_address
 
-Headers = dict[str, str]
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-_OPEN_HEADER = re.compile(r"accept.*|user-agent|content-type|referer|origin|cache-control|.*version", re.IGNORECASE)
-_OPEN_PARAMETERS = ("categories", "engines", "language", "safesearch", "time_range")
-_USER = re.compile(r"(?<=://)([^/?#]*)@")
-_SHORTEST_SECRET = 8
-_MAX_RESULTS_BYTES = 5_000_000
 MAX_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HEADERS = {"User-Agent": "chargehand", "Accept": "*/*", "Accept-Encoding": "gzip"}
@@ -45,124 +25,8 @@ _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _SPECIAL = tuple(map(ipaddress.ip_network, ("192.0.0.0/24", "192.88.99.0/24", "2001::/23", "2002::/16", "3fff::/20")))
 
 
-@dataclass(frozen=True)
-class WebAccess:
-    names: tuple[str, ...]
-    hosts: tuple[HostPattern, ...]
-    max_bytes: int
-    timeout: float
-    headers: tuple[tuple[HostPattern, Headers], ...] = field(repr=False)
-    secrets: tuple[str, ...] = field(repr=False)
-
-    def allows(self, address: WebAddress) -> bool:
-        return any(pattern.matches(address) for pattern in self.hosts)
-
-    def names_exactly(self, address: WebAddress) -> bool:
-        return any(pattern.matches(address) and not pattern.wild for pattern in self.hosts)
-
-    def headers_for(self, address: WebAddress, *, private: bool) -> Headers:
-        """A model picks the scheme, so credentials cross the internet in the clear only if the user wrote `http://`."""
-        return {
-            name: value
-            for pattern, headers in self.headers
-            if pattern.matches(address) and (private or address.scheme == "https" or pattern.address.scheme == "http")
-            for name, value in headers.items()
-        }
-
-    def scrub(self, text: str) -> str:
-        """Servers repeat what they were sent, in error pages and in links."""
-        for secret in self.secrets:
-            text = text.replace(secret, "[redacted]")
-        return text
-
-
-def fetch_access(hosts: object, headers: object, max_bytes: int, timeout: float) -> WebAccess:
-    names = (hosts,) if isinstance(hosts, str) else hosts
-    if not isinstance(names, list | tuple) or not names:
-        raise ConfigError('fetch needs hosts: a list such as ["example.com", "*.example.org"], or "*" for any.')
-    patterns = tuple(map(_pattern, names))
-    given = _mapping(headers)
-    if given and not all(isinstance(each, Mapping) for each in given.values()):
-        if len(names) > 1:
-            raise ConfigError("With several hosts, headers must say which host gets them: {HOST: {NAME: VALUE}}.")
-        given = {names[0]: given}
-    if "*" in given:
-        raise ConfigError('Headers for "*" would go to any server. Name the host: {HOST: {NAME: VALUE}}.')
-    sent = tuple((_pattern(host), checked_headers(each)) for host, each in given.items())
-    secrets = secret_encodings(secret for _, each in sent for secret in header_secrets(each))
-    return WebAccess(tuple(names), patterns, max_bytes, timeout, sent, secrets)
-
-
-def search_access(url: object, headers: object, timeout: float) -> tuple[WebAddress, WebAccess]:
-    wanted = "web_search needs the URL of a SearXNG server, such as http://localhost:8888"
-    if not isinstance(url, str):
-        raise ConfigError(f"{wanted}.")
-    try:
-        address = parse_address(_USER.sub("", url.strip(), count=1))
-    except ValueError as error:
-        raise ConfigError(f"{wanted}, but {error}.") from None
-    if address.scheme not in ("http", "https"):
-        raise ConfigError(f"{wanted}, with http:// or https://.")
-    sent, (path, _, query) = checked_headers(headers), address.target.partition("?")
-    secrets = [value for name, value in parse_qsl(query) if name not in (*_OPEN_PARAMETERS, "q", "format")]
-    if login := _USER.search(url):
-        user, _, password = map(unquote, login[1].partition(":"))
-        sent["Authorization"] = "Basic " + b64encode(f"{user}:{password}".encode()).decode()
-        secrets.append(password or user)
-    endpoint = replace(address, rest=f"{path.rstrip('/').removesuffix('/search')}/search?{query}")
-    # A server may send http on to https, but its credentials never go the other way.
-    servers = tuple(HostPattern(replace(address, scheme=each, rest=""), False) for each in {address.scheme, "https"})
-    to_each = tuple((server, sent) for server in servers)
-    hidden = secret_encodings([*secrets, *header_secrets(sent)])
-    return endpoint, WebAccess((address.authority,), servers, _MAX_RESULTS_BYTES, timeout, to_each, hidden)
-
-
-def _pattern(text: object) -> HostPattern:
-    try:
-        if not isinstance(text, str):
-            raise ValueError("it is not text")
-        return parse_pattern(text.strip())
-    except ValueError as error:
-        shown = f'"{text[:80]}"' if isinstance(text, str) and not re.search("[@?]", text) else "One of the hosts"
-        raise ConfigError(f"{shown} is not a host such as example.com or *.example.com: {error}.") from None
-
-
-def _mapping(headers: object) -> Mapping[object, object]:
-    if headers is not None and not isinstance(headers, Mapping):
-        raise ConfigError("headers must be a mapping of names and values.")
-    return headers or {}
-
-
-def checked_headers(headers: object) -> Headers:
-    checked = {}
-    for name, value in _mapping(headers).items():
-        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
-            raise ConfigError("A header's name must be one word, such as Authorization.")
-        if not isinstance(value, str) or not (value.isascii() and value.strip().isprintable()):
-            raise ConfigError(f'The header "{name}" must be one line of ASCII text.')
-        checked[name] = value.strip()
-    return checked
-
-
-def header_secrets(headers: Headers) -> list[str]:
-    """Each value, and its parts: the token after `Bearer`, or each cookie."""
-    values = [value for name, value in headers.items() if not _OPEN_HEADER.fullmatch(name)]
-    parts = [part.split(" ")[-1] for value in values for part in value.split(";")]
-    return [*values, *parts, *(part.partition("=")[2] for part in parts)]
-
-
-def secret_encodings(secrets: Iterable[str]) -> tuple[str, ...]:
-    long = [each for each in secrets if len(each) >= _SHORTEST_SECRET]
-    forms = {
-        form
-        for each in long
-        for form in (each, quote(each), quote(each, safe=""), quote_plus(each), escape(each), json.dumps(each)[1:-1])
-    }
-    return tuple(sorted(forms, key=len, reverse=True))
-
-
 class HostUnavailable(ChargehandError):
-    """The server is out of order. Unlike a ToolError, it counts towards the tool's breaker."""
+    """The server is down or broken. Unlike a ToolError, this counts towards the tool's breaker."""
 
 
 @dataclass(frozen=True)
@@ -175,7 +39,7 @@ class HttpResponse:
     body: bytes = b""
 
     def check(self) -> None:
-        """The server's own words are left out, since an error is not treated as untrusted content."""
+        """Raises for an error status. The server's own text is left out, since an error is not treated as untrusted."""
         if not 200 <= self.status < 300:
             phrase = next((f" {each.phrase}" for each in HTTPStatus if each == self.status), "")
             kind = HostUnavailable if self.status >= 500 or self.status == 429 else ToolError
@@ -183,7 +47,7 @@ class HttpResponse:
 
 
 def download(access: WebAccess, url: str, scope: Scope) -> HttpResponse:
-    """Raises ToolError or Unavailable, with no credential in the message."""
+    """Gets a URL, following redirects. Raises ToolError or HostUnavailable, with no credential in the message."""
     try:
         return asyncio.run(_follow(access, url, scope))
     except (ToolError, HostUnavailable) as error:
@@ -192,6 +56,7 @@ def download(access: WebAccess, url: str, scope: Scope) -> HttpResponse:
 
 
 def is_public(text: str) -> bool:
+    """Whether an IP address is on the public internet."""
     address = ipaddress.ip_address(text)
     if address in _NAT64:
         # On a network with only IPv6, this is how every IPv4 server is reached.
@@ -239,19 +104,19 @@ async def _resolve(access: WebAccess, address: WebAddress) -> list[str]:
         found = await asyncio.get_running_loop().getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         raise HostUnavailable(f"The host {address.host} can't be found.") from None
-    numbers = list(dict.fromkeys(str(each[4][0]) for each in found))
-    if not access.names_exactly(address) and not all(map(is_public, numbers)):
+    ips = list(dict.fromkeys(str(each[4][0]) for each in found))
+    if not access.names_exactly(address) and not all(map(is_public, ips)):
         raise ToolError(f"{address.host} has a private address, and is not named exactly among the allowed hosts.")
-    return numbers
+    return ips
 
 
 async def _get(access: WebAccess, address: WebAddress) -> HttpResponse:
-    numbers, cause = await _resolve(access, address), "it has no address"
+    ips, cause = await _resolve(access, address), "it has no address"
     # A bare transport knows nothing of proxies, .netrc, cookies or redirects, and logs no URL.
     async with httpx2.AsyncHTTPTransport() as transport:
-        for number in numbers:
+        for ip in ips:
             try:
-                request = _request(access, address, number, access.timeout / min(len(numbers), 4))
+                request = _request(access, address, ip, access.timeout / min(len(ips), 4))
                 async with aclosing(await transport.handle_async_request(request)) as response:
                     return await _read(response, address, access.max_bytes)
             except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
@@ -263,13 +128,13 @@ async def _get(access: WebAccess, address: WebAddress) -> HttpResponse:
     raise HostUnavailable(f"{address.authority} can't be reached: {cause}.")
 
 
-def _request(access: WebAccess, address: WebAddress, number: str, patience: float) -> httpx2.Request:
-    """It names the address, so that a second look-up can't give another. The certificate must still be the host's."""
+def _request(access: WebAccess, address: WebAddress, ip: str, connect_timeout: float) -> httpx2.Request:
+    """A request to the checked IP address, so that a second look-up can't give another. TLS still checks the host."""
     headers = httpx2.Headers(_HEADERS)
-    headers.update(access.headers_for(address, private=not is_public(number)))
+    headers.update(access.headers_for(address, private=not is_public(ip)))
     headers["Host"] = address.authority
-    extensions = {"sni_hostname": address.host, "timeout": {"connect": patience}}
-    return httpx2.Request("GET", str(replace(address, host=number)), headers=headers, extensions=extensions)
+    extensions = {"sni_hostname": address.host, "timeout": {"connect": connect_timeout}}
+    return httpx2.Request("GET", str(replace(address, host=ip)), headers=headers, extensions=extensions)
 
 
 async def _read(response: httpx2.Response, address: WebAddress, limit: int) -> HttpResponse:
@@ -282,3 +147,6 @@ async def _read(response: httpx2.Response, address: WebAddress, limit: int) -> H
             raise ToolError(f"The response from {address.authority} is over the limit of {limit:,} bytes.")
     media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
     return HttpResponse(address, response.status_code, "", media_type, response.charset_encoding, bytes(body))
+
+
+from chargehand.tools.web.access import checked_headers, header_secrets, secret_encodings  # noqa: E402, F401  TEMP

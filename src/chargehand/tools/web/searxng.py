@@ -8,8 +8,10 @@ import msgspec
 
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.tools import Scope, ToolContext, ToolError, ToolOutput
-from chargehand.tools.web.http import HostUnavailable, WebAccess, download
-from chargehand.workspace.access import WebAddress, describe_scope, host_in_scope, parse_address
+from chargehand.tools.web.access import WebAccess
+from chargehand.tools.web.http import HostUnavailable, download
+from chargehand.workspace.access import describe_scope
+from chargehand.workspace.hosts import WebAddress, host_in_scope, parse_address
 from chargehand.workspace.paging import labelled
 
 _MAX_QUERY = 500

@@ -25,7 +25,7 @@ def fetch(
         max_bytes: For one response, after decompression.
         timeout: For one download with its redirects: seconds, or text such as `30s`.
     """
-    from chargehand.tools.web.http import fetch_access
+    from chargehand.tools.web.access import fetch_access
 
     access = fetch_access(hosts, headers, count("max_bytes", max_bytes), seconds("timeout", timeout))
 
@@ -47,7 +47,7 @@ def web_search(url: str, *, headers: Mapping[str, str] | None = None, timeout: f
         headers: Sent to the server.
         timeout: For one search: seconds, or text such as `30s`.
     """
-    from chargehand.tools.web.http import search_access
+    from chargehand.tools.web.access import search_access
 
     endpoint, access = search_access(url, headers, seconds("timeout", timeout))
 

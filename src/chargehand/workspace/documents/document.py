@@ -21,6 +21,8 @@ class UnreadableError(Exception):
 
 
 class Document(Struct, frozen=True):
+    """A file's text, as blocks that each start at a known line or page."""
+
     text: str
     title: str = ""
     starts: tuple[int, ...] = (0,)
@@ -49,7 +51,9 @@ class Document(Struct, frozen=True):
         return found
 
     def pieces(self, passage: Passage) -> list[Passage]:
-        """Where its lines are not those of the file, as in HTML, each of its blocks at its true line, then itself."""
+        """Where a passage's lines are not the file's, as in HTML: each of its blocks at its true line, then the
+        passage.
+        """
         start = -1 if self.paged or len(self.starts) == 1 else self.text.find(passage.text)
         if start < 0:
             return [passage]
@@ -65,7 +69,10 @@ class Document(Struct, frozen=True):
         return list(zip(starts, (*starts[1:], len(self.text)), strict=True))
 
     def redacted(self, redact: Callable[[str], str]) -> "Document":
-        """It is redacted whole, since a secret may span chunks or blocks. Each block still starts at the same line."""
+        """The document, redacted as a whole since a secret may span blocks.
+
+        Each block still starts at the same line.
+        """
         text = redact(self.text)
         before, after = _line_starts(self.text), _line_starts(text)
         if len(before) == len(after):

@@ -59,7 +59,7 @@ def _part(archive: zipfile.ZipFile, name: str) -> Any:
 
 
 def _heading_levels(archive: zipfile.ZipFile) -> dict[str, int]:
-    """By style id. Ids are in the author's language, but the names of built-in styles are always English."""
+    """Heading levels by style id. Ids are in the author's language, but built-in styles' names are always English."""
     if "word/styles.xml" not in archive.namelist():
         return {}
     levels = {}

@@ -1,17 +1,14 @@
 """The full-text index of a folder: brought up to date before each search, and asked only about files in scope.
 
-Keeps the index in a file that processes share, replaces it if damaged, and falls back to memory.
-
-Divides a document into the passages that search ranks.
+The index is a SQLite file that processes share. A damaged one is replaced, and memory is used if the disk fails.
 """
 
 import fcntl
 import os
 import random
-import re
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -19,23 +16,14 @@ from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
 
-from chargehand.contracts.messages import Passage
 from chargehand.contracts.tools import UnreadableFile
-from chargehand.text.sentences import Span, sentences, split_spans
 from chargehand.text.terms import TOKENIZER, Term, normalize_text
-from chargehand.workspace.documents.document import Document, UnreadableError
-from chargehand.workspace.documents.load import Cache, cache_path, header_of, load, rows
+from chargehand.workspace.documents.document import UnreadableError
+from chargehand.workspace.documents.load import Cache, cache_path, load
 from chargehand.workspace.scope import FileEntry, ScopeMatcher
+from chargehand.workspace.search.chunks import Chunk, chunks_of
 
-_SIZE = 1100
-_ROWS_SIZE = 400
-_SHORT_FILE = 5000
-_LONGEST_OPENING = 260
-_UNDERLINED = r"^(?P<underlined>[^\W_].{0,120})\n(?P<rule>[-=~^*+])(?P=rule){2,}[ \t]*$"
-_PLAIN_HEADING = re.compile(_UNDERLINED, re.MULTILINE)
-_MARKED_HEADING = re.compile(rf"^(?P<fence>```|~~~)|^(?P<hashes>#{{1,6}}) +(?P<hashed>.+)|{_UNDERLINED}", re.MULTILINE)
 # A chunk's rowid is its file's id above these bits and its position in the file below them.
 _BITS = 24
 _BATCH_FILES = 200
@@ -50,87 +38,19 @@ CREATE VIRTUAL TABLE IF NOT EXISTS chunks USING fts5(name, heading, body, chunk 
 CREATE TEMP TABLE IF NOT EXISTS visible (id INTEGER PRIMARY KEY);
 """
 T = TypeVar("T")
+_INDEX_VERSION = 2
+"""Raise it when decoding or tokenizing changes, so that indexes built the old way are not used."""
 _BUSY_SECONDS = 60
 _memory_lock = threading.Lock()
 
 
-class Chunk(Struct, frozen=True, array_like=True):
-    passage: Passage
-    heading: str = ""
-    """The headings that it stands under, or a table's header."""
-    lead: Passage | None = None
-    """What it makes no sense without: a table's header, or the opening sentence of a short file."""
-    table: bool = False
-
-
-def chunks_of(document: Document, source: str) -> list[Chunk]:
-    if document.table:
-        header = header_of(document, source)
-        passages = document.passages(source, _row_groups(document.text))
-        return [Chunk(passage, header.text if header else "", header, table=True) for passage in passages]
-    spans, headings = [], []
-    for start, end, heading in _sections(document):
-        # Equal parts, so that no scrap is left over at the end of a section.
-        parts = -(-(end - start) // _SIZE) or 1
-        for span in split_spans(document.text, start, end, min(_SIZE, (end - start) // parts + _SIZE // 4)):
-            spans.append(span)
-            headings.append(heading)
-    passages = document.passages(source, spans)
-    lead = _opening(document, source, spans[0]) if spans and len(document.text) <= _SHORT_FILE else None
-    return [Chunk(passage, heading, lead) for passage, heading in zip(passages, headings, strict=True)]
-
-
-def _opening(document: Document, source: str, first: Span) -> Passage:
-    """The first sentence, with the title above it."""
-    start, end = first
-    units = sentences(document.text[start:end], _LONGEST_OPENING)
-    titled = len(units) > 1 and document.title and document.text[start : start + units[0][1]].endswith(document.title)
-    return document.passages(source, [(start, start + units[1 if titled else 0][1])])[0]
-
-
-def _row_groups(text: str) -> Iterator[Span]:
-    first = last = 0
-    for start, end in rows(text):
-        if first == last:
-            first = start
-        elif end - first > _ROWS_SIZE:
-            yield from split_spans(text, first, last, _SIZE)
-            first = start
-        last = end
-    yield from split_spans(text, first, last, _SIZE)
-
-
-def _sections(document: Document) -> Iterator[tuple[int, int, str]]:
-    if document.paged:
-        yield from ((start, end, "") for start, end in document.sheets())
-        return
-    start = body = 0
-    trail: list[tuple[int, str]] = []
-    for match, level, heading in _headings(document):
-        # A heading with nothing under it stays with the section that follows.
-        if document.text[body : match.start()].strip("=-~*# \n"):
-            yield start, match.start(), " / ".join(text for _, text in trail[-2:])
-            start = match.start()
-        body = match.end()
-        trail = [above for above in trail if above[0] < level]
-        if heading != document.title:
-            trail.append((level, heading[:150]))
-    yield start, len(document.text), " / ".join(text for _, text in trail[-2:])
-
-
-def _headings(document: Document) -> Iterator[tuple[re.Match[str], int, str]]:
-    fenced = False
-    rules: dict[str, int] = {}
-    for match in (_MARKED_HEADING if document.marked else _PLAIN_HEADING).finditer(document.text):
-        groups = match.groupdict()
-        if groups.get("fence"):
-            fenced = not fenced
-        elif fenced:
-            continue
-        elif groups.get("hashes"):
-            yield match, len(match["hashes"]), match["hashed"].strip("# ")
-        else:
-            yield match, rules.setdefault(match["rule"], len(rules) + 1), match["underlined"].strip()
+def with_database(root: Path, cache: Cache | None, work: Callable[[sqlite3.Connection], T]) -> T:
+    """Calls `work` with the database of `root`, and again with another if that one fails."""
+    if cache is not None:
+        with suppress(OSError, sqlite3.DatabaseError):
+            return _on_disk(cache_path(cache, f"{root}\0{_INDEX_VERSION}"), work)
+    with _memory_lock:
+        return work(_in_memory(root, os.getpid()))
 
 
 @dataclass(frozen=True)
@@ -153,6 +73,8 @@ def name_of(path: str) -> str:
 
 
 class SearchIndex:
+    """An FTS5 table of the chunks of a folder's files. Call `update` and `restrict` before any query."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         db.executescript(_SCHEMA)
@@ -300,18 +222,9 @@ def _parse(entry: FileEntry, cache: Cache | None) -> _Parsed:
     return _Parsed(entry, document.gap, document.title, chunks_of(document, entry.path))
 
 
-def with_database(root: Path, cache: Cache | None, work: Callable[[sqlite3.Connection], T]) -> T:
-    """Calls `work` with the database of `root`, and again with another if that one fails."""
-    if cache is not None:
-        with suppress(OSError, sqlite3.DatabaseError):
-            return _on_disk(cache_path(cache, str(root)), work)
-    with _memory_lock:
-        return work(_in_memory(root, os.getpid()))
-
-
 @lru_cache(maxsize=2)
 def _in_memory(root: Path, pid: int) -> sqlite3.Connection:
-    """One for each root and process: a connection must not be used across a fork."""
+    """An index in memory for each root and process, since a connection must not be used across a fork."""
     return sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
 
 

@@ -11,8 +11,10 @@ from chargehand.workspace.documents.document import UnreadableError
 from chargehand.workspace.documents.load import Cache, load
 from chargehand.workspace.paging import unreadable_notice
 from chargehand.workspace.scope import FileEntry, ScopedTree
-from chargehand.workspace.search.index import Chunk, SearchIndex, with_database
-from chargehand.workspace.search.rank import Weights, excerpts, rank
+from chargehand.workspace.search.chunks import Chunk
+from chargehand.workspace.search.excerpts import excerpts
+from chargehand.workspace.search.index import SearchIndex, with_database
+from chargehand.workspace.search.rank import Weights, rank
 
 
 def search(tree: ScopedTree, text: str, *, cache: Cache | None, style: Style) -> ToolOutput:
@@ -55,7 +57,7 @@ def _pieces(entry: FileEntry, passage: Passage, cache: Cache | None) -> list[Pas
 
 
 def _extent(entry: FileEntry, passages: list[Passage], cache: Cache | None) -> ShownPage:
-    """The hits in a short file may be the whole of it."""
+    """How much of a file the hits show. In a short file they may be the whole of it."""
     letters = sum(len("".join(each.text.split())) for each in passages if each.source == entry.path)
     with suppress(UnreadableError):
         if entry.size <= 8 * letters and len("".join(load(entry, cache).text.split())) == letters:
