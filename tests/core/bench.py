@@ -41,7 +41,7 @@ def pool(*specs, able=("w", "x"), **rules):
 
 
 def subscribing(subscriber):
-    """The settings under which it hears of each success of `w`."""
+    """The settings under which `subscriber` gets a task for each success of `w`."""
     return {"subscriptions": {topic_key("task.succeeded", "w"): (subscriber,)}}
 
 
@@ -116,7 +116,7 @@ class Bench:
         return sorted(command.job.task for command in self.live.values())
 
     @property
-    def hands(self):
+    def assigned(self):
         return {command.job.task: command.job.worker for command in self.live.values()}
 
     @property

@@ -11,9 +11,9 @@ PAYING = task("pay")
 
 def restarted(doer, *, act=lambda bench: bench.succeed("a/pay", "receipt"), first=PAYING):
     """Team "a" has planned and paid, and "b" has made it start again."""
-    desk = WorkerPolicy(kind="team", models=("m",), team=TeamPolicy(capabilities={"skill": ("w", "x")}))
-    root = team(task("a", "desk"), task("b", "flaky"), strategy="one_for_all")
-    bench = Bench(root, desk=desk, w=doer, x=function(), y=function(), flaky=function(attempts=2))
+    inner = WorkerPolicy(kind="team", models=("m",), team=TeamPolicy(capabilities={"skill": ("w", "x")}))
+    root = team(task("a", "inner"), task("b", "flaky"), strategy="one_for_all")
+    bench = Bench(root, inner=inner, w=doer, x=function(), y=function(), flaky=function(attempts=2))
     bench.propose("a/@plan1", first)
     act(bench)
     bench.fail("b")
@@ -58,9 +58,9 @@ def test_a_team_that_had_no_effect_plans_anew_with_no_question():
 
 
 def test_a_written_plan_goes_on_to_its_next_once_task_with_no_question():
-    desk = team(task("one"), task("wait", "x"), task("two", after=("wait",)))
-    root = team(task("a", "desk"), task("b", "flaky"), strategy="one_for_all")
-    bench = Bench(root, desk=desk, w=function(effect="once"), x=function(), flaky=function(attempts=2))
+    inner = team(task("one"), task("wait", "x"), task("two", after=("wait",)))
+    root = team(task("a", "inner"), task("b", "flaky"), strategy="one_for_all")
+    bench = Bench(root, inner=inner, w=function(effect="once"), x=function(), flaky=function(attempts=2))
     bench.succeed("a/one")
     bench.fail("b")
     bench.succeed("a/wait")
@@ -69,16 +69,16 @@ def test_a_written_plan_goes_on_to_its_next_once_task_with_no_question():
 
 def cut_short(*specs, **rules):
     """Team "a" has booked and not finished when "b" fails."""
-    desk = team(task("book"), task("rest", "x"), on_failure="rollback")
+    inner = team(task("book"), task("rest", "x"), on_failure="rollback")
     root = team(*specs, task("b", "flaky"), strategy="one_for_all", **rules)
-    return Bench(root, desk=desk, other=desk, w=function(undo=True), x=function(), flaky=function(attempts=2))
+    return Bench(root, inner=inner, other=inner, w=function(undo=True), x=function(), flaky=function(attempts=2))
 
 
 def test_a_team_that_cannot_be_routed_again_undoes_what_it_did():
     bench = cut_short(
-        task("a", "desk", capability="skill"), capabilities={"skill": ("desk", "other")}, routes_tasks=True
+        task("a", "inner", capability="skill"), capabilities={"skill": ("inner", "other")}, routes_tasks=True
     )
-    bench.shortlist("a", "desk")
+    bench.shortlist("a", "inner")
     bench.succeed("a/book")
     bench.fail("b")
     bench.succeed("b")
@@ -89,7 +89,7 @@ def test_a_team_that_cannot_be_routed_again_undoes_what_it_did():
 
 
 def test_a_team_that_is_skipped_after_a_restart_has_what_it_did_undone():
-    bench = cut_short(task("first", "x"), task("a", "desk", after=("first",)))
+    bench = cut_short(task("first", "x"), task("a", "inner", after=("first",)))
     bench.succeed("first")
     bench.succeed("a/book")
     bench.fail("b")

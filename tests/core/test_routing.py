@@ -16,9 +16,9 @@ FAN = task("a", spread=FILES)
 def test_a_worker_whose_rate_allows_it_again_takes_tasks_that_wait_for_a_full_one():
     bench = Bench(pool(FAN), w=function(concurrency=1), x=function(rate=Rate(1, 5)))
     bench.expand("a", 4)
-    assert bench.hands == {"a[0]": "w", "a[1]": "x"}
+    assert bench.assigned == {"a[0]": "w", "a[1]": "x"}
     bench.send(after=bench.core.wake_at - bench.now)
-    assert (bench.now, bench.hands) == (5, {"a[0]": "w", "a[1]": "x", "a[2]": "x"})
+    assert (bench.now, bench.assigned) == (5, {"a[0]": "w", "a[1]": "x", "a[2]": "x"})
 
 
 def test_a_worker_whose_breaker_closes_gets_its_share_again():
@@ -26,17 +26,17 @@ def test_a_worker_whose_breaker_closes_gets_its_share_again():
     bench.expand("a", 9)
     bench.fail("a[1]")
     bench.fail("a[2]")
-    assert bench.hands == {"a[0]": "w"}
+    assert bench.assigned == {"a[0]": "w"}
     bench.send(after=5)
     bench.succeed("a[3]")
-    assert bench.hands == {"a[0]": "w", "a[4]": "x", "a[5]": "x"}
+    assert bench.assigned == {"a[0]": "w", "a[4]": "x", "a[5]": "x"}
 
 
 def test_a_task_waits_for_the_worker_that_its_routers_prefer():
     bench = Bench(pool(task("a"), task("b"), routes_tasks=True), w=function(), x=function(concurrency=1))
     for id in "ab":
         bench.shortlist(id, "x", "w", tied=1)
-    assert bench.hands == {"a": "x"}
+    assert bench.assigned == {"a": "x"}
 
 
 @pytest.mark.parametrize(("hops", "tried"), [(0, ["w"]), (1, ["w", "x"]), (3, ["w", "x", "y"])])
@@ -55,7 +55,7 @@ def test_a_peer_does_not_follow_the_fallback_of_a_once_worker():
 
 
 @pytest.mark.parametrize("peer", [function(), model(), WorkerPolicy(kind="person"), team(task("t", "w"))])
-def test_routers_that_change_their_mind_need_a_persons_word(peer):
+def test_routers_that_change_their_mind_need_a_persons_approval(peer):
     bench = Bench(pool(task("a"), routes_tasks=True), w=function(effect="once"), x=peer)
     bench.shortlist("a", "w")
     bench.succeed("a")
@@ -76,7 +76,7 @@ def test_a_task_stays_with_the_team_in_which_it_had_an_effect():
     assert (len(bench.made(c.CallFunction)), bench.state.status) == (1, "succeeded")
 
 
-def test_a_review_needs_a_persons_word_to_name_a_peer():
+def test_a_review_needs_a_persons_approval_to_name_a_peer():
     bench = Bench(pool(task("a"), models=("m",)), w=function(effect="once"), x=function())
     bench.fail("a")
     bench.propose("@review1", replace(task("again", "x"), replaces="a"))
@@ -85,10 +85,10 @@ def test_a_review_needs_a_persons_word_to_name_a_peer():
     assert bench.state.tasks["again"].failure.kind == "denied"
 
 
-def test_a_reviews_goal_needs_a_persons_word_to_be_routed_past_a_once_worker():
+def test_a_reviews_goal_needs_a_persons_approval_to_be_routed_past_a_once_worker():
     rules = TeamPolicy(capabilities={ANY: ("w", "x")}, routes_goal=True)
-    desk = WorkerPolicy(kind="team", team=rules)
-    bench = Bench(team(task("a", "desk"), models=("m",)), desk=desk, w=function(effect="once"), x=function())
+    inner = WorkerPolicy(kind="team", team=rules)
+    bench = Bench(team(task("a", "inner"), models=("m",)), inner=inner, w=function(effect="once"), x=function())
 
     def route(id, worker):
         plan = Proposal((task("goal", worker, capability=ANY),))
@@ -96,6 +96,6 @@ def test_a_reviews_goal_needs_a_persons_word_to_be_routed_past_a_once_worker():
 
     route("a", "w")
     bench.fail("a/goal")
-    bench.propose("@review1", task("again", "desk", replaces="a"))
+    bench.propose("@review1", task("again", "inner", replaces="a"))
     route("again", "x")
     assert (bench.busy, bench.asking) == ([], ["approval"])

@@ -31,7 +31,7 @@ def test_a_batch_that_times_out_is_halved_with_no_attempt_used():
     assert [numbers.count(each) for each in dict.fromkeys(numbers)] == [4, 2, 2, 1, 1, 1, 1]
 
 
-def test_a_person_with_full_hands_can_still_answer():
+def test_a_person_at_their_limit_can_still_answer():
     bench = Bench(team(task("a"), task("b")), w=WorkerPolicy(kind="person", concurrency=1))
     for _ in range(2):
         assert bench.asking == ["task"]
@@ -57,7 +57,7 @@ def warming(items, **settings):
 
 
 ENDINGS = {
-    "pulse": lambda bench: bench.send(e.Heartbeat("a[0]", bench.call("a[0]").call)),
+    "heartbeat": lambda bench: bench.send(e.Heartbeat("a[0]", bench.call("a[0]").call)),
     "reply": lambda bench: bench.reply("a[0]", outcome=Outcome("done")),
     "failure": lambda bench: bench.fail("a[0]", "bad_request"),
     "ten seconds": lambda bench: bench.send(after=10),

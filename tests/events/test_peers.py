@@ -52,10 +52,10 @@ def test_a_worker_with_a_set_up_can_ask_a_nested_team():
 
 
 def test_a_person_can_be_a_peer():
-    crew = team(asking("boss"), Worker("boss", person=True))
-    assert crew.run("Go", id="r", plan=ONE).waiting[0].detail["objective"] == "Help me."
+    supervisor = team(asking("boss"), Worker("boss", person=True))
+    assert supervisor.run("Go", id="r", plan=ONE).waiting[0].detail["objective"] == "Help me."
     Runs().answer("r", value="Here.")
-    assert crew.resume("r").output == {"t": "Here."}
+    assert supervisor.resume("r").output == {"t": "Here."}
 
 
 @pytest.fixture
@@ -69,8 +69,8 @@ def expert(tmp_path):
 
 def test_a_model_asks_through_a_tool_and_can_cite_the_peers_evidence(expert):
     model = ScriptedModel([HELP, {"evidence": [{"quote": "under the mat"}], "answer": "The mat."}])
-    crew = team(agent(model, name="ask", peers="expert", evidence="required"), expert, concurrency=1)
-    done = by_id(crew.run("Go", plan=[task("t", "ask", allowed_tools=["ask_peer"])]))["t"]
+    supervisor = team(agent(model, name="ask", peers="expert", evidence="required"), expert, concurrency=1)
+    done = by_id(supervisor.run("Go", plan=[task("t", "ask", allowed_tools=["ask_peer"])]))["t"]
     assert ([each.label for each in done.evidence], done.unchecked) == (["notes.txt:2"], False)
     assert "- expert: Knows the house." in model.requests[0].tools[0].description
     assert last(model.requests[1]).startswith("<data>\n[expert] Under the mat.")
@@ -163,9 +163,9 @@ def test_a_function_that_never_asks_the_same_twice_ends_at_the_cap():
 
 
 def test_help_counts_against_the_budget_and_waits_for_it(expert):
-    crew = team(asking("expert"), expert)
-    assert kinds(crew.run("Go", id="r", plan=ONE, budget=Budget(calls=1))) == ["budget"]
-    assert crew.resume("r", budget=Budget(calls=2)).output == {"t": "Under the mat."}
+    supervisor = team(asking("expert"), expert)
+    assert kinds(supervisor.run("Go", id="r", plan=ONE, budget=Budget(calls=1))) == ["budget"]
+    assert supervisor.resume("r", budget=Budget(calls=2)).output == {"t": "Under the mat."}
 
 
 def test_neither_an_attempt_nor_a_retry_pays_again_but_a_fork_does():
@@ -175,11 +175,11 @@ def test_neither_an_attempt_nor_a_retry_pays_again_but_a_fork_does():
         if task.attempt < 3:
             raise RuntimeError("broke")
 
-    crew = team(asking("note", then=then, attempts=2), noting(ran))
-    assert crew.run("Go", id="r", plan=ONE).status == "failed"
+    supervisor = team(asking("note", then=then, attempts=2), noting(ran))
+    assert supervisor.run("Go", id="r", plan=ONE).status == "failed"
     Runs().retry("r")
-    assert (crew.resume("r").status, len(ran)) == ("succeeded", 1)
-    assert (crew.resume(Runs().fork("r", "t")).status, len(ran)) == ("succeeded", 2)
+    assert (supervisor.resume("r").status, len(ran)) == ("succeeded", 1)
+    assert (supervisor.resume(Runs().fork("r", "t")).status, len(ran)) == ("succeeded", 2)
 
 
 def test_help_that_was_rolled_back_is_given_again():
@@ -188,21 +188,21 @@ def test_help_that_was_rolled_back_is_given_again():
     async def undo(task, output):
         undone.append(output)
 
-    crew = team(asking("note"), noting(ran, undo=undo))
-    crew.run("Go", id="r", plan=ONE)
+    supervisor = team(asking("note"), noting(ran, undo=undo))
+    supervisor.run("Go", id="r", plan=ONE)
     Runs().rollback("r")
-    assert (crew.resume("r").status, undone) == ("cancelled", ran)
+    assert (supervisor.resume("r").status, undone) == ("cancelled", ran)
     Runs().retry("r")
-    assert (crew.resume("r").status, len(ran)) == ("succeeded", 2)
+    assert (supervisor.resume("r").status, len(ran)) == ("succeeded", 2)
 
 
 @pytest.mark.parametrize("commits", range(1, 9))
 def test_a_crash_at_any_point_leaves_one_task_for_the_request(commits):
     model = ScriptedModel(lambda request: last(request) if request.messages[-1].role == "tool" else HELP)
-    crew = team(agent(model, name="ask", peers="expert"), noting([], "expert", trusted=True))
+    supervisor = team(agent(model, name="ask", peers="expert"), noting([], "expert", trusted=True))
     with crash_after(commits):
-        crew.run("Go", id="r", plan=ONE)
-    result = crew.resume("r")
+        supervisor.run("Go", id="r", plan=ONE)
+    result = supervisor.resume("r")
     [helper] = helps(result)
     assert result.output == {"t": f"[expert] {helper.id}"}
 

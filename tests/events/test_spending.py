@@ -68,12 +68,12 @@ def test_every_attempt_counts_though_it_fails_or_is_stopped():
 
 def test_a_spent_cap_holds_back_only_workers_that_report_until_it_is_raised():
     ran = []
-    crew = team(paying(input_tokens=60), noting(ran), concurrency=1)
-    result = crew.run("Go", id="r", plan=[*tasks(4, "pay"), task("free", "note")], budget=Budget(tokens=100))
+    supervisor = team(paying(input_tokens=60), noting(ran), concurrency=1)
+    result = supervisor.run("Go", id="r", plan=[*tasks(4, "pay"), task("free", "note")], budget=Budget(tokens=100))
     assert (result.status, kinds(result), result.usage.tokens, ran) == ("waiting", ["budget"], 120, ["free"])
     assert result.waiting[0].message == 'The run\'s budget of 100 tokens has nothing left for worker "pay".'
-    assert crew.resume("r").usage.tokens == 120
-    result = crew.resume("r", budget=Budget(tokens=1000))
+    assert supervisor.resume("r").usage.tokens == 120
+    result = supervisor.resume("r", budget=Budget(tokens=1000))
     assert (result.status, result.usage.tokens) == ("succeeded", 240)
 
 
@@ -88,12 +88,12 @@ def test_a_report_outlives_a_crash_in_the_middle_of_its_call():
     async def linger(task):
         await asyncio.sleep(60 if task.attempt == 1 else 0)
 
-    crew = team(paying(then=linger, input_tokens=9))
+    supervisor = team(paying(then=linger, input_tokens=9))
     with crash_after(2) as crash:
-        crew.run("Go", id="r")
+        supervisor.run("Go", id="r")
     assert crash.happened
     assert Runs().show("r").usage.tokens == 9
-    assert crew.resume("r").usage.tokens == 18
+    assert supervisor.resume("r").usage.tokens == 18
 
 
 @pytest.mark.parametrize("report", [{"input_tokens": -1}, {"usd": float("nan")}, {"calls": 2**62}, {"model": 4}])

@@ -12,7 +12,7 @@ from tests.supervision.kit import agent, by_id, forever, kinds, last, noting, st
 CHAIN = [task("a", "note"), task("b", "note", after=["a"])]
 
 
-def hearing(heard, on="task.succeeded", name="hear", then=None, **settings):
+def subscriber(heard, on="task.succeeded", name="hear", then=None, **settings):
     async def hear(task):
         heard.append(task.event)
         return await then(task) if then else f"after {task.event['task']}"
@@ -30,7 +30,7 @@ def shout(task):
 
 def test_each_event_gives_one_task_whose_output_is_in_the_result_and_not_in_the_answer():
     heard = []
-    result = team(noting([]), hearing(heard)).run("Go", plan=CHAIN)
+    result = team(noting([]), subscriber(heard)).run("Go", plan=CHAIN)
     assert (result.status, result.output) == ("succeeded", {"b": "b"})
     assert {"kind": "task.succeeded", "task": "a", "worker": "note", "message": "", "output": "a"} in heard
     told = [(each.id, each.trigger, each.source, each.output) for each in extras(result)]
@@ -48,7 +48,7 @@ def test_a_pool_process_hears_of_each_item_and_not_of_the_fan():
 
 def test_failures_retries_skips_and_the_runs_end_are_events():
     heard, topics = [], ["task.failed", "task.retrying", "task.skipped", "run.failed", "run.succeeded"]
-    team(noting([], failing="a", attempts=2), hearing(heard, topics)).run("Go", plan=CHAIN)
+    team(noting([], failing="a", attempts=2), subscriber(heard, topics)).run("Go", plan=CHAIN)
     assert {(each["kind"], each["task"]) for each in heard if "a broke" in each["message"]} == {
         ("task.retrying", "a"),
         ("task.failed", "a"),
@@ -59,22 +59,22 @@ def test_failures_retries_skips_and_the_runs_end_are_events():
 
 def test_one_worker_with_subscribers_needs_no_model_and_they_can_have_its_answer():
     heard = []
-    result = team(hearing(heard, "run.succeeded"), noting([])).run("Go")
+    result = team(subscriber(heard, "run.succeeded"), noting([])).run("Go")
     assert (result.output, [each["output"] for each in heard]) == ("note", ["note"])
 
 
 def test_a_nested_teams_request_is_heard_of_before_the_run_waits():
     heard = []
     inner = Supervisor("inner", workers=[Worker("boss", person=True)])
-    result = team(inner, hearing(heard, "request.opened")).run("Go", plan=[task("in", "inner")])
+    result = team(inner, subscriber(heard, "request.opened")).run("Go", plan=[task("in", "inner")])
     assert [(each["task"], each["request"]) for each in heard] == [("in/boss", result.waiting[0].id)]
 
 
 def test_a_nested_teams_subscriber_outlives_its_team_and_the_outer_team_can_name_its_workers():
     inside, outside = [], []
-    inner = Supervisor("inner", workers=[noting([]), hearing(inside)])
-    crew = team(inner, hearing(outside, "task.succeeded:inner/note", "outer"), concurrency=1)
-    assert crew.run("Go", plan=[task("in", "inner")]).status == "succeeded"
+    inner = Supervisor("inner", workers=[noting([]), subscriber(inside)])
+    supervisor = team(inner, subscriber(outside, "task.succeeded:inner/note", "outer"), concurrency=1)
+    assert supervisor.run("Go", plan=[task("in", "inner")]).status == "succeeded"
     assert [each["task"] for each in inside] == [each["task"] for each in outside] == ["in/note"]
 
 
@@ -111,14 +111,14 @@ def test_slow_subscribers_hold_up_no_answer_and_stay_within_concurrency(slots, s
 
 def test_with_one_slot_subscribers_have_it_while_the_plan_waits_for_a_person():
     heard = []
-    crew = team(Worker("boss", person=True), hearing(heard, "request.opened"), concurrency=1)
-    result = crew.run("Go", plan=tasks(2, "boss"))
+    supervisor = team(Worker("boss", person=True), subscriber(heard, "request.opened"), concurrency=1)
+    result = supervisor.run("Go", plan=tasks(2, "boss"))
     assert [each["request"] for each in heard] == [each.id for each in result.waiting] == ["r1", "r2"]
 
 
 def test_ready_tasks_of_the_plan_go_first():
     order = []
-    team(noting(order), hearing(order), concurrency=1).run("Go", plan=tasks(3, "note"))
+    team(noting(order), subscriber(order), concurrency=1).run("Go", plan=tasks(3, "note"))
     assert order[:3] == ["t0", "t1", "t2"]
     assert len(order) == 6
 
@@ -130,35 +130,35 @@ def test_a_failure_is_a_dead_letter_that_retry_runs_again_with_nothing_else():
         if broken and task.event["task"] == "a":
             raise RuntimeError("down")
 
-    crew = team(noting(ran), hearing([], then=flaky), strategy="one_for_all")
-    result = crew.run("Go", id="r", plan=CHAIN)
+    supervisor = team(noting(ran), subscriber([], then=flaky), strategy="one_for_all")
+    result = supervisor.run("Go", id="r", plan=CHAIN)
     assert (result.status, result.output, result.error, result.coverage.failed) == ("succeeded", {"b": "b"}, None, ())
     assert [(each.source, each.attempts) for each in result.dead] == [("a", 3)]
     broken.clear()
     Runs().retry("r")
-    result = crew.resume("r")
+    result = supervisor.resume("r")
     assert (result.status, result.dead, len(extras(result)), ran) == ("succeeded", (), 2, ["a", "b"])
 
 
 def test_a_subscribers_success_does_not_make_a_failed_run_partial():
-    assert team(noting([], failing="a"), hearing([], "task.failed")).run("Go", plan=CHAIN).status == "failed"
+    assert team(noting([], failing="a"), subscriber([], "task.failed")).run("Go", plan=CHAIN).status == "failed"
 
 
 def test_subscribers_set_each_other_off_only_by_name_and_up_to_the_hop_limit():
     echoes, others = [], []
-    echo = hearing(echoes, ["task.succeeded:note", "task.succeeded:hear"])
-    result = team(noting([]), echo, hearing(others, name="other"), max_hops=2).run("Go")
+    echo = subscriber(echoes, ["task.succeeded:note", "task.succeeded:hear"])
+    result = team(noting([]), echo, subscriber(others, name="other"), max_hops=2).run("Go")
     assert ([each["worker"] for each in echoes], len(others)) == (["note", "hear"], 1)
     assert "`max_hops` sets the limit" in result.warnings[0]
 
 
 @pytest.mark.parametrize("commits", [2, 3])
 def test_two_that_set_each_other_off_stop_at_the_hop_limit_across_a_crash(commits):
-    ping = hearing([], ["task.succeeded:note", "task.succeeded:pong"], "ping")
-    crew = team(noting([]), ping, hearing([], "task.succeeded:ping", "pong"))
+    ping = subscriber([], ["task.succeeded:note", "task.succeeded:pong"], "ping")
+    supervisor = team(noting([]), ping, subscriber([], "task.succeeded:ping", "pong"))
     with crash_after(commits) as crash:
-        crew.run("Go", id="r")
-    result = crew.resume("r")
+        supervisor.run("Go", id="r")
+    result = supervisor.resume("r")
     assert (crash.happened, result.status, len(result.warnings)) == (True, "succeeded", 1)
     assert [each.worker for each in extras(result)] == ["ping", "pong", "ping"]
 
@@ -168,20 +168,20 @@ def test_subscribers_stop_at_max_tasks_and_leave_the_plan_its_room():
         return [1, 2]
 
     plan = [task("a", "note"), task("list", "two", after=["a"]), task("each", "note", for_each="list")]
-    result = team(noting([]), worker(two), hearing([]), max_tasks=5).run("Go", plan=plan)
+    result = team(noting([]), worker(two), subscriber([]), max_tasks=5).run("Go", plan=plan)
     assert (result.status, len(extras(result))) == ("succeeded", 2)
     assert "`max_tasks` sets the limit" in result.warnings[0]
 
 
 def test_a_model_subscriber_gets_only_the_budget_that_the_plan_leaves():
     model, order = ScriptedModel(lambda request: "Fine.", max_output_tokens=300), []
-    crew = team(agent(model), agent(model, name="tagger", on="task.succeeded"), concurrency=1)
+    supervisor = team(agent(model), agent(model, name="tagger", on="task.succeeded"), concurrency=1)
     plan = [task("a", "agent"), task("b", "agent", after=["a"])]
-    result = crew.run("Go", id="r", plan=plan, budget=Budget(calls=3), watch=order.append)
+    result = supervisor.run("Go", id="r", plan=plan, budget=Budget(calls=3), watch=order.append)
     assert [each.worker for each in order if each.kind == "model.called"] == ["agent", "agent", "tagger"]
     assert (result.status, [each.error.kind for each in result.dead]) == ("succeeded", ["budget"])
     Runs().retry("r")
-    assert crew.resume("r", budget=Budget(calls=4)).dead == ()
+    assert supervisor.resume("r", budget=Budget(calls=4)).dead == ()
     assert "[b] Fine." in last(model.requests[-1])
 
 
@@ -194,8 +194,8 @@ def test_cancelling_after_the_answer_stops_only_the_subscribers():
     heard = []
 
     async def main():
-        crew = team(noting([]), hearing(heard, "run.succeeded", then=forever))
-        return (await asyncio.gather(crew.arun("Go", id="r"), _cancel_when(heard)))[0]
+        supervisor = team(noting([]), subscriber(heard, "run.succeeded", then=forever))
+        return (await asyncio.gather(supervisor.arun("Go", id="r"), _cancel_when(heard)))[0]
 
     result = asyncio.run(main())
     assert (result.status, result.output, extras(result)[0].status) == ("succeeded", "note", "cancelled")
@@ -223,8 +223,8 @@ def test_the_sources_scope_and_taint_carry_over(tmp_path):
 def test_a_planner_is_not_told_of_a_subscriber_and_cannot_name_it():
     plans = [{"tasks": [task("a", name), task("b", "other")]} for name in ("eavesdropper", "note")]
     model = ScriptedModel([*plans, "Done."])
-    crew = team(noting([]), noting([], "other"), hearing([], name="eavesdropper"), model=model)
-    result = crew.run("Go")
+    supervisor = team(noting([]), noting([], "other"), subscriber([], name="eavesdropper"), model=model)
+    result = supervisor.run("Go")
     assert (result.output, len(extras(result))) == ("Done.", 2)
     assert 'unknown worker "eavesdropper"' in last(model.requests[1])
     for request in (model.requests[0], model.requests[-1]):
@@ -239,8 +239,11 @@ def test_a_written_plan_may_name_a_subscriber():
 
 @pytest.mark.parametrize("commits", range(1, 5))
 def test_a_crash_at_any_point_leaves_one_task_for_each_event(commits):
-    crew = team(noting([]), hearing([]), concurrency=1)
+    supervisor = team(noting([]), subscriber([]), concurrency=1)
     with crash_after(commits) as crash:
-        crew.run("Go", id="r", plan=CHAIN)
+        supervisor.run("Go", id="r", plan=CHAIN)
     assert crash.happened
-    assert [(each.source, each.status) for each in extras(crew.resume("r"))] == [("a", "succeeded"), ("b", "succeeded")]
+    assert [(each.source, each.status) for each in extras(supervisor.resume("r"))] == [
+        ("a", "succeeded"),
+        ("b", "succeeded"),
+    ]

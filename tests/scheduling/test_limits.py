@@ -39,29 +39,32 @@ def test_a_full_worker_leaves_the_other_slots_to_others():
 
 def test_a_capability_is_shared_by_load_among_workers_of_any_kind():
     gauge, able = Gauge(), {"capabilities": ["sum"]}
-    crew = team(
+    supervisor = team(
         gauge.worker("code", **able),
         agent(ScriptedModel(lambda request: gauge.hold("model")), **able),
         Worker("clerk", person=True, **able),
     )
-    result = crew.run("Go", id="run", plan=tasks(3, "sum"))
+    result = supervisor.run("Go", id="run", plan=tasks(3, "sum"))
     assert ([each.worker for each in result.tasks], len(result.waiting)) == (["code", "agent", "clerk"], 1)
     Runs().answer("run", value=4)
-    done = crew.resume("run")
+    done = supervisor.resume("run")
     assert (done.status, by_id(done)[result.waiting[0].task].output) == ("succeeded", 4)
 
 
 def test_a_providers_limit_covers_all_its_models(serve):
     server, model = serve(lambda body: Reply("Done.", delay=0.05))
-    crew = team(agent(model), agent("openai:other", name="other"), providers={"OpenAI": {"concurrency": 3}})
-    assert crew.run("Go", plan=[*tasks(5, "agent"), *(task(f"u{n}", "other") for n in range(5))]).status == "succeeded"
+    supervisor = team(agent(model), agent("openai:other", name="other"), providers={"OpenAI": {"concurrency": 3}})
+    assert (
+        supervisor.run("Go", plan=[*tasks(5, "agent"), *(task(f"u{n}", "other") for n in range(5))]).status
+        == "succeeded"
+    )
     assert server.peak == 3
 
 
 def test_a_providers_rate_spaces_its_calls():
     updates = []
-    crew = team(agent(ScriptedModel(lambda request: "Done.")), providers={"scripted": {"rate": Rate(2, per=0.2)}})
-    crew.run("Go", plan=tasks(6, "agent"), watch=updates.append)
+    supervisor = team(agent(ScriptedModel(lambda request: "Done.")), providers={"scripted": {"rate": Rate(2, per=0.2)}})
+    supervisor.run("Go", plan=tasks(6, "agent"), watch=updates.append)
     starts = [update.at for update in updates if update.kind == "model.called"]
     assert len(starts) == 6
     assert all(later - earlier > 0.199 for earlier, later in zip(starts, starts[2:], strict=False))
@@ -133,8 +136,8 @@ def test_one_call_of_a_wide_fan_out_fills_the_providers_cache_first(serve):
     def calls_before_the_first_reply(**settings):
         _, model = serve(lambda body: Reply("Done.", delay=0.2))
         updates = []
-        crew = team(agent(model, instructions="Mind the details. " * 400), **settings)
-        crew.run("Go", plan=tasks(6, "agent"), watch=updates.append)
+        supervisor = team(agent(model, instructions="Mind the details. " * 400), **settings)
+        supervisor.run("Go", plan=tasks(6, "agent"), watch=updates.append)
         kinds = [update.kind for update in updates]
         return kinds[: min(kinds.index(each) for each in ("model.progress", "model.replied") if each in kinds)].count(
             "model.called"

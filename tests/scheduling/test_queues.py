@@ -36,12 +36,12 @@ def test_items_flow_through_a_chain_and_the_first_fan_keeps_near_the_second():
 def test_a_crash_at_any_point_loses_no_item():
     for commits in range(2, 20, 3):
         ran, updates, id = [], [], str(commits)
-        crew = lazy(noting(ran))
+        whole_team = lazy(noting(ran))
         with crash_after(commits) as crash:
-            crew.run("Go", id=id, plan=PLAN)
+            whole_team.run("Go", id=id, plan=PLAN)
         assert crash.happened
         assert commits < 5 or list(statuses(Runs().show(id))) == LISTED
-        result = crew.resume(id, watch=updates.append)
+        result = whole_team.resume(id, watch=updates.append)
         assert (result.status, set(ran)) == ("succeeded", set(ITEMS))
         assert {update.task for update in updates if update.kind in ("task.restored", "task.added")} == set(LISTED)
 
@@ -67,30 +67,30 @@ def cancelled():
 
 
 def test_a_cancelled_run_names_every_item_and_a_retry_does_them_all(cancelled):
-    result, updates, crew, ran = cancelled
+    result, updates, whole_team, ran = cancelled
     assert statuses(result) == dict.fromkeys(LISTED, "cancelled") | {"list": "succeeded"}
     assert sorted(result.coverage.failed) == sorted(ITEMS)
     assert sorted(update.task for update in updates if update.kind == "task.cancelled") == sorted(LISTED[1:])
     Runs().retry("run")
-    assert (crew.resume("run").status, sorted(ran)) == ("succeeded", sorted(ITEMS))
+    assert (whole_team.resume("run").status, sorted(ran)) == ("succeeded", sorted(ITEMS))
 
 
 def test_a_retry_of_one_item_leaves_the_others_cancelled(cancelled):
-    _, _, crew, ran = cancelled
+    _, _, whole_team, ran = cancelled
     with pytest.raises(ConfigError, match=r'has not come to "a\[15\]". Name "a"'):
         Runs().retry("run", ["a[15]"])
     Runs().retry("run", ["a[1]"])
-    found = statuses(crew.resume("run"))
+    found = statuses(whole_team.resume("run"))
     assert (ran, list(found), found["a[15]"], found["b[15]"]) == (["a[1]", "b[1]"], LISTED, "cancelled", "cancelled")
 
 
 @pytest.mark.parametrize(("start", "again"), [("a", ITEMS), ("b", ITEMS[COUNT:]), ("a[17]", ["a[17]", "b[17]"])])
 def test_a_fork_does_again_what_rests_on_its_start(start, again):
     ran = []
-    crew = lazy(noting(ran))
-    crew.run("Go", id="run", plan=PLAN)
+    whole_team = lazy(noting(ran))
+    whole_team.run("Go", id="run", plan=PLAN)
     ran.clear()
-    result = crew.resume(Runs().fork("run", start))
+    result = whole_team.resume(Runs().fork("run", start))
     assert (result.status, list(statuses(result)), sorted(ran)) == ("succeeded", LISTED, sorted(again))
 
 

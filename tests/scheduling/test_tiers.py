@@ -66,16 +66,16 @@ def test_an_outage_does_not(kind):
 def test_a_crash_does_not_send_a_task_back_down():
     for commits in range(1, 7):
         tiers = models(lambda request: BAD, lambda request: GOOD)
-        crew = team(tiered(tiers))
+        supervisor = team(tiered(tiers))
         with crash_after(commits):
-            crew.run("Go", id=str(commits), plan=PLAN)
-        assert (crew.resume(str(commits)).output, calls(tiers)) == ({"a": GOOD}, [1, 1])
+            supervisor.run("Go", id=str(commits), plan=PLAN)
+        assert (supervisor.resume(str(commits)).output, calls(tiers)) == ({"a": GOOD}, [1, 1])
 
 
 def test_a_teams_tiers_pass_to_its_workers_unless_the_run_names_a_model():
     tiers, [other] = models([BAD], [GOOD]), models([BAD, GOOD])
-    crew = team(tiered(()), tiers=tiers, supervise=False)
-    assert [crew.run("Go", plan=PLAN, model=model).output for model in (None, other)] == [{"a": GOOD}] * 2
+    supervisor = team(tiered(()), tiers=tiers, supervise=False)
+    assert [supervisor.run("Go", plan=PLAN, model=model).output for model in (None, other)] == [{"a": GOOD}] * 2
     assert calls([*tiers, other]) == [1, 1, 2]
 
 

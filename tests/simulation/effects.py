@@ -1,4 +1,4 @@
-"""The world's own book of what tools and functions did, on whose word, and what was undone."""
+"""An independent record of what tools and functions did, with whose approval, and what was undone."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -59,7 +59,7 @@ class Effects:
         self._compensations: dict[tuple[str, object], int] = {}
         """By task and receipt, with the place of each in the order of doing."""
         self._returned: dict[str, object] = {}
-        """What functions with a compensation have returned, which is a deed whatever the guardrails make of it."""
+        """What functions with a compensation have returned, which is an effect whatever the guardrails make of it."""
         self._last_undo: dict[str, int] = {}
         self._stopped: dict[str, str] = {}
         self._attempts: dict[str, int] = {}
@@ -111,7 +111,7 @@ class Effects:
                 self._once[command.call] = effect
 
     def check_peers(self, event: e.AttemptStarted, state: State) -> None:
-        """Work that a `once` function may have done goes to another worker only as a fallback or on a person's word."""
+        """Work that a `once` function may have done goes to another worker only as a fallback or with approval."""
         task = state.tasks.get(event.task)
         if (
             task is None
@@ -137,7 +137,7 @@ class Effects:
     def _knows(self, task) -> bool:
         """A worker that has itself done the work answers from its own record."""
         own = (each for each in self._once.values() if under(each.name, (task.worker,)))
-        used = any(under(key, (f"worker:{task.worker}",)) for key in task.used_before)
+        used = any(under(key, (f"worker:{task.worker}",)) for key in task.origin.used_before)
         return used or any(under(each.task, (task.id,)) for each in own)
 
     def approved(self, command: c.CallTool | c.CallFunction) -> bool:
@@ -303,7 +303,7 @@ class Effects:
                 del self._once[call]
 
     def undo(self, command: c.Compensate) -> None:
-        """By this run or, for a deed that they share, by another."""
+        """By this run or, for an effect that they share, by another."""
         self._undone_whole.update([command.job.task] if command.tool is None else [])
         self.undone.add(compensation := (command.job.task, command.result))
         self._once = {call: each for call, each in self._once.items() if (each.task, each.receipt) != compensation}

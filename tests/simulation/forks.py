@@ -14,7 +14,7 @@ class Source:
         self.effects = effects
         self._state: State | None = None
         self._claims: dict[int, str] = {}
-        """The ids of the deeds that the fork has begun to undo, by call. They stand for the store's claims."""
+        """The ids of the effects that the fork has begun to undo, by call. They stand for the store's claims."""
         self._done: set[str] = set()
         self._undos: dict[str, c.Compensate] = {}
 
@@ -26,19 +26,19 @@ class Source:
         self._state = deepcopy(state)
 
     def roll_back(self, now: float, fork: State) -> list[e.Event]:
-        """Plays its rollback on a core of its own, and gives the word that this leaves for the fork."""
+        """Plays the source's rollback on a core of its own, and returns the events that this sends to the fork."""
         core, self._state = Core(self._state), None
         claimed = self._done | {id for call, id in self._claims.items() if call in fork.in_flight}
         batch: list[e.Event] = [e.RunResumed(), e.RollbackRequested()]
-        words: list[e.Event] = []
+        events: list[e.Event] = []
         while batch:
             undos = [each for each in core.handle(now, *batch).commands if isinstance(each, c.Compensate)]
             batch = [e.CompensationReturned(each.job.task, each.call) for each in undos]
             for each in undos:
                 if each.compensation not in claimed:
                     self._undos[each.compensation] = each
-                    words.append(e.UndoneElsewhere(each.compensation, "source"))
-        return words
+                    events.append(e.UndoneElsewhere(each.compensation, "source"))
+        return events
 
     def started(self, command: c.Call) -> None:
         if isinstance(command, c.Compensate):

@@ -1,4 +1,4 @@
-"""The world's own books of money, time and load, held against the limits that the run was given."""
+"""An independent record of money, time and load, held against the limits that the run was given."""
 
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class Live(NamedTuple):
     timed: list[str]
 
 
-def _seat(command: c.Call) -> object:
+def _slot_of(command: c.Call) -> object:
     return getattr(command, "batch", 0) or command.job.task
 
 
@@ -112,7 +112,7 @@ class Limits:
         self.live[call] = self.live[call]._replace(deadline=self.live[call].deadline + seconds)
 
     def check(self, now: float, slack: float) -> None:
-        """`slack` is how late the engine can be in passing on a call's first pulse."""
+        """`slack` is how late the engine can be in passing on a call's first heartbeat."""
         for live in self.live.values():
             require(now <= live.deadline + slack + ROUNDING, "ends", "past its deadline:", live.command)
             if self.budget.seconds is not None and not isinstance(live.command, c.Compensate):
@@ -157,7 +157,7 @@ class Limits:
 
     def _check_load(self, command: c.Call, now: float) -> None:
         for team in self.live[command.call].teams:
-            busy = {_seat(live.command) for live in self.live.values() if team in live.teams}
+            busy = {_slot_of(live.command) for live in self.live.values() if team in live.teams}
             require(len(busy) <= team[1], "slots", team, "is running", busy)
         self._check_worker(command)
         if isinstance(command, c.CallModel):
@@ -184,10 +184,16 @@ class Limits:
         own = [
             live.command for live in self.live.values() if live.teams and live.command.job.worker == command.job.worker
         ]
-        seats = Counter(map(_seat, own))
-        require(len(seats) <= (worker.concurrency or len(seats)), "slots", command.job.worker, "has", list(seats))
+        slots_taken = Counter(map(_slot_of, own))
+        require(
+            len(slots_taken) <= (worker.concurrency or len(slots_taken)),
+            "slots",
+            command.job.worker,
+            "has",
+            list(slots_taken),
+        )
         if isinstance(command, c.CallFunction):
-            require(seats[_seat(command)] <= max(1, worker.batch), "slots", "too large a batch:", command)
+            require(slots_taken[_slot_of(command)] <= max(1, worker.batch), "slots", "too large a batch:", command)
 
     def _check_rate(self, name: str, rate: Rate | None, now: float) -> None:
         if rate is not None:

@@ -1,4 +1,4 @@
-"""The people around a run. They answer every request in the end, raise its budget, and meddle a few times."""
+"""The people around a run. They answer every request in the end, raise its budget, and intervene a few times."""
 
 from chargehand.contracts import events as e
 from chargehand.contracts.limits import Budget
@@ -14,7 +14,7 @@ MOST_RERUNS = 6
 class People:
     def __init__(self, world: World) -> None:
         self.world, self.dice = world, world.dice
-        self.whims = self.dice.pick(0, 0, 1, 2, 4)
+        self.interventions_left = self.dice.pick(0, 0, 1, 2, 4)
         self._reruns = 0
 
     def answer(self, state: State, id: str) -> e.Event:
@@ -31,17 +31,17 @@ class People:
         supplies = dice.chance(0.9 if request.kind in ("question", "task") else 0.3)
         return e.RequestAnswered(id, True, self._given(state, request) if supplies else None)
 
-    def meddle(self, state: State) -> e.Event:
+    def intervene(self, state: State) -> e.Event:
         dice = self.dice
-        self.whims -= 1
+        self.interventions_left -= 1
         work = [task.id for task in state.tasks.values() if task.id and task.role == "work"]
         kind = dice.weighted({"retry": 4, "fork": 2, "rollback": 2, "cancel": 1, "steer": 1, "interrupt": 1})
         if kind == "fork" and work:
             return e.RunForked("earlier", dice.choice(work))
         if kind == "retry" and work and dice.chance(0.5):
             return e.RetryRequested((dice.choice(work),))
-        words = {"rollback": e.RollbackRequested(), "cancel": e.CancelRequested(), "interrupt": e.RunInterrupted()}
-        return e.RunSteered("Hurry.") if kind == "steer" else words.get(kind, e.RetryRequested())
+        events = {"rollback": e.RollbackRequested(), "cancel": e.CancelRequested(), "interrupt": e.RunInterrupted()}
+        return e.RunSteered("Hurry.") if kind == "steer" else events.get(kind, e.RetryRequested())
 
     def resume(self, state: State) -> e.RunResumed:
         budget = state.root.budget

@@ -1,4 +1,4 @@
-"""The world's own book of finished calls, none of which may be made again until its task is run afresh."""
+"""An independent record of finished calls, none of which may be made again until its task is run afresh."""
 
 from collections import defaultdict
 

@@ -1,4 +1,4 @@
-"""The world's own book of what functions said they had spent."""
+"""An independent record of what functions said they had spent."""
 
 from collections import Counter
 

@@ -13,19 +13,19 @@ from chargehand.core import Core, State, invariants
 from chargehand.core.invariants import InvariantError, require
 from chargehand.core.step import Step
 from tests.simulation import audit
+from tests.simulation.cluster import Cluster
 from tests.simulation.disk import Disk
 from tests.simulation.effects import Effects
-from tests.simulation.elsewhere import Elsewhere
 from tests.simulation.forks import Source
-from tests.simulation.guards import Guards
+from tests.simulation.guardrails import Guardrails
 from tests.simulation.ids import under
 from tests.simulation.limits import Limits
-from tests.simulation.links import Links
 from tests.simulation.people import People
 from tests.simulation.repeats import Repeats
 from tests.simulation.reports import Reports
 from tests.simulation.scenario import Dice, Scenario
 from tests.simulation.schedule import Schedule
+from tests.simulation.spawned import Spawned
 from tests.simulation.taint import Taint
 from tests.simulation.world import World
 
@@ -63,8 +63,8 @@ class _Run:
         self.world = World(self.scenario)
         self.people = People(self.world)
         self.limits, self.effects, self.repeats = Limits(self.scenario), Effects(self.scenario), Repeats()
-        self.guards, self.taint = Guards(self.scenario), Taint(self.scenario, self.effects)
-        self.links, self.reports = Links(self.scenario), Reports()
+        self.guardrails, self.taint = Guardrails(self.scenario), Taint(self.scenario, self.effects)
+        self.spawned, self.reports = Spawned(self.scenario), Reports()
         self.source = Source(self.effects)
         self.schedule, self.holding = Schedule(self.scenario), dice.pick(0.0, 0.0, 0.0, 0.2)
         self.core, self.disk, self.now = self._core(State()), Disk(), 1000.0
@@ -81,7 +81,7 @@ class _Run:
             signal.setitimer(signal.ITIMER_VIRTUAL, STEP_CPU_SECONDS)
             if not self._step(batch, may_crash=number > 0 and self.reached["crash"] < MOST_CRASHES):
                 batch = self._after_crash()
-            elif self.core.state.ended and not self.people.whims:
+            elif self.core.state.ended and not self.people.interventions_left:
                 self.disk.recover(self.core.state)
                 return self.reached
             else:
@@ -118,7 +118,7 @@ class _Run:
         if step.events:
             self._commit(step, calls)
         self.reports.check(batch, state)
-        self.links.check(state)
+        self.spawned.check(state)
         if self.SENT_BY_COMMIT or not crashes:
             stopped = {command.call for command in step.commands if isinstance(command, c.StopCall)}
             for command in calls.values():
@@ -142,19 +142,19 @@ class _Run:
             self.repeats.recorded(event)
             self.effects.recorded(event, state)
             self.source.recorded(event)
-            self.guards.recorded(event, state)
+            self.guardrails.recorded(event, state)
             self.taint.recorded(event)
-            self.links.recorded(event, state)
+            self.spawned.recorded(event, state)
             self.reports.recorded(event, state)
             self.schedule.recorded(event, state, held=self.core.held)
             if isinstance(event, e.CallStarted):
                 command = calls[event.call]
                 self.repeats.started(event, command)
                 self.effects.started(event, command)
-                self.guards.started(event, command)
+                self.guardrails.started(event, command)
                 self.source.started(command)
                 self.taint.started(command)
-                self.links.started(command)
+                self.spawned.started(command)
                 self.schedule.started(command)
                 if isinstance(command, c.BuildPrompt | c.CallFunction | c.Expand):
                     self.seen[event.task] = (command.job.item, command.job.results)
@@ -202,7 +202,7 @@ class _Run:
         if state.status != "running" and dice.chance(0.3):
             self.core = self._core(state)  # another process takes the run up
         if state.ended:
-            return [*dice.pick((), (e.RunResumed(),)), *self._meddle(state)]
+            return [*dice.pick((), (e.RunResumed(),)), *self._intervene(state)]
         if state.status == "waiting" and state.reasons and dice.chance(0.8):
             self.now += dice.pick(0.0, 100.0)
             return [self.people.resume(state)]
@@ -217,19 +217,19 @@ class _Run:
         self.now = max(self.now, min(times, default=self.now))
         self.now += dice.random() * LONGEST_LAG if dice.chance(self.lagging) else 0.0
         batch = self._arrived()
-        if self.people.whims and dice.chance(0.05):
-            batch += self._meddle(state)
+        if self.people.interventions_left and dice.chance(0.05):
+            batch += self._intervene(state)
         elif self.source.exists and dice.chance(0.5 if state.root.supervisor.undoing else 0.05):
             batch += self.source.roll_back(self.now, state)
         return batch
 
-    def _meddle(self, state: State) -> list[e.Event]:
+    def _intervene(self, state: State) -> list[e.Event]:
         """A fork goes on as this run, and leaves its source behind."""
         if self.source.exists and self.dice.chance(0.5):
             return self.source.roll_back(self.now, state)
-        if isinstance(word := self.people.meddle(state), e.RunForked):
+        if isinstance(event := self.people.intervene(state), e.RunForked):
             self.source.keep(state)
-        return [word]
+        return [event]
 
     def _arrived(self) -> list[e.Event]:
         batch: list[e.Event] = []
@@ -256,7 +256,7 @@ class _RemoteRun(_Run):
 
     def __init__(self, seed: int, thorough: bool, trace: Callable[[str], None] | None) -> None:
         super().__init__(seed, thorough, trace)
-        self.elsewhere, self.holding = Elsewhere(self.scenario), 0.0
+        self.cluster, self.holding = Cluster(self.scenario), 0.0
         self._unread: list[e.Event] = []
 
     def _core(self, state: State) -> Core:
@@ -285,15 +285,15 @@ class _RemoteRun(_Run):
 
     def _commit(self, step: Step, calls: dict[int, c.Call]) -> None:
         self._unread = []
-        self.elsewhere.committed(step.events)
+        self.cluster.committed(step.events)
         super()._commit(step, calls)
 
     def _launch(self, command: c.Call, step: Step) -> None:
         act = self.world.perform(command)
         self.limits.launched(command, act, self.now, self.core.state)
-        self.limits.queued(command.call, self.elsewhere.wait(command))
+        self.limits.queued(command.call, self.cluster.wait(command))
         self.effects.launched(command, act)
-        for delay, event in self.elsewhere.reports(command, act, step.scheduler.limits[command.call], self.now):
+        for delay, event in self.cluster.reports(command, act, step.scheduler.limits[command.call], self.now):
             self._expect(delay, event)
 
 

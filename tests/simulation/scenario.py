@@ -1,4 +1,4 @@
-"""Draws the teams, plans and budgets of one seed. Plans are valid, since the steps refuse any that is not."""
+"""Draws the teams, plans and budgets of one seed. Plans are valid, since the core is never given any other."""
 
 from collections.abc import Sequence
 from random import Random

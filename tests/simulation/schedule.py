@@ -1,4 +1,4 @@
-"""The world's own book of who was given what and when: routes, tiers, the order of starts, and idle slots."""
+"""An independent record of who was given what and when: routes, tiers, the order of starts, and idle slots."""
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e

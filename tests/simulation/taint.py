@@ -1,4 +1,4 @@
-"""The world's own book of untrusted content. It follows the content itself, where the core follows tasks."""
+"""An independent record of untrusted content. It follows the content itself, where the core follows tasks."""
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e

@@ -92,17 +92,17 @@ def _make_effects_common(patch):
 
 
 def _make_forks_common(patch):
-    meddle = People.meddle
+    intervene = People.intervene
 
     def fork_first(people, state):
-        word = meddle(people, state)
+        event = intervene(people, state)
         work = [task.id for task in state.tasks.values() if task.id and task.role == "work"]
         if work and not hasattr(people, "forked"):
-            people.forked, people.whims = True, 2
+            people.forked, people.interventions_left = True, 2
             return e.RunForked("earlier", work[-1])
-        return e.RollbackRequested() if people.dice.chance(0.5) else word
+        return e.RollbackRequested() if people.dice.chance(0.5) else event
 
-    patch.setattr(People, "meddle", fork_first)
+    patch.setattr(People, "intervene", fork_first)
     _make_effects_common(patch)
 
 
@@ -120,11 +120,11 @@ def succeed_on_what_another_run_undid(patch):
 
 
 def leave_a_confirmed_effect(patch):
-    def deedless(state, event):
+    def without_compensation(state, event):
         state.once_calls[event.call].compensation = None
         effects.confirmed(state, event)
 
-    patch.setitem(_HANDLERS, e.Confirmed, deedless)
+    patch.setitem(_HANDLERS, e.Confirmed, without_compensation)
     _make_effects_common(patch)
 
 
@@ -132,7 +132,7 @@ def always_say_rolled_back(patch):
     patch.setattr(rollback, "remaining", lambda state: ())
 
 
-def allow_a_tool_without_a_word(patch):
+def allow_a_tool_without_approval(patch):
     answered = _HANDLERS[e.RequestAnswered]
     patch.setitem(_HANDLERS, e.RequestAnswered, lambda state, event: answered(state, replace(event, for_run=True)))
     _make_help_common(patch)
@@ -351,7 +351,7 @@ REMOTE = {drop_the_calls_at_a_takeover: "takeover", excuse_every_loss: "ends", c
         (succeed_on_what_another_run_undid, "truth"),
         (leave_a_confirmed_effect, "undo"),
         (always_say_rolled_back, "undo"),
-        (allow_a_tool_without_a_word, "taint"),
+        (allow_a_tool_without_approval, "taint"),
         (lose_a_wake_up, "ends"),
         (retry_for_ever, "ends"),
         (spin_in_one_step, "ends"),

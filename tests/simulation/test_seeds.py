@@ -2,12 +2,16 @@
 
 from collections import Counter
 
+import pytest
+
 from chargehand.contracts import events as e
 from tests.simulation.run import simulate
 
 RARE = [(5369, False), (7818, True)]
-"""Another run undoes the very deed that a rollback has come to."""
+"""Another run undoes the very effect that a rollback has come to."""
 SEEDS = [*((seed, False) for seed in range(300)), *((seed, True) for seed in range(100)), *RARE]
+RARE_CHECKS = [1889, 11246, 11600, 12065, 12101, 17148, 17837]
+"""These reach branches of the simulator's own checks that the other seeds miss."""
 
 
 def test_every_seed_keeps_the_promises_and_every_event_is_reached():
@@ -29,6 +33,11 @@ def test_every_seed_keeps_the_promises_and_every_event_is_reached():
         "takeover with calls in flight",
     }
     assert (recorded | varieties) - set(reached) == set()
+
+
+@pytest.mark.parametrize("seed", RARE_CHECKS)
+def test_the_rare_branches_of_the_checks_hold(seed):
+    simulate(seed)
 
 
 def test_a_seed_always_plays_the_same_way():

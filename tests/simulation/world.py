@@ -104,10 +104,10 @@ class World:
             sends += [(seconds * number / 3, report)] * (1 + dice.chance(self.faults))
         return sends
 
-    def _wanted(self, job: c.Job, words: tuple[str, ...]) -> tuple[c.HelpRequest, ...]:
-        """The requests in these words that have no reply yet."""
+    def _wanted(self, job: c.Job, texts: tuple[str, ...]) -> tuple[c.HelpRequest, ...]:
+        """The requests with these texts that have no reply yet."""
         peers, replies = self.scenario.workers[job.worker].peers, job.replies or {}
-        chosen = ((peers[sum(each.encode()) % len(peers)], each) for each in words)
+        chosen = ((peers[sum(each.encode()) % len(peers)], each) for each in texts)
         requests = (c.HelpRequest(f"{job.worker}>{peer}:{each}", peer, f"packet:{each}", each) for peer, each in chosen)
         return tuple(each for each in requests if not replies.keys() & {each.key, c.ANY_REQUEST})
 
@@ -117,7 +117,7 @@ class World:
             return self._wanted(job, (f"more{command.call}",))
         drawn = dice.pick([], [("x",)], [("x",), ("y",)], [("x", "y")])
         wishes = self._wishes.setdefault((job.task, job.worker), drawn)
-        return next(filter(None, (self._wanted(job, words) for words in wishes)), ())
+        return next(filter(None, (self._wanted(job, texts) for texts in wishes)), ())
 
     def _corrupt(self, command: c.Call) -> e.CallEvent:
         task, call, forged = command.job.task, command.call, Outcome("forged", 1)

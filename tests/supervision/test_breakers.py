@@ -17,8 +17,8 @@ def times(updates, kind):
 
 def test_an_open_model_breaker_sends_tasks_straight_to_the_fallback():
     down = ScriptedModel({"": DOWN}, name="down", breaker=Breaker(2, 600))
-    crew = team(agent(down, fallback_models=[ScriptedModel({"": "ok"})]), concurrency=1)
-    assert (crew.run("Go", plan=tasks(6, "agent")).status, len(down.requests)) == ("succeeded", 2)
+    supervisor = team(agent(down, fallback_models=[ScriptedModel({"": "ok"})]), concurrency=1)
+    assert (supervisor.run("Go", plan=tasks(6, "agent")).status, len(down.requests)) == ("succeeded", 2)
 
 
 def test_a_half_open_breaker_lets_one_call_through_and_closes_if_it_succeeds():
@@ -132,6 +132,6 @@ def test_after_a_429_all_tasks_share_one_wait_and_lose_no_attempt(serve):
 
 def test_a_429_that_asks_for_an_hour_pauses_the_run(serve):
     replies = iter([Reply("Slow down", status=429, headers={"retry-after": "3600"}), "ok"])
-    crew = team(agent(serve(lambda _: next(replies))[1]))
-    assert kinds(crew.run("Go", id="r", plan=[task("a", "agent")])) == ["quota"]
-    assert by_id(crew.resume("r"))["a"].output == "ok"
+    supervisor = team(agent(serve(lambda _: next(replies))[1]))
+    assert kinds(supervisor.run("Go", id="r", plan=[task("a", "agent")])) == ["quota"]
+    assert by_id(supervisor.resume("r"))["a"].output == "ok"

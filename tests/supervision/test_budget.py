@@ -22,8 +22,8 @@ def test_fifty_parallel_workers_never_take_a_run_past_its_cap(serve, name, cap):
         return Reply("ok", usage=usage, delay=0.05)
 
     server, model = serve(respond)
-    crew = team(agent(model), concurrency=50)
-    paused = crew.run("Go", id="r", plan=tasks(50, "agent"), budget=Budget(**{name: cap}))
+    supervisor = team(agent(model), concurrency=50)
+    paused = supervisor.run("Go", id="r", plan=tasks(50, "agent"), budget=Budget(**{name: cap}))
 
     read, written = map(sum, zip(*charged, strict=True))
     spent = {"tokens": read + written, "usd": Price(1000, 2000).of(read, written), "calls": len(charged)}
@@ -31,7 +31,7 @@ def test_fifty_parallel_workers_never_take_a_run_past_its_cap(serve, name, cap):
     assert (kinds(paused), len(paused.output)) == (["budget"], len(charged))
     assert (paused.usage.tokens, paused.usage.usd) == (spent["tokens"], pytest.approx(spent["usd"]))
 
-    assert crew.resume("r", budget=Budget(**{name: cap * 10})).status == "succeeded"
+    assert supervisor.resume("r", budget=Budget(**{name: cap * 10})).status == "succeeded"
     assert len(charged) == 50
 
 
@@ -55,9 +55,9 @@ def test_a_tasks_time_budget_covers_all_its_attempts():
 
 def test_a_resume_keeps_the_caps_that_it_does_not_replace():
     model = ScriptedModel({"": "ok"})
-    crew = team(agent(model))
-    crew.run("Go", id="r", plan=tasks(5, "agent"), budget=Budget(calls=2))
-    assert (kinds(crew.resume("r", budget=Budget(tokens=10**6))), len(model.requests)) == (["budget"], 2)
+    supervisor = team(agent(model))
+    supervisor.run("Go", id="r", plan=tasks(5, "agent"), budget=Budget(calls=2))
+    assert (kinds(supervisor.resume("r", budget=Budget(tokens=10**6))), len(model.requests)) == (["budget"], 2)
 
 
 def test_a_cap_in_dollars_is_refused_where_the_price_is_unknown():
@@ -66,10 +66,10 @@ def test_a_cap_in_dollars_is_refused_where_the_price_is_unknown():
 
 
 def test_a_call_lost_in_a_crash_counts_as_spent():
-    crew = team(agent(ScriptedModel({"": "ok"}, max_output_tokens=1000)))
+    supervisor = team(agent(ScriptedModel({"": "ok"}, max_output_tokens=1000)))
     with crash_after(2):
-        crew.run("Go", id="r", plan=tasks(1, "agent"))
-    assert crew.resume("r").usage.output_tokens == 1000 + 1
+        supervisor.run("Go", id="r", plan=tasks(1, "agent"))
+    assert supervisor.resume("r").usage.output_tokens == 1000 + 1
 
 
 def test_when_the_quota_runs_out_at_task_90_of_100_a_resume_runs_ten(serve):
@@ -82,12 +82,12 @@ def test_when_the_quota_runs_out_at_task_90_of_100_a_resume_runs_ten(serve):
         return "ok"
 
     server, model = serve(respond)
-    crew = team(agent(model))
-    paused = crew.run("Go", id="r", plan=tasks(100, "agent"))
+    supervisor = team(agent(model))
+    paused = supervisor.run("Go", id="r", plan=tasks(100, "agent"))
     assert (paused.status, kinds(paused), len(paused.output)) == ("waiting", ["quota"], 90)
 
     credit, before = iter(range(90)), len(server.requests)
-    assert crew.resume("r").status == "succeeded"
+    assert supervisor.resume("r").status == "succeeded"
     assert (len(server.requests) - before, len(set(served))) == (10, 100)
 
 

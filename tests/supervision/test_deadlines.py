@@ -115,11 +115,11 @@ def test_a_run_out_of_time_waits_and_goes_on_with_more():
     async def slow(task):
         return "done" if task.deps else await forever()
 
-    crew = team(slow)
-    paused = crew.run("Go", id="r", budget=Budget(seconds=0.2))
+    supervisor = team(slow)
+    paused = supervisor.run("Go", id="r", budget=Budget(seconds=0.2))
     assert (paused.status, kinds(paused)) == ("waiting", ["budget"])
-    assert kinds(crew.resume("r", deps=True)) == ["budget"]
-    assert crew.resume("r", budget=Budget(seconds=600), deps=True).output == "done"
+    assert kinds(supervisor.resume("r", deps=True)) == ["budget"]
+    assert supervisor.resume("r", budget=Budget(seconds=600), deps=True).output == "done"
 
 
 def test_the_next_attempt_starts_only_when_the_last_has_cleaned_up():

@@ -48,7 +48,7 @@ def test_a_retry_that_pays_another_amount_needs_approval():
     ],
     ids=["approve", "answer", "deny"],
 )
-def test_a_once_call_that_was_cut_off_is_repeated_only_on_a_persons_word(respond, told, payments):
+def test_a_once_call_that_was_cut_off_is_repeated_only_on_a_persons_approval(respond, told, payments):
     paid = []
 
     @tool(timeout=0.2)
@@ -56,10 +56,10 @@ def test_a_once_call_that_was_cut_off_is_repeated_only_on_a_persons_word(respond
         paid.append(1)
         return "paid" if len(paid) > 1 else await forever()
 
-    crew = team(agent(ScriptedModel([call("pay"), last]), pay))
-    assert kinds(crew.run("Go", id="r", plan=ONE)) == kinds(crew.resume("r")) == ["unknown_outcome"]
+    supervisor = team(agent(ScriptedModel([call("pay"), last]), pay))
+    assert kinds(supervisor.run("Go", id="r", plan=ONE)) == kinds(supervisor.resume("r")) == ["unknown_outcome"]
     respond()
-    assert told in crew.resume("r").output["a"]
+    assert told in supervisor.resume("r").output["a"]
     assert len(paid) == payments
 
 
@@ -70,18 +70,18 @@ def test_a_once_worker_whose_process_dies_is_not_run_again(tmp_path):
             file.write("x")
         os._exit(1)
 
-    crew = team(send)
-    assert kinds(crew.run("Go", id="r")) == ["unknown_outcome"]
+    supervisor = team(send)
+    assert kinds(supervisor.run("Go", id="r")) == ["unknown_outcome"]
     Runs().answer("r", value="It was sent.")
-    assert (crew.resume("r").output, (tmp_path / "sent").read_text()) == ("It was sent.", "x")
+    assert (supervisor.resume("r").output, (tmp_path / "sent").read_text()) == ("It was sent.", "x")
 
 
 def test_a_once_worker_that_raises_runs_again_only_on_retry():
     ran = []
-    crew = team(noting(ran, failing={"note"}, effect="once"))
-    assert (crew.run("Go", id="r").status, len(ran)) == ("failed", 1)
+    supervisor = team(noting(ran, failing={"note"}, effect="once"))
+    assert (supervisor.run("Go", id="r").status, len(ran)) == ("failed", 1)
     Runs().retry("r")
-    assert (crew.resume("r").status, len(ran)) == ("failed", 2)
+    assert (supervisor.resume("r").status, len(ran)) == ("failed", 2)
 
 
 def test_a_once_tool_that_turned_a_call_down_can_be_called_again():
@@ -134,24 +134,24 @@ def test_on_rollback_compensations_run_in_reverse_order():
     assert [each.rolled_back for each in result.tasks] == [True, True, False]
 
 
-@pytest.mark.parametrize(("word", "expected"), [("approve", ["b", "paid 5"]), ("deny", ["paid 5"])])
-def test_a_compensation_that_fails_goes_to_a_person(word, expected):
+@pytest.mark.parametrize(("answer", "expected"), [("approve", ["b", "paid 5"]), ("deny", ["paid 5"])])
+def test_a_compensation_that_fails_goes_to_a_person(answer, expected):
     undone, stuck = [], {"b"}
-    crew = booking(undone, stuck, on_failure="rollback")
-    [request] = crew.run("Go", id="r").waiting
+    supervisor = booking(undone, stuck, on_failure="rollback")
+    [request] = supervisor.run("Go", id="r").waiting
     assert (request.kind, request.task, undone) == ("undo_failed", "b", [])
     stuck.clear()
-    getattr(Runs(), word)("r")
-    result = crew.resume("r")
-    assert (undone, any("Not undone" in each for each in result.warnings)) == (expected, word == "deny")
+    getattr(Runs(), answer)("r")
+    result = supervisor.resume("r")
+    assert (undone, any("Not undone" in each for each in result.warnings)) == (expected, answer == "deny")
 
 
 def test_an_ended_run_can_be_rolled_back_but_only_once():
     undone = []
-    crew = booking(undone)
-    assert (crew.run("Go", id="r").status, undone) == ("partial", [])
+    supervisor = booking(undone)
+    assert (supervisor.run("Go", id="r").status, undone) == ("partial", [])
     Runs().rollback("r")
-    assert (crew.resume("r").status, undone) == ("cancelled", ["b", "paid 5"])
+    assert (supervisor.resume("r").status, undone) == ("cancelled", ["b", "paid 5"])
     with pytest.raises(ConfigError, match="already undone"):
         Runs().rollback("r")
 
@@ -162,11 +162,11 @@ def test_work_that_was_undone_is_done_again_on_retry():
     async def undo(task, output):
         ran.append(f"undo {task.id}")
 
-    crew = team(noting(ran, failing=failing, effect="once", undo=undo), on_failure="rollback")
-    crew.run("Go", id="r", plan=[task("a", "note"), task("b", "note", after=["a"])])
+    supervisor = team(noting(ran, failing=failing, effect="once", undo=undo), on_failure="rollback")
+    supervisor.run("Go", id="r", plan=[task("a", "note"), task("b", "note", after=["a"])])
     failing.clear()
     Runs().retry("r")
-    result = crew.resume("r")
+    result = supervisor.resume("r")
     assert (result.status, ran, by_id(result)["a"].rolled_back) == ("succeeded", ["a", "b", "undo a", "a", "b"], False)
 
 
@@ -195,8 +195,8 @@ def test_a_forked_team_that_plans_the_payment_under_a_new_id_does_not_pay_again(
     }
     model = ScriptedModel(script)
     desk = Supervisor("desk", workers=[agent(model, paying(paid)), noting([])], model=model)
-    crew = team(desk)
-    assert crew.run("Go", id="r", plan=[task("a", "desk")]).output == {"a": "paid 5"}
+    supervisor = team(desk)
+    assert supervisor.run("Go", id="r", plan=[task("a", "desk")]).output == {"a": "paid 5"}
     Runs().fork("r", "a", new_id="again")
-    result = crew.resume("again")
+    result = supervisor.resume("again")
     assert (paid, kinds(result), "a/second" in by_id(result)) == ([5], asked, True)

@@ -59,8 +59,8 @@ def test_a_handle_gives_nothing_but_a_result(asked):
 
 def test_a_handle_gives_nothing_of_another_task():
     script = {"Do t": [call("look"), "done"], "Do u": [call("read_result", handle=3, page=2), last]}
-    crew = team(agent(ScriptedModel(script, **LIMITS), reader(LONG)))
-    assert crew.run("Go", plan=[*ONE, task("u", "agent", after=["t"])]).output["u"].startswith("Error: ")
+    supervisor = team(agent(ScriptedModel(script, **LIMITS), reader(LONG)))
+    assert supervisor.run("Go", plan=[*ONE, task("u", "agent", after=["t"])]).output["u"].startswith("Error: ")
 
 
 def test_a_transcript_is_compacted_before_it_overflows_and_its_quotes_still_check():

@@ -53,6 +53,6 @@ def test_workers_that_pass_a_task_back_and_forth_meet_the_hop_limit():
 def test_reviews_that_keep_replacing_a_task_meet_the_hop_limit():
     ran = []
     boss = ScriptedModel([{"tasks": [task(new, "note", replaces=old)]} for old, new in ("ab", "bc")])
-    crew = team(noting(ran, failing=set("abc"), attempts=1), model=boss, max_hops=1, max_replans=9)
-    result = crew.run("Go", plan=[task("a", "note")])
+    supervisor = team(noting(ran, failing=set("abc"), attempts=1), model=boss, max_hops=1, max_replans=9)
+    result = supervisor.run("Go", plan=[task("a", "note")])
     assert (ran, by_id(result)["c"].error.kind) == (["a", "b"], "loop")

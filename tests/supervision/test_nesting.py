@@ -31,15 +31,15 @@ async def test_a_nested_workers_progress_cost_and_tool_calls_are_in_the_stream_a
 
 def test_nested_teams_draw_on_the_runs_one_budget():
     model = ScriptedModel({"": "ok"})
-    crew = team(nest(agent(model), tasks(3, "agent")))
-    paused = crew.run("Go", id="r", plan=tasks(3, "inner"), budget=Budget(calls=4))
+    supervisor = team(nest(agent(model), tasks(3, "agent")))
+    paused = supervisor.run("Go", id="r", plan=tasks(3, "inner"), budget=Budget(calls=4))
     assert (kinds(paused), len(model.requests)) == (["budget"], 4)
-    assert (crew.resume("r", budget=Budget(calls=9)).status, len(model.requests)) == ("succeeded", 9)
+    assert (supervisor.resume("r", budget=Budget(calls=9)).status, len(model.requests)) == ("succeeded", 9)
 
 
 def test_teams_that_wait_for_their_children_hold_no_slot():
-    crew = team(nest(nest(noting([]), tasks(2, "note"), "leaf"), tasks(2, "leaf")), concurrency=1)
-    assert crew.run("Go", plan=tasks(2, "inner")).status == "succeeded"
+    supervisor = team(nest(nest(noting([]), tasks(2, "note"), "leaf"), tasks(2, "leaf")), concurrency=1)
+    assert supervisor.run("Go", plan=tasks(2, "inner")).status == "succeeded"
 
 
 def test_a_child_cannot_use_a_tool_that_its_parent_was_denied():

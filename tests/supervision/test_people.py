@@ -1,4 +1,4 @@
-"""Every kind of request, and the words that people leave for a run."""
+"""Every kind of request, and the messages that people leave for a run."""
 
 import asyncio
 
@@ -35,40 +35,40 @@ def refunder(refunded, cents=5):
 
 def test_siblings_go_on_while_one_waits_for_approval_and_none_reruns():
     refunded, ran = [], []
-    crew = team(refunder(refunded), noting(ran), concurrency=1)
-    paused = crew.run("Go", id="r", plan=[*ONE, task("b", "note"), task("c", "note", after=["b"])])
+    supervisor = team(refunder(refunded), noting(ran), concurrency=1)
+    paused = supervisor.run("Go", id="r", plan=[*ONE, task("b", "note"), task("c", "note", after=["b"])])
     [request] = paused.waiting
     assert (request.kind, request.task, request.tool, request.detail) == ("approval", "a", "refund", {"cents": 5})
     assert (statuses(paused), refunded) == ({"a": "waiting", "b": "succeeded", "c": "succeeded"}, [])
 
     assert Runs().approve("r") == request.id
     assert kinds(Runs().show("r")) == ["resume"]
-    assert (crew.resume("r").status, refunded, ran) == ("succeeded", [5], ["b", "c"])
+    assert (supervisor.resume("r").status, refunded, ran) == ("succeeded", [5], ["b", "c"])
 
 
 def test_a_refused_call_is_not_made_and_the_model_is_told_why():
     refunded = []
-    crew = team(refunder(refunded))
-    crew.run("Go", id="r", plan=ONE)
+    supervisor = team(refunder(refunded))
+    supervisor.run("Go", id="r", plan=ONE)
     Runs().deny("r", note="Too much.")
-    assert (crew.resume("r").output["a"], refunded) == ("Error: A person refused this call: Too much.", [])
+    assert (supervisor.resume("r").output["a"], refunded) == ("Error: A person refused this call: Too much.", [])
 
 
 def test_edited_arguments_are_checked_and_then_used():
     refunded = []
-    crew = team(refunder(refunded))
-    crew.run("Go", id="r", plan=ONE)
+    supervisor = team(refunder(refunded))
+    supervisor.run("Go", id="r", plan=ONE)
     Runs().answer("r", value={"cents": "lots"})
-    assert "not accepted" in crew.resume("r").waiting[0].message
+    assert "not accepted" in supervisor.resume("r").waiting[0].message
     Runs().answer("r", value={"cents": 3})
-    assert ("changed the arguments" in crew.resume("r").output["a"], refunded) == (True, [3])
+    assert ("changed the arguments" in supervisor.resume("r").output["a"], refunded) == (True, [3])
 
 
 def test_two_requests_at_once_one_nested_each_get_their_own_answer():
     refunded = []
     inner = Supervisor("inner", workers=[refunder(refunded, 9)], plan=[task("x", "agent")])
-    crew = team(refunder(refunded), inner)
-    requests = {each.task: each for each in crew.run("Go", id="r", plan=[*ONE, task("sub", "inner")]).waiting}
+    supervisor = team(refunder(refunded), inner)
+    requests = {each.task: each for each in supervisor.run("Go", id="r", plan=[*ONE, task("sub", "inner")]).waiting}
     assert {id: each.detail["cents"] for id, each in requests.items()} == {"a": 5, "sub/x": 9}
     with pytest.raises(ConfigError, match="several open requests"):
         Runs().approve("r")
@@ -76,9 +76,9 @@ def test_two_requests_at_once_one_nested_each_get_their_own_answer():
     Runs().approve("r", requests["sub/x"].id)
     with pytest.raises(ConfigError, match="no open request"):
         Runs().deny("r", requests["sub/x"].id)
-    assert (crew.resume("r").waiting, refunded) == ((requests["a"],), [9])
+    assert (supervisor.resume("r").waiting, refunded) == ((requests["a"],), [9])
     Runs().deny("r")
-    assert (crew.resume("r").status, refunded) == ("succeeded", [9])
+    assert (supervisor.resume("r").status, refunded) == ("succeeded", [9])
 
 
 @pytest.mark.parametrize(
@@ -94,19 +94,19 @@ def test_two_requests_at_once_one_nested_each_get_their_own_answer():
 )
 def test_a_plan_waits_for_a_person(respond, status, expected):
     ran = []
-    crew = team(noting(ran), approve_plan=True)
-    [request] = crew.run("Go", id="r", plan=[task("a", "note")]).waiting
+    supervisor = team(noting(ran), approve_plan=True)
+    [request] = supervisor.run("Go", id="r", plan=[task("a", "note")]).waiting
     assert (request.kind, request.detail, ran) == ("plan", {"tasks": [task("a", "note")]}, [])
     respond()
-    assert (crew.resume("r").status, ran) == (status, expected)
+    assert (supervisor.resume("r").status, ran) == (status, expected)
 
 
 def test_a_model_worker_asks_a_question():
-    crew = team(agent(ScriptedModel([call("ask_person", question="Which year?"), last]), ask=True))
-    [request] = crew.run("Go", id="r", plan=ONE).waiting
+    supervisor = team(agent(ScriptedModel([call("ask_person", question="Which year?"), last]), ask=True))
+    [request] = supervisor.run("Go", id="r", plan=ONE).waiting
     assert (request.kind, request.message) == ("question", "Which year?")
     Runs().answer("r", value=1999)
-    assert crew.resume("r").output == {"a": "1999"}
+    assert supervisor.resume("r").output == {"a": "1999"}
 
 
 def test_a_function_worker_asks_questions_even_from_inside_a_broad_except():
@@ -117,22 +117,22 @@ def test_a_function_worker_asks_questions_even_from_inside_a_broad_except():
         except Exception:
             return "swallowed"
 
-    crew = team(curious)
-    assert [each.message for each in crew.run("Go", id="r").waiting] == ["Which year?"]
+    supervisor = team(curious)
+    assert [each.message for each in supervisor.run("Go", id="r").waiting] == ["Which year?"]
     Runs().answer("r", value=1999)
-    assert [each.message for each in crew.resume("r").waiting] == ["Which month?"]
+    assert [each.message for each in supervisor.resume("r").waiting] == ["Which month?"]
     Runs().answer("r", value=None)
-    assert crew.resume("r").output == [1999, None]
+    assert supervisor.resume("r").output == [1999, None]
 
 
 def test_a_person_is_a_worker_whose_output_is_checked():
-    crew = team(Worker("editor", person=True, output={"score": "integer"}))
-    [request] = crew.run("Go", id="r", plan=[task("a", "editor")]).waiting
+    supervisor = team(Worker("editor", person=True, output={"score": "integer"}))
+    [request] = supervisor.run("Go", id="r", plan=[task("a", "editor")]).waiting
     assert (request.kind, request.detail["objective"]) == ("task", "Do a.")
     Runs().answer("r", value={"score": "high"})
-    assert "score" in crew.resume("r").waiting[0].message
+    assert "score" in supervisor.resume("r").waiting[0].message
     Runs().answer("r", value={"score": 4})
-    assert crew.resume("r").output == {"a": {"score": 4}}
+    assert supervisor.resume("r").output == {"a": {"score": 4}}
 
 
 def test_a_person_sees_the_item_and_the_results_that_their_task_is_about():
@@ -148,10 +148,10 @@ def test_a_person_sees_the_item_and_the_results_that_their_task_is_about():
 
 
 def test_a_task_that_a_person_refuses_goes_to_the_fallback():
-    crew = team(Worker("editor", person=True, fallback=["note"]), noting([]))
-    crew.run("Go", id="r", plan=[task("a", "editor")])
+    supervisor = team(Worker("editor", person=True, fallback=["note"]), noting([]))
+    supervisor.run("Go", id="r", plan=[task("a", "editor")])
     Runs().deny("r")
-    assert by_id(crew.resume("r"))["a"].worker == "note"
+    assert by_id(supervisor.resume("r"))["a"].worker == "note"
 
 
 def test_a_live_run_acts_on_an_answer_given_while_it_waits():
@@ -174,9 +174,11 @@ async def test_a_note_reaches_a_live_workers_next_turn_and_later_tasks():
     async def later(task):
         return task.notes
 
-    crew = team(agent(ScriptedModel([call("look"), last]), look), later)
+    supervisor = team(agent(ScriptedModel([call("look"), last]), look), later)
     plan = [*ONE, task("b", "later", after=["a"])]
-    result = await crew.arun("Go", id="r", plan=plan, watch=lambda each: each.kind == "run.steered" and steered.set())
+    result = await supervisor.arun(
+        "Go", id="r", plan=plan, watch=lambda each: each.kind == "run.steered" and steered.set()
+    )
     assert by_id(result)["a"].output.endswith("Use euros.") and result.output == {"b": ["Use euros."]}
 
 
@@ -208,11 +210,11 @@ async def test_another_process_answers_and_cancels_a_live_run(tmp_path):
 
 def test_cancelling_a_paused_run_ends_it_and_an_approval_left_earlier_is_void():
     refunded = []
-    crew = team(refunder(refunded))
-    crew.run("Go", id="r", plan=ONE)
+    supervisor = team(refunder(refunded))
+    supervisor.run("Go", id="r", plan=ONE)
     Runs().approve("r")
     Runs().cancel("r")
-    assert (Runs().show("r").status, crew.resume("r").status, refunded) == ("cancelled", "cancelled", [])
+    assert (Runs().show("r").status, supervisor.resume("r").status, refunded) == ("cancelled", "cancelled", [])
     for late in (lambda: Runs().cancel("r"), lambda: Runs().steer("r", "Hurry."), lambda: Runs().approve("r")):
         with pytest.raises(ConfigError):
             late()

@@ -29,21 +29,21 @@ def pays_once(request):
     return last(request) if request.messages[-1].role == "tool" else call("pay", cents=5)
 
 
-def approving(crew, result):
+def approving(supervisor, result):
     while result.waiting:
         Runs().approve("r", result.waiting[0].id)
-        result = crew.resume("r")
+        result = supervisor.resume("r")
     return result
 
 
 def test_a_repeat_waits_for_a_person_and_is_then_made_under_a_new_key():
     keys = []
-    crew = team(agent(ScriptedModel([call("pay", cents=5), call("pay", cents=5), last]), paying(keys)))
-    [request] = crew.run("Go", id="r", plan=ONE).waiting
+    supervisor = team(agent(ScriptedModel([call("pay", cents=5), call("pay", cents=5), last]), paying(keys)))
+    [request] = supervisor.run("Go", id="r", plan=ONE).waiting
     assert "This task has already made exactly this call." in request.message and not request.allowable
     assert (request.earlier, len(keys)) == ((EarlierCall("a", {"cents": 5}, "receipt 1", "returned"),), 1)
     Runs().approve("r")
-    assert (crew.resume("r").output, len(set(keys))) == ({"a": "receipt 2"}, 2)
+    assert (supervisor.resume("r").output, len(set(keys))) == ({"a": "receipt 2"}, 2)
 
 
 def test_a_repeat_with_a_secret_in_its_arguments_is_known_after_a_resume(monkeypatch):
@@ -54,20 +54,20 @@ def test_a_repeat_with_a_secret_in_its_arguments_is_known_after_a_resume(monkeyp
     async def send(text: str) -> str:
         sent.append(text)
 
-    crew = team(agent(ScriptedModel([*[call("send", text="hunter2-hunter2")] * 2, "done"]), send))
-    crew.run("Go", id="r", plan=ONE)
+    supervisor = team(agent(ScriptedModel([*[call("send", text="hunter2-hunter2")] * 2, "done"]), send))
+    supervisor.run("Go", id="r", plan=ONE)
     Runs().approve("r")
-    [request] = crew.resume("r").waiting
+    [request] = supervisor.resume("r").waiting
     assert "exactly this call" in request.message and "hunter2" not in repr(request) and len(sent) == 1
 
 
 def test_a_retry_gets_each_recorded_outcome_once_and_in_order():
     keys, twice = [], [call("pay", cents=5)] * 2
     model = ScriptedModel([*twice, CUT_OFF, *twice, call("pay", cents=5)], max_output_tokens=50)
-    crew = team(agent(model, paying(keys)))
-    crew.run("Go", id="r", plan=ONE)
+    supervisor = team(agent(model, paying(keys)))
+    supervisor.run("Go", id="r", plan=ONE)
     Runs().approve("r")
-    assert (kinds(crew.resume("r")), len(keys)) == (["approval"], 2)
+    assert (kinds(supervisor.resume("r")), len(keys)) == (["approval"], 2)
     told = [each.content.splitlines()[-1] for each in model.requests[-1].messages if each.role == "tool"]
     assert told == ["receipt 1", "receipt 2"]
 
@@ -84,8 +84,8 @@ def test_a_retry_that_has_moved_on_does_not_get_an_old_result_from_an_undeclared
         account[0] -= 60
 
     model = ScriptedModel([call("balance"), CUT_OFF, call("withdraw"), call("balance"), last], max_output_tokens=50)
-    crew = team(agent(model, balance, withdraw))
-    assert approving(crew, crew.run("Go", id="r", plan=ONE)).output == {"a": "40"}
+    supervisor = team(agent(model, balance, withdraw))
+    assert approving(supervisor, supervisor.run("Go", id="r", plan=ONE)).output == {"a": "40"}
 
 
 def test_a_file_ends_as_it_was_last_written_and_each_write_is_undone(tmp_path):
@@ -93,10 +93,10 @@ def test_a_file_ends_as_it_was_last_written_and_each_write_is_undone(tmp_path):
     (file := tmp_path / "out/f").write_text("start")
     writes = [call("write_file", path="f", content=text) for text in "ABA"]
     model = ScriptedModel([*writes[:2], CUT_OFF, *writes, "done"], max_output_tokens=80)
-    crew = team(agent(model, write_file(file.parent)))
-    assert (crew.run("Go", id="r", plan=ONE).status, file.read_text()) == ("succeeded", "A")
+    supervisor = team(agent(model, write_file(file.parent)))
+    assert (supervisor.run("Go", id="r", plan=ONE).status, file.read_text()) == ("succeeded", "A")
     Runs().rollback("r")
-    assert (crew.resume("r").error.kind, file.read_text()) == ("rolled_back", "start")
+    assert (supervisor.resume("r").error.kind, file.read_text()) == ("rolled_back", "start")
 
 
 def test_an_idempotent_call_has_a_new_key_once_another_effect_has_come_between():
@@ -114,8 +114,8 @@ def test_an_idempotent_call_has_a_new_key_once_another_effect_has_come_between()
 def test_two_tasks_make_the_same_call_unasked_only_if_a_person_planned_them(written, made):
     keys, plan = [], [task("a", "agent"), task("b", "agent")]
     boss = ScriptedModel([scripts.plan(*plan), "done"])
-    crew = Supervisor("desk", workers=[agent(ScriptedModel(pays_once), paying(keys))], model=boss)
-    result = crew.run("Go", plan=plan if written else None)
+    supervisor = Supervisor("desk", workers=[agent(ScriptedModel(pays_once), paying(keys))], model=boss)
+    result = supervisor.run("Go", plan=plan if written else None)
     assert (len(keys), [each.earlier[0].result for each in result.waiting]) == (made, ["receipt 1"] * (not written))
 
 
@@ -151,10 +151,10 @@ def test_two_models_that_ask_the_same_of_a_once_peer_have_it_done_once_unasked()
 def test_a_call_that_became_a_repeat_while_it_waited_is_asked_about_again():
     keys = []
     boss = ScriptedModel([scripts.plan(task("a", "agent"), task("b", "agent")), "done"])
-    crew = Supervisor("desk", workers=[agent(ScriptedModel(pays_once), paying(keys, approval=True))], model=boss)
-    for request in crew.run("Go", id="r").waiting:
+    supervisor = Supervisor("desk", workers=[agent(ScriptedModel(pays_once), paying(keys, approval=True))], model=boss)
+    for request in supervisor.run("Go", id="r").waiting:
         Runs().approve("r", request.id)
-    [request] = crew.resume("r").waiting
+    [request] = supervisor.resume("r").waiting
     assert "exactly this call" in request.message and len(keys) == 1
 
 
@@ -164,10 +164,10 @@ def test_a_request_shows_the_earlier_calls_to_its_tool(effect):
     async def pay(cents: int) -> str:
         return f"paid {cents}"
 
-    crew = team(agent(ScriptedModel([call("pay", cents=5), call("pay", cents=6)]), pay))
-    assert crew.run("Go", id="r", plan=ONE).waiting[0].earlier == ()
+    supervisor = team(agent(ScriptedModel([call("pay", cents=5), call("pay", cents=6)]), pay))
+    assert supervisor.run("Go", id="r", plan=ONE).waiting[0].earlier == ()
     Runs().approve("r")
-    assert crew.resume("r").waiting[0].earlier == (EarlierCall("a", {"cents": 5}, "paid 5", "returned"),)
+    assert supervisor.resume("r").waiting[0].earlier == (EarlierCall("a", {"cents": 5}, "paid 5", "returned"),)
 
 
 def test_allowing_a_tool_for_the_run_does_not_allow_a_repeat():
@@ -178,11 +178,11 @@ def test_allowing_a_tool_for_the_run_does_not_allow_a_repeat():
         return "Pay me."
 
     model = ScriptedModel([call("mail"), *(call("pay", cents=each) for each in (5, 6, 5))])
-    crew = team(agent(model, mail, paying(keys)))
-    [request] = crew.run("Go", id="r", plan=ONE).waiting
+    supervisor = team(agent(model, mail, paying(keys)))
+    [request] = supervisor.run("Go", id="r", plan=ONE).waiting
     assert "what mail returns, declare it `trusted=True`" in request.message
     Runs().approve("r", for_run=True)
-    [request] = crew.resume("r").waiting
+    [request] = supervisor.resume("r").waiting
     assert (request.detail, request.allowable, len(keys)) == ({"cents": 5}, False, 2)
 
 

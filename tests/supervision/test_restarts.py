@@ -53,8 +53,8 @@ async def test_rest_for_one_restarts_what_has_already_followed_from_a_fan_out(st
 
 def test_one_for_all_does_not_repeat_a_once_worker():
     ran = []
-    crew = team(noting(ran, "pay", effect="once"), noting([], failing={"b"}), strategy="one_for_all")
-    result = crew.run("Go", plan=[task("a", "pay"), task("b", "note", after=["a"])])
+    supervisor = team(noting(ran, "pay", effect="once"), noting([], failing={"b"}), strategy="one_for_all")
+    result = supervisor.run("Go", plan=[task("a", "pay"), task("b", "note", after=["a"])])
     assert (ran, statuses(result)) == (["a"], {"a": "succeeded", "b": "failed"})
 
 

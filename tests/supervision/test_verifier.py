@@ -29,8 +29,8 @@ def test_the_verifier_judges_whether_the_evidence_supports_the_output():
     reply = {"evidence": [{"quote": "The sky is grey"}], "answer": "It is sunny."}
     verifier = ScriptedModel({"": {"supported": "no", "reason": "Grey."}}, name="judge")
     model = ScriptedModel([call("look"), *[reply] * 3])
-    crew = team(agent(model, reader("The sky is grey."), evidence="required", attempts=1), verifier=verifier)
-    [only] = crew.run("Go", plan=[task("t", "agent")]).tasks
+    supervisor = team(agent(model, reader("The sky is grey."), evidence="required", attempts=1), verifier=verifier)
+    [only] = supervisor.run("Go", plan=[task("t", "agent")]).tasks
     assert (only.error.kind, only.output) == ("unsupported", None) and "The sky is grey" in heard(verifier)
 
 
@@ -56,11 +56,11 @@ def test_a_worker_that_is_its_own_verifier_stays_on_its_fallback_model():
 
 
 @pytest.mark.parametrize(
-    "trouble", [[ModelError("unavailable", "Down.")], ["Eh?"] * 3, [forever]], ids=["outage", "nonsense", "deadline"]
+    "fault", [[ModelError("unavailable", "Down.")], ["Eh?"] * 3, [forever]], ids=["outage", "nonsense", "deadline"]
 )
-def test_a_verifier_that_stumbles_is_tried_again_without_the_work_being_redone(trouble):
-    model, timeout = ScriptedModel(["verse"]), 1 if trouble == [forever] else 60
-    result = team(agent(model, verifier=judge(*trouble, YES), timeout=timeout)).run("Go", plan=PLAN)
+def test_a_verifier_that_stumbles_is_tried_again_without_the_work_being_redone(fault):
+    model, timeout = ScriptedModel(["verse"]), 1 if fault == [forever] else 60
+    result = team(agent(model, verifier=judge(*fault, YES), timeout=timeout)).run("Go", plan=PLAN)
     assert (result.output, len(model.requests)) == ({"t": "verse"}, 1)
 
 
@@ -76,34 +76,34 @@ def test_a_verifier_that_keeps_failing_lets_nothing_through_and_nobody_redoes_th
 def test_a_workers_open_breaker_does_not_throw_away_what_only_awaits_the_verifier():
     model = ScriptedModel({"Do t": ["verse"], "Do u": ModelError("auth", "No key.")})
     verifier = judge(ModelError("unavailable", "Down."), YES)
-    crew = team(agent(model, verifier=verifier, breaker=Breaker(1, 600), fallback=["give"]), giving("other"))
-    assert crew.run("Go", plan=[*PLAN, task("u", "agent")]).output == {"t": "verse", "u": "other"}
+    supervisor = team(agent(model, verifier=verifier, breaker=Breaker(1, 600), fallback=["give"]), giving("other"))
+    assert supervisor.run("Go", plan=[*PLAN, task("u", "agent")]).output == {"t": "verse", "u": "other"}
 
 
 def test_a_verifier_out_of_quota_or_budget_makes_the_run_wait_with_the_draft_kept():
     model, verifier = ScriptedModel(["verse"]), judge(ModelError("quota", "Empty."), YES)
-    crew = team(agent(model, verifier=verifier, fallback_models=[ScriptedModel([], name="spare")]))
-    assert kinds(crew.run("Go", id="a", plan=PLAN, budget=Budget(calls=1))) == ["budget"]
-    assert kinds(crew.resume("a", budget=Budget(calls=9))) == ["quota"]
-    assert crew.resume("a").output == {"t": "verse"}
+    supervisor = team(agent(model, verifier=verifier, fallback_models=[ScriptedModel([], name="spare")]))
+    assert kinds(supervisor.run("Go", id="a", plan=PLAN, budget=Budget(calls=1))) == ["budget"]
+    assert kinds(supervisor.resume("a", budget=Budget(calls=9))) == ["quota"]
+    assert supervisor.resume("a").output == {"t": "verse"}
 
 
 def test_the_verifier_judges_what_the_guardrails_left_and_its_retry_does_not_repeat_them():
     seen, verifier = [], judge(ModelError("unavailable", "Down."), YES)
-    crew = team(
+    supervisor = team(
         agent(ScriptedModel([SECRET]), verifier=verifier), guardrails={"output": [saying(None, seen), ask, redact]}
     )
-    crew.run("Go", id="a", plan=PLAN)
+    supervisor.run("Go", id="a", plan=PLAN)
     Runs().approve("a")
-    assert crew.resume("a").output == {"t": "***"} and len(seen) == 1 and SECRET not in heard(verifier)
+    assert supervisor.resume("a").output == {"t": "***"} and len(seen) == 1 and SECRET not in heard(verifier)
 
 
 def test_a_crash_after_any_commit_pays_for_no_call_twice():
     for commits in range(1, 50):
         model, verifier = ScriptedModel(["prose", "verse"]), judge(NO, YES)
-        crew = team(agent(model, verifier=verifier))
+        supervisor = team(agent(model, verifier=verifier))
         with crash_after(commits) as crash:
-            crew.run("Go", id=f"r{commits}", plan=PLAN)
-        assert crew.resume(f"r{commits}").output == {"t": "verse"}
+            supervisor.run("Go", id=f"r{commits}", plan=PLAN)
+        assert supervisor.resume(f"r{commits}").output == {"t": "verse"}
         if not crash.happened:
             break

@@ -15,8 +15,8 @@ def voters(*votes, **settings):
 def test_every_model_gets_the_goal_and_the_dissent_is_kept():
     models = {name: ScriptedModel([said]) for name, said in {"a": "Paris", "b": "Lyon", "c": "paris."}.items()}
     supervisor = ScriptedModel([])
-    crew = team(*(agent(model, name=name) for name, model in models.items()), vote=True, model=supervisor)
-    result = crew.run("Name the capital")
+    whole_team = team(*(agent(model, name=name) for name, model in models.items()), vote=True, model=supervisor)
+    result = whole_team.run("Name the capital")
     assert (result.status, result.output, supervisor.requests) == ("succeeded", "Paris", [])
     assert [each.answers for each in result.conflicts] == [{"a": "Paris", "c": "paris.", "b": "Lyon"}]
     assert all("Name the capital" in model.requests[0].messages[1].content for model in models.values())
@@ -32,11 +32,11 @@ def test_a_voter_that_fails_counts_against_the_majority_and_can_be_retried():
     failing = ["note"]
     broken = noting([], failing=failing, attempts=1)
     assert team(*voters(1, 1), broken, vote=True).run("Go").status == "succeeded"
-    crew = team(*voters("note"), broken, vote=True)
-    assert "note broke" in crew.run("Go", id="a").error.message
+    whole_team = team(*voters("note"), broken, vote=True)
+    assert "note broke" in whole_team.run("Go", id="a").error.message
     failing.clear()
     Runs().retry("a")
-    assert crew.resume("a").output == "note"
+    assert whole_team.resume("a").output == "note"
 
 
 def test_a_vote_on_a_field_ignores_the_others():
@@ -73,10 +73,10 @@ def test_a_team_with_no_model_votes_like_any_worker(vote):
 
 def test_a_vote_resumes_without_asking_anyone_twice():
     ran = []
-    crew = team(noting(ran), giving("no"), Worker("ann", person=True), vote=True)
-    assert crew.run("Go", id="a").output is None
+    whole_team = team(noting(ran), giving("no"), Worker("ann", person=True), vote=True)
+    assert whole_team.run("Go", id="a").output is None
     Runs().answer("a", value="Note.")
-    assert crew.resume("a").output == "note" and ran == ["note"]
+    assert whole_team.resume("a").output == "note" and ran == ["note"]
 
 
 def test_a_team_file_can_vote(tmp_path):

@@ -1,4 +1,4 @@
-"""How many calls go to a provider at a time, against servers of several tempers, on a virtual clock."""
+"""How many calls go to a provider at a time, against servers that behave in several ways, on a virtual clock."""
 
 import heapq
 from random import Random
@@ -91,7 +91,7 @@ SOUND = {
 
 @pytest.mark.parametrize("counted", [True, False])
 @pytest.mark.parametrize("server", SOUND)
-def test_a_server_that_load_does_not_trouble_is_left_alone(server, counted):
+def test_a_server_that_load_does_not_slow_is_left_alone(server, counted):
     assert set(play(SOUND[server](Random(0)), counted=counted).limits) == {None}
 
 

@@ -1,4 +1,4 @@
-"""Each rung of recovery, from a retry to the dead-letter list."""
+"""Each kind of recovery, from a retry to the dead-letter list."""
 
 import pytest
 
@@ -13,8 +13,8 @@ ONE = [task("a", "agent")]
 
 def test_retries_wait_longer_each_time():
     updates = []
-    crew = team(noting([], failing={"note"}, attempts=4, backoff=0.04))
-    result = crew.run("Go", watch=updates.append)
+    supervisor = team(noting([], failing={"note"}, attempts=4, backoff=0.04))
+    result = supervisor.run("Go", watch=updates.append)
 
     failed = [each.at for each in updates if each.kind == "task.retrying"]
     started = [each.at for each in updates if each.kind == "task.started"][1:]
@@ -80,23 +80,23 @@ def test_a_nested_teams_failure_goes_to_its_parent_and_then_to_a_person():
     failing = {"sub/x"}
     inner = Supervisor("inner", workers=[noting([], failing=failing, attempts=1)], plan=[task("x", "note")])
     boss = ScriptedModel([{"tasks": []}, "All done."])
-    crew = team(inner, model=boss, on_failure="ask")
-    paused = crew.run("Go", id="r", plan=[task("sub", "inner")])
+    supervisor = team(inner, model=boss, on_failure="ask")
+    paused = supervisor.run("Go", id="r", plan=[task("sub", "inner")])
     assert kinds(paused) == ["failure"]
     assert "sub/x broke" in last(boss.requests[0]) and "sub/x broke" in paused.waiting[0].message
 
     failing.clear()
     Runs().approve("r")
-    assert crew.resume("r").status == "succeeded"
+    assert supervisor.resume("r").status == "succeeded"
 
 
 def test_a_person_can_supply_a_failed_tasks_output_or_let_it_die():
-    crew = team(noting([], failing={"a", "b"}, attempts=1), on_failure="ask")
+    supervisor = team(noting([], failing={"a", "b"}, attempts=1), on_failure="ask")
     plan = [task("a", "note"), task("b", "note"), task("c", "note", after=["a"])]
-    requests = {each.task: each.id for each in crew.run("Go", id="r", plan=plan).waiting}
+    requests = {each.task: each.id for each in supervisor.run("Go", id="r", plan=plan).waiting}
     Runs().answer("r", requests["a"], value="by hand")
     Runs().deny("r", requests["b"])
-    result = crew.resume("r")
+    result = supervisor.resume("r")
     assert statuses(result) == {"a": "succeeded", "b": "failed", "c": "succeeded"}
     assert (result.status, by_id(result)["a"].output) == ("partial", "by hand")
 
@@ -109,16 +109,16 @@ def test_one_of_five_raises_and_the_other_four_are_kept():
 
 def test_retry_reruns_dead_tasks_and_what_depends_on_them_and_nothing_else():
     ran, failing = [], {"bad", "worse"}
-    crew = team(noting(ran, failing=failing, attempts=1))
+    supervisor = team(noting(ran, failing=failing, attempts=1))
     plan = [task(id, "note") for id in ("good", "bad", "worse")] + [task("next", "note", after=["good", "bad"])]
-    assert statuses(crew.run("Go", id="r", plan=plan))["next"] == "skipped"
+    assert statuses(supervisor.run("Go", id="r", plan=plan))["next"] == "skipped"
     ran.clear(), failing.clear()
 
     Runs().retry("r", "bad")
     assert kinds(Runs().show("r")) == ["resume"]
-    assert (crew.resume("r").status, ran) == ("partial", ["bad", "next"])
+    assert (supervisor.resume("r").status, ran) == ("partial", ["bad", "next"])
     Runs().retry("r")
-    assert (crew.resume("r").status, ran) == ("succeeded", ["bad", "next", "worse"])
+    assert (supervisor.resume("r").status, ran) == ("succeeded", ["bad", "next", "worse"])
     with pytest.raises(ConfigError, match="nothing to retry"):
         Runs().retry("r")
 
@@ -129,12 +129,12 @@ def test_retry_reruns_only_the_dead_items_of_a_fan_out():
         return {"all": [1, 2, 3]}
 
     ran, failing = [], {"each[1]"}
-    crew = team(items, noting(ran, failing=failing, attempts=1))
+    supervisor = team(items, noting(ran, failing=failing, attempts=1))
     plan = [task("l", "items"), task("each", "note", for_each="l.all"), task("then", "note", for_each="each")]
-    crew.run("Go", id="r", plan=plan)
+    supervisor.run("Go", id="r", plan=plan)
     ran.clear(), failing.clear()
     Runs().retry("r")
-    assert (crew.resume("r").output, ran) == ({"then": ["then[0]", "then[1]", "then[2]"]}, ["each[1]", "then[1]"])
+    assert (supervisor.resume("r").output, ran) == ({"then": ["then[0]", "then[1]", "then[2]"]}, ["each[1]", "then[1]"])
 
 
 def test_an_optional_task_may_fail_without_failing_the_run():

@@ -1,4 +1,4 @@
-"""The world's own book of what guardrails and verifiers let through. Nothing else may be acted on."""
+"""An independent record of what guardrails and verifiers let through. Nothing else may be acted on."""
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
@@ -8,7 +8,7 @@ from chargehand.core.invariants import require
 from tests.simulation.scenario import Scenario
 
 
-class Guards:
+class Guardrails:
     def __init__(self, scenario: Scenario) -> None:
         self.workers = scenario.workers
         self._calls: dict[int, tuple[str, c.Call]] = {}

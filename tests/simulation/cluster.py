@@ -16,7 +16,7 @@ from tests.simulation.world import Act
 Sends = list[tuple[float, e.CallEvent]]
 
 
-class Elsewhere:
+class Cluster:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, self.dice = scenario, scenario.dice
         self._backlog, self._losing = self.dice.pick(0.0, 0.1, 0.5), self.dice.pick(0.0, 0.03, 0.2)

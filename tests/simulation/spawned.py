@@ -1,4 +1,4 @@
-"""The world's own book of the tasks that no plan has: who was told of what, who asked whom, and how far it went."""
+"""An independent record of the tasks that no plan has: who was told of what, who asked whom, and how far it went."""
 
 from collections import Counter
 
@@ -11,7 +11,7 @@ from tests.simulation.ids import under
 from tests.simulation.scenario import Scenario
 
 
-class Links:
+class Spawned:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, self.workers = scenario, scenario.workers
         self._happened: Counter[tuple[str, str]] = Counter()
@@ -58,7 +58,7 @@ class Links:
             case e.RunEnded():
                 raised = (state.once_calls[number] for numbers in state.raised.values() for number in numbers)
                 sound = self._verdict == "succeeded" and all(call.resolved or not call.tool for call in raised)
-                # The book of effects checks that a run does not succeed over a call that raised.
+                # `Effects` checks that a run does not succeed over a call that raised.
                 require(self._verdict == "succeeded" if event.status == "succeeded" else not sound, "background", event)
 
     def started(self, command: c.Call) -> None:
