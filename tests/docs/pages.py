@@ -36,3 +36,11 @@ def blocks_of(page):
         language, *words = shlex.split(found["info"]) or [""]
         settings = {key: value or True for key, _, value in (word.partition("=") for word in words)}
         yield Block(page.count("\n", 0, found.start()) + 1, language, found["text"], **settings)
+
+
+def code_words(*names):
+    """The words that these pages set as code."""
+    pages = [PAGES[name] for name in names]
+    code = [block.text for page in pages for block in blocks_of(page)]
+    code += [span for page in pages for span in re.findall(r"`([^`]+)`", prose_of(page))]
+    return set(re.findall(r"--[\w-]+|\w+", " ".join(code)))

@@ -15,7 +15,7 @@ from chargehand.judging import evaluate
 from chargehand.models import ModelProfile, resolve
 from chargehand.team.supervisor import Options
 from chargehand.testing import Faults
-from tests.docs.pages import PAGES, ROOT, blocks_of, prose_of
+from tests.docs.pages import PAGES, ROOT, code_words
 
 HOMES = {
     "reference/api.md": (Supervisor, Worker, Task, tools.Tool, ToolContext, Options, Result, TaskResult, Update, Runs),
@@ -33,14 +33,6 @@ HOMES = {
 }
 CLI = "docs/reference/cli.md"
 [COMMANDS] = [each.choices for each in build_parser(None)._actions if isinstance(each, argparse._SubParsersAction)]
-
-
-def code_words(*names):
-    """The words that these pages set as code."""
-    pages = [PAGES[name] for name in names]
-    code = [block.text for page in pages for block in blocks_of(page)]
-    code += [span for page in pages for span in re.findall(r"`([^`]+)`", prose_of(page))]
-    return set(re.findall(r"--[\w-]+|\w+", " ".join(code)))
 
 
 def keywords_of(thing):
