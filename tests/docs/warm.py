@@ -42,8 +42,8 @@ def warm_up():
     for name in WARMED:
         import_module(name)
     # Ollama's models count as small, so the stand-in server gets the prompts that the embedded model would.
-    named = registry._named
-    registry._named = lambda spec, overrides: named("ollama:local" if spec == "local" else spec, overrides)
+    named = registry._model_named
+    registry._model_named = lambda spec, overrides: named("ollama:local" if spec == "local" else spec, overrides)
     gc.freeze()
 
 
