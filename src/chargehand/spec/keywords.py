@@ -10,8 +10,7 @@ team file are plain tables of `Keyword`s.
 """
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -101,23 +100,22 @@ def validate_keywords(definition: Any, what: str) -> None:
     """Checks and normalises the keywords of a frozen dataclass in place. `what` is "worker" or "team"."""
     for name, keyword in declared_keywords(type(definition)).items():
         value = getattr(definition, name)
-        if value is not None or default_of(type(definition), name) is not None:
-            with attribute_errors_to(definition, what, name):
-                object.__setattr__(definition, name, keyword.type.check(name, value))
+        if value is None and default_of(type(definition), name) is None:
+            continue
+        try:
+            object.__setattr__(definition, name, keyword.type.check(name, value))
+        except ConfigError as error:
+            raise keyword_error(definition, what, name, error) from None
 
 
 def default_of(definition_class: Any, name: str) -> Any:
     return definition_class.__dataclass_fields__[name].default
 
 
-@contextmanager
-def attribute_errors_to(definition: Any, what: str, key: str) -> Iterator[None]:
-    """Adds the definition's name and the keyword's place to a ConfigError."""
-    try:
-        yield
-    except ConfigError as error:
-        inner = error.place if isinstance(error, SettingError) else ()
-        raise SettingError(f'{what} "{str(definition.name)[:64]}": {error}', key, *inner) from None
+def keyword_error(definition: Any, what: str, key: str, cause: ConfigError) -> SettingError:
+    """The error with the definition's name and the keyword's place added."""
+    inner = cause.place if isinstance(cause, SettingError) else ()
+    return SettingError(f'{what} "{str(definition.name)[:64]}": {cause}', key, *inner)
 
 
 def read_keywords(entry: ConfigEntry, keywords: Keywords, keys: Iterable[str]) -> dict[str, Any]:

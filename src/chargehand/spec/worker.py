@@ -47,9 +47,9 @@ from chargehand.spec.keywords import (
     Keyword,
     ValueType,
     any_of,
-    attribute_errors_to,
     declared_keywords,
     default_of,
+    keyword_error,
     validate_keywords,
 )
 from chargehand.spec.tool_entries import TOOLS
@@ -237,8 +237,10 @@ class Worker(Definition):
         from chargehand.spec.agent_file import AgentFileWarning, read_agent_file, warnings_of
 
         overridden = self._given - {"description"} | ({"description"} if self.description else set())
-        with attribute_errors_to(self, "worker", "agent_file"):
+        try:
             file, keywords = read_agent_file(self.agent_file, overridden)
+        except ConfigError as error:
+            raise keyword_error(self, "worker", "agent_file", error) from None
         # The original of a copy has given the warnings already, and a team file gives them with its own line.
         warn = file is not self.agent_file and not isinstance(self.agent_file, ValueInFolder)
         vars(self).update(keywords, agent_file=file)
@@ -248,9 +250,11 @@ class Worker(Definition):
     def _adapt(self, source: str) -> None:
         """Makes the worker's function from its `agent`, `command` or `a2a`."""
         if self.function is None or isinstance(self.function, sources.AdapterFunction):
-            with attribute_errors_to(self, "worker", source):
+            try:
                 adapter = sources.make_adapter(source, getattr(self, source), self.env, self.headers)
                 function = sources.AdapterFunction(source, adapter, self.output, self.max_turns)
+            except ConfigError as error:
+                raise keyword_error(self, "worker", source, error) from None
             vars(self).update(function=function, description=self.description or adapter.description)
         if self.trusted is None:
             vars(self).update(trusted=False)
