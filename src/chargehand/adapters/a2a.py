@@ -22,8 +22,8 @@ from chargehand.contracts.limited_stream import limit_body
 from chargehand.contracts.plans import digest
 from chargehand.models.network import CONNECT_SECONDS, KEEP_ALIVE_SECONDS, ssl_context
 from chargehand.store.redaction import register_secrets
-from chargehand.tools.web.http import checked_headers, header_secrets, secret_encodings
-from chargehand.workspace.access import parse_address
+from chargehand.tools.web.access import checked_headers, header_secrets, secret_encodings
+from chargehand.workspace.hosts import parse_address
 
 _FIRST_POLL, _LONGEST_POLL = 0.05, 2.0
 _CANCEL_SECONDS = 5.0

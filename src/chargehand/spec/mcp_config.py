@@ -16,7 +16,7 @@ from chargehand.spec.secrets import secrets_of
 from chargehand.store.redaction import Redactor, register_secrets
 from chargehand.tools.mcp.server import ServerConfig, Transport
 from chargehand.tools.mcp.toolset import Mcp
-from chargehand.tools.web.http import checked_headers, header_secrets, secret_encodings
+from chargehand.tools.web.access import checked_headers, header_secrets, secret_encodings
 
 _VARIABLE = re.compile(r"\$\{((?:[^{}]|\{[^{}]*+\})++)\}")
 _FROM_ENVIRONMENT = re.compile(r"(?:env:)?([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
