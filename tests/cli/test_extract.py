@@ -80,10 +80,14 @@ def test_resume_finds_the_model_and_makes_no_supervisor_call(cli, extract, serve
     assert len(server.requests) == 2
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_schema_file_may_be_saved_by_windows(cli, extract, encoding):
-    (cli.folder / "row.yaml").write_bytes(FIELDS.replace(", ", "\r\n").encode(encoding))
+def test_a_schema_file_may_be_saved_by_windows(cli, extract):
+    (cli.folder / "row.yaml").write_bytes(FIELDS.replace(", ", "\r\n").encode("utf-8-sig"))
     assert rows_of(extract("row.yaml", "in")) == ROWS
+
+
+def test_a_schema_file_that_is_not_utf8_is_refused(cli, extract):
+    (cli.folder / "row.yaml").write_bytes(FIELDS.replace(", ", "\r\n").encode("utf-16"))
+    assert "not UTF-8" in extract("row.yaml", "in", code=2).stderr
 
 
 def test_a_schema_may_be_a_class(cli, extract):

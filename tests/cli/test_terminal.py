@@ -83,6 +83,16 @@ def test_an_edit_can_be_made_in_the_users_editor(cli, terminal, shop):
     assert cli.log == ["refund A7 5"]
 
 
+def test_an_edit_that_is_not_utf8_is_not_sent(cli, terminal, shop):
+    (cli.folder / "edit.json").write_bytes('{"order": "caf\u00e9", "cents": 5}'.encode("latin-1"))
+    screen = terminal(*shop, env={"EDITOR": "cp edit.json"})
+    screen.reply("Approve r1?", "e\r")
+    screen.expect("did not save UTF-8")
+    screen.reply("Approve r1?", "n\r")
+    screen.finish(0)
+    assert cli.log == []
+
+
 def test_what_was_typed_ahead_approves_nothing(cli, terminal, shop):
     screen = terminal(*shop)
     screen.reply("", "y\r")

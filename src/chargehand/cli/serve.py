@@ -19,7 +19,6 @@ from chargehand.cli.signals import ECHO_SECONDS
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import count
 from chargehand.models.network import raise_socket_limit
-from chargehand.server import app
 from chargehand.server.service import Service, open_service
 from chargehand.store import Store
 from chargehand.store.redaction import Redactor
@@ -52,10 +51,11 @@ def serve(args: Namespace, streams: Streams) -> int:
 def _http(args: Namespace, streams: Streams) -> Frontend:
     if args.allow_answers:
         raise ConfigError("--allow-answers goes with --mcp. Over HTTP, whoever has the token can answer.")
-    given = app.read_token(args.token_file)
     with _requires_extra("serve"):
         from chargehand.server.app import listen, serve_http
-    token = given or app.redact_token(secrets.token_urlsafe(32))
+        from chargehand.server.auth import TOKEN_VARIABLE, read_token, redact_token
+    given = read_token(args.token_file)
+    token = given or redact_token(secrets.token_urlsafe(32))
 
     def frontend(service: Service) -> AbstractAsyncContextManager["asyncio.Task[None]"]:
         host, port = listener.getsockname()[:2]
@@ -65,7 +65,7 @@ def _http(args: Namespace, streams: Streams) -> Frontend:
             )
         if given is None:
             streams.print_stderr(
-                f"Token: {token}", f"To keep one across restarts, set {app.TOKEN_VARIABLE} or --token-file."
+                f"Token: {token}", f"To keep one across restarts, set {TOKEN_VARIABLE} or --token-file."
             )
         streams.print_stderr(
             f'Serving team "{service.team.name}" at http://{f"[{host}]" if ":" in host else host}:{port}'

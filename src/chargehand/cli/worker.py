@@ -12,7 +12,7 @@ import msgspec
 from chargehand.cli.driver import deps_of
 from chargehand.cli.output import Streams
 from chargehand.cli.signals import ECHO_SECONDS
-from chargehand.engines.cluster.executor import process_name
+from chargehand.engines.cluster.liveness import process_name
 from chargehand.runtime.cluster_worker import WorkerHandle, serve_cluster_worker
 from chargehand.store import Store
 from chargehand.store.call_queue import Backlog, ProcessRegistry
