@@ -2,6 +2,7 @@
 
 import pytest
 
+from chargehand.contracts.style import STANDARD
 from chargehand.contracts.tools import ToolError
 from chargehand.testing import ScriptedModel
 from chargehand.workspace.git import Repository
@@ -156,7 +157,7 @@ def test_the_git_tools_hide_credentials_and_ignored_files(repo):
     repo.write("local.txt", PASSWORD)
     repo.commit()
     repo.write(".gitignore", "local.txt\n")
-    repository = Repository(repo.root, (), small=False)
+    repository = Repository(repo.root, (), style=STANDARD)
     said = repository.commit("HEAD", 1).text
     assert FLAW in said and PASSWORD not in said
     assert "Hidden files that changed, and are not shown: 2." in said

@@ -13,10 +13,10 @@ from chargehand.contracts.plans import Plan
 from chargehand.contracts.policies import ROOT, Policy
 from chargehand.runtime.launch import Launcher
 from chargehand.spec.agent_file import AgentFileWarning, warnings_of
-from chargehand.spec.data_file import dump_plan
-from chargehand.spec.inheritance import ModelResolver
+from chargehand.spec.checks import wide_team_warnings
+from chargehand.spec.model_resolver import ModelResolver
+from chargehand.spec.plan_file import dump_plan
 from chargehand.spec.sources import find_adapter_function
-from chargehand.spec.team import wide_team_warnings
 from chargehand.team.loader import load_team
 from chargehand.team.supervisor import Options
 from chargehand.text.format import pluralize

@@ -21,7 +21,7 @@ from chargehand.contracts.limits import Budget, amount, count, seconds
 from chargehand.contracts.results import Result
 from chargehand.process.loop import block_on
 from chargehand.spec.imports import is_reference, look_up
-from chargehand.spec.inheritance import NoModel
+from chargehand.spec.model_resolver import NoModel
 from chargehand.store.blobs import encode
 from chargehand.team.builtin.printing import Printer, Printout
 from chargehand.team.runs import StoredRun

@@ -11,7 +11,7 @@ from chargehand.cli.output import Streams
 from chargehand.contracts.errors import ConfigError
 from chargehand.store.memory import Remembered
 from chargehand.team.loader import load_team
-from chargehand.team.runs import Memory
+from chargehand.team.memory import Memory
 from chargehand.text.terminal import hanging_indent, one_line
 
 

@@ -13,7 +13,7 @@ from chargehand.contracts.events import Origin
 from chargehand.contracts.results import Result
 from chargehand.engines.base import engine_of
 from chargehand.runtime.launch import Launcher
-from chargehand.spec.inheritance import ModelResolver
+from chargehand.spec.model_resolver import ModelResolver
 from chargehand.spec.team import PlanLike
 from chargehand.spec.worker import Worker
 from chargehand.store import Store

@@ -11,7 +11,7 @@ from chargehand.agent.templates import package_prompt
 from chargehand.contracts.limits import ModelProfile
 from chargehand.contracts.results import Result
 from chargehand.contracts.style import STANDARD, Style
-from chargehand.spec.inheritance import ModelResolver, ModelSpec
+from chargehand.spec.model_resolver import ModelResolver, ModelSpec
 from chargehand.spec.team import PlanLike
 from chargehand.store import Store
 from chargehand.team.builtin.review.change import read_change
