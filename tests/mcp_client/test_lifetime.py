@@ -145,7 +145,7 @@ def test_a_start_that_never_ends_is_stopped(bench, mode, timeout, message):
     assert not bench.alive()
 
 
-def test_a_failed_start_is_explained_in_the_servers_last_words(bench):
+def test_a_failed_start_is_explained_in_the_servers_last_output(bench):
     bench.configure(shop=bench.entry(MODE="exits", SHOP_TOKEN="hidden-token"))
     with pytest.raises(ConfigError, match="exited with code 4") as caught:
         bench.run()

@@ -22,8 +22,8 @@ def test_a_queue_goes_in_batches_and_each_task_gets_its_own_output(placed, log):
     async def numbers(task):
         return {"all": list(range(20))}
 
-    crew = team(placed(work, batch=8, setup=lambda: log.add("up") or 3), worker(numbers), concurrency=1)
-    result = crew.run("Go", plan=[task("n", "numbers"), task("each", "work", for_each="n.all")])
+    supervisor = team(placed(work, batch=8, setup=lambda: log.add("up") or 3), worker(numbers), concurrency=1)
+    result = supervisor.run("Go", plan=[task("n", "numbers"), task("each", "work", for_each="n.all")])
     assert result.output == {"each": [number * 3 for number in range(20)]}
     assert log.details("call") == [8, 8, 4]
     assert len(log.pids("up")) == 1
@@ -76,8 +76,8 @@ def test_an_item_that_spoils_its_whole_call_is_found(log, fault, message):
             "ask": lambda: bad[0].ask("Well?"),
         }[fault]()
 
-    crew = team(worker(work, batch=4, attempts=1, timeout=0.4 if fault == "hang" else 60))
-    result = crew.run("Go", plan=tasks(4, "work"))
+    supervisor = team(worker(work, batch=4, attempts=1, timeout=0.4 if fault == "hang" else 60))
+    result = supervisor.run("Go", plan=tasks(4, "work"))
     assert [each.output for each in result.tasks] == ["t0", "t1", None, "t3"]
     assert message in result.tasks[2].error.message
     assert len(log.pids("bad")) == 3
@@ -115,8 +115,8 @@ def test_the_call_goes_on_until_its_last_task_is_stopped(log):
             log.wait("call", 2)
         return ids(tasks)
 
-    crew = team(worker(work, batch=2, attempts=1))
-    result = crew.run("Go", plan=[task("hasty", "work", timeout=0.2), task("calm", "work")])
+    supervisor = team(worker(work, batch=2, attempts=1))
+    result = supervisor.run("Go", plan=[task("hasty", "work", timeout=0.2), task("calm", "work")])
     assert statuses(result) == {"hasty": "succeeded", "calm": "succeeded"}
     assert [sorted(each) for each in log.details("call")] == [["calm", "hasty"], ["hasty"]]
 
@@ -139,6 +139,6 @@ def test_a_failed_set_up_does_not_split_the_batch(log):
         log.add("up")
         raise OSError("no weights")
 
-    crew = team(worker(ids, name="work", batch=4, setup=load, warm=0, attempts=1, thread=True))
-    assert "no weights" in by_id(crew.run("Go", plan=tasks(4, "work")))["t3"].error.message
+    supervisor = team(worker(ids, name="work", batch=4, setup=load, warm=0, attempts=1, thread=True))
+    assert "no weights" in by_id(supervisor.run("Go", plan=tasks(4, "work")))["t3"].error.message
     assert len(log.pids("up")) == 1

@@ -1,4 +1,4 @@
-"""A runner, scripts to run, and patient ways to watch processes."""
+"""An executor, scripts to run, and helpers that wait on processes."""
 
 import asyncio
 import subprocess
@@ -43,16 +43,16 @@ def watch():
 
 
 @pytest.fixture
-async def runner():
+async def executor():
     made = FunctionExecutor()
     yield made
     await made.close()
 
 
 @pytest.fixture
-def call(runner):
+def call(executor):
     def run(function, *args, thread=False, serve=None, began=lambda: None, **kwargs):
-        return runner.call(function, args, kwargs, thread=thread, began=began, serve=serve)
+        return executor.call(function, args, kwargs, thread=thread, began=began, serve=serve)
 
     return run
 

@@ -41,9 +41,9 @@ def only_in_the_pool(statement):
     return f"import os, time\nif os.getpid() != {os.getpid()}: {statement}\ndef job(): ...\n"
 
 
-async def test_decorated_functions_share_their_modules_state(runner, call):
+async def test_decorated_functions_share_their_modules_state(executor, call):
     functions = [jobs.counted.function, jobs.counted, jobs.Counter().counted.function, functools.partial(jobs.counted)]
-    await runner.start(functions)
+    await executor.start(functions)
     assert [await call(function) for function in functions] == [1, 2, 3, 4]
     assert await call(in_a_test_module.function) == __name__
 
@@ -80,18 +80,18 @@ async def test_a_stream_of_new_functions(call):
     assert [await call(functools.partial(jobs.echo, n)) for n in range(300)] == list(range(300))
 
 
-async def test_a_function_that_cannot_leave_is_named(runner):
+async def test_a_function_that_cannot_leave_is_named(executor):
     lock = threading.Lock()
 
     def guarded():
         return lock.locked()
 
     with pytest.raises(ConfigError, match=r'"guarded".*lock.*thread=True or make it async'):
-        await runner.start([guarded])
+        await executor.start([guarded])
 
 
 @pytest.mark.parametrize("name", ["_team_1f.jobs", "colorsys"], ids=["no such package", "another module's name"])
-async def test_modules_loaded_from_a_path(runner, call, load, name):
+async def test_modules_loaded_from_a_path(executor, call, load, name):
     load("_neighbour", "ANSWER = 42")
     module = load(
         name,
@@ -104,13 +104,13 @@ async def test_modules_loaded_from_a_path(runner, call, load, name):
                 return Answer(_neighbour.ANSWER)
         """,
     )
-    await runner.start([module.job])
+    await executor.start([module.job])
     answer = await call(module.job)
     assert (type(answer), answer) == (module.Answer, 42)
 
 
-async def test_modules_that_are_late_unregistered_or_deleted(runner, call, load):
-    await runner.start([jobs.echo])
+async def test_modules_that_are_late_unregistered_or_deleted(executor, call, load):
+    await executor.start([jobs.echo])
     late = load("_late", "import threading\nLOCK = threading.Lock()\ndef job(): return LOCK.locked()")
     unregistered = load("_unregistered", "def job(): return 1", register=False)
     deleted = load("_deleted", "def job(): return 2")
@@ -127,11 +127,11 @@ async def test_modules_that_are_late_unregistered_or_deleted(runner, call, load)
     ],
     ids=["log", "connection", "thread"],
 )
-async def test_a_module_is_imported_once_unless_a_fork_would_break_it(runner, call, load, setup, shared):
+async def test_a_module_is_imported_once_unless_a_fork_would_break_it(executor, call, load, setup, shared):
     module = load(
         "_stateful", f"import os\n{setup}\n__pid__ = os.getpid()\ndef job(): return __pid__, os.getpid(), os.getppid()"
     )
-    await runner.start([module.job])
+    await executor.start([module.job])
     importer, worker, zygote = await call(module.job)
     assert importer == (zygote if shared else worker)
 
@@ -147,9 +147,9 @@ async def test_a_module_is_imported_once_unless_a_fork_would_break_it(runner, ca
         ),
     ],
 )
-async def test_an_import_that_fails(runner, load, statement, message):
+async def test_an_import_that_fails(executor, load, statement, message):
     with pytest.raises(ConfigError, match=f'"job".*{message}.*thread=True'):
-        await runner.start([jobs.echo, load("_failing", only_in_the_pool(statement)).job])
+        await executor.start([jobs.echo, load("_failing", only_in_the_pool(statement)).job])
 
 
 async def test_an_import_that_hangs_is_given_up(load):
@@ -160,12 +160,12 @@ async def test_an_import_that_hangs_is_given_up(load):
     assert all("took more than 3 s" in str(error) for error in errors)
 
 
-async def test_closing_ends_an_import_that_hangs(runner, load, watch, tmp_path):
+async def test_closing_ends_an_import_that_hangs(executor, load, watch, tmp_path):
     pid = tmp_path / "pid"
     module = load("_hanging", only_in_the_pool(f"os.symlink(str(os.getpid()), {str(pid)!r}); time.sleep(100)"))
-    starting = asyncio.create_task(runner.start([module.job]))
+    starting = asyncio.create_task(executor.start([module.job]))
     await watch.until(pid.is_symlink)
-    await runner.close()
+    await executor.close()
     assert not watch.alive(os.readlink(pid))
     with pytest.raises(ProcessCrashed, match="closed"):
         await starting

@@ -9,20 +9,20 @@ import pytest
 PRELUDE = """
 import asyncio, ctypes, os, signal, subprocess, sys, time
 from chargehand.tools import tool
-from chargehand.process.executor import FunctionExecutor as Runner
-from chargehand.process.ipc import send_to_parent as tell
+from chargehand.process.executor import FunctionExecutor
+from chargehand.process.ipc import send_to_parent
 
 def show(kind, payload):
     print(*payload, flush=True)
 
 def run(function, *args, serve=show):
     async def main():
-        runner = Runner()
+        executor = FunctionExecutor()
         try:
-            await runner.start([function])
-            return await runner.call(function, args, {}, began=lambda: None, serve=serve)
+            await executor.start([function])
+            return await executor.call(function, args, {}, began=lambda: None, serve=serve)
         finally:
-            await runner.close()
+            await executor.close()
     return asyncio.run(main())
 """
 
@@ -69,7 +69,7 @@ def test_ctrl_c_does_not_reach_the_pool(launch):
         signal.signal(signal.SIGINT, lambda *_: print("interrupted"))
 
         def job():
-            tell("press", None)
+            send_to_parent("press", None)
             return "finished"
 
         print(run(job, serve=lambda *_: os.killpg(os.getpid(), signal.SIGINT)))
@@ -82,7 +82,7 @@ async def test_the_pool_dies_with_its_supervisor(launch, watch, forked):
     source = program(f"""
         def job():
             children = [subprocess.Popen(["sleep", "100"], start_new_session=new).pid for new in (False, True)]
-            tell("pids", [os.getpid(), os.getppid(), os.getsid(0), *children])
+            send_to_parent("pids", [os.getpid(), os.getppid(), os.getsid(0), *children])
             ctypes.PyDLL(None).sleep(100)
 
         def serve(kind, pids):
@@ -105,7 +105,7 @@ async def test_the_pool_dies_with_its_supervisor_during_an_import(write, launch,
         "slow.py",
         """
         import ctypes, os, sys
-        if not hasattr(sys.modules["__main__"], "Runner"):
+        if not hasattr(sys.modules["__main__"], "FunctionExecutor"):
             print(os.getpid(), os.getppid())
             ctypes.PyDLL(None).sleep(100)
         def job(): ...

@@ -115,8 +115,8 @@ def test_runs_leave_entries_of_which_the_oldest_make_way(memory, monkeypatch):
     with Store() as store:
         for goal in goals:
             journal = store.create(goal, "t", goal)
-            lessons = [NewMemory(goal, "outcome", "Done.", goal, untrusted=True, reads=())]
-            journal.commit(CommitBatch(1, 1.0, ["{}"], {}, "succeeded", 0, None, (), lessons, None))
+            memories = [NewMemory(goal, "outcome", "Done.", goal, untrusted=True, reads=())]
+            journal.commit(CommitBatch(1, 1.0, ["{}"], {}, "succeeded", 0, None, (), memories, None))
         found = store.memories.relevant("Whose are the barn leases?", "t", None, "", 5)
         assert [each.run for each in found] == goals[1:2]
     assert [(each.run, each.untrusted) for each in memory.list()[:2]] == [(goals[2], True), (goals[1], True)]

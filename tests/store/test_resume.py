@@ -18,18 +18,18 @@ CHAIN = [task("a", "note"), task("b", "note", after=["a"]), task("c", "note", af
 @pytest.fixture
 def long_run(location):
     ran = []
-    crew = team(noting(ran), PERSON, concurrency=100)
-    paused = crew.run("Go", id="r", plan=[*tasks(600, "note"), task("sign", "editor")])
+    supervisor = team(noting(ran), PERSON, concurrency=100)
+    paused = supervisor.run("Go", id="r", plan=[*tasks(600, "note"), task("sign", "editor")])
     ran.clear()
-    return crew, paused, ran
+    return supervisor, paused, ran
 
 
 def test_a_snapshot_spares_a_resume_the_events_before_it(long_run, location):
-    crew, paused, ran = long_run
+    supervisor, paused, ran = long_run
     assert sql(location, "DELETE FROM events WHERE seq <= (SELECT seq FROM snapshots) RETURNING seq")
     assert Runs().show("r") == paused
     Runs().answer("r", value="signed")
-    assert (crew.resume("r").status, ran) == ("succeeded", [])
+    assert (supervisor.resume("r").status, ran) == ("succeeded", [])
 
 
 def test_a_damaged_snapshot_is_passed_over_for_the_events(long_run, location):
@@ -39,10 +39,10 @@ def test_a_damaged_snapshot_is_passed_over_for_the_events(long_run, location):
 
 def test_an_ended_run_is_returned_again_and_its_id_is_taken():
     ran = []
-    crew = team(noting(ran))
-    assert (crew.run("Go", id="r"), ran) == (crew.resume("r"), ["note"])
+    supervisor = team(noting(ran))
+    assert (supervisor.run("Go", id="r"), ran) == (supervisor.resume("r"), ["note"])
     with pytest.raises(ConfigError, match="already exists"):
-        crew.run("Go", id="r")
+        supervisor.run("Go", id="r")
 
 
 @pytest.mark.parametrize("id", ["", "nope", None, 7, "a\0b", "\ud800"], ids=ascii)
@@ -82,37 +82,37 @@ def test_a_team_that_lacks_a_worker_still_needed_is_refused(approve_plan):
 
 def test_a_fork_reruns_a_task_and_what_rests_on_it_and_leaves_the_original():
     ran = []
-    crew = team(noting(ran))
-    original = crew.run("Go", id="r", plan=CHAIN)
+    supervisor = team(noting(ran))
+    original = supervisor.run("Go", id="r", plan=CHAIN)
     ran.clear()
     assert [Runs().fork("r", "b"), Runs().fork("r", "d")] == ["r-fork1", "r-fork2"]
     assert kinds(Runs().show("r-fork1")) == ["resume"]
-    assert (crew.resume("r-fork1").status, ran) == ("succeeded", ["b", "c"])
+    assert (supervisor.resume("r-fork1").status, ran) == ("succeeded", ["b", "c"])
     assert Runs().show("r") == original
 
 
 def test_a_fork_of_a_fork_that_has_not_started_reruns_both_tasks():
     ran = []
-    crew = team(noting(ran))
-    crew.run("Go", id="r", plan=CHAIN)
+    supervisor = team(noting(ran))
+    supervisor.run("Go", id="r", plan=CHAIN)
     ran.clear()
-    crew.resume(Runs().fork(Runs().fork("r", "c"), "d"))
+    supervisor.resume(Runs().fork(Runs().fork("r", "c"), "d"))
     assert sorted(ran) == ["c", "d"]
 
 
 def test_a_fork_does_not_repeat_a_once_effect():
     ran = []
-    crew = team(noting(ran, effect="once"))
-    crew.run("Go", id="r", plan=CHAIN)
-    assert (crew.resume(Runs().fork("r", "a", "copy")).status, len(ran)) == ("succeeded", 4)
+    supervisor = team(noting(ran, effect="once"))
+    supervisor.run("Go", id="r", plan=CHAIN)
+    assert (supervisor.resume(Runs().fork("r", "a", "copy")).status, len(ran)) == ("succeeded", 4)
 
 
 def test_a_fork_that_is_cancelled_before_it_starts_runs_nothing():
     ran = []
-    crew = team(noting(ran))
-    crew.run("Go", id="r", plan=CHAIN)
+    supervisor = team(noting(ran))
+    supervisor.run("Go", id="r", plan=CHAIN)
     Runs().cancel(copy := Runs().fork("r", "a"))
-    assert (crew.resume(copy).status, len(ran)) == ("cancelled", 4)
+    assert (supervisor.resume(copy).status, len(ran)) == ("cancelled", 4)
 
 
 def test_a_fork_needs_a_real_task_and_a_free_id():
@@ -124,7 +124,7 @@ def test_a_fork_needs_a_real_task_and_a_free_id():
 
 
 def test_a_fork_of_a_run_that_crashed_in_mid_call_finishes():
-    crew = team(noting([]))
+    supervisor = team(noting([]))
     with crash_after(2):
-        crew.run("Go", id="r", plan=CHAIN)
-    assert crew.resume(Runs().fork("r", "a")).output == {"c": "c", "d": "d"}
+        supervisor.run("Go", id="r", plan=CHAIN)
+    assert supervisor.resume(Runs().fork("r", "a")).output == {"c": "c", "d": "d"}

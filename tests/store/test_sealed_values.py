@@ -37,10 +37,10 @@ def leaks(where):
 
 
 def paused():
-    crew = team(find, echo, Worker("editor", person=True))
+    supervisor = team(find, echo, Worker("editor", person=True))
     plan = [task("a", "find"), task("p", "editor"), task("b", "echo", after=["a", "p"], inputs={"own": SECRET})]
-    assert crew.run("Go", id="r", plan=plan).status == "waiting"
-    return crew
+    assert supervisor.run("Go", id="r", plan=plan).status == "waiting"
+    return supervisor
 
 
 def test_inputs_items_and_outputs_reach_code_and_the_caller_whole(location):
@@ -63,25 +63,25 @@ def test_a_model_sees_no_secret_and_every_key(location):
 
 
 def test_a_resume_without_the_variable_gets_the_same_values_and_records_no_secret(location, monkeypatch):
-    crew = paused()
+    supervisor = paused()
     Runs().answer("r", value=f"use {SECRET}")
     assert not leaks(location)
     monkeypatch.delenv("SHOP_TOKEN")
-    result = crew.resume("r")
+    result = supervisor.resume("r")
     assert result.output["b"] == [{"own": SECRET}, None, DATA] and by_id(result)["p"].output == f"use {SECRET}"
     assert not leaks(location)
 
 
 def test_a_run_stops_without_its_key_and_goes_on_with_it(tmp_path, monkeypatch):
-    crew, key = paused(), tmp_path / "store/seal.key"
+    supervisor, key = paused(), tmp_path / "store/seal.key"
     assert stat.S_IMODE(os.stat(key).st_mode) == 0o600
     text = key.read_text()
     key.unlink()
     Runs().answer("r", value="fine")
     with pytest.raises(StoreError, match=r"seal\.key.*CHARGEHAND_SEAL_KEY"):
-        crew.resume("r")
+        supervisor.resume("r")
     monkeypatch.setenv("CHARGEHAND_SEAL_KEY", text)
-    assert crew.resume("r").output["b"][2] == DATA
+    assert supervisor.resume("r").output["b"][2] == DATA
 
 
 def test_a_tool_its_guardrail_and_its_undo_get_what_the_model_wrote(location):
@@ -100,10 +100,10 @@ def test_a_tool_its_guardrail_and_its_undo_get_what_the_model_wrote(location):
         return Verdict.rewrite(arguments)
 
     model = ScriptedModel([*(call("issue", code=each) for each in TOKENS[:2]), "done"])
-    crew = team(agent(model, issue, guardrails={"arguments": [look]}))
-    assert crew.run("Go", id="r", plan=[task("a", "agent")]).status == "succeeded"
+    supervisor = team(agent(model, issue, guardrails={"arguments": [look]}))
+    assert supervisor.run("Go", id="r", plan=[task("a", "agent")]).status == "succeeded"
     Runs().rollback("r")
-    crew.resume("r")
+    supervisor.resume("r")
     made = [(point, each) for each in TOKENS[:2] for point in ("guardrail", "call")]
     assert seen == [*made, *(("undo", {"token": each}, each) for each in TOKENS[1::-1])]
     assert not leaks(location) and not leaks(str(model.requests))
@@ -116,10 +116,10 @@ def test_what_a_person_leaves_alone_in_an_edit_keeps_its_secrets():
     async def save(text: str, copies: int) -> None:
         seen.append((text, copies))
 
-    crew = team(agent(ScriptedModel([call("save", text=f"port=1\nkey={SECRET}", copies=1), "done"]), save))
-    [request] = crew.run("Go", id="r", plan=[task("a", "agent")]).waiting
+    supervisor = team(agent(ScriptedModel([call("save", text=f"port=1\nkey={SECRET}", copies=1), "done"]), save))
+    [request] = supervisor.run("Go", id="r", plan=[task("a", "agent")]).waiting
     Runs().answer("r", value={"text": request.detail["text"].replace("=1", "=2"), "copies": 3})
-    crew.resume("r")
+    supervisor.resume("r")
     assert seen == [(f"port=2\nkey={SECRET}", 3)]
 
 

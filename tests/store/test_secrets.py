@@ -40,11 +40,11 @@ def test_a_secret_is_taken_out_wherever_it_enters(location, monkeypatch):
 
     model = ScriptedModel([call("leak", loudly=True), call("leak", loudly=False), last])
     plan = [task("a", "agent", inputs={"token": SECRET}), task("b", "careless"), task("c", "editor")]
-    crew = team(agent(model, leak), careless, Worker("editor", person=True))
-    crew.run(f"Use {SECRET}", id="r", plan=plan)
+    supervisor = team(agent(model, leak), careless, Worker("editor", person=True))
+    supervisor.run(f"Use {SECRET}", id="r", plan=plan)
     Runs().answer("r", value=SECRET, note=SECRET)
     Runs().steer("r", SECRET)
-    result = crew.resume("r")
+    result = supervisor.resume("r")
 
     assert result.output == {"a": "token=[redacted]", "c": SECRET}
     assert SECRET[:7] not in f"{[each.error for each in result.tasks]} {model.requests} {stored(location)}"
@@ -56,8 +56,8 @@ def test_deps_reach_code_and_are_not_recorded(location):
     def size(context: ToolContext) -> int:
         return len(context.deps["plain"])
 
-    crew = team(agent(ScriptedModel([call("size"), last]), size))
-    assert crew.run("Go", plan=[task("a", "agent")], deps={"plain": SECRET}).output == {"a": str(len(SECRET))}
+    supervisor = team(agent(ScriptedModel([call("size"), last]), size))
+    assert supervisor.run("Go", plan=[task("a", "agent")], deps={"plain": SECRET}).output == {"a": str(len(SECRET))}
     assert SECRET.encode() not in stored(location)
 
 

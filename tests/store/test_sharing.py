@@ -33,16 +33,20 @@ HOLDER = """
 
 
 async def test_a_live_run_is_refused_to_others_and_taken_over_once_its_holder_dies_though_a_fork_lives(tmp_path):
-    crew = team(noting([]))
+    supervisor = team(noting([]))
     with script(tmp_path, HOLDER) as holder:
         [child] = await until(lambda: pids(tmp_path / "pids"))
         try:
-            for intrude in (lambda: crew.resume("r"), lambda: Runs().prune("r"), lambda: Runs().fork("r", "note")):
+            for intrude in (
+                lambda: supervisor.resume("r"),
+                lambda: Runs().prune("r"),
+                lambda: Runs().fork("r", "note"),
+            ):
                 with pytest.raises(ConfigError, match=r"another process|is live"):
                     intrude()
             holder.kill()
             holder.wait()
-            assert (crew.resume("r").status, alive(child)) == ("succeeded", True)
+            assert (supervisor.resume("r").status, alive(child)) == ("succeeded", True)
         finally:
             os.kill(child, signal.SIGKILL)
 
@@ -98,16 +102,18 @@ def test_prune_frees_space_and_a_fork_outlives_its_source(location):
     async def bulky(task):
         return "x" * task.inputs["size"]
 
-    crew = team(bulky)
+    supervisor = team(bulky)
     for id, size in (("big", 2_000_000), ("small", 1000)):
-        crew.run("Go", id=id, plan=[task("a", "bulky", inputs={"size": size}), task("b", "bulky", inputs={"size": 1})])
+        supervisor.run(
+            "Go", id=id, plan=[task("a", "bulky", inputs={"size": size}), task("b", "bulky", inputs={"size": 1})]
+        )
     Runs().fork("small", "b", "copy")
 
     assert Runs().prune(["big", "small"]) == ["big", "small"]
     assert sql(location, "SELECT count(DISTINCT run), max(length(body)) FROM blobs") == [(1, 1002)]
     if isinstance(location, Path):
         assert sum(each.stat().st_size for each in location.glob("journal*")) < 200_000
-    assert crew.resume("copy").output == {"a": "x" * 1000, "b": "x"}
+    assert supervisor.resume("copy").output == {"a": "x" * 1000, "b": "x"}
 
 
 async def test_pruning_by_age_spares_runs_that_are_young_live_waiting_or_to_be_retried():

@@ -28,9 +28,9 @@ def file(tmp_path):
 
 def editor(file, replies, *tools, **settings):
     model, settings = ScriptedModel([*replies, "done"]), {"on_untrusted": "allow", **settings}
-    crew = team(agent(model, files(file.parent), write_file(file.parent), *tools, **settings))
-    crew.run("Go", id="r", plan=[task("a", "agent")])
-    return crew, model
+    supervisor = team(agent(model, files(file.parent), write_file(file.parent), *tools, **settings))
+    supervisor.run("Go", id="r", plan=[task("a", "agent")])
+    return supervisor, model
 
 
 def text_read(request):
@@ -54,15 +54,15 @@ def test_secrets_stay_through_an_approval_and_a_rollback(file, tmp_path, monkeyp
     monkeypatch.setenv("DB_PASSWORD", "warehouse")
     file.write_text(former := f"{CONFIG}image = warehouse:16\n{KEY}\n")
     edit = rewrite(lambda text: text.replace("= 80", "= 81").replace(":16", ":17"))
-    crew, model = editor(file, [READ, edit], on_untrusted="ask")
+    supervisor, model = editor(file, [READ, edit], on_untrusted="ask")
     monkeypatch.delenv("DB_PASSWORD")
     Runs().approve("r")
-    assert crew.resume("r").status == "succeeded"
+    assert supervisor.resume("r").status == "succeeded"
     assert file.read_text() == former.replace("= 80", "= 81").replace(":16", ":17")
     seen = stored(tmp_path) + str(model.requests).encode()
     assert not [each for each in (ONE, TWO, "warehouse", *BODY) if each.encode() in seen]
     Runs().rollback("r")
-    assert not crew.resume("r").waiting
+    assert not supervisor.resume("r").waiting
     assert [each.name for each in file.parent.iterdir()] == ["a.ini"] and file.read_text() == former
 
 
@@ -131,10 +131,10 @@ def test_a_write_over_anothers_change_is_sent_back_until_the_file_is_read_again(
 
 
 def test_a_change_while_the_write_waits_for_approval_is_kept(file):
-    crew, model = editor(file, [READ, rewrite(lambda text: text + "x = 1\n")], on_untrusted="ask")
+    supervisor, model = editor(file, [READ, rewrite(lambda text: text + "x = 1\n")], on_untrusted="ask")
     file.write_text("theirs")
     Runs().approve("r")
-    crew.resume("r")
+    supervisor.resume("r")
     assert file.read_text() == "theirs" and "has changed" in told(model)[-1]
 
 
@@ -216,8 +216,8 @@ def reporters(file, plan, **settings):
         said = request.messages[1].content
         return "Done" if request.messages[2:] else write(said, "report.md")
 
-    crew = team(agent(ScriptedModel(reply), write_file(file.parent), attempts=1), **settings)
-    return crew.run("Go", plan=plan, files=file.parent)
+    supervisor = team(agent(ScriptedModel(reply), write_file(file.parent), attempts=1), **settings)
+    return supervisor.run("Go", plan=plan, files=file.parent)
 
 
 def test_of_two_tasks_that_create_one_file_one_is_sent_back(file):
@@ -280,10 +280,10 @@ def test_no_page_of_git_shows_part_of_a_key(file, tmp_path, arguments):
 
 def test_items_may_write_again_after_a_rollback(file):
     model = ScriptedModel(lambda request: "Done" if request.messages[2:] else write("mine"))
-    crew = team(agent(model, write_file(file.parent)))
-    crew.run("Go", id="r", plan=[task("a", "agent") | {"for_each": "files"}], files=file.parent)
+    supervisor = team(agent(model, write_file(file.parent)))
+    supervisor.run("Go", id="r", plan=[task("a", "agent") | {"for_each": "files"}], files=file.parent)
     Runs().rollback("r")
-    crew.resume("r")
+    supervisor.resume("r")
     assert file.read_text() == CONFIG
     Runs().retry("r")
-    assert (crew.resume("r").status, file.read_text()) == ("succeeded", "mine")
+    assert (supervisor.resume("r").status, file.read_text()) == ("succeeded", "mine")

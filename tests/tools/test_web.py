@@ -175,7 +175,7 @@ def test_a_response_that_never_ends_is_given_up(web):
     over.set()
 
 
-def test_failures_are_told_apart_and_carry_none_of_the_servers_words(web):
+def test_failures_are_told_apart_and_carry_none_of_the_servers_text(web):
     web.pages |= {"/down": (503, {}, b"x"), "/cut": (200, {"Content-Length": "99"}, b"x")}
     with pytest.raises(ToolError, match=r"^shop.example answered 404 Not Found\.$"):
         use(fetch("*"), url="http://shop.example/gone")

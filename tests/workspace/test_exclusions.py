@@ -118,10 +118,10 @@ def test_a_retry_does_not_pass_over_a_file_that_could_not_be_opened(docs):
     docs.write({"a.txt": ""})
     (docs.root / "b.txt").symlink_to("gone.txt")
     plan = [{"id": "all", "worker": "echo", "objective": "x", "for_each": "files"}]
-    crew = Supervisor("team", workers=[echo], plan=plan)
-    crew.run("Go", id="r", files=docs.root)
+    supervisor = Supervisor("team", workers=[echo], plan=plan)
+    supervisor.run("Go", id="r", files=docs.root)
     Runs().retry("r")
-    result = crew.resume("r")
+    result = supervisor.resume("r")
     assert result.status != "succeeded" and seen == ["a.txt"]
     [fan] = [task for task in result.tasks if task.id == "all"]
     assert "b.txt" in fan.error.message and "start a new run" in fan.error.message

@@ -18,20 +18,6 @@ from chargehand.process.inline import in_thread
 from chargehand.process.ipc import Bytes, Channel, MessageKind
 from chargehand.process.signals import kill_session
 
-# The zygote's modules are imported after the fork, so that the reaper stays small.
-_BOOTSTRAP = """
-import sys
-sys.path[:] = sys.argv[4:]
-from chargehand.process.reaper import run_pool
-def run_zygote(control):
-    from chargehand.process.zygote import Zygote
-    Zygote(control).run()
-run_pool(*map(int, sys.argv[1:4]), run_zygote)
-"""
-_EXIT_SECONDS = 3.0
-_KILL_SECONDS = 1.0
-_FINISH_SECONDS = 30.0
-
 
 @dataclass(frozen=True)
 class ProcessEnvironment:
@@ -62,6 +48,21 @@ class LoadError(Exception):
     def __init__(self, number: int, why: str) -> None:
         super().__init__(why)
         self.number = number
+
+
+# The zygote's modules are imported after the fork, so that the reaper stays small.
+_BOOTSTRAP = """
+import sys
+sys.path[:] = sys.argv[4:]
+from chargehand.process.reaper import run_pool
+def run_zygote(control):
+    from chargehand.process.zygote import Zygote
+    Zygote(control).run()
+run_pool(*map(int, sys.argv[1:4]), run_zygote)
+"""
+_EXIT_SECONDS = 3.0
+_KILL_SECONDS = 1.0
+_FINISH_SECONDS = 30.0
 
 
 class WorkerProcess:

@@ -25,39 +25,6 @@ _LOOP_CHECK_SECONDS = 0.5
 _tasks: set[asyncio.Task[Outcome]] = set()
 
 
-class _CallChannel:
-    """Carries a call's messages from any thread to the loop, for as long as the call lasts."""
-
-    def __init__(self, serve: RequestHandler | None) -> None:
-        self._serve = serve
-        self._loop = asyncio.get_running_loop()
-        self._loop_thread = threading.get_ident()
-
-    def __call__(self, kind: str, payload: Any) -> Any:
-        if self._serve is None:
-            return None
-        if threading.get_ident() == self._loop_thread:
-            return self._serve(kind, payload)
-        reply: Future[Any] = Future()
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._answer, reply, kind, payload)
-        while not self._loop.is_closed():
-            with suppress(TimeoutError):
-                reply.exception(_LOOP_CHECK_SECONDS)
-            if reply.done():
-                return reply.result()
-        return None
-
-    def _answer(self, reply: Future[Any], kind: str, payload: Any) -> None:
-        try:
-            reply.set_result(self(kind, payload))
-        except Exception as error:
-            reply.set_exception(error)
-
-    def close(self) -> None:
-        self._serve = None
-
-
 async def call_on_loop(work: Callable[[], Any], began: Callable[[], None], serve: RequestHandler | None) -> Any:
     """Runs async code in a new task, so that code which cancels itself or ignores cancellation
     can't affect the caller.
@@ -145,6 +112,39 @@ async def in_thread(work: Callable[[], T]) -> T:
     threading.Thread(target=copy_context().run, args=(run,), name="chargehand-call", daemon=True).start()
     await finished.wait()
     return future.result()
+
+
+class _CallChannel:
+    """Carries a call's messages from any thread to the loop, for as long as the call lasts."""
+
+    def __init__(self, serve: RequestHandler | None) -> None:
+        self._serve = serve
+        self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.get_ident()
+
+    def __call__(self, kind: str, payload: Any) -> Any:
+        if self._serve is None:
+            return None
+        if threading.get_ident() == self._loop_thread:
+            return self._serve(kind, payload)
+        reply: Future[Any] = Future()
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._answer, reply, kind, payload)
+        while not self._loop.is_closed():
+            with suppress(TimeoutError):
+                reply.exception(_LOOP_CHECK_SECONDS)
+            if reply.done():
+                return reply.result()
+        return None
+
+    def _answer(self, reply: Future[Any], kind: str, payload: Any) -> None:
+        try:
+            reply.set_result(self(kind, payload))
+        except Exception as error:
+            reply.set_exception(error)
+
+    def close(self) -> None:
+        self._serve = None
 
 
 async def _awaited(awaitable: Awaitable[T]) -> T:

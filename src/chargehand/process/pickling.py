@@ -32,6 +32,70 @@ copied_globals: list[dict[str, Any]] = []
 """In a pool process, the globals of the functions that came by value, such as a script's."""
 
 
+def dump_for_child(value: Any, limit: float = float("inf")) -> bytearray:
+    """Pickles a value for the pool, followed by the locations of its modules and by the length of those locations."""
+    sink = _Sink(limit)
+    pickler = _Pickler(sink, outward=True)
+    pickler.dump((value, _Trailer()))
+    locations = pickle.dumps(modules.locate(pickler.modules))
+    sink.data += locations + len(locations).to_bytes(4)
+    return sink.data
+
+
+def load_from_parent(data: Bytes) -> Any:
+    modules.finder.locations.update(pickle.loads(data[-4 - int.from_bytes(data[-4:]) : -4]))
+    return pickle.loads(data)[0]
+
+
+def load_function(data: Bytes) -> Callable[..., Any]:
+    with importing():
+        function: Callable[..., Any] = load_from_parent(data)
+    return function
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Marks a block in which a pool process imports what the supervisor has imported before."""
+    modules.loading, count = True, len(sys.modules)
+    try:
+        yield
+    finally:
+        modules.loading = False
+        if len(sys.modules) > count:
+            open_files.discard_buffered()
+
+
+def homes_of(variables: Collection[ContextVar[Any]]) -> dict[ContextVar[Any], tuple[str, str]]:
+    """For each context variable that has one, a module that the pool can import and the variable's name in it."""
+    found: dict[ContextVar[Any], tuple[str, str]] = {}
+    # A module is listed when its import ends, so one that defines a variable comes before those that import it.
+    for module in list(sys.modules) if variables else ():
+        for name, value in modules.attributes(module).copy().items():
+            if type(value) is ContextVar and value in variables and modules.can_import(module):
+                found.setdefault(value, (module, name))
+    return found
+
+
+def dump_for_parent(value: Any) -> bytearray:
+    sink = _Sink(float("inf"))
+    _Pickler(sink, outward=False).dump(value)
+    return sink.data
+
+
+async def dump_on_loop(value: Any) -> bytearray:
+    """Like `dump_for_child`, but a value that turns out to be large goes to a thread."""
+    try:
+        return dump_for_child(value, _LARGE)
+    except _TooLarge:
+        return await in_thread(lambda: dump_for_child(value))
+
+
+async def load_on_loop(data: Bytes) -> Any:
+    if len(data) < _LARGE:
+        return pickle.loads(data)
+    return await in_thread(lambda: pickle.load(_Source(data)))
+
+
 class _TooLarge(BaseException):
     """Not an Exception, so that it passes through users' pickling code."""
 
@@ -126,70 +190,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 class _Trailer:
     """A marker that is pickled after a value, by when the classes that the value holds are known."""
-
-
-def dump_for_child(value: Any, limit: float = float("inf")) -> bytearray:
-    """Pickles a value for the pool, followed by the locations of its modules and by the length of those locations."""
-    sink = _Sink(limit)
-    pickler = _Pickler(sink, outward=True)
-    pickler.dump((value, _Trailer()))
-    locations = pickle.dumps(modules.locate(pickler.modules))
-    sink.data += locations + len(locations).to_bytes(4)
-    return sink.data
-
-
-def load_from_parent(data: Bytes) -> Any:
-    modules.finder.locations.update(pickle.loads(data[-4 - int.from_bytes(data[-4:]) : -4]))
-    return pickle.loads(data)[0]
-
-
-def load_function(data: Bytes) -> Callable[..., Any]:
-    with importing():
-        function: Callable[..., Any] = load_from_parent(data)
-    return function
-
-
-@contextmanager
-def importing() -> Iterator[None]:
-    """Marks a block in which a pool process imports what the supervisor has imported before."""
-    modules.loading, count = True, len(sys.modules)
-    try:
-        yield
-    finally:
-        modules.loading = False
-        if len(sys.modules) > count:
-            open_files.discard_buffered()
-
-
-def homes_of(variables: Collection[ContextVar[Any]]) -> dict[ContextVar[Any], tuple[str, str]]:
-    """For each context variable that has one, a module that the pool can import and the variable's name in it."""
-    found: dict[ContextVar[Any], tuple[str, str]] = {}
-    # A module is listed when its import ends, so one that defines a variable comes before those that import it.
-    for module in list(sys.modules) if variables else ():
-        for name, value in modules.attributes(module).copy().items():
-            if type(value) is ContextVar and value in variables and modules.can_import(module):
-                found.setdefault(value, (module, name))
-    return found
-
-
-def dump_for_parent(value: Any) -> bytearray:
-    sink = _Sink(float("inf"))
-    _Pickler(sink, outward=False).dump(value)
-    return sink.data
-
-
-async def dump_on_loop(value: Any) -> bytearray:
-    """Like `dump_for_child`, but a value that turns out to be large goes to a thread."""
-    try:
-        return dump_for_child(value, _LARGE)
-    except _TooLarge:
-        return await in_thread(lambda: dump_for_child(value))
-
-
-async def load_on_loop(data: Bytes) -> Any:
-    if len(data) < _LARGE:
-        return pickle.loads(data)
-    return await in_thread(lambda: pickle.load(_Source(data)))
 
 
 def _steps_to(target: FunctionType | type) -> tuple[str, ...] | None:

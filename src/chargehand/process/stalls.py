@@ -18,6 +18,31 @@ on_stall: ContextVar[Callable[[float], None] | None] = ContextVar("chargehand_on
 _listeners: dict[asyncio.AbstractEventLoop, list[Callable[[float], None]]] = {}
 
 
+def timed(code: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+    """Wraps users' code that runs in the engine's own task for the call, so that its stalls are reported."""
+    return _Timed(code, report) if (report := on_stall.get()) and asyncio.iscoroutine(code) else code
+
+
+@contextmanager
+def timing_tasks(listener: Callable[[float], None]) -> Iterator[None]:
+    """Within the block, tasks that a call starts on this loop are timed as part of it. Other tasks are left alone.
+
+    `listener` is told of each stall on the loop, whichever run's call it was.
+    """
+    loop = asyncio.get_running_loop()
+    if loop not in _listeners:
+        loop.set_task_factory(_TaskFactory(loop.get_task_factory()))
+    _listeners.setdefault(loop, []).append(listener)
+    try:
+        yield
+    finally:
+        _listeners[loop].remove(listener)
+        if not _listeners[loop]:
+            del _listeners[loop]
+            if isinstance(factory := loop.get_task_factory(), _TaskFactory):
+                loop.set_task_factory(factory.previous)
+
+
 class _Timed(Coroutine[Any, Any, Any]):
     """A coroutine that reports each step of another coroutine that takes too long."""
 
@@ -60,11 +85,6 @@ class _Timed(Coroutine[Any, Any, Any]):
         return getattr(self._inner, name)
 
 
-def timed(code: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
-    """Wraps users' code that runs in the engine's own task for the call, so that its stalls are reported."""
-    return _Timed(code, report) if (report := on_stall.get()) and asyncio.iscoroutine(code) else code
-
-
 class _TaskFactory:
     def __init__(self, previous: Any) -> None:
         self.previous = previous
@@ -74,23 +94,3 @@ class _TaskFactory:
         if (report := on_stall.get() if context is None else context.get(on_stall)) and asyncio.iscoroutine(code):
             code = _Timed(code, report)
         return self.previous(loop, code, **options) if self.previous else asyncio.Task(code, loop=loop, **options)
-
-
-@contextmanager
-def timing_tasks(listener: Callable[[float], None]) -> Iterator[None]:
-    """Within the block, tasks that a call starts on this loop are timed as part of it. Other tasks are left alone.
-
-    `listener` is told of each stall on the loop, whichever run's call it was.
-    """
-    loop = asyncio.get_running_loop()
-    if loop not in _listeners:
-        loop.set_task_factory(_TaskFactory(loop.get_task_factory()))
-    _listeners.setdefault(loop, []).append(listener)
-    try:
-        yield
-    finally:
-        _listeners[loop].remove(listener)
-        if not _listeners[loop]:
-            del _listeners[loop]
-            if isinstance(factory := loop.get_task_factory(), _TaskFactory):
-                loop.set_task_factory(factory.previous)

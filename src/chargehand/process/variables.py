@@ -43,81 +43,6 @@ _PYDANTIC_VALUES = ("__pydantic_private__", "__pydantic_extra__")
 _NEVER_COMPARED = ("chargehand", "logging", "os", "typing", "threading", "_thread", "asyncio", "queue", "weakref")
 
 
-def is_program(module: object, packages: frozenset[str]) -> bool:
-    """Whether a module is the user's own, and no library. `packages` are, wherever they are installed."""
-    if not isinstance(module, str) or (top := module.partition(".")[0]) == "chargehand":
-        return False
-    file = modules.attributes(module).get("__file__")
-    if not isinstance(file, str):
-        return top not in sys.stdlib_module_names and top != "builtins"
-    return (place := _place(file)) == "program" or (place == "installed" and top in packages)
-
-
-@cache
-def _place(file: str) -> str:
-    if not {"site-packages", "dist-packages"}.isdisjoint(PurePath(file).parts):
-        return "installed"
-    return "standard" if file.startswith(sysconfig.get_path("stdlib")) else "program"
-
-
-def attributes_of(value: object) -> dict[str, Any]:
-    """What an object holds in its `__dict__` and its slots, read without running any of its code."""
-    found: dict[str, Any] = {}
-    with suppress(AttributeError, TypeError):
-        found |= object.__getattribute__(value, "__dict__")
-    for kind in type(value).__mro__:
-        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
-            if type(slot) is MemberDescriptorType:
-                with suppress(AttributeError):
-                    found[name] = slot.__get__(value)
-    return found
-
-
-def cells_of(function: FunctionType) -> dict[str, Any]:
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):
-            found[name] = cell.cell_contents
-    return found
-
-
-def is_dunder(name: object) -> bool:
-    return not isinstance(name, str) or (name.startswith("__") and name.endswith("__"))
-
-
-class _Names(NamedTuple):
-    mentioned: frozenset[str]
-    globals: frozenset[str]
-    assigned: frozenset[str]
-    imports: frozenset[str]
-
-
-@lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> _Names:
-    mentioned, read, assigned, imports = set(code.co_names), set(), set(), set()
-    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-    for at, step in enumerate(steps):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            read.add(step.argval)
-        elif step.opname == "STORE_GLOBAL" or (step.opname == "STORE_ATTR" and code.co_name != "__init__"):
-            assigned.add(step.argval)
-        elif step.opname == "STORE_SUBSCR" or step.argval == "setdefault":
-            assigned.update(f"{name}[]" for name in code.co_names)
-        elif step.opname == "IMPORT_NAME":
-            name = "." * steps[at - 2].argval + step.argval
-            imports |= {name, *(f"{name}{'.' * bool(step.argval)}{part}" for part in steps[at - 1].argval or ())}
-    found = [mentioned, read, assigned, imports]
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            for mine, theirs in zip(found, _names_in(constant), strict=True):
-                mine |= theirs
-        elif isinstance(constant, str) and constant.replace(".", "_").isidentifier():
-            mentioned.add(constant)
-            if "import_module" in code.co_names:
-                imports.add(constant)
-    return _Names(*map(frozenset, found))
-
-
 class References:
     """What some functions can reach through globals, closures, imports and attributes that their code names."""
 
@@ -264,24 +189,6 @@ class References:
                 self.used[module].add(name)
 
 
-def _contents(value: Any) -> Iterator[object]:
-    kind = type(value)
-    if issubclass(kind, dict):
-        yield from list(islice(dict.values(value), MAX_ITEMS))
-    elif issubclass(kind, list | tuple | set | frozenset):
-        yield from list(islice(value, MAX_ITEMS))
-    elif issubclass(kind, partial):
-        yield from (value.func, value.args, value.keywords)
-    elif kind is MethodType or issubclass(kind, staticmethod | classmethod):
-        yield from (value.__func__, getattr(value, "__self__", None))
-    elif kind is BuiltinMethodType:
-        yield value.__self__
-    elif kind is property:
-        yield from (value.fget, value.fset)
-    elif kind is _CSV_WRITER:
-        yield from gc.get_referents(value)
-
-
 class Fingerprint(NamedTuple):
     """A value's type, a digest or other detail that identifies it, and the fingerprints of its parts."""
 
@@ -373,6 +280,99 @@ class Survey:
             return True
         ordinary = kind.__module__ == "builtins" or is_program(kind.__module__, self._packages)
         return not hasattr(kind, "__get__") and (ordinary or not name.startswith("_"))
+
+
+def is_program(module: object, packages: frozenset[str]) -> bool:
+    """Whether a module is the user's own, and no library. `packages` are, wherever they are installed."""
+    if not isinstance(module, str) or (top := module.partition(".")[0]) == "chargehand":
+        return False
+    file = modules.attributes(module).get("__file__")
+    if not isinstance(file, str):
+        return top not in sys.stdlib_module_names and top != "builtins"
+    return (place := _place(file)) == "program" or (place == "installed" and top in packages)
+
+
+@cache
+def _place(file: str) -> str:
+    if not {"site-packages", "dist-packages"}.isdisjoint(PurePath(file).parts):
+        return "installed"
+    return "standard" if file.startswith(sysconfig.get_path("stdlib")) else "program"
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    """What an object holds in its `__dict__` and its slots, read without running any of its code."""
+    found: dict[str, Any] = {}
+    with suppress(AttributeError, TypeError):
+        found |= object.__getattribute__(value, "__dict__")
+    for kind in type(value).__mro__:
+        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if type(slot) is MemberDescriptorType:
+                with suppress(AttributeError):
+                    found[name] = slot.__get__(value)
+    return found
+
+
+def cells_of(function: FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            found[name] = cell.cell_contents
+    return found
+
+
+def is_dunder(name: object) -> bool:
+    return not isinstance(name, str) or (name.startswith("__") and name.endswith("__"))
+
+
+class _Names(NamedTuple):
+    mentioned: frozenset[str]
+    globals: frozenset[str]
+    assigned: frozenset[str]
+    imports: frozenset[str]
+
+
+@lru_cache(maxsize=4096)
+def _names_in(code: CodeType) -> _Names:
+    mentioned, read, assigned, imports = set(code.co_names), set(), set(), set()
+    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for at, step in enumerate(steps):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            read.add(step.argval)
+        elif step.opname == "STORE_GLOBAL" or (step.opname == "STORE_ATTR" and code.co_name != "__init__"):
+            assigned.add(step.argval)
+        elif step.opname == "STORE_SUBSCR" or step.argval == "setdefault":
+            assigned.update(f"{name}[]" for name in code.co_names)
+        elif step.opname == "IMPORT_NAME":
+            name = "." * steps[at - 2].argval + step.argval
+            imports |= {name, *(f"{name}{'.' * bool(step.argval)}{part}" for part in steps[at - 1].argval or ())}
+    found = [mentioned, read, assigned, imports]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            for mine, theirs in zip(found, _names_in(constant), strict=True):
+                mine |= theirs
+        elif isinstance(constant, str) and constant.replace(".", "_").isidentifier():
+            mentioned.add(constant)
+            if "import_module" in code.co_names:
+                imports.add(constant)
+    return _Names(*map(frozenset, found))
+
+
+def _contents(value: Any) -> Iterator[object]:
+    kind = type(value)
+    if issubclass(kind, dict):
+        yield from list(islice(dict.values(value), MAX_ITEMS))
+    elif issubclass(kind, list | tuple | set | frozenset):
+        yield from list(islice(value, MAX_ITEMS))
+    elif issubclass(kind, partial):
+        yield from (value.func, value.args, value.keywords)
+    elif kind is MethodType or issubclass(kind, staticmethod | classmethod):
+        yield from (value.__func__, getattr(value, "__self__", None))
+    elif kind is BuiltinMethodType:
+        yield value.__self__
+    elif kind is property:
+        yield from (value.fget, value.fset)
+    elif kind is _CSV_WRITER:
+        yield from gc.get_referents(value)
 
 
 def _named(attributes: dict[str, Any]) -> dict[Step, Any]:

@@ -30,6 +30,45 @@ _MAX_GROW_AFTER = 30.0
 _MAX_DEATHS = 3
 
 
+class WarmPool:
+    """Calls a function worker that has a set-up, processes of its own or batches, wherever the function runs."""
+
+    def __init__(
+        self, config: PoolConfig, call: Callable[..., Awaitable[Any]], pool: Callable[[], ProcessPool]
+    ) -> None:
+        self._thread, self._call = config.thread, call
+        self._function = _PicklableBatch(config.function) if config.batch and config.pooled else config.function
+        self._in_process: InProcessInstance | None = None
+        self._instances: ProcessInstances | None = None
+        self.blocking_code: list[Function] = [self._function] if config.pooled else []
+        if config.pooled and config.kept:
+            self._instances = ProcessInstances(pool(), self._function, config)
+            self.blocking_code += filter(None, [self._instances.prepare])
+        elif config.setup is not None:
+            self._in_process = InProcessInstance(config.setup, config)
+
+    def start(self) -> None:
+        """Sets up the warm instances in the background, and returns at once."""
+        if instances := self._instances or self._in_process:
+            instances.start()
+
+    async def call(self, argument: Callable[[Any], Any], began: Callable[[], None], serve: RequestHandler) -> Any:
+        """Like `FunctionExecutor.call`. `argument` makes the function's argument from the result of `setup`.
+
+        Raises:
+            SetupFailed: The function never ran.
+        """
+        if self._instances is not None:
+            return await self._instances.call(argument, began, serve)
+        prepared = await self._in_process.prepared() if self._in_process else None
+        args = (argument(prepared),)
+        return await self._call(self._function, args, {}, thread=self._thread, began=began, serve=serve)
+
+    async def close(self) -> None:
+        if instances := self._instances or self._in_process:
+            await instances.close()
+
+
 @dataclass(eq=False)
 class _Instance:
     process: WorkerProcess
@@ -243,45 +282,6 @@ def _start_task(group: set[asyncio.Task[None]], work: Coroutine[Any, Any, None])
     group.add(task := asyncio.create_task(work))
     task.add_done_callback(group.discard)
     return task
-
-
-class WarmPool:
-    """Calls a function worker that has a set-up, processes of its own or batches, wherever the function runs."""
-
-    def __init__(
-        self, config: PoolConfig, call: Callable[..., Awaitable[Any]], pool: Callable[[], ProcessPool]
-    ) -> None:
-        self._thread, self._call = config.thread, call
-        self._function = _PicklableBatch(config.function) if config.batch and config.pooled else config.function
-        self._in_process: InProcessInstance | None = None
-        self._instances: ProcessInstances | None = None
-        self.blocking_code: list[Function] = [self._function] if config.pooled else []
-        if config.pooled and config.kept:
-            self._instances = ProcessInstances(pool(), self._function, config)
-            self.blocking_code += filter(None, [self._instances.prepare])
-        elif config.setup is not None:
-            self._in_process = InProcessInstance(config.setup, config)
-
-    def start(self) -> None:
-        """Sets up the warm instances in the background, and returns at once."""
-        if instances := self._instances or self._in_process:
-            instances.start()
-
-    async def call(self, argument: Callable[[Any], Any], began: Callable[[], None], serve: RequestHandler) -> Any:
-        """Like `FunctionExecutor.call`. `argument` makes the function's argument from the result of `setup`.
-
-        Raises:
-            SetupFailed: The function never ran.
-        """
-        if self._instances is not None:
-            return await self._instances.call(argument, began, serve)
-        prepared = await self._in_process.prepared() if self._in_process else None
-        args = (argument(prepared),)
-        return await self._call(self._function, args, {}, thread=self._thread, began=began, serve=serve)
-
-    async def close(self) -> None:
-        if instances := self._instances or self._in_process:
-            await instances.close()
 
 
 class _PicklableBatch:

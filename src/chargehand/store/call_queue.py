@@ -140,13 +140,13 @@ class CallQueue:
             ]
             _add_reports(connection, run, kept)
 
-    def give_up(self, run: int, silence: float, in_touch: Callable[[], bool], envelope: int | None = None) -> bool:
+    def give_up(self, run: int, silence: float, in_touch: Callable[[], bool], batch: int | None = None) -> bool:
         """Reports as lost the calls whose process has been silent this long. Says whether any have yet to end.
 
         Silence counts only while the caller is `in_touch` with the store, since it may be the store's own.
         """
-        which = (run,) if envelope is None else (run, envelope)
-        open_ = "run = ? AND done = 0" + ("" if envelope is None else " AND envelope = ?")
+        which = (run,) if batch is None else (run, batch)
+        open_ = "run = ? AND done = 0" + ("" if batch is None else " AND envelope = ?")
         gone = "holder IS NOT NULL AND NOT EXISTS (SELECT 1 FROM processes WHERE id = holder AND seen > ?)"
         with self._database.transaction() as connection:
             now, started = connection.execute(f"SELECT {self._database.NOW}, {self._database.STARTED}").fetchone()

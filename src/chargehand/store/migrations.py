@@ -18,6 +18,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE blobs (run INTEGER NOT NULL, hash TEXT NOT NULL, body BLOB NOT NULL, UNIQUE (run, hash))",
         """CREATE TABLE snapshots (
             run INTEGER PRIMARY KEY, seq INTEGER NOT NULL, seal TEXT NOT NULL, body BLOB NOT NULL)""",
+        # `word` is the number of a control message.
         "CREATE TABLE inbox (word INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER NOT NULL, body TEXT NOT NULL)",
     ),
     (

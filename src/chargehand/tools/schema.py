@@ -144,6 +144,65 @@ def refuse_if_any(tool: str, problems: list[str]) -> None:
         raise ToolError(f"Bad arguments for {tool}. {' '.join(problems[:_MAX_ERRORS])}{more}")
 
 
+def compact_schema(model: type[BaseModel]) -> Schema:
+    """A model's schema with no titles, and no references but those of recursive types: small models
+    don't follow them.
+    """
+    full = model.model_json_schema(schema_generator=_Generator)
+    definitions = full.get("$defs", {})
+    recursive: dict[str, Schema] = {}
+
+    def visit(schema: Any, within: tuple[str, ...]) -> Any:
+        if not isinstance(schema, dict):
+            return schema
+        result: Schema = {}
+        for key, value in schema.items():
+            if key == "$ref" and (name := value.removeprefix("#/$defs/")) in definitions:
+                if name not in within:
+                    result = visit(definitions[name], (*within, name)) | result
+                    continue
+                result[key] = value
+                if name not in recursive:
+                    recursive[name] = {}
+                    recursive[name] = visit(definitions[name], (name,))
+            elif key in _SCHEMA_MAPS:
+                result[key] = {field: visit(member, within) for field, member in value.items()}
+            elif key in _SCHEMA_LISTS:
+                result[key] = [visit(member, within) for member in value]
+            elif key in _SCHEMAS:
+                result[key] = visit(value, within)
+            elif key not in _NOISE and (key, value) != ("default", None):
+                result[key] = value
+        return result
+
+    root: Schema = visit(full, ()) | {"additionalProperties": False}
+    return root | {"$defs": recursive} if recursive else root
+
+
+def pydantic_compatible(kind: Any, outer: tuple[Any, ...] = ()) -> Any:
+    """The same type with each `typing.TypedDict` in it rebuilt, since Pydantic refuses those before Python 3.12.
+
+    A TypedDict that holds itself is left for Pydantic to refuse.
+    """
+    if sys.version_info >= (3, 12) or kind in outer:
+        return kind
+    if typing.is_typeddict(kind):
+        fields = {}
+        for name, hint in get_type_hints(kind, include_extras=True).items():
+            hint = pydantic_compatible(hint, (*outer, kind))
+            marked = get_origin(hint) in (Required, NotRequired)
+            fields[name] = hint if marked or name in kind.__required_keys__ else NotRequired[hint]
+        rebuilt = typing_extensions.TypedDict(kind.__name__, fields)  # type: ignore[misc]
+        rebuilt.__doc__ = kind.__doc__
+        return rebuilt
+    given = get_args(kind)
+    inner = tuple(pydantic_compatible(each, outer) for each in given)
+    if all(new is old for new, old in zip(inner, given, strict=True)):
+        return kind
+    origin: Any = typing.Union if isinstance(kind, UnionType) else get_origin(kind)
+    return origin[inner if len(inner) > 1 else inner[0]]
+
+
 def _slot(name: str) -> str:
     """The model's field for a parameter, which is its alias, since Pydantic reserves names such as `copy` and `_x`."""
     return f"argument_{name}"
@@ -216,62 +275,3 @@ class _Generator(GenerateJsonSchema):
 
     def sort(self, value: Schema, parent_key: str | None = None) -> Schema:
         return value
-
-
-def compact_schema(model: type[BaseModel]) -> Schema:
-    """A model's schema with no titles, and no references but those of recursive types: small models
-    don't follow them.
-    """
-    full = model.model_json_schema(schema_generator=_Generator)
-    definitions = full.get("$defs", {})
-    recursive: dict[str, Schema] = {}
-
-    def visit(schema: Any, within: tuple[str, ...]) -> Any:
-        if not isinstance(schema, dict):
-            return schema
-        result: Schema = {}
-        for key, value in schema.items():
-            if key == "$ref" and (name := value.removeprefix("#/$defs/")) in definitions:
-                if name not in within:
-                    result = visit(definitions[name], (*within, name)) | result
-                    continue
-                result[key] = value
-                if name not in recursive:
-                    recursive[name] = {}
-                    recursive[name] = visit(definitions[name], (name,))
-            elif key in _SCHEMA_MAPS:
-                result[key] = {field: visit(member, within) for field, member in value.items()}
-            elif key in _SCHEMA_LISTS:
-                result[key] = [visit(member, within) for member in value]
-            elif key in _SCHEMAS:
-                result[key] = visit(value, within)
-            elif key not in _NOISE and (key, value) != ("default", None):
-                result[key] = value
-        return result
-
-    root: Schema = visit(full, ()) | {"additionalProperties": False}
-    return root | {"$defs": recursive} if recursive else root
-
-
-def pydantic_compatible(kind: Any, outer: tuple[Any, ...] = ()) -> Any:
-    """The same type with each `typing.TypedDict` in it rebuilt, since Pydantic refuses those before Python 3.12.
-
-    A TypedDict that holds itself is left for Pydantic to refuse.
-    """
-    if sys.version_info >= (3, 12) or kind in outer:
-        return kind
-    if typing.is_typeddict(kind):
-        fields = {}
-        for name, hint in get_type_hints(kind, include_extras=True).items():
-            hint = pydantic_compatible(hint, (*outer, kind))
-            marked = get_origin(hint) in (Required, NotRequired)
-            fields[name] = hint if marked or name in kind.__required_keys__ else NotRequired[hint]
-        rebuilt = typing_extensions.TypedDict(kind.__name__, fields)  # type: ignore[misc]
-        rebuilt.__doc__ = kind.__doc__
-        return rebuilt
-    given = get_args(kind)
-    inner = tuple(pydantic_compatible(each, outer) for each in given)
-    if all(new is old for new, old in zip(inner, given, strict=True)):
-        return kind
-    origin: Any = typing.Union if isinstance(kind, UnionType) else get_origin(kind)
-    return origin[inner if len(inner) > 1 else inner[0]]

@@ -77,6 +77,17 @@ def redacted_diff(file: FileDiff, redact: Callable[[str], str]) -> FileDiff:
     return replace(file, hunks=tuple(_redacted_hunk(hunk, redact) for hunk in file.hunks))
 
 
+def blocks_of(files: Iterable[FileDiff], size: int) -> Iterator[ToolOutput]:
+    """One block a hunk, or several of about `size` characters for a long one."""
+    for file in files:
+        if not file.hunks:
+            gaps = (UnreadableFile(file.path, "it is binary data, not text"),) if file.binary else ()
+            yield ToolOutput(f"[{file.path}] {_what(file)}", (Passage(file.path, _what(file)),), gaps)
+        for hunk in file.hunks:
+            for lines in _pieces(hunk.lines, size):
+                yield _block(file, lines, size)
+
+
 def _redacted_hunk(hunk: Hunk, redact: Callable[[str], str]) -> Hunk:
     texts = [line.text for line in hunk.lines]
     cleaned = redact("\n".join(texts)).split("\n")
@@ -138,17 +149,6 @@ def _hunk(header: re.Match[str], rows: list[str]) -> Hunk:
             lines.append(Line(sign, text, None if sign == "+" else old, None if sign == "-" else new))
             old, new = old + (sign != "+"), new + (sign != "-")
     return Hunk(header[5], tuple(lines))
-
-
-def blocks_of(files: Iterable[FileDiff], size: int) -> Iterator[ToolOutput]:
-    """One block a hunk, or several of about `size` characters for a long one."""
-    for file in files:
-        if not file.hunks:
-            gaps = (UnreadableFile(file.path, "it is binary data, not text"),) if file.binary else ()
-            yield ToolOutput(f"[{file.path}] {_what(file)}", (Passage(file.path, _what(file)),), gaps)
-        for hunk in file.hunks:
-            for lines in _pieces(hunk.lines, size):
-                yield _block(file, lines, size)
 
 
 def _what(file: FileDiff) -> str:

@@ -167,39 +167,6 @@ class StdioTransport:
             return None
 
 
-async def _write(stdin: asyncio.StreamWriter, leaving: MemoryObjectReceiveStream[SessionMessage]) -> None:
-    async for each in leaving:
-        if not stdin.is_closing():
-            stdin.write(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
-
-
-async def _discard(stream: asyncio.StreamReader) -> None:
-    with suppress(OSError):
-        while await stream.read(_KEPT_BYTES):
-            pass
-
-
-def _located(server: ServerConfig, path: str) -> list[str]:
-    """The command with its program's full path. A server installed beside this Python is found without activation."""
-    folders = os.pathsep.join([path, os.path.dirname(sys.executable)])
-    readings = [list(server.command)]
-    with suppress(ValueError):  # Cursor takes a whole command line.
-        readings.append([*(shlex.split(server.command[0]) or [""]), *server.command[1:]])
-    for program, *arguments in readings:
-        if found := shutil.which(os.path.join(server.cwd, program) if "/" in program else program, path=folders):
-            return [found, *arguments]
-    program = printable(server.command[0])
-    raise ServerUnavailable(f'can\'t start, as there is no program "{program}". Install it, or give its full path')
-
-
-class _BadResponse(httpx2.RequestError):
-    """An HTTP failure, as the kind of error that the SDK passes on. Otherwise the SDK would lose the status."""
-
-    def __init__(self, cause: str, *, rejected: bool = False) -> None:
-        super().__init__(cause)
-        self.rejected = rejected
-
-
 class HttpTransport:
     def __init__(self, server: ServerConfig) -> None:
         self._server = server
@@ -267,17 +234,50 @@ class HttpTransport:
             _check_size(int(size))
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_MESSAGE_BYTES:
-        raise _BadResponse(f"sent a message of over {MAX_MESSAGE_BYTES // 10**6} MB")
-
-
 def never_arrived(error: BaseException | None) -> bool:
     """Whether the request that ended with this error can have had no effect."""
     network = _network_error(error)
     if isinstance(network, _BadResponse):
         return network.rejected
     return isinstance(network, httpx2.ConnectError | httpx2.ConnectTimeout)
+
+
+async def _write(stdin: asyncio.StreamWriter, leaving: MemoryObjectReceiveStream[SessionMessage]) -> None:
+    async for each in leaving:
+        if not stdin.is_closing():
+            stdin.write(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+
+async def _discard(stream: asyncio.StreamReader) -> None:
+    with suppress(OSError):
+        while await stream.read(_KEPT_BYTES):
+            pass
+
+
+def _located(server: ServerConfig, path: str) -> list[str]:
+    """The command with its program's full path. A server installed beside this Python is found without activation."""
+    folders = os.pathsep.join([path, os.path.dirname(sys.executable)])
+    readings = [list(server.command)]
+    with suppress(ValueError):  # Cursor takes a whole command line.
+        readings.append([*(shlex.split(server.command[0]) or [""]), *server.command[1:]])
+    for program, *arguments in readings:
+        if found := shutil.which(os.path.join(server.cwd, program) if "/" in program else program, path=folders):
+            return [found, *arguments]
+    program = printable(server.command[0])
+    raise ServerUnavailable(f'can\'t start, as there is no program "{program}". Install it, or give its full path')
+
+
+class _BadResponse(httpx2.RequestError):
+    """An HTTP failure, as the kind of error that the SDK passes on. Otherwise the SDK would lose the status."""
+
+    def __init__(self, cause: str, *, rejected: bool = False) -> None:
+        super().__init__(cause)
+        self.rejected = rejected
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_MESSAGE_BYTES:
+        raise _BadResponse(f"sent a message of over {MAX_MESSAGE_BYTES // 10**6} MB")
 
 
 def _network_error(error: BaseException | None) -> httpx2.RequestError | None:

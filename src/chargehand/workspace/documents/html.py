@@ -15,6 +15,39 @@ _BLOCK = re.compile(
 )
 
 
+def parse_html(data: bytes, charset: str | None = None) -> Document:
+    from lxml import etree
+
+    source = _source(data, charset)
+    if not source.strip():
+        return Document("")
+    reader = _VisibleText()
+    parser = etree.HTMLParser(target=reader, encoding="utf-8", no_network=True, huge_tree=True)
+    try:
+        for line in source.encode().splitlines(keepends=True):
+            reader.lines_fed += 1
+            parser.feed(line)
+        parser.close()
+    except etree.LxmlError as error:
+        raise UnreadableError("it is damaged HTML") from error
+    if not reader.blocks:
+        raise UnreadableError("it has no text outside its scripts and tags")
+    return assemble(reader.blocks, title=reader.title or title_of(reader.blocks[0][1]), marked=True)
+
+
+def parse_xml(data: bytes, charset: str | None = None) -> Document:
+    from lxml import etree
+
+    source = _source(data, charset)
+    parser = etree.XMLParser(encoding="utf-8", resolve_entities=False, no_network=True, load_dtd=False, remove_pis=True)
+    try:
+        root = etree.fromstring(source.encode(), parser)
+    except etree.XMLSyntaxError:
+        # A parser that recovers drops text in silence; the source as it stands loses nothing.
+        return Document(source)
+    return assemble(_outline(root, 0))
+
+
 def _source(data: bytes, charset: str | None) -> str:
     """`charset`, from an HTTP header, overrides what the markup declares."""
     declared = _DECLARED.search(data[:4096])
@@ -83,39 +116,6 @@ class _VisibleText:
             if self._block == "title":
                 self.title = self.title or text[:150]
         self._pieces, self._line, self._in_cell = [], 0, False
-
-
-def parse_html(data: bytes, charset: str | None = None) -> Document:
-    from lxml import etree
-
-    source = _source(data, charset)
-    if not source.strip():
-        return Document("")
-    reader = _VisibleText()
-    parser = etree.HTMLParser(target=reader, encoding="utf-8", no_network=True, huge_tree=True)
-    try:
-        for line in source.encode().splitlines(keepends=True):
-            reader.lines_fed += 1
-            parser.feed(line)
-        parser.close()
-    except etree.LxmlError as error:
-        raise UnreadableError("it is damaged HTML") from error
-    if not reader.blocks:
-        raise UnreadableError("it has no text outside its scripts and tags")
-    return assemble(reader.blocks, title=reader.title or title_of(reader.blocks[0][1]), marked=True)
-
-
-def parse_xml(data: bytes, charset: str | None = None) -> Document:
-    from lxml import etree
-
-    source = _source(data, charset)
-    parser = etree.XMLParser(encoding="utf-8", resolve_entities=False, no_network=True, load_dtd=False, remove_pis=True)
-    try:
-        root = etree.fromstring(source.encode(), parser)
-    except etree.XMLSyntaxError:
-        # A parser that recovers drops text in silence; the source as it stands loses nothing.
-        return Document(source)
-    return assemble(_outline(root, 0))
 
 
 def _outline(element: Any, depth: int) -> Iterator[tuple[int, str]]:

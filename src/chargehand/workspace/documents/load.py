@@ -64,6 +64,15 @@ def load(entry: FileEntry, cache: Cache | None) -> Document:
     return _load(entry, cache)
 
 
+def parse_text(data: bytes, suffix: str, charset: str | None = None) -> Document:
+    """Reads a file that is already text. `charset`, from an HTTP header, overrides a `coding:` comment."""
+    coding = _CODING.match(data[:300])
+    text = text_of(data, charset or (coding[1].decode() if coding else None))
+    if suffix in _TABLES:
+        return Document(text, table=True)
+    return Document(text, title_of(text), marked=suffix in _MARKDOWN)
+
+
 @lru_cache(maxsize=4)
 def _load(entry: FileEntry, cache: Cache | None) -> Document:
     if cache is None or _suffix(entry) not in _PARSERS:
@@ -111,12 +120,3 @@ def _read(entry: FileEntry, limit: int) -> bytes:
             return file.read(status.st_size)
     except OSError as error:
         raise UnreadableError(describe_os_error(error)) from error
-
-
-def parse_text(data: bytes, suffix: str, charset: str | None = None) -> Document:
-    """Reads a file that is already text. `charset`, from an HTTP header, overrides a `coding:` comment."""
-    coding = _CODING.match(data[:300])
-    text = text_of(data, charset or (coding[1].decode() if coding else None))
-    if suffix in _TABLES:
-        return Document(text, table=True)
-    return Document(text, title_of(text), marked=suffix in _MARKDOWN)

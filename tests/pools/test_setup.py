@@ -29,8 +29,8 @@ def test_it_is_made_once_from_the_deps_stays_where_it_is_and_is_cleaned_up(place
         task.prepared["calls"].append(task.id)
         return [os.getpid(), task.prepared["word"] == "PERIWINKLE", len(task.prepared["calls"])]
 
-    crew = team(placed(work, setup=load), concurrency=1)
-    result = crew.run("Go", plan=tasks(5, "work"), deps={"word": "periwinkle"})
+    supervisor = team(placed(work, setup=load), concurrency=1)
+    result = supervisor.run("Go", plan=tasks(5, "work"), deps={"word": "periwinkle"})
     [pid] = log.pids("up")
     assert sorted(outputs(result)) == [[pid, True, number] for number in range(1, 6)]
     assert log.pids("down") == [pid]
@@ -76,8 +76,8 @@ def test_each_form_of_set_up(log, thread):
     def work(task):
         return task.prepared.locked() if task.id == "lock" else task.prepared
 
-    crew = team(*(worker(work, name=name, setup=setup, thread=thread) for name, setup in forms.items()))
-    result = crew.run("Go", plan=[task(name, name) for name in forms], deps="named")
+    supervisor = team(*(worker(work, name=name, setup=setup, thread=thread) for name, setup in forms.items()))
+    result = supervisor.run("Go", plan=[task(name, name) for name in forms], deps="named")
     assert result.output == {name: name for name in forms} | {"async": "generator", "lock": False}
     assert sorted(log.details("down")) == ["class", "generator", "generator", "manager", "returned"]
 
@@ -91,8 +91,8 @@ def test_a_slow_set_up_holds_up_no_other_task_and_uses_none_of_the_deadline(plac
     async def other(task):
         log.add("other")
 
-    crew = team(placed(lambda task: task.prepared, setup=load, timeout=0.5, attempts=1), worker(other))
-    assert crew.run("Go", plan=[task("a", "work"), task("b", "other")]).output == {"a": "ready", "b": None}
+    supervisor = team(placed(lambda task: task.prepared, setup=load, timeout=0.5, attempts=1), worker(other))
+    assert supervisor.run("Go", plan=[task("a", "work"), task("b", "other")]).output == {"a": "ready", "b": None}
 
 
 def test_a_set_up_that_keeps_failing_is_tried_a_few_times_for_a_whole_queue(placed, log):
@@ -100,8 +100,10 @@ def test_a_set_up_that_keeps_failing_is_tried_a_few_times_for_a_whole_queue(plac
         log.add("up")
         raise OSError(f"no weights for {deps['api_key']}")
 
-    crew = team(placed(lambda task: log.add("ran"), setup=load), noting([]))
-    result = crew.run("Go", plan=[*tasks(40, "work"), task("other", "note")], deps={"api_key": "hunter2-hunter2-9"})
+    supervisor = team(placed(lambda task: log.add("ran"), setup=load), noting([]))
+    result = supervisor.run(
+        "Go", plan=[*tasks(40, "work"), task("other", "note")], deps={"api_key": "hunter2-hunter2-9"}
+    )
     *failed, other = result.tasks
     assert other.status == "succeeded"
     [message] = {each.error.message for each in failed}
@@ -135,16 +137,16 @@ def test_a_once_worker_is_not_left_in_doubt(log, monkeypatch, fault):
             await forever()
 
     settings = {"setup": async_load, "thread": True} if fault == "async hang" else {"setup": load}
-    crew = team(worker(lambda task: log.add("ran"), name="work", effect="once", warm=0, **settings))
+    supervisor = team(worker(lambda task: log.add("ran"), name="work", effect="once", warm=0, **settings))
     with monkeypatch.context() as patch:
         patch.setattr(setups, "SETUP_SECONDS", 60 if fault == "crash" else 0.3)
-        result = crew.run("Go", plan=tasks(1, "work"), id="a")
+        result = supervisor.run("Go", plan=tasks(1, "work"), id="a")
     assert (result.status, list(result.waiting)) == ("failed", [])
     assert ("exited with code 3" if fault == "crash" else "stopped after 0.3 s") in result.tasks[0].error.message
     assert not any(map(alive, log.pids("up")))
     log.add("mended")
     Runs().retry("a")
-    assert crew.resume("a").status == "succeeded"
+    assert supervisor.resume("a").status == "succeeded"
     assert len(log.pids("ran")) == 1
 
 
@@ -163,8 +165,8 @@ def test_a_clean_up_that_hangs_is_logged_and_costs_nothing(log, caplog, monkeypa
         log.wait("over")
 
     monkeypatch.setattr(setups, "CLEANUP_SECONDS", 0.2)
-    crew = team(worker(lambda task: 2, name="b", setup=hangs, thread=True))
-    assert outputs(crew.run("Go", plan=[task("b", "b")])) == [2]
+    supervisor = team(worker(lambda task: 2, name="b", setup=hangs, thread=True))
+    assert outputs(supervisor.run("Go", plan=[task("b", "b")])) == [2]
     log.add("over")
     assert "it took more than 0.2 s" in caplog.text
 
@@ -176,19 +178,19 @@ def test_a_worker_with_a_set_up_can_ask_save_and_read_results(placed):
             raise OSError("again")
         return [task.prepared, task.checkpoint, task.results, task.ask("Which?")]
 
-    crew = team(placed(work, setup=lambda: "ready"), noting([]))
-    result = crew.run("Go", plan=[task("a", "note"), task("b", "work", after=["a"])], id="a")
+    supervisor = team(placed(work, setup=lambda: "ready"), noting([]))
+    result = supervisor.run("Go", plan=[task("a", "note"), task("b", "work", after=["a"])], id="a")
     assert statuses(result)["b"] == "waiting"
     Runs().answer("a", value="this")
-    assert by_id(crew.resume("a"))["b"].output == ["ready", "saved", {"a": "a"}, "this"]
+    assert by_id(supervisor.resume("a"))["b"].output == ["ready", "saved", {"a": "a"}, "this"]
 
 
 def test_resume_tells_of_a_changed_set_up():
-    def crew(setup):
+    def supervisor(setup):
         return team(worker(lambda task: task.ask("Well?"), name="work", thread=True, setup=setup))
 
-    crew(lambda: 1).run("Go", plan=tasks(1, "work"), id="a")
-    assert any("its setup changed" in each for each in crew(lambda: 2).resume("a").warnings)
+    supervisor(lambda: 1).run("Go", plan=tasks(1, "work"), id="a")
+    assert any("its setup changed" in each for each in supervisor(lambda: 2).resume("a").warnings)
 
 
 def test_a_team_file_has_the_same_keywords(tmp_path):

@@ -85,12 +85,12 @@ async def test_a_fork_that_returns_does_not_answer_for_its_parent(call):
 
 
 @pytest.mark.parametrize("victim", [0, 1, 2], ids=["worker", "zygote", "reaper"])
-async def test_a_death_between_calls_costs_nothing(runner, call, watch, victim):
+async def test_a_death_between_calls_costs_nothing(executor, call, watch, victim):
     lineage = await call(jobs.lineage)
     os.kill(lineage[victim], signal.SIGKILL)
     await watch.gone(*lineage[: 2 if victim == 1 else 0], lineage[victim])
     later = await call(jobs.lineage)
-    await runner.close()
+    await executor.close()
     await watch.gone(*lineage, *later)
 
 
@@ -104,12 +104,12 @@ async def test_the_death_of_the_zygote_ends_its_calls_and_it_is_restarted(call, 
     assert await call(jobs.echo, 1) == 1
 
 
-async def test_closing_leaves_no_process_or_open_file(runner, call, under_way, watch):
+async def test_closing_leaves_no_process_or_open_file(executor, call, under_way, watch):
     files = len(os.listdir("/dev/fd"))
     left_running = await call(jobs.start_children)
     lineage = await call(jobs.lineage)
     running, pids = await under_way(jobs.hang_with_children)
-    await runner.close()
+    await executor.close()
     assert not any(map(watch.alive, [*left_running, *lineage, *pids]))
     with pytest.raises(ProcessCrashed, match="stopped with its pool"):
         await running
@@ -145,15 +145,15 @@ async def test_large_values(call):
     assert await call(jobs.ask, bytes(1 << 20), serve=lambda _, payload: payload * 2) == bytes(2 << 20)
 
 
-async def test_threads_of_a_pool_process_can_tell(call):
+async def test_threads_of_a_pool_process_can_send_to_the_parent(call):
     assert await call(jobs.ask_from_threads, 50, serve=lambda _, n: -n) == [-n for n in range(50)]
 
 
-async def test_the_pool_has_the_surroundings_of_its_start(runner, call, monkeypatch, tmp_path):
+async def test_the_pool_has_the_surroundings_of_its_start(executor, call, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SHOP", "open")
     monkeypatch.syspath_prepend(tmp_path)
-    await runner.start([time.sleep])
+    await executor.start([time.sleep])
     await call(os.chdir, "/")
     seen = await call(lambda: (os.getcwd(), os.environ["SHOP"], sys.path[0]))
     assert seen == (str(tmp_path), "open", str(tmp_path))

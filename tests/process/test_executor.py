@@ -58,7 +58,7 @@ async def test_exceptions(anywhere):
     assert (caught.value.kind, caught.value.retry_after) == ("rate_limit", 3)
 
 
-async def test_every_kind_of_async_callable_stays_here_and_starts_no_process(runner, call, monkeypatch):
+async def test_every_kind_of_async_callable_stays_here_and_starts_no_process(executor, call, monkeypatch):
     async def plain():
         return os.getpid()
 
@@ -68,8 +68,8 @@ async def test_every_kind_of_async_callable_stays_here_and_starts_no_process(run
 
     monkeypatch.delattr(subprocess, "Popen")
     functions = [plain, tool(plain), functools.partial(plain), Client(), Client().__call__]
-    await runner.start([])
-    await runner.start(functions)
+    await executor.start([])
+    await executor.start(functions)
     assert {await call(function) for function in functions} == {os.getpid()}
 
 
@@ -117,8 +117,8 @@ async def test_concurrent_calls_each_reach_their_own_serve(call):
 def test_a_stuck_thread_does_not_block_exit(write, launch):
     script = """
         import asyncio, time
-        from chargehand.process.executor import FunctionExecutor as Runner
-        call = Runner().call(time.sleep, (1000,), {}, thread=True, began=lambda: None)
+        from chargehand.process.executor import FunctionExecutor
+        call = FunctionExecutor().call(time.sleep, (1000,), {}, thread=True, began=lambda: None)
         try:
             asyncio.run(asyncio.wait_for(call, 0.05))
         except TimeoutError:
@@ -129,10 +129,10 @@ def test_a_stuck_thread_does_not_block_exit(write, launch):
 
 async def test_the_pool_works_on_a_loop_in_another_thread():
     async def run():
-        runner = FunctionExecutor()
+        executor = FunctionExecutor()
         try:
-            return await runner.call(jobs.ask, (1,), {}, began=lambda: None, serve=lambda *message: message)
+            return await executor.call(jobs.ask, (1,), {}, began=lambda: None, serve=lambda *message: message)
         finally:
-            await runner.close()
+            await executor.close()
 
     assert await asyncio.to_thread(asyncio.run, run()) == ("ask", 1)

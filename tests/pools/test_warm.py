@@ -21,9 +21,11 @@ def watching(condition):
 def test_the_warm_ones_are_set_up_before_any_task_needs_them(log):
     warm = worker(lambda task: log.add("ran") or os.getpid(), name="work", setup=lambda: log.add("up"), warm=2)
     cold = worker(lambda task: 1, name="cold", setup=lambda: log.add("cold", len(log.pids("ran"))), warm=0)
-    crew = team(warm, cold, watching(lambda: len(log.pids("up")) == 2), worker(lambda task: os.getpid(), name="plain"))
+    supervisor = team(
+        warm, cold, watching(lambda: len(log.pids("up")) == 2), worker(lambda task: os.getpid(), name="plain")
+    )
     plan = [task("w", "watch"), task("a", "work", after=["w"]), task("b", "plain", after=["a"])]
-    done = by_id(crew.run("Go", plan=[*plan, task("c", "cold", after=["b"])]))
+    done = by_id(supervisor.run("Go", plan=[*plan, task("c", "cold", after=["b"])]))
     assert len(set(log.pids("up"))) == 2
     assert done["a"].output in log.pids("up")
     assert done["b"].output not in [None, *log.pids("up")]
@@ -45,9 +47,12 @@ def test_it_grows_to_its_concurrency_and_shrinks_to_warm(log):
         log.add("left", sum(map(alive, log.pids("up"))))
         return log.details("left")[-1] <= 1
 
-    crew = team(worker(work, setup=load, concurrency=3, idle="200ms"), watching(shrunk))
+    supervisor = team(worker(work, setup=load, concurrency=3, idle="200ms"), watching(shrunk))
     plan = tasks(12, "work")
-    assert crew.run("Go", plan=[*plan, task("w", "watch", after=[each["id"] for each in plan])]).status == "succeeded"
+    assert (
+        supervisor.run("Go", plan=[*plan, task("w", "watch", after=[each["id"] for each in plan])]).status
+        == "succeeded"
+    )
     assert len(log.pids("up")) == 3
     assert set(log.pids("ran")) == set(log.pids("up"))
     assert log.details("left")[-1] == 1
@@ -74,9 +79,9 @@ def test_one_that_crashes_is_killed_or_dies_while_idle_is_replaced(log):
         os.kill(task.results["a"], signal.SIGKILL)
         await until(lambda: len(log.pids("up")) == 4)
 
-    crew = team(worker(work, setup=lambda: log.add("up") or os.getpid(), timeout=0.5, backoff=0), worker(kill))
+    supervisor = team(worker(work, setup=lambda: log.add("up") or os.getpid(), timeout=0.5, backoff=0), worker(kill))
     plan = [task("a", "work"), task("k", "kill", after=["a"]), task("b", "work", after=["k"])]
-    done = by_id(crew.run("Go", plan=plan))
+    done = by_id(supervisor.run("Go", plan=plan))
     assert [done["a"].output, done["b"].output] == log.pids("up")[2:]
     assert done["b"].attempts == 1
 
@@ -92,8 +97,8 @@ def test_tasks_go_on_in_the_warm_one_when_no_more_can_be_set_up(log, caplog):
             time.sleep(0.01)
         return os.getpid()
 
-    crew = team(worker(work, setup=load, attempts=1), watching(lambda: caplog.text and not log.add("warned")))
-    result = crew.run("Go", plan=[*tasks(4, "work"), task("w", "watch")])
+    supervisor = team(worker(work, setup=load, attempts=1), watching(lambda: caplog.text and not log.add("warned")))
+    result = supervisor.run("Go", plan=[*tasks(4, "work"), task("w", "watch")])
     assert [each.output for each in result.tasks[:4]] == log.pids("up")[:1] * 4
     assert "MemoryError: no room for two" in caplog.text
 
@@ -109,8 +114,8 @@ def test_one_that_dies_after_each_set_up_is_not_replaced_for_ever(log):
         await asyncio.sleep(1.3)
         return len(log.pids("up"))
 
-    crew = team(worker(lambda task: 1, name="work", setup=load), worker(linger, attempts=1))
-    assert by_id(crew.run("Go", plan=[task("a", "linger"), task("b", "work", after=["a"])]))["a"].output == 3
+    supervisor = team(worker(lambda task: 1, name="work", setup=load), worker(linger, attempts=1))
+    assert by_id(supervisor.run("Go", plan=[task("a", "linger"), task("b", "work", after=["a"])]))["a"].output == 3
 
 
 async def test_a_run_that_is_cancelled_during_a_set_up_leaves_no_process(log):
@@ -118,8 +123,8 @@ async def test_a_run_that_is_cancelled_during_a_set_up_leaves_no_process(log):
         log.add("up", subprocess.Popen(["sleep", "600"]).pid)
         time.sleep(600)
 
-    crew = team(worker(lambda task: 1, name="work", setup=load, warm=2))
-    running = asyncio.create_task(crew.arun("Go", plan=tasks(3, "work")))
+    supervisor = team(worker(lambda task: 1, name="work", setup=load, warm=2))
+    running = asyncio.create_task(supervisor.arun("Go", plan=tasks(3, "work")))
     await until(lambda: len(log.pids("up")) == 2)
     running.cancel()
     await asyncio.wait([running])
