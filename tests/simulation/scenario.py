@@ -23,7 +23,7 @@ from chargehand.contracts.policies import (
     local_name,
     qualify,
 )
-from chargehand.spec.team import subscriptions
+from chargehand.spec.subscriptions import subscriptions
 
 EFFECTS = ("read", "idempotent", "once", "once")
 
