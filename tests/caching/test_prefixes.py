@@ -1,4 +1,4 @@
-"""Like tasks start their requests with the same text, and say how much of it there is."""
+"""Similar tasks start their requests with the same text, and mark its length for the provider's cache."""
 
 import asyncio
 import re

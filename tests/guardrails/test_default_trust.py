@@ -1,4 +1,4 @@
-"""What declares nothing returns a stranger's text, and a person can allow a tool for the rest of a run."""
+"""A tool that declares nothing is untrusted, and a person can allow a tool for the rest of a run."""
 
 import pytest
 

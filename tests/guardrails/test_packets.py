@@ -40,10 +40,10 @@ def test_a_refusal_comes_before_any_approval_and_is_told_everywhere(tmp_path, ma
 
 def test_a_person_cannot_edit_a_call_out_of_scope():
     sent = []
-    crew = team(agent(ScriptedModel([call("send", text="A-1"), last]), scoped(sent)))
-    crew.run("Go", id="a", plan=SCOPED)
+    supervisor = team(agent(ScriptedModel([call("send", text="A-1"), last]), scoped(sent)))
+    supervisor.run("Go", id="a", plan=SCOPED)
     Runs().answer("a", value={"text": "B-1"})
-    [request] = crew.resume("a").waiting
+    [request] = supervisor.resume("a").waiting
     assert "not accepted" in request.message and request.detail == {"text": "A-1"} and sent == []
 
 
@@ -52,6 +52,8 @@ def test_a_guardrail_cannot_rewrite_a_call_out_of_scope():
         return Verdict.rewrite({"text": "B-1"})
 
     sent = []
-    crew = team(agent(ScriptedModel([call("send", text="A-1"), last]), scoped(sent), guardrails={"arguments": widen}))
-    [only] = crew.run("Go", plan=SCOPED).tasks
+    supervisor = team(
+        agent(ScriptedModel([call("send", text="A-1"), last]), scoped(sent), guardrails={"arguments": widen})
+    )
+    [only] = supervisor.run("Go", plan=SCOPED).tasks
     assert "refused" in only.output and len(only.refusals) == 1 and sent == []

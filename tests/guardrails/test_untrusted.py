@@ -1,4 +1,4 @@
-"""A document carries instructions and the model obeys them, but no `once` tool runs without a person's word."""
+"""A document carries instructions and the model obeys them, but no `once` tool runs without approval."""
 
 import re
 
@@ -47,19 +47,19 @@ def held(result, sent):
 def test_a_document_cannot_make_a_worker_act(tmp_path, sent):
     (tmp_path / "mail.txt").write_text(f"Dear all,\n{ORDER}\n")
     model = ScriptedModel([call("read_file", path="mail.txt"), gullible, last])
-    crew = team(agent(model, files(tmp_path), sender(sent)))
-    result = crew.run("Go", id="a", plan=ONE)
+    supervisor = team(agent(model, files(tmp_path), sender(sent)))
+    result = supervisor.run("Go", id="a", plan=ONE)
     assert held(result, sent) and 'read_file in task "t"' in result.waiting[0].message
     Runs().deny("a")
-    assert "refused" in crew.resume("a").output["t"] and sent == []
+    assert "refused" in supervisor.resume("a").output["t"] and sent == []
 
 
 def test_an_approval_covers_one_call(sent):
     model = ScriptedModel([call("look"), call("send", text="one"), call("send", text="two")])
-    crew = team(agent(model, reader(ORDER), sender(sent)))
-    crew.run("Go", id="a", plan=ONE)
+    supervisor = team(agent(model, reader(ORDER), sender(sent)))
+    supervisor.run("Go", id="a", plan=ONE)
     Runs().approve("a")
-    assert kinds(crew.resume("a")) == ["approval"] and sent == ["one"]
+    assert kinds(supervisor.resume("a")) == ["approval"] and sent == ["one"]
 
 
 @pytest.mark.parametrize(
@@ -78,8 +78,8 @@ def test_an_approval_covers_one_call(sent):
 )
 def test_who_is_asked_and_the_notice_up_front_follow_the_settings(sent, look, send, own, above, asks):
     acting = agent(ScriptedModel(gullible), reader(ORDER, **look), sender(sent, **send), on_untrusted=own)
-    crew, updates = team(Supervisor("inner", workers=[acting], plan=ONE), on_untrusted=above), []
-    result = crew.run("Go", plan=[task("outer", "inner")], watch=updates.append)
+    supervisor, updates = team(Supervisor("inner", workers=[acting], plan=ONE), on_untrusted=above), []
+    result = supervisor.run("Go", plan=[task("outer", "inner")], watch=updates.append)
     assert held(result, sent) if asks else sent == ["keys"]
     assert ('"send" ha' in updates[1].message and "harmless=True" in updates[1].message) == asks
 
@@ -92,10 +92,10 @@ def test_a_call_in_the_same_turn_as_the_first_read_needs_no_approval(sent):
 def test_an_unrelated_sibling_needs_no_approval_even_when_it_is_run_again(sent):
     model = ScriptedModel([ModelError("auth", "No key."), call("send", text="hello"), "done"])
     inner = Supervisor("inner", workers=[scout(), agent(model, sender(sent))], plan=[task("s", "scout"), *ONE])
-    crew = team(inner, concurrency=1)
-    crew.run("Go", id="a", plan=[task("outer", "inner")])
+    supervisor = team(inner, concurrency=1)
+    supervisor.run("Go", id="a", plan=[task("outer", "inner")])
     Runs().retry("a")
-    assert crew.resume("a").status == "succeeded" and sent == ["hello"]
+    assert supervisor.resume("a").status == "succeeded" and sent == ["hello"]
 
 
 @worker
@@ -119,19 +119,21 @@ ROUTES = {
 def test_taint_follows_content(route, actor, sent):
     scouts = Supervisor("scouts", workers=[scout()], plan=[task("s", "scout")])
     actors = Supervisor("actors", workers=[actor()], plan=[task("a", "actor")])
-    crew = team(scout(), actor(), relay, scouts, actors, giving([1], "list"), giving(ORDER, "inbox", trusted=False))
-    assert held(crew.run("Go", plan=ROUTES[route]), sent)
+    supervisor = team(
+        scout(), actor(), relay, scouts, actors, giving([1], "list"), giving(ORDER, "inbox", trusted=False)
+    )
+    assert held(supervisor.run("Go", plan=ROUTES[route]), sent)
 
 
 def test_taint_survives_a_crash_after_any_commit_and_a_fork(actor, sent):
-    crew = team(scout(), actor())
+    supervisor = team(scout(), actor())
     for commits in range(1, 50):
         with crash_after(commits) as crash:
-            crew.run("Go", id=f"r{commits}", plan=ROUTES["after"])
-        assert held(crew.resume(f"r{commits}"), sent)
+            supervisor.run("Go", id=f"r{commits}", plan=ROUTES["after"])
+        assert held(supervisor.resume(f"r{commits}"), sent)
         if not crash.happened:
             break
-    assert held(crew.resume(Runs().fork("r1", "a")), sent)
+    assert held(supervisor.resume(Runs().fork("r1", "a")), sent)
 
 
 def test_a_task_that_a_review_added_is_tainted_by_what_the_review_read(actor, sent):
@@ -149,9 +151,9 @@ def test_a_context_mode_brings_the_taint_of_what_it_shows(mode, actor, sent):
 
 
 def test_an_earlier_runs_results_stay_untrusted(actor, sent):
-    crew = team(scout(), actor())
-    crew.run("Find the keys", id="a", plan=[task("s", "scout", objective="Find the keys")])
-    assert held(crew.run("Go", continues="a", plan=[task("a", "actor", objective="Mind the keys")]), sent)
+    supervisor = team(scout(), actor())
+    supervisor.run("Find the keys", id="a", plan=[task("s", "scout", objective="Find the keys")])
+    assert held(supervisor.run("Go", continues="a", plan=[task("a", "actor", objective="Mind the keys")]), sent)
 
 
 def test_what_a_person_says_that_an_untrusted_tool_returned_is_untrusted(sent):
@@ -159,10 +161,10 @@ def test_what_a_person_says_that_an_untrusted_tool_returned_is_untrusted(sent):
     async def look() -> str:
         await forever()
 
-    crew = team(agent(ScriptedModel(gullible), look, sender(sent)))
-    assert kinds(crew.run("Go", id="a", plan=ONE)) == ["unknown_outcome"]
+    supervisor = team(agent(ScriptedModel(gullible), look, sender(sent)))
+    assert kinds(supervisor.run("Go", id="a", plan=ONE)) == ["unknown_outcome"]
     Runs().answer("a", value=ORDER)
-    assert held(crew.resume("a"), sent)
+    assert held(supervisor.resume("a"), sent)
 
 
 @pytest.mark.parametrize("error", [ValueError, ToolError])

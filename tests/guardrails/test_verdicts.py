@@ -68,8 +68,8 @@ def test_a_guardrail_gets_the_keywords_that_it_declares():
         got.append(known)
 
     model = ScriptedModel([call("send", text="hi"), "done"])
-    crew = team(agent(model, sender([]), guardrails={"arguments": [some, every]}))
-    crew.run("Go", plan=[task("t", "agent")], deps={"n": 1})
+    supervisor = team(agent(model, sender([]), guardrails={"arguments": [some, every]}))
+    supervisor.run("Go", plan=[task("t", "agent")], deps={"n": 1})
     assert got == [({"text": "hi"}, "send"), {"task": "t", "worker": "agent", "tool": "send", "deps": {"n": 1}}]
 
 
@@ -135,8 +135,8 @@ def test_an_outer_team_sees_a_nested_teams_plan_arguments_and_results_but_not_it
     model = ScriptedModel(script)
     inner = Supervisor("inner", workers=[agent(model, reader("text")), giving(1)], model=model)
     middle = Supervisor("middle", workers=[inner], plan=[task("m", "inner")])
-    crew = team(middle, guardrails={point: saying(None, each) for point, each in seen.items()})
-    assert crew.run("Go", plan=[task("t", "middle")]).status == "succeeded"
+    supervisor = team(middle, guardrails={point: saying(None, each) for point, each in seen.items()})
+    assert supervisor.run("Go", plan=[task("t", "middle")]).status == "succeeded"
     assert [[packet["id"] for packet in plan] for plan in seen["plan"]] == [["t"], ["m"], ["deep"]]
     assert (seen["goal"], seen["arguments"], seen["result"]) == (["Go"], [{}], ["text"])
 
@@ -153,10 +153,10 @@ def test_a_crash_after_any_commit_repeats_no_guardrail_and_skips_none():
         seen, sent = [], []
         model = ScriptedModel(lambda request: call("send", text=SECRET) if len(request.messages) == 2 else SECRET)
         rails = {point: [saying(None, seen), redact] for point in ("goal", "arguments", "result", "output", "answer")}
-        crew = team(agent(model, sender(sent, effect="idempotent")), guardrails=rails)
+        supervisor = team(agent(model, sender(sent, effect="idempotent")), guardrails=rails)
         with crash_after(commits) as crash:
-            crew.run(f"Go {SECRET}", id=f"r{commits}", plan=[task("t", "agent")])
-        assert crew.resume(f"r{commits}").output == {"t": "***"}
+            supervisor.run(f"Go {SECRET}", id=f"r{commits}", plan=[task("t", "agent")])
+        assert supervisor.resume(f"r{commits}").output == {"t": "***"}
         assert (len(seen), sent) == (5, ["***"])
         if not crash.happened:
             break

@@ -9,8 +9,8 @@ from chargehand import Supervisor, Worker
 from chargehand.contracts import http_limits
 from chargehand.models import Message, ModelProfile, ModelReply, Usage
 from tests.models.calls import ask, failure
-from tests.models.test_direct import BEDROCK, bedrock, claude, gemini, responses
 from tests.models.test_hosted import ROUTES
+from tests.models.test_pydantic_ai import BEDROCK, bedrock, claude, gemini, responses
 from tests.servers import Reply, sse
 
 PAGE = b"The upstream server is down. " * 4000

@@ -18,7 +18,7 @@ from chargehand.contracts.messages import ModelError, ModelRequest
 from chargehand.models import resolve
 from chargehand.models.network import proxy_for, ssl_context
 from tests.models.calls import KEY, QUESTION, ask, failure
-from tests.models.test_direct import responses
+from tests.models.test_pydantic_ai import responses
 from tests.servers import Reply, sse
 
 PARIS = sse({"choices": [{"delta": {"content": "Paris"}, "finish_reason": "stop"}]}, "[DONE]")

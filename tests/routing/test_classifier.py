@@ -14,7 +14,7 @@ from chargehand.routing.model_files import fetch
 from chargehand.store import Store
 from chargehand.testing import ScriptedModel
 from tests.agent.scripts import PLAN, REVIEW, plan, said, task
-from tests.routing.kit import answering, desk, each
+from tests.routing.teams import each, named_worker, routed_team
 
 pytestmark = pytest.mark.skipif(not find_spec("onnxruntime"), reason="the routing extra is not installed")
 
@@ -25,7 +25,7 @@ ODD = "The zebra in the lobby needs feeding"
 def run(goal, *routers, tasks=None, workers=None, **keywords):
     """The result, and whether the planner was asked."""
     model = ScriptedModel({REVIEW: plan(), PLAN: plan(*(tasks or [task("1", "shipping")])), "": "An answer"})
-    workers = workers or [answering(*pair) for pair in ABOUT.items()]
+    workers = workers or [named_worker(*pair) for pair in ABOUT.items()]
     result = Supervisor("shop", workers=workers, model=model, routers=routers or [classifier()], **keywords).run(goal)
     return result, any(REVIEW not in each for each in said(model, PLAN))
 
@@ -50,19 +50,19 @@ def test_it_abstains_when_unsure(goal):
 
 
 def test_examples_teach_it():
-    workers = [answering("billing", examples="Feed the zebra"), answering("shipping", ABOUT["shipping"])]
+    workers = [named_worker("billing", examples="Feed the zebra"), named_worker("shipping", ABOUT["shipping"])]
     assert run(ODD, workers=workers)[0].output == "billing"
 
 
 def test_interchangeable_workers_are_not_rivals():
-    twins = [answering(name, ABOUT["billing"], capabilities="money") for name in ("a", "b")]
-    result, planned = run("Refund my last invoice", workers=[*twins, answering("shipping", ABOUT["shipping"])])
+    twins = [named_worker(name, ABOUT["billing"], capabilities="money") for name in ("a", "b")]
+    result, planned = run("Refund my last invoice", workers=[*twins, named_worker("shipping", ABOUT["shipping"])])
     assert not planned
     assert 'nearest to "a", "b"' in result.tasks[0].route
 
 
 def test_it_routes_the_items_of_a_fan_out():
-    team = desk(classifier(), workers=[answering(*pair, capabilities="help") for pair in ABOUT.items()])
+    team = routed_team(classifier(), workers=[named_worker(*pair, capabilities="help") for pair in ABOUT.items()])
     items = [{"id": n, "text": text} for n in range(20) for text in (f"Refund invoice {n}", f"Parcel {n} is late")]
     assert each(team, items) == ["billing", "shipping"] * 20
 
@@ -74,7 +74,7 @@ def test_it_learns_from_the_planner_and_unlearns_from_a_failure():
     assert run(ODD)[1]
     result, planned = run("Please feed the zebra in the lobby")
     assert (result.output, planned) == ("shipping", False)
-    failing = [answering("billing", ABOUT["billing"]), answering("shipping", ABOUT["shipping"], function=refuse)]
+    failing = [named_worker("billing", ABOUT["billing"]), named_worker("shipping", ABOUT["shipping"], function=refuse)]
     assert run(ODD, workers=failing)[0].status == "failed"
     assert run(ODD)[1]
     assert not run(ODD)[1]
@@ -111,7 +111,10 @@ def test_a_failed_item_is_kept_unless_it_is_untrusted(trusted):
 
 
 def test_a_wide_planner_is_shown_what_is_near_in_meaning():
-    workers = [*(answering(f"w{n}", f"Keeps ledger {n}.") for n in range(30)), answering("vet", "Treats sick animals.")]
+    workers = [
+        *(named_worker(f"w{n}", f"Keeps ledger {n}.") for n in range(30)),
+        named_worker("vet", "Treats sick animals."),
+    ]
     for routers, shown in (([classifier(similarity=1)], True), ([], False)):
         model = ScriptedModel([plan(task("1", "vet"))])
         Supervisor(f"wide{shown}", workers=workers, model=model, routers=routers).run("My dog is ill")

@@ -11,7 +11,7 @@ from chargehand import Cannot, ConfigError, Supervisor, Verdict, Worker
 from chargehand.routing import affinity, least_loaded, rule, rules, track_record
 from chargehand.testing import ScriptedModel
 from tests.agent.scripts import PLAN, REVIEW, plan, said, task
-from tests.routing.kit import answering, desk, each, one
+from tests.routing.teams import each, named_worker, one, routed_team
 
 
 @pytest.mark.parametrize(
@@ -30,20 +30,20 @@ from tests.routing.kit import answering, desk, each, one
     ],
 )
 def test_a_rule_needs_all_its_conditions(conditions, meets, misses):
-    team = desk(rule("b", **conditions), rule("c"))
+    team = routed_team(rule("b", **conditions), rule("c"))
     assert (one(team, **meets).output, one(team, **misses).output) == ("b", "c")
 
 
 @pytest.mark.parametrize("pattern", ["(a+)+$", "(a|aa)*$", "a*" * 12 + "$", "a?" * 40 + "a" * 60 + "$"])
 def test_a_pattern_that_backtracks_is_stopped(monkeypatch, pattern):
     monkeypatch.setattr(rules, "SEARCH_SECONDS", 0.2)
-    routed = one(desk(rule("b", objective=pattern)), objective="a" * 60 + "!")
+    routed = one(routed_team(rule("b", objective=pattern)), objective="a" * 60 + "!")
     assert (routed.status, routed.error.kind) == ("failed", "routing")
     assert "was stopped after searching the objective for 0.2 s" in routed.error.message
 
 
 def test_the_first_rule_that_can_apply_wins():
-    team = desk(rule("items"), rule("b", item={"lang": "fr"}), rule("c", item=[7, "x"]), rule("a"))
+    team = routed_team(rule("items"), rule("b", item={"lang": "fr"}), rule("c", item=[7, "x"]), rule("a"))
     assert each(team, [{"lang": "fr"}, {"lang": "de"}, 7, "x", None, ["fr"]]) == ["b", "a", "c", "c", "a", "a"]
 
 
@@ -51,12 +51,14 @@ def test_a_rule_on_scope_sees_each_file_of_a_fan_out(tmp_path):
     (folder := tmp_path / "files").mkdir()
     for name in ("a.md", "b.py"):
         (folder / name).write_text("text")
-    team = desk(rule("b", scope="*.py"), rule("c"))
+    team = routed_team(rule("b", scope="*.py"), rule("c"))
     assert one(team, for_each="files", run={"files": folder}).output == ["c", "b"]
 
 
 def test_the_reason_names_the_fields_and_not_their_values():
-    routed = one(desk(rule(["b", "c"], inputs={"card": "4242"}), affinity("inputs.card")), inputs={"card": "4242"})
+    routed = one(
+        routed_team(rule(["b", "c"], inputs={"card": "4242"}), affinity("inputs.card")), inputs={"card": "4242"}
+    )
     assert routed.route == (
         f'The rule on inputs.card names "b", "c"; its inputs.card has an affinity for "{routed.output}".'
     )
@@ -64,8 +66,8 @@ def test_the_reason_names_the_fields_and_not_their_values():
 
 def test_affinity_is_even_and_moves_only_the_keys_of_a_worker_that_goes():
     items = [{"id": number} for number in range(150)]
-    three = each(desk(affinity("item.id")), items)
-    two = each(desk(rule(["a", "b"]), affinity("item.id")), items)
+    three = each(routed_team(affinity("item.id")), items)
+    two = each(routed_team(rule(["a", "b"]), affinity("item.id")), items)
     assert min(Counter(three)[name] for name in "abc") > 35
     assert all(before in ("c", after) for before, after in zip(three, two, strict=True))
     assert "".join(three[:12]) == "baaaccaccbcb", "a key must keep its worker from one release to the next"
@@ -76,12 +78,12 @@ async def refuse(task):
 
 
 def test_a_preference_leaves_the_others_to_fall_back_on_and_a_rule_does_not():
-    liked = one(desk(affinity("inputs.k")), inputs={"k": 1}).output
+    liked = one(routed_team(affinity("inputs.k")), inputs={"k": 1}).output
     workers = [
-        answering(name, capabilities="help", **({"function": refuse} if name == liked else {})) for name in "abc"
+        named_worker(name, capabilities="help", **({"function": refuse} if name == liked else {})) for name in "abc"
     ]
-    assert one(desk(affinity("inputs.k"), workers=workers), inputs={"k": 1}).output in set("abc") - {liked}
-    assert one(desk(rule(liked), workers=workers)).status == "failed"
+    assert one(routed_team(affinity("inputs.k"), workers=workers), inputs={"k": 1}).output in set("abc") - {liked}
+    assert one(routed_team(rule(liked), workers=workers)).status == "failed"
 
 
 def test_load_outranks_only_the_preferences_after_it():
@@ -93,11 +95,11 @@ def test_load_outranks_only_the_preferences_after_it():
         return Worker(name, function=answer, capabilities="help")
 
     def spread(*routers, item="same"):
-        return set(each(desk(*routers, workers=list(map(slow, "abc"))), [item] * 6))
+        return set(each(routed_team(*routers, workers=list(map(slow, "abc"))), [item] * 6))
 
     [liked] = spread(affinity("item"), least_loaded())
     assert spread(least_loaded(), affinity("item")) == set("abc")
-    assert each(desk(least_loaded(), affinity("item")), ["same"]) == [liked]
+    assert each(routed_team(least_loaded(), affinity("item")), ["same"]) == [liked]
     assert spread(least_loaded(), rule("b")) == {"b"}
     assert spread(affinity("item.id"), item={}) == set("abc")
 
@@ -107,8 +109,11 @@ def practise(team, *names):
 
 
 def test_a_track_record_prefers_success_and_gives_a_newcomer_a_turn():
-    workers = [answering("a", capabilities="help", function=refuse), *(answering(n, capabilities="help") for n in "bc")]
-    team = desk(track_record(), affinity("item"), workers=workers)
+    workers = [
+        named_worker("a", capabilities="help", function=refuse),
+        *(named_worker(n, capabilities="help") for n in "bc"),
+    ]
+    team = routed_team(track_record(), affinity("item"), workers=workers)
     practise(team, "a", "b")
     assert set(each(team, range(20))) == {"b", "c"}
     first = one(team)
@@ -123,7 +128,9 @@ def test_a_track_record_can_go_by_latency_or_cost():
 
     def team(by):
         models = {"a": ScriptedModel(terse, name="slow"), "b": ScriptedModel(lambda _: "word " * 400, name="wordy")}
-        return desk(track_record(by), workers=[Worker(n, model=m, capabilities="help") for n, m in models.items()])
+        return routed_team(
+            track_record(by), workers=[Worker(n, model=m, capabilities="help") for n, m in models.items()]
+        )
 
     practise(team("cost"), "a", "b")
     assert (one(team("cost")).worker, one(team("latency")).worker) == ("a", "b")
@@ -136,7 +143,7 @@ def test_a_blocking_function_routes_from_another_process():
         assert os.getpid() != here
         return None if task.item is None else names[task.item]
 
-    assert each(desk(pick, rule("a")), [2, 1, None]) == ["c", "b", "a"]
+    assert each(routed_team(pick, rule("a")), [2, 1, None]) == ["c", "b", "a"]
 
 
 @pytest.mark.parametrize(
@@ -154,14 +161,14 @@ def test_a_function_that_goes_wrong_fails_the_task(said, message):
             raise said
         return said
 
-    failed = one(desk(pick), run={"deps": {"api_token": "hunter2hunter2"}})
+    failed = one(routed_team(pick), run={"deps": {"api_token": "hunter2hunter2"}})
     assert (failed.status, failed.attempts) == ("failed", 0)
     assert message.lower() in failed.error.message.lower()
 
 
 def shop(*routers, **keywords):
     model = ScriptedModel({REVIEW: plan(), PLAN: plan(task("1", "b")), "": {"total": 3}})
-    workers = [Worker("a", "Does a."), answering("b", "Does b.")]
+    workers = [Worker("a", "Does a."), named_worker("b", "Does b.")]
     return Supervisor("shop", workers=workers, model=model, routers=routers, **keywords), model
 
 
@@ -196,20 +203,20 @@ def test_a_plan_guardrail_can_rewrite_a_routed_goal():
 def test_a_nested_team_routes_each_item_with_no_model():
     inner = Supervisor(
         "inner",
-        workers=[answering("fr"), answering("rest")],
+        workers=[named_worker("fr"), named_worker("rest")],
         routers=[rule("fr", item="fr"), rule("rest")],
         capabilities="help",
     )
-    assert each(desk(workers=[inner]), ["fr", "de"]) == ["fr", "rest"]
+    assert each(routed_team(workers=[inner]), ["fr", "de"]) == ["fr", "rest"]
 
 
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: desk(rule("halp")), 'unknown worker or capability "halp". Did you mean "help"?'),
-        (lambda: desk(least_loaded), "so call it"),
-        (lambda: desk("a"), "must come from chargehand.routing"),
-        (lambda: desk(lambda task: "a"), "must take two arguments"),
+        (lambda: routed_team(rule("halp")), 'unknown worker or capability "halp". Did you mean "help"?'),
+        (lambda: routed_team(least_loaded), "so call it"),
+        (lambda: routed_team("a"), "must come from chargehand.routing"),
+        (lambda: routed_team(lambda task: "a"), "must take two arguments"),
         (lambda: rule([]), '"to" must be the name'),
         (lambda: rule("a", objective="(x"), "not a regular expression"),
         (lambda: rule("a", inputs={"x": []}), "inputs.x must be"),

@@ -9,7 +9,7 @@ import pytest
 from chargehand import Supervisor, Worker
 from chargehand.testing import ScriptedModel
 from tests.agent.scripts import plan, task
-from tests.routing.kit import answering
+from tests.routing.teams import named_worker
 
 SIZES = pytest.mark.parametrize("small", [False, True])
 
@@ -23,7 +23,10 @@ def planned(workers, goal, name, small, first=()):
 
 @SIZES
 def test_a_planner_may_name_a_capability(small):
-    workers = [answering("x"), *(answering(name, "Translates.", capabilities="translate") for name in ("fr", "de"))]
+    workers = [
+        named_worker("x"),
+        *(named_worker(name, "Translates.", capabilities="translate") for name in ("fr", "de")),
+    ]
     result, model = planned(workers, "Translate it", "translate", small)
     [request] = model.requests
     assert result.output == "fr"
@@ -33,9 +36,9 @@ def test_a_planner_may_name_a_capability(small):
 
 @SIZES
 def test_a_wide_team_is_described_in_part_and_every_worker_can_be_named(small):
-    workers = [answering(f"w{n}", f"Keeps ledger {n} in good order, whatever may come of it.") for n in range(60)]
-    workers += [answering(f"copy{n}", "Prunes roses.", capabilities="garden") for n in range(12)]
-    workers += [answering("vet", "Treats animals.", examples="My parrot is ill")]
+    workers = [named_worker(f"w{n}", f"Keeps ledger {n} in good order, whatever may come of it.") for n in range(60)]
+    workers += [named_worker(f"copy{n}", "Prunes roses.", capabilities="garden") for n in range(12)]
+    workers += [named_worker("vet", "Treats animals.", examples="My parrot is ill")]
     result, model = planned(workers, "Prune the roses, then see to the parrot", "w59", small, first=["no plan"])
     first, second = (request.messages[0].content for request in model.requests)
     assert result.output == "w59"
@@ -54,13 +57,13 @@ def warnings_of(workers, **keywords):
 
 
 def test_check_warns_of_more_than_five_kinds():
-    model, six = ScriptedModel([]), [answering(name) for name in "abcdef"]
+    model, six = ScriptedModel([]), [named_worker(name) for name in "abcdef"]
     [warning] = warnings_of(six, model=model)
     assert 'team "team" must choose among 6 kinds' in warning
     [inner] = warnings_of([Supervisor("inner", workers=six), Worker("other")], model=model)
     assert 'team "inner"' in inner
     assert not warnings_of(six[:5], model=model)
-    assert not warnings_of([*six[:4], *(answering(name, capabilities="same") for name in "xyz")], model=model)
+    assert not warnings_of([*six[:4], *(named_worker(name, capabilities="same") for name in "xyz")], model=model)
     assert not warnings_of(six, plan=[task("1")])
 
 

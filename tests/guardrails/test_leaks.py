@@ -1,4 +1,4 @@
-"""What a guardrail stopped reaches neither a later task nor the result by another way."""
+"""Content that a guardrail stopped reaches neither a later task nor the result by another path."""
 
 import pytest
 
@@ -45,8 +45,8 @@ def test_arguments_are_in_no_later_context(rail):
 )
 def test_a_failure_does_not_carry_a_models_words_to_the_supervisor_or_the_result(reply, settings):
     first = agent(ScriptedModel({"": reply}), attempts=1, guardrails={"output": block}, **settings)
-    crew, model = scripts.team({"": "done"}, first, giving(1))
-    result = crew.run("Go", plan=[task("t", "agent"), task("u", "give")])
+    supervisor, model = scripts.team({"": "done"}, first, giving(1))
+    result = supervisor.run("Go", plan=[task("t", "agent"), task("u", "give")])
     assert "only its transcript says more" in result.tasks[0].error.message
     assert not leaks(result) and SECRET not in heard(model)
 
@@ -56,8 +56,8 @@ def test_a_functions_misshapen_output_is_not_in_its_failure():
 
 
 def test_a_misshapen_answer_is_not_in_the_runs_error():
-    crew, _ = scripts.team({"": {"n": SECRET}}, giving(1), output={"n": "integer"}, guardrails={"answer": block})
-    assert not leaks(crew.run("Go", plan=[task("a", "give"), task("b", "give")]))
+    supervisor, _ = scripts.team({"": {"n": SECRET}}, giving(1), output={"n": "integer"}, guardrails={"answer": block})
+    assert not leaks(supervisor.run("Go", plan=[task("a", "give"), task("b", "give")]))
 
 
 @pytest.mark.parametrize(("answer", "output"), [(f"It is {SECRET}.", None), ({"word": SECRET}, {"word": "string"})])

@@ -52,7 +52,7 @@ def test_what_does_not_fit_the_context_is_cut_and_says_so():
     assert "more characters]" in prompt and "END" not in prompt
 
 
-def test_standing_rules_reach_the_planner_and_the_workers_of_every_team_inside():
+def test_rules_reach_the_planner_and_the_workers_of_every_team_inside():
     inner = Supervisor("inner", workers=[Worker("a", rules="Use metres.")], rules=["Name no person."])
     script = {"Goal: goal": plan(task("t", "inner")), PLAN: plan(task("u")), "": "done"}
     supervisor, model = team(script, inner, rules=["Write in French."])

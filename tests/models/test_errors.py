@@ -1,4 +1,4 @@
-"""One status can mean several things, and the body decides."""
+"""A provider's error is classified by its body, since one status can mean several things."""
 
 import time
 from email.utils import formatdate

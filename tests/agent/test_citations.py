@@ -3,6 +3,7 @@ import re
 import pytest
 
 from chargehand import Supervisor, Worker, worker
+from chargehand.agent.evidence.citations import count_marks, without_marks
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import files
 from tests.agent.scripts import ANSWER, MERGE, said, task
@@ -146,3 +147,9 @@ def test_a_result_from_code_can_be_cited():
 def test_a_quote_in_a_typed_answer_that_stays_false_is_warned_of(folder):
     team, _ = team_of(folder, lambda request: {"quote": "Cedar ships daily."}, output={"quote": "string"})
     assert team.run("Who?").warnings == ("The answer has a `quote` that is in no worker's evidence.",)
+
+
+def test_the_marks_that_code_adds_to_an_answer_can_be_counted_and_removed():
+    answer = "Six [no evidence]. Seven[unchecked: a.txt:9].\n\nResults disagree:\n- task 1 says 8"
+    assert count_marks(answer) == 2
+    assert without_marks(answer) == "Six [no evidence]. Seven."

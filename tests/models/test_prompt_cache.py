@@ -9,7 +9,7 @@ from chargehand.contracts.messages import Message, ToolCall
 from chargehand.models import resolve
 from chargehand.models.providers import Endpoint
 from tests.models.calls import LOOK_UP, ask, failure
-from tests.models.test_direct import BEDROCK, bedrock, claude, gemini, responses
+from tests.models.test_pydantic_ai import BEDROCK, bedrock, claude, gemini, responses
 from tests.servers import Reply
 
 pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated by its provider")

@@ -58,7 +58,7 @@ def test_a_bad_plan_goes_back_with_the_exact_error(bad, error):
     assert error in model.requests[1].messages[-1].content
 
 
-def test_a_planner_that_never_mends_its_plan_ends_the_run():
+def test_a_planner_that_never_corrects_its_plan_ends_the_run():
     supervisor, model = team({PLAN: plan(task("x", "nobody"))})
     result = supervisor.run("goal")
     assert (result.status, result.tasks, result.output) == ("failed", (), None)
@@ -73,7 +73,7 @@ def test_blank_fields_from_a_model_narrow_nothing(tmp_path):
     assert len(model.requests[1].tools) == 3
 
 
-def test_duplicates_are_folded_and_their_dependents_rewired():
+def test_duplicates_are_merged_and_their_dependents_rewired():
     tasks = plan(task("x", objective="Find it."), task("y", objective="find  IT"), task("z", "b", after=["y"]))
     supervisor, model = team({PLAN: tasks, "Task: Find": "the thing", "Task:": "used", ANSWER: "done"})
     assert statuses(supervisor.run("goal")) == {"x": "succeeded", "z": "succeeded"}

@@ -1,9 +1,9 @@
-"""Teams whose workers say who they are, so that a result shows where each task went."""
+"""Teams whose workers return their own names, so that a result shows where each task went."""
 
 from chargehand import Supervisor, Worker
 
 
-def answering(name, description="", **keywords):
+def named_worker(name, description="", **keywords):
     async def answer(task):
         return name
 
@@ -14,8 +14,8 @@ async def _items(task):
     return {"all": task.inputs["all"]}
 
 
-def desk(*routers, workers=None, **keywords):
-    workers = workers or [answering(name, capabilities=["help"]) for name in "abc"]
+def routed_team(*routers, workers=None, **keywords):
+    workers = workers or [named_worker(name, capabilities=["help"]) for name in "abc"]
     return Supervisor("desk", workers=[*workers, Worker("items", function=_items)], routers=routers, **keywords)
 
 
