@@ -18,9 +18,9 @@ from chargehand.contracts.tools import ToolContext, ToolError, ToolOutput
 from chargehand.tools import Tool
 from chargehand.tools.definition import Builtin
 from chargehand.tools.filesystem import WriteTool
+from chargehand.workspace.disk import MAX_REPLACED
 from chargehand.workspace.edits import PLACEHOLDER, EditContext, Placeholders, file_key
 from chargehand.workspace.scope import ScopedTree
-from chargehand.workspace.write import MAX_REPLACED
 
 _LABEL = re.compile(r"\[?(.+?)(?::| p\.)\d{1,9}\]?")
 _LONGEST_PATH = 4096

@@ -22,13 +22,11 @@ from chargehand.contracts.plans import Outcome, Packet
 from chargehand.contracts.policies import Verdict, local_name
 from chargehand.contracts.tools import ToolError
 from chargehand.core.attempt.guardrails import packets_of
-from chargehand.handlers.answers import validate_answer
 from chargehand.handlers.function import describe_error, run_code
 from chargehand.handlers.tool import checked_arguments, result_size
 from chargehand.process.callables import name_of
 from chargehand.process.errors import ProcessCrashed, UserCodeError
 
-__all__ = ["check", "keywords_of", "validate_answer"]
 KEYWORDS = ("task", "worker", "tool", "deps")
 _ACTION_TEXT = {"send_back": "sent it back", "block": "blocked it", "ask": "asks"}
 
