@@ -1,4 +1,4 @@
-"""No property of a change hides its code from the gate, and credentials are never sent."""
+"""No property of a change hides its code from the review, and credentials are never sent."""
 
 import pytest
 

@@ -135,7 +135,7 @@ def test_spans_arrive_while_the_run_goes_on_and_after_an_outage(receiver, monkey
 
     @worker(timeout=60)
     async def watcher(task):
-        """Mends the receiver once it has refused, and waits for the span of the task before."""
+        """Repairs the receiver once it has refused, and waits for the span of the task before."""
         while not receiver.spans:
             if caplog.records:
                 receiver.refusing.clear()

@@ -1,4 +1,4 @@
-"""What the viewer says of runs."""
+"""The viewer's JSON endpoints."""
 
 import asyncio
 import shutil

@@ -1,4 +1,4 @@
-"""Who the viewer lets in, and what it tells a browser to allow."""
+"""Whom the viewer admits, and what it tells a browser to allow."""
 
 import json
 
