@@ -15,10 +15,7 @@ from starlette.exceptions import HTTPException
 from chargehand.contracts.errors import ChargehandError, ConfigError
 from chargehand.server import http
 from chargehand.server.a2a import a2a_routes
-from chargehand.server.auth import TOKEN_VARIABLE as TOKEN_VARIABLE
 from chargehand.server.auth import AuthMiddleware, error_response
-from chargehand.server.auth import read_token as read_token
-from chargehand.server.auth import redact_token as redact_token
 from chargehand.server.bodies import explain_validation_errors
 from chargehand.server.errors import QueueFull, RequestTooLarge, RunNotFound, ServiceUnavailable, StateConflict
 from chargehand.server.http import health_routes, run_routes

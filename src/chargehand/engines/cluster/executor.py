@@ -14,7 +14,6 @@ from chargehand.contracts.commands import CallFunction, CallModel
 from chargehand.contracts.errors import Failure, StoreError
 from chargehand.engines.base import CALL_BATCH_SECONDS
 from chargehand.engines.cluster.liveness import PauseDetector, ProcessHeartbeat
-from chargehand.engines.cluster.liveness import process_name as process_name
 from chargehand.engines.cluster.threads import in_thread
 from chargehand.engines.local import STOP_GRACE_SECONDS
 from chargehand.handlers.dispatch import execute_command
