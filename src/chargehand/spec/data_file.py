@@ -7,11 +7,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from chargehand.agent.plans.parse import read_packet
 from chargehand.contracts.errors import ConfigError, suggest
-from chargehand.contracts.plans import Plan
 from chargehand.spec.document import Document, DocumentBuilder, ParseError
-from chargehand.store.blobs import encode
 from chargehand.text.decode import decode_utf8
 
 MOST_BYTES = 32_000_000
@@ -123,13 +120,3 @@ def parse_json(text: str, builder: DocumentBuilder) -> None:
 def read_data(path: Path) -> object:
     """The data in any YAML or JSON file."""
     return read_document(path).data
-
-
-def dump_plan(plan: Plan) -> str:
-    """YAML to edit, which reads back as the same plan. Keys at their defaults are left out."""
-    from chargehand.spec.yaml import dump_yaml
-
-    def refuse(key: str | None, cause: str) -> None:
-        raise ConfigError(f"The plan can't be written: {cause}")
-
-    return dump_yaml({"tasks": [json.loads(encode(read_packet(task, refuse))) for task in plan.tasks]})

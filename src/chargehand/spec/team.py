@@ -10,8 +10,6 @@ from chargehand.contracts.limits import Rate
 from chargehand.contracts.plans import Packet, Plan
 from chargehand.contracts.policies import PEER_TOOL, GuardrailPoint, OnFailure, Strategy, Topic, qualify
 from chargehand.routing.rules import Rule
-from chargehand.spec.checks import run_budget as run_budget
-from chargehand.spec.checks import wide_team_warnings as wide_team_warnings
 from chargehand.spec.definition import Definition, Guardrails, guardrails_keyword
 from chargehand.spec.entries import SettingError
 from chargehand.spec.fields import COUNT, FLAG, PROVIDERS, RATE, TEXT, ZERO_OR_MORE, choice, instance_of, list_of

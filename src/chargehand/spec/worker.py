@@ -54,7 +54,6 @@ from chargehand.spec.keywords import (
 )
 from chargehand.spec.tool_entries import TOOLS
 from chargehand.spec.tools import ToolEntry
-from chargehand.spec.tools import tools_of as tools_of
 from chargehand.tools import Tool
 from chargehand.tools.filesystem import Folder
 
