@@ -17,7 +17,6 @@ from chargehand.spec.keywords import Keyword, ValueType, any_of, by_name, schema
 from chargehand.spec.plan_file import PLAN
 from chargehand.spec.router_entries import ROUTER
 from chargehand.spec.subscriptions import parse_subscription
-from chargehand.spec.subscriptions import subscriptions as subscriptions
 from chargehand.spec.tools import known_tools, list_mcp_tools
 from chargehand.spec.worker import Worker
 
