@@ -6,7 +6,6 @@ from typing import Literal, cast
 
 from msgspec import Struct
 
-from chargehand.contracts.disk import cache_folder as cache_folder
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.style import Style, style_for
 

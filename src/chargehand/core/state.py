@@ -5,7 +5,7 @@ Only `core.apply` changes the state. Nothing here forms a reference cycle, so th
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
@@ -46,6 +46,18 @@ from chargehand.contracts.tools import ShownPage, UnreadableFile
 ENDED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
 LEAF_KINDS = frozenset({"model", "function", "person"})
 """The kinds of task that have attempts and take a slot. Teams and fan-outs only hold other tasks."""
+
+
+class _NoEntries(dict[str, Any]):
+    def __deepcopy__(self, memo: object) -> "_NoEntries":
+        return self
+
+    def __setitem__(self, key: str, value: object) -> None:
+        raise TypeError("This empty dict is shared by all tasks. Replace it with a new dict first.")
+
+
+_NO_ENTRIES = _NoEntries()
+"""The default of the dicts that most tasks never use, which would otherwise be a seventh of a task's memory."""
 
 
 class Account(Struct, omit_defaults=True):
@@ -289,9 +301,9 @@ class WaitState(Struct, omit_defaults=True, gc=False):
 
     help_requests: dict[str, str | Failure] | None = None
     """By the key of each request for help, the id of the helper's task, or why the request was refused."""
-    requests: dict[str, str] = {}
+    requests: dict[str, str] = _NO_ENTRIES
     """By slot, the ids of the open requests to people."""
-    answers: dict[str, RequestAnswered] = {}
+    answers: dict[str, RequestAnswered] = _NO_ENTRIES
     """By slot, what people have answered."""
     idle: bool = False
     """True while the task can do nothing until a person or a peer answers."""
@@ -300,7 +312,7 @@ class WaitState(Struct, omit_defaults=True, gc=False):
 class GuardState(Struct, omit_defaults=True, gc=False):
     """The guardrail verdicts on a task, the untrusted text that it has read, and its refused writes."""
 
-    verdicts: dict[str, GuardrailsChecked] = {}
+    verdicts: dict[str, GuardrailsChecked] = _NO_ENTRIES
     """By slot, the guardrails' verdicts in the current attempt."""
     goal_cleared: bool = False
     """True once a team's goal has passed its guardrails."""

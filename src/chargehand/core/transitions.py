@@ -66,8 +66,9 @@ STATUS_EVENTS = frozenset({*TASK_TRANSITIONS, *RUN_TRANSITIONS, e.TasksReset})
 def check(state: State, event: e.Event) -> None:
     """Raises InvariantError if one of the `STATUS_EVENTS` is illegal in this state."""
     if isinstance(event, e.TaskEvent):
-        rule, status = TASK_TRANSITIONS[type(event)], state.tasks[event.task].status
-        if status not in rule.sources or (isinstance(event, e.TaskEnded) and event.status not in rule.targets):
+        sources, targets = TASK_TRANSITIONS[type(event)]
+        status = state.tasks[event.task].status
+        if status not in sources or (type(event) is e.TaskEnded and event.status not in targets):
             raise _illegal(event, f'task "{event.task}"', status)
     elif isinstance(event, e.TasksReset):
         for rule, ids in ((RESTART, event.fresh), (REOPEN, event.reopened)):

@@ -112,7 +112,12 @@ def _call_claimed(state: State, event: e.CallClaimed) -> None:
 
 
 def _guardrails_checked(state: State, event: e.GuardrailsChecked) -> None:
-    state.tasks[event.task].guard.verdicts[finish_call(state, event).name] = event
+    _keep_verdict(state.tasks[event.task], finish_call(state, event).name, event)
+
+
+def _keep_verdict(task: TaskState, slot: str, verdict: e.GuardrailsChecked) -> None:
+    task.guard.verdicts = task.guard.verdicts or {}
+    task.guard.verdicts[slot] = verdict
 
 
 def _function_returned(state: State, event: e.FunctionReturned) -> None:
@@ -177,7 +182,7 @@ def _call_failed(state: State, event: e.CallFailed) -> None:
     elif started.kind == "check":
         if event.failure.kind not in ("interrupted", "stopped"):
             reason = f"The guardrails could not be run, which blocks: {event.failure.message}"
-            task.guard.verdicts[started.name] = e.GuardrailsChecked(task.id, event.call, "block", reason)
+            _keep_verdict(task, started.name, e.GuardrailsChecked(task.id, event.call, "block", reason))
     elif started.kind == "route":
         if event.failure.kind not in ("interrupted", "stopped"):
             _routers_failed(state, task, event)

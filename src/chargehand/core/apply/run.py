@@ -94,7 +94,9 @@ def _warning_issued(state: State, event: e.WarningIssued) -> None:
 def _request_opened(state: State, event: e.RequestOpened) -> None:
     state.requests_opened += 1
     state.requests[event.request] = event
-    state.tasks[event.task].waits.requests[event.slot] = event.request
+    waits = state.tasks[event.task].waits
+    waits.requests = waits.requests or {}
+    waits.requests[event.slot] = event.request
 
 
 def _request_answered(state: State, event: e.RequestAnswered) -> None:
@@ -102,6 +104,7 @@ def _request_answered(state: State, event: e.RequestAnswered) -> None:
     state.refusals.pop(event.request, None)
     task = state.tasks[request.task]
     del task.waits.requests[request.slot]
+    task.waits.answers = task.waits.answers or {}
     task.waits.answers[request.slot], task.waits.idle = event, False
     if event.for_run and event.approved and request.kind == "approval" and (request.tool or request.allowable):
         state.allowed[request.tool or effects.once_key(task, None)] = event

@@ -8,7 +8,7 @@ from heapq import heappop, heappush
 
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.policies import ROOT
-from chargehand.core.limits.deadlines import CallTimeout as CallTimeout
+from chargehand.core.limits.deadlines import CallTimeout
 from chargehand.core.state import State, TaskState
 
 Ticket = tuple[int, float, int, str]
