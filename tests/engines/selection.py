@@ -17,13 +17,13 @@ _ON_BOTH = {
         budget=["a_resume_keeps_the_caps_that_it_does_not_replace"],
         nesting=["nested_teams_draw_on_the_runs_one_budget"],
     ),
-    "it never pays twice": _named(ladder=["a_retry_after_an_outage_keeps_the_turns_already_paid_for"]),
+    "it never pays twice": _named(retry=["a_retry_after_an_outage_keeps_the_turns_already_paid_for"]),
     "it stays in bounds": _named(
         nesting=["a_child_cannot_use_a_tool_that_its_parent_was_denied", "a_child_cannot_widen_its_parents_scope"]
     ),
     "it tells the truth": _named(
         verifier=["the_verifier_judges_whether_the_evidence_supports_the_output"],
-        ladder=["one_of_five_raises_and_the_other_four_are_kept"],
+        retry=["one_of_five_raises_and_the_other_four_are_kept"],
     ),
     "once effects": _named(
         effects=[
@@ -57,7 +57,7 @@ _LOCAL_ONLY = {
     "on Temporal, a call outlives a crash of its supervisor": _named(budget=["a_call_lost_in_a_crash_counts_as_spent"]),
     "on Temporal, a run goes on without its client": _named(people=["closing_a_stream_leaves_the_run_waiting"]),
     "on Temporal, a control message waits for a worker process and not for `resume`": _named(
-        ladder=["retry_reruns_dead_tasks_and_what_depends_on_them_and_nothing_else"],
+        retry=["retry_reruns_dead_tasks_and_what_depends_on_them_and_nothing_else"],
         people=["siblings_go_on_while_one_waits_for_approval_and_none_reruns"],
     ),
     "it needs four calls to fail in one step": _named(
