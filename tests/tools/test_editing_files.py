@@ -76,6 +76,13 @@ def test_an_edit_keeps_the_text_that_it_does_not_touch_even_if_its_code_page_was
     assert file.read_bytes() == former.replace("= 80", "= 81").encode(written)
 
 
+def test_an_edit_does_not_damage_utf8_that_is_so_dense_in_symbols_that_it_may_be_misread(file):
+    former = "port = 80\n" + "unit = (0x33A8, 'm\u2215s2')\n" * 20
+    file.write_bytes(former.encode())
+    editor(file, [READ, rewrite(lambda text: text.replace("= 80", "= 81"))])
+    assert file.read_bytes() == former.replace("= 80", "= 81").encode()
+
+
 def test_secrets_follow_their_lines_when_those_move(file):
     def swapped(text):
         return "".join(text.splitlines(True)[at] for at in (2, 3, 0, 1))

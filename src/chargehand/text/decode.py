@@ -36,7 +36,8 @@ def decode_with_encoding(data: bytes, declared: str | None = None) -> tuple[str,
 
     code_page = iana_name(declared or WINDOWS_WESTERN, strict=False)
     candidates = [*_UNICODE, _SUPERSETS.get(code_page, code_page)]
-    match = from_bytes(data, cp_isolation=candidates, preemptive_behaviour=False).best()
+    # With the default of five samples, one formula can make valid UTF-8 look less likely than the code page.
+    match = from_bytes(data, steps=10, cp_isolation=candidates, preemptive_behaviour=False).best()
     if match is None or "\0" in (text := str(match)):
         raise ValueError("it is binary data, or text that must be saved as UTF-8")
     return text, match.encoding

@@ -153,6 +153,3 @@ def _remove(root: int, change: FileChange, new_folders: int) -> None:
         for depth in reversed(range(len(change.folders) - new_folders, len(change.folders))):
             with opened(root, change.folders[:depth]) as (parent, _):
                 os.rmdir(change.folders[depth], dir_fd=parent)
-
-
-from chargehand.workspace.disk import MAX_REPLACED  # noqa: E402, F401  TEMP

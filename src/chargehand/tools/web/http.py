@@ -147,6 +147,3 @@ async def _read(response: httpx2.Response, address: WebAddress, limit: int) -> H
             raise ToolError(f"The response from {address.authority} is over the limit of {limit:,} bytes.")
     media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
     return HttpResponse(address, response.status_code, "", media_type, response.charset_encoding, bytes(body))
-
-
-from chargehand.tools.web.access import checked_headers, header_secrets, secret_encodings  # noqa: E402, F401  TEMP
