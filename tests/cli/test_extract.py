@@ -86,7 +86,7 @@ def test_a_schema_file_may_be_saved_by_windows(cli, extract):
 
 
 def test_a_schema_file_that_is_not_utf8_is_refused(cli, extract):
-    (cli.folder / "row.yaml").write_bytes(FIELDS.replace(", ", "\r\n").encode("utf-16"))
+    (cli.folder / "row.yaml").write_bytes(f"{FIELDS} # café".encode("cp1252"))
     assert "not UTF-8" in extract("row.yaml", "in", code=2).stderr
 
 

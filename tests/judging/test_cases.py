@@ -83,9 +83,8 @@ def test_a_bad_file_names_its_line_and_runs_nothing(name, text, message, tmp_pat
 
 
 @pytest.mark.parametrize("name", ["c.jsonl", "c.csv", "c.yaml"])
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_a_file_that_is_not_utf8_is_refused(name, encoding, tmp_path):
-    (tmp_path / name).write_bytes("goal: Malmö".encode(encoding))
+def test_a_file_in_a_code_page_is_refused(name, tmp_path):
+    (tmp_path / name).write_bytes("goal: Malmö".encode("cp1252"))
     with pytest.raises(ConfigError, match="not UTF-8 text"):
         read_cases(tmp_path / name)
 

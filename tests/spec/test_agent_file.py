@@ -65,10 +65,9 @@ def test_however_it_was_saved(load, saved):
     assert tools(critic) == ["read_file", "search_files"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
-def test_another_encoding_is_refused_with_the_fix(load, encoding):
+def test_a_code_page_is_refused_with_the_fix(load):
     with pytest.raises(ConfigError, match=r"critic.md:\d: it is not UTF-8 text.* Save it as UTF-8"):
-        load(FILE.encode(encoding))
+        load(FILE.encode("cp1252"))
 
 
 @pytest.mark.parametrize(

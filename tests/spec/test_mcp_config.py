@@ -11,10 +11,9 @@ pytest.importorskip("mcp")
 FILES = {"mcp.json": json.dumps({"servers": {"a": {"command": "a", "envFile": ".env"}}}), ".env": "CITY=Malmö\n"}
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
 @pytest.mark.parametrize("name", FILES)
-def test_another_encoding_is_refused(tmp_path, name, encoding):
+def test_a_code_page_is_refused(tmp_path, name):
     for each, text in FILES.items():
-        (tmp_path / each).write_text(text, encoding if each == name else "utf-8-sig")
+        (tmp_path / each).write_bytes(f"{text} é".encode("cp1252") if each == name else text.encode("utf-16"))
     with pytest.raises(ConfigError, match=f"{name}:1: it is not UTF-8 text.* Save it as UTF-8"):
         Worker("clerk", tools=[mcp(tmp_path / "mcp.json")])

@@ -45,10 +45,14 @@ def test_however_it_was_saved(save, name, text, encoding):
     assert read_data(save(text.replace("\n", "\r\n").encode(encoding), name)) == DATA
 
 
-@pytest.mark.parametrize(("encoding", "line"), [("utf-16", ""), ("utf-16-be", ""), ("cp1252", r" \(line 2\)")])
-def test_another_encoding_is_refused_with_the_fix(save, encoding, line):
-    with pytest.raises(ConfigError, match=rf"plan.yaml:1: it is not UTF-8 text{line}\. Save it as UTF-8"):
-        read_data(save("tasks:\n- {objective: café}".encode(encoding)))
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_any_form_of_unicode_reads_the_same(save, encoding):
+    assert read_data(save("tasks:\n- {objective: café}".encode(encoding))) == {"tasks": [{"objective": "café"}]}
+
+
+def test_a_code_page_is_refused_with_the_fix(save):
+    with pytest.raises(ConfigError, match=r"plan.yaml:1: it is not UTF-8 text \(line 2\)\. Save it as UTF-8"):
+        read_data(save("tasks:\n- {objective: café}".encode("cp1252")))
 
 
 @pytest.mark.parametrize("libyaml", [True, False])

@@ -1,12 +1,13 @@
-"""Documents come out as the text that people wrote or are refused, and configuration is only ever UTF-8."""
+"""Documents come out as the text that people wrote or are refused, and configuration is only ever Unicode."""
 
 import codecs
 import gzip
 import struct
+from random import Random
 
 import pytest
 
-from chargehand.text.decode import decode_document, decode_utf8
+from chargehand.text.decode import decode_config, decode_document
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
@@ -16,7 +17,7 @@ def test_unicode(text, encoding):
 
 
 @pytest.mark.parametrize("text", ["5 €\n", "a→b", "x ≥ 3\n", "│ ├── ─┼─ ★☆✓✗", "# coding: latin-1\nx = 'é'\n"])
-def test_short_utf8_is_not_taken_for_a_code_page(text):
+def test_utf8_is_not_taken_for_a_code_page(text):
     assert decode_document(text.encode()) == text
 
 
@@ -27,6 +28,22 @@ def test_short_utf8_is_not_taken_for_a_code_page(text):
 )
 def test_windows_western_needs_no_declaration(text):
     assert decode_document(text.encode("cp1252")) == text
+
+
+def test_valid_utf8_is_never_misread_whatever_symbols_it_has():
+    dice = Random(0)
+    symbols = [chr(code) for code in (*range(0xA1, 0x250), *range(0x2190, 0x2300), *range(0x20, 0x7F))]
+    for _ in range(300):
+        text = "".join(dice.choices(symbols, k=dice.choice([1, 3, 20, 500])))
+        assert decode_document(text.encode()) == text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("cp1251", "Привет, мир"), ("cp932", "名前,住所\n田中,東京\n"), ("gbk", "北京是中华人民共和国的首都。")],
+)
+def test_other_scripts_need_no_declaration(encoding, text):
+    assert decode_document(text.encode(encoding)) == text
 
 
 @pytest.mark.parametrize(
@@ -49,8 +66,6 @@ def test_a_declared_code_page_counts_unless_the_file_has_been_converted_to_unico
 @pytest.mark.parametrize(
     ("data", "declared"),
     [
-        ("Привет, мир".encode("cp1251"), None),
-        ("名前,住所\n田中,東京\n".encode("cp932"), None),
         ("no mark".encode("utf-16-le"), None),
         (b"caf\xe9", "no-such-charset"),
         (b"caf\xe9", "zlib"),
@@ -61,7 +76,7 @@ def test_text_in_an_unknown_encoding_is_refused(data, declared):
         decode_document(data, declared)
 
 
-@pytest.mark.parametrize("decode", [decode_document, decode_utf8])
+@pytest.mark.parametrize("decode", [decode_document, decode_config])
 def test_line_ends_and_empty_files(decode):
     assert decode(b"a\r\nb\rc\n") == "a\nb\nc\n"
     assert decode(b"") == decode(codecs.BOM_UTF8) == ""
@@ -82,7 +97,7 @@ def test_binary_data_is_refused(data):
         decode_document(data)
 
 
-@pytest.mark.parametrize(("encoding", "where"), [("cp1252", r" \(line 2\)"), ("utf-16", r" \(line 1\)")])
-def test_configuration_is_never_guessed_at(encoding, where):
-    with pytest.raises(ValueError, match=rf"not UTF-8 text{where}\. Save it as UTF-8"):
-        decode_utf8("a: 1\nb: café\n".encode(encoding))
+def test_configuration_is_never_guessed_at():
+    assert decode_config("b: café".encode("utf-16")) == "b: café"
+    with pytest.raises(ValueError, match=r"not UTF-8 text \(line 2\)\. Save it as UTF-8"):
+        decode_config("a: 1\nb: café\n".encode("cp1252"))

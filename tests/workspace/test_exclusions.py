@@ -48,15 +48,14 @@ def test_a_link_does_not_reveal_them(docs):
         docs.read("a.txt")
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
-def test_a_gitignore_that_is_not_utf8_is_refused_and_not_passed_over(docs, encoding):
-    docs.write({"café.txt": "needle", ".gitignore": "café.txt".encode(encoding)})
+def test_a_gitignore_in_a_code_page_is_refused_and_not_passed_over(docs):
+    docs.write({"café.txt": "needle", ".gitignore": "café.txt".encode("cp1252")})
     for use in (docs.list, lambda: docs.read("café.txt"), lambda: docs.search("needle")):
         with pytest.raises(ToolError, match=r'"\.gitignore" can.t be read: it is not UTF-8'):
             use()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_gitignore_may_have_windows_line_ends_and_invalid_lines(docs, encoding):
     docs.write(dict.fromkeys(["a.txt", "b.txt", "café.txt"], ""))
     (docs.root / ".gitignore").write_bytes("a.txt  \r\n[z-a]\r\n!\r\nx\\\r\ncafé.txt".encode(encoding))

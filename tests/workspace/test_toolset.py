@@ -36,5 +36,5 @@ def test_a_run_can_name_another_folder(docs):
 
 
 def test_importing_loads_no_parser():
-    code = "import sys, chargehand.tools.filesystem; print({'pypdf', 'lxml', 'charset_normalizer'} & set(sys.modules))"
+    code = "import sys, chargehand.tools.filesystem; print({'pypdf', 'lxml', 'chardet'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -13,7 +13,7 @@ from chargehand.agent.plans.parse import as_number, describe_value
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.limits import count
 from chargehand.models import resolve
-from chargehand.spec.data_file import read_utf8
+from chargehand.spec.data_file import read_config
 from chargehand.spec.document import DocumentBuilder, ParseError
 from chargehand.spec.entries import ValueInFolder
 from chargehand.tools import files
@@ -190,7 +190,7 @@ def _normalise_key(key: str) -> str:
 
 def _text_of(path: Path) -> str:
     try:
-        return read_utf8(path, MOST_BYTES)
+        return read_config(path, MOST_BYTES)
     except ParseError as error:
         raise ConfigError(f"{path}:{error.line}: {error}") from None
     except FileNotFoundError:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.spec.document import Document, DocumentBuilder, ParseError
-from chargehand.text.decode import decode_utf8
+from chargehand.text.decode import decode_config
 
 MOST_BYTES = 32_000_000
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -54,9 +54,9 @@ def no_such_file(path: Path) -> str:
 
 
 def text_of(path: Path) -> str:
-    """The text of a data file, without a Markdown fence around it. Raises ParseError as `read_utf8` does."""
+    """The text of a data file, without a Markdown fence around it. Raises ParseError as `read_config` does."""
     try:
-        text = read_utf8(path, MOST_BYTES)
+        text = read_config(path, MOST_BYTES)
     except FileNotFoundError:
         raise ConfigError(f"{path}: {no_such_file(path)}") from None
     except IsADirectoryError:
@@ -67,16 +67,14 @@ def text_of(path: Path) -> str:
     return fenced[1] + fenced[2] if fenced else text
 
 
-def read_utf8(path: Path, most_bytes: int) -> str:
-    """A file's text, with LF line ends. Raises ParseError if the file is too large or is not UTF-8."""
+def read_config(path: Path, most_bytes: int) -> str:
+    """A file's text, with LF line ends. Raises ParseError if the file is too large or is not Unicode."""
     with open(os.path.expanduser(path), "rb") as file:
         data = file.read(most_bytes + 1)
     if len(data) > most_bytes:
         raise ParseError(1, f"the file is too large. The limit is {most_bytes // 10**6} MB.")
-    if b"\0" in data:  # UTF-16 with no byte-order mark can be valid UTF-8.
-        raise ParseError(1, "it is not UTF-8 text. Save it as UTF-8.")
     try:
-        return decode_utf8(data)
+        return decode_config(data)
     except ValueError as error:
         raise ParseError(1, f"{error}.") from None
 

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from chargehand.contracts.errors import ConfigError, suggest
-from chargehand.spec.data_file import json_error, parse_json, read_utf8, text_of
+from chargehand.spec.data_file import json_error, parse_json, read_config, text_of
 from chargehand.spec.document import Document, DocumentBuilder, ParseError
 from chargehand.spec.entries import ConfigEntry
 from chargehand.spec.secrets import secrets_of
@@ -239,7 +239,7 @@ def _workspace_of(file: Path) -> Path:
 def _read_env_file(path: Path) -> Iterator[tuple[str, str]]:
     """The names and values of a `.env` file. _Variables in the values are not filled in."""
     try:
-        text = read_utf8(path, _MOST_ENV_BYTES)
+        text = read_config(path, _MOST_ENV_BYTES)
     except ParseError as error:
         raise ConfigError(f"envFile {path}:{error.line}: {error}") from None
     except (OSError, ValueError) as error:

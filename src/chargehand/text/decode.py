@@ -1,46 +1,46 @@
-"""Turns bytes into text: configuration is UTF-8, and charset-normalizer reads documents."""
+"""Turns bytes into text. Configuration is Unicode, and chardet names the encoding of a document."""
 
-WINDOWS_WESTERN = "cp1252"
+import json
 
-_UNICODE = ("ascii", "utf_8", "utf_16", "utf_32")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
+# Other Latin code pages differ from Windows Western in so few bytes that "£" would be read as a Polish letter.
+_UNDECLARED = ("cp1252", "cp1251", "cp1253", "cp932", "euc-jp", "gb18030", "big5", "cp949")
 # Browsers and editors take each of these labels to mean the larger Windows code page.
-_SUPERSETS = {"latin_1": "cp1252", "shift_jis": "cp932", "gb2312": "gb18030", "gbk": "gb18030", "euc_kr": "cp949"}
+_SUPERSETS = {"iso-8859-1": "cp1252", "us-ascii": "cp1252", "shift_jis": "cp932", "euc-kr": "cp949"}
 
 
-def decode_utf8(data: bytes) -> str:
-    """The text of a configuration file, with LF line ends. Raises ValueError unless the bytes are UTF-8."""
+def decode_config(data: bytes) -> str:
+    """The text of a configuration file, with LF line ends. Raises ValueError unless the bytes are Unicode.
+
+    JSON and YAML share one rule: the first bytes mark UTF-16 and UTF-32, and any other file is UTF-8.
+    """
     try:
-        text = data.decode("utf-8-sig")
+        return _with_lf(data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"it is not UTF-8 text (line {line}). Save it as UTF-8") from None
-    if "\0" in text:  # UTF-16 with no byte-order mark is valid UTF-8 too.
-        raise ValueError("it is not UTF-8 text. Save it as UTF-8")
-    return _with_lf(text)
 
 
 def decode_document(data: bytes, declared: str | None = None) -> str:
     """The text of a document, with LF line ends. Raises ValueError, with the reason, if the bytes are not text."""
-    return _with_lf(decode_with_encoding(data, declared)[0])
+    return _with_lf(data.decode(encoding_of(data, declared)))
 
 
-def decode_with_encoding(data: bytes, declared: str | None = None) -> tuple[str, str]:
-    """A document's text, with its own line ends, and the name of the encoding that it was read in.
+def encoding_of(data: bytes, declared: str | None = None) -> str:
+    """The name of a document's encoding. Raises ValueError if the bytes are not text.
 
-    The library chooses between Unicode and one code page: the `declared` one, or else Windows Western. Offered every
-    code page, it takes short UTF-8 such as "5 €" for Japanese, and a Western "£" for a Polish letter. Unicode is
-    offered even against a declaration, because editors that convert a file leave its declaration as it was.
+    Unicode is a candidate even against a declaration, because editors that convert a file leave that as it was.
     """
-    from charset_normalizer import from_bytes
-    from charset_normalizer.utils import iana_name
+    import chardet
 
-    code_page = iana_name(declared or WINDOWS_WESTERN, strict=False)
-    candidates = [*_UNICODE, _SUPERSETS.get(code_page, code_page)]
-    # With the default of five samples, one formula can make valid UTF-8 look less likely than the code page.
-    match = from_bytes(data, steps=10, cp_isolation=candidates, preemptive_behaviour=False).best()
-    if match is None or "\0" in (text := str(match)):
+    candidates = [*_UNICODE, *([_SUPERSETS.get(declared.lower(), declared)] if declared else _UNDECLARED)]
+    try:
+        found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=candidates, no_match_encoding=None)
+    except ValueError:
+        raise ValueError(f'its charset "{declared}" is unknown, so it must be saved as UTF-8') from None
+    if found["encoding"] is None:
         raise ValueError("it is binary data, or text that must be saved as UTF-8")
-    return text, match.encoding
+    return found["encoding"].lower()
 
 
 def _with_lf(text: str) -> str:

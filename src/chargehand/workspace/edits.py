@@ -10,7 +10,7 @@ from hashlib import sha256
 
 from chargehand.contracts.plans import digest
 from chargehand.contracts.tools import ToolContext, ToolError
-from chargehand.text.decode import WINDOWS_WESTERN, decode_document, decode_with_encoding
+from chargehand.text.decode import decode_document, encoding_of
 
 MARK = "[redacted]"
 PLACEHOLDER = re.compile(r"\[redacted:\w{1,40}\]", re.IGNORECASE)
@@ -86,8 +86,8 @@ def edited(context: EditContext, real: object, path: str, content: str, former: 
     if former and file_key(real) in context.versions:
         # The code page was a guess. Writing in the same one keeps the bytes of untouched text, even if it was wrong.
         with suppress(ValueError):
-            if decode_with_encoding(former)[1] == WINDOWS_WESTERN:
-                return content.encode(WINDOWS_WESTERN)
+            if not (encoding := encoding_of(former)).startswith(("ascii", "utf")):
+                return content.encode(encoding)
     return content.encode(errors="replace")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from chargehand.contracts.tools import ToolError
-from chargehand.text.decode import decode_utf8
+from chargehand.text.decode import decode_config
 
 _DATA = ("json", "yaml", "yml", "toml", "ini", "cfg", "conf", "properties", "xml", "txt", "csv")
 _CREDENTIAL_NAMES = (
@@ -75,7 +75,7 @@ class IgnoreRules:
                 with suppress(OSError):
                     data = file.read_bytes()
             try:
-                text = decode_utf8(data or b"")
+                text = decode_config(data or b"")
             except ValueError as error:  # Passing over the file would show what its rules were meant to hide.
                 raise ToolError(f'"{file.relative_to(self._root)}" can\'t be read: {error}.') from None
             # Where the disk ignores letter case, another spelling would open an excluded file.
