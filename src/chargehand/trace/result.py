@@ -277,7 +277,7 @@ def _unknown_outcome_warnings(state: State) -> list[str]:
 def _raised_warnings(state: State, values: BlobStore) -> Iterator[str]:
     """Names each `once` tool call that raised and never succeeded, with its error unless guardrails check errors."""
     for id in state.raised:
-        for call in effects.unmended(state, id):
+        for call in effects.unresolved_calls(state, id):
             earlier, checks = _earlier_call(call, values), state.worker(effects.nearest(state, call.task)).checks
             said = "." if checks else f" with {encode(earlier.arguments)[:LONGEST_SHOWN]}. {earlier.result}"
             yield f'In task "{call.task}", a call to tool {call.tool} raised{said}'

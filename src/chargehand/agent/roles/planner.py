@@ -32,7 +32,7 @@ from chargehand.workspace.listing import overview
 from chargehand.workspace.scope import names_hidden
 
 _MAX_SUMMARIES = 80
-_WIDE_TEAM, FEW = 20, 8
+_WIDE_TEAM, DESCRIBED_WORKERS = 20, 8
 """A team with more workers than the first number has only the second number of them described."""
 _TEXT, _TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
 _FIELDS: dict[str, Schema] = {
@@ -61,7 +61,7 @@ class PlannerRole(Role):
         member = self.member
         system = prompt(
             "plan",
-            workers=await describe_workers(member, self.packet.objective, _describe, _WIDE_TEAM, FEW),
+            workers=await describe_workers(member, self.packet.objective, _describe, _WIDE_TEAM, DESCRIBED_WORKERS),
             most=member.max_packets,
             instructions=member.instructions,
             planning=member.planning,

@@ -172,7 +172,7 @@ def close_once(
         call.compensation = _task_compensation(state, task, None, task.attempt)
 
 
-def unmended(state: State, id: str) -> list[OnceCall]:
+def unresolved_calls(state: State, id: str) -> list[OnceCall]:
     """The task's `once` tool calls that raised, and that nothing has resolved."""
     calls = (state.once_calls[number] for number in state.raised.get(id, ()))
     return [call for call in calls if call.tool and not call.resolved]
@@ -210,7 +210,7 @@ def clear_raised_once(state: State, task: TaskState) -> None:
 def excuse(state: State, task: TaskState) -> None:
     """Resolves the calls that raised at or below a task, as a person who knew of them has given the task's output."""
     for id in _raised_under(state, task):
-        for call in unmended(state, id):
+        for call in unresolved_calls(state, id):
             call.resolved = True
 
 
@@ -289,7 +289,7 @@ def _resolve_earlier(state: State, task: TaskState, call: OnceCall) -> None:
     if not state.raised or not call.tool:
         return
     holders = [task.id, *(id for id in (state.raised if task.origin.late else ()) if replaces(state, task, id))]
-    earlier = [each for id in holders for each in unmended(state, id) if each.key == call.key]
+    earlier = [each for id in holders for each in unresolved_calls(state, id) if each.key == call.key]
     if task.origin.model_planned:
         earlier += (each for each in latest_calls(state, call.key, call.inputs) if each.status == "raised")
     earlier = [each for each in earlier if each.ended < call.call]

@@ -76,7 +76,7 @@ def _call_function(step: Step, task: TaskState) -> None:
 
 def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome, *, reused: bool = False) -> None:
     """Ends the task with an outcome, once the guardrails and then the verifier have accepted it."""
-    if task.kind != "person" and (failure := at_most_once.failure_of(effects.unmended(step.state, task.id))):
+    if task.kind != "person" and (failure := at_most_once.failure_of(effects.unresolved_calls(step.state, task.id))):
         retry.fail_attempt(step, task, failure)
         return
     if task.kind == "model" and task.guard.unwritten:

@@ -95,12 +95,12 @@ def unresolved_in_plan(state: State) -> Iterator[OnceCall]:
     for id in state.raised:
         lineage = state.self_and_ancestors(effects.nearest(state, id))
         if not any(each.origin.background for each in lineage):
-            yield from effects.unmended(state, id)
+            yield from effects.unresolved_calls(state, id)
 
 
 def failure_in_run(state: State) -> Failure | None:
     """The failure for all the run's tool calls that raised and were not resolved, including subscribers' calls."""
-    return failure_of([call for id in state.raised for call in effects.unmended(state, id)])
+    return failure_of([call for id in state.raised for call in effects.unresolved_calls(state, id)])
 
 
 def workers_with_effects(state: State, task: TaskState) -> list[str]:
