@@ -410,13 +410,14 @@ class TaskState(Struct, omit_defaults=True, gc=False):
     """For a team, the slots that are taken by tasks at any depth below it."""
     supervisor: SupervisorState | None = None
 
-    origin: TaskOrigin = field(default_factory=TaskOrigin)
-    assignment: AssignmentState = field(default_factory=AssignmentState)
-    retry: RetryState = field(default_factory=RetryState)
-    waits: WaitState = field(default_factory=WaitState)
-    guard: GuardState = field(default_factory=GuardState)
-    fan: FanState = field(default_factory=FanState)
-    end: EndState = field(default_factory=EndState)
+    # A snapshot has these keys once for each task, so they are short.
+    origin: TaskOrigin = field(default_factory=TaskOrigin, name="o")
+    assignment: AssignmentState = field(default_factory=AssignmentState, name="a")
+    retry: RetryState = field(default_factory=RetryState, name="r")
+    waits: WaitState = field(default_factory=WaitState, name="w")
+    guard: GuardState = field(default_factory=GuardState, name="g")
+    fan: FanState = field(default_factory=FanState, name="f")
+    end: EndState = field(default_factory=EndState, name="e")
 
     @property
     def ended(self) -> bool:

@@ -14,14 +14,17 @@ _PARENT_SPEC = TaskSpec("", "")
 
 
 def dump_snapshot(state: State) -> bytes:
-    """Encodes a state. The items of a fan-out share its spec, which would otherwise be written once for each."""
+    """Encodes a state. What the items of a fan-out share with it would otherwise be written once for each."""
     items = _items(state)
     for task in items:
+        fan = state.tasks[task.parent or ""]
         task.spec = _PARENT_SPEC
+        if task.packet == fan.packet and task.worker == fan.worker:
+            task.packet = task.worker = ""
     try:
         return msgspec.msgpack.encode(state)
     finally:
-        _share_specs(state, items)
+        _share_fan_fields(state, items)
 
 
 def pack_snapshot(dumped: bytes) -> tuple[str, bytes]:
@@ -53,7 +56,7 @@ def load_snapshot(seal: str, body: bytes) -> State | None:
         state = msgspec.msgpack.decode(zlib.decompress(body), type=State)
     except (msgspec.DecodeError, zlib.error):
         return None
-    _share_specs(state, _items(state))
+    _share_fan_fields(state, _items(state))
     return state
 
 
@@ -61,9 +64,12 @@ def _items(state: State) -> list[TaskState]:
     return [task for task in state.tasks.values() if task.index is not None]
 
 
-def _share_specs(state: State, items: list[TaskState]) -> None:
+def _share_fan_fields(state: State, items: list[TaskState]) -> None:
     for task in items:
-        task.spec = state.tasks[task.parent or ""].spec
+        fan = state.tasks[task.parent or ""]
+        task.spec, task.parent = fan.spec, fan.id
+        if not task.packet:
+            task.packet, task.worker = fan.packet, fan.worker
 
 
 def _seal(body: bytes) -> str:
@@ -73,4 +79,4 @@ def _seal(body: bytes) -> str:
 @cache
 def _layout() -> str:
     structs = [each for each in vars(layout).values() if isinstance(each, type) and issubclass(each, msgspec.Struct)]
-    return digest([(each.__name__, each.__struct_fields__) for each in structs])
+    return digest([(each.__name__, each.__struct_encode_fields__) for each in structs])
