@@ -187,6 +187,8 @@ class RunCheck(Call, frozen=True, tag="Check"):
     tool: str = ""
     each: bool = False
     """True if the subject is the list of a fan-out's outputs, which are checked one by one."""
+    shape: bool = False
+    """True to check only that the subject has the shape of the team's `output`."""
 
 
 class Expand(Call, frozen=True, tag="Expand"):

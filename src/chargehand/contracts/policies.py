@@ -108,6 +108,8 @@ class TeamPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     routes_goal: bool = False
     """True if the team has routers that can place a goal, with no plan."""
     max_requests: int = 10
+    typed: bool = False
+    """True if the team declares the shape of its `output`."""
 
 
 class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -204,6 +204,11 @@ def _conclude(step: Step, team: TaskState, supervisor: SupervisorState) -> None:
         # Where all failed there is no answer to check, and a guardrail's verdict on that would hide the causes.
         if isinstance(outcome, Outcome) and state.worker(team).checks and (not failure or _says_something(outcome)):
             outcome = _apply_guardrails(step, team, "answer", digest(outcome.output), outcome)
+        if isinstance(outcome, Outcome) and rules.typed and failure is None:
+            slot = make_slot("answer", "shape", digest(outcome.output))
+            if (ruled := guardrails.verdict(step, team, "answer", slot, outcome, shape=True)) is None:
+                return
+            failure = None if ruled.ruling == "pass" else Failure("invalid_output", ruled.reason)
     if isinstance(outcome, Failure):
         step.emit(e.TeamStopped(team.id, failure if failure and outcome.kind == "nothing" else outcome))
     elif outcome is not None:

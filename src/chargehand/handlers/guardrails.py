@@ -34,6 +34,8 @@ _ACTION_TEXT = {"send_back": "sent it back", "block": "blocked it", "ask": "asks
 async def check(run_ctx: RunContext, command: RunCheck) -> e.GuardrailsChecked:
     """Runs the guardrails of one point or, with no point, compares a team's results for conflicts."""
     job, subject = command.job, command.subject
+    if command.shape:
+        return _check_shape(run_ctx, command)
     if command.point is None:
         conflicts = run_ctx.disagreements(job.standings)
         return e.GuardrailsChecked(job.task, command.call, "send_back" if conflicts else "pass", conflicts)
@@ -47,6 +49,21 @@ async def check(run_ctx: RunContext, command: RunCheck) -> e.GuardrailsChecked:
         gist = run_ctx.outcome(job, run_ctx.values.get(cleared.output)).gist
         return checked if gist == cleared.gist else replace(checked, outcome=replace(cleared, gist=gist))
     return checked
+
+
+def _check_shape(run_ctx: RunContext, command: RunCheck) -> e.GuardrailsChecked:
+    """Checks the outputs that stand for a team's answer where no model writes one."""
+    job, schema = command.job, run_ctx.member(command.job).output
+    assert schema is not None
+    try:
+        schema.build(run_ctx.values.get(command.subject.output))
+    except InvalidValue as error:
+        reason = (
+            f"The tasks' outputs don't fit the team's `output`: {error} "
+            "Change what the last tasks return, or give the team a model to write the answer."
+        )
+        return e.GuardrailsChecked(job.task, command.call, "block", run_ctx.redact_error(reason))
+    return e.GuardrailsChecked(job.task, command.call, "pass")
 
 
 def keywords_of(guardrail: Callable[..., Any]) -> list[str]:

@@ -114,6 +114,7 @@ class PolicyBuilder:
             capabilities=capabilities,
             routes_tasks=any(not each.by_load for each in member.routers),
             routes_goal=routes_goal,
+            typed=team.output is not None,
         )
         return TeamPolicy(**arguments)
 
