@@ -56,7 +56,7 @@ def _check_shape(run_ctx: RunContext, command: RunCheck) -> e.GuardrailsChecked:
     job, schema = command.job, run_ctx.member(command.job).output
     assert schema is not None
     try:
-        schema.build(run_ctx.values.get(command.subject.output))
+        schema.normal(run_ctx.values.get(command.subject.output))
     except InvalidValue as error:
         reason = (
             f"The tasks' outputs don't fit the team's `output`: {error} "
