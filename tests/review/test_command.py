@@ -79,8 +79,9 @@ def test_resume_keeps_the_model_the_format_and_the_threshold(repo, server, tmp_p
 
 
 def test_the_team_file_in_the_docs_reviews_a_change(repo, server, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "review.md").read_text()
-    (tmp_path / "team.yaml").write_text(page.partition("## Changing it")[2].split("```")[1].removeprefix("yaml"))
+    page = (Path(__file__).parents[2] / "docs" / "guides" / "built-in-teams.md").read_text()
+    [block] = [each for each in page.split("```") if "review.jobs:diff" in each]
+    (tmp_path / "team.yaml").write_text(block.partition("\n")[2])
     repo.write("app.py", FLAWED)
     server.respond = lambda body: {"findings": [found()]}
     monkeypatch.setenv("CHARGEHAND_MODEL", MODEL[1])
