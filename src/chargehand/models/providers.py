@@ -4,6 +4,7 @@ import os
 import re
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
@@ -21,6 +22,16 @@ class Provider(Struct, frozen=True):
     """The provider's id in genai-prices. None for a server that the user runs, which needs no key either."""
     modules: tuple[str, ...] = ()
     """The modules that it needs from the `providers` extra. A provider that needs none speaks Chat Completions."""
+
+
+class ModelSettings(Struct, frozen=True):
+    """What the user asks of one model in every request. Whatever is left out is not sent."""
+
+    temperature: float | None = None
+    reasoning: str | None = None
+    """The reasoning effort: none, minimal, low, medium, high, xhigh or max."""
+    options: dict[str, Any] = {}
+    """Further fields of the request's body, sent as they are."""
 
 
 def _compatible(name: str, url: str, *, sold: bool) -> Provider:
@@ -81,8 +92,9 @@ def setting(variable: str) -> str:
 class Endpoint:
     """A provider's address and key, as the environment gives them now."""
 
-    def __init__(self, provider: Provider) -> None:
+    def __init__(self, provider: Provider, settings: ModelSettings | None = None) -> None:
         self.provider = provider
+        self.settings = settings or ModelSettings()
         self.url = setting(provider.url_variable).rstrip("/") or _default_url(provider)
         self.key_variable = next(filter(setting, provider.key_variables), provider.key_variables[0])
         self.key = setting(self.key_variable)
