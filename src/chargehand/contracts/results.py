@@ -1,10 +1,11 @@
 """What a run gives back: its result, its updates and its metrics."""
 
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 import msgspec
 from msgspec import Struct
+from typing_extensions import TypeVar
 
 from chargehand.contracts.commands import TaskStatus
 from chargehand.contracts.errors import Failure
@@ -14,7 +15,8 @@ from chargehand.contracts.limits import BudgetCap, cap_reached
 from chargehand.contracts.messages import Passage, Usage
 from chargehand.contracts.tools import UnreadableFile
 
-Output = TypeVar("Output")
+Output = TypeVar("Output", default=Any)
+"""The type of a team's output."""
 
 
 class TaskResult(Struct, frozen=True, omit_defaults=True):
@@ -140,7 +142,7 @@ class Result(Struct, Generic[Output], frozen=True, omit_defaults=True):
         return plain
 
 
-class Update(Struct, frozen=True, omit_defaults=True):
+class Update(Struct, Generic[Output], frozen=True, omit_defaults=True):
     """One event of a run, as `stream` yields it. The last is of kind `result`."""
 
     kind: str
@@ -151,7 +153,7 @@ class Update(Struct, frozen=True, omit_defaults=True):
     message: str = ""
     usage: Usage | None = None
     request: Waiting | None = None
-    result: Result[Any] | None = None
+    result: Result[Output] | None = None
 
 
 def innermost(failed: Sequence[TaskResult]) -> list[TaskResult]:

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Generic, Literal, Protocol, cast
 
 from msgspec import Struct
+from typing_extensions import TypeVar
 
 from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.style import Style, style_for
+
+Deps = TypeVar("Deps", default=Any)
+"""The type of a run's `deps`."""
 
 Effect = Literal["read", "idempotent", "once"]
 
@@ -27,13 +31,13 @@ class Redaction(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ToolContext:
-    """Passed to a tool's parameter of this type, which the model never sees."""
+class ToolContext(Generic[Deps]):
+    """Passed to a tool's parameter of this type, which the model never sees. `ToolContext[T]` types its `deps`."""
 
     task_id: str = ""
     key: str = ""
     """The same for the same task, tool and arguments in every attempt: an idempotency key."""
-    deps: Any = field(default=None, repr=False)
+    deps: Deps = field(default=cast(Any, None), repr=False)
     """The clients and credentials given to this run. They are never recorded."""
     scope: Scope = ()
     folder: str | None = None

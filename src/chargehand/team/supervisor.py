@@ -7,13 +7,15 @@ import warnings
 from collections.abc import AsyncIterator
 from contextvars import copy_context
 from copy import copy
-from typing import Any, Unpack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Unpack
 
 import msgspec
 
 from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.plans import Packet, Plan
-from chargehand.contracts.results import Result, Update
+from chargehand.contracts.results import Output, Result, Update
+from chargehand.contracts.tools import Deps
 from chargehand.process.loop import block_on
 from chargehand.runtime.launch import Launcher, Options, hold_new_tasks
 from chargehand.spec.checks import wide_team_warnings
@@ -27,15 +29,29 @@ MOST_UNREAD = 10_000
 """`stream` starts no task while more updates than this are unread."""
 
 
-class Supervisor(TeamDefinition):
+if TYPE_CHECKING:
+
+    @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+    class _TypedTeam(TeamDefinition, Generic[Output]):
+        """Has type checkers infer `Output` from the `output` keyword. A schema or shorthand leaves it as `Any`."""
+
+        output: type[Output] | Any = None
+
+else:
+
+    class _TypedTeam(TeamDefinition, Generic[Output]):
+        pass
+
+
+class Supervisor(_TypedTeam[Output], Generic[Output, Deps]):
     """Plans, delegates to its workers, checks what they return and answers. It can stand wherever a worker can.
 
-    `docs/reference/api.md` has every keyword.
+    `docs/reference/api.md` has every keyword. The type parameters are those of its output and of its runs' `deps`.
     """
 
     def run(
         self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
-    ) -> Result[Any]:
+    ) -> Result[Output]:
         """Runs the goal, and returns the result whatever its status.
 
         Raises ConfigError for a bad call, team or plan, and StoreError if the store fails.
@@ -44,21 +60,21 @@ class Supervisor(TeamDefinition):
 
     async def arun(
         self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
-    ) -> Result[Any]:
+    ) -> Result[Output]:
         """The async form of `run`. Cancelling it leaves the run waiting, for `resume`."""
         return await self._launcher(options).start(goal, id, plan)
 
-    def resume(self, id: str, **options: Unpack[Options]) -> Result[Any]:
+    def resume(self, id: str, **options: Unpack[Options]) -> Result[Output]:
         """Continues a stopped run, and acts on the control messages in its inbox. An ended run is returned again."""
         return block_on(self.aresume(id, **options))
 
-    async def aresume(self, id: str, **options: Unpack[Options]) -> Result[Any]:
+    async def aresume(self, id: str, **options: Unpack[Options]) -> Result[Output]:
         """The async form of `resume`."""
         return await self._launcher(options).resume(id)
 
     async def stream(
         self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
-    ) -> AsyncIterator[Update]:
+    ) -> AsyncIterator[Update[Output]]:
         """Yields updates, and last one of kind `result`. Closing it early leaves the run waiting.
 
         While many updates are unread, the tasks under way go on and no others start.

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, cast
 
 from msgspec.structs import force_setattr
 
@@ -12,6 +12,7 @@ from chargehand.contracts.errors import Cannot, ConfigError
 from chargehand.contracts.ids import is_inside_help, is_outside_plan
 from chargehand.contracts.limits import Budget, amount, count
 from chargehand.contracts.policies import ANSWER
+from chargehand.contracts.tools import Deps
 from chargehand.process.ipc import send_to_parent
 
 _MOST_REPORTED = 10**12
@@ -23,8 +24,8 @@ class Unanswered(BaseException):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task:
-    """One attempt at one task."""
+class Task(Generic[Deps]):
+    """One attempt at one task. `Task[T]` types its `deps`."""
 
     id: str = ""
     objective: str = ""
@@ -46,7 +47,7 @@ class Task:
     """What people have said to the run with `steer`."""
     feedback: str = ""
     """Why the last attempt's output was sent back."""
-    deps: Any = field(default=None, repr=False)
+    deps: Deps = field(default=cast(Any, None), repr=False)
     prepared: Any = field(default=None, repr=False)
     """What the worker's `setup` returned."""
 
