@@ -30,6 +30,7 @@ class ProviderReply(Struct, frozen=True):
     message: Message
     finish: FinishReason
     tokens: TokenCounts | None
+    warning: str = ""
 
 
 class ProgressMonitor:
@@ -76,7 +77,7 @@ def connection_error(endpoint: Endpoint, error: BaseException) -> ModelError:
             break
         causes.append(cause)
     reason = next((str(cause) for cause in reversed(causes) if str(cause)), type(error).__name__)
-    advice = f"Check that it is up, and {endpoint.provider.url_variable}."
+    advice = f"Check that it is up, and {endpoint.url_variable}."
     if any(getattr(cause, "errno", None) == errno.EMFILE for cause in causes):
         advice = "Lower the concurrency, or raise the hard limit on open files (ulimit -Hn)."
     return ModelError(

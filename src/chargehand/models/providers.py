@@ -90,14 +90,31 @@ def setting(variable: str) -> str:
 
 
 class Endpoint:
-    """A provider's address and key, as the environment gives them now."""
+    """A provider's address and key: the model's own, or else as the environment gives them now.
 
-    def __init__(self, provider: Provider, settings: ModelSettings | None = None) -> None:
+    `url_variable` and `key_variable` say where each is set, for messages.
+    """
+
+    def __init__(
+        self,
+        provider: Provider,
+        settings: ModelSettings | None = None,
+        base_url: str | None = None,
+        api_key: str | None = None,
+    ) -> None:
         self.provider = provider
         self.settings = settings or ModelSettings()
         self.url = setting(provider.url_variable).rstrip("/") or _default_url(provider)
         self.key_variable = next(filter(setting, provider.key_variables), provider.key_variables[0])
         self.key = setting(self.key_variable)
+        self.url_variable = provider.url_variable
+        self.is_foreign = False
+        """Whether the model's own address is another server than the one that the environment's secrets are for."""
+        if base_url:
+            self.is_foreign = _origin(base_url.strip()) != _origin(self.url)
+            self.url, self.url_variable = base_url.strip().rstrip("/"), "the model's base_url"
+        if api_key or self.is_foreign:
+            self.key, self.key_variable = (api_key or "").strip(), "the model's api_key"
 
     @property
     def is_openai(self) -> bool:
@@ -138,14 +155,14 @@ class Endpoint:
                 "or `uv sync --extra providers`."
             )
         if self.url and not _is_http(self.url):
-            return f"has a bad address. Set {provider.url_variable} to a URL such as http://127.0.0.1:8000/v1."
+            return f"has a bad address. Set {self.url_variable} to a URL such as http://127.0.0.1:8000/v1."
         if not (self.key.isascii() and self.key.isprintable()):
             return f"has a key with a line break or a character outside ASCII. Copy it into {self.key_variable} again."
         if provider.name == "azure" and not self.url:
             return "needs an address. Set AZURE_OPENAI_ENDPOINT to https://RESOURCE.openai.azure.com."
         if provider.name == "bedrock":
             return self._aws_problem()
-        if self.key or provider.price_list is None or self.is_stand_in:
+        if self.key or provider.price_list is None or self.is_stand_in or self.is_foreign:
             return None
         if provider.name == "vertex":
             if setting("GOOGLE_CLOUD_PROJECT"):
@@ -167,7 +184,7 @@ class Endpoint:
                 "AWS_SECRET_ACCESS_KEY. To use an EC2 instance's role, set AWS_EC2_METADATA_DISABLED=false."
             )
         if self.key and self.url.startswith("http:"):
-            return f"sends AWS_BEARER_TOKEN_BEDROCK only over HTTPS. Set {self.provider.url_variable} to an https URL."
+            return f"sends AWS_BEARER_TOKEN_BEDROCK only over HTTPS. Set {self.url_variable} to an https URL."
         if not (files or any(map(setting, ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CONFIG_FILE")))):
             return "needs a region. Set AWS_REGION, such as us-east-1."
         return None
@@ -181,6 +198,11 @@ def _default_url(provider: Provider) -> str:
     # The same variable tells Ollama where to listen, so it often holds the wildcard address.
     host = re.sub(r"://(0\.0\.0\.0)?(?=:|$)", "://127.0.0.1", host)
     return f"{host.removesuffix('/v1')}/v1"
+
+
+def _origin(url: str) -> str:
+    """The scheme, host and port of an address."""
+    return "/".join(_USERINFO.sub("", url).partition("?")[0].lower().split("/")[:3])
 
 
 def _is_http(url: str) -> bool:
