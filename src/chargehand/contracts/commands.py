@@ -70,6 +70,15 @@ class TaskSummary(Struct, frozen=True):
     transcript: tuple[TranscriptEntry, ...] = ()
 
 
+class ItemSummary(Struct, frozen=True):
+    """The state of one item of a fan-out."""
+
+    item: Value
+    status: TaskStatus
+    output: Value
+    failure: Failure | None
+
+
 class HelpRequest(Struct, frozen=True):
     """A task that one worker asks of another. `key` is equal for equal requests."""
 
@@ -126,6 +135,10 @@ class Job(Struct, frozen=True, omit_defaults=True, gc=False):
     """For a function, the least that is left of each kind of cap in the budgets above it."""
     replies: dict[str, HelpReply] | None = None
     """The replies to the task's requests for help, by key."""
+    answers_for: tuple[str, ...] = ()
+    """The teams whose answer this task's output becomes with no model to rewrite it, outermost first."""
+    items: dict[str, tuple[ItemSummary, ...]] | None = None
+    """The items of each fan-out among `results` or, for a supervisor's call, among `standings`."""
 
 
 class Call(Struct, frozen=True, gc=False, tag=True):
