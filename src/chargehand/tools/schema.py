@@ -230,7 +230,7 @@ def _is_context(hint: Any) -> bool:
         return _is_context(get_args(hint)[0])
     if get_origin(hint) in (Union, UnionType):
         return all(member is NoneType or _is_context(member) for member in get_args(hint))
-    return hint is ToolContext
+    return (get_origin(hint) or hint) is ToolContext
 
 
 def _enclosed(function: Any) -> dict[str, Any]:
