@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypedDict, Unpack
 
 from msgspec.structs import replace
 
@@ -27,6 +27,7 @@ from chargehand.contracts.limits import Budget
 from chargehand.contracts.plans import Packet, Proposal
 from chargehand.contracts.policies import ROOT, Policy, RoutingStats
 from chargehand.contracts.results import Result, Update
+from chargehand.contracts.tools import Deps
 from chargehand.core import State
 from chargehand.engines.base import TemporalAddress, engine_of
 from chargehand.engines.local import LocalEngine
@@ -37,6 +38,7 @@ from chargehand.memory.recall import recall_results, recall_rules
 from chargehand.memory.record import new_memories
 from chargehand.memory.results import CONTINUED_PREFIX, RECALLED_PREFIX, to_prior_results
 from chargehand.memory.routing_stats import routing_stats_of
+from chargehand.models.network import raise_socket_limit
 from chargehand.process.callables import is_async
 from chargehand.process.executor import FunctionExecutor
 from chargehand.runtime import cluster_client
@@ -67,7 +69,7 @@ hold_new_tasks: ContextVar[Callable[[], bool]] = ContextVar("chargehand_hold_new
 _NO_CACHE_ON_TEMPORAL = "The cache across runs is not used on Temporal, so every call was made."
 
 
-class Options(TypedDict, total=False):
+class Options(TypedDict, Generic[Deps], total=False):
     """The keywords for starting or resuming a run."""
 
     budget: Budget | None
@@ -84,7 +86,7 @@ class Options(TypedDict, total=False):
     """The id of an earlier run, whose answer and results the new run starts from. Not on resume."""
     cache: bool | None
     """Replaces the team's `cache`: whether model replies are kept for later runs, and taken from earlier ones."""
-    deps: Any
+    deps: Deps
     """Clients and credentials for tools and function workers. They are never recorded, so resume needs them again."""
     store: StoreLocation
     """The folder or PostgreSQL URL where the run is recorded."""
@@ -137,6 +139,7 @@ class Launcher:
         self, goal: str, id: str | None, plan: PlanLike | None, scratch: StoreLocation = None
     ) -> Result[Any]:
         """Starts a new run. With `scratch`, the run is recorded there, and the `store` option is only read."""
+        raise_socket_limit()  # Each run holds several files open.
         if not isinstance(goal, str) or not goal.strip():
             raise ConfigError(f"The goal must be some text, not {goal!r}.")
         packet = Packet(id=ROOT, worker=self.team.name, objective=goal, inputs=_json_inputs(self.options.get("inputs")))
@@ -154,6 +157,7 @@ class Launcher:
 
     async def resume(self, id: str) -> Result[Any]:
         """Resumes a stored run. An ended run is only read, and a run that a cluster worker drives is only followed."""
+        raise_socket_limit()
         options = self.options
         if options.get("continues") is not None:
             raise ConfigError("`continues` starts a new run with a new goal. Resume without it, or pass it to `run`.")
