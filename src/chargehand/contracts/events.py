@@ -159,6 +159,8 @@ class ModelReplied(CallEvent, frozen=True, tag="model.replied"):
     warning: str = ""
     cached: bool = False
     """True for an earlier run's reply to the same request. No model was called, and `usage` is nothing."""
+    next_output_limit: int | None = None
+    """For a reply that thinking cut short: the output limit to ask again with, or 0 if it can't be raised."""
 
 
 class ToolReturned(CallEvent, frozen=True, tag="tool.returned"):
