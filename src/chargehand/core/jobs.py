@@ -1,8 +1,9 @@
 """Builds the `Job` of a command: all that a handler may know about its task."""
 
 from bisect import bisect_left
+from itertools import islice
 
-from chargehand.contracts.commands import HelpReply, Job, TaskSummary
+from chargehand.contracts.commands import HelpReply, ItemSummary, Job, TaskSummary
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.ids import slot_detail, slot_kind
 from chargehand.contracts.plans import Outcome, Value, digest
@@ -52,6 +53,8 @@ def job_of(state: State, task: TaskState, *, briefing: bool = False, left: dict[
         briefing and is_user_written(state, task),
         left,
         _replies(state, task.waits.help_requests) if task.waits.help_requests else None,
+        _answers_for(state, task) if briefing else (),
+        _items(state, task, sources) if briefing else None,
     )
 
 
@@ -71,6 +74,13 @@ def item_of(state: State, task: TaskState) -> tuple[bool, Value]:
             return (task.origin.link.has_item, task.origin.link.item) if task.origin.link else (False, None)
         task = state.tasks[task.parent]
     return True, output_of(state.tasks[task.after[0]]) if task.after else task.item
+
+
+def first_item(state: State, task: TaskState) -> Value:
+    """The item of a fan-out's task or, where fan-outs follow each other, the item that the first of them was given."""
+    while task.index is not None and task.after:
+        task = state.tasks[task.after[0]]
+    return task.item
 
 
 def is_user_written(state: State, task: TaskState) -> bool:
@@ -135,6 +145,36 @@ def neighbour_summaries(state: State, task: TaskState) -> list[TaskState]:
 def recalled_summaries(state: State, team: TaskState) -> list[TaskState]:
     """The results from before the run. Only the top team is shown them."""
     return [state.tasks[id] for id in state.recalled] if team.id == ROOT else []
+
+
+def _answers_for(state: State, task: TaskState) -> tuple[str, ...]:
+    teams: list[str] = []
+    task = task if task.role == "work" else state.team_of(task)
+    while task.id != ROOT and task.origin.link is None:
+        team = state.team_of(task)
+        if state.worker(team).models:
+            work = (each for id in team.children if (each := state.tasks[id]).role == "work" and not each.origin.link)
+            final = task.index is None and len(list(islice(work, 2))) == 1
+        else:
+            final = not (state.tasks[task.parent] if task.index is not None and task.parent else task).dependents
+        if not final:
+            break
+        teams.insert(0, team.worker)
+        task = team
+    return tuple(teams)
+
+
+def _items(state: State, task: TaskState, sources: dict[str, TaskState]) -> dict[str, tuple[ItemSummary, ...]] | None:
+    if task.role in ("review", "answer"):
+        sources = {local_name(each.id): each for each in state.work(state.team_of(task))}
+    return {
+        id: tuple(
+            ItemSummary(first_item(state, each), each.status, output_of(each), each.failure if each.ended else None)
+            for each in state.work(fan)
+        )
+        for id, fan in sources.items()
+        if fan.kind == "fan" and fan.children
+    } or None
 
 
 def _answers(task: TaskState) -> dict[str, Value]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.plans import Outcome, Ref, ResultPart, Value
-from chargehand.core.jobs import item_of, recalled_summaries
+from chargehand.core.jobs import first_item, recalled_summaries
 from chargehand.core.limits.budget import BYTES_PER_TOKEN, output_limit
 from chargehand.core.state import State, SupervisorState, TaskState
 from chargehand.core.step import Step
@@ -62,7 +62,7 @@ def _results(state: State, team: TaskState) -> list[ResultPart]:
     for task in work:
         for each in state.work(task) if task.kind == "fan" and task.children else [task]:
             if each.outcome is not None and task.end.replaced_by is None and each.outcome.size:
-                item = item_of(state, each)[1] if each.index is not None and not each.after else None
+                item = first_item(state, each) if each.index is not None else None
                 parts.append(_part(each.id, each.outcome, each.packet, item))
     earlier = [_part(each.id, each.outcome, each.packet) for each in recalled_summaries(state, team) if each.outcome]
     return [*earlier, *parts] if parts or not work else []
