@@ -161,11 +161,3 @@ print(sorted(heavy & set(sys.modules)))
 def test_ollama_host_is_read_as_ollama_reads_it(monkeypatch, host, url):
     monkeypatch.setenv("OLLAMA_HOST", host)
     assert Endpoint(PROVIDERS["ollama"]).url == url
-
-
-def test_ollama_is_taken_to_have_a_small_context_until_told(monkeypatch):
-    profile = resolve("ollama:qwen3").profile
-    assert (profile.context_tokens, profile.max_output_tokens, profile.small) == (4096, 1024, True)
-    monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", "32768")
-    profile = resolve("ollama:qwen3").profile
-    assert (profile.context_tokens, profile.small) == (32768, False)

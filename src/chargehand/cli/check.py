@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from warnings import catch_warnings
 
 from chargehand.agent.context import CompiledWorker
-from chargehand.cli.driver import options_of, view_of, with_download_prompt
+from chargehand.cli.driver import model_settings_of, options_of, view_of, with_download_prompt
 from chargehand.cli.live.progress import RunProgress
 from chargehand.cli.output import Streams
 from chargehand.contracts.errors import ChargehandError, ConfigError
@@ -31,12 +31,13 @@ PLACEHOLDER_MODEL = "ollama:unnamed"
 def check(args: Namespace, streams: Streams) -> int:
     with catch_warnings(action="ignore", category=AgentFileWarning):  # They are printed with the other warnings.
         team = load_team(args.team)
-    launcher, resolver, note = Launcher(team, files=args.files, otel=False), ModelResolver(args.model), None
+    launcher = Launcher(team, **Options(model=args.model, files=args.files, otel=False) | model_settings_of(args))
+    resolver, note = launcher.resolver(None), None
     try:
         compilation = launcher.compile(args.plan, resolver=resolver)
     except ConfigError as error:
         # Whatever is wrong apart from the lack of a model is raised again here.
-        resolver = ModelResolver(args.model, resolver.default or PLACEHOLDER_MODEL)
+        resolver = ModelResolver(args.model, resolver.default or PLACEHOLDER_MODEL, resolver.settings)
         compilation = launcher.compile(args.plan, resolver=resolver)
         note = f"note: {error}"
     else:

@@ -19,6 +19,7 @@ from chargehand.cli.signals import StopSignal
 from chargehand.contracts.errors import ChargehandError, ConfigError, StoreError
 from chargehand.contracts.limits import Budget, amount, count, seconds
 from chargehand.contracts.results import Result
+from chargehand.models.settings import checked_effort
 from chargehand.process.loop import block_on
 from chargehand.spec.imports import is_reference, look_up
 from chargehand.spec.model_resolver import NoModel
@@ -134,7 +135,17 @@ def options_of(args: Namespace) -> Options:
     provider, _, source = (args.model or "").partition(":")
     model = f"local:{os.path.abspath(source)}" if provider == "local" and os.path.exists(source) else args.model
     files = None if args.files is None else os.path.abspath(os.path.expanduser(args.files))
-    return Options(budget=budget, model=model, files=files)
+    return Options(budget=budget, model=model, files=files) | model_settings_of(args)
+
+
+def model_settings_of(args: Namespace) -> Options:
+    """The options for --reasoning and --max-output-tokens, where they are given."""
+    options = Options()
+    if (effort := getattr(args, "reasoning", None)) is not None:
+        options["reasoning"] = checked_effort("--reasoning", effort)
+    if (tokens := getattr(args, "max_output_tokens", None)) is not None:
+        options["max_output_tokens"] = count("--max-output-tokens", tokens)
+    return options
 
 
 def deps_of(args: Namespace) -> Any:

@@ -47,13 +47,20 @@ def new_id(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--id", dest="new_id", metavar="ID", type=utf8_text, help="a name for the new run")
 
 
-def files_and_model(parser: argparse.ArgumentParser) -> None:
+def files_and_model(parser: argparse.ArgumentParser, *, settings: bool = True) -> None:
     parser.add_argument("--files", metavar="DIR", help="the folder for the `files` tools")
-    model(parser)
+    model(parser, settings=settings)
 
 
-def model(parser: argparse.ArgumentParser) -> None:
+def model(parser: argparse.ArgumentParser, *, settings: bool = True) -> None:
     parser.add_argument("--model", metavar="M", help="provider:model, or local, in place of the team's")
+    if settings:
+        parser.add_argument(
+            "--reasoning", metavar="LEVEL", help="for every model: none, minimal, low, medium, high, xhigh or max"
+        )
+        parser.add_argument(
+            "--max-output-tokens", metavar="N", type=int, help="for one reply of every model, thinking included"
+        )
 
 
 def caps(parser: argparse.ArgumentParser, of: str = "the whole run") -> None:
@@ -298,7 +305,7 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
     team(parser)
     parser.add_argument("cases", metavar="CASES", help="a JSON Lines, JSON, YAML or CSV file")
     plan(parser)
-    files_and_model(parser)
+    files_and_model(parser, settings=False)
     _resumable_id(parser.add_argument, "evaluation")
     parser.add_argument("--parallel", metavar="N", type=int, help="runs at a time (default: 4, or 1 on `local`)")
     parser.add_argument("--save", metavar="FILE", help="write the results here too")

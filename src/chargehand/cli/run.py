@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from chargehand.cli.driver import Driver
+from chargehand.cli.driver import Driver, model_settings_of
 from chargehand.cli.output import Streams
 from chargehand.cli.signals import StopSignal
 from chargehand.contracts.errors import ConfigError
@@ -118,7 +118,9 @@ def _resume(driver: Driver, args: Namespace, id: str) -> int:
 def _launcher(driver: Driver, args: Namespace, id: str) -> Callable[[Options], Awaitable[Result[Any]]]:
     """How to resume the run. A run on Temporal can resume without its team, but takes up changes to one that loads."""
     origin = driver.stored.origin(id)
-    as_recorded = origin.engine and (args.team, args.model, args.files) == (None, None, None)
+    as_recorded = (
+        origin.engine and (args.team, args.model, args.files) == (None, None, None) and not model_settings_of(args)
+    )
     address = engine_of(args.engine, origin.engine) if as_recorded else None
     if address is None:
         team = find_team(driver.streams, id, origin, args.team)

@@ -3,7 +3,7 @@
 Tags and field names are the stored format. Add fields with defaults; never rename or reuse one.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
@@ -49,6 +49,10 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     engine: str | None = None
     user: str | None = None
     """Whom the run is for. Memory, follow-ups and cached replies are kept apart by it."""
+    model_keywords: dict[str, Any] | None = {}
+    """What `resolve` was given for `model`. None if that held a secret, so that a resume must be given the model."""
+    model_settings: dict[str, Any] = {}
+    """The run's `reasoning` and `max_output_tokens`, which apply to all its models."""
 
 
 class RunStarted(Event, frozen=True, tag="run.started"):

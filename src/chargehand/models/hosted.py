@@ -4,6 +4,8 @@ import asyncio
 from functools import cached_property
 from typing import Any
 
+import msgspec
+
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import ModelProfile
 from chargehand.contracts.messages import ModelError, ModelReply, ModelRequest, Usage
@@ -11,17 +13,27 @@ from chargehand.models.connection import Connection, ProgressMonitor
 from chargehand.models.pricing import PriceEntry, TokenCounts, look_up
 from chargehand.models.profiles import profile_of
 from chargehand.models.protocol import Progress
-from chargehand.models.providers import Endpoint, Provider
+from chargehand.models.providers import Endpoint, ModelSettings, Provider
+from chargehand.models.token_quota import TokenQuota
 
 _MAX_MESSAGE_CHARS = 1000
+HOSTED_KEYWORDS = (*ModelSettings.__struct_fields__, "base_url", "api_key")
+"""The keywords of `resolve` that shape requests. The others replace fields of the profile."""
+given_keys: set[str] = set()
+"""Every `api_key` that a model in this process was given, so that runs can redact them."""
 
 
 class HostedModel:
-    """A `Model` named `provider:model`. `overrides` replace fields of its profile."""
+    """A `Model` named `provider:model`. `keywords` are those given to `resolve`, already checked."""
 
-    def __init__(self, provider: Provider, model: str, overrides: dict[str, Any]) -> None:
+    def __init__(self, provider: Provider, model: str, keywords: dict[str, Any]) -> None:
         self.name = f"{provider.name}:{model}"
-        self.overrides = overrides
+        self.keywords = keywords
+        self.overrides = {name: value for name, value in keywords.items() if name not in HOSTED_KEYWORDS}
+        self.settings = ModelSettings(**{k: v for k, v in keywords.items() if k in ModelSettings.__struct_fields__})
+        if "api_key" in keywords:
+            given_keys.add(keywords["api_key"])
+        self._quota = TokenQuota()
         self._provider = provider
         self._model = model
         self._loops: dict[asyncio.AbstractEventLoop, _SharedConnection] = {}
@@ -32,21 +44,33 @@ class HostedModel:
         return f"<model {self.name}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A team may be sent to another process in mid-run. Sockets and keys stay here.
-        return HostedModel, (self._provider, self._model, self.overrides)
+        # A team may be sent to another process in mid-run. Sockets stay here.
+        return HostedModel, (self._provider, self._model, self.keywords)
+
+    def endpoint(self) -> Endpoint:
+        """The model's own address and key, or else those that the environment gives now."""
+        base_url, api_key = self.keywords.get("base_url"), self.keywords.get("api_key")
+        return Endpoint(self._provider, self.settings, base_url=base_url, api_key=api_key)
+
+    def identity(self) -> str:
+        """All that decides the reply to a request. The address's query can hold a key, so store only a digest."""
+        endpoint = self.endpoint()
+        settings = [msgspec.json.encode(self.settings, order="sorted")] if self.settings != ModelSettings() else []
+        # A gateway may choose the model by the query.
+        return repr((self.name, endpoint.label, endpoint.url.partition("?")[2], *settings))
 
     @cached_property
     def profile(self) -> ModelProfile:
-        return profile_of(Endpoint(self._provider), self._model, self._listing, self.overrides)
+        return profile_of(self.endpoint(), self._model, self._listing, self.overrides)
 
     @cached_property
     def _listing(self) -> PriceEntry | None:
         if {"price", "context_tokens"} <= self.overrides.keys():
             return None
-        return look_up(Endpoint(self._provider), self._model)
+        return look_up(self.endpoint(), self._model)
 
     def check(self) -> None:
-        if problem := Endpoint(self._provider).problem():
+        if problem := self.endpoint().problem():
             raise ConfigError(f'The model "{self.name}" {problem}')
 
     async def open(self) -> None:
@@ -74,31 +98,42 @@ class HostedModel:
         if shared is None or shared.opened is None:
             raise ModelError("bad_request", f"{self.name} is not open on this event loop. Await its open() first.")
         endpoint, connection = shared.opened
+        asked, request = request.max_output_tokens, self._quota.fit(request)
         monitor = ProgressMonitor(request, progress, self.profile.timeout)
         try:
             async with monitor.deadline:
                 answer = await connection.call(request, monitor)
         except Exception as error:
-            failure = self._failure(error, endpoint, monitor)
+            failure = self._failure(error, endpoint, monitor, request)
         else:
             if answer.tokens is None:
-                return ModelReply(answer.message, answer.finish)
+                return ModelReply(answer.message, answer.finish, warning=answer.warning)
             usage = Usage(answer.tokens.input, answer.tokens.output, self._cost(answer.tokens))
             progress(usage.input_tokens, usage.output_tokens)
-            return ModelReply(
-                answer.message, answer.finish, usage, self._warning(endpoint, monitor.input_tokens, usage)
-            )
+            self._quota.record(request, usage.input_tokens)
+            warning = answer.warning or self._warning(endpoint, monitor.input_tokens, usage)
+            if answer.finish == "length" and request.max_output_tokens < asked:
+                warning = (
+                    f"A reply of {self.name} was cut to fit the account's limit of {self._quota.limit:,} tokens a "
+                    "minute. Lower the model's reasoning, or raise that limit with the provider."
+                )
+            return ModelReply(answer.message, answer.finish, usage, warning)
         # Raised out here so that the SDK's exception, which may hold a key, is not chained to it.
         raise failure
 
     async def _connect(self) -> tuple[Endpoint, Connection]:
-        endpoint = Endpoint(self._provider)
+        endpoint = self.endpoint()
         refused = self._refused.setdefault(endpoint.url, set())
         try:
             if self._provider.modules:
                 from chargehand.models.pydantic_ai.client import PydanticAIConnection
 
                 return endpoint, await PydanticAIConnection.open(endpoint, self._model, self.profile.timeout)
+            if self._provider.name == "ollama":
+                from chargehand.models.ollama import OllamaConnection
+
+                context = self.profile.context_tokens
+                return endpoint, await OllamaConnection.open(endpoint, self._model, refused, context)
             from chargehand.models.openai_chat.client import ChatConnection
 
             return endpoint, ChatConnection(endpoint, self._model, refused)
@@ -106,13 +141,16 @@ class HostedModel:
             reason = endpoint.scrub(str(error) or type(error).__name__)
         raise ConfigError(f'The model "{self.name}" can\'t be opened: {reason}')
 
-    def _failure(self, error: Exception, endpoint: Endpoint, monitor: ProgressMonitor) -> ModelError:
+    def _failure(
+        self, error: Exception, endpoint: Endpoint, monitor: ProgressMonitor, request: ModelRequest
+    ) -> ModelError:
         if monitor.deadline.expired():
             error = ModelError(
                 "timeout", f"{endpoint.label} wrote nothing for {monitor.silence_limit:g} s.", billed=True
             )
         elif not isinstance(error, ModelError):
             error = ModelError("unavailable", f"The call failed ({type(error).__name__}: {error}).")
+        error = self._quota.learn(request, error)
         message = endpoint.scrub(str(error))[:_MAX_MESSAGE_CHARS]
         if error.kind == "auth":
             signed = self._provider.name in ("bedrock", "vertex") and not endpoint.key
@@ -135,10 +173,10 @@ class HostedModel:
         return self._listing.cost(tokens) if price and self._listing else None
 
     def _warning(self, endpoint: Endpoint, sent: int, usage: Usage) -> str:
-        """Warns of a prompt that seems cut. Ollama, also behind OPENAI_BASE_URL, silently drops what doesn't fit."""
+        """Warns of a prompt that seems cut. Ollama behind OPENAI_BASE_URL silently drops what doesn't fit."""
         # A short prompt fits any context, and the estimate of what was sent is rough.
         cut = sent > 2048 and usage.input_tokens < 0.6 * sent
-        if not (cut and (self._provider.name == "ollama" or endpoint.is_stand_in)):
+        if not (cut and endpoint.is_stand_in):
             return ""
         return (
             f"{self.name} read {usage.input_tokens:,} tokens of a prompt of about {sent:,}, so the server may have cut "

@@ -1,15 +1,18 @@
 """Turns a name such as `openai:gpt-6.1-terra` into a model, importing no SDK."""
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from chargehand.contracts.errors import ConfigError, suggest
-from chargehand.contracts.limits import Breaker, ModelProfile, Price, Rate, count, seconds
+from chargehand.contracts.limits import Breaker, ModelProfile, Price, Rate, amount, count, seconds
 from chargehand.contracts.messages import ModelReply, ModelRequest
-from chargehand.models.hosted import HostedModel
+from chargehand.models.hosted import HOSTED_KEYWORDS, HostedModel
 from chargehand.models.protocol import Model, Progress
 from chargehand.models.providers import PROVIDERS
+from chargehand.models.settings import checked_effort, checked_options, unsupported
 
 _PROVIDER_SYNONYMS = {
     "aws": "bedrock",
@@ -32,9 +35,17 @@ def resolve(
     timeout: float | None = None,
     rate: Rate | None = None,
     breaker: Breaker | None = None,
+    temperature: float | None = None,
+    reasoning: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    base_url: str | None = None,
+    api_key: str | None = None,
 ) -> Model:
-    """The model that `spec` names, with the price and limits given here in place of its own."""
-    overrides: dict[str, Any] = {}
+    """The model that `spec` names, with the price, limits and settings given here in place of its own.
+
+    Raises ConfigError for a setting that the model is known not to take.
+    """
+    overrides = _checked_settings(temperature, reasoning, options, base_url, api_key)
     sizes = {"context_tokens": context_tokens, "max_output_tokens": max_output_tokens, "concurrency": concurrency}
     for name, size in sizes.items():
         if size is not None:
@@ -46,7 +57,10 @@ def resolve(
             overrides[name] = value
         elif value is not None:
             raise ConfigError(f"A model's {name} must be a {kind.__name__}, not {value!r}.")
-    if context_tokens and max_output_tokens and max_output_tokens >= context_tokens:
+    if overrides and isinstance(spec, HostedModel):
+        overrides = spec.keywords | overrides
+        spec = spec.name
+    if overrides.get("max_output_tokens", 0) >= overrides.get("context_tokens", math.inf):
         raise ConfigError("A model's max_output_tokens must be below its context_tokens, to leave room for a prompt.")
 
     if isinstance(spec, str):
@@ -62,8 +76,7 @@ def resolve(
         )
     if not overrides:
         return spec
-    if isinstance(spec, HostedModel):
-        return _model_named(spec.name, spec.overrides | overrides)
+    _refuse_hosted_keywords(spec.name, overrides, "Set it on the model object itself.")
     return _OverriddenModel(spec, overrides)
 
 
@@ -73,6 +86,34 @@ def check(model: Model) -> None:
         own()
 
 
+def _checked_settings(
+    temperature: object, reasoning: object, options: object, base_url: object, api_key: object
+) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    if temperature is not None:
+        settings["temperature"] = amount("A model's temperature", temperature)
+    if reasoning is not None:
+        settings["reasoning"] = checked_effort("A model's reasoning", reasoning)
+    if options is not None:
+        settings["options"] = checked_options(options)
+    for name, text in (("base_url", base_url), ("api_key", api_key)):
+        if text is not None:
+            settings[name] = _one_line(name, text)
+    return settings
+
+
+def _one_line(name: str, text: object) -> str:
+    """An error leaves the value out, since it may be a secret."""
+    if not isinstance(text, str) or not text.strip() or not text.strip().isprintable():
+        raise ConfigError(f"A model's {name} must be one line of text. Leave it out to use the environment's.")
+    return text.strip()
+
+
+def _refuse_hosted_keywords(model: str, keywords: Mapping[str, Any], advice: str) -> None:
+    if name := next((name for name in HOSTED_KEYWORDS if name in keywords), None):
+        raise ConfigError(f'The model "{model}" takes no {name} setting. {advice}')
+
+
 def _model_named(spec: str, overrides: dict[str, Any]) -> Model:
     prefix, colon, rest = spec.partition(":")
     if prefix != "local" and prefix not in PROVIDERS:
@@ -80,6 +121,7 @@ def _model_named(spec: str, overrides: dict[str, Any]) -> Model:
     if prefix == "local":
         if colon and not rest.strip():
             raise ConfigError('The model "local:" names no repository or path. Write "local" for the default one.')
+        _refuse_hosted_keywords(spec, overrides, "It runs here, greedily and with thinking off. Leave the setting out.")
         from chargehand.models.local import LocalModel
 
         return LocalModel(rest or None, **overrides)
@@ -88,7 +130,10 @@ def _model_named(spec: str, overrides: dict[str, Any]) -> Model:
     if rest != rest.strip() or not rest.isprintable():
         cleaned = "".join(filter(str.isprintable, rest)).strip()
         raise ConfigError(f'The model {spec!r} has stray characters in its name. Did you mean "{prefix}:{cleaned}"?')
-    return HostedModel(PROVIDERS[prefix], rest, overrides)
+    model = HostedModel(PROVIDERS[prefix], rest, overrides)
+    if problem := unsupported(prefix, rest, model.settings, overrides.get("max_output_tokens")):
+        raise ConfigError(f'The model "{spec}" {problem}')
+    return model
 
 
 def _unknown_model_message(spec: str) -> str:
@@ -115,7 +160,7 @@ class _OverriddenModel:
 
     def __init__(self, model: Model, overrides: dict[str, Any]) -> None:
         self._model = model
-        self._overrides = overrides
+        self.overrides = overrides
 
     @property
     def name(self) -> str:
@@ -123,7 +168,7 @@ class _OverriddenModel:
 
     @property
     def profile(self) -> ModelProfile:
-        return replace(self._model.profile, **self._overrides)
+        return replace(self._model.profile, **self.overrides)
 
     def check(self) -> None:
         check(self._model)
@@ -133,7 +178,7 @@ class _OverriddenModel:
 
     async def complete(self, request: ModelRequest, progress: Progress) -> ModelReply:
         reply = await self._model.complete(request, progress)
-        if (price := self._overrides.get("price")) and (usage := reply.usage):
+        if (price := self.overrides.get("price")) and (usage := reply.usage):
             return replace(reply, usage=replace(usage, usd=price.of(usage.input_tokens, usage.output_tokens)))
         return reply
 

@@ -5,7 +5,7 @@ The process has its own copy of the team's code, and refuses a run that was star
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ import msgspec
 
 from chargehand.agent.context import CompiledTeam, RunContext
 from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.events import Origin
 from chargehand.contracts.limits import ModelProfile, count
 from chargehand.contracts.messages import ModelError, ModelReply, ModelRequest
 from chargehand.contracts.policies import DEFAULT_POOL, ROOT, Policy
@@ -28,7 +29,7 @@ from chargehand.runtime.cluster_client import connect
 from chargehand.runtime.launch import Launcher
 from chargehand.spec.compile import TeamCompiler
 from chargehand.spec.fingerprint import differences, team_fingerprint
-from chargehand.spec.model_resolver import ModelResolver, ModelSpec
+from chargehand.spec.model_resolver import ModelResolver, ModelSpec, recorded_model
 from chargehand.spec.team import TEAMS, TeamDefinition
 from chargehand.store import BlobStore, Store
 from chargehand.store.blobs import encode
@@ -186,7 +187,7 @@ class WorkerHost:
             origin=msgspec.structs.replace(origin, folder=folder, cache=None),
             recorded_plan=rules.plan,
             experience=store.experience(origin.name),
-            resolver=self._models.resolver(self._launcher.options.get("model") or origin.model, origin.default_model),
+            resolver=self._models.resolver(self._launcher.options.get("model") or recorded_model(origin), origin),
             local=False,
         )
         # The recorded policy has been through JSON, which turns 600 into 600.0, so this one must go through it too.
@@ -215,27 +216,28 @@ class LazyModels:
 
     def __init__(self, stack: AsyncExitStack) -> None:
         self._stack = stack
-        self._models: dict[str | int, Model] = {}
+        self._models: dict[tuple[object, ...], tuple[str | Model, Model]] = {}
 
-    def resolver(self, override: ModelSpec, default: str | None) -> ModelResolver:
-        """A resolver for one run. `default` is the run's recorded default model, and overrides this process's."""
-        return _SharedModelResolver(self, override, default)
+    def resolver(self, override: ModelSpec, origin: Origin) -> ModelResolver:
+        """A resolver for one run. The default model that its `origin` records overrides this process's."""
+        return _SharedModelResolver(self, override, origin)
 
-    def shared(self, named: str | Model) -> Model:
+    def shared(self, named: str | Model, settings: Mapping[str, Any]) -> Model:
         """Models are keyed by what the team wrote, since two models of one name may be on different servers."""
         identity = named if isinstance(named, str) else id(named)
-        if identity not in self._models:
-            self._models[identity] = _LazyModel(resolve(named), self._stack)
-        return self._models[identity]
+        if (key := (identity, *sorted(settings.items()))) not in self._models:
+            # `named` is kept so that no other object gets its id.
+            self._models[key] = named, _LazyModel(resolve(named, **settings), self._stack)
+        return self._models[key][1]
 
 
 class _SharedModelResolver(ModelResolver):
-    def __init__(self, models: LazyModels, override: ModelSpec, default: str | None) -> None:
+    def __init__(self, models: LazyModels, override: ModelSpec, origin: Origin) -> None:
         super().__init__(override)
-        self.default, self._shared_models = default, models
+        self.default, self.settings, self._shared_models = origin.default_model, origin.model_settings, models
 
-    def _key(self, named: str | Model) -> str:
-        return super()._key(self._shared_models.shared(named))
+    def _resolve(self, named: str | Model) -> Model:
+        return self._shared_models.shared(named, self.settings)
 
 
 class _LazyModel:
@@ -243,6 +245,7 @@ class _LazyModel:
 
     def __init__(self, model: Model, stack: AsyncExitStack) -> None:
         self.name, self._model, self._stack = model.name, model, stack
+        self.overrides: Mapping[str, Any] = getattr(model, "overrides", {})
         self._opening, self._opened = asyncio.Lock(), False
 
     @property

@@ -23,7 +23,7 @@ from chargehand.agent.schema import InvalidValue, OutputSchema
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.json_data import json_data
-from chargehand.contracts.limits import Budget
+from chargehand.contracts.limits import Budget, count
 from chargehand.contracts.plans import Packet, Proposal
 from chargehand.contracts.policies import ROOT, Policy, RoutingStats
 from chargehand.contracts.results import Result, Update
@@ -39,6 +39,7 @@ from chargehand.memory.record import new_memories
 from chargehand.memory.results import CONTINUED_PREFIX, RECALLED_PREFIX, to_prior_results
 from chargehand.memory.routing_stats import routing_stats_of
 from chargehand.models.network import raise_socket_limit
+from chargehand.models.settings import checked_effort
 from chargehand.process.callables import is_async
 from chargehand.process.executor import FunctionExecutor
 from chargehand.runtime import cluster_client
@@ -47,7 +48,14 @@ from chargehand.spec.checks import run_budget
 from chargehand.spec.compile import TeamCompiler
 from chargehand.spec.fields import checked_user
 from chargehand.spec.fingerprint import changes, team_fingerprint
-from chargehand.spec.model_resolver import ModelResolver, ModelSpec
+from chargehand.spec.model_resolver import (
+    RUN_SETTINGS,
+    ModelResolver,
+    ModelSpec,
+    recordable_keywords,
+    recorded_model,
+    register_model_keys,
+)
 from chargehand.spec.team import PlanLike, TeamDefinition, every_worker, list_tools
 from chargehand.store import BlobStore, Journal, Store
 from chargehand.store.blobs import encode
@@ -76,6 +84,10 @@ class Options(TypedDict, Generic[Deps], total=False):
     """On resume, the caps given replace the run's and the others stay."""
     model: ModelSpec
     """Replaces the team's model. A worker's own model still comes first."""
+    reasoning: str | None
+    """Replaces the reasoning effort of all the run's models."""
+    max_output_tokens: int | None
+    """Replaces the output limit of all the run's models."""
     files: StoreLocation
     """Replaces the folder of every `files` tool."""
     inputs: Mapping[str, Any] | None
@@ -238,7 +250,7 @@ class Launcher:
         A stored run passes its `origin`, which supplies the options that were left out, and its `recorded_plan`.
         Written plans are stored in `values`, if given. Keys and folders are looked for only if the run is `local`.
         """
-        compiler, resolver = self._compiler(plan, origin, experience), resolver or self._resolver(origin)
+        compiler, resolver = self._compiler(plan, origin, experience), resolver or self.resolver(origin)
         return Compilation(*compiler.compile_team(resolver, values, recorded_plan, here=local), compiler, resolver)
 
     def budget(self, policy: Policy, base: Budget | None) -> Budget:
@@ -252,6 +264,8 @@ class Launcher:
             team=self.team._source,
             directory=os.getcwd(),
             model=resolver.override if isinstance(resolver.override, str | None) else resolver.override.name,
+            model_keywords=recordable_keywords(resolver.override),
+            model_settings=resolver.settings,
             default_model=resolver.default,
             folder=str(compiled.folder) if compiled.folder else None,
             outline=team_fingerprint(compiled),
@@ -261,7 +275,8 @@ class Launcher:
         )
 
     def redactor(self) -> Redactor:
-        """A new redactor, which knows the secrets in the environment and in `deps`."""
+        """A new redactor, which knows the secrets in the environment, in `deps` and in models' keys."""
+        register_model_keys()
         return Redactor(self.options.get("deps"))
 
     def enable_memory(self, journal: Journal, compiled: CompiledTeam) -> None:
@@ -294,7 +309,7 @@ class Launcher:
         The compiler holds every packet of a written plan, so it must not outlive this call.
         """
         name, user, continues = self.team.name, self.options.get("user"), self.options.get("continues")
-        redact, resolver = self.redactor(), self._resolver(None)
+        redact, resolver = self.redactor(), self.resolver(None)
         previous = None if continues is None else PreviousRun(history, continues, user, redact)
         # Before the run is created, so that a bad team or plan leaves no store behind.
         compiler = self._compiler(plan, None, history.experience(name), previous.folder if previous else None)
@@ -361,9 +376,15 @@ class Launcher:
             folder = default_folder
         return TeamCompiler(self.team, folder, plan, resuming=origin is not None, cache=cache, experience=experience)
 
-    def _resolver(self, origin: e.Origin | None) -> ModelResolver:
-        model = self.options.get("model")
-        return ModelResolver(model) if origin is None else ModelResolver(model or origin.model, origin.default_model)
+    def resolver(self, origin: e.Origin | None) -> ModelResolver:
+        """A resolver for the run's model and settings. A stored run's `origin` supplies those that were left out."""
+        model, settings = self.options.get("model"), _model_settings(self.options)
+        if origin is None:
+            return ModelResolver(model, None, settings)
+        # Settings that suited the recorded model may not suit one that takes its place.
+        same = model is None or origin.model == (model if isinstance(model, str) else model.name)
+        settings = (origin.model_settings if same else {}) | settings
+        return ModelResolver(model or recorded_model(origin), origin.default_model, settings)
 
     def _address(self, recorded: str | None = None) -> TemporalAddress | None:
         """The Temporal address, or None for the local engine. `recorded` is the engine that the run last used."""
@@ -440,8 +461,16 @@ def _check_options(options: Options) -> None:
         raise ConfigError(f"cache must be True or False, not {cache!r}.")
     if (watch := options.get("watch")) is not None and (not callable(watch) or is_async(watch)):
         raise ConfigError(f"watch must be a plain function, not {watch!r}. Async code can use `stream`.")
+    if (effort := options.get("reasoning")) is not None:
+        checked_effort("reasoning", effort)
+    if (tokens := options.get("max_output_tokens")) is not None:
+        count("max_output_tokens", tokens)
     checked_user(options.get("user"))
     setting_of(options.get("otel"))
+
+
+def _model_settings(options: Options) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name in RUN_SETTINGS and value is not None}
 
 
 def _check_cluster_options(options: Options) -> None:
@@ -471,7 +500,8 @@ def _take_lease(store: Store, journal: Journal, options: Options) -> bool:
     def would_change(origin: e.Origin) -> bool:
         files, budget, model = options.get("files"), options.get("budget"), options.get("model")
         moved = files is not None and os.path.abspath(files) != os.path.normpath(origin.folder or "")
-        return moved or budget not in (None, Budget()) or model not in (None, origin.model)
+        resettled = not _model_settings(options).items() <= origin.model_settings.items()
+        return moved or resettled or budget not in (None, Budget()) or model not in (None, origin.model)
 
     return cluster_client.take_lease(store, journal, options.get("engine"), would_change=would_change)
 

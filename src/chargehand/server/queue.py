@@ -133,7 +133,8 @@ class ServedTeam:
 
     async def _shared_model(self, model: Model) -> Model:
         """The open model that all runs share. Otherwise each run would load its own copy of an embedded model."""
-        identity = (model.name, model.profile) if isinstance(model, HostedModel | LocalModel) else id(model)
+        keywords = repr(model.keywords) if isinstance(model, HostedModel) else ""
+        identity = (model.name, model.profile, keywords) if isinstance(model, HostedModel | LocalModel) else id(model)
         async with self._opening:
             if identity not in self._models:
                 await model.open()

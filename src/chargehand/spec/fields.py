@@ -15,6 +15,7 @@ from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.limits import Breaker, Budget, Price, Rate, amount, count, seconds
 from chargehand.contracts.policies import GuardrailPoint, ProviderLimits
 from chargehand.handlers.guardrails import keywords_of
+from chargehand.models.support import EFFORTS
 from chargehand.spec.entries import ConfigEntry, SettingError
 from chargehand.spec.imports import is_reference
 from chargehand.spec.keywords import (
@@ -188,6 +189,11 @@ MODEL_KEYWORDS = {
     "timeout": Keyword(DURATION, "For one call."),
     "breaker": Keyword(BREAKER, "Stops calling it after repeated failures."),
     **PROVIDER_KEYWORDS,
+    "temperature": Keyword(NUMBER, "The sampling temperature."),
+    "reasoning": Keyword(checked_on_read(one_of(*EFFORTS)), "The reasoning effort."),
+    "options": Keyword(replace(MAPPING, read=ConfigEntry.expanded), "Further fields of each request."),
+    "base_url": Keyword(URL, "The server's address, in place of the environment's."),
+    "api_key": Keyword(replace(TEXT, read=ConfigEntry.expanded), "The key, as ${NAME}, in place of the environment's."),
 }
 """The keys of a model that a file gives as a mapping. All but `name` go to `models.resolve`."""
 

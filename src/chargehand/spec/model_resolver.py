@@ -1,20 +1,34 @@
 """Chooses the model of each worker and supervisor, and gives each model its key in the policy."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
 
 from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.events import Origin
+from chargehand.contracts.limits import Breaker, Price, Rate
 from chargehand.models import Model, resolve
+from chargehand.models.hosted import HostedModel, given_keys
+from chargehand.spec.secrets import secrets_of
+from chargehand.store.redaction import Redactor, register_secrets
 
 ModelSpec = str | Model | None
 Tiers = Sequence[str | Model]
 """A model, then those that take its place after a failed check. Empty where no model is named."""
+RUN_SETTINGS = ("reasoning", "max_output_tokens")
+"""The options of a run that replace a setting of all its models."""
+_STRUCT_KEYWORDS = {"price": Price, "rate": Rate, "breaker": Breaker}
 
 
 class ModelResolver:
     """Collects the models of one run. A worker's own model comes first, then the run's, the team's and the default."""
 
-    def __init__(self, override: ModelSpec, default: str | None = None) -> None:
+    def __init__(
+        self, override: ModelSpec, default: str | None = None, settings: Mapping[str, Any] | None = None
+    ) -> None:
+        self.settings = dict(settings or {})
         self.override = override
         self.default = default or os.environ.get("CHARGEHAND_MODEL", "").strip() or None
         self.models: dict[str, Model] = {}
@@ -41,11 +55,52 @@ class ModelResolver:
         """Two model objects may share a name and differ in their limits, so a repeated name gets a number."""
         identity = named if isinstance(named, str) else id(named)
         if identity not in self._keys:
-            model = resolve(named)
+            model = self._resolve(named)
             namesakes = sum(each.name == model.name for each in self.models.values())
             self._keys[identity] = f"{model.name}#{namesakes + 1}" if namesakes else model.name
             self.models[self._keys[identity]] = model
         return self._keys[identity]
+
+    def _resolve(self, named: str | Model) -> Model:
+        return resolve(named, **self.settings)
+
+
+def register_model_keys() -> None:
+    """Makes each `api_key` given so far known to the redactors that are made from now on."""
+    register_secrets(tuple(given_keys), "a model's api_key")
+
+
+def recordable_keywords(model: ModelSpec) -> dict[str, Any] | None:
+    """What `resolve` was given for a run's model, as JSON data, or None if that holds a secret."""
+    if not isinstance(model, HostedModel):
+        return {}
+    url, options = model.keywords.get("base_url", ""), model.settings.options
+    text = msgspec.json.encode(model.keywords).decode()
+    # Any query may be a key, whatever its name.
+    if (
+        "api_key" in model.keywords
+        or "?" in url
+        or "@" in url
+        or any(secrets_of({}, [msgspec.json.encode(options).decode()]))
+    ):
+        return None
+    return msgspec.json.decode(text, type=dict[str, Any]) if Redactor()(text) == text else None
+
+
+def recorded_model(origin: Origin) -> ModelSpec:
+    """The model that a run was started with in place of its team's, with its settings."""
+    if origin.model is None or origin.model_keywords == {}:
+        return origin.model
+    if origin.model_keywords is None:
+        raise ConfigError(
+            f'The run was given the model "{origin.model}" with a key or another secret, which is never recorded. '
+            "Give the model again to resume: `model=` in Python, or --model."
+        )
+    keywords: dict[str, Any] = {
+        name: msgspec.convert(value, _STRUCT_KEYWORDS[name]) if name in _STRUCT_KEYWORDS else value
+        for name, value in origin.model_keywords.items()
+    }
+    return resolve(origin.model, **keywords)
 
 
 class NoModel(ConfigError):

@@ -20,6 +20,7 @@ from chargehand.models.prompt_cache import cache_plan_of, split_shared_prefix
 from chargehand.models.protocol import split_thinking
 from chargehand.models.providers import Endpoint
 from chargehand.models.pydantic_ai.providers import build
+from chargehand.models.pydantic_ai.settings import request_settings
 from chargehand.models.pydantic_ai.transport import EXCHANGE, Exchange
 
 _CREDENTIAL_ERRORS = ("RefreshError", "NoCredentialsError", "ModelAuthenticationError")
@@ -32,6 +33,7 @@ _FINISHES: dict[str | None, FinishReason] = {
     "length": "length",
     "content_filter": "refusal",
 }
+_STALE_THINKING = re.compile(r"bound to a different conversation|prefix_mismatch_behavior")
 _KEPT = ("kind", "parts", "model_name", "provider_name", "provider_url")
 
 
@@ -41,6 +43,8 @@ class PydanticAIConnection:
         self._model = model
         self._name = f"{endpoint.provider.name}:{model.model_name}"
         self._cleanup = cleanup
+        self._stale: set[str] = set()
+        """The signatures of thinking blocks that the server no longer accepts."""
         self._takes_marks = model.profile.get("supports_cache", False) and not _UNCACHED.search(self._name)
 
     @classmethod
@@ -55,7 +59,10 @@ class PydanticAIConnection:
         try:
             response = await self._ask(request, exchange)
         except Exception as error:
-            raise exchange.failure or self._failure(error, monitor) from None
+            failure = exchange.failure or self._failure(error, monitor)
+            if _STALE_THINKING.search(str(failure)) and self._mark_stale(request):
+                failure = ModelError("adjusted", "The transcript has changed, so later calls go without its thinking.")
+            raise failure from None
         finally:
             EXCHANGE.reset(token)
             if exchange.response is not None:
@@ -65,9 +72,24 @@ class PydanticAIConnection:
     async def close(self) -> None:
         await self._cleanup.aclose()
 
+    def _mark_stale(self, request: ModelRequest) -> bool:
+        """For requests that can't ask Claude to drop stale blocks itself. Returns whether there was any to drop."""
+        parts = (part for message in to_history(request.messages, self._name, None) for part in message.parts)
+        found = {part.signature for part in parts if isinstance(part, pai.ThinkingPart) and part.signature}
+        fresh = found - self._stale
+        self._stale |= fresh
+        return bool(fresh)
+
     async def _ask(self, request: ModelRequest, exchange: Exchange) -> ModelResponse:
         plan = cache_plan_of(request)
         history = to_history(request.messages, self._name, plan.shared if plan and self._takes_marks else None)
+        for message in history if self._stale else ():
+            if isinstance(message, pai.ModelResponse):
+                message.parts = [
+                    part
+                    for part in message.parts
+                    if not (isinstance(part, pai.ThinkingPart) and part.signature in self._stale)
+                ]
         # `output_schema` is not sent: these APIs enforce a schema only strictly, each with its own exclusions.
         tools = [
             ToolDefinition(
@@ -75,7 +97,8 @@ class PydanticAIConnection:
             )
             for tool in request.tools
         ]
-        settings: dict[str, Any] = {"max_tokens": request.max_output_tokens}
+        endpoint = self._endpoint
+        settings = request_settings(self._model, endpoint.provider.name, endpoint.settings, request.max_output_tokens)
         if plan and self._takes_marks:
             # Only for the default time. A longer one costs more than a reservation allows for.
             settings["cache"] = {"messages": plan.growing}

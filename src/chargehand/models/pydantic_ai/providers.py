@@ -15,6 +15,8 @@ from chargehand.models.network import ssl_context
 from chargehand.models.providers import Endpoint, setting
 from chargehand.models.pydantic_ai.transport import TIMEOUT, InterceptingClient
 
+_NO_KEY = "none"
+"""For a server that needs no key. Given none, an SDK would refuse to start, or take one from the environment."""
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
@@ -73,7 +75,11 @@ def _anthropic(endpoint: Endpoint, name: str, transport: InterceptingClient) -> 
     return _claude(
         name,
         AsyncAnthropic(
-            api_key=endpoint.key, base_url=endpoint.url, http_client=transport, max_retries=0, timeout=TIMEOUT
+            api_key=endpoint.key or _NO_KEY,
+            base_url=endpoint.url,
+            http_client=transport,
+            max_retries=0,
+            timeout=TIMEOUT,
         ),
     )
 
@@ -90,7 +96,9 @@ def _gemini(endpoint: Endpoint, name: str, transport: InterceptingClient) -> Mod
     from pydantic_ai.models.google import GoogleModel
     from pydantic_ai.providers.google import GoogleProvider
 
-    client = Client(vertexai=False, api_key=endpoint.key, http_options=_google_http(endpoint, transport, "v1beta"))
+    client = Client(
+        vertexai=False, api_key=endpoint.key or _NO_KEY, http_options=_google_http(endpoint, transport, "v1beta")
+    )
     return GoogleModel(name, provider=GoogleProvider(client=client))
 
 
@@ -125,11 +133,22 @@ def _vertex(endpoint: Endpoint, name: str, transport: InterceptingClient, creden
 
 
 def _google_http(endpoint: Endpoint, transport: InterceptingClient, version: str) -> Any:
-    from google.genai.types import HttpOptions, HttpRetryOptions
+    from google.genai.types import GenerationConfig, HttpOptions, HttpRetryOptions
 
+    # Options such as `seed` belong one level down in Gemini's request.
+    inner = {
+        name: field.alias
+        for field_name, field in GenerationConfig.model_fields.items()
+        for name in (field_name, field.alias)
+    }
+    options = endpoint.settings.options
+    body = {name: value for name, value in options.items() if name not in inner}
+    if generation := {inner[name]: value for name, value in options.items() if name in inner}:
+        body["generationConfig"] = generation | body.get("generationConfig", {})
     return HttpOptions(
         base_url=endpoint.url or None,
         api_version=version,
+        extra_body=body or None,
         httpx_async_client=transport,
         client_args={"verify": ssl_context()},
         async_client_args={"ssl": ssl_context()},
@@ -145,12 +164,11 @@ def _google_credentials() -> Any:
 
 def _bedrock(endpoint: Endpoint, name: str, timeout: float) -> tuple[Model, Callable[[], None]]:
     from boto3 import Session  # type: ignore[import-untyped]
+    from botocore import UNSIGNED  # type: ignore[import-untyped]
     from botocore.config import Config  # type: ignore[import-untyped]
     from pydantic_ai.models.bedrock import BedrockConverseModel
     from pydantic_ai.providers.bedrock import BedrockProvider
 
-    # botocore reads a bearer token by itself. Blank keys stop it from also searching for credentials that it won't use.
-    blank = {"aws_access_key_id": "", "aws_secret_access_key": ""} if endpoint.key else {}
     session = Session(region_name=setting("AWS_REGION") or None)
     if not session.region_name:
         raise ConfigError("It needs a region. Set AWS_REGION, such as us-east-1.")
@@ -161,17 +179,23 @@ def _bedrock(endpoint: Endpoint, name: str, timeout: float) -> tuple[Model, Call
         connect_timeout=TIMEOUT.connect,
         read_timeout=timeout + 1,
         max_pool_connections=64,
+        # botocore takes a bearer token only from the environment, so the header is added as the request is sent.
+        signature_version=UNSIGNED if endpoint.key else None,
     )
-    client = session.client("bedrock-runtime", endpoint_url=endpoint.url or None, config=config, **blank)
+    client = session.client("bedrock-runtime", endpoint_url=endpoint.url or None, config=config)
     # botocore has no event between a response's headers and its body, so the request is sent from this one.
-    client.meta.events.register_last("before-send", partial(_send_to_bedrock, client._endpoint.http_session))
+    client.meta.events.register_last(
+        "before-send", partial(_send_to_bedrock, client._endpoint.http_session, endpoint.key)
+    )
     return BedrockConverseModel(name, provider=BedrockProvider(bedrock_client=client)), client.close
 
 
-def _send_to_bedrock(session: Any, request: Any, **_: object) -> Any:
+def _send_to_bedrock(session: Any, key: str, request: Any, **_: object) -> Any:
     """Reads only the start of an error's body, all of which botocore would load."""
     from urllib3 import HTTPResponse
 
+    if key:
+        request.headers["Authorization"] = f"Bearer {key}"
     response = session.send(request)
     if response.status_code >= 300 and request.stream_output:
         with closing(response.raw) as raw:
