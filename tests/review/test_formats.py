@@ -80,13 +80,15 @@ def test_fingerprints_outlast_a_move_and_other_words_and_tell_equal_lines_apart(
     after = fingerprints(found("run(", 2, "new.py", "low", message="Unsafe."), found("command", 3, "new.py"))
     assert before == after
     assert before[0] != before[1]
+    assert "primaryLocationLineHash" not in before[0], "GitHub computes that one"
 
 
 def test_sarif_says_that_a_reviewer_failed(repo):
     repo.write("app.py", FLAWED)
     repo.write("logo.png", b"\x89PNG\0")
     [invocation] = run_of(repo, reviewers(general={"cannot": "No."}))["invocations"]
-    assert invocation["executionSuccessful"] is False
+    assert invocation["executionSuccessful"] is True, "GitHub refuses the upload otherwise"
+    assert invocation["properties"] == {"complete": False}
     assert [(each["level"], each["message"]["text"]) for each in invocation["toolExecutionNotifications"]] == [
         ("error", "app.py was not reviewed: the general reviewer failed on lines 1-6."),
         ("note", "logo.png was not reviewed: binary."),

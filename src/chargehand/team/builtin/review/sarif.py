@@ -23,9 +23,15 @@ _RULES = {
 
 def sarif(report: Report) -> str:
     driver = {"name": "chargehand", "version": version("chargehand"), "rules": [_rule(id) for id in _RULES]}
+    # GitHub refuses a log whose `executionSuccessful` is false, which would lose the other reviewers' findings.
+    invocation = {
+        "executionSuccessful": True,
+        "toolExecutionNotifications": _notices(report),
+        "properties": {"complete": report.complete},
+    }
     run = {
         "tool": {"driver": driver},
-        "invocations": [{"executionSuccessful": report.complete, "toolExecutionNotifications": _notices(report)}],
+        "invocations": [invocation],
         "results": _results(report),
     }
     return json.dumps({"$schema": SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
@@ -59,7 +65,8 @@ def _results(report: Report) -> list[dict[str, Any]]:
                 "level": _LEVELS[finding.severity],
                 "message": _message(_describe(finding)),
                 "locations": [_location(finding.file, region=region)],
-                "partialFingerprints": {"primaryLocationLineHash": f"{mark}:{seen[mark]}"},
+                # GitHub's upload action computes `primaryLocationLineHash`, and warns about any other value for it.
+                "partialFingerprints": {"chargehandFinding/v1": f"{mark}:{seen[mark]}"},
                 "properties": {
                     "severity": finding.severity,
                     "foundBy": [{"reviewer": each.reviewer, "severity": each.severity} for each in finding.found_by],
