@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -41,6 +41,11 @@ _ADVICE = {
 _DEADLOCK = "40P01"
 _PREAMBLE = re.compile(r"^(connection (failed|is bad): )?(connection to server .*? failed: )?(FATAL: +)?")
 _open: set["PostgresConnection"] = set()
+_session_poolers: set[str] = set()
+"""The URLs that have been found to lead to a pooler in session mode."""
+# One of the server's options, with its value if that is a word apart. A backslash escapes the next character.
+_OPTION = re.compile(r"(?:-c\s*)?(?:\\.|\S)+")
+_SEARCH_PATH = re.compile(r"(?:-c\s*|--)search[_-]path=(.*)", re.IGNORECASE)
 
 
 class PostgresConnection:
@@ -49,11 +54,11 @@ class PostgresConnection:
     def __init__(self, url: StoreUrl, *, leasing: bool = False) -> None:
         """Connects. The server drops a `leasing` connection that has been silent for `TIMEOUT_SECONDS`."""
         self._url = url
-        self._connection = _connect(url)
-        self._socket, self.pid = self._connection.fileno(), self._connection.info.backend_pid
+        self._connection, search_path = _connect(url)
+        self._socket = self._connection.fileno()
         _open.add(self)
         try:
-            self._set_up(leasing)
+            self._set_up(leasing, search_path)
         except BaseException:
             self.close()
             raise
@@ -103,10 +108,18 @@ class PostgresConnection:
             if self._connection.fileno() == self._socket:
                 os.dup2(nothing.fileno(), self._socket, inheritable=False)
 
-    def _set_up(self, leasing: bool) -> None:
+    def _set_up(self, leasing: bool, search_path: str | None) -> None:
         if (version := self._connection.info.server_version // 10_000) < OLDEST_SERVER:
             raise StoreError(f"The store {self._url} is PostgreSQL {version}. It must be {OLDEST_SERVER} or later.")
+        with self._translate_errors():
+            self.pid = _backend_pid(self._connection)
+            # A pooler makes up the id that it gives on connecting. No setting may be changed on a shared session.
+            if self.pid != self._connection.info.backend_pid and self._url.whole not in _session_poolers:
+                self._require_own_session()
+                _session_poolers.add(self._url.whole)
         dialect.register_adapters(self._connection.adapters)
+        if search_path is not None:
+            self.execute("SELECT set_config('search_path', ?, false)", (search_path,))
         [(schema, encoding, age, *_)] = self.rows(_SETUP, f"{TIMEOUT_SECONDS}s" if leasing else "0")
         if schema is None:
             raise StoreError(f"The store {self._url} names no schema that its user may use. {OWN_SCHEMA}")
@@ -114,6 +127,18 @@ class PostgresConnection:
             raise StoreError(f"The store {self._url} is encoded as {encoding}. Use a database in UTF8.")
         self.schema: str = schema
         self.server_started: float = time.monotonic() - max(age, 0)
+
+    def _require_own_session(self) -> None:
+        """Refuses a pooler that lends this connection's session to another client, or gives it another session."""
+        with closing(_connect(self._url)[0]) as other:
+            if _backend_pid(other) != self.pid:
+                with other.transaction():
+                    if _backend_pid(other) != self.pid == _backend_pid(self._connection):
+                        return
+        raise StoreError(
+            f"The store {self._url} is behind a pooler in transaction or statement mode, where two processes could "
+            "drive one run. Set the pooler to session mode (pool_mode = session), or connect to PostgreSQL directly."
+        )
 
     def _allow_for(self, rows: Iterable[Sequence[Any]]) -> None:
         size = sum(len(each) for row in rows for each in row if isinstance(each, str | bytes))
@@ -137,15 +162,35 @@ class PostgresConnection:
             raise StoreError(f"Can't use the store {self._url}: {cause}.{advice}") from None
 
 
-def _connect(url: StoreUrl) -> psycopg.Connection[Any]:
-    """Connects, and raises outside the handler: the driver's error holds the password and must not
-    stay in the chain.
+def _backend_pid(connection: psycopg.Connection[Any]) -> int:
+    [(pid,)] = connection.execute("SELECT pg_backend_pid()").fetchall()
+    return int(pid)
+
+
+def _take_search_path(settings: dict[str, Any]) -> str | None:
+    """Removes the search path from libpq's `options`, which a pooler would refuse or silently drop, and returns it."""
+    search_path, others = None, []
+    for option in _OPTION.findall(settings.get("options", os.environ.get("PGOPTIONS", ""))):
+        if found := _SEARCH_PATH.fullmatch(option):
+            search_path = re.sub(r"\\(.)", r"\1", found[1])
+        else:
+            others.append(option)
+    if search_path is not None:
+        settings["options"] = " ".join(others)
+    return search_path
+
+
+def _connect(url: StoreUrl) -> tuple[psycopg.Connection[Any], str | None]:
+    """A connection, and the search path that is yet to be set on it.
+
+    It raises outside the handler: the driver's error holds the password and must not stay in the chain.
     """
     try:
         settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url.whole)
         settings.setdefault("connect_timeout", os.environ.get("PGCONNECT_TIMEOUT") or _CONNECT_SECONDS)
         settings |= {"application_name": "chargehand", "client_encoding": "UTF8"}
-        return psycopg.connect(**settings, autocommit=True, cursor_factory=psycopg.RawCursor)
+        search_path = _take_search_path(settings)
+        return psycopg.connect(**settings, autocommit=True, cursor_factory=psycopg.RawCursor), search_path
     except psycopg.OperationalError as error:
         failure: StoreError = ConnectionLost(
             f"Can't connect to the store {url}: {_cause(error)}. Check the URL, its password and the server."
