@@ -1,7 +1,20 @@
 """Supervisor-worker LLM agents whose runs end, stay in budget and never pay twice."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+if not TYPE_CHECKING and sys.platform == "win32":
+    _REFUSAL = (
+        "chargehand does not run on Windows, since it needs POSIX processes and file locks. "
+        "Run it in WSL (wsl --install) or in a Linux container."
+    )
+    # The command imports this package before any code of its own can catch an error.
+    _program = sys.orig_argv[-len(sys.argv)] if sys.argv[0] == "-m" else sys.argv[0]
+    if _program.replace("\\", "/").rpartition("/")[2].lower() in ("chargehand", "chargehand.exe"):
+        print(_REFUSAL, file=sys.stderr)
+        sys.exit(2)
+    raise ImportError(_REFUSAL)
 
 if TYPE_CHECKING:
     from chargehand.contracts.errors import Cannot, ChargehandError, ConfigError, StoreError

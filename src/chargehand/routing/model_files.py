@@ -1,7 +1,9 @@
 """Finds an embedding model's files, in a folder or on the Hugging Face hub."""
 
 import os
+import platform
 import re
+import sys
 from collections.abc import Container
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,6 +23,11 @@ _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 def source_of(model: object) -> Path | str:
     """Resolves a model to a folder or a repository's name, offline. A folder wins over a repository of that name."""
     if not all(map(find_spec, _EXTRA)):
+        if sys.version_info >= (3, 15) or (sys.platform, platform.machine()) == ("darwin", "x86_64"):
+            raise ConfigError(
+                "The classifier needs the routing extra and onnxruntime, which that extra leaves out on Intel Macs and "
+                "from Python 3.15. Install both, use another router, or run on another platform."
+            )
         raise ConfigError('The classifier needs the routing extra. Install it with: pip install ".[routing]"')
     if isinstance(model, str | os.PathLike) and os.fspath(model) and os.path.isdir(os.path.expanduser(model)):
         folder = Path(os.path.abspath(os.path.expanduser(model)))
