@@ -30,12 +30,18 @@ MOST_UNREAD = 10_000
 
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from types import UnionType
+    from typing import _SpecialForm
+
+    from typing_extensions import TypeForm
 
     @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
     class _TypedTeam(TeamDefinition, Generic[Output]):
         """Has type checkers infer `Output` from the `output` keyword. A schema or shorthand leaves it as `Any`."""
 
-        output: type[Output] | Any = None
+        # With `Any` or `object` in this union, mypy would infer nothing.
+        output: TypeForm[Output] | Mapping[str, Any] | Sequence[Any] | UnionType | _SpecialForm | None = None
 
 else:
 
@@ -50,7 +56,7 @@ class Supervisor(_TypedTeam[Output], Generic[Output, Deps]):
     """
 
     def run(
-        self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
+        self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options[Deps]]
     ) -> Result[Output]:
         """Runs the goal, and returns the result whatever its status.
 
@@ -59,21 +65,21 @@ class Supervisor(_TypedTeam[Output], Generic[Output, Deps]):
         return block_on(self.arun(goal, id=id, plan=plan, **options))
 
     async def arun(
-        self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
+        self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options[Deps]]
     ) -> Result[Output]:
         """The async form of `run`. Cancelling it leaves the run waiting, for `resume`."""
         return await self._launcher(options).start(goal, id, plan)
 
-    def resume(self, id: str, **options: Unpack[Options]) -> Result[Output]:
+    def resume(self, id: str, **options: Unpack[Options[Deps]]) -> Result[Output]:
         """Continues a stopped run, and acts on the control messages in its inbox. An ended run is returned again."""
         return block_on(self.aresume(id, **options))
 
-    async def aresume(self, id: str, **options: Unpack[Options]) -> Result[Output]:
+    async def aresume(self, id: str, **options: Unpack[Options[Deps]]) -> Result[Output]:
         """The async form of `resume`."""
         return await self._launcher(options).resume(id)
 
     async def stream(
-        self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
+        self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options[Deps]]
     ) -> AsyncIterator[Update[Output]]:
         """Yields updates, and last one of kind `result`. Closing it early leaves the run waiting.
 
@@ -96,7 +102,7 @@ class Supervisor(_TypedTeam[Output], Generic[Output, Deps]):
             run.cancel()
             await asyncio.wait([run])
 
-    def draft(self, goal: str, **options: Unpack[Options]) -> Plan:
+    def draft(self, goal: str, **options: Unpack[Options[Deps]]) -> Plan:
         """The plan that the supervisor would follow, to edit and pass as `plan`. No task runs, and no run is kept."""
         team = copy(self)
         vars(team).update(approve_plan=True)
