@@ -4,7 +4,6 @@ A long tool result is shown a page at a time, and a compacted one as a placehold
 with the `read_result` tool.
 """
 
-import re
 from collections.abc import Collection, Sequence
 from functools import cache
 from itertools import takewhile
@@ -13,10 +12,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from chargehand.agent.evidence import numbering
+from chargehand.agent.templates import as_data
 from chargehand.contracts.commands import TranscriptEntry
 from chargehand.contracts.limits import ModelProfile
 from chargehand.contracts.messages import Message, Passage
-from chargehand.contracts.plans import digest
 from chargehand.contracts.style import SMALL
 from chargehand.contracts.tools import ToolError
 from chargehand.core.limits.budget import READ_BACK_BYTES
@@ -27,7 +26,6 @@ from chargehand.workspace.paging import check_page
 
 MIN_PAGE_CHARS = SMALL.result_page_chars
 _FENCE_BYTES = 50
-_CLOSING = re.compile(r"<\s*/\s*data", re.IGNORECASE)
 
 
 @tool(effect="read")
@@ -87,15 +85,6 @@ def insert_lookups(task: Message, found: Sequence[Message]) -> Message:
     common, own = task.content[: task.shared], task.content[task.shared :]
     passages = (*(passage for each in found for passage in each.passages), *task.passages)
     return replace(task, content=common + "\n\n".join([*(each.content for each in found), own]), passages=passages)
-
-
-def as_data(text: str) -> str:
-    """Fences untrusted text in tags.
-
-    Text that has a closing tag gets a tag named after its hash, which it can't contain.
-    """
-    tag = f"data-{digest(text)[:12]}" if _CLOSING.search(text) else "data"
-    return f"<{tag}>\n{text}\n</{tag}>"
 
 
 def pager_tool(names: Collection[str]) -> Tool:

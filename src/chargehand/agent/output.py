@@ -24,6 +24,7 @@ from chargehand.contracts.json_data import json_data
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.style import STANDARD, Style
+from chargehand.tools.json_text import decode_json_text
 
 CANNOT: Schema = {"type": "object", "properties": {"cannot": {"type": "string"}}, "required": ["cannot"]}
 QUOTES: Schema = {
@@ -36,6 +37,7 @@ STATED: Schema = {"stated": {"enum": ["yes"]}}
 NOT_STATED: Schema = {"type": "object", "properties": {"stated": {"enum": ["no"]}}, "required": ["stated"]}
 _THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?</\1>", re.DOTALL)
 _OPENING = re.compile(r"[{\[]")
+_ENDS_IN_CANNOT = re.compile(r'^\{\s*"cannot"\s*:\s*"(?:[^"\\]|\\.)*+"\s*\}(?:\s*```)?\Z', re.MULTILINE)
 _MAX_JSON_STARTS = 50
 
 
@@ -120,22 +122,22 @@ class ExpectedOutput:
         plain = self.text and not self._wrapped
         value = _maybe_json(text) if plain else extract_json(text)
         own_field = "cannot" in self._output.get("properties", {})
-        if isinstance(value, dict) and list(value) == ["cannot"] and self._job.role == "work" and not own_field:
-            raise InvalidValue(str(value["cannot"]) or "The worker gave no reason.", "cannot")
+        if _declines(value) and self._job.role == "work" and not own_field:
+            raise InvalidValue(str(value["cannot"] or "") or "The worker gave no reason.", "cannot")
         if self.cites and isinstance(value, dict) and value.get("stated") == "no":
             raise InvalidValue("The passages that were found don't state it.", "cannot")
         cited: list[Any] = []
         if plain:
             value = text
         elif self._wrapped and isinstance(value, dict) and "answer" in value:
-            given = value.get("evidence") if self.cites else None
+            given = decode_json_text(value.get("evidence"), QUOTES) if self.cites else None
             cited = given if isinstance(given, list) else [given] if given else []
             value = value["answer"]
         elif self.cites:
             raise InvalidValue('The reply must be an object with "evidence" and "answer".')
         if self.text and not (isinstance(value, str) and value.strip()):
             raise InvalidValue("answer: must be text, and not empty.")
-        return value, cited
+        return decode_json_text(value, self._output), cited
 
     def conform(self, value: Any) -> Any:
         """The value after the conversions and defaults of each schema. Raises InvalidValue."""
@@ -225,8 +227,19 @@ def _for_nesting(schema: Schema) -> tuple[Schema, Schema]:
     return body, shared
 
 
+def _declines(value: Any) -> bool:
+    """Whether a reply gives a reason and nothing else. Models often keep the other keys, and leave them blank."""
+    if not isinstance(value, dict) or "cannot" not in value:
+        return False
+    rest = [each for key, each in value.items() if key != "cannot"]
+    return not rest or (bool(value["cannot"]) and all(each in (None, "", [], {}) for each in rest))
+
+
 def _maybe_json(text: str) -> Any:
+    """The JSON in a reply that should be plain text: all of it, or a refusal of the task on its last lines."""
     try:
+        if ending := _ENDS_IN_CANNOT.search(text):
+            return extract_json(ending[0])
         return extract_json(text) if text.startswith(("{", "```")) else None
     except InvalidValue:
         return None

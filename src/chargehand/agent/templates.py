@@ -7,8 +7,31 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
+from chargehand.contracts.plans import digest
+from chargehand.contracts.style import STANDARD, Style
+
 MAX_INLINE_CHARS = 200
 """The longest result that replaces `#ID` in an objective, or that is added to a search query."""
+_CLOSING = re.compile(r"<\s*/\s*data", re.IGNORECASE)
+
+
+class StyledText(str):
+    """A built-in team's instructions for a small model, which carry the wording for a capable model."""
+
+    __slots__ = ("standard",)
+    standard: str
+
+
+def styled_prompt(package: str, name: str) -> StyledText:
+    """`prompts/NAME_small.txt` and `prompts/NAME.txt` in a package, for a team that doesn't yet know its model."""
+    text = StyledText(package_prompt(package, f"{name}_small"))
+    text.standard = package_prompt(package, name)
+    return text
+
+
+def in_style(text: str, style: Style) -> str:
+    """The wording of some instructions that suits a model."""
+    return text.standard if isinstance(text, StyledText) and style == STANDARD else text
 
 
 def prompt(name: str, /, **parts: object) -> str:
@@ -25,6 +48,15 @@ def package_prompt(package: str, name: str, /, **parts: object) -> str:
 def as_text(value: object) -> str:
     """A string unchanged, and any other value as JSON."""
     return value if isinstance(value, str) else compact_json(value)
+
+
+def as_data(text: str) -> str:
+    """Fences untrusted text in tags.
+
+    Text that has a closing tag gets a tag named after its hash, which it can't contain.
+    """
+    tag = f"data-{digest(text)[:12]}" if _CLOSING.search(text) else "data"
+    return f"<{tag}>\n{text}\n</{tag}>"
 
 
 def compact_json(value: object) -> str:

@@ -202,6 +202,8 @@ class RunCheck(Call, frozen=True, tag="Check"):
     """True if the subject is the list of a fan-out's outputs, which are checked one by one."""
     shape: bool = False
     """True to check only that the subject has the shape of the team's `output`."""
+    reason: str = ""
+    """In place of a subject, why a worker says that it can't do its task. The verdict has what may be shown of it."""
 
 
 class Expand(Call, frozen=True, tag="Expand"):

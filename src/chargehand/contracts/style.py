@@ -31,6 +31,8 @@ class Style(Struct, frozen=True, kw_only=True):
     """Shows the form of a reply with evidence by example. None shows its JSON Schema."""
     cannot_prompt: str | None = None
     """Follows the form of a reply, where `worker_prompt` doesn't say how to decline a task."""
+    team_instructions_prompt: str | None = "team_instructions"
+    """Introduces a team's instructions to a worker that writes its answer. None gives them with no introduction."""
     repeats_description: bool = True
     """A worker's system prompt has its description even if it also has instructions."""
     shows_labels: bool = True
@@ -96,6 +98,7 @@ SMALL = Style(
     extract_prompt="extract_small",
     cited_form_prompt="form_cited_small",
     cannot_prompt="cannot_small",
+    team_instructions_prompt=None,
     repeats_description=False,  # Every token costs time, and instructions say all that a description does.
     shows_labels=False,
     planner="objectives",

@@ -39,6 +39,8 @@ async def check(run_ctx: RunContext, command: RunCheck) -> e.GuardrailsChecked:
     if command.point is None:
         conflicts = run_ctx.disagreements(job.standings)
         return e.GuardrailsChecked(job.task, command.call, "send_back" if conflicts else "pass", conflicts)
+    if command.reason:
+        return e.GuardrailsChecked(job.task, command.call, "pass", await _cleared_reason(run_ctx, command))
     items = run_ctx.values.get(subject.output) if command.each else None
     checked = await (
         _check_items(run_ctx, command, items) if isinstance(items, list) else _run_chain(run_ctx, command, subject)
@@ -117,6 +119,18 @@ def apply_rewrite(run_ctx: RunContext, command: RunCheck, subject: Outcome, valu
         old, content=value, passages=_surviving_passages(value, old, command.tool), page_size=size * (len(value) > size)
     )
     return Outcome(run_ctx.store(result), result_size(run_ctx, job, result))
+
+
+async def _cleared_reason(run_ctx: RunContext, command: RunCheck) -> str:
+    """A worker's reason for declining, as its guardrails pass it, or "" if they don't.
+
+    Guardrails that were written for structured output can't vouch for text, so they are not asked.
+    """
+    if run_ctx.member(command.job).read_first or not ExpectedOutput(run_ctx, command.job).text:
+        return ""
+    subject = Outcome(run_ctx.store(command.reason), said=True)
+    checked = await _run_chain(run_ctx, command, subject)
+    return run_ctx.redact_error(run_ctx.values.get((checked.outcome or subject).output)) * (checked.ruling == "pass")
 
 
 async def _check_items(run_ctx: RunContext, command: RunCheck, items: list[Any]) -> e.GuardrailsChecked:

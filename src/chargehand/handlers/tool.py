@@ -28,6 +28,7 @@ from chargehand.process.errors import ProcessCrashed
 from chargehand.store.blobs import encode
 from chargehand.tools import Tool
 from chargehand.tools.filesystem import WriteTool
+from chargehand.tools.json_text import decode_json_text
 from chargehand.workspace.scope import ScopedTree
 
 if TYPE_CHECKING:
@@ -126,9 +127,13 @@ def result_size(run_ctx: RunContext, job: Job, result: Message, style: Style = S
 def checked_arguments(run_ctx: RunContext, job: Job, name: str, arguments: str) -> Ref:
     """Stores a call's arguments. Raises ToolError unless they fit the tool and the task's scope.
 
-    Equal arguments are stored in one spelling, since a repeated `once` call is recognized by them.
+    Equal arguments are stored in one spelling, since a repeated `once` call is recognized by them. A list or an
+    object that came as JSON text is stored decoded, so guardrails and approvers see what the tool will get.
     """
     tool = run_ctx.member(job).tool(name)
+    with suppress(ValueError, RecursionError):  # `bind` explains arguments that are not JSON.
+        if (decoded := decode_json_text(given := json.loads(arguments), tool.spec.parameters)) != given:
+            arguments = json.dumps(decoded)
     tool.bind(arguments, context_of(run_ctx, job, tool, ""))
     value = json.loads(arguments.strip() or "{}")
     return run_ctx.values.put(json.loads(json.dumps(value, sort_keys=True), parse_float=_number))

@@ -11,15 +11,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from chargehand.agent.schema import InvalidValue, walk
-from chargehand.agent.templates import preview
+from chargehand.agent.templates import as_data, preview
 from chargehand.contracts.messages import Message, Passage, Schema
 from chargehand.contracts.plans import Bundle, Value
 from chargehand.store import BlobStore
+from chargehand.text.sentences import part_of, sentences
 
 TASK_SOURCE = "(the task)"
 MEMORY_SOURCE_PREFIX = "(memory, "
 MAX_QUOTE_CHARS = 400
 """The most of a quote that a later prompt repeats."""
+_MAX_LISTED = 6
+_MAX_NEAR_SENTENCES = 4
 _MODEL_SOURCE_PREFIX = "(said by "
 _QUOTE_MARKS = str.maketrans(dict.fromkeys('"\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb`', "'"))
 
@@ -43,9 +46,11 @@ def check_quotes(cited: Sequence[Any], seen: Sequence[Passage], folder: Path | N
             found.append(place)
         else:
             why = f"is at {places[0].label}, not where you say" if places else "is in nothing that you were shown"
+            if not places and len(wrong) < _MAX_LISTED and (near := _nearest(str(quote), seen)):
+                why += f". The nearest passage, at {near.label}, is:\n{as_data(near.text)}"
             wrong.append(f"- {preview(str(quote), 200)!r} {why}")
     if wrong:
-        listed = "\n".join(wrong[:6])
+        listed = "\n".join(wrong[:_MAX_LISTED])
         raise InvalidValue(f"Copy the exact words of each quote, and name its true place:\n{listed}", "evidence")
     return list(dict.fromkeys(found))
 
@@ -149,6 +154,32 @@ def _locate(quote: str, seen: Sequence[Passage], texts: Sequence[str]) -> list[P
             places.append(replace(passage, text=quote, line=line))
     best = min(map(_distance_from_source, places), default=0)
     return [place for place in places if _distance_from_source(place) == best]
+
+
+def _nearest(quote: str, seen: Sequence[Passage]) -> Passage | None:
+    """The run of sentences that is most like a false quote, or None if none has half of the quote's trigrams."""
+    quote = quote[:MAX_QUOTE_CHARS]
+    wanted = _trigrams(quote)
+    best: tuple[float, Passage | None] = (0, None)
+    for passage in seen if wanted else ():
+        spans = [] if is_model_written(passage) else sentences(passage.text, MAX_QUOTE_CHARS)
+        shared = [wanted & _trigrams(passage.text[start:end]) for start, end in spans]
+        for first, (start, _) in enumerate(spans):
+            found: set[str] = set()
+            for last in range(first, min(first + _MAX_NEAR_SENTENCES, len(spans))):
+                found |= shared[last]
+                end = spans[last][1]
+                # Each character beyond the quote's length costs a little, so that no needless sentence is added.
+                score = len(found) - max(0, end - start - len(quote)) / 10
+                if 2 * len(found) >= len(wanted) and (best[1] is None or score > best[0]):
+                    best = (score, part_of(passage, start, end))
+    return best[1]
+
+
+def _trigrams(text: str) -> set[str]:
+    """Each run of three characters, which unlike words also suits scripts with no spaces."""
+    text = normalize_quote(text).casefold()
+    return {text[at : at + 3] for at in range(len(text) - 2)}
 
 
 def _distance_from_source(place: Passage) -> int:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from chargehand.agent.context import RunContext
 from chargehand.agent.roles.inputs import PromptInputs
-from chargehand.agent.templates import as_text, compact_json, section, substitute_results
+from chargehand.agent.templates import StyledText, as_text, compact_json, in_style, prompt, section, substitute_results
 from chargehand.contracts.commands import Job
 from chargehand.contracts.errors import rule_for
 from chargehand.contracts.messages import Message, Passage, Schema
@@ -80,15 +80,25 @@ class Role(ABC):
         """The prompt sections for what a team's own packet adds to its goal."""
         job, packet, values = self.job, self.packet, self.run_ctx.values
         given = {id: job.outcomes.get(id, Outcome()) for id in job.results if id != job.source}
-        results = (PromptInputs(values).result(id, outcome) for id, outcome in given.items())
+        results = PromptInputs(values).results(given)
         parts = (
             section("Item", as_text(values.get(self.job.item)) if self.job.has_item else ""),
             section("Inputs", compact_json(packet.inputs) if packet.inputs else ""),
-            section("Given", "\n".join(results)),
+            section("Given", results),
             section("Constraints", "; ".join(self.constraints())),
             section("Done when", packet.done_criteria),
         )
         return "\n\n".join(part for part in parts if part)
+
+    def instructions(self) -> str:
+        """The worker's or team's own instructions, then those of each team whose answer it writes."""
+        own, members = in_style(self.member.instructions, self.style), self.run_ctx.compiled.members
+        teams = dict.fromkeys(members[key].instructions for key in self.job.answers_for)
+        # A built-in team's workers have their own instructions for the answer.
+        given = "\n\n".join(each for each in teams if each and each != own and not isinstance(each, StyledText))
+        if given and self.style.team_instructions_prompt:
+            given = prompt(self.style.team_instructions_prompt, instructions=given)
+        return "\n\n".join(filter(None, (own, given)))
 
     def constraints(self) -> list[str]:
         """The worker's rules, then the constraints of each packet from the run's own down."""

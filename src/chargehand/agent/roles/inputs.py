@@ -1,6 +1,7 @@
 """Formats the inputs and results in a worker's prompt, and records the source of each quotable passage."""
 
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from chargehand.agent.evidence.quotes import (
     MAX_QUOTE_CHARS,
@@ -13,11 +14,42 @@ from chargehand.agent.evidence.quotes import (
 )
 from chargehand.agent.schema import walk
 from chargehand.agent.templates import as_text, preview
+from chargehand.contracts.commands import ItemSummary
 from chargehand.contracts.messages import Passage
-from chargehand.contracts.plans import Outcome
+from chargehand.contracts.plans import Outcome, Value
 from chargehand.store import BlobStore
 
 _EXCERPT = ("source", "line", "text")
+_MAX_ITEM_CHARS = 80
+_MAX_LABELS_CHARS = 600
+
+
+class ShownResult(NamedTuple):
+    """A result as a prompt shows it, apart from its warning about evidence."""
+
+    id: str
+    text: str
+    warning: "EvidenceWarning | None"
+
+
+class EvidenceWarning(NamedTuple):
+    """A warning about evidence, worded for one result and for several."""
+
+    one: str
+    several: str
+
+
+_NO_EVIDENCE = EvidenceWarning(
+    "This has no evidence. Take it as a claim, not as a fact.", "have no evidence. Take them as claims, not as facts."
+)
+_SOME_EVIDENCE = EvidenceWarning(
+    "Some of this has no evidence. Take it as a claim, not as a fact.",
+    "have evidence only in part. Take the rest as claims, not as facts.",
+)
+_FROM_CODE = EvidenceWarning(
+    "Code returned this. What it was given came from a model, unchecked.",
+    "were returned by code. What it was given came from a model, unchecked.",
+)
 
 
 class PromptInputs:
@@ -42,13 +74,28 @@ class PromptInputs:
 
     def result(self, id: str, outcome: Outcome) -> str:
         """Formats an earlier task's output with its evidence."""
-        value = self._values.get(outcome.output)
-        text = self.text(mark_unquoted(value, outcome.unchecked), said_by=f"task {id}" if outcome.said else "")
-        found = load_evidence(self._values, outcome.evidence)
-        self.passages += found
-        return "\n".join(
-            [f"[{id}] {text}", *format_quotes(found, value), *evidence_warning(outcome.unchecked, bool(found))]
-        )
+        return self.results({id: outcome})
+
+    def results(self, outcomes: Mapping[str, Outcome], items: Mapping[str, Sequence[ItemSummary]] | None = None) -> str:
+        """Formats earlier tasks' outputs with their evidence. A fan-out in `items` gets a line for each item."""
+        shown = []
+        for id, outcome in outcomes.items():
+            value = mark_unquoted(self._values.get(outcome.output), outcome.unchecked and outcome.said)
+            said_by, own = f"task {id}" if outcome.said else "", (items or {}).get(id, ())
+            if own and isinstance(value, list) and len(value) == len(own):
+                lines = (
+                    f"- {item_label(self._values, each.item)}: {self.text(output, said_by=said_by)}"
+                    for each, output in zip(own, value, strict=True)
+                )
+                text = "\n".join(["For each item:", *lines])
+            else:
+                text = self.text(value, said_by=said_by)
+            found = load_evidence(self._values, outcome.evidence)
+            self.passages += found
+            shown.append(
+                ShownResult(id, "\n".join([f"[{id}] {text}", *format_quotes(found, value)]), warning_for(outcome))
+            )
+        return "\n".join(with_warnings(shown))
 
     def item(self, value: Any, origin: Outcome | None) -> str:
         """Formats a fan-out's item, which keeps the evidence for its own quotes."""
@@ -58,7 +105,8 @@ class PromptInputs:
         found = [each for each in load_evidence(self._values, origin.evidence) if each.text in quotes] if quotes else []
         text = self.text(value, said_by="an earlier task" if origin.said else "")
         self.passages += found
-        return "\n".join([text, *evidence_warning(origin.unchecked and not found, False)])
+        warning = evidence_warning(unchecked=origin.unchecked and not found, said=origin.said, some_evidence=False)
+        return f"{text}\n({warning.one})" if warning else text
 
     def _excerpt(self, excerpt: dict[str, Any]) -> str:
         self.passages.append(passage := Passage(excerpt["source"], excerpt["text"], excerpt["line"]))
@@ -87,9 +135,49 @@ def format_quotes(found: list[Passage], output: Any, *, labels: bool = True) -> 
     ]
 
 
-def evidence_warning(unchecked: bool, some_evidence: bool) -> list[str]:
-    what = "Some of this has" if some_evidence else "This has"
-    return [f"({what} no evidence. Take it as a claim, not as a fact.)"] if unchecked else []
+def evidence_warning(*, unchecked: bool, said: bool, some_evidence: bool) -> EvidenceWarning | None:
+    """Only a model makes claims. Code's output is unchecked only in that its inputs were."""
+    if not unchecked:
+        return None
+    return _FROM_CODE if not said else _SOME_EVIDENCE if some_evidence else _NO_EVIDENCE
+
+
+def warning_for(outcome: Outcome | None) -> EvidenceWarning | None:
+    if outcome is None:
+        return None
+    return evidence_warning(unchecked=outcome.unchecked, said=outcome.said, some_evidence=bool(outcome.evidence))
+
+
+def with_warnings(results: Sequence[ShownResult], *, named: bool = True) -> Iterator[str]:
+    """The results' texts. A warning that several share is given once, at the end.
+
+    Unless the results are `named`, by their ids in their texts, that is possible only if all of them share it.
+    """
+    ids: dict[EvidenceWarning | None, list[str]] = {}
+    for each in results:
+        ids.setdefault(each.warning, []).append(each.id)
+    shared = {each: own for each, own in ids.items() if each and len(own) > 1 and (named or len(ids) == 1)}
+    for each in results:
+        yield f"{each.text}\n({each.warning.one})" if each.warning and each.warning not in shared else each.text
+    for warning, own in shared.items():
+        which = "These results" if len(ids) == 1 else f"The results of {', '.join(dict.fromkeys(own))}"
+        yield f"({which} {warning.several})"
+
+
+def item_label(values: BlobStore, item: Value) -> str:
+    """An item on one short line. Its end is kept too, since paths and addresses often differ only there."""
+    text, half = " ".join(as_text(values.get(item)).split()), _MAX_ITEM_CHARS // 2
+    return text if len(text) <= _MAX_ITEM_CHARS else f"{text[:half]}...{text[3 - half :]}"
+
+
+def failed_items(values: BlobStore, items: Sequence[ItemSummary]) -> list[str]:
+    """A line for each cause of failure, with the items that it stopped."""
+    by_cause: dict[str, list[str]] = {}
+    for each in items:
+        if each.status != "succeeded":
+            cause = f"{each.status}: {each.failure.message}" if each.failure else each.status
+            by_cause.setdefault(cause, []).append(item_label(values, each.item))
+    return [f"{preview('; '.join(labels), _MAX_LABELS_CHARS)} {cause}" for cause, labels in by_cause.items()]
 
 
 def has_excerpts(value: Any) -> bool:

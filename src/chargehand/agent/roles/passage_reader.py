@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from chargehand.agent.evidence import numbering, quotes
 from chargehand.agent.evidence.citations import KnownTerms
-from chargehand.agent.messages import as_data, insert_lookups
+from chargehand.agent.messages import insert_lookups
 from chargehand.agent.output import NOT_STATED, extract_json
 from chargehand.agent.roles.base import InitialPrompt, PrefetchCall
 from chargehand.agent.roles.worker import FOLDER_TOOLS, SEARCH_TOOL, WorkerRole
 from chargehand.agent.schema import InvalidValue
-from chargehand.agent.templates import prompt
+from chargehand.agent.templates import as_data, prompt
 from chargehand.contracts.messages import Message, Passage, Schema
 from chargehand.contracts.plans import Outcome
 from chargehand.tools import Tool

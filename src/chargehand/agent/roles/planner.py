@@ -6,7 +6,7 @@ The planner is told of each worker in full or, in a wide team, of the few that s
 import asyncio
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from chargehand.agent.plans.simplify import simplify_plan
 from chargehand.agent.roles import inputs
 from chargehand.agent.roles.base import InitialPrompt, Role
 from chargehand.agent.schema import InvalidValue
-from chargehand.agent.templates import as_text, compact_json, preview, prompt, section
+from chargehand.agent.templates import as_text, compact_json, in_style, preview, prompt, section
 from chargehand.contracts.commands import TaskSummary
 from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.messages import Passage, Schema
@@ -28,10 +28,12 @@ from chargehand.contracts.plans import Outcome, Packet, PlanError, Proposal
 from chargehand.routing.base import kind_of, parts_of, worker_description
 from chargehand.routing.classification import Classifier, SimilarityScorer
 from chargehand.text.terms import RelevanceIndex, terms_of
+from chargehand.tools.json_text import decode_json_text
 from chargehand.workspace.listing import overview
 from chargehand.workspace.scope import names_hidden
 
 _MAX_SUMMARIES = 80
+_MIN_ITEM_CHARS, _MIN_FAILURE_CHARS = 100, 1000
 _WIDE_TEAM, DESCRIBED_WORKERS = 20, 8
 """A team with more workers than the first number has only the second number of them described."""
 _TEXT, _TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
@@ -63,8 +65,8 @@ class PlannerRole(Role):
             "plan",
             workers=await describe_workers(member, self.packet.objective, _describe, _WIDE_TEAM, DESCRIBED_WORKERS),
             most=member.max_packets,
-            instructions=member.instructions,
-            planning=member.planning,
+            instructions=in_style(member.instructions, self.style),
+            planning=in_style(member.planning, self.style),
         )
         reviewing = self.job.role == "review"
         user = prompt(
@@ -88,7 +90,7 @@ class PlannerRole(Role):
         return {"type": "object", "properties": {"tasks": tasks, "review": {"type": "boolean"}}, "required": ["tasks"]}
 
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
-        value = extract_json(reply)
+        value = decode_json_text(extract_json(reply), self.schema(seen))
         tasks = value.get("tasks") if isinstance(value, dict) else value
         if not isinstance(tasks, list):
             raise InvalidValue('The reply must be an object with "tasks", a list.')
@@ -174,16 +176,42 @@ class PlannerRole(Role):
     def _task_summaries(self) -> str:
         """Failures first. Results are cut to fit here, since a review only decides and the answer reads them whole."""
         summaries = sorted(self.job.standings, key=lambda each: each.status == "succeeded")
-        lines = []
+        shown = []
         for each in summaries[:_MAX_SUMMARIES]:
             packet = self.run_ctx.values.typed(each.packet, Packet)
-            said = each.failure.message if each.failure else as_text(self.run_ctx.values.get(each.output))
-            heading = f"#{each.id}{self._task_facts(each, packet)} {preview(packet.objective, 300)}"
-            note = inputs.evidence_warning(each.outcome.unchecked, bool(each.outcome.evidence)) if each.outcome else []
-            lines.append(" ".join([f"{heading}\n  {each.status}: {preview(said, self._max_chars())}", *note]))
+            heading = f"#{each.id}{self._task_facts(each, packet)} {preview(' '.join(packet.objective.split()), 300)}"
+            text = f"{heading}\n  {each.status}: {self._task_result(each)}"
+            shown.append(inputs.ShownResult(f"#{each.id}", text, inputs.warning_for(each.outcome)))
+        lines = list(inputs.with_warnings(shown))
         if len(summaries) > _MAX_SUMMARIES:
             lines.append(f"({len(summaries) - _MAX_SUMMARIES:,} more tasks are not shown.)")
         return "\n".join(lines)
+
+    def _task_result(self, task: TaskSummary) -> str:
+        """A task's output or failure. A fan-out has a line for each item, and its items share the room."""
+        values, room = self.run_ctx.values, self._max_chars()
+        items = (self.job.items or {}).get(task.id)
+        if not items:
+            return preview(task.failure.message if task.failure else as_text(values.get(task.output)), room)
+        done, failed = [each for each in items if each.status == "succeeded"], inputs.failed_items(values, items)
+        share = max(room // (len(failed) + len(done)), _MIN_ITEM_CHARS)
+        lines = chain(
+            (preview(each, max(share, _MIN_FAILURE_CHARS)) for each in failed),
+            (
+                f"{inputs.item_label(values, each.item)}: {preview(as_text(values.get(each.output)), share)}"
+                for each in done
+            ),
+        )
+        shown = [f"Of {len(items):,} items, {len(done):,} succeeded."]
+        if task.failure and not failed:
+            shown[0] += f" {preview(task.failure.message, room)}"
+        for count, line in enumerate(lines):
+            if room <= 0:
+                shown.append(f"({len(failed) + len(done) - count:,} more are not shown.)")
+                break
+            shown.append(f"- {line}")
+            room -= len(line)
+        return "\n  ".join(shown)
 
     def _max_chars(self) -> int:
         return max(200, self.profile.context_tokens // min(len(self.job.standings), _MAX_SUMMARIES))

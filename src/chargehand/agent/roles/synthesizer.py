@@ -1,5 +1,6 @@
 """The synthesizer's role: merges groups of results into notes, and writes the team's answer."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,12 +15,13 @@ from chargehand.agent.roles.base import InitialPrompt, Role
 from chargehand.agent.schema import InvalidValue
 from chargehand.agent.templates import as_text, compact_json, preview, prompt, section
 from chargehand.contracts.commands import Job
-from chargehand.contracts.ids import is_outside_plan
+from chargehand.contracts.ids import fan_id, is_outside_plan
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome, ResultPart
 from chargehand.contracts.policies import local_name
 
 _MAX_MISSING = 10
+_MIN_CAUSE_CHARS = 150
 _MAX_RESULT_CHARS = 2000
 
 
@@ -35,20 +37,17 @@ class SynthesizerRole(Role):
         form = prompt("form_json", schema=compact_json(schema)) if schema else ""
         if self.member.cite and self._expected.text and self.style.shows_labels:
             form = prompt("labels")
-        system = prompt(
-            "merge" if self.job.role == "merge" else self.style.answer_prompt,
-            instructions=self.member.instructions,
-            form=form,
-        )
+        merging, instructions = self.job.role == "merge", self.instructions()
+        if merging and instructions:
+            instructions = prompt("merge_instructions", instructions=instructions)
+        system = prompt("merge" if merging else self.style.answer_prompt, instructions=instructions, form=form)
         outputs = [(local_name(part.task), self.run_ctx.values.get(part.output)) for part in self.job.parts]
         conflicts.merge_duplicates(
             [each for each, part in zip(outputs, self.job.parts, strict=True) if part.pieces == 1]
         )
         user = prompt(
             "findings",
-            results="\n\n".join(
-                self._format_part(part, each) for part, (_, each) in zip(self.job.parts, outputs, strict=True)
-            ),
+            results=self._results([each for _, each in outputs]),
             missing=section("Not done", self._missing()),
             conflicts=self._conflicts(),
             terms=self.packet_details(),
@@ -125,14 +124,40 @@ class SynthesizerRole(Role):
             return None
         return self.run_ctx.outcome(self.job, value, only.evidence, said=only.said, unchecked=only.unchecked)
 
-    def _format_part(self, part: ResultPart, output: Any) -> str:
+    def _results(self, outputs: list[Any]) -> str:
+        """The parts in order. The items of a fan-out have their objective once, and share their warning if they can."""
+        parts = self.job.parts
+        warnings = [
+            inputs.evidence_warning(
+                unchecked=part.unchecked,
+                said=part.packet is None or not part.from_code,
+                some_evidence=part.evidence is not None,
+            )
+            for part in parts
+        ]
+        kinds = Counter(
+            fan for fan, _ in {(fan_id(part.task), each) for part, each in zip(parts, warnings, strict=True)}
+        )
+        shown, previous = [], ""
+        for part, output, warning in zip(parts, outputs, warnings, strict=True):
+            fan = fan_id(part.task)
+            text = self._format_part(part, output, first=fan != previous)
+            shown.append(inputs.ShownResult(local_name(fan if kinds[fan] == 1 else part.task), text, warning))
+            previous = fan
+        named = self.style.shows_labels and all(part.packet is not None for part in parts)
+        return "\n\n".join(inputs.with_warnings(shown, named=named))
+
+    def _format_part(self, part: ResultPart, output: Any, *, first: bool) -> str:
         values, labels = self.run_ctx.values, self.style.shows_labels
-        lines = [as_text(inputs.mark_unquoted(output, part.unchecked))]
+        lines = [as_text(inputs.mark_unquoted(output, part.unchecked and not part.from_code))]
         heading = "Notes on some of the results"
         if part.packet is not None:
-            objective = self.objective_of(part.packet)
-            item = f" ({as_text(values.get(part.item))[:80]})" if part.item is not None else ""
-            heading = f"[{local_name(part.task)}] {objective[:200]}{item}" if labels else f"{objective[:200]}{item}"
+            label = f"[{local_name(part.task)}] " if labels else ""
+            if part.item is None:
+                heading = f"{label}{self.objective_of(part.packet)[:200]}"
+            else:
+                heading = f"For each item: {self.objective_of(part.packet)[:200]}\n\n" if first else ""
+                heading += f"{label}{inputs.item_label(values, part.item)}"
             if labels and self.member.cite and part.from_code and not (part.unchecked or _recalled(part)):
                 heading += f" (cite it as [task {part.task}])"
             if self.member.cite or self._expected.quotes:
@@ -141,17 +166,22 @@ class SynthesizerRole(Role):
         if part.pieces > 1:
             text = text[len(text) * part.piece // part.pieces : len(text) * (part.piece + 1) // part.pieces]
             heading += f" (piece {part.piece + 1} of {part.pieces})"
-        return "\n".join([heading, text, *inputs.evidence_warning(part.unchecked, part.evidence is not None)])
+        return f"{heading}\n{text}"
 
     def _conflicts(self) -> str:
         return section(citations.CONFLICTS_HEADING, self.run_ctx.disagreements(self.job.standings))
 
     def _missing(self) -> str:
-        missing = [(each.packet, each.failure) for each in self.job.standings if each.failure and not each.replaced_by]
-        lines = []
-        for packet, failure in missing[:_MAX_MISSING]:
-            objective = self.objective_of(packet)
-            lines.append(f"- {objective[:100]}: {preview(failure.message, 150)}")
+        missing = [(each, each.failure) for each in self.job.standings if each.failure and not each.replaced_by]
+        lines, room = [], max(self.profile.context_tokens // 8, _MIN_CAUSE_CHARS * len(missing[:_MAX_MISSING]))
+        for task, failure in missing[:_MAX_MISSING]:
+            items = (self.job.items or {}).get(task.id, ())
+            cause = failure.message
+            if failed := inputs.failed_items(self.run_ctx.values, items):
+                count = sum(each.status != "succeeded" for each in items)
+                cause = "\n  - ".join([f"{count:,} of {len(items):,} items did not succeed.", *failed])
+            share = min(room // len(missing[:_MAX_MISSING]), _MAX_RESULT_CHARS)
+            lines.append(f"- {self.objective_of(task.packet)[:100]}: {preview(cause, share)}")
         if len(missing) > _MAX_MISSING:
             lines.append(f"- and {len(missing) - _MAX_MISSING:,} more")
         return "\n".join(lines)

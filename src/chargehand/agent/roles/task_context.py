@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from chargehand.agent.context import RunContext
 from chargehand.agent.messages import build_messages
-from chargehand.agent.roles.inputs import PromptInputs, evidence_warning
+from chargehand.agent.roles.inputs import PromptInputs
 from chargehand.agent.templates import (
     as_text,
     preview,
@@ -66,7 +66,7 @@ class TaskContextBuilder:
         else:
             said = as_text(self._run_ctx.values.get(task.output)) if task.output else ""
         outcome = task.outcome
-        note = evidence_warning(outcome.unchecked, bool(outcome.evidence)) if outcome else []
+        note = ["(unchecked)"] if outcome and outcome.unchecked and outcome.said else []
         return " ".join(
             [
                 f"[{task.id}] {preview(self._objective(task), _LINE_CHARS)} ({task.status})",

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from chargehand.agent.evidence.quotes import load_evidence
-from chargehand.agent.messages import as_data
 from chargehand.agent.output import extract_json, without_thinking
 from chargehand.agent.roles.base import InitialPrompt, Role
 from chargehand.agent.schema import InvalidValue
-from chargehand.agent.templates import as_text, compact_json, prompt, section
+from chargehand.agent.templates import as_data, as_text, compact_json, prompt, section
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import starmap
 
 from msgspec.structs import replace
 
@@ -107,7 +106,7 @@ class WorkerRole(Role):
                 not packet.inputs,
             ),
             (self._context(prompt_inputs, objective), False),
-            (section("Results of earlier tasks", "\n".join(starmap(prompt_inputs.result, results.items()))), False),
+            (section("Results of earlier tasks", prompt_inputs.results(results, job.items)), False),
             (section("Files in scope", ", ".join(packet.scope)), False),
             (section("Constraints", "; ".join(self.constraints())), not packet.constraints),
             (section("Expected", packet.expected_output if is_prose(packet.expected_output) else ""), False),
@@ -137,8 +136,8 @@ class WorkerRole(Role):
         source = job.results.get(job.source)
         short = isinstance(source, str) and source != job.item and len(values.raw(source)) <= _MAX_SOURCE_BYTES
         repeated = short and not has_excerpts(values.get(source))
-        # Shown the other items, a task would miss the cache whenever one of them changed.
-        if repeated and self.member.cache and _only_lists(values.get(source), values.get(job.item)):
+        # The other items are no use to a task, and it would miss the cache whenever one of them changed.
+        if repeated and _only_lists(values.get(source), values.get(job.item)):
             repeated = False
         return {id: job.outcomes.get(id, Outcome()) for id in job.results if id != job.source or repeated}
 
@@ -166,7 +165,7 @@ class WorkerRole(Role):
             style.worker_prompt,
             name=member.name,
             description=member.description if style.repeats_description or not member.instructions else "",
-            instructions=member.instructions,
+            instructions=self.instructions(),
             data=prompt("data_small") if any(tool.taints for tool in member.tools.values()) else "",
             form=form,
             quotes=prompt("quotes") if copies else "",

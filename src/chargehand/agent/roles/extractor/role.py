@@ -40,7 +40,7 @@ class ExtractorRole(WorkerRole):
     async def initial_prompt(self) -> InitialPrompt:
         lines = "\n".join(field.line() for field in fields_of(self._prompt_schema))
         await self._require_text()
-        system = prompt(self.style.extract_prompt, fields=lines, instructions=self.member.instructions)
+        system = prompt(self.style.extract_prompt, fields=lines, instructions=self.instructions())
         user = "\n\n".join(filter(None, (self.feedback(), self.packet.objective)))
         common = section("Constraints", "; ".join(self.constraints()))
         return InitialPrompt(system, user, lookups=(PrefetchCall(READ_TOOL, {"path": self._path}),), common=common)

@@ -1,6 +1,6 @@
 """The `research` team, which answers a question from a folder of documents."""
 
-from chargehand.agent.templates import package_prompt
+from chargehand.agent.templates import styled_prompt
 from chargehand.spec.worker import Worker
 from chargehand.team.supervisor import Supervisor
 from chargehand.tools import files
@@ -11,7 +11,7 @@ def research() -> Supervisor:
     reader = Worker(
         "reader",
         "Answers one simple question from the documents.",
-        instructions=package_prompt(__name__, "reader"),
+        instructions=styled_prompt(__name__, "reader"),
         tools=[files(".")],
         search_first=True,
         evidence="required",
@@ -20,8 +20,8 @@ def research() -> Supervisor:
         "research",
         "Answers a question from a folder of documents, and names the files that the answer rests on.",
         workers=[reader],
-        planning=package_prompt(__name__, "planning"),
-        instructions=package_prompt(__name__, "answer"),
+        planning=styled_prompt(__name__, "planning"),
+        instructions=styled_prompt(__name__, "answer"),
         cite=True,
         max_replans=1,
     )
