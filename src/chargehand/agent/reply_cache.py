@@ -23,7 +23,6 @@ from chargehand.contracts.messages import Message, ModelReply, ModelRequest, Usa
 from chargehand.core import State
 from chargehand.models import Model
 from chargehand.models.hosted import HostedModel
-from chargehand.models.providers import PROVIDERS, Endpoint
 from chargehand.store import BlobStore
 from chargehand.store.blobs import encode
 from chargehand.store.reply_cache import ReplyStore
@@ -97,9 +96,7 @@ def identity_of(model: Model, depth: int = _MAX_DEPTH) -> str:
     A name is not enough: any server can stand behind `openai:`, and a user's class may give one name to many models.
     """
     if isinstance(model, HostedModel):
-        endpoint = Endpoint(PROVIDERS[model.name.partition(":")[0]])
-        # A gateway may choose the model by the query. It can hold a key, but only a digest of all this is stored.
-        return repr((model.name, endpoint.label, endpoint.url.partition("?")[2]))
+        return model.identity()
     modules = {kind.__module__ for kind in type(model).__mro__}
     if "chargehand.testing.scripted" in modules:
         # A script's replies can't be inspected, so each scripted model matches only itself.
