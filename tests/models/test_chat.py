@@ -40,9 +40,9 @@ async def test_a_request_holds_the_limit_and_nothing_that_models_reject(serve):
 
 def test_openai_itself_gets_its_own_limit_and_only_an_object_schema():
     dialect = Dialect(Endpoint(PROVIDERS["openai"]), "gpt-4o", set())
-    body, _ = dialect.body(ModelRequest(QUESTION, 321, output_schema=CITY))
-    assert (body["max_completion_tokens"], "max_tokens" in body, "response_format" in body) == (321, False, True)
-    assert "response_format" not in dialect.body(ModelRequest(QUESTION, 321, output_schema=UNION))[0]
+    body = dialect.call(ModelRequest(QUESTION, 321, output_schema=CITY)).body
+    assert (body["max_output_tokens"], body["text"]["format"]["schema"]) == (321, CITY)
+    assert "text" not in dialect.call(ModelRequest(QUESTION, 321, output_schema=UNION)).body
 
 
 async def test_a_schema_is_sent_loosely_and_only_without_tools(serve):
@@ -87,6 +87,16 @@ async def test_a_refused_union_leaves_plain_schemas_in_use(serve):
     model = resolve("vllm:m")
     await failure(model, output_schema=UNION)
     await ask(model, output_schema=UNION)
+    await ask(model, output_schema=CITY)
+    assert ["response_format" in body for body in server.requests] == [True, False, True]
+
+
+async def test_a_refused_schema_leaves_other_schemas_in_use(serve):
+    coded = {"type": "object", "properties": {"code": {"type": "string", "pattern": "[0-9]"}}}
+    server = serve("vllm", Reply("JSON schema conversion failed: Pattern must start with '^'", status=500), "{}")
+    model = resolve("vllm:m")
+    assert (await failure(model, output_schema=coded)).kind == "adjusted"
+    await ask(model, output_schema=coded)
     await ask(model, output_schema=CITY)
     assert ["response_format" in body for body in server.requests] == [True, False, True]
 
@@ -207,13 +217,6 @@ async def test_a_broken_reply_is_an_error_that_may_have_been_paid_for(serve, rep
 async def test_usage_is_normalised_or_unknown(serve, usage, expected):
     serve("vllm", Reply(body=sse(chunk("stop", content="Paris") | {"usage": usage})))
     assert (await ask("vllm:m")).usage == expected
-
-
-async def test_a_prompt_that_ollama_cut_brings_a_warning(serve):
-    serve("ollama", Reply("Paris", usage=(4096, 2)), Reply("Paris", usage=(9000, 2)))
-    long = [Message("user", "word " * 9000)]
-    assert "OLLAMA_CONTEXT_LENGTH" in (await ask("ollama:m", long)).warning
-    assert (await ask("ollama:m", long)).warning == ""
 
 
 async def test_text_that_is_not_unicode_is_still_sent(serve):

@@ -121,6 +121,29 @@ async def test_a_call_that_a_kept_connection_loses_is_not_sent_again(serve, open
     assert (caught.value.kind, caught.value.billed, len(server.requests)) == ("unavailable", True, 2)
 
 
+async def test_a_server_that_closes_each_socket_after_its_reply_loses_no_call(monkeypatch, opened):
+    answered = []
+
+    async def answer(reader, writer):
+        head = await reader.readuntil(b"\r\n\r\n")
+        answered.append(await reader.readexactly(int(head.lower().split(b"content-length:")[1].split()[0])))
+        body = b'{"choices": [{"message": {"content": "Paris"}}]}'
+        writer.write(b"HTTP/1.1 200 OK\r\nKeep-Alive: timeout=5\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+        await asyncio.sleep(0.005)
+        writer.close()
+        closed.release()
+
+    closed = asyncio.Semaphore(0)
+    monkeypatch.setattr("chargehand.models.openai_chat.client._CLOSE_SECONDS", 1.0)
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        monkeypatch.setenv("VLLM_BASE_URL", f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1")
+        for _ in range(10):
+            await opened()
+        for _ in answered:
+            await closed.acquire()
+    assert len(answered) == 10
+
+
 async def test_a_cancelled_call_hangs_up(serve, opened):
     server = serve("vllm", Reply(body=[sse({"choices": [{"delta": {"content": "Par"}}]}), 60]))
     with pytest.raises(TimeoutError):

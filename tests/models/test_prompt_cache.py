@@ -27,6 +27,10 @@ def prompt(own="Item 1", common=COMMON, shared=None):
     return [Message("system", "Be brief."), Message("user", common + own, shared=shared or len(common))]
 
 
+def paris(body):
+    return responses() if "input" in body else "Paris"
+
+
 def marked(body):
     """What each mark in a request ends: a text, a tool's name, or the whole prompt."""
     if isinstance(body, list):
@@ -48,7 +52,7 @@ def label(block):
 def sent(serve):
     async def send(spec, messages, **fields):
         provider = spec.partition(":")[0]
-        server = serve(provider, REPLIES.get(provider, "Paris"))
+        server = serve(provider, REPLIES.get(provider, paris))
         await ask(spec, messages, **fields)
         return server.requests[0]
 
@@ -145,7 +149,7 @@ async def test_openai_writes_a_whole_prompt_only_in_a_tool_loop(sent, as_openai)
 )
 async def test_caching_that_is_refused_is_left_out_of_the_retry(serve, as_openai, spec, field):
     refusal = Reply(f"Unknown parameter: '{field}'.", status=400)
-    serve(spec.partition(":")[0], lambda body: refusal if field in json.dumps(body) else "Paris")
+    serve(spec.partition(":")[0], lambda body: refusal if field in json.dumps(body) else paris(body))
     model = resolve(spec)
     assert (await failure(model, prompt())).kind == "adjusted"
     assert (await ask(model, prompt())).message.content == "Paris"

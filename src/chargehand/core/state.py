@@ -129,6 +129,10 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     """The last call's output limit was lowered to fit the budget."""
     whole_output: bool = False
     """True once such a lowered limit has truncated a reply. Later calls wait for room for the full limit."""
+    output_limit: int = 0
+    """The output limit of later calls, once thinking has used up the model's usual one."""
+    next_output_limit: int | None = None
+    """As in the last `ModelReplied`."""
     uses: list[ToolCallState] = []
     """The tool calls of the current turn."""
     repeats: dict[str, int] = {}

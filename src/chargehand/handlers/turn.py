@@ -25,6 +25,8 @@ from chargehand.tools import Tool
 _TOOL_PREAMBLE_TOKENS = 400
 """Tokens that a provider may spend on explaining tool calls to its model."""
 _MAX_TOOL_CALLS = 64
+_MOST_OUTPUT_TOKENS = 64_000
+"""How far an output limit is raised for thinking. Few models write more in one reply."""
 _MIN_PREFIX_CHARS = 4096
 """About 1,024 tokens, below which providers cache nothing."""
 _NO_USAGE = (
@@ -103,6 +105,14 @@ async def call_model(run_ctx: RunContext, command: CallModel) -> e.CallEvent:
     entries = (TranscriptEntry(run_ctx.values.put(message)),) if message.content.strip() or message.tool_calls else ()
     warning = reply.warning or ("" if usage else _NO_USAGE.format(command.model))
     event = e.ModelReplied(job.task, command.call, entries, size, usage, warning=warning, cached=cached is not None)
+    if _cut_by_thinking(reply, size, command.max_output_tokens):
+        text = (
+            f"Thinking used up the limit of {command.max_output_tokens:,} output tokens. "
+            "Raise the model's `max_output_tokens`, or lower its `reasoning`."
+        )
+        return replace(
+            event, failure=Failure("truncated", text), next_output_limit=_raised_limit(run_ctx, command, reply)
+        )
     try:
         _check_finish(reply, command)
         if message.tool_calls:
@@ -181,6 +191,25 @@ def _role(run_ctx: RunContext, job: Job, model: str) -> Role:
 
 def _prefetch_use(run_ctx: RunContext, lookup: PrefetchCall) -> ToolUse:
     return ToolUse("", lookup.tool, run_ctx.values.put(lookup.arguments))
+
+
+def _cut_by_thinking(reply: ModelReply, size: int, limit: int) -> bool:
+    """Whether a reply reached its limit with nothing to show, or with a `size` in bytes far too small to explain it."""
+    if reply.finish != "length":
+        return False
+    written = reply.usage.output_tokens if reply.usage else 0
+    return not (reply.message.content.strip() or reply.message.tool_calls) or (written >= 0.9 * limit > size / 2)
+
+
+def _raised_limit(run_ctx: RunContext, command: CallModel, reply: ModelReply) -> int:
+    """A higher output limit that fits the context, or 0 if there is none or the user has set the limit."""
+    model = run_ctx.compiled.models[command.model]
+    if "max_output_tokens" in getattr(model, "overrides", ()):
+        return 0
+    context = model.profile.context_tokens
+    free = context - (reply.usage.input_tokens if reply.usage else 0)
+    limit = min(4 * command.max_output_tokens, _MOST_OUTPUT_TOKENS, context // 2, free)
+    return limit if limit > command.max_output_tokens else 0
 
 
 def _check_finish(reply: ModelReply, command: CallModel) -> None:

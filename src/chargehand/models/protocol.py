@@ -1,5 +1,6 @@
 """The `Model` protocol, and the conventions for messages that its implementations share."""
 
+import json
 import re
 from collections.abc import Callable
 from typing import Protocol, runtime_checkable
@@ -11,7 +12,14 @@ Progress = Callable[[int, int], None]
 """Called with the input tokens read and the output tokens written so far in a call. Both may be estimates."""
 SAME_RESULT = "The same result as before."
 """What a small model is shown when it repeats a call and gets nothing new."""
-_LEADING_THINKING = re.compile(r"\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+_THINKING_TAG = r"think|thinking|thought|seed:think"
+_LEADING_THINKING = re.compile(
+    rf"\s*(?:<({_THINKING_TAG})>.*?(?:</\1>|\Z)|\[THINK\].*?(?:\[/THINK\]|\Z)"
+    r"|<\|channel\|>analysis<\|message\|>.*?(?:<\|channel\|>final<\|message\|>|\Z))\s*",
+    re.DOTALL,
+)
+# A tag in quotes, or between the words of a sentence, is one that the text is talking about.
+_CLOSING_TAG = re.compile(r"(?<![`'\"])(?<!\w )</((?:seed:)?think)>\s*|</((?:seed:)?think)>[ \t]*\r?\n\s*")
 
 
 @runtime_checkable
@@ -38,6 +46,23 @@ class Model(Protocol):
 
 
 def split_thinking(text: str) -> tuple[str, str]:
-    """The leading `<think>` block and the rest, which add up to `text`. A block that was cut short leaves no rest."""
-    end = match.end() if (match := _LEADING_THINKING.match(text)) else 0
+    """The thinking that a reply starts with, and the rest. Thinking that was cut short leaves no rest.
+
+    A chat template may put the opening tag in the prompt, so a closing tag alone ends thinking too.
+    """
+    end = 0
+    while match := _LEADING_THINKING.match(text, end):
+        end = match.end()
+    if not end and "think>" in text and (match := _CLOSING_TAG.search(text)):
+        before = text[: match.start()]
+        if f"<{match[1] or match[2]}>" not in before and before.count("```") % 2 == 0 and not _is_json(text):
+            end = match.end()
     return text[:end], text[end:]
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -21,7 +21,7 @@ class Provider(Struct, frozen=True):
     price_list: str | None = None
     """The provider's id in genai-prices. None for a server that the user runs, which needs no key either."""
     modules: tuple[str, ...] = ()
-    """The modules that it needs from the `providers` extra. A provider that needs none speaks Chat Completions."""
+    """The modules that it needs from the `providers` extra. A provider that needs none has an adapter of ours."""
 
 
 class ModelSettings(Struct, frozen=True):
@@ -50,7 +50,7 @@ PROVIDERS = {
         _compatible("ollama", "http://127.0.0.1:11434/v1", sold=False),
         _compatible("vllm", "http://127.0.0.1:8000/v1", sold=False),
         _compatible("llamacpp", "http://127.0.0.1:8080/v1", sold=False),
-        Provider("openai-responses", "OPENAI_BASE_URL", OPENAI_URL, ("OPENAI_API_KEY",), "openai", ("openai",)),
+        Provider("openai-responses", "OPENAI_BASE_URL", OPENAI_URL, ("OPENAI_API_KEY",), "openai"),
         Provider(
             "anthropic",
             "ANTHROPIC_BASE_URL",
@@ -67,7 +67,7 @@ PROVIDERS = {
             "google",
             ("google.genai",),
         ),
-        Provider("azure", "AZURE_OPENAI_ENDPOINT", "", ("AZURE_OPENAI_API_KEY",), "azure", ("openai",)),
+        Provider("azure", "AZURE_OPENAI_ENDPOINT", "", ("AZURE_OPENAI_API_KEY",), "azure"),
         Provider("bedrock", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "", ("AWS_BEARER_TOKEN_BEDROCK",), "aws", ("boto3",)),
         Provider("vertex", "VERTEX_BASE_URL", "", ("VERTEX_API_KEY",), "google", ("google.genai", "anthropic")),
     )

@@ -45,8 +45,11 @@ def _model_replied(state: State, event: e.ModelReplied) -> None:
         state.throttle_counts.pop(state.policy.models[model].provider, None)
     if event.warning:
         state.warnings[event.warning] = None
-    # A reply that the budget cut short is asked for again, and no provider takes half a tool call back.
-    if event.entries and not (attempt.cut_short and event.failure and event.failure.kind == "truncated"):
+    attempt.next_output_limit = None if attempt.cut_short else event.next_output_limit
+    attempt.output_limit = attempt.next_output_limit or attempt.output_limit
+    # A reply that the budget or thinking cut short is asked for again, and no provider takes half a tool call back.
+    again = (attempt.cut_short or attempt.next_output_limit) and event.failure and event.failure.kind == "truncated"
+    if event.entries and not again:
         attempt.transcript.extend(event.entries)
         # What the provider counted is a far tighter bound on the same text than its length in bytes.
         before = usage.input_tokens if usage and not event.warning else attempt.input_bound

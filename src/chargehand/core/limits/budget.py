@@ -111,7 +111,8 @@ def overrun(task: TaskState) -> bool:
 
 def output_limit(task: TaskState, profile: ModelProfile) -> int:
     """The output tokens of one call. A merge gets few, or a tree of merges would never narrow."""
-    return min(profile.max_output_tokens, profile.context_tokens // (8 if task.role == "merge" else 2))
+    usual = min(profile.max_output_tokens, profile.context_tokens // (8 if task.role == "merge" else 2))
+    return max(usual, task.attempt.output_limit) if task.attempt else usual
 
 
 def reserve(state: State, task: TaskState, profile: ModelProfile) -> Usage | Shortfall:

@@ -42,10 +42,15 @@ def handle_call_failure(step: Step, task: TaskState, failure: Failure) -> None:
     elif task.assignment.batch > 1 and task.kind == "function" and failure.kind != "budget":
         # Any task of the batch may be to blame. Halves are tried until that task has a call to itself.
         step.emit(e.AttemptFailed(task.id, failure, "split", counted=False))
+    elif failure.kind == "truncated" and attempt.next_output_limit:
+        step.emit(e.CallDeferred(task.id))
     elif failure.kind in REPAIRABLE and not task.judging and task.assignment.tier < len(step.state.worker(task).tiers):
         step.emit(e.AttemptFailed(task.id, failure, "escalate", counted=False))
     elif failure.kind == "truncated" and attempt.cut_short:
         step.emit(e.CallDeferred(task.id, whole_output=True))
+    elif failure.kind == "truncated" and attempt.next_output_limit == 0:
+        # The model would think as long again, and be paid for it.
+        fail_attempt(step, task, failure, last=True)
     elif failure.kind == "context" and compaction.compact(step, task, attempt, overflowed=True):
         step.emit(e.CallDeferred(task.id))
     elif failure.kind in REPAIRABLE and attempt.transcript and attempt.repairs < MAX_REPAIRS:
@@ -57,8 +62,13 @@ def handle_call_failure(step: Step, task: TaskState, failure: Failure) -> None:
         fail_attempt(step, task, failure)
 
 
-def fail_attempt(step: Step, task: TaskState, failure: Failure, not_before: float | None = None) -> None:
-    """Ends the attempt, and takes the first recovery that is left: retry, reprompt, fall back, reassign or fail."""
+def fail_attempt(
+    step: Step, task: TaskState, failure: Failure, not_before: float | None = None, *, last: bool = False
+) -> None:
+    """Ends the attempt, and takes the first recovery that is left: retry, reprompt, fall back, reassign or fail.
+
+    `last` says that another attempt with this model is of no use.
+    """
     state, worker = step.state, step.state.worker(task)
     from_model = task.retry.pending_failure is failure and task.kind == "model" and failure.kind != "timeout"
     step.stop_calls(task.calls, Failure("stopped", "Its attempt ended."))
@@ -76,7 +86,7 @@ def fail_attempt(step: Step, task: TaskState, failure: Failure, not_before: floa
         and task.retry.pending_failure is failure
         and failure.kind != "budget"
     )
-    attempts_left = task.retry.failures + 1 < (task.spec.attempts or worker.attempts)
+    attempts_left = not last and task.retry.failures + 1 < (task.spec.attempts or worker.attempts)
     has_model = task.kind == "model" or worker.corrects
     answered = failure.kind == "error" and worker.final_errors and not task.spec.attempts
     transient = failure.kind in TRANSIENT and not answered

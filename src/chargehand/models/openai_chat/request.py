@@ -1,16 +1,19 @@
-"""Builds a Chat Completions request: its headers, its cache marks, and a body without what the server rejects."""
+"""Builds a request to an OpenAI-style server: its address, its headers, and a body without what the server rejects."""
 
 import json
 import re
 from base64 import b64encode
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 
+from msgspec import Struct
 from multidict import CIMultiDict
+from yarl import URL
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.messages import Message, ModelRequest, ToolCall
+from chargehand.models.openai_responses.request import function_tools, input_items
 from chargehand.models.prompt_cache import CachePlan, cache_plan_of, is_long, split_shared_prefix
 from chargehand.models.providers import Endpoint, setting
 
@@ -18,14 +21,34 @@ CACHE_KEY = "prompt_cache_key"
 CACHE_MARKS = "cache marks"
 # From GPT-5.6 on, OpenAI charges for a write, and finds a prefix only where it was marked.
 _MARKED_AT_OPENAI = re.compile(r"gpt-(5\.([6-9]|\d\d)|[6-9])")
+# Names only spare a refused first call. What a server says of a model decides.
+_OPENAI_MODEL = re.compile(r"(openai/|azure/)?(gpt-\d|o\d)")
+_RESPONSES_AT_AZURE = re.compile(r"gpt-(5\.([4-9]|\d\d)|[6-9])")
+_NO_REASONING = re.compile(r"(ft:)?(gpt-[34]|chatgpt)")
+_CHAT, _RESPONSES = "Chat Completions", "the Responses API"
+_NEEDS_RESPONSES = re.compile(
+    r"/responses\b|responses (api|endpoint)|\btools?\b.{0,80}reasoning.effort|reasoning.effort.{0,80}\btools?\b"
+    r"|function tools.{0,80}not supported|chatCompletion operation does not work",
+    re.IGNORECASE,
+)
+_NEEDS_CHAT = re.compile(r"not (supported|enabled) (with|in|on|for) the responses|responses api is not", re.IGNORECASE)
+_NOT_ABOUT_THE_PATH = re.compile(r"\b(model|deployment|item)\b", re.IGNORECASE)
+_ABOUT_ONE_SCHEMA = re.compile(r"invalid (json )?schema|pattern|keyword|feature|\$ref|propert|grammar", re.IGNORECASE)
+_ABOUT_THE_ROOT = re.compile(r"\bobject\b|anyOf|top.level|\broot\b", re.IGNORECASE)
+_NOT_AT_THE_ROOT = frozenset(("anyOf", "oneOf", "allOf", "enum", "const", "not"))
+_UNION = "response_format with a union"
+_REASONING_OFF = (
+    '{} has no Responses API, and "{}" takes tools on Chat Completions only with reasoning off, so it is off in calls '
+    "with tools. Let the gateway pass /responses on to have both."
+)
 _UNSUPPORTED = re.compile(
     r"unsupported|not (\w+ )?(support|permit|allow)|unknown|unrecognized|unexpected|extra_forbidden|must be verified",
     re.IGNORECASE,
 )
-_SCHEMA = r"response_format|json[_ ]schema|structured output|json mode|grammar"
+_SCHEMA = r"response_format|json[_ ]schema|structured output|json mode|grammar|text\.format"
 _MENTIONS = {
     "response_format": _SCHEMA,
-    "response_format with a union": _SCHEMA,
+    "encrypted reasoning": r"encrypted.content|\binclude\b",
     "stream_options": r"stream_options|include_usage",
     "stream": r"\bstream(ing)?\b",
     "max_tokens": r"\bmax_tokens\b",
@@ -41,29 +64,136 @@ _NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _ACCOUNT = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 
 
+class Call(Struct):
+    """One request as it is sent, and the parts of it that a retry could go without."""
+
+    responses: bool
+    """Whether it goes to the Responses API, and not to Chat Completions."""
+    body: dict[str, Any] = {}
+    optional: set[str] = set()
+    warning: str = ""
+
+
 class Dialect:
-    """What one server accepts. `refused` grows as the server rejects optional parts of requests."""
+    """What one server accepts for one model. `refused` grows as the server rejects APIs and parts of requests.
+
+    OpenAI itself gets the Responses API, the only one on which all its current models take tools. Any other server may
+    speak only Chat Completions, and gets that until it says that the model needs the other.
+    """
 
     def __init__(self, endpoint: Endpoint, model: str, refused: set[str]) -> None:
+        provider = endpoint.provider
+        azure = provider.name == "azure"
+        self._endpoint = endpoint
         self._model = model
         self._refused = refused
-        refused |= _KNOWN_REFUSALS.get(endpoint.provider.name, set())
-        if endpoint.is_openai:
-            refused.add("response_format with a union")
+        refused |= _KNOWN_REFUSALS.get(provider.name, set())
+        if _OPENAI_MODEL.match(model) or not (provider.price_list is None or endpoint.is_stand_in):
+            refused.add(_UNION)
+        self._only_responses = provider.name == "openai-responses"
+        self._has_both = azure or provider.name == "openai"
+        self._prefers_responses = endpoint.is_openai or bool(azure and _RESPONSES_AT_AZURE.match(model))
         # OpenAI's newer models reject `max_tokens`. Ollama and others ignore the newer name without a word.
-        self._limits = _LIMITS[::-1] if endpoint.is_openai else _LIMITS
-        claude = endpoint.provider.name == "openrouter" and model.removeprefix("~").startswith("anthropic/")
-        self._ask_to_cache = add_openai_caching if endpoint.is_openai else add_claude_caching if claude else None
+        self._limits = _LIMITS[::-1] if endpoint.is_openai or azure else _LIMITS
+        self._caches = endpoint.is_openai or (azure and not _azure_version(endpoint))
+        claude = provider.name == "openrouter" and model.removeprefix("~").startswith("anthropic/")
+        self._ask_to_cache = add_openai_caching if self._caches else add_claude_caching if claude else None
 
-    def body(self, request: ModelRequest) -> tuple[dict[str, Any], set[str]]:
-        """The request's JSON, and the parts of it that a retry could go without."""
-        optional: set[str] = set()
+    def call(self, request: ModelRequest) -> Call:
+        wanted = self._prefers_responses or _CHAT in self._refused
+        call = Call(self._only_responses or (wanted and _RESPONSES not in self._refused))
 
         def use(part: str) -> bool:
             if part not in self._refused:
-                optional.add(part)
-            return part in optional
+                call.optional.add(part)
+            return part in call.optional
 
+        settings = self._endpoint.settings
+        body = self._responses_body(request, use) if call.responses else self._chat_body(request, use)
+        if settings.temperature is not None:
+            body["temperature"] = settings.temperature
+        if settings.reasoning is not None:
+            body |= self._effort(settings.reasoning, responses=call.responses)
+        elif request.tools and {_CHAT, _RESPONSES} <= self._refused:
+            body["reasoning_effort"] = "none"
+            call.warning = _REASONING_OFF.format(self._endpoint.label, self._model)
+        call.body = _merged(body, settings.options)
+        return call
+
+    def learn(self, call: Call, status: int, error_text: str) -> str | None:
+        """Remembers what the server's error says against a call, and returns how later calls will differ, if at all."""
+        if self._has_both and (change := self._change_api(call, status, error_text)):
+            return change
+        named = {
+            part for part in call.optional & _MENTIONS.keys() if re.search(_MENTIONS[part], error_text, re.IGNORECASE)
+        }
+        if not _UNSUPPORTED.search(error_text):
+            # "max_tokens is too large" is about the value, and the other name would only hide it.
+            named &= {"response_format", "stream_options"}
+        if len(named) > 1:
+            # As in "response_format is not supported with streaming": dropping the other part is enough.
+            named.discard("stream")
+        said = f"Later calls go without {' and '.join(sorted(named))}." if named else None
+        if "response_format" in named:
+            if _UNION in call.optional and _ABOUT_THE_ROOT.search(error_text):
+                named = named - {"response_format"} | {_UNION}
+                said = f"Later calls go without {_UNION}."
+            elif _ABOUT_ONE_SCHEMA.search(error_text):
+                named = named - {"response_format"} | {part for part in call.optional if part.startswith("schema ")}
+                said = "Later calls go without this schema in response_format."
+        self._refused |= named
+        return said
+
+    def _change_api(self, call: Call, status: int, error_text: str) -> str | None:
+        if call.responses:
+            missing = status in (404, 405, 501) and not _NOT_ABOUT_THE_PATH.search(error_text)
+            if missing or _NEEDS_CHAT.search(error_text):
+                self._refused.add(_RESPONSES)
+                return f"Later calls use {_CHAT}."
+        elif _NEEDS_RESPONSES.search(error_text):
+            if _RESPONSES not in self._refused:
+                self._refused.add(_CHAT)
+                return f"Later calls use {_RESPONSES}."
+            if "tools" in call.body and "reasoning_effort" not in call.body:
+                self._refused.add(_CHAT)
+                return "Later calls with tools turn reasoning off."
+        return None
+
+    def _effort(self, effort: str, *, responses: bool) -> dict[str, Any]:
+        provider = self._endpoint.provider.name
+        if responses or provider == "openrouter":
+            return {"reasoning": {"effort": effort}}
+        if effort == "none" and provider == "deepseek":
+            return {"thinking": {"type": "disabled"}}
+        if effort == "none" and provider in ("vllm", "llamacpp"):
+            return {"chat_template_kwargs": {"enable_thinking": False}}
+        return {"reasoning_effort": effort}
+
+    def _format(self, request: ModelRequest, use: Callable[[str], bool]) -> dict[str, Any] | None:
+        """The schema to ask for, unless the server refuses all schemas, this kind, or this one."""
+        if request.tools or not (schema := request.output_schema):
+            return None
+        plain = schema.get("type") == "object" and _NOT_AT_THE_ROOT.isdisjoint(schema)
+        if (plain or use(_UNION)) and use(f"schema {hash(repr(schema))}") and use("response_format"):
+            return {"name": "output", "schema": schema, "strict": False}
+        return None
+
+    def _responses_body(self, request: ModelRequest, use: Callable[[str], bool]) -> dict[str, Any]:
+        # The journal holds the transcript, so the provider need not.
+        body: dict[str, Any] = {"model": self._model, "max_output_tokens": request.max_output_tokens, "store": False}
+        marks = _cache_options(body, request, use) if self._caches else None
+        body["input"] = input_items(request, self._model, marks)
+        if use("stream"):
+            body["stream"] = True
+        if not _NO_REASONING.match(self._model) and use("encrypted reasoning"):
+            body["include"] = ["reasoning.encrypted_content"]
+        if request.tools:
+            body["tools"] = function_tools(request)
+        if shape := self._format(request, use):
+            body["text"] = {"format": {"type": "json_schema", **shape}}
+        return body
+
+    def _chat_body(self, request: ModelRequest, use: Callable[[str], bool]) -> dict[str, Any]:
         messages = [self._message(message) for message in request.messages]
         if any(message["role"] == "system" for message in messages) and not use("the system role"):
             messages = _without_system(messages)
@@ -85,27 +215,12 @@ class Dialect:
                 }
                 for tool in request.tools
             ]
-        elif (schema := request.output_schema) and "response_format" not in self._refused:
-            plain = schema.get("type") == "object" and "anyOf" not in schema
-            if use("response_format" if plain else "response_format with a union"):
-                shape = {"name": "output", "schema": schema, "strict": False}
-                body["response_format"] = {"type": "json_schema", "json_schema": shape}
+        if shape := self._format(request, use):
+            body["response_format"] = {"type": "json_schema", "json_schema": shape}
         # A mark goes by its message's index, which merging the system prompt would shift.
         if self._ask_to_cache and "the system role" not in self._refused:
             self._ask_to_cache(body, request, use)
-        return body, optional
-
-    def learn(self, optional: set[str], error_text: str) -> list[str]:
-        """Remembers which of a request's optional parts the server's error is about, and returns them."""
-        named = {part for part in optional if re.search(_MENTIONS[part], error_text, re.IGNORECASE)}
-        if not _UNSUPPORTED.search(error_text):
-            # "max_tokens is too large" is about the value, and the other name would only hide it.
-            named = {part for part in named if part.startswith(("response_format", "stream_options"))}
-        if len(named) > 1:
-            # As in "response_format is not supported with streaming": dropping the other part is enough.
-            named.discard("stream")
-        self._refused |= named
-        return sorted(named)
+        return body
 
     def _message(self, message: Message) -> dict[str, Any]:
         wire: dict[str, Any] = {"role": message.role, "content": message.content}
@@ -126,16 +241,32 @@ class Dialect:
         return wire
 
 
+def url_for(endpoint: Endpoint, model: str, *, responses: bool) -> URL:
+    """Where a request goes. Azure's dated APIs name the deployment, and most of them have no Responses."""
+    base = URL(endpoint.url).with_user(None)
+    path = base.raw_path.rstrip("/")
+    if endpoint.provider.name == "azure" and not path.endswith("/v1"):
+        path = f"{path.removesuffix('/openai')}/openai"
+        if not responses and (version := _azure_version(endpoint)):
+            base, path = base.update_query({"api-version": version}), f"{path}/deployments/{quote(model, safe='')}"
+        else:
+            path += "/v1"
+    return base.with_path(f"{path}/{'responses' if responses else 'chat/completions'}", encoded=True, keep_query=True)
+
+
 def headers_for(endpoint: Endpoint) -> CIMultiDict[str]:
     """The headers of a request. Each server gets only its own credentials."""
     headers = CIMultiDict({"Accept": "application/json", "Content-Type": "application/json"})
     headers.update({"Accept-Encoding": "gzip", "User-Agent": "chargehand"})
-    if endpoint.key:
+    azure = endpoint.provider.name == "azure"
+    if endpoint.key and azure:
+        headers["api-key"] = endpoint.key
+    if endpoint.key and not (azure and _azure_version(endpoint)):
         headers["Authorization"] = f"Bearer {endpoint.key}"
     if endpoint.provider.url_variable == "OPENAI_BASE_URL":
         # Servers written for OpenAI's SDK may insist on the header, though they take any key.
         headers.setdefault("Authorization", "Bearer none")
-        for variable, name, value in _openai_settings():
+        for variable, name, value in () if endpoint.is_foreign else _openai_settings():
             if not (_NAME.fullmatch(name) and value.replace("\t", " ").isprintable()):
                 raise ConfigError(f"{variable} holds a character that can't go in a header. Set it again.")
             headers[name] = value
@@ -148,15 +279,21 @@ def headers_for(endpoint: Endpoint) -> CIMultiDict[str]:
 
 def add_openai_caching(body: dict[str, Any], request: ModelRequest, use: Callable[[str], bool]) -> None:
     """Asks OpenAI to cache the prompt. `use` says whether an optional part of the request may be sent."""
+    if plan := _cache_options(body, request, use):
+        _mark_start(body["messages"], request, plan, {"prompt_cache_breakpoint": {"mode": "explicit"}})
+
+
+def _cache_options(body: dict[str, Any], request: ModelRequest, use: Callable[[str], bool]) -> CachePlan | None:
+    """Adds the fields for caching that OpenAI's two APIs share, and returns the plan if its parts are to be marked."""
     plan = cache_plan_of(request)
     if plan and use(CACHE_KEY):
         body[CACHE_KEY] = plan.key
-    if _MARKED_AT_OPENAI.match(body["model"]) and is_long(request) and use(CACHE_MARKS):
-        if not (plan and plan.growing):
-            # Left alone, it writes each whole prompt to the cache.
-            body["prompt_cache_options"] = {"mode": "explicit"}
-        if plan:
-            _mark_start(body["messages"], request, plan, {"prompt_cache_breakpoint": {"mode": "explicit"}})
+    if not (_MARKED_AT_OPENAI.match(body["model"]) and is_long(request) and use(CACHE_MARKS)):
+        return None
+    if not (plan and plan.growing):
+        # Left alone, it writes each whole prompt to the cache.
+        body["prompt_cache_options"] = {"mode": "explicit"}
+    return plan
 
 
 def add_claude_caching(body: dict[str, Any], request: ModelRequest, use: Callable[[str], bool]) -> None:
@@ -206,6 +343,19 @@ def _without_system(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         else:
             merged.append(message)
     return merged
+
+
+def _merged(body: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """The body with the user's options, so that `text.verbosity`, say, leaves `text.format` in place."""
+    return body | {
+        name: _merged(body[name], value) if isinstance(value, dict) and isinstance(body.get(name), dict) else value
+        for name, value in options.items()
+    }
+
+
+def _azure_version(endpoint: Endpoint) -> str:
+    """The dated API that the environment asks for. Empty for the v1 API."""
+    return "" if endpoint.url.endswith("/v1") else setting("OPENAI_API_VERSION")
 
 
 def _openai_settings() -> list[tuple[str, str, str]]:

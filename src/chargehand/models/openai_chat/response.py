@@ -13,6 +13,7 @@ from chargehand.contracts.http_limits import check_reply_size
 from chargehand.contracts.messages import Message, ModelError, ToolCall
 from chargehand.models.connection import FinishReason, ProgressMonitor, ProviderReply
 from chargehand.models.errors import checked_cost, checked_tokens, classify, unfinished_stream
+from chargehand.models.openai_responses.response import Response
 from chargehand.models.pricing import TokenCounts
 from chargehand.models.protocol import split_thinking
 
@@ -76,6 +77,11 @@ class Completion:
                 self._texts[field].append(value)
                 written += len(value)
         return written
+
+    def add_whole(self, whole: Any) -> None:
+        if not isinstance(whole, dict) or not whole.get("choices"):
+            raise classify(200, whole)
+        self.add(whole)
 
     def answer(self) -> ProviderReply:
         if self.reason in _BROKEN_OFF:
@@ -148,6 +154,9 @@ class Completion:
         return 1
 
 
+Accumulator = Completion | Response
+
+
 def _join_pieces(pieces: list[str]) -> str:
     """Joins the pieces, and with them the halves of any character that fell across two chunks."""
     text = "".join(pieces)
@@ -179,7 +188,7 @@ def _count(usage: dict[str, Any], name: str) -> int:
     return 0 if value is None else checked_tokens(name, value)
 
 
-async def read_stream(body: StreamReader, completion: Completion, monitor: ProgressMonitor) -> None:
+async def read_stream(body: StreamReader, completion: Accumulator, monitor: ProgressMonitor) -> None:
     """Reads a response's body into `completion`. Raises ModelError if the reply is an error or is unfinished."""
     # Servers mislabel their replies, so the first byte decides what this is.
     head = b""
@@ -197,18 +206,15 @@ async def read_stream(body: StreamReader, completion: Completion, monitor: Progr
             raise unfinished_stream()
 
 
-async def _read_whole(head: bytes, body: StreamReader, completion: Completion) -> None:
+async def _read_whole(head: bytes, body: StreamReader, completion: Accumulator) -> None:
     data = bytearray(head)
     while piece := await body.readany():
         data += piece
         check_reply_size(len(data))
-    whole = _decode(bytes(data))
-    if not isinstance(whole, dict) or not whole.get("choices"):
-        raise classify(200, whole)
-    completion.add(whole)
+    completion.add_whole(_decode(bytes(data)))
 
 
-async def _read_events(head: bytes, body: StreamReader, completion: Completion, monitor: ProgressMonitor) -> None:
+async def _read_events(head: bytes, body: StreamReader, completion: Accumulator, monitor: ProgressMonitor) -> None:
     piece = head
     rest = bytearray()
     size = 0
@@ -242,7 +248,7 @@ async def _drain(body: StreamReader) -> None:
                 pass
 
 
-def _add_events(lines: list[bytes], completion: Completion, monitor: ProgressMonitor) -> bool:
+def _add_events(lines: list[bytes], completion: Accumulator, monitor: ProgressMonitor) -> bool:
     """Returns whether the closing event was among the lines."""
     written = 0
     for line in lines:
@@ -253,6 +259,10 @@ def _add_events(lines: list[bytes], completion: Completion, monitor: ProgressMon
                 return True
             if data:
                 written += completion.add(_decode(data))
+                # A Responses stream has no [DONE].
+                if completion.reason and isinstance(completion, Response):
+                    monitor.wrote(written)
+                    return True
         elif line.startswith(b"error:"):
             raise classify(200, line[6:].decode(errors="replace"))
     monitor.wrote(written)

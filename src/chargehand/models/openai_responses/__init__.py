@@ -1,0 +1,1 @@
+"""The request and reply of the Responses API, as OpenAI, Azure and gateways in front of them speak it."""
