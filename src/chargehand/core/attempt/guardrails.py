@@ -22,13 +22,15 @@ def verdict(
     about: TaskState | None = None,
     *,
     shape: bool = False,
+    reason: str = "",
 ) -> e.GuardrailsChecked | None:
     """The guardrails' verdict on what `slot` names. Until there is one, keeps a check under way and returns None."""
     state, about = step.state, about or task
     if slot not in task.guard.verdicts and all(state.in_flight[call].started.name != slot for call in task.calls):
         seconds = about.spec.timeout or state.worker(about).timeout
         limit = CallTimeout(seconds, Failure("timeout", f"It gave no verdict in {seconds:g} s."))
-        command = RunCheck(step.next_call, job_of(state, about), point, subject, tool, about.kind == "fan", shape)
+        each = about.kind == "fan"
+        command = RunCheck(step.next_call, job_of(state, about), point, subject, tool, each, shape, reason)
         step.start_call(e.CallStarted(task.id, command.call, "check", slot), command, limit)
     return task.guard.verdicts.get(slot)
 

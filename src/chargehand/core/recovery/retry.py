@@ -8,9 +8,10 @@ for good is decided in `core.supervisor`.
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import CORRECTABLE, FINAL, NOT_WORKERS_FAULT, REPAIRABLE, TRANSIENT, UNCOUNTED, Failure
 from chargehand.contracts.ids import make_slot, resource_key
+from chargehand.contracts.plans import Outcome
 from chargehand.core import redaction
 from chargehand.core.apply import effects
-from chargehand.core.attempt import compaction
+from chargehand.core.attempt import compaction, guardrails
 from chargehand.core.jobs import input_digest
 from chargehand.core.limits import breakers
 from chargehand.core.limits.deadlines import attempt_limit
@@ -58,21 +59,33 @@ def handle_call_failure(step: Step, task: TaskState, failure: Failure) -> None:
         step.emit(
             e.MessageInjected(task.id, f"That reply was not accepted:\n{failure.message}\nSend a corrected reply.")
         )
+    elif failure.kind == "cannot" and task.kind == "model" and "output" in step.state.worker(task).checks:
+        slot = make_slot("output", task.retry.resets, f"cannot:{task.attempts}")
+        if ruled := guardrails.verdict(step, task, "output", slot, Outcome(), reason=failure.message):
+            fail_attempt(step, task, failure, cleared=ruled.reason if ruled.ruling == "pass" else "")
     else:
         fail_attempt(step, task, failure)
 
 
 def fail_attempt(
-    step: Step, task: TaskState, failure: Failure, not_before: float | None = None, *, last: bool = False
+    step: Step,
+    task: TaskState,
+    failure: Failure,
+    not_before: float | None = None,
+    *,
+    last: bool = False,
+    cleared: str = "",
 ) -> None:
     """Ends the attempt, and takes the first recovery that is left: retry, reprompt, fall back, reassign or fail.
 
-    `last` says that another attempt with this model is of no use.
+    `last` says that another attempt with this model is of no use. `cleared` is the failure's message as the
+    guardrails passed it.
     """
     state, worker = step.state, step.state.worker(task)
     from_model = task.retry.pending_failure is failure and task.kind == "model" and failure.kind != "timeout"
     step.stop_calls(task.calls, Failure("stopped", "Its attempt ended."))
-    redacted, judging = redaction.redacted_failure(state, task, failure), task.judging
+    redacted = Failure(failure.kind, cleared) if cleared else redaction.redacted_failure(state, task, failure)
+    judging = task.judging
     # A worker that says it can't do a task is in good health, so its breaker does not count that.
     excused = judging or failure.kind in NOT_WORKERS_FAULT or failure.kind == "cannot"
     if task.role == "work" and not excused:
