@@ -102,8 +102,6 @@ class PydanticAIConnection:
         if plan and self._takes_marks:
             # Only for the default time. A longer one costs more than a reservation allows for.
             settings["cache"] = {"messages": plan.growing}
-        if plan and self._endpoint.is_openai:
-            settings["openai_prompt_cache_key"] = plan.key
         options: dict[str, Any] = {
             "model_settings": settings,
             "model_request_parameters": ModelRequestParameters(function_tools=tools),

@@ -33,40 +33,8 @@ async def build(endpoint: Endpoint, name: str, timeout: float, cleanup: AsyncExi
     if provider == "vertex":
         credentials = None if endpoint.key else await asyncio.to_thread(_google_credentials)
         return _vertex(endpoint, name, transport, credentials)
-    routes = {"openai-responses": _responses, "azure": _azure, "anthropic": _anthropic, "gemini": _gemini}
+    routes = {"anthropic": _anthropic, "gemini": _gemini}
     return routes[provider](endpoint, name, transport)
-
-
-def _responses(endpoint: Endpoint, name: str, transport: InterceptingClient) -> Model:
-    from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModelSettings
-    from pydantic_ai.providers.openai import OpenAIProvider
-
-    client = AsyncOpenAI(base_url=endpoint.url, http_client=transport, **openai_options(endpoint))
-    # The journal holds the transcript, so the provider need not.
-    settings = OpenAIResponsesModelSettings(openai_store=False)
-    return OpenAIResponsesModel(name, provider=OpenAIProvider(openai_client=client), settings=settings)
-
-
-def _azure(endpoint: Endpoint, name: str, transport: InterceptingClient) -> Model:
-    from openai import AsyncAzureOpenAI, AsyncOpenAI, omit
-    from pydantic_ai.models.openai import OpenAIChatModel
-    from pydantic_ai.profiles.openai import OpenAIModelProfile
-    from pydantic_ai.providers.openai import OpenAIProvider
-
-    options = openai_options(endpoint)
-    # Without this, a stream that ends early passes for a whole reply.
-    profile = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
-    client: AsyncOpenAI
-    if (version := setting("OPENAI_API_VERSION")) and not endpoint.url.endswith("/v1"):
-        options["default_headers"]["Authorization"] = omit
-        profile["supports_cache"] = False  # only the v1 API takes marks
-        client = AsyncAzureOpenAI(azure_endpoint=endpoint.url, api_version=version, http_client=transport, **options)
-    else:
-        url = endpoint.url if endpoint.url.endswith("/v1") else f"{endpoint.url.removesuffix('/openai')}/openai/v1"
-        options["default_headers"]["api-key"] = endpoint.key
-        client = AsyncOpenAI(base_url=url, http_client=transport, **options)
-    return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=client), profile=profile)
 
 
 def _anthropic(endpoint: Endpoint, name: str, transport: InterceptingClient) -> Model:
@@ -201,24 +169,3 @@ def _send_to_bedrock(session: Any, key: str, request: Any, **_: object) -> Any:
         with closing(response.raw) as raw:
             response.raw = HTTPResponse(BytesIO(raw.read(MOST_ERROR_BYTES)), preload_content=False)
     return response
-
-
-def openai_options(endpoint: Endpoint) -> dict[str, Any]:
-    """Options for an `openai` client that never retries, and sends each server only its own credentials."""
-    from openai import omit
-
-    headers: dict[str, Any] = {}
-    if endpoint.provider.url_variable != "OPENAI_BASE_URL":
-        # The SDK adds these from OPENAI_ variables, whichever server it is pointed at.
-        custom = [line.partition(":")[0].strip() for line in setting("OPENAI_CUSTOM_HEADERS").splitlines()]
-        names = [name for name in custom if name and name.lower() != "authorization"]
-        headers = dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *names], omit)
-        headers["Authorization"] = f"Bearer {endpoint.key}" if endpoint.key else omit
-    return {
-        # Given no key, the SDK would refuse to start, or take OpenAI's from the environment.
-        "api_key": endpoint.key or "none",
-        "admin_api_key": "",
-        "default_headers": headers,
-        "max_retries": 0,
-        "timeout": TIMEOUT,
-    }

@@ -41,6 +41,6 @@ def request_settings(model: Model, provider: str, given: ModelSettings, max_toke
         settings["thinking"] = effort != "none" and effort
     if fields and provider == "bedrock":
         settings["bedrock_additional_model_requests_fields"] = fields
-    elif fields and (claude or provider not in ("gemini", "vertex")):
+    elif fields and (provider == "anthropic" or claude):
         settings["extra_body"] = fields
     return settings
