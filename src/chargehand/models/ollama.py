@@ -259,7 +259,8 @@ def _schema_key(schema: Schema) -> str:
 def _arguments(call: ToolCall) -> dict[str, Any]:
     """Ollama refuses a whole transcript in which one call's arguments aren't an object."""
     with suppress(ValueError, RecursionError):
-        if isinstance(arguments := json.loads(call.arguments), dict):
+        arguments = json.loads(call.arguments)
+        if isinstance(arguments, dict):
             return arguments
     return {"malformed": call.arguments}
 
@@ -269,11 +270,11 @@ def _tool(tool: ToolSpec) -> dict[str, Any]:
     definitions = {f"#/$defs/{name}": schema for name, schema in tool.parameters.get("$defs", {}).items()}
     allowed = iter(range(_MOST_REFERENCES))
 
-    def expand(schema: Any, inside: tuple[str, ...]) -> Schema:
-        if not isinstance(schema, dict):
+    def expand(given: object, inside: tuple[str, ...]) -> Schema:
+        if not isinstance(given, dict):
             return {}
-        schema = dict(schema)
-        reference = schema.get("$ref")
+        schema: Schema = dict(given)
+        reference = str(schema.get("$ref"))
         if isinstance(definitions.get(reference), dict) and reference not in inside and next(allowed, None) is not None:
             return expand(definitions[schema.pop("$ref")] | schema, (*inside, reference))
         if "properties" in schema:
