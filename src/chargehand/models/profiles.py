@@ -9,9 +9,9 @@ from chargehand.models.providers import Endpoint, setting
 
 # Thinking counts against the output limit, and these families can spend the usual limit before their first word.
 _THINKING_MODELS = re.compile(
-    r"gpt-([5-9]|oss)|(^|/)o[1-9]\b|gemini-(2\.5|[3-9])|claude-[a-z]+-[4-9]|deepseek-(r|v[4-9])|qwen3|magistral"
+    r"gpt-([5-9]|oss)|(^|/)o[1-9]\b|gemini-(?!1\.|2\.0)|claude-[a-z]+-[4-9]|deepseek-(?!chat|coder|v[23])"
+    r"|qwen3|magistral"
 )
-_OLLAMA_CONTEXT = 4096
 _SMALL_CONTEXT = 8192
 
 
@@ -24,7 +24,8 @@ def profile_of(endpoint: Endpoint, model: str, listing: PriceEntry | None, overr
         context = _SMALL_CONTEXT * 2
         fields["slowness"] = 3.0
     if provider.name == "ollama":
-        context = _int_setting("OLLAMA_CONTEXT_LENGTH") or _OLLAMA_CONTEXT
+        # Ollama sets memory aside for the whole context, so the default is one that a laptop can hold.
+        context = _int_setting("OLLAMA_CONTEXT_LENGTH") or _SMALL_CONTEXT
         # Ollama queues the rest in silence, which would use up their timeouts.
         fields["concurrency"] = _int_setting("OLLAMA_NUM_PARALLEL") or 2
     if provider.name == "bedrock":
@@ -33,7 +34,8 @@ def profile_of(endpoint: Endpoint, model: str, listing: PriceEntry | None, overr
     # An output limit that the user set implies a context at least twice as large.
     context = overrides.get("context_tokens") or max(context, 2 * overrides.get("max_output_tokens", 0))
     fields["context_tokens"] = context
-    fields["max_output_tokens"] = max(1, min(16_384 if _THINKING_MODELS.search(model.lower()) else 4096, context // 4))
+    thinks = endpoint.settings.reasoning not in (None, "none") or _THINKING_MODELS.search(model.lower())
+    fields["max_output_tokens"] = max(1, min(16_384 if thinks else 4096, context // 4))
     fields["small"] = context <= _SMALL_CONTEXT
     return ModelProfile(provider=provider.name.removesuffix("-responses"), **(fields | overrides))
 
