@@ -97,9 +97,13 @@ class OllamaConnection:
         if not await self._server_version():
             return
         async with self._request("show", {"model": self._model}) as response:
-            with suppress(ValueError, LookupError, TypeError):
-                if "thinking" not in json.loads(await response.read())["capabilities"]:
-                    raise ConfigError("It doesn't think, so it takes no reasoning setting. Leave that out.")
+            try:
+                thinks = "thinking" in json.loads(await response.read())["capabilities"]
+            except (ValueError, LookupError, TypeError):
+                # An error, such as a missing model, which the first call reports.
+                return
+        if not thinks:
+            raise ConfigError("It doesn't think, so it takes no reasoning setting. Leave that out.")
 
     @asynccontextmanager
     async def _request(self, name: str, body: dict[str, Any] | None = None) -> AsyncIterator[aiohttp.ClientResponse]:
