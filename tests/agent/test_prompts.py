@@ -161,3 +161,23 @@ def test_the_answer_is_told_a_long_reason_whole():
     supervisor, model = team({ANSWER: "Partly.", "Task: do t": {"cannot": reason}, "": "fine"})
     supervisor.run("Go", plan=[task("t"), task("u", "b")])
     assert reason in said(model, ANSWER)[0]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "output", "shown"),
+    [
+        (None, None, "Card 4242 has expired."),
+        (Verdict.rewrite("The card has expired."), None, "The card has expired."),
+        (Verdict.block("A card."), None, None),
+        (Verdict.ask("A card."), None, None),
+        (None, {"paid": "boolean"}, None),
+    ],
+)
+def test_a_guarded_workers_reason_is_shown_as_far_as_its_guardrails_pass_it(verdict, output, shown):
+    async def check(text):
+        return verdict
+
+    result, _ = alone({"guardrails": {"output": check}, "output": output}, [{"cannot": "Card 4242 has expired."}])
+    error = result.tasks[0].error
+    assert error.kind == "cannot"
+    assert error.message == shown if shown else "4242" not in error.message

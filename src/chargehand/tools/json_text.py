@@ -6,7 +6,7 @@ from typing import Any
 from chargehand.contracts.messages import Schema
 
 _MAX_DEPTH = 20
-_CONTAINERS = {list: "array", dict: "object"}
+_CONTAINERS: dict[type, str] = {list: "array", dict: "object"}
 
 
 def decode_json_text(value: Any, schema: Schema) -> Any:
@@ -33,7 +33,7 @@ def _decoded(value: Any, schemas: list[Any], root: Schema, depth: int) -> Any:
         value = parsed
     options = [each for each in options if _allows(each, _CONTAINERS[type(value)])]
     if isinstance(value, list):
-        items = [{} if "prefixItems" in each else each.get("items") for each in options]
+        items: list[Any] = [{} if "prefixItems" in each else each.get("items") for each in options]
         return [_decoded(each, items, root, depth + 1) for each in value]
     return {key: _decoded(each, [_field(one, key) for one in options], root, depth + 1) for key, each in value.items()}
 

@@ -32,7 +32,8 @@ def check_quotes(cited: Sequence[Any], seen: Sequence[Passage], folder: Path | N
 
     A quote may differ from its source only in white space, quote marks and Unicode form.
     """
-    found, wrong = [], []
+    found: list[Passage] = []
+    wrong: list[str] = []
     texts = [_squeezed(passage.text) for passage in seen] if cited else []
     for each in cited:
         claim = each if isinstance(each, dict) else {"quote": each}
