@@ -119,7 +119,7 @@ def ollama(program: str, gguf: str, threads: int, folder: Path) -> Iterator[str]
 def llama_server(program: str, gguf: str, threads: int, folder: Path) -> Iterator[str]:
     port = free_port()
     command = [program, "-m", gguf, "--host", "127.0.0.1", "--port", str(port), "-t", str(threads), "--temp", "0"]
-    command += ["-c", "8192", "-np", "1", "--repeat-penalty", REPEAT_PENALTY]
+    command += ["-c", "16384", "-np", "1", "--repeat-penalty", REPEAT_PENALTY]
     command += ["--jinja", "--chat-template", JINJA_TEMPLATE]
     environment = {"PATH": os.environ["PATH"], "HOME": str(folder)}
     with running(command, f"http://127.0.0.1:{port}/health", folder / "llama.log", environment):
