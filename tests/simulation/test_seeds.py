@@ -10,8 +10,8 @@ from tests.simulation.run import simulate
 RARE = [(5369, False), (7818, True)]
 """Another run undoes the very effect that a rollback has come to."""
 SEEDS = [*((seed, False) for seed in range(300)), *((seed, True) for seed in range(100)), *RARE]
-RARE_CHECKS = [1889, 11246, 11600, 12065, 12101, 17148, 17837]
-"""These reach branches of the simulator's own checks that the other seeds miss."""
+RARE_CHECKS = [1889, 11246, 11600, 12065, 12101, 17148, 17837, 6013, 18812]
+"""These reach branches, of the simulator's own checks or of the core, that the other seeds miss."""
 
 
 def test_every_seed_keeps_the_promises_and_every_event_is_reached():

@@ -78,7 +78,8 @@ def item_of(state: State, task: TaskState) -> tuple[bool, Value]:
 
 def first_item(state: State, task: TaskState) -> Value:
     """The item of a fan-out's task or, where fan-outs follow each other, the item that the first of them was given."""
-    while task.index is not None and task.after:
+    # A restart of the earlier fan-out removes its items, and leaves this one's until it is restarted too.
+    while task.index is not None and task.after and task.after[0] in state.tasks:
         task = state.tasks[task.after[0]]
     return task.item
 
