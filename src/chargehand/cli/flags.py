@@ -142,28 +142,14 @@ def review(parser: argparse.ArgumentParser) -> None:
         choices=("low", "medium", "high"),
         help="exit 1 if a finding is at least this severe: low, medium or high",
     )
-    parser.add_argument(
-        "--scope",
-        metavar="PATTERN",
-        action="append",
-        default=[],
-        type=utf8_text,
-        help="only these paths, and any hidden files that it names (repeatable)",
-    )
+    _scope(parser, "only these paths, and any hidden files that it names (repeatable)")
 
 
 def extract(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("schema", metavar="SCHEMA", help="the fields of a row")
     parser.add_argument("folder", metavar="DIR", help="the folder of documents")
     parser.add_argument("--format", choices=("jsonl", "csv"), default="jsonl", help="default: jsonl")
-    parser.add_argument(
-        "--scope",
-        metavar="PATTERN",
-        action="append",
-        default=[],
-        type=utf8_text,
-        help="only these files (repeatable)",
-    )
+    _scope(parser, "only these files (repeatable)")
     parser.set_defaults(files=None)
 
 
@@ -342,3 +328,7 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
 
 def _resumable_id(add: Callable[..., object], what: str) -> None:
     add("--id", dest="new_id", metavar="ID", type=utf8_text, help=f"a name for the {what}; one that exists goes on")
+
+
+def _scope(parser: argparse.ArgumentParser, help: str) -> None:
+    parser.add_argument("--scope", metavar="PATTERN", action="append", default=[], type=utf8_text, help=help)
