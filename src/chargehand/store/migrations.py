@@ -97,6 +97,22 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE submissions ADD COLUMN owner TEXT",
         "CREATE INDEX submissions_of_owner ON submissions (team, owner, run)",
     ),
+    (
+        # `tool_library.py` says what this holds. `run` and `failed_in` are the ids of runs.
+        """CREATE TABLE tools (
+            team TEXT NOT NULL, owner TEXT NOT NULL, name TEXT NOT NULL, version INTEGER NOT NULL,
+            digest TEXT NOT NULL, description TEXT NOT NULL, signature TEXT NOT NULL, code TEXT NOT NULL,
+            tests TEXT NOT NULL, calls TEXT NOT NULL, status TEXT NOT NULL, untrusted INTEGER NOT NULL,
+            run TEXT NOT NULL, run_number INTEGER NOT NULL, at REAL NOT NULL, approved_by TEXT,
+            uses INTEGER NOT NULL DEFAULT 0, failures INTEGER NOT NULL DEFAULT 0, failed_in TEXT,
+            PRIMARY KEY (team, owner, name, version))""",
+        # The answer that a local run has written so far, kept only while a viewer asks for it. See `drafts.py`.
+        """CREATE TABLE drafts (
+            run INTEGER PRIMARY KEY, wanted REAL NOT NULL, call INTEGER NOT NULL DEFAULT 0,
+            body TEXT NOT NULL DEFAULT '')""",
+        # The run's `seq` when a person dismissed it from the viewer's inbox.
+        "ALTER TABLE runs ADD COLUMN dismissed INTEGER NOT NULL DEFAULT 0",
+    ),
 )
 """Entry N takes a store from format N to N + 1. A released entry never changes."""
 FORMAT = len(MIGRATIONS)
