@@ -1,11 +1,56 @@
-"""The fixture `viewer` serves the test's own store."""
+"""The fixture `viewer` serves the test's own store, and `page` is a tab of the one Chromium that the tests share."""
+
+import os
+import re
+import shutil
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
-from tests.viewer.kit import viewing
+from tests.viewer.kit import PATIENCE, viewing
+
+QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
 
 
 @pytest.fixture
 def viewer(isolated):
     with viewing() as viewer:
         yield viewer
+
+
+@pytest.fixture(scope="package")
+def tab():
+    """Each test's viewer has its own port, and so its own storage. A new window for each would cost a second of CPU.
+
+    Playwright holds the thread's event loop while it is open, so no test in this folder can be async.
+    """
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH")
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=[*QUIET.split(), "--disable-gpu"])
+        tab = browser.new_page(reduced_motion="reduce", permissions=["clipboard-read", "clipboard-write"])
+        tab.set_default_timeout(PATIENCE * 1000)
+        yield tab
+
+
+@pytest.fixture
+def page(tab, viewer):
+    """It fails the test if a script raises, if the page breaks its own policy, or if it asks for anything else."""
+    asked, errors = [], []
+    listeners = {
+        "request": lambda request: asked.append(request.url),
+        "pageerror": lambda error: errors.append(error.stack),
+        "console": lambda said: "Content Security Policy" in said.text and errors.append(said.text),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    yield tab
+    tab.unroute_all(behavior="ignoreErrors")
+    tab.goto("about:blank")
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    own = rf"{viewer.origin}/(|icon\.svg|[\w/.-]+\.(js|css)|api/.*)|file://.*/report\.html|(blob|data):.*"
+    assert errors == [] and asked and [url for url in asked if not re.fullmatch(own, url)] == []

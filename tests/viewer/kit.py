@@ -61,6 +61,10 @@ def viewing(store=None):
         yield Viewer(link)
 
 
+def visit(page, viewer, place):
+    page.goto(f"{viewer.origin}/#/{place}{'&' if '?' in place else '?'}token={viewer.token}")
+
+
 def packet(id, worker, *after, **more):
     return {"id": id, "worker": worker, "objective": f"Do {id}", "after": list(after), **more}
 

@@ -1,57 +1,15 @@
-"""The pages, in Chromium. They are in one module since Playwright holds the thread's event loop while it is open."""
-
-import os
-import re
-import shutil
+"""The pages, in Chromium."""
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from chargehand import Runs, Supervisor, Worker, tool, worker
 from chargehand.store import Store
 from chargehand.testing import ScriptedModel, call
 from chargehand.viewer.report import report_of
-from tests.viewer.kit import PATIENCE, QUOTE, driven, gated, packet, research, sociable, support, unserved, wide
+from tests.viewer.kit import QUOTE, driven, gated, packet, research, sociable, support, unserved, visit, wide
 
-QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
 TABS = ("overview", "plan", "timeline", "tasks", "answer", "coverage", "metrics")
-
-
-@pytest.fixture(scope="module")
-def tab():
-    """Each test's viewer has its own port, and so its own storage. A new window for each would cost a second of CPU."""
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-    if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH")
-    expect.set_options(timeout=PATIENCE * 1000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=[*QUIET.split(), "--disable-gpu"])
-        tab = browser.new_page(reduced_motion="reduce", permissions=["clipboard-read", "clipboard-write"])
-        tab.set_default_timeout(PATIENCE * 1000)
-        yield tab
-
-
-@pytest.fixture
-def page(tab, viewer):
-    """It fails the test if a script raises, if the page breaks its own policy, or if it asks for anything else."""
-    asked, errors = [], []
-    listeners = {
-        "request": lambda request: asked.append(request.url),
-        "pageerror": lambda error: errors.append(error.stack),
-        "console": lambda said: "Content Security Policy" in said.text and errors.append(said.text),
-    }
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    yield tab
-    tab.goto("about:blank")
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    own = rf"{viewer.origin}/(|icon\.svg|[\w/]+\.(js|css)|api/.*)|file://.*/report\.html"
-    assert errors == [] and asked and [url for url in asked if not re.fullmatch(own, url)] == []
-
-
-def visit(page, viewer, place):
-    page.goto(f"{viewer.origin}/#/{place}{'&' if '?' in place else '?'}token={viewer.token}")
 
 
 def node(page, name):

@@ -14,6 +14,8 @@ const ICONS = {
   cancelled: "M5.3 10.7l5.4-5.4",
 };
 export const STATUSES = ["succeeded", "failed", "cancelled", "skipped", "waiting", "running", "pending"];
+const SHORT_NAME = 12;
+const KEPT_END = 12;
 let copied = null;
 
 /** A status has a shape as well as a colour. */
@@ -31,6 +33,26 @@ export function meter(counts) {
   const label = some.map((status) => `${number(counts[status])} ${status}`).join(", ");
   const part = (status) => h("i", { key: status, class: status, style: { "flex-grow": counts[status] } });
   return h("span.meter", { role: "img", "aria-label": label, title: label }, some.map(part));
+}
+
+/**
+ * An id or a path on one line. Where it doesn't fit, the part that it shares with the most alike of `others` is cut
+ * first, so that what differs stays in sight. With nothing alike, its end is kept.
+ */
+export function name(whole, others = []) {
+  if (whole.length <= SHORT_NAME) return h("span.id", { title: whole }, h("span", visible(whole)));
+  const shared = others.reduce((most, other) => (other === whole ? most : Math.max(most, sharedStart(whole, other))), 0);
+  const from = shared > KEPT_END / 2 ? shared : whole.length - KEPT_END / 2;
+  const word = whole.slice(Math.max(0, from - KEPT_END / 2), from).match(/[\p{L}\p{N}]*$/u)[0];
+  const at = from - word.length - Number(/[\udc00-\udfff]/.test(whole[from - word.length]));
+  const parts = [whole.slice(0, at), whole.slice(at)].map(visible);
+  return h("span.id", { title: whole }, h("span.start", parts[0]), h("span", parts[1]));
+}
+
+function sharedStart(one, other) {
+  let length = 0;
+  while (length < one.length && one[length] === other[length]) length += 1;
+  return length;
 }
 
 export const card = (title, ...body) => h("section.card", title && h("h2", title), body);
