@@ -17,6 +17,7 @@ from chargehand.agent.templates import as_data
 from chargehand.contracts.commands import TranscriptEntry
 from chargehand.contracts.limits import ModelProfile
 from chargehand.contracts.messages import Attachment, Message, Passage
+from chargehand.contracts.policies import USE_TOOL
 from chargehand.contracts.style import SMALL
 from chargehand.contracts.tools import ToolError
 from chargehand.core.limits.budget import READ_BACK_BYTES
@@ -66,6 +67,8 @@ def build_messages(
     images = ImageView(values, stored, [entry.aside for entry in entries], sees=sees, cites=cites, limit=max_images)
     unseen = tuple(image for each in stored for image in each.attachments if not (sees or image.transcribed))
     abridged |= images.crowded
+    # Providers match a result to its call by name too, and `use_tool` is recorded as the tool that it names.
+    called: dict[str, str] = {}
 
     def shown(handle: int) -> Message:
         entry, message = entries[handle], page_of(stored[handle], 1, handle, pager)
@@ -76,8 +79,10 @@ def build_messages(
         message = replace(message, content=as_data(content) if message.untrusted and content else content)
         message = images.show(message, handle, pager.name, sentences if numbers else None)
         content = entry.text + (compacted_placeholder(handle, pager) if entry.aside else message.content)
+        called.update((call.id, call.name) for call in message.tool_calls)
         if entry.call_id:
-            return replace(message, role="tool", content=content, tool_call_id=entry.call_id, tool_name=entry.tool)
+            name = USE_TOOL if called.get(entry.call_id) == USE_TOOL else entry.tool
+            return replace(message, role="tool", content=content, tool_call_id=entry.call_id, tool_name=name)
         if entry.tool:
             return Message("user", content, passages=message.passages, attachments=message.attachments)
         return replace(message, content=content)

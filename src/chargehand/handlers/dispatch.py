@@ -9,7 +9,8 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import CallFunction
 from chargehand.contracts.errors import Failure, StoreError
 from chargehand.contracts.events import CallEvent, CallFailed
-from chargehand.handlers import batch, compensation, fanout, function, guardrails, tool, turn
+from chargehand.handlers import batch, catalog, compensation, fanout, function, guardrails, tool, turn
+from chargehand.tools.catalog import CatalogTool
 
 
 async def execute_command(run_ctx: RunContext, command: c.Call) -> CallEvent:
@@ -31,6 +32,12 @@ def _call_function(run_ctx: RunContext, command: CallFunction) -> Awaitable[e.Ca
     return function.call_warm_instance(run_ctx, command)
 
 
+def _call_tool(run_ctx: RunContext, command: c.CallTool) -> Awaitable[CallEvent]:
+    if isinstance(run_ctx.member(command.job).tool(command.tool), CatalogTool):
+        return catalog.call_catalog_tool(run_ctx, command)
+    return tool.call_tool(run_ctx, command)
+
+
 def _route(run_ctx: RunContext, command: c.Route) -> Awaitable[CallEvent]:
     from chargehand.handlers.routing import route  # It brings in the planner, which many runs do without.
 
@@ -40,7 +47,7 @@ def _route(run_ctx: RunContext, command: c.Route) -> Awaitable[CallEvent]:
 _HANDLERS: dict[type[c.Call], Callable[[RunContext, Any], Awaitable[CallEvent]]] = {
     c.BuildPrompt: turn.build_prompt,
     c.CallModel: turn.call_model,
-    c.CallTool: tool.call_tool,
+    c.CallTool: _call_tool,
     c.CallFunction: _call_function,
     c.RunCheck: guardrails.check,
     c.Expand: fanout.expand,

@@ -21,14 +21,17 @@ from chargehand.contracts.commands import BuildPrompt, CallModel, Job, ToolUse, 
 from chargehand.contracts.errors import Failure, FailureKind
 from chargehand.contracts.messages import Attachment, Message, ModelError, ModelReply, ModelRequest, ToolCall, ToolSpec
 from chargehand.contracts.plans import Outcome, digest
+from chargehand.contracts.policies import USE_TOOL
 from chargehand.contracts.tools import ToolContext, ToolError, UnreadableFile
 from chargehand.core.apply.transcript import MESSAGE_OVERHEAD
-from chargehand.handlers.tool import checked_arguments, list_scope, result_size
+from chargehand.handlers.catalog import checked_use
+from chargehand.handlers.tool import list_scope, result_size
 from chargehand.models.errors import checked_cost, checked_tokens
 from chargehand.models.protocol import call_streaming
 from chargehand.models.vision import refuses_images
 from chargehand.store.blobs import encode
 from chargehand.tools import Tool
+from chargehand.tools.catalog import CatalogTool
 
 _TOOL_PREAMBLE_TOKENS = 400
 """Tokens that a provider may spend on explaining tool calls to its model."""
@@ -302,12 +305,14 @@ def _with_ids(message: Message, place: int) -> Message:
 def _validate_tool_call(run_ctx: RunContext, command: CallModel, call: ToolCall, tools: dict[str, Tool]) -> ToolUse:
     """Refuses an unknown tool or bad arguments before anyone is asked to approve the call. Answers `read_result`."""
     try:
-        if call.name not in tools:
+        # A model that has found a tool with `find_tools` may call it by its name, although it is not in the list.
+        found = isinstance(tools.get(USE_TOOL), CatalogTool) and call.name in run_ctx.allowed_tools(command.job)
+        if call.name not in tools and not found:
             raise ToolError(
                 f"there is no tool {compact_json(call.name)} for this task. Tools: {', '.join(tools) or 'none'}."
             )
         if call.name in run_ctx.member(command.job).tools:
-            return ToolUse(call.id, call.name, checked_arguments(run_ctx, command.job, call.name, call.arguments))
+            return checked_use(run_ctx, command.job, call.id, call.name, call.arguments)
         asked = tools[call.name].bind(call.arguments, ToolContext())
         page = requested_page(run_ctx.values, command.transcript, tools[call.name], **asked)
         found = Outcome(run_ctx.values.put(page), result_size(run_ctx, command.job, page))
