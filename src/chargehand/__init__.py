@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from chargehand.team.memory import Memory
     from chargehand.team.runs import Runs
     from chargehand.team.supervisor import Supervisor
+    from chargehand.team.tool_library import ToolLibrary
     from chargehand.tools.definition import tool
     from chargehand.tools.task import Task
 
@@ -55,6 +56,7 @@ __all__ = [
     "Task",
     "ToolContext",
     "ToolError",
+    "ToolLibrary",
     "Update",
     "Verdict",
     "Worker",
@@ -77,6 +79,7 @@ _MODULES = {
     "team.conversations": ("Conversations",),
     "team.loader": ("load_team",),
     "team.memory": ("Memory",),
+    "team.tool_library": ("ToolLibrary",),
     "team.runs": ("Runs",),
     "team.supervisor": ("Supervisor",),
     "tools.definition": ("tool",),

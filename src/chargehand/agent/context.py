@@ -179,6 +179,8 @@ class RunContext:
     """By task, what a role has worked out from the transcript so far. It saves time, and may be lost at any point."""
     sessions: Any = None
     """The open sessions of environments: a `handlers.environments.Sessions`."""
+    programs: Any = None
+    """The made tools that wait for results: a `tools.toolsmith.program.Programs`."""
 
     @cached_property
     def exact(self) -> "RunContext":

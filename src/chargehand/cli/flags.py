@@ -226,6 +226,17 @@ def memory(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--all", action="store_true", help="delete every entry, or all of --team, --user and --kind")
 
 
+def tools(parser: argparse.ArgumentParser) -> None:
+    actions = ("list", "show", "approve", "delete")
+    parser.add_argument("action", nargs="?", choices=actions, default="list", help="default: list")
+    parser.add_argument("name", metavar="NAME", nargs="?", type=utf8_text, help="a tool's name")
+    parser.add_argument("--team", metavar="TEAM", type=utf8_text, help="a team's name, its file, or module:name")
+    parser.add_argument("--user", metavar="NAME", type=utf8_text, help='only this user\'s tools, or "" for no user')
+    parser.add_argument("--version", dest="tool_version", metavar="N", type=int, help="only this version")
+    parser.add_argument("--pending", action="store_true", help="list the versions that wait for approval")
+    parser.add_argument("--all", action="store_true", help="delete every tool, or all of --team and --user")
+
+
 def show(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", metavar="T", type=utf8_text, help="print this task's transcript")
     parser.add_argument("--coverage", action="store_true", help="print what was read, partly read and never opened")

@@ -114,6 +114,7 @@ COMMANDS: Sequence[tuple[str, str, str, Sequence[Callable[[argparse.ArgumentPars
     ),
     ("pools", "worker:pools", "print each pool's backlog and oldest wait", [flags.as_json]),
     ("memory", "memory:memory", "list, search, add to or delete what teams remember", [flags.memory, flags.as_json]),
+    ("tools", "tools:tools", "list, show, approve or delete the tools that workers made", [flags.tools, flags.as_json]),
     ("conversations", "chat:conversations", "list, show or delete conversations", [flags.conversations, flags.as_json]),
     ("prune", "manage:prune", "delete runs and free their space", [flags.prune]),
 )

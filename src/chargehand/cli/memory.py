@@ -19,7 +19,7 @@ def memory(args: Namespace, streams: Streams) -> int:
     act = {"list": _list, "search": _search, "add": _add, "delete": _delete}[args.action]
     if args.all and args.action != "delete":
         raise ConfigError("--all goes only with `memory delete`.")
-    entries, note = act(Memory(args.store), _team_name(args.team), args)
+    entries, note = act(Memory(args.store), team_name(args.team), args)
     if args.json:
         streams.print_json(msgspec.to_builtins(entries))
     elif args.action != "delete":
@@ -65,7 +65,7 @@ def _delete(memory: Memory, team: str | None, args: Namespace) -> tuple[Sequence
     return entries, f"Deleted {len(entries):,} {'entry' if len(entries) == 1 else 'entries'}."
 
 
-def _team_name(team: str | None) -> str | None:
+def team_name(team: str | None) -> str | None:
     """Also accepts a team's file or module:name, as other commands do. Either would otherwise match no team."""
     if team is not None and (":" in team or os.sep in team or team.lower().endswith((".yaml", ".yml", ".json"))):
         return load_team(team).name

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from chargehand.contracts.changes import WorkspaceJob
 from chargehand.contracts.errors import Failure
+from chargehand.contracts.made_tools import ToolsmithJob
 from chargehand.contracts.plans import Condition, FanOutSpec, Outcome, Ref, ResultPart, Value
 from chargehand.contracts.policies import GuardrailPoint
 from chargehand.contracts.tools import ShownPage
@@ -209,6 +210,7 @@ class CallTool(Call, frozen=True, tag="CallTool"):
     """The model whose provider carries out the call, and charges for it."""
     environment: EnvironmentState | None = None
     """For a tool of an environment, the session after the attempt's last recorded call."""
+    toolsmith: ToolsmithJob | None = None
 
 
 class CallFunction(Call, frozen=True, tag="CallFunction"):

@@ -21,6 +21,7 @@ from chargehand.contracts.commands import (
 from chargehand.contracts.conversations import TurnStart
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.limits import Budget
+from chargehand.contracts.made_tools import MadeTool
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome, PriorResult, Proposal, Ref, ResultPart, Value
 from chargehand.contracts.policies import GuardrailAction, Policy
@@ -208,11 +209,28 @@ class ToolReturned(CallEvent, frozen=True, tag="tool.returned"):
     wordless: bool = False
     """True if the result is a number or a flag, which can carry no instruction."""
     write: Write | None = None
+    untrusted: bool = False
+    """True if this result is untrusted text, although the tool's results are not as a rule."""
+    tested: MadeTool | None = None
+    """From `make_tool`, the tool whose tests have passed."""
+    used: MadeTool | None = None
+    """The made tool that returned, or that failed by its own fault."""
     oversized: bool = False
     """True if the call counts as `raised` because its result was too large to keep. It can still be undone."""
     usage: Usage | None = None
     """What a call with a reservation cost. If that is unknown, it counts as what was reserved."""
     environment: EnvironmentState | None = None
+
+
+class ToolCallsRequested(CallEvent, frozen=True, tag="tool.calls_requested"):
+    """A made tool waits for calls to other tools. They join those of the turn, and it is then called again."""
+
+    uses: tuple[ToolUse, ...]
+    request: str
+    readings: Value = None
+    """With `request`, as in `Exchange`."""
+    tool: MadeTool | None = None
+    """None if the calls come from the tests of a tool that is being made."""
 
 
 class FunctionReturned(CallEvent, frozen=True, tag="function.returned"):
@@ -392,6 +410,8 @@ class CallStarted(CallEvent, frozen=True, tag="call.started"):
     """For a tool call with a reservation, the model whose provider charges for it."""
     estimate: Amount | None = None
     """For a function, what its call holds of the team's allowances."""
+    continues: bool = False
+    """True for a made tool that goes on with the results that it waited for."""
 
     @property
     def model(self) -> str:
@@ -444,6 +464,19 @@ class ToolEdited(TaskEvent, frozen=True, tag="tool.edited"):
     use: int
     arguments: Ref
     by_guardrail: bool = False
+
+
+class ToolDefined(TaskEvent, frozen=True, tag="tool.defined"):
+    """A made tool is registered for all the run's tasks. The same commit adds it to the team's library."""
+
+    tool: MadeTool
+
+
+class ToolWithdrawn(TaskEvent, frozen=True, tag="tool.withdrawn"):
+    """A made tool has failed too often in a row, and is no longer found or called."""
+
+    name: str
+    digest: str
 
 
 class GoalCleared(TaskEvent, frozen=True, tag="goal.cleared"):

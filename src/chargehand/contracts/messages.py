@@ -130,6 +130,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """JSON that the adapter must send back unchanged, such as thinking blocks and their signatures."""
     untrusted: bool = False
     """True for a tool's result that is shown to the model as data, and not as instructions."""
+    is_json: bool = False
+    """True for a result that a made tool is to get as data and not as text. Set only for a worker that makes tools."""
     page_size: int = 0
     """For a tool's long result, how many characters the model is shown at a time."""
     shared: int = 0

@@ -92,6 +92,8 @@ class ToolPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """For a tool that a provider carries out and charges for: by each model that can, what a call reserves."""
     environment: str = ""
     """The name of the tool's environment. A task's calls to one environment are made one at a time."""
+    toolsmith: bool = False
+    """True for a tool that makes, finds or runs made tools."""
 
 
 class TeamPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -162,6 +164,11 @@ class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     final_errors: bool = False
     """True if an error is an answer, as a command's exit code is, and is retried only if `attempts` is set."""
     has_workspace: bool = False
+
+    @property
+    def may_read_untrusted(self) -> bool:
+        """Whether any of its tools can return untrusted text. A made tool can, if it was written after reading some."""
+        return any(tool.taints or tool.toolsmith for tool in self.tools.values())
 
 
 class ProviderLimits(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -8,6 +8,7 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.ids import resource_key
 from chargehand.contracts.policies import ROOT
 from chargehand.core.apply import effects
+from chargehand.core.attempt import made_tools
 from chargehand.core.limits import adaptive, allowances, breakers, reports
 from chargehand.core.limits.shared import SharedLimits
 from chargehand.core.recovery import at_most_once, restart, retry, rollback
@@ -108,8 +109,10 @@ class Core:
             step.end_call(event)
             if isinstance(event, e.CompensationReturned) and event.by:
                 rollback.warn_of(step, event.by)
-            elif kind in ("model", "tool"):
+            elif kind in ("model", "tool") and not isinstance(event, e.ToolCallsRequested):
                 self._report_outcome(step, active_call, event)
+            if isinstance(event, e.ToolReturned):
+                made_tools.note_result(step, event)
         elif isinstance(event, e.CallClaimed):
             step.record(event)
         elif isinstance(event, e.Heartbeat) and event.queued:
@@ -363,7 +366,7 @@ class Core:
 _ENDINGS: dict[e.CallKind, tuple[type[e.CallEvent], ...]] = {
     "brief": (e.PromptBuilt, e.CallFailed),
     "model": (e.ModelReplied, e.CallFailed),
-    "tool": (e.ToolReturned, e.HelpNeeded, e.CallFailed),
+    "tool": (e.ToolReturned, e.HelpNeeded, e.ToolCallsRequested, e.CallFailed),
     "function": (e.FunctionReturned, e.HelpNeeded, e.CallFailed),
     "expand": (e.ItemsListed, e.CallFailed),
     "check": (e.GuardrailsChecked, e.CallFailed),

@@ -30,6 +30,7 @@ from chargehand.contracts.events import (
 )
 from chargehand.contracts.ids import item_id, parse_resource
 from chargehand.contracts.limits import Budget, ModelProfile
+from chargehand.contracts.made_tools import Exchange, MadeTool
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Condition, Outcome, Ref, ResultPart, TaskSpec, Value
 from chargehand.contracts.policies import (
@@ -81,6 +82,15 @@ class Account(Struct, omit_defaults=True):
     tallied_usd: float = 0.0
 
 
+class MadeToolRun(Struct, omit_defaults=True):
+    """How far a made tool has got with its calls to other tools."""
+
+    tool: MadeTool | None
+    exchanges: list[Exchange] = []
+    waits_for: tuple[int, ...] = ()
+    """The indexes in the turn of the calls of its last request, until all have ended."""
+
+
 class ToolCallState(Struct, omit_defaults=True):
     """One tool call of a model's current turn."""
 
@@ -93,6 +103,12 @@ class ToolCallState(Struct, omit_defaults=True):
     shown: tuple[ShownPage, ...] = ()
     taints: bool = False
     """True if the result is untrusted text."""
+    after_untrusted: bool = False
+    """True if the task had read untrusted text when its model wrote the call."""
+    parent: int | None = None
+    """For a call that a made tool makes, the index of that tool's own call. Only that tool gets the result."""
+    made: MadeToolRun | None = None
+    refused: bool = False
     running: bool = False
     pending_failure: Failure | None = None
     held: ToolAnswered | None = None
@@ -748,6 +764,12 @@ class State(Struct, omit_defaults=True):
     """True once any task has read untrusted text."""
     allowed: dict[str, RequestAnswered] = {}
     """The tools and workers that a person has allowed for the rest of the run, whatever text a task has read."""
+    made_tools: dict[str, MadeTool] = {}
+    """By name, the latest version of each tool that the run has made."""
+    tool_failures: dict[str, int] = {}
+    """By the digest of a made tool, how many of its latest calls have failed in a row."""
+    withdrawn_tools: dict[str, None] = {}
+    """The digests of the made tools that the run has withdrawn."""
     recalled: list[str] = []
     """The ids of the tasks that stand for results from before the run."""
     warnings: dict[str, None] = {}

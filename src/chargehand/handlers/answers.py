@@ -13,6 +13,7 @@ from chargehand.contracts.commands import Job
 from chargehand.contracts.events import RequestOpened
 from chargehand.contracts.messages import Message, Passage
 from chargehand.contracts.plans import Outcome, PlanError
+from chargehand.contracts.policies import MAKE_TOOL
 from chargehand.contracts.tools import ToolError
 from chargehand.handlers.tool import checked_arguments
 
@@ -44,9 +45,9 @@ def validate_answer(run_ctx: RunContext, request: RequestOpened, job: Job, value
         return Outcome(run_ctx.store(value))
     if request.kind == "question" or request.tool:
         text = as_text(value)
-        return Outcome(
-            run_ctx.store(Message("tool", text, passages=(Passage("(a person)", text),))), len(text.encode())
-        )
+        is_json = MAKE_TOOL in member.tools and request.kind != "question" and not isinstance(value, str)
+        message = Message("tool", text, passages=(Passage("(a person)", text),), is_json=is_json)
+        return Outcome(run_ctx.store(message), len(text.encode()))
     errors = []
     for reading in _readings(value):
         try:

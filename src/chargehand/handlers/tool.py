@@ -23,7 +23,7 @@ from chargehand.contracts.errors import ChargehandError, ConfigError, StoreError
 from chargehand.contracts.json_data import readable_data, whole_data
 from chargehand.contracts.messages import Attachment, Message
 from chargehand.contracts.plans import Ref, digest
-from chargehand.contracts.policies import PEER_TOOL
+from chargehand.contracts.policies import MAKE_TOOL, PEER_TOOL
 from chargehand.contracts.style import SMALL, STANDARD, Style
 from chargehand.contracts.tools import ShownPage, ToolContext, ToolError, ToolOutput, error_result
 from chargehand.handlers import peers
@@ -40,6 +40,8 @@ from chargehand.workspace.scope import ScopedTree
 if TYPE_CHECKING:
     from chargehand.handlers.file_versions import FileTracker
     from chargehand.handlers.search import SearchCall
+
+NO_OUTPUT = "(no output)"
 
 
 async def call_tool(run_ctx: RunContext, command: CallTool) -> e.CallEvent:
@@ -132,6 +134,7 @@ async def _call(
         output.text,
         passages=output.passages,
         untrusted=fenced,
+        is_json=MAKE_TOOL in run_ctx.member(job).tools and not isinstance(value, str | ToolOutput),
         page_size=page,
         versions=versions,
         attachments=attachments,
@@ -262,4 +265,4 @@ def _number(text: str) -> float | int:
 def _as_output(tool: str, value: object, images: list[Image]) -> ToolOutput:
     text = value if isinstance(value, str) else encode(value)
     passages = () if images and has_only_names(text) else tuple(quotes.to_passages(tool, text, value))
-    return ToolOutput(text or "(no output)", passages, images=tuple(images))
+    return ToolOutput(text or NO_OUTPUT, passages, images=tuple(images))

@@ -170,6 +170,8 @@ class Provenance:
                 self._items[event.task] = event.items
             case e.ModelReplied():
                 self._tool_calls[event.task] = list(event.uses)
+            case e.ToolCallsRequested():
+                self._tool_calls[event.task] += event.uses
             case e.ToolEdited():
                 use = self._tool_calls[event.task][event.use]
                 self._tool_calls[event.task][event.use] = ToolUse(use.id, use.tool, event.arguments)

@@ -41,6 +41,7 @@ from chargehand.store.blobs import encode
 from chargehand.store.call_queue import CallQueue, ProcessRegistry, RunManifest, read_manifest
 from chargehand.store.database import StoreLocation
 from chargehand.store.lease import RunBusy
+from chargehand.tools.toolsmith.program import Programs
 
 if TYPE_CHECKING:
     from chargehand.engines.cluster.workflows import WorkflowInput
@@ -126,6 +127,8 @@ class WorkerHost:
         self._hosted: dict[int, _HostedRun] = {}
         self._sessions = Sessions(store.cache, idle=CLUSTER_IDLE_SECONDS)
         stack.push_async_callback(self._sessions.close)
+        self._programs = Programs()
+        stack.push_async_callback(self._programs.close)
 
     async def load_run(self, request: "WorkflowInput") -> bool:
         """Builds or refreshes the run's context. Returns False if the run is not published in this store.
@@ -209,7 +212,14 @@ class WorkerHost:
         values.redact = self._launcher.redactor()
         report, draft = self.executor.reporter(run, values), DraftWriter(store.database, run)
         return self._launcher.run_context(
-            store, compiled, values, self.functions, report=report, sessions=self._sessions, draft=draft
+            store,
+            compiled,
+            values,
+            self.functions,
+            report=report,
+            sessions=self._sessions,
+            programs=self._programs,
+            draft=draft,
         )
 
 

@@ -68,6 +68,7 @@ from chargehand.store import BlobStore, Journal, Store
 from chargehand.store.blobs import encode
 from chargehand.store.database import StoreLocation
 from chargehand.store.redaction import Redactor
+from chargehand.tools.toolsmith.program import Programs
 from chargehand.trace.otel import Setting, setting_of
 from chargehand.trace.result import result_of
 from chargehand.workspace.scratch import sweep
@@ -461,6 +462,7 @@ class Launcher:
             if replies is not None:
                 replies.observe(events)
             sessions.observe(events)
+            programs.observe(events)
             watcher.observe(events, state)
 
         async with AsyncExitStack() as stack:
@@ -473,6 +475,7 @@ class Launcher:
             if replies := _reply_cache(run):
                 stack.push_async_callback(replies.close)
             stack.push_async_callback((sessions := Sessions(store.cache)).close)
+            stack.push_async_callback((programs := Programs()).close)
             run_ctx = self.run_context(
                 store,
                 compiled,
@@ -482,6 +485,7 @@ class Launcher:
                 draft=watcher.draft,
                 replies=replies,
                 sessions=sessions,
+                programs=programs,
             )
             if state.origin.engine is not None:
                 cluster_client.detach(store, journal, state, for_good=True)

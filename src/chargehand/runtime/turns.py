@@ -73,4 +73,4 @@ def _turn_start(goal: Goal, history: History, values: BlobStore, *, untrusted: b
 
 
 def _reads_untrusted(policy: Policy) -> bool:
-    return any(each.taints or any(tool.taints for tool in each.tools.values()) for each in policy.workers.values())
+    return any(each.taints or each.may_read_untrusted for each in policy.workers.values())

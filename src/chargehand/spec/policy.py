@@ -27,6 +27,7 @@ from chargehand.spec.subscriptions import subscriptions
 from chargehand.spec.team import TeamDefinition
 from chargehand.spec.worker import Worker
 from chargehand.tools import Tool
+from chargehand.tools.toolsmith import ToolsmithTool
 from chargehand.tools.web.toolset import ProviderSearch
 from chargehand.tools.workspace import workspace_of
 
@@ -239,6 +240,7 @@ def _tool_policies(
             guarded=guarded and each.effect == "once" and not each.harmless,
             costs=search_costs if isinstance(each, ProviderSearch) else {},
             environment=each.environment.name if each.environment else "",
+            toolsmith=isinstance(each, ToolsmithTool),
         )
         for name, each in tools.items()
     }

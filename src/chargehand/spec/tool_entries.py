@@ -40,7 +40,7 @@ from chargehand.spec.keywords import (
     schema_ref,
 )
 from chargehand.spec.tools import check_tools, mcp_source
-from chargehand.tools import Tool, fetch, files, git, python, tool, web_search, workspace, write_file
+from chargehand.tools import Tool, fetch, files, git, python, tool, toolsmith, web_search, workspace, write_file
 from chargehand.tools.definition import ScopeKind
 from chargehand.tools.environment import Environment, environment_tools
 from chargehand.tools.filesystem import Folder
@@ -95,7 +95,7 @@ def _read_built_in(name: str, entry: ConfigEntry) -> list[Tool]:
     if isinstance(entry.value, dict):
         # Several tools can't share a name.
         keys = (*built_in.main, *built_in.others, *_COMMON_KEYWORDS)
-        known = [key for key in keys if key != "name" or name not in _TOOL_SETS]
+        known = [key for key in keys if key != "name" or name not in (*_TOOL_SETS, "toolsmith")]
         given = {key: entry[key] for key in entry.keys(f"the {name} tool", known)}
     elif entry.value is not None and not main:
         entry.refuse(f"the {name} tool takes a mapping, such as {{timeout: 10}}, not {describe_value(entry.value)}.")
@@ -264,6 +264,11 @@ BUILT_IN_TOOLS = {
         {"url": Keyword(URL, "A SearXNG server. Without one, the provider of the worker's model searches.")},
         {"hosts": Keyword(TEXTS, "Those whose pages it may show."), "headers": _HEADERS, "timeout": _TIMEOUT},
     ),
+    "toolsmith": BuiltInTool(
+        toolsmith,
+        "Writes tools with tests, and finds and calls those of the team's library.",
+        others={"max_memory": Keyword(COUNT, "In bytes."), "timeout": _TIMEOUT},
+    ),
     "python": BuiltInTool(
         python, "Runs Python in a sandbox.", others={"max_memory": Keyword(COUNT, "In bytes."), "timeout": _TIMEOUT}
     ),
@@ -281,7 +286,7 @@ _NAMED_KEYWORDS = {
     **{name: Keyword(ValueType(each.schema), each.help) for name, each in BUILT_IN_TOOLS.items()},
 }
 ENTRY_SCHEMA = any_of(
-    {"enum": ["files", "git", "python", "web_search", "workspace"]},
+    {"enum": ["files", "git", "python", "toolsmith", "web_search", "workspace"]},
     FUNCTION.schema,
     mapping_schema(_NAMED_KEYWORDS),
     mapping_schema(TOOL_KEYWORDS, "function"),

@@ -8,7 +8,7 @@ from chargehand.contracts.policies import ASK_TOOL, PEER_TOOL
 from chargehand.process.inline import in_thread
 from chargehand.spec.fields import instance_of, list_of
 from chargehand.spec.keywords import ValueType
-from chargehand.tools import Tool, tool
+from chargehand.tools import Tool, tool, toolsmith
 from chargehand.tools.environment import Environment, environment_tools
 from chargehand.tools.filesystem import Folder
 from chargehand.tools.mcp.source import McpToolSource, assign_names
@@ -73,6 +73,7 @@ def _check_names(tools: Sequence[Tool]) -> None:
 
 def _flatten(entries: Sequence[Any]) -> list[Any]:
     """Some built-ins, such as `git`, return several tools, and an environment stands for its own."""
+    entries = [toolsmith() if entry is toolsmith else entry for entry in entries]
     expanded = (environment_tools(entry) if isinstance(entry, Environment) else entry for entry in entries)
     return [each for entry in expanded for each in (entry if isinstance(entry, list | tuple) else [entry])]
 

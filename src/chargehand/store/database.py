@@ -113,7 +113,7 @@ class Database(ABC):
 
     def erase(self) -> None:
         """Clears deleted rows out of the files, as far as that can be done while others use the store."""
-        tables = "events, blobs, snapshots, runs, memory, turns, conversations"
+        tables = "events, blobs, snapshots, runs, memory, tools, turns, conversations"
         self.rows(f"VACUUM (SKIP_LOCKED) {tables}" if self.remote else "PRAGMA wal_checkpoint(TRUNCATE)")
 
     @abstractmethod

@@ -25,6 +25,7 @@ from chargehand.store.ledger import LedgerEntry, Payer, RunLedger
 from chargehand.store.memory import NewMemory, save_memories
 from chargehand.store.routing_stats import save_routing_stats
 from chargehand.store.snapshots import SnapshotWriter
+from chargehand.store.tool_library import LibraryChange, library_changes, save_changes
 
 PAGE = 5000
 SMALL_BATCH = 2**20
@@ -73,6 +74,7 @@ class CommitBatch(NamedTuple):
     experience: RoutingStats | None
     ledger: LedgerEntry | None = None
     resume_at: float | None = None
+    tools: Sequence[LibraryChange] = ()
     also: Callable[[Any, int], None] | None = None
     """More to write in the same transaction, given its connection and the run's number.
 
@@ -192,9 +194,12 @@ class Journal:
         tokens = spent(state.root).tokens
         entry = self.ledger.entry(state)
         until = state.until if state.status == "waiting" else None
-        return CommitBatch(
+        batch = CommitBatch(
             first, state.at, bodies, blobs, state.status, tokens, snapshot, consumed, lessons, experience, entry, until
         )
+        if state.made_tools or state.tool_failures:
+            return batch._replace(tools=library_changes(events, state.origin, self.values))
+        return batch
 
     def reserve(
         self, payer: Payer, requests: Mapping[str, ReservationRequest], now: float
@@ -274,6 +279,8 @@ class Journal:
             save_memories(self._database, connection, run, batch.lessons, batch.at)
         if batch.experience is not None:
             save_routing_stats(connection, run, batch.experience)
+        if batch.tools:
+            save_changes(self._database, connection, run, batch.tools, batch.at)
         if batch.also is not None:
             batch.also(connection, run)
         if batch.ledger is not None:  # Last, since it locks a row that all the team's runs write.

@@ -11,6 +11,7 @@ from chargehand.store.conversations import ConversationStore
 from chargehand.store.database import StoreLocation
 from chargehand.store.folder import clear_cache
 from chargehand.store.lease import RunBusy
+from chargehand.store.tool_library import LibraryStore
 
 
 class Conversations:
@@ -31,7 +32,7 @@ class Conversations:
             return ConversationStore(store.database).turns(conversation)
 
     def delete(self, id: str, *, user: str | None = None) -> Sequence[str]:
-        """Deletes a conversation with its runs, their forks and follow-ups, and what they left in memory.
+        """Deletes a conversation with its runs, their forks and follow-ups, and the memories and tools that they left.
 
         Returns the ids of the runs. Raises RunBusy while one of them is live.
         """
@@ -51,6 +52,7 @@ class Conversations:
                 )
             for run in runs:
                 store.remove(run)
+            LibraryStore(store.database).delete_made_by(numbers)
             store.memories.delete(store.memories.left_by(numbers))
             if not table.delete(conversation, id, user):
                 raise RunBusy(f'A new turn of the conversation "{id}" has begun. Delete it again when that has ended.')

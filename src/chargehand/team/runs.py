@@ -48,7 +48,7 @@ class Runs:
 
     def __init__(self, store: StoreLocation = None, *, by: str | None = None) -> None:
         """The journal records `by` as the sender of each control message. The default is this process's user."""
-        self._store, self._by = store, _login_name() if by is None else str(by)
+        self._store, self._by = store, login_name() if by is None else str(by)
 
     def list(self) -> Sequence[RunInfo]:
         """The store's runs, newest first."""
@@ -349,7 +349,7 @@ def _require_task(state: State, task: str) -> None:
         raise ConfigError(f'The run has no task "{task}". {suggest(task, list(state.tasks)[1:2000])}')
 
 
-def _login_name() -> str:
+def login_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):

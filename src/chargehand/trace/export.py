@@ -16,6 +16,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.changes import WorkspaceOrigin
 from chargehand.contracts.commands import EnvironmentState, HelpRequest, ToolUse, TranscriptEntry
 from chargehand.contracts.conversations import TurnStart
+from chargehand.contracts.made_tools import MadeTool
 from chargehand.contracts.plans import Outcome, PriorResult, ResultPart, TaskSpec
 from chargehand.contracts.policies import tool_name
 from chargehand.core import State, apply_event
@@ -34,6 +35,8 @@ REFERENCES: dict[type[Struct], tuple[str, ...]] = {
     e.SubscriberNotified: ("packet",),
     e.ToolAnswered: ("result",),
     e.ToolEdited: ("arguments",),
+    e.ToolCallsRequested: ("readings",),
+    MadeTool: ("source",),
     e.GoalCleared: ("packet",),
     e.HistorySummarized: ("packet",),
     TurnStart: ("goal",),

@@ -161,7 +161,7 @@ def _describe_task_event(event: e.TaskEvent) -> tuple[str, str] | None:
             return f"task.{status}", failure.message if failure else reason
         case e.RoundEnded(again=again, message=message):
             return "loop.repeated" if again else "loop.ended", message
-        case e.CallStarted(kind="model" | "tool" | "undo" as kind, name=name):
+        case e.CallStarted(kind="model" | "tool" | "undo" as kind, name=name, continues=False):
             return f"{kind}.called", name
         case e.ToolAnswered(refused=True, text=text):
             return "tool.refused", error_cause(text)
@@ -173,6 +173,8 @@ def _describe_task_event(event: e.TaskEvent) -> tuple[str, str] | None:
             return "model.replied", failure.message if failure else ""
         case e.ToolReturned(ending=ending):
             return "tool.returned", "" if ending == "returned" else ending
+        case e.ToolDefined(tool=tool):
+            return "tool.defined", tool.name
     return None
 
 

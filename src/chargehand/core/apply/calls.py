@@ -103,9 +103,8 @@ def _call_started(state: State, event: e.CallStarted) -> None:
         attempt.uses[event.use].running, attempt.uses[event.use].pending_failure = True, None
         attempt.uses[event.use].occurrence = event.occurrence
         attempt.uses[event.use].key = idempotency_key(state, task.id)
-        _count_against_rate(
-            state, active_call, resource_key("tool", event.name), state.worker(task).tools[event.name].rate
-        )
+        rate = None if event.continues else state.worker(task).tools[event.name].rate
+        _count_against_rate(state, active_call, resource_key("tool", event.name), rate)
     elif event.kind == "function" and state.rate_starts:
         _keep_place(state, active_call, resource_key("worker", task.worker), state.worker(task).rate)
 

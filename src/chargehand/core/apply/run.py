@@ -12,7 +12,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.conversations import TurnStart
 from chargehand.contracts.plans import Proposal, TaskSpec
 from chargehand.contracts.policies import ROOT
-from chargehand.core.apply import calls, effects, flow, spawned, table, tasks, transcript
+from chargehand.core.apply import calls, effects, flow, made_tools, spawned, table, tasks, transcript
 from chargehand.core.state import State, SupervisorState, Taint, TaskState
 
 
@@ -284,4 +284,5 @@ _HANDLERS: dict[type[e.Event], Callable[[State, Any], None] | None] = {
     **tasks.HANDLERS,
     **calls.HANDLERS,
     **transcript.HANDLERS,
+    **made_tools.HANDLERS,
 }

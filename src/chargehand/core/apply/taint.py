@@ -42,7 +42,7 @@ def taint_result(state: State, task: TaskState, *, reused: bool) -> None:
     A `reused` result was made by a task of the same worker, and so may come from any of that worker's tools.
     """
     worker = state.worker(task)
-    if task.role == "work" and (worker.taints or (reused and any(tool.taints for tool in worker.tools.values()))):
+    if task.role == "work" and (worker.taints or (reused and worker.may_read_untrusted)):
         task.guard.taint_from_below |= not (task.guard.taint or reused)  # The task's packet is still clean.
         mark_tainted(state, task, f'worker "{task.worker}"')
     if reused:

@@ -11,7 +11,7 @@ from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome, digest
 from chargehand.contracts.policies import tool_name
 from chargehand.contracts.tools import ShownPage, UnreadableFile, error_cause
-from chargehand.core.apply import effects, taint
+from chargehand.core.apply import effects, made_tools, taint
 from chargehand.core.apply.calls import attempt_of, finish_call
 from chargehand.core.limits import budget
 from chargehand.core.limits.budget import BYTES_PER_TOKEN, READ_BACK_BYTES, STUB_BYTES
@@ -61,7 +61,8 @@ def _model_replied(state: State, event: e.ModelReplied) -> None:
             attempt.counted, attempt.uncounted = usage.input_tokens, 0
         attempt.uncounted += event.size
     attempt.turns += bool(event.uses)
-    attempt.uses, attempt.outcome = [ToolCallState(use) for use in event.uses], event.outcome
+    attempt.uses = [ToolCallState(use, after_untrusted=bool(task.guard.taint)) for use in event.uses]
+    attempt.outcome = event.outcome
     task.retry.pending_failure, task.retry.retry_after = event.failure, None
 
 
@@ -117,7 +118,8 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
     outcome = Outcome(event.result, event.size)
     effects.tool_returned(state, task, started, event)
     state.unreadable.update((each.path, each.reason) for each in event.unreadable)
-    use.shown = event.shown
+    made_tools.count_result(state, event)
+    use.shown, use.refused = event.shown, event.ending == "refused"
     if event.environment is not None:
         attempt.environments = {**(attempt.environments or {}), event.environment.name: event.environment}
     if event.write is not None:
@@ -131,7 +133,7 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
     text = "" if started.name == use.asked.tool else origin
     answer = e.ToolAnswered(task.id, started.use, text, event.result, event.size, checked=event.ending == "refused")
     # Even a tool's refusal may repeat a stranger's words, such as where a redirect led.
-    use.taints = policy.taints and not event.wordless
+    use.taints = event.untrusted or (policy.taints and not event.wordless)
     _finish_use(state, task, use, answer)
 
 
@@ -148,6 +150,7 @@ def _tool_answered(state: State, event: e.ToolAnswered) -> None:
     task = state.tasks[event.task]
     use = attempt_of(state, event).uses[event.use]
     if event.refused:
+        use.refused = True
         task.guard.refusals += (f"{use.asked.tool}: {error_cause(event.text)}",)
     use.taints = event.result is not None and (
         use.taints if use.held else taint.is_replay_tainted(state, task, use.asked.tool)
@@ -169,13 +172,17 @@ def _finish_use(state: State, task: TaskState, use: ToolCallState, answer: e.Too
     text = f"[{editor} changed the arguments of this call.]\n{answer.text}" if editor else answer.text
     size, shown = answer.size + len(text.encode()), use.shown if answer.result is not None else ()
     use.entry = TranscriptEntry(answer.result, text, use.asked.id, use.asked.tool, size, shown=shown)
-    if len(entries := [each.entry for each in attempt.uses if each.entry]) == len(attempt.uses):
+    if use.parent is not None:
+        made_tools.inner_call_finished(state, task, attempt, use.parent)
+        return
+    own = [each for each in attempt.uses if each.parent is None]
+    if len(entries := [each.entry for each in own if each.entry]) == len(own):
         attempt.transcript.extend(entries)
         attempt.input_bound += sum(entry.size + MESSAGE_OVERHEAD for entry in entries)
         attempt.uncounted += sum(entry.size for entry in entries)
-        if source := next((each.asked.tool for each in attempt.uses if each.taints), None):
+        if source := next((each.asked.tool for each in own if each.taints), None):
             taint.mark_tainted(state, task, source)
-        for key in dict.fromkeys(_repeat_key(each, attempt) for each in attempt.uses):
+        for key in dict.fromkeys(_repeat_key(each, attempt) for each in own):
             attempt.repeats[key] = attempt.repeats.get(key, 0) + 1
             attempt.most_repeats = max(attempt.most_repeats, attempt.repeats[key])
         attempt.uses = []

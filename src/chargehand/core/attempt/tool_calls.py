@@ -11,7 +11,7 @@ from chargehand.contracts.plans import Outcome, digest
 from chargehand.contracts.policies import ASK_TOOL, ToolPolicy, tool_name
 from chargehand.contracts.tools import error_result
 from chargehand.core.apply import effects, taint
-from chargehand.core.attempt import billed_tools, guardrails
+from chargehand.core.attempt import billed_tools, guardrails, made_tools
 from chargehand.core.jobs import job_of
 from chargehand.core.limits import breakers
 from chargehand.core.limits.deadlines import call_limit
@@ -27,6 +27,8 @@ def advance(step: Step, task: TaskState, attempt: Attempt) -> None:
     """Takes the next decision for each tool call of the turn that is neither finished nor running."""
     tools, busy = step.state.worker(task).tools, set[str]()
     for index, use in enumerate(attempt.uses):
+        if use.entry is not None or (use.made and use.made.waits_for):
+            continue
         if task.attempt is not attempt or task.status != "running" or len(task.calls) >= MOST_AT_ONCE:
             return
         environment = tools[use.asked.tool].environment if use.asked.tool in tools else ""
@@ -232,7 +234,9 @@ class _ToolCallDecision:
 
     def _call(self, name: str, policy: ToolPolicy) -> None:
         step, task, key = self.step, self.task, resource_key("tool", name)
-        if not retry.check_time_left(step, task) or not breakers.within_rate(step, task, key, policy.rate):
+        continues = self.use.made is not None
+        rate = None if continues else policy.rate
+        if not retry.check_time_left(step, task) or not breakers.within_rate(step, task, key, rate):
             return
         billed = billed_tools.reserve_call(step, task, tool_name(name), policy) if policy.costs else ("", None)
         if billed is None:
@@ -246,12 +250,20 @@ class _ToolCallDecision:
         occurrence = effects.occurrence(step.state, task, self.use, only_once=bool(only_once))
         job = replace(job, key=f"{job.key}:{occurrence}") if occurrence else job
         results = tuple(each for each in self.attempt.transcript if each.tool and each.message)
+        if self.use.parent is not None and policy.effect != "read":  # A made tool may write what it has read.
+            results += tuple(
+                each.entry
+                for each in self.attempt.uses
+                if each.parent is not None and each.entry and each.entry.message
+            )
         model, written = step.state.model(task)[0], dict(task.guard.written or {})
         command = CallTool(
             step.next_call, job, name, arguments, model, results, task.began, written, billed_model=billed_model
         )
         if policy.environment and self.attempt.environments:
             command = replace(command, environment=self.attempt.environments.get(policy.environment))
+        if policy.toolsmith:
+            command = replace(command, toolsmith=made_tools.toolsmith_job(step.state, self.attempt, self.use))
         started = e.CallStarted(
             task.id,
             command.call,
@@ -262,5 +274,6 @@ class _ToolCallDecision:
             only_once,
             occurrence=occurrence,
             billed_model=billed_model,
+            continues=continues,
         )
         step.start_call(started, command, call_limit(step.state, task, f'Tool "{tool_name(name)}"', policy.timeout))

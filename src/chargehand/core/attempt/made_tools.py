@@ -1,0 +1,33 @@
+"""The core's decisions about made tools: what a call to one is told, and when one is registered or withdrawn."""
+
+from chargehand.contracts import events as e
+from chargehand.contracts.made_tools import MAX_FAILURES, MAX_INNER_CALLS, ToolsmithJob
+from chargehand.core.state import Attempt, State, ToolCallState
+from chargehand.core.step import Step
+
+
+def toolsmith_job(state: State, attempt: Attempt, use: ToolCallState) -> ToolsmithJob:
+    depth, above = 0, use
+    while above.parent is not None:
+        depth, above = depth + 1, attempt.uses[above.parent]
+    own = next((at for at, each in enumerate(attempt.uses) if each.parent is not None), len(attempt.uses))
+    return ToolsmithJob(
+        (state.origin.name, state.origin.user or ""),
+        tuple(state.made_tools.values()),
+        tuple(state.withdrawn_tools),
+        use.after_untrusted,
+        use.made.tool if use.made else None,
+        tuple(use.made.exchanges) if use.made else (),
+        depth,
+        MAX_INNER_CALLS - (len(attempt.uses) - own),
+    )
+
+
+def note_result(step: Step, event: e.ToolReturned) -> None:
+    """Registers a tool whose tests have passed, or withdraws one that has failed too often."""
+    state, tool = step.state, event.used
+    if event.tested is not None:
+        step.emit(e.ToolDefined(event.task, event.tested))
+    elif tool and state.tool_failures[tool.digest] >= MAX_FAILURES and tool.digest not in state.withdrawn_tools:
+        step.emit(e.ToolWithdrawn(event.task, tool.name, tool.digest))
+        step.warn(f'The tool "{tool.name}" failed {MAX_FAILURES} times in a row, and was withdrawn.')
