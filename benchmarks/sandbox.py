@@ -24,6 +24,8 @@ FOLDER_FILES = 100
 CASES = {
     "reads a file": ("cat pkg0/m0.py # {}", {}),
     "changes a file": ("echo {} >> pkg0/m0.py", {}),
+    "replaces a file": ("sed -i '1s/=.*/= {}/' pkg0/m1.py", {}),
+    "makes a folder": ("mkdir new{0} && echo > new{0}/m.py", {}),
     "reads, scope of one folder": ("cat pkg0/m0.py # {}", {"scope": ["pkg0/"]}),
 }
 

@@ -13,6 +13,7 @@ from chargehand.testing import ScriptedModel, call
 from chargehand.tools import workspace
 
 MODEL_SECONDS = (2.0, 2.5, 3.0, 3.5)
+OPENINGS = {"first": "the first task", "parallel": "a task beside it", "later": "a task after them"}
 
 
 def make_repository(root: Path, files: int) -> Path:
@@ -54,21 +55,26 @@ def between(earlier: tuple[float, float], later: tuple[float, float]) -> str:
 def opening(root: Path) -> None:
     """The time is that between two requests to the model, so it includes one write, and recording it."""
     asked: dict[str, list[tuple[float, float]]] = {}
+    opened = {id: asyncio.Event() for id in OPENINGS}
 
     async def reply(request):
         task, turn = position(request)
-        while turn == 0 and any(root.with_name("store").glob("cache/environments/*")):
-            await asyncio.sleep(0.05)  # The last task's copy is deleted in the background.
+        if (task, turn) == ("parallel", 0):
+            await opened["first"].wait()
         asked.setdefault(task, []).append(clocks())
-        return "done" if turn else call("write_file", path=f"{task}.txt", content="x")
+        if turn == 0:
+            return call("write_file", path=f"{task}.txt", content="x")
+        opened[task].set()
+        await opened["parallel"].wait()
+        return "done"
 
-    ids = ("first", "second")
-    plan = [{"id": id, "worker": "coder", "objective": f"Do {id}", "after": ids[:at]} for at, id in enumerate(ids)]
+    plan = [{"id": id, "worker": "coder", "objective": f"Do {id}"} for id in OPENINGS]
+    plan[-1]["after"] = ["first", "parallel"]
     began = clocks()
     run(root, reply, plan)
     print(f"reading the user's files: {between(began, asked['first'][0])}")
-    for id in ids:
-        print(f"opening the {id} task's copy: {between(*asked[id])}")
+    for id, name in OPENINGS.items():
+        print(f"opening the copy of {name}: {between(*asked[id])}")
     began = clocks()
     subprocess.run(["git", "worktree", "add", "-q", "--detach", root.with_name("worktree")], cwd=root, check=True)
     print(f"`git worktree add`: {between(began, clocks())}", flush=True)

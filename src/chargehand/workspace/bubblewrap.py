@@ -17,6 +17,7 @@ from functools import cache
 from pathlib import Path
 
 from chargehand.contracts.tools import ToolError
+from chargehand.workspace.usage import ResourceLimits
 
 HOME = "/run/home"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
@@ -29,8 +30,15 @@ _SETTINGS = (
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL")
 # The shell stays as process 1, and the kernel kills all others before it lets that one end. Its first byte says that
 # the sandbox stands, and can't be written if our process died before bubblewrap had tied itself to it.
-_INIT = ("/bin/sh", "-c", r'printf "\0" || exit; "$@"; exit $?', "sandbox")
-_PROBE_SECONDS = 30
+_INIT = r'printf "\0" || exit; "$@"; exit $?'
+# A limit that is lower already stays. If the machine runs out of memory, the kernel kills the sandbox before others.
+_LIMITS = "{{ ulimit -f {blocks}; ulimit -c 0; echo 1000 >/proc/self/oom_score_adj; }} 2>/dev/null"
+_MEMORY_FOLDERS = ("/tmp", HOME, "/dev")
+_PROBE_SECONDS, _USAGE_SECONDS = 30, 0.1
+
+
+class ResourceLimitError(ToolError):
+    """A program was killed for the memory or the processes that it used."""
 
 
 @dataclass(frozen=True)
@@ -46,14 +54,16 @@ class Sandbox:
     """Real paths that must not show, even within a readable folder. Nor does the user's home."""
     variables: Mapping[str, str] = field(default_factory=dict)
     """No variable is inherited."""
+    limits: ResourceLimits = field(default_factory=ResourceLimits)
 
     @asynccontextmanager
     async def start(self, *command: str, merge_stderr: bool = False) -> AsyncIterator[asyncio.subprocess.Process]:
         """The running program, with pipes for its standard streams. On leaving, it and all that it started are dead.
 
-        Raises ToolError if the sandbox can't be set up.
+        Raises ToolError if the sandbox can't be set up, and ResourceLimitError on leaving if a limit ended it.
         """
-        pipe = subprocess.PIPE
+        pipe, limits = subprocess.PIPE, _LIMITS.format(blocks=self.limits.file_bytes // 512)
+        init = ("/bin/sh", "-c", f"{limits}; {_INIT}", "sandbox")
         with ExitStack() as descriptors:
             info, info_end = os.pipe()
             descriptors.callback(os.close, info)
@@ -64,7 +74,7 @@ class Sandbox:
                 options = [*self._options(files), "--info-fd", str(info_end)]
                 try:
                     process = await asyncio.create_subprocess_exec(
-                        *(shutil.which("bwrap") or "bwrap", *options, "--", *_INIT, *command),
+                        *(shutil.which("bwrap") or "bwrap", *options, "--", *init, *command),
                         env={"PATH": ":".join(SYSTEM_PATH), "HOME": HOME, "LANG": "C.UTF-8", **self.variables},
                         cwd="/",
                         stdin=pipe,
@@ -76,14 +86,29 @@ class Sandbox:
                 except OSError as error:
                     raise ToolError(f"The sandbox could not start, so nothing was run: {error}.") from None
             assert process.stdout is not None
+            pid, monitor = None, None
             try:
                 if (first := await process.stdout.read(1)) != b"\0":
                     said = b"".join(filter(None, (first, *await process.communicate()))).decode(errors="replace")
                     raise ToolError(f"The sandbox could not start, so nothing was run: {said.strip()[:500]}")
+                if pid := _init_pid(info):
+                    monitor = asyncio.create_task(self._enforce_limits(process, pid))
                 yield process
             finally:
-                _kill(process, info)
+                excess = monitor.result() if monitor and not monitor.cancel() else ""
+                _kill(process, pid or _init_pid(info))
                 await finish(process)
+            if excess:
+                raise ResourceLimitError(f"The program was killed for using {excess}.")
+
+    async def _enforce_limits(self, process: asyncio.subprocess.Process, pid: int) -> str:
+        """Kills the sandbox once it is over a limit, and returns which."""
+        excess = ""
+        while not excess and process.returncode is None:
+            await asyncio.sleep(_USAGE_SECONDS)
+            excess = await asyncio.to_thread(self.limits.exceeded, Path(f"/proc/{pid}/root"), _MEMORY_FOLDERS)
+        _kill(process, pid)
+        return excess
 
     def _options(self, files: Mapping[str, int]) -> list[str]:
         mounts: dict[Path, tuple[str, ...]] = {Path("/proc"): ("--proc",), Path("/dev"): ("--dev",), **_system_mounts()}
@@ -155,14 +180,23 @@ def _system_mounts() -> dict[Path, tuple[str, ...]]:
     return {place: ("--symlink" if path.startswith("/usr/") else "--ro-bind-try", path) for place, path in real.items()}
 
 
-def _kill(process: asyncio.subprocess.Process, info: int) -> None:
+def _init_pid(info: int) -> int | None:
+    """Our number for the sandbox's process 1, if bubblewrap has told it yet."""
+    try:
+        return int(json.loads(os.read(info, 2**16))["child-pid"])
+    except (BlockingIOError, ValueError):
+        return None
+
+
+def _kill(process: asyncio.subprocess.Process, pid: int | None) -> None:
     """Kills the sandbox's process 1. Bubblewrap then ends only when everything in the sandbox has."""
     if process.returncode is None:
         with suppress(ProcessLookupError):
-            try:
-                os.kill(json.loads(os.read(info, 2**16))["child-pid"], signal.SIGKILL)
-            except (BlockingIOError, PermissionError, ValueError):
-                os.killpg(process.pid, signal.SIGKILL)
+            if pid:
+                with suppress(PermissionError):
+                    return os.kill(pid, signal.SIGKILL)
+            os.killpg(process.pid, signal.SIGKILL)
+    return None
 
 
 def _accounts() -> dict[str, str]:

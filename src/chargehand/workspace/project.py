@@ -21,7 +21,7 @@ _TEST = re.compile(
     r"(^|/)(tests?|specs?|__tests__|testdata|testing)/|(^|/)(test_[^/]*|tests?\.\w+)$|[._-](test|spec)\.\w+$|Tests?\.\w+$"
 )
 _TEST_SETTINGS = re.compile(r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|(jest|vitest)\.config\.\w+)$")
-_BUILD_PRODUCT = re.compile(r"\.(py|so|dylib|node)$|\.egg-info/$")
+_BUILD_PRODUCT = re.compile(r"\.(py|so|dylib|node)$|\.egg-info/$|(^|/)\.gitignore$")
 _GENERATED_NAME = re.compile(r"(^|/)_*version_*\.py$|_pb2(_grpc)?\.py$")
 _GENERATED_HEADER = re.compile(rb"^#.*(@generated|generated (by|from)|(auto-?|automatically )generated)", re.I | re.M)
 _SETTINGS_NAME = re.compile(r"settings|config|secret|local|keys?\b|token|passw", re.I)

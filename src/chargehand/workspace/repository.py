@@ -9,7 +9,6 @@ import os
 import re
 import stat
 import tempfile
-import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +18,6 @@ from chargehand.contracts.changes import FileChange, FileStatus
 from chargehand.contracts.tools import ToolError
 from chargehand.workspace.disk import locked
 from chargehand.workspace.scope import printable
-from chargehand.workspace.scratch import open_folders, remove_tree
 
 SYMLINK_MODE, EXECUTABLE_MODE, FILE_MODE, _SUBMODULE_MODE = "120000", "100755", "100644", "160000"
 _CONFIG = """[core]
@@ -31,6 +29,8 @@ excludesFile = /dev/null
 attributesFile = /dev/null
 fsmonitor = false
 quotePath = true
+[index]
+version = 4
 [checkout]
 workers = 0
 [extensions]
@@ -43,7 +43,6 @@ _BY_PRODUCTS = (
     *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".tox/", ".nox/", ".coverage", ".coverage.*"),
 )
 _ENVIRONMENT = {"LC_ALL": "C", "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_ATTR_NOSYSTEM": "1"}
-_MAX_NAMED = 50
 _SIGNATURE = "chargehand <> 0 +0000"
 _STATUSES: dict[str, FileStatus] = {"A": "added", "D": "deleted", "R": "renamed"}
 _SECTION = re.compile(rb"^(?=diff --git )", re.MULTILINE)
@@ -150,7 +149,7 @@ class Repository:
         """The tree of these files, byte for byte as they are on the disk."""
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
             index = Path(folder, "index")
-            await self.git("update-index", "--add", "-z", "--stdin", given=_joined(paths), index=index, files=files)
+            await self.git("update-index", "--add", "-z", "--stdin", given=join_paths(paths), index=index, files=files)
             return _id(await self.git("write-tree", index=index))
 
     async def changed(self, tree: str, entries: Mapping[str, Entry | None]) -> str:
@@ -159,14 +158,14 @@ class Repository:
             await self.git("read-tree", tree, index=(index := Path(folder, "index")))
             removed = (f"0 {'0' * len(tree)}\t{path}" for path, each in entries.items() if each is None)
             added = (f"{each.mode} {each.blob}\t{path}" for path, each in entries.items() if each)
-            await self.git("update-index", "-z", "--index-info", given=_joined([*removed, *added]), index=index)
+            await self.git("update-index", "-z", "--index-info", given=join_paths([*removed, *added]), index=index)
             return _id(await self.git("write-tree", index=index))
 
     async def differences(self, old: str, new: str) -> dict[str, tuple[Entry | None, Entry | None]]:
         """Each file that differs between two trees, as it is in both."""
         if old == new:
             return {}
-        fields = _split(await self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
+        fields = split_paths(await self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
         found = {}
         for record, path in zip(fields[::2], fields[1::2], strict=True):
             old_mode, new_mode, old_blob, new_blob, _ = record[1:].split()
@@ -176,7 +175,7 @@ class Repository:
     async def merge(self, ours: str, theirs: str) -> tuple[str, list[str]]:
         """The tree that two commits merge to, and the files that conflict in it."""
         options = ("--write-tree", "-z", "--name-only", "--no-messages")
-        fields = _split(await self.git("merge-tree", *options, ours, theirs, ok_codes=(0, 1)))
+        fields = split_paths(await self.git("merge-tree", *options, ours, theirs, ok_codes=(0, 1)))
         if not fields:
             raise ToolError("git could not merge the changes.")
         return fields[0], fields[1:]
@@ -184,7 +183,7 @@ class Repository:
     async def patch(self, old: str, new: str) -> list[FileChange]:
         """The diff by file. One that is not UTF-8 gets a binary patch, so that JSON can carry it exactly."""
         command = ("diff-tree", "-r", "--find-renames", old, new)
-        fields = iter(_split(await self.git(*command, "-z")))
+        fields = iter(split_paths(await self.git(*command, "-z")))
         sections = _SECTION.split(await self.git(*command, "--patch", "--binary"))[1:]
         if not all(map(is_utf8, sections)):
             binary = await self.git("-c", f"core.attributesFile={self.folder}/info/binary", *command, "-p", "--binary")
@@ -198,72 +197,6 @@ class Repository:
             text = (next(texts) + (next(texts) if letter == "T" else b"")).decode()
             changes.append(FileChange(printable(next(fields)), _STATUSES.get(letter, "modified"), text, old_path))
         return changes
-
-
-class Checkout:
-    """A copy of a tree in `folder / "files"`. Its index lies beside those files, where no command can reach it."""
-
-    def __init__(self, repository: Repository, folder: Path, tree: str) -> None:
-        self.files, self.tree = folder / "files", tree
-        self.unwatched: set[str] = set()
-        """Files that were put into the copy, and are no part of its tree."""
-        self._repository, self._index = repository, folder / "index"
-        self._filled = 0.0
-
-    async def fill(self) -> None:
-        self.files.mkdir()
-        await self._git("read-tree", "--reset", "-u", self.tree)
-        self._filled = time.time()
-
-    async def changed_paths(self, *, new: bool = True) -> list[str]:
-        """The files that differ from `tree`. With `new`, also those that it lacks and no .gitignore excludes."""
-        while True:
-            scans = [
-                self._modified(),
-                *([self._git("ls-files", "-z", "--others", "--exclude-standard")] if new else []),
-            ]
-            listed = b"".join(await asyncio.gather(*scans))
-            paths = [path for path in dict.fromkeys(_split(listed)) if path not in self.unwatched]
-            # Git lists a repository as a folder, and would read its configuration if that were added.
-            nested = [self.files / path / ".git" for path in paths if path.endswith("/")]
-            if not (nested := [each for each in nested if os.path.lexists(each)]):
-                return [path for path in paths if not path.endswith("/")]
-            for each in nested:
-                _remove(each)
-                if os.path.lexists(each):
-                    raise ToolError(f'A git repository in "{printable(each.parent.name)}" could not be removed.')
-
-    async def keep(self, paths: Sequence[str]) -> None:
-        """Makes these files, as they are on the disk, part of `tree`."""
-        if gone := [path for path in paths if not is_file(self.files, path)]:
-            await self._git("update-index", "--force-remove", "-z", "--stdin", given=_joined(gone))
-        if present := set(paths).difference(gone):
-            await self._git("update-index", "--add", "--replace", "-z", "--stdin", given=_joined(present))
-        if paths:
-            self.tree = _id(await self._git("write-tree"))
-
-    async def undo(self, paths: Sequence[str]) -> None:
-        """Puts these files back as they are in `tree`."""
-        await asyncio.to_thread(open_folders, self.files)
-        tracked = set(_split(await self._git("ls-files", "-z"))).intersection(paths)
-        for path in paths:
-            if is_file(self.files, path):
-                (self.files / path).unlink()
-        await self._git("checkout-index", "--force", "-u", "-z", "--stdin", given=_joined(tracked))
-
-    async def _modified(self) -> bytes:
-        """`diff-files` looks at the files' stamps on all cores, and `ls-files` then reads those whose stamps differ."""
-        if self._filled and time.time() > self._filled + 1:
-            # Git reads every file that is from the same second as the index, until the index is written again.
-            self._filled = 0.0
-            await self._git("update-index", "-q", "--refresh")
-        if not (touched := _split(await self._git("diff-files", "-z", "--name-only"))):
-            return b""
-        named = touched if len(touched) <= _MAX_NAMED else []
-        return await self._git("--literal-pathspecs", "ls-files", "-z", "--modified", "--", *named)
-
-    async def _git(self, *args: str, given: bytes = b"") -> bytes:
-        return await self._repository.git(*args, given=given, index=self._index, files=self.files)
 
 
 def is_file(root: Path, path: str) -> bool:
@@ -284,14 +217,6 @@ def is_utf8(data: bytes) -> bool:
     return True
 
 
-def _remove(path: Path) -> None:
-    with suppress(OSError):
-        if path.is_dir() and not path.is_symlink():
-            remove_tree(path)
-        else:
-            path.unlink()
-
-
 def _entry(mode: str, blob: str) -> Entry | None:
     return Entry(mode, blob) if int(mode) and mode != _SUBMODULE_MODE else None
 
@@ -300,9 +225,9 @@ def _id(output: bytes) -> str:
     return output.decode().strip()
 
 
-def _split(output: bytes) -> list[str]:
+def split_paths(output: bytes) -> list[str]:
     return [os.fsdecode(each) for each in output.split(b"\0") if each]
 
 
-def _joined(paths: Iterable[str]) -> bytes:
+def join_paths(paths: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(each) + b"\0" for each in paths)

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -20,7 +20,8 @@ from chargehand.contracts.tools import Scope, ToolError, ToolOutput
 from chargehand.process.reaper import reaper_command
 from chargehand.process.signals import kill_session
 from chargehand.text.terminal import escape_controls
-from chargehand.workspace.bubblewrap import Sandbox, finish, is_system, probe
+from chargehand.workspace.bubblewrap import ResourceLimitError, Sandbox, finish, is_system, probe
+from chargehand.workspace.scratch import uninterrupted
 from chargehand.workspace.toolchain import Toolchain, find_toolchain, import_folders
 from chargehand.workspace.withheld import WithheldFiles
 
@@ -66,11 +67,12 @@ async def run_command(
     timeout: float,
     toolchain: Sequence[Path] = (),
     confined: bool = True,
+    unobserved: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> CommandResult:
     """Runs a command in `directory`, a copy of `root`. Raises ToolError if it can't be started as asked.
 
     In the sandbox the copy is at the path of `root`, so an editable install imports the copy's code. Nothing else may
-    use the copy meanwhile, since the files outside `scope` are taken out of it.
+    use the copy meanwhile, since the files outside `scope` are taken out of it, and put back, within `unobserved`.
     """
     if "\0" in command or len(data := command.encode(errors="replace")) > MAX_COMMAND_BYTES:
         raise ToolError(f"A command can't have a NUL or over {MAX_COMMAND_BYTES:,} bytes. Put long text in a file.")
@@ -81,18 +83,27 @@ async def run_command(
     tools = await asyncio.to_thread(_toolchain, root, tuple(toolchain), directory)
     shell = ("/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", os.fsdecode(data))
     withheld = WithheldFiles(directory, tuple(map(tuple, scope)))
+    note = ""
+
+    def move(files: Callable[[], None]) -> None:
+        with unobserved():
+            files()
+
     try:
-        await _uninterrupted(withheld.remove)
+        await uninterrupted(lambda: move(withheld.remove))
         if confined:
             started = project_sandbox(directory, tools).start(*shell, merge_stderr=True)
         else:
             started = _unconfined(shell, directory, tools)
-        with suppress(TimeoutError):
-            async with started as process, asyncio.timeout(timeout):
-                code = await output.read(process)
+        async with started as process, asyncio.timeout(timeout):
+            code = await output.read(process)
+    except TimeoutError:
+        pass
+    except ResourceLimitError as error:
+        code, note = _KILLED, f"\n[{error}]"
     finally:
-        await _uninterrupted(withheld.restore)
-    return CommandResult(code, output.text(), time.monotonic() - began, bool(withheld.paths))
+        await uninterrupted(lambda: move(withheld.restore))
+    return CommandResult(code, output.text() + note, time.monotonic() - began, bool(withheld.paths))
 
 
 def command_output(result: CommandResult, style: Style, redact: Callable[[str], str] = str) -> ToolOutput:
@@ -188,16 +199,6 @@ async def _unconfined(
                 await finish(process)
             finally:
                 fallback.cancel()
-
-
-async def _uninterrupted(function: Callable[[], None]) -> None:
-    """Runs a function in a thread. A cancellation takes effect only when it has ended."""
-    work = asyncio.ensure_future(asyncio.to_thread(function))
-    try:
-        await asyncio.shield(work)
-    except asyncio.CancelledError:
-        await work
-        raise
 
 
 class _Output:

@@ -1,14 +1,19 @@
 """Scratch folders that their process holds a lock on, so that any other can delete those that a crash left behind."""
 
+import asyncio
 import fcntl
 import os
 import shutil
 import stat
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from chargehand.workspace.disk import locked
+
+T = TypeVar("T")
 
 _FOLDER = "environments"
 
@@ -43,6 +48,16 @@ def sweep(cache: Path) -> None:
                 remove_tree(folder)
             finally:
                 os.close(descriptor)
+
+
+async def uninterrupted(function: Callable[[], T]) -> T:
+    """Runs a function in a thread. A cancellation waits for it, so that its folder is not deleted under it."""
+    work = asyncio.ensure_future(asyncio.to_thread(function))
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        await work
+        raise
 
 
 def remove_tree(folder: Path) -> None:

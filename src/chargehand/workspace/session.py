@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from chargehand.contracts.changes import CommandRun
 from chargehand.contracts.tools import Scope, ToolError
 from chargehand.workspace.access import describe_scope
+from chargehand.workspace.checkout import Checkout
 from chargehand.workspace.paging import some_of
-from chargehand.workspace.repository import Checkout, is_file
+from chargehand.workspace.repository import is_file
 from chargehand.workspace.scope import ScopeMatcher, printable
 from chargehand.workspace.snapshots import History, Snapshot
 

@@ -20,8 +20,10 @@ from msgspec import Struct
 from chargehand.contracts.changes import CommandRun
 from chargehand.contracts.plans import Ref
 from chargehand.contracts.tools import ToolError
+from chargehand.workspace.checkout import Checkout
+from chargehand.workspace.ignore_rules import outer_ignore_rules
 from chargehand.workspace.project import git_facts, project_files, repository_for
-from chargehand.workspace.repository import Checkout, Entry, Repository, is_utf8
+from chargehand.workspace.repository import Entry, Repository, is_utf8
 
 T = TypeVar("T")
 
@@ -61,6 +63,8 @@ class Base(Struct, frozen=True):
     build_products: tuple[str, ...]
     """Ignored files that each copy is given, where the machine has them."""
     instructions: str
+    ignore_rules: tuple[str, ...] = ()
+    """Those that git takes from outside the folder, percent-encoded."""
 
 
 class Snapshot(Struct, frozen=True, omit_defaults=True):
@@ -93,7 +97,9 @@ async def record_base(root: Path, cache: Path, store: Path, values: Values, inst
     fits = whole or (len(changed) <= MAX_BASE_FILES and sum(sizes) <= MAX_BASE_BYTES)
     uncommitted = await store_versions(repository, values, changed) if fits else None
     products = [_encoded(each) for each in products]
-    return values.put(Base(str(root), facts.object_format, tree, head, uncommitted, tuple(products), instructions))
+    rules = tuple(map(_encoded, await asyncio.to_thread(outer_ignore_rules, root))) if facts.objects else ()
+    base = Base(str(root), facts.object_format, tree, head, uncommitted, tuple(products), instructions, rules)
+    return values.put(base)
 
 
 class History:
@@ -122,8 +128,10 @@ class History:
             raise ToolError(f"{self.root} lacks the files that the run began with. Fetch or restore them, and retry.")
         return self
 
-    async def checkout(self, folder: Path, tree: str) -> Checkout:
-        await (checkout := Checkout(self.repository, folder, tree)).fill()
+    async def checkout(self, folder: Path, tree: str, spare: Checkout | None = None) -> Checkout:
+        """A copy of a tree. `spare` is a copy of this run's that is no longer used, whose files it may take."""
+        checkout = Checkout(self.repository, folder, tree, [_decoded(each) for each in self.base.ignore_rules])
+        await checkout.fill(spare)
         for path in map(_decoded, self.base.build_products):
             target = checkout.files / path
             with suppress(OSError):

@@ -1,0 +1,71 @@
+"""Learns from Linux's inotify which files of a folder were touched, so that git need not look at all the others."""
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from inotify_simple import Event, INotify, flags
+
+# A write through a memory map shows only as CLOSE_WRITE.
+_WRITES = flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE | flags.CREATE | flags.MOVED_FROM
+_REMOVALS = flags.DELETE | flags.MOVED_TO
+"""The events in which the file that had a name loses it."""
+
+
+class Watcher:
+    """Watches every folder below `root`. Raises OSError if the user has no inotify instance left."""
+
+    def __init__(self, root: Path) -> None:
+        self._root, self._inotify = root, INotify()
+        self._folders: dict[int, str] = {}
+        self._events: list[Event] = []
+        self._watch()
+
+    def touched(self) -> list[str] | None:
+        """The only paths at which a file can have changed since the last call, or None if that is not certain."""
+        events, self._events = [*self._events, *self._inotify.read(0)], []
+        if not self._folders:
+            return None
+        if any(each.mask & flags.ISDIR or each.wd not in self._folders or not each.name for each in events):
+            # The queue overflowed, or a folder changed. A new folder had no watch while the command wrote to it.
+            self._watch()
+            return None
+        masks = defaultdict[str, list[int]](list)
+        for each in events:
+            masks[self._folders[each.wd] + each.name].append(each.mask)
+        return None if any(self._may_be_hard_link(*each) for each in masks.items()) else list(masks)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For our own moves, which are undone before the next call to `touched`."""
+        self._events += self._inotify.read(0)
+        try:
+            yield
+        finally:
+            self._inotify.read(0)
+
+    def close(self) -> None:
+        self._inotify.close()
+
+    def _may_be_hard_link(self, path: str, masks: list[int]) -> bool:
+        """A write through a hard link has no event under the file's other names."""
+        if len(masks) > 1 and any(mask & _REMOVALS for mask in masks):
+            return True
+        with suppress(OSError):
+            status = os.lstat(self._root / path)
+            return status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode)
+        return False
+
+    def _watch(self) -> None:
+        self._folders, pending = {}, [""]
+        try:
+            while pending:
+                folder = f"{self._root}/{(prefix := pending.pop())}"
+                self._folders[self._inotify.add_watch(folder, _WRITES | _REMOVALS)] = prefix
+                with os.scandir(folder) as entries:
+                    pending += [f"{prefix}{each.name}/" for each in entries if each.is_dir(follow_symlinks=False)]
+        except OSError:  # The user has no watches left, or a folder can't be read.
+            self._folders = {}
