@@ -7,11 +7,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, nullcontext
 from functools import cache, lru_cache
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from chargehand.contracts.changes import SHELL_TOOL
 from chargehand.contracts.messages import Passage
@@ -78,12 +79,10 @@ async def run_command(
         raise ToolError(f"A command can't have a NUL or over {MAX_COMMAND_BYTES:,} bytes. Put long text in a file.")
     if confined and (cause := await asyncio.to_thread(unavailable)):
         raise ToolError(f"The command was not run, because {cause}")
-    began, output, code = time.monotonic(), _Output(), None
     directory, root = directory.resolve(), root.resolve()
     tools = await asyncio.to_thread(_toolchain, root, tuple(toolchain), directory)
     shell = ("/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", os.fsdecode(data))
     withheld = WithheldFiles(directory, tuple(map(tuple, scope)))
-    note = ""
 
     def move(files: Callable[[], None]) -> None:
         with unobserved():
@@ -95,15 +94,15 @@ async def run_command(
             started = project_sandbox(directory, tools).start(*shell, merge_stderr=True)
         else:
             started = _unconfined(shell, directory, tools)
-        async with started as process, asyncio.timeout(timeout):
-            code = await output.read(process)
-    except TimeoutError:
-        pass
-    except ResourceLimitError as error:
-        code, note = _KILLED, f"\n[{error}]"
+        result = await _result(started, timeout)
     finally:
         await uninterrupted(lambda: move(withheld.restore))
-    return CommandResult(code, output.text() + note, time.monotonic() - began, bool(withheld.paths))
+    return replace(result, scoped=bool(withheld.paths))
+
+
+async def run_in_sandbox(sandbox: Sandbox, *command: str, timeout: float) -> CommandResult:
+    """Runs a program in a sandbox, with no input. Raises ToolError if the sandbox can't be set up."""
+    return await _result(sandbox.start(*command, merge_stderr=True), timeout)
 
 
 def command_output(result: CommandResult, style: Style, redact: Callable[[str], str] = str) -> ToolOutput:
@@ -147,6 +146,18 @@ def is_toolchain(path: str, directory: Path, root: Path, toolchain: Sequence[Pat
     folders = _toolchain(root := root.resolve(), tuple(toolchain), directory.resolve()).folders
     places = (place for each in folders if each.is_dir() for place in (each, each.resolve()))
     return any(root in place.parents and place in (root / path).parents for place in places)
+
+
+async def _result(started: AbstractAsyncContextManager[asyncio.subprocess.Process], timeout: float) -> CommandResult:
+    began, output, code, note = time.monotonic(), _Output(), None, ""
+    try:
+        async with started as process, asyncio.timeout(timeout):
+            code = await output.read(process)
+    except TimeoutError:
+        pass
+    except ResourceLimitError as error:
+        code, note = _KILLED, f"\n[{error}]"
+    return CommandResult(code, output.text() + note, time.monotonic() - began)
 
 
 def _can_be_folder(path: Path) -> bool:

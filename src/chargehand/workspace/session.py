@@ -1,7 +1,7 @@
 """One task's copy of the repository: runs commands in it, and keeps only the changes that the task may make."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,6 +30,8 @@ class WorkspaceSession:
     confined: bool
     conflicts: Sequence[str] = ()
     """The files that conflicted when the task began, which it may change whatever its `writes`."""
+    also_allows: Callable[[str], bool] | None = None
+    """A further limit on the changes of the current call, such as a skill's."""
     _matcher: ScopeMatcher = field(init=False)
 
     def __post_init__(self) -> None:
@@ -40,6 +42,8 @@ class WorkspaceSession:
         return self.checkout.files
 
     def may_write(self, path: str) -> bool:
+        if self.also_allows is not None and not self.also_allows(path):
+            return False
         return path in self.conflicts or self._matcher.covers(printable(path))
 
     def refusal(self, paths: Sequence[str]) -> str:
