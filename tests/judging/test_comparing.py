@@ -2,7 +2,8 @@ from chargehand import Cannot, Supervisor, Worker
 from chargehand.store import Store
 from chargehand.testing import ScriptedModel
 from chargehand.trace.build import trace_of
-from chargehand.trace.compare import Difference, compare
+from chargehand.trace.compare import compare
+from chargehand.trace.differences import Difference
 from tests.judging.kit import code, task
 
 

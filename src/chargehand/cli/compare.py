@@ -21,8 +21,9 @@ from chargehand.team.runs import StoredRun
 from chargehand.text.format import duration, pluralize
 from chargehand.text.terminal import hanging_indent, one_line, table
 from chargehand.trace.build import trace_of
-from chargehand.trace.compare import Comparison, Difference, RunSide, TaskPair, TaskSide
+from chargehand.trace.compare import Comparison, RunSide, TaskPair, TaskSide
 from chargehand.trace.compare import compare as compare_traces
+from chargehand.trace.differences import Difference
 from chargehand.trace.unmetered import not_metered
 
 _TRIAL_FLAGS = (
@@ -85,7 +86,7 @@ def format_comparison(comparison: Comparison) -> Iterator[str]:
     one, other = _figures(a), _figures(b)
     yield from table([("", f"A: {a.id}", f"B: {b.id}"), *((name, one[name], other[name]) for name in one)])
     yield from not_metered(sorted({*a.metrics.unmetered, *b.metrics.unmetered}))
-    for title, differences in (("Goal", comparison.goal), ("Team", comparison.team)):
+    for title, differences in (("Goal", comparison.goal), ("Team", comparison.team), ("Patch", comparison.patch)):
         if differences:
             yield f"\n{title}:"
             yield from _differences(differences, "  ")
@@ -112,7 +113,7 @@ def _figures(run: RunSide) -> dict[str, str]:
     return {
         "status": run.status,
         "tokens": format_tokens(run.usage, run.metrics.unmetered),
-        "cost": format_cost(run.usage, run.metrics.unmetered),
+        "cost": format_cost(run.usage, run.metrics.unmetered, run.metrics.priced_usd),
         "time": duration(run.seconds),
         "worker tasks": f"{run.metrics.tasks:,}",
     } | format_delegation_metrics(run.metrics)

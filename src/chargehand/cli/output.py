@@ -118,7 +118,10 @@ def format_tokens(usage: "Usage", unmetered: Sequence[str]) -> str:
     return f"{usage.tokens:,}{'+' * bool(unmetered)}"
 
 
-def format_cost(usage: "Usage", unmetered: Sequence[str] = ()) -> str:
+def format_cost(usage: "Usage", unmetered: Sequence[str] = (), priced_usd: float = 0.0) -> str:
+    """A cost. A plus sign marks a figure that leaves out unmetered workers, or models with no price."""
     if usage.usd is not None:
         return dollars(usage.usd) + "+" * bool(unmetered)
+    if priced_usd:
+        return f"{dollars(priced_usd)}+"
     return "unknown" if usage.tokens or unmetered else "-"

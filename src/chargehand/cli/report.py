@@ -88,13 +88,17 @@ def _after_allowance(result: Result[Any]) -> str:
 
 def summary(result: Result[Any]) -> str:
     """One line with the run's status, tasks and cost."""
-    counts = Counter(task.status for task in result.tasks)
+    failed = [task for task in result.tasks if task.status == "failed"]
+    outer = {task.id for task in failed}.difference(task.id for task in innermost(failed))
+    counts = Counter("with failed subtasks" if task.id in outer else task.status for task in result.tasks)
     tasks = pluralize(len(result.tasks), "task")
     if counts.keys() - {"succeeded"}:
         tasks += f" ({', '.join(f'{number:,} {status}' for status, number in counts.items())})"
     usage = result.usage
     spent = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out" if usage.tokens else "no tokens"
     cost = f", {dollars(usage.usd)}" if usage.usd else ""
+    if result.priced_usd:
+        cost = f", at least {dollars(result.priced_usd)} (some calls have no price)"
     if cached := result.cached_replies:
         cost += f", {cached:,} {'reply' if cached == 1 else 'replies'} from the cache"
     if result.unmetered and not usage.tokens:
@@ -126,6 +130,8 @@ def _coverage(result: Result[Any], stored: StoredRun) -> Iterator[str]:
     counts = {"read": coverage.read, "partly read": coverage.partly_read, "never opened": coverage.unopened}
     if tallies := [f"{len(paths):,} {what}" for what, paths in counts.items() if paths]:
         yield f"Files: {', '.join(tallies)}. `{stored.command('show', result.id, '--coverage')}` lists them."
+    if coverage.unobserved:
+        yield f"{pluralize(len(coverage.unobserved), 'file')} went to functions. What those open can't be seen."
     if hidden := coverage.left_out:
         yield f"Left out: {_first_few(hidden, 5)}"
     if unchecked := [task.id for task in result.tasks if task.unchecked]:

@@ -106,8 +106,10 @@ def _show_coverage(coverage: Coverage, streams: Streams, *, as_data: bool) -> in
         streams.print_json(asdict(coverage))
     elif rows:
         streams.print(*table(rows))
+        if coverage.unobserved:
+            streams.print_stderr("An unobserved file went to a function. What functions open can't be seen.")
     else:
-        streams.print_stderr("The journal of this run lists no files in scope, and no failed task.")
+        streams.print_stderr("No file tool had files in scope, and no task failed. What functions open can't be seen.")
     return 0
 
 

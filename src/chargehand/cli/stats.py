@@ -71,6 +71,9 @@ def _format_spend(spend: Sequence[Spend]) -> Iterator[str]:
 def format_metrics(metrics: Metrics) -> Iterator[str]:
     totals = [pluralize(metrics.runs, "run"), pluralize(metrics.tasks, "task"), duration(metrics.seconds)]
     yield ", ".join(filter(None, [*totals, format_usage(metrics.usage)]))
+    if metrics.unpriced and metrics.priced_usd:
+        models = ", ".join(metrics.unpriced)
+        yield f"The cost is at least {dollars(metrics.priced_usd)}. No price is known for {models}."
     yield from not_metered(metrics.unmetered)
     yield ""
     yield from table([(name.capitalize(), figure) for name, figure in format_delegation_metrics(metrics).items()])
@@ -95,7 +98,7 @@ def format_delegation_metrics(metrics: Metrics) -> dict[str, str]:
 
 def _metrics_row(name: str, worker: WorkerMetrics, *, metered: bool) -> tuple[str, ...]:
     latencies = worker.latency_p50_seconds, worker.latency_p95_seconds, worker.latency_p99_seconds
-    more = "" if metered else "+"
+    more, usd = "" if metered else "+", worker.usage.usd
     return (
         name,
         f"{worker.attempts:,}",
@@ -104,5 +107,5 @@ def _metrics_row(name: str, worker: WorkerMetrics, *, metered: bool) -> tuple[st
         *("-" if each is None else f"{each * 1000:.0f}ms" if each < 1 else duration(each) for each in latencies),
         f"{worker.queue_depth:,}",
         f"{worker.usage.tokens:,}{more}",
-        "-" if worker.usage.usd is None else dollars(worker.usage.usd) + more,
+        dollars(usd) + more if usd is not None else f"{dollars(worker.priced_usd)}+" if worker.priced_usd else "-",
     )

@@ -220,6 +220,8 @@ class ToolReturned(CallEvent, frozen=True, tag="tool.returned"):
     usage: Usage | None = None
     """What a call with a reservation cost. If that is unknown, it counts as what was reserved."""
     environment: EnvironmentState | None = None
+    traceback: Ref | None = None
+    """Where a call that `raised` did so. It is for people, and no model is shown it."""
 
 
 class ToolCallsRequested(CallEvent, frozen=True, tag="tool.calls_requested"):

@@ -74,6 +74,8 @@ class Coverage(Struct, frozen=True):
     """Workers that were given a task and added nothing to the answer."""
     left_out: tuple[str, ...] = ()
     """Files that no task was shown, such as credentials and what a `.gitignore` excludes."""
+    unobserved: tuple[str, ...] = ()
+    """Files that a fan-out gave to a function or to a user's own tools. Nothing can see whether those opened them."""
 
 
 NO_COVERAGE = Coverage()
@@ -145,6 +147,8 @@ class Result(Struct, Generic[Output], frozen=True, omit_defaults=True):
     """Workers that ran and reported no usage, so that `usage` leaves out whatever they spent."""
     changes: Changes | None = None
     """What the tasks changed in their workspace, once that has been merged."""
+    priced_usd: float = 0.0
+    """If `usage.usd` is None because some calls had no price, what the other calls cost."""
 
     @property
     def patch(self) -> str | None:
@@ -217,6 +221,8 @@ class WorkerMetrics(Struct, frozen=True, kw_only=True):
     queue_depth: int
     queue_seconds: float
     usage: Usage
+    priced_usd: float = 0.0
+    """What the calls with a price cost. It differs from `usage.usd` only if that is None."""
 
 
 class Metrics(Struct, frozen=True, kw_only=True):
@@ -236,3 +242,7 @@ class Metrics(Struct, frozen=True, kw_only=True):
     """By worker name, after the names of the nested teams above the worker."""
     unmetered: tuple[str, ...] = ()
     """The workers whose spending `usage` leaves out."""
+    unpriced: tuple[str, ...] = ()
+    """The models that were called and have no price. With any, `usage.usd` is None."""
+    priced_usd: float = 0.0
+    """What the calls with a price cost."""

@@ -29,7 +29,7 @@ from chargehand.contracts.tools import ShownPage, ToolContext, ToolError, ToolOu
 from chargehand.handlers import peers
 from chargehand.handlers.function import call_failed, describe_error, run_code
 from chargehand.handlers.images import has_only_names, store_images, take_images
-from chargehand.process.errors import ProcessCrashed
+from chargehand.process.errors import ProcessCrashed, UserCodeError
 from chargehand.store.blobs import BlobStore, encode
 from chargehand.tools import Tool
 from chargehand.tools.filesystem import WriteTool
@@ -107,9 +107,11 @@ async def _call(
         )
         ending: Any = "refused" if refused else "raised"
         result, write = run_ctx.values.put(message), files.write if files else None
-        return e.ToolReturned(
+        event = e.ToolReturned(
             job.task, command.call, result, size_of(message), ending, refusal=cause * refused, write=write
         )
+        traceback = error.traceback if isinstance(error, UserCodeError) else ""
+        return structs.replace(event, traceback=run_ctx.values.put(traceback)) if traceback else event
     named, images = take_images(value, tool.name)
     if tool.undo is not None:
         with suppress(ValueError):  # A rollback then says that the call is not undone, and why.

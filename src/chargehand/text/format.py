@@ -1,5 +1,7 @@
 """Counts, times, prices and shares as people read them."""
 
+import math
+
 
 def pluralize(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -13,7 +15,11 @@ def duration(seconds: float, *, tenths: bool = True) -> str:
 
 
 def dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}"
+    """An amount with at least two significant digits, so that a cheap call never seems to be free."""
+    if usd >= 0.99995 or usd <= 0:
+        return f"${usd:,.2f}"
+    text = f"{usd:.{max(4, 1 - math.floor(math.log10(usd)))}f}"
+    return f"${text[:6]}{text[6:].rstrip('0')}"
 
 
 def percent(share: float | None) -> str:

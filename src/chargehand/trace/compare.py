@@ -1,16 +1,13 @@
 """Compares two runs task by task, and finds where they first diverge."""
 
 import math
-from collections.abc import Iterator
-from itertools import islice, takewhile
-from operator import eq
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from chargehand.agent.templates import as_text, compact_json
+from chargehand.contracts.changes import Changes
 from chargehand.contracts.commands import TaskRole, TaskStatus
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.events import RunStatus
@@ -23,15 +20,14 @@ from chargehand.core.limits.budget import spent
 from chargehand.core.state import TaskState
 from chargehand.store.journal import gc_paused
 from chargehand.trace.build import Trace
+from chargehand.trace.call_differences import CallDifference, CallIndex, call_differences
+from chargehand.trace.differences import ABSENT, Difference, difference
 from chargehand.trace.matching import MatchKey, TaskIndex, match
 from chargehand.trace.metrics import metrics_of
 from chargehand.trace.result import recorded_result
 
-MAX_DIFFERENCES = 5
-"""The most differences that are listed for one value."""
-MAX_SHOWN_CHARS = 120
-_CONTEXT_CHARS = 30
-_ABSENT: Any = object()
+MAX_CALLS = 10
+"""The most differing tool calls that are listed for one task."""
 _PACKET_FIELDS = (
     "objective",
     "inputs",
@@ -44,14 +40,7 @@ _PACKET_FIELDS = (
 )
 _INCIDENTAL = ("attempts", "worker")
 """Tasks that differ only in these reached the same result, so they are not where the runs diverge."""
-
-
-class Difference(Struct, frozen=True):
-    what: str
-    """A setting or a field, with the path into it, such as `output.findings.0.line`."""
-    a: str | None
-    """None if the run has no such value. A long text is cut down to the part where the two differ."""
-    b: str | None
+_RESULT_FIELDS = ("status", "error", "output")
 
 
 class RunSide(Struct, frozen=True):
@@ -92,6 +81,8 @@ class Divergence(Struct, frozen=True):
     a: str | None
     b: str | None
     message: str
+    steps: tuple[int | None, int | None] = (None, None)
+    """If they part at a tool call, the number of the event that began it in each run."""
 
 
 class Comparison(Struct, frozen=True):
@@ -103,6 +94,18 @@ class Comparison(Struct, frozen=True):
     tasks: tuple[TaskPair, ...]
     """In the order of the first run, followed by the tasks that only the second run has."""
     parting: Divergence | None
+    patch: tuple[Difference, ...] = ()
+    """The files that the runs changed differently."""
+
+
+class _Candidate(NamedTuple):
+    """A place where the runs differ."""
+
+    minor: bool
+    """Only what the task read differs, so that any other difference says more."""
+    at: float
+    pair: TaskPair
+    call: CallDifference | None = None
 
 
 @gc_paused()
@@ -111,29 +114,37 @@ def compare(trace_a: Trace, trace_b: Trace) -> Comparison:
     a, b = _Side(trace_a), _Side(trace_b)
     pairs = match(a, b)
     matched_ids = {other.id: id for id, (other, _) in pairs.items()}
-    tasks, when = [], []
+    tasks, candidates = [], []
     for task in a.tasks:
-        other, by = pairs.get(task.id, (None, None))
-        differences = _differences(a, task, b, other, matched_ids) if other else ()
-        tasks.append(TaskPair(a.task(task), b.task(other) if other else None, by, differences))
-        when.append(a.ends.get(task.id, math.inf) if other else a.created_after(task, None))
+        if task.id not in pairs:
+            tasks.append(TaskPair(a.task(task), None, None))
+            candidates.append(_Candidate(False, a.created_after(task, None), tasks[-1]))
+            continue
+        other, by = pairs[task.id]
+        own = _differences(a, task, b, other, matched_ids)
+        calls = list(call_differences(a.calls, task.id, b.calls, other.id))
+        listed = sorted(calls, key=lambda each: not each.acts)[:MAX_CALLS]
+        tasks.append(TaskPair(a.task(task), b.task(other), by, (*own, *(d for c in listed for d in c.differences))))
+        if own or calls:
+            candidates += _candidates(tasks[-1], own, listed, a.ends.get(task.id, math.inf))
     for task in b.tasks:
         if task.id not in matched_ids:
             tasks.append(TaskPair(None, b.task(task), None))
-            when.append(b.created_after(task, (a, matched_ids)))
+            candidates.append(_Candidate(False, b.created_after(task, (a, matched_ids)), tasks[-1]))
     one, two = a.run(), b.run()
     goal, output = _packet_differences(a, a.state.root, b, b.state.root), difference("output", one.output, two.output)
-    diverging = [(at, pair) for at, pair in zip(when, tasks, strict=True) if _diverges(pair)]
-    parting: Divergence | None
+    patch = difference("patch", a.patches(), b.patches())
+    parting = None
     if goal:
         parting = Divergence(None, None, f"They were given different goals: {_fields(goal)}.")
-    elif diverging:
-        parting = _divergence(min(diverging, key=lambda each: each[0])[1], one.id, two.id)
-    else:
-        parting = Divergence(None, None, "Their tasks agree, and their outputs do not.") if output else None
-    return Comparison(
-        one, two, tuple(goal), tuple(team_differences(a.state, b.state)), tuple(output), tuple(tasks), parting
-    )
+    elif candidates:
+        parting = _divergence(min(candidates, key=lambda each: (each.minor, each.at)), one.id, two.id)
+    elif output or patch:
+        parting = Divergence(None, None, f"Their tasks agree, and their {'outputs' if output else 'patches'} do not.")
+    elif one.status != two.status:
+        parting = Divergence(None, None, f"Their tasks agree, and their statuses are {one.status} and {two.status}.")
+    team = tuple(team_differences(a.state, b.state))
+    return Comparison(one, two, tuple(goal), team, tuple(output), tuple(tasks), parting, tuple(patch))
 
 
 class _Side(TaskIndex):
@@ -141,6 +152,7 @@ class _Side(TaskIndex):
 
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
+        self.calls = CallIndex(trace)
         self.ends: dict[str, float] = {}
         """The number of the event that ended each task, by task id."""
         self._seconds: dict[str, float] = {}
@@ -156,6 +168,12 @@ class _Side(TaskIndex):
         heading = (journal.id, state.origin.name, self.packet(root)["objective"])
         ending = (result.status, result.output, result.error)
         return RunSide(*heading, *ending, result.usage, round(state.seconds, 3), metrics_of(self.trace))
+
+    def patches(self) -> dict[str, str]:
+        """The hunks of each changed file. The lines above them have only names and hashes."""
+        merged = self.state.merged
+        files = self.trace.values.typed(merged.changes, Changes).files if merged else ()
+        return {each.path: each.patch[max(0, each.patch.find("\n@@") + 1) :] for each in files}
 
     def task(self, task: TaskState) -> TaskSide:
         worker = task.shown_worker if task.role == "work" else "supervisor"
@@ -210,19 +228,30 @@ def _packet_differences(a: _Side, one: TaskState, b: _Side, two: TaskState) -> l
     return [each for key in _PACKET_FIELDS for each in difference(key, a.packet(one).get(key), b.packet(two).get(key))]
 
 
-def _diverges(pair: TaskPair) -> bool:
-    return pair.matched_by is None or any(each.what not in _INCIDENTAL for each in pair.differences)
+def _candidates(
+    pair: TaskPair, own: tuple[Difference, ...], calls: list[CallDifference], end: float
+) -> list[_Candidate]:
+    """Where a pair of tasks parts: at what each was asked, or else at a call, or else at what came of them."""
+    fields = {each.what.partition(".")[0] for each in own}.difference(_INCIDENTAL)
+    if fields.difference(_RESULT_FIELDS) or not calls:
+        return [_Candidate(False, end, pair)] * bool(fields)
+    call = calls[0]
+    return [_Candidate(not (call.acts or fields), call.a.first_seq if call.a and call.acts else end, pair, call)]
 
 
 def _fields(differences: list[Difference] | tuple[Difference, ...]) -> str:
     return ", ".join(dict.fromkeys(each.what.partition(".")[0] for each in differences))
 
 
-def _divergence(pair: TaskPair, first: str, second: str) -> Divergence:
+def _divergence(place: _Candidate, first: str, second: str) -> Divergence:
+    pair, call = place.pair, place.call
     a, b = (each.id if each else None for each in (pair.a, pair.b))
     if a is None or b is None:
         return Divergence(a, b, f'They first part at task "{a or b}", which only {first if a else second} has.')
     named = f'"{a}"' if a == b else f'"{a}" ("{b}" in {second})'
+    if call is not None:
+        message = f'They first part at a call to "{call.tool}" in task {named}{call.describe(first, second)}.'
+        return Divergence(a, b, message, (call.a and call.a.first_seq, call.b and call.b.first_seq))
     return Divergence(a, b, f"They first part at task {named}, which differs in: {_fields(pair.differences)}.")
 
 
@@ -243,7 +272,7 @@ def team_differences(a: State, b: State) -> list[Difference]:
             found.append(Difference(who, one.get("kind"), other.get("kind")))
             continue
         for name in one | other:
-            found += difference(f"{who}: {name}", one.get(name, _ABSENT), other.get(name, _ABSENT))
+            found += difference(f"{who}: {name}", one.get(name, ABSENT), other.get(name, ABSENT))
     return found
 
 
@@ -255,30 +284,3 @@ def _settings(state: State, key: str) -> dict[str, Any]:
     digests = {name: f"version {each[:6]}" for name, each in state.origin.outline.get(key, {}).items()}
     plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(settings))
     return plain | digests
-
-
-def difference(what: str, a: Any, b: Any) -> list[Difference]:
-    """The first few places where two JSON values differ, each named by its path below `what`."""
-    return list(islice(_leaf_differences(what, a, b), MAX_DIFFERENCES))
-
-
-def _leaf_differences(what: str, a: Any, b: Any) -> Iterator[Difference]:
-    if isinstance(a, list) and isinstance(b, list):
-        a, b = dict(enumerate(a)), dict(enumerate(b))
-    if isinstance(a, dict) and isinstance(b, dict):
-        for key in a | b:
-            yield from _leaf_differences(f"{what}.{key}", a.get(key, _ABSENT), b.get(key, _ABSENT))
-    elif a != b or isinstance(a, bool) != isinstance(b, bool):
-        write = compact_json if isinstance(a, str) != isinstance(b, str) else as_text
-        one, other = (None if each is _ABSENT else write(each) for each in (a, b))
-        shared = sum(1 for _ in takewhile(bool, map(eq, one or "", other or "")))
-        start = shared - _CONTEXT_CHARS if shared > MAX_SHOWN_CHARS // 2 else 0
-        yield Difference(what, _cut(one, start), _cut(other, start))
-
-
-def _cut(text: str | None, start: int) -> str | None:
-    if text is None:
-        return None
-    return (
-        f"{'...' * bool(start)}{text[start : start + MAX_SHOWN_CHARS]}{'...' * (len(text) > start + MAX_SHOWN_CHARS)}"
-    )

@@ -10,7 +10,7 @@ from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import local_name
 from chargehand.contracts.results import NO_COVERAGE, Coverage
 from chargehand.core import State, supervisor
-from chargehand.core.jobs import sources_of
+from chargehand.core.jobs import item_of, sources_of
 from chargehand.core.state import LEAF_KINDS, TaskState
 from chargehand.handlers.tool import listed
 from chargehand.store import BlobStore
@@ -21,6 +21,7 @@ _EMPTY = (None, "null", '""', "[]", "{}")
 
 def coverage_of(state: State, values: BlobStore, work: Sequence[TaskState]) -> Coverage:
     read, partly, unopened, left_out = [], [], [], []
+    known: set[str] = set()
     top = os.path.commonpath(list(state.listings)) if state.listings else ""
     for folder, listings in state.listings.items():
         prefix = f"{os.path.relpath(folder, top)}/".removeprefix("./")
@@ -30,6 +31,7 @@ def coverage_of(state: State, values: BlobStore, work: Sequence[TaskState]) -> C
         whole = {path for (path, count), seen in pages.items() if count and len(seen - {0}) == count}
         opened = {path for path, _ in pages}
         recorded = [listed(values.get(ref)) for ref in listings]
+        known.update(opened, *(paths for paths, _ in recorded))
         read += [prefix + path for path in whole]
         partly += [prefix + path for path in opened]
         unopened += [prefix + path for paths, _ in recorded for path in paths]
@@ -45,12 +47,29 @@ def coverage_of(state: State, values: BlobStore, work: Sequence[TaskState]) -> C
         if task.fan.later and task.ended and not task.end.replaced_by
         for id in task.pending_item_ids()
     )
+    unobserved = set(_unobserved(state, values, work, known)).difference(read, partly)
+    unopened = [path for path in unopened if path not in unobserved]
     # What is hidden from one task may be named in the scope of another.
-    hidden = tuple(sorted(set(left_out).difference(read, partly, unopened)))
+    hidden = tuple(sorted(set(left_out).difference(read, partly, unopened, unobserved)))
     found = Coverage(
-        *_disjoint(read, partly, unopened), (*failed, *unstarted), _unused_workers(state, values, work), left_out=hidden
+        *_disjoint(read, partly, unopened),
+        (*failed, *unstarted),
+        _unused_workers(state, values, work),
+        left_out=hidden,
+        unobserved=tuple(sorted(unobserved)),
     )
     return NO_COVERAGE if found == NO_COVERAGE else found
+
+
+def _unobserved(state: State, values: BlobStore, work: Sequence[TaskState], known: set[str]) -> Iterator[str]:
+    """The files of each `for_each: files` that went to a function, or to a model with none of the file tools."""
+    for fan in work:
+        if fan.kind == "fan" and fan.spec.spread and fan.spec.spread.over == "files":
+            for item in state.work(fan):
+                if item.attempts and item.kind != "person":
+                    path = values.get(item_of(state, item)[1])
+                    if isinstance(path, str) and (item.kind == "function" or path not in known):
+                        yield path
 
 
 def _disjoint(read: list[str], partly: list[str], unopened: list[str]) -> tuple[Paths, Paths, Paths]:

@@ -8,14 +8,15 @@ from msgspec import Struct
 
 from chargehand.agent.evidence.citations import count_marks
 from chargehand.contracts.errors import kinds_blamed_on, kinds_recovered_by
-from chargehand.contracts.messages import Usage
+from chargehand.contracts.messages import Message, Usage
 from chargehand.contracts.policies import ROOT
-from chargehand.text.format import dollars, duration, pluralize
+from chargehand.text.format import dollars, duration, percent, pluralize
 from chargehand.trace.build import Trace
 from chargehand.trace.delays import (
     find_delays,
 )
 from chargehand.trace.metrics import duplicates, is_work
+from chargehand.trace.result import FALSE_CITATIONS, FALSE_QUOTE, INVENTED_NUMBERS, answer_warnings
 from chargehand.trace.spans import BILLED_KINDS, Layer, Span, subject
 
 Kind = Literal["fault", "evidence", "delay", "cost", "split"]
@@ -23,6 +24,13 @@ LONGEST_QUOTE = 160
 _WHERE = {"planning": "planning", "worker": "a worker", "tool": "a tool", "synthesis": "synthesis"}
 _NO_FAULT = kinds_recovered_by("repeat", "amend") | kinds_blamed_on("subtasks")
 """Failure kinds that are not faults: the call is simply made again, or the failure only sums up its subtasks'."""
+_MOST_NAMED = 10
+_DOUBTS = {
+    INVENTED_NUMBERS: "numbers from no worker",
+    FALSE_CITATIONS: "citations of no evidence",
+    FALSE_QUOTE: "a quote from no worker",
+}
+"""A short phrase for each warning about the answer, by the warning's opening."""
 
 
 class Finding(Struct, frozen=True):
@@ -33,13 +41,20 @@ class Finding(Struct, frozen=True):
     layer: Layer | None = None
 
 
+class AnswerProblem(Struct, frozen=True):
+    task: str
+    """The task that wrote the answer."""
+    summary: str
+    message: str
+
+
 def diagnose(trace: Trace) -> list[Finding]:
     """The findings about a run. The list is empty if there is nothing to say."""
     found = []
     if fault := first_failure(trace):
         message, span = fault
-        found.append(Finding("fault", message, span.task or None, span.layer))
-    found += _evidence_finding(trace)
+        found.append(Finding("fault", message + _other_failed_calls(trace, span), span.task or None, span.layer))
+    found += (Finding("evidence", each.message, each.task, "synthesis") for each in answer_problems(trace))
     found += (Finding("delay", said, span.task or None, span.layer) for said, span in find_delays(trace))
     paid = [(span, span.usage) for span in trace.spans if span.usage is not None and span.kind in BILLED_KINDS]
     return [
@@ -90,12 +105,43 @@ def visible_error(trace: Trace, span: Span) -> str:
     return span.error.message
 
 
-def _evidence_finding(trace: Trace) -> Iterator[Finding]:
-    """Reports unsupported statements, since an answer can be poor though nothing failed."""
+def answer_problems(trace: Trace) -> list[AnswerProblem]:
+    """What the answer's writer said with no support, since an answer can be poor though nothing failed."""
     writer = next((span for span in reversed(trace.spans) if span.role == "answer"), None)
-    if writer is not None and (count := count_unsupported(trace)):
-        message = f"Synthesis wrote {pluralize(count, 'statement')} without evidence, marked in the answer."
-        yield Finding("evidence", message, writer.task, "synthesis")
+    if writer is None or not trace.state.ended or trace.state.root.outcome is None:
+        return []
+    found = []
+    if count := count_unsupported(trace):
+        summary = f"{pluralize(count, 'statement')} without evidence"
+        found.append(AnswerProblem(writer.task, summary, f"Synthesis wrote {summary}, marked in the answer."))
+    for warning in answer_warnings(trace.state, trace.values, _first_prompt(trace, writer.task)):
+        found += (AnswerProblem(writer.task, said, warning) for key, said in _DOUBTS.items() if warning.startswith(key))
+    return found
+
+
+def is_failed_call(span: Span) -> bool:
+    return span.kind == "tool" and span.status == "failed"
+
+
+def _first_prompt(trace: Trace, task: str) -> str:
+    """What a task's model was first sent. It is empty if no model was called."""
+    call = next((span for span in trace.spans if span.task == task and span.kind == "model"), None)
+    refs = (entry.message for entry in (call.prompt if call else ()))
+    return "\n".join(trace.values.typed(ref, Message).content for ref in refs if ref)
+
+
+def _other_failed_calls(trace: Trace, first: Span) -> str:
+    """A task may carry on after a failed call and succeed, so nothing else would name it."""
+    tasks = [*dict.fromkeys(span.task for span in trace.spans if is_failed_call(span) and span.task != first.task)]
+    if not tasks:
+        return ""
+    names = ", ".join(f'"{id}"' for id in tasks[:_MOST_NAMED])
+    more = f" and {len(tasks) - _MOST_NAMED:,} more" * (len(tasks) > _MOST_NAMED)
+    return f" Tool calls also failed in {pluralize(len(tasks), 'other task')}: {names}{more}."
+
+
+def _share(share: float) -> str:
+    return percent(round(share, 2) if 0.01 <= share <= 0.99 else share)
 
 
 def _cost_finding(paid: list[tuple[Span, Usage]]) -> Iterator[Finding]:
@@ -122,7 +168,7 @@ def _cost_finding(paid: list[tuple[Span, Usage]]) -> Iterator[Finding]:
         name, spent, more = subject(spans[costliest]), tasks[costliest], ""
     else:
         more = f' The costliest of its {len(tasks):,} tasks was "{costliest}", at {said(tasks[costliest])}.'
-    message = f"What cost most was {name}: {said(spent)}, or {spent / total:.0%} of the run.{more}"
+    message = f"What cost most was {name}: {said(spent)}, or {_share(spent / total)} of the run.{more}"
     yield Finding("cost", message, costliest, spans[costliest].layer)
 
 
@@ -143,7 +189,7 @@ def _split_findings(trace: Trace, paid: list[tuple[Span, Usage]]) -> Iterator[Fi
         yield Finding(
             "split",
             f"Splitting the goal did not pay: its {len(tasks):,} tasks{whose} held {duration(worked)} of work in a run "
-            f"of {duration(took)}, and planning and synthesis took {share:.0%} of the tokens.",
+            f"of {duration(took)}, and planning and synthesis took {_share(share)} of the tokens.",
             layer="planning",
         )
     if repeated := [(task, twin) for task, twin in duplicates(trace) if task.attempts]:

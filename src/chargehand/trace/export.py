@@ -26,7 +26,7 @@ from chargehand.trace.build import REPLAY_ERRORS, replay_error
 REFERENCES: dict[type[Struct], tuple[str, ...]] = {
     e.RunStarted: ("goal", "listings"),
     e.PromptBuilt: ("listing",),
-    e.ToolReturned: ("result", "value"),
+    e.ToolReturned: ("result", "value", "traceback"),
     e.ItemsListed: ("items", "listing"),
     e.RequestAnswered: ("value",),
     e.Confirmed: ("value",),

@@ -61,6 +61,7 @@ class WorkerCounts:
     latencies: list[float] = field(default_factory=list)
     queue_depth: int = 0
     usage: Usage | None = None
+    priced_usd: float = 0.0
 
     def metrics(self) -> WorkerMetrics:
         judged, latencies = self.successes + self.failures, sorted(self.latencies)
@@ -77,6 +78,7 @@ class WorkerCounts:
             queue_depth=self.queue_depth,
             queue_seconds=round(self.queue_seconds, 6),
             usage=self.usage or Usage(),
+            priced_usd=round(self.priced_usd, 9),
         )
 
 
@@ -95,6 +97,8 @@ class Counts:
     usage: Usage | None = None
     workers: dict[str, WorkerCounts] = field(default_factory=dict)
     unmetered: set[str] = field(default_factory=set)
+    unpriced: set[str] = field(default_factory=set)
+    priced_usd: float = 0.0
 
     def worker(self, key: str) -> WorkerCounts:
         return self.workers.get(key) or self.workers.setdefault(key, WorkerCounts())
@@ -102,6 +106,7 @@ class Counts:
     def add(self, other: "Counts") -> None:
         _add(self, other)
         self.unmetered |= other.unmetered
+        self.unpriced |= other.unpriced
         for key, each in other.workers.items():
             _add(self.worker(key), each)
 
@@ -120,6 +125,8 @@ class Counts:
             usage=usage,
             workers={key: self.workers[key].metrics() for key in sorted(self.workers)},
             unmetered=tuple(sorted(self.unmetered)),
+            unpriced=tuple(sorted(self.unpriced)),
+            priced_usd=round(self.priced_usd, 9),
         )
 
 
@@ -153,10 +160,14 @@ def counts_of(trace: Trace, since: float = 0.0) -> Counts:
     for span in spans:
         if span.usage is not None and span.kind in BILLED_KINDS:
             counts.usage = add_usage(counts.usage, span.usage)
+            counts.priced_usd += span.usage.usd or 0.0
+            if span.usage.usd is None:
+                counts.unpriced.add(span.name)
             counts.planning_tokens += span.usage.tokens * (span.layer == "planning")
             if span.role == "work":
                 worker = counts.worker(span.worker)
                 worker.usage = add_usage(worker.usage, span.usage)
+                worker.priced_usd += span.usage.usd or 0.0
     counts.unmetered = counts.workers.keys() & set(unmetered_workers(trace.state))
     tried = {span.task for span in attempts}
     corrected |= tried.intersection(_overruled(trace))

@@ -1,7 +1,7 @@
 """Builds a run's `Result` from its state. No model writes any part of it."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -22,6 +22,7 @@ from chargehand.contracts.changes import Changes
 from chargehand.contracts.events import RequestOpened
 from chargehand.contracts.ids import is_outside_plan, parse_resource, slot_kind
 from chargehand.contracts.messages import Message, Passage
+from chargehand.contracts.plans import Outcome
 from chargehand.contracts.policies import Policy, qualify, tool_name
 from chargehand.contracts.results import Conflict, EarlierCall, Result, RoundResult, TaskResult, Waiting
 from chargehand.contracts.tools import UnreadableFile
@@ -40,6 +41,9 @@ from chargehand.trace.coverage import coverage_of
 from chargehand.trace.unmetered import cap_warnings, unmetered_workers
 
 LONGEST_SHOWN = 200
+FALSE_QUOTE = "The answer has a `quote` that is in no worker's evidence."
+FALSE_CITATIONS = "The answer cites what is in no worker's evidence"
+INVENTED_NUMBERS = "The answer has numbers that are in no worker's result or evidence"
 _LIST_NUMBER = re.compile(r"^\s*\d+[.)] ", re.MULTILINE)
 _OVERRUN = "The run is over its budget: a server counted more than it was sent or allowed, or the cap was lowered."
 
@@ -67,8 +71,7 @@ def result_of(
     output, citations = (
         (outputs.get(outcome.output), load_evidence(values, outcome.evidence)) if outcome else (None, [])
     )
-    planned = [task for task in tasks if not is_outside_plan(task.id)] if state.background.ids else tasks
-    found = [*(each for task in planned if task.status == "succeeded" for each in task.evidence), *citations]
+    planned, found = _support(state, tasks, citations)
     sources = sources_of(found)
     warnings = [
         *state.warnings,
@@ -78,17 +81,10 @@ def result_of(
         *([_OVERRUN] if overrun(root) else []),
         *cap_warnings(state),
     ]
+    if outcome:
+        warnings += _answer_warnings(state, values, outcome, output, planned, found)
     if isinstance(output, str) and sources and state.rules(root).cite:
-        earlier = [values.get(output_of(state.tasks[id])) for id in state.recalled]
-        warnings += _unsupported_warnings(
-            values.redact(output), found, [values.get(root.packet), [task.output for task in planned], earlier]
-        )
         output += sources_line(citations)
-    elif outcome and outcome.unchecked and state.worker(root).models and (quotes := quotes_in(output)):
-        try:
-            check_quotes(quotes, citations)
-        except InvalidValue:
-            warnings.append("The answer has a `quote` that is in no worker's evidence.")
     waiting = [waiting_for(each, state, values) for each in state.requests.values() if each.request not in answered]
     if status == "waiting":
         for kind, message in {each.kind: each.message for each in state.reasons}.items():
@@ -113,7 +109,21 @@ def result_of(
         state.cached_replies,
         unmetered_workers(state),
         changes=outputs.typed(state.merged.changes, Changes) if state.merged else None,
+        priced_usd=round(root.account.usd, 9) if root.account and root.account.unpriced else 0.0,
     )
+
+
+def answer_warnings(state: State, values: BlobStore, prompt: str) -> list[str]:
+    """The result's warnings about the answer. Where no source vouches for it, its numbers must be in `prompt`."""
+    if (outcome := state.root.outcome) is None:
+        return []
+    work = [task for task in state.below(state.root) if task.role == "work"]
+    tasks, output = _task_results(state, values, work, paused=False), values.get(outcome.output)
+    planned, found = _support(state, tasks, load_evidence(values, outcome.evidence))
+    warnings = list(_answer_warnings(state, values, outcome, output, planned, found))
+    if prompt and isinstance(output, str) and not (state.rules(state.root).cite and sources_of(found)):
+        warnings += _invented_numbers(output, prompt)
+    return warnings
 
 
 def recorded_result(journal: Journal, state: State, *, live: bool | None = None, exact: bool = False) -> Result[Any]:
@@ -271,6 +281,30 @@ def _saved_stdout(state: State, task: TaskState, values: BlobStore) -> tuple[str
     return (stdout,) if stdout else ()
 
 
+def _support(
+    state: State, tasks: Sequence[TaskResult], citations: list[Passage]
+) -> tuple[Sequence[TaskResult], list[Passage]]:
+    """The tasks of the plan, and all the evidence that an answer can rest on."""
+    planned = [task for task in tasks if not is_outside_plan(task.id)] if state.background.ids else tasks
+    return planned, [*(each for task in planned if task.status == "succeeded" for each in task.evidence), *citations]
+
+
+def _answer_warnings(
+    state: State, values: BlobStore, outcome: Outcome, output: Any, planned: Sequence[TaskResult], found: list[Passage]
+) -> Iterator[str]:
+    root = state.root
+    if isinstance(output, str) and state.rules(root).cite and sources_of(found):
+        earlier = [values.get(output_of(state.tasks[id])) for id in state.recalled]
+        yield from _unsupported_warnings(
+            values.redact(output), found, [values.get(root.packet), [task.output for task in planned], earlier]
+        )
+    elif outcome.unchecked and state.worker(root).models and (quotes := quotes_in(output)):
+        try:
+            check_quotes(quotes, load_evidence(values, outcome.evidence))
+        except InvalidValue:
+            yield FALSE_QUOTE
+
+
 def _unsupported_warnings(answer: str, found: list[Passage], results: object) -> Iterator[str]:
     """Warns of labels and numbers with no evidence.
 
@@ -278,11 +312,16 @@ def _unsupported_warnings(answer: str, found: list[Passage], results: object) ->
     """
     labels = {each.label for each in found}
     if false := unknown_labels(answer, labels):
-        yield f"The answer cites what is in no worker's evidence: {', '.join(false[:10])}."
-    known = KnownTerms(encode([results, [(each.source, each.text) for each in found]]))
+        yield f"{FALSE_CITATIONS}: {', '.join(false[:10])}."
+    yield from _invented_numbers(answer, encode([results, [(each.source, each.text) for each in found]]), labels)
+
+
+def _invented_numbers(answer: str, shown: str, labels: Collection[str] = ()) -> Iterator[str]:
+    """Warns of the numbers in an answer that are not in the text `shown`, if there are any."""
+    known = KnownTerms(shown)
     statements = _LIST_NUMBER.sub("", without_marks(without_labels(answer, labels)))
     if unknown := [each for each in known.lacks(statements) if each[0].isdigit()]:
-        yield f"The answer has numbers that are in no worker's result or evidence: {', '.join(unknown[:10])}."
+        yield f"{INVENTED_NUMBERS}: {', '.join(unknown[:10])}."
 
 
 def _unknown_outcome_warnings(state: State) -> list[str]:

@@ -11,7 +11,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import ToolUse, TranscriptEntry
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.ids import slot_kind
-from chargehand.contracts.messages import Message, ToolCall, Usage
+from chargehand.contracts.messages import Attachment, Message, ToolCall, Usage
 from chargehand.contracts.plans import Ref
 from chargehand.contracts.policies import tool_name
 from chargehand.store import BlobStore, Journal, Record
@@ -24,6 +24,7 @@ class MessageStep:
 
     role: str
     text: str
+    images: Sequence[Attachment] = ()
 
 
 @dataclass
@@ -38,6 +39,7 @@ class ReplyStep:
     cached: bool
     failure: Failure | None
     """Why the reply was not accepted."""
+    seq: int = 0
 
 
 @dataclass
@@ -53,6 +55,10 @@ class ToolStep:
     """The arguments that a person put in place of `arguments`, oldest first."""
     result: str = ""
     seconds: float | None = None
+    traceback: str = ""
+    images: Sequence[Attachment] = ()
+    seq: int = 0
+    """The number of the event that began the call, which is the `first_seq` of its span. Other steps have one too."""
 
 
 @dataclass
@@ -77,6 +83,7 @@ class ErrorStep:
 
     text: str
     seconds: float
+    seq: int = 0
 
 
 @dataclass
@@ -137,13 +144,16 @@ class Attempt:
     next: str | None = None
     """The recovery action that followed the failure."""
     process: str | None = None
+    seq: int = 0
+    reruns: int = 0
+    """How often the task had ended before this attempt, as it does in each round of a loop."""
 
 
 def build_transcript(records: Iterable[Record], values: BlobStore) -> list[Attempt]:
     """The attempts of the one task that `records` are about."""
     builder = _Builder(values)
-    for _, at, event in records:
-        builder.add(event, at)
+    for seq, at, event in records:
+        builder.add(event, at, seq)
     return builder.attempts
 
 
@@ -161,38 +171,42 @@ class _Builder:
         self.attempts = [Attempt(0)]
         self._tool_steps: list[ToolStep] = []
         """The calls of the latest turn, which events name by their index."""
-        self._started: dict[int, tuple[e.CallStarted, float]] = {}
+        self._started: dict[int, tuple[e.CallStarted, float, int]] = {}
+        self._ends = 0
 
-    def add(self, event: e.Event, at: float) -> None:
+    def add(self, event: e.Event, at: float, seq: int) -> None:
         attempt = self.attempts[-1]
         match event:
             case e.AttemptStarted():
-                self.attempts.append(Attempt(len(self.attempts), start=at, status="running"))
+                self.attempts.append(
+                    Attempt(len(self.attempts), start=at, status="running", seq=seq, reruns=self._ends)
+                )
                 self._append(StatusStep("attempt", "started"))
             case e.AttemptFailed(failure=failure, rung=action):
                 attempt.end, attempt.status, attempt.failure, attempt.next = at, "failed", failure, action
                 self._append(StatusStep("attempt", f"failed, next is {action}: {failure.message}"))
             case e.TaskEnded(status=status, failure=cause, reason=reason):
+                self._ends += 1
                 if attempt.status == "running":
                     attempt.end, attempt.status, attempt.failure = at, status, cause
                 why = cause.message if cause else reason
                 self._append(StatusStep("task", f"{status}: {why}" if why else status))
             case e.CallStarted():
-                self._started[event.call] = event, at
+                self._started[event.call] = event, at, seq
                 if event.kind == "tool":
-                    self._tool_started(event.use, tool_name(event.name))
+                    self._tool_started(event.use, tool_name(event.name), seq)
             case e.CallClaimed(by=by):
                 attempt.process = by or attempt.process
             case e.UsageReported(usage=usage, model=model):
                 self._append(UsageStep(model, usage))
             case e.CallEvent(call=call) if call in self._started:
-                started, began = self._started[call]
-                self._call_ended(event, started, at - began)
+                started, began, first_seq = self._started[call]
+                self._call_ended(event, started, at - began, first_seq)
             case e.ToolEdited(use=use, arguments=arguments):
                 self._tool_steps[use].edits.append(edited := self._values.get(arguments))
                 self._append(ToolUpdateStep("note", f"The arguments were changed to {encode(edited)}"))
             case e.ToolAnswered():
-                self._tool_answered(event)
+                self._tool_answered(event, seq)
             case e.MessageInjected(text=text):
                 self._append(MessageStep("user", text))
             case e.VerificationStarted() | e.TranscriptCompacted():
@@ -200,23 +214,27 @@ class _Builder:
             case _ if note := _describe_event(event):
                 self._append(NoteStep("note", note))
 
-    def _call_ended(self, event: e.CallEvent, started: e.CallStarted, seconds: float) -> None:
+    def _call_ended(self, event: e.CallEvent, started: e.CallStarted, seconds: float, seq: int) -> None:
         values = self._values
         match event:
             case e.PromptBuilt(entries=entries, uses=uses):
                 for message in _messages_in(values, entries):
-                    self._append(MessageStep(message.role, message.content))
+                    self._append(MessageStep(message.role, message.content, message.attachments))
                 self._tools_requested(uses, prefetched=True)
             case e.ModelReplied(entries=entries, uses=uses):
                 messages = _messages_in(values, entries)
                 text = "\n".join(message.content for message in messages)
                 calls = [call for message in messages for call in message.tool_calls]
-                self._append(ReplyStep(text, calls, started.name, seconds, event.usage, event.cached, event.failure))
+                figures = seconds, event.usage, event.cached
+                self._append(ReplyStep(text, calls, started.name, *figures, event.failure, seq))
                 self._tools_requested(uses, prefetched=False)
             case e.ToolReturned(result=result, ending=ending):
-                step = self._tool_steps[started.use]
-                step.status, step.result, step.seconds = ending, _content_of(values, result), seconds
+                step, message = self._tool_steps[started.use], values.typed(result, Message)
+                step.status, step.result, step.seconds = ending, message.content, seconds
+                step.images, step.traceback = message.attachments, values.get(event.traceback) or ""
                 self._append(ToolUpdateStep("tool", step.result))
+                if step.traceback:
+                    self._append(ToolUpdateStep("error", step.traceback))
             case e.FunctionReturned(outcome=outcome):
                 self._append(OutputStep(values.get(outcome.output), seconds))
             case e.CallFailed(failure=failure, traceback=traceback):
@@ -226,7 +244,7 @@ class _Builder:
                     step.status, step.result, step.seconds = "failed", text, seconds
                     self._append(ToolUpdateStep("error", text))
                 else:
-                    self._append(ErrorStep(text, seconds))
+                    self._append(ErrorStep(text, seconds, seq))
             case e.GuardrailsChecked() if slot_kind(started.name) == "condition":
                 pass  # The decision that follows says what was read.
             case e.GuardrailsChecked(ruling=ruling, reason=reason, detail=detail) if reason or event.outcome:
@@ -236,16 +254,18 @@ class _Builder:
         self._tool_steps = [ToolStep(use.tool, self._values.get(use.arguments), prefetched=prefetched) for use in uses]
         self.attempts[-1].steps += self._tool_steps
 
-    def _tool_started(self, use: int, tool: str) -> None:
+    def _tool_started(self, use: int, tool: str, seq: int) -> None:
         """A call that is made again, as after a crash, is a step of its own."""
         if (step := self._tool_steps[use]).status != "asked":
             step = self._tool_steps[use] = ToolStep(tool, step.edits[-1] if step.edits else step.arguments)
             self._append(step)
-        step.status, step.tool = "running", tool
+        step.status, step.tool, step.seq = "running", tool, seq
 
-    def _tool_answered(self, event: e.ToolAnswered) -> None:
+    def _tool_answered(self, event: e.ToolAnswered, seq: int) -> None:
         step, text = self._tool_steps[event.use], event.text + _content_of(self._values, event.result)
-        refused = event.refused or event.result is None
+        refused, step.seq = event.refused or event.result is None, step.seq or seq
+        if event.result and not step.images:
+            step.images = self._values.typed(event.result, Message).attachments
         # A failed call keeps its traceback, which says more than the core's message about the failure.
         if step.status != "failed" or not refused:
             step.status = "raised" if step.status == "raised" else "refused" if refused else "returned"

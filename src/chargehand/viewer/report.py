@@ -15,12 +15,13 @@ from chargehand.viewer import results
 from chargehand.viewer.api import RUN_ENDPOINTS
 from chargehand.viewer.assets import BASE_CSP, assets, bundle_css, bundle_js
 from chargehand.viewer.cache import CachedRun
+from chargehand.viewer.images import image_data
 from chargehand.viewer.runs import heading, rows
 from chargehand.viewer.sources import Sources
 from chargehand.viewer.transcript import display_text
 
-SIZE_LIMITS = {"rows": 6 * 2**20, "details": 6 * 2**20, "sources": 3 * 2**20, "names": 2**18}
-"""Bytes for the tasks' rows, their details, the sources of citations, and each list of the coverage."""
+SIZE_LIMITS = {"rows": 6 * 2**20, "details": 6 * 2**20, "sources": 3 * 2**20, "images": 8 * 2**20, "names": 2**18}
+"""Bytes for the tasks' rows, their details, the sources of citations, images, and each list of the coverage."""
 DATA_TAG = '<script id="report" type="application/json">'
 MOST_MISSES = 20
 """The search for items that still fit ends after this many that are too large."""
@@ -41,6 +42,10 @@ def report_of(location: StoreLocation, id: str) -> tuple[str, list[str]]:
         outputs = (each["output"] for each in (data["answer"], *details.values()) if each["output"])
         cited, sources = dict.fromkeys(each["id"] for output in outputs for each in output["citations"]), Sources(run)
         quoted = _fitting("sources", ((id, sources.of(id)) for id in cited if id in sources))
+        steps = (step for task in details.values() for attempt in task["attempts"] for step in attempt["steps"])
+        owners = (*data["answer"]["attached"], *quoted.values(), *steps)
+        refs = dict.fromkeys(image["ref"] for each in owners for image in each.get("images", ()))
+        images = _fitting("images", ((ref, image_data(run.journal.values, ref)) for ref in refs))
     table = _table(run, ids, listed)
     data["diagnosis"]["critical"] = [id for id in data["diagnosis"]["critical"] if id in listed]
     names = data["coverage"]["items"]
@@ -48,10 +53,12 @@ def report_of(location: StoreLocation, id: str) -> tuple[str, list[str]]:
     data["run"] = {"cursor": "", "whole": True, "rows": table, "head": head}
     data |= {f"task {id}": each for id, each in details.items()}
     data |= {f"source {id}": each for id, each in quoted.items()}
+    data |= {f"image {ref}": each for ref, each in images.items()}
     missing = {
         "tasks": len(ids) - len(listed),
         "transcripts": len(ids) - len(details),
         "sources of citations": len(cited) - len(quoted),
+        "images": len(refs) - len(images),
         "names in the coverage": sum(data["coverage"]["counts"].values()) - sum(map(len, names.values())),
     }
     counts = ", ".join(f"{count:,} {what}" for what, count in missing.items() if count)
@@ -106,11 +113,12 @@ def _script_safe_json(data: object) -> str:
 def _page(id: str, data: object) -> str:
     texts = assets()
     script, sheet = bundle_js(texts), bundle_css(texts)
+    policy = f"{BASE_CSP}; script-src {_hash(script)}; style-src {_hash(sheet)}; img-src data:"
     return f"""<!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{BASE_CSP}; script-src {_hash(script)}; style-src {_hash(sheet)}">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{escape(id)}</title>
 <style>{sheet}</style>

@@ -1,19 +1,21 @@
 """The data of a run's answer, its coverage and one task's details."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from chargehand.agent.evidence.quotes import load_evidence
+from chargehand.contracts.attachments import Goal
 from chargehand.contracts.errors import ConfigError
-from chargehand.contracts.messages import Passage
+from chargehand.contracts.plans import Outcome
 from chargehand.contracts.results import Result
 from chargehand.core.jobs import item_of
 from chargehand.core.state import TaskState
 from chargehand.store.blobs import encode
 from chargehand.trace.result import result_of
 from chargehand.viewer.cache import CachedRun
-from chargehand.viewer.sources import citations
-from chargehand.viewer.transcript import MAX_TEXT_CHARS, attempts_in, display_text, format_failure, one_line
+from chargehand.viewer.images import image_list
+from chargehand.viewer.output import rendered
+from chargehand.viewer.transcript import attempts_in, display_text, format_failure, one_line
 
 LONGEST_ANSWER = 200_000
 MOST_NOTES = 20
@@ -30,7 +32,9 @@ def answer(run: CachedRun) -> dict[str, Any]:
     if (more := len(found.warnings) - MOST_NOTES) > 0:
         warnings.append(f"And {more:,} more, which `chargehand show` prints.")
     return {
-        "output": None if found.output in (None, {}) else _output(found.output, found.citations, LONGEST_ANSWER),
+        "output": None if found.output in (None, {}) else rendered(found.output, found.citations, run, LONGEST_ANSWER),
+        "declined": found.declined,
+        "attached": _attached(run),
         "failure": found.error and display_text(found.error.message, 2000),
         "warnings": warnings,
         "conflicts": [
@@ -58,7 +62,9 @@ def coverage(run: CachedRun) -> dict[str, Any]:
     items["left out"] = [(path, hidden) for path in covered.left_out if path not in unreadable]
     for kind, paths in ("never opened", covered.unopened), ("partly read", covered.partly_read), ("read", covered.read):
         items[kind] = [(path, "") for path in paths if path not in unreadable]
-    return {"items": items, "counts": {kind: len(each) for kind, each in items.items()}}
+    items["unobserved"] = [(path, "It was given to a function.") for path in covered.unobserved]
+    functions = {each.shown_worker for each in run.state.tasks.values() if each.kind == "function" and each.attempts}
+    return {"items": items, "counts": {kind: len(each) for kind, each in items.items()}, "functions": sorted(functions)}
 
 
 def task(run: CachedRun, id: str) -> dict[str, Any]:
@@ -70,9 +76,12 @@ def task(run: CachedRun, id: str) -> dict[str, Any]:
     packet |= {"item": values.get(item)} if has_item else {}
     output = None
     if outcome is not None and outcome.proposal is not None:
-        output = _output([values.get(spec.packet or found.packet) for spec in outcome.proposal.specs], ())
+        output = rendered([values.get(spec.packet or found.packet) for spec in outcome.proposal.specs])
     elif outcome is not None:
-        output = _output(values.get(outcome.output), load_evidence(values, outcome.evidence))
+        output = _outcome(run, outcome)
+    attempts = attempts_in(run.records.get(id, ()), values, whole=found.leaf)
+    if (flow := found.flow) and flow.loops and all(each["reruns"] <= len(flow.earlier) for each in attempts):
+        attempts = [each | {"round": each["reruns"] + 1} for each in attempts]
     return {
         "packet": {
             name: display_text(each if isinstance(each, str) else encode(each)) for name, each in packet.items()
@@ -80,13 +89,28 @@ def task(run: CachedRun, id: str) -> dict[str, Any]:
         "output": output,
         "failure": format_failure(found.failure) if found.ended and found.failure else None,
         "marks": list(_marks(found)),
-        "attempts": attempts_in(run.records.get(id, ()), values, whole=found.leaf),
+        "attempts": attempts,
+        "rounds": _rounds(run, found),
     }
 
 
-def _output(value: object, cited: Sequence[Passage], longest: int = MAX_TEXT_CHARS) -> dict[str, Any]:
-    text, prose = display_text(value, longest), isinstance(value, str)
-    return {"text": text, "prose": prose, "citations": citations(cited), "cited": len(cited)}
+def _attached(run: CachedRun) -> list[dict[str, Any]]:
+    files = run.journal.values.typed(run.state.root.packet, Goal).files
+    return [{"name": each.name, "images": image_list(each.images), "gap": each.gap} for each in files]
+
+
+def _rounds(run: CachedRun, task: TaskState) -> list[dict[str, Any]]:
+    """How the task ended in the earlier rounds of its loop."""
+    earlier = list(enumerate(task.flow.earlier, 1))[-MOST_NOTES:] if task.flow else []
+    return [
+        {"round": number, "status": status, "output": outcome and _outcome(run, outcome)}
+        for number, (status, outcome) in earlier
+    ]
+
+
+def _outcome(run: CachedRun, outcome: Outcome) -> dict[str, Any]:
+    values = run.journal.values
+    return rendered(values.get(outcome.output), load_evidence(values, outcome.evidence), run)
 
 
 def _marks(task: TaskState) -> Iterator[str]:

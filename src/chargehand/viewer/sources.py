@@ -1,6 +1,6 @@
 """Shows a citation inside its source, as tools showed that to the worker. It reads the journal, and never a file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from chargehand.agent.evidence.matching import find_quote
@@ -9,19 +9,20 @@ from chargehand.contracts import events as e
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.messages import Message, Passage
 from chargehand.contracts.plans import Value, digest
+from chargehand.contracts.policies import qualify
 from chargehand.viewer.cache import CachedRun
+from chargehand.viewer.images import image_list
 from chargehand.viewer.transcript import display_text
 
 CONTEXT_CHARS = 12_000
 """Characters of a source that are shown on each side of the quote."""
-MOST_CITATIONS = 2000
+TASK_SOURCE = "task "
+"""Opens the source of a passage that is a task's output."""
 
 
-def citations(passages: Sequence[Passage]) -> list[dict[str, str]]:
-    return [
-        {"id": _id(each), "label": each.label, "text": display_text(each.text, 600)}
-        for each in passages[:MOST_CITATIONS]
-    ]
+def citation_id(passage: Passage) -> str:
+    place = passage.line, passage.page, passage.part, passage.sheet, passage.column, passage.image
+    return digest(passage.source, passage.text, *place)[:12]
 
 
 class Sources:
@@ -37,33 +38,46 @@ class Sources:
                 if evidence not in read:
                     read[evidence] = load_evidence(run.journal.values, evidence)
                 for passage in read[evidence]:
-                    self._cited.setdefault(_id(passage), (passage, []))[1].append(task.id)
+                    self._cited.setdefault(citation_id(passage), (passage, []))[1].append(task.id)
 
     def __contains__(self, id: str) -> bool:
         return id in self._cited
+
+    def cited_task(self, passage: Passage) -> str | None:
+        """The task whose output the passage is. A worker knows the tasks before it by their ids within its team."""
+        tasks, name = self._run.state.tasks, passage.source.removeprefix(TASK_SOURCE)
+        _, holders = self._cited.get(citation_id(passage), (passage, []))
+        teams = [tasks[id].team or "" for id in holders[:1] if tasks[id].role == "work"]
+        ids = (*(qualify(team, name) for team in teams), name)
+        return next((id for id in ids if id in tasks and tasks[id].role != "recalled"), None)
 
     def of(self, id: str) -> dict[str, Any]:
         if id not in self:
             raise ConfigError(f'Run "{self._run.journal.id}" has no such citation.')
         quote, tasks = self._cited[id]
-        heading = {"label": quote.label, "source": quote.source, "quote": display_text(quote.text)}
+        heading = {"label": quote.place, "source": quote.source, "quote": display_text(quote.text)}
         for task in tasks:
-            seen = [each for each in dict.fromkeys(self._shown_to(task)) if each.source == quote.source]
+            messages = list(self._shown_to(task))
+            if images := [each for message in messages for each in message.attachments if each.ref == quote.image]:
+                return heading | {"task": task, "blocks": [], "images": image_list(images[:1])}
+            shown = dict.fromkeys(each for message in messages for each in message.passages)
+            seen = [each for each in shown if _document(each) == _document(quote)]
             for passage in sorted(seen, key=lambda each: -len(each.text)):
                 if place := _find_quote(quote, passage):
                     return heading | {"task": task, "blocks": _blocks(passage, place, seen)}
         return heading | {"task": tasks[0], "blocks": []}
 
-    def _shown_to(self, task: str) -> Iterator[Passage]:
+    def _shown_to(self, task: str) -> Iterator[Message]:
         for _, _, event in self._run.records.get(task, ()):
             refs = [event.result] if isinstance(event, e.ToolReturned | e.ToolAnswered) else []
             refs += [entry.message for entry in event.entries] if isinstance(event, e.PromptBuilt) else []
             for ref in filter(None, refs):
-                yield from self._run.journal.values.typed(ref, Message).passages
+                yield self._run.journal.values.typed(ref, Message)
 
 
-def _id(passage: Passage) -> str:
-    return digest(passage.source, passage.text, passage.line, passage.page)[:12]
+def _document(passage: Passage) -> tuple[str, str, str]:
+    """What the passage's line or page is counted in."""
+    return passage.source, passage.part, passage.sheet
 
 
 def _find_quote(quote: Passage, passage: Passage) -> tuple[int, int] | None:

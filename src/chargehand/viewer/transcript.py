@@ -9,6 +9,7 @@ from chargehand.contracts.errors import Failure
 from chargehand.store import BlobStore, Record
 from chargehand.store.blobs import encode
 from chargehand.trace import transcript as t
+from chargehand.viewer.images import image_list
 
 MAX_TEXT_CHARS = 40_000
 
@@ -50,27 +51,32 @@ def _attempt_json(attempt: t.Attempt) -> dict[str, Any]:
 def _rows(step: t.Step) -> Iterator[dict[str, Any]]:
     """Status steps and tool updates get no row: the page shows them in the attempt's heading and the call's row."""
     match step:
-        case t.MessageStep(role, text):
-            yield _row(role, text)
-        case t.ReplyStep(text, _, model, seconds, usage, cached, failure):
-            yield _row("assistant", text, model=model, seconds=seconds, usage=usage, cached=cached)
+        case t.MessageStep(role, text, images):
+            yield _row(role, text) | _present(images=image_list(images))
+        case t.ReplyStep(text, _, model, seconds, usage, cached, failure, seq):
+            yield _row("assistant", text, model=model, seconds=seconds, usage=usage, cached=cached, seq=seq)
             if failure:
                 yield _row("error", failure.message)
         case t.ToolStep(tool, arguments, status, _, edits, result, seconds):
             row = _row("call", result, tool=tool, status=status, arguments=display_text([arguments, *edits][-1]))
+            row |= _present(seq=step.seq, traceback=display_text(step.traceback), images=image_list(step.images))
             if edits:
                 row["asked"] = display_text(arguments)
             yield row if seconds is None else row | {"seconds": seconds}
         case t.OutputStep(value, seconds):
             yield _row("output", value, seconds=seconds)
-        case t.ErrorStep(text, seconds):
-            yield _row("error", text, seconds=seconds)
+        case t.ErrorStep(text, seconds, seq):
+            yield _row("error", text, seconds=seconds, seq=seq)
         case t.GuardrailStep(ruling, reason):
             yield _row("note", f"Guardrail ({ruling.replace('_', ' ')}): {reason or 'Rewritten.'}")
         case t.UsageStep(model, usage):
             yield _row("spent", model, usage=usage)
         case t.NoteStep(_, text):
             yield _row("note", text)
+
+
+def _present(**fields: object) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
 
 
 def _row(kind: str, text: object, **more: object) -> dict[str, Any]:

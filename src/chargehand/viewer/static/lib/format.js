@@ -3,11 +3,30 @@
 const NONE = "–";
 
 export const number = (value) => (value == null ? NONE : value.toLocaleString("en-US", { maximumFractionDigits: 2 }));
-export const percent = (share) => (share == null ? NONE : `${Math.round(share * 100)}%`);
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ");
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-export const dollars = (usd) => (usd == null ? NONE : `$${usd.toFixed(usd >= 1 || !usd ? 2 : 4)}`);
+
+/** A share is never rounded to none or to all, which would hide one failure in a thousand. */
+export function percent(share) {
+  if (share == null) return NONE;
+  if (share > 0 && share < 0.001) return "<0.1%";
+  return share > 0.999 && share < 1 ? ">99.9%" : `${Number((share * 100).toFixed(1))}%`;
+}
+
+/** An amount has at least two significant digits, so that a cheap call never seems to be free. */
+export function dollars(usd) {
+  if (usd == null) return NONE;
+  if (usd >= 0.99995 || usd <= 0) return usd.toLocaleString("en-US", { style: "currency", currency: "USD" });
+  const digits = usd.toFixed(Math.max(4, 1 - Math.floor(Math.log10(usd))));
+  return `$${digits.slice(0, 6)}${digits.slice(6).replace(/0+$/, "")}`;
+}
+
+/** `usd` is what the priced calls cost. A plus sign marks a figure that leaves out calls with no price. */
+export function cost({ usd, unpriced }) {
+  if (!unpriced) return dollars(usd);
+  return usd ? `${dollars(usd)}+` : "no price";
+}
 
 export function duration(seconds) {
   if (seconds == null) return NONE;

@@ -3,6 +3,7 @@
 export const NODE = { width: 188, height: 84 };
 const GAP = { x: 44, y: 16 };
 const LANE = 4;
+const LOOP_GAP = 26;
 
 /** Each node's column: the length of the longest path to it. Nodes have an `id` and the ids that they come `after`. */
 export function depths(nodes) {
@@ -48,12 +49,34 @@ export function layout(nodes) {
   const all = columns.flat();
   const top = Math.min(...all.map((box) => box.middle - box.height / 2));
   for (const box of all) Object.assign(box, { x: box.column * (NODE.width + GAP.x), middle: box.middle - top });
+  const loops = returns(all);
   return {
     boxes: all.filter((box) => box.node),
+    loops,
     edges: edges.map(({ from, to, stops }) => ({ from, to, path: path(stops) })),
     width: columns.length * (NODE.width + GAP.x) - GAP.x,
-    height: Math.max(...all.map((box) => box.middle + box.height / 2)),
+    height: Math.max(...all.map(bottom), ...loops.map((loop) => loop.y + LOOP_GAP / 2)),
   };
+}
+
+const bottom = (box) => box.middle + box.height / 2;
+
+/** The way back of each `repeat`. It runs below all boxes of the loop's columns, and below the loops inside it. */
+function returns(all) {
+  const homes = new Map(all.flatMap((box) => (box.node?.tasks ?? []).map((task) => [task.id, box])));
+  const repeats = all.filter((box) => box.node?.tasks.length === 1 && homes.has(box.node.tasks[0].loop?.from));
+  const spans = repeats.map((last) => ({ last, first: homes.get(last.node.tasks[0].loop.from) }));
+  const placed = [];
+  for (const { first, last } of spans.sort((a, b) => a.last.x - a.first.x - (b.last.x - b.first.x))) {
+    const [left, right] = [first.x - 14, last.x + NODE.width + 14];
+    const inside = all.filter((box) => box.x >= first.x && box.x <= last.x).map(bottom);
+    const crossed = placed.filter((each) => each.left <= right && each.right >= left).map((each) => each.y);
+    const y = Math.max(...inside, ...crossed) + LOOP_GAP;
+    const [out, into] = [bottom(last) - 18, bottom(first) - 18];
+    const path = `M${right - 14} ${out}H${right}V${y}H${left}V${into}H${first.x}m-6 -4l6 4l-6 4`;
+    placed.push({ task: last.node.tasks[0], left, right, y, path });
+  }
+  return placed;
 }
 
 /** Puts each box as near to the mean of its neighbours as the others leave room for. */

@@ -8,7 +8,7 @@ import { badge, card, icon, loaded, table, text } from "../parts/basics.js";
 import { choices } from "../parts/filters.js";
 import { list } from "../parts/list.js";
 import { side } from "../parts/side.js";
-import { METRICS, tokens } from "./metrics.js";
+import { costOf, METRICS, tokens } from "./metrics.js";
 import { loadRuns } from "./runs.js";
 
 const MOST_CHOICES = 500;
@@ -16,7 +16,7 @@ const FIGURES = [
   ["Time", duration, (metrics) => metrics.seconds],
   ["Tasks attempted", number, (metrics) => metrics.tasks],
   ["Tokens", number, (metrics) => tokens(metrics.usage)],
-  ["Cost", dollars, (metrics) => metrics.usage.usd],
+  ["Cost", dollars, (metrics) => metrics.usage.usd, costOf],
   ...Object.entries(METRICS).map(([key, [label, format]]) => [label, format, (metrics) => metrics[key]]),
 ];
 
@@ -67,15 +67,15 @@ function picker(place, name, runs) {
   );
 }
 
-function body({ a, b, divergence, setup, tasks }, place) {
+function body({ a, b, divergence, setup, patch, tasks }, place) {
   const name = (run) => h("a", { href: link("overview", { run: run.id }) }, run.id);
-  const figure = ([label, format, read]) => {
+  const figure = ([label, format, read, show = (metrics) => format(read(metrics))]) => {
     const [one, two] = [read(a.metrics), read(b.metrics)];
     const change =
       one == null || two == null || format(one) === format(two)
         ? ""
         : `${two > one ? "+" : "\u2212"}${format(Math.abs(two - one))}`;
-    return [label, format(one), format(two), h("span.quiet", change)];
+    return [label, show(a.metrics), show(b.metrics), h("span.quiet", change)];
   };
   const unmetered = ({ id, metrics }) =>
     metrics.unmetered?.length > 0 && h("p.quiet", `Not metered in ${id}: ${metrics.unmetered.join(", ")}`);
@@ -88,7 +88,7 @@ function body({ a, b, divergence, setup, tasks }, place) {
   return [
     card(
       "Where they part",
-      h("p", divergence ? visible(divergence.message) : "Their goals, tasks and outputs agree.", " ", where),
+      h("p", divergence ? visible(divergence.message) : "Their goals, tasks, tool calls and outputs agree.", " ", where),
     ),
     h(
       ".pair",
@@ -96,6 +96,7 @@ function body({ a, b, divergence, setup, tasks }, place) {
       card("Answers", answer(a), answer(b)),
     ),
     setup.length > 0 && card("Goal and team", differences(a, b, setup)),
+    patch?.length > 0 && card("Patches", differences(a, b, patch)),
     h(".tools", choices(place, "only", { different: tasks.filter(differs).length })),
     h(".tall", taskList(a, b, place.only ? tasks.filter(differs) : tasks, place)),
   ];
@@ -138,10 +139,11 @@ function differences(a, b, all) {
   );
 }
 
-function pairPanel({ a, b }, pair) {
-  const open = (run, task) =>
-    task && h("a.button", { href: link("plan", { run: run.id, task: task.id }) }, `Open in ${run.id}`);
+function pairPanel({ a, b, divergence }, pair) {
+  const steps = (divergence?.a ?? divergence?.b) != null && keyOf(divergence) === keyOf(pair) ? divergence.steps : [];
+  const open = (run, task, step) =>
+    task && h("a.button", { href: link("plan", { run: run.id, task: task.id, step }) }, `Open in ${run.id}`);
   const same = pair.a && pair.b ? "They agree." : "Only one of the runs has this task.";
   const found = pair.differences.length ? differences(a, b, pair.differences) : h("p.quiet", same);
-  return side(keyOf(pair), (pair.a ?? pair.b).id, h(".actions", open(a, pair.a), open(b, pair.b)), found);
+  return side(keyOf(pair), (pair.a ?? pair.b).id, h(".actions", open(a, pair.a, steps[0]), open(b, pair.b, steps[1])), found);
 }

@@ -16,21 +16,21 @@ const KINDS = {
   unreadable: ["failed"],
   "left out": ["skipped"],
   "never opened": ["pending"],
+  unobserved: ["skipped"],
   "partly read": ["partial"],
   read: ["succeeded"],
 };
-const FILES = ["read", "partly read", "never opened", "unreadable"];
+const FILES = ["read", "partly read", "never opened", "unreadable", "unobserved"];
 let last = {};
 
 export function coverageTab(run, place) {
-  return loaded(about(run, "coverage"), ({ counts, items: all }) => {
+  return loaded(about(run, "coverage"), ({ counts, items: all, functions }) => {
     const kinds = Object.keys(KINDS).filter((kind) => counts[kind]);
-    if (!kinds.length)
-      return h(
-        "section.card.blank",
-        h("h2", "Nothing to report"),
-        h("p", "No files were in scope, and no task failed."),
-      );
+    const unseen = functions.length > 0 && `The viewer can't see what functions open (${functions.join(", ")}).`;
+    if (!kinds.length) {
+      const said = unseen ? ["No task failed. ", unseen] : "No file tool had files in scope, and no task failed.";
+      return h("section.card.blank", h("h2", "Nothing to report"), h("p", said));
+    }
     const filter = JSON.stringify([run.id, "coverage", place.kind, place.q]);
     const ofKind = (kind) =>
       all[kind].filter(([name]) => matching(place, name)).map(([name, note]) => ({ kind, name, note }));
@@ -42,9 +42,12 @@ export function coverageTab(run, place) {
       cells: [h("span", badge(KINDS[kind][0], kind)), h("span", visible(name)), h("span.quiet", note)],
     });
     const part = (kind) => counts[kind] > 0 && h("i", { class: KINDS[kind][0], style: { "flex-grow": counts[kind] } });
-    const figures = facts(FILES.map((kind) => [kind, number(counts[kind])]));
+    // "Read: 0" would be untrue of files that only functions had.
+    const isCounted = (kind) => counts[kind] > 0 || !(counts.unobserved || kind === "unobserved");
+    const figures = facts(FILES.map((kind) => isCounted(kind) && [kind, number(counts[kind])]));
     return [
       FILES.some((kind) => counts[kind]) && card("Files in scope", figures, h("span.meter.wide", FILES.map(part))),
+      unseen && h("p.remark", unseen),
       h(
         ".tools",
         search(place, "Filter names"),

@@ -1,7 +1,7 @@
 // How well the goal was split, and how each worker did.
 
 import { h } from "../lib/dom.js";
-import { dollars, duration, number, percent } from "../lib/format.js";
+import { cost, duration, number, percent } from "../lib/format.js";
 import { about } from "../lib/run.js";
 import { card, loaded, table } from "../parts/basics.js";
 import { findingList } from "../parts/layers.js";
@@ -15,6 +15,9 @@ export const METRICS = {
   slowest_worker_wait_seconds: ["Slowest worker wait", duration, "One task ran on after the others beside it."],
 };
 export const tokens = (usage) => usage.input_tokens + usage.output_tokens;
+/** The cost of a run or a worker, from its metrics. */
+export const costOf = ({ usage, priced_usd: usd }) =>
+  cost(usage.usd == null ? { usd: usd || null, unpriced: usd > 0 || tokens(usage) > 0 } : usage);
 const COLUMNS = {
   Attempts: (worker) => number(worker.attempts),
   Success: (worker) => percent(worker.success_rate),
@@ -27,7 +30,7 @@ const COLUMNS = {
   "Queue depth": (worker) => number(worker.queue_depth),
   "In queues": (worker) => duration(worker.queue_seconds),
   Tokens: (worker, unmetered) => (unmetered ? "not metered" : number(tokens(worker.usage))),
-  Cost: (worker, unmetered) => (unmetered ? "not metered" : dollars(worker.usage.usd)),
+  Cost: (worker, unmetered) => (unmetered ? "not metered" : costOf(worker)),
 };
 
 const flagged = (count) => h("span", { class: count > 0 && "error" }, number(count));
@@ -45,6 +48,8 @@ export function metricsTab(run) {
       card(
         "Workers",
         workers.length ? table(["Worker", ...Object.keys(COLUMNS)], workers) : h("p.quiet", "None has started."),
+        metrics.unpriced.length > 0 &&
+          h("p.quiet", `No price is known for ${metrics.unpriced.join(", ")}. Costs leave those calls out.`),
       ),
       card("Diagnosis", loaded(about(run, "diagnosis"), findingList)),
     ];

@@ -7,21 +7,23 @@ import { card, loaded } from "../parts/basics.js";
 import { graph } from "../parts/graph.js";
 import { criticalTasks, findingList, layerCards, legend } from "../parts/layers.js";
 import { nextSteps, requestList } from "../parts/requests.js";
-import { answerBody } from "./answer.js";
+import { answerBody, answerTitle, attachedCard } from "./answer.js";
+import { changesCard } from "./changes.js";
 
 export function overviewTab(run, place) {
   const { head } = run;
   const diagnosis = about(run, "diagnosis");
   const requests = requestList("overview", head, head.requests);
-  const waits = requests.length > 0 || head.next || head.reasons.length > 0;
+  const waits = requests.length > 0 || head.next || head.reasons.length > 0 || head.recorded?.length > 0;
   return [
     waits && h("section.card", { key: "waits" }, h("h2.titled", "Waiting for", clearButton()), requests, nextSteps(head)),
     loaded(diagnosis, (found) => layerCards(run, found)),
+    changesCard(run),
     h(
       ".pair",
       card("Diagnosis", loaded(diagnosis, findingList)),
       card(
-        head.ended ? "Answer" : "So far",
+        answerTitle(head),
         h(
           ".excerpt",
           loaded(about(run, "answer"), (answer) => answerBody(run, answer)),
@@ -33,5 +35,6 @@ export function overviewTab(run, place) {
       h(".tools", h("h2", "Plan"), legend(["planning", "worker", "synthesis"])),
       graph(run, "", place, criticalTasks(run)),
     ),
+    attachedCard(about(run, "answer")),
   ];
 }

@@ -17,7 +17,7 @@ export const nodesOf = (run, team) => once(run, `nodes ${team}`, () => folded(ch
 
 export function graph(run, team, place, critical) {
   if (!children(run, team).length) return h("p.empty", "There is no plan.");
-  const { boxes, edges, width, height } = once(run, `layout ${team}`, () => layout(nodesOf(run, team)));
+  const { boxes, edges, loops, width, height } = once(run, `layout ${team}`, () => layout(nodesOf(run, team)));
   const homes = once(
     run,
     `homes ${team}`,
@@ -27,7 +27,11 @@ export function graph(run, team, place, critical) {
   const isHot = (edge) => chain.includes(edge.from) && chain[chain.indexOf(edge.from) + 1] === edge.to;
   const lines = [...edges]
     .sort((a, b) => isHot(a) - isHot(b))
-    .map((edge) => h("path", { d: edge.path, class: isHot(edge) && "critical" }));
+    .map((edge) => {
+      const looks = [isHot(edge) && "critical", isConditional(edge) && "conditional"];
+      return h("path", { d: edge.path, class: looks.filter(Boolean).join(" ") });
+    });
+  const ways = loops.map((loop) => h("path.loop", { d: loop.path }));
   const fit = (element) => {
     element.firstChild.style.zoom = Math.max(SMALLEST_SCALE, Math.min(1, (element.clientWidth - 44) / width));
     const chosen = element.querySelector("[aria-current]");
@@ -40,10 +44,19 @@ export function graph(run, team, place, critical) {
     h(
       ".canvas",
       { style: { width: `${width}px`, height: `${height}px` } },
-      h("svg.edges", { width, height, "aria-hidden": "true" }, lines),
+      h("svg.edges", { width, height, "aria-hidden": "true" }, lines, ways),
       boxes.map((box) => node(run, box, place, team)),
+      loops.map(repeat),
     ),
   );
+}
+
+const isConditional = ({ from, to }) => to.tasks.every((task) => task.when?.source === from.id);
+
+function repeat({ task: { id, loop }, left, right, y }) {
+  const style = { left: `${(left + right) / 2}px`, top: `${y}px`, "max-width": `${right - left + 40}px` };
+  const said = `round ${loop.round} of ${loop.max} · until ${loop.until}`;
+  return h("a.repeat", { key: id, href: panel({ task: id }), title: said, style }, said);
 }
 
 function node(run, { node: { id, tasks }, x, middle }, place, team) {
@@ -79,22 +92,24 @@ function node(run, { node: { id, tasks }, x, middle }, place, team) {
     "a.node",
     props,
     h(".name", icon(status), h("b", isGroup ? size : nameOf(task)), seconds != null && h("small", duration(seconds))),
+    !isGroup && task.when && h(".when", { title: `when ${task.when.text}` }, `when ${task.when.text}`),
     h(
       ".what",
       { class: !isGroup && task.error && "error" },
-      isGroup ? range(tasks) : task.error || task.title,
+      isGroup ? range(tasks) : task.error || (task.reason ? "Not needed" : task.title),
     ),
     stacked && meter(counts),
     h(
       ".who",
       h("span", workers.length > 1 ? counted(workers.length, "worker") : workers[0]),
       !isGroup && task.attempts > 1 && h("em", `${task.attempts} attempts`),
+      !isGroup && task.failed_calls > 0 && task.attempts < 2 && h("em", counted(task.failed_calls, "failed call")),
       helpers > 0 && h("small", `asked for help${helpers > 1 ? ` ×${helpers}` : ""}`),
       !isGroup &&
         !helpers &&
         (stacked
           ? h("small", size)
-          : task.tokens > 0 && task.attempts < 2 && h("small", `${number(task.tokens)} tokens`)),
+          : task.tokens > 0 && task.attempts < 2 && !task.failed_calls && h("small", `${number(task.tokens)} tokens`)),
     ),
   );
 }

@@ -5,12 +5,17 @@ import { visible } from "../lib/format.js";
 import { panel } from "../lib/route.js";
 import { about } from "../lib/run.js";
 import { loaded, text } from "./basics.js";
+import { pictures } from "./images.js";
 import { side } from "./side.js";
 
 export function sourcePanel(run, id) {
   const source = about(run, "source", { cite: id });
-  const draw = ({ task, blocks, quote }) => {
+  const draw = ({ task, blocks, quote, images }) => {
     const reader = task ? ["task ", h("a", { href: panel({ task }) }, task)] : "the run";
+    if (images) {
+      const doubt = h("p.reason", "A model said this of the image. No quote could be checked.");
+      return [h("p.quiet", "As it was shown to ", reader, "."), pictures(images), doubt, text(quote)];
+    }
     if (!blocks.length)
       return [h("p.quiet", "The journal has the quote of ", reader, ", and nothing around it."), text(quote)];
     const after = (element, fresh) => fresh && element.querySelector("mark").scrollIntoView({ block: "center" });

@@ -3,6 +3,7 @@
 import { h } from "../lib/dom.js";
 import { counted, dollars, duration, number, visible, words } from "../lib/format.js";
 import { badge, icon, text } from "./basics.js";
+import { pictures } from "./images.js";
 
 const SPEAKERS = {
   system: "Instructions",
@@ -13,11 +14,20 @@ const SPEAKERS = {
   spent: "Reported spend",
 };
 const CALLS = { returned: "succeeded", asked: "pending", running: "running" };
+let inSight = null;
 
-/** An attempt that has not ended is shown with `status`, the task's, which is more accurate. */
-export function attempts(all, status) {
-  return all.map((attempt) => {
-    const steps = h("ol.steps", attempt.steps.map(step));
+export const hasFailed = (step) => step.kind === "call" && ["raised", "failed"].includes(step.status);
+
+/**
+ * An attempt that has not ended is shown with `status`, the task's, which is more accurate.
+ * The step or attempt whose `seq` is `chosen` is open and in sight.
+ */
+export function attempts(all, status, chosen) {
+  return all.map((attempt, index) => {
+    const steps = h(
+      "ol.steps",
+      attempt.steps.map((each) => step(each, each.seq === chosen)),
+    );
     if (!attempt.number) return steps;
     const tokens = attempt.steps.reduce(
       (sum, { usage }) => sum + (usage ? usage.input_tokens + usage.output_tokens : 0),
@@ -29,11 +39,14 @@ export function attempts(all, status) {
       attempt.end && duration(attempt.end - attempt.start),
     ];
     const { failure, next } = attempt;
+    const inRound = all.slice(0, index + 1).filter((each) => each.number && each.round === attempt.round).length;
+    const again = inRound > 1 ? `, attempt ${inRound}` : "";
     return h(
       "section.attempt",
+      reveal(attempt.seq === chosen),
       h(
         "h4",
-        `Attempt ${attempt.number}`,
+        attempt.round ? `Round ${attempt.round}${again}` : `Attempt ${attempt.number}`,
         badge(attempt.end ? attempt.status : status),
         h("small", figures.filter(Boolean).join(" · ")),
       ),
@@ -44,13 +57,23 @@ export function attempts(all, status) {
   });
 }
 
-function step(each) {
+/** Scrolls once, so that a live run does not take the reader back there. */
+function reveal(isChosen) {
+  const after = (element) => {
+    if (inSight !== element) element.scrollIntoView({ block: "start" });
+    inSight = element;
+  };
+  return isChosen ? { "aria-current": "step", after } : {};
+}
+
+function step(each, isChosen) {
   if (each.kind === "note") return h("li.aside", visible(each.text));
   const status = CALLS[each.status] ?? "failed";
   const isCall = each.kind === "call";
   const { usage } = each;
   const figures = [
     each.cached && "from the cache",
+    each.images && counted(each.images.length, "image"),
     usage && `${number(usage.input_tokens)} in, ${number(usage.output_tokens)} out`,
     usage?.usd && dollars(usage.usd),
     isCall && status === "failed" && each.status,
@@ -69,8 +92,10 @@ function step(each) {
         h("h5", "Arguments"),
         text(each.arguments),
         each.text && [h("h5", "Result"), text(each.text)],
+        each.traceback && [h("h5", "Traceback"), h("pre.text.traceback", visible(each.traceback))],
       ]
     : text(each.text || "(only tool calls)");
-  const open = isCall ? status === "failed" : Boolean(each.text) && ["assistant", "error"].includes(each.kind);
-  return h("li.step", { class: each.kind }, h("details", { open }, summary, body));
+  const notable = isCall ? status === "failed" : Boolean(each.text) && ["assistant", "error"].includes(each.kind);
+  const details = h("details", { open: isChosen || notable }, summary, body);
+  return h("li.step", { class: each.kind, ...reveal(isChosen) }, details, pictures(each.images));
 }

@@ -1,0 +1,78 @@
+"""The data of a run's diagnosis: the findings, the critical path, and what each of the four layers got wrong."""
+
+from typing import Any
+
+from chargehand.text.format import pluralize
+from chargehand.trace.delays import critical_path
+from chargehand.trace.diagnosis import answer_problems, diagnose, first_failure, is_failed_call, visible_error
+from chargehand.trace.metrics import verdict_on
+from chargehand.trace.spans import Span
+from chargehand.viewer.cache import CachedRun
+from chargehand.viewer.transcript import one_line
+
+MOST_INCIDENTS = 2000
+"""The most that are listed for one layer. Its problems count them all."""
+
+
+def diagnosis(run: CachedRun) -> dict[str, Any]:
+    spans: dict[str, list[Span]] = {"planning": [], "worker": [], "tool": [], "synthesis": []}
+    for span in run.trace.spans:
+        if span.kind in ("attempt", "tool"):
+            spans[span.layer].append(span)
+    layers = {name: _layer(run, each) for name, each in spans.items()}
+    tasks = run.state.tasks.values()
+    if ids := [
+        each.id for each in tasks if each.leaf and each.role == "work" and each.outcome and each.outcome.unchecked
+    ]:
+        incidents = [_incident(id, "no evidence", "A model said it with no quote.") for id in ids]
+        _add(layers["worker"], f"{pluralize(len(ids), 'result')} without evidence", incidents)
+    for problem in answer_problems(run.trace):
+        _add(layers["synthesis"], problem.summary, [_incident(problem.task, "no evidence", problem.message)])
+    for layer in layers.values():
+        layer |= {"incidents": layer["incidents"][:MOST_INCIDENTS], "incident_count": len(layer["incidents"])}
+    fault = first_failure(run.trace)
+    return {
+        "findings": diagnose(run.trace),
+        "fault_step": fault and fault[1].first_seq,
+        "critical": critical_path(run.trace),
+        "layers": layers,
+    }
+
+
+def _layer(run: CachedRun, spans: list[Span]) -> dict[str, Any]:
+    """One layer's figures. Each problem is a phrase and the first task that had it. `incidents` lists every case."""
+    layer = {
+        "count": len(spans),
+        "running": sum(each.end is None for each in spans),
+        "seconds": sum(run.trace.running(each.start, None) if each.end is None else each.seconds for each in spans),
+        "tokens": sum(each.usage.tokens for each in spans if each.usage),
+        "task": spans[-1].task if spans else None,
+        "problems": [],
+        "incidents": [],
+    }
+    kinds = {
+        ("failed attempt", ""): [
+            each for each in spans if each.kind == "attempt" and verdict_on(each) in ("error", "failed_check")
+        ],
+        ("correction", " asked for"): [each for each in spans for _ in range(each.repairs)],
+        ("failed call", ""): list(filter(is_failed_call, spans)),
+        ("refused call", ""): [each for each in spans if each.kind == "tool" and each.status == "refused"],
+    }
+    for (noun, more), some in kinds.items():
+        if some:
+            _add(layer, pluralize(len(some), noun) + more, [_span_incident(run, noun, each) for each in some])
+    return layer
+
+
+def _add(layer: dict[str, Any], phrase: str, incidents: list[dict[str, Any]]) -> None:
+    layer["problems"].append((phrase, incidents[0]["task"]))
+    layer["incidents"] += incidents
+
+
+def _span_incident(run: CachedRun, kind: str, span: Span) -> dict[str, Any]:
+    cause = "A reply was sent back to be corrected." if kind == "correction" else visible_error(run.trace, span)
+    return _incident(span.task, kind, f"{span.name}: {cause}" if span.kind == "tool" else cause, span.first_seq)
+
+
+def _incident(task: str, kind: str, message: str, step: int | None = None) -> dict[str, Any]:
+    return {"task": task, "kind": kind, "message": one_line(message), "step": step}
