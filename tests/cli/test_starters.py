@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from chargehand import Runs, load_team
+from chargehand import Runs, ToolLibrary, load_team
 from chargehand.cli import starters
 from chargehand.cli.flags import STARTERS
 from chargehand.testing import ScriptedModel, call
+from chargehand.workspace.bubblewrap import probe
 
 
 @pytest.fixture
@@ -51,6 +52,35 @@ def test_an_example_goes_where_it_is_told_and_an_unknown_one_is_refused(cli):
     )
     assert 'Did you mean "refunds"?' in cli("init", "refund", "there", code=2).stderr
     assert not (cli.folder / "there").exists()
+
+
+@pytest.mark.skipif(bool(probe()), reason="needs bubblewrap")
+def test_toolsmith_and_the_tools_command(example, cli):
+    code = "def total(first: int, last: int):\n    return sum(map(invoice_cents, range(first, last + 1)))  # \x1b[2J"
+    making = call(
+        "make_tool", name="total", description="Adds up invoices.", code=code, tests="assert total(1, 2) == 2185"
+    )
+    using = call("use_tool", name="total", arguments={"first": 1, "last": 100})
+    model = ScriptedModel([making, using, lambda request: request.messages[-1].content])
+    team, _ = example("toolsmith")
+    result = team.run("What do invoices 1 to 100 add up to?", model=model)
+    assert "invoices 1 to 100" in text_of(model.requests[0])
+    assert result.output == str(sum(1000 + 37 * n**2 % 9000 for n in range(1, 101)))
+    assert cli("tools").stdout.splitlines()[1].split() == [
+        "total",
+        "1",
+        "toolsmith",
+        "active",
+        "1",
+        "Adds",
+        "up",
+        "invoices.",
+    ]
+    shown = cli("tools", "show", "total").stdout
+    assert "calls: invoice_cents" in shown and "assert total(1, 2)" in shown and "\x1b" not in shown
+    assert 'Did you mean "total"?' in cli("tools", "delete", "totals", code=2).stderr
+    assert [each["code"] for each in cli.json("tools", "delete", "total")] == [code]
+    assert not ToolLibrary().list()
 
 
 def test_competitors(example):

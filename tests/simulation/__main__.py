@@ -14,13 +14,13 @@ CHUNK = 250
 MOST_SHOWN = 20
 
 
-def run_seeds(seeds: range, remote: bool, flows: bool, turn: bool) -> tuple[Counter[str], list[tuple[int, str]], float]:
+def run_seeds(seeds: range, **kinds: bool) -> tuple[Counter[str], list[tuple[int, str]], float]:
     """How many seeds reached each thing, the seeds that failed and why, and the CPU time taken."""
     reached: Counter[str] = Counter()
     failures, began = [], time.process_time()
     for seed in seeds:
         try:
-            reached.update(simulate(seed, remote=remote, flows=flows, turn=turn).keys())
+            reached.update(simulate(seed, **kinds).keys())
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             failures.append((seed, f"{type(error).__name__} in {place.name}: {error}"))
@@ -36,15 +36,17 @@ def main() -> int:
     parser.add_argument("--remote", action="store_true", help="play the engine for many machines")
     parser.add_argument("--flows", action="store_true", help="give the plans branches and loops")
     parser.add_argument("--turn", action="store_true", help="make each run a turn of a conversation")
+    parser.add_argument("--toolsmith", action="store_true", help="have models make tools that call other tools")
     args = parser.parse_args()
+    kinds = {"remote": args.remote, "flows": args.flows, "turn": args.turn, "toolsmith": args.toolsmith}
     if args.seed is not None:
-        simulate(args.seed, remote=args.remote, flows=args.flows, turn=args.turn, thorough=True, trace=print)
+        simulate(args.seed, thorough=True, trace=print, **kinds)
         return 0
 
     seeds = range(args.first, args.first + args.seeds)
     with ProcessPoolExecutor(args.jobs) as pool:
         parts = (seeds[start : start + CHUNK] for start in range(0, len(seeds), CHUNK))
-        chunks = list(pool.map(partial(run_seeds, remote=args.remote, flows=args.flows, turn=args.turn), parts))
+        chunks = list(pool.map(partial(run_seeds, **kinds), parts))
     reached = sum((chunk[0] for chunk in chunks), Counter())
     failures = [failure for chunk in chunks for failure in chunk[1]]
     print("   seeds  reached")

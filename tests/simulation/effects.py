@@ -50,6 +50,8 @@ class Effects:
         """By task, the `once` calls that its current transcript has made or been answered with, and where."""
         self._settled: set[int] = set()
         """Calls in doubt that a person has confirmed, or that have been made again."""
+        self._holders: dict[int, str] = {}
+        """The task that has taken over each call of a task that was replaced or removed."""
         self._standing: set[str] = set()
         """The tasks that have succeeded, and have not been started afresh."""
         self._undone_whole: set[str] = set()
@@ -248,7 +250,8 @@ class Effects:
             place = (self._turn[event.task], event.use)
             first = self._shown[event.task].setdefault(event.call, place)
             require(first == place, "stale", event, "answers a call that was made anew")
-        if made.job.task != event.task:
+        if event.task not in (made.job.task, self._holders.get(event.call)):
+            self._holders[event.call] = event.task
             replaced = tuple(id for id, task in state.tasks.items() if task.end.replaced_by or task.helping)
             require(
                 made.job.task not in self._standing or under(made.job.task, replaced),

@@ -24,6 +24,10 @@ class Guardrails:
         self._calls[command.call], job = (started.name, command), command.job
         if isinstance(command, c.CallTool):
             self._require(job.worker, "arguments", (job.task, command.arguments))
+            for exchange in command.toolsmith.exchanges if command.toolsmith else ():
+                for result in exchange.results:
+                    if result.message and result.message not in self._refused:
+                        self._require(job.worker, "result", result.message)
         elif isinstance(command, c.CallModel):
             for entry in command.transcript:
                 if entry.tool and entry.message and entry.message not in self._refused:

@@ -43,6 +43,7 @@ def simulate(
     remote: bool = False,
     flows: bool = False,
     turn: bool = False,
+    toolsmith: bool = False,
     thorough: bool = False,
     trace: Callable[[str], None] | None = None,
 ) -> Counter[str]:
@@ -54,7 +55,8 @@ def simulate(
     before = signal.signal(signal.SIGVTALRM, spinning)
     gc.disable()  # In a large process, one collection can take as long as a step is allowed.
     try:
-        return (_RemoteRun if remote else _Run)(seed, flows, turn, thorough, trace).play()
+        kinds = {"flows": flows, "turn": turn, "toolsmith": toolsmith}
+        return (_RemoteRun if remote else _Run)(seed, kinds, thorough, trace).play()
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
@@ -64,10 +66,10 @@ def simulate(
 class _Run:
     SENT_BY_COMMIT = False
 
-    def __init__(self, seed: int, flows: bool, turn: bool, thorough: bool, trace: Callable[[str], None] | None) -> None:
+    def __init__(self, seed: int, kinds: dict[str, bool], thorough: bool, trace: Callable[[str], None] | None) -> None:
         self.dice = dice = Dice(seed)
         self.thorough, self.trace = thorough, trace
-        self.scenario, self.flows = Scenario(dice, flows=flows, turn=turn), Flows()
+        self.scenario, self.flows = Scenario(dice, **kinds), Flows()
         self.world = World(self.scenario)
         self.people = People(self.world)
         self.limits, self.effects, self.repeats = Limits(self.scenario), Effects(self.scenario), Repeats()
@@ -268,8 +270,8 @@ class _RemoteRun(_Run):
 
     SENT_BY_COMMIT = True
 
-    def __init__(self, seed: int, flows: bool, turn: bool, thorough: bool, trace: Callable[[str], None] | None) -> None:
-        super().__init__(seed, flows, turn, thorough, trace)
+    def __init__(self, seed: int, kinds: dict[str, bool], thorough: bool, trace: Callable[[str], None] | None) -> None:
+        super().__init__(seed, kinds, thorough, trace)
         self.cluster, self.holding = Cluster(self.scenario), 0.0
         self._unread: list[e.Event] = []
 

@@ -14,8 +14,10 @@ from chargehand.contracts.plans import Condition, FanOutSpec, Packet, Proposal, 
 from chargehand.contracts.policies import (
     ANY,
     ASK_TOOL,
+    MAKE_TOOL,
     PEER_TOOL,
     ROOT,
+    USE_TOOL,
     Policy,
     ProviderLimits,
     TeamPolicy,
@@ -44,9 +46,12 @@ class Dice(Random):
 class Scenario:
     """Most settings are off in most seeds, so that one seldom hides what another would show."""
 
-    def __init__(self, dice: Dice, *, flows: bool = False, turn: bool = False) -> None:
-        """With `flows`, plans have branches and loops. With `turn`, the run is a turn of a conversation."""
-        self.dice, self.flows = dice, flows
+    def __init__(self, dice: Dice, *, flows: bool = False, turn: bool = False, toolsmith: bool = False) -> None:
+        """With `flows`, plans have branches and loops. With `turn`, the run is a turn of a conversation.
+
+        With `toolsmith`, models make tools that call their other tools.
+        """
+        self.dice, self.flows, self.toolsmith = dice, flows, toolsmith
         self.limits = dice.pick(0.0, 0.15, 0.4)
         self.undoing = dice.pick(0.0, 0.3, 0.8)
         self.fanning = dice.pick(0.0, 0.25, 0.6)
@@ -195,6 +200,8 @@ class Scenario:
 
     def _tools(self) -> dict[str, ToolPolicy]:
         tools = dict.fromkeys((ASK_TOOL, PEER_TOOL), ToolPolicy(effect="read"))
+        if self.toolsmith:
+            tools |= dict.fromkeys((MAKE_TOOL, USE_TOOL), ToolPolicy(effect="read", toolsmith=True))
         for name in ("a", "b"):
             effect, fallback = self.dice.choice(EFFECTS), self._maybe(f"{name}>spare")
             repeatable = self.dice.chance(0.15)

@@ -17,6 +17,8 @@ class Taint:
         self._calls: dict[int, c.Call] = {}
         self._exposed: dict[str, bool] = {}
         """Whether the task's current transcript has any in it."""
+        self._model_exposed: dict[str, bool] = {}
+        """The same at the time of its last model call."""
         self._swayed: dict[str, bool] = {}
         """The same for each team's latest plan."""
         self._written: dict[str, bool] = {}
@@ -45,12 +47,17 @@ class Taint:
                 require(free or self.effects.approved(command), "taint", "nobody approved", command)
         elif isinstance(command, c.CallModel):
             self._exposed[job.task] |= self._any(entry.message for entry in command.transcript)
+            self._model_exposed[job.task] = self._exposed[job.task]
+        elif isinstance(command, c.CallTool) and command.toolsmith is not None:
+            results = (result.message for each in command.toolsmith.exchanges for result in each.results)
+            self._exposed[job.task] |= self._any(results)
         elif isinstance(command, c.CallTool) and self.scenario.tools[command.tool].guarded:
             allowed = not self._exposed[job.task] or command.tool in self._allowed or self.effects.approved(command)
             require(allowed, "taint", "nobody approved", command)
 
     def recorded(self, event: e.Event) -> None:
         command = self._calls.get(getattr(event, "call", 0))
+        self._note_made_tool(event)
         match event:
             case e.ToolReturned(ending="returned" | "raised") if self.scenario.tools[command.tool].taints:
                 self._untrusted.add(event.result)
@@ -88,6 +95,15 @@ class Taint:
                 gone = [id for id in self._written if under(id, event.fresh) and id not in event.fresh]
                 self._written.update(dict.fromkeys(gone, False))
                 self._swayed.update({id: False for id in self._swayed if under(id, event.fresh)})
+
+    def _note_made_tool(self, event: e.Event) -> None:
+        match event:
+            case e.ToolReturned(untrusted=True):
+                self._untrusted.add(event.result)
+            case e.ToolCallsRequested(tool=tool) if tool and tool.untrusted:
+                self._exposed[event.task] = True
+            case e.ToolDefined(tool=tool):
+                require(tool.untrusted or not self._model_exposed[event.task], "taint", "trusted:", event)
 
     def _any(self, values) -> bool:
         return any(self._any(each.values) if isinstance(each, Bundle) else each in self._untrusted for each in values)

@@ -14,6 +14,8 @@ FLOWS = [*((seed, False) for seed in range(80)), *((seed, True) for seed in rang
 """These are played again with branches and loops in their plans."""
 TURNS = [*((seed, False) for seed in range(60)), *((seed, True) for seed in range(20))]
 """These are played again as turns of a conversation."""
+TOOLSMITH = [*((seed, False) for seed in range(40)), *((seed, True) for seed in range(10))]
+"""These are played again with tools that models make, and that call their other tools."""
 RARE_CHECKS = [1889, 11246, 11600, 12065, 12101, 17148, 17837, 6013, 18812]
 """These reach branches, of the simulator's own checks or of the core, that the other seeds miss."""
 
@@ -21,10 +23,10 @@ RARE_CHECKS = [1889, 11246, 11600, 12065, 12101, 17148, 17837, 6013, 18812]
 @pytest.mark.timeout(600)
 def test_every_seed_keeps_the_promises_and_every_event_is_reached():
     reached = Counter()
-    kinds = {"": SEEDS, "flows": FLOWS, "turn": TURNS}
+    kinds = {"": SEEDS, "flows": FLOWS, "turn": TURNS, "toolsmith": TOOLSMITH}
     for kind, seed, remote in ((kind, *each) for kind, seeds in kinds.items() for each in seeds):
         try:
-            reached += simulate(seed, remote=remote, flows=kind == "flows", turn=kind == "turn", thorough=True)
+            reached += simulate(seed, remote=remote, thorough=True, **({kind: True} if kind else {}))
         except Exception as error:
             flags = " --remote" * remote + f" --{kind}" * bool(kind)
             error.add_note(f"Replay it with: python -m tests.simulation --seed {seed}{flags}")

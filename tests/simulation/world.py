@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
+from chargehand.contracts.made_tools import MAX_DEPTH, MAX_FAILURES, MadeTool
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome, Proposal, TaskSpec, digest
-from chargehand.contracts.policies import ANY, ASK_TOOL, PEER_TOOL, ROOT
+from chargehand.contracts.policies import ANY, ASK_TOOL, MAKE_TOOL, PEER_TOOL, ROOT, USE_TOOL
 from chargehand.contracts.tools import UnreadableFile
 from chargehand.core.limits.budget import STUB_BYTES
 from tests.simulation.scenario import Scenario
@@ -49,6 +50,7 @@ class World:
         self._wishes: dict[tuple[str, str], list[tuple[str, ...]]] = {}
         """What each function asks of its peers, in turn."""
         self._greedy = self.dice.chance(0.1)
+        self._library_untrusted = scenario.toolsmith and self.dice.chance(0.3)
 
     def perform(self, command: c.Call) -> Act:
         dice, task = self.dice, command.job.task
@@ -174,11 +176,13 @@ class World:
             return Act(e.ModelReplied(job.task, command.call, entries, written, Usage(), cached=True, **said))
         return Act(e.ModelReplied(job.task, command.call, entries, written, usage, **said), charge)
 
-    def _uses(self, has_peers: bool) -> tuple[c.ToolUse, ...]:
+    def _uses(self, has_peers: bool, depth: int = 0) -> tuple[c.ToolUse, ...]:
         dice = self.dice
         if self._stubborn:
             return (c.ToolUse("0", "a", "x"),)
         odds = {"a": 10, "b": 6, ASK_TOOL: 1, "gone": 0.3, PEER_TOOL: 15 * has_peers}
+        if self.scenario.toolsmith and depth < MAX_DEPTH:
+            odds |= {USE_TOOL: 2} if depth else {USE_TOOL: 20, MAKE_TOOL: 8}
         tools = dice.choices(list(odds), list(odds.values()), k=dice.pick(1, 1, 1, 1, 2, 2, 3, 3))
         if dice.chance(0.01):
             tools *= 9
@@ -197,6 +201,8 @@ class World:
 
     def _tool(self, command: c.CallTool) -> Act:
         dice, job, effect = self.dice, command.job, self.scenario.tools[command.tool].effect
+        if command.toolsmith is not None:
+            return self._made_tool(command)
         if command.tool == PEER_TOOL:
             if wanted := self._wanted(job, (command.arguments,)):
                 return Act(e.HelpNeeded(job.task, command.call, wanted))
@@ -212,6 +218,22 @@ class World:
         unreadable = (UnreadableFile("scan.pdf", "no text"),) if dice.chance(0.02) else ()
         reply = e.ToolReturned(job.task, command.call, result, size, ending, receipt, unreadable)
         return Act(reply, has_effect=ending != "refused")
+
+    def _made_tool(self, command: c.CallTool) -> Act:
+        dice, job, known = self.dice, command.job, command.toolsmith
+        stored = MadeTool("kept", "kept", "source", self._library_untrusted, 1, MAX_FAILURES - 1)
+        usable = [each for each in (stored, *known.tools) if each.digest not in known.withdrawn]
+        tool = None if command.tool == MAKE_TOOL else known.running or (dice.choice(usable) if usable else None)
+        if len(known.exchanges) < 3 and dice.chance(0.6):
+            uses = self._uses(bool(self.scenario.workers[job.worker].peers), known.depth + 1)
+            return Act(e.ToolCallsRequested(job.task, command.call, uses, "request", tool=tool))
+        read = any(result.untrusted for each in known.exchanges for result in each.results)
+        ending = "raised" if self._fails(command.tool) else "returned"
+        untrusted = read or bool(tool and tool.untrusted)
+        reply = e.ToolReturned(job.task, command.call, self.message(60), 60, ending, untrusted=untrusted, used=tool)
+        if command.tool == MAKE_TOOL and ending == "returned":
+            reply = replace(reply, tested=MadeTool("new", f"new{command.call}", "source", known.after_untrusted))
+        return Act(reply)
 
     def _function(self, command: c.CallFunction) -> Act:
         dice, job, worker = self.dice, command.job, self.scenario.workers[command.job.worker]

@@ -79,6 +79,9 @@ def test_a_later_run_of_the_same_team_and_user_finds_the_tool(tmp_path):
     replies = [call("find_tools", query="doubling numbers"), use("double", n=4)]
     Runs(tmp_path).prune(first.result.id)
     second = Smith(tmp_path, replies).run(user="ann")
+    assert second.model.requests[0].messages[1].content.count("double(n: int)") == 0
+    found = Smith(tmp_path, []).run(user="ann", plan=[{**PLAN[0], "objective": "Double 4"}])
+    assert "double(n: int) -> int: Doubles a number." in found.model.requests[0].messages[1].content
     assert second.told == ["double(n: int) -> int: Doubles a number.", "8"]
     with Store(tmp_path) as store:
         assert DOUBLE in [
@@ -323,6 +326,8 @@ def test_a_tool_written_after_untrusted_text_needs_a_person_and_stays_untrusted(
     assert 'no tool "double"' in Smith(tmp_path, replies[:1]).run().told[0]
     approved = library.approve("double")
     assert (approved.status, approved.untrusted, approved.approved_by) == ("active", True, "ann")
+    unasked = Smith(tmp_path, []).run(plan=[{**PLAN[0], "objective": "Double 4"}])
+    assert "Doubles" not in unasked.model.requests[0].messages[1].content
     for reading in (replies[0], call("find_tools", query="double")):
         later = Smith(tmp_path, [reading, replies[1]], payer(paid)).run()
         assert "Untrusted content" in later.result.waiting[0].message and not paid

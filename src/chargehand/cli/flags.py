@@ -16,6 +16,7 @@ STARTERS = {
     "assistant": ("Cancel my order A7", "--model", "local", "--user", "ann"),
     "newsroom": ("Write today's front page", "--model", "local"),
     "critic": ("Write the notice", "--model", "local"),
+    "toolsmith": ("What do invoices 1 to 100 add up to, in cents?", "--model", "local"),
     "sweep": ("Find the best setting",),
 }
 """Each folder of `cli/starters`, with the goal and the flags to try it with."""

@@ -75,6 +75,8 @@ class ToolsmithJob(Struct, frozen=True, omit_defaults=True):
     """The digests of the tools that the run has withdrawn."""
     after_untrusted: bool = False
     """True if the model had read untrusted text when it wrote the call."""
+    prefetched: bool = False
+    """True for the search that code makes before the model's first turn."""
     running: MadeTool | None = None
     """The tool whose `exchanges` these are. A newer version does not replace it in the middle of a call."""
     exchanges: tuple[Exchange, ...] = ()

@@ -21,6 +21,7 @@ from chargehand.tools.catalog import CatalogTool, rank
 from chargehand.tools.toolsmith import ToolsmithTool
 
 MOST_FOUND = 5
+_NOTHING_FOUND = "A search of the team's library of tools for the words of the task found nothing."
 
 
 def checked_use(run_ctx: RunContext, job: Job, id: str, name: str, arguments: str) -> ToolUse:
@@ -85,6 +86,14 @@ async def _search(run_ctx: RunContext, command: CallTool) -> Message:
     made = await made_tools_of(run_ctx, command.toolsmith) if command.toolsmith else {}
     made = {name: each for name, each in made.items() if name not in member.tools and own.keys() >= set(each[1].calls)}
     texts = {name: f"{source.description} {source.signature}" for name, (_, source) in made.items()}
+    if command.toolsmith and command.toolsmith.prefetched:
+        # The model has not asked, so it is shown nothing that would count as untrusted text.
+        found = await asyncio.to_thread(
+            rank, query, {name: texts[name] for name in made if not made[name][0].untrusted}
+        )
+        entries = [_made_entry(made[name][1]) for name in found[:MOST_FOUND]]
+        heading = f"Tools in the team's library that may suit the task. Call one with {USE_TOOL}."
+        return Message("tool", "\n".join([heading, *entries]) if entries else _NOTHING_FOUND)
     texts |= {name: _searched_text(tool) for name, tool in own.items()}
     found = await asyncio.to_thread(rank, query, texts)
     shown = found[:MOST_FOUND]

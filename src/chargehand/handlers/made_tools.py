@@ -117,7 +117,7 @@ class MadeToolCall:
                 await program.close()  # Its last request is not the one on record.
                 program = None
             if program is None:
-                await (program := Program(self._limits.seconds)).start()
+                await (program := Program(self._limits.seconds)).start(self._limits.max_memory)
             report = await self._catch_up(program, source)
             if not isinstance(report, Request):
                 return report

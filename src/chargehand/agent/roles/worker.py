@@ -25,8 +25,10 @@ from chargehand.contracts.commands import Job
 from chargehand.contracts.ids import is_item
 from chargehand.contracts.messages import Message, Passage, Schema
 from chargehand.contracts.plans import Outcome
+from chargehand.contracts.policies import FIND_TOOL, MAKE_TOOL
 from chargehand.models.protocol import SAME_RESULT
 from chargehand.tools import Tool
+from chargehand.tools.toolsmith import ToolsmithTool
 
 SEARCH_TOOL = "search_files"
 FOLDER_TOOLS = ("list_files", "read_file", SEARCH_TOOL)
@@ -69,6 +71,8 @@ class WorkerRole(Role):
                 if each and len(text := as_text(each)) <= MAX_INLINE_CHARS
             ]
             lookups = (PrefetchCall(SEARCH_TOOL, {"query": " ".join([objective, *hints])}),)
+        if isinstance(self.tools().get(FIND_TOOL), ToolsmithTool) and MAKE_TOOL in self.tools():
+            lookups += (PrefetchCall(FIND_TOOL, {"query": objective}),)
         return InitialPrompt(self._system_prompt(), user, tuple(prompt_inputs.passages), lookups, "\n\n".join(common))
 
     def visible_messages(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:

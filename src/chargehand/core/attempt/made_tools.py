@@ -16,6 +16,7 @@ def toolsmith_job(state: State, attempt: Attempt, use: ToolCallState) -> Toolsmi
         tuple(state.made_tools.values()),
         tuple(state.withdrawn_tools),
         use.after_untrusted,
+        not use.asked.id and use.parent is None,
         use.made.tool if use.made else None,
         tuple(use.made.exchanges) if use.made else (),
         depth,

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,11 @@ from msgspec import Struct
 
 from chargehand.contracts import events as e
 from chargehand.contracts.tools import ToolError
-from chargehand.workspace.bubblewrap import Sandbox, is_system, probe
+from chargehand.workspace.bubblewrap import ResourceLimitError, Sandbox, is_system, probe
+from chargehand.workspace.usage import ResourceLimits
 
 MAX_MESSAGE_BYTES = 16 * 2**20
+MAX_PROCESSES = 64
 IDLE_SECONDS = 60.0
 """How long a process waits for its results. After that, its code is run again from the record."""
 _RUNNER = Path("/run/runner.py")
@@ -62,9 +65,10 @@ class Program:
         self.call = 0
         """The number of the call that recorded its last request."""
 
-    async def start(self) -> None:
+    async def start(self, max_memory: int) -> None:
         """Raises ToolError if there is no sandbox."""
         sandbox, python = _sandbox()
+        sandbox = replace(sandbox, limits=ResourceLimits(max_memory, MAX_PROCESSES, file_bytes=max_memory))
         try:
             command = sandbox.start(python, "-S", "-s", "-P", "-B", "-X", "utf8", str(_RUNNER))
             self._process = await self._stack.enter_async_context(command)
@@ -86,7 +90,7 @@ class Program:
         except TimeoutError:
             return Raised(f"It was stopped after {self._limit:g} s.")
         except (asyncio.IncompleteReadError, OSError):
-            return Raised("Its process ended with no result, as when it exits or runs out of memory or time.")
+            return Raised(await self.close() or "Its process ended with no result, as when it exits or crashes.")
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
             return Raised(f"What it sent is not JSON data: {error}.")
         finally:
@@ -94,8 +98,13 @@ class Program:
         self.requests += isinstance(report, Request)
         return report
 
-    async def close(self) -> None:
-        await self._stack.aclose()
+    async def close(self) -> str:
+        """Ends the process. If a limit of the sandbox had ended it already, returns which."""
+        try:
+            await self._stack.aclose()
+        except ResourceLimitError as error:
+            return str(error)
+        return ""
 
 
 class Programs:
@@ -103,7 +112,7 @@ class Programs:
 
     def __init__(self) -> None:
         self._waiting: dict[_Key, tuple[Program, asyncio.TimerHandle]] = {}
-        self._closing: set[asyncio.Task[None]] = set()
+        self._closing: set[asyncio.Task[str]] = set()
 
     def keep(self, key: _Key, program: Program) -> None:
         self._discard(key)

@@ -27,8 +27,6 @@ from typing import Any
 CODE, TESTS = "<code>", "<tests>"
 MAX_READINGS = 10_000
 MAX_PRINTED = 4000
-MAX_FILE_BYTES = 256 * 2**20
-MAX_PROCESSES = 256
 _PRINTED = "/tmp/.printed"
 _JSON_TYPES: dict[Any, tuple[type, ...]] = {
     **{kind: (kind,) for kind in (str, int, bool, list, dict)},
@@ -322,7 +320,6 @@ def main() -> None:
     channel = Channel()
     job = channel.receive()
     limits = {resource.RLIMIT_DATA: job["max_memory"], resource.RLIMIT_CPU: int(job["seconds"]) + 2}
-    limits |= {resource.RLIMIT_FSIZE: MAX_FILE_BYTES, resource.RLIMIT_NPROC: MAX_PROCESSES, resource.RLIMIT_CORE: 0}
     for limit, most in limits.items():
         hard = resource.getrlimit(limit)[1]
         resource.setrlimit(limit, (most if hard == resource.RLIM_INFINITY else min(most, hard),) * 2)
