@@ -1,5 +1,6 @@
 """Applies a stored run's patch to the user's files, and takes it out again."""
 
+import os
 from pathlib import Path
 
 from chargehand.contracts.changes import Changes
@@ -22,39 +23,51 @@ def apply_patch(store: Store, journal: Journal, state: State, repo: Path | None,
     if state.status != "succeeded" and not force:
         cause = f" {state.root.failure.message}" if state.root.failure else ""
         raise ConfigError(f'Run "{journal.id}" did not succeed.{cause} Add --force to apply its patch all the same.')
-    root, marker = repo or Path(changes.root), _marker(store, journal, state)
-    known = marker.exists()
+    root, folder = (repo or Path(changes.root)).resolve(), _records(store, journal, state)
+    record = folder / digest(bytes(root).hex(), state.merged.delivery)
+    known = record.exists()
     # Written first, so that an apply that is killed half way can be rolled back.
-    marker.parent.mkdir(0o700, parents=True, exist_ok=True)
-    earlier = marker.read_bytes() if known else b""
-    marker.write_bytes(f"{state.merged.delivery}\n".encode() + bytes(root))
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    record.write_bytes(f"{state.merged.delivery}\n".encode() + bytes(root))
     try:
         return _change(journal, root, state.merged.delivery, reverse=False)
     except ConfigError:
-        if known:
-            marker.write_bytes(earlier)
-        else:
-            marker.unlink()
+        if not known:
+            record.unlink()
         raise
 
 
 def is_applied(store: Store, journal: Journal, state: State) -> bool:
-    return state.workspace is not None and _marker(store, journal, state).exists()
+    return state.workspace is not None and any(_records(store, journal, state).glob("*"))
 
 
 def revert_patch(store: Store, journal: Journal, state: State) -> list[str]:
-    """Takes out the patch that was applied. Raises ConfigError, with nothing changed."""
+    """Takes the patch out of each folder that it was applied to, the latest first.
+
+    Raises ConfigError if a folder conflicts. That one is unchanged, and the others are done.
+    """
     if not is_applied(store, journal, state):
         raise ConfigError(f'The patch of run "{journal.id}" has not been applied, so there is nothing to undo.')
-    marker = _marker(store, journal, state)
-    delivery, _, root = marker.read_text(errors="surrogateescape").partition("\n")
-    changed = _change(journal, Path(root), delivery, reverse=True)
-    marker.unlink()
-    return changed
+    changed, refusals, done = list[str](), dict[str, str](), list[str]()
+    for record in sorted(_records(store, journal, state).iterdir(), key=lambda each: -each.stat().st_mtime_ns):
+        delivery, _, root = os.fsdecode(record.read_bytes()).partition("\n")
+        if root in refusals:
+            continue
+        try:
+            if os.path.isdir(root):  # A folder that has been deleted has no patch in it.
+                changed += _change(journal, Path(root), delivery, reverse=True)
+                done.append(root)
+            record.unlink()
+        except ConfigError as error:
+            refusals[root] = f"In {root}: {error}"
+    if refusals:
+        others = [each for each in dict.fromkeys(done) if each not in refusals]
+        raise ConfigError("\n".join([*refusals.values(), *(f"The patch was taken out of {each}." for each in others)]))
+    return list(dict.fromkeys(changed))
 
 
-def _marker(store: Store, journal: Journal, state: State) -> Path:
-    """The file that says where the patch was applied. That is a fact about this machine, and no event of the run."""
+def _records(store: Store, journal: Journal, state: State) -> Path:
+    """The folder that has a file for each `apply`. That is a fact about this machine, and no event of the run."""
     return store.cache / "applied" / digest(journal.id, state.nonce)
 
 
