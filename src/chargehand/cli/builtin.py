@@ -2,17 +2,15 @@
 
 import os
 from argparse import Namespace
-from dataclasses import replace
+from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any
 
 from chargehand.cli.driver import Driver
 from chargehand.cli.output import Streams
-from chargehand.cli.report import summary
+from chargehand.cli.patch_review import with_review
 from chargehand.contracts.results import Result
 from chargehand.team.builtin import printer_of
-from chargehand.team.builtin.code import printout as code_printout
-from chargehand.team.builtin.code.review import review_patch
 from chargehand.team.builtin.extract.printing import rows_printout
 from chargehand.team.builtin.extract.rows import extraction_of
 from chargehand.team.builtin.extract.schema import read_row_schema
@@ -23,27 +21,13 @@ from chargehand.team.supervisor import Options
 
 
 def code(args: Namespace, streams: Streams) -> int:
-    driver, team = Driver(args, streams), load_team("code")
+    driver, team = Driver(args, streams, printer_of("code")), load_team("code")
+    vars(team).update(_reviewed=args.review)
 
-    async def launch(options: Options) -> Result[Any]:
-        inputs = Options(inputs={"check": args.check})
-        result = await team.arun(args.goal, id=args.new_id, plan=args.plan, **(options | inputs))
-        if args.review and result.status == "succeeded" and result.patch:
-            reviews.append(await review_patch(result, options))
-        return result
+    def launch(options: Options) -> Awaitable[Result[Any]]:
+        return team.arun(args.goal, id=args.new_id, plan=args.plan, **(options | Options(inputs={"check": args.check})))
 
-    def printout(result: Result[Any]) -> Printout:
-        printed = code_printout(result)
-        if not reviews:
-            return printed
-        text = (reviews[0].output or {}).get("report", {}).get("text", "")
-        streams.print_stderr(*text.splitlines(), summary(reviews[0]))
-        review = {"id": reviews[0].id, "status": reviews[0].status, "report": text}
-        return replace(printed, json={**printed.json, "review": review}, incomplete=reviews[0].status != "succeeded")
-
-    reviews: list[Result[Any]] = []
-    driver.printer = printout
-    return driver.drive(launch)
+    return driver.drive(with_review(driver, launch) if args.review else launch)
 
 
 def review(args: Namespace, streams: Streams) -> int:

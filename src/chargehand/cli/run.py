@@ -1,5 +1,6 @@
 """The subcommands that drive a run: `run`, `resume`, `retry`, `rollback`, `fork` and `cancel`."""
 
+import asyncio
 import os
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
@@ -7,6 +8,7 @@ from typing import Any
 
 from chargehand.cli.driver import Driver, model_settings_of
 from chargehand.cli.output import Streams
+from chargehand.cli.patch_review import reviewed_run, with_review
 from chargehand.cli.signals import StopSignal
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.events import Origin
@@ -113,14 +115,16 @@ def _act_on(driver: Driver, args: Namespace, id: str, action: str) -> int:
 
 
 def _resume(driver: Driver, args: Namespace, id: str) -> int:
-    if driver.stored.finished(id):
+    if reviewed := reviewed_run(driver.stored, id):
+        id = reviewed
+    if (finished := driver.stored.finished(id)) and not reviewed:
         return driver.print(driver.stored.show(id))
     try:
-        launch = _launcher(driver, args, id)
+        launch = (lambda _: asyncio.to_thread(driver.stored.show, id)) if finished else _launcher(driver, args, id)
     except StopSignal as stop:
         driver.print(driver.stored.show(id))
         return stop.code
-    return driver.drive(launch, id)
+    return driver.drive(with_review(driver, launch) if reviewed else launch, id)
 
 
 def _launcher(driver: Driver, args: Namespace, id: str) -> Callable[[Options], Awaitable[Result[Any]]]:

@@ -24,18 +24,18 @@ class CodeTeam(Supervisor):
         team = self
         if isinstance(inputs, dict) and "check" in inputs:
             options["inputs"] = {name: each for name, each in inputs.items() if name != "check"}
-            vars(team := code(inputs["check"])).update(_source=self._source)
+            vars(team := code(inputs["check"])).update(_source=self._source, _reviewed=self._reviewed)
         if plan is None and isinstance(goal, str) and not profile_of(options.get("model")).style.plans_code:
             plan = [{"id": "change", "worker": "coder", "objective": goal}]
         return await Supervisor.arun(team, goal, id=id, plan=plan, **options)
 
 
-def code(check: str | None = None) -> CodeTeam:
+def code(check: str | None = None, *, max_fixes: int = 3) -> CodeTeam:
     coder = Worker(
         "coder",
         "Changes code and its tests, in its own copy of the repository.",
         instructions=styled_prompt(__name__, "coder"),
-        tools=[workspace(".", check=check)],
+        tools=[workspace(".", check=check, max_fixes=max_fixes)],
         evidence="off",
         max_turns=60,
         timeout=3600,

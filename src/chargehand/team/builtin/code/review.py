@@ -1,12 +1,13 @@
 """Has the `review` team read a run's patch, without applying it to the user's files."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from chargehand.contracts.limits import Budget
 from chargehand.contracts.results import Result
+from chargehand.spec.model_resolver import recorded_model
 from chargehand.store import Store
 from chargehand.team.builtin.review import review
 from chargehand.team.supervisor import Options
@@ -16,8 +17,8 @@ from chargehand.workspace.scratch import ScratchFolder
 from chargehand.workspace.snapshots import History, load_versions
 
 
-async def review_patch(coded: Result[Any], options: Options) -> Result[Any]:
-    """Runs `ID-review` in a scratch repository whose last commit is the base, with what `coded` left of the budget."""
+async def review_patch(coded: Result[Any], id: str, options: Options, *, resume: bool) -> Result[Any]:
+    """Runs the review in a scratch repository whose last commit is the base, with what `coded` left of the budget."""
     assert coded.changes is not None
     with Store(options.get("store")) as store:
         state = (journal := store.open(coded.id)).load()
@@ -34,14 +35,15 @@ async def review_patch(coded: Result[Any], options: Options) -> Result[Any]:
             await repository.git("update-ref", "HEAD", await repository.commit(base.tree))
             await repository.git("read-tree", "--reset", tree, files=files)
             # The scratch repository is on this machine only.
-            own = Options(files=files, inputs={"base": "HEAD"}, engine="local", watch=None)
-            own["budget"] = _left(
-                options.get("budget") or Budget(),
-                coded,
-                state.root.account.calls if state.root.account else 0,
-                state.seconds,
-            )
-            return await review().arun("Review this change.", id=f"{coded.id}-review", **(options | own))
+            own = Options(files=files, engine="local", watch=None)
+            if resume:
+                return await review().aresume(id, **(options | own))
+            own["inputs"] = {"base": "HEAD", "base_name": f"the start of run {coded.id}"}
+            own["user"], own["model"] = state.origin.user, options.get("model") or recorded_model(state.origin)
+            calls = state.root.account.calls if state.root.account else 0
+            own["budget"] = _left(state.root.budget or Budget(), coded, calls, state.seconds)
+            settings = cast(Options, state.origin.model_settings)
+            return await review().arun("Review this change.", id=id, **(settings | options | own))
         finally:
             folder.remove()
 

@@ -72,7 +72,8 @@ def read_change(folder: Path, settings: ReviewSettings) -> Change:
             raise ConfigError(f'"{folder}" has no working tree. Name a checkout with --files.')
         untracked = _untracked(folder, settings)
         base, commit = _base(folder, settings.base, untracked)
-        change = Change(base, commit, printable(os.fsdecode(prefix.removesuffix(b"\n"))))
+        named = (settings.base_name, "") if settings.base_name else (base, commit)
+        change = Change(*named, printable(os.fsdecode(prefix.removesuffix(b"\n"))))
         context = 3 if settings.piece_size <= SHORT_PIECE else 8
         _PatchReader(folder, commit or empty_tree(folder), context, settings.scope).fill(change, untracked)
         if commit:

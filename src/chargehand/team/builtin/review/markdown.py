@@ -39,6 +39,7 @@ def _blocks(report: Report) -> Iterator[str]:
 
 def _summary(report: Report) -> str:
     since = f"since {_code(report.base)} ({_code(report.commit[:10])})" if report.commit else "before the first commit"
+    since = f"since {_prose(report.base)}" if report.commit == "" else since
     where = f" under {_code(report.folder)}" if report.folder else ""
     skipped = sum(not gap.failed for gap in report.not_reviewed)
     rest = f" {pluralize(skipped, 'file')} {'was' if skipped == 1 else 'were'} left out." if skipped else ""

@@ -27,6 +27,8 @@ class ReviewSettings(Struct, frozen=True):
     """The most characters of the diff that a reviewer gets at a time."""
     store: str | None = None
     """The folder of the runs, which is no part of the change even if it is in the repository."""
+    base_name: str | None = None
+    """What the report calls the base, in place of its ref and its hash."""
 
 
 def read_settings(inputs: Mapping[str, Any]) -> ReviewSettings:
