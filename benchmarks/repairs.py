@@ -17,7 +17,8 @@ from itertools import zip_longest
 from pathlib import Path
 from random import Random
 
-from chargehand import Runs, load_team
+from chargehand import Runs
+from chargehand.team.builtin.code import code
 
 PACKAGES = {
     "inflection==0.5.1": ["inflection/__init__.py"],
@@ -41,6 +42,8 @@ SWAPS = {
     " is not ": " is ",
 }
 MAX_LINES = 40
+TUNED_ON = 5
+"""The prompts were written with the first mutations in view, so those are not scored."""
 NO_PLUGINS = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
 
 
@@ -102,16 +105,15 @@ def cases_of(folder: Path, count: int) -> list[dict]:
     return json.loads(file.read_text())
 
 
-def repair(id: str, case: dict, folder: Path, model: str) -> dict:
-    package, runs, team = case["package"], Runs(store := folder / "store"), load_team("code")
+def repair(id: str, case: dict, folder: Path, model: str, fixes: int) -> dict:
+    package, runs = case["package"], Runs(store := folder / "store")
+    team = code(f"{NO_PLUGINS}=1 {check_of(package)}", max_fixes=fixes)
     root, began = broken(case, source_of(package, folder), folder / "work" / id), time.monotonic()
     if any(each.id == id for each in runs.list()):
         result = team.resume(id, store=store)
     else:
         goal = f"The function `{case['function']}` in {case['path']} has a bug, and a test fails. Fix it."
-        result = team.run(
-            goal, id=id, store=store, model=model, files=root, inputs={"check": f"{NO_PLUGINS}=1 {check_of(package)}"}
-        )
+        result = team.run(goal, id=id, store=store, model=model, files=root)
     if result.patch:
         subprocess.run(["patch", "-sp1"], cwd=root, input=result.patch.encode(), check=True)
     return {
@@ -129,13 +131,15 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, required=True)
     parser.add_argument("--model", default="local")
     parser.add_argument("--cases", type=int, default=20)
+    parser.add_argument("--skip", type=int, default=TUNED_ON, help="how many of the first mutations to leave out")
+    parser.add_argument("--fixes", type=int, default=3, help="how many fixing tasks a repair may take")
     parser.add_argument("--prepare", action="store_true", help="only download the packages and choose the mutations")
     args = parser.parse_args()
     (folder := args.folder.absolute()).mkdir(parents=True, exist_ok=True)
-    cases, rows = cases_of(folder, args.cases), []
-    for number, case in enumerate([] if args.prepare else cases):
+    cases, rows = cases_of(folder, args.skip + args.cases)[args.skip :], []
+    for number, case in enumerate([] if args.prepare else cases, args.skip):
         if not (file := folder / f"result-{number}.json").exists():
-            file.write_text(json.dumps(repair(f"repair-{number}", case, folder, args.model)))
+            file.write_text(json.dumps(repair(f"repair-{number}", case, folder, args.model, args.fixes)))
         rows.append(json.loads(file.read_text()))
         print(case["package"], case["function"], rows[-1], flush=True)
     wrong = sum(each["reported"] and not each["passes"] for each in rows)

@@ -113,6 +113,10 @@ class Role(ABC):
         )
         return output
 
+    def conclusion(self) -> Outcome | None:
+        """The outcome, if the results so far leave the model nothing to say. That saves the call."""
+        return None
+
     def check_turn(self, seen: Sequence[Passage]) -> None:
         """Raises InvalidValue if no reply could be accepted, which saves the call."""
         return

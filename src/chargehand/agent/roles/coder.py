@@ -4,9 +4,14 @@ import ast
 import re
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from chargehand.agent.context import RunContext
+from chargehand.agent.output import extract_json
 from chargehand.agent.roles.base import InitialPrompt, PrefetchCall
 from chargehand.agent.roles.worker import WorkerRole
 from chargehand.agent.schema import InvalidValue
@@ -16,13 +21,23 @@ from chargehand.contracts.messages import Message, Passage, Schema
 from chargehand.contracts.plans import Outcome
 from chargehand.contracts.tools import ERROR_PREFIX, ToolError
 from chargehand.tools import Tool
+from chargehand.tools.workspace import workspace_of
+from chargehand.workspace.check import run_check
 from chargehand.workspace.project import is_test
 from chargehand.workspace.scope import ScopeMatcher
 from chargehand.workspace.snapshots import History, Merge
 
 MAX_FUNCTION_CHARS = 4000
+_MAX_SUMMARY_CHARS = 200
+_TELLING = re.compile(r"^E \S|^(> )?(self\.)?assert|^\w*(Error|Exception)\b")
 _SHOWN = re.compile(r"\AFile: ([^\n]+)\n\n```python\n(.*?)\n```\n\n", re.DOTALL)
 _FENCED = re.compile(r"^```[a-z]*\n(.*?)(?:^```|\Z)", re.DOTALL | re.MULTILINE)
+_REPLY = {
+    "type": "object",
+    "properties": {"code": {"type": "string"}},
+    "required": ["code"],
+    "additionalProperties": False,
+}
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -37,7 +52,7 @@ class CoderRole(WorkerRole):
         if isinstance(initial := await super().initial_prompt(), Outcome):
             return initial
         assert self.job.workspace is not None
-        origin, writes = self.job.workspace.origin, self.packet.writes
+        origin, writes = self.job.workspace.origin, () if self.job.workspace.read_only else self.packet.writes
         merges = len(self.job.workspace.snapshots) > 1 and not self.job.workspace.fixes
         conflicts = (await self._start()).conflicts if merges else ()
         notes = (
@@ -69,7 +84,8 @@ class _Function(NamedTuple):
 class FunctionRewriterRole(CoderRole):
     """For a small model, which can't find its way with tools, or copy text exactly enough to edit it.
 
-    If the task names one Python function, code shows the model that function, and puts its reply in the file.
+    If the task names one Python function, code shows the model that function and how the check fails, if it does. It
+    then puts the model's new version in the file.
     """
 
     _rewrites = False
@@ -78,7 +94,11 @@ class FunctionRewriterRole(CoderRole):
         if "edit_file" not in super().tools() or (function := await self._named_function()) is None:
             return await super().initial_prompt()
         self._rewrites = True
-        task = "\n\n".join(filter(None, [self.packet.objective, self.feedback(), prompt("rewrite_reply_small")]))
+        # A fixing task's own objective has the check's whole output, which would take a minute to read.
+        goal = prompt("rewrite_again_small", goal=self._goal) if self._is_fix else self.packet.objective
+        reply = prompt("rewrite_reply_small")
+        reply += "" if self._is_about_docstring else f" {prompt('rewrite_docstring_small')}"
+        task = "\n\n".join(filter(None, [goal, await self._check_failure(), self.feedback(), reply]))
         return InitialPrompt(
             prompt("rewrite_small"), f"File: {function.path}\n\n```python\n{function.source}\n```\n\n{task}"
         )
@@ -86,20 +106,79 @@ class FunctionRewriterRole(CoderRole):
     def tools(self) -> dict[str, Tool]:
         return {} if self._rewrites or self._shown() else super().tools()
 
+    def visible_messages(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        if (function := self._shown()) is None or self._is_about_docstring:
+            return super().visible_messages(messages)
+        system, task, *rest = messages
+        shortened = task.content.replace(function.source, _with_short_docstring(function.source), 1)
+        return (system, replace(task, content=shortened), *rest)
+
     def schema(self, seen: Sequence[Passage]) -> Schema | None:
-        if not (self._rewrites or self._shown()):
-            return super().schema(seen)
-        # The turn after the edit has nothing left to say, and every token takes time.
-        done = {"type": "object", "properties": {"done": {"type": "boolean"}}, "required": ["done"]}
-        return done if self._edited() else None
+        # Without a schema the model goes on to explain, which takes longer than the code.
+        return _REPLY if self._rewrites or self._shown() else super().schema(seen)
+
+    def conclusion(self) -> Outcome | None:
+        function = self._shown() if self._edited() else None
+        return function and self.run_ctx.outcome(self.job, f"Rewrote a function in {function.path}.")
 
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome | PrefetchCall:
         if (function := self._shown()) is None:
             return super().read(reply, seen)
-        if self._edited():
-            return self.run_ctx.outcome(self.job, f"Rewrote a function in {function.path}.")
-        new = _rewritten(function.source, reply)
+        try:
+            code = value.get("code") if isinstance(value := extract_json(reply), dict) else None
+            new = _rewritten(function.source, str(code), keep_docstring=not self._is_about_docstring)
+            if new == function.source or (self._fails and ast.dump(_parsed(new)) == ast.dump(_parsed(function.source))):
+                raise InvalidValue("That is the function as it was. Write it again, with the change.")
+        except InvalidValue as error:
+            # Asked again and again, the model says the same.
+            if self._fails:  # The check won't let the run succeed like this.
+                return self.run_ctx.outcome(self.job, f"Found no change to make in {function.path}.")
+            if any(each.role == "assistant" for each in self.history):
+                raise InvalidValue(f"The model wrote no new version of the function. {error}", "cannot") from None
+            raise
         return PrefetchCall("edit_file", {"path": function.path, "old": function.source, "new": new})
+
+    @property
+    def _goal(self) -> str:
+        return self.run_ctx.packets(self.job)[0].objective
+
+    @property
+    def _is_fix(self) -> bool:
+        return self.job.workspace is not None and self.job.workspace.fixes
+
+    @property
+    def _is_about_docstring(self) -> bool:
+        return bool(re.search(r"docstring|doctest|document", self._goal, re.IGNORECASE))
+
+    @property
+    def _fails(self) -> bool:
+        """Whether the model was told that the check fails."""
+        return prompt("rewrite_failure_small", output="").strip().rpartition("\n")[2] in self.task.content
+
+    async def _check_failure(self) -> str:
+        """The few lines that say why the check fails on the task's files, or "" if it passes or can't be run."""
+        assert self.job.workspace is not None
+        assert self.run_ctx.cache is not None
+        origin, workspace = self.job.workspace.origin, workspace_of(self.member.tools.values())
+        # Without a sandbox a person would have to approve it, and with a scope its output could show other files.
+        if not origin.check or origin.no_sandbox or workspace is None or self.run_ctx.scope(self.job):
+            return ""
+        try:
+            check = await run_check(
+                self.run_ctx.values.exact.get(origin.check),
+                self._history,
+                (await self._start()).tree,
+                cache=Path(self.run_ctx.cache),
+                timeout=origin.timeout,
+                toolchain=workspace.toolchain,
+                confined=True,
+            )
+        except ToolError:
+            return ""
+        lines = [" ".join(each.split()) for each in self.run_ctx.values.redact(check.output).splitlines()]
+        telling = [each for each in lines if _TELLING.search(each)][:3] or [*filter(None, lines)][-3:]
+        output = "\n".join(each[:120] for each in telling) or "It gives no output."
+        return "" if check.passed else prompt("rewrite_failure_small", output=output).strip()
 
     def _shown(self) -> _Function | None:
         if len(self.transcript) < 2 or self.transcript[1].message is None:
@@ -113,7 +192,7 @@ class FunctionRewriterRole(CoderRole):
 
     async def _named_function(self) -> _Function | None:
         """The one function, outside the tests, that the goal names as code: `name`, name(), Class.name or a_name."""
-        goal, start = self.run_ctx.packets(self.job)[0].objective, await self._start()
+        goal, start = self._goal, await self._start()
         names = set(re.findall(r"\w+(?=[`(])|(?<=\.)\w+|\w*_\w+|(?<=function )\w+|\w+(?= function)", goal))
         if not names or start.conflicts:
             return None
@@ -145,24 +224,45 @@ def _functions(source: bytes, names: set[str]) -> list[tuple[str, str]]:
     ]
 
 
-def _rewritten(old: str, reply: str) -> str:
-    """The function in a reply, indented as the old one is, and with the old docstring if the reply left that out."""
-    indent = old[: len(old) - len(old.lstrip())]
-    before = next(
-        each for each in ast.walk(ast.parse(f"if 1:\n{old}" if indent else old)) if isinstance(each, _DEFINITIONS)
-    )
+def _parsed(function: str) -> ast.FunctionDef | ast.AsyncFunctionDef:
+    """A function's or a method's definition, with its first line as line 1."""
+    indented = function[:1].isspace()
+    module = ast.increment_lineno(ast.parse("if 1:\n" * indented + function), -indented)
+    return next(each for each in ast.walk(module) if isinstance(each, _DEFINITIONS))
+
+
+def _docstring_lines(function: str) -> slice:
+    """The lines of the function's docstring or, if it has none, the place for them."""
+    first = (node := _parsed(function)).body[0]
+    own_lines = ast.get_docstring(node) is not None and first.lineno > node.lineno
+    return slice(first.lineno - 1, first.end_lineno if own_lines else first.lineno - 1)
+
+
+def _with_short_docstring(function: str) -> str:
+    """Keeps the first paragraph. The model would copy all of it, and writes only a few tokens a second."""
+    lines, place = function.split("\n"), _docstring_lines(function)
+    if len(lines[place]) > 1:
+        summary = " ".join((ast.get_docstring(_parsed(function)) or "").partition("\n\n")[0].split())
+        lines[place] = [f'{_indent_of(lines[place.start])}"""{summary[:_MAX_SUMMARY_CHARS]}"""']
+    return min("\n".join(lines), function, key=len)
+
+
+def _indent_of(text: str) -> str:
+    return text[: len(text) - len(text.lstrip())]
+
+
+def _rewritten(old: str, reply: str, *, keep_docstring: bool) -> str:
+    """The function in a reply, indented as the old one is. It gets the old docstring too if it has none."""
+    name = _parsed(old).name
     for code in map(textwrap.dedent, _FENCED.findall(reply) or [reply]):
-        try:
-            nodes = [each for each in ast.walk(ast.parse(code)) if isinstance(each, _DEFINITIONS)]
-        except (SyntaxError, ValueError):
-            continue
-        for node in (each for each in nodes if each.name == before.name):
-            lines = code.split("\n")[node.lineno - 1 : node.end_lineno]
-            lines = textwrap.indent(textwrap.dedent("\n".join(lines)), indent).split("\n")
-            if ast.get_docstring(before) and not ast.get_docstring(node) and node.body[0].lineno > node.lineno:
-                first, docstring, at = before.lineno, before.body[0], node.body[0].lineno - node.lineno
-                lines[at:at] = old.split("\n")[docstring.lineno - first : (docstring.end_lineno or 0) - first + 1]
-            if (new := "\n".join(lines)) != old:
-                return new
-            raise InvalidValue("That is the function as it was. Find its mistake, and write it again without it.")
-    raise InvalidValue(f"Reply with the whole function {before.name}, as valid Python in a ```python block.")
+        with suppress(SyntaxError, ValueError):
+            for node in ast.walk(ast.parse(code)):
+                if isinstance(node, _DEFINITIONS) and node.name == name:
+                    new = textwrap.dedent("\n".join(code.split("\n")[node.lineno - 1 : node.end_lineno]))
+                    lines = (new := textwrap.indent(new, _indent_of(old))).split("\n")
+                    place, docstring = _docstring_lines(new), old.split("\n")[_docstring_lines(old)]
+                    if docstring and place.start and (keep_docstring or not lines[place]):
+                        lines[place] = [_indent_of(lines[place.start]) + docstring[0].lstrip(), *docstring[1:]]
+                    _parsed(new := "\n".join(lines))
+                    return new
+    raise InvalidValue(f'Give the whole function {name} as "code", in valid Python.')
