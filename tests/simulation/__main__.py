@@ -37,8 +37,9 @@ def main() -> int:
     parser.add_argument("--flows", action="store_true", help="give the plans branches and loops")
     parser.add_argument("--turn", action="store_true", help="make each run a turn of a conversation")
     parser.add_argument("--toolsmith", action="store_true", help="have models make tools that call other tools")
+    parser.add_argument("--workspace", action="store_true", help="have workers change files, and merge and check them")
     args = parser.parse_args()
-    kinds = {"remote": args.remote, "flows": args.flows, "turn": args.turn, "toolsmith": args.toolsmith}
+    kinds = {name: getattr(args, name) for name in ("remote", "flows", "turn", "toolsmith", "workspace")}
     if args.seed is not None:
         simulate(args.seed, thorough=True, trace=print, **kinds)
         return 0

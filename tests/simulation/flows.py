@@ -57,7 +57,7 @@ class Flows:
         """Each loop that a success rests on has met its condition, and each skip goes back to a false `when`."""
         if task.end.replaced_by is not None:
             return
-        if task.unneeded:
+        if task.unneeded and not task.spec.fixes:
             needed = (state.current_task(id) for id in task.after)
             skipped = self._when.get(task.id) is False or any(each.unneeded for each in needed)
             require(skipped, "branch", task.id, "was skipped for no reason")

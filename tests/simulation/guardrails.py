@@ -53,7 +53,7 @@ class Guardrails:
             case e.TasksAdded() if task and task.kind == "team":
                 proposal = event.proposal or self.workers[task.worker].team.plan
                 self._require(task.worker, "goal", task.id)
-                if proposal.specs and proposal.specs[0].packet:
+                if proposal.specs and proposal.specs[0].packet and not proposal.specs[0].fixes:
                     self._require(task.worker, "plan", proposal)
             case e.TaskEnded(outcome=outcome) if outcome and outcome.output not in (None, Bundle((), ())):
                 if task and task.outcome == outcome and task.role == "work":

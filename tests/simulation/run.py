@@ -44,6 +44,7 @@ def simulate(
     flows: bool = False,
     turn: bool = False,
     toolsmith: bool = False,
+    workspace: bool = False,
     thorough: bool = False,
     trace: Callable[[str], None] | None = None,
 ) -> Counter[str]:
@@ -55,7 +56,7 @@ def simulate(
     before = signal.signal(signal.SIGVTALRM, spinning)
     gc.disable()  # In a large process, one collection can take as long as a step is allowed.
     try:
-        kinds = {"flows": flows, "turn": turn, "toolsmith": toolsmith}
+        kinds = {"flows": flows, "turn": turn, "toolsmith": toolsmith, "workspace": workspace}
         return (_RemoteRun if remote else _Run)(seed, kinds, thorough, trace).play()
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
@@ -104,7 +105,8 @@ class _Run:
     def _opening(self, engine: str | None = None) -> list[e.Event]:
         scenario = self.scenario
         origin = e.Origin("team", engine=engine)
-        return [e.RunStarted("nonce", "goal", scenario.policy, scenario.budget, origin, turn=scenario.turn)]
+        more = {"turn": scenario.turn, "workspace": scenario.workspace}
+        return [e.RunStarted("nonce", "goal", scenario.policy, scenario.budget, origin, **more)]
 
     def _after_crash(self) -> list[e.Event]:
         self.limits.live.clear()
@@ -156,6 +158,7 @@ class _Run:
             self.flows.recorded(event, state)
             self.guardrails.recorded(event, state)
             self.taint.recorded(event)
+            self.world.changes.recorded(event)
             self.spawned.recorded(event, state)
             self.reports.recorded(event, state)
             self.schedule.recorded(event, state, held=self.core.held)
@@ -167,6 +170,7 @@ class _Run:
                 self.source.started(command)
                 self.flows.started(command, state)
                 self.taint.started(command)
+                self.world.changes.started(command, state)
                 self.spawned.started(command)
                 self.schedule.started(command)
                 if isinstance(command, c.BuildPrompt | c.CallFunction | c.Expand):
@@ -185,6 +189,7 @@ class _Run:
         if state.status == "succeeded":
             audit.check_success(state, state.root, self.world.outputs, self.effects.undone, self.seen)
             self.flows.check_success(state, state.root)
+            self.world.changes.check_success(state)
         if state.ended:
             self.effects.check_doubts(state)
             self.effects.check_verdict(state)

@@ -7,6 +7,7 @@ from typing import get_args
 from msgspec.structs import replace
 
 from chargehand.agent.plans.flow import awaited_loops, loops_of
+from chargehand.contracts.changes import SHELL_TOOL, WORKSPACE, WorkspaceOrigin
 from chargehand.contracts.commands import TaskSummary
 from chargehand.contracts.conversations import TurnStart
 from chargehand.contracts.limits import Breaker, Budget, ModelProfile, Price, Rate
@@ -46,12 +47,15 @@ class Dice(Random):
 class Scenario:
     """Most settings are off in most seeds, so that one seldom hides what another would show."""
 
-    def __init__(self, dice: Dice, *, flows: bool = False, turn: bool = False, toolsmith: bool = False) -> None:
+    def __init__(
+        self, dice: Dice, *, flows: bool = False, turn: bool = False, toolsmith: bool = False, workspace: bool = False
+    ) -> None:
         """With `flows`, plans have branches and loops. With `turn`, the run is a turn of a conversation.
 
-        With `toolsmith`, models make tools that call their other tools.
+        With `toolsmith`, models make tools that call their other tools. With `workspace`, they change files.
         """
         self.dice, self.flows, self.toolsmith = dice, flows, toolsmith
+        self.workspace = self._workspace() if workspace else None
         self.limits = dice.pick(0.0, 0.15, 0.4)
         self.undoing = dice.pick(0.0, 0.3, 0.8)
         self.fanning = dice.pick(0.0, 0.25, 0.6)
@@ -145,6 +149,10 @@ class Scenario:
             flowing.append(replace(spec, when=when, loop=loops.get(spec.id), after_loops=awaited.get(spec.id, ())))
         return flowing
 
+    def _workspace(self) -> WorkspaceOrigin:
+        check, no_sandbox = self.dice.pick("check", "check", None), self.dice.pick("", "", "", "There is none.")
+        return WorkspaceOrigin("base", check, 5.0, self.dice.pick(0, 1, 3, 3), no_sandbox)
+
     def _spread(self, after: tuple[str, ...], fans: dict[str, bool]) -> FanOutSpec:
         if not after:
             return FanOutSpec("files")
@@ -202,6 +210,8 @@ class Scenario:
         tools = dict.fromkeys((ASK_TOOL, PEER_TOOL), ToolPolicy(effect="read"))
         if self.toolsmith:
             tools |= dict.fromkeys((MAKE_TOOL, USE_TOOL), ToolPolicy(effect="read", toolsmith=True))
+        if self.workspace:
+            tools[SHELL_TOOL] = ToolPolicy(effect="read", environment=WORKSPACE)
         for name in ("a", "b"):
             effect, fallback = self.dice.choice(EFFECTS), self._maybe(f"{name}>spare")
             repeatable = self.dice.chance(0.15)
@@ -230,6 +240,7 @@ class Scenario:
         for member in members:
             kind = dice.weighted({"model": 4, "function": 5, "person": 0.7, "team": (0, 1.5, 0.7, 0)[depth]})
             kind = "model" if self.racing and kind == "function" else kind
+            kind = "model" if self.workspace and not self.workers and kind != "team" else kind
             if kind == "team":
                 self._team(member, depth + 1)
             else:
@@ -317,4 +328,5 @@ class Scenario:
             tiers=self._tiers() if kind == "model" else (),
             concurrency=self._scheduled(dice.pick(1, 1, 2)),
             batch=self._scheduled(dice.pick(1, 2, 3, 4)) or 0 if kind == "function" and effect != "once" else 0,
+            has_workspace=bool(self.workspace) and kind == "model" and (not self.workers or dice.chance(0.7)),
         )

@@ -4,8 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
-from chargehand.core import invariants, machine
-from chargehand.core.apply import calls, effects, spawned, table, taint
+from chargehand.contracts.errors import Failure
+from chargehand.core import invariants, jobs, machine, merge
+from chargehand.core.apply import calls, effects, snapshots, spawned, table, taint
 from chargehand.core.apply.run import _HANDLERS
 from chargehand.core.attempt import loop, tool_calls
 from chargehand.core.invariants import InvariantError
@@ -394,10 +395,31 @@ def test_the_simulator_notices(sabotage, invariant, monkeypatch):
     assert any(_broken(seed, remote=sabotage in REMOTE) == invariant for seed in range(1500))
 
 
-def _broken(seed, *, remote):
+def succeed_whatever_the_check_says(patch):
+    advance = merge.advance
+    patch.setattr(
+        merge, "advance", lambda *args, **more: None if isinstance(to := advance(*args, **more), Failure) else to
+    )
+
+
+def check_before_the_fix(patch):
+    patch.setattr(merge, "snapshots_of", lambda done: jobs.snapshots_of(each for each in done if not each.spec.fixes))
+
+
+def hand_on_no_changes(patch):
+    patch.setattr(snapshots, "own_snapshot", lambda task: None)
+
+
+@pytest.mark.parametrize("sabotage", [succeed_whatever_the_check_says, check_before_the_fix, hand_on_no_changes])
+def test_the_simulator_notices_a_tree_that_was_not_checked(sabotage, monkeypatch):
+    sabotage(monkeypatch)
+    assert any(_broken(seed, workspace=True) == "changes" for seed in range(1500))
+
+
+def _broken(seed, **kinds):
     """One sabotage can break several promises, and a seed stops at the first."""
     try:
-        run.simulate(seed, remote=remote)
+        run.simulate(seed, **kinds)
     except InvariantError as violation:
         return violation.invariant
     return None

@@ -16,6 +16,8 @@ TURNS = [*((seed, False) for seed in range(60)), *((seed, True) for seed in rang
 """These are played again as turns of a conversation."""
 TOOLSMITH = [*((seed, False) for seed in range(40)), *((seed, True) for seed in range(10))]
 """These are played again with tools that models make, and that call their other tools."""
+WORKSPACES = [*((seed, False) for seed in range(80)), *((seed, True) for seed in range(20))]
+"""These are played again with changes to files, which may conflict or fail their check."""
 RARE_CHECKS = [1889, 11246, 11600, 12065, 12101, 17148, 17837, 6013, 18812]
 """These reach branches, of the simulator's own checks or of the core, that the other seeds miss."""
 
@@ -23,7 +25,7 @@ RARE_CHECKS = [1889, 11246, 11600, 12065, 12101, 17148, 17837, 6013, 18812]
 @pytest.mark.timeout(600)
 def test_every_seed_keeps_the_promises_and_every_event_is_reached():
     reached = Counter()
-    kinds = {"": SEEDS, "flows": FLOWS, "turn": TURNS, "toolsmith": TOOLSMITH}
+    kinds = {"": SEEDS, "flows": FLOWS, "turn": TURNS, "toolsmith": TOOLSMITH, "workspace": WORKSPACES}
     for kind, seed, remote in ((kind, *each) for kind, seeds in kinds.items() for each in seeds):
         try:
             reached += simulate(seed, remote=remote, thorough=True, **({kind: True} if kind else {}))
@@ -31,8 +33,7 @@ def test_every_seed_keeps_the_promises_and_every_event_is_reached():
             flags = " --remote" * remote + f" --{kind}" * bool(kind)
             error.add_note(f"Replay it with: python -m tests.simulation --seed {seed}{flags}")
             raise
-    # The simulator has no files to merge. tests/workspace/test_workspaces.py covers that with real ones.
-    unreached = (e.Heartbeat, e.LoopBlocked, e.ChangesMerged)
+    unreached = (e.Heartbeat, e.LoopBlocked)
     recorded = {kind.__struct_config__.tag for kind in e.ALL if kind not in unreached}
     varieties = {
         "task.attempt_failed escalate",
@@ -44,6 +45,7 @@ def test_every_seed_keeps_the_promises_and_every_event_is_reached():
         "loop.round_ended again",
         "failure max_rounds",
         "failure condition",
+        "failure check_failed",
         "takeover with calls in flight",
     }
     assert (recorded | varieties) - set(reached) == set()

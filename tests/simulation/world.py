@@ -6,13 +6,15 @@ from msgspec.structs import replace
 
 from chargehand.contracts import commands as c
 from chargehand.contracts import events as e
+from chargehand.contracts.changes import SHELL_TOOL
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.made_tools import MAX_DEPTH, MAX_FAILURES, MadeTool
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome, Proposal, TaskSpec, digest
-from chargehand.contracts.policies import ANY, ASK_TOOL, MAKE_TOOL, PEER_TOOL, ROOT, USE_TOOL
+from chargehand.contracts.policies import ANY, ASK_TOOL, MAKE_TOOL, PEER_TOOL, ROOT, USE_TOOL, WorkerPolicy
 from chargehand.contracts.tools import UnreadableFile
 from chargehand.core.limits.budget import STUB_BYTES
+from tests.simulation.changes import Changes
 from tests.simulation.scenario import Scenario
 
 MODEL_ERRORS = {
@@ -39,6 +41,7 @@ class World:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, self.dice = scenario, scenario.dice
         self.faults = self.dice.pick(0.0, 0.05, 0.15, 0.3)
+        self.changes = Changes(scenario)
         self.outputs: set[object] = {None}
         self._tokens: dict[str | None, int] = {None: 0}
         self._odds: dict[str, float] = {}
@@ -168,7 +171,7 @@ class World:
         elif job.draft is not None:
             said |= {"outcome": job.draft} if dice.chance(0.7) else {"failure": Failure("unsupported", "No.")}
         elif job.role == "work" and (self._stubborn or dice.chance(0.45)):
-            said["uses"] = self._uses(bool(self.scenario.workers[job.worker].peers))
+            said["uses"] = self._uses(self.scenario.workers[job.worker])
         else:
             said["outcome"] = self._conclusion(command)
         entries, usage = (c.TranscriptEntry(self.message(written)),), charge if dice.chance(0.9) else None
@@ -176,11 +179,12 @@ class World:
             return Act(e.ModelReplied(job.task, command.call, entries, written, Usage(), cached=True, **said))
         return Act(e.ModelReplied(job.task, command.call, entries, written, usage, **said), charge)
 
-    def _uses(self, has_peers: bool, depth: int = 0) -> tuple[c.ToolUse, ...]:
+    def _uses(self, worker: WorkerPolicy, depth: int = 0) -> tuple[c.ToolUse, ...]:
         dice = self.dice
         if self._stubborn:
             return (c.ToolUse("0", "a", "x"),)
-        odds = {"a": 10, "b": 6, ASK_TOOL: 1, "gone": 0.3, PEER_TOOL: 15 * has_peers}
+        odds = {"a": 10, "b": 6, ASK_TOOL: 1, "gone": 0.3, PEER_TOOL: 15 * bool(worker.peers)}
+        odds |= {SHELL_TOOL: 30} if worker.has_workspace else {}
         if self.scenario.toolsmith and depth < MAX_DEPTH:
             odds |= {USE_TOOL: 2} if depth else {USE_TOOL: 20, MAKE_TOOL: 8}
         tools = dice.choices(list(odds), list(odds.values()), k=dice.pick(1, 1, 1, 1, 2, 2, 3, 3))
@@ -217,6 +221,8 @@ class World:
         self._tokens.setdefault(result, size)
         unreadable = (UnreadableFile("scan.pdf", "no text"),) if dice.chance(0.02) else ()
         reply = e.ToolReturned(job.task, command.call, result, size, ending, receipt, unreadable)
+        if command.tool == SHELL_TOOL:
+            reply = replace(reply, environment=self.changes.change(command))
         return Act(reply, has_effect=ending != "refused")
 
     def _made_tool(self, command: c.CallTool) -> Act:
@@ -225,7 +231,7 @@ class World:
         usable = [each for each in (stored, *known.tools) if each.digest not in known.withdrawn]
         tool = None if command.tool == MAKE_TOOL else known.running or (dice.choice(usable) if usable else None)
         if len(known.exchanges) < 3 and dice.chance(0.6):
-            uses = self._uses(bool(self.scenario.workers[job.worker].peers), known.depth + 1)
+            uses = self._uses(self.scenario.workers[job.worker], known.depth + 1)
             return Act(e.ToolCallsRequested(job.task, command.call, uses, "request", tool=tool))
         read = any(result.untrusted for each in known.exchanges for result in each.results)
         ending = "raised" if self._fails(command.tool) else "returned"
@@ -249,12 +255,15 @@ class World:
         results = {id: value for id, value in job.results.items() if id != job.source}
         steady = worker.undo or dice.chance(0.5)
         output = digest(job.key, job.worker, job.packets[-1], job.item, results) if steady else f"made{command.call}"
-        return Act(e.FunctionReturned(job.task, command.call, self.outcome(output)), has_effect=True)
+        files = self.changes.change(command) if job.workspace and dice.chance(0.3) else None
+        return Act(e.FunctionReturned(job.task, command.call, self.outcome(output), files), has_effect=True)
 
     def _check(self, command: c.RunCheck) -> Act:
         dice, job = self.dice, command.job
         if dice.chance(self.faults / 4):
             return Act(self._failed(command, "error", unknown=True))
+        if command.merge:
+            return Act(self.changes.merge(command))
         if command.condition is not None:
             value = dice.weighted({"true": 5, "false": 5, None: 0.5})
             return Act(
