@@ -69,6 +69,11 @@ _ON_BOTH = {
             "turns_sent_at_once_are_ordered",
         ],
     ),
+    "workspaces": _named(
+        "workspace",
+        workspaces=["a_conflict_becomes_a_task", "a_fork_skips_a_fixing_task_that_is_no_longer_needed"],
+        later_tasks=["a_reader_sees_the_changes_before_it", "what_a_function_changes_joins_the_patch"],
+    ),
     "events and peers": _named(
         "events",
         spending=["a_spent_cap_holds_back_only_workers_that_report_until_it_is_raised"],

@@ -1,11 +1,13 @@
 import asyncio
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from chargehand import ConfigError, Runs, Supervisor, Worker, load_team, worker
+from chargehand.team.builtin.code import code
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import workspace, write_file
 from chargehand.workspace import sandbox
@@ -261,8 +263,8 @@ def test_the_code_team_plans_by_module(repo):
 def test_a_small_model_only_rewrites_the_function_that_the_goal_names(repo):
     source = 'class Sum:\n    def add(self, a, b):\n        """Adds."""\n        return a - b\n\n\nX = 1\n'
     (repo / "calc.py").write_text(source)
-    reply = "It subtracts.\n```python\ndef add(self, a, b):\n    return a + b\n```"
-    model = ScriptedModel([reply, {"done": True}], small=True)
+    reply = {"code": "def add(self, a, b):\n    return a + b"}
+    model = ScriptedModel([reply], small=True)
     assert load_team("code").run("Fix `Sum.add`.", id="r", model=model, files=repo).status == "succeeded"
     Runs().apply("r")
     assert (repo / "calc.py").read_text() == source.replace("a - b", "a + b")
@@ -361,3 +363,92 @@ def test_help_that_is_reused_by_a_retry_keeps_its_changes(repo):
     Runs().retry("r")
     assert team.resume("r").patch.endswith("@@ -0,0 +1 @@\n+x\n")
     assert len(coder.model.requests) == 2
+
+
+def test_a_small_model_is_shown_why_the_check_fails_and_not_the_whole_docstring(repo):
+    source = 'def add(a, b):\n    """Adds.\n\n    An example.\n    """\n    return a - b\n'
+    (repo / "calc.py").write_text(source)
+    unchanged, right = ({"code": f'def add(a, b):\n    """Adds."""\n    return a {sign} b'} for sign in "-+")
+    model = ScriptedModel([unchanged, right, "Fixed."], small=True)
+    check = "echo noi''se; grep -q + calc.py || { echo E got $((1 - 2)); false; }"
+    result = code(check).run("Fix `add`.", id="r", model=model, files=repo)
+    assert (result.status, [each.id for each in result.tasks]) == ("succeeded", ["change", "fix1"])
+    for asked in (each.messages[1].content for each in model.requests[:2]):
+        assert ("E got -1" in asked, "noise" in asked, "An example" in asked) == (True, False, False)
+    Runs().apply("r")
+    assert (repo / "calc.py").read_text() == source.replace("a - b", "a + b")
+
+
+def test_rollback_takes_the_patch_out_of_every_folder(repo, tmp_path):
+    before = contents(repo)
+    team_of(repo, {"a": edit("a.txt", "line 3", "theirs")}).run("go", id="r")
+    edited, deleted = (shutil.copytree(repo, tmp_path / name) for name in ("edited", "deleted"))
+    for folder in (repo, edited, deleted):
+        Runs().apply("r", repo=folder)
+    shutil.rmtree(deleted)
+    (edited / "a.txt").write_text((applied := (edited / "a.txt").read_text()).replace("theirs", "mine"))
+    with pytest.raises(ConfigError, match=r"(?s)edited: .* a\.txt.*taken out of \S*repo\."):
+        Runs().rollback("r")
+    assert (contents(repo), Runs().is_applied("r")) == (before, True)
+    (edited / "a.txt").write_text(applied)
+    Runs().rollback("r")
+    assert (contents(edited), Runs().is_applied("r")) == (before, False)
+
+
+def test_a_fork_skips_a_fixing_task_that_is_no_longer_needed(repo):
+    words, script = ["bad"], {"fails on the merged": shell("echo good > word; touch fixed")}
+    tasks = {"a": lambda request: shell(f"echo {words[-1]} > word")(request)}
+    team = team_of(repo, tasks, script, check="grep good word", max_fixes=1)
+    assert len(team.run("go", id="r").changes.files) == 2
+
+    def fork(task, word):
+        words.append(word)
+        result = team.resume(Runs().fork("r", task))
+        assert (result.status, result.changes.check.passed) == ("succeeded", True)
+        return {each.id: each.status for each in result.tasks[1:]}, len(result.changes.files)
+
+    assert fork("a", "good") == ({"fix1": "skipped"}, 1)
+    assert fork("a", "worse") == ({"fix1": "skipped", "fix2": "succeeded"}, 2)
+    assert fork("fix1", "unused") == ({"fix1": "succeeded"}, 2)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_vote_keeps_the_changes_of_one_voter_in_the_majority(repo, nested):
+    def voter(name, answer):
+        model = ScriptedModel({"": steps(call("shell", command=f"echo {name} >> log"), answer)})
+        return Worker(name, tools=[workspace(repo, check="test -e log")], model=model)
+
+    voters = [voter("x", "no"), voter("y", "yes"), voter("z", "yes")]
+    team = Supervisor("jury", workers=voters, vote=True, supervise=False)
+    if nested:
+        team = Supervisor("t", workers=[team], plan=[{"id": "a", "worker": "jury", "objective": "go"}])
+    result = team.run("go")
+    assert (result.status, result.changes.check.passed) == ("succeeded", True)
+    assert result.patch.endswith("@@ -0,0 +1 @@\n+y\n")
+
+
+def test_a_conflict_between_nested_teams_is_fixed(repo):
+    fix = {"conflict in: a.txt": shell("sed -i '/^[<=>]\\{7\\}/d' a.txt")}
+    inner = team_of(repo, {"a": lambda request: edit("a.txt", "line 3", words.pop())(request)}, fix, check="true")
+    words = [str(number) for number in range(4)]
+    plan = [{"id": id, "worker": "t", "objective": f"part {id}"} for id in "xy"]
+    result = Supervisor("outer", workers=[inner], plan=plan).run("go")
+    assert (result.status, result.changes.check.passed, result.tasks[-1].id) == ("succeeded", True, "fix1")
+    assert (result.patch.count("\n+"), "<<<" in result.patch) == (3, False)
+
+
+def test_a_loop_whose_coder_is_skipped_in_the_last_round_still_delivers_its_changes(repo):
+    @worker
+    def gate(task) -> dict:
+        return {"go": task.round == 1, "ok": task.round == 2}
+
+    coder = Worker("coder", tools=[workspace(repo, check="true")], model=ScriptedModel({"": shell("echo x >> log")}))
+    repeat = {"from": "g", "until": "ok", "max": 2}
+    plan = [
+        {"id": "g", "worker": "gate", "objective": "decide"},
+        {"id": "a", "worker": "coder", "objective": "do a", "when": "g.go"},
+        {"id": "j", "worker": "gate", "objective": "judge", "after": ["g", "a"], "repeat": repeat},
+    ]
+    result = Supervisor("t", workers=[gate, coder], plan=plan).run("go")
+    assert (result.status, result.changes.check.passed) == ("succeeded", True)
+    assert result.patch.endswith("@@ -0,0 +1 @@\n+x\n")

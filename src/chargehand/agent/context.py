@@ -181,6 +181,8 @@ class RunContext:
     """The open sessions of environments: a `handlers.environments.Sessions`."""
     programs: Any = None
     """The made tools that wait for results: a `tools.toolsmith.program.Programs`."""
+    shared_folders: Any = None
+    """The copies in which tasks read a workspace's changes: a `handlers.shared_folders.SharedFolders`."""
 
     @cached_property
     def exact(self) -> "RunContext":

@@ -85,3 +85,5 @@ class WorkspaceJob(Struct, frozen=True, omit_defaults=True):
     """The files as each of the tasks before it left them."""
     fixes: bool = False
     """True for a task that code added, to resolve a conflict or make the check pass."""
+    read_only: bool = False
+    """True for a subscriber's task, which the merge doesn't wait for."""

@@ -69,6 +69,8 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     """The conversation that the run is a turn of, or that it has taken text from."""
     payer: str | None = None
     """The team whose allowances the run spends, if that is not `name`."""
+    reviewed: bool = False
+    """The command has the run's patch reviewed once the run succeeds, as for `code --review`."""
 
 
 class RunStarted(Event, frozen=True, tag="run.started"):
@@ -237,6 +239,8 @@ class ToolCallsRequested(CallEvent, frozen=True, tag="tool.calls_requested"):
 
 class FunctionReturned(CallEvent, frozen=True, tag="function.returned"):
     outcome: Outcome
+    environment: EnvironmentState | None = None
+    """The workspace's files, if the function changed its copy of them."""
 
 
 class HelpNeeded(CallEvent, frozen=True, tag="help.wanted"):

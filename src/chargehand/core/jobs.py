@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import islice
 
-from chargehand.contracts.changes import WorkspaceJob
+from chargehand.contracts.changes import WORKSPACE, WorkspaceJob
 from chargehand.contracts.commands import HelpReply, ItemSummary, Job, TaskSummary
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.ids import enclosing_ids, slot_detail, slot_kind
@@ -65,9 +65,21 @@ def job_of(state: State, task: TaskState, *, briefing: bool = False, left: dict[
 
 
 def _workspace_job(state: State, task: TaskState) -> WorkspaceJob | None:
-    if state.workspace is None or not state.worker(task).has_workspace:
+    """A task without a workspace of its own has one only to read the changes from before it."""
+    if state.workspace is None or task.role != "work":
         return None
-    return WorkspaceJob(state.workspace, inherited_snapshots(state, task), task.spec.fixes)
+    snapshots, has_own = inherited_snapshots(state, task), state.worker(task).has_workspace
+    if task.helping and task.parent and not has_own and (asked := own_snapshot(state.tasks[task.parent])):
+        snapshots = (asked,)
+    if not snapshots and not has_own:
+        return None
+    return WorkspaceJob(state.workspace, snapshots, task.spec.fixes, task.origin.background)
+
+
+def own_snapshot(task: TaskState) -> Ref | None:
+    """The task's files after the last call of its present attempt."""
+    own = (task.attempt.environments or {}).get(WORKSPACE) if task.attempt else None
+    return own.checkpoint if own else None
 
 
 def inherited_snapshots(state: State, task: TaskState) -> tuple[Ref, ...]:

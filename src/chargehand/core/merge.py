@@ -1,5 +1,6 @@
 """Has a run's changes merged and checked once its tasks have ended, and decides whether another task is to fix them."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec.structs import replace
@@ -26,10 +27,12 @@ def advance(step: Step, team: TaskState, *, may_fix: bool) -> Proposal | Failure
     state = step.state
     if (origin := state.workspace) is None or team.id != ROOT:
         return None
-    if not any(each.status == "succeeded" and state.worker(each).has_workspace for each in state.inside(team)):
+    snapshots = snapshots_of(contributors(state, team))
+    coders = (each for each in state.inside(team) if each.status == "succeeded" and state.worker(each).has_workspace)
+    if not snapshots and not any(coders):
         return None
-    snapshots, fixes = snapshots_of(contributors(state, team)), sum(each.spec.fixes for each in state.work(team))
-    slot = make_slot("merge", team.retry.resets, digest(snapshots, fixes))
+    added = [each for each in state.work(team) if each.spec.fixes]
+    slot = make_slot("merge", team.retry.resets, digest(snapshots, len(added)))
     if state.merged is not None and state.merged.slot == slot:
         return state.merged.failure
     denied = None
@@ -48,9 +51,20 @@ def advance(step: Step, team: TaskState, *, may_fix: bool) -> Proposal | Failure
         return "wait"
     if verdict.outcome is None or not isinstance(stored := verdict.outcome.output, Bundle):
         return Failure("check_failed", verdict.reason)
-    fix = verdict.outcome.proposal
+    fix, fixes = verdict.outcome.proposal, sum(not each.unneeded for each in added)
     tried = f" {fixes} fixing {'task' if fixes == 1 else 'tasks'} did not mend that." if fixes else ""
     failure = denied or (Failure("check_failed", verdict.reason + tried) if fix else None)
     changes, delivery = map(str, stored.values)
     step.emit(e.ChangesMerged(team.id, slot, changes, delivery, failure))
     return fix if fix and may_fix and not denied and fixes < origin.max_fixes else failure
+
+
+def skip_outdated_fixes(step: Step, reset: Sequence[TaskState]) -> None:
+    """Skips each fixing task that was reset because an earlier task was. The next merge says what is left to fix."""
+    state = step.state
+    for task in reset:
+        if not task.spec.fixes or all(state.current_task(id).status == "succeeded" for id in task.after):
+            continue
+        # A task that a review put after it would be skipped with it.
+        if all(state.tasks[id].spec.fixes for id in task.dependents if id in state.tasks):
+            step.end(task, "skipped", excused=True, reason="The changes that it was to fix are made again.")

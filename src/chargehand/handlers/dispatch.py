@@ -16,7 +16,12 @@ from chargehand.tools.catalog import CatalogTool
 async def execute_command(run_ctx: RunContext, command: c.Call) -> CallEvent:
     """Carries out one command. Only a StoreError is raised: any other error becomes a `CallFailed`."""
     try:
-        return await _HANDLERS[type(command)](run_ctx if _is_for_model(command) else run_ctx.exact, command)
+        handler, context = _HANDLERS[type(command)], run_ctx if _is_for_model(command) else run_ctx.exact
+        if command.job.workspace is not None and command.job.workspace.snapshots:
+            from chargehand.handlers.copies import execute_after_changes
+
+            return await execute_after_changes(context, command, handler)
+        return await handler(context, command)
     except StoreError:
         raise
     except Exception as error:  # Users' validators and models run here too. A fault in one costs only its call.

@@ -19,7 +19,16 @@ from chargehand.agent.templates import StyledText, compact_json
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import BuildPrompt, CallModel, Job, ToolUse, TranscriptEntry
 from chargehand.contracts.errors import Failure, FailureKind
-from chargehand.contracts.messages import Attachment, Message, ModelError, ModelReply, ModelRequest, ToolCall, ToolSpec
+from chargehand.contracts.messages import (
+    Attachment,
+    Message,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    ToolCall,
+    ToolSpec,
+    Usage,
+)
 from chargehand.contracts.plans import Outcome, digest
 from chargehand.contracts.policies import USE_TOOL
 from chargehand.contracts.tools import ToolContext, ToolError, UnreadableFile
@@ -32,6 +41,7 @@ from chargehand.models.vision import refuses_images
 from chargehand.store.blobs import encode
 from chargehand.tools import Tool
 from chargehand.tools.catalog import CatalogTool
+from chargehand.tools.workspace import workspace_of
 
 _TOOL_PREAMBLE_TOKENS = 400
 """Tokens that a provider may spend on explaining tool calls to its model."""
@@ -104,6 +114,8 @@ async def call_model(run_ctx: RunContext, command: CallModel) -> e.CallEvent:
     messages, role.sentences, role.task = conversation.messages, conversation.sentences, conversation.task
     seen = quotes.quotable_passages(messages)
     role.history, role.transcript, role.last = messages, command.transcript, command.last
+    if (outcome := role.conclusion()) is not None:
+        return e.ModelReplied(job.task, command.call, (), 0, Usage(usd=0.0), outcome=outcome)
     try:
         role.check_turn(seen)
     except InvalidValue as error:
@@ -242,7 +254,7 @@ def _role(run_ctx: RunContext, job: Job, model: str) -> Role:
         from chargehand.agent.roles.synthesizer import SynthesizerRole
 
         return SynthesizerRole(run_ctx, job, model)
-    if job.workspace is not None:
+    if job.workspace is not None and workspace_of(member.tools.values()):
         from chargehand.agent.roles.coder import CoderRole, FunctionRewriterRole
         from chargehand.handlers.workspace import history_of
 

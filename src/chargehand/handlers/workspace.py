@@ -21,11 +21,11 @@ from chargehand.tools.environment import EnvironmentContext
 from chargehand.tools.workspace import Workspace, workspace_of
 from chargehand.workspace import sandbox
 from chargehand.workspace.apply import Delivery
+from chargehand.workspace.check import run_check
 from chargehand.workspace.editing import agent_instructions
 from chargehand.workspace.paging import some_of
 from chargehand.workspace.project import configures_tests, is_test
 from chargehand.workspace.scope import printable
-from chargehand.workspace.scratch import ScratchFolder, sweep
 from chargehand.workspace.session import WorkspaceSession
 from chargehand.workspace.snapshots import History, Merge, Snapshot, record_base, store_versions
 
@@ -60,7 +60,9 @@ def history_of(run_ctx: RunContext, job: Job) -> History:
     return History(root.resolve(), Path(run_ctx.cache), run_ctx.values.exact, job.workspace.origin.base)
 
 
-async def open_session(run_ctx: RunContext, job: Job, context: EnvironmentContext) -> WorkspaceSession:
+async def open_session(
+    run_ctx: RunContext, job: Job, context: EnvironmentContext, spare: WorkspaceSession | None = None
+) -> WorkspaceSession:
     """The task's copy: as its last recorded call left it, or else with the changes of the tasks before it."""
     history = await history_of(run_ctx, job).open()
     assert job.workspace is not None
@@ -71,11 +73,12 @@ async def open_session(run_ctx: RunContext, job: Job, context: EnvironmentContex
         snapshot = Snapshot(job.task, job.worker, start.tree, await history.versions(start.tree), parents, conflicts)
     else:
         snapshot = msgspec.convert(context.checkpoint, Snapshot)
-    checkout = await history.checkout(context.directory, await history.restore(snapshot))
+    tree = await history.restore(snapshot)
+    checkout = await history.checkout(context.directory, tree, spare.checkout if spare else None)
     packets = run_ctx.packets(job)
     # A task can't change a file without reading it.
     reads = tuple((*each.scope, *(each.writes or ())) for each in packets if each.scope)
-    writes = run_ctx.writes(job)
+    writes = ((),) if job.workspace.read_only else run_ctx.writes(job)
     return WorkspaceSession(history, checkout, snapshot, reads, writes, _is_confined(job), start.conflicts)
 
 
@@ -116,30 +119,19 @@ def _is_confined(job: Job) -> bool:
 
 
 async def _run_check(run_ctx: RunContext, job: Job, history: History, tree: str) -> CheckRun | None:
-    """Runs the check on a fresh copy, so that nothing but the delivered files can make it pass."""
     assert job.workspace is not None
     assert run_ctx.cache is not None
     if not (origin := job.workspace.origin).check:
         return None
-    command, cache = run_ctx.values.get(origin.check), Path(run_ctx.cache)
-    toolchain = [path for each in _workspaces(run_ctx.compiled).values() for path in each.toolchain]
-    await asyncio.to_thread(sweep, cache)
-    folder = ScratchFolder(cache)
-    try:
-        checkout = await history.checkout(folder.path, tree)
-        result = await sandbox.run_command(
-            command,
-            checkout.files,
-            root=history.root,
-            timeout=origin.timeout,
-            toolchain=toolchain,
-            confined=_is_confined(job),
-        )
-        altered = [printable(each) for each in await checkout.changed_paths(new=False)]
-    finally:
-        await asyncio.shield(asyncio.to_thread(folder.remove))
-    note = f"\nThe check changed {some_of(altered)}, so it did not test the files as delivered." if altered else ""
-    return CheckRun(command, tree, result.exit_code == 0 and not altered, result.exit_code, result.output + note)
+    return await run_check(
+        run_ctx.values.get(origin.check),
+        history,
+        tree,
+        cache=Path(run_ctx.cache),
+        timeout=origin.timeout,
+        toolchain=[path for each in _workspaces(run_ctx.compiled).values() for path in each.toolchain],
+        confined=_is_confined(job),
+    )
 
 
 async def _describe(history: History, merge: Merge, check: CheckRun | None, lineage: Sequence[Snapshot]) -> Changes:

@@ -25,6 +25,7 @@ from chargehand.engines.cluster.executor import Executor
 from chargehand.engines.cluster.liveness import ProcessHeartbeat, process_name
 from chargehand.engines.cluster.threads import in_thread
 from chargehand.handlers.environments import CLUSTER_IDLE_SECONDS, Sessions
+from chargehand.handlers.shared_folders import SharedFolders
 from chargehand.models import Model, Progress, resolve
 from chargehand.models.protocol import Write, call_streaming
 from chargehand.models.search import search_client
@@ -129,6 +130,8 @@ class WorkerHost:
         stack.push_async_callback(self._sessions.close)
         self._programs = Programs()
         stack.push_async_callback(self._programs.close)
+        self._folders = SharedFolders(store.cache)
+        stack.push_async_callback(self._folders.close)
 
     async def load_run(self, request: "WorkflowInput") -> bool:
         """Builds or refreshes the run's context. Returns False if the run is not published in this store.
@@ -219,6 +222,7 @@ class WorkerHost:
             report=report,
             sessions=self._sessions,
             programs=self._programs,
+            shared_folders=self._folders,
             draft=draft,
         )
 

@@ -34,6 +34,7 @@ from chargehand.engines.base import TemporalAddress, engine_of
 from chargehand.engines.local import LocalEngine
 from chargehand.handlers.environments import Sessions
 from chargehand.handlers.function import pool_configs
+from chargehand.handlers.shared_folders import SharedFolders
 from chargehand.handlers.tool import list_folders
 from chargehand.memory.continuation import PreviousRun
 from chargehand.memory.freshness import ReadChecker
@@ -306,6 +307,7 @@ class Launcher:
             user=self.options.get("user"),
             conversation=self.options.get("conversation"),
             payer=self.team._payer,
+            reviewed=self.team._reviewed,
         )
 
     def redactor(self) -> Redactor:
@@ -409,6 +411,7 @@ class Launcher:
             cache=compiler.cache,
             user=recorded.user,
             conversation=recorded.conversation,
+            reviewed=recorded.reviewed,
         )
         budget = self.budget(policy, state.root.budget)
         return compiled, e.RunResumed(policy, budget, origin, changes(state, policy, origin.outline))
@@ -476,6 +479,7 @@ class Launcher:
                 stack.push_async_callback(replies.close)
             stack.push_async_callback((sessions := Sessions(store.cache)).close)
             stack.push_async_callback((programs := Programs()).close)
+            stack.push_async_callback((folders := SharedFolders(store.cache)).close)
             run_ctx = self.run_context(
                 store,
                 compiled,
@@ -486,6 +490,7 @@ class Launcher:
                 replies=replies,
                 sessions=sessions,
                 programs=programs,
+                shared_folders=folders,
             )
             if state.origin.engine is not None:
                 cluster_client.detach(store, journal, state, for_good=True)

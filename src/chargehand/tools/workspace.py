@@ -43,6 +43,9 @@ class Workspace(Environment["WorkspaceSession"]):
 
         return msgspec.to_builtins(session.snapshot)
 
+    async def close(self, session: "WorkspaceSession") -> None:
+        await session.checkout.close()
+
     @cached_property
     def tools(self) -> tuple[Tool, ...]:  # type: ignore[override]
         async def grep(context: ToolContext, pattern: str, path: str = "") -> ToolOutput:
@@ -93,6 +96,7 @@ class Workspace(Environment["WorkspaceSession"]):
             timeout=self.timeout,
             toolchain=self.toolchain,
             confined=session.confined,
+            unobserved=session.checkout.unobserved,
         )
         session.note_command(command, result.exit_code)
         try:

@@ -129,6 +129,8 @@ def _function_returned(state: State, event: e.FunctionReturned) -> None:
         effects.close_once(state, state.tasks[event.task], started, "returned", event.outcome)
     attempt = attempt_of(state, event)
     attempt.outcome, attempt.returned_at = event.outcome, state.at
+    if event.environment is not None:
+        attempt.environments = {event.environment.name: event.environment}
 
 
 def _help_needed(state: State, event: e.HelpNeeded) -> None:

@@ -1,22 +1,20 @@
 """Works out which snapshots of the workspace a task hands on when it ends."""
 
 from chargehand.contracts import events as e
-from chargehand.contracts.changes import WORKSPACE
 from chargehand.contracts.plans import Ref
-from chargehand.core.jobs import inherited_snapshots, snapshots_of
+from chargehand.core.jobs import inherited_snapshots, own_snapshot, snapshots_of
 from chargehand.core.state import State, TaskState
 
 
 def handed_on(state: State, task: TaskState, event: e.TaskEnded) -> tuple[Ref, ...]:
     """A task that did not succeed hands on the files that it was given, without its own changes."""
-    if task.role != "work":
+    if task.role != "work" or (task.spec.fixes and task.unneeded):
         return ()
     given = inherited_snapshots(state, task)
     if event.status != "succeeded":
         return given
-    own = (task.attempt.environments or {}).get(WORKSPACE) if task.attempt else None
-    if own is not None and own.checkpoint is not None:
-        given = (own.checkpoint,)
+    if own := own_snapshot(task):
+        given = (own,)
     return tuple(dict.fromkeys((*given, *snapshots_of(contributors(state, task, reused=event.reused)))))
 
 

@@ -59,6 +59,7 @@ def _queue_for_subscribers(state: State, topic: str, task: TaskState, message: s
             # The task itself may yet be run again, or removed.
             link.given = TaskState(task.id, TaskSpec(task.id, task.worker), task.worker, task.kind, task.packet)
             link.given.outcome, link.given.end.summary = task.outcome, task.end.summary
+            link.given.end.snapshots = task.end.snapshots
         link.has_item, link.item = item_of(state, task)
         link.origin = item_origin(state, task) if link.has_item else None
         background.notification_count += 1

@@ -156,7 +156,8 @@ def _record_compensation(state: State, task: TaskState) -> None:
 
 
 def _tasks_reset(state: State, event: e.TasksReset) -> None:
-    state.merged = None
+    if state.merged and not all(state.tasks[id].origin.background for id in (*event.fresh, *event.reopened)):
+        state.merged = None
     if event.forgive:
         flow.before_forgiven_reset(state, event)
     for id in event.reopened:

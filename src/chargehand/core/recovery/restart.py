@@ -6,6 +6,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.ids import slot_kind
 from chargehand.contracts.policies import ROOT
+from chargehand.core import merge
 from chargehand.core.state import State, TaskState
 from chargehand.core.step import Step
 
@@ -79,6 +80,8 @@ def reset_tasks(
     step.scheduler.dependencies_met.clear()
     for task in (*fresh, *to_reopen):
         step.scheduler.mark(task.id)
+    if forgive and state.workspace is not None:
+        merge.skip_outdated_fixes(step, fresh)
 
 
 def _tasks_to_retry(state: State, tops: Iterable[TaskState]) -> tuple[list[TaskState], list[TaskState]]:
