@@ -26,6 +26,11 @@ _ON_BOTH = {
     "it stays in bounds": _named(
         nesting=["a_child_cannot_use_a_tool_that_its_parent_was_denied", "a_child_cannot_widen_its_parents_scope"]
     ),
+    "skills": _named(
+        "skills",
+        allowed_tools=["it_holds_from_the_call_that_loads_the_skill"],
+        scripts=["files_go_to_the_folder_of_write_file"],
+    ),
     "it tells the truth": _named(
         verifier=["the_verifier_judges_whether_the_evidence_supports_the_output"],
         retry=["one_of_five_raises_and_the_other_four_are_kept"],

@@ -19,6 +19,8 @@ from chargehand.contracts.ids import GENERATED
 from chargehand.contracts.plans import Outcome, Packet, Ref, Value, digest
 from chargehand.contracts.policies import (
     DEFAULT_POOL,
+    FIND_TOOL,
+    USE_TOOL,
     ContextMode,
     GuardrailPoint,
     RoutingStats,
@@ -33,6 +35,8 @@ from chargehand.routing.base import Router, RoutingContext
 from chargehand.routing.rules import FunctionRouter
 from chargehand.store import BlobStore
 from chargehand.tools import Tool
+from chargehand.tools.catalog import CatalogTool
+from chargehand.tools.skills.skill import Skill
 
 if TYPE_CHECKING:
     from chargehand.agent.reply_cache import ReplyCache
@@ -59,6 +63,8 @@ class CompiledWorker:
     """The tools that a model may be offered."""
     spare_tools: Mapping[str, Tool] = field(default_factory=dict)
     """Fallback tools, which only the core may choose."""
+    max_tools: int = 40
+    skills: tuple[Skill, ...] = ()
     folder: Path | None = None
     search_first: bool = False
     read_first: bool = False
@@ -281,7 +287,11 @@ class RunContext:
         # The packet of a task that triggered another is skipped, since it can name only its own worker's tools.
         binding = [*(each for each, below in pairwise(packets) if not _is_triggered(below)), packets[-1]]
         limits = [packet.allowed_tools for packet in binding if packet.allowed_tools is not None]
-        return {name: tool for name, tool in self.member(job).tools.items() if all(name in each for each in limits)}
+        member = self.member(job)
+        names = set(member.tools).intersection(*limits)
+        if len(names) > member.max_tools and isinstance(member.tools.get(USE_TOOL), CatalogTool):
+            names |= {FIND_TOOL, USE_TOOL}  # The model is not shown them all, and has no other way to the rest.
+        return {name: tool for name, tool in member.tools.items() if name in names}
 
     def redact_error(self, text: str, most: int = MAX_ERROR_CHARS) -> str:
         """An error message fit for the journal: short, with no secret and no lone surrogate."""

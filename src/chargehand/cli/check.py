@@ -82,6 +82,7 @@ def _members(team: CompiledWorker, policy: Policy, indent: str) -> Iterator[str]
         yield f"{indent}{member.name} ({kind}{_models(member.key, policy)}){about}"
         for name, tool in member.tools.items():
             yield f"{indent}  tool {name} ({tool.effect}{', needs approval' if tool.approval else ''})"
+        yield from (f"{indent}  skill {each.name}: {one_line(each.description)}" for each in member.skills)
         yield from _members(member, policy, f"{indent}  ")
 
 

@@ -18,6 +18,7 @@ STARTERS = {
     "critic": ("Write the notice", "--model", "local"),
     "toolsmith": ("What do invoices 1 to 100 add up to, in cents?", "--model", "local"),
     "sweep": ("Find the best setting",),
+    "skills": ("What do the claims of March total?", "--model", "local"),
 }
 """Each folder of `cli/starters`, with the goal and the flags to try it with."""
 

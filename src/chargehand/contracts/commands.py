@@ -13,7 +13,7 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.made_tools import ToolsmithJob
 from chargehand.contracts.plans import Condition, FanOutSpec, Outcome, Ref, ResultPart, Value
 from chargehand.contracts.policies import GuardrailPoint
-from chargehand.contracts.tools import ShownPage
+from chargehand.contracts.tools import LoadedSkill, ShownPage
 
 TaskRole = Literal["work", "plan", "review", "merge", "answer", "recalled", "summary"]
 """The supervisor's own calls are tasks too, so that they get the same deadlines, retries and budget.
@@ -168,6 +168,8 @@ class Job(Struct, frozen=True, omit_defaults=True, gc=False):
     has_history: bool = False
     """True if the task is given the history in the run's packet."""
     workspace: WorkspaceJob | None = None
+    skills: tuple[LoadedSkill, ...] = ()
+    """The skills that the attempt has loaded, whose rules limit its tool calls."""
 
 
 class Call(Struct, frozen=True, gc=False, tag=True):

@@ -25,7 +25,7 @@ from chargehand.contracts.made_tools import MadeTool
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome, PriorResult, Proposal, Ref, ResultPart, Value
 from chargehand.contracts.policies import GuardrailAction, Policy
-from chargehand.contracts.tools import ShownPage, UnreadableFile
+from chargehand.contracts.tools import LoadedSkill, ShownPage, UnreadableFile
 
 RunStatus = Literal["running", "waiting", "succeeded", "partial", "failed", "cancelled"]
 CallKind = Literal["brief", "model", "tool", "function", "expand", "undo", "check", "route"]
@@ -224,6 +224,10 @@ class ToolReturned(CallEvent, frozen=True, tag="tool.returned"):
     environment: EnvironmentState | None = None
     traceback: Ref | None = None
     """Where a call that `raised` did so. It is for people, and no model is shown it."""
+    skill: LoadedSkill | None = None
+    """The skill that the call loaded."""
+    writes: tuple[Write, ...] = ()
+    """As `write`, for each file that a skill's script made."""
 
 
 class ToolCallsRequested(CallEvent, frozen=True, tag="tool.calls_requested"):

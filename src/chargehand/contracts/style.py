@@ -84,6 +84,11 @@ class Style(Struct, frozen=True, kw_only=True):
     recalled_memories: MemoryLimit = MemoryLimit(5, 12_000)
     """Results of earlier runs."""
 
+    matching_tools: int = 8
+    """Of a worker's many tools, how many are shown because they match the task."""
+    skills_chars: int = 24_000
+    """The descriptions of a worker's skills."""
+
     # Limits on tool results.
     result_page_chars: int = 40_000
     """A longer result of any tool is shown a page at a time."""
@@ -131,6 +136,8 @@ SMALL = Style(
     verdict_chars=100,
     added_memories=MemoryLimit(5, 1500),
     recalled_memories=MemoryLimit(2, 2000),
+    matching_tools=3,
+    skills_chars=2500,
     result_page_chars=2500,
     page_chars=1500,
     listing_entries=25,

@@ -74,6 +74,14 @@ class ShownPage(Struct, frozen=True, array_like=True):
     pages: int = 0
 
 
+class LoadedSkill(Struct, frozen=True, omit_defaults=True):
+    """A skill that a task has loaded, with its rules as they were then. With no `allowed`, it allows every tool."""
+
+    name: str
+    allowed: tuple[str, ...] | None = None
+    disallowed: tuple[str, ...] = ()
+
+
 class ToolOutput(Struct, frozen=True):
     """A result with its provenance. A tool that returns anything else has it turned into text."""
 

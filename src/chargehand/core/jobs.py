@@ -61,6 +61,7 @@ def job_of(state: State, task: TaskState, *, briefing: bool = False, left: dict[
         may_review=task.role not in ("plan", "review") or _may_review(state, team),
         has_history=state.has_history and _has_history(state, task),
         workspace=_workspace_job(state, task) if state.workspace else None,
+        skills=task.attempt.skills if task.attempt else (),
     )
 
 

@@ -46,7 +46,7 @@ from chargehand.contracts.policies import (
     qualify,
     team_key,
 )
-from chargehand.contracts.tools import ShownPage, UnreadableFile
+from chargehand.contracts.tools import LoadedSkill, ShownPage, UnreadableFile
 
 ENDED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
 LEAF_KINDS = frozenset({"model", "function", "person"})
@@ -173,6 +173,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     folder: str = ""
     prefix: str = ""
     """A digest of the part of the first request that a provider may cache. Cleared by the first reply."""
+    skills: tuple[LoadedSkill, ...] = ()
     verified: bool = False
     draft: Outcome | None = None
     paused: "Attempt | None" = None

@@ -26,7 +26,7 @@ from chargehand.contracts.plans import Ref, digest
 from chargehand.contracts.policies import MAKE_TOOL, PEER_TOOL
 from chargehand.contracts.style import SMALL, STANDARD, Style
 from chargehand.contracts.tools import ShownPage, ToolContext, ToolError, ToolOutput, error_result
-from chargehand.handlers import peers
+from chargehand.handlers import peers, skills
 from chargehand.handlers.function import call_failed, describe_error, run_code
 from chargehand.handlers.images import has_only_names, store_images, take_images
 from chargehand.process.errors import ProcessCrashed, UserCodeError
@@ -34,6 +34,7 @@ from chargehand.store.blobs import BlobStore, encode
 from chargehand.tools import Tool
 from chargehand.tools.filesystem import WriteTool
 from chargehand.tools.json_text import decode_json_text
+from chargehand.tools.skills.context import SkillOutput, SkillTool
 from chargehand.tools.web.toolset import ProviderSearch
 from chargehand.workspace.scope import ScopedTree
 
@@ -80,9 +81,12 @@ async def _call(
     value, undo_result, from_outside = None, None, False
     files = _file_tracker(run_ctx, command, tool)
     try:
-        arguments = tool.bind(
-            run_ctx.values.raw(command.arguments).decode(), files.context(context) if files else context
-        )
+        if isinstance(tool, SkillTool):
+            told = skills.skill_context(run_ctx, command, context)
+        else:
+            told = files.context(context) if files else context
+        arguments = tool.bind(run_ctx.values.raw(command.arguments).decode(), told)
+        skills.check_skills(run_ctx, job, command.tool, arguments)
         if files:
             await asyncio.to_thread(files.snapshot, arguments, context)
         if command.tool == PEER_TOOL and run_ctx.member(job).peers:
@@ -166,6 +170,8 @@ async def _call(
         shown,
         wordless=wordless,
         write=write,
+        skill=value.loaded if isinstance(value, SkillOutput) else None,
+        writes=value.writes if isinstance(value, SkillOutput) else (),
     )
 
 
@@ -182,7 +188,7 @@ def result_size(run_ctx: RunContext, job: Job, result: Message, style: Style = S
 
 
 def checked_arguments(run_ctx: RunContext, job: Job, name: str, arguments: str) -> Ref:
-    """Stores a call's arguments. Raises ToolError unless they fit the tool and the task's scope.
+    """Stores a call's arguments. Raises ToolError unless they fit the tool, the task's scope and its skills.
 
     Equal arguments are stored in one spelling, since a repeated `once` call is recognized by them. A list or an
     object that came as JSON text is stored decoded, so guardrails and approvers see what the tool will get.
@@ -191,7 +197,7 @@ def checked_arguments(run_ctx: RunContext, job: Job, name: str, arguments: str) 
     with suppress(ValueError, RecursionError):  # `bind` explains arguments that are not JSON.
         if (decoded := decode_json_text(given := json.loads(arguments), tool.spec.parameters)) != given:
             arguments = json.dumps(decoded)
-    tool.bind(arguments, context_of(run_ctx, job, tool, ""))
+    skills.check_skills(run_ctx, job, name, tool.bind(arguments, context_of(run_ctx, job, tool, "")))
     value = json.loads(arguments.strip() or "{}")
     return run_ctx.values.put(json.loads(json.dumps(value, sort_keys=True), parse_float=_number))
 

@@ -76,6 +76,9 @@ def read_agent_file(given: object, overridden: Collection[str]) -> tuple[AgentFi
         keywords |= _model_keyword(front.get("model"), warnings)
     if front.get("maxturns") is not None and "max_turns" not in overridden:
         keywords["max_turns"] = count(f"{path}: maxTurns", as_number(front["maxturns"]))
+    skills = [path.parent.parent / "skills" / name for name in _tool_names(front.get("skills"))]
+    if "skills" in overridden or (skills and all(map(os.path.isdir, skills))):
+        keywords["skills"], front["skills"] = skills, None
     if ignored := [name for key, name in _UNSUPPORTED.items() if front.get(key) not in (None, "default", [], {})]:
         warnings["others"] = f"sets {', '.join(ignored)}, which can't be carried over and will have no effect."
     messages = tuple(_printable(f"{path.name} {text}") for key, text in warnings.items() if key not in overridden)

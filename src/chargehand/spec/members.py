@@ -7,12 +7,24 @@ from typing import Any, Literal
 from chargehand.agent.context import CompiledWorker
 from chargehand.agent.schema import OutputSchema
 from chargehand.contracts.errors import ConfigError, suggest
-from chargehand.contracts.policies import ASK_TOOL, PEER_TOOL, ROOT, GuardrailPoint, qualify, team_key
+from chargehand.contracts.policies import (
+    ASK_TOOL,
+    FIND_TOOL,
+    PEER_TOOL,
+    ROOT,
+    USE_TOOL,
+    GuardrailPoint,
+    qualify,
+    team_key,
+)
 from chargehand.spec.definition import Settings, settings_of
 from chargehand.spec.team import TeamDefinition, only_subscribes
 from chargehand.spec.tools import tools_of
 from chargehand.spec.worker import Worker
 from chargehand.tools import Tool, tool
+from chargehand.tools.catalog import catalog_tools
+from chargehand.tools.skills.rules import SKILL_TOOLS
+from chargehand.tools.skills.toolset import skill_tools
 from chargehand.tools.workspace import workspace_of
 
 _MEMBER_FIELDS = frozenset(field.name for field in fields(CompiledWorker))
@@ -76,7 +88,10 @@ def _compile_team(key: str, settings: Settings, outer: Settings) -> CompiledWork
 
 
 def _compile_worker(key: str, worker: Worker, settings: Settings, team: Settings) -> CompiledWorker:
-    tools = {each.name: each for each in tools_of(worker.tools)}
+    listed = tools_of(worker.tools, reserved := SKILL_TOOLS if settings.skills else ())
+    if many := len(listed) > worker.max_tools:
+        listed = tools_of(worker.tools, (*reserved, FIND_TOOL, USE_TOOL))
+    tools = {each.name: each for each in listed}
     spare: dict[str, Tool] = {}
     for name, each in tools.items():
         while each.fallback is not None:
@@ -88,6 +103,10 @@ def _compile_worker(key: str, worker: Worker, settings: Settings, team: Settings
         tools[PEER_TOOL] = _peer_tool(
             {each.name: each.description for each in team.workers if each.name in worker.peers}
         )
+    if settings.skills:
+        tools |= {each.name: each for each in skill_tools(settings.skills, tools)}
+    if many and not tools.keys() & {FIND_TOOL, USE_TOOL}:
+        tools |= {each.name: each for each in catalog_tools()}
     kind = "function" if worker.function else "person" if worker.person else "model"
     points: tuple[GuardrailPoint, ...] = ("arguments", "result", "output") if kind == "model" else ("output",)
     return _member(

@@ -1,5 +1,6 @@
 """What a worker's `tools` may hold, and the tools that those entries stand for."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -20,8 +21,11 @@ _ENTRIES = list_of(
 )
 
 
-def tools_of(entries: Sequence[ToolEntry | Sequence[Tool]]) -> list[Tool]:
-    """Every tool of these entries, with MCP tools last. The first call starts the MCP servers and waits for them."""
+def tools_of(entries: Sequence[ToolEntry | Sequence[Tool]], reserved: Sequence[str] = ()) -> list[Tool]:
+    """Every tool of these entries, with MCP tools last. The first call starts the MCP servers and waits for them.
+
+    No MCP tool gets one of the `reserved` names.
+    """
     normalised = [_normalise(entry) for entry in _flatten(entries)]
     tools = known_tools(normalised)
     if offers := [offer for each in normalised if isinstance(each, McpToolSource) for offer in each.offers]:
@@ -30,7 +34,7 @@ def tools_of(entries: Sequence[ToolEntry | Sequence[Tool]]) -> list[Tool]:
 
         # The agent loop knows these tools by name, and would take a server's `read_file` for the folder's.
         tools += assign_names(
-            offers, {*(each.name for each in tools), ASK_TOOL, PEER_TOOL, read_result.name, *FOLDER_TOOLS}
+            offers, {*(each.name for each in tools), ASK_TOOL, PEER_TOOL, read_result.name, *FOLDER_TOOLS, *reserved}
         )
         _check_names(tools)
     return tools
@@ -65,9 +69,10 @@ def mcp_source(selection: Mcp, where: str) -> McpToolSource:
 
 def _check_names(tools: Sequence[Tool]) -> None:
     names = [each.spec.name for each in tools]
+    uses = Counter(names)
     if ASK_TOOL in names:
         raise ConfigError(f'the name "{ASK_TOOL}" is kept for `ask`. Rename the tool.')
-    if repeated := [each for each in names if names.count(each) > 1]:
+    if repeated := [each for each in names if uses[each] > 1]:
         raise ConfigError(f'two tools are named "{repeated[0]}". Rename one, or use one folder that holds both.')
 
 

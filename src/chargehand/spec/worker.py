@@ -56,6 +56,7 @@ from chargehand.spec.tool_entries import TOOLS
 from chargehand.spec.tools import ToolEntry
 from chargehand.tools import Tool
 from chargehand.tools.filesystem import Folder
+from chargehand.tools.skills.skill import Skill
 
 _MOST_WARM = 256
 _KIND_NAMES = {"model": "a model", "function": "a function", "person": "a person", **sources.KINDS}
@@ -77,6 +78,15 @@ def _check_setup(key: str, value: object) -> object:
     return value
 
 
+def _check_skills(key: str, value: object) -> object:
+    if value == ():
+        return value
+    from chargehand.spec.skills import read_skills
+
+    return read_skills(key, value)
+
+
+_SKILLS = ValueType(TEXTS.schema, _check_skills, lambda entry: [each.path() for each in entry.listed()])
 _TASK_FUNCTION = replace(FUNCTION, check=_check_function)
 _SETUP = replace(FUNCTION, check=_check_setup)
 _AGENT_FILE = ValueType(TEXT.schema, read=lambda entry: ValueInFolder(entry.path(), entry.folder))
@@ -97,6 +107,10 @@ class Worker(Definition):
 
     tools: Annotated[
         Sequence[ToolEntry | Sequence[Tool]], Keyword(TOOLS, "What its model may call.", kinds=MODEL_ONLY)
+    ] = ()
+    skills: Annotated[
+        str | os.PathLike[str] | Sequence[str | os.PathLike[str] | Skill],
+        Keyword(_SKILLS, "Folders of skills, each with a SKILL.md.", kinds=MODEL_ONLY, fingerprint=True),
     ] = ()
     evidence: Annotated[
         EvidenceMode,
@@ -121,6 +135,9 @@ class Worker(Definition):
     read_first: Annotated[
         bool, Keyword(FLAG, "Fills its output from the one file that is its item.", kinds=MODEL_ONLY)
     ] = False
+    max_tools: Annotated[
+        int, Keyword(COUNT, "With more tools, its model is shown a few and searches for the rest.", kinds=MODEL_ONLY)
+    ] = 40
     max_turns: Annotated[int, Keyword(COUNT, "Model calls in one attempt.", kinds=("model", "agent"))] = 20
 
     function: Annotated[

@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
@@ -34,6 +35,10 @@ class FileChange:
     def path(self) -> str:
         return printable("/".join((*self.folders, self.name)))
 
+    @property
+    def real(self) -> Path:
+        return self.root.joinpath(*self.folders, self.name)
+
 
 def prepare_change(root: Path, scope: Scope, path: str, content: str, limit: int) -> FileChange:
     """Checks a write without making it. Raises ToolError if the path or the size is not allowed."""
@@ -58,31 +63,47 @@ def write(change: FileChange, context: ToolContext) -> dict[str, Any]:
 
     A write that a task must make again gives only `sent_back`: the file's key, and the cause.
     """
+    edit, sent_back = context if isinstance(context, EditContext) else EditContext(), None
+
+    def revise(former: bytes | None, changed: float) -> bytes:
+        nonlocal sent_back
+        try:
+            return edited(edit, change.real, change.path, change.data.decode(), former, changed)
+        except ToolError as error:
+            sent_back = error
+            raise
+
+    try:
+        result, data = replace_file(change, revise)
+    except ToolError as error:
+        if error is not sent_back or edit is not context:
+            raise
+        return {"sent_back": (file_key(change.real), str(error))}
+    if edit is context:
+        result["version"] = (file_key(change.real), edit.placeholders.version(data))
+    return result
+
+
+def replace_file(change: FileChange, revise: Callable[[bytes | None, float], bytes]) -> tuple[dict[str, Any], bytes]:
+    """Writes what `revise` returns, given the file's content and when it last changed. It may raise ToolError.
+
+    Returns the result for `undo`, and what was written. With a `sha256` added, the result needs no `change.data`.
+    """
     result: dict[str, Any] = {"wrote": change.path, "bytes": len(change.data)}
-    real = change.root.joinpath(*change.folders, change.name)
-    edit = context if isinstance(context, EditContext) else EditContext()
     try:
         change.root.mkdir(parents=True, exist_ok=True)
         with locked(change.root) as root:
             former = _current(root, change)
             if former is not None and not (former.mode or 0) & 0o200:
                 raise ToolError(f'"{change.path}" is read-only.')
-            held, changed = (former.data, former.changed) if former else (None, 0.0)
-            try:
-                data = edited(edit, real, change.path, change.data.decode(), held, changed)
-            except ToolError as error:
-                if edit is not context:
-                    raise
-                return {"sent_back": (file_key(real), str(error))}
+            data = revise(former.data, former.changed) if former else revise(None, 0.0)
             with opened(root, change.folders, make=True) as (folder, made):
                 if former is not None:
                     result["backup"] = _back_up(root, former, None if data == change.data else data)
                 write_atomically(folder, change.name, Content(data, former.mode if former else None))
-        if edit is context:
-            result["version"] = (file_key(real), edit.placeholders.version(data))
     except OSError as error:
         raise ToolError(f'"{change.path}" can\'t be written: {describe_os_error(error)}.') from None
-    return result | ({"new_folders": made} if made else {})
+    return result | ({"new_folders": made} if made else {}), data
 
 
 def undo(change: FileChange, result: dict[str, Any]) -> None:
@@ -93,7 +114,7 @@ def undo(change: FileChange, result: dict[str, Any]) -> None:
             now = _current(root, change)
             if now is None and backup is None:
                 return
-            if now is None or not _is_as_written(root, change, backup, now.data):
+            if now is None or not _is_as_written(root, change, result, now.data):
                 kept = f" What it held before is in {change.root / BACKUPS / backup}." if backup else ""
                 raise ChargehandError(f'"{change.path}" has changed since it was written, so it was left.{kept}')
             if backup:
@@ -110,7 +131,10 @@ def _current(root: int, change: FileChange) -> Content | None:
     return None
 
 
-def _is_as_written(root: int, change: FileChange, backup: str | None, data: bytes) -> bool:
+def _is_as_written(root: int, change: FileChange, result: dict[str, Any], data: bytes) -> bool:
+    if "sha256" in result:
+        return bool(result["sha256"] == sha256(data).hexdigest())
+    backup = result.get("backup")
     with suppress(FileNotFoundError), opened(root, [BACKUPS]) as (backups, _):
         if backup and re.fullmatch("[0-9a-f]+", backup) and (written := read(backups, backup + _WRITTEN)):
             return written.data == sha256(data).digest()

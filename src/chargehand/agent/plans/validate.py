@@ -17,6 +17,7 @@ from chargehand.contracts.errors import suggest
 from chargehand.contracts.plans import Condition, FanOutSpec, Packet, PlanError
 
 _MAX_PROBLEMS = 12
+_MAX_LISTED_TOOLS = 40
 _MAX_COMPARED = 1000
 _MAX_MODEL_ROUNDS = 10
 _OPERATOR = re.compile(r"[=<>!&|()]|\s(and|or|is|in)\s")
@@ -131,9 +132,10 @@ class PlanValidator:
         if packet.allowed_tools:
             tools = {tool for each in self._takers(packet) for tool in each.tool_names()}
             who = f'worker "{name}" has no' if packet.worker else f'no worker with "{name}" has a'
+            advice = self._advice if len(tools) <= _MAX_LISTED_TOOLS else suggest
             for tool in packet.allowed_tools:
                 if self._match(tool, tools) is None:
-                    self._report(id, "allowed_tools", f'{who} tool "{tool}". {self._advice(tool, tools)}')
+                    self._report(id, "allowed_tools", f'{who} tool "{tool}". {advice(tool, tools)}')
             allowed = tuple(self._match(tool, tools) or tool for tool in packet.allowed_tools)
             packet = replace(packet, allowed_tools=allowed)
         self.packets[id] = packet

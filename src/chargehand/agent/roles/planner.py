@@ -26,6 +26,7 @@ from chargehand.agent.roles.base import InitialPrompt, Role
 from chargehand.agent.roles.disclosure import disclosure_of, reaches_web
 from chargehand.agent.schema import InvalidValue
 from chargehand.agent.templates import StyledText, as_text, compact_json, in_style, preview, prompt, section
+from chargehand.agent.tool_selection import skills_summary, tools_summary
 from chargehand.contracts.commands import Job, TaskSummary
 from chargehand.contracts.conversations import earlier_answers
 from chargehand.contracts.errors import ChargehandError
@@ -431,7 +432,8 @@ def _describe(member: CompiledWorker) -> str:
     kind = {"function": "code, which reads only inputs, item and results", "team": "a team", "person": "a person"}
     facts = [
         kind.get(member.kind, ""),
-        f"tools: {', '.join(sorted(member.tool_names()))}" if member.tool_names() else "",
+        f"tools: {tools}" if (tools := tools_summary(member)) else "",
+        f"skills: {skills}" if (skills := skills_summary(member)) else "",
         f"returns: {compact_json(member.output.schema)}" if member.output else "",
     ]
     return " ".join([f"- {member.name}: {member.description}", *(f"({fact})" for fact in facts if fact)])

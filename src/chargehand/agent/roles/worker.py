@@ -21,11 +21,12 @@ from chargehand.agent.templates import (
     section,
     substitute_results,
 )
+from chargehand.agent.tool_selection import hidden_tools_notice, shown_tools, skills_notice
 from chargehand.contracts.commands import Job
 from chargehand.contracts.ids import is_item
 from chargehand.contracts.messages import Message, Passage, Schema
 from chargehand.contracts.plans import Outcome
-from chargehand.contracts.policies import FIND_TOOL, MAKE_TOOL
+from chargehand.contracts.policies import FIND_TOOL, LOAD_SKILL_TOOL, MAKE_TOOL
 from chargehand.models.protocol import SAME_RESULT
 from chargehand.tools import Tool
 from chargehand.tools.toolsmith import ToolsmithTool
@@ -46,7 +47,7 @@ class WorkerRole(Role):
         self.cites = self._expected.cites or self._expected.quotes
 
     def tools(self) -> dict[str, Tool]:
-        return self.run_ctx.allowed_tools(self.job)
+        return shown_tools(self.member, self.run_ctx.allowed_tools(self.job), self.packet.objective, self.style)
 
     async def initial_prompt(self) -> InitialPrompt | Outcome:
         job, values, prompt_inputs = self.job, self.run_ctx.values, PromptInputs(self.run_ctx.values)
@@ -175,6 +176,15 @@ class WorkerRole(Role):
     def _decline_form(self) -> str:
         return compact_json({"stated": "no"})
 
+    def _notices(self) -> tuple[str, str]:
+        """What the model is told of its skills, and of the tools that it is not shown."""
+        if not (self.member.skills or FIND_TOOL in self.member.tools):
+            return "", ""
+        shown, goal = self.tools(), self.run_ctx.packets(self.job)[0].objective
+        skills = [each for each in self.member.skills if LOAD_SKILL_TOOL in shown and each.is_available(goal)]
+        many = len(tools := self.run_ctx.allowed_tools(self.job)) > self.member.max_tools
+        return skills_notice(skills, self.packet.objective, self.style), hidden_tools_notice(tools, shown) * many
+
     def _system_prompt(self) -> str:
         expected, member, style = self._expected, self.member, self.style
         schema = expected.schema(None)
@@ -190,7 +200,7 @@ class WorkerRole(Role):
             style.worker_prompt,
             name=member.name,
             description=member.description if style.repeats_description or not member.instructions else "",
-            instructions=self.instructions(),
+            instructions="\n\n".join(filter(None, (self.instructions(), *self._notices()))),
             data=prompt("data_small") if any(tool.taints for tool in member.tools.values()) else "",
             form=form,
             quotes=prompt("quotes") if copies else "",

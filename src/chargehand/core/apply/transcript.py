@@ -122,8 +122,10 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
     use.shown, use.refused = event.shown, event.ending == "refused"
     if event.environment is not None:
         attempt.environments = {**(attempt.environments or {}), event.environment.name: event.environment}
-    if event.write is not None:
-        _note_write(task, event.write)
+    for write in filter(None, (event.write, *event.writes)):
+        _note_write(task, write)
+    if event.skill is not None and event.skill not in attempt.skills:
+        attempt.skills += (event.skill,)
     if event.refusal:
         task.guard.refusals += (f"{use.asked.tool}: {event.refusal}",)
     policy = state.worker(task).tools[started.name]

@@ -1,6 +1,7 @@
 """Makes room in a transcript before it overflows, by setting older tool results aside."""
 
 from chargehand.contracts import events as e
+from chargehand.contracts.policies import LOAD_SKILL_TOOL
 from chargehand.core.limits.budget import BYTES_PER_TOKEN, STUB_BYTES, output_limit
 from chargehand.core.state import Attempt, TaskState
 from chargehand.core.step import Step
@@ -22,8 +23,11 @@ def compact(step: Step, task: TaskState, attempt: Attempt, *, overflowed: bool =
         return False
     wanted = (tokens - min(tokens, room) * AFTERWARDS) * BYTES_PER_TOKEN
     results = [(index, entry) for index, entry in enumerate(attempt.transcript) if entry.call_id]
-    chosen = []
-    for index, entry in results[:-1]:
+    chosen: list[int] = []
+    # A skill's instructions are not a result that the model has used and can do without, so they go last.
+    for index, entry in sorted(results[:-1], key=lambda each: each[1].tool == LOAD_SKILL_TOOL):
+        if entry.tool == LOAD_SKILL_TOOL and (chosen or not overflowed):
+            break
         if wanted > 0 and entry.message and not entry.aside and entry.size > STUB_BYTES:
             chosen.append(index)
             wanted -= entry.size - STUB_BYTES

@@ -8,7 +8,7 @@ from chargehand.contracts.commands import CallTool
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.ids import make_slot, resource_key
 from chargehand.contracts.plans import Outcome, digest
-from chargehand.contracts.policies import ASK_TOOL, ToolPolicy, tool_name
+from chargehand.contracts.policies import ASK_TOOL, LOAD_SKILL_TOOL, ToolPolicy, tool_name
 from chargehand.contracts.tools import error_result
 from chargehand.core.apply import effects, taint
 from chargehand.core.attempt import billed_tools, guardrails, made_tools
@@ -36,6 +36,8 @@ def advance(step: Step, task: TaskState, attempt: Attempt) -> None:
             _ToolCallDecision(step, task, attempt, index, use).make()
         if environment and use.entry is None:
             busy.add(environment)
+        if use.asked.tool == LOAD_SKILL_TOOL and use.entry is None:
+            return  # The skill's rules hold for the calls after it.
 
 
 class _ToolCallDecision:

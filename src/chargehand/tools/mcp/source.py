@@ -149,6 +149,7 @@ class McpToolSource:
             description=_cleaned(server, listed.description)[:_LONGEST_DESCRIPTION],
             schema=_cleaned(server, listed.schema),
             trusted=False,
+            origin=(server.name, listed.name),
         )
         try:
             made: Tool = tool(plain, **settings)

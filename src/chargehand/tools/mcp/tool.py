@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class McpTool(Tool):
     schema: Schema
+    origin: tuple[str, str] | None = None
+    """The server's name, and the name that the server gives the tool."""
 
     @cached_property
     def spec(self) -> ToolSpec:

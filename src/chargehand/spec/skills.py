@@ -1,0 +1,142 @@
+"""Finds the skills in the folders that a worker's `skills` names, and reads their `SKILL.md` files."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from chargehand.agent.plans.parse import describe_value
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.spec.agent_file import read_markdown
+from chargehand.tools.skills.skill import SKILL_FILE, Skill
+from chargehand.workspace.scope import describe_os_error, printable
+
+MAX_FOLDERS = 20_000
+_MAX_NAME, _MAX_DESCRIPTION, _MAX_RULES = 100, 1500, 1000
+_SKIPPED = (".git", ".chargehand", ".venv", "node_modules", "__pycache__", "__MACOSX")
+_ALLOWED = ("allowedtools", "allowedtool", "allowtools")
+_KEYS = (
+    *("name", "description", "license", "compatibility", "metadata", *_ALLOWED, "disallowedtools", "whentouse"),
+    *("disablemodelinvocation", "userinvocable", "argumenthint", "arguments", "model", "effort", "context", "agent"),
+    *("hooks", "paths", "shell", "version", "author", "tags", "category", "homepage", "dependencies", "tools"),
+)
+_RULE_NAME = re.compile(r"""[^\s,;()\[\]{}"'`#]++(?: ?(?=\())?|#[^\n]*+|\)|\(""")
+_LOST_KEY = re.compile(r"^[^\S\n]*+((?:dis)?allowed[-_ ]?tools)[^\S\n]*+[:=\uff1a]", re.IGNORECASE | re.MULTILINE)
+
+
+def read_skills(key: str, value: object) -> tuple[Skill, ...]:
+    """Validates the `skills` keyword. Of two skills with one name, that of the earlier entry is taken."""
+    skills: dict[str, Skill] = {}
+    for entry in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(entry, Skill):
+            found = [entry]
+        elif isinstance(entry, str | os.PathLike) and str(entry).strip() and "\0" not in str(entry):
+            found = _skills_in(Path(entry).expanduser().absolute())
+        else:
+            raise ConfigError(f"{key} must be a folder or a list of folders, not {describe_value(entry)}.")
+        for skill in found:
+            skills.setdefault(skill.name.casefold(), skill)
+    return tuple(skills.values())
+
+
+def _skills_in(path: Path) -> list[Skill]:
+    if not os.path.exists(path):
+        near = [each.name for each in path.parent.iterdir() if each.is_dir()] if os.path.isdir(path.parent) else []
+        raise ConfigError(f"{path}: there is no such folder. {suggest(path.name, near) if near else ''}".rstrip())
+    if not path.is_dir() and path.name.lower() != SKILL_FILE:
+        raise ConfigError(f"{path}: this is a file. Name a folder that has a SKILL.md, and unpack an archive first.")
+    skills: dict[str, Skill] = {}
+    for file in _skill_files(path) if path.is_dir() else [path]:
+        skill = _read_skill(file)
+        first = skills.setdefault(skill.name.casefold(), skill)
+        # A project may keep the same skill for several programs, as in .claude/skills and .agents/skills.
+        if repr(first) != repr(skill):
+            raise ConfigError(
+                f'{file}: the skill in {first.folder} is also named "{skill.name}". Rename one, or list the folders '
+                "that you want."
+            )
+    if not skills:
+        raise ConfigError(f"{path}: there is no SKILL.md in it or in the folders below it. Each skill needs one.")
+    return list(skills.values())
+
+
+def _skill_files(root: Path) -> Iterator[Path]:
+    """Installers link skills into place, so links are followed. What lies inside a skill is its own."""
+
+    def refuse(error: OSError) -> None:
+        raise ConfigError(f"{error.filename}: it can't be listed: {describe_os_error(error)}.")
+
+    seen: set[str] = set()
+    for parent, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+        known = (real := os.path.realpath(parent)) in seen
+        seen.add(real)
+        if len(seen) > MAX_FOLDERS:
+            raise ConfigError(f"{root}: it has over {MAX_FOLDERS:,} folders. Name the one that holds the skills.")
+        own = sorted(each for each in names if each.lower() == SKILL_FILE)
+        folders[:] = [] if known or own else sorted(each for each in folders if each not in _SKIPPED)
+        if own and not known:
+            yield Path(parent, own[0])
+
+
+def _read_skill(file: Path) -> Skill:
+    """The specification's limits on names are not enforced, since many skills in use break them."""
+    if os.path.exists(file) and not file.is_file():
+        raise ConfigError(f"{file}: it is not a regular file.")
+    front, body = read_markdown(file, _KEYS)
+    # A line that is not a key ends up in the value before it.
+    texts = [body[:2000]] if front is None else [each for each in front.values() if isinstance(each, str)]
+    if lost := _LOST_KEY.search("\n".join(texts)):
+        # The skill would otherwise run with none of the limits that its author gave it.
+        raise ConfigError(f"{file}: {lost[1]} must begin a line of the front matter, between two lines of ---.")
+    front = front or {}
+    metadata = front["metadata"] if isinstance(front.get("metadata"), Mapping) else {}
+    front = {re.sub("[-_ ]", "", str(key).lower()): value for key, value in {**metadata, **front}.items()}
+    paragraphs = (each for each in body.split("\n\n") if not each.startswith("#"))
+    description = " ".join(filter(None, map(_text, (front.get("description"), front.get("whentouse")))))
+    if not (description := description or _text(next(paragraphs, body))):
+        raise ConfigError(f"{file}: it has no description and no instructions. Say what the skill is for.")
+    allowed = [front[key] for key in _ALLOWED if front.get(key) is not None]
+    return Skill(
+        name=(_text(front.get("name")) or printable(file.parent.name))[:_MAX_NAME],
+        description=description[:_MAX_DESCRIPTION],
+        instructions=body,
+        allowed_tools=_rules(file, allowed) if allowed else None,
+        disallowed_tools=_rules(file, front.get("disallowedtools")),
+        on_request=_text(front.get("disablemodelinvocation")).lower() in ("true", "yes", "on", "1"),
+        folder=file.parent.resolve(),
+    )
+
+
+def _text(value: object) -> str:
+    return printable(" ".join(str("" if value is None else value).split()))
+
+
+def _rules(file: Path, value: object) -> tuple[str, ...]:
+    """Splits a list of tools at spaces and commas, other than those in a pattern's brackets."""
+    text, rules, at = _written(value), list[str](), 0
+    while found := _RULE_NAME.search(text, at):
+        name, at = found[0].strip(), found.end()
+        if name in "()" or len(rules) > _MAX_RULES:
+            raise ConfigError(f"{file}: its list of tools can't be read. Write it as in: Read Bash(git diff:*)")
+        if name.startswith("#") or name == "-":
+            continue
+        if text.startswith("(", at):
+            start, depth = at, 0
+            for bracket in re.compile(r"[()]").finditer(text, at):
+                depth += 1 if bracket[0] == "(" else -1
+                if not depth:
+                    at = bracket.end()
+                    break
+            else:
+                raise ConfigError(f'{file}: in its list of tools, the bracket after "{name[:80]}" is never closed.')
+            name += text[start:at]
+        rules.append(_text(name).replace(": *)", ":*)"))
+    return tuple(dict.fromkeys(rules))
+
+
+def _written(value: object) -> str:
+    """The value as one text. YAML takes `Bash(git: *)` for a mapping, and splits a pattern at its commas."""
+    if isinstance(value, Mapping):
+        pairs = ((key, each) for key, each in value.items() if each is not False)
+        return "\n".join(str(key) if each in (True, None) else f"{key}:{_written(each)}" for key, each in pairs)
+    return "\n".join(map(_written, value)) if isinstance(value, list) else "" if value is None else str(value)

@@ -1,0 +1,248 @@
+"""The tools that a worker's `skills` give it: `load_skill`, `read_skill_file` and `run_skill_script`."""
+
+import asyncio
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from chargehand.contracts.changes import SHELL_TOOL
+from chargehand.contracts.errors import ConfigError, suggest
+from chargehand.contracts.messages import Passage
+from chargehand.contracts.policies import LOAD_SKILL_TOOL
+from chargehand.contracts.tools import ToolContext, ToolError, ToolOutput
+from chargehand.tools.definition import Tool
+from chargehand.tools.filesystem import WriteTool
+from chargehand.tools.skills.context import SkillContext, SkillOutput, SkillTool
+from chargehand.tools.skills.rules import (
+    READ_SKILL_TOOL,
+    RUN_SKILL_TOOL,
+    allows_command,
+    allows_script_to_write,
+    describe_rules,
+    refusal,
+)
+from chargehand.tools.skills.skill import Skill, interpreter_of
+from chargehand.tools.workspace import Workspace, workspace_of
+from chargehand.workspace.paging import some_of
+from chargehand.workspace.scope import FileEntry
+from chargehand.workspace.scratch import uninterrupted
+
+_MAX_ARGUMENT_BYTES = 100_000
+_MAX_PATH = 4096
+
+
+def skill_tools(skills: Sequence[Skill], others: Mapping[str, Tool]) -> list[Tool]:
+    """The tools for these skills. `others` are the worker's own, whose limits a script takes on."""
+    library = _Library(skills)
+
+    async def load_skill(context: ToolContext, name: str) -> ToolOutput:
+        """Get the instructions of one of your skills."""
+        return await asyncio.to_thread(library.load, _told(context), name)
+
+    async def read_skill_file(context: ToolContext, skill: str, path: str, page: int = 1) -> ToolOutput:
+        """Read a file of a skill that you have loaded, a page at a time."""
+        return await asyncio.to_thread(library.read, _told(context), skill, path, page)
+
+    async def run_skill_script(
+        context: ToolContext, skill: str, script: str, arguments: tuple[str | int | float, ...] = ()
+    ) -> ToolOutput:
+        """Run a script of a skill that you have loaded. It starts among the task's files, and has no network.
+
+        Args:
+            script: Its path in the skill, such as scripts/convert.py, with no interpreter.
+            arguments: One for each word of its command line. No shell reads them.
+        """
+        return await library.run(_told(context), skill, script, list(map(str, arguments)), workspace)
+
+    workspace = workspace_of(others.values())
+    # The user chose these files, as they did the worker's instructions.
+    tools: list[Tool] = [SkillTool(load_skill, name=LOAD_SKILL_TOOL, effect="read", trusted=True, thread=True)]
+    if any(each.has_files for each in skills):
+        tools.append(SkillTool(read_skill_file, name=READ_SKILL_TOOL, effect="read", trusted=True, thread=True))
+    if any(each.has_scripts for each in skills):
+        tools.append(SkillTool(run_skill_script, name=RUN_SKILL_TOOL, thread=True, **_script_settings(others)))
+    if taken := [each.name for each in tools if each.name in others]:
+        raise ConfigError(f'the name "{taken[0]}" is kept for `skills`. Rename the tool.')
+    return tools
+
+
+def _script_settings(others: Mapping[str, Tool]) -> dict[str, Any]:
+    """A script is trusted as far as the files that it reads, and is guarded and undone as the worker's writes are."""
+    reader, writer = others.get("read_file"), others.get("write_file")
+    settings: dict[str, Any] = {"effect": "read", "trusted": True if reader is None else not reader.taints or None}
+    if workspace := workspace_of(others.values()):
+        return settings | {"environment": workspace}
+    if not isinstance(writer, WriteTool):
+        return settings
+    root = writer.root
+
+    def undo(result: Any, **arguments: Any) -> None:
+        from chargehand.tools.skills.task_files import undo_writes
+
+        undo_writes(root, result["receipts"])
+
+    settings |= {"effect": "once", "repeatable": True, "trusted": bool(settings["trusted"])}
+    return settings | {"approval": writer.approval, "harmless": writer.harmless, "undo": undo}
+
+
+def _told(context: ToolContext) -> SkillContext:
+    assert isinstance(context, SkillContext)
+    return context
+
+
+class _Library:
+    """A worker's skills, by name."""
+
+    def __init__(self, skills: Sequence[Skill]) -> None:
+        self._skills = {each.name.casefold(): each for each in skills}
+        self._skills = {each.folder.name.casefold(): each for each in skills} | self._skills
+
+    def load(self, context: SkillContext, name: str) -> SkillOutput:
+        skill = self._named(context, name)
+        text = skill.expand(skill.instructions) or skill.description
+        parts = [f'The skill "{skill.name}":', text]
+        if paths := [each.path for each in skill.files()]:
+            uses = f"{READ_SKILL_TOOL} and {RUN_SKILL_TOOL}" if skill.has_scripts else READ_SKILL_TOOL
+            parts.append(f"Its files, for {uses}: {some_of(paths, context.style.listing_entries)}")
+        if rules := describe_rules(skill.loaded):
+            parts.append(f"For the rest of this task, the skill limits your other tools. {rules}")
+        passage = Passage(f"{skill.name}/SKILL.md", text)
+        return SkillOutput("\n\n".join(parts), (passage,), loaded=skill.loaded)
+
+    def read(self, context: SkillContext, name: str, path: str, page: int) -> ToolOutput:
+        from chargehand.workspace.attachments import read_with_images
+        from chargehand.workspace.documents.load import cache_of
+        from chargehand.workspace.editing import read_source
+
+        skill = self._loaded(context, name)
+        path, tree = _file(skill, path.partition("#")[0] or path).path, skill.tree()
+        # A template is wanted as it is written, and not as the text that a browser would show of it.
+        output = read_source(tree.root, (), path, page, context.style, context.placeholders) or read_with_images(
+            tree, path, page, context.redact or str, cache=cache_of(context), style=context.style
+        )
+        # These are not the task's files, so they have no part in what the run reports as read or unread.
+        passages = tuple(structs.replace(each, source=f"{skill.name}/{each.source}") for each in output.passages)
+        text = output.text.replace(f"[{path}", f"[{skill.name}/{path}")
+        return ToolOutput(text, passages, images=output.images)
+
+    async def run(
+        self, context: SkillContext, name: str, path: str, arguments: list[str], workspace: Workspace | None
+    ) -> ToolOutput:
+        from chargehand.workspace.sandbox import unavailable
+
+        skill = self._loaded(context, name)
+        script = await asyncio.to_thread(_file, skill, path)
+        if not (interpreter := interpreter_of(script)):
+            scripts = some_of([each.path for each in skill.files() if interpreter_of(each)]) or "none"
+            raise ToolError(f'"{script.path}" is not a script. The scripts of "{skill.name}": {scripts}.')
+        if "\0" in (line := " ".join(arguments)) or len(line.encode(errors="replace")) > _MAX_ARGUMENT_BYTES:
+            raise ToolError(f"The arguments can't have a NUL or over {_MAX_ARGUMENT_BYTES:,} bytes.")
+        for other in context.skills:
+            # A skill's own scripts are part of it, so its `allowed-tools` need not name them.
+            rules = structs.replace(other, allowed=None) if other.name == skill.name else other
+            if not allows_command(rules, [interpreter[0], script.path, *arguments]):
+                raise refusal(other, f"running {script.path}")
+        if cause := await asyncio.to_thread(unavailable):
+            raise ToolError(f"The script was not run, because {cause}")
+        if workspace is not None:
+            return await _run_in_workspace(context, workspace, skill, [*interpreter, script.real], arguments)
+        return await _run_on_copies(context, skill, [*interpreter, str(skill.place / script.path)], arguments)
+
+    def _named(self, context: SkillContext, name: str) -> Skill:
+        skill = self._skills.get(name.strip().lstrip("/$").casefold())
+        if skill is None or not skill.is_available(context.goal):
+            names = {each.name for each in self._skills.values() if each.is_available(context.goal)}
+            raise ToolError(f'There is no skill "{name[:200]}". {suggest(name[:200], names)}')
+        return skill
+
+    def _loaded(self, context: SkillContext, name: str) -> Skill:
+        """Loading a skill is what brings its limits into force, so nothing of it can be had before."""
+        skill = self._named(context, name)
+        if all(each.name != skill.name for each in context.skills):
+            raise ToolError(f'The skill "{skill.name}" is not loaded. Call {LOAD_SKILL_TOOL} first.')
+        return skill
+
+
+def _file(skill: Skill, asked: str) -> FileEntry:
+    try:
+        entry = skill.tree().find(skill.relative(asked[: _MAX_PATH + 1]))
+    except ToolError:
+        paths = [each.path for each in islice(skill.files(), 1000)]
+        # Instructions written on a Mac or on Windows often have a name in another case than the file's.
+        if same := [each for each in paths if each.casefold() == skill.relative(asked[:_MAX_PATH]).casefold()]:
+            return skill.tree().find(same[0])
+        hint = suggest(asked[:200], paths) if paths else "It has only its instructions."
+        raise ToolError(f'The skill "{skill.name}" has no file "{asked[:200]}". {hint}') from None
+    if entry.problem:
+        raise ToolError(f'"{entry.path}" of the skill "{skill.name}" can\'t be used: {entry.problem}.')
+    return entry
+
+
+def _placed(arguments: list[str], skill: Skill, place: Path, is_taken: Callable[[str], bool]) -> list[str]:
+    """The arguments, with those that name a file of the skill, and none of the task's, leading to it at `place`."""
+    own = {each.path for each in skill.files()}
+    texts = (skill.expand(each).replace(f"{skill.place}/", f"{place}/") for each in arguments)
+    return [str(place / each) if each in own and not is_taken(each) else each for each in texts]
+
+
+async def _run_on_copies(context: SkillContext, skill: Skill, command: list[str], arguments: list[str]) -> ToolOutput:
+    from chargehand.tools.skills.scripts import run_script
+    from chargehand.tools.skills.task_files import TaskFiles
+    from chargehand.workspace.sandbox import command_output
+
+    assert context.cache is not None
+    files = TaskFiles(context)
+    inputs = await asyncio.to_thread(files.inputs)
+    arguments = await asyncio.to_thread(_placed, arguments, skill, skill.place, inputs.__contains__)
+    run = await run_script(skill, [*command, *arguments], inputs, Path(context.cache))
+    result = structs.replace(run.result, scoped=bool(context.scope))
+    printed, report = (
+        command_output(result, context.style, context.redact or str),
+        await uninterrupted(lambda: files.keep(run)),
+    )
+    source = f"{skill.name}/{os.path.basename(command[-1])}"
+    passages = [structs.replace(each, source=source) for each in printed.passages]
+    # What became of the files comes first, so that it is on the first page of a long output.
+    return SkillOutput(
+        "\n".join([*report, printed.text]),
+        (*(Passage(source, each) for each in report), *passages),
+        writes=tuple(files.writes),
+        receipts=tuple(files.receipts),
+    )
+
+
+async def _run_in_workspace(
+    context: SkillContext, workspace: Workspace, skill: Skill, command: list[str], arguments: list[str]
+) -> ToolOutput:
+    """Runs the script as `shell` would, so that its changes are the task's own, and part of the run's patch."""
+    session, writer = context.session, context.tools.get("write_file") or context.tools.get("edit_file")
+    if not session.confined:
+        raise ToolError("The script was not run, because this run has no sandbox.")
+    if not context.tools.keys() & {"read_file", SHELL_TOOL}:
+        raise ToolError("The script was not run, because this task may not read the workspace.")
+
+    def may_write(path: str) -> bool:
+        if writer is None:
+            return SHELL_TOOL in context.tools
+        return all(allows_script_to_write(each, writer, path, workspace.root) for each in context.skills)
+
+    arguments = _placed(arguments, skill, skill.folder, lambda path: os.path.lexists(session.directory / path))
+    folder = shlex.quote(str(skill.folder))
+    line = f'SKILL_DIR={folder} CLAUDE_SKILL_DIR={folder} PYTHONPATH={folder}"${{PYTHONPATH:+:$PYTHONPATH}}"'
+    [shell] = (
+        each
+        for each in replace(workspace, toolchain=(*workspace.toolchain, skill.folder)).tools
+        if each.name == SHELL_TOOL
+    )
+    session.also_allows = may_write
+    try:
+        output: ToolOutput = await shell.function(context, f"{line} {shlex.join([*command, *arguments])}")
+    finally:
+        session.also_allows = None
+    return output
