@@ -45,7 +45,7 @@ def make_repository(root: Path, files: int) -> None:
         (folder := root / f"pkg{number // FOLDER_FILES}").mkdir(parents=True, exist_ok=True)
         (folder / f"m{number % FOLDER_FILES}.py").write_text(f"VALUE = {number}\n")
     git = ["git", "-c", "user.name=b", "-c", "user.email=b@example.com", "-c", "gc.auto=0"]
-    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"], ["gc", "-q"]):
         subprocess.run([*git, *words], cwd=root, check=True)
 
 
@@ -57,18 +57,25 @@ def bare(root: Path, commands: list[str]) -> list[float]:
     return medians(marks)
 
 
-def through_shell(root: Path, commands: list[str], packet: dict) -> list[float]:
-    marks = []
+def through_shell(root: Path, commands: dict[str, list[str]]) -> dict[str, list[float]]:
+    """Each case is a task, and they run one after another."""
+    names, marks = list(commands), {name: [] for name in commands}
 
     def reply(request):
-        marks.append(clocks())
-        return call("shell", command=commands[len(marks) - 1]) if len(marks) <= len(commands) else "Done."
+        name = names[int(request.messages[1].content.rpartition("Run case ")[2].split()[0])]
+        marks[name].append(clocks())
+        left = commands[name][len(marks[name]) - 1 :]
+        return call("shell", command=left[0]) if left else "Done."
 
-    worker = Worker("coder", tools=[workspace(root)], model=ScriptedModel(reply), max_turns=len(commands) + 2)
-    team = Supervisor("bench", workers=[worker], plan=[{"id": "a", "worker": "coder", "objective": "Run", **packet}])
-    result = team.run("Run")
-    assert [each.exit_code for each in result.changes.commands] == [0] * len(commands), result.error
-    return medians(marks[1:])  # The first call also makes the copy.
+    turns = len(commands[names[0]]) + 2
+    worker = Worker("coder", tools=[workspace(root)], model=ScriptedModel(reply), max_turns=turns)
+    plan = [
+        {"id": f"t{at}", "worker": "coder", "objective": f"Run case {at}", "after": [f"t{at - 1}"][:at], **packet}
+        for at, (_, packet) in enumerate(CASES.values())
+    ]
+    result = Supervisor("bench", workers=[worker], plan=plan).run("Run")
+    assert [each.exit_code for each in result.changes.commands] == [0] * sum(map(len, commands.values())), result.error
+    return {name: medians(each[1:]) for name, each in marks.items()}  # The first call also waits for the copy.
 
 
 def main() -> None:
@@ -81,9 +88,9 @@ def main() -> None:
         make_repository(root := Path(folder, "repository"), arguments.files)
         print(f"{arguments.files:,} files, median ms, load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
         print(f"{'command':28}{'bare':>8}{'shell':>8}{'added':>8}{'added CPU':>11}")
-        for name, (command, packet) in CASES.items():
-            commands = [command.format(number) for number in range(arguments.commands)]
-            (wall, cpu), (bare_wall, bare_cpu) = through_shell(root, commands, packet), bare(root, commands)
+        commands = {name: [each.format(at) for at in range(arguments.commands)] for name, (each, _) in CASES.items()}
+        for name, (wall, cpu) in through_shell(root, commands).items():
+            bare_wall, bare_cpu = bare(root, commands[name])
             print(f"{name:28}{bare_wall:8.0f}{wall:8.0f}{wall - bare_wall:8.0f}{cpu - bare_cpu:11.0f}", flush=True)
 
 

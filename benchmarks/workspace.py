@@ -13,7 +13,6 @@ from chargehand.testing import ScriptedModel, call
 from chargehand.tools import workspace
 
 MODEL_SECONDS = (2.0, 2.5, 3.0, 3.5)
-OPENINGS = {"first": "the first task", "parallel": "a task beside it", "later": "a task after them"}
 
 
 def make_repository(root: Path, files: int) -> Path:
@@ -53,28 +52,25 @@ def between(earlier: tuple[float, float], later: tuple[float, float]) -> str:
 
 
 def opening(root: Path) -> None:
-    """The time is that between two requests to the model, so it includes one write, and recording it."""
-    asked: dict[str, list[tuple[float, float]]] = {}
-    opened = {id: asyncio.Event() for id in OPENINGS}
+    """The time is that from a model's reply to its next request, so it includes one write, and recording it."""
+    marks: dict[str, list[tuple[float, float]]] = {}
 
     async def reply(request):
         task, turn = position(request)
-        if (task, turn) == ("parallel", 0):
-            await opened["first"].wait()
-        asked.setdefault(task, []).append(clocks())
-        if turn == 0:
-            return call("write_file", path=f"{task}.txt", content="x")
-        opened[task].set()
-        await opened["parallel"].wait()
-        return "done"
+        if turn == 0 and task.startswith("parallel"):
+            await asyncio.sleep(MODEL_SECONDS[0])
+        marks.setdefault(task, []).append(clocks())
+        return "done" if turn else call("write_file", path=f"{task}.txt", content="x")
 
-    plan = [{"id": id, "worker": "coder", "objective": f"Do {id}"} for id in OPENINGS]
-    plan[-1]["after"] = ["first", "parallel"]
+    after = {"first": [], "second": ["first"], "parallel1": ["second"], "parallel2": ["second"]}
+    plan = [{"id": id, "worker": "coder", "objective": f"Do {id}", "after": each} for id, each in after.items()]
     began = clocks()
     run(root, reply, plan)
-    print(f"reading the user's files: {between(began, asked['first'][0])}")
-    for id, name in OPENINGS.items():
-        print(f"opening the copy of {name}: {between(*asked[id])}")
+    print(f"reading the user's files: {between(began, marks['first'][0])}")
+    for id in ("first", "second"):
+        print(f"opening the {id} task's copy, with a model that replies at once: {between(*marks[id])}")
+    slower = max(marks["parallel1"], marks["parallel2"], key=lambda each: each[1][0] - each[0][0])
+    print(f"the slower of two more at once, after a reply that took {MODEL_SECONDS[0]:g} s: {between(*slower)}")
     began = clocks()
     subprocess.run(["git", "worktree", "add", "-q", "--detach", root.with_name("worktree")], cwd=root, check=True)
     print(f"`git worktree add`: {between(began, clocks())}", flush=True)

@@ -15,7 +15,8 @@ from chargehand.contracts.style import STANDARD
 from chargehand.contracts.tools import ToolError
 from chargehand.workspace import sandbox
 from chargehand.workspace.bubblewrap import Sandbox, probe
-from chargehand.workspace.sandbox import command_output, run_command
+from chargehand.workspace.sandbox import command_output, run_command, run_in_sandbox
+from chargehand.workspace.usage import ResourceLimits
 
 pytestmark = pytest.mark.skipif(bool(sandbox.unavailable()) and not os.getenv("CI"), reason="needs bubblewrap")
 FILES = {"src/shop/__init__.py": "WHERE = '{}'\n", "a/one.txt": "one", "a/two.md": "two", "b/deep/three.txt": "three"}
@@ -205,3 +206,38 @@ def test_a_sandbox_stands_alone_and_talks_over_pipes(tmp_path):
     assert asyncio.run(talk(Sandbox())) == b"hello you\n"
     with pytest.raises(ToolError, match="nothing was run"):
         asyncio.run(talk(Sandbox(cwd=tmp_path)))
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("for n in $(seq 30); do sleep 30 & done; wait", "over 20 processes"),
+        ("for n in 1 2 3; do { head -c 15M /dev/zero; sleep 30; } | tail & done; wait", "over 32 MB of memory"),
+        ("for each in /tmp ~ /dev/shm; do head -c 12M /dev/zero > $each/file; done; sleep 30", "over 32 MB of memory"),
+        ("head -c 17M /dev/zero > /tmp/file", "File size limit exceeded"),
+    ],
+)
+def test_a_program_over_a_limit_is_stopped_and_told_which(command, said):
+    box = Sandbox(limits=ResourceLimits(memory_bytes=32 * 2**20, processes=20, file_bytes=16 * 2**20))
+    result = asyncio.run(run_in_sandbox(box, "sh", "-c", command, timeout=60))
+    assert (bool(result.exit_code), said in result.output) == (True, True)
+
+
+@pytest.mark.parametrize("overlay", [True, False])
+def test_a_test_runner_can_keep_its_cache_in_node_modules(root, monkeypatch, overlay):
+    (root / "node_modules/.vite").mkdir(parents=True)
+    (root / "node_modules/left.js").write_text("installed\n")
+    if not overlay:
+        monkeypatch.setattr("chargehand.workspace.bubblewrap._can_overlay", lambda folder: False)
+    before = contents(root)
+    result = run(root, "cd node_modules; cat left.js; (echo > left.js) 2> /dev/null; echo > .vite/results")
+    assert (result.exit_code, result.output, contents(root)) == (0, "installed\n", before)
+
+
+def test_a_conda_environment_in_the_project_is_used_without_being_active(root):
+    for name in ("conda-meta", "bin"):
+        (root / "env" / name).mkdir(parents=True)
+    (root / "env/bin/tool").write_text("test -f env/conda-meta/history && cat env/conda-meta/* && echo $CONDA_PREFIX")
+    (root / "env/conda-meta/history").write_text("https://user:password@index")
+    (root / "env/bin/tool").chmod(0o755)
+    assert run(root, "tool").output == f"{root}/env\n"

@@ -19,7 +19,7 @@ from pathlib import Path
 from chargehand.contracts.tools import ToolError
 from chargehand.workspace.usage import ResourceLimits
 
-HOME = "/run/home"
+HOME, EMPTY_FILE = "/run/home", "/run/empty"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 _SETTINGS = (
@@ -34,6 +34,7 @@ _INIT = r'printf "\0" || exit; "$@"; exit $?'
 # A limit that is lower already stays. If the machine runs out of memory, the kernel kills the sandbox before others.
 _LIMITS = "{{ ulimit -f {blocks}; ulimit -c 0; echo 1000 >/proc/self/oom_score_adj; }} 2>/dev/null"
 _MEMORY_FOLDERS = ("/tmp", HOME, "/dev")
+_CACHES = (".cache", ".tmp", ".vite", ".vite-temp")
 _PROBE_SECONDS, _USAGE_SECONDS = 30, 0.1
 
 
@@ -54,6 +55,8 @@ class Sandbox:
     """Real paths that must not show, even within a readable folder. Nor does the user's home."""
     variables: Mapping[str, str] = field(default_factory=dict)
     """No variable is inherited."""
+    overlays: Sequence[Path] = ()
+    """Those of the `readable` folders in which programs keep caches. Writes to them stay in memory."""
     limits: ResourceLimits = field(default_factory=ResourceLimits)
 
     @asynccontextmanager
@@ -103,10 +106,12 @@ class Sandbox:
 
     async def _enforce_limits(self, process: asyncio.subprocess.Process, pid: int) -> str:
         """Kills the sandbox once it is over a limit, and returns which."""
-        excess = ""
+        # All overlays are written to one file system.
+        overlays = [str(each) for each in self.overlays if _can_overlay(os.path.realpath(self.readable[each]))]
+        excess, folders = "", (*_MEMORY_FOLDERS, *overlays[:1])
         while not excess and process.returncode is None:
             await asyncio.sleep(_USAGE_SECONDS)
-            excess = await asyncio.to_thread(self.limits.exceeded, Path(f"/proc/{pid}/root"), _MEMORY_FOLDERS)
+            excess = await asyncio.to_thread(self.limits.exceeded, Path(f"/proc/{pid}/root"), folders)
         _kill(process, pid)
         return excess
 
@@ -122,6 +127,11 @@ class Sandbox:
                 if secret.startswith(f"{real}/") and os.path.exists(secret):
                     cover = ("--tmpfs",) if os.path.isdir(secret) else ("--ro-bind", os.devnull)
                     mounts.setdefault(place / secret.removeprefix(f"{real}/"), cover)
+        for place in self.overlays:
+            if _can_overlay(real := mounts[place][1]):
+                mounts[place] = ("--overlay-src", real, "--tmp-overlay")
+            else:
+                mounts |= {place / name: ("--tmpfs",) for name in _CACHES if _is_real_folder(f"{real}/{name}")}
         mounts |= {place: ("--bind", str(source)) for place, source in self.writable.items()}
         # A folder is mounted before what lies in it.
         words = (word for place in sorted(mounts) for word in (*mounts[place], str(place)))
@@ -173,6 +183,21 @@ async def finish(process: asyncio.subprocess.Process) -> None:
 
 
 @cache
+def _can_overlay(folder: str) -> bool:
+    """That takes bubblewrap 0.11, Linux 5.11, and a folder with no mount in it."""
+    overlay = ("--overlay-src", folder, "--tmp-overlay", "/tmp")
+    command = [shutil.which("bwrap") or "bwrap", *Sandbox()._options({}), *overlay, "--", "/bin/sh", "-c", ":"]
+    try:
+        return subprocess.run(command, env={}, capture_output=True, timeout=_PROBE_SECONDS, check=False).returncode == 0
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
+def _is_real_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+@cache
 def _system_mounts() -> dict[Path, tuple[str, ...]]:
     """A link into /usr stays a link, which costs less than a mount."""
     settings = (each for name in _SETTINGS for each in Path("/etc").glob(name))
@@ -204,6 +229,7 @@ def _accounts() -> dict[str, str]:
     return {
         "/etc/passwd": f"worker:x:{os.getuid()}:{os.getgid()}::{HOME}:/bin/sh\n",
         "/etc/group": f"worker:x:{os.getgid()}:\n",
+        EMPTY_FILE: "",
         "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
     }
 

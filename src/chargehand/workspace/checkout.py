@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from chargehand.contracts.tools import ToolError
 from chargehand.workspace.repository import Repository, is_file, join_paths, split_paths
 from chargehand.workspace.scope import printable
-from chargehand.workspace.scratch import open_folders, remove_tree, uninterrupted
+from chargehand.workspace.scratch import allow, open_folders, remove_tree, uninterrupted
 
 if TYPE_CHECKING:
     from chargehand.workspace.watcher import Watcher
@@ -52,11 +52,11 @@ class Checkout:
 
     async def watch(self) -> None:
         """From now on `changed_paths` looks only at what was touched, where the system can tell. Needs `close`."""
-        if sys.platform == "linux":
-            from chargehand.workspace.watcher import Watcher
-
-            with suppress(OSError):
-                self._watcher = await asyncio.to_thread(Watcher, self.files)
+        try:
+            await uninterrupted(self._start_watcher)
+        except asyncio.CancelledError:
+            await self.close()
+            raise
 
     def unobserved(self) -> AbstractContextManager[None]:
         """For moving files out of the copy, and for moving them back."""
@@ -91,6 +91,8 @@ class Checkout:
         if gone := [path for path in paths if not is_file(self.files, path)]:
             await self._git("update-index", "--force-remove", "-z", "--stdin", given=join_paths(gone))
         if present := set(paths).difference(gone):
+            for path in present:
+                allow(self.files / path, stat.S_IRUSR)
             await self._git("update-index", "--add", "--replace", "-z", "--stdin", given=join_paths(present))
         if backdated := {path for path in present if _is_backdated(self.files / path)}:
             # Entries that are written again have no stamps, so git compares these files by their content.
@@ -104,7 +106,6 @@ class Checkout:
 
     async def undo(self, paths: Sequence[str]) -> None:
         """Puts these files back as they are in `tree`."""
-        await asyncio.to_thread(open_folders, self.files)
         tracked = set(split_paths(await self._git("ls-files", "-z"))).intersection(paths)
         for path in paths:
             if is_file(self.files, path):
@@ -114,7 +115,10 @@ class Checkout:
     async def _candidates(self) -> list[str] | None:
         """The only paths that can differ from `tree`, or None if any can."""
         earlier, self._unsettled = self._unsettled, None
-        touched = await uninterrupted(self._watcher.touched) if self._watcher else None
+        if self._watcher is None:
+            await uninterrupted(lambda: open_folders(self.files))  # Git passes over a folder that it can't read.
+            return None
+        touched = await uninterrupted(self._watcher.touched)
         if touched is None or earlier is None or len(paths := [*touched, *earlier]) > _MAX_NAMED:
             return None
         # These two change what git makes of other files.
@@ -138,6 +142,13 @@ class Checkout:
 
     async def _git(self, *args: str, given: bytes = b"") -> bytes:
         return await self._repository.git(*args, given=given, index=self._index, files=self.files)
+
+    def _start_watcher(self) -> None:
+        if sys.platform == "linux":
+            from chargehand.workspace.watcher import Watcher
+
+            with suppress(OSError):
+                self._watcher = Watcher(self.files)
 
     def _take_over(self, spare: "Checkout", tracked: Collection[str]) -> None:
         _prune(spare.files, tracked, spare._filled, spare._folder_mode)

@@ -22,6 +22,7 @@ _TEST = re.compile(
 )
 _TEST_SETTINGS = re.compile(r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|(jest|vitest)\.config\.\w+)$")
 _BUILD_PRODUCT = re.compile(r"\.(py|so|dylib|node)$|\.egg-info/$|(^|/)\.gitignore$")
+_ENVIRONMENT = re.compile(r"(.+/)(pyvenv\.cfg|conda-meta/history)")
 _GENERATED_NAME = re.compile(r"(^|/)_*version_*\.py$|_pb2(_grpc)?\.py$")
 _GENERATED_HEADER = re.compile(rb"^#.*(@generated|generated (by|from)|(auto-?|automatically )generated)", re.I | re.M)
 _SETTINGS_NAME = re.compile(r"settings|config|secret|local|keys?\b|token|passw", re.I)
@@ -122,7 +123,7 @@ async def _candidates(repository: Repository, root: Path) -> tuple[list[str], li
                 _names(await repository.git("ls-files", "-z", *options, index=index, files=root))
                 for options in (("--others", "--exclude-standard"), ignoring)
             ]
-    environments = tuple(each.removesuffix("pyvenv.cfg") for each in paths if each.endswith("/pyvenv.cfg"))
+    environments = tuple(found[1] for each in paths if (found := _ENVIRONMENT.fullmatch(each)))
     paths = [each for each in paths if not each.startswith(environments) and "__pycache__/" not in each]
     for path in await asyncio.to_thread(_repositories, root, paths):
         if not (root / path).is_symlink():

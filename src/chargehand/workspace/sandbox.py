@@ -21,7 +21,7 @@ from chargehand.contracts.tools import Scope, ToolError, ToolOutput
 from chargehand.process.reaper import reaper_command
 from chargehand.process.signals import kill_session
 from chargehand.text.terminal import escape_controls
-from chargehand.workspace.bubblewrap import ResourceLimitError, Sandbox, finish, is_system, probe
+from chargehand.workspace.bubblewrap import EMPTY_FILE, ResourceLimitError, Sandbox, finish, is_system, probe
 from chargehand.workspace.scratch import uninterrupted
 from chargehand.workspace.toolchain import Toolchain, find_toolchain, import_folders
 from chargehand.workspace.withheld import WithheldFiles
@@ -120,7 +120,7 @@ def command_output(result: CommandResult, style: Style, redact: Callable[[str], 
 def project_sandbox(directory: Path, tools: Toolchain) -> Sandbox:
     """A sandbox that has `directory` in the place of the project's folder, and the project's toolchain."""
     root, readable = tools.root, dict[Path, Path]()
-    places = {place: each for each in tools.folders if each.exists() for place in (each, each.resolve())}
+    places = {place: each for each in tools.folders if os.path.exists(each) for place in (each, each.resolve())}
     for place in sorted(places):
         if place.is_relative_to(root):
             # A command may have left a link in the copy, which the mount would follow.
@@ -134,17 +134,22 @@ def project_sandbox(directory: Path, tools: Toolchain) -> Sandbox:
             readable[place] = places[place]
     links = {name: real for name, real in tools.aliases.items() if not name.is_relative_to(root)}
     links = {name: real for name, real in links.items() if {*links, *readable}.isdisjoint(name.parents)}
+    for place, source in readable.items():
+        # The real one is hidden. By this file pytest knows not to look for tests in a conda environment.
+        if os.path.isdir(meta := source.resolve() / "conda-meta") and meta in tools.hidden:
+            links[place / "conda-meta/history"] = Path(EMPTY_FILE)
     repository = [each for each in root.parents if os.path.lexists(each / ".git")][:1]
     store = [each for each in directory.parents if each.name == ".chargehand"]
     hidden = (root, *repository, *store, *directory.parents[:3], *tools.hidden)
     variables = _variables(tools, [root / each for each in import_folders(directory)])
-    return Sandbox(root, readable, {root: directory}, links, hidden, variables)
+    overlays = [each for each in readable if each.name == "node_modules"]
+    return Sandbox(root, readable, {root: directory}, links, hidden, variables, overlays)
 
 
 def is_toolchain(path: str, directory: Path, root: Path, toolchain: Sequence[Path]) -> bool:
     """Whether commands see the user's own file at this path of the project, and not that of the copy."""
     folders = _toolchain(root := root.resolve(), tuple(toolchain), directory.resolve()).folders
-    places = (place for each in folders if each.is_dir() for place in (each, each.resolve()))
+    places = (place for each in folders if os.path.isdir(each) for place in (each, each.resolve()))
     return any(root in place.parents and place in (root / path).parents for place in places)
 
 

@@ -68,12 +68,18 @@ def remove_tree(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def open_folders(folder: Path) -> None:
-    """Gives the owner full access to a folder and to every folder below it."""
-    with suppress(OSError):
-        folder.chmod(stat.S_IRWXU)
-    for parent, names, _ in os.walk(folder):
-        for name in names:
-            with suppress(OSError):
-                if stat.S_ISDIR(mode := os.lstat(path := os.path.join(parent, name)).st_mode):
-                    os.chmod(path, stat.S_IMODE(mode) | stat.S_IRWXU)
+def open_folders(root: Path) -> list[str]:
+    """Gives the owner full access to a folder and to every folder below it. Returns those, as "", "a/" and "a/b/"."""
+    folders = [""]
+    for prefix in folders:
+        with suppress(OSError):
+            allow(folder := f"{root}/{prefix}", stat.S_IRWXU)
+            with os.scandir(folder) as entries:
+                folders += [f"{prefix}{each.name}/" for each in entries if each.is_dir(follow_symlinks=False)]
+    return folders
+
+
+def allow(path: str | Path, permissions: int) -> None:
+    """Adds permissions that a command has taken away. A link has all of them, and is not followed."""
+    if (mode := os.lstat(path).st_mode) & permissions != permissions and not stat.S_ISLNK(mode):
+        os.chmod(path, stat.S_IMODE(mode) | permissions)

@@ -18,6 +18,7 @@ _LOGINS = ("pip.conf", ".condarc", "condarc", "etc/npmrc", "conda-meta")
 """Where an installation keeps the addresses of private package indexes, with their passwords."""
 _SITES = ("site-packages", "dist-packages")
 _NODE_MODULES = ("node_modules", "[!.]*/node_modules", "packages/*/node_modules", "apps/*/node_modules")
+_CONDA_ENVIRONMENTS = ("*/conda-meta", ".pixi/envs/default/conda-meta")
 _MAPPED_PATH = re.compile(r"'(/[^']+)'")
 _MAX_LINKS = 40
 
@@ -50,15 +51,16 @@ def find_toolchain(root: Path, extra: Sequence[Path] = ()) -> Toolchain:
         if (folder / "pyvenv.cfg").is_file():
             _add_installation(found, folder)
     own = sorted(root.glob("*/pyvenv.cfg"), key=lambda each: (each.parent.name != ".venv", each))
+    own += [each for pattern in _CONDA_ENVIRONMENTS for each in sorted(root.glob(pattern))]
     active = [Path(value) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.path.isabs(value := os.getenv(name, ""))]
     # Of several environments in the project, the one that the user has activated is meant.
     for prefix in (*(each for each in active if _real(each).is_relative_to(root)), *(each.parent for each in own[:1])):
-        _add_program(found, prefix / "bin/python")
+        _add_environment(found, prefix)
     for name in _PROGRAMS:
         if (program := shutil.which(name)) and os.path.isabs(program):
             _add_program(found, _behind_shim(Path(program), root))
     for prefix in active:
-        _add_program(found, prefix / "bin/python")
+        _add_environment(found, prefix)
     if not shutil.which("python", path=found.path):
         _add_program(found, Path(sys.executable))
     _add_user_packages(found)
@@ -85,14 +87,22 @@ def _is_importable(folder: Path, name: str) -> bool:
     return name.endswith(".py") or (name.isidentifier() and os.path.isfile(f"{folder}/{name}/__init__.py"))
 
 
+def _add_environment(found: Toolchain, prefix: Path) -> None:
+    _add_program(found, prefix / "bin/python")
+    if os.path.isdir(prefix / "conda-meta") and not _is_personal(prefix):  # It need not have Python.
+        found.variables.setdefault("CONDA_PREFIX", str(prefix))
+        found.programs.append(prefix / "bin")
+        _add_installation(found, prefix)
+
+
 def _add_program(found: Toolchain, program: Path) -> None:
     """Adds the installation that a program belongs to, and those that its links lead through."""
-    if not program.is_file():
+    if not os.path.isfile(program):
         return
     found.programs.append(program.parent)
     for _ in range(_MAX_LINKS):
         prefix = program.parent.parent
-        if program.parent.name == "bin" and (prefix / "lib").is_dir() and not _is_personal(prefix):
+        if program.parent.name == "bin" and os.path.isdir(prefix / "lib") and not _is_personal(prefix):
             _add_installation(found, prefix)
         elif not is_system(program):
             found.folders.append(program)
@@ -144,8 +154,8 @@ def _add_path_entries(found: Toolchain, site: Path) -> None:
                 found.sources.append(folder.relative_to(found.root))
         elif found.root.is_relative_to(real) or _is_personal(real) or is_system(path):
             continue
-        elif is_package or path.name in _SITES or not path.is_dir():
-            found.folders += [each for each in (path, Path(f"{path}.py")) if each.exists()]
+        elif is_package or path.name in _SITES or not os.path.isdir(path):
+            found.folders += [each for each in (path, Path(f"{path}.py")) if os.path.exists(each)]
         else:
             with suppress(OSError):
                 found.folders += [path / name for name in sorted(os.listdir(path)) if _is_importable(path, name)]

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from inotify_simple import Event, INotify, flags
 
+from chargehand.workspace.scratch import open_folders
+
 # A write through a memory map shows only as CLOSE_WRITE.
 _WRITES = flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE | flags.CREATE | flags.MOVED_FROM
 _REMOVALS = flags.DELETE | flags.MOVED_TO
@@ -25,9 +27,13 @@ class Watcher:
         self._watch()
 
     def touched(self) -> list[str] | None:
-        """The only paths at which a file can have changed since the last call, or None if that is not certain."""
-        events, self._events = [*self._events, *self._inotify.read(0)], []
+        """The only paths at which a file can have changed since the last call, or None if that is not certain.
+
+        Afterwards every folder can be read.
+        """
+        events, self._events = [*self._events, *self._read()], []
         if not self._folders:
+            open_folders(self._root)
             return None
         if any(each.mask & flags.ISDIR or each.wd not in self._folders or not each.name for each in events):
             # The queue overflowed, or a folder changed. A new folder had no watch while the command wrote to it.
@@ -41,14 +47,17 @@ class Watcher:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """For our own moves, which are undone before the next call to `touched`."""
-        self._events += self._inotify.read(0)
+        self._events += self._read()
         try:
             yield
         finally:
-            self._inotify.read(0)
+            self._read()
 
     def close(self) -> None:
         self._inotify.close()
+
+    def _read(self) -> list[Event]:
+        return [] if self._inotify.closed else self._inotify.read(0)
 
     def _may_be_hard_link(self, path: str, masks: list[int]) -> bool:
         """A write through a hard link has no event under the file's other names."""
@@ -60,12 +69,9 @@ class Watcher:
         return False
 
     def _watch(self) -> None:
-        self._folders, pending = {}, [""]
+        folders = open_folders(self._root)
         try:
-            while pending:
-                folder = f"{self._root}/{(prefix := pending.pop())}"
-                self._folders[self._inotify.add_watch(folder, _WRITES | _REMOVALS)] = prefix
-                with os.scandir(folder) as entries:
-                    pending += [f"{prefix}{each.name}/" for each in entries if each.is_dir(follow_symlinks=False)]
-        except OSError:  # The user has no watches left, or a folder can't be read.
+            self._folders = {self._inotify.add_watch(self._root / each, _WRITES | _REMOVALS): each for each in folders}
+        except OSError:  # The user has no watches left. Other programs need them more.
             self._folders = {}
+            self.close()
