@@ -180,6 +180,7 @@ class Trace(SpanRecorder):
             self._close_task(task, span, status, event.failure)
 
     def _close_task(self, task: TaskState, span: Span, status: SpanStatus, error: Failure | None) -> None:
+        self._calls.abandon(task.id)
         if self._calls.waits:
             self._calls.withdraw(task.id)
         if task.kind == "person":
@@ -228,6 +229,8 @@ class CallSpans:
     def __init__(self, recorder: SpanRecorder) -> None:
         self._recorder = recorder
         self._calls: dict[int, Span] = {}
+        self._suspended: dict[str, dict[int, Span]] = {}
+        """The spans of made tools that wait for their own calls, by task id and then index in the turn."""
         self.waits: dict[str, dict[str, Span]] = {}
         """The open wait spans, by task id and then request id."""
         self.handlers: dict[type[e.Event], Callable[[Any], object]] = {
@@ -236,6 +239,7 @@ class CallSpans:
             e.PromptBuilt: self._prompt_built,
             e.ModelReplied: self._replied,
             e.ToolReturned: self._returned,
+            e.ToolCallsRequested: self._calls_requested,
             e.ToolAnswered: self._answered_for_tool,
             e.GuardrailsChecked: self._checked,
             e.CallFailed: self._failed,
@@ -257,7 +261,7 @@ class CallSpans:
             span.prompt = tuple(task.attempt.transcript) if task.attempt else ()
             span.ready = min(span.start, recorder.idle_since.get(span.parent or 0, span.start))
         elif kind == "tool":
-            span = self._tool(event.task, event.use, event.name)
+            span = self._resume(event.task, event.use) or self._tool(event.task, event.use, event.name)
         elif kind == "undo":
             compensation = recorder.state.compensations[event.use]
             span = recorder.open(task, kind, tool_name(event.name) or compensation.task, "tool")
@@ -272,10 +276,25 @@ class CallSpans:
     def _tool(self, id: str, use: int, name: str = "") -> Span:
         task = self._recorder.state.tasks[id]
         assert task.attempt is not None
-        asked = task.attempt.uses[use].asked
+        asked, caller = task.attempt.uses[use].asked, task.attempt.uses[use].parent
         span = self._recorder.open(task, "tool", tool_name(name) or asked.tool, "tool")
         span.input, span.key = asked.arguments, asked.id
+        if caller is not None and (outer := self._suspended.get(id, {}).get(caller)):
+            span.parent = outer.id
         return span
+
+    def _calls_requested(self, event: e.ToolCallsRequested) -> None:
+        """A made tool has one span, however often it stops to wait for calls. Theirs are inside it."""
+        use = self._recorder.state.in_flight[event.call].started.use
+        self._suspended.setdefault(event.task, {})[use] = self._calls.pop(event.call)
+
+    def _resume(self, task: str, use: int) -> Span | None:
+        return self._suspended[task].pop(use, None) if task in self._suspended else None
+
+    def abandon(self, task: str) -> None:
+        """Closes the spans of the made tools that were still waiting when their attempt ended."""
+        for span in sorted(self._suspended.pop(task, {}).values(), key=lambda span: -span.id):
+            self._recorder.close(span, "interrupted")
 
     def _claimed(self, event: e.CallClaimed) -> None:
         call, attempt = self._calls.get(event.call), self._recorder.current.get(event.task)
@@ -315,7 +334,7 @@ class CallSpans:
         attempt = self._recorder.state.tasks[event.task].attempt
         if attempt is None or attempt.uses[event.use].held or attempt.uses[event.use].pending_failure:
             return
-        span = self._tool(event.task, event.use)
+        span = self._resume(event.task, event.use) or self._tool(event.task, event.use)
         span.output = event.result
         if event.result is None:
             self._recorder.close(span, "refused", Failure("refused", error_cause(event.text)[:LONGEST_ERROR]))

@@ -66,7 +66,7 @@ class CallIndex:
         calls, kept, later = self._calls.get(task, []), [], set[Hashable]()
         for span in reversed(calls):
             mended = span.status != "succeeded" and (span.name, span.input) in later
-            if not mended and (not span.cached if self.acts(span) else span.parent == calls[-1].parent):
+            if not mended and (not span.cached if self.acts(span) else span.attempt == calls[-1].attempt):
                 kept.append(span)
             if not span.cached:
                 later.add((span.name, span.input))

@@ -11,6 +11,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import ToolUse, TranscriptEntry
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.ids import slot_kind
+from chargehand.contracts.made_tools import MadeTool, ToolSource
 from chargehand.contracts.messages import Attachment, Message, ToolCall, Usage
 from chargehand.contracts.plans import Ref
 from chargehand.contracts.policies import tool_name
@@ -59,6 +60,12 @@ class ToolStep:
     images: Sequence[Attachment] = ()
     seq: int = 0
     """The number of the event that began the call, which is the `first_seq` of its span. Other steps have one too."""
+    source: ToolSource | None = None
+    """For a call to a made tool, its code and tests."""
+    version: int = 0
+    """The made tool's version in the library, or 0 if this run made it."""
+    inner: "list[ToolStep]" = field(default_factory=list)
+    """The calls that a made tool, or its tests, made to other tools."""
 
 
 @dataclass
@@ -172,6 +179,9 @@ class _Builder:
         self._tool_steps: list[ToolStep] = []
         """The calls of the latest turn, which events name by their index."""
         self._started: dict[int, tuple[e.CallStarted, float, int]] = {}
+        self._callers: dict[int, ToolStep] = {}
+        """For each of those calls that a made tool asked for, that tool's call."""
+        self._began: dict[int, float] = {}
         self._ends = 0
 
     def add(self, event: e.Event, at: float, seq: int) -> None:
@@ -192,9 +202,12 @@ class _Builder:
                 why = cause.message if cause else reason
                 self._append(StatusStep("task", f"{status}: {why}" if why else status))
             case e.CallStarted():
-                self._started[event.call] = event, at, seq
-                if event.kind == "tool":
+                if event.continues:
+                    self._tool_steps[event.use].status = "running"
+                elif event.kind == "tool":
+                    self._began[event.use] = at
                     self._tool_started(event.use, tool_name(event.name), seq)
+                self._started[event.call] = event, self._began[event.use] if event.continues else at, seq
             case e.CallClaimed(by=by):
                 attempt.process = by or attempt.process
             case e.UsageReported(usage=usage, model=model):
@@ -235,6 +248,15 @@ class _Builder:
                 self._append(ToolUpdateStep("tool", step.result))
                 if step.traceback:
                     self._append(ToolUpdateStep("error", step.traceback))
+                self._note_made_tool(step, event.used)
+            case e.ToolCallsRequested(uses=uses, tool=tool):
+                self._note_made_tool(caller := self._tool_steps[started.use], tool)
+                for use in uses:
+                    self._callers[len(self._tool_steps)] = caller
+                    self._tool_steps.append(step := ToolStep(use.tool, values.get(use.arguments)))
+                    caller.inner.append(step)
+                    who = f"The made tool {tool.name}" if tool else "A test"
+                    self._append(ToolUpdateStep("note", f"{who} calls {step.tool}({encode(step.arguments)})"))
             case e.FunctionReturned(outcome=outcome):
                 self._append(OutputStep(values.get(outcome.output), seconds))
             case e.CallFailed(failure=failure, traceback=traceback):
@@ -250,16 +272,28 @@ class _Builder:
             case e.GuardrailsChecked(ruling=ruling, reason=reason, detail=detail) if reason or event.outcome:
                 self._append(GuardrailStep(ruling, f"{reason}\n{detail}".strip()))
 
+    def _note_made_tool(self, step: ToolStep, tool: MadeTool | None) -> None:
+        if tool is not None and step.source is None:
+            step.source, step.version = self._values.typed(tool.source, ToolSource), tool.version
+
     def _tools_requested(self, uses: Sequence[ToolUse], *, prefetched: bool) -> None:
+        self._callers = {}
         self._tool_steps = [ToolStep(use.tool, self._values.get(use.arguments), prefetched=prefetched) for use in uses]
         self.attempts[-1].steps += self._tool_steps
 
     def _tool_started(self, use: int, tool: str, seq: int) -> None:
         """A call that is made again, as after a crash, is a step of its own."""
         if (step := self._tool_steps[use]).status != "asked":
-            step = self._tool_steps[use] = ToolStep(tool, step.edits[-1] if step.edits else step.arguments)
-            self._append(step)
+            step = self._replace_step(use, ToolStep(tool, step.edits[-1] if step.edits else step.arguments))
         step.status, step.tool, step.seq = "running", tool, seq
+
+    def _replace_step(self, use: int, step: ToolStep) -> ToolStep:
+        self._tool_steps[use] = step
+        if use in self._callers:
+            self._callers[use].inner.append(step)
+        else:
+            self._append(step)
+        return step
 
     def _tool_answered(self, event: e.ToolAnswered, seq: int) -> None:
         step, text = self._tool_steps[event.use], event.text + _content_of(self._values, event.result)
@@ -338,6 +372,10 @@ def _describe_event(event: e.Event) -> str:
             return "The verifier judges the draft. Its transcript follows."
         case e.OutcomeJudged(failure=cause):
             return f"Sent back: {cause.message}" if cause else "The verifier accepted it."
+        case e.ToolDefined(tool=tool):
+            return f"The tests of {tool.name} passed, and the tool is registered."
+        case e.ToolWithdrawn(name=name):
+            return f"The tool {name} kept failing, and was withdrawn."
         case e.TranscriptCompacted(entries=compacted):
             return f"Results set aside to make room: {len(compacted)}."
     return ""

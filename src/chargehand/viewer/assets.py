@@ -34,7 +34,7 @@ def bundle_js(texts: dict[str, str]) -> str:
             other = posixpath.normpath(posixpath.join(posixpath.dirname(path), match[2]))
             if other not in joined:
                 add(other)
-            return f'const {match[1]} = modules["{other}"];'
+            return f'const {match[1].replace(" as ", ": ")} = modules["{other}"];'
 
         text = _IMPORT.sub(imported, texts[path])
         body, names = _EXPORT.sub(r"\1", text), ", ".join(name for _, name in _EXPORT.findall(text))

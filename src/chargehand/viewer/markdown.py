@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block.table import escapedSplit, getLine, table
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from yarl import URL
@@ -20,9 +22,12 @@ _CLAIM_CHARS = 400
 
 def parse_markdown(text: str, resolve: BracketResolver) -> list[Node]:
     """The nodes of a text. A link that is not to a web page stays text, and so does an image."""
+    tokens = _parser.parse(text, {"resolve": resolve})
+    if any(token.level >= _parser.options.maxNesting - 1 for token in tokens):  # The parser has dropped what is deeper.
+        return [["pre", {}, [text]]]
     root: list[Node] = []
     open_: list[list[Node]] = [root]
-    for token in _flattened(_parser.parse(text, {"resolve": resolve})):
+    for token in _flattened(tokens):
         if token.nesting < 0:
             open_.pop()
         elif token.nesting == 0:
@@ -77,6 +82,22 @@ def _citation(state: StateInline, silent: bool) -> bool:
     return True
 
 
+def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Refuses a table that has a row with too many cells. The parser would drop those, so the lines stay text."""
+    count, line = len(state.tokens), state.line
+    if not table(state, start, end, silent):
+        return False
+    if silent:
+        return True
+    width = sum(token.type == "th_open" for token in state.tokens[count:])
+    rows = (escapedSplit(getLine(state, each).strip().strip("|")) for each in range(start + 2, state.line))
+    if not any(cell.strip() for row in rows for cell in row[width:]):
+        return True
+    del state.tokens[count:]
+    state.line = line
+    return False
+
+
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
         try:
@@ -88,3 +109,4 @@ class _Parser(MarkdownIt):
 # A line such as "[a.md:1]: why" would be taken for a link's definition, and vanish.
 _parser = _Parser("js-default").disable("reference")
 _parser.inline.ruler.before("link", "citation", _citation)
+_parser.block.ruler.at("table", _table, {"alt": ["paragraph"]})

@@ -42,7 +42,7 @@ def report_of(location: StoreLocation, id: str) -> tuple[str, list[str]]:
         outputs = (each["output"] for each in (data["answer"], *details.values()) if each["output"])
         cited, sources = dict.fromkeys(each["id"] for output in outputs for each in output["citations"]), Sources(run)
         quoted = _fitting("sources", ((id, sources.of(id)) for id in cited if id in sources))
-        steps = (step for task in details.values() for attempt in task["attempts"] for step in attempt["steps"])
+        steps = (step for task in details.values() for each in task["attempts"] for step in _nested(each["steps"]))
         owners = (*data["answer"]["attached"], *quoted.values(), *steps)
         refs = dict.fromkeys(image["ref"] for each in owners for image in each.get("images", ()))
         images = _fitting("images", ((ref, image_data(run.journal.values, ref)) for ref in refs))
@@ -64,6 +64,12 @@ def report_of(location: StoreLocation, id: str) -> tuple[str, list[str]]:
     counts = ", ".join(f"{count:,} {what}" for what, count in missing.items() if count)
     left_out = [f"To bound its size, the report leaves out {counts}. `chargehand view` shows them."] if counts else []
     return _page(id, {"run": id, "written": time.time(), "left_out": left_out, "data": data}), left_out
+
+
+def _nested(steps: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for step in steps:
+        yield step
+        yield from _nested(step.get("inner", []))
 
 
 def _by_importance(run: CachedRun, critical: set[str]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 from chargehand.agent.evidence.quotes import load_evidence
 from chargehand.contracts.attachments import Goal
 from chargehand.contracts.errors import ConfigError
-from chargehand.contracts.plans import Outcome
+from chargehand.contracts.plans import Bundle, Outcome
 from chargehand.contracts.results import Result
 from chargehand.core.jobs import item_of
 from chargehand.core.state import TaskState
@@ -18,6 +18,7 @@ from chargehand.viewer.output import rendered
 from chargehand.viewer.transcript import attempts_in, display_text, format_failure, one_line
 
 LONGEST_ANSWER = 200_000
+MOST_PARTS = 50
 MOST_NOTES = 20
 """The most warnings, disagreements, and sides of one disagreement that are shown."""
 
@@ -31,8 +32,9 @@ def answer(run: CachedRun) -> dict[str, Any]:
     warnings = [display_text(each, 2000) for each in found.warnings[:MOST_NOTES]]
     if (more := len(found.warnings) - MOST_NOTES) > 0:
         warnings.append(f"And {more:,} more, which `chargehand show` prints.")
+    output = None if found.output in (None, {}) else rendered(found.output, found.citations, run, LONGEST_ANSWER)
     return {
-        "output": None if found.output in (None, {}) else rendered(found.output, found.citations, run, LONGEST_ANSWER),
+        "output": output and output | {"parts": _parts(run, found)},
         "declined": found.declined,
         "attached": _attached(run),
         "failure": found.error and display_text(found.error.message, 2000),
@@ -92,6 +94,22 @@ def task(run: CachedRun, id: str) -> dict[str, Any]:
         "attempts": attempts,
         "rounds": _rounds(run, found),
     }
+
+
+def _parts(run: CachedRun, found: Result[Any]) -> list[tuple[str, dict[str, Any]]] | None:
+    """With no model to write one answer, the output has each task's own. Text in it reads badly as JSON."""
+    outputs, outcome = found.output, run.state.root.outcome
+    if (
+        not isinstance(outputs, dict)
+        or len(outputs) > MOST_PARTS
+        or (outcome and not isinstance(outcome.output, Bundle))
+    ):
+        return None
+    if not any(isinstance(each, str) for each in outputs.values()) or not outputs.keys() <= run.state.tasks.keys():
+        return None
+    cited = {task.id: task.evidence for task in found.tasks if task.id in outputs}
+    room = LONGEST_ANSWER // len(outputs)
+    return [(id, rendered(each, cited.get(id, ()), run, room)) for id, each in outputs.items()]
 
 
 def _attached(run: CachedRun) -> list[dict[str, Any]]:

@@ -1,10 +1,12 @@
 """Formats a task's transcript, and other recorded values, as JSON of a size that the viewer's page can hold."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
+from chargehand.contracts.changes import SHELL_TOOL
 from chargehand.contracts.errors import Failure
 from chargehand.store import BlobStore, Record
 from chargehand.store.blobs import encode
@@ -12,6 +14,9 @@ from chargehand.trace import transcript as t
 from chargehand.viewer.images import image_list
 
 MAX_TEXT_CHARS = 40_000
+_MADE_FIELDS = ("name", "description", "code", "tests")
+_PAGE = re.compile(r"^\[(?P<url>https?://\S+)\]$(?:\nTitle: (?P<title>.*))?", re.MULTILINE)
+_PAGE_HEAD_CHARS = 5000
 
 
 def attempts_in(records: Iterable[Record], values: BlobStore, *, whole: bool) -> list[dict[str, Any]]:
@@ -57,12 +62,8 @@ def _rows(step: t.Step) -> Iterator[dict[str, Any]]:
             yield _row("assistant", text, model=model, seconds=seconds, usage=usage, cached=cached, seq=seq)
             if failure:
                 yield _row("error", failure.message)
-        case t.ToolStep(tool, arguments, status, _, edits, result, seconds):
-            row = _row("call", result, tool=tool, status=status, arguments=display_text([arguments, *edits][-1]))
-            row |= _present(seq=step.seq, traceback=display_text(step.traceback), images=image_list(step.images))
-            if edits:
-                row["asked"] = display_text(arguments)
-            yield row if seconds is None else row | {"seconds": seconds}
+        case t.ToolStep():
+            yield _call_row(step)
         case t.OutputStep(value, seconds):
             yield _row("output", value, seconds=seconds)
         case t.ErrorStep(text, seconds, seq):
@@ -73,6 +74,48 @@ def _rows(step: t.Step) -> Iterator[dict[str, Any]]:
             yield _row("spent", model, usage=usage)
         case t.NoteStep(_, text):
             yield _row("note", text)
+
+
+def _call_row(step: t.ToolStep) -> dict[str, Any]:
+    arguments = [step.arguments, *step.edits][-1]
+    row = _row("call", step.result, tool=step.tool, status=step.status, arguments=display_text(arguments))
+    row |= _present(
+        seq=step.seq,
+        asked=step.edits and display_text(step.arguments),
+        traceback=display_text(step.traceback),
+        images=image_list(step.images),
+        inner=list(map(_call_row, step.inner)),
+    )
+    if step.seconds is not None:
+        row["seconds"] = step.seconds
+    return row | (_details(step, arguments) if isinstance(arguments, dict) else {})
+
+
+def _details(step: t.ToolStep, arguments: dict[str, Any]) -> dict[str, Any]:
+    """What the page shows of the built-in tools whose arguments or results read badly as JSON."""
+    if step.source is not None:
+        made = _made(msgspec.structs.asdict(step.source)) | {"version": step.version}
+        return {"made": made, "gist": f"{step.source.name}({encode(arguments.get('arguments', {}))[:200]})"}
+    if step.tool == "make_tool" and all(isinstance(arguments.get(key), str) for key in _MADE_FIELDS):
+        return {"made": _made(arguments), "defines": True, "gist": one_line(arguments["name"])}
+    if step.tool == SHELL_TOOL and isinstance(arguments.get("command"), str):
+        return {"gist": one_line(arguments["command"])}
+    return _browser_step(step, arguments) if step.tool.startswith("browser_") else {}
+
+
+def _made(source: dict[str, Any]) -> dict[str, Any]:
+    return {key: display_text(source[key]) for key in _MADE_FIELDS}
+
+
+def _browser_step(step: t.ToolStep, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The page that the step ended on, and the form that it sent."""
+    details: dict[str, Any] = {}
+    if page := _PAGE.search(step.result[:_PAGE_HEAD_CHARS]):
+        details["page"] = {"url": page["url"], "title": page["title"] or ""}
+    if isinstance(fields := arguments.get("fields"), dict):
+        details["fields"] = [(name, display_text(value, 2000)) for name, value in fields.items()]
+    said = (value if isinstance(value, str) else encode(value) for name, value in arguments.items() if name != "fields")
+    return details | {"gist": one_line(" ".join(said))}
 
 
 def _present(**fields: object) -> dict[str, Any]:

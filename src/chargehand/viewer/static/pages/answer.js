@@ -43,7 +43,7 @@ export function answerTab(run, place) {
       ".column",
       h(
         "section.card",
-        h("h2.titled", answerTitle(run.head), answer.output?.prose && toggle),
+        h("h2.titled", answerTitle(run.head), (answer.output?.prose || answer.output?.parts) && toggle),
         answerBody(run, answer, asText),
       ),
       answer.output?.cited > 0 && card("Evidence", quotes(answer.output)),

@@ -4,7 +4,7 @@ import { load } from "../lib/data.js";
 import { h } from "../lib/dom.js";
 import { dollars, duration, number, visible } from "../lib/format.js";
 import { amend, link, panel } from "../lib/route.js";
-import { badge, card, icon, loaded, table, text } from "../parts/basics.js";
+import { badge, card, icon, loaded, name as shortened, table, text } from "../parts/basics.js";
 import { choices } from "../parts/filters.js";
 import { list } from "../parts/list.js";
 import { side } from "../parts/side.js";
@@ -103,25 +103,27 @@ function body({ a, b, divergence, setup, patch, tasks }, place) {
 }
 
 function taskList(a, b, items, place) {
-  const half = (task) =>
+  const half = (task, ids) =>
     task
       ? [
           icon(task.status),
-          h("b", task.id),
-          h("span.figure.quiet", duration(task.seconds)),
-          h("span.figure.quiet", number(task.tokens)),
+          h("b", shortened(task.id, ids)),
+          h("span.figure.quiet.wide", duration(task.seconds)),
+          h("span.figure.quiet.wide", number(task.tokens)),
         ]
-      : [h("span"), h("span.quiet", "not in this run"), h("span"), h("span")];
+      : [h("span"), h("span.quiet", "not in this run"), h("span.wide"), h("span.wide")];
   const said = (pair) => [...new Set(pair.differences.map(([what]) => what.split(/[.[]/)[0]))].join(", ");
-  const row = (pair) => ({
-    href: panel({ task: keyOf(pair) }),
-    current: keyOf(pair) === place.task,
-    cells: [half(pair.a), h("span"), half(pair.b), h("span"), h("span.differs", said(pair))],
-  });
-  const head = [a, b]
-    .flatMap((run) => ["", run.id, h("span.figure", "Time"), h("span.figure", "Tokens"), ""])
-    .concat("Differs in");
-  const columns = `${"16px minmax(0, 1fr) 52px 56px 12px ".repeat(2)}minmax(0, 1fr)`;
+  function row(pair, near) {
+    const ids = near.map((each) => (each.a ?? each.b).id);
+    return {
+      href: panel({ task: keyOf(pair) }),
+      current: keyOf(pair) === place.task,
+      cells: [half(pair.a, ids), half(pair.b, ids), h("span.differs", visible(said(pair)))],
+    };
+  }
+  const figures = ["Time", "Tokens"].map((label) => h("span.figure.wide", label));
+  const head = [...[a, b].flatMap((run) => ["", shortened(run.id, [a.id, b.id]), ...figures]), "Differs in"];
+  const columns = `${"16px minmax(0, 1fr) 52px 56px ".repeat(2)}minmax(0, 1fr)`;
   return list({
     name: JSON.stringify([a.id, b.id, place.only]),
     label: "Tasks of both runs",
@@ -129,6 +131,8 @@ function taskList(a, b, items, place) {
     row,
     head,
     columns,
+    narrow: "16px minmax(0, 1fr) ".repeat(2),
+    areas: ["a b e f", ". i i i"],
   });
 }
 

@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import { number, visible } from "../lib/format.js";
 import { panel } from "../lib/route.js";
 import { about } from "../lib/run.js";
-import { badge, card, facts, loaded } from "../parts/basics.js";
+import { badge, card, facts, loaded, name as shortened } from "../parts/basics.js";
 import { choices, matching, search } from "../parts/filters.js";
 import { list } from "../parts/list.js";
 
@@ -21,6 +21,7 @@ const KINDS = {
   read: ["succeeded"],
 };
 const FILES = ["read", "partly read", "never opened", "unreadable", "unobserved"];
+const COLUMNS = { columns: "140px minmax(0, 3fr) minmax(0, 2fr)", narrow: "116px minmax(0, 1fr)" };
 let last = {};
 
 export function coverageTab(run, place) {
@@ -37,9 +38,16 @@ export function coverageTab(run, place) {
     if (last.all !== all || last.filter !== filter) {
       last = { all, filter, items: kinds.filter((kind) => !place.kind || place.kind === kind).flatMap(ofKind) };
     }
-    const row = ({ kind, name, note }) => ({
+    const row = ({ kind, name, note }, near) => ({
       href: KINDS[kind][1] && panel({ task: name }),
-      cells: [h("span", badge(KINDS[kind][0], kind)), h("span", visible(name)), h("span.quiet", note)],
+      cells: [
+        h("span", badge(KINDS[kind][0], kind)),
+        shortened(
+          name,
+          near.map((each) => each.name),
+        ),
+        h("span.quiet.wide", { title: note }, visible(note)),
+      ],
     });
     const part = (kind) => counts[kind] > 0 && h("i", { class: KINDS[kind][0], style: { "flex-grow": counts[kind] } });
     // "Read: 0" would be untrue of files that only functions had.
@@ -53,7 +61,7 @@ export function coverageTab(run, place) {
         search(place, "Filter names"),
         choices(place, "kind", Object.fromEntries(kinds.map((kind) => [kind, counts[kind]]))),
       ),
-      list({ name: filter, label: "Coverage", items: last.items, row, columns: "140px minmax(0, 1fr) minmax(0, 1fr)" }),
+      list({ name: filter, label: "Coverage", items: last.items, row, ...COLUMNS }),
     ];
   });
 }

@@ -14,7 +14,9 @@ function opening({ id, task }, place) {
   return { href: panel(task == null ? { cite: id } : { task }), "aria-current": current && "true" };
 }
 
-export function output({ text: said, markdown, citations }) {
+export function output({ text: said, markdown, citations, parts }) {
+  const part = ([task, each]) => h("section.part", h("a.tag", { href: panel({ task }) }, task), output(each));
+  if (parts) return parts.map(part);
   if (!markdown) return text(said);
   const place = route();
   function draw(node) {

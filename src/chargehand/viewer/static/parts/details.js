@@ -6,7 +6,7 @@ import { panel, route } from "../lib/route.js";
 import { about, statusOf } from "../lib/run.js";
 import { badge, loaded } from "./basics.js";
 import { output, quotes } from "./citations.js";
-import { attempts, hasFailed } from "./transcript.js";
+import { attempts, hasFailed, withInner } from "./transcript.js";
 
 const MOST_LINKS = 12;
 
@@ -14,7 +14,7 @@ const MOST_LINKS = 12;
 export function taskDetails(run, task, below) {
   const field = ([name, value]) => h("div", h("dt", words(name)), h("dd", visible(value)));
   return loaded(about(run, "task", { task: task.id }), (detail) => {
-    const failed = detail.attempts.flatMap((attempt) => attempt.steps).filter(hasFailed);
+    const failed = detail.attempts.flatMap((attempt) => attempt.steps).flatMap(withInner).filter(hasFailed);
     // A task that carried on says nothing else about its failed call, so it opens there.
     const step = Number(route().step ?? (task.status === "succeeded" ? failed[0]?.seq : null));
     return [

@@ -6,7 +6,7 @@ import { counted, duration, number } from "../lib/format.js";
 import { layout, NODE } from "../lib/layout.js";
 import { panel } from "../lib/route.js";
 import { children, nameOf, once, secondsOf, statusOf, tally } from "../lib/run.js";
-import { icon, meter } from "./basics.js";
+import { icon, meter, name } from "./basics.js";
 
 const WORST_FIRST = ["running", "waiting", "failed", "cancelled", "pending", "skipped", "succeeded"];
 const SMALLEST_SCALE = 0.75;
@@ -32,6 +32,7 @@ export function graph(run, team, place, critical) {
       return h("path", { d: edge.path, class: looks.filter(Boolean).join(" ") });
     });
   const ways = loops.map((loop) => h("path.loop", { d: loop.path }));
+  const names = boxes.map((box) => nameOf(box.node.tasks[0]));
   const fit = (element) => {
     element.firstChild.style.zoom = Math.max(SMALLEST_SCALE, Math.min(1, (element.clientWidth - 44) / width));
     const chosen = element.querySelector("[aria-current]");
@@ -45,7 +46,7 @@ export function graph(run, team, place, critical) {
       ".canvas",
       { style: { width: `${width}px`, height: `${height}px` } },
       h("svg.edges", { width, height, "aria-hidden": "true" }, lines, ways),
-      boxes.map((box) => node(run, box, place, team)),
+      boxes.map((box) => node(run, box, place, team, names)),
       loops.map(repeat),
     ),
   );
@@ -59,7 +60,7 @@ function repeat({ task: { id, loop }, left, right, y }) {
   return h("a.repeat", { key: id, href: panel({ task: id }), title: said, style }, said);
 }
 
-function node(run, { node: { id, tasks }, x, middle }, place, team) {
+function node(run, { node: { id, tasks }, x, middle }, place, team, names) {
   const [task] = tasks;
   const isGroup = tasks.length > 1;
   const members = isGroup ? tasks : children(run, task.id).filter((each) => each.role === "work");
@@ -87,11 +88,22 @@ function node(run, { node: { id, tasks }, x, middle }, place, team) {
       height: `${NODE.height}px`,
     },
   };
+  const failedCalls = once(run, `failed calls ${team} ${id}`, () =>
+    (stacked ? members : tasks).reduce((sum, each) => sum + (each.failed_calls ?? 0), 0),
+  );
+  // Each round of a loop is an attempt, but no sign of trouble.
+  const retried = !isGroup && task.attempts > (task.round ?? 1);
+  const trouble = retried ? `${task.attempts} attempts` : failedCalls > 0 && counted(failedCalls, "failed call");
   const seconds = isGroup ? null : secondsOf(run, task);
   return h(
     "a.node",
     props,
-    h(".name", icon(status), h("b", isGroup ? size : nameOf(task)), seconds != null && h("small", duration(seconds))),
+    h(
+      ".name",
+      icon(status),
+      h("b", isGroup ? size : name(nameOf(task), names)),
+      seconds != null && h("small", duration(seconds)),
+    ),
     !isGroup && task.when && h(".when", { title: `when ${task.when.text}` }, `when ${task.when.text}`),
     h(
       ".what",
@@ -102,14 +114,14 @@ function node(run, { node: { id, tasks }, x, middle }, place, team) {
     h(
       ".who",
       h("span", workers.length > 1 ? counted(workers.length, "worker") : workers[0]),
-      !isGroup && task.attempts > 1 && h("em", `${task.attempts} attempts`),
-      !isGroup && task.failed_calls > 0 && task.attempts < 2 && h("em", counted(task.failed_calls, "failed call")),
+      trouble && h("em", trouble),
+      !trouble && !isGroup && task.round > 1 && h("small", `${task.round} rounds`),
       helpers > 0 && h("small", `asked for help${helpers > 1 ? ` ×${helpers}` : ""}`),
       !isGroup &&
         !helpers &&
         (stacked
           ? h("small", size)
-          : task.tokens > 0 && task.attempts < 2 && !task.failed_calls && h("small", `${number(task.tokens)} tokens`)),
+          : task.tokens > 0 && task.attempts < 2 && !trouble && h("small", `${number(task.tokens)} tokens`)),
     ),
   );
 }

@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { counted, dollars, duration, number, visible, words } from "../lib/format.js";
-import { badge, icon, text } from "./basics.js";
+import { badge, icon, text, ticked } from "./basics.js";
 import { pictures } from "./images.js";
 
 const SPEAKERS = {
@@ -16,6 +16,7 @@ const SPEAKERS = {
 const CALLS = { returned: "succeeded", asked: "pending", running: "running" };
 let inSight = null;
 
+export const withInner = (step) => [step, ...(step.inner ?? []).flatMap(withInner)];
 export const hasFailed = (step) => step.kind === "call" && ["raised", "failed"].includes(step.status);
 
 /**
@@ -26,7 +27,7 @@ export function attempts(all, status, chosen) {
   return all.map((attempt, index) => {
     const steps = h(
       "ol.steps",
-      attempt.steps.map((each) => step(each, each.seq === chosen)),
+      attempt.steps.map((each) => step(each, chosen)),
     );
     if (!attempt.number) return steps;
     const tokens = attempt.steps.reduce(
@@ -66,36 +67,67 @@ function reveal(isChosen) {
   return isChosen ? { "aria-current": "step", after } : {};
 }
 
-function step(each, isChosen) {
-  if (each.kind === "note") return h("li.aside", visible(each.text));
+function step(each, chosen) {
+  if (each.kind === "note") return h("li.aside", ticked(visible(each.text)));
   const status = CALLS[each.status] ?? "failed";
   const isCall = each.kind === "call";
   const { usage } = each;
   const figures = [
     each.cached && "from the cache",
+    each.inner && counted(each.inner.length, "call"),
     each.images && counted(each.images.length, "image"),
     usage && `${number(usage.input_tokens)} in, ${number(usage.output_tokens)} out`,
     usage?.usd && dollars(usage.usd),
     isCall && status === "failed" && each.status,
     each.seconds != null && duration(each.seconds),
   ];
-  const gist = isCall ? each.arguments : each.kind === "assistant" ? each.model : each.text;
+  const gist = isCall ? (each.gist ?? each.arguments) : each.kind === "assistant" ? each.model : each.text;
   const summary = h(
     "summary",
     isCall ? [icon(status), h("b", h("code", each.tool))] : h("b", SPEAKERS[each.kind] ?? each.kind),
     h("span.gist", visible(gist.slice(0, 200))),
     h("small", figures.filter(Boolean).join(" · ")),
   );
-  const body = isCall
-    ? [
-        each.asked && [h("h5", "Asked for"), text(each.asked)],
-        h("h5", "Arguments"),
-        text(each.arguments),
-        each.text && [h("h5", "Result"), text(each.text)],
-        each.traceback && [h("h5", "Traceback"), h("pre.text.traceback", visible(each.traceback))],
-      ]
-    : text(each.text || "(only tool calls)");
+  const body = isCall ? callBody(each, chosen) : text(each.text || "(only tool calls)");
   const notable = isCall ? status === "failed" : Boolean(each.text) && ["assistant", "error"].includes(each.kind);
-  const details = h("details", { open: isChosen || notable }, summary, body);
-  return h("li.step", { class: each.kind, ...reveal(isChosen) }, details, pictures(each.images));
+  const open = notable || withInner(each).some(({ seq }) => seq === chosen);
+  return h(
+    "li.step",
+    { class: each.kind, ...reveal(each.seq === chosen) },
+    h("details", { open }, summary, body),
+    each.page && h("p.visited", each.page.title && h("b", visible(each.page.title)), " ", visible(each.page.url)),
+    pictures(each.images),
+  );
+}
+
+function callBody({ asked, arguments: given, fields, made, defines, inner, text: result, traceback }, chosen) {
+  const field = ([name, value]) => h("div", h("dt", visible(name)), h("dd", visible(value)));
+  return [
+    asked && [h("h5", "Asked for"), text(asked)],
+    fields?.length > 0 && [h("h5", "Form"), h("dl.packet", fields.map(field))],
+    defines ? source(made) : [h("h5", "Arguments"), text(given)],
+    made &&
+      !defines &&
+      h(
+        "details.made",
+        h("summary", `Code and tests of ${made.name}`, h("small", origin(made))),
+        source(made),
+      ),
+    inner && [
+      h("h5", defines ? "Calls of its tests" : "Its calls"),
+      h(
+        "ol.steps.inner",
+        inner.map((each) => step(each, chosen)),
+      ),
+    ],
+    result && [h("h5", "Result"), text(result)],
+    traceback && [h("h5", "Traceback"), h("pre.text.traceback", visible(traceback))],
+  ];
+}
+
+const origin = ({ version }) => (version ? `version ${version}, from the library` : "made in this run");
+
+function source({ description, code, tests }) {
+  const listing = (lines) => h("pre.text.code", { tabindex: 0 }, visible(lines));
+  return [h("p.visited", visible(description)), h("h5", "Code"), listing(code), h("h5", "Tests"), listing(tests)];
 }
