@@ -8,7 +8,11 @@ from chargehand.store import RunInfo
 from chargehand.trace.metrics import metrics_of
 from chargehand.viewer import results
 from chargehand.viewer.cache import CachedRun, RunCache
-from chargehand.viewer.runs import comparison, diagnosis, heading, rows
+from chargehand.viewer.changes import changes
+from chargehand.viewer.comparison import comparison
+from chargehand.viewer.diagnosis import diagnosis
+from chargehand.viewer.images import image_data
+from chargehand.viewer.runs import heading, rows
 from chargehand.viewer.sources import Sources
 from chargehand.viewer.status import pending_work_of, run_status
 
@@ -94,6 +98,7 @@ RUN_ENDPOINTS: dict[str, Callable[[CachedRun], Any]] = {
     "metrics": _metrics,
     "answer": results.answer,
     "coverage": results.coverage,
+    "changes": changes,
 }
 ENDPOINTS: dict[str, Callable[[RunCache, Query], object]] = {
     "runs": _list_runs,
@@ -102,5 +107,6 @@ ENDPOINTS: dict[str, Callable[[RunCache, Query], object]] = {
     "run": _changes,
     "task": lambda run_cache, query: results.task(run_cache.run(query["run"]), query["task"]),
     "source": lambda run_cache, query: run_cache.run(query["run"]).once(Sources).of(query["cite"]),
+    "image": lambda run_cache, query: image_data(run_cache.run(query["run"]).journal.values, query["image"]),
     **{name: _cached_endpoint(make) for name, make in RUN_ENDPOINTS.items()},
 }

@@ -1,7 +1,7 @@
-"""The data of a run's pages: its heading, a short row for each task, its diagnosis, and a comparison with another."""
+"""The data of a run's pages: its heading, and a short row for each task."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -12,15 +12,11 @@ from chargehand.core.limits.budget import spent
 from chargehand.core.state import TaskState
 from chargehand.store import Store
 from chargehand.store.blobs import PREFIX
-from chargehand.text.format import pluralize
-from chargehand.trace.compare import Difference, RunSide, TaskSide, compare
-from chargehand.trace.delays import critical_path
-from chargehand.trace.diagnosis import count_unsupported, diagnose
-from chargehand.trace.metrics import verdict_on
 from chargehand.trace.spans import LAYERS, Span
 from chargehand.trace.unmetered import unmetered_workers
 from chargehand.viewer.cache import CachedRun
 from chargehand.viewer.status import CommandFormatter, PendingWork, pending_work_of, run_status
+from chargehand.viewer.summary import run_summary, task_summary
 from chargehand.viewer.transcript import display_text, one_line
 
 MOST_BARS = 200
@@ -33,7 +29,6 @@ _SUPERVISOR_TITLES = {
     "answer": "Write the answer",
 }
 _TASK_SPAN_KINDS = ("run", "team", "fan", "attempt", "settled")
-MOST_DIFFERENCES = 30
 
 
 def heading(store: Store, run: CachedRun, command: CommandFormatter) -> dict[str, Any]:
@@ -48,7 +43,7 @@ def heading(store: Store, run: CachedRun, command: CommandFormatter) -> dict[str
         "now": now,
         "tasks": run.once(_count),
         "tokens": usage.tokens,
-        "usd": usage.usd,
+        **run_summary(run, command),
         "unmetered": unmetered_workers(state),
         "budget": state.root.budget or {},
         "pauses": [[_offset(run, each.start), each.seconds, each.name] for each in run.pauses[:MOST_BARS] if each.end],
@@ -66,40 +61,6 @@ def rows(run: CachedRun, ids: Iterable[str]) -> list[dict[str, Any]]:
     return [_row(run, task, _title(run, task) or objective(task.packet)) for task in tasks]
 
 
-def diagnosis(run: CachedRun) -> dict[str, Any]:
-    """The findings, the critical path, and what each of the four layers did and got wrong."""
-    spans: dict[str, list[Span]] = {"planning": [], "worker": [], "tool": [], "synthesis": []}
-    for span in run.trace.spans:
-        if span.kind in ("attempt", "tool"):
-            spans[span.layer].append(span)
-    layers = {name: _layer(run, each) for name, each in spans.items()}
-    if unchecked := [
-        task.id
-        for task in run.state.tasks.values()
-        if task.leaf and task.role == "work" and task.outcome and task.outcome.unchecked
-    ]:
-        layers["worker"]["problems"].append((f"{pluralize(len(unchecked), 'result')} without evidence", unchecked[0]))
-    if spans["synthesis"] and (count := count_unsupported(run.trace)):
-        problem = f"{pluralize(count, 'statement')} without evidence"
-        layers["synthesis"]["problems"].append((problem, spans["synthesis"][-1].task))
-    return {"findings": diagnose(run.trace), "critical": critical_path(run.trace), "layers": layers}
-
-
-def comparison(a: CachedRun, b: CachedRun) -> dict[str, Any]:
-    """Two runs side by side, cut to what a page shows."""
-    found = compare(a.trace, b.trace)
-    return {
-        "a": _run(found.a),
-        "b": _run(found.b),
-        "divergence": found.parting,
-        "setup": _differences([*found.goal, *found.team]),
-        "tasks": [
-            {"a": _task(pair.a), "b": _task(pair.b), "differences": _differences(pair.differences)}
-            for pair in found.tasks
-        ],
-    }
-
-
 def _row(run: CachedRun, task: TaskState, title: str) -> dict[str, Any]:
     spans, usage = run.spans.get(task.id, []), spent(task)
     own = [span for span in spans if span.kind in _TASK_SPAN_KINDS and span.kind != "settled"]
@@ -114,7 +75,7 @@ def _row(run: CachedRun, task: TaskState, title: str) -> dict[str, Any]:
         "attempts": task.attempts,
         "after": task.after or [*dict.fromkeys(part.task for part in task.origin.parts if task.role == "merge")],
         "tokens": usage.tokens,
-        "usd": usage.usd,
+        **task_summary(run, task),
         "error": task.ended and task.failure and one_line(task.failure.message),
         "background": task.origin.background,
         "trigger": task.origin.link and task.origin.link.kind,
@@ -169,42 +130,3 @@ def _pending_work(run: CachedRun) -> PendingWork:
 
 def _count(run: CachedRun) -> int:
     return sum(task.role == "work" for task in run.state.tasks.values()) - 1 + run.state.later
-
-
-def _layer(run: CachedRun, spans: list[Span]) -> dict[str, Any]:
-    """One layer's figures. Each problem is a phrase, and the id of the first task that had it."""
-    kinds = {
-        ("failed attempt", ""): [
-            each for each in spans if each.kind == "attempt" and verdict_on(each) in ("error", "failed_check")
-        ],
-        ("correction", " asked for"): [each for each in spans for _ in range(each.repairs)],
-        ("failed call", ""): [each for each in spans if each.kind == "tool" and each.status == "failed"],
-        ("refused call", ""): [each for each in spans if each.kind == "tool" and each.status == "refused"],
-    }
-    return {
-        "count": len(spans),
-        "running": sum(each.end is None for each in spans),
-        "seconds": sum(run.trace.running(each.start, None) if each.end is None else each.seconds for each in spans),
-        "tokens": sum(each.usage.tokens for each in spans if each.usage),
-        "task": spans[-1].task if spans else None,
-        "problems": [(pluralize(len(some), noun) + more, some[0].task) for (noun, more), some in kinds.items() if some],
-    }
-
-
-def _run(side: RunSide) -> dict[str, Any]:
-    output = side.error.message if side.error and side.output in (None, {}) else side.output
-    return {"id": side.id, "status": side.status, "output": display_text(output or "", 8000), "metrics": side.metrics}
-
-
-def _task(side: TaskSide | None) -> dict[str, Any] | None:
-    if side is None:
-        return None
-    return {"id": side.id, "status": side.status, "seconds": side.seconds, "tokens": side.usage.tokens}
-
-
-def _differences(found: Sequence[Difference]) -> list[list[str | None]]:
-    cut = [
-        [each.what, *(None if side is None else display_text(side, 2000) for side in (each.a, each.b))]
-        for each in found[:MOST_DIFFERENCES]
-    ]
-    return cut + [[f"and {len(found) - len(cut):,} more", None, None]] * (len(found) > len(cut))

@@ -18,7 +18,7 @@ export function here(changes) {
 
 /** This page with one thing open in the side panel, or with none. */
 export function panel(what = {}) {
-  return here({ task: null, cite: null, group: null, ...what });
+  return here({ task: null, cite: null, group: null, step: null, layer: null, shown: null, ...what });
 }
 
 /** For a filter, whose every keystroke should not be a step of the history. */

@@ -2,14 +2,16 @@
 
 import { report } from "../lib/data.js";
 import { h } from "../lib/dom.js";
-import { dollars, duration, number, visible, when } from "../lib/format.js";
+import { cost, dollars, duration, number, visible, when } from "../lib/format.js";
 import { link } from "../lib/route.js";
 import { loadRun } from "../lib/run.js";
 import { cancelButton, retryButton } from "../parts/acting.js";
 import { badge, facts, loaded, message, ticked } from "../parts/basics.js";
+import { layerPanel } from "../parts/diagnosis.js";
 import { sourcePanel } from "../parts/source.js";
 import { groupPanel, taskPanel } from "../parts/task.js";
 import { answerTab } from "./answer.js";
+import { changesTab } from "./changes.js";
 import { coverageTab } from "./coverage.js";
 import { metricsTab } from "./metrics.js";
 import { overviewTab } from "./overview.js";
@@ -25,6 +27,7 @@ export const TABS = {
   answer: ["Answer", answerTab],
   coverage: ["Coverage", coverageTab],
   metrics: ["Metrics", metricsTab],
+  changes: ["Changes", changesTab],
 };
 
 export function runPage(place) {
@@ -33,6 +36,7 @@ export function runPage(place) {
   if (run.error) return message("This run can't be shown", run.error);
   const current = Object.hasOwn(TABS, place.page) ? place.page : "overview";
   const tab = ([page, [label]]) =>
+    (page !== "changes" || run.head.workspace) &&
     h("a", { href: link(page, { run: run.id }), "aria-current": page === current && "page" }, label);
   return [
     h(
@@ -52,6 +56,7 @@ export function runPage(place) {
 function side(run, place) {
   if (place.cite) return sourcePanel(run, place.cite);
   if (place.task != null) return taskPanel(run, place.task);
+  if (place.layer) return layerPanel(run, place.layer, place.shown);
   return place.group && groupPanel(run, place.team ?? "", place.group);
 }
 
@@ -64,7 +69,7 @@ function heading(head) {
       h("h1", { title: head.goal }, visible(head.goal)),
       h(
         "p",
-        h("span", { role: "status" }, badge(head.status)),
+        h("span", { role: "status" }, badge(head.status, head.declined ? `${head.status} (declined)` : head.status)),
         h("b", head.id),
         h("span.quiet", `${head.team} · ${when(head.started)}`),
       ),
@@ -73,7 +78,7 @@ function heading(head) {
       ["Time", duration(head.now)],
       ["Tasks", number(head.tasks)],
       ["Tokens", [number(head.tokens), of(head.budget.tokens, number)]],
-      head.usd > 0 && ["Cost", [dollars(head.usd), of(head.budget.usd, dollars)]],
+      head.usd > 0 && ["Cost", [cost(head), head.unpriced && h("small", " some calls have no price"), of(head.budget.usd, dollars)]],
       head.unmetered.length > 0 && ["Not metered", head.unmetered.join(", ")],
     ]),
     h(".actions", head.retriable && retryButton(head.id), !head.ended && cancelButton(head.id)),

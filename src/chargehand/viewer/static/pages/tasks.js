@@ -1,9 +1,9 @@
 // Every task of the run, to filter and sort.
 
 import { h } from "../lib/dom.js";
-import { dollars, duration, number } from "../lib/format.js";
+import { cost, duration, number } from "../lib/format.js";
 import { here, panel } from "../lib/route.js";
-import { once, outline, secondsOf, statusOf, tally } from "../lib/run.js";
+import { once, outline, secondsOf, statusOf } from "../lib/run.js";
 import { icon } from "../parts/basics.js";
 import { choices, matching, search } from "../parts/filters.js";
 import { list } from "../parts/list.js";
@@ -12,13 +12,13 @@ const FIGURES = {
   attempts: ["Attempts", (run, task) => task.attempts, number],
   time: ["Time", secondsOf, duration],
   tokens: ["Tokens", (run, task) => task.tokens, number],
-  cost: ["Cost", (run, task) => task.usd, dollars],
+  cost: ["Cost", (run, task) => task.usd, (usd, task) => cost(task)],
 };
 
 export function tasksTab(run, place) {
   const name = JSON.stringify([run.id, place.status, place.q, place.sort]);
   const items = once(run, `${name} ${run.head.status}`, () => chosen(run, place));
-  const counts = once(run, `counts ${run.head.status}`, () => tally(run, outline(run)));
+  const counts = once(run, `counts ${run.head.status}`, () => countKinds(run));
   const figures = Object.entries(FIGURES);
   const sorter = ([key, [label]]) =>
     h(
@@ -35,7 +35,7 @@ export function tasksTab(run, place) {
       h("b", task.id),
       h("span.quiet", task.worker),
       h("span", { class: task.error && "error" }, task.error || task.title),
-      figures.map(([, [, read, format]]) => h("span.figure", format(read(run, task)))),
+      figures.map(([, [, read, format]]) => h("span.figure", format(read(run, task), task))),
     ],
   });
   const head = ["", "Task", "Worker", "Objective, or what went wrong", ...figures.map(sorter)];
@@ -46,9 +46,21 @@ export function tasksTab(run, place) {
   ];
 }
 
+/** What a task is filed under. A fan-out or a team that failed only through its own tasks is not one more failure. */
+const kindsOf = (run, task) => [
+  task.failed_inside ? "with failed subtasks" : statusOf(run, task),
+  ...(task.failed_calls ? ["with failed calls"] : []),
+];
+
+function countKinds(run) {
+  const counts = {};
+  for (const task of outline(run)) for (const kind of kindsOf(run, task)) counts[kind] = (counts[kind] ?? 0) + 1;
+  return counts;
+}
+
 function chosen(run, place) {
   const wanted = (task) =>
-    (!place.status || statusOf(run, task) === place.status) &&
+    (!place.status || kindsOf(run, task).includes(place.status)) &&
     matching(place, task.id, task.worker, task.title, task.error);
   const read = Object.hasOwn(FIGURES, place.sort) && FIGURES[place.sort][1];
   const tasks = outline(run).filter(wanted);

@@ -1,16 +1,15 @@
 // All about one task, or the members of a group, in the side panel.
 
 import { h } from "../lib/dom.js";
-import { counted, dollars, duration, number, visible, words } from "../lib/format.js";
+import { cost, counted, duration, number } from "../lib/format.js";
 import { link, panel } from "../lib/route.js";
-import { about, children, secondsOf, statusOf } from "../lib/run.js";
+import { children, secondsOf, statusOf } from "../lib/run.js";
 import { retryButton } from "./acting.js";
-import { badge, facts, icon, loaded, text } from "./basics.js";
-import { output, quotes } from "./citations.js";
+import { badge, facts, icon } from "./basics.js";
+import { taskDetails } from "./details.js";
 import { nodesOf } from "./graph.js";
 import { list } from "./list.js";
 import { side } from "./side.js";
-import { attempts } from "./transcript.js";
 
 const MOST_LINKS = 12;
 
@@ -28,7 +27,7 @@ export function taskPanel(run, id) {
       ["Time", task.start != null && duration(secondsOf(run, task))],
       ["Attempts", task.attempts && number(task.attempts)],
       ["Tokens", task.tokens && number(task.tokens)],
-      ["Cost", task.usd && dollars(task.usd)],
+      ["Cost", task.usd && cost(task)],
       [task.trigger === "help" ? "Asked by" : "Part of", links(task.parent && [task.parent])],
       ["Set off by", task.trigger !== "help" && links(task.source && [task.source])],
       ["After", links(task.after)],
@@ -39,9 +38,7 @@ export function taskPanel(run, id) {
       task.kind === "team" && h("a.button", { href: link("plan", { run: run.id, team: id || null }) }, "Open its plan"),
       dead && retryButton(run.id, id),
     ),
-    loaded(about(run, "task", { task: id }), (detail) =>
-      details(detail, statusOf(run, task), below.length > 0 && members(run, id, below)),
-    ),
+    taskDetails(run, task, below.length > 0 && members(run, id, below)),
   );
 }
 
@@ -51,20 +48,6 @@ export function groupPanel(run, team, id) {
 }
 
 const taskLink = (task) => h("a.tag", { href: panel({ task }) }, task);
-
-function details(detail, status, below) {
-  const field = ([name, value]) => h("div", h("dt", words(name)), h("dd", visible(value)));
-  return [
-    detail.failure && h("p.problem", h("b", `${words(detail.failure.kind)}: `), visible(detail.failure.message)),
-    detail.marks.map((mark) => h("p.reason", visible(mark))),
-    h("h3", "Packet"),
-    h("dl.packet", Object.entries(detail.packet).map(field)),
-    detail.output && [h("h3", "Output"), output(detail.output)],
-    detail.output?.cited > 0 && [h("h3", "Evidence"), quotes(detail.output)],
-    below && [h("h3", "Its tasks"), below],
-    detail.attempts.length > 0 && [h("h3", "Transcript"), attempts(detail.attempts, status)],
-  ];
-}
 
 function members(run, name, items) {
   const row = (task) => ({
