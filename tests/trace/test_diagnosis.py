@@ -2,7 +2,9 @@
 
 from chargehand import Runs, Supervisor, Worker, tool
 from chargehand.contracts.messages import ModelError
+from chargehand.store import Store
 from chargehand.testing import ScriptedModel, call
+from chargehand.trace.build import trace_of
 from chargehand.trace.diagnosis import diagnose
 from tests.trace import kit
 from tests.trace.kit import price, says, task, traced
@@ -10,7 +12,8 @@ from tests.viewer.kit import research
 
 
 def said(kind, id="a"):
-    return [each.message for each in diagnose(traced(id)) if each.kind == kind]
+    with Store() as store:
+        return [each.message for each in diagnose(trace_of(store.open(id))) if each.kind == kind]
 
 
 def blamed():
