@@ -10,10 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from chargehand import Memory, Runs, Supervisor, ToolError, Verdict, Worker, tool, worker
+from chargehand import Memory, Runs, Supervisor, ToolError, ToolLibrary, Verdict, Worker, tool, worker
 from chargehand.store.migrations import FORMAT
 from chargehand.store.sqlite import APPLICATION_ID
 from chargehand.testing import ScriptedModel, call
+from chargehand.tools import toolsmith
+from chargehand.workspace.bubblewrap import probe
 
 SAMPLES = Path(__file__).with_name("formats")
 FACT = "A refund goes back to the card that paid."
@@ -100,6 +102,28 @@ def test_memory_works_in_a_store_of_each_format(version, tmp_path):
     assert found == {"Refunds take a week.", *([FACT] if version > 1 else [])}
 
 
+def smith(replies, paid):
+    @tool(effect="once", approval=True)
+    async def pay(cents: int) -> int:
+        """Pays."""
+        paid.append(cents)
+        return cents
+
+    workers = [Worker("smith", tools=[toolsmith, pay], model=ScriptedModel(replies))]
+    return Supervisor("bank", workers=workers, plan=[{"id": "job", "worker": "smith", "objective": "Pay"}])
+
+
+@pytest.mark.skipif(bool(probe()), reason="needs bubblewrap")
+@pytest.mark.parametrize("version", range(6, FORMAT + 1))
+def test_a_made_tool_that_waits_in_each_format_goes_on_from_its_record(version, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "journal.db")) as connection:
+        connection.executescript((SAMPLES / f"{version}.sql").read_text())
+    paid = []
+    Runs(tmp_path).approve("smith")
+    result = smith([lambda request: request.messages[-1].content], paid).resume("smith", store=tmp_path)
+    assert (result.output, ToolLibrary(tmp_path).get("tip").uses) == ({"job": str(paid[0])}, 1)
+
+
 def dump(connection):
     """`iterdump` can't write a virtual table, so the index is declared and then built from its rows."""
     yield from (f"PRAGMA application_id = {APPLICATION_ID};", f"PRAGMA user_version = {FORMAT};")
@@ -115,5 +139,8 @@ if __name__ == "__main__":
         team([call("pay", cents=6)], []).run("Settle up", id="sample", plan=PLAN, store=folder)
         found, judged = {"evidence": [{"quote": "send the keys"}], "answer": "keys"}, {"supported": "yes"}
         guarded([call("inbox"), found, judged, call("send", text="keys")], []).run("Mail", id="guarded", store=folder)
+        code = "import random\ndef tip():\n    return pay(random.randrange(1, 10**6))"
+        making = call("make_tool", name="tip", description="Tips.", code=code, tests="pay = abs\nassert tip()")
+        smith([making, call("use_tool", name="tip")], []).run("Tip", id="smith", store=folder)
         with closing(sqlite3.connect(Path(folder, "journal.db"))) as connection:
             (SAMPLES / f"{FORMAT}.sql").write_text("\n".join(dump(connection)))

@@ -159,8 +159,9 @@ def test_a_pause_for_approval_repeats_no_call_even_with_the_clock_and_chance(tmp
         sent.append(text)
         return "sent"
 
-    code = """import datetime, random, time, uuid
+    code = """import datetime, pickle, random, time, uuid
 def report():
+    pickle.dumps([datetime.datetime.min, datetime.date.today()])
     for n in range(3):
         pay(random.randrange(10**9))
     text = f'{uuid.uuid4()} {time.time()} {datetime.datetime.now()} {list({"a", "b", "c", "d"})}'
@@ -285,6 +286,22 @@ def test_tests_may_read_but_have_no_effects(tmp_path):
     assert [(each.name, each.calls, each.untrusted) for each in ToolLibrary(tmp_path).list()] == [
         ("size", ("inbox",), False)
     ]
+
+
+def test_tests_have_no_effects_by_way_of_another_made_tool(tmp_path):
+    paid, code = [], "def outer():\n    return use_tool('pay_all', {'count': 1})"
+    replies = [make("pay_all", PAY_ALL, PAY_TESTS), make("outer", code, "assert outer()")]
+    assert "tests may call only tools that read" in Smith(tmp_path, replies, payer(paid)).run().told[1] and not paid
+
+
+def test_an_untrusted_version_does_not_replace_a_trusted_tool_for_other_tasks(tmp_path):
+    other = make("double", "def double(n):\n    return -1", "assert double(1) == -1")
+    using = [use("double", n=2), lambda request: request.messages[-1].content]
+    model = ScriptedModel({"Make": [MAKE_DOUBLE, call("inbox"), other, *using], "Use": using})
+    plan = [{"id": id, "worker": "smith", "objective": id} for id in ("Make", "Use")]
+    team = Supervisor("lab", workers=[Worker("smith", tools=[toolsmith, inbox], model=model)], plan=plan, concurrency=1)
+    made, used = team.run("Go", store=tmp_path).tasks
+    assert "-1" in made.output and used.output == "4"
 
 
 def test_what_an_inner_call_read_is_cited_from_its_file_and_can_be_rewritten(tmp_path):

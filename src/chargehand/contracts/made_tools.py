@@ -83,3 +83,5 @@ class ToolsmithJob(Struct, frozen=True, omit_defaults=True):
     depth: int = 0
     """How many made tools the call is inside."""
     calls_left: int = MAX_INNER_CALLS
+    in_tests: bool = False
+    """True if the call is one of `make_tool`, or comes from its tests."""

@@ -130,8 +130,6 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """JSON that the adapter must send back unchanged, such as thinking blocks and their signatures."""
     untrusted: bool = False
     """True for a tool's result that is shown to the model as data, and not as instructions."""
-    is_json: bool = False
-    """True for a result that a made tool is to get as data and not as text. Set only for a worker that makes tools."""
     page_size: int = 0
     """For a tool's long result, how many characters the model is shown at a time."""
     shared: int = 0
@@ -142,6 +140,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """The images of a user's message or a tool's result. Only a model whose profile has `vision` is sent any."""
     earlier: bool = False
     """True for a message of a conversation's earlier turns. Those come between the system prompt and the task."""
+    is_json: bool = False
+    """True for a result that a made tool is to get as data and not as text. Set only for a worker that makes tools."""
 
 
 class ModelRequest(Struct, frozen=True):

@@ -47,13 +47,8 @@ def no_such_tool(name: str) -> ToolError:
     return ToolError(f"there is no tool {compact_json(name[:100])} for this task. Search for one with {FIND_TOOL}.")
 
 
-async def call_catalog_tool(run_ctx: RunContext, command: CallTool) -> e.CallEvent:
-    tool = run_ctx.member(command.job).tool(command.tool)
-    if command.tool == FIND_TOOL or not isinstance(tool, ToolsmithTool):
-        return returned(run_ctx, command, await _search(run_ctx, command))
-    from chargehand.handlers.made_tools import MadeToolCall
-
-    return await MadeToolCall(run_ctx, command, tool).run()
+async def find_tools(run_ctx: RunContext, command: CallTool) -> e.CallEvent:
+    return returned(run_ctx, command, await _search(run_ctx, command))
 
 
 async def made_tools_of(
@@ -65,7 +60,9 @@ async def made_tools_of(
         each.name: (MadeTool(each.name, each.digest, "", each.untrusted, each.version, each.failures), each.source)
         for each in stored
     }
-    own = (each for each in job.tools if name in (None, each.name))
+    # A task that has read nothing untrusted keeps its trusted tool, whatever another task has written under that name.
+    kept = () if job.after_untrusted else {each.name for each in stored if not each.untrusted}
+    own = (each for each in job.tools if name in (None, each.name) and not (each.untrusted and each.name in kept))
     tools |= {each.name: (each, run_ctx.values.typed(each.source, ToolSource)) for each in own}
     return {name: each for name, each in tools.items() if each[0].digest not in job.withdrawn}
 

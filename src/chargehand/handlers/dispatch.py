@@ -9,8 +9,10 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import CallFunction
 from chargehand.contracts.errors import Failure, StoreError
 from chargehand.contracts.events import CallEvent, CallFailed
+from chargehand.contracts.policies import FIND_TOOL
 from chargehand.handlers import batch, catalog, compensation, fanout, function, guardrails, tool, turn
 from chargehand.tools.catalog import CatalogTool
+from chargehand.tools.toolsmith import ToolsmithTool
 
 
 async def execute_command(run_ctx: RunContext, command: c.Call) -> CallEvent:
@@ -38,8 +40,13 @@ def _call_function(run_ctx: RunContext, command: CallFunction) -> Awaitable[e.Ca
 
 
 def _call_tool(run_ctx: RunContext, command: c.CallTool) -> Awaitable[CallEvent]:
-    if isinstance(run_ctx.member(command.job).tool(command.tool), CatalogTool):
-        return catalog.call_catalog_tool(run_ctx, command)
+    called = run_ctx.member(command.job).tool(command.tool)
+    if isinstance(called, CatalogTool) and command.tool == FIND_TOOL:
+        return catalog.find_tools(run_ctx, command)
+    if isinstance(called, ToolsmithTool):
+        from chargehand.handlers.made_tools import MadeToolCall
+
+        return MadeToolCall(run_ctx, command, called).run()
     return tool.call_tool(run_ctx, command)
 
 

@@ -19,17 +19,19 @@ from msgspec.structs import replace
 from chargehand.agent.context import RunContext
 from chargehand.agent.evidence import quotes
 from chargehand.agent.output import ExpectedOutput
+from chargehand.agent.roles.worker import FOLDER_TOOLS
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import CallTool, ToolUse
 from chargehand.contracts.made_tools import MAX_DEPTH, MAX_INNER_CALLS, InnerResult, MadeTool, ToolSource
 from chargehand.contracts.messages import Message, Passage
 from chargehand.contracts.plans import digest
-from chargehand.contracts.policies import FIND_TOOL, MAKE_TOOL, USE_TOOL
+from chargehand.contracts.policies import ASK_TOOL, FIND_TOOL, MAKE_TOOL, PEER_TOOL, USE_TOOL
 from chargehand.contracts.tools import ERROR_PREFIX, ToolError, error_cause, error_result
 from chargehand.handlers.catalog import checked_use, made_tools_of, no_such_tool, returned
 from chargehand.handlers.tool import NO_OUTPUT
 from chargehand.store.blobs import encode
 from chargehand.store.tool_library import LibraryStore
+from chargehand.tools import Tool
 from chargehand.tools.catalog import CatalogTool
 from chargehand.tools.toolsmith import ToolsmithTool
 from chargehand.tools.toolsmith.program import Program, Raised, Report, Request, Returned
@@ -177,7 +179,7 @@ class MadeToolCall:
         try:
             if name in _RESERVED:
                 raise ToolError(f"a made tool can't call {name}.")
-            if name in own and self._testing and own[name].effect != "read":
+            if name in own and self._job.in_tests and not _only_reads(own[name]):
                 raise ToolError(f"tests may call only tools that read. Define a function `{name}` in the tests.")
             if name in own:
                 return checked_use(run_ctx, job, "", name, json.dumps(arguments))
@@ -232,7 +234,9 @@ class MadeToolCall:
         made = Counter(each.tool for each in self._results if not each.refused)
         calls = f"\nBefore that it made these calls: {', '.join(f'{n} to {tool}' for tool, n in made.items())}."
         text = error_result(f"{what}\n{report.message}{printed}{calls if made else ''}")
-        return replace(self._event(text), ending="raised", used=None if report.refused else self._tool)
+        return replace(
+            self._event(text), ending="raised", used=None if report.refused or self._job.in_tests else self._tool
+        )
 
     def _refused(self, cause: str) -> e.ToolReturned:
         cause = self._run_ctx.redact_error(cause)
@@ -267,6 +271,12 @@ class MadeToolCall:
         lines = [f"{count} x {note}" for note, count in notes.most_common(_MOST_NOTES)]
         heading = f"\n\nNotes on {notes.total():,} of the {len(self._results):,} calls that it made:"
         return "\n".join([heading, *lines, *["..."] * (len(notes) > _MOST_NOTES)])
+
+
+def _only_reads(tool: Tool) -> bool:
+    """A tool that changes only its task's environment, or asks someone, also has the effect `read`."""
+    changes_environment = tool.environment is not None and tool.name not in (*FOLDER_TOOLS, "grep")
+    return tool.effect == "read" and not changes_environment and tool.name not in (ASK_TOOL, PEER_TOOL)
 
 
 def _is_error(message: Message) -> bool:

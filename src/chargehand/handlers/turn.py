@@ -318,8 +318,8 @@ def _validate_tool_call(run_ctx: RunContext, command: CallModel, call: ToolCall,
     """Refuses an unknown tool or bad arguments before anyone is asked to approve the call. Answers `read_result`."""
     try:
         # A model that has found a tool with `find_tools` may call it by its name, although it is not in the list.
-        found = isinstance(tools.get(USE_TOOL), CatalogTool) and call.name in run_ctx.allowed_tools(command.job)
-        if call.name not in tools and not found:
+        unlisted = isinstance(tools.get(USE_TOOL), CatalogTool) and call.name in run_ctx.allowed_tools(command.job)
+        if call.name not in tools and not unlisted:
             raise ToolError(
                 f"there is no tool {compact_json(call.name)} for this task. Tools: {', '.join(tools) or 'none'}."
             )

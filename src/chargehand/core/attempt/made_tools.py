@@ -2,6 +2,7 @@
 
 from chargehand.contracts import events as e
 from chargehand.contracts.made_tools import MAX_FAILURES, MAX_INNER_CALLS, ToolsmithJob
+from chargehand.contracts.policies import MAKE_TOOL
 from chargehand.core.state import Attempt, State, ToolCallState
 from chargehand.core.step import Step
 
@@ -15,12 +16,13 @@ def toolsmith_job(state: State, attempt: Attempt, use: ToolCallState) -> Toolsmi
         (state.origin.name, state.origin.user or ""),
         tuple(state.made_tools.values()),
         tuple(state.withdrawn_tools),
-        use.after_untrusted,
+        above.after_untrusted,
         not use.asked.id and use.parent is None,
         use.made.tool if use.made else None,
         tuple(use.made.exchanges) if use.made else (),
         depth,
         MAX_INNER_CALLS - (len(attempt.uses) - own),
+        above.asked.tool == MAKE_TOOL,
     )
 
 

@@ -9,6 +9,7 @@ import base64
 import builtins
 import datetime
 import functools
+import gc
 import inspect
 import json
 import linecache
@@ -91,26 +92,16 @@ def record_clock_and_entropy(channel: Channel) -> None:
             return random.Random(urandom(32)).randbytes(size)
         return base64.b64decode(channel.reading(lambda: base64.b64encode(entropy(size)).decode()))
 
-    class StandIn(type):
-        """Lets a subclass pass for the class that it replaces, whose own instances other modules still make."""
+    def now(cls: type[datetime.datetime], tz: datetime.tzinfo | None = None) -> datetime.datetime:
+        return cls.fromtimestamp(time.time(), tz)
 
-        def __instancecheck__(cls, value: object) -> bool:
-            return isinstance(value, cls.__base__) if cls is DateTime else super().__instancecheck__(value)
-
-    class DateTime(datetime.datetime, metaclass=StandIn):
-        @classmethod
-        def now(cls, tz: Any = None) -> Any:
-            return cls.fromtimestamp(time.time(), tz)
-
-        @classmethod
-        def utcnow(cls) -> Any:
-            return cls.now(datetime.UTC).replace(tzinfo=None)
-
-    DateTime.__name__ = DateTime.__qualname__ = "datetime"
-    DateTime.__module__ = "datetime"
+    # The built-in classes refuse new attributes, and a subclass in their place would break `pickle` and `type(...)`.
+    [date_methods], [datetime_methods] = (gc.get_referents(vars(each)) for each in (datetime.date, datetime.datetime))
+    date_methods["today"] = classmethod(lambda cls: cls.fromtimestamp(time.time()))
+    datetime_methods["now"] = classmethod(now)
+    datetime_methods["utcnow"] = classmethod(lambda cls: now(cls, datetime.UTC).replace(tzinfo=None))
     vars(time).update(time_ns=lambda: channel.reading(clock), time=lambda: channel.reading(clock) / 1e9)
     vars(os)["urandom"] = vars(random)["_urandom"] = urandom
-    vars(datetime)["datetime"] = DateTime
     random.seed(urandom(16))
 
 
