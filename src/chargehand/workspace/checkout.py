@@ -2,10 +2,11 @@
 
 import asyncio
 import os
+import re
 import stat
 import sys
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from chargehand.workspace.scratch import allow, open_folders, remove_tree, unint
 if TYPE_CHECKING:
     from chargehand.workspace.watcher import Watcher
 
+_GLOB_MARK = re.compile(r"[*?[\\]")
 _MAX_NAMED = 50
 """Git compares each file with each name that it is given, so beyond this a scan of all files costs less."""
 
@@ -25,12 +27,18 @@ _MAX_NAMED = 50
 class Checkout:
     """A copy of a tree in `folder / "files"`. Its index lies beside those files, where no command can reach it."""
 
-    def __init__(self, repository: Repository, folder: Path, tree: str, ignore_rules: Sequence[str] = ()) -> None:
+    def __init__(self, repository: Repository, folder: Path, tree: str, rules: Mapping[str, Sequence[str]]) -> None:
         self.files, self.tree = folder / "files", tree
         self.unwatched: set[str] = set()
         """Files that were put into the copy, and are no part of its tree."""
-        self._repository, self._index, self._rules = repository, folder / "index", folder / "exclude"
-        self._rules.write_bytes(os.fsencode("\n".join([*ignore_rules, ""])))
+        self._repository, self._index = repository, folder / "index"
+        self._others: dict[str, tuple[str, ...]] = {}
+        """For the copy, as "", and for each submodule, the options that list its new files."""
+        for number, (prefix, lines) in enumerate({"": (), **rules}.items()):
+            (file := folder / f"exclude{number}").write_bytes(os.fsencode("\n".join([*lines, ""])))
+            inner = (each.removeprefix(prefix) for each in rules if each.startswith(prefix) and each != prefix)
+            submodules = ("--exclude=/" + _GLOB_MARK.sub(r"\\\g<0>", each) for each in inner)
+            self._others[prefix] = ("--others", f"--exclude-from={file}", "--exclude-standard", *submodules)
         self._filled, self._folder_mode, self._refreshed = 0, 0, False
         self._watcher: Watcher | None = None
         self._unsettled: list[str] | None = []
@@ -69,13 +77,14 @@ class Checkout:
 
     async def changed_paths(self, *, new: bool = True) -> list[str]:
         """The files that differ from `tree`. With `new`, also those that it lacks and no ignore rule excludes."""
-        others = ("--others", f"--exclude-from={self._rules}", "--exclude-standard") if new else ()
+        others = self._others[""] if new else ()
         while True:
             if (named := await self._candidates()) is None:
                 listed = await self._scan(others)
             else:
                 listed = await self._list(named, "--modified", *others) if named else b""
-            paths = [path for path in dict.fromkeys(split_paths(listed)) if path not in self.unwatched]
+            found = [*split_paths(listed), *(await self._new_in_submodules(named) if new else ())]
+            paths = [path for path in dict.fromkeys(found) if path not in self.unwatched]
             # Git lists a repository as a folder, and would read its configuration if that were added.
             nested = [self.files / path / ".git" for path in paths if path.endswith("/")]
             if not (nested := [each for each in nested if os.path.lexists(each)]):
@@ -123,6 +132,18 @@ class Checkout:
             return None
         # These two change what git makes of other files.
         return None if any(name in (".gitignore", ".git") for each in paths for name in each.split("/")) else paths
+
+    async def _new_in_submodules(self, named: Sequence[str] | None) -> list[str]:
+        """The ignore rules of the folders above a submodule don't apply in it."""
+        found = set[str]()
+        for prefix, options in self._others.items():
+            touched = prefix and (named is None or any(each.startswith(prefix) for each in named))
+            if touched and (folder := self.files / prefix).is_dir() and folder.resolve() == folder:
+                listed = await self._repository.git(
+                    "ls-files", "-z", *options, index=self._index.with_name("empty"), files=folder
+                )
+                found.update(prefix + each for each in split_paths(listed))
+        return sorted(found.difference(split_paths(await self._list(())))) if found else []
 
     async def _scan(self, others: Sequence[str]) -> bytes:
         return b"".join(await asyncio.gather(self._modified(), *([self._list((), *others)] if others else [])))

@@ -1,13 +1,27 @@
 """The ignore rules that git applies to a folder from outside it, rewritten as if they were in its own .gitignore."""
 
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from chargehand.contracts.tools import ToolError
 from chargehand.workspace.git import run_git
 
 
-def outer_ignore_rules(root: Path) -> list[str]:
+def ignore_rules(root: Path, paths: Iterable[str], *, in_repository: bool) -> dict[str, list[str]]:
+    """The outer rules of `root`, under "", and of each repository in it that has some of these files, as "lib/"."""
+    found = {"": _outer_rules(root) if in_repository else []}
+    folders = {each for folder in set(map(os.path.dirname, paths)) for each in (Path(folder), *Path(folder).parents)}
+    for folder in sorted(folders - {Path()}):
+        if os.path.lexists(root / folder / ".git"):
+            with suppress(ToolError):
+                found[f"{folder}/"] = _outer_rules(root / folder)
+    return found
+
+
+def _outer_rules(root: Path) -> list[str]:
     """The user's global excludes, `info/exclude` and the .gitignore files above `root`. A later rule outranks."""
     default = Path(os.getenv("XDG_CONFIG_HOME") or "~/.config", "git/ignore")
     top = Path(_ask(root, "rev-parse", "--show-toplevel"))

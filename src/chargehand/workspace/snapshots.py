@@ -21,7 +21,7 @@ from chargehand.contracts.changes import CommandRun
 from chargehand.contracts.plans import Ref
 from chargehand.contracts.tools import ToolError
 from chargehand.workspace.checkout import Checkout
-from chargehand.workspace.ignore_rules import outer_ignore_rules
+from chargehand.workspace.ignore_rules import ignore_rules
 from chargehand.workspace.project import git_facts, project_files, repository_for
 from chargehand.workspace.repository import Entry, Repository, is_utf8
 
@@ -63,8 +63,8 @@ class Base(Struct, frozen=True):
     build_products: tuple[str, ...]
     """Ignored files that each copy is given, where the machine has them."""
     instructions: str
-    ignore_rules: tuple[str, ...] = ()
-    """Those that git takes from outside the folder, percent-encoded."""
+    ignore_rules: dict[str, list[str]] = {}
+    """For the folder and each submodule, those that git takes from outside it. All are percent-encoded."""
 
 
 class Snapshot(Struct, frozen=True, omit_defaults=True):
@@ -97,7 +97,8 @@ async def record_base(root: Path, cache: Path, store: Path, values: Values, inst
     fits = whole or (len(changed) <= MAX_BASE_FILES and sum(sizes) <= MAX_BASE_BYTES)
     uncommitted = await store_versions(repository, values, changed) if fits else None
     products = [_encoded(each) for each in products]
-    rules = tuple(map(_encoded, await asyncio.to_thread(outer_ignore_rules, root))) if facts.objects else ()
+    found = await asyncio.to_thread(ignore_rules, root, paths, in_repository=bool(facts.objects))
+    rules = {_encoded(folder): list(map(_encoded, each)) for folder, each in found.items()}
     base = Base(str(root), facts.object_format, tree, head, uncommitted, tuple(products), instructions, rules)
     return values.put(base)
 
@@ -130,7 +131,8 @@ class History:
 
     async def checkout(self, folder: Path, tree: str, spare: Checkout | None = None) -> Checkout:
         """A copy of a tree. `spare` is a copy of this run's that is no longer used, whose files it may take."""
-        checkout = Checkout(self.repository, folder, tree, [_decoded(each) for each in self.base.ignore_rules])
+        rules = {_decoded(name): list(map(_decoded, each)) for name, each in self.base.ignore_rules.items()}
+        checkout = Checkout(self.repository, folder, tree, rules)
         await checkout.fill(spare)
         for path in map(_decoded, self.base.build_products):
             target = checkout.files / path
