@@ -22,8 +22,8 @@ from chargehand.trace.spans import BILLED_KINDS, Layer, Span, subject
 Kind = Literal["fault", "evidence", "delay", "cost", "split"]
 LONGEST_QUOTE = 160
 _WHERE = {"planning": "planning", "worker": "a worker", "tool": "a tool", "synthesis": "synthesis"}
-_NO_FAULT = kinds_recovered_by("repeat", "amend") | kinds_blamed_on("subtasks")
-"""Failure kinds that are not faults: the call is simply made again, or the failure only sums up its subtasks'."""
+_NO_FAULT = kinds_recovered_by("repeat", "amend") | kinds_blamed_on("subtasks") | {"declined"}
+"""Failure kinds that are not faults: a call that is made again, a sum of subtasks' failures, an honest decline."""
 _MOST_NAMED = 10
 _DOUBTS = {
     INVENTED_NUMBERS: "numbers from no worker",
@@ -54,6 +54,8 @@ def diagnose(trace: Trace) -> list[Finding]:
     if fault := first_failure(trace):
         message, span = fault
         found.append(Finding("fault", message + _other_failed_calls(trace, span), span.task or None, span.layer))
+    if trace.state.ended and (failure := trace.state.root.failure) and failure.kind == "declined":
+        found.append(Finding("evidence", f"The run declined to answer. {failure.message}", layer="synthesis"))
     found += (Finding("evidence", each.message, each.task, "synthesis") for each in answer_problems(trace))
     found += (Finding("delay", said, span.task or None, span.layer) for said, span in find_delays(trace))
     paid = [(span, span.usage) for span in trace.spans if span.usage is not None and span.kind in BILLED_KINDS]

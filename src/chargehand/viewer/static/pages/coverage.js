@@ -27,7 +27,7 @@ let last = {};
 export function coverageTab(run, place) {
   return loaded(about(run, "coverage"), ({ counts, items: all, functions }) => {
     const kinds = Object.keys(KINDS).filter((kind) => counts[kind]);
-    const unseen = functions.length > 0 && `The viewer can't see what functions open (${functions.join(", ")}).`;
+    const unseen = functions.length > 0 && `The viewer can't see what functions open. These ran: ${functions.join(", ")}.`;
     if (!kinds.length) {
       const said = unseen ? ["No task failed. ", unseen] : "No file tool had files in scope, and no task failed.";
       return h("section.card.blank", h("h2", "Nothing to report"), h("p", said));

@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import { cost, duration, number, percent } from "../lib/format.js";
 import { about } from "../lib/run.js";
 import { card, loaded, table } from "../parts/basics.js";
-import { findingList } from "../parts/layers.js";
+import { findingList } from "../parts/diagnosis.js";
 
 export const METRICS = {
   worker_calls_per_task: ["Worker calls per task", number, "Attempts for each task that had one."],
