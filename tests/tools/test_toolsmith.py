@@ -148,6 +148,7 @@ def test_one_turn_makes_a_hundred_recorded_calls(tmp_path):
     assert json.loads(smith.told[1]) == paid == list(range(100))
     assert sum(each.name == "pay" for each in smith.events(e.CallStarted)) == 100
     assert (smith.result.status, len(smith.model.requests)) == ("succeeded", 3)
+    assert sum('pay({"n":' in text for _, text in Runs(tmp_path).transcript(smith.result.id, "job")) == 100
 
 
 def test_a_pause_for_approval_repeats_no_call_even_with_the_clock_and_chance(tmp_path):
@@ -165,6 +166,7 @@ def report():
     for n in range(3):
         pay(random.randrange(10**9))
     text = f'{uuid.uuid4()} {time.time()} {datetime.datetime.now()} {list({"a", "b", "c", "d"})}'
+    text += time.strftime('%c') + time.ctime() + str(time.gmtime())
     return [send(text), text, pay(-1)]"""
     replies = [make("report", code, "pay = lambda n: 0\nsend = lambda text: 1\nassert report()"), use("report")]
     smith = Smith(tmp_path, replies, payer(paid), send).run()

@@ -101,6 +101,13 @@ def record_clock_and_entropy(channel: Channel) -> None:
     datetime_methods["now"] = classmethod(now)
     datetime_methods["utcnow"] = classmethod(lambda cls: now(cls, datetime.UTC).replace(tzinfo=None))
     vars(time).update(time_ns=lambda: channel.reading(clock), time=lambda: channel.reading(clock) / 1e9)
+    localtime, gmtime, ctime, strftime = time.localtime, time.gmtime, time.ctime, time.strftime
+    vars(time).update(
+        localtime=lambda at=None: localtime(time.time() if at is None else at),
+        gmtime=lambda at=None: gmtime(time.time() if at is None else at),
+        ctime=lambda at=None: ctime(time.time() if at is None else at),
+        strftime=lambda form, at=None: strftime(form, at or time.localtime()),
+    )
     vars(os)["urandom"] = vars(random)["_urandom"] = urandom
     random.seed(urandom(16))
 
