@@ -1,5 +1,6 @@
 """Workers that have no workspace see the changes of the tasks before them."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -108,6 +109,14 @@ def test_what_a_function_changes_joins_the_patch(root):
     assert (result.output["b"], "+NEW\n+IGNORED\n" in result.patch) == (False, True)
     assert [each.path for each in result.changes.files] == ["a.txt", "b.txt", "docs/new.md"]
     assert contents(root) == {**before, "dist/out": (b"new\nignored\n", False)}
+
+
+def test_git_in_a_functions_copy_does_not_find_the_users_repository(root):
+    @worker(thread=True)
+    def status(task) -> int:
+        return subprocess.run(["git", "status"], cwd=task.folder, capture_output=True, check=False).returncode
+
+    assert team_with(root, status).run("go", store=root / ".chargehand").output["b"] == 128
 
 
 def test_a_function_keeps_to_its_writes(root):

@@ -368,11 +368,13 @@ def test_help_that_is_reused_by_a_retry_keeps_its_changes(repo):
 def test_a_small_model_is_shown_why_the_check_fails_and_not_the_whole_docstring(repo):
     source = 'def add(a, b):\n    """Adds.\n\n    An example.\n    """\n    return a - b\n'
     (repo / "calc.py").write_text(source)
+    (repo / "AGENTS.md").write_text("Use tabs.")
     unchanged, right = ({"code": f'def add(a, b):\n    """Adds."""\n    return a {sign} b'} for sign in "-+")
     model = ScriptedModel([unchanged, right, "Fixed."], small=True)
     check = "echo noi''se; grep -q + calc.py || { echo E got $((1 - 2)); false; }"
     result = code(check).run("Fix `add`.", id="r", model=model, files=repo)
     assert (result.status, [each.id for each in result.tasks]) == ("succeeded", ["change", "fix1"])
+    assert "Use tabs." in model.requests[0].messages[0].content
     for asked in (each.messages[1].content for each in model.requests[:2]):
         assert ("E got -1" in asked, "noise" in asked, "An example" in asked) == (True, False, False)
     Runs().apply("r")

@@ -11,6 +11,7 @@ from chargehand.cli.output import Streams
 from chargehand.cli.patch_review import with_review
 from chargehand.contracts.results import Result
 from chargehand.team.builtin import printer_of
+from chargehand.team.builtin.code import CodeTeam
 from chargehand.team.builtin.extract.printing import rows_printout
 from chargehand.team.builtin.extract.rows import extraction_of
 from chargehand.team.builtin.extract.schema import read_row_schema
@@ -22,10 +23,11 @@ from chargehand.team.supervisor import Options
 
 def code(args: Namespace, streams: Streams) -> int:
     driver, team = Driver(args, streams, printer_of("code")), load_team("code")
-    vars(team).update(_reviewed=args.review)
+    assert isinstance(team, CodeTeam)
 
     def launch(options: Options) -> Awaitable[Result[Any]]:
-        return team.arun(args.goal, id=args.new_id, plan=args.plan, **(options | Options(inputs={"check": args.check})))
+        options = options | Options(inputs={"check": args.check})
+        return team.arun(args.goal, id=args.new_id, plan=args.plan, reviewed=args.review, **options)
 
     return driver.drive(with_review(driver, launch) if args.review else launch)
 

@@ -147,6 +147,8 @@ async def _call_function(run_ctx: RunContext, command: c.CallFunction, handler: 
     await asyncio.to_thread(sweep, cache := Path(run_ctx.cache))
     scratch = ScratchFolder(cache)
     try:
+        # The store is often inside the user's repository, which git would find and report on in place of the copy.
+        (scratch.path / ".git").write_text("gitdir: none\n")
         context = EnvironmentContext(id=job.task, task_id=job.task, directory=scratch.path)
         session = await open_session(run_ctx, job, context)
         start, files = session.snapshot.tree, session.directory

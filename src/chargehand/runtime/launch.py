@@ -168,7 +168,7 @@ class Launcher:
 
     @room_for_run()
     async def start(
-        self, goal: str, id: str | None, plan: PlanLike | None, scratch: StoreLocation = None
+        self, goal: str, id: str | None, plan: PlanLike | None, scratch: StoreLocation = None, *, reviewed: bool = False
     ) -> Result[Any]:
         """Starts a new run. With `scratch`, the run is recorded there, and the `store` option is only read.
 
@@ -187,6 +187,7 @@ class Launcher:
             if scratch is not None and not self.team.allowances:
                 store = stack.enter_context(Store(scratch))
             journal, compiled, first = await self._prepare_start(history, store, id, packet, plan, address)
+            first = replace(first, origin=replace(first.origin, reviewed=reviewed))
             if scratch is not None and store is history:
                 stack.callback(_discard, store, journal)
             async with self._traced(store, journal):
@@ -307,7 +308,6 @@ class Launcher:
             user=self.options.get("user"),
             conversation=self.options.get("conversation"),
             payer=self.team._payer,
-            reviewed=self.team._reviewed,
         )
 
     def redactor(self) -> Redactor:

@@ -86,7 +86,6 @@ class TeamDefinition(Definition):
     max_tasks: Annotated[int, Keyword(COUNT, "Tasks in the run.")] = 200_000
     max_queued: Annotated[int, Keyword(COUNT, "Items of a fan-out that wait as tasks.")] = 1000
 
-    _reviewed: bool = field(default=False, init=False)
     _source: str | None = field(default=None, init=False)
     """The file or name that the team was loaded from. A run records it, so that `resume` finds the team again."""
     _payer: str | None = field(default=None, init=False)

@@ -61,12 +61,15 @@ class CoderRole(WorkerRole):
         )
         about = (
             prompt("workspace_check", command=self.run_ctx.values.get(origin.check)) if origin.check else "",
-            section("The project's instructions", self._history.base.instructions[: 2 * self.style.page_chars]),
+            self._project_instructions(),
         )
         return initial._replace(
             system="\n\n".join(each.strip() for each in (initial.system, *about) if each),
             user="\n\n".join(each.strip() for each in (*notes, initial.user) if each),
         )
+
+    def _project_instructions(self) -> str:
+        return section("The project's instructions", self._history.base.instructions[: 2 * self.style.page_chars])
 
     async def _start(self) -> Merge:
         assert self.job.workspace is not None
@@ -98,10 +101,10 @@ class FunctionRewriterRole(CoderRole):
         goal = prompt("rewrite_again_small", goal=self._goal) if self._is_fix else self.packet.objective
         reply = prompt("rewrite_reply_small")
         reply += "" if self._is_about_docstring else f" {prompt('rewrite_docstring_small')}"
-        task = "\n\n".join(filter(None, [goal, await self._check_failure(), self.feedback(), reply]))
-        return InitialPrompt(
-            prompt("rewrite_small"), f"File: {function.path}\n\n```python\n{function.source}\n```\n\n{task}"
-        )
+        rules = section("Constraints", "; ".join(self.constraints())).strip()
+        task = "\n\n".join(filter(None, [goal, rules, await self._check_failure(), self.feedback(), reply]))
+        system = "\n\n".join(filter(None, [prompt("rewrite_small"), self._project_instructions().strip()]))
+        return InitialPrompt(system, f"File: {function.path}\n\n```python\n{function.source}\n```\n\n{task}")
 
     def tools(self) -> dict[str, Tool]:
         return {} if self._rewrites or self._shown() else super().tools()

@@ -18,16 +18,23 @@ class CodeTeam(Supervisor):
     """Takes its check from the run's `inputs`. The run records that, so a resume needs only the team's name."""
 
     async def arun(
-        self, goal: str, *, id: str | None = None, plan: PlanLike | None = None, **options: Unpack[Options]
+        self,
+        goal: str,
+        *,
+        id: str | None = None,
+        plan: PlanLike | None = None,
+        reviewed: bool = False,
+        **options: Unpack[Options],
     ) -> Result[Any]:
+        """With `reviewed`, the run records that the command follows it with a review."""
         inputs = options.get("inputs")
         team = self
         if isinstance(inputs, dict) and "check" in inputs:
             options["inputs"] = {name: each for name, each in inputs.items() if name != "check"}
-            vars(team := code(inputs["check"])).update(_source=self._source, _reviewed=self._reviewed)
+            vars(team := code(inputs["check"])).update(_source=self._source)
         if plan is None and isinstance(goal, str) and not profile_of(options.get("model")).style.plans_code:
             plan = [{"id": "change", "worker": "coder", "objective": goal}]
-        return await Supervisor.arun(team, goal, id=id, plan=plan, **options)
+        return await team._launcher(options).start(goal, id, plan, reviewed=reviewed)
 
 
 def code(check: str | None = None, *, max_fixes: int = 3) -> CodeTeam:
