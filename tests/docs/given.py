@@ -15,4 +15,4 @@ NOT_RUN = {
 SET_UP = {path.stem: path.read_text("utf-8") for path in Path(__file__).with_name("set_up").glob("*.sh")}
 """Shell scripts that make the reader's own files, by page name. Every page also has a copy of `examples/`."""
 
-VARIABLES = dict.fromkeys(("WIKI_TOKEN", "LINT_TOKEN", "LEGAL_TOKEN"), "not-a-real-token")
+VARIABLES = dict.fromkeys(("WIKI_TOKEN", "LINT_TOKEN", "LEGAL_TOKEN", "SHOP_PASSWORD"), "not-a-real-token")

@@ -26,6 +26,7 @@ HOMES = {
     "guides/context-and-memory.md": (Memory,),
     "guides/models.md": (resolve, ModelProfile),
     "guides/tools.md": (tools.fetch, tools.git, tools.python, tools.web_search, tools.write_file),
+    "guides/browser.md": (tools.browser,),
     "guides/mcp.md": (tools.mcp,),
     "guides/routing.md": (routing.affinity, routing.classifier, routing.rule, routing.track_record),
     "guides/retries-and-timeouts.md": (Faults,),

@@ -17,7 +17,7 @@ from chargehand.team.json_schema import SCHEMAS
 from chargehand.tools import Tool
 
 ROOT = Path(__file__).parents[2]
-INTERNAL = {"declares_effect", "repeatable", "environment"}
+INTERNAL = {"declares_effect", "repeatable", "internal", "needs_vision", "environment"}
 FILES = sorted(path for home in ("src", "examples") for path in (ROOT / home).rglob("*.yaml") if path.stem in SCHEMAS)
 BLOCKS = [
     block

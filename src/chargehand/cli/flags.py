@@ -12,6 +12,7 @@ STARTERS = {
     "competitors": ("Report on our competitors", "--model", "local"),
     "publications": ("Build the dashboard", "--model", "local"),
     "refunds": ("Handle the return of order A7", "--model", "local"),
+    "errands": ("Order two kettles", "--model", "local"),
     "support": ("How long does a refund take?", "--model", "local"),
     "assistant": ("Cancel my order A7", "--model", "local", "--user", "ann"),
     "newsroom": ("Write today's front page", "--model", "local"),

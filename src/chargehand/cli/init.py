@@ -28,6 +28,8 @@ def init(args: Namespace, streams: Streams) -> int:
             streams.print(str(folder / path))
     except OSError as error:
         raise ConfigError(f"Can't write to {folder}: {error.strerror}.") from None
+    if "server.py" in contents:
+        streams.print_stderr(f"First, in another terminal: {shlex.join(['python', str(folder / 'server.py')])}")
     plan = ["--plan", str(folder / "plan.yaml")] if "plan.yaml" in contents else []
     streams.print_stderr(
         f"Next: {shlex.join(['chargehand', 'run', str(folder / 'team.yaml'), *STARTERS[name], *plan])}"

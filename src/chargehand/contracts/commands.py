@@ -49,6 +49,8 @@ class ToolUse(Struct, frozen=True, omit_defaults=True):
     """Why the call must not run, if it was refused when the reply was read."""
     page: Outcome | None = None
     """The answer to a call that only asks for more of an earlier result."""
+    approval_reason: str = ""
+    """For a follow-up, why a person must approve it."""
 
 
 class Write(Struct, frozen=True, omit_defaults=True):

@@ -222,6 +222,8 @@ class ToolReturned(CallEvent, frozen=True, tag="tool.returned"):
     usage: Usage | None = None
     """What a call with a reservation cost. If that is unknown, it counts as what was reserved."""
     environment: EnvironmentState | None = None
+    follow_up: ToolUse | None = None
+    """A call that takes this call's place in the turn. The model is shown its result instead."""
     traceback: Ref | None = None
     """Where a call that `raised` did so. It is for people, and no model is shown it."""
     skill: LoadedSkill | None = None

@@ -92,6 +92,24 @@ class ToolOutput(Struct, frozen=True):
     images: tuple[Image, ...] = ()
 
 
+class FollowUp(Struct, frozen=True):
+    """Returned by a built-in tool whose work has led to a call of an internal tool, as a click leads to a request.
+
+    The core decides about that call as about any other, and its result answers the model.
+    """
+
+    tool: str
+    arguments: dict[str, Any]
+    summary: str
+    approval_reason: str = ""
+
+
+class OutcomeUnknown(Struct, frozen=True):
+    """Returned by a built-in `once` tool that can't tell whether it has had its effect."""
+
+    cause: str
+
+
 class ToolError(ChargehandError):
     """Raised by a tool to refuse a call before doing anything. The model is told why, and may try other arguments."""
 

@@ -123,6 +123,11 @@ class ToolCallState(Struct, omit_defaults=True):
     """How often the same call had had its effect before. Fixed when the call first starts."""
     key: str = ""
     """The task's idempotency key when the call started. An undo in another run may change that meanwhile."""
+    follow_ups: int = 0
+    """How many follow-ups have taken the place of the model's call, which was to `first_tool`."""
+    first_tool: str = ""
+    replayed_follow_up: ToolUse | None = None
+    """What followed the recorded call that is about to answer this one."""
 
 
 class Attempt(Struct, omit_defaults=True, gc=False):
@@ -634,6 +639,9 @@ class OnceCall(Struct, omit_defaults=True, gc=False):
     lost: bool = False
     ended: int = 0
     """How many calls the run had started when this call ended."""
+    environment: EnvironmentState | None = None
+    """For a follow-up, the session as it left it. An attempt that it answers goes on from there."""
+    follow_up: ToolUse | None = None
     resolved: bool = False
     """True if the call raised, and a later call or a person has made up for that."""
     compensation: Compensation | None = None

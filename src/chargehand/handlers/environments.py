@@ -5,7 +5,9 @@ off or one that another machine made, is closed and opened again from the record
 """
 
 import asyncio
+import json
 import logging
+import zlib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -64,7 +66,7 @@ class Sessions:
         try:
             yield current
             checkpoint = json_data(await environment.save(current.session), "checkpoint")
-            saved = run_ctx.values.put(checkpoint)
+            saved = run_ctx.values.put(_seal(run_ctx, checkpoint) if environment.sealed else checkpoint)
             current.state = EnvironmentState(environment.name, current.state.id, saved, command.call)
         except BaseException:
             self._close_later(key, current)
@@ -92,12 +94,14 @@ class Sessions:
         await asyncio.to_thread(sweep, self._cache)
         id, folder = digest(job.key, run_ctx.values.run, environment.name)[:16], ScratchFolder(self._cache)
         try:
+            checkpoint = run_ctx.values.get(recorded.checkpoint) if recorded else None
             context = EnvironmentContext(
                 id=id,
                 task_id=job.task,
                 directory=folder.path,
-                checkpoint=run_ctx.values.get(recorded.checkpoint) if recorded else None,
+                checkpoint=_unseal(run_ctx, checkpoint) if environment.sealed and checkpoint else checkpoint,
                 scope=run_ctx.scope(job),
+                writes=run_ctx.writes(job),
                 deps=run_ctx.deps,
             )
             if isinstance(environment, Workspace):
@@ -120,6 +124,14 @@ class Sessions:
             current.timer.cancel()
         self._closing[task := asyncio.create_task(_close(current))] = key
         task.add_done_callback(self._closing.pop)
+
+
+def _seal(run_ctx: "RunContext", checkpoint: Any) -> str:
+    return run_ctx.values.key.seal(zlib.compress(json.dumps(checkpoint).encode(), 1)).decode()
+
+
+def _unseal(run_ctx: "RunContext", line: str) -> Any:
+    return json.loads(zlib.decompress(run_ctx.values.key.unseal(line.encode())))
 
 
 async def _close(current: OpenSession) -> None:

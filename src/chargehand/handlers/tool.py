@@ -18,14 +18,22 @@ from chargehand.agent.output import ExpectedOutput
 from chargehand.agent.roles.worker import FOLDER_TOOLS
 from chargehand.contracts import events as e
 from chargehand.contracts.attachments import Image
-from chargehand.contracts.commands import CallTool, Job
-from chargehand.contracts.errors import ChargehandError, ConfigError, StoreError
+from chargehand.contracts.commands import CallTool, Job, ToolUse
+from chargehand.contracts.errors import ChargehandError, ConfigError, Failure, StoreError
 from chargehand.contracts.json_data import readable_data, whole_data
 from chargehand.contracts.messages import Attachment, Message
 from chargehand.contracts.plans import Ref, digest
 from chargehand.contracts.policies import MAKE_TOOL, PEER_TOOL
 from chargehand.contracts.style import SMALL, STANDARD, Style
-from chargehand.contracts.tools import ShownPage, ToolContext, ToolError, ToolOutput, error_result
+from chargehand.contracts.tools import (
+    FollowUp,
+    OutcomeUnknown,
+    ShownPage,
+    ToolContext,
+    ToolError,
+    ToolOutput,
+    error_result,
+)
 from chargehand.handlers import peers, skills
 from chargehand.handlers.function import call_failed, describe_error, run_code
 from chargehand.handlers.images import has_only_names, store_images, take_images
@@ -116,6 +124,10 @@ async def _call(
         )
         traceback = error.traceback if isinstance(error, UserCodeError) else ""
         return structs.replace(event, traceback=run_ctx.values.put(traceback)) if traceback else event
+    if isinstance(value, OutcomeUnknown):
+        return e.CallFailed(job.task, command.call, Failure("error", run_ctx.redact_error(value.cause)), unknown=True)
+    if isinstance(value, FollowUp):
+        return _followed_up(run_ctx, command, value)
     named, images = take_images(value, tool.name)
     if tool.undo is not None:
         with suppress(ValueError):  # A rollback then says that the call is not undone, and why.
@@ -173,6 +185,13 @@ async def _call(
         skill=value.loaded if isinstance(value, SkillOutput) else None,
         writes=value.writes if isinstance(value, SkillOutput) else (),
     )
+
+
+def _followed_up(run_ctx: RunContext, command: CallTool, follow_up: FollowUp) -> e.ToolReturned:
+    arguments = checked_arguments(run_ctx, command.job, follow_up.tool, json.dumps(follow_up.arguments))
+    use = ToolUse("", follow_up.tool, arguments, approval_reason=run_ctx.values.redact(follow_up.approval_reason))
+    message = Message("tool", follow_up.summary, untrusted=True)
+    return e.ToolReturned(command.job.task, command.call, run_ctx.values.put(message), size_of(message), follow_up=use)
 
 
 def result_size(run_ctx: RunContext, job: Job, result: Message, style: Style = SMALL) -> int:

@@ -92,7 +92,7 @@ def _compile_worker(key: str, worker: Worker, settings: Settings, team: Settings
     if many := len(listed) > worker.max_tools:
         listed = tools_of(worker.tools, (*reserved, FIND_TOOL, USE_TOOL))
     tools = {each.name: each for each in listed}
-    spare: dict[str, Tool] = {}
+    spare = {name: tools.pop(name) for name, each in list(tools.items()) if each.internal}
     for name, each in tools.items():
         while each.fallback is not None:
             name, each = fallback_key(name, each.fallback), each.fallback

@@ -40,7 +40,19 @@ from chargehand.spec.keywords import (
     schema_ref,
 )
 from chargehand.spec.tools import check_tools, mcp_source
-from chargehand.tools import Tool, fetch, files, git, python, tool, toolsmith, web_search, workspace, write_file
+from chargehand.tools import (
+    Tool,
+    browser,
+    fetch,
+    files,
+    git,
+    python,
+    tool,
+    toolsmith,
+    web_search,
+    workspace,
+    write_file,
+)
 from chargehand.tools.definition import ScopeKind
 from chargehand.tools.environment import Environment, environment_tools
 from chargehand.tools.filesystem import Folder
@@ -95,7 +107,7 @@ def _read_built_in(name: str, entry: ConfigEntry) -> list[Tool]:
     if isinstance(entry.value, dict):
         # Several tools can't share a name.
         keys = (*built_in.main, *built_in.others, *_COMMON_KEYWORDS)
-        known = [key for key in keys if key != "name" or name not in (*_TOOL_SETS, "toolsmith")]
+        known = [key for key in keys if key != "name" or name not in (*_TOOL_SETS, "browser", "toolsmith")]
         given = {key: entry[key] for key in entry.keys(f"the {name} tool", known)}
     elif entry.value is not None and not main:
         entry.refuse(f"the {name} tool takes a mapping, such as {{timeout: 10}}, not {describe_value(entry.value)}.")
@@ -257,6 +269,25 @@ BUILT_IN_TOOLS = {
         "Reads web pages of these hosts.",
         {"hosts": Keyword(TEXTS, "Those that it may reach.")},
         {"headers": _HEADERS, "max_bytes": _MAX_BYTES, "timeout": _TIMEOUT},
+    ),
+    "browser": BuiltInTool(
+        browser,
+        "Works the websites of these hosts in Chromium.",
+        {"hosts": Keyword(TEXTS, "Those that it may reach.")},
+        {
+            "allow": Keyword(TEXTS, "The hosts or URLs to which changing requests go with no approval."),
+            "reads": Keyword(TEXTS, "The hosts or URLs at which even a POST only reads."),
+            "secrets": Keyword(
+                ValueType(by_name(any_of(TEXT.schema, by_name(TEXT.schema))), read=ConfigEntry.expanded),
+                "By host and name, what a worker may type without seeing it. ${NAME} is read from the environment.",
+            ),
+            "uploads": Keyword(PATH, "The folder whose files may be uploaded."),
+            "downloads": Keyword(PATH, "The folder in which downloads are saved."),
+            "max_bytes": Keyword(COUNT, "The most for one upload or download."),
+            "timeout": Keyword(DURATION, "For one page to load."),
+            "executable": Keyword(PATH, "Chromium or Chrome, if it is not on PATH."),
+            "sandbox": Keyword(_FLAG, "Whether Chromium confines pages in its own sandbox."),
+        },
     ),
     "web_search": BuiltInTool(
         web_search,

@@ -1,6 +1,7 @@
 """The `tool` decorator and the built-in tools."""
 
 from chargehand.contracts.tools import ToolContext, ToolError
+from chargehand.tools.browser.toolset import browser
 from chargehand.tools.definition import Tool, tool
 from chargehand.tools.environment import Environment, EnvironmentContext
 from chargehand.tools.filesystem import files, write_file
@@ -19,6 +20,7 @@ __all__ = [
     "Tool",
     "ToolContext",
     "ToolError",
+    "browser",
     "fetch",
     "files",
     "git",

@@ -32,7 +32,7 @@ _SETTINGS: dict[str, tuple[Any, str]] = {
     "rate": (Rate | None, "a Rate, such as Rate(10, per=60)"),
 }
 _INHERITED = ("effect", "declares_effect", "approval", "trusted", "harmless", "scope", "timeout", "thread")
-_NOT_SETTINGS = ("function", "declares_effect", "repeatable", "environment")
+_NOT_SETTINGS = ("function", "declares_effect", "repeatable", "internal", "needs_vision", "environment")
 
 
 if TYPE_CHECKING:
@@ -74,6 +74,10 @@ class Tool(Generic[P, R]):
     """Whether `effect` was written out. It is not a setting: `tool` works it out."""
     repeatable: bool = False
     """A built-in `once` tool that sets a state, as a write does, so that a repeat needs no approval."""
+    internal: bool = False
+    """A built-in tool that no model is offered. It is called only as another tool's follow-up."""
+    needs_vision: bool = False
+    """A built-in tool that returns only an image, and so is offered only to a model that can see."""
     environment: Any = None
     """The `Environment` whose session the tool works in."""
 

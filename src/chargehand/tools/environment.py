@@ -28,6 +28,8 @@ class EnvironmentContext:
     checkpoint: Any = None
     """What `save` returned after the attempt's last recorded call. None if there was no call."""
     scope: Scope = ()
+    writes: Scope = ()
+    """The patterns of the files that the task may change."""
     deps: Any = field(default=None, repr=False)
 
 
@@ -40,6 +42,8 @@ class Environment(ABC, Generic[Session]):
     name: str
     """Tells a worker's environments apart in the journal."""
     tools: Sequence[Tool | Callable[..., Any]]
+    sealed: bool = False
+    """Whether checkpoints are encrypted in the journal, as they must be if they hold cookies or other credentials."""
 
     @abstractmethod
     async def open(self, context: EnvironmentContext) -> Session:

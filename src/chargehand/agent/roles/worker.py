@@ -47,7 +47,9 @@ class WorkerRole(Role):
         self.cites = self._expected.cites or self._expected.quotes
 
     def tools(self) -> dict[str, Tool]:
-        return shown_tools(self.member, self.run_ctx.allowed_tools(self.job), self.packet.objective, self.style)
+        allowed = self.run_ctx.allowed_tools(self.job)
+        allowed = {name: tool for name, tool in allowed.items() if self.sees or not tool.needs_vision}
+        return shown_tools(self.member, allowed, self.packet.objective, self.style)
 
     async def initial_prompt(self) -> InitialPrompt | Outcome:
         job, values, prompt_inputs = self.job, self.run_ctx.values, PromptInputs(self.run_ctx.values)

@@ -189,6 +189,9 @@ def replayed(state: State, event: e.Replayed) -> None:
     call.holder = task.id
     if task.attempt is not None and call.tool:
         task.attempt.seen[call.call] = None
+        if call.environment is not None:
+            task.attempt.environments = {**(task.attempt.environments or {}), call.environment.name: call.environment}
+            task.attempt.uses[event.use].replayed_follow_up = call.follow_up
         if call.status == "returned":
             count_effect(task.attempt, task.attempt.uses[event.use])
 
@@ -223,6 +226,8 @@ def tool_returned(state: State, task: TaskState, started: e.CallStarted, event: 
     worker, use, outcome = state.worker(task), task.attempt.uses[started.use], Outcome(event.result, event.size)
     policy, key = worker.tools[started.name], once_key(task, use.asked.tool)
     close_once(state, task, started, event.ending, outcome)
+    if use.follow_ups and (made := state.once_calls.get(started.call)):
+        made.environment, made.follow_up = event.environment, event.follow_up
     if not started.once and event.ending != "refused" and (policy.approval or policy.guarded or worker.checks):
         call = OnceCall(started.call, task.id, task.id, task.attempts, key, digest(use.asked.arguments), state.at)
         call.arguments, call.status, call.outcome = use.asked.arguments, event.ending, outcome

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from chargehand.contracts import events as e
-from chargehand.contracts.commands import TranscriptEntry, Write
+from chargehand.contracts.commands import ToolUse, TranscriptEntry, Write
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome, digest
 from chargehand.contracts.policies import tool_name
@@ -136,7 +136,18 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
     answer = e.ToolAnswered(task.id, started.use, text, event.result, event.size, checked=event.ending == "refused")
     # Even a tool's refusal may repeat a stranger's words, such as where a redirect led.
     use.taints = event.untrusted or (policy.taints and not event.wordless)
-    _finish_use(state, task, use, answer)
+    if event.follow_up is not None:
+        _follow(use, event.follow_up)
+    else:
+        _finish_use(state, task, use, answer)
+
+
+def _follow(use: ToolCallState, follow_up: ToolUse) -> None:
+    """Makes a tool call into its follow-up, about which nothing has been decided."""
+    use.first_tool, use.follow_ups = use.first_tool or use.asked.tool, use.follow_ups + 1
+    use.asked, use.replayed_follow_up = replace(follow_up, id=use.asked.id), None
+    use.running, use.pending_failure, use.call, use.occurrence = False, None, 0, None
+    use.edits, use.rewritten = 0, False
 
 
 def _note_write(task: TaskState, write: Write) -> None:
@@ -151,6 +162,9 @@ def _note_write(task: TaskState, write: Write) -> None:
 def _tool_answered(state: State, event: e.ToolAnswered) -> None:
     task = state.tasks[event.task]
     use = attempt_of(state, event).uses[event.use]
+    if use.replayed_follow_up is not None:
+        _follow(use, use.replayed_follow_up)
+        return
     if event.refused:
         use.refused = True
         task.guard.refusals += (f"{use.asked.tool}: {error_cause(event.text)}",)
@@ -173,7 +187,7 @@ def _finish_use(state: State, task: TaskState, use: ToolCallState, answer: e.Too
     editor = "A person" if use.edits else "A guardrail" if use.rewritten else ""
     text = f"[{editor} changed the arguments of this call.]\n{answer.text}" if editor else answer.text
     size, shown = answer.size + len(text.encode()), use.shown if answer.result is not None else ()
-    use.entry = TranscriptEntry(answer.result, text, use.asked.id, use.asked.tool, size, shown=shown)
+    use.entry = TranscriptEntry(answer.result, text, use.asked.id, use.first_tool or use.asked.tool, size, shown=shown)
     if use.parent is not None:
         made_tools.inner_call_finished(state, task, attempt, use.parent)
         return

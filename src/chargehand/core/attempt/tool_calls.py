@@ -45,10 +45,10 @@ class _ToolCallDecision:
 
     def __init__(self, step: Step, task: TaskState, attempt: Attempt, index: int, use: ToolCallState) -> None:
         self.step, self.task, self.attempt, self.index, self.use = step, task, attempt, index, use
-        self.position = f"{task.attempts}:{attempt.turns}:{index}"
+        self.position = f"{task.attempts}:{attempt.turns}:{index}" + (f"+{use.follow_ups}" if use.follow_ups else "")
         """Tells this tool call from all the task's others, in slots."""
         self.tools = step.state.worker(task).tools
-        self.approval_reasons: list[str] = []
+        self.approval_reasons = [use.asked.approval_reason] if use.asked.approval_reason else []
         """Reasons to ask a person first."""
         self.guardrail_asks = False
         """True if a guardrail is among the reasons."""

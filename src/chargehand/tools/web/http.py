@@ -67,7 +67,7 @@ def is_public(text: str) -> bool:
 
 
 async def _follow(access: WebAccess, url: str, scope: Scope) -> HttpResponse:
-    address = _admitted(access, url, scope)
+    address = admitted(access, url, scope)
     try:
         async with asyncio.timeout(access.timeout):
             for _ in range(MAX_REDIRECTS + 1):
@@ -75,7 +75,7 @@ async def _follow(access: WebAccess, url: str, scope: Scope) -> HttpResponse:
                 if reply.status not in _REDIRECTS or not reply.location:
                     return reply
                 try:
-                    address = _admitted(access, urljoin(str(address), reply.location), scope)
+                    address = admitted(access, urljoin(str(address), reply.location), scope)
                 except (ToolError, ValueError) as error:
                     why = error if isinstance(error, ToolError) else "It is not a URL."
                     raise ToolError(f"A redirect from {address.authority} was not followed. {why}") from None
@@ -84,7 +84,8 @@ async def _follow(access: WebAccess, url: str, scope: Scope) -> HttpResponse:
     raise ToolError(f"{address.authority} redirects more than {MAX_REDIRECTS} times.")
 
 
-def _admitted(access: WebAccess, url: str, scope: Scope) -> WebAddress:
+def admitted(access: WebAccess, url: str, scope: Scope) -> WebAddress:
+    """The address of a URL. Raises ToolError unless its host is allowed and in scope."""
     try:
         address = parse_address(url.strip())
     except ValueError as error:
@@ -99,7 +100,8 @@ def _admitted(access: WebAccess, url: str, scope: Scope) -> WebAddress:
     return address
 
 
-async def _resolve(access: WebAccess, address: WebAddress) -> list[str]:
+async def checked_ips(access: WebAccess, address: WebAddress) -> list[str]:
+    """The host's IP addresses. Raises ToolError for a private one, unless the host is named exactly."""
     try:
         found = await asyncio.get_running_loop().getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
@@ -111,7 +113,7 @@ async def _resolve(access: WebAccess, address: WebAddress) -> list[str]:
 
 
 async def _get(access: WebAccess, address: WebAddress) -> HttpResponse:
-    ips, cause = await _resolve(access, address), "it has no address"
+    ips, cause = await checked_ips(access, address), "it has no address"
     # A bare transport knows nothing of proxies, .netrc, cookies or redirects, and logs no URL.
     async with httpx2.AsyncHTTPTransport() as transport:
         for ip in ips:

@@ -1,0 +1,353 @@
+"""What the browser tools do: each takes a step, and returns the page or the changing request that the step led to."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+import msgspec
+from playwright.async_api import Error
+from playwright.async_api import TimeoutError as PlaywrightTimeout
+
+from chargehand.contracts.attachments import Image, caption
+from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.tools import FollowUp, OutcomeUnknown, ToolContext, ToolError, ToolOutput
+from chargehand.text.terminal import one_line
+from chargehand.tools.browser.access import BrowserAccess, matches, origin_of
+from chargehand.tools.browser.chromium import shared_chromium
+from chargehand.tools.browser.context import Context
+from chargehand.tools.browser.gate import MOST_REQUESTS
+from chargehand.tools.browser.requests import Response, as_approved, describe, send
+from chargehand.tools.browser.snapshot import FIELDS, Outline, nodes
+from chargehand.tools.browser.state import Action, Held, SessionState, Step
+from chargehand.tools.browser.transfers import save_download
+from chargehand.tools.environment import EnvironmentContext
+from chargehand.tools.web.http import admitted, checked_ips
+
+SUBMIT_TOOL = "browser_submit"
+Result = ToolOutput | FollowUp
+_TIMEOUTS_IN_STEP = 3
+"""A step may restore a page, wait for an element and load another page. One that takes longer has hung."""
+_NOTE_CHARS = 400
+_OBSTACLES = {
+    "intercepts pointer events": "Another element covers it.",
+    "not visible": "It is not visible.",
+    "not enabled": "It is disabled.",
+    "not editable": "It is read-only.",
+    "Element is not an <input>": "It is not a text field.",
+}
+
+
+class BrowserSession:
+    def __init__(self, context: Context, task: EnvironmentContext, stack: AsyncExitStack) -> None:
+        self._context, self._task, self._stack = context, task, stack
+        self._state, self._access = context.state, context.access
+
+    @classmethod
+    async def start(cls, access: BrowserAccess, task: EnvironmentContext) -> "BrowserSession":
+        stack = AsyncExitStack()
+        chromium = await stack.enter_async_context(shared_chromium(access.executable, access.sandbox))
+        context = Context(chromium, access, task.scope, msgspec.convert(task.checkpoint or {}, SessionState))
+        stack.push_async_callback(context.close)
+        return cls(context, task, stack)
+
+    def checkpoint(self) -> Any:
+        return msgspec.to_builtins(self._state)
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+
+    async def open(self, call: ToolContext, url: str, *, new_tab: bool) -> Result:
+        address = admitted(self._access.web, url, self._task.scope)
+        await checked_ips(self._access.web, address)
+        target = "#".join([str(address), *url.strip().split("#", 1)[1:]])
+
+        async def load() -> None:
+            await (self._context.add_tab() if new_tab else self._context.tab).go(target)
+
+        return await self._step(call, load, leaves=True)
+
+    async def back(self, call: ToolContext) -> Result:
+        if not (history := list(self._context.tab.state.history)):
+            raise ToolError("This tab has no earlier page.")
+
+        async def load() -> None:
+            tab = self._context.tab
+            await tab.go(history[-1])
+            if tab.page is not None and tab.page.url.startswith("http"):
+                tab.state.url, tab.state.history = tab.page.url, history[:-1]
+
+        return await self._step(call, load, leaves=True)
+
+    async def act(self, call: ToolContext, ref: str, *steps: tuple[Action, str]) -> Result:
+        """Takes steps on the element `ref`, or on the page if that is empty."""
+
+        async def perform() -> None:
+            tab = self._context.tab
+            key, target = tab.element(ref) if ref else ("", None)
+            for action, value in steps:
+                await tab.perform(Step(action, key, value), target)
+
+        return await self._step(call, perform, focus=ref, acts=True)
+
+    async def answer(self, call: ToolContext, action: Action, text: str) -> Result:
+        async def perform() -> None:
+            if self._context.tab.dialog is None:
+                raise ToolError("No dialog is open.")
+            await self._context.tab.perform(Step(action, value=text), None)
+
+        return await self._step(call, perform, answers=True)
+
+    async def read(self, call: ToolContext, page: int) -> Result:
+        return await self._step(call, lambda: asyncio.sleep(0), page=page)
+
+    async def wait(self, call: ToolContext, seconds: float, text: str) -> Result:
+        async def wait() -> None:
+            if not text or (page := self._context.tab.page) is None:
+                await asyncio.sleep(seconds)
+                return
+            try:
+                await page.get_by_text(text).filter(visible=True).first.wait_for(timeout=seconds * 1000)
+            except PlaywrightTimeout:
+                self._state.note(f"The text did not appear in {seconds:g} seconds.")
+
+        return await self._step(call, wait)
+
+    async def switch(self, call: ToolContext, number: int, *, close: bool) -> Result:
+        context = self._context
+        if not 1 <= number <= len(context.tabs):
+            raise ToolError(f"There is no tab {number}. Use 1 to {len(context.tabs)}.")
+
+        async def switch() -> None:
+            if close:
+                context.remove_tab(tab := context.tabs[number - 1])
+                await (tab.page.close() if tab.page else asyncio.sleep(0))
+            else:
+                self._state.current = number - 1
+
+        return await self._step(call, switch, leaves=True)
+
+    async def screenshot(self, call: ToolContext) -> Result:
+        taken: list[bytes] = []
+
+        async def take() -> None:
+            tab, scrub = self._context.tab, self._context.scrubber()
+            await tab.read()
+            assert tab.page is not None
+            # A secret may be in a plain field, or be repeated in the page's text.
+            masks = [
+                tab.page.locator(f"aria-ref={node['ref']}")
+                for node in nodes(tab.tree)
+                for texts in [[node.get("name"), node.get("text"), *node.get("children", ())]]
+                for hide in [scrub.value if node["role"] in FIELDS else scrub]
+                if "ref" in node and any(isinstance(each, str) and hide(each) != each for each in texts)
+            ]
+            taken.append(await tab.page.screenshot(mask=masks, timeout=self._access.web.timeout * 1000))
+
+        result = await self._step(call, take)
+        if not taken or isinstance(result, FollowUp):
+            return result
+        url = self._context.scrubber()(self._context.tab.state.url)
+        return ToolOutput(caption(url, None), images=(Image(taken[0], url),))
+
+    async def submit(self, call: ToolContext, approved: dict[str, Any]) -> Result | OutcomeUnknown:
+        """Sends the first held request. Raises ToolError only before any of it has been sent."""
+        context, state = self._context, self._state
+        if not state.held:
+            raise ToolError("Nothing was sent: the page's request is no longer held.")
+        held = state.held[0]
+        await self._guarded(self._restore_sender(held))
+        request = as_approved(held.request, approved, context.scrubber())
+        if refusal := context.gate.refusal(request.url, request.body.decode(errors="replace")):
+            raise ToolError(f"Nothing was sent. {refusal}")
+        response = await send(request, self._access.web, self._task.scope)
+        if isinstance(response, OutcomeUnknown):
+            return response
+        state.held.pop(0)
+        state.unsettled = [each for each in state.unsettled if each != request.target]
+        state.answered.append((request.target, response))
+        state.note(f"Sent {request.target}, and the server answered {response.status}.")
+        if not response.whole:
+            state.note("The answer was cut off.")
+        held.request = request
+        try:
+            await self._guarded(self._deliver(held, response))
+        except (ToolError, ConfigError) as error:
+            state.note(f"The request took place, but its result can't be shown. {error}")
+        return self._result(call)
+
+    async def _restore_sender(self, held: Held) -> None:
+        """Brings back the script that waits for a response. A form's response needs no page."""
+        await self._context.connect()
+        if not held.request.navigates:
+            await self._context.until_dialog(self._context.tab.ready())
+
+    async def _deliver(self, held: Held, response: Response) -> None:
+        context, request = self._context, held.request
+        browser = await context.connect()
+        context.gate.begin_step()
+
+        async def deliver() -> None:
+            if await context.gate.redirected(held, response, browser):
+                await context.set_cookies(request.url, response)
+            elif request.navigates:
+                await context.tab.go(request.url, response)
+            elif not await context.gate.answer(held, response):
+                await context.set_cookies(request.url, response)
+                text = context.scrubber()(response.body.decode(errors="replace")) or "(empty)"
+                self._state.note(f"The page did not get the answer, so open it again to see the change. It was: {text}")
+            await self._observe()
+
+        await context.until_dialog(deliver())
+
+    async def _step(
+        self,
+        call: ToolContext,
+        work: Callable[[], Awaitable[None]],
+        *,
+        page: int | None = None,
+        focus: str = "",
+        leaves: bool = False,
+        acts: bool = False,
+        answers: bool = False,
+    ) -> Result:
+        """`leaves` says that the work needs no page, `acts` that it relies on the fields, `answers` on a dialog."""
+        context = self._context
+
+        async def work_and_observe() -> None:
+            tab = context.tab
+            start = len(tab.state.steps)
+            await work()
+            try:
+                stored = await self._observe()
+            finally:
+                if self._state.held and tab.state.trigger is None:
+                    tab.state.trigger = start
+            if stored and not self._state.held:
+                tab.forget_steps(start)
+
+        async def run() -> None:
+            await context.connect()
+            await self._drop_offered()
+            if not leaves and await context.until_dialog(context.tab.ready()) is False and acts:
+                self._state.note(
+                    "Nothing was done: the browser was restarted, and the fields are not as you left them."
+                )
+                return
+            if leaves and (dialog := context.tab.dialog) is not None:
+                await context.tab.perform(Step("dismiss", value=dialog.default_value), None)
+            if context.tab.dialog is None or answers:
+                context.gate.begin_step()
+                await context.until_dialog(work_and_observe())
+
+        await self._guarded(run())
+        return self._result(call, page, focus)
+
+    async def _observe(self) -> bool:
+        """Waits for the current tab, and reads it and the storage. True if a script may have changed the storage."""
+        context, tab = self._context, None
+        # A step may open or close a tab, or end on the browser's error page.
+        for _ in range(3):
+            if tab is not context.tab or not context.tab.is_loaded:
+                tab = context.tab
+                if not tab.is_loaded and any(each.request.navigates for each in self._state.held):
+                    break
+                await tab.ready()
+                await tab.settle()
+        await self._save_downloads()
+        if context.tab.is_loaded:
+            await context.tab.read()
+        return await context.read_storage()
+
+    async def _guarded(self, work: Coroutine[Any, Any, None]) -> None:
+        """Turns the browser's failures into ToolErrors, and closes a context whose page has hung."""
+        try:
+            async with asyncio.timeout(_TIMEOUTS_IN_STEP * self._access.web.timeout):
+                await work
+        except TimeoutError:
+            await self._context.close()
+            self._context.tab.state.steps.clear()
+            raise ToolError("The page stopped responding, and was closed. Open it again, or another.") from None
+        except Error as error:
+            first = error.message.splitlines()[0].partition(": ")[2].removeprefix("Error: ") or error.message
+            cause = next((why for sign, why in _OBSTACLES.items() if sign in error.message), first)
+            raise ToolError(f"That did not work. {one_line(self._context.scrubber()(cause))}") from None
+        except ToolError as error:
+            raise ToolError(self._context.scrubber()(str(error))) from None
+
+    async def _drop_offered(self) -> None:
+        """The worker has gone on, so what is still held was refused by a person, or has an unknown outcome."""
+        state = self._state
+        if offered := [each for each in state.held if each.offered]:
+            state.held[:] = [each for each in state.held if not each.offered]
+            state.unsettled = list(dict.fromkeys([*state.unsettled, offered[0].request.target]))
+            for each in offered:
+                await self._context.gate.drop(each)
+            for each in offered[1:]:
+                state.note(f"Not sent: {each.request.target}.")
+            self._end_requests()
+
+    def _end_requests(self) -> None:
+        self._state.answered.clear()
+        for tab in self._context.tabs:
+            if tab.state.trigger is not None:
+                tab.forget_steps(tab.state.trigger)
+                tab.state.trigger = None
+
+    async def _save_downloads(self) -> None:
+        access, downloads = self._access, self._context.downloads
+        while downloads:
+            download = downloads.pop(0)
+            name = self._context.scrubber()(download.suggested_filename)
+            try:
+                if access.downloads is None:
+                    raise ToolError("This browser has no folder for downloads.")
+                source = await asyncio.wait_for(download.path(), access.web.timeout)
+                saved = await asyncio.to_thread(
+                    save_download, source, access.downloads, name, self._task.writes, access.web.max_bytes
+                )
+                self._state.note(f'Downloaded "{saved}".')
+            except (ToolError, Error, TimeoutError) as error:
+                cause = error if isinstance(error, ToolError) else "It did not finish."
+                self._state.note(f'"{name}" was not saved. {cause}')
+            with suppress(Error):
+                await download.cancel()
+                await download.delete()
+
+    def _result(self, call: ToolContext, page: int | None = None, focus: str = "") -> Result:
+        state, tab, scrub = self._state, self._context.tab, self._context.scrubber()
+        if state.held and len(state.answered) >= MOST_REQUESTS:
+            state.note(f"Not sent: {state.held.pop(0).request.target}, after {MOST_REQUESTS} requests in one step.")
+        if state.held:
+            return self._follow_up()
+        self._end_requests()
+        redact = call.redact or str
+        notes = [*state.notes, *[f"Blocked: {' '.join(state.blocked)}"] * bool(state.blocked)]
+        heading = [f"({one_line(redact(scrub(each)), _NOTE_CHARS)})" for each in notes]
+        if len(state.tabs) > 1:
+            names = (one_line(redact(scrub(each.title or each.url)), 60) for each in state.tabs)
+            heading.append(
+                "Tabs: " + "; ".join(f"{at + 1}{'*' * (at == state.current)} {each}" for at, each in enumerate(names))
+            )
+        url = scrub(tab.state.url)
+        if tab.dialog is not None:
+            asks = one_line(redact(scrub(tab.dialog.message)), _NOTE_CHARS)
+            output = ToolOutput("\n".join([*heading, f"The page asks: {asks}", "Answer with browser_dialog first."]))
+        elif not url:
+            output = ToolOutput("\n".join([*heading, "No page is open."]))
+        else:
+            heading += [f"[{url}]", *[f"Title: {one_line(redact(scrub(tab.state.title)))}"] * bool(tab.state.title)]
+            output = Outline(tab.tree, tab.refs, scrub).page(url, heading, page, focus, call.style.page_chars, redact)
+        state.notes, state.blocked = [], []
+        return output
+
+    def _follow_up(self) -> FollowUp:
+        for each in self._state.held:
+            each.offered = True
+        request, scrub = self._state.held[0].request, self._context.scrubber()
+        reason = f"The page wants to send a {request.method} request to {origin_of(request.url)}."
+        if request.target in self._state.unsettled:
+            reason += " The last such request was refused, or its outcome is unknown."
+        elif matches(self._access.allow, request.url):
+            reason = ""
+        return FollowUp(SUBMIT_TOOL, describe(request, scrub), f"Held: {scrub(request.target)}", scrub(reason))

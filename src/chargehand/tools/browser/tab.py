@@ -1,0 +1,341 @@
+"""One tab: carries out a worker's steps on its page, reads the page, and restores it from its recorded state."""
+
+import asyncio
+import json
+from contextlib import suppress
+from typing import Any, Protocol
+
+from playwright.async_api import Dialog, Error, Locator, Page
+
+from chargehand.contracts.errors import suggest
+from chargehand.contracts.plans import digest
+from chargehand.contracts.tools import Scope, ToolError
+from chargehand.text.terminal import one_line
+from chargehand.tools.browser import snapshot
+from chargehand.tools.browser.access import BrowserAccess, origin_of
+from chargehand.tools.browser.gate import Gate
+from chargehand.tools.browser.requests import Response
+from chargehand.tools.browser.state import SessionState, Step, TabState
+from chargehand.tools.browser.transfers import read_upload
+
+_MOST_STEPS = 200
+_MOST_HISTORY = 50
+_NEW_TAB_SECONDS = 10
+_MOST_ICONS = 40
+_ANSWERS = ("accept", "dismiss")
+# A field that a secret was typed into stays hidden, since one key could make its value unlike the secret.
+_PASSWORD = """e => e.type === 'password' || /password|one-time-code/.test(e.autocomplete ?? '')
+    || e[Symbol.for('secret')] ? e.value : null"""
+_HINT = "e => e.title || e.id || e.getAttribute('class') || ''"
+_OPENS_TAB = "e => (e.closest('a')?.target || e.formTarget || e.type === 'submit' && e.form?.target) === '_blank'"
+_OPTIONS = "e => e.options ? [...e.options].map(each => [each.label, each.value]) : null"
+_NEXT_FRAME = "() => new Promise(done => { requestAnimationFrame(() => setTimeout(done)); setTimeout(done, 100) })"
+_SCROLL = """(e, sign) => {
+    const scrolls = box => box.scrollHeight > box.clientHeight && /auto|scroll/.test(getComputedStyle(box).overflowY)
+    while (e && !scrolls(e)) e = e.parentElement
+    if (!e || e === document.body) e = document.scrollingElement
+    e.scrollBy({top: sign * e.clientHeight * 0.9, behavior: 'instant'})
+}"""
+_SET_VALUE = """(e, value) => {
+    e.focus()
+    e[Symbol.for('secret')] = true
+    Object.getOwnPropertyDescriptor(Object.getPrototypeOf(e), 'value').set.call(e, value)
+    for (const type of ['input', 'keyup', 'change']) e.dispatchEvent(new Event(type, {bubbles: true, composed: true}))
+}"""
+_FILL_STORAGE = """if (location.origin === {origin} && !sessionStorage.length)
+    for (const [name, value] of {entries}) sessionStorage.setItem(name, value)"""
+
+
+class TabContext(Protocol):
+    """What the tabs of a session share."""
+
+    access: BrowserAccess
+    scope: Scope
+    state: SessionState
+    gate: Gate
+    asked: asyncio.Event
+
+    @property
+    def tab(self) -> "Tab": ...
+
+    async def new_page(self, tab: "Tab") -> Page: ...
+
+
+class Tab:
+    """A tab has no page until one is needed, since a page that is loaded again may replace a form's token."""
+
+    def __init__(self, context: TabContext, state: TabState) -> None:
+        self.context, self.state = context, state
+        self.page: Page | None = None
+        self.dialog: Dialog | None = None
+        """A question that the page waits for the worker to answer."""
+        self.tree: list[Any] = []
+        self.refs: dict[str, str] = {}
+        """By Playwright's ref, the worker's."""
+        self.is_loaded = False
+        self._answers: list[Step] = []
+
+    def adopt(self, page: Page) -> None:
+        self.page = page
+        page.on("domcontentloaded", self._loaded)
+        page.on("dialog", self._asked)
+
+    async def ready(self) -> bool:
+        """Restores the page if it is not there. False if its fields don't hold what the worker last saw in them."""
+        if self.is_loaded:
+            return True
+        page, state, gate = await self._page(), self.state, self.context.gate
+        self.is_loaded, fields = True, state.fields
+        if not state.loaded:
+            return True
+        self._answers = [each for each in state.steps if each.action in _ANSWERS]
+        self.refs, gate.replaying = {}, True
+        try:
+            await page.goto("about:blank")
+            await self._go(state.loaded, state.document)
+            for step in state.steps:
+                if step.action not in _ANSWERS:
+                    await self._repeat(step)
+            if page.url != state.url and state.document is None:
+                await self._go(state.url, None)
+        finally:
+            gate.replaying = False
+        await self.read()
+        return state.fields == fields
+
+    async def go(self, url: str, response: Response | None = None) -> None:
+        """Loads a URL, or shows `response` as its page."""
+        await self._page()
+        await self._go(url, response)
+
+    async def perform(self, step: Step, target: Locator | None) -> None:
+        """Takes a step, and records it for a restore."""
+        steps = self.state.steps
+        steps.append(step)
+        try:
+            await self._perform(step, target)
+        except (Error, ToolError):
+            steps.pop()
+            raise
+        del steps[:-_MOST_STEPS]
+
+    def forget_steps(self, start: int) -> None:
+        """Keeps a restore from repeating clicks and keys whose effect has lasted, on a server or in storage."""
+        steps = self.state.steps
+        while 0 < start < len(steps) and steps[start].action in _ANSWERS:
+            start -= 1
+        steps[start:] = [each for each in steps[start:] if each.action not in ("click", "press", *_ANSWERS)]
+
+    def element(self, ref: str) -> tuple[str, Locator]:
+        """The key of the element that has a ref, and the element. Raises ToolError."""
+        ref = ref.strip("[] ").removeprefix("ref=")
+        handle = next((handle for handle, each in self.refs.items() if each == ref), None)
+        if handle is None or self.page is None:
+            raise ToolError(f'The page has no element "{ref[:40]}". Use a ref from the latest page.')
+        return self.state.refs[ref], self.page.locator(f"aria-ref={handle}")
+
+    async def settle(self) -> None:
+        """Waits until the page has done what a step set off."""
+        assert self.page is not None
+        with suppress(Error):  # The document may be replaced meanwhile.
+            await self.page.evaluate(_NEXT_FRAME)
+        await self.context.gate.quiet()
+        with suppress(Error):
+            await self.page.wait_for_load_state("domcontentloaded")
+
+    async def read(self) -> None:
+        """Takes a snapshot. An element keeps its ref, and one that is made anew gets that of its like."""
+        assert self.page is not None
+        state, session = self.state, self.context.state
+        self.tree = await self.page.aria_snapshot_json(mode="ai", timeout=self.context.access.web.timeout * 1000)
+        found = snapshot.elements(self.tree)
+        refs = {each.handle: self.refs[each.handle] for each in found if each.handle in self.refs}
+        taken = set(refs.values())
+        free = {key: ref for ref, key in state.refs.items() if ref not in taken}
+        for each in found:
+            if each.handle not in refs and each.key not in free:
+                session.ref_count += 1
+            refs.setdefault(each.handle, free.get(each.key, f"e{session.ref_count}"))
+        self.refs, state.refs = refs, {refs[each.handle]: each.key for each in found}
+        nodes = list(snapshot.nodes(self.tree))
+        filled = [each for each in nodes if each["role"] in snapshot.FIELDS and each.get("text")]
+        icons = [each for each in nodes if each.get("ref") in refs and snapshot.is_icon(each)]
+        await asyncio.gather(*map(self._hide_password, filled), *map(self._name_icon, icons[:_MOST_ICONS]))
+        chosen = [each.get("name", "") for each in nodes if each.get("checked") or each.get("selected")]
+        state.fields = digest([each["text"] for each in filled], chosen)
+        self._moved(self.page.url)
+        state.title = await self.page.title()
+
+    async def read_storage(self) -> None:
+        if self.page is not None and self.is_loaded:
+            with suppress(Error):  # A blank or sandboxed page has none.
+                entries = await self.page.evaluate("Object.entries(sessionStorage)")
+                self.state.session_storage = sorted((str(name), str(value)) for name, value in entries)
+
+    async def _page(self) -> Page:
+        if self.page is None:
+            page = await self.context.new_page(self)
+            if entries := self.state.session_storage:
+                origin = json.dumps(origin_of(self.state.url))
+                await page.add_init_script(_FILL_STORAGE.format(origin=origin, entries=json.dumps(entries)))
+        assert self.page is not None
+        return self.page
+
+    async def _go(self, url: str, response: Response | None) -> None:
+        assert self.page is not None
+        gate = self.context.gate
+        gate.next_document = (url.partition("#")[0], response) if response else None
+        try:
+            answer = await self.page.goto(
+                url, wait_until="domcontentloaded", timeout=self.context.access.web.timeout * 1000
+            )
+            if answer is not None and answer.status >= 400 and response is None:
+                self.context.state.note(f"The server answered {answer.status}.")
+        except Error as error:
+            # A download, a response with no content and a redirect by a script all end the navigation.
+            usual = any(each in error.message for each in ("ERR_ABORTED", "Download is starting", "interrupted by"))
+            if not usual:
+                cause = error.message.splitlines()[0].removeprefix("Page.goto: ").partition(" at ")[0]
+                self.context.state.note(f"{url} did not load: {cause}")
+        finally:
+            gate.next_document = None
+        await self.settle()
+
+    async def _repeat(self, step: Step) -> None:
+        assert self.page is not None
+        with suppress(Error, ToolError):  # The page has changed. `ready` tells if that matters.
+            handles = {
+                each.key: each.handle for each in snapshot.elements(await self.page.aria_snapshot_json(mode="ai"))
+            }
+            if not step.element or step.element in handles:
+                await self._perform(
+                    step, self.page.locator(f"aria-ref={handles[step.element]}") if step.element else None
+                )
+                await self.settle()
+
+    async def _perform(self, step: Step, target: Locator | None) -> None:
+        assert self.page is not None
+        if step.action in _ANSWERS:
+            dialog, self.dialog = self.dialog, None
+            assert dialog is not None
+            await _answer(dialog, step)
+        elif step.action == "scroll":
+            await (target or self.page.locator(":root")).evaluate(_SCROLL, -1 if step.value == "up" else 1)
+        elif target is None:
+            await self.page.keyboard.press(step.value)
+        elif step.action == "press":
+            await target.focus()
+            await self.page.keyboard.press(step.value)
+        elif step.action == "click":
+            await self._click(target)
+        elif step.action == "hover":
+            await target.hover()
+        elif step.action == "select":
+            await _select(target, step.value)
+        elif step.action == "upload":
+            await self._upload(target, step.value)
+        elif step.action == "secret":
+            await self._type_secret(target, step.value)
+        else:
+            self._remember_password(step.value if await target.evaluate(_PASSWORD) is not None else "")
+            await target.fill(step.value)
+
+    async def _click(self, target: Locator) -> None:
+        gate, opens_tab = self.context.gate, await target.evaluate(_OPENS_TAB)
+        gate.opened.clear()
+        await target.click(no_wait_after=True)
+        if opens_tab and not gate.replaying:
+            with suppress(TimeoutError):  # A new tab is slow to start, and gives no sign until it has.
+                await asyncio.wait_for(gate.opened.wait(), _NEW_TAB_SECONDS)
+
+    async def _type_secret(self, target: Locator, name: str) -> None:
+        # A handle, unlike a locator, can't come to stand for an element of another document.
+        element = await target.element_handle()
+        frame = await element.owner_frame()
+        value = self.context.access.secret_for(name, frame.url if frame else "")
+        await element.wait_for_element_state("editable")
+        # Keys go to whatever has the focus, which a frame of another host could take just before they are sent.
+        await element.evaluate(_SET_VALUE, value)
+
+    async def _upload(self, target: Locator, path: str) -> None:
+        access = self.context.access
+        assert access.uploads is not None and self.page is not None
+        file = await asyncio.to_thread(read_upload, access.uploads, path, self.context.scope, access.web.max_bytes)
+        if await target.evaluate("e => e.type === 'file'"):
+            await target.set_input_files(file)
+            return
+        async with self.page.expect_file_chooser() as chooser:
+            await target.click(no_wait_after=True)
+        await (await chooser.value).set_files(file)
+
+    async def _hide_password(self, node: snapshot.Node) -> None:
+        assert self.page is not None
+        try:
+            value = await self.page.locator(f"aria-ref={node['ref']}").evaluate(_PASSWORD)
+        except (Error, KeyError):  # It has gone, or has no ref, so there is no telling what it is.
+            node["text"] = "[hidden]" if node["role"] == "textbox" else node["text"]
+            return
+        if value is not None:
+            self._remember_password(str(value))
+            self._remember_password(node["text"])
+
+    async def _name_icon(self, node: snapshot.Node) -> None:
+        assert self.page is not None
+        with suppress(Error):
+            node["hint"] = one_line(str(await self.page.locator(f"aria-ref={node['ref']}").evaluate(_HINT)), 40)
+
+    def _remember_password(self, value: str) -> None:
+        if value and value not in self.context.state.passwords:
+            self.context.state.passwords.append(value)
+
+    def _moved(self, url: str) -> None:
+        state = self.state
+        if url != state.url and url.startswith("http"):
+            if state.url and state.document is None:
+                state.history = [*state.history, state.url][-_MOST_HISTORY:]
+            state.url = url
+
+    def _loaded(self, page: Page) -> None:
+        state, gate = self.state, self.context.gate
+        if page.url.startswith("chrome-error:"):
+            self.is_loaded = gate.replaying  # The page before it is restored.
+            return
+        if not page.url.startswith("http"):
+            return
+        given, gate.last_document = gate.last_document, None
+        self.refs, self.is_loaded = {}, True
+        if not gate.replaying:
+            state.refs = state.refs if page.url == state.url else {}
+            self._moved(page.url)
+            state.loaded, state.steps, state.trigger = page.url, [], None
+            state.document = given[1] if given and given[0] == page.url.partition("#")[0] else None
+
+    async def _asked(self, dialog: Dialog) -> None:
+        context = self.context
+        with suppress(Error):
+            if dialog.type in ("alert", "beforeunload"):
+                if dialog.message and not context.gate.replaying:
+                    context.state.note(f"The page said: {dialog.message}")
+                await dialog.accept()
+            elif context.gate.replaying and self._answers:
+                await _answer(dialog, self._answers.pop(0))
+            elif self is context.tab:
+                self.dialog = dialog
+                context.asked.set()
+            else:
+                await dialog.dismiss()
+
+
+async def _answer(dialog: Dialog, step: Step) -> None:
+    await (dialog.accept(step.value or dialog.default_value) if step.action == "accept" else dialog.dismiss())
+
+
+async def _select(target: Locator, wanted: str) -> None:
+    """Chooses options by label or value. Several are given on separate lines."""
+    if (options := await target.evaluate(_OPTIONS)) is None:
+        raise ToolError("That element has no list of options. Click it, and then click the option.")
+    places = {text.strip(): at for column in (1, 0) for at, each in enumerate(options) for text in [each[column]]}
+    for each in (names := [line.strip() for line in wanted.split("\n")]):
+        if each not in places:
+            raise ToolError(f'There is no option "{each}". {suggest(each, [label for label, _ in options])}')
+    await target.select_option(index=[places[each] for each in names])

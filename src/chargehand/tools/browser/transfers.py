@@ -1,0 +1,47 @@
+"""Files that go to a page or come from one. Each has a folder of its own, and is held to the task's scope."""
+
+import mimetypes
+import os
+from itertools import count
+from pathlib import Path
+
+from playwright.async_api import FilePayload
+
+from chargehand.contracts.tools import Scope, ToolError
+from chargehand.workspace.access import real_path
+
+
+def read_upload(folder: Path, path: str, scope: Scope, limit: int) -> FilePayload:
+    """Raises ToolError for a file that is missing, too large or out of scope."""
+    real = real_path(folder, path, scope)
+    try:
+        if not real.is_file():
+            raise ToolError(f'There is no file "{path}" in the folder for uploads.')
+        if real.stat().st_size > limit:
+            raise ToolError(f'"{path}" is over the limit of {limit:,} bytes.')
+        kind = mimetypes.guess_type(real.name)[0] or "application/octet-stream"
+        return {"name": real.name, "mimeType": kind, "buffer": real.read_bytes()}
+    except OSError as error:
+        raise ToolError(f'"{path}" can\'t be read: {error.strerror}.') from None
+
+
+def save_download(source: Path, folder: Path, name: str, scope: Scope, limit: int) -> str:
+    """Copies a download into the folder, replacing nothing, and returns its name there. Raises ToolError."""
+    wanted = Path(Path(name).name.lstrip(".") or "download")
+    try:
+        if source.stat().st_size > limit:
+            raise ToolError(f"It is over the limit of {limit:,} bytes.")
+        data = source.read_bytes()
+        folder.mkdir(parents=True, exist_ok=True)
+        for number in count(1):
+            name = wanted.name if number == 1 else f"{wanted.stem}-{number}{wanted.suffix}"
+            target = real_path(folder, name, scope)
+            if not os.path.lexists(folder / name):
+                with target.open("xb") as file:
+                    file.write(data)
+                break
+            if target.is_file() and target.stat().st_size == len(data) and target.read_bytes() == data:
+                break
+    except OSError as error:
+        raise ToolError(f"It can't be written: {error.strerror}.") from None
+    return name
