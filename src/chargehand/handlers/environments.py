@@ -2,6 +2,9 @@
 
 The journal is the authority. A session that is not in the state that the journal records, as after a call that was cut
 off or one that another machine made, is closed and opened again from the recorded checkpoint.
+
+A workspace takes long to open. So a local run opens it while the task waits for its model, and from the copy of a task
+that has ended if there is one.
 """
 
 import asyncio
@@ -9,17 +12,17 @@ import json
 import logging
 import zlib
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chargehand.contracts import events as e
-from chargehand.contracts.commands import CallTool, EnvironmentState
+from chargehand.contracts.commands import CallTool, EnvironmentState, Job
 from chargehand.contracts.json_data import json_data
 from chargehand.contracts.plans import digest
 from chargehand.tools.environment import Environment, EnvironmentContext
-from chargehand.tools.workspace import Workspace
+from chargehand.tools.workspace import Workspace, workspace_of
 from chargehand.workspace.scratch import ScratchFolder, sweep
 
 if TYPE_CHECKING:
@@ -49,6 +52,15 @@ class Sessions:
         self._cache, self._idle = cache, idle
         self._open: dict[_Key, OpenSession] = {}
         self._closing: dict[asyncio.Task[None], _Key] = {}
+        self._prepared: dict[_Key, tuple[Job, asyncio.Task[OpenSession]]] = {}
+        self._spares: list[tuple[_Key, OpenSession]] = []
+
+    def prepare(self, run_ctx: "RunContext", job: Job) -> None:
+        """Begins to open the task's workspace. On a cluster, the task's tool calls may go to another machine."""
+        if self._idle is None and (workspace := workspace_of(run_ctx.member(job).tools.values())):
+            key = (run_ctx.values.run, job.task, workspace.name)
+            if key not in self._open and key not in self._prepared:
+                self._prepared[key] = job, asyncio.create_task(self._start(run_ctx, job, None, workspace))
 
     @asynccontextmanager
     async def use(
@@ -60,7 +72,11 @@ class Sessions:
             self._release(key)
         if earlier := [task for task, each in self._closing.items() if each == key]:
             await asyncio.wait(earlier)
-        current = self._open.pop(key, None) or await self._start(run_ctx, command, environment)
+        current = (
+            self._open.pop(key, None)
+            or await self._take_prepared(key, command)
+            or await self._start(run_ctx, command.job, command.environment, environment)
+        )
         if current.timer is not None:
             current.timer.cancel()
         try:
@@ -78,19 +94,59 @@ class Sessions:
 
     def observe(self, events: Sequence[e.Event]) -> None:
         """Closes the sessions of the attempts that these events end. For sessions that are all of one run."""
-        for event in events if self._open else ():
+        for event in events if self._open or self._prepared else ():
             if isinstance(event, e.TaskEnded | e.AttemptFailed):
                 for key in [key for key in self._open if key[1] == event.task]:
-                    self._release(key)
+                    self._retire(key, self._open.pop(key))
+                for key in [key for key in self._prepared if key[1] == event.task]:
+                    self._abandon(key)
 
     async def close(self) -> None:
+        for key in list(self._prepared):
+            self._abandon(key)
         for key in list(self._open):
             self._release(key)
-        if self._closing:
+        while self._closing or self._spares:
+            while self._spares:
+                self._close_later(*self._spares.pop())
             await asyncio.wait(list(self._closing))
 
-    async def _start(self, run_ctx: "RunContext", command: CallTool, environment: Environment) -> OpenSession:
-        job, recorded = command.job, command.environment
+    async def _take_prepared(self, key: _Key, command: CallTool) -> OpenSession | None:
+        """The session that `prepare` opened, if it has the files that this call must start from."""
+        if key not in self._prepared:
+            return None
+        job, opening = self._prepared[key]
+        await asyncio.wait([opening])
+        if self._prepared.pop(key, None) is None:
+            raise asyncio.CancelledError  # The attempt has ended meanwhile.
+        if opening.exception():  # The call opens it again, and reports the error.
+            return None
+        if command.environment is None and (job.packets, job.workspace) == (command.job.packets, command.job.workspace):
+            return opening.result()
+        self._retire(key, opening.result())
+        return None
+
+    def _abandon(self, key: _Key) -> None:
+        """Stops opening a workspace that its task has not used."""
+        (opening := self._prepared.pop(key)[1]).cancel()
+
+        async def retire() -> None:
+            with suppress(Exception, asyncio.CancelledError):
+                self._retire(key, await opening)
+
+        self._closing[task := asyncio.create_task(retire())] = key
+        task.add_done_callback(self._closing.pop)
+
+    def _retire(self, key: _Key, current: OpenSession) -> None:
+        # Without a sandbox, a process may have escaped its command and still be in the copy.
+        if isinstance(current.environment, Workspace) and current.session.confined:
+            self._spares.append((key, current))
+        else:
+            self._close_later(key, current)
+
+    async def _start(
+        self, run_ctx: "RunContext", job: Job, recorded: EnvironmentState | None, environment: Environment
+    ) -> OpenSession:
         await asyncio.to_thread(sweep, self._cache)
         id, folder = digest(job.key, run_ctx.values.run, environment.name)[:16], ScratchFolder(self._cache)
         try:
@@ -105,15 +161,26 @@ class Sessions:
                 deps=run_ctx.deps,
             )
             if isinstance(environment, Workspace):
-                from chargehand.handlers.workspace import open_session
-
-                session = await open_session(run_ctx, job, context)
+                session = await self._open_workspace(run_ctx, job, context)
             else:
                 session = await environment.open(context)
         except BaseException:
             folder.remove()
             raise
         return OpenSession(environment, session, folder, EnvironmentState(environment.name, id))
+
+    async def _open_workspace(self, run_ctx: "RunContext", job: Job, context: EnvironmentContext) -> Any:
+        from chargehand.handlers.workspace import open_session
+
+        spare = self._spares.pop() if self._spares else None
+        try:
+            session = await open_session(run_ctx, job, context, spare[1].session if spare else None)
+        finally:
+            if spare:
+                self._close_later(*spare)
+        if session.confined:  # Any other command could change a file through a hard link outside the copy.
+            await session.checkout.watch()
+        return session
 
     def _release(self, key: _Key) -> None:
         if current := self._open.pop(key, None):
