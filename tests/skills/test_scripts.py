@@ -81,10 +81,11 @@ def test_files_are_kept_within_writes_and_undone(tmp_path, data):
     assert [(each.name, each.read_text()) for each in (data / "out").iterdir()] == [("old.txt", "old")]
 
 
-def test_a_script_that_fails_replaces_nothing(tmp_path, data):
+def test_a_script_that_fails_writes_nothing(tmp_path, data):
     skill(tmp_path, files=SH)
-    Desk(tmp_path, [LOAD, do(": > b.txt; echo why > log.txt; exit 1")], files(data), write_file(data)).run()
-    assert ((data / "b.txt").read_text(), (data / "log.txt").read_text()) == ("beans", "why\n")
+    desk = Desk(tmp_path, [LOAD, do(": > b.txt; echo why > log.txt; exit 1")], files(data), write_file(data))
+    assert "It held:\nwhy" in desk.run()[1]
+    assert (data / "b.txt").read_text() == "beans" and not (data / "log.txt").exists()
 
 
 def test_files_go_to_the_folder_of_write_file(tmp_path, data):
@@ -125,6 +126,12 @@ def test_a_script_that_may_write_needs_the_approval_that_a_write_does(tmp_path, 
     assert not (data / "r.txt").exists()
     Runs().approve("r")
     assert desk.team.resume("r").status == "succeeded" and (data / "r.txt").exists()
+
+
+def test_a_wrong_path_is_no_untrusted_content(tmp_path, data):
+    skill(tmp_path, files=SH)
+    calls = [LOAD, script("bash scripts/do.sh"), do("echo 1 > r.txt")]
+    assert "has no file" in Desk(tmp_path, calls, files(data), write_file(data), on_untrusted="ask").run()[1]
 
 
 def test_a_file_that_someone_else_has_written_is_not_replaced(tmp_path):

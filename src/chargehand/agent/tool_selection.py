@@ -56,11 +56,11 @@ def skills_notice(skills: Sequence[Skill], objective: str, style: Style) -> str:
 
 def tools_summary(member: CompiledWorker) -> str:
     """The tools of a worker or a team as a planner is told of them."""
-    names = sorted(member.tool_names())
-    if len(names) <= _LISTED_TO_PLANNER:
+    if len(names := sorted(member.tool_names())) <= _LISTED_TO_PLANNER:
         return ", ".join(names)
+    names = [name for name in names if name not in (FIND_TOOL, USE_TOOL)]
     tools = {name: tool for each in _workers(member) for name, tool in each.tools.items()}
-    own = [name for name in names if not isinstance(tools[name], McpTool) and name not in (FIND_TOOL, USE_TOOL)]
+    own = [name for name in names if not isinstance(tools[name], McpTool)]
     # Names from all over the list tell more of what the worker can do than its first few would.
     sample = dict.fromkeys((*_spread(own, _NAMED_TO_PLANNER // 2), *_spread(names, _NAMED_TO_PLANNER)))
     listed = ", ".join(list(sample)[:_NAMED_TO_PLANNER])

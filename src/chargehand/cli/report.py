@@ -131,7 +131,8 @@ def _coverage(result: Result[Any], stored: StoredRun) -> Iterator[str]:
     if tallies := [f"{len(paths):,} {what}" for what, paths in counts.items() if paths]:
         yield f"Files: {', '.join(tallies)}. `{stored.command('show', result.id, '--coverage')}` lists them."
     if coverage.unobserved:
-        yield f"{pluralize(len(coverage.unobserved), 'file')} went to functions. What those open can't be seen."
+        count = pluralize(len(coverage.unobserved), "file")
+        yield f"{count} went to functions or scripts. What they open can't be seen."
     if hidden := coverage.left_out:
         yield f"Left out: {_first_few(hidden, 5)}"
     if unchecked := [task.id for task in result.tasks if task.unchecked]:

@@ -107,7 +107,7 @@ def _show_coverage(coverage: Coverage, streams: Streams, *, as_data: bool) -> in
     elif rows:
         streams.print(*table(rows))
         if coverage.unobserved:
-            streams.print_stderr("An unobserved file went to a function. What functions open can't be seen.")
+            streams.print_stderr("An unobserved file went to a function or a script. What those open can't be seen.")
     else:
         streams.print_stderr("No file tool had files in scope, and no task failed. What functions open can't be seen.")
     return 0

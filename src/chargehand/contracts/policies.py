@@ -19,7 +19,7 @@ GuardrailPoint = Literal["goal", "plan", "arguments", "result", "output", "answe
 GuardrailAction = Literal["pass", "send_back", "block", "ask"]
 ROOT = ""
 """The id of the task that stands for the whole run, and the key of its team."""
-LOAD_SKILL_TOOL = "load_skill"
+LOAD_SKILL_TOOL, READ_SKILL_TOOL, RUN_SKILL_TOOL = "load_skill", "read_skill_file", "run_skill_script"
 ASK_TOOL = "ask_person"
 """The tool through which a model worker puts a question. The core answers it, from a person's reply."""
 PEER_TOOL = "ask_peer"

@@ -179,6 +179,8 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     prefix: str = ""
     """A digest of the part of the first request that a provider may cache. Cleared by the first reply."""
     skills: tuple[LoadedSkill, ...] = ()
+    listing: Ref | None = None
+    """The files in the task's scope. Kept only for a worker whose skills have scripts."""
     verified: bool = False
     draft: Outcome | None = None
     paused: "Attempt | None" = None
@@ -765,6 +767,8 @@ class State(Struct, omit_defaults=True):
     """By path, why a file could not be read."""
     listings: dict[str, dict[Ref, None]] = {}
     """By folder, the lists of the files that were in the scope of each task whose prompt was built."""
+    script_listings: dict[str, dict[Ref, None]] = {}
+    """Those of `listings` whose task has run a skill's script, which may have opened any of the files."""
     shown: dict[str, set[ShownPage]] = {}
     """By folder, the pages that models have been shown."""
     tallies: dict[str, WorkerStats] = {}

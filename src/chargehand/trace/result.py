@@ -39,6 +39,7 @@ from chargehand.store.compensations import apply_undone
 from chargehand.store.journal import gc_paused
 from chargehand.trace.coverage import coverage_of
 from chargehand.trace.unmetered import cap_warnings, unmetered_workers
+from chargehand.workspace.paging import some_of
 
 LONGEST_SHOWN = 200
 FALSE_QUOTE = "The answer has a `quote` that is in no worker's evidence."
@@ -168,7 +169,7 @@ def untrusted_notices(policy: Policy) -> list[str]:
     )
     if not guarded:
         return []
-    names = ", ".join(f'"{name}"' for name in guarded)
+    names = some_of([f'"{name}"' for name in guarded], 20)
     which, it = (f"Tool {names} has", "it") if len(guarded) == 1 else (f"Tools {names} have", "one")
     return [
         f'{which} effect "once", so each call will need approval after its task has read untrusted content '

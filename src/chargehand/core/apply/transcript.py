@@ -9,7 +9,7 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import ToolUse, TranscriptEntry, Write
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.plans import Outcome, digest
-from chargehand.contracts.policies import tool_name
+from chargehand.contracts.policies import RUN_SKILL_TOOL, tool_name
 from chargehand.contracts.tools import ShownPage, UnreadableFile, error_cause
 from chargehand.core.apply import effects, made_tools, taint
 from chargehand.core.apply.calls import attempt_of, finish_call
@@ -30,6 +30,8 @@ def _prompt_built(state: State, event: e.PromptBuilt) -> None:
     attempt.uncounted, attempt.folder, attempt.prefix = event.size, event.folder, event.prefix
     if event.listing is not None and not state.tasks[event.task].origin.background:
         state.listings.setdefault(event.folder, {})[event.listing] = None
+        if RUN_SKILL_TOOL in state.worker(state.tasks[event.task]).tools:
+            attempt.listing = event.listing
 
 
 def _model_replied(state: State, event: e.ModelReplied) -> None:
@@ -124,6 +126,8 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
         attempt.environments = {**(attempt.environments or {}), event.environment.name: event.environment}
     for write in filter(None, (event.write, *event.writes)):
         _note_write(task, write)
+    if attempt.listing is not None and started.name == RUN_SKILL_TOOL and event.ending == "returned":
+        state.script_listings.setdefault(attempt.folder, {})[attempt.listing] = None
     if event.skill is not None and event.skill not in attempt.skills:
         attempt.skills += (event.skill,)
     if event.refusal:

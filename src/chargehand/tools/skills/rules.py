@@ -12,14 +12,21 @@ from pathlib import Path
 from typing import Any
 
 from chargehand.contracts.changes import SHELL_TOOL
-from chargehand.contracts.policies import ASK_TOOL, FIND_TOOL, LOAD_SKILL_TOOL, PEER_TOOL, USE_TOOL
+from chargehand.contracts.policies import (
+    ASK_TOOL,
+    FIND_TOOL,
+    LOAD_SKILL_TOOL,
+    PEER_TOOL,
+    READ_SKILL_TOOL,
+    RUN_SKILL_TOOL,
+    USE_TOOL,
+)
 from chargehand.contracts.tools import LoadedSkill, ToolError
 from chargehand.tools.definition import Tool
 from chargehand.tools.mcp.tool import McpTool
 from chargehand.workspace.hosts import parse_address
 from chargehand.workspace.scope import ScopeMatcher
 
-READ_SKILL_TOOL, RUN_SKILL_TOOL = "read_skill_file", "run_skill_script"
 SKILL_TOOLS = (LOAD_SKILL_TOOL, READ_SKILL_TOOL, RUN_SKILL_TOOL)
 _ALWAYS = (*SKILL_TOOLS, ASK_TOOL, FIND_TOOL, USE_TOOL)
 """They reach nothing but the skills and the user. A script is checked as the command that runs it."""

@@ -60,7 +60,9 @@ class TaskFiles:
         kept, lost, room = [], [], self._context.style.page_chars
         for path, data in run.made.items():
             try:
-                kept.append(f"{self._write(path, data, failed=run.result.exit_code != 0)} ({len(data):,} bytes)")
+                if run.result.exit_code:
+                    raise ToolError("the script failed, and may have left it half written.")
+                kept.append(f"{self._write(path, data)} ({len(data):,} bytes)")
             except ToolError as error:
                 lost.append(f'"{printable(path)}" was NOT kept: {error}')
                 with suppress(UnicodeDecodeError):
@@ -78,7 +80,7 @@ class TaskFiles:
         assert self._writer is not None
         return Path(os.path.realpath(self._writer.root))
 
-    def _write(self, path: str, data: bytes, *, failed: bool) -> str:
+    def _write(self, path: str, data: bytes) -> str:
         context, writer = self._context, self._writer
         if writer is None:
             raise ToolError("this task has no write_file tool, so it may not write.")
@@ -95,8 +97,6 @@ class TaskFiles:
         key = file_key(change.real)
 
         def unless_changed(former: bytes | None, changed: float) -> bytes:
-            if failed and former not in (None, data) and key not in context.written:
-                raise ToolError("the script failed, so the file that is there was not replaced.")
             if former not in (None, data) and self._has_changed(change, former, changed):
                 cause = f'"{change.path}" was changed by someone else, so it was not replaced. Run the script again.'
                 self.writes.append(Write(key, refusal=cause))

@@ -14,14 +14,12 @@ from msgspec import structs
 from chargehand.contracts.changes import SHELL_TOOL
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.messages import Passage
-from chargehand.contracts.policies import LOAD_SKILL_TOOL
+from chargehand.contracts.policies import LOAD_SKILL_TOOL, READ_SKILL_TOOL, RUN_SKILL_TOOL
 from chargehand.contracts.tools import ToolContext, ToolError, ToolOutput
 from chargehand.tools.definition import Tool
 from chargehand.tools.filesystem import WriteTool
 from chargehand.tools.skills.context import SkillContext, SkillOutput, SkillTool
 from chargehand.tools.skills.rules import (
-    READ_SKILL_TOOL,
-    RUN_SKILL_TOOL,
     allows_command,
     allows_script_to_write,
     describe_rules,
@@ -60,13 +58,19 @@ def skill_tools(skills: Sequence[Skill], others: Mapping[str, Tool]) -> list[Too
         """
         return await library.run(_told(context), skill, script, list(map(str, arguments)), workspace)
 
+    def vet(skill: str, script: str, **rest: Any) -> None:
+        # Once a call has started, even its refusal counts as untrusted content.
+        if found := library.get(skill):
+            _script(found, script)
+
     workspace = workspace_of(others.values())
     # The user chose these files, as they did the worker's instructions.
     tools: list[Tool] = [SkillTool(load_skill, name=LOAD_SKILL_TOOL, effect="read", trusted=True, thread=True)]
     if any(each.has_files for each in skills):
         tools.append(SkillTool(read_skill_file, name=READ_SKILL_TOOL, effect="read", trusted=True, thread=True))
     if any(each.has_scripts for each in skills):
-        tools.append(SkillTool(run_skill_script, name=RUN_SKILL_TOOL, thread=True, **_script_settings(others)))
+        settings = _script_settings(others)
+        tools.append(SkillTool(run_skill_script, name=RUN_SKILL_TOOL, thread=True, vet=vet, **settings))
     if taken := [each.name for each in tools if each.name in others]:
         raise ConfigError(f'the name "{taken[0]}" is kept for `skills`. Rename the tool.')
     return tools
@@ -103,6 +107,9 @@ class _Library:
         self._skills = {each.name.casefold(): each for each in skills}
         self._skills = {each.folder.name.casefold(): each for each in skills} | self._skills
 
+    def get(self, name: str) -> Skill | None:
+        return self._skills.get(name.strip().lstrip("/$").casefold())
+
     def load(self, context: SkillContext, name: str) -> SkillOutput:
         skill = self._named(context, name)
         text = skill.expand(skill.instructions) or skill.description
@@ -137,10 +144,7 @@ class _Library:
         from chargehand.workspace.sandbox import unavailable
 
         skill = self._loaded(context, name)
-        script = await asyncio.to_thread(_file, skill, path)
-        if not (interpreter := interpreter_of(script)):
-            scripts = some_of([each.path for each in skill.files() if interpreter_of(each)]) or "none"
-            raise ToolError(f'"{script.path}" is not a script. The scripts of "{skill.name}": {scripts}.')
+        script, interpreter = await asyncio.to_thread(_script, skill, path)
         if "\0" in (line := " ".join(arguments)) or len(line.encode(errors="replace")) > _MAX_ARGUMENT_BYTES:
             raise ToolError(f"The arguments can't have a NUL or over {_MAX_ARGUMENT_BYTES:,} bytes.")
         for other in context.skills:
@@ -155,7 +159,7 @@ class _Library:
         return await _run_on_copies(context, skill, [*interpreter, str(skill.place / script.path)], arguments)
 
     def _named(self, context: SkillContext, name: str) -> Skill:
-        skill = self._skills.get(name.strip().lstrip("/$").casefold())
+        skill = self.get(name)
         if skill is None or not skill.is_available(context.goal):
             names = {each.name for each in self._skills.values() if each.is_available(context.goal)}
             raise ToolError(f'There is no skill "{name[:200]}". {suggest(name[:200], names)}')
@@ -182,6 +186,14 @@ def _file(skill: Skill, asked: str) -> FileEntry:
     if entry.problem:
         raise ToolError(f'"{entry.path}" of the skill "{skill.name}" can\'t be used: {entry.problem}.')
     return entry
+
+
+def _script(skill: Skill, asked: str) -> tuple[FileEntry, list[str]]:
+    """The script, and the words that run it."""
+    if not (interpreter := interpreter_of(script := _file(skill, asked))):
+        scripts = some_of([each.path for each in skill.files() if interpreter_of(each)]) or "none"
+        raise ToolError(f'"{script.path}" is not a script. The scripts of "{skill.name}": {scripts}.')
+    return script, interpreter
 
 
 def _placed(arguments: list[str], skill: Skill, place: Path, is_taken: Callable[[str], bool]) -> list[str]:

@@ -1,0 +1,1 @@
+mkdir claims skills skills/tone && printf -- '---\ndescription: Our house style.\n---\nWrite short sentences.\n' > skills/tone/SKILL.md
