@@ -55,14 +55,18 @@ class Viewer:
 
 
 @contextmanager
-def viewing(store=None):
+def viewing(store=None, port=0):
     stored = StoredRun(store)
-    with serve_viewer(stored.location, command=stored.command) as link:
+    with serve_viewer(stored.location, port=port, command=stored.command) as link:
         yield Viewer(link)
 
 
 def visit(page, viewer, place):
     page.goto(f"{viewer.origin}/#/{place}{'&' if '?' in place else '?'}token={viewer.token}")
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
 
 
 def packet(id, worker, *after, **more):

@@ -282,10 +282,13 @@ def test_a_run_that_arrives_does_not_take_the_click_meant_for_another(page, view
 
 @pytest.mark.parametrize("place", ["inbox", "overview?run=both"])
 def test_a_request_that_leaves_keeps_its_space(page, viewer, place):
-    refunds_of("both", "A1", "B2")
+    team = refunds_of("both", "A1", "B2")
     visit(page, viewer, place)
     first, second = spot(approval(page, "A1")), spot(approval(page, "B2"))
     Runs().deny("both", "r1")
+    expect(page.locator(".answered")).to_contain_text("Denied")
+    assert spot(approval(page, "B2")) == pytest.approx(second, abs=1)
+    team.resume("both")
     expect(page.get_by_text("r1 is no longer open.")).to_be_visible()
     assert spot(approval(page, "B2")) == pytest.approx(second, abs=1)
     page.mouse.click(*first)
@@ -312,10 +315,11 @@ def test_a_run_that_leaves_or_asks_for_more_moves_no_other(page, viewer):
 
 
 def test_a_click_on_a_button_that_took_the_place_of_another_sends_nothing(page, viewer):
-    refunds_of("both", "A1", "B2")
+    team = refunds_of("both", "A1", "B2")
     visit(page, viewer, "inbox")
     aim = spot(approval(page, "A1"))
     Runs().deny("both", "r1")
+    team.resume("both")
     expect(page.locator(".settled")).to_be_visible()
     # The page closes up by itself when it has too many gaps.
     page.evaluate("import('./lib/slots.js').then((slots) => slots.forgetSlots())")

@@ -307,7 +307,7 @@ def view(parser: argparse.ArgumentParser) -> None:
         "It prints one line to stdout, http://127.0.0.1:PORT/#/?token=TOKEN, and serves until Ctrl-C. "
         "A script sends the header `Authorization: Bearer TOKEN`, as to /api/runs."
     )
-    parser.add_argument("--port", metavar="N", type=_port, default=0, help="on 127.0.0.1 (default: any free one)")
+    parser.add_argument("--port", metavar="N", type=_port, help="on 127.0.0.1 (default: the store's usual one)")
 
 
 def _port(text: str) -> int:

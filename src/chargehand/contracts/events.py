@@ -71,6 +71,8 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     """The team whose allowances the run spends, if that is not `name`."""
     reviewed: bool = False
     """The command has the run's patch reviewed once the run succeeds, as for `code --review`."""
+    has_deps: bool = False
+    """True if the run was given `deps`, which only the program that has them can give it again."""
 
 
 class RunStarted(Event, frozen=True, tag="run.started"):

@@ -76,6 +76,8 @@ class ToolPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     effect: Effect = "once"
     approval: bool = False
+    parameters: dict[str, Any] | None = None
+    """With `approval`, the JSON Schema of the arguments, so that a reader without the team can check an edit."""
     timeout: float | None = None
     undo: bool = False
     fallback: str | None = None
@@ -165,6 +167,8 @@ class WorkerPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     final_errors: bool = False
     """True if an error is an answer, as a command's exit code is, and is retried only if `attempts` is set."""
     has_workspace: bool = False
+    output_schema: dict[str, Any] | None = None
+    """For a person, the JSON Schema of the worker's `output`, so that a reader without the team can ask for it."""
 
     @property
     def may_read_untrusted(self) -> bool:

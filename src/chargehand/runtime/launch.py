@@ -31,6 +31,7 @@ from chargehand.contracts.results import Result, Update
 from chargehand.contracts.tools import Deps, UnreadableFile
 from chargehand.core import State
 from chargehand.engines.base import TemporalAddress, engine_of
+from chargehand.engines.drafts import RequestedDraftWriter
 from chargehand.engines.local import LocalEngine
 from chargehand.handlers.environments import Sessions
 from chargehand.handlers.function import pool_configs
@@ -308,6 +309,7 @@ class Launcher:
             user=self.options.get("user"),
             conversation=self.options.get("conversation"),
             payer=self.team._payer,
+            has_deps=self.options.get("deps") is not None,
         )
 
     def redactor(self) -> Redactor:
@@ -468,6 +470,10 @@ class Launcher:
             programs.observe(events)
             watcher.observe(events, state)
 
+        def draft(call: int, text: str | None) -> None:
+            drafts.write(call, text)
+            watcher.write_draft(call, text)
+
         async with AsyncExitStack() as stack:
             executor = FunctionExecutor()
             stack.push_async_callback(executor.close)
@@ -480,13 +486,14 @@ class Launcher:
             stack.push_async_callback((sessions := Sessions(store.cache)).close)
             stack.push_async_callback((programs := Programs()).close)
             stack.push_async_callback((folders := SharedFolders(store.cache)).close)
+            stack.push_async_callback((drafts := RequestedDraftWriter(store.database, journal, state)).close)
             run_ctx = self.run_context(
                 store,
                 compiled,
                 journal.values,
                 executor,
                 progress=watcher.progress,
-                draft=watcher.draft,
+                draft=draft,
                 replies=replies,
                 sessions=sessions,
                 programs=programs,

@@ -20,8 +20,8 @@ from chargehand.spec.worker import Worker
 Fingerprint = dict[str, dict[str, str]]
 """For each worker's key, a digest of each of its parts."""
 
-_UNCOMPARED = ("team", "plan", "adapter", "final_errors", "guarded", "typed")
-"""Fields of the policy. A team's fields are compared one by one, and the last four follow from other keywords."""
+_UNCOMPARED = ("team", "plan", "adapter", "final_errors", "guarded", "typed", "output_schema")
+"""Fields of the policy. A team's fields are compared one by one, and the rest follow from other keywords."""
 _DEFAULTS = {
     name: keyword.inherit(None, default_of(definition, name)) if keyword.inherit else default_of(definition, name)
     for definition in (TeamDefinition, Worker)

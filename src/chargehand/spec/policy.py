@@ -157,6 +157,7 @@ class PolicyBuilder:
             taints=worker.taints,
             guarded=guarded and member.kind == "function" and worker.effect == "once",
             batch=member.batch,
+            output_schema=member.output.schema if member.output and member.kind == "person" else None,
             sets_up=worker.setup is not None,
             corrects=worker.agent is not None or worker.a2a is not None,
             peers=member.peers,
@@ -229,6 +230,7 @@ def _tool_policies(
         name: ToolPolicy(
             effect=each.effect,
             approval=each.approval,
+            parameters=each.spec.parameters if each.approval else None,
             timeout=each.timeout,
             undo=each.undo is not None,
             fallback=fallback_key(name, each.fallback) if each.fallback else None,

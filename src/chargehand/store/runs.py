@@ -42,6 +42,7 @@ _RUN_TABLES = (
     "reports",
     "undos",
     "reservations",
+    "drafts",
     "runs",
 )
 
@@ -137,6 +138,15 @@ class Store:
         """The runs that began with an `agent`, `command` or `a2a` worker, and so may have unmetered usage."""
         query = "SELECT id FROM runs JOIN events ON events.run = runs.run WHERE events.seq = 1 AND body LIKE ?"
         return {id for (id,) in self._opened().rows(query, '%"adapter":"%')} if self.exists else set()
+
+    def dismiss(self, journal: Journal, seq: int) -> None:
+        """Takes a run out of the viewer's inbox for as long as `seq` is its last event. 0 puts it back."""
+        self._opened().rows("UPDATE runs SET dismissed = ? WHERE run = ?", seq, journal.run)
+
+    def dismissed(self) -> set[str]:
+        """The ids of the dismissed runs that have had no event or control message since."""
+        query = "SELECT id FROM runs WHERE dismissed = seq AND run NOT IN (SELECT run FROM inbox)"
+        return {id for (id,) in self._opened().rows(query)} if self.exists else set()
 
     def copy(self, source: Journal, id: str, controls: Sequence[ControlMessage]) -> None:
         """Makes a run with the same record as `source`, and with `controls` waiting in its inbox."""

@@ -1,4 +1,4 @@
-"""The viewer's read-only JSON endpoints, by name."""
+"""The viewer's JSON endpoints that change no run, by name."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,14 +7,16 @@ from chargehand.contracts.errors import ChargehandError, ConfigError
 from chargehand.store import RunInfo
 from chargehand.trace.metrics import metrics_of
 from chargehand.viewer import results
+from chargehand.viewer.actions import outcome
 from chargehand.viewer.cache import CachedRun, RunCache
 from chargehand.viewer.changes import changes
 from chargehand.viewer.comparison import comparison
+from chargehand.viewer.conversations import conversation, conversations
 from chargehand.viewer.diagnosis import diagnosis
 from chargehand.viewer.images import image_data
+from chargehand.viewer.output import rendered
 from chargehand.viewer.runs import heading, rows
 from chargehand.viewer.sources import Sources
-from chargehand.viewer.status import pending_work_of, run_status
 
 MOST_RUNS = 10_000
 MOST_OPEN = 100
@@ -32,39 +34,38 @@ class Query:
             raise ConfigError(f'The request lacks "{name}".')
         return self._given[name]
 
+    def get(self, name: str) -> str | None:
+        return self._given.get(name) or None
+
+    def number(self, name: str) -> int:
+        if not (self[name].isdecimal() and len(self[name]) <= 18):
+            raise ConfigError(f'"{name}" must be a whole number.')
+        return int(self[name])
+
 
 def inbox(run_cache: RunCache) -> dict[str, Any]:
     """The runs that need a person: those that wait, and the latest that ended with something missing."""
-    runs = run_cache.store().list()
+    store = run_cache.store()
+    runs, dismissed = store.list(), store.dismissed()
     waiting = [each for each in runs if each.status in ("running", "waiting")]
-    ended = [each for each in runs if each.status in ("partial", "failed")]
+    ended = [each for each in runs if each.status in ("partial", "failed") and each.id not in dismissed]
     listed = {each.id: each for each in (*waiting[:MOST_OPEN], *ended[:MOST_ENDED])}
     run_cache.pending_work = {id: each for id, each in run_cache.pending_work.items() if id in listed}
     entries = (_inbox_card(run_cache, info) for info in listed.values())
     return {
+        "store": store.name,
         "runs": [each for each in entries if each["status"] != "running" or each.get("open") or each.get("dead")],
         "unlisted": len(waiting) + len(ended) - len(listed),
     }
 
 
-def status_of(run_cache: RunCache, id: str, updated: float | None = None) -> dict[str, Any]:
-    """The status of a run. Its journal is read again only if `updated` is None or differs from the last call's."""
-    store = run_cache.store()
-    journal = store.open(id, kept=False)
-    known, pending_work = run_cache.pending_work.get(id, (None, None))
-    if pending_work is None or known != updated:
-        pending_work = pending_work_of(run_cache.run(id).state if id in run_cache.opened else journal.load(), journal)
-    if updated is not None:
-        run_cache.pending_work[id] = updated, pending_work
-    return run_status(store, journal, pending_work, run_cache.command)
-
-
 def _inbox_card(run_cache: RunCache, info: RunInfo) -> dict[str, Any]:
     heading = {"id": info.id, "team": info.team, "goal": info.goal}
     try:
-        return heading | status_of(run_cache, info.id, info.updated)
+        return heading | run_cache.status_of(info.id)
     except ChargehandError as error:  # One damaged run must not hide the requests of the others.
-        return heading | {"status": "waiting", "requests": [], "open": 0, "dead": [], "reasons": [str(error)]}
+        nothing: dict[str, object] = {name: [] for name in ("requests", "answered", "recorded", "dead")}
+        return heading | nothing | {"status": "waiting", "open": 0, "reasons": [str(error)]}
 
 
 def _list_runs(run_cache: RunCache, query: Query) -> dict[str, Any]:
@@ -77,12 +78,24 @@ def _changes(run_cache: RunCache, query: Query) -> dict[str, Any]:
     """The rows that changed since the page's cursor, and the run's heading."""
     run = run_cache.run(query["run"])
     changed = run.since(query["since"])
+    head = run_cache.with_resume(heading(run_cache.store(), run, run_cache.command), run.trace.seq)
+    draft = run_cache.draft(run, live=head["live"])
     return {
         "cursor": run.cursor,
         "whole": changed is None,
         "rows": rows(run, run.state.tasks if changed is None else changed),
-        "head": heading(run_cache.store(), run, run_cache.command),
+        "head": head | {"draft": rendered(draft) if draft else None},
     }
+
+
+def _outcome(run_cache: RunCache, query: Query) -> dict[str, Any]:
+    names = ("run", "instance", "kind", "request")
+    return outcome(run_cache, **{name: query[name] for name in names}, seq=query.number("seq"))
+
+
+def _conversation(run_cache: RunCache, query: Query) -> dict[str, Any]:
+    last = query.number("last") if query.get("last") else None
+    return conversation(run_cache.store(), query["id"], query.get("user"), last)
 
 
 def _metrics(run: CachedRun) -> object:
@@ -104,6 +117,10 @@ ENDPOINTS: dict[str, Callable[[RunCache, Query], object]] = {
     "runs": _list_runs,
     "inbox": lambda run_cache, query: inbox(run_cache),
     "compare": lambda run_cache, query: comparison(run_cache.run(query["a"]), run_cache.run(query["b"])),
+    "outcome": _outcome,
+    "conversations": lambda run_cache, query: conversations(run_cache.store()),
+    "conversation": _conversation,
+    "spend": lambda run_cache, query: run_cache.spend.read(run_cache.store(), query.get("q") or ""),
     "run": _changes,
     "task": lambda run_cache, query: results.task(run_cache.run(query["run"]), query["task"]),
     "source": lambda run_cache, query: run_cache.run(query["run"]).once(Sources).of(query["cite"]),

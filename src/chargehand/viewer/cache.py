@@ -4,18 +4,25 @@ import os
 import secrets
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any, TypeVar
 
 from chargehand.contracts import events as e
+from chargehand.contracts.errors import StoreError
 from chargehand.contracts.policies import qualify
+from chargehand.core.answering import answering_call
+from chargehand.engines.cluster.drafts import read_draft
+from chargehand.engines.drafts import delete_draft, delete_expired_drafts, request_draft
 from chargehand.store import Journal, Record, Store
 from chargehand.store.database import StoreLocation
 from chargehand.store.journal import gc_paused
 from chargehand.store.sqlite import Sqlite
 from chargehand.trace.build import Trace
 from chargehand.trace.spans import Span
-from chargehand.viewer.status import CommandFormatter, PendingWork
+from chargehand.viewer.resume import ResumeProcess
+from chargehand.viewer.spend import SpendReport
+from chargehand.viewer.status import CommandFormatter, PendingWork, pending_work_of, run_status
 
 T = TypeVar("T")
 MOST_OPEN = 4
@@ -106,16 +113,25 @@ class RunCache:
 
     def __init__(self, location: StoreLocation, command: CommandFormatter) -> None:
         self.command = command
-        self.pending_work: dict[str, tuple[float, PendingWork]] = {}
-        """For each run in the inbox, when the run was last updated and what it needed then."""
+        self.pending_work: dict[str, tuple[object, PendingWork]] = {}
+        """For each run in the inbox, how far its journal had got and what it needed then."""
+        self.resumes: dict[str, ResumeProcess] = {}
+        """By a run's instance, the last process that was started to resume it."""
+        self.spend = SpendReport()
+        self._drafts: set[int] = set()
+        """The numbers of the runs whose drafts have been asked for."""
         self.opened: OrderedDict[str, CachedRun] = OrderedDict()
         self._store = Store(location)
         self._file: tuple[os.PathLike[str], os.stat_result] | None = None
         self.store().list(1)  # A store that can't be read is reported now, and not on every page.
+        if self._store.exists:
+            with suppress(StoreError):
+                delete_expired_drafts(self._store.database)
 
     def store(self) -> Store:
         """The store. A folder that was deleted and made again is reopened, as the old connection can't see it."""
         if self._file is not None and not _is_same_file(*self._file):
+            self._drafts.clear()
             self.close()
             self._store = Store(self._store.location)
         if self._file is None and self._store.exists:
@@ -137,7 +153,49 @@ class RunCache:
             self.opened.popitem(last=False)
         return run
 
+    def pending_work_of(self, id: str) -> tuple[Journal, int, PendingWork]:
+        """A run's journal, the number of its last event, and what it needs. It is read again only if it has changed."""
+        store = self.store()
+        journal = store.open(id, kept=False)
+        version = store.database.rows("SELECT seq, run, created FROM runs WHERE run = ?", journal.run)
+        known, pending_work = self.pending_work.get(id, (None, None))
+        if pending_work is None or known != version:
+            pending_work = pending_work_of(self.run(id).state if id in self.opened else journal.load(), journal)
+            self.pending_work[id] = version, pending_work
+        return journal, version[0][0] if version else 0, pending_work
+
+    def status_of(self, id: str) -> dict[str, Any]:
+        journal, seq, pending_work = self.pending_work_of(id)
+        return self.with_resume(run_status(self.store(), journal, pending_work, self.command), seq)
+
+    def with_resume(self, status: dict[str, Any], seq: int) -> dict[str, Any]:
+        """Adds to a run's status that a process is starting to resume it, or why the last one could not."""
+        process = self.resumes.get(status["instance"])
+        if process is None or status["next"] is None or process.seq < seq:
+            return status
+        if not process.exited:
+            return status | {"next": status["next"] | {"starting": True}}
+        return status | {"next": status["next"] | {"failure": process.error or "The process changed nothing."}}
+
+    def draft(self, run: CachedRun, *, live: bool) -> str | None:
+        """What the run has written so far of its answer, if it is writing one that no guardrail must see first."""
+        database, number = self.store().database, run.journal.run
+        call = answering_call(run.state) if live and run.state.status == "running" else None
+        with suppress(StoreError):  # In a store that can only be read, the answer appears when it is whole.
+            if call is not None and run.state.origin.engine:
+                return read_draft(database, number, call)
+            if call is not None:
+                self._drafts.add(number)
+                return request_draft(database, number, call)
+            if number in self._drafts:
+                self._drafts.remove(number)
+                delete_draft(database, number)
+        return None
+
     def close(self) -> None:
+        with suppress(StoreError):
+            while self._drafts:
+                delete_draft(self._store.database, self._drafts.pop())
         self._store.__exit__(None, None, None)
         self.opened.clear()
         self.pending_work.clear()

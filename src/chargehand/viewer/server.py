@@ -6,10 +6,11 @@ import secrets
 import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import PurePosixPath
 from threading import Thread
+from zlib import crc32
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -25,6 +26,8 @@ from chargehand.viewer.status import CommandFormatter
 
 LARGEST_ACTION = 16 * 2**20
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_USUAL_PORTS = range(20_000, 32_000)
+"""Below the ports that systems hand out, and above those that browsers refuse."""
 LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _HEADERS = {
     "Content-Security-Policy": f"{BASE_CSP}; script-src 'self'; style-src 'self'; img-src 'self' data:; "
@@ -38,12 +41,12 @@ _HEADERS = {
 
 
 @contextmanager
-def serve_viewer(location: StoreLocation, *, port: int = 0, command: CommandFormatter) -> Iterator[str]:
+def serve_viewer(location: StoreLocation, *, port: int | None = None, command: CommandFormatter) -> Iterator[str]:
     """Serves the store, and yields the link to open. The token is in the fragment, which reaches no server or log."""
     token = secrets.token_hex(24)  # A terminal would leave a final "-" out of the link.
     with (
         closing(RunCache(location, command)) as run_cache,
-        _listen(port) as listener,
+        _listen(port, run_cache.store().name) as listener,
         closing(asyncio.new_event_loop()) as loop,
     ):
         # One thread reads, so no answer is made from a run that is being advanced.
@@ -66,9 +69,13 @@ async def _start(runner: web.AppRunner, listener: socket.socket) -> None:
     await web.SockSite(runner, listener).start()
 
 
-def _listen(port: int) -> socket.socket:
+def _listen(port: int | None, store: str) -> socket.socket:
+    """A store has a usual port, since a browser keeps the person's place and drafts for one port only."""
+    if port is None:
+        with suppress(OSError):
+            return socket.create_server(("127.0.0.1", _USUAL_PORTS[crc32(os.fsencode(store)) % len(_USUAL_PORTS)]))
     try:
-        return socket.create_server(("127.0.0.1", port))
+        return socket.create_server(("127.0.0.1", port or 0))
     except OSError as error:
         cause = os.strerror(error.errno or 0)
         raise ConfigError(f"Can't listen on port {port}: {cause}. Name another, or leave out --port.") from None

@@ -15,7 +15,7 @@ from chargehand.store.database import Database
 
 DRAFT_SECONDS = 0.05
 """The shortest time between two saves of a draft, and between two reads."""
-_CHARS_A_SECOND = 200_000
+CHARS_A_SECOND = 200_000
 """A draft is saved whole, so a long one is saved less often."""
 
 
@@ -42,7 +42,7 @@ class DraftWriter:
             self._changed, text = False, "".join(self._pieces)
             with suppress(StoreError):  # The answer itself goes through the journal.
                 await in_thread(self._save, self._call, text)
-            await asyncio.sleep(max(DRAFT_SECONDS, len(text) / _CHARS_A_SECOND))
+            await asyncio.sleep(max(DRAFT_SECONDS, len(text) / CHARS_A_SECOND))
 
     def _save(self, call: int, text: str) -> None:
         with self._database.transaction() as connection:

@@ -3,8 +3,10 @@
 import { redraw } from "./dom.js";
 
 const MOST_KEPT = 60;
+const SLOW_MS = 2500;
 const inlined = document.getElementById("report");
 const kept = new Map();
+const unanswered = new Set();
 let token = "";
 
 export const report = inlined && JSON.parse(inlined.textContent);
@@ -20,6 +22,18 @@ export function stored(name, value) {
   }
 }
 
+/** Data that was stored as JSON. */
+export function storedData(name, value) {
+  try {
+    return JSON.parse(stored(name, value === undefined ? value : JSON.stringify(value)));
+  } catch {
+    return null;
+  }
+}
+
+/** Whether the viewer has taken a request, and has been silent about it for long. */
+export const isSlow = () => [...unanswered].some(({ began }) => performance.now() - began > SLOW_MS);
+
 export function useToken(given) {
   token = stored("token", given) ?? token;
   server.locked = false;
@@ -29,10 +43,13 @@ export function useToken(given) {
 export async function ask(name, params = {}, body = undefined) {
   const options = { headers: { Authorization: `Bearer ${encodeURIComponent(token)}` } };
   if (body) Object.assign(options, { method: "POST", body: JSON.stringify(body) });
+  const request = { began: performance.now(), token };
+  unanswered.add(request);
   const response = await fetch(`api/${name}?${new URLSearchParams(params)}`, options).catch(() => null);
   const data = await response?.json().catch(() => ({ error: `The viewer answered ${response.status}.` }));
+  unanswered.delete(request);
   server.away = !response;
-  server.locked = response?.status === 401;
+  if (request.token === token) server.locked = response?.status === 401;
   return response ? data : { error: "The viewer is not answering. Is `chargehand view` still running?", away: true };
 }
 

@@ -85,7 +85,7 @@ function patch(node, wanted, hooks) {
 function set(node, name, value, old) {
   if (name === "style") {
     for (const key of Object.keys({ ...old, ...value })) node.style.setProperty(key, value?.[key] ?? "");
-  } else if (name.startsWith("on") || name === "value") {
+  } else if (name.startsWith("on") || name === "value" || name === "checked") {
     if (node[name] !== value) node[name] = value ?? null;
   } else if (value == null || value === false) {
     node.removeAttribute(name);

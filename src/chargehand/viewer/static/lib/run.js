@@ -9,7 +9,9 @@ const CHANGES = {
     const tasks = whole ? new Map() : last.tasks;
     for (const row of rows) tasks.set(row.id, row);
     const made = whole || rows.length ? new Map() : last.made;
-    return { cursor, tasks, made, head, id: head.id, stamp: `${cursor} ${head.status} ${head.open}` };
+    // The draft stands in for the answer while that is being fetched.
+    if (head.status === "succeeded" && !whole) head.draft ??= last.head.draft;
+    return { cursor, tasks, made, head, id: head.id, stamp: `${cursor} ${head.status} ${head.open} ${head.instance}` };
   },
 };
 

@@ -4,10 +4,10 @@ import { h } from "../lib/dom.js";
 import { counted, number } from "../lib/format.js";
 import { link } from "../lib/route.js";
 import { emptySlot, filling, placed, slotsOf } from "../lib/slots.js";
-import { cancelButton, clearButton, retryButton } from "../parts/acting.js";
+import { clearButton, dismissButton, runButtons } from "../parts/acting.js";
 import { loadInbox } from "../parts/bar.js";
 import { badge, icon, loaded } from "../parts/basics.js";
-import { nextSteps, requestKey, requestList } from "../parts/requests.js";
+import { nextSteps, requestKey, requestList, requestsOf } from "../parts/requests.js";
 
 let cardsMade = 0;
 
@@ -34,8 +34,8 @@ function cardsOf(runs) {
   const slots = slotsOf("inbox");
   const cards = new Map();
   for (const run of runs) {
-    const own = slots.filter((slot) => !slot.empty && slot.item.run.id === run.id);
-    const open = run.requests.map((request) => requestKey(run, request));
+    const own = slots.filter((slot) => !slot.empty && slot.item.run.id === run.id && slot.item.run.instance === run.instance);
+    const open = requestsOf(run).map((request) => requestKey(run, request));
     const fresh = open.filter((key) => !own.some((slot) => slot.item.keys.has(key)));
     const grows = own.length > 0 && own.at(-1) === slots.at(-1);
     for (const slot of own) {
@@ -51,8 +51,7 @@ function cardsOf(runs) {
 function entry(slot, last) {
   const { run, keys, first } = slot.item;
   const dead = ({ id, error }) =>
-    h("li", icon("failed"), h("a", { href: link("plan", { run: run.id, task: id }) }, id), h("span.quiet", error));
-  const requests = run.requests.filter((request) => keys.has(requestKey(run, request)));
+    h("li", icon("failed"), h("p", h("a", { href: link("plan", { run: run.id, task: id }) }, id), h("span.quiet", error)));
   return h(
     "section.card",
     {
@@ -67,9 +66,9 @@ function entry(slot, last) {
         h("h2", h("a", { href: link("overview", { run: run.id }) }, run.id), badge(run.status)),
         h("p.quiet", run.goal),
       ),
-      first && h(".actions", run.retriable && retryButton(run.id), run.ended === false && cancelButton(run.id)),
+      first && h(".actions", runButtons(run), run.ended && dismissButton(run)),
     ),
-    requestList(slot.key, run, requests),
+    requestList(slot.key, run, keys),
     first &&
       run.dead.length > 0 &&
       h(

@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { cost, dollars, duration, number, visible, when } from "../lib/format.js";
 import { link } from "../lib/route.js";
 import { loadRun } from "../lib/run.js";
-import { cancelButton, retryButton } from "../parts/acting.js";
+import { runButtons } from "../parts/acting.js";
 import { badge, facts, loaded, message, ticked } from "../parts/basics.js";
 import { layerPanel } from "../parts/diagnosis.js";
 import { sourcePanel } from "../parts/source.js";
@@ -60,8 +60,13 @@ function side(run, place) {
   return place.group && groupPanel(run, place.team ?? "", place.group);
 }
 
+function conversationLink({ conversation: id, user }) {
+  return h(report ? "b" : "a", { href: !report && link("conversations", { id, user }) }, visible(id));
+}
+
 function heading(head) {
   const of = (cap, format) => cap != null && h("small", ` of ${format(cap)}`);
+  const partly = head.usd > 0 && Boolean(head.unpriced) && h("small", " (some calls have no price)");
   return h(
     ".heading",
     h(
@@ -72,15 +77,17 @@ function heading(head) {
         h("span", { role: "status" }, badge(head.status, head.declined ? `${head.status} (declined)` : head.status)),
         h("b", head.id),
         h("span.quiet", `${head.team} · ${when(head.started)}`),
+        head.user && h("span.quiet", "for ", h("b", visible(head.user))),
+        head.conversation && h("span.quiet", "in ", conversationLink(head)),
       ),
     ),
     facts([
       ["Time", duration(head.now)],
       ["Tasks", number(head.tasks)],
       ["Tokens", [number(head.tokens), of(head.budget.tokens, number)]],
-      head.usd > 0 && ["Cost", [cost(head), head.unpriced && h("small", " some calls have no price"), of(head.budget.usd, dollars)]],
+      (head.usd > 0 || head.unpriced) && ["Cost", [cost(head), of(head.budget.usd, dollars), partly]],
       head.unmetered.length > 0 && ["Not metered", head.unmetered.join(", ")],
     ]),
-    h(".actions", head.retriable && retryButton(head.id), !head.ended && cancelButton(head.id)),
+    h(".actions", runButtons(head)),
   );
 }

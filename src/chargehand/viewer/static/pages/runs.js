@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { grouped } from "../lib/folding.js";
 import { duration, number, when } from "../lib/format.js";
 import { link } from "../lib/route.js";
-import { badge, command, loaded } from "../parts/basics.js";
+import { badge, command, loaded, name } from "../parts/basics.js";
 import { choices, matching, search } from "../parts/filters.js";
 import { list } from "../parts/list.js";
 
@@ -36,28 +36,31 @@ function table(place, runs) {
   const items = runs.filter(
     (run) => (!place.status || run.status === place.status) && matching(place, run.id, run.goal, run.team),
   );
-  const row = (run) => ({
+  const row = (run, near) => ({
     href: link("overview", { run: run.id }),
     cells: [
-      h("span", badge(run.status)),
-      h("b", run.id),
-      h("span", run.goal),
-      h("span.quiet", run.team),
+      h("span.end", badge(run.status)),
+      h("b", name(run.id, near.map((each) => each.id))),
+      h("span", { title: run.goal }, run.goal),
+      h("span.quiet.end", run.team),
       h("span.figure", number(run.tokens)),
       h("span.figure", duration(run.updated - run.created)),
-      h("span.figure.quiet", when(run.created)),
+      h("span.quiet", when(run.created)),
     ],
   });
   const head = [
-    "Status",
+    h("span.end", "Status"),
     "Run",
     "Goal",
-    "Team",
-    ...["Tokens", "Took", "Started"].map((name) => h("span.figure", name)),
+    h("span.end", "Team"),
+    ...["Tokens", "Took"].map((label) => h("span.figure", label)),
+    "Started",
   ];
-  const columns = "104px minmax(90px, 170px) minmax(120px, 1fr) 110px 80px 64px 170px";
+  const columns = "104px minmax(110px, 2fr) minmax(80px, 3fr) minmax(50px, 110px) 64px 56px 156px";
+  const narrow = "minmax(0, 1fr) 70px 96px";
+  const areas = ["b b a", "c c d", "g e f"];
   return [
     h(".tools", search(place, "Filter runs"), choices(place, "status", counts)),
-    list({ name: `runs ${place.status} ${place.q}`, label: "Runs", items, head, row, columns }),
+    list({ name: `runs ${place.status} ${place.q}`, label: "Runs", items, head, row, columns, narrow, areas }),
   ];
 }

@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import { cost, duration, number } from "../lib/format.js";
 import { here, panel } from "../lib/route.js";
 import { once, outline, secondsOf, statusOf } from "../lib/run.js";
-import { icon } from "../parts/basics.js";
+import { icon, name } from "../parts/basics.js";
 import { choices, matching, search } from "../parts/filters.js";
 import { list } from "../parts/list.js";
 
@@ -16,33 +16,35 @@ const FIGURES = {
 };
 
 export function tasksTab(run, place) {
-  const name = JSON.stringify([run.id, place.status, place.q, place.sort]);
-  const items = once(run, `${name} ${run.head.status}`, () => chosen(run, place));
+  const key = JSON.stringify([run.id, place.status, place.q, place.sort]);
+  const items = once(run, `${key} ${run.head.status}`, () => chosen(run, place));
   const counts = once(run, `counts ${run.head.status}`, () => countKinds(run));
   const figures = Object.entries(FIGURES);
-  const sorter = ([key, [label]]) =>
+  const sorter = ([figure, [label]]) =>
     h(
       "a.figure",
-      { href: here({ sort: place.sort === key ? null : key }), title: "Sort, most first" },
+      { href: here({ sort: place.sort === figure ? null : figure }), title: "Sort, most first" },
       label,
-      place.sort === key && " ↓",
+      place.sort === figure && " ↓",
     );
-  const row = (task) => ({
+  const row = (task, near) => ({
     href: panel({ task: task.id }),
     current: place.task === task.id,
     cells: [
       icon(statusOf(run, task)),
-      h("b", task.id),
-      h("span.quiet", task.worker),
-      h("span", { class: task.error && "error" }, task.error || task.title),
+      h("b", name(task.id, near.map((each) => each.id))),
+      h("span.quiet", name(task.worker ?? "", near.map((each) => each.worker ?? ""))),
+      h("span", { class: task.error && "error", title: task.error || task.title }, task.error || task.title),
       figures.map(([, [, read, format]]) => h("span.figure", format(read(run, task), task))),
     ],
   });
   const head = ["", "Task", "Worker", "Objective, or what went wrong", ...figures.map(sorter)];
-  const columns = "16px minmax(80px, 180px) minmax(60px, 110px) minmax(80px, 1fr) 70px 60px 70px 64px";
+  const columns = "16px minmax(110px, 2fr) minmax(60px, 1fr) minmax(80px, 4fr) 64px 52px 64px 72px";
+  const narrow = "16px minmax(0, 1fr) 62px 46px 56px 66px";
+  const areas = ["a b b b b b", ". d d d d d", ". c e f g h"];
   return [
     h(".tools", search(place, "Filter tasks"), choices(place, "status", counts)),
-    list({ name, label: "Tasks", items, head, row, columns }),
+    list({ name: key, label: "Tasks", items, head, row, columns, narrow, areas }),
   ];
 }
 

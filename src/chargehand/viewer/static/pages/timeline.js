@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import { duration, number } from "../lib/format.js";
 import { panel } from "../lib/route.js";
 import { children, lineage, nameOf, once, outline, secondsOf, statusOf } from "../lib/run.js";
-import { icon } from "../parts/basics.js";
+import { icon, name } from "../parts/basics.js";
 import { choices, matching, search } from "../parts/filters.js";
 import { criticalTasks, legend } from "../parts/layers.js";
 import { list } from "../parts/list.js";
@@ -37,14 +37,15 @@ function summary(run, id) {
 
 export function timelineTab(run, place) {
   const critical = criticalTasks(run);
-  const name = JSON.stringify([run.id, "timeline", place.q, place.show]);
+  const key = JSON.stringify([run.id, "timeline", place.q, place.show]);
   const matches = (task) => matching(place, task.id, task.worker, task.title);
-  const found = once(run, name, () => (place.show || place.q ? outline(run).filter(matches) : summary(run, "")));
+  const found = once(run, key, () => (place.show || place.q ? outline(run).filter(matches) : summary(run, "")));
   const items = place.show === "critical path" ? found.filter((task) => critical.has(task.id)) : found;
   const shows = { "every task": outline(run).length, "critical path": critical.size };
   const total = Math.max(run.head.now, 0.001);
   const at = (seconds) => `${(100 * seconds) / total}%`;
-  const step = STEPS.find((each) => total / each <= 8) ?? 3600 * Math.ceil(total / 3600 / 8);
+  const most = innerWidth < 720 ? 5 : 8;
+  const step = STEPS.find((each) => total / each <= most) ?? 3600 * Math.ceil(total / 3600 / most);
   const ticks = Array.from({ length: Math.ceil((0.96 * total) / step) }, (_, index) => index * step);
   const pauses = run.head.pauses.map(([start, seconds, why]) =>
     h("i.pause", { style: { left: at(start) }, title: `Paused for ${duration(seconds)}: ${why}` }),
@@ -63,7 +64,7 @@ export function timelineTab(run, place) {
       }),
     ];
   }
-  const row = (task) => ({
+  const row = (task, near) => ({
     href: panel({ task: task.id }),
     current: place.task === task.id,
     cells: [
@@ -71,7 +72,7 @@ export function timelineTab(run, place) {
         "span.label",
         { style: { "padding-left": `${16 * (lineage(run, task.id).length - 1)}px` } },
         icon(statusOf(run, task)),
-        h("b", nameOf(task)),
+        h("b", name(nameOf(task), near.map(nameOf))),
         h("span.quiet", task.worker, isLong(run, task) && ` × ${number(children(run, task.id).length)}`),
       ),
       h(
@@ -106,12 +107,14 @@ export function timelineTab(run, place) {
       legend(["planning", "worker", "tool", "synthesis"], ...keys),
     ),
     list({
-      name,
+      name: key,
       label: "Timeline",
       items,
       row,
       head: ["Task", "", axis, h("span.figure", "Time")],
-      columns: "minmax(130px, 240px) 10px minmax(200px, 1fr) 56px",
+      columns: "minmax(200px, 1fr) 10px minmax(200px, 3fr) 56px",
+      narrow: "minmax(0, 1fr) 10px 56px",
+      areas: ["a b d", "c c c"],
     }),
   ];
 }

@@ -1,37 +1,54 @@
-// Sends an action, such as an approval, and shows the outcome.
+// Sends an action, such as an approval, and follows it until the run has accepted or refused it.
 
 import { aimed } from "../lib/aim.js";
-import { ask, refresh, report } from "../lib/data.js";
+import { ask, isSlow, load, refresh, report, server } from "../lib/data.js";
 import { h, redraw } from "../lib/dom.js";
+import { forgetDraft } from "../lib/drafts.js";
 import { forgetSlots, hasEmptySlots, markAnswered, slotsOf } from "../lib/slots.js";
 import { command, ticked } from "./basics.js";
 
+const LOST = "The viewer is not answering, so this may not have been recorded. The page will show whether it was.";
 let last = null;
-let busy = false;
+let sending = null;
+// Two actions can have the same `follow`, and the second must not be given the first one's outcome.
+let actionsSent = 0;
 let confirming = null;
 
 export function forgetOutcome() {
   last = confirming = null;
 }
 
-/** The properties of a button that acts on `target`, which is the key of a request or the id of a run. */
-export const acting = (target, action) => ({
+/** Says that nothing was sent, and why. */
+export function refuse(why) {
+  last = { state: "refused", text: why };
+  redraw();
+}
+
+/**
+ * The properties of a button that acts on `target`, which is the key of a request or the id of a run. `action` gives
+ * what to send about `run`, or nothing if it has refused.
+ */
+export const acting = (run, target, action) => ({
   "data-target": target,
+  "aria-disabled": sending != null && "true",
   onclick: async (event) => {
     // The second click of a double click was not aimed at anything.
-    if (busy || event.detail > 1) return;
+    if (sending || event.detail > 1) return;
     if (!aimed(event)) {
-      last = { error: "The page moved as you were about to click, so nothing was sent. Check it, and click again." };
-      return redraw();
+      return refuse("The page moved as you were about to click, so nothing was sent. Check it, and click again.");
     }
-    busy = true;
     const sent = action();
-    const cards = slotsOf("inbox").filter(({ item }) => item.run.id === sent.run);
+    if (!sent) return;
+    const cards = slotsOf("inbox").filter(({ item }) => item.run.id === run.id);
     const holds = ({ item }) => !sent.request || item.keys.has(target);
     markAnswered(target, ...cards.filter(holds).map((slot) => slot.key));
-    last = { ...(await ask("act", {}, sent)), run: sent.run, unseen: true };
-    busy = false;
-    confirming = null;
+    sending = run.id;
+    actionsSent += 1;
+    redraw();
+    const reply = await ask("act", {}, { run: run.id, instance: run.instance, ...sent });
+    const refusal = reply.error && { state: "refused", text: reply.away ? LOST : reply.error };
+    last = { ...(refusal || reply), run: { id: run.id, instance: run.instance }, kind: sent.kind, target, unseen: true };
+    sending = confirming = null;
     refresh();
   },
 });
@@ -42,33 +59,62 @@ export function clearButton() {
   return !report && h("button.clear", { style, onclick: () => (forgetSlots(), redraw()) }, "Close the gaps");
 }
 
+function follow() {
+  const now = last.state === "pending" && load("outcome", { ...last.follow, action: actionsSent }, server.tick);
+  if (now && !now.away) {
+    const { run, kind, target, done, unseen } = last;
+    last = { run, kind, target, done, unseen, follow: last.follow, ...now };
+    if (now.error) Object.assign(last, { state: "refused", text: now.error });
+  }
+  // A refused answer is there to be corrected, so its draft is kept until the run has accepted it.
+  if (last.state === "done" && last.target) forgetDraft(last.target), (last.target = null);
+}
+
 export function outcome() {
+  if (sending) {
+    const said = isSlow() ? "The viewer has not answered yet, so this may not be recorded." : "";
+    return h("section.outcome.pending", { role: "status" }, h("p", h("strong", `${sending}: Sending… `), said));
+  }
   if (!last) return null;
+  follow();
+  const refused = last.state === "refused";
   const after = (element) => {
-    if (last.unseen && !last.error) element.focus();
-    last.unseen = false;
+    if (last?.unseen && !refused) element.focus();
+    if (last) last.unseen = false;
   };
   const onclick = () => (forgetOutcome(), redraw(), document.querySelector("main").focus());
+  const restore = last.kind === "dismiss" && !refused && acting(last.run, last.run.id, () => ({ kind: "restore" }));
   return h(
     "section.outcome",
-    { class: last.error && "refused", role: last.error ? "alert" : "status", tabindex: -1, after },
-    h("p", last.error ? ticked(last.error) : [h("strong", `${last.run}: ${last.done} `), ticked(last.text)]),
-    last.command && command(last.command),
-    h("button.close", { onclick, "aria-label": "Dismiss" }, "×"),
+    { class: last.state, role: refused ? "alert" : "status", tabindex: -1, after },
+    h("p", !refused && h("strong", `${last.run.id}: ${last.done} `), ticked(last.text)),
+    !last.found && last.command && command(last.command),
+    h(".actions", last.resumable && !last.cap && resumeButton(last.run, last), restore && h("button", restore, "Undo")),
+    h("button.close", { onclick, "aria-label": "Close the message" }, "×"),
   );
 }
 
+/** `more` gives the rest of the action. */
+export function resumeButton(run, next, more = () => ({})) {
+  if (next.starting) return h("button.primary", { key: "resume", "aria-disabled": "true" }, "Resuming…");
+  return h("button.primary", { key: "resume", ...acting(run, run.id, () => ({ kind: "resume", ...more() })) }, "Resume");
+}
+
 export function retryButton(run, task = null) {
-  const retry = acting(run, () => ({ run, kind: "retry", tasks: task ? [task] : [] }));
+  const retry = acting(run, run.id, () => ({ kind: "retry", tasks: task ? [task] : [] }));
   return !report && h("button", { key: "retry", ...retry }, task ? "Retry this task" : "Retry");
 }
 
-export function cancelButton(run) {
-  if (report) return null;
-  const confirm = (id) => () => ((confirming = id), redraw());
-  const sure = confirming === run;
-  return [
-    h("button", { key: "ask", onclick: confirm(sure ? null : run) }, sure ? "Keep it" : "Cancel run"),
-    sure && h("button.danger", acting(run, () => ({ run, kind: "cancel" })), "Yes, cancel it"),
+export const dismissButton = (run) =>
+  h("button", { key: "dismiss", ...acting(run, run.id, () => ({ kind: "dismiss" })) }, "Dismiss");
+
+/** The buttons that still apply to a run as a whole. */
+export function runButtons(run) {
+  const confirm = (instance) => () => ((confirming = instance), redraw());
+  const sure = confirming === run.instance;
+  const cancel = [
+    h("button", { key: "ask", onclick: confirm(sure ? null : run.instance) }, sure ? "Keep it" : "Cancel run"),
+    sure && h("button.danger", acting(run, run.id, () => ({ kind: "cancel" })), "Yes, cancel it"),
   ];
+  return [run.retriable && retryButton(run), !report && run.ended === false && !run.stopping && cancel];
 }

@@ -1,6 +1,6 @@
 // The bar at the top of every page.
 
-import { load, report, server, stored } from "../lib/data.js";
+import { isSlow, load, report, server, stored } from "../lib/data.js";
 import { h, redraw } from "../lib/dom.js";
 import { number, when } from "../lib/format.js";
 import { link, route } from "../lib/route.js";
@@ -35,10 +35,10 @@ export function bar(place) {
   ]);
   return h(
     "header.bar",
-    h("a.brand", { href: link("") }, mark, "chargehand"),
+    h("a.brand", { href: link("") }, mark, h("span", "chargehand")),
     report ? h("span.quiet", `Report, written ${when(report.written)}`) : pages(place),
     h("span.spacer"),
-    server.away && h("span.away", { role: "alert" }, "The viewer is not answering, so this may be out of date."),
+    connection(),
     h("button.plain", { popovertarget: "keys" }, "Keys"),
     h("button.plain", { onclick: toggleTheme }, "Theme"),
     h(
@@ -49,8 +49,13 @@ export function bar(place) {
   );
 }
 
+function connection() {
+  if (server.away) return h("span.away", { role: "alert" }, "The viewer is not answering, so this may be out of date.");
+  return isSlow() && h("span.away.slow", { role: "status" }, "Waiting for the viewer, so this may be out of date.");
+}
+
 function pages(place) {
-  const current = ["inbox", "compare"].includes(place.page) ? place.page : "runs";
+  const current = ["inbox", "conversations", "spend", "compare"].includes(place.page) ? place.page : "runs";
   const open = loadInbox()?.runs?.reduce((sum, run) => sum + run.open, 0);
   const item = (page, params, ...label) =>
     h("a", { href: link(page, params), "aria-current": page === current && "page" }, label);
@@ -59,6 +64,8 @@ function pages(place) {
     { "aria-label": "Pages" },
     item("runs", {}, "Runs"),
     item("inbox", {}, "Inbox", open > 0 && h("span.count", number(open))),
+    item("conversations", {}, "Conversations"),
+    item("spend", {}, "Spend"),
     item("compare", { a: place.run ?? place.a, b: place.b }, "Compare"),
   );
 }

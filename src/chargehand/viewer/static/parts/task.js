@@ -3,9 +3,9 @@
 import { h } from "../lib/dom.js";
 import { cost, counted, duration, number } from "../lib/format.js";
 import { link, panel } from "../lib/route.js";
-import { children, secondsOf, statusOf } from "../lib/run.js";
+import { children, lineage, secondsOf, statusOf } from "../lib/run.js";
 import { retryButton } from "./acting.js";
-import { badge, facts, icon } from "./basics.js";
+import { badge, facts, icon, name } from "./basics.js";
 import { taskDetails } from "./details.js";
 import { nodesOf } from "./graph.js";
 import { list } from "./list.js";
@@ -19,6 +19,7 @@ export function taskPanel(run, id) {
   const below = children(run, id);
   const links = (ids) => ids?.length > 0 && [ids.slice(0, MOST_LINKS).map(taskLink), ids.length > MOST_LINKS && "…"];
   const dead = ["failed", "cancelled"].includes(task.status) && !task.replaced_by && task.trigger !== "help";
+  const retried = ["", ...lineage(run, id).map((each) => each.id)].some((each) => run.head.retried.includes(each));
   return side(
     `task ${id}`,
     [id || "The run", badge(statusOf(run, task))],
@@ -27,7 +28,7 @@ export function taskPanel(run, id) {
       ["Time", task.start != null && duration(secondsOf(run, task))],
       ["Attempts", task.attempts && number(task.attempts)],
       ["Tokens", task.tokens && number(task.tokens)],
-      ["Cost", task.usd && cost(task)],
+      ["Cost", (task.usd || task.unpriced) && cost(task)],
       [task.trigger === "help" ? "Asked by" : "Part of", links(task.parent && [task.parent])],
       ["Set off by", task.trigger !== "help" && links(task.source && [task.source])],
       ["After", links(task.after)],
@@ -36,7 +37,7 @@ export function taskPanel(run, id) {
     h(
       ".actions",
       task.kind === "team" && h("a.button", { href: link("plan", { run: run.id, team: id || null }) }, "Open its plan"),
-      dead && retryButton(run.id, id),
+      dead && (retried ? h("p.recorded", "A retry is recorded.") : !run.head.stopping && retryButton(run.head, id)),
     ),
     taskDetails(run, task, below.length > 0 && members(run, id, below)),
   );
@@ -49,18 +50,18 @@ export function groupPanel(run, team, id) {
 
 const taskLink = (task) => h("a.tag", { href: panel({ task }) }, task);
 
-function members(run, name, items) {
-  const row = (task) => ({
+function members(run, key, items) {
+  const row = (task, near) => ({
     href: panel({ task: task.id }),
     cells: [
       icon(statusOf(run, task)),
-      h("b", task.id),
+      h("b", name(task.id, near.map((each) => each.id))),
       h("span.quiet", task.error || task.title),
       h("span.figure", duration(secondsOf(run, task))),
     ],
   });
   return list({
-    name: `${run.id} in ${name}`,
+    name: `${run.id} in ${key}`,
     label: "Its tasks",
     items,
     row,
