@@ -107,7 +107,7 @@ def cases_of(folder: Path, count: int) -> list[dict]:
 
 def repair(id: str, case: dict, folder: Path, model: str, fixes: int) -> dict:
     package, runs = case["package"], Runs(store := folder / "store")
-    team = code(f"{NO_PLUGINS}=1 {check_of(package)}", max_fixes=fixes)
+    team = code(f"ulimit -t 20; {NO_PLUGINS}=1 {check_of(package)}", max_fixes=fixes)
     root, began = broken(case, source_of(package, folder), folder / "work" / id), time.monotonic()
     if any(each.id == id for each in runs.list()):
         result = team.resume(id, store=store)
