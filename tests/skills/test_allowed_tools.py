@@ -1,5 +1,7 @@
 """A loaded skill's `allowed-tools` narrows what its task may call."""
 
+from dataclasses import replace
+
 import pytest
 
 from chargehand import Runs, ToolError, tool
@@ -150,3 +152,10 @@ def test_rules(tmp_path, rule, name, value, allowed):
 
     assert passes(LoadedSkill("s", (rule,))) == allowed
     assert not (allowed and passes(LoadedSkill("s", None, (rule,))))
+
+
+def test_a_rule_for_a_tool_covers_the_internal_call_that_completes_it(tmp_path):
+    submit = replace(tool(len, name="submit"), internal=True)
+    check_call([LoadedSkill("s", ("click",))], submit, {}, tmp_path)
+    with pytest.raises(ToolError):
+        check_call([LoadedSkill("s", ("click",))], replace(submit, internal=False), {}, tmp_path)

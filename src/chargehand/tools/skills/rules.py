@@ -59,7 +59,8 @@ _PYTHON = re.compile(r"\Apython[\d.]*(?=[\s:]|\Z)")
 def check_call(skills: Sequence[LoadedSkill], tool: Tool, arguments: Mapping[str, Any], folder: Path | None) -> None:
     """Raises ToolError unless every loaded skill allows the call. Paths in rules are relative to `folder`."""
     # A made tool can only call the task's other tools, and each of those calls is checked.
-    if tool.name in _ALWAYS and not isinstance(tool, McpTool):
+    # An internal tool only completes a call that was checked, as when a click submits a form.
+    if tool.internal or (tool.name in _ALWAYS and not isinstance(tool, McpTool)):
         return
     for skill in skills:
         if not allows(skill, tool, arguments, folder):
