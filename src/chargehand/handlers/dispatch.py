@@ -19,6 +19,8 @@ async def execute_command(run_ctx: RunContext, command: c.Call) -> CallEvent:
     """Carries out one command. Only a StoreError is raised: any other error becomes a `CallFailed`."""
     try:
         handler, context = _HANDLERS[type(command)], run_ctx if _is_for_model(command) else run_ctx.exact
+        if command.job.workspace is not None and isinstance(command, c.CallModel):
+            run_ctx.sessions.prepare(run_ctx.exact, command.job)
         if command.job.workspace is not None and command.job.workspace.snapshots:
             from chargehand.handlers.copies import execute_after_changes
 
