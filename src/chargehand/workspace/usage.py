@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 
-def _half_of_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+def _default_memory() -> int:
+    """A quarter of the machine's, since several tasks run commands at once."""
+    return max(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4, 2 * 2**30)
 
 
 @dataclass(frozen=True)
 class ResourceLimits:
-    memory_bytes: int = field(default_factory=_half_of_memory)
+    memory_bytes: int = field(default_factory=_default_memory)
     """For all processes together, with the files of the folders that are held in memory."""
     processes: int = 1024
     file_bytes: int = 4 * 2**30
