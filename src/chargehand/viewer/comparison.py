@@ -6,6 +6,7 @@ from typing import Any
 from chargehand.trace.compare import RunSide, TaskSide, compare
 from chargehand.trace.differences import Difference
 from chargehand.viewer.cache import CachedRun
+from chargehand.viewer.output import rendered
 from chargehand.viewer.transcript import display_text
 
 MOST_DIFFERENCES = 30
@@ -29,7 +30,8 @@ def comparison(a: CachedRun, b: CachedRun) -> dict[str, Any]:
 
 def _run(side: RunSide) -> dict[str, Any]:
     output = side.error.message if side.error and side.output in (None, {}) else side.output
-    return {"id": side.id, "status": side.status, "output": display_text(output or "", 8000), "metrics": side.metrics}
+    shown = None if output in (None, "", {}) else rendered(output, longest=8000)
+    return {"id": side.id, "status": side.status, "output": shown, "metrics": side.metrics}
 
 
 def _task(side: TaskSide | None) -> dict[str, Any] | None:

@@ -83,19 +83,18 @@ def _citation(state: StateInline, silent: bool) -> bool:
 
 
 def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Refuses a table that has a row with too many cells. The parser would drop those, so the lines stay text."""
-    count, line = len(state.tokens), state.line
+    """Keeps a table as plain text if a row has too many cells, since the parser would drop those."""
+    count = len(state.tokens)
     if not table(state, start, end, silent):
         return False
     if silent:
         return True
     width = sum(token.type == "th_open" for token in state.tokens[count:])
     rows = (escapedSplit(getLine(state, each).strip().strip("|")) for each in range(start + 2, state.line))
-    if not any(cell.strip() for row in rows for cell in row[width:]):
-        return True
-    del state.tokens[count:]
-    state.line = line
-    return False
+    if any(cell.strip() for row in rows for cell in row[width:]):
+        del state.tokens[count:]
+        state.push("code_block", "code", 0).content = state.getLines(start, state.line, state.blkIndent, False)
+    return True
 
 
 class _Parser(MarkdownIt):
@@ -107,6 +106,6 @@ class _Parser(MarkdownIt):
 
 
 # A line such as "[a.md:1]: why" would be taken for a link's definition, and vanish.
-_parser = _Parser("js-default").disable("reference")
+_parser = _Parser("js-default", {"maxNesting": 24}).disable("reference")
 _parser.inline.ruler.before("link", "citation", _citation)
 _parser.block.ruler.at("table", _table, {"alt": ["paragraph"]})

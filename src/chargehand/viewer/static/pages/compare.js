@@ -5,6 +5,7 @@ import { h } from "../lib/dom.js";
 import { dollars, duration, number, visible } from "../lib/format.js";
 import { amend, link, panel } from "../lib/route.js";
 import { badge, card, icon, loaded, name as shortened, table, text } from "../parts/basics.js";
+import { output } from "../parts/citations.js";
 import { choices } from "../parts/filters.js";
 import { list } from "../parts/list.js";
 import { side } from "../parts/side.js";
@@ -81,7 +82,7 @@ function body({ a, b, divergence, setup, patch, tasks }, place) {
     metrics.unmetered?.length > 0 && h("p.quiet", `Not metered in ${id}: ${metrics.unmetered.join(", ")}`);
   const answer = (run) => [
     h("h3", name(run), " ", badge(run.status)),
-    h("p.prose.excerpt", visible(run.output) || "No answer."),
+    h(".excerpt", { tabindex: 0 }, run.output ? output(run.output) : h("p.quiet", "No answer.")),
   ];
   const where =
     (divergence?.a ?? divergence?.b) != null && h("a", { href: panel({ task: keyOf(divergence) }) }, "See how");
@@ -96,7 +97,7 @@ function body({ a, b, divergence, setup, patch, tasks }, place) {
       card("Answers", answer(a), answer(b)),
     ),
     setup.length > 0 && card("Goal and team", differences(a, b, setup)),
-    patch?.length > 0 && card("Patches", differences(a, b, patch)),
+    patch.length > 0 && card("Patches", differences(a, b, patch)),
     h(".tools", choices(place, "only", { different: tasks.filter(differs).length })),
     h(".tall", taskList(a, b, place.only ? tasks.filter(differs) : tasks, place)),
   ];
