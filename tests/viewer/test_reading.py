@@ -12,11 +12,12 @@ from chargehand.testing import ScriptedModel, call
 from chargehand.tools import files, toolsmith, workspace
 from chargehand.viewer.report import report_of
 from chargehand.workspace.bubblewrap import probe
+from tests.browser import kit as shop
 from tests.images import picture
 from tests.models.conftest import loopback_only, serve  # noqa: F401
 from tests.models.recordings import load, provider_of, said_in
 from tests.servers import Reply
-from tests.viewer.kit import packet, research, support, visit, wide
+from tests.viewer.kit import driven, packet, research, support, until, visit, wide
 
 needs_sandbox = pytest.mark.skipif(bool(probe()), reason="needs bubblewrap")
 both = pytest.mark.parametrize("where", ["viewer", "report"])
@@ -381,3 +382,25 @@ def test_a_made_tool_is_shown_with_its_code_its_tests_and_its_calls(page, viewer
     used.get_by_text("Code and tests of total").click()
     expect(used.locator("pre.code").first).to_have_text(code)
     expect(used.locator("pre").last).to_have_text("7")
+
+
+def test_browser_steps_show_their_elements_pages_forms_and_screenshots(page, viewer):
+    form = (
+        "<title>Order</title><form method=post action=/buy><label>Quantity <input name=n></label><button>Buy</button>"
+    )
+    with shop.serving({"/": form, "POST /buy": "<title>Thanks</title><h1>Two kettles are on their way</h1>"}) as site:
+        steps = [("open", None, {"url": site.url}), ("type", '"Quantity"', {"text": "2"}), ("click", '"Buy"', {})]
+        model = shop.scripted([*(shop.do(tool, label, **more) for tool, label, more in steps), shop.do("screenshot")])
+        with driven(shop.team_of(site.host, model), "r") as results:
+            until(lambda: Runs().show("r").waiting)
+            Runs().approve("r")
+    assert results[0].status == "succeeded"
+    visit(page, viewer, "tasks?run=r&task=job")
+    gists = [site.url, 'textbox "Quantity" text: "2"', 'button "Buy"', f"POST {site.url}/buy", ""]
+    expect(page.locator(".step.call .gist")).to_have_text(gists)
+    sent = page.locator(".step.call", has_text="browser_submit")
+    expect(sent.locator(".visited")).to_have_text(f"Thanks {site.url}/buy")
+    sent.locator("summary").click()
+    expect(sent.locator(".packet div")).to_have_text(["n2"])
+    (screenshot := page.locator(".step.call img")).scroll_into_view_if_needed()
+    expect(screenshot).to_have_js_property("naturalWidth", int(screenshot.get_attribute("width")))

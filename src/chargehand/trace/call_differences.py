@@ -111,7 +111,7 @@ def _compared(a: CallIndex, one: Span | None, b: CallIndex, two: Span | None) ->
     if one is None or two is None:
         trace, span = sides[0][0].trace, sides[0][1]
         said = f"{compact_json(trace.values.get(span.input))[:MAX_SHOWN_CHARS]} {_ending(trace, span)}"
-        return CallDifference(one, two, [Difference(what, one and said, two and said)], acts)
+        return CallDifference(one, two, [Difference(what, said, None) if one else Difference(what, None, said)], acts)
     found = [Difference(what, _ending(a.trace, one), _ending(b.trace, two))] * (one.status != two.status)
     if one.input != two.input:
         found += difference(f"{what}.arguments", a.trace.values.get(one.input), b.trace.values.get(two.input))

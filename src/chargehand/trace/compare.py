@@ -251,7 +251,7 @@ def _divergence(place: _Candidate, first: str, second: str) -> Divergence:
     named = f'"{a}"' if a == b else f'"{a}" ("{b}" in {second})'
     if call is not None:
         message = f'They first part at a call to "{call.tool}" in task {named}{call.describe(first, second)}.'
-        return Divergence(a, b, message, (call.a and call.a.first_seq, call.b and call.b.first_seq))
+        return Divergence(a, b, message, (call.a.first_seq if call.a else None, call.b.first_seq if call.b else None))
     return Divergence(a, b, f"They first part at task {named}, which differs in: {_fields(pair.differences)}.")
 
 

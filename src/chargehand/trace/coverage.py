@@ -21,7 +21,7 @@ _EMPTY = (None, "null", '""', "[]", "{}")
 
 def coverage_of(state: State, values: BlobStore, work: Sequence[TaskState]) -> Coverage:
     read, partly, unopened, left_out = [], [], [], []
-    known: set[str] = set()
+    known, scripted = set[str](), set[str]()
     top = os.path.commonpath(list(state.listings)) if state.listings else ""
     for folder, listings in state.listings.items():
         prefix = f"{os.path.relpath(folder, top)}/".removeprefix("./")
@@ -32,6 +32,8 @@ def coverage_of(state: State, values: BlobStore, work: Sequence[TaskState]) -> C
         opened = {path for path, _ in pages}
         recorded = [listed(values.get(ref)) for ref in listings]
         known.update(opened, *(paths for paths, _ in recorded))
+        for ref in state.script_listings.get(folder, ()):
+            scripted.update(prefix + path for path in listed(values.get(ref))[0])
         read += [prefix + path for path in whole]
         partly += [prefix + path for path in opened]
         unopened += [prefix + path for paths, _ in recorded for path in paths]
@@ -47,7 +49,7 @@ def coverage_of(state: State, values: BlobStore, work: Sequence[TaskState]) -> C
         if task.fan.later and task.ended and not task.end.replaced_by
         for id in task.pending_item_ids()
     )
-    unobserved = set(_unobserved(state, values, work, known)).difference(read, partly)
+    unobserved = scripted.union(_unobserved(state, values, work, known)).difference(read, partly)
     unopened = [path for path in unopened if path not in unobserved]
     # What is hidden from one task may be named in the scope of another.
     hidden = tuple(sorted(set(left_out).difference(read, partly, unopened, unobserved)))

@@ -182,6 +182,10 @@ class _Builder:
         self._callers: dict[int, ToolStep] = {}
         """For each of those calls that a made tool asked for, that tool's call."""
         self._began: dict[int, float] = {}
+        self._follow_ups: dict[int, ToolUse] = {}
+        """By call, the call that took its place, as the request that a browser step held back does."""
+        self._replayed: dict[int, ToolUse] = {}
+        """By index in the turn, the follow-up of the recorded call that is about to answer it."""
         self._ends = 0
 
     def add(self, event: e.Event, at: float, seq: int) -> None:
@@ -202,12 +206,7 @@ class _Builder:
                 why = cause.message if cause else reason
                 self._append(StatusStep("task", f"{status}: {why}" if why else status))
             case e.CallStarted():
-                if event.continues:
-                    self._tool_steps[event.use].status = "running"
-                elif event.kind == "tool":
-                    self._began[event.use] = at
-                    self._tool_started(event.use, tool_name(event.name), seq)
-                self._started[event.call] = event, self._began[event.use] if event.continues else at, seq
+                self._call_started(event, at, seq)
             case e.CallClaimed(by=by):
                 attempt.process = by or attempt.process
             case e.UsageReported(usage=usage, model=model):
@@ -220,12 +219,24 @@ class _Builder:
                 self._append(ToolUpdateStep("note", f"The arguments were changed to {encode(edited)}"))
             case e.ToolAnswered():
                 self._tool_answered(event, seq)
+                if follow_up := self._replayed.pop(event.use, None):
+                    self._follow(event.use, follow_up)
+            case e.Replayed(call=call, use=use) if call in self._follow_ups:
+                self._replayed[use] = self._follow_ups[call]
             case e.MessageInjected(text=text):
                 self._append(MessageStep("user", text))
             case e.VerificationStarted() | e.TranscriptCompacted():
                 self._append(NoteStep("check", _describe_event(event)))
             case _ if note := _describe_event(event):
                 self._append(NoteStep("note", note))
+
+    def _call_started(self, event: e.CallStarted, at: float, seq: int) -> None:
+        if event.continues:
+            self._tool_steps[event.use].status = "running"
+        elif event.kind == "tool":
+            self._began[event.use] = at
+            self._tool_started(event.use, tool_name(event.name), seq)
+        self._started[event.call] = event, self._began[event.use] if event.continues else at, seq
 
     def _call_ended(self, event: e.CallEvent, started: e.CallStarted, seconds: float, seq: int) -> None:
         values = self._values
@@ -249,6 +260,9 @@ class _Builder:
                 if step.traceback:
                     self._append(ToolUpdateStep("error", step.traceback))
                 self._note_made_tool(step, event.used)
+                if event.follow_up is not None:
+                    self._follow_ups[event.call] = event.follow_up
+                    self._follow(started.use, event.follow_up)
             case e.ToolCallsRequested(uses=uses, tool=tool):
                 self._note_made_tool(caller := self._tool_steps[started.use], tool)
                 for use in uses:
@@ -286,6 +300,10 @@ class _Builder:
         if (step := self._tool_steps[use]).status != "asked":
             step = self._replace_step(use, ToolStep(tool, step.edits[-1] if step.edits else step.arguments))
         step.status, step.tool, step.seq = "running", tool, seq
+
+    def _follow(self, use: int, follow_up: ToolUse) -> None:
+        step = self._replace_step(use, ToolStep(follow_up.tool, self._values.get(follow_up.arguments)))
+        self._append(ToolUpdateStep("note", f"It leads to {step.tool}({encode(step.arguments)})"))
 
     def _replace_step(self, use: int, step: ToolStep) -> ToolStep:
         self._tool_steps[use] = step

@@ -26,7 +26,7 @@ def changes(run: CachedRun) -> dict[str, Any]:
     if (merged := run.state.merged) is None:
         return {"merged": False}
     found = run.journal.values.typed(merged.changes, Changes)
-    files, room = [], PATCH_CHARS
+    files, room = list[dict[str, Any]](), PATCH_CHARS
     for each in found.files[:MOST_FILES]:
         files.append(_file(each, room) | {"test": not {each.path, each.old_path}.isdisjoint(found.changed_tests)})
         room -= sum(len(line[3]) + 16 for line in files[-1]["lines"])

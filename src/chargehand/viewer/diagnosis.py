@@ -41,7 +41,7 @@ def diagnosis(run: CachedRun) -> dict[str, Any]:
 
 def _layer(run: CachedRun, spans: list[Span]) -> dict[str, Any]:
     """One layer's figures. Each problem is a phrase and the first task that had it. `incidents` lists every case."""
-    layer = {
+    layer: dict[str, Any] = {
         "count": len(spans),
         "running": sum(each.end is None for each in spans),
         "seconds": sum(run.trace.running(each.start, None) if each.end is None else each.seconds for each in spans),

@@ -35,7 +35,8 @@ def parse_markdown(text: str, resolve: BracketResolver) -> list[Node]:
         elif token.hidden or len(open_) > MAX_DEPTH:
             open_.append(open_[-1])
         else:
-            open_[-1].append([token.tag, _attributes(token), children := []])
+            children: list[Node] = []
+            open_[-1].append([token.tag, _attributes(token), children])
             open_.append(children)
     return root
 

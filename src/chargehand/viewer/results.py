@@ -64,7 +64,7 @@ def coverage(run: CachedRun) -> dict[str, Any]:
     items["left out"] = [(path, hidden) for path in covered.left_out if path not in unreadable]
     for kind, paths in ("never opened", covered.unopened), ("partly read", covered.partly_read), ("read", covered.read):
         items[kind] = [(path, "") for path in paths if path not in unreadable]
-    items["unobserved"] = [(path, "It was given to a function.") for path in covered.unobserved]
+    items["unobserved"] = [(path, "It was given to a function or a script.") for path in covered.unobserved]
     functions = {each.shown_worker for each in run.state.tasks.values() if each.kind == "function" and each.attempts}
     return {"items": items, "counts": {kind: len(each) for kind, each in items.items()}, "functions": sorted(functions)}
 

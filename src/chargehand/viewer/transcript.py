@@ -14,7 +14,9 @@ from chargehand.trace import transcript as t
 from chargehand.viewer.images import image_list
 
 MAX_TEXT_CHARS = 40_000
+_BROWSER = "browser_"
 _MADE_FIELDS = ("name", "description", "code", "tests")
+_PLAIN_ARGUMENTS = ("method", "url")
 _PAGE = re.compile(r"^\[(?P<url>https?://\S+)\]$(?:\nTitle: (?P<title>.*))?", re.MULTILINE)
 _PAGE_HEAD_CHARS = 5000
 
@@ -50,7 +52,23 @@ def _attempt_json(attempt: t.Attempt) -> dict[str, Any]:
     fields = {name: value for name, value in vars(attempt).items() if value is not None}
     if attempt.end is not None:
         fields["failure"] = attempt.failure and format_failure(attempt.failure)
-    return fields | {"steps": [row for step in attempt.steps for row in _rows(step)]}
+    steps = [row for step in attempt.steps for row in _rows(step)]
+    _name_elements(steps)
+    return fields | {"steps": steps}
+
+
+def _name_elements(steps: list[dict[str, Any]]) -> None:
+    """Says which element a browser step acted on, as the latest page named it. A `ref` means nothing to a reader."""
+    names: dict[str, str] = {}
+    for step in steps:
+        if step.get("tool", "").startswith(_BROWSER):
+            if name := names.get(step.get("element", "")):
+                step["gist"] = f"{name} {step['gist']}".strip()
+            elif "element" in step:
+                step["gist"] = f"{step['element']} {step['gist']}".strip()
+            for line in step["text"].split("\n"):
+                name, found, rest = line.partition(" [ref=")
+                names |= {rest.partition("]")[0]: one_line(name.lstrip(" -"), 80)} if found else {}
 
 
 def _rows(step: t.Step) -> Iterator[dict[str, Any]]:
@@ -100,7 +118,7 @@ def _details(step: t.ToolStep, arguments: dict[str, Any]) -> dict[str, Any]:
         return {"made": _made(arguments), "defines": True, "gist": one_line(arguments["name"])}
     if step.tool == SHELL_TOOL and isinstance(arguments.get("command"), str):
         return {"gist": one_line(arguments["command"])}
-    return _browser_step(step, arguments) if step.tool.startswith("browser_") else {}
+    return _browser_step(step, arguments) if step.tool.startswith(_BROWSER) else {}
 
 
 def _made(source: dict[str, Any]) -> dict[str, Any]:
@@ -114,8 +132,11 @@ def _browser_step(step: t.ToolStep, arguments: dict[str, Any]) -> dict[str, Any]
         details["page"] = {"url": page["url"], "title": page["title"] or ""}
     if isinstance(fields := arguments.get("fields"), dict):
         details["fields"] = [(name, display_text(value, 2000)) for name, value in fields.items()]
-    said = (value if isinstance(value, str) else encode(value) for name, value in arguments.items() if name != "fields")
-    return details | {"gist": one_line(" ".join(said))}
+    if isinstance(arguments.get("ref"), str):
+        details["element"] = one_line(arguments["ref"], 40)
+    rest = {name: value for name, value in arguments.items() if name not in ("fields", "ref")}
+    said = (value if name in _PLAIN_ARGUMENTS else f"{name}: {encode(value)}" for name, value in rest.items())
+    return details | {"gist": one_line(" ".join(map(str, said)))}
 
 
 def _present(**fields: object) -> dict[str, Any]:

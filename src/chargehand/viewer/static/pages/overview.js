@@ -14,7 +14,7 @@ import { changesCard } from "./changes.js";
 export function overviewTab(run, place) {
   const { head } = run;
   const diagnosis = about(run, "diagnosis");
-  const requests = requestList("overview", head, head.requests);
+  const requests = requestList("overview", head);
   const waits = requests.length > 0 || head.next || head.reasons.length > 0 || head.recorded?.length > 0;
   return [
     waits && h("section.card", { key: "waits" }, h("h2.titled", "Waiting for", clearButton()), requests, nextSteps(head)),
