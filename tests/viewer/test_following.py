@@ -1,6 +1,7 @@
 """Streamed answers, conversations and spending in Chromium, and a live run on each store and engine."""
 
 import asyncio
+import json
 import secrets
 import threading
 from contextlib import contextmanager
@@ -12,9 +13,11 @@ from chargehand import Allowance, Runs, Supervisor, Worker, tool
 from chargehand.contracts.limits import Price
 from chargehand.contracts.messages import Message, ModelReply, Usage
 from chargehand.engines import drafts
+from chargehand.models import resolve
 from chargehand.store import Store
 from chargehand.testing import ScriptedModel, call
 from tests.guardrails.rails import SECRET, redact
+from tests.servers import ChatServer, Reply
 from tests.viewer.kit import PATIENCE, button, driven, packet, until, viewing, visit
 
 
@@ -98,11 +101,11 @@ def test_a_run_is_approved_in_the_inbox_and_its_answer_is_followed(page, viewer,
 
 
 def test_a_draft_is_saved_only_while_a_viewer_asks_for_it(viewer, monkeypatch):
-    checks, save = [], drafts.RequestedDraftWriter._save
-    monkeypatch.setattr(drafts.RequestedDraftWriter, "_save", lambda *given: checks.append(save(*given)) or checks[-1])
+    checks, check = [], drafts.RequestedDraftWriter._save_if_requested
+    monkeypatch.setattr(drafts.RequestedDraftWriter, "_save_if_requested", lambda self: checks.append(1) or check(self))
     reply = Writer("So far", ", so good.")
     with driven(writing(reply), "t"):
-        until(lambda: checks)
+        until(lambda: len(checks) > 1)
         assert stored_drafts() == []
         until(lambda: viewer.get("run", run="t", since="")["head"]["draft"])
         assert stored_drafts() == [('"So far"',)]
@@ -158,3 +161,15 @@ def test_spending_is_shown_by_user_against_the_latest_allowances(page, viewer):
     assert desk(10).resume("t3").status == "succeeded"
     page.get_by_label("Filter users").fill("AN")
     expect(page.locator(".balances").first.locator("li")).to_have_text(["ann3 of 10 calls"])
+
+
+def test_a_provider_s_recorded_usage_is_what_a_user_has_spent(data, page, viewer):
+    recorded = json.loads((data / "providers" / "responses.jsonl").read_text("utf-8").partition("\n")[0])
+    usage = json.loads(recorded["body"])["usage"]
+    with ChatServer(lambda request: Reply(body=recorded["body"], headers=recorded["headers"])) as server:
+        writer = Worker("writer", model=resolve("openai:gpt-4o", base_url=server.url, price=Price(2.5, 10)))
+        team = Supervisor("desk", workers=[writer], allowances=[Allowance(usd=0.5, each="user")])
+        team.run("Go", user="ann", plan=[packet("a", "writer")])
+    visit(page, viewer, "spend")
+    usd = (2.5 * usage["prompt_tokens"] + 10 * usage["completion_tokens"]) / 10**6
+    expect(page.locator(".balances li")).to_have_text(f"ann${usd:.5f} of $0.50")

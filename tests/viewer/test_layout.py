@@ -78,3 +78,14 @@ def test_the_focus_never_goes_behind_a_panel(page, viewer):
         assert page.evaluate(on_top)
     page.keyboard.press("Escape")
     expect(row).to_be_focused()
+
+
+def test_the_chosen_row_stays_in_sight_as_a_panel_narrows_its_list(page, viewer):
+    wide("t", 60)
+    page.set_viewport_size({"width": 1100, "height": 800})
+    visit(page, viewer, "tasks?run=t")
+    page.locator(".row").first.press("End")
+    row = page.locator("main .row", has_text="each[55]")
+    row.click()
+    expect(page.locator("main .list.tight")).to_be_visible()
+    expect(row).to_be_in_viewport()

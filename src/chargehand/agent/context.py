@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from chargehand.agent.draft import AnswerForm
 from chargehand.agent.evidence import conflicts
 from chargehand.agent.evidence.quotes import MAX_QUOTE_CHARS, load_evidence
 from chargehand.agent.schema import InvalidValue, OutputSchema
@@ -174,6 +175,8 @@ class RunContext:
     progress: Callable[[str, int, int], None] = field(default=lambda task, read, written: None)
     draft: Callable[[int, str | None], None] | None = None
     """Given a call's number and each piece of the answer that it writes, or None to withdraw the pieces so far."""
+    raw_draft: Callable[[int, AnswerForm, str], None] | None = None
+    """Given that call's number, its answer's form and each piece of its reply, to filter only if a viewer asks."""
     listings: dict[tuple[Path, Scope], Ref] = field(default_factory=dict)
     """The stored file listing of each folder and scope."""
     batches: dict[int, Any] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """Carries the draft of an answer from a run on the local engine to a viewer in another process.
 
 A viewer asks for the draft by keeping a row of `drafts` fresh, and the run writes only into such a row. So a run that
-nobody watches writes nothing. Whichever of the two is done first deletes the row.
+nobody watches filters and writes nothing. Whichever of the two is done first deletes the row.
 """
 
 import asyncio
@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import msgspec
 
+from chargehand.agent.draft import AnswerForm, Draft
 from chargehand.contracts.errors import StoreError
 from chargehand.core import State
 from chargehand.engines.cluster.drafts import CHARS_A_SECOND
@@ -24,52 +25,59 @@ REQUEST_SECONDS = 10
 
 
 class RequestedDraftWriter:
-    """Takes the pieces of a run's draft, and saves them while a viewer asks. It never makes the model's call wait."""
+    """Keeps the reply that a run's answer is in, and saves its draft while a viewer asks. No call waits for it."""
 
     def __init__(self, database: Database, journal: Journal, state: State) -> None:
         self._database, self._journal, self._state = database, journal, state
         self._call = 0
-        self._pieces: list[str] = []
+        self._draft: Draft | None = None
+        self._unread: list[str] = []
+        """The pieces of the reply that `_draft` has not been given."""
+        self._text = ""
         self._closed = asyncio.Event()
         self._saving: asyncio.Task[None] | None = None
 
-    def write(self, call: int, text: str | None) -> None:
-        """Takes the next piece of a call's draft. None withdraws the draft."""
-        if text is None or call != self._call:
-            self._call, self._pieces = call, []
-        self._pieces.append(text or "")
-        if not self._closed.is_set() and (self._saving is None or self._saving.done()):
-            self._saving = asyncio.create_task(self._save_until_call_ends())
+    def write(self, call: int, form: AnswerForm, piece: str) -> None:
+        """The `raw_draft` hook of a run's context."""
+        if self._draft is None or call != self._call:
+            self._call, self._unread, self._text = call, [], ""
+            self._draft = Draft(form, self._journal.values.redact, self._show)
+            if not self._closed.is_set() and (self._saving is None or self._saving.done()):
+                self._saving = asyncio.create_task(self._save_until_call_ends())
+        self._unread.append(piece)
 
     async def close(self) -> None:
         self._closed.set()
         if self._saving is not None:
             await self._saving
 
+    def _show(self, text: str | None) -> None:
+        self._text = "" if text is None else self._text + text
+
     async def _save_until_call_ends(self) -> None:
-        requested, size = False, 0
+        requested = False
         with suppress(StoreError):  # The answer itself goes through the journal.
             while True:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._closed.wait(), max(CHECK_SECONDS, size / CHARS_A_SECOND))
+                    await asyncio.wait_for(self._closed.wait(), max(CHECK_SECONDS, len(self._text) / CHARS_A_SECOND))
                 if not self._closed.is_set() and self._call in self._state.in_flight:
-                    size = await in_thread(self._save, self._call, self._pieces, len(self._pieces))
-                    requested |= size > 0
+                    requested |= await self._save_if_requested()
                 elif requested:
                     requested = False
                     await in_thread(delete_draft, self._database, self._journal.run)
                 else:
                     return
 
-    def _save(self, call: int, pieces: list[str], count: int) -> int:
-        """Returns the size of what is saved, which is 0 if no viewer asks for it."""
+    async def _save_if_requested(self) -> bool:
         database, run = self._database, self._journal.run
         query = f"SELECT call, body FROM drafts WHERE run = ? AND wanted > {database.NOW} - {REQUEST_SECONDS}"
-        if not (rows := database.glance(query, run)):
-            return 0
-        if tuple(rows[0]) != (call, body := encode("".join(pieces[:count]))):
-            database.glance("UPDATE drafts SET call = ?, body = ? WHERE run = ?", call, body, run)
-        return len(body)
+        if not (rows := await in_thread(database.glance, query, run)) or self._draft is None:
+            return False
+        unread, self._unread = "".join(self._unread), []
+        self._draft.write(unread)
+        if tuple(rows[0]) != (row := (self._call, encode(self._text))):
+            await in_thread(database.glance, "UPDATE drafts SET call = ?, body = ? WHERE run = ?", *row, run)
+        return True
 
 
 def request_draft(database: Database, run: int, call: int) -> str | None:

@@ -1,6 +1,6 @@
 """Handles `BuildPrompt` and `CallModel`: builds a model's prompt, makes one call, and reports what the reply led to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -193,10 +193,18 @@ async def _complete(role: Role, command: CallModel, request: ModelRequest) -> Mo
             run_ctx.report(e.Heartbeat(task, command.call))
         run_ctx.progress(task, read, written)
 
-    write = None
-    if command.answers and run_ctx.draft and (form := role.answer_form()) is not None:
-        write = Draft(form, run_ctx.values.redact, partial(run_ctx.draft, command.call)).write
-    reply = await call_streaming(run_ctx.compiled.models[command.model], request, progress, write)
+    writers: list[Callable[[str], None]] = []
+    if command.answers and (form := role.answer_form()) is not None:
+        if run_ctx.draft:
+            writers.append(Draft(form, run_ctx.values.redact, partial(run_ctx.draft, command.call)).write)
+        if run_ctx.raw_draft:
+            writers.append(partial(run_ctx.raw_draft, command.call, form))
+
+    def write(piece: str) -> None:
+        for each in writers:
+            each(piece)
+
+    reply = await call_streaming(run_ctx.compiled.models[command.model], request, progress, write if writers else None)
     if (usage := reply.usage) is not None:  # A model of the user's own has had no such check.
         checked_tokens("input_tokens", usage.input_tokens)
         checked_tokens("output_tokens", usage.output_tokens)

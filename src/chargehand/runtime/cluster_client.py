@@ -143,7 +143,7 @@ async def _follow(
                     watcher.warn(message)
                 warned, next_check = {each.message for each in found}, time.monotonic() + STALL_CHECK_SECONDS
             pause = QUICKEST_POLL if records else min(SLOWEST_POLL, pause * 1.3)
-            if watcher.watched and (call := answering_call(state)) is not None:
+            if watcher.draft and (call := answering_call(state)) is not None:
                 if (draft := await read(partial(read_draft, store.database, journal.run, call))) is not None:
                     watcher.replace_draft(call, draft)
                 pause = min(pause, DRAFT_SECONDS)

@@ -470,10 +470,6 @@ class Launcher:
             programs.observe(events)
             watcher.observe(events, state)
 
-        def draft(call: int, text: str | None) -> None:
-            drafts.write(call, text)
-            watcher.write_draft(call, text)
-
         async with AsyncExitStack() as stack:
             executor = FunctionExecutor()
             stack.push_async_callback(executor.close)
@@ -493,7 +489,8 @@ class Launcher:
                 journal.values,
                 executor,
                 progress=watcher.progress,
-                draft=draft,
+                draft=watcher.draft,
+                raw_draft=drafts.write,
                 replies=replies,
                 sessions=sessions,
                 programs=programs,

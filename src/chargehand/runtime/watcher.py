@@ -38,13 +38,9 @@ class Watcher:
         self._answer.update(state)
 
     @property
-    def watched(self) -> bool:
-        return self._watch is not None
-
-    def write_draft(self, call: int, text: str | None) -> None:
-        """Takes the next piece of the answer from a call in this process. None withdraws the draft."""
-        if self.watched:
-            self._answer.write(self._state, call, text)
+    def draft(self) -> Callable[[int, str | None], None] | None:
+        """The `draft` hook of a run's context, or None if nobody watches."""
+        return None if self._watch is None else lambda call, text: self._answer.write(self._state, call, text)
 
     def replace_draft(self, call: int, text: str) -> None:
         """Takes all that a call in another process has written of the answer so far."""

@@ -66,6 +66,7 @@ class SpendReport:
                     "by_day": _totals(spend, lambda each: each.day),
                 }
             )
+        teams.sort(key=lambda each: not each["allowances"])
         return {"days": DAYS, "teams": [each for each in teams if each["users"] or each["allowances"]]}
 
     def _recorded(

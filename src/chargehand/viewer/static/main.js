@@ -4,7 +4,7 @@ import { forgetAim, watchButtons } from "./lib/aim.js";
 import { ask, refresh, report, server, stored, storedData, useToken } from "./lib/data.js";
 import { h, mount, redraw } from "./lib/dom.js";
 import { amend, route } from "./lib/route.js";
-import { forgetSlots } from "./lib/slots.js";
+import { forgetHeights, forgetSlots } from "./lib/slots.js";
 import { comparePage } from "./pages/compare.js";
 import { conversationPage, conversationsPage } from "./pages/conversations.js";
 import { inboxPage } from "./pages/inbox.js";
@@ -20,6 +20,7 @@ import { returnFocus } from "./parts/side.js";
 const POLL = 500;
 const PLACE_KEPT_MS = 12 * 3600 * 1000;
 let lastPage = null;
+let lastWidth = innerWidth;
 
 function page(place) {
   if (server.locked) {
@@ -77,7 +78,11 @@ if (!report) {
   addEventListener("storage", (event) => event.key === "token" && (useToken(), redraw()));
 }
 addEventListener("hashchange", () => (arrive(), redraw()));
-addEventListener("resize", redraw);
+addEventListener("resize", () => {
+  if (innerWidth !== lastWidth) forgetHeights();
+  lastWidth = innerWidth;
+  redraw();
+});
 for (const kind of ["click", "wheel", "touchmove"]) addEventListener(kind, forgetAim, { passive: true });
 addEventListener("keydown", onShortcut);
 arrive();

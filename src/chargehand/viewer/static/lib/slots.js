@@ -13,6 +13,11 @@ export function forgetSlots() {
   answered.clear();
 }
 
+/** Lets every slot that is filled take its own height again, as it must when the window's width has changed. */
+export function forgetHeights() {
+  for (const slot of [...lists.values()].flat()) if (!slot.empty) Object.assign(slot, { height: 0, formHeight: null });
+}
+
 /** Marks items that the person answered on this page, whose slots can therefore close without a stray click. */
 export function markAnswered(...keys) {
   for (const key of keys) answered.add(key);

@@ -36,7 +36,7 @@ function table(place, conversations) {
       user == null ? h("span.quiet", "no user") : h("span", name(user, near.map((each) => each.user ?? ""))),
       h("span.quiet.end", team),
       h("span.figure", number(turns)),
-      h("span.quiet", when(updated)),
+      h("span.quiet.time", when(updated)),
     ],
   });
   return [
@@ -45,13 +45,25 @@ function table(place, conversations) {
       name: `conversations ${place.q}`,
       label: "Conversations",
       items: conversations.filter((each) => matching(place, each.id, each.user, each.team)),
-      head: ["Conversation", "User", h("span.end", "Team"), h("span.figure", "Turns"), "Last turn"],
+      head: ["Conversation", "User", h("span.end", "Team"), h("span.figure", "Turns"), h("span.time", "Last turn")],
       row,
       columns: "minmax(0, 3fr) minmax(0, 2fr) minmax(0, 1fr) 48px 156px",
       narrow: "minmax(0, 1fr) 96px",
       areas: ["a a", "b c", "e d"],
     }),
   ];
+}
+
+let atEnd = true;
+
+/** A conversation opens at its latest turn, and stays there as it grows, until the person scrolls up. */
+function followEnd(page, fresh) {
+  atEnd ||= fresh;
+  if (atEnd) page.scrollTop = page.scrollHeight;
+}
+
+function onscroll({ target }) {
+  atEnd = target.scrollHeight - target.scrollTop - target.clientHeight < 2;
 }
 
 export function conversationPage(place) {
@@ -63,7 +75,7 @@ export function conversationPage(place) {
   ];
   return h(
     "main.page.narrow",
-    { key: JSON.stringify(params), tabindex: -1 },
+    { key: JSON.stringify(params), tabindex: -1, after: followEnd, onscroll },
     h(
       "header.thread",
       h("h1", visible(place.id)),

@@ -44,8 +44,8 @@ function table(place, runs) {
       h("span", { title: run.goal }, run.goal),
       h("span.quiet.end", run.team),
       h("span.figure", number(run.tokens)),
-      h("span.figure", duration(run.updated - run.created)),
-      h("span.quiet", when(run.created)),
+      h("span.figure", duration((run.status === "running" ? Date.now() / 1000 : run.updated) - run.created)),
+      h("span.quiet.time", when(run.created)),
     ],
   });
   const head = [
@@ -54,7 +54,7 @@ function table(place, runs) {
     "Goal",
     h("span.end", "Team"),
     ...["Tokens", "Took"].map((label) => h("span.figure", label)),
-    "Started",
+    h("span.time", "Started"),
   ];
   const columns = "104px minmax(110px, 2fr) minmax(80px, 3fr) minmax(50px, 110px) 64px 56px 156px";
   const narrow = "minmax(0, 1fr) 70px 96px";

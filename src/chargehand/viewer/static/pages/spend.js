@@ -9,7 +9,7 @@ import { search } from "../parts/filters.js";
 
 const PERIODS = { day: "a day", month: "a month", total: "in total" };
 const UNITS = {
-  usd: [dollars, dollars],
+  usd: [dollars, (cap) => dollars(cap).replace(/(\.\d\d)0+$/, "$1")],
   tokens: [number, (count) => counted(count, "token")],
   calls: [number, (count) => counted(count, "call")],
 };

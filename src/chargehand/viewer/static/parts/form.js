@@ -25,7 +25,7 @@ export function form(fields, values, change) {
       h("span", h("b", labelOf(field)), notes && h("small", visible(notes))),
       input(field, props),
       field.hint && h("small", visible(field.hint)),
-      field.example && h("small", "Like ", h("code", visible(field.example))),
+      /^[[{]/.test(field.example) && h("small", "Like ", h("code", visible(field.example))),
     );
   };
   return h(".form", fields.map(draw));

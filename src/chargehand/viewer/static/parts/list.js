@@ -19,6 +19,13 @@ export function list({ name, label, items, columns, narrow, areas, head, row, em
   const tight = Boolean(narrow) && place.narrow;
   const lines = tight && areas;
   const height = lines ? ROW + LINE * (lines.length - 1) : ROW;
+  if (place.height && place.height !== height) {
+    // The rows change their height as a panel opens or closes, and the one that was chosen stays where it is.
+    const offset = place.active * place.height - place.top;
+    const anchor = offset >= 0 && offset < innerHeight ? place.active : place.top / place.height;
+    Object.assign(place, { top: Math.max(0, place.top + anchor * (height - place.height)), resized: true });
+  }
+  place.height = height;
   const sight = Math.ceil(innerHeight / height);
   const first = Math.max(0, Math.min(Math.floor(place.top / height), items.length - sight) - SPARE);
   const shown = items.slice(first, first + sight + 2 * SPARE).map((_, index) => first + index);
@@ -35,7 +42,8 @@ export function list({ name, label, items, columns, narrow, areas, head, row, em
   }
 
   function after(element, fresh) {
-    if (fresh) element.scrollTop = place.top;
+    if (fresh || place.resized) element.scrollTop = place.top;
+    place.resized = false;
     if (narrow && place.narrow !== element.offsetWidth < NARROW) (place.narrow = !place.narrow), redraw();
     if (!place.moved) return;
     place.moved = false;
