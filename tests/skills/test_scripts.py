@@ -168,5 +168,6 @@ def test_the_starter():
         script("scripts/total.py", "march.json", skill="expense-report"),
     ]
     model = ScriptedModel([*calls, "done"])
-    team.run("Go", model=model, plan=[{"id": "job", "worker": "clerk", "objective": "Total March"}])
+    result = team.run("Go", model=model, plan=[{"id": "job", "worker": "clerk", "objective": "Total March"}])
+    assert (result.coverage.unobserved, result.coverage.unopened) == (("march.json",), ())
     assert "total 433.25 euros" in told(model)[1] and "Ben's meal of 58.75 euros is over" in told(model)[1]
