@@ -141,7 +141,7 @@ class Context:
         page.on("popup", self._opened)
         page.on("download", self._downloading)
         page.on("crash", self._break)
-        page.on("close", lambda _: self._closed(tab))
+        page.on("close", lambda page: self._closed(tab, page))
 
     async def _opened(self, page: Page) -> None:
         if self.gate.replaying or len(self.tabs) >= _MOST_TABS:
@@ -154,10 +154,10 @@ class Context:
         if page.url.startswith("http"):
             tab.state.url = tab.state.loaded = page.url
 
-    async def _closed(self, tab: Tab) -> None:
-        # A browser that crashes closes its pages first, and those tabs are to be restored.
-        await asyncio.sleep(0)
-        if not self._broken:
+    async def _closed(self, tab: Tab, page: Page) -> None:
+        """Drops a tab that its page has closed. The tabs of a browser that has crashed are kept, to be restored."""
+        with suppress(Exception):
+            await page.context.cookies()  # It fails if the browser has gone.
             self.remove_tab(tab)
 
     def _downloading(self, download: Download) -> None:
