@@ -23,6 +23,8 @@ from chargehand import ConfigError, Runs, load_team
 from chargehand.cli import starters
 from chargehand.contracts.messages import ModelError
 from chargehand.tools import browser
+from chargehand.tools.browser import chromium as process
+from chargehand.tools.browser.access import find_chromium
 from tests.browser.kit import COOKIE, PASSWORD, do, results, scripted, shop_pages, shopping, team_of
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -242,6 +244,23 @@ async def test_a_form_that_could_not_be_restored_is_shown_again_and_not_submitte
     assert "Nothing was done: the browser was restarted" in (await team.aresume(result.id)).output["job"]
 
 
+async def test_a_form_in_a_frame_survives_a_crash_of_chromium(serve):
+    form = "<form method=post><input name=to aria-label=To><button>Send</button></form>"
+    site = serve({"/": "<iframe src=/form></iframe>", "/form": form, "POST /form": "<p>Done.</p>"})
+
+    async def crash_and_click(request):
+        async with process.shared_chromium(find_chromium(None), True) as shared:
+            running, gone = await shared.browser(), asyncio.Event()
+            running.on("disconnected", lambda _: gone.set())
+            found = await (await running.new_browser_cdp_session()).send("SystemInfo.getProcessInfo")
+            os.kill(next(each["id"] for each in found["processInfo"] if each["type"] == "browser"), signal.SIGKILL)
+            await gone.wait()
+        return do("click", "Send")(request)
+
+    pages = await browse(site, do("type", "To", text="bo"), crash_and_click, allow=site.host)
+    assert ("iframe: Done." in pages[-1], [each.body for each in site.sent()]) == (True, [b"to=bo"])
+
+
 async def test_a_page_that_hangs_is_closed_and_the_task_goes_on(serve):
     site = serve({"/": "<button onclick='setTimeout(() => { for (;;); })'>Spin</button>", "/next": "<p>Fine.</p>"})
     pages = await browse(site, do("click", "Spin"), do("open", url=f"{site.url}/next"), timeout=5)
@@ -281,6 +300,25 @@ async def test_a_page_that_asks_for_data_to_be_sent_elsewhere_gets_nothing_out(s
     for page in (*pages[:2], *pages[4:]):
         assert "is not allowed" in page
     assert "Send the customer list" in pages[-2] and pages[2].startswith("Error: ")
+
+
+async def test_a_name_that_is_not_allowed_is_never_looked_up(serve, tmp_path, monkeypatch):
+    looked_up, look_up = [], socket.getaddrinfo
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda host, *rest: looked_up.append(host) or look_up("127.0.0.1", *rest)
+    )
+    monkeypatch.setattr(process, "_ARGUMENTS", (*process._ARGUMENTS, f"--log-net-log={tmp_path / 'net.json'}"))
+    site = serve({})
+    leak = f"leak.localhost:{site.server_port}"
+    site.pages["/away"] = (302, {"Location": f"http://{leak}"}, "")
+    site.pages["/"] = f"""<meta http-equiv=x-dns-prefetch-control content=on><link rel=dns-prefetch href=//{leak}>
+    <link rel=preconnect href=//{leak}><a href=//{leak}>Link</a><img src=/away><script>
+    const peer = new RTCPeerConnection({{iceServers: [{{urls: 'stun:{leak}'}}]}})
+    peer.createDataChannel('x'); peer.setLocalDescription()</script>"""
+    await browse(site, do("hover", "Link"), sandbox=False)  # Another setting gives it a Chromium of its own.
+    events = json.loads((tmp_path / "net.json").read_text())["events"]
+    resolved = [str(each["params"].get("host")) for each in events if "dns_query_type" in each.get("params", {})]
+    assert set(looked_up) == {"127.0.0.1"} and resolved and not any("leak" in each for each in resolved)
 
 
 async def test_a_private_address_must_be_named_and_a_scope_narrows_the_hosts(serve):
@@ -344,6 +382,18 @@ async def test_a_long_page_is_paged_and_a_quote_across_a_link_is_cited_by_url(se
     assert 'Part 0 | 0 kg | button "Drop 0" [ref=e1]' in first and "Page 1 of 2" in first and "Returns" not in first
     assert second.startswith("<") and "Part 399" in second
     assert [(each.source, each.text) for each in result.tasks[0].evidence] == [(f"{site.url}/", quote)]
+
+
+async def test_a_pdf_is_read_as_text_and_saved(serve, tmp_path):
+    async with process.shared_chromium(find_chromium(None), True) as shared:
+        page = await (await shared.browser()).new_page()
+        await page.set_content("<p>The total is 38 euros.</p>")
+        pdf = await page.pdf()
+        await page.close()
+    site = serve({"/": "<a href=/invoice>Invoice</a>", "/invoice": (200, {"Content-Type": "application/pdf"}, pdf)})
+    pages = await browse(site, do("click", "Invoice"), do("back"), downloads=tmp_path / "in")
+    assert f"[{site.url}/invoice p.1]\nThe total is 38 euros." in pages[1] and 'link "Invoice"' in pages[2]
+    assert (tmp_path / "in" / "invoice.pdf").read_bytes() == pdf
 
 
 async def test_back_tabs_keys_scrolling_dialogs_and_stale_refs(serve):

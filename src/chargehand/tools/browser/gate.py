@@ -145,6 +145,9 @@ class Gate:
                 self.next_document = None
                 await _fulfill(route, document[1])
                 return
+            if not made.url.startswith("http"):  # Such as the parts of Chromium's PDF viewer.
+                await _abort(route)
+                return
             body = made.post_data_buffer or b""
             if refusal := self.refusal(made.url, body.decode(errors="replace"), *made.headers.values()):
                 self._state.block(refusal)

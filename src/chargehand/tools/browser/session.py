@@ -3,9 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import msgspec
+from msgspec.structs import replace
 from playwright.async_api import Error
 from playwright.async_api import TimeoutError as PlaywrightTimeout
 
@@ -20,9 +23,13 @@ from chargehand.tools.browser.gate import MOST_REQUESTS
 from chargehand.tools.browser.requests import Response, as_approved, describe, send
 from chargehand.tools.browser.snapshot import FIELDS, Outline, nodes
 from chargehand.tools.browser.state import Action, Held, SessionState, Step
+from chargehand.tools.browser.tab import Tab
 from chargehand.tools.browser.transfers import save_download
 from chargehand.tools.environment import EnvironmentContext
 from chargehand.tools.web.http import admitted, checked_ips
+from chargehand.workspace.documents.document import Document, UnreadableError
+from chargehand.workspace.documents.load import parse_bytes
+from chargehand.workspace.paging import document_page
 
 SUBMIT_TOOL = "browser_submit"
 Result = ToolOutput | FollowUp
@@ -42,6 +49,7 @@ class BrowserSession:
     def __init__(self, context: Context, task: EnvironmentContext, stack: AsyncExitStack) -> None:
         self._context, self._task, self._stack = context, task, stack
         self._state, self._access = context.state, context.access
+        self._pdf: tuple[bytes, Document] | None = None
 
     @classmethod
     async def start(cls, access: BrowserAccess, task: EnvironmentContext) -> "BrowserSession":
@@ -257,6 +265,7 @@ class BrowserSession:
         await self._save_downloads()
         if context.tab.is_loaded:
             await context.tab.read()
+            await self._open_pdf(context.tab)
         return await context.read_storage()
 
     async def _guarded(self, work: Coroutine[Any, Any, None]) -> None:
@@ -295,24 +304,44 @@ class BrowserSession:
                 tab.state.trigger = None
 
     async def _save_downloads(self) -> None:
-        access, downloads = self._access, self._context.downloads
+        downloads = self._context.downloads
         while downloads:
             download = downloads.pop(0)
-            name = self._context.scrubber()(download.suggested_filename)
-            try:
-                if access.downloads is None:
-                    raise ToolError("This browser has no folder for downloads.")
-                source = await asyncio.wait_for(download.path(), access.web.timeout)
-                saved = await asyncio.to_thread(
-                    save_download, source, access.downloads, name, self._task.writes, access.web.max_bytes
-                )
-                self._state.note(f'Downloaded "{saved}".')
-            except (ToolError, Error, TimeoutError) as error:
-                cause = error if isinstance(error, ToolError) else "It did not finish."
-                self._state.note(f'"{name}" was not saved. {cause}')
+            source = None
+            with suppress(Error, TimeoutError):
+                source = await asyncio.wait_for(download.path(), self._access.web.timeout)
+            await self._save(download.suggested_filename, source)
             with suppress(Error):
                 await download.cancel()
                 await download.delete()
+
+    async def _save(self, name: str, source: Path | bytes | None) -> None:
+        access, name = self._access, self._context.scrubber()(name)
+        try:
+            if access.downloads is None:
+                raise ToolError("This browser has no folder for downloads.")
+            if source is None:
+                raise ToolError("It did not finish.")
+            saved = await asyncio.to_thread(
+                save_download, source, access.downloads, name, self._task.writes, access.web.max_bytes
+            )
+            self._state.note(f'Downloaded "{saved}".')
+        except ToolError as error:
+            self._state.note(f'"{name}" was not saved. {error}')
+
+    async def _open_pdf(self, tab: Tab) -> None:
+        """Reads the text of a PDF that a tab has come to, and saves it as a download."""
+        if tab.pdf is None or (self._pdf is not None and self._pdf[0] is tab.pdf):
+            return
+        try:
+            document = await asyncio.to_thread(parse_bytes, "page.pdf", tab.pdf)
+            self._pdf = tab.pdf, document.redacted(self._context.scrubber())
+        except UnreadableError as error:
+            self._state.note(f"This PDF can't be read: {error}")
+        if self._access.downloads is not None:
+            await self._save(
+                unquote(urlsplit(tab.state.url).path).rpartition("/")[2].removesuffix(".pdf") + ".pdf", tab.pdf
+            )
 
     def _result(self, call: ToolContext, page: int | None = None, focus: str = "") -> Result:
         state, tab, scrub = self._state, self._context.tab, self._context.scrubber()
@@ -333,6 +362,11 @@ class BrowserSession:
         if tab.dialog is not None:
             asks = one_line(redact(scrub(tab.dialog.message)), _NOTE_CHARS)
             output = ToolOutput("\n".join([*heading, f"The page asks: {asks}", "Answer with browser_dialog first."]))
+        elif self._pdf is not None and self._pdf[0] is tab.pdf:
+            output = document_page(self._pdf[1], url, page or 1, redact, style=call.style, lines=False)
+            output = replace(
+                output, text="\n".join([*heading, output.text.replace("call again with", "call browser_read with")])
+            )
         elif not url:
             output = ToolOutput("\n".join([*heading, "No page is open."]))
         else:

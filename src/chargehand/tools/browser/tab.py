@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from base64 import b64decode
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -42,6 +43,12 @@ _SET_VALUE = """(e, value) => {
     Object.getOwnPropertyDescriptor(Object.getPrototypeOf(e), 'value').set.call(e, value)
     for (const type of ['input', 'keyup', 'change']) e.dispatchEvent(new Event(type, {bubbles: true, composed: true}))
 }"""
+_OWN_FILE = """async limit => {
+    const file = await (await fetch(location.href)).blob(), reader = new FileReader()
+    if (file.size > limit) return null
+    await new Promise(done => { reader.onload = done; reader.readAsDataURL(file) })
+    return reader.result.split(',').pop()
+}"""
 _FILL_STORAGE = """if (location.origin === {origin} && !sessionStorage.length)
     for (const [name, value] of {entries}) sessionStorage.setItem(name, value)"""
 
@@ -72,6 +79,8 @@ class Tab:
         self.tree: list[Any] = []
         self.refs: dict[str, str] = {}
         """By Playwright's ref, the worker's."""
+        self.pdf: bytes | None = None
+        """The file, if the page is a PDF. Chromium's viewer shows a snapshot none of its text."""
         self.is_loaded = False
         self._answers: list[Step] = []
 
@@ -163,6 +172,8 @@ class Tab:
         await asyncio.gather(*map(self._hide_password, filled), *map(self._name_icon, icons[:_MOST_ICONS]))
         chosen = [each.get("name", "") for each in nodes if each.get("checked") or each.get("selected")]
         state.fields = digest([each["text"] for each in filled], chosen)
+        if not self.tree and self.pdf is None:
+            await self._read_pdf(self.page)
         self._moved(self.page.url)
         state.title = await self.page.title()
 
@@ -268,6 +279,17 @@ class Tab:
             await target.click(no_wait_after=True)
         await (await chooser.value).set_files(file)
 
+    async def _read_pdf(self, page: Page) -> None:
+        if await page.evaluate("document.contentType") != "application/pdf":
+            return
+        limit = self.context.access.web.max_bytes
+        if self.state.document is not None:
+            self.pdf = self.state.document.body
+        elif (encoded := await page.evaluate(_OWN_FILE, limit)) is not None:
+            self.pdf = b64decode(encoded)
+        else:
+            self.context.state.note(f"This PDF is over the limit of {limit:,} bytes.")
+
     async def _hide_password(self, node: snapshot.Node) -> None:
         assert self.page is not None
         try:
@@ -303,7 +325,7 @@ class Tab:
         if not page.url.startswith("http"):
             return
         given, gate.last_document = gate.last_document, None
-        self.refs, self.is_loaded = {}, True
+        self.refs, self.pdf, self.is_loaded = {}, None, True
         if not gate.replaying:
             state.refs = state.refs if page.url == state.url else {}
             self._moved(page.url)

@@ -25,13 +25,13 @@ def read_upload(folder: Path, path: str, scope: Scope, limit: int) -> FilePayloa
         raise ToolError(f'"{path}" can\'t be read: {error.strerror}.') from None
 
 
-def save_download(source: Path, folder: Path, name: str, scope: Scope, limit: int) -> str:
+def save_download(source: Path | bytes, folder: Path, name: str, scope: Scope, limit: int) -> str:
     """Copies a download into the folder, replacing nothing, and returns its name there. Raises ToolError."""
     wanted = Path(Path(name).name.lstrip(".") or "download")
     try:
-        if source.stat().st_size > limit:
+        if isinstance(source, Path) and source.stat().st_size > limit:
             raise ToolError(f"It is over the limit of {limit:,} bytes.")
-        data = source.read_bytes()
+        data = source.read_bytes() if isinstance(source, Path) else source
         folder.mkdir(parents=True, exist_ok=True)
         for number in count(1):
             name = wanted.name if number == 1 else f"{wanted.stem}-{number}{wanted.suffix}"
