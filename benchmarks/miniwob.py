@@ -15,17 +15,19 @@ from random import Random
 from urllib.parse import parse_qs, urlsplit
 
 from chargehand import Supervisor, Worker
+from chargehand.testing import ScriptedModel, call
 from chargehand.tools import browser
 
 PACKAGE = "miniwob==1.1.0"
 FEW_TOOLS = ["browser_open", "browser_click", "browser_type", "browser_select"]
-INSTRUCTIONS = "Do what the page's first line says, one tool call at a time. Use the refs on the page."
+INSTRUCTIONS = "Open the page, and do the task with one tool call at a time, until the page says that it is over."
 # The task's own script draws the problem and gives the reward. This seeds it, and lifts its limit of 10 seconds.
 HARNESS = """<style>#reward-display, #click-canvas { display: none !important }</style><script>
 core.EPISODE_MAX_TIME = 3600000
 addEventListener('load', () => {
     Math.seedrandom(SEED)
     core.startEpisodeReal()
+    fetch('/query?value=' + encodeURIComponent(core.getUtterance().utterance ?? core.getUtterance()))
     const end = core.endEpisode
     core.endEpisode = (...given) => {
         end(...given)
@@ -37,20 +39,22 @@ addEventListener('load', () => {
 
 
 class Site(ThreadingHTTPServer):
-    """Serves the current task at /, and keeps the rewards that it reports."""
+    """Serves the current task at /, and keeps the instruction and the rewards that it reports."""
 
     def __init__(self, pages: Path) -> None:
         super().__init__(("127.0.0.1", 0), partial(Handler, directory=str(pages)))
-        self.page = b""
+        self.page, self.query = b"", ""
         self.rewards: list[float] = []
 
 
 class Handler(SimpleHTTPRequestHandler):
     def do_GET(self) -> None:
         url = urlsplit(self.path)
-        if url.path not in ("/", "/reward"):
+        if url.path not in ("/", "/query", "/reward"):
             super().do_GET()
             return
+        if url.path == "/query":
+            self.server.query = parse_qs(url.query)["value"][0]
         if url.path == "/reward":
             self.server.rewards.append(float(parse_qs(url.query)["value"][0]))
         self.send_response(200)
@@ -70,14 +74,21 @@ def pages_of(folder: Path) -> Path:
 
 def attempt(site: Site, pages: Path, name: str, args: argparse.Namespace) -> dict:
     harness = HARNESS.replace("SEED", json.dumps(str(args.seed)))
-    site.page, site.rewards = (pages / "miniwob" / f"{name}.html").read_bytes() + harness.encode(), []
+    site.page = (pages / "miniwob" / f"{name}.html").read_bytes() + harness.encode()
+    site.query, site.rewards = "", []
     url = f"http://127.0.0.1:{site.server_port}/"
     tools = [browser(url)]
     worker = Worker("clerk", instructions=INSTRUCTIONS, tools=tools, evidence="off", max_turns=args.turns, attempts=1)
-    task = {"id": "task", "worker": "clerk", "objective": f"Open {url} and do what the page says."}
+    task = {"id": "task", "worker": "clerk", "objective": "Load the page."}
+    team, store = Supervisor("miniwob", workers=[worker], supervise=False), args.folder / "store"
+    # A worker does not obey a page, so the page is loaded once to get the instruction that the seed draws.
+    team.run(name, plan=[task], model=ScriptedModel([call("browser_open", url=url), "done"]), store=store)
+    if not site.query:
+        raise SystemExit(f"The page of {name} gave no instruction. Run again, to go on from it.")
+    task["objective"] = f"At {url} : {site.query}"
     task |= {} if args.all_tools else {"allowed_tools": FEW_TOOLS}
-    team, began = Supervisor("miniwob", workers=[worker], supervise=False), time.monotonic()
-    result = team.run(name, plan=[task], model=args.model, store=args.folder / "store", cache=False)
+    began = time.monotonic()
+    result = team.run(name, plan=[task], model=args.model, store=store, cache=False)
     return {
         "task": name,
         "reward": site.rewards[0] if site.rewards else None,  # Loading the page again gives no second try.

@@ -167,7 +167,7 @@ async def test_no_changing_request_gets_past_the_hold(serve):
 async def test_a_post_that_only_reads_needs_no_approval_however_often_it_is_made(serve):
     site = serve({"/": "<form method=post action=/find><button>Find</button></form>"})
     site.pages["POST /find"] = "<p>3 hits</p>" + site.pages["/"]
-    pages = await browse(site, do("click", "Find"), do("click", "Find"), reads=f"{site.url}/find")
+    pages = await browse(site, do("click", ref='button "Find" [ref=e1]'), do("click", "Find"), reads=f"{site.url}/find")
     assert ("3 hits" in pages[-1], len(site.sent())) == (True, 2)
 
 

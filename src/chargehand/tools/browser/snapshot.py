@@ -111,7 +111,7 @@ class Outline:
             return [self._head(node) + f": {text}" * bool(text), *(f"  {line}" for line in lines)]
         own = " ".join(filter(None, (self._scrub(node.get("name", "")), text)))
         if ref := self._refs.get(node.get("ref", "")):
-            words = " ".join(filter(None, [own, *(line for line in lines if "[ref=" not in line)]))
+            words = " ".join(filter(None, [own, *(line for line in lines if "[ref=" not in line and line != own)]))
             label = words or f'icon "{self._scrub(node.get("hint", ""))}"'
             return [f"{label} [ref={ref}]", *(f"  {line}" for line in lines if "[ref=" in line)]
         return [own, *lines] if own else lines
@@ -151,7 +151,7 @@ def _is_control(node: Node) -> bool:
 def _has_ref(node: Node, in_control: bool) -> bool:
     if "ref" not in node or _is_control(node):
         return "ref" in node
-    if node["role"] == "img":
+    if node["role"] == "img" or (node["role"] == "generic" and node.get("name")):
         return bool(node.get("name")) and not in_control
     if node["role"] != "generic" or node.get("children"):
         return False

@@ -137,10 +137,9 @@ class Tab:
 
     def element(self, ref: str) -> tuple[str, Locator]:
         """The key of the element that has a ref, and the element. Raises ToolError."""
-        ref = ref.strip("[] ").removeprefix("ref=")
         handle = next((handle for handle, each in self.refs.items() if each == ref), None)
         if handle is None or self.page is None:
-            raise ToolError(f'The page has no element "{ref[:40]}". Use a ref from the latest page.')
+            raise ToolError(f'The page has no element "{ref[:40]}". Use a ref from the latest page, such as e5.')
         return self.state.refs[ref], self.page.locator(f"aria-ref={handle}")
 
     async def settle(self) -> None:

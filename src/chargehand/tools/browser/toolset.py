@@ -1,5 +1,6 @@
 """The `browser` tools as a model sees them."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -155,7 +156,7 @@ async def browser_press(context: ToolContext, key: str, ref: str = "") -> Any:
         modifiers and last.removeprefix("key") in ("c", "x", "v", "insert", "delete")
     ):
         raise ToolError("The clipboard can't be used. Type the text with browser_type.")
-    return await _session(context).act(context, ref, ("press", key))
+    return await _session(context).act(context, _ref(ref), ("press", key))
 
 
 async def browser_hover(context: ToolContext, ref: str) -> Any:
@@ -165,7 +166,7 @@ async def browser_hover(context: ToolContext, ref: str) -> Any:
 
 async def browser_scroll(context: ToolContext, direction: Literal["down", "up"] = "down", ref: str = "") -> Any:
     """Scroll the page, or the box that holds an element, so that more loads."""
-    return await _session(context).act(context, ref, ("scroll", direction))
+    return await _session(context).act(context, _ref(ref), ("scroll", direction))
 
 
 async def browser_read(context: ToolContext, page: int = 1) -> Any:
@@ -206,7 +207,13 @@ async def browser_submit(context: ToolContext, method: str, url: str, fields: di
 async def _act(context: ToolContext, ref: str, step: "tuple[Action, str]") -> Any:
     if not ref.strip():
         raise ToolError("Give the ref of an element, such as e5.")
-    return await _session(context).act(context, ref, step)
+    return await _session(context).act(context, _ref(ref), step)
+
+
+def _ref(text: str) -> str:
+    """The ref in an argument. A small model copies the element's whole line."""
+    found = re.findall(r"\bref=(e\d+)", text) or re.findall(r"\be\d+\b", text)
+    return found[0] if len(found) == 1 else text.strip()
 
 
 def _session(context: ToolContext) -> "BrowserSession":
