@@ -22,7 +22,7 @@ def test_text_for_several_models_fits_the_smallest():
 
 
 def test_every_field_differs_between_the_styles():
-    assert [name for name, value in asdict(STANDARD).items() if getattr(SMALL, name) == value] == []
+    assert [name for name, value in asdict(STANDARD).items() if getattr(SMALL, name) == value] == ["whole_results"]
 
 
 def test_no_module_branches_on_the_small_flag():

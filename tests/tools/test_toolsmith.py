@@ -223,7 +223,7 @@ def test_a_new_attempt_is_answered_from_the_record(tmp_path):
     assert smith.result.tasks[0].error.kind == "loop"
     Runs(tmp_path).retry(smith.result.id)
     assert smith.resume(smith.result.id).result.status == "succeeded" and paid == [0, 1, 2]
-    assert smith.told[0].startswith("[0,1,2]") and "3 x pay: [Not run again" in smith.told[0]
+    assert smith.told[0].endswith("[0,1,2]") and "3 x pay: [Not run again" in smith.told[0]
 
 
 def test_inner_calls_are_held_to_scope_packet_and_guardrails(tmp_path):

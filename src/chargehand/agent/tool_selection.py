@@ -9,13 +9,14 @@ from functools import lru_cache
 
 from chargehand.agent.context import CompiledWorker
 from chargehand.agent.templates import prompt
-from chargehand.contracts.policies import ASK_TOOL, FIND_TOOL, PEER_TOOL, USE_TOOL
+from chargehand.contracts.policies import ASK_TOOL, FIND_TOOL, MAKE_TOOL, PEER_TOOL, USE_TOOL
 from chargehand.contracts.style import Style
 from chargehand.text.format import pluralize
 from chargehand.tools.catalog import CatalogTool, rank
 from chargehand.tools.definition import Builtin, Tool
 from chargehand.tools.mcp.tool import McpTool
 from chargehand.tools.skills.skill import Skill
+from chargehand.tools.toolsmith.interface import signature
 from chargehand.workspace.paging import some_of
 
 _NAMED_TO_PLANNER = 20
@@ -37,6 +38,14 @@ def hidden_tools_notice(tools: Mapping[str, Tool], shown: Mapping[str, Tool]) ->
     if not hidden or FIND_TOOL not in shown:
         return ""
     return prompt("hidden_tools", count=pluralize(len(hidden), "more tool"), servers=_servers(hidden))
+
+
+def made_tools_notice(shown: Mapping[str, Tool]) -> str:
+    """What the code of a made tool can call. `find_tools` says the same of the tools that are not shown."""
+    if not isinstance(shown.get(MAKE_TOOL), CatalogTool):
+        return ""
+    functions = [signature(each) for each in shown.values() if not isinstance(each, CatalogTool)]
+    return prompt("made_tools", functions="\n".join(functions)) if functions else ""
 
 
 def skills_notice(skills: Sequence[Skill], objective: str, style: Style) -> str:

@@ -215,6 +215,8 @@ class CallTool(Call, frozen=True, tag="CallTool"):
     environment: EnvironmentState | None = None
     """For a tool of an environment, the session after the attempt's last recorded call."""
     toolsmith: ToolsmithJob | None = None
+    for_code: bool = False
+    """True if a made tool makes the call."""
 
 
 class CallFunction(Call, frozen=True, tag="CallFunction"):

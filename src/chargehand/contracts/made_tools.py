@@ -49,7 +49,7 @@ class InnerResult(Struct, frozen=True, omit_defaults=True):
     text: str = ""
     untrusted: bool = False
     refused: bool = False
-    """True if the call was not allowed, which is no fault of the made tool."""
+    """True if the call was not made."""
 
 
 class Exchange(Struct, frozen=True, omit_defaults=True):
@@ -85,3 +85,5 @@ class ToolsmithJob(Struct, frozen=True, omit_defaults=True):
     calls_left: int = MAX_INNER_CALLS
     in_tests: bool = False
     """True if the call is one of `make_tool`, or comes from its tests."""
+    nested: tuple[InnerResult, ...] = ()
+    """For the model's own call, the results of the calls that the made tools inside it have made."""

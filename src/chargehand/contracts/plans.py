@@ -181,6 +181,7 @@ class Read(Struct, frozen=True, array_like=True, order=True):
     small: bool
     result: str
     """A digest of the text that the call returned."""
+    for_code: bool = False
 
 
 class PriorResult(Struct, frozen=True, omit_defaults=True):

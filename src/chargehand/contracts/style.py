@@ -90,6 +90,8 @@ class Style(Struct, frozen=True, kw_only=True):
     """The descriptions of a worker's skills."""
 
     # Limits on tool results.
+    whole_results: bool = False
+    """If true, a file, a web page or a listing comes whole, with no labels or notices."""
     result_page_chars: int = 40_000
     """A longer result of any tool is shown a page at a time."""
     page_chars: int = 12_000
@@ -148,6 +150,8 @@ SMALL = Style(
     web_results=4,
     web_snippet_chars=200,
 )
+CODE = Style(whole_results=True, result_page_chars=8_000_000, page_chars=8_000_000)
+"""For the results that go to a made tool's code, which would take a first page for the whole."""
 
 
 def style_for(*, small: bool) -> Style:

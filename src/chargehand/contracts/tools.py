@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 from chargehand.contracts.attachments import Image
 from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.messages import Passage
-from chargehand.contracts.style import Style, style_for
+from chargehand.contracts.style import CODE, Style, style_for
 
 Deps = TypeVar("Deps", default=Any)
 """The type of a run's `deps`."""
@@ -54,11 +54,13 @@ class ToolContext(Generic[Deps]):
     """True if the model is small or slow, so that results should be short."""
     session: Any = field(default=None, repr=False, compare=False)
     """For a tool of an environment, what its `open` returned for this task."""
+    for_code: bool = False
+    """True if the result goes to a made tool's code, so that it should be whole."""
 
     @property
     def style(self) -> Style:
         """The prompts and limits that suit the model."""
-        return style_for(small=self.small)
+        return CODE if self.for_code else style_for(small=self.small)
 
 
 class UnreadableFile(Struct, frozen=True):

@@ -16,9 +16,11 @@ from chargehand.contracts.policies import FIND_TOOL, MAKE_TOOL, USE_TOOL
 from chargehand.contracts.tools import ToolError
 from chargehand.handlers.tool import checked_arguments, result_size
 from chargehand.store.tool_library import LibraryStore
+from chargehand.text.format import pluralize
 from chargehand.tools import Tool
 from chargehand.tools.catalog import CatalogTool, rank
 from chargehand.tools.toolsmith import ToolsmithTool
+from chargehand.tools.toolsmith.interface import signature
 
 MOST_FOUND = 5
 _NOTHING_FOUND = "A search of the team's library of tools for the words of the task found nothing."
@@ -79,27 +81,33 @@ def returned(run_ctx: RunContext, command: CallTool, message: Message) -> e.Tool
 
 async def _search(run_ctx: RunContext, command: CallTool) -> Message:
     query, member = run_ctx.values.get(command.arguments)["query"], run_ctx.member(command.job)
-    own = {name: tool for name, tool in run_ctx.allowed_tools(command.job).items() if not isinstance(tool, CatalogTool)}
+    allowed = run_ctx.allowed_tools(command.job)
+    own = {name: tool for name, tool in allowed.items() if not isinstance(tool, CatalogTool)}
     made = await made_tools_of(run_ctx, command.toolsmith) if command.toolsmith else {}
     made = {name: each for name, each in made.items() if name not in member.tools and own.keys() >= set(each[1].calls)}
     texts = {name: f"{source.description} {source.signature}" for name, (_, source) in made.items()}
     if command.toolsmith and command.toolsmith.prefetched:
-        # The model has not asked, so it is shown nothing that would count as untrusted text.
-        found = await asyncio.to_thread(
-            rank, query, {name: texts[name] for name in made if not made[name][0].untrusted}
-        )
-        entries = [_made_entry(made[name][1]) for name in found[:MOST_FOUND]]
-        heading = f"Tools in the team's library that may suit the task. Call one with {USE_TOOL}."
-        return Message("tool", "\n".join([heading, *entries]) if entries else _NOTHING_FOUND)
+        return _suggestions([made[name] for name in await asyncio.to_thread(rank, query, texts)])
     texts |= {name: _searched_text(tool) for name, tool in own.items()}
     found = await asyncio.to_thread(rank, query, texts)
-    shown = found[:MOST_FOUND]
-    entries = [_entry(own[name]) if name in own else _made_entry(made[name][1]) for name in shown]
+    shown, makes = found[:MOST_FOUND], command.toolsmith is not None and MAKE_TOOL in allowed
+    entries = [_entry(own[name], makes) if name in own else _made_entry(made[name][1]) for name in shown]
     if len(found) > MOST_FOUND:
         entries.append(f"{len(found) - MOST_FOUND:,} more match less well. Use other words to see them.")
-    advice = f"Try other words, or write one with {MAKE_TOOL}." if command.toolsmith else "Try other words."
+    advice = f"Try other words, or write one with {MAKE_TOOL}." if makes else "Try other words."
     untrusted = any(made[name][0].untrusted for name in shown if name in made)
     return Message("tool", "\n\n".join(entries) or f"No tool matches. {advice}", untrusted=untrusted)
+
+
+def _suggestions(found: list[tuple[MadeTool, ToolSource]]) -> Message:
+    """The result of the search before the first turn. The model has not asked, so it is shown no untrusted text."""
+    lines = [_made_entry(source) for tool, source in found if not tool.untrusted][:MOST_FOUND]
+    if lines:
+        lines.insert(0, f"Tools in the team's library that may suit the task. Call one with {USE_TOOL}.")
+    if count := sum(tool.untrusted for tool, _ in found):
+        tools = pluralize(count, "matching tool")
+        lines.append(f"The team's library has {tools} not shown here. Call {FIND_TOOL} before you write a new one.")
+    return Message("tool", "\n".join(lines) or _NOTHING_FOUND)
 
 
 def _made_entry(source: ToolSource) -> str:
@@ -110,5 +118,6 @@ def _searched_text(tool: Tool) -> str:
     return " ".join([tool.spec.description, *tool.spec.parameters.get("properties", {})])
 
 
-def _entry(tool: Tool) -> str:
-    return f"{tool.name}: {tool.spec.description}\nParameters: {compact_json(tool.spec.parameters)}"
+def _entry(tool: Tool, for_code: bool) -> str:
+    entry = f"{tool.name}: {tool.spec.description}\nParameters: {compact_json(tool.spec.parameters)}"
+    return f"{entry}\nIn a made tool: {signature(tool)}" if for_code else entry

@@ -19,21 +19,20 @@ from msgspec.structs import replace
 from chargehand.agent.context import RunContext
 from chargehand.agent.evidence import quotes
 from chargehand.agent.output import ExpectedOutput
-from chargehand.agent.roles.worker import FOLDER_TOOLS
 from chargehand.contracts import events as e
 from chargehand.contracts.commands import CallTool, ToolUse
 from chargehand.contracts.made_tools import MAX_DEPTH, MAX_INNER_CALLS, InnerResult, MadeTool, ToolSource
 from chargehand.contracts.messages import Message, Passage
 from chargehand.contracts.plans import digest
-from chargehand.contracts.policies import ASK_TOOL, FIND_TOOL, MAKE_TOOL, PEER_TOOL, USE_TOOL
+from chargehand.contracts.policies import FIND_TOOL, MAKE_TOOL, USE_TOOL
 from chargehand.contracts.tools import ERROR_PREFIX, ToolError, error_cause, error_result
 from chargehand.handlers.catalog import checked_use, made_tools_of, no_such_tool, returned
 from chargehand.handlers.tool import NO_OUTPUT
 from chargehand.store.blobs import encode
 from chargehand.store.tool_library import LibraryStore
-from chargehand.tools import Tool
 from chargehand.tools.catalog import CatalogTool
 from chargehand.tools.toolsmith import ToolsmithTool
+from chargehand.tools.toolsmith.interface import only_reads
 from chargehand.tools.toolsmith.program import Program, Raised, Report, Request, Returned
 
 MAX_SOURCE_CHARS = 100_000
@@ -42,6 +41,8 @@ MAX_QUOTABLE_CHARS = 8_000_000
 """How much of the inner calls' results stays quotable from a made tool's result."""
 _MOST_NOTES = 5
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+_WRONG_PARAMETERS = re.compile(r"Bad arguments for .*(?:Unknown argument|is required)")
+"""The refusal that code gets once a tool's parameters have changed."""
 _RESERVED = (FIND_TOOL, MAKE_TOOL, USE_TOOL, "use_tools", "ToolError")
 _DIVERGED = Raised(
     "It was run again from its record after a pause, and did not ask for the same calls, so it was stopped. Its calls "
@@ -179,7 +180,7 @@ class MadeToolCall:
         try:
             if name in _RESERVED:
                 raise ToolError(f"a made tool can't call {name}.")
-            if name in own and self._job.in_tests and not _only_reads(own[name]):
+            if name in own and self._job.in_tests and not only_reads(own[name]):
                 raise ToolError(f"tests may call only tools that read. Define a function `{name}` in the tests.")
             if name in own:
                 return checked_use(run_ctx, job, "", name, json.dumps(arguments))
@@ -194,10 +195,10 @@ class MadeToolCall:
         """A result as the code gets it. Like a model, a model's code is never given a secret."""
         if result.message is None:
             failed = result.text.partition(ERROR_PREFIX)
-            return {"error": failed[2], "refused": result.refused} if failed[1] else {"value": result.text}
+            return {"error": failed[2]} if failed[1] else {"value": result.text}
         message = self._run_ctx.values.typed(result.message, Message)
         if _is_error(message):
-            return {"error": error_cause(message.content), "refused": result.refused}
+            return {"error": error_cause(message.content)}
         if message.is_json:
             with suppress(ValueError):  # A guardrail may have rewritten it.
                 return {"value": msgspec.json.decode(message.content)}
@@ -222,8 +223,9 @@ class MadeToolCall:
         value = report.printed if report.value is None and report.printed and not self._job.depth else report.value
         text = value if isinstance(value, str) else encode(value)
         passages = (*self._inner_passages(), *quotes.to_passages(name, text, value))
+        # They come first, so that they are on the first page of a long result.
         notes = "" if self._job.depth else self._notes()
-        event = self._event((text or NO_OUTPUT) + notes, passages, is_json=not isinstance(value, str))
+        event = self._event(notes + (text or NO_OUTPUT), passages, is_json=not isinstance(value, str))
         return replace(event, used=self._tool)
 
     def _raised(self, name: str, report: Raised) -> e.ToolReturned:
@@ -231,12 +233,15 @@ class MadeToolCall:
             return self._refused(f"{name} was not registered: {report.message}" if self._testing else report.message)
         what = f"{name} was not registered. Correct its code or its tests." if self._testing else f"{name} failed."
         printed = f"\nIt printed:\n{report.printed}" if report.printed else ""
-        made = Counter(each.tool for each in self._results if not each.refused)
+        made = Counter(each.tool for each in (*self._results, *self._job.nested) if not each.refused)
         calls = f"\nBefore that it made these calls: {', '.join(f'{n} to {tool}' for tool, n in made.items())}."
         text = error_result(f"{what}\n{report.message}{printed}{calls if made else ''}")
-        return replace(
-            self._event(text), ending="raised", used=None if report.refused or self._job.in_tests else self._tool
-        )
+        return replace(self._event(text), ending="raised", used=self._tool if self._is_at_fault(report) else None)
+
+    def _is_at_fault(self, report: Raised) -> bool:
+        """Whether a failure counts toward withdrawal. Another tool's outage or refusal says nothing about this code."""
+        errors = [found["error"] for found in map(self._for_code, self._results) if "error" in found]
+        return not self._job.in_tests and (all(map(_WRONG_PARAMETERS.match, errors)) if errors else not report.refused)
 
     def _refused(self, cause: str) -> e.ToolReturned:
         cause = self._run_ctx.redact_error(cause)
@@ -261,22 +266,16 @@ class MadeToolCall:
 
     def _notes(self) -> str:
         """What the model would have been told had it made the calls itself: errors, edits and recorded outcomes."""
-        notes = Counter[str]()
-        for result in self._results:
+        notes, results = Counter[str](), [*self._results, *self._job.nested]
+        for result in results:
             message = self._run_ctx.values.typed(result.message, Message) if result.message else None
             if note := (result.text + (message.content if message and _is_error(message) else "")).strip():
                 notes[f"{result.tool}: {note[:300]}"] += 1
         if not notes:
             return ""
         lines = [f"{count} x {note}" for note, count in notes.most_common(_MOST_NOTES)]
-        heading = f"\n\nNotes on {notes.total():,} of the {len(self._results):,} calls that it made:"
-        return "\n".join([heading, *lines, *["..."] * (len(notes) > _MOST_NOTES)])
-
-
-def _only_reads(tool: Tool) -> bool:
-    """A tool that changes only its task's environment, or asks someone, also has the effect `read`."""
-    changes_environment = tool.environment is not None and tool.name not in (*FOLDER_TOOLS, "grep")
-    return tool.effect == "read" and not changes_environment and tool.name not in (ASK_TOOL, PEER_TOOL)
+        heading = f"Notes on {notes.total():,} of the {len(results):,} calls that it made:"
+        return "\n".join([heading, *lines, *["..."] * (len(notes) > _MOST_NOTES), "", "Its result:", ""])
 
 
 def _is_error(message: Message) -> bool:

@@ -6,6 +6,7 @@ Also lists the files in a task's scope, so that the run's result can name those 
 import asyncio
 import json
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
@@ -42,8 +43,10 @@ from chargehand.store.blobs import BlobStore, encode
 from chargehand.tools import Tool
 from chargehand.tools.filesystem import WriteTool
 from chargehand.tools.json_text import decode_json_text
+from chargehand.tools.mcp.tool import McpTool
 from chargehand.tools.skills.context import SkillOutput, SkillTool
 from chargehand.tools.web.toolset import ProviderSearch
+from chargehand.workspace.paging import is_unreadable
 from chargehand.workspace.scope import ScopedTree
 
 if TYPE_CHECKING:
@@ -86,6 +89,7 @@ async def _call(
     job, tool = command.job, run_ctx.member(command.job).tool(command.tool)
     profile = run_ctx.compiled.models[command.model].profile
     context = context_of(run_ctx, job, tool, command.arguments, profile.style, session)
+    context = replace(context, for_code=True) if command.for_code else context
     value, undo_result, from_outside = None, None, False
     files = _file_tracker(run_ctx, command, tool)
     try:
@@ -105,7 +109,7 @@ async def _call(
         elif search:
             value = await search.run(arguments["query"], context)
         else:
-            value = await run_code(run_ctx, command, tool.function, (), arguments, thread=tool.thread)
+            value = await _run(run_ctx, command, tool, arguments)
         versions = files.written(value) if files else ()
     except ProcessCrashed as error:
         return call_failed(run_ctx, command, error)
@@ -145,7 +149,7 @@ async def _call(
     # A message's role marks any result as data. Text from outside, which may pose as something else, is also fenced.
     fenced = from_outside or tool.trusted is False or (tool.taints and isinstance(value, ToolOutput))
     # The role of a `read_first` worker cuts a document's pages to size itself.
-    whole = run_ctx.member(job).read_first and tool.name in FOLDER_TOOLS
+    whole = command.for_code or (run_ctx.member(job).read_first and tool.name in FOLDER_TOOLS)
     page = size if len(output.text) > (size := page_size(profile, output.text)) and not whole else 0
     message = Message(
         "tool",
@@ -185,6 +189,15 @@ async def _call(
         skill=value.loaded if isinstance(value, SkillOutput) else None,
         writes=value.writes if isinstance(value, SkillOutput) else (),
     )
+
+
+async def _run(run_ctx: RunContext, command: CallTool, tool: Tool, arguments: dict[str, Any]) -> Any:
+    """What the tool's function returns. A made tool's code can't read a notice as a model does, so it gets none."""
+    function = tool.data_function if command.for_code and isinstance(tool, McpTool) else tool.function
+    value = await run_code(run_ctx, command, function, (), arguments, thread=tool.thread)
+    if command.for_code and isinstance(value, ToolOutput) and is_unreadable(value):
+        return structs.replace(value, text=error_result(value.text))
+    return value
 
 
 def _followed_up(run_ctx: RunContext, command: CallTool, follow_up: FollowUp) -> e.ToolReturned:

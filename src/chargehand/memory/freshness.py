@@ -87,7 +87,7 @@ def _repeat(reads: Sequence[Read], cache: str, redact: Redactor) -> list[str]:
             results.append(digest(sorted(list_paths(Path(read.folder), read.scope))))
             continue
         [tool] = (each for each in files(read.folder).tools if each.name == read.tool)
-        context = ToolContext(scope=read.scope, cache=cache, redact=redact, small=read.small)
+        context = ToolContext(scope=read.scope, cache=cache, redact=redact, small=read.small, for_code=read.for_code)
         try:
             output = tool.function(**tool.bind(read.arguments, context))
         except ChargehandError as error:
@@ -106,7 +106,9 @@ class Provenance:
         self._prompts: dict[str, e.PromptBuilt] = {}
         self._items: dict[str, Sequence[str]] = {}
         self._tool_calls: dict[str, list[ToolUse]] = {}
-        self._calls: dict[int, tuple[str, str]] = {}
+        self._own_calls: dict[str, int] = {}
+        """How many of a task's latest tool calls are its model's. The rest are those of made tools."""
+        self._calls: dict[int, tuple[str, str, bool]] = {}
         for record in Journal(values.database, "", values.run).records():
             self._note(record.event)
         for task in state.tasks.values():
@@ -165,18 +167,19 @@ class Provenance:
                     self._reads.pop(id, None)
             case e.PromptBuilt():
                 self._prompts.setdefault(event.task, event)
-                self._tool_calls[event.task] = list(event.uses)
+                self._tool_calls[event.task], self._own_calls[event.task] = list(event.uses), len(event.uses)
             case e.ItemsListed():
                 self._items[event.task] = event.items
             case e.ModelReplied():
-                self._tool_calls[event.task] = list(event.uses)
+                self._tool_calls[event.task], self._own_calls[event.task] = list(event.uses), len(event.uses)
             case e.ToolCallsRequested():
                 self._tool_calls[event.task] += event.uses
             case e.ToolEdited():
                 use = self._tool_calls[event.task][event.use]
                 self._tool_calls[event.task][event.use] = ToolUse(use.id, use.tool, event.arguments)
             case e.CallStarted(kind="tool"):
-                self._calls[event.call] = (event.name, self._tool_calls[event.task][event.use].arguments)
+                arguments = self._tool_calls[event.task][event.use].arguments
+                self._calls[event.call] = (event.name, arguments, event.use >= self._own_calls[event.task])
             case e.ToolReturned() | e.CallFailed() if event.call in self._calls:
                 self._note_call(event, *self._calls.pop(event.call))
             case e.ToolAnswered(refused=False, checked=False):
@@ -185,7 +188,7 @@ class Provenance:
             case e.RequestOpened(kind="failure"):  # A person may have given the output.
                 self._other.setdefault(event.task, _UNKNOWN)
 
-    def _note_call(self, event: e.ToolReturned | e.CallFailed, tool: str, arguments: str) -> None:
+    def _note_call(self, event: e.ToolReturned | e.CallFailed, tool: str, arguments: str, for_code: bool) -> None:
         task, prompt = self._state.tasks.get(event.task), self._prompts.get(event.task)
         if isinstance(event, e.CallFailed) or task is None or not (prompt and prompt.folder and tool in FOLDER_TOOLS):
             self._note_other(event.task, tool)
@@ -199,7 +202,8 @@ class Provenance:
         message = values.typed(event.result, Message)
         result = digest(message.content, *(each.ref for each in message.attachments))
         small = self._state.model(task)[1].small
-        self._reads[task.id].add(Read(prompt.folder, scope, tool, values.raw(arguments).decode(), small, result))
+        asked = values.raw(arguments).decode()
+        self._reads[task.id].add(Read(prompt.folder, scope, tool, asked, small, result, for_code))
 
     def _note_other(self, id: str, tool: str) -> None:
         task = self._state.tasks.get(id)

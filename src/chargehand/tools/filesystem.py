@@ -33,8 +33,15 @@ def files(root: str | PathLike[str] = ".") -> Folder:
         from chargehand.workspace.attachments import read_with_images
         from chargehand.workspace.documents.load import cache_of
         from chargehand.workspace.edits import redaction_of
+        from chargehand.workspace.reader import locate
 
         tree = _tree(absolute, context)
+        if context.for_code:  # It parses a text file itself, and may write it back.
+            from chargehand.workspace.editing import read_source
+
+            entry, _ = locate(tree, path)
+            if not entry.problem and (source := read_source(tree.root, (), entry.path, page, context.style)):
+                return source
         return read_with_images(tree, path, page, redaction_of(context), cache=cache_of(context), style=context.style)
 
     def search_files(context: ToolContext, query: str) -> ToolOutput:

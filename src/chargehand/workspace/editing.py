@@ -63,7 +63,7 @@ def read_source(
     matcher = ScopeMatcher(directory, scope)
     nearby = (f"{folder}/{each}" for folder in PurePosixPath(name).parents[:-1] for each in INSTRUCTION_FILES)
     rules = [each for each in nearby if each != name and os.path.isfile(directory / each) and matcher.covers(each)]
-    if rules and page == 1:
+    if rules and page == 1 and not style.whole_results:
         return replace(output, text=f"{output.text}\nInstructions for this folder are in {printable(rules[0])}.")
     return output
 

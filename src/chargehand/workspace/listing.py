@@ -16,13 +16,17 @@ _EMPTY = "There are no files in scope."
 def list_page(tree: ScopedTree, folder: str, page: int, *, style: Style) -> ToolOutput:
     entries = tree.walk()
     if not entries:
-        return ToolOutput(_EMPTY)
+        return ToolOutput("" if style.whole_results else _EMPTY)
     if folder != "/" and (path := tree.relative(folder)) != ".":
         inside = [entry for entry in entries if f"{entry.path}/".startswith(f"{path}/")]
         if not inside:
             folders = {str(parent) for entry in entries for parent in PurePosixPath(entry.path).parents}
             raise ToolError(f'There are no files in scope under "{folder}". {suggest(path, folders)}')
         entries = inside
+    if style.whole_results:
+        check_page(page, 1)
+        paths = "\n".join(entry.path for entry in entries)
+        return ToolOutput(paths, unreadable=tuple(entry.unreadable for entry in entries if entry.problem))
     size = style.listing_entries
     pages = -(-len(entries) // size)
     check_page(page, pages)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.style import STANDARD, Style
-from chargehand.contracts.tools import ToolError, ToolOutput, UnreadableFile
+from chargehand.contracts.tools import ShownPage, ToolError, ToolOutput, UnreadableFile
 from chargehand.text.sentences import Span, split_spans
 from chargehand.workspace.documents.document import Document
 
@@ -52,6 +52,8 @@ def document_page(
     document: Document, source: str, page: int, redact: Callable[[str], str], *, style: Style, lines: bool
 ) -> ToolOutput:
     """One page of a document that is not a file in a folder, such as a web page or an old version."""
+    if style.whole_results:
+        return replace(whole_document(document, source, page, redact, style=style, lines=lines), shown=())
     document, spans = page_spans(document, style.page_chars, redact)
     passages = [each if lines or each.sheet else replace(each, line=None) for each in document.passages(source, spans)]
     if not passages:
@@ -61,6 +63,26 @@ def document_page(
         return output
     gaps = (UnreadableFile(source, document.gap),)
     return ToolOutput(f"{output.text}\n{unreadable_notice(gaps, style=style)}", output.passages, gaps)
+
+
+def whole_document(
+    document: Document, source: str, page: int, redact: Callable[[str], str], *, style: Style, lines: bool = True
+) -> ToolOutput:
+    """All of a document's text, with nothing added. Raises ToolError if that is more than the style allows."""
+    if len(document.text) > style.page_chars:
+        raise ToolError(f"{source} has over {style.page_chars:,} characters, which is more than code is given.")
+    if page != 1:
+        raise ToolError(f"There is no page {page}. Code gets all of {source} as page 1.")
+    document, spans = page_spans(document, style.page_chars, redact)
+    passages = (piece for each in document.passages(source, spans) for piece in document.pieces(each))
+    located = tuple(each if lines or each.sheet else replace(each, line=None) for each in passages)
+    gaps = (UnreadableFile(source, document.gap),) if document.gap else ()
+    return ToolOutput(document.text, located, gaps, (ShownPage(source, 0 if gaps else 1, 1),))
+
+
+def is_unreadable(output: ToolOutput) -> bool:
+    """Whether the output says only that its file could not be read."""
+    return bool(output.unreadable) and output.text == unreadable_notice(output.unreadable, style=STANDARD)
 
 
 def unreadable(source: str, reason: object) -> ToolOutput:

@@ -11,7 +11,7 @@ from chargehand.contracts.tools import ShownPage, ToolError, ToolOutput, Unreada
 from chargehand.text.sentences import Span
 from chargehand.workspace.documents.document import Document
 from chargehand.workspace.documents.tables import header_of
-from chargehand.workspace.paging import check_page, page_notice, page_spans, unreadable_notice
+from chargehand.workspace.paging import check_page, page_notice, page_spans, unreadable_notice, whole_document
 from chargehand.workspace.scope import FileEntry, ScopedTree
 
 _PLACE = re.compile(
@@ -32,6 +32,8 @@ class Place(NamedTuple):
 def show_page(
     document: Document, source: str, place: Place | None, page: int, redact: Callable[[str], str], style: Style
 ) -> ToolOutput:
+    if style.whole_results:
+        return whole_document(document, source, page, redact, style=style)
     size = style.page_chars
     headers = _headers(document, source).values()
     cuts = [document.text.find(each.text) + edge for each in headers for edge in (0, len(each.text))]

@@ -21,12 +21,12 @@ from chargehand.agent.templates import (
     section,
     substitute_results,
 )
-from chargehand.agent.tool_selection import hidden_tools_notice, shown_tools, skills_notice
+from chargehand.agent.tool_selection import hidden_tools_notice, made_tools_notice, shown_tools, skills_notice
 from chargehand.contracts.commands import Job
 from chargehand.contracts.ids import is_item
 from chargehand.contracts.messages import Message, Passage, Schema
 from chargehand.contracts.plans import Outcome
-from chargehand.contracts.policies import FIND_TOOL, LOAD_SKILL_TOOL, MAKE_TOOL
+from chargehand.contracts.policies import FIND_TOOL, LOAD_SKILL_TOOL, USE_TOOL
 from chargehand.models.protocol import SAME_RESULT
 from chargehand.tools import Tool
 from chargehand.tools.toolsmith import ToolsmithTool
@@ -74,7 +74,7 @@ class WorkerRole(Role):
                 if each and len(text := as_text(each)) <= MAX_INLINE_CHARS
             ]
             lookups = (PrefetchCall(SEARCH_TOOL, {"query": " ".join([objective, *hints])}),)
-        if isinstance(self.tools().get(FIND_TOOL), ToolsmithTool) and MAKE_TOOL in self.tools():
+        if isinstance(self.tools().get(FIND_TOOL), ToolsmithTool) and USE_TOOL in self.tools():
             lookups += (PrefetchCall(FIND_TOOL, {"query": objective}),)
         return InitialPrompt(self._system_prompt(), user, tuple(prompt_inputs.passages), lookups, "\n\n".join(common))
 
@@ -178,14 +178,15 @@ class WorkerRole(Role):
     def _decline_form(self) -> str:
         return compact_json({"stated": "no"})
 
-    def _notices(self) -> tuple[str, str]:
-        """What the model is told of its skills, and of the tools that it is not shown."""
+    def _notices(self) -> tuple[str, ...]:
+        """What the model is told of its skills, of the tools that it is not shown, and of those that code can call."""
         if not (self.member.skills or FIND_TOOL in self.member.tools):
-            return "", ""
+            return ()
         shown, goal = self.tools(), self.run_ctx.packets(self.job)[0].objective
         skills = [each for each in self.member.skills if LOAD_SKILL_TOOL in shown and each.is_available(goal)]
         many = len(tools := self.run_ctx.allowed_tools(self.job)) > self.member.max_tools
-        return skills_notice(skills, self.packet.objective, self.style), hidden_tools_notice(tools, shown) * many
+        hidden = hidden_tools_notice(tools, shown) * many
+        return skills_notice(skills, self.packet.objective, self.style), hidden, made_tools_notice(shown)
 
     def _system_prompt(self) -> str:
         expected, member, style = self._expected, self.member, self.style

@@ -8,10 +8,9 @@ from chargehand.core.step import Step
 
 
 def toolsmith_job(state: State, attempt: Attempt, use: ToolCallState) -> ToolsmithJob:
-    depth, above = 0, use
-    while above.parent is not None:
-        depth, above = depth + 1, attempt.uses[above.parent]
+    above, depth = _outermost(attempt, use)
     own = next((at for at, each in enumerate(attempt.uses) if each.parent is not None), len(attempt.uses))
+    inside = [each.made for each in attempt.uses[own:] if each.made and _outermost(attempt, each)[0] is use]
     return ToolsmithJob(
         (state.origin.name, state.origin.user or ""),
         tuple(state.made_tools.values()),
@@ -23,7 +22,16 @@ def toolsmith_job(state: State, attempt: Attempt, use: ToolCallState) -> Toolsmi
         depth,
         MAX_INNER_CALLS - (len(attempt.uses) - own),
         above.asked.tool == MAKE_TOOL,
+        tuple(result for run in inside for exchange in run.exchanges for result in exchange.results),
     )
+
+
+def _outermost(attempt: Attempt, use: ToolCallState) -> tuple[ToolCallState, int]:
+    """The model's call that a call is inside, and how many made tools deep."""
+    depth = 0
+    while use.parent is not None:
+        use, depth = attempt.uses[use.parent], depth + 1
+    return use, depth
 
 
 def note_result(step: Step, event: e.ToolReturned) -> None:

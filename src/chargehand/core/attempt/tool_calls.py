@@ -264,6 +264,8 @@ class _ToolCallDecision:
         )
         if policy.environment and self.attempt.environments:
             command = replace(command, environment=self.attempt.environments.get(policy.environment))
+        if self.use.parent is not None:
+            command = replace(command, for_code=True)
         if policy.toolsmith:
             command = replace(command, toolsmith=made_tools.toolsmith_job(step.state, self.attempt, self.use))
         started = e.CallStarted(

@@ -133,8 +133,8 @@ class McpClient:
     def release_soon(self, *, linger: bool) -> Future[None]:
         return _loop_thread.submit(self._release(linger=linger))
 
-    async def call(self, tool: str, arguments: dict[str, Any], *, repeatable: bool) -> Any:
-        return await asyncio.wrap_future(_loop_thread.submit(self._call(tool, arguments, repeatable)))
+    async def call(self, tool: str, arguments: dict[str, Any], *, repeatable: bool, as_data: bool = False) -> Any:
+        return await asyncio.wrap_future(_loop_thread.submit(self._call(tool, arguments, repeatable, as_data)))
 
     @property
     def _state(self) -> _ServerState:
@@ -159,11 +159,11 @@ class McpClient:
                 return connection
         raise ToolError(f"{self.server} can be called only during a run.")
 
-    async def _call(self, tool: str, arguments: dict[str, Any], repeatable: bool) -> Any:
+    async def _call(self, tool: str, arguments: dict[str, Any], repeatable: bool, as_data: bool) -> Any:
         stale = False
         while True:
             try:
-                return await (await self._connected()).call(tool, arguments)
+                return await (await self._connected()).call(tool, arguments, as_data=as_data)
             except CallInterrupted:
                 if not repeatable:
                     raise
@@ -185,6 +185,7 @@ class McpToolFunction(ServiceFunction):
     service: McpClient
     tool: str
     repeatable: bool
+    as_data: bool = False
 
     async def __call__(self, /, **arguments: Any) -> Any:
-        return await self.service.call(self.tool, arguments, repeatable=self.repeatable)
+        return await self.service.call(self.tool, arguments, repeatable=self.repeatable, as_data=self.as_data)

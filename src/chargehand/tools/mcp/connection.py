@@ -12,7 +12,7 @@ from mcp.types import CONNECTION_CLOSED, Implementation, ToolAnnotations
 
 from chargehand.contracts.errors import ChargehandError
 from chargehand.process.errors import ProcessCrashed
-from chargehand.tools.mcp.results import value_of
+from chargehand.tools.mcp.results import data_of, value_of
 from chargehand.tools.mcp.server import CallInterrupted, ServerConfig, ServerUnavailable, SessionExpired, ToolListing
 from chargehand.tools.mcp.transports import HttpTransport, StdioTransport, never_arrived
 from chargehand.workspace.scope import printable
@@ -60,7 +60,7 @@ class Connection:
         self._cause = cause or self._cause
         raise ServerUnavailable(self._report())
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> Any:
+    async def call(self, tool: str, arguments: dict[str, Any], *, as_data: bool = False) -> Any:
         """Calls a tool.
 
         Raises:
@@ -84,7 +84,7 @@ class Connection:
             self._calls.discard(call)
             call.cancel()
         if call.done() and not call.cancelled() and call.exception() is None:
-            return value_of(call.result())
+            return (data_of if as_data else value_of)(call.result())
         raise await self._failure(call.exception() if call.done() and not call.cancelled() else None)
 
     async def close(self) -> None:
@@ -148,9 +148,8 @@ class Connection:
             page = await self._client.list_tools(cursor=cursor)
             for each in page.tools:
                 about, hints = each.description or each.title or "", each.annotations or ToolAnnotations()
-                found[each.name] = ToolListing(
-                    each.name, about, each.input_schema, bool(hints.read_only_hint), bool(hints.open_world_hint)
-                )
+                claims = bool(hints.read_only_hint), bool(hints.open_world_hint)
+                found[each.name] = ToolListing(each.name, about, each.input_schema, *claims, each.output_schema)
             if len(found) > MOST_TOOLS:
                 raise ServerUnavailable(f"it has over {MOST_TOOLS:,}")
             if not (cursor := page.next_cursor):

@@ -28,6 +28,18 @@ def value_of(result: types.CallToolResult) -> Any:
     return [*[value] * (value != ""), *found] if found else value
 
 
+def data_of(result: types.CallToolResult) -> Any:
+    """A result for code, which needs the same type every time: its structured content, or else its text or JSON."""
+    text = _value(result, result.content)
+    if (data := result.structured_content) is not None:
+        # Structured content is an object, so the SDKs put any other value under this key.
+        return data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
+    if isinstance(text, str) and text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return text
+
+
 def _image(block: types.ContentBlock) -> Image | None:
     if isinstance(block, types.ImageContent):
         name, encoded = "", block.data

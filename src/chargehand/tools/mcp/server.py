@@ -44,6 +44,7 @@ class ToolListing(NamedTuple):
     read_only: bool
     open_world: bool
     """Whether the server says that the tool reaches other parties, as one that fetches any URL does."""
+    result_schema: Schema | None = None
 
 
 class ServerUnavailable(ChargehandError):

@@ -148,6 +148,7 @@ class McpToolSource:
             name=safe_name(listed.name),
             description=_cleaned(server, listed.description)[:_LONGEST_DESCRIPTION],
             schema=_cleaned(server, listed.schema),
+            result_schema=_cleaned(server, listed.result_schema or {}),
             trusted=False,
             origin=(server.name, listed.name),
         )

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +17,19 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class McpTool(Tool):
     schema: Schema
+    result_schema: Schema | None = None
     origin: tuple[str, str] | None = None
     """The server's name, and the name that the server gives the tool."""
 
     @cached_property
     def spec(self) -> ToolSpec:
         return ToolSpec(self.name, self.description or "", self._arguments.shown)
+
+    @property
+    def data_function(self) -> Any:
+        """The function that returns the server's structured content, where `function` returns text for a model."""
+        function: Any = self.function
+        return replace(function, as_data=True)
 
     def bind(self, arguments: str, context: ToolContext) -> dict[str, Any]:
         from chargehand.workspace.access import check_in_scope

@@ -135,7 +135,7 @@ class _Library:
         )
         # These are not the task's files, so they have no part in what the run reports as read or unread.
         passages = tuple(structs.replace(each, source=f"{skill.name}/{each.source}") for each in output.passages)
-        text = output.text.replace(f"[{path}", f"[{skill.name}/{path}")
+        text = output.text if context.for_code else output.text.replace(f"[{path}", f"[{skill.name}/{path}")
         return ToolOutput(text, passages, images=output.images)
 
     async def run(

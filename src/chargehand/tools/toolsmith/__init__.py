@@ -9,8 +9,8 @@ from chargehand.tools.catalog import CatalogTool, find_tools, use_tool
 from chargehand.tools.definition import Tool
 
 _FIND = (
-    "Search the team's library of tools, by a few words on what the tool must do. Do this before you make a tool, "
-    "and call what you find with use_tool."
+    "Search the team's library of tools, by a few words on what the tool must do. It has been searched for the words "
+    "of your task already, so use this only to try others. Call what you find with use_tool."
 )
 _USE = "Call a tool that you found or made. `arguments` has a value for each of its parameters."
 
@@ -42,16 +42,17 @@ def toolsmith(*, timeout: float | str = 30, max_memory: int = 1_000_000_000) -> 
 
 
 def make_tool(name: str, description: str, code: str, tests: str) -> str:
-    """Write a reusable Python tool, if find_tools has none for the job. It is kept only if its tests pass.
+    """Write a reusable Python tool, if the library has none for the job. It is kept only if its tests pass.
 
     The code has the standard library, and no files or network. It can call your other tools as functions, as in
-    `lookup(id=3)`, and so make a hundred calls in one turn. Take what varies as parameters.
+    `lookup(id=3)`, and made tools with `use_tool(name, arguments)`: up to 1,000 calls in one turn. A call that fails
+    or is refused raises `ToolError`. Raise that yourself to reject bad input. Take what varies as typed parameters.
 
     Args:
         name: A Python name, such as `count_words`. An existing name gets a new version.
         description: What it does, takes and returns, for those who search for it.
         code: Python that defines the function `name`, which takes and returns JSON data.
-        tests: Python that calls the function and checks it with `assert`. Tests may call tools that only read. For
-            any other tool, define a function of its name.
+        tests: Python that calls the function and checks it with `assert`. A function that it defines with the name
+            of a tool stands in for that tool.
     """
     raise NotImplementedError("`handlers/made_tools.py` answers this tool.")

@@ -46,7 +46,7 @@ class Raised(Struct, tag=True):
     rejected: bool = False
     """True if the code was not run, or its tests were not good enough."""
     refused: bool = False
-    """True if the cause is a call that was not allowed."""
+    """True if it ended with a `ToolError`, or at a limit that is not its own."""
 
 
 Report = Request | Returned | Raised

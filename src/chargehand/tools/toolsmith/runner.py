@@ -36,9 +36,7 @@ _JSON_TYPES: dict[Any, tuple[type, ...]] = {
 
 
 class ToolError(Exception):
-    """Another tool failed, or the call to it was refused."""
-
-    refused = False
+    """Another tool failed, or the call to it was refused. The code may also raise it to refuse its arguments."""
 
 
 class Rejected(Exception):
@@ -140,9 +138,7 @@ class Tools:
             if (stand_in := self._stand_in(name)) is not None:
                 values.append(stand_in(**arguments))
             elif "error" in (result := results.popleft()):
-                error = ToolError(f"{name}: {result['error']}")
-                error.refused = result["refused"]
-                raise error
+                raise ToolError(f"{name}: {result['error']}")
             else:
                 values.append(result["value"])
         return values
@@ -213,13 +209,17 @@ def test(job: dict[str, Any], module: types.ModuleType, function: Any) -> dict[s
     tree = asserts.visit(parse(job["tests"], TESTS))
     if not asserts.written:
         raise Rejected(f"the tests have no `assert` that checks anything. Write `assert {name}(...) == ...`.")
-    facts = {"signature": str(signature), "calls": tools_named(job, namespace)}
+    tools, seen = tools_named(job, namespace), dict[str, set[str]]()
 
     @functools.wraps(function)
     def counted(*values: Any, **arguments: Any) -> Any:
         nonlocal calls
         calls += 1
-        return function(*values, **arguments)
+        given = {key: type_of(each) for key, each in signature.bind(*values, **arguments).arguments.items()}
+        result = function(*values, **arguments)
+        for key, kind in (*given.items(), ("return", type_of(result))):
+            seen.setdefault(key, set()).add(kind)
+        return result
 
     namespace.update({name: counted}, __name__="__main__", __checked__=asserts.check, __compared__=asserts.keep)
     if name not in sys.stdlib_module_names:
@@ -242,7 +242,37 @@ def test(job: dict[str, Any], module: types.ModuleType, function: Any) -> dict[s
         raise Rejected(f"the tests never called the function `{name}` of the code.")
     if not asserts.ran:
         raise Rejected("none of the tests' asserts was run.")
-    return facts
+    return {"signature": with_types(signature, seen), "calls": tools}
+
+
+def type_of(value: Any) -> str:
+    """The type of JSON data, or "" for anything else. It has none of the data, which may be a stranger's text."""
+    if type(value) in (list, tuple):
+        kinds = {type_of(each) for each in value[:20] if each is not value}
+        return f"list[{kinds.pop()}]" if len(kinds) == 1 and "" not in kinds else "list"
+    return "None" if value is None else type(value).__name__ if type(value) in _JSON_TYPES else ""
+
+
+class Written(str):
+    """An annotation that a signature shows as it is."""
+
+    __repr__ = str.__str__
+
+
+def with_types(signature: inspect.Signature, seen: dict[str, set[str]]) -> str:
+    """The signature, with the types that the tests gave and got wherever the code names none."""
+
+    def annotation(key: str, own: Any) -> Any:
+        kinds = seen.get(key, {""})
+        if own is not signature.empty or "" in kinds:
+            return own
+        return Written(" | ".join(sorted(each for each in kinds if not any(f"{each}[" in other for other in kinds))))
+
+    parameters = [
+        each if each.kind is each.VAR_KEYWORD else each.replace(annotation=annotation(name, each.annotation))
+        for name, each in signature.parameters.items()
+    ]
+    return str(inspect.Signature(parameters, return_annotation=annotation("return", signature.return_annotation)))
 
 
 def tools_named(job: dict[str, Any], namespace: dict[str, Any]) -> list[str]:
@@ -332,8 +362,7 @@ def main() -> None:
     except Rejected as error:
         channel.send({"type": "Raised", "message": str(error), "rejected": True})
     except BaseException as error:
-        causes = (error, error.__cause__, error.__context__)
-        refused = any(isinstance(each, ToolError) and each.refused for each in causes)
+        refused = isinstance(error, ToolError)
         channel.send({"type": "Raised", "message": describe(error), "printed": printed(), "refused": refused})
     os._exit(0)
 
