@@ -14,7 +14,7 @@ from chargehand.trace.build import trace_of
 from chargehand.trace.compare import compare
 from chargehand.trace.diagnosis import diagnose
 from tests.trace.kit import traced
-from tests.viewer.kit import packet, wide
+from tests.viewer.kit import packet, support, wide
 
 
 @pytest.mark.parametrize(
@@ -90,3 +90,12 @@ def test_an_act_parts_two_runs_before_an_earlier_read_or_receipt_does():
     assert parting("a", "b").message == 'They first part at a call to "pay" in task "y", which only a has.'
     assert parting("a", "c").message.endswith('"look" in task "x": word is pear in a and fig in c.')
     assert parting("a", "a") is None
+
+
+def test_a_call_that_waits_for_approval_is_compared_too():
+    for id in "a", "b":
+        support([]).run("Help", id=id)
+    assert parting("a", "b") is None
+    Runs().approve("b")
+    support([]).resume("b")
+    assert parting("a", "b").message.endswith("in a it waits for approval, and in b it was made.")

@@ -147,7 +147,7 @@ class Result(Struct, Generic[Output], frozen=True, omit_defaults=True):
     """Workers that ran and reported no usage, so that `usage` leaves out whatever they spent."""
     changes: Changes | None = None
     """What the tasks changed in their workspace, once that has been merged."""
-    priced_usd: float = 0.0
+    priced_usd: float | None = None
     """If `usage.usd` is None because some calls had no price, what the other calls cost."""
 
     @property

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from chargehand.agent.templates import compact_json
 from chargehand.contracts.messages import Message
 from chargehand.contracts.policies import tool_name
@@ -12,6 +14,8 @@ from chargehand.trace.diagnosis import visible_error
 from chargehand.trace.differences import MAX_SHOWN_CHARS, Difference, difference
 from chargehand.trace.spans import Span
 
+_APPROVAL = "approval "
+"""Opens the name of the wait for a call that has no span of its own yet."""
 _ENDINGS = {"succeeded": "was made", "refused": "was refused", "running": "is running", "failed": "failed"}
 
 
@@ -57,9 +61,11 @@ class CallIndex:
         for span in trace.spans:
             if span.kind == "tool":
                 self._calls.setdefault(span.task, []).append(span)
+            elif span.kind == "wait" and span.end is None and span.name.startswith(_APPROVAL):
+                self._calls.setdefault(span.task, []).append(replace(span, name=span.name.removeprefix(_APPROVAL)))
 
     def acts(self, span: Span) -> bool:
-        return (span.worker, span.name) in self._acting
+        return span.kind == "wait" or (span.worker, span.name) in self._acting
 
     def of(self, task: str) -> list[Span]:
         """The calls that count: every act, and the reads of the last attempt. A failure that was mended is left out."""
@@ -123,6 +129,8 @@ def _compared(a: CallIndex, one: Span | None, b: CallIndex, two: Span | None) ->
 
 
 def _ending(trace: Trace, span: Span) -> str:
+    if span.kind == "wait":
+        return "waits for approval"
     cause = " ".join(visible_error(trace, span).split())[:MAX_SHOWN_CHARS].removesuffix(".")
     return _ENDINGS.get(span.status, f"was {span.status}") + f" ({cause})" * bool(cause)
 

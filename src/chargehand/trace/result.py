@@ -110,7 +110,7 @@ def result_of(
         state.cached_replies,
         unmetered_workers(state),
         changes=outputs.typed(state.merged.changes, Changes) if state.merged else None,
-        priced_usd=round(root.account.usd, 9) if root.account and root.account.unpriced else 0.0,
+        priced_usd=(round(root.account.usd, 9) or None) if root.account and root.account.unpriced else None,
     )
 
 
