@@ -37,6 +37,7 @@ QUOTES: Schema = {
 # A small model never takes up a free offer to decline, but answers a plain yes or no truthfully if it comes first.
 STATED: Schema = {"stated": {"enum": ["yes"]}}
 NOT_STATED: Schema = {"type": "object", "properties": {"stated": {"enum": ["no"]}}, "required": ["stated"]}
+_ANSWERED: Schema = {"type": "boolean", "description": "false if the answer says only that the sources lack it"}
 _THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?</\1>", re.DOTALL)
 _OPENING = re.compile(r"[{\[]")
 _ENDS_IN_CANNOT = re.compile(r'^\{\s*"cannot"\s*:\s*"(?:[^"\\]|\\.)*+"\s*\}(?:\s*```)?\Z', re.MULTILINE)
@@ -62,6 +63,7 @@ class ExpectedOutput:
         """True if the model cites sentences by number instead of copying them."""
         self.text = self._output == {"type": "string"}
         """True if the output is plain text."""
+        self._may_be_final = self.cites and self.text and not job.has_item and _team_cites(run_ctx, job)
         self._wrapped = self.cites or (not self.text and self._output.get("type") != "object")
 
     def schema(self, sentences: int | None = 0) -> Schema | None:
@@ -82,6 +84,8 @@ class ExpectedOutput:
         elif self.cites:
             cited = {"type": "array", "items": number, "minItems": 1} if by_number else QUOTES
             properties = {"evidence": cited, "answer": answer}
+            if self._may_be_final:  # Code can't tell in every language that an answer says there is none.
+                properties["answered"] = _ANSWERED
         return {"type": "object", "properties": properties, "required": list(properties), **shared}
 
     def answer_form(self) -> AnswerForm | None:
@@ -136,6 +140,8 @@ class ExpectedOutput:
             raise InvalidValue(str(value["cannot"] or "") or "The worker gave no reason.", "cannot")
         if self.cites and isinstance(value, dict) and value.get("stated") == "no":
             raise InvalidValue("The passages that were found don't state it.", "cannot")
+        if self._may_be_final and isinstance(value, dict) and value.get("answered") is False:
+            raise InvalidValue(str(value.get("answer") or "The sources don't state it."), "cannot")
         cited: list[Any] = []
         if plain:
             value = text
@@ -166,6 +172,10 @@ class ExpectedOutput:
             # An error quotes part of the value, and part of a secret would not be redacted.
             self.conform(json.loads(self._run_ctx.values.text(value)))
             raise
+
+
+def _team_cites(run_ctx: RunContext, job: Job) -> bool:
+    return bool(job.worker) and run_ctx.compiled.members[team_key(job.worker)].cite
 
 
 def output_data(value: object) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 
 from chargehand.contracts.changes import Changes
 from chargehand.contracts.events import RequestKind
+from chargehand.contracts.messages import Passage
 from chargehand.contracts.results import EarlierCall, Result, TaskResult, Waiting, innermost
 from chargehand.team.runs import StoredRun
 from chargehand.text.format import dollars, pluralize
@@ -16,6 +17,7 @@ from chargehand.workspace.paging import some_of
 
 T = TypeVar("T")
 
+_MAX_ROWS = 20
 _CAPS = {
     "tokens": ("--max-tokens", "N"),
     "usd": ("--max-usd", "X"),
@@ -38,19 +40,21 @@ def report(
 
     dead = innermost(result.dead)
     skipped = [task for task in result.tasks if task.status == "skipped" and not task.replaced_by]
-    yield from section("Not found" if result.declined else "Failed", dead, _failure)
+    told = result.output if result.declined and isinstance(result.output, str) else ""  # It says what is missing.
+    untold = [task for task in dead if not (told and task.error and task.error.message in told)]
+    yield from section("Not found" if result.declined else "Failed", untold, _failure)
     yield from section("Skipped", [task for task in skipped if not task.reason], _failure)
     yield from section("Not needed", [f"{task.id}: {task.reason}" for task in skipped if task.reason], str)
     yield from section("Unreadable", result.unreadable, lambda each: f"{each.path}: {each.reason}")
     yield from section("Refused calls", [f"{task.id}: {why}" for task in result.tasks for why in task.refusals], str)
     yield from section("Disagreements", result.conflicts, lambda each: f"{each.about}: {as_json(each.answers)}")
-    yield from section("Citations", result.citations, lambda each: f"[{each.label}] {one_line(each.text, 200)}")
+    yield from section("Citations", result.citations, _citation)
     yield from _changes(result.changes) if result.changes else _coverage(result, stored)
     yield from section("Warnings", result.warnings, str)
     yield from section("Diagnosis", diagnosis, str)
     yield from section("Waiting for", result.waiting, lambda each: _waiting(each, result.id, stored))
     if result.declined:
-        yield "Declined: the sources that were read don't settle the question."
+        yield from () if told else ["Declined: the sources that were read don't settle the question."]
     elif result.error and not any(task.error and task.error.message in result.error.message for task in dead):
         yield f"Cause: {hanging_indent(result.error.message)}"
     yield summary(result)
@@ -63,6 +67,15 @@ def report(
     elif result.status in ("partial", "failed") and dead:
         yield f"Details: {stored.command('show', result.id, '--task', dead[0].id)}"
         yield f"Next: {stored.command('retry', result.id)}"
+
+
+def _citation(passage: Passage) -> str:
+    """A quote on one line, unless it has a table, whose rows would then run together."""
+    lines = [line for line in passage.text.splitlines() if line.strip()]
+    if sum(line.lstrip().startswith("|") for line in lines) < 2:
+        return f"[{passage.label}] {one_line(passage.text, 200)}"
+    more = [f"and {pluralize(len(lines) - _MAX_ROWS, 'more line')}"] * (len(lines) > _MAX_ROWS)
+    return "\n".join([f"[{passage.label}]", *(one_line(line, 200) for line in lines[:_MAX_ROWS]), *more])
 
 
 def _changes(changes: Changes) -> Iterator[str]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from chargehand.agent.evidence.citations import without_labels
 from chargehand.contracts.attachments import Goal
 from chargehand.contracts.conversations import History
 from chargehand.contracts.errors import ConfigError
@@ -118,6 +119,8 @@ class PreviousRun:
             )
             for task in own
         ]
+        if len(found) == 2 and answered and self._answered and _is_repeated(*found):
+            del found[0]
         included = {each.fingerprint for each in found if each.fingerprint}
         left = CARRIED_BYTES
         for task in [task for task in self._carried if task.spec.fingerprint not in included][:MAX_CARRIED]:
@@ -144,3 +147,10 @@ class PreviousRun:
         # A fingerprint covers the packet, and not the results that the task was given.
         fingerprint = task.spec.fingerprint if reusable and not task.after else ""
         return replace(found, fingerprint=fingerprint, reads=basis.checkable)
+
+
+def _is_repeated(answer: SavedResult, task: SavedResult) -> bool:
+    """Whether a run's answer is only the result of a task that was given the whole goal."""
+    said, labels = answer.output, {each.label for each in answer.evidence}
+    bare = without_labels(said, labels) if isinstance(said, str) else said
+    return answer.asked.endswith(f": {task.asked}") and task.output in (said, bare)

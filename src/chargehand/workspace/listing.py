@@ -1,16 +1,23 @@
 """Lists a folder: in pages for a worker, and in brief for a planner."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
 from chargehand.contracts.errors import suggest
 from chargehand.contracts.style import Style
 from chargehand.contracts.tools import Scope, ToolError, ToolOutput
+from chargehand.text.terms import terms_of
+from chargehand.workspace.documents.document import UnreadableError
+from chargehand.workspace.documents.load import Cache, load
 from chargehand.workspace.paging import check_page, page_notice
 from chargehand.workspace.scope import FileEntry, ScopedTree
 
 _EMPTY = "There are no files in scope."
+_MIN_TITLE_CHARS = 30
+_MAX_TITLED_BYTES = 10_000_000
+"""The most that is read to find titles."""
 
 
 def list_page(tree: ScopedTree, folder: str, page: int, *, style: Style) -> ToolOutput:
@@ -43,6 +50,24 @@ def overview(root: Path, scope: Scope, limit_chars: int) -> str:
     total = f"{_count(len(entries))}, {_size(sum(entry.size for entry in entries))}"
     whole = "\n".join([f"{total}:", *map(_line, entries)])
     return whole if len(whole) <= limit_chars else _summary(entries, total, limit_chars)[: max(limit_chars, 0)]
+
+
+def titles(root: Path, scope: Scope, cache: Cache | None, limit_chars: int) -> str:
+    """A line for each file whose title says more than its name, or nothing if the folder has too many to list."""
+    entries = [entry for entry in ScopedTree(root, scope).walk() if not entry.problem]
+    if sum(len(entry.path) + _MIN_TITLE_CHARS for entry in entries) > limit_chars:
+        return ""
+    if sum(entry.size for entry in entries) > _MAX_TITLED_BYTES:
+        entries = [entry for entry in entries if entry.size <= _MAX_TITLED_BYTES // len(entries)]
+    found = {}
+    for entry in entries:
+        with suppress(UnreadableError):
+            title = load(entry, cache).title
+            title = " ".join((cache.clean(title) if cache else title).split())
+            if title and not terms_of(title) <= terms_of(entry.path):
+                found[entry.path] = title
+    room = (limit_chars - sum(len(path) + 3 for path in found)) // max(len(found), 1)
+    return "\n".join(f"{path}: {title[:room]}" for path, title in found.items())
 
 
 def _summary(entries: list[FileEntry], total: str, limit: int) -> str:

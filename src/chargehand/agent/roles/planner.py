@@ -25,18 +25,20 @@ from chargehand.agent.roles import inputs
 from chargehand.agent.roles.base import InitialPrompt, Role
 from chargehand.agent.roles.disclosure import disclosure_of, reaches_web
 from chargehand.agent.schema import InvalidValue
-from chargehand.agent.templates import StyledText, as_text, compact_json, in_style, preview, prompt, section
+from chargehand.agent.templates import StyledText, as_data, as_text, compact_json, in_style, preview, prompt, section
 from chargehand.agent.tool_selection import skills_summary, tools_summary
 from chargehand.contracts.commands import Job, TaskSummary
 from chargehand.contracts.conversations import earlier_answers
 from chargehand.contracts.errors import ChargehandError
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome, Packet, PlanError, Proposal
+from chargehand.contracts.tools import ToolContext
 from chargehand.routing.base import kind_of, parts_of, worker_description
 from chargehand.routing.classification import Classifier, SimilarityScorer
 from chargehand.text.terms import RelevanceIndex, terms_of
 from chargehand.tools.json_text import decode_json_text
-from chargehand.workspace.listing import overview
+from chargehand.workspace.documents.load import cache_of
+from chargehand.workspace.listing import overview, titles
 from chargehand.workspace.paging import some_of
 from chargehand.workspace.scope import ScopeMatcher, names_hidden
 
@@ -322,8 +324,19 @@ class PlannerRole(Role):
         for folder in folders:
             users = ", ".join(member.name for member in members if compiled.folder_of(member) == folder)
             listing = await asyncio.to_thread(overview, folder, self.run_ctx.scope(self.job), limit)
+            listing += await self._titles(folder)
             listings.append(f"For {users}:\n{listing}" if len(folders) > 1 else listing)
         return "\n".join(listings)
+
+    async def _titles(self, folder: Path) -> str:
+        """For a built-in team that only searches files. A title is their text, which must not reach other tools."""
+        workers, run_ctx = list(self.member.members.values()), self.run_ctx
+        shut = any(reaches_web(each) or each.guardrails.get("result") for each in workers)
+        if shut or not (self._built_in and self.style.planner == "graph" and workers[0].search_first):
+            return ""
+        cache = cache_of(ToolContext(cache=run_ctx.cache, redact=run_ctx.values.redact))
+        found = await asyncio.to_thread(titles, folder, run_ctx.scope(self.job), cache, 2 * self.listing_size)
+        return found and f"\n\n{section('Their titles', as_data(found))}"
 
     def _task_summaries(self) -> str:
         """Failures first. Results are cut to fit here, since a review only decides and the answer reads them whole."""
