@@ -5,9 +5,10 @@ import pytest
 
 from chargehand import load_team
 from chargehand.agent.evidence.declining import says_no_answer
-from chargehand.agent.evidence.relevance import Question
-from chargehand.cli.report import summary
+from chargehand.agent.evidence.questions import Question
+from chargehand.cli.report import report, summary
 from chargehand.contracts.messages import ModelError
+from chargehand.team.runs import StoredRun
 from chargehand.testing import ScriptedModel
 from tests.agent.scripts import said, task
 
@@ -71,7 +72,7 @@ def capable(answer, folder, second=None):
 def test_a_question_that_one_search_settles_costs_one_call(folder, goal, answer, words):
     (folder / "zoe.md").unlink()
     result, model = small(goal, citing(answer, words), folder)
-    assert (result.status, result.output.partition("\n")[0], len(model.requests)) == ("succeeded", answer, 1)
+    assert (result.status, result.output.partition(" [")[0], len(model.requests)) == ("succeeded", answer, 1)
     assert any(words in each.text for each in result.citations)
 
 
@@ -157,6 +158,56 @@ def test_a_capable_model_declines_after_a_reader_found_nothing(folder):
     assert capable("Not answered. Ann Lee leads it [heron.md:3].", folder, {"cannot": "No address."}).declined
 
 
+def test_a_capable_reader_can_say_in_any_language_that_it_has_no_answer(folder):
+    reply = {"evidence": [{"quote": "Ann Lee leads the project."}], "answer": "Siitä ei kerrota.", "answered": False}
+    model = ScriptedModel({"Task:": reply, "": {"tasks": []}})
+    result = load_team("research").run("Kuka rahoittaa Heron-hanketta?", files=folder, model=model)
+    assert result.declined and "Siitä ei kerrota." in result.output
+    assert '"answered"' in model.requests[0].messages[0].content
+
+
+def test_a_capable_readers_one_sentence_has_its_label(folder):
+    model = ScriptedModel([{"evidence": [{"quote": "Ann Lee leads the project."}], "answer": "Ann Lee does."}])
+    result = load_team("research").run("Who leads Project Heron?", files=folder, model=model)
+    assert result.output == "Ann Lee does [heron.md:3].\n\nSources: heron.md"
+
+
+def test_a_tasks_heading_is_not_a_citation(folder):
+    result = capable("She lives in Ghent [ann.md:3], as `x[a]` and [a](notes) show. She leads it [a].", folder)
+    assert "as `x[a]` and [a](notes) show" in result.output and "She leads it [unchecked: task a]." in result.output
+
+
+def test_the_report_of_a_decline_does_not_repeat_its_reason(folder, tmp_path):
+    result, _ = small("Who leads Project Osprey?", NO, folder, store=tmp_path / "store")
+    printed = "\n".join([result.output, *report(result, StoredRun(str(tmp_path / "store")))])
+    assert (printed.count("don't mention Project Osprey"), printed.count("settle the question")) == (1, 1)
+
+
+def test_the_report_keeps_the_rows_of_a_cited_table(folder, tmp_path):
+    table = "| lead | budget |\n|---|---|\n| Ann Lee | 40 |"
+    (folder / "budget.md").write_text(f"{table}\n")
+    model = ScriptedModel([{"evidence": [{"quote": table}], "answer": "40"}])
+    result = load_team("research").run("What budget has Ann Lee?", files=folder, model=model, store=tmp_path / "store")
+    printed = "\n".join(report(result, StoredRun(str(tmp_path / "store"))))
+    assert "  [budget.md:1]\n    | lead | budget |\n    |---|---|\n    | Ann Lee | 40 |" in printed
+
+
+def test_a_follow_up_is_shown_the_earlier_answer_once(folder):
+    first, _ = small("Who leads Project Heron?", citing("Ann Lee", "Ann Lee leads"), folder)
+    script = {"Split the goal": {"tasks": ["Where does Ann Lee live?"]}, "Task:": citing("Ghent", "lives in")}
+    result, model = small("And where does she live?", script, folder, continues=first.id)
+    known = model.requests[0].messages[-1].content
+    assert (result.status, known.count("Who leads Project Heron?"), known.count("Ann Lee")) == ("succeeded", 1, 1)
+
+
+@pytest.mark.parametrize(("team", "shown"), [("research", True), ("research-files-web", False)])
+def test_a_capable_planner_sees_titles_unless_they_could_reach_the_web(folder, team, shown, monkeypatch):
+    monkeypatch.setenv("CHARGEHAND_SEARXNG_URL", "http://127.0.0.1:9")  # No task is planned, so it is never called.
+    model = ScriptedModel(lambda request: {"cannot": "No."})
+    load_team(team).run("Compare the projects.", files=folder, model=model)
+    assert ("kestrel.md: Project Kestrel" in model.requests[0].messages[1].content) == shown
+
+
 def test_the_passage_that_states_the_answer_is_cited(folder):
     result = capable("She lives in Ghent [heron.md:3].", folder)
     assert result.output.startswith("She lives in Ghent [heron.md:3][ann.md:3].")
@@ -174,6 +225,15 @@ def test_the_passage_that_states_the_answer_is_cited(folder):
         ("Ann leads it [a.md:1], but the documents do not say where she lives.", False),
         ("I couldn't find her address.", True),
         ("The answer cannot be determined from the results.", True),
+        ("The documents leave this open.", True),
+        ("The question remains unanswered [a.md:1].", True),
+        ("Nicht beantwortet. Ann leitet es [a.md:1].", True),
+        ("Die Dokumente enthalten dazu keine Angaben [a.md:1].", True),
+        ("Les documents ne précisent pas son adresse [a.md:1].", True),
+        ("Los documentos no indican dónde vive [a.md:1].", True),
+        ("文档中没有提到她的住址。", True),
+        ("Die Unterlagen müssen nicht unterschrieben werden [a.md:1].", False),
+        ("Unanswered calls go to voicemail [a.md:1].", False),
         ("No.", False),
         ("No, the contract does not mention refunds [a.md:1].", False),
         ("It began in 2021 [a.md:1]. The documents don't say why.", False),

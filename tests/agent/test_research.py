@@ -29,7 +29,7 @@ def stated(answer, sentence=1):
 
 def test_a_lone_readers_answer_is_passed_through_with_its_file(folder):
     result, model = research("How long do refunds take?", [stated("10 days")], folder)
-    assert result.output == "10 days\n\nSources: terms.txt"
+    assert result.output == "10 days [terms.txt:1]\n\nSources: terms.txt"
     assert [each.text for each in result.citations] == ["Refunds take 10 days."]
     assert (result.status, len(model.requests)) == ("succeeded", 1)
 
@@ -56,6 +56,7 @@ def test_research_declines_rather_than_guess_what_the_documents_do_not_state(fol
 
 
 def test_when_a_step_finds_nothing_the_goal_is_tried_whole_with_no_call_to_plan_that(folder):
+    (folder / "staff.txt").write_text("Ida Voss signs the refunds that our own firm makes, at a desk in Ghent.\n")
     steps = {"tasks": ["Who signs refunds?", "Who audits #1?"]}
     script = {PLAN: [steps], "Task: Who signs": stated("Ida Voss"), "Task: Who audits": {"stated": "no"}}
     script |= {"Task: Where": stated("Ghent"), ANSWER: "Ghent."}

@@ -151,6 +151,24 @@ def lacks_labels(text: str, found: Sequence[Passage]) -> bool:
     return not written and len(statements(masked)) > 1
 
 
+def is_bare_statement(text: str, found: Sequence[Passage]) -> bool:
+    """Whether a text is one line with one statement, and has no citation or mark."""
+    _, masked, _ = _normalize_citations(text, {each.label: each for each in found})
+    return "\n" not in text.strip() and CITED not in masked and len(statements(masked)) <= 1
+
+
+def with_task_labels(text: str, ids: Collection[str]) -> str:
+    """Writes `[ID]`, which heads a task's result in the prompt, as `[task ID]`, so that it is checked as a citation."""
+    pieces, at = [], 0
+    for match in BRACKET.finditer(without_code(text)):
+        parts = [each.strip() for each in _SEPARATOR.split(text[slice(*match.span(1))])]
+        is_index_or_link = re.match(r"\w", text[match.start() - 1 : match.start()]) or text.startswith("(", match.end())
+        if not is_index_or_link and any(each in ids for each in parts):
+            pieces += [text[at : match.start(1)], ", ".join(f"task {each}" if each in ids else each for each in parts)]
+            at = match.end(1)
+    return "".join([*pieces, text[at:]])
+
+
 def count_marks(answer: str) -> int:
     """How many statements and citations `cite` marked as having no evidence."""
     return answer.count(NO_EVIDENCE) + answer.count(_UNCHECKED)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from chargehand.agent.context import CompiledWorker
-from chargehand.agent.evidence.relevance import Question
+from chargehand.agent.evidence.questions import Question
 from chargehand.agent.roles.base import InitialPrompt
 from chargehand.agent.roles.planner import PlannerRole, describe_workers, worker_choices
 from chargehand.agent.templates import compact_json, prompt, section
@@ -18,6 +18,7 @@ from chargehand.text.terms import terms_of
 _MAX_TASKS = 4
 _WIDE_TEAM, _DESCRIBED = 10, 5
 _REFERENCE = re.compile(r"#(\d+)")
+_BIRTH_DATE = re.compile(r"When was (#\d+)(?: [a-z]+)? born\?")
 # Small models often write "that city" where they were told to write "#1".
 _POINTS_BACK = re.compile(r"\b(that|this|these|those|the same|he|she|it|they|his|her|its|their)\b")
 
@@ -98,6 +99,10 @@ class ObjectivePlannerRole(PlannerRole):
         }
         return self.read(compact_json({"tasks": [task]}), ())
 
+    def _proposal(self, tasks: list[Any], *, review: bool) -> Outcome:
+        """No task is left of a split that only repeats the failed goal. Sent back, the model would repeat it again."""
+        return super()._proposal(tasks, review=review) if tasks or not self._failed else Outcome(proposal=Proposal())
+
     def _single_task_objective(self, objective: str, goal: str) -> str:
         """The goal itself, unless it is a follow-up such as "And where does she work?"."""
         return objective if self.job.standings or (self.follows_up and self._searches) else goal
@@ -158,12 +163,14 @@ class ObjectivePlannerRole(PlannerRole):
         return expanded
 
     def _without_invented(self, fields: dict[str, Any]) -> str:
-        """Drops numbers that the model added from memory, as in "RFC 558", which can lead to the wrong file."""
+        """Drops what the goal doesn't have, such as the number in "RFC 558", which can lead to the wrong file."""
         objective, name, team = str(fields["objective"]), str(fields.get("worker")), self.member
         if not any(
             each.search_first for each in ([team.members[name]] if name in team.members else team.capable_workers(name))
         ):
             return objective
+        if Question(self._goal).relations == terms_of("died"):  # It copies "born" from the prompt's example.
+            objective = _BIRTH_DATE.sub(r"When did \1 die?", objective)
         known = re.findall(r"\d+", " ".join((self._goal, self.packet_details(), *self.job.notes)))
         return re.sub(r" (\d+)(?![\w-]|[.,]\d)", lambda number: number[0] if number[1] in known else "", objective)
 

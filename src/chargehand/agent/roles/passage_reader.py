@@ -13,8 +13,10 @@ from msgspec.structs import replace
 
 from chargehand.agent.evidence import numbering, quotes
 from chargehand.agent.evidence.citations import KnownTerms
+from chargehand.agent.evidence.conclusions import dated_choice
 from chargehand.agent.evidence.declining import says_no_answer
-from chargehand.agent.evidence.relevance import Question, SearchResults
+from chargehand.agent.evidence.questions import Question
+from chargehand.agent.evidence.relevance import SearchResults, unmentioned
 from chargehand.agent.messages import insert_lookups
 from chargehand.agent.output import NOT_STATED, extract_json
 from chargehand.agent.roles.base import InitialPrompt, PrefetchCall
@@ -83,7 +85,7 @@ class PassageReaderRole(WorkerRole):
 
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome | PrefetchCall:
         # What a search for other names finds can't be about the only thing that a simple question names.
-        follows = self._may_follow() and not (self._is_checked and self._question.is_simple)
+        follows = self._may_follow() and not (self._is_checked and (self._question.is_simple or self._will_be_split))
         if follows and (lead := self._closest(reply)) and (query := self._next_query(lead)):
             return PrefetchCall(SEARCH_TOOL, {"query": query})
         try:
@@ -103,11 +105,14 @@ class PassageReaderRole(WorkerRole):
             facts = _facts(reply) if self._compares else ""
             if invented := _invented_numbers(facts, seen):
                 raise InvalidValue(f"The passages don't mention {', '.join(invented[:5])}.", "cannot")
+            output = dated_choice(self._question, facts) or output  # The model notes dates better than it orders them.
             if misfit := self._question.misfit(output):
                 raise InvalidValue(misfit, "cannot")
-            if not (chain := results.chain(self._sentence_of(found[-1]), f"{output}\n{facts}")):
+            cited = self._sentence_of(found[-1])
+            if self._is_question(cited) or not (chain := results.evidence_for(cited, output, facts)):
                 raise InvalidValue(self._why_not(results), "cannot")
-            found = [*found[:-1], *chain]
+            output = self._question.completed(output, cited.text)
+            found = chain if self._question.names else [*found[:-1], *chain]
         found = list(dict.fromkeys(filter(None, [self._lead(), *found])))
         return run_ctx.outcome(self.job, output, run_ctx.store(found), said=True, unchecked=outcome.unchecked)
 
@@ -121,6 +126,20 @@ class PassageReaderRole(WorkerRole):
         """Asked if a comparison is stated, the model says "no" whenever that is the answer. So it has its own form."""
         return self._is_checked and self._question.compares
 
+    @property
+    def _will_be_split(self) -> bool:
+        """Whether this is a team's whole goal, of several lookups. Code has followed its leads, so a "no" is final."""
+        packets = self.run_ctx.packets(self.job)[-2:]
+        return bool(self._question.depth) and not self.job.written and packets[0].objective == self.objective()
+
+    @property
+    def _found(self) -> list[Passage]:
+        """The numbered sentences, apart from those of a long question, which can't be evidence for their own answer."""
+        return [each for each in self.sentences if not self._is_question(each)]
+
+    def _is_question(self, sentence: Passage) -> bool:
+        return sentence.source == quotes.TASK_SOURCE and sentence.text.endswith("?")
+
     def _cited_form(self, name: str, answer: Schema) -> str:
         if not self._compares:
             return super()._cited_form(name, answer)
@@ -131,7 +150,7 @@ class PassageReaderRole(WorkerRole):
         return Question(self.objective())
 
     def _results(self, seen: Sequence[Passage]) -> SearchResults:
-        return SearchResults(self._question, [each for each in seen if each.line or each.page], self.sentences)
+        return SearchResults(self._question, [each for each in seen if each.line or each.page], self._found)
 
     def _sentence_of(self, cited: Passage) -> Passage:
         """A server that doesn't enforce the schema may give a quote of any length instead of a sentence's number."""
@@ -140,7 +159,7 @@ class PassageReaderRole(WorkerRole):
         return cited if cited in near else next(overlapping, cited)
 
     def _why_not(self, results: SearchResults) -> str:
-        if names := self._question.unmentioned(self.sentences):
+        if names := unmentioned(self._question, self._found):
             return f"The passages that were found don't mention {', '.join(names)}."
         closest = f" The closest is [{lead.label}]." if (lead := results.lead()) else ""
         return f"The passages that were found don't state it.{closest}"

@@ -10,15 +10,17 @@ from msgspec.structs import replace
 
 from chargehand.agent.context import RunContext
 from chargehand.agent.evidence import citations, conflicts
+from chargehand.agent.evidence.conclusions import Step, conclusion
 from chargehand.agent.evidence.declining import NOT_ANSWERED, decline_text, says_no_answer
 from chargehand.agent.evidence.labels import DistinctLabels, without_ordinal
+from chargehand.agent.evidence.questions import Question
 from chargehand.agent.evidence.quotes import check_quotes, join_evidence, load_evidence, quotes_in
-from chargehand.agent.evidence.relevance import Question
+from chargehand.agent.evidence.relevance import unmentioned
 from chargehand.agent.output import ExpectedOutput
 from chargehand.agent.roles import inputs
 from chargehand.agent.roles.base import InitialPrompt, Role
 from chargehand.agent.schema import InvalidValue
-from chargehand.agent.templates import as_text, compact_json, preview, prompt, section
+from chargehand.agent.templates import StyledText, as_text, compact_json, preview, prompt, section
 from chargehand.contracts.commands import Job
 from chargehand.contracts.errors import NOT_FOUND
 from chargehand.contracts.ids import fan_id, is_outside_plan
@@ -111,17 +113,45 @@ class SynthesizerRole(Role):
             return None
         found = [each for part in self.job.parts for each in self._evidence(part)]
         # A planner may drop part of the goal, and every task then succeeds at an easier question.
-        question, shown = Question(self.packet.objective), self._shown_with(found)
-        if not gaps and (names := question.unmentioned(shown)):
+        question = Question(self.packet.objective)
+        steps = "\n".join(self.objective_of(part.packet) for part in self.job.parts if part.packet is not None)
+        if not gaps and (names := unmentioned(question, [*found, Passage("", steps)])):
             gaps = [f"Evidence about {', '.join(names)}."]
-        elif not gaps and question.names and question.depth and question.is_left_out_of([e.text for e in shown]):
+        elif not gaps and question.is_left_out_of(steps, "\n".join(each.text for each in found)):
             gaps = [f"Evidence for an answer to: {question.text}"]
-        return self._decline(gaps) if gaps else None
+        return self._decline(gaps) if gaps else self._answered_by_code(question, found)
 
-    def _shown_with(self, found: list[Passage]) -> list[Passage]:
-        """The evidence, and the questions that it was checked against."""
-        asked = (Passage("", self.objective_of(part.packet)) for part in self.job.parts if part.packet is not None)
-        return [*found, *asked]
+    def _answered_by_code(self, question: Question, found: list[Passage]) -> Outcome | None:
+        """The answer that the steps leave no doubt of. Asked to restate it, a small model adds claims of its own."""
+        parts, values = self.job.parts, self.run_ctx.values
+        if not (self._expected.text and found) or self.job.feedback or self.job.notes or self._conflicts():
+            return None
+        if self.packet_details() or (self.member.instructions and not isinstance(self.member.instructions, StyledText)):
+            return None  # The user may want the answer in some form.
+        if any(part.unchecked or part.from_code or _recalled(part) or part.packet is None for part in parts):
+            return None
+        after = {each.id: each.after for each in self.job.standings}
+        steps = {
+            local_name(part.task): Step(
+                self.objective_of(part.packet), as_text(values.get(part.output)), after[local_name(part.task)]
+            )
+            for part in parts
+            if part.packet is not None
+        }
+        if not (answer := conclusion(question, steps)):
+            return None
+        if question.misfit(answer):
+            return self._decline([f"Evidence for an answer to: {question.text}"])
+        return self._with_labels(answer, found)
+
+    def _with_labels(self, statement: str, found: list[Passage], *, unchecked: bool = False) -> Outcome:
+        """An answer of one statement, which rests on all of the evidence."""
+        cited = DistinctLabels(found).of(found)
+        labels = "".join(f"[{each.label}]" for each in cited)
+        body = statement.rstrip()
+        end = len(body) - bool(re.search(r"(?<![A-Z.])[.!\u3002]$", body))
+        text = f"{body[:end]} {labels}{body[end:]}"
+        return self.run_ctx.outcome(self.job, text, self.run_ctx.store(cited), said=True, unchecked=unchecked)
 
     def _decline(self, gaps: list[str], draft: str = "") -> Outcome:
         """An answer that code writes: each result that has evidence, and then the gaps."""
@@ -148,6 +178,10 @@ class SynthesizerRole(Role):
     def _with_citations(self, text: str) -> tuple[str, list[Passage], bool]:
         parts, values = self.job.parts, self.run_ctx.values
         found = self._labels.of(each for part in parts for each in self._evidence(part))
+        if self.style.shows_labels:
+            text = citations.with_task_labels(
+                text, {local_name(part.task) for part in parts} - {e.label for e in found}
+            )
         if self._first_reply and (wrong := citations.unknown_labels(text, {each.label for each in found})):
             listed = ", ".join(f"[{label}]" for label in wrong[:6])
             raise InvalidValue(f"These are not the label of any evidence: {listed}. Cite only those shown.", "evidence")
@@ -208,6 +242,15 @@ class SynthesizerRole(Role):
         cites = self.member.cite and self._expected.text and self.style.shows_labels and only.said and only.evidence
         if cites and citations.lacks_labels(value, load_evidence(self.run_ctx.values, only.evidence)):
             return None
+        found = load_evidence(self.run_ctx.values, only.evidence)
+        if (
+            self.member.cite
+            and self._expected.text
+            and only.said
+            and found
+            and citations.is_bare_statement(value, found)
+        ):
+            return self._with_labels(value, found, unchecked=only.unchecked)
         return self.run_ctx.outcome(self.job, value, only.evidence, said=only.said, unchecked=only.unchecked)
 
     def _results(self, outputs: list[Any]) -> str:

@@ -1,0 +1,95 @@
+"""Works out a question's answer from the answers of its steps, where that takes no judgment."""
+
+import calendar
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from chargehand.agent.evidence.names import mentions
+from chargehand.agent.evidence.questions import Question
+from chargehand.agent.evidence.relations import lacking
+
+_ORDER = re.compile(
+    r"\b(?:(first|earlier|earliest|older|oldest)|later|latest|last|younger|youngest|newer|recent(?:ly)?)\b"
+)
+_YEAR = re.compile(r"\b(?:1\d{3}|20\d\d)\b")
+_MONTHS = calendar.month_name[1:]
+
+
+class Step(NamedTuple):
+    question: str
+    answer: str
+    after: Sequence[str]
+    """The ids of the steps whose answers it used."""
+
+
+def conclusion(question: Question, steps: Mapping[str, Step]) -> str:
+    """The end of a single chain of steps, or the earlier or later of two dated things. Otherwise nothing."""
+    used = {id for step in steps.values() for id in step.after}
+    ends = [step for id, step in steps.items() if id not in used]
+    if len(ends) == 1:
+        return ends[0].answer if question.asks_the_same(Question(ends[0].question)) else ""
+    dated = {}
+    for step in ends:
+        asked = [step.question, *(steps[id].question for id in step.after if id in steps)]
+        about = [each for each in _alternatives(question) if mentions("\n".join(asked), _bare(each), whole=True)]
+        # The steps must date the event that the question compares. An age is a date of birth or of founding.
+        if len(about) == 1 and len(asked) > question.depth and not lacking(_events(question), "\n".join(asked)):
+            dated[about[0]] = step.answer
+    return _by_date(question, dated) if len(ends) == 2 else ""
+
+
+def dated_choice(question: Question, facts: str) -> str:
+    """The earlier or later of two things, if the facts give each of them one year after its name."""
+    places = sorted((facts.casefold().find(_bare(each).casefold()), each) for each in _alternatives(question))
+    if not places or places[0][0] < 0 or question.depth or lacking(question.relations, facts):
+        return ""
+    (first_at, first), (second_at, second) = places
+    said = {first: facts[first_at + len(_bare(first)) : second_at], second: facts[second_at + len(_bare(second)) :]}
+    return _by_date(question, said)
+
+
+def _by_date(question: Question, dated: Mapping[str, str]) -> str:
+    dates = {name: _date_in(text) for name, text in dated.items()}
+    known = min(map(len, dates.values()), default=0)
+    if len({date[:known] for date in dates.values()}) != 2 or not (order := _order(question)):
+        return ""
+    return (min if order[1] else max)(dates, key=lambda name: dates[name][:known])
+
+
+def _order(question: Question) -> re.Match[str] | None:
+    """The question's only word for an order in time, if it comes before the alternatives."""
+    found = list(_ORDER.finditer(question.text))
+    return found[0] if len(found) == 1 and not re.search(r"\bthe first [a-z]", question.text) else None
+
+
+def _alternatives(question: Question) -> list[str]:
+    """The two things of a question that ends in "A or B?", as it writes them."""
+    order = _order(question)
+    pair = order and re.fullmatch(
+        r"[,:]? ([A-Z\d\"].*?),? or ([A-Z\d\"].*?) ?\?", question.text[order.end() :].rstrip()
+    )
+    return list(pair.groups()) if pair and question.text.count(" or ") == 1 and pair[1] != pair[2] else []
+
+
+def _events(question: Question) -> set[str]:
+    """The stem of the verb that the order applies to, as in "died first"."""
+    order = _order(question)
+    before = question.text[: order.start()].removesuffix("more ").removesuffix("most ") if order else ""
+    verb = re.search(r"\b(?:[a-z]+ed|born|built) $", before)
+    return Question(verb[0]).terms if verb else set()
+
+
+def _bare(name: str) -> str:
+    return re.sub(r" \(.*\)$", "", name).strip('"')
+
+
+def _date_in(text: str) -> tuple[int, ...]:
+    """The year, month and day, as far as the text gives them. Empty unless it has exactly one year."""
+    if len(years := _YEAR.findall(text)) != 1:
+        return ()
+    months = [at for at, month in enumerate(_MONTHS, 1) if re.search(rf"\b{month}\b", text)]
+    days = re.findall(r"\b(\d\d?)(?:st|nd|rd|th)?\b", text)
+    if len(months) != 1:
+        return (int(years[0]),)
+    return (int(years[0]), months[0], *map(int, days if len(days) == 1 else ()))
