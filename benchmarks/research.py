@@ -5,24 +5,27 @@
 Each line of the file has `id`, `question`, `answer`, `aliases`, `passages` (`title`, `text`) and `supporting`. Every
 question's passages are pooled in one folder. The unanswerable questions are asked of a copy of it without their
 supporting passages. Runs are kept in DIR, so a stopped evaluation goes on where it was, and
-`chargehand show --store DIR/store ID --task T` prints any transcript.
+`chargehand show --store DIR/store ID --task T` prints any transcript. The model's replies are kept in DIR/replies: give
+that folder as `--replies` to score changed code in a new DIR, and only the requests that changed are sent.
 """
 
 import argparse
 import asyncio
+import hashlib
 import json
 import math
-import os
 import random
 import re
 import string
 from pathlib import Path
 from statistics import mean
 
+import msgspec
+
 from chargehand import Runs, load_team
 from chargehand.agent.evidence.declining import says_no_answer
 from chargehand.contracts.events import ModelReplied
-from chargehand.contracts.messages import Message, ModelRequest
+from chargehand.contracts.messages import Message, ModelReply, ModelRequest
 from chargehand.models import resolve
 from chargehand.store import Store
 from chargehand.workspace.scope import ScopedTree
@@ -32,6 +35,22 @@ from chargehand.workspace.search.query import search
 ANSWERABLE = ",".join(map(str, range(0, 60, 2)))
 UNANSWERABLE = "5,9,11,15,17,21,27,29,33,35,39,41,47,51,53,59"
 RIVAL_PROMPT = 'Answer the question from the passages only, in a few words. If they lack the answer, say "Not stated".'
+
+
+class RecordedModel:
+    """Answers a request that it has seen with the same reply. Unlike the reply cache, it still counts the tokens."""
+
+    def __init__(self, model, folder: Path) -> None:
+        self.name, self.profile, self.open, self.close = model.name, model.profile, model.open, model.close
+        self._model, self._folder = model, folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    async def complete(self, request: ModelRequest, progress) -> ModelReply:
+        sent = [self.name, [(each.role, each.content) for each in request.messages], request.output_schema]
+        path = self._folder / hashlib.sha256(json.dumps(sent).encode()).hexdigest()
+        if not path.exists():
+            path.write_bytes(msgspec.json.encode(await self._model.complete(request, progress)))
+        return msgspec.json.decode(path.read_bytes(), type=ModelReply)
 
 
 def write_passages(questions: list[dict], folder: Path, without: set[str]) -> dict[str, str]:
@@ -87,12 +106,6 @@ async def ask_rival(row: dict, model, folder: Path) -> dict:
     return {"succeeded": not declined, "declined": declined, "answer": answer, "calls": 1, "tokens": reply.usage.tokens}
 
 
-def cpu_seconds(model: object) -> float:
-    """Of the embedded model's process, on Linux. Unlike the time on the clock, other jobs hardly change it."""
-    stat = Path(f"/proc/{getattr(model, 'pid', None)}/stat")
-    return sum(map(int, stat.read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK") if stat.exists() else 0.0
-
-
 def share(flags: list[bool], z: float = 1.96) -> str:
     """The count of true flags, with its 95% Wilson interval."""
     hits, count = sum(flags), len(flags)
@@ -125,7 +138,7 @@ def report(scores: list[dict]) -> None:
         declined = [pair[who]["declined"] for pair in scores if not pair["answerable"]]
         print(f"  unanswerable declined (aim 80%): {share(declined)}")
         print(f"  answerable right: {share([pair[who]['right'] for pair in answerable])}")
-        for key in ("calls", "tokens", "cpu_seconds"):
+        for key in ("calls", "tokens"):
             print(f"  mean {key}: {mean(pair[who][key] for pair in scores):.1f}")
     spans = [pair["team"] for pair in answerable if pair["team"]["right"] and pair["expected"] not in ("yes", "no")]
     print(f"team's right answers, not yes or no, that a citation states: {share([s['cites_answer'] for s in spans])}")
@@ -156,13 +169,12 @@ async def score(row: dict, line: int, answerable: bool, model, work: Path) -> di
     folder = work / ("passages" if answerable else "reduced")
     pair = {"line": line, "answerable": answerable, "question": row["question"], "expected": row["answer"]}
     for who in ("team", "rival"):
-        used = cpu_seconds(model)
         if who == "team":
             scored = await ask_team(row, f"{folder.name}-{line}", model, folder, work / "store")
         else:
             scored = await ask_rival(row, model, folder)
         right = answerable and scored["succeeded"] and has_answer(scored["answer"], row)
-        pair[who] = scored | {"right": right, "cpu_seconds": round(cpu_seconds(model) - used)}
+        pair[who] = scored | {"right": right}
     return pair
 
 
@@ -177,6 +189,7 @@ async def main() -> None:
     parser.add_argument("--answerable", type=numbers, default=ANSWERABLE, help="lines of the file, from 0")
     parser.add_argument("--unanswerable", type=numbers, default=UNANSWERABLE, help="lines to ask without support")
     parser.add_argument("--model", default="local")
+    parser.add_argument("--replies", type=Path, help="the replies of an earlier run, to use again and add to")
     parser.add_argument("--limit", type=int, help="ask at most this many more questions")
     parser.add_argument("--report", action="store_true", help="ask nothing, and report the scores so far")
     options = parser.parse_args()
@@ -190,7 +203,7 @@ async def main() -> None:
         removed = {title for line in options.unanswerable for title in questions[line]["supporting"]}
         write_passages(questions, work / "passages", set())
         write_passages(questions, work / "reduced", removed)
-        model = resolve(options.model)
+        model = RecordedModel(resolve(options.model), options.replies or work / "replies")
         await model.open()
         try:
             for line, answerable in left[: options.limit]:
