@@ -40,7 +40,7 @@ def record(store: str, count: int) -> None:
         {"id": "each", "worker": "square", "objective": "Square it", "for_each": "list.all"},
         {"id": "sign", "worker": "chief", "objective": "Sign it"},
     ]
-    team = Supervisor("sums", workers=[numbers, square, Worker("chief", person=True)])
+    team = Supervisor("sums", workers=[numbers, square, Worker("chief", person=True)], supervise=False)
     assert team.run("Square them", id="wide", plan=plan, store=store).status == "waiting"
 
 
@@ -96,8 +96,9 @@ def unwatched_cost(store: str, rounds: int) -> tuple[float, float]:
     """The CPU seconds of a run that nobody watches, whose model streams its answer, and of one whose model can't."""
 
     async def words(request):
-        for _ in range(WORDS):
-            await asyncio.sleep(0.0005)
+        for number in range(WORDS):
+            if number % 20 == 0:
+                await asyncio.sleep(0.01)
             yield "word "
 
     class Whole(ScriptedModel):
@@ -106,7 +107,9 @@ def unwatched_cost(store: str, rounds: int) -> tuple[float, float]:
     times: dict[type, list[float]] = {ScriptedModel: [], Whole: []}
     for _ in range(rounds):
         for kind, found in times.items():
-            team, began = Supervisor("desk", workers=[Worker("writer", model=kind([words]))]), time.process_time()
+            planner = ScriptedModel([{"tasks": [{"id": "reply", "worker": "writer", "objective": "Write"}]}])
+            team = Supervisor("desk", model=planner, workers=[Worker("writer", model=kind([words]), evidence="off")])
+            began = time.process_time()
             assert team.run("Write", store=store).status == "succeeded"
             found.append(time.process_time() - began)
     return statistics.median(times[ScriptedModel]), statistics.median(times[Whole])

@@ -135,6 +135,7 @@ def test_a_conversation_is_read_turn_by_turn_and_followed(page, viewer):
         expect(first.locator("strong")).to_have_text("covered")
         expect(first).to_contain_text("Its run was pruned")
         expect(second.locator(".draft")).to_have_text("Last year's is")
+        assert viewer.get("conversation", id="c1", user="ann")["turns"][1]["answer"] is None
         reply.allowed = 2
         expect(second).to_contain_text("Last year's is too.")
     second.get_by_role("link", name="one").click()

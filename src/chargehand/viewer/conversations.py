@@ -36,14 +36,15 @@ def conversation(store: Store, id: str, user: str | None, last: int | None) -> d
     shown = []
     for turn in earlier[-MOST_TURNS:]:
         kept = table.turn_of(turn.run) == (number, turn.number, turn.run)
-        died = turn.status == "running" and not store.live(turn.run)
+        # A turn is stored as later turns are to see it, so one that is still running reads as interrupted.
+        live = turn.status == "running" and store.live(turn.run)
         shown.append(
             asdict(turn)
             | {
                 "run": turn.run if kept else None,
-                "status": "waiting" if died else turn.status,
+                "status": "waiting" if turn.status == "running" and not live else turn.status,
                 "goal": display_text(turn.goal),
-                "answer": _rendered_answer(turn.answer) if turn.answer else None,
+                "answer": _rendered_answer(turn.answer) if turn.answer and not live else None,
             }
         )
     return {"turns": shown, "earlier": len(earlier) - len(shown), "later": len(turns) - len(earlier)}
