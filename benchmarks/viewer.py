@@ -60,9 +60,9 @@ def browse(page: Page, session: CDPSession, store: str, count: int) -> dict[str,
         found[name] = after[0] - before[0], after[1] - before[1]
 
     with serve_viewer(stored.location, port=0, command=stored.command) as link:
-        page.goto(link.replace("#/", "#/spend"))
+        page.goto(link.partition("#")[0])  # With no token, it loads the scripts and no data.
         with step("open the inbox"):
-            page.keyboard.press("i")
+            page.goto(link.replace("#/", "#/inbox"))
             expect(page.locator(".request")).to_be_visible()
         with step("open the run"):
             page.get_by_role("link", name="wide").click()
@@ -80,7 +80,7 @@ def browse(page: Page, session: CDPSession, store: str, count: int) -> dict[str,
             expect(page.locator(".row", has_text=f"each[{count - 1}]")).to_be_visible()
         with step("filter, and open a task"):
             page.get_by_label("Filter tasks").fill("each[7]")
-            page.locator(".row", has_text="each[7]").click()
+            page.locator(".row").get_by_title("each[7]", exact=True).click()
             expect(page.locator(".panel")).to_contain_text("7 is unlucky")
         with step("send an answer"):
             page.keyboard.press("i")
