@@ -262,10 +262,10 @@ class BrowserSession:
                     break
                 await tab.ready()
                 await tab.settle()
+                if tab is context.tab and tab.is_loaded:
+                    await tab.read()
         await self._save_downloads()
-        if context.tab.is_loaded:
-            await context.tab.read()
-            await self._open_pdf(context.tab)
+        await self._open_pdf(context.tab)
         return await context.read_storage()
 
     async def _guarded(self, work: Coroutine[Any, Any, None]) -> None:

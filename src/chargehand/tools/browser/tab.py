@@ -156,6 +156,9 @@ class Tab:
         assert self.page is not None
         state, session = self.state, self.context.state
         self.tree = await self.page.aria_snapshot_json(mode="ai", timeout=self.context.access.web.timeout * 1000)
+        if self.page.url.startswith("chrome-error:"):  # It can arrive after the page has settled.
+            self.tree, self.is_loaded = [], False
+            return
         found = snapshot.elements(self.tree)
         refs = {each.handle: self.refs[each.handle] for each in found if each.handle in self.refs}
         taken = set(refs.values())
