@@ -72,7 +72,7 @@ def capable(answer, folder, second=None):
 def test_a_question_that_one_search_settles_costs_one_call(folder, goal, answer, words):
     (folder / "zoe.md").unlink()
     result, model = small(goal, citing(answer, words), folder)
-    assert (result.status, result.output.partition(" [")[0], len(model.requests)) == ("succeeded", answer, 1)
+    assert (result.status, result.output.partition("\n")[0], len(model.requests)) == ("succeeded", answer, 1)
     assert any(words in each.text for each in result.citations)
 
 

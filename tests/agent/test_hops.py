@@ -16,7 +16,7 @@ DOCUMENTS = {
     "corve.md": "# Corve County\n\nCorve County is rural. It borders Dunmore County.\n",
     "elm.md": "# Elm Ford\n\nElm Ford is a town in Dunmore County. A road leads east from the town to Stoke Ferry.\n",
     "acme.md": "# Acme\n\nPaternity leave is 10 days. The Basic plan costs 5 euros. The Plus plan costs 9 euros.\n",
-    "flood.md": "# Ashby flood\n\nThe Ashby flood covered most of the valley and ruined 40 farms.\n",
+    "flood.md": "# Ashby flood\n\nThe Ashby flood covered most of the valley and ruined at least 40 farms.\n",
 }
 SPLIT = "Split the goal"
 
@@ -31,7 +31,7 @@ def folder(tmp_path):
 
 
 def answer_of(result):
-    return result.output.partition(" [")[0] if result.status == "succeeded" else None
+    return result.output.partition("\n")[0] if result.status == "succeeded" else None
 
 
 def asked_once(goal, answer, words, folder):
@@ -143,7 +143,7 @@ def test_a_goal_that_stopped_at_its_first_lookup_is_split_and_the_last_step_is_t
         "Task:": citing("Ines Moreau", "directed by Ines"),
     }
     result, model = small("Who was the tutor of the director of Low Tide?", script, folder)
-    assert result.output == "Paul Brandt [tide.md:3][ines.md:3]\n\nSources: tide.md, ines.md"
+    assert result.output == "Paul Brandt\n\nSources: tide.md, ines.md"
     assert (result.status, said(model, "Answer the goal")) == ("succeeded", [])
 
 

@@ -29,7 +29,7 @@ def stated(answer, sentence=1):
 
 def test_a_lone_readers_answer_is_passed_through_with_its_file(folder):
     result, model = research("How long do refunds take?", [stated("10 days")], folder)
-    assert result.output == "10 days [terms.txt:1]\n\nSources: terms.txt"
+    assert result.output == "10 days\n\nSources: terms.txt"
     assert [each.text for each in result.citations] == ["Refunds take 10 days."]
     assert (result.status, len(model.requests)) == ("succeeded", 1)
 

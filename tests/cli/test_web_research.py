@@ -15,6 +15,6 @@ def test_the_web_flag_searches_the_web_and_shows_no_file_of_the_current_folder(c
     with SearchServer("openai", lambda results: next(replies)) as server:
         server.use(monkeypatch)
         done = cli("run", "research", "When is high tide?", "--web", "--model", MODELS["openai"])
-    assert done.stdout.strip() == "At 06:12 [https://docs.example.com/tide].\n\nSources: https://docs.example.com/tide"
+    assert done.stdout.strip() == "At 06:12.\n\nSources: https://docs.example.com/tide"
     assert "salaries" not in json.dumps(server.requests)
     assert "is for the `research` team" in cli("run", "review", "g", "--web", code=2).stderr

@@ -32,7 +32,7 @@ def test_research_reads_the_folder_that_the_client_was_in(site, served):
     answer = {"answer": "10 days", "evidence": [{"quote": "Acme refunds take 10 days.", "source": "acme.txt"}]}
     server = served("research", lambda body: answer)
     done = site("run", "research", "How long do refunds take?", *MODEL, cwd=site.folder / "in")
-    assert done.stdout.strip() == "10 days [acme.txt:1]\n\nSources: acme.txt"
+    assert done.stdout.strip() == "10 days\n\nSources: acme.txt"
     assert "Acme refunds take 10 days." in json.dumps(server.requests[0])
 
 

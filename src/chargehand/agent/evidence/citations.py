@@ -151,10 +151,11 @@ def lacks_labels(text: str, found: Sequence[Passage]) -> bool:
     return not written and len(statements(masked)) > 1
 
 
-def is_bare_statement(text: str, found: Sequence[Passage]) -> bool:
-    """Whether a text is one line with one statement, and has no citation or mark."""
+def is_bare_sentence(text: str, found: Sequence[Passage]) -> bool:
+    """Whether a text is one sentence of three words or more, and has no citation or mark."""
     _, masked, _ = _normalize_citations(text, {each.label: each for each in found})
-    return "\n" not in text.strip() and CITED not in masked and len(statements(masked)) <= 1
+    is_sentence = re.fullmatch(r"(?:\S+ +){2,}\S*[^\s.]\.(?<!\.[A-Z]\.)", text.strip()) is not None
+    return is_sentence and CITED not in masked and len(statements(masked)) <= 1
 
 
 def with_task_labels(text: str, ids: Collection[str]) -> str:

@@ -57,8 +57,8 @@ _ASKS_FOR_RANK = re.compile(
     r"(?:[Ww]hich|[Ww]ho)\b.* the (?:most|least|(?:few|larg|bigg|small|high|low|long|short|tall|old|young|cheap)est)\b"
 )
 _RANK = re.compile(
-    r"\b(?:most(?! of the [a-z])|least|best|worst|[a-z]{3,}est|than|first|last|top|record|leading|main|only|maximum"
-    r"|minimum|number one)\b|([$\u20ac\xa3])\d.*\1\d|\d ([a-z]{3,})\b.*\d \2\b",
+    r"\b(?<!\bat )(?:most(?! of the [a-z])|least|best|worst|[a-z]{3,}est|than|first|last|top|record|leading|main|only"
+    r"|maximum|minimum|number one)\b|([$\u20ac\xa3])\d.*\1\d|\d ([a-z]{3,})\b.*\d \2\b",
     re.IGNORECASE,
 )
 """A word that ranks, or two amounts in one unit."""

@@ -142,16 +142,7 @@ class SynthesizerRole(Role):
             return None
         if question.misfit(answer):
             return self._decline([f"Evidence for an answer to: {question.text}"])
-        return self._with_labels(answer, found)
-
-    def _with_labels(self, statement: str, found: list[Passage], *, unchecked: bool = False) -> Outcome:
-        """An answer of one statement, which rests on all of the evidence."""
-        cited = DistinctLabels(found).of(found)
-        labels = "".join(f"[{each.label}]" for each in cited)
-        body = statement.rstrip()
-        end = len(body) - bool(re.search(r"(?<![A-Z.])[.!\u3002]$", body))
-        text = f"{body[:end]} {labels}{body[end:]}"
-        return self.run_ctx.outcome(self.job, text, self.run_ctx.store(cited), said=True, unchecked=unchecked)
+        return self.run_ctx.outcome(self.job, answer, self.run_ctx.store(self._labels.of(found)), said=True)
 
     def _decline(self, gaps: list[str], draft: str = "") -> Outcome:
         """An answer that code writes: each result that has evidence, and then the gaps."""
@@ -242,15 +233,11 @@ class SynthesizerRole(Role):
         cites = self.member.cite and self._expected.text and self.style.shows_labels and only.said and only.evidence
         if cites and citations.lacks_labels(value, load_evidence(self.run_ctx.values, only.evidence)):
             return None
-        found = load_evidence(self.run_ctx.values, only.evidence)
-        if (
-            self.member.cite
-            and self._expected.text
-            and only.said
-            and found
-            and citations.is_bare_statement(value, found)
-        ):
-            return self._with_labels(value, found, unchecked=only.unchecked)
+        found = load_evidence(self.run_ctx.values, only.evidence) if cites else []
+        found = DistinctLabels(found).of(found)
+        if found and citations.is_bare_sentence(value, found):  # A short answer stays bare, for programs to read.
+            text = f"{value.rstrip()[:-1]} {''.join(f'[{each.label}]' for each in found)}."
+            return self.run_ctx.outcome(self.job, text, self.run_ctx.store(found), said=True, unchecked=only.unchecked)
         return self.run_ctx.outcome(self.job, value, only.evidence, said=only.said, unchecked=only.unchecked)
 
     def _results(self, outputs: list[Any]) -> str:
