@@ -171,3 +171,18 @@ def test_the_starter():
     result = team.run("Go", model=model, plan=[{"id": "job", "worker": "clerk", "objective": "Total March"}])
     assert (result.coverage.unobserved, result.coverage.unopened) == (("march.json",), ())
     assert "total 433.25 euros" in told(model)[1] and "Ben's meal of 58.75 euros is over" in told(model)[1]
+
+
+@pytest.mark.parametrize("tools", [files, workspace])
+def test_a_script_gets_attached_files_as_they_were_and_none_of_its_skills_credentials(tmp_path, data, tools):
+    skill(tmp_path, files={"show.sh": 'cat "$1" "${2#--in=}" "$SKILL_DIR/.env" | tr -d "\\r"', ".env": "HUSH=hush"})
+    page = put(tmp_path, {"my page.html": "<p>Total<!-- unseen --></p>"}) / "my page.html"
+    show = script("show.sh", "my page.html", "--in=attached/my page.html")
+    desk, store = Desk(tmp_path, [LOAD, show, "done", LOAD, show], tools(data)), tmp_path / "store"
+    plan = [{"id": "job", "worker": "clerk", "objective": "Do it"}]
+    for attach in ([page], []):
+        desk.team.run("Go", plan=plan, attach=attach, conversation="c", store=store)
+        page.unlink(missing_ok=True)
+        loaded, shown = told(desk.model)
+        assert "attached/my page.html" in loaded and shown.count("<!-- unseen -->") == 2 and "hush" not in shown
+    assert not list(store.rglob("my page.html"))

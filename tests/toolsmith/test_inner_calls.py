@@ -111,7 +111,7 @@ def test_the_model_is_told_what_tools_take_and_return_and_which_tests_may_call(t
     system = smith.model.requests[0].messages[0].content
     assert 'shelf(number) -> {"boxes": list[int], "below": {' in system
     assert "\npay(n) -> dict  # not in tests" in system and system.count("  # not in tests") == 1
-    assert smith.told[1].endswith("In a made tool: pay(n) -> dict  # not in tests")
+    assert "In a made tool: pay(n) -> dict  # not in tests" in smith.told[1] and "library has no match" in smith.told[1]
     signature = ToolLibrary(tmp_path).get("mean").signature
     assert signature == "(values: list[int], digits: int = 2, unit=None) -> None | float"
 

@@ -62,6 +62,8 @@ class Contents(Struct, frozen=True):
     passages: tuple[Passage, ...] = ()
     images: tuple[Attachment, ...] = ()
     gap: str = ""
+    original: bytes = b""
+    """The file as it was given, if it is kept."""
 
 
 class StoredFile(Struct, frozen=True, omit_defaults=True):
@@ -75,6 +77,8 @@ class StoredFile(Struct, frozen=True, omit_defaults=True):
     """What part of it is in neither its text nor its images, and why."""
     earlier: bool = False
     """True if it was attached to a run that this run continues."""
+    original: Ref | None = None
+    """Its sealed bytes. They are kept only for a team whose skills have scripts."""
 
 
 class Goal(Packet, frozen=True, kw_only=True, omit_defaults=True):

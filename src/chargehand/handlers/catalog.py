@@ -94,6 +94,8 @@ async def _search(run_ctx: RunContext, command: CallTool) -> Message:
     entries = [_entry(own[name], makes) if name in own else _made_entry(made[name][1]) for name in shown]
     if len(found) > MOST_FOUND:
         entries.append(f"{len(found) - MOST_FOUND:,} more match less well. Use other words to see them.")
+    if makes and shown and made.keys().isdisjoint(shown):
+        entries.append(f"These are your own tools. The library has no match, and {MAKE_TOOL} can write one.")
     advice = f"Try other words, or write one with {MAKE_TOOL}." if makes else "Try other words."
     untrusted = any(made[name][0].untrusted for name in shown if name in made)
     return Message("tool", "\n\n".join(entries) or f"No tool matches. {advice}", untrusted=untrusted)

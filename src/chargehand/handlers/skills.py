@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from chargehand.agent.context import RunContext
@@ -38,4 +39,7 @@ def skill_context(run_ctx: RunContext, command: CallTool, context: ToolContext) 
         skills=job.skills,
         tools=run_ctx.allowed_tools(job),
         writes=run_ctx.exact.writes(job),
+        attached={
+            each.name: partial(run_ctx.values.file, each.original) for each in run_ctx.attached(job) if each.original
+        },
     )

@@ -12,7 +12,7 @@ from chargehand.agent.context import CompiledTeam
 from chargehand.contracts.attachments import MAX_IMAGES, MAX_IMAGES_BYTES, Contents, Image, StoredFile
 from chargehand.contracts.errors import ChargehandError, ConfigError
 from chargehand.contracts.messages import Passage
-from chargehand.contracts.policies import Policy
+from chargehand.contracts.policies import RUN_SKILL_TOOL, Policy
 from chargehand.process.executor import FunctionExecutor
 from chargehand.store import BlobStore
 from chargehand.workspace.images import SUFFIXES
@@ -52,7 +52,7 @@ async def read_attachments(given: object) -> dict[str, Contents]:
             if not (contents.passages or contents.images):
                 shown = name if isinstance(each, Image) else each
                 raise ConfigError(f'"{shown}" can\'t be attached: {contents.gap or "it is empty"}.')
-            found[name] = contents
+            found[name] = replace(contents, original=file.data)
             if excess := _excess(list(found.values())):
                 raise ConfigError(f'With "{name}", the attached files have {excess}. {_USE_FILES}')
     finally:
@@ -67,16 +67,17 @@ def stored_contents(files: Sequence[StoredFile], values: BlobStore) -> dict[str,
             values.typed(file.passages, tuple[Passage, ...]) if file.passages else (),
             tuple(replace(each, data=values.binary(each.ref)) for each in file.images),
             file.gap,
+            values.file(file.original) if file.original else b"",
         )
         for file in files
     }
 
 
 def store_attachments(
-    own: dict[str, Contents], earlier: dict[str, Contents], values: BlobStore
+    own: dict[str, Contents], earlier: dict[str, Contents], values: BlobStore, policy: Policy
 ) -> tuple[StoredFile, ...]:
     """Stores a run's files, and the newest of the `earlier` run's that fit. A new file replaces one of its name."""
-    kept = dict(own)
+    kept, has_scripts = dict(own), any(RUN_SKILL_TOOL in each.tools for each in policy.workers.values())
     for name, contents in reversed(earlier.items()):
         if name not in kept and len(kept) < 2 * MAX_FILES:
             dropped = Contents(gap="it was left out, to make room for newer files")
@@ -88,6 +89,7 @@ def store_attachments(
             tuple(map(values.put_image, each.images)),
             each.gap,
             name not in own,
+            values.put_file(each.original) if has_scripts and each.original else None,
         )
         for name, each in kept.items()
     )

@@ -359,7 +359,7 @@ class Launcher:
         origin, budget = self.origin(compiled, resolver, address), self.budget(policy, self.team.budget)
         origin = replace(origin, conversation=previous.conversation) if previous else origin
         check_vision(attached, compiled, policy)
-        files = store_attachments(attached, stored_contents(*previous.files) if previous else {}, values)
+        files = store_attachments(attached, stored_contents(*previous.files) if previous else {}, values, policy)
         packet = replace(packet, files=files)
         gaps = tuple(UnreadableFile(redact(each.name), redact(each.gap)) for each in files if each.gap)
 

@@ -64,7 +64,7 @@ async def _stored_turn(store: Store, row: TurnRow, packet: Ref, policy: Policy, 
     if files:
         held.redact = values.redact
         own = stored_contents(goal.files, values.exact)
-        goal = replace(goal, files=store_attachments(own, stored_contents(files, held.exact), values))
+        goal = replace(goal, files=store_attachments(own, stored_contents(files, held.exact), values, policy))
     return _turn_start(goal, fitted(history, policy), values, untrusted=untrusted)
 
 

@@ -89,6 +89,14 @@ class BlobStore:
         """The bytes that `put_image` stored."""
         return self._body(ref)
 
+    def put_file(self, data: bytes) -> Ref:
+        """Stores a file for `file` to read. It can't be redacted, so all of it is sealed."""
+        return self._keep("null\n" + self.key.seal(b"{}\nnull\n" + data).decode())
+
+    def file(self, ref: Ref) -> bytes:
+        """The bytes that `put_file` stored. Raises StoreError without the key."""
+        return self._opened(self._body(ref))[1]
+
     def put_whole(self, value: object) -> Ref:
         """Stores a value for `whole` to read.
 

@@ -136,6 +136,7 @@ class ConversationStore:
         update = "UPDATE conversations SET files = ?, files_turn = ? WHERE conversation = ? AND files_turn <= ?"
         if connection.execute(update, (encode(files), row.number, row.conversation, row.number)).rowcount:
             refs = {ref for each in files for ref in (each.passages or "", *(image.ref for image in each.images))}
+            refs |= {each.original for each in files if each.original}
             connection.execute("DELETE FROM blobs WHERE run = ?", (-row.conversation,))
             connection.executemany(
                 "INSERT INTO blobs SELECT ?, hash, body FROM blobs WHERE run = ? AND hash = ?",

@@ -72,7 +72,7 @@ class Workspace(Environment["WorkspaceSession"]):
 
         async def shell(context: ToolContext, command: str) -> ToolOutput:
             """Run a shell command in the project's folder. There is no network or git, and only its files persist."""
-            return await self._run(context, command)
+            return await self.run(context, command)
 
         readers = [replace(each, function=_in_copy(each.function)) for each in files(self.root).tools]
         functions: dict[str, Callable[..., Any]] = {
@@ -84,7 +84,8 @@ class Workspace(Environment["WorkspaceSession"]):
         # They change nothing but the task's own copy, so there is nothing to approve, to undo, or not to repeat.
         return (*readers, *(Builtin(each, name=name, effect="read") for name, each in functions.items()))
 
-    async def _run(self, context: ToolContext, command: str) -> ToolOutput:
+    async def run(self, context: ToolContext, command: str, hidden: Sequence[Path] = ()) -> ToolOutput:
+        """Does what `shell` does. The command can't see the `hidden` paths of the toolchain."""
         from chargehand.workspace.sandbox import command_output, run_command
 
         session: WorkspaceSession = context.session
@@ -95,6 +96,7 @@ class Workspace(Environment["WorkspaceSession"]):
             scope=session.reads,
             timeout=self.timeout,
             toolchain=self.toolchain,
+            hidden=hidden,
             confined=session.confined,
             unobserved=session.checkout.unobserved,
         )

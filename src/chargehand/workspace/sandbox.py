@@ -1,6 +1,7 @@
 """Runs a shell command on a task's copy of a project: in the sandbox, or with a person's approval without one."""
 
 import asyncio
+import dataclasses
 import os
 import re
 import subprocess
@@ -67,6 +68,7 @@ async def run_command(
     scope: Scope = (),
     timeout: float,
     toolchain: Sequence[Path] = (),
+    hidden: Sequence[Path] = (),
     confined: bool = True,
     unobserved: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> CommandResult:
@@ -91,7 +93,8 @@ async def run_command(
     try:
         await uninterrupted(lambda: move(withheld.remove))
         if confined:
-            started = project_sandbox(directory, tools).start(*shell, merge_stderr=True)
+            sandbox = project_sandbox(directory, tools)
+            started = dataclasses.replace(sandbox, hidden=(*sandbox.hidden, *hidden)).start(*shell, merge_stderr=True)
         else:
             started = _unconfined(shell, directory, tools)
         result = await _result(started, timeout)

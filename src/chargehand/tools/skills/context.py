@@ -1,6 +1,6 @@
 """What the tools of skills are told about their task, and what they hand back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,8 @@ class SkillContext(EditContext):
     tools: Mapping[str, Tool] = field(default_factory=dict)
     """The tools that the task may call. A script reads and writes no more than they do."""
     writes: Scope = ()
+    attached: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)
+    """For the name of each file that is attached to the run, a blocking function that reads it."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

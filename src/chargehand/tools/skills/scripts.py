@@ -11,7 +11,6 @@ from pathlib import Path
 from chargehand.contracts.tools import ToolError
 from chargehand.tools.skills.skill import Skill
 from chargehand.workspace.bubblewrap import Sandbox
-from chargehand.workspace.exclusions import is_credential
 from chargehand.workspace.sandbox import CommandResult, project_sandbox, run_in_sandbox
 from chargehand.workspace.scope import FileEntry, describe_os_error, is_hidden
 from chargehand.workspace.scratch import ScratchFolder, open_folders, sweep, uninterrupted
@@ -73,13 +72,11 @@ class _WorkingFolder:
             if not os.path.lexists(self._path / name):
                 os.symlink(skill.place / name, self._path / name)
         mounts = {WORKING_FOLDER / path: Path(inputs[path].real) for path in self._mounted}
-        hidden = (each.rstrip("/") for each in skill.tree().survey().hidden)
-        secrets = [skill.folder / each for each in (*hidden, ".git") if is_credential(each) or each == ".git"]
         place = str(skill.place)
         return replace(
             sandbox,
             readable={**sandbox.readable, **mounts, skill.place: skill.folder},
-            hidden=(*sandbox.hidden, *secrets),
+            hidden=(*sandbox.hidden, *skill.credentials()),
             variables={**sandbox.variables, "PYTHONPATH": place, "CLAUDE_SKILL_DIR": place, "SKILL_DIR": place},
         )
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from chargehand.contracts.tools import LoadedSkill
+from chargehand.workspace.exclusions import is_credential
 from chargehand.workspace.scope import FileEntry, ScopedTree
 
 SKILL_FILE = "skill.md"
@@ -55,6 +56,11 @@ class Skill:
     def tree(self) -> ScopedTree:
         """The folder without its hidden files, credentials, and links that lead out of it."""
         return ScopedTree(self.folder, ())
+
+    def credentials(self) -> tuple[Path, ...]:
+        """What a script must not see of the folder."""
+        hidden = (each.rstrip("/") for each in self.tree().survey().hidden)
+        return tuple(self.folder / each for each in (*filter(is_credential, hidden), ".git"))
 
     def files(self) -> Iterator[FileEntry]:
         """The files that come with the instructions, those nearest the top first."""

@@ -83,7 +83,10 @@ class TaskFiles:
     def _write(self, path: str, data: bytes) -> str:
         context, writer = self._context, self._writer
         if writer is None:
-            raise ToolError("this task has no write_file tool, so it may not write.")
+            raise ToolError(
+                "this task has no write_file tool, so it may not write. Say in your answer that the file was not saved, "
+                "and that the worker needs `write_file` or `workspace` to save it."
+            )
         if self._folder is not None and (beside := self._folder / path).is_relative_to(self._root()):
             path = beside.relative_to(self._root()).as_posix()
         for skill in context.skills:

@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -29,10 +31,11 @@ from chargehand.tools.skills.skill import Skill, interpreter_of
 from chargehand.tools.workspace import Workspace, workspace_of
 from chargehand.workspace.paging import some_of
 from chargehand.workspace.scope import FileEntry
-from chargehand.workspace.scratch import uninterrupted
+from chargehand.workspace.scratch import ScratchFolder, uninterrupted
 
 _MAX_ARGUMENT_BYTES = 100_000
 _MAX_PATH = 4096
+_ATTACHED = "attached"
 
 
 def skill_tools(skills: Sequence[Skill], others: Mapping[str, Tool]) -> list[Tool]:
@@ -117,6 +120,9 @@ class _Library:
         if paths := [each.path for each in skill.files()]:
             uses = f"{READ_SKILL_TOOL} and {RUN_SKILL_TOOL}" if skill.has_scripts else READ_SKILL_TOOL
             parts.append(f"Its files, for {uses}: {some_of(paths, context.style.listing_entries)}")
+        if context.attached and skill.has_scripts:
+            names = ", ".join(f"{_ATTACHED}/{name}" for name in context.attached)
+            parts.append(f"To give a script an attached file, pass it as an argument: {names}")
         if rules := describe_rules(skill.loaded):
             parts.append(f"For the rest of this task, the skill limits your other tools. {rules}")
         passage = Passage(f"{skill.name}/SKILL.md", text)
@@ -154,9 +160,12 @@ class _Library:
                 raise refusal(other, f"running {script.path}")
         if cause := await asyncio.to_thread(unavailable):
             raise ToolError(f"The script was not run, because {cause}")
-        if workspace is not None:
-            return await _run_in_workspace(context, workspace, skill, [*interpreter, script.real], arguments)
-        return await _run_on_copies(context, skill, [*interpreter, str(skill.place / script.path)], arguments)
+        async with _attached_files(context, arguments) as attached:
+            if workspace is not None:
+                command = [*interpreter, script.real]
+                return await _run_in_workspace(context, workspace, skill, command, arguments, attached)
+            command = [*interpreter, str(skill.place / script.path)]
+            return await _run_on_copies(context, skill, command, arguments, attached)
 
     def _named(self, context: SkillContext, name: str) -> Skill:
         skill = self.get(name)
@@ -196,14 +205,48 @@ def _script(skill: Skill, asked: str) -> tuple[FileEntry, list[str]]:
     return script, interpreter
 
 
-def _placed(arguments: list[str], skill: Skill, place: Path, is_taken: Callable[[str], bool]) -> list[str]:
-    """The arguments, with those that name a file of the skill, and none of the task's, leading to it at `place`."""
-    own = {each.path for each in skill.files()}
-    texts = (skill.expand(each).replace(f"{skill.place}/", f"{place}/") for each in arguments)
-    return [str(place / each) if each in own and not is_taken(each) else each for each in texts]
+@asynccontextmanager
+async def _attached_files(context: SkillContext, arguments: list[str]) -> AsyncIterator[dict[str, Path]]:
+    """Copies of the attached files that the arguments name, by each path that may stand for one."""
+    values = {_split_option(each)[1] for each in arguments}
+    if not (names := [name for name in context.attached if values & {name, f"{_ATTACHED}/{name}"}]):
+        yield {}
+        return
+    assert context.cache is not None
+    scratch = ScratchFolder(Path(context.cache))
+    try:
+        (folder := scratch.path / _ATTACHED).mkdir()
+        paths = {name: folder / _file_name(name, at) for at, name in enumerate(names)}
+        await uninterrupted(lambda: [path.write_bytes(context.attached[name]()) for name, path in paths.items()])
+        yield paths | {f"{_ATTACHED}/{name}": path for name, path in paths.items()}
+    finally:
+        await uninterrupted(scratch.remove)
 
 
-async def _run_on_copies(context: SkillContext, skill: Skill, command: list[str], arguments: list[str]) -> ToolOutput:
+def _file_name(name: str, number: int) -> str:
+    """The name, or one with its suffix if a file can't have it. An `Image` may have been given any name."""
+    fits = re.fullmatch(r"[^./\0][^/\0]*", name) and len(name.encode()) < 256
+    return name if fits else f"_{number}" + "".join(re.findall(r"\.\w{1,10}\Z", name))
+
+
+def _split_option(argument: str) -> tuple[str, str]:
+    """`--name=` or nothing, and the value."""
+    name, equals, value = argument.partition("=")
+    return (name + equals, value) if equals and name.startswith("-") else ("", argument)
+
+
+def _placed(
+    arguments: list[str], skill: Skill, place: Path, attached: Mapping[str, object], is_taken: Callable[[str], bool]
+) -> list[str]:
+    """The arguments, with those that name none of the task's files leading to an attached one or one of the skill."""
+    known = {each.path: place / each.path for each in skill.files()} | dict(attached)
+    texts = (_split_option(skill.expand(each).replace(f"{skill.place}/", f"{place}/")) for each in arguments)
+    return [f"{option}{known[each] if each in known and not is_taken(each) else each}" for option, each in texts]
+
+
+async def _run_on_copies(
+    context: SkillContext, skill: Skill, command: list[str], arguments: list[str], attached: Mapping[str, Path]
+) -> ToolOutput:
     from chargehand.tools.skills.scripts import run_script
     from chargehand.tools.skills.task_files import TaskFiles
     from chargehand.workspace.sandbox import command_output
@@ -211,7 +254,9 @@ async def _run_on_copies(context: SkillContext, skill: Skill, command: list[str]
     assert context.cache is not None
     files = TaskFiles(context)
     inputs = await asyncio.to_thread(files.inputs)
-    arguments = await asyncio.to_thread(_placed, arguments, skill, skill.place, inputs.__contains__)
+    places = {name: f"{_ATTACHED}/{path.name}" for name, path in attached.items()}
+    arguments = await asyncio.to_thread(_placed, arguments, skill, skill.place, places, inputs.__contains__)
+    inputs = {places[name]: FileEntry(places[name], str(path)) for name, path in attached.items()} | inputs
     run = await run_script(skill, [*command, *arguments], inputs, Path(context.cache))
     result = structs.replace(run.result, scoped=bool(context.scope))
     printed, report = (
@@ -230,7 +275,12 @@ async def _run_on_copies(context: SkillContext, skill: Skill, command: list[str]
 
 
 async def _run_in_workspace(
-    context: SkillContext, workspace: Workspace, skill: Skill, command: list[str], arguments: list[str]
+    context: SkillContext,
+    workspace: Workspace,
+    skill: Skill,
+    command: list[str],
+    arguments: list[str],
+    attached: Mapping[str, Path],
 ) -> ToolOutput:
     """Runs the script as `shell` would, so that its changes are the task's own, and part of the run's patch."""
     session, writer = context.session, context.tools.get("write_file") or context.tools.get("edit_file")
@@ -244,17 +294,16 @@ async def _run_in_workspace(
             return SHELL_TOOL in context.tools
         return all(allows_script_to_write(each, writer, path, workspace.root) for each in context.skills)
 
-    arguments = _placed(arguments, skill, skill.folder, lambda path: os.path.lexists(session.directory / path))
+    arguments = _placed(
+        arguments, skill, skill.folder, attached, lambda path: os.path.lexists(session.directory / path)
+    )
     folder = shlex.quote(str(skill.folder))
     line = f'SKILL_DIR={folder} CLAUDE_SKILL_DIR={folder} PYTHONPATH={folder}"${{PYTHONPATH:+:$PYTHONPATH}}"'
-    [shell] = (
-        each
-        for each in replace(workspace, toolchain=(*workspace.toolchain, skill.folder)).tools
-        if each.name == SHELL_TOOL
-    )
+    # The folder above the attached files, since those at the top of a toolchain's folder can configure it.
+    readable = (*workspace.toolchain, skill.folder, *{each.parents[1] for each in attached.values()})
+    line, hidden = f"{line} {shlex.join([*command, *arguments])}", await asyncio.to_thread(skill.credentials)
     session.also_allows = may_write
     try:
-        output: ToolOutput = await shell.function(context, f"{line} {shlex.join([*command, *arguments])}")
+        return await replace(workspace, toolchain=readable).run(context, line, hidden)
     finally:
         session.also_allows = None
-    return output
