@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 import pytest
 
-from chargehand import Runs, ToolError, ToolLibrary, tool
+from chargehand import ConfigError, Runs, ToolError, ToolLibrary, tool
+from chargehand.store import Store
 from chargehand.testing import call
 from chargehand.tools import files, mcp, workspace, write_file
+from chargehand.trace.export import audit
 from chargehand.workspace.bubblewrap import probe
-from tests.tools.test_toolsmith import MAKE_DOUBLE, PLAN, Smith, inbox, make, payer, use
+from tests.skills.kit import LOAD, skill
+from tests.tools.test_toolsmith import MAKE_DOUBLE, PAY_ALL, PAY_TESTS, PLAN, Smith, inbox, make, payer, use
 
 pytestmark = pytest.mark.skipif(bool(probe()), reason="needs bubblewrap")
 KEY = f"ghp_{'a1B2' * 9}"
@@ -166,12 +169,28 @@ def test_an_approved_tool_is_pointed_to_without_its_text(tmp_path):
     assert "1 matching tool not shown" in prompt and "Doubles" not in prompt and paid == [1]
 
 
-def test_a_fork_and_a_follow_up_keep_to_their_user_and_add_nothing_to_the_library(tmp_path):
+def test_a_fork_and_a_follow_up_keep_to_their_user_and_check_what_the_code_read(tmp_path):
     root, store = books(tmp_path), tmp_path / "s"
     first = Smith(store, [TOTAL, use("total", path="sales.csv")], files(root)).run(user="ann")
     fork = Runs(store).fork(first.result.id, "job")
     assert str(sum(range(5000))) in Smith(store, [use("total", path="sales.csv")], files(root)).resume(fork).told[0]
     [kept] = ToolLibrary(store).versions("total")
     assert (kept.user, kept.uses) == ("ann", 2)
-    later = Smith(store, [], files(root)).run(user="ann", continues=first.result.id)
-    assert not later.result.warnings
+    with pytest.raises(ConfigError):
+        Smith(store, [], files(root)).run(user="bob", continues=first.result.id)
+    for changed in (False, True):
+        if changed:
+            (root / "sales.csv").write_text("id,cents\n")
+        later = Smith(store, [], files(root))
+        plan = [{**PLAN[0], "objective": "Next"}]
+        id = later.team.run("Next", plan=plan, store=store, user="ann", continues=first.result.id).id
+        with Store(store) as opened:
+            assert ("may no longer be true" in str([*audit(opened.open(id))])) == changed
+
+
+def test_neither_a_made_tool_nor_use_tool_gets_round_a_skills_allowed_tools(tmp_path):
+    paid = []
+    skill(tmp_path, "allowed-tools: Read")
+    replies = [make("pay_all", PAY_ALL, PAY_TESTS), LOAD, use("pay_all", count=1), use("pay", n=5)]
+    told = Smith(tmp_path / "s", replies, payer(paid), skills=tmp_path / "skills").run().told
+    assert all("does not allow this call to pay" in each for each in told[2:]) and (len(told), paid) == (4, [])

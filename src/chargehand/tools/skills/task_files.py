@@ -84,8 +84,8 @@ class TaskFiles:
         context, writer = self._context, self._writer
         if writer is None:
             raise ToolError(
-                "this task has no write_file tool, so it may not write. Say in your answer that the file was not saved, "
-                "and that the worker needs `write_file` or `workspace` to save it."
+                "this task has no write_file tool, so it may not write. Say in your answer that the file was not "
+                "saved, and that the worker needs `write_file` or `workspace` to save it."
             )
         if self._folder is not None and (beside := self._folder / path).is_relative_to(self._root()):
             path = beside.relative_to(self._root()).as_posix()
