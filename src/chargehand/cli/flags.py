@@ -12,14 +12,14 @@ STARTERS = {
     "competitors": ("Report on our competitors", "--model", "local"),
     "publications": ("Build the dashboard", "--model", "local"),
     "refunds": ("Handle the return of order A7", "--model", "local"),
-    "errands": ("Order two kettles", "--model", "local"),
+    "errands": ("Order two kettles", "--model", "openai:MODEL"),
     "support": ("How long does a refund take?", "--model", "local"),
     "assistant": ("Cancel my order A7", "--model", "local", "--user", "ann"),
     "newsroom": ("Write today's front page", "--model", "local"),
     "critic": ("Write the notice", "--model", "local"),
-    "toolsmith": ("What do invoices 1 to 100 add up to, in cents?", "--model", "local"),
+    "toolsmith": ("What do invoices 1 to 100 add up to, in cents?", "--model", "openai:MODEL"),
     "sweep": ("Find the best setting",),
-    "skills": ("What do the claims of March total?", "--model", "local"),
+    "skills": ("What do the claims of March total?", "--model", "openai:MODEL"),
 }
 """Each folder of `cli/starters`, with the goal and the flags to try it with."""
 
