@@ -24,9 +24,11 @@ _COLUMNS = (
 )
 _LIBRARY = "team = ? AND owner = ?"
 _TOOL = f"{_LIBRARY} AND name = ?"
-_CURRENT = """status = 'active' AND NOT EXISTS (SELECT 1 FROM tools AS later
+_NEWEST = """NOT EXISTS (SELECT 1 FROM tools AS later
     WHERE (later.team, later.owner, later.name) = (tools.team, tools.owner, tools.name)
     AND later.version > tools.version AND later.status != 'pending')"""
+_CURRENT = f"status = 'active' AND {_NEWEST}"
+_PENDING = f"status = 'pending' AND {_NEWEST}"
 
 
 class LibraryTool(Struct, frozen=True):
@@ -81,6 +83,13 @@ class LibraryStore:
         """The tools that a run gets: all, or the one with this name."""
         where, values = (_LIBRARY, [team, owner]) if name is None else (_TOOL, [team, owner, name])
         return self._read(f"{where} AND {_CURRENT} ORDER BY name", *values)
+
+    def pending(self, most: int) -> Sequence[LibraryTool]:
+        """The oldest versions that runs would get if a person approved them."""
+        return self._read(f"{_PENDING} ORDER BY at, team, owner, name, version LIMIT ?", most)
+
+    def count_pending(self) -> int:
+        return int(self._database.rows(f"SELECT COUNT(*) FROM tools WHERE {_PENDING}")[0][0])
 
     def is_withdrawn(self, team: str, owner: str, digest: str) -> bool:
         query = f"SELECT 1 FROM tools WHERE {_LIBRARY} AND digest = ? AND status = 'withdrawn'"
