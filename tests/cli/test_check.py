@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+import shutil
 
 from tests.servers import ChatServer
 
@@ -41,3 +42,15 @@ def test_a_drafted_plan_runs(cli, monkeypatch):
     (cli.folder / "drafted.yaml").write_text(drafted)
     cli("run", "team.yaml", "Go", "--plan", "drafted.yaml")
     assert sorted(cli.log) == ["one", "two"]
+
+
+def test_check_warns_of_each_worker_that_needs_a_missing_sandbox(cli):
+    cli("init", "skills")
+    inner = {"workers": {"smith": {"tools": ["toolsmith"]}}}
+    workers = {"coder": {"tools": [{"workspace": "."}]}, "clerk": {"skills": "skills/skills"}, "inner": inner}
+    (cli.folder / "mixed.json").write_text(json.dumps({"workers": workers | {"writer": {}}, "model": "ollama:some"}))
+    (programs := cli.folder / "programs").mkdir()
+    (programs / "git").symlink_to(shutil.which("git"))
+    said = cli("check", "mixed.json", env={"PATH": str(programs)}).stderr
+    assert sorted(re.findall(r'warning: worker "(\w+)" .*, because ', said)) == ["clerk", "coder", "smith"]
+    assert "No problems found" not in said

@@ -1,7 +1,7 @@
 """The subcommands that try a team and store no run: `check` and `plan`."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from warnings import catch_warnings
 
 from chargehand.agent.context import CompiledWorker
@@ -10,7 +10,7 @@ from chargehand.cli.live.progress import RunProgress
 from chargehand.cli.output import Streams
 from chargehand.contracts.errors import ChargehandError, ConfigError
 from chargehand.contracts.plans import Plan
-from chargehand.contracts.policies import ROOT, Policy
+from chargehand.contracts.policies import MAKE_TOOL, ROOT, RUN_SKILL_TOOL, Policy
 from chargehand.runtime.launch import Launcher
 from chargehand.spec.agent_file import AgentFileWarning, warnings_of
 from chargehand.spec.checks import wide_team_warnings
@@ -21,6 +21,7 @@ from chargehand.team.loader import load_team
 from chargehand.team.supervisor import Options
 from chargehand.text.format import pluralize
 from chargehand.text.terminal import one_line
+from chargehand.tools.workspace import workspace_of
 from chargehand.trace.result import untrusted_notices
 from chargehand.trace.unmetered import cap_notices
 from chargehand.workspace.overlap import overlap_warnings
@@ -47,7 +48,8 @@ def check(args: Namespace, streams: Streams) -> int:
     unmapped = [warning for each in compiler.definitions.values() for warning in warnings_of(each)]
     overlaps = [warning for packets in compiler.plans.values() for warning in overlap_warnings(packets)]
     wide = wide_team_warnings(team.name, compiler.members, policy)
-    warnings = [f"warning: {warning}" for warning in (*unmapped, *wide, *overlaps)]
+    unsandboxed = _sandbox_warnings(compiler.members.values())
+    warnings = [f"warning: {warning}" for warning in (*unmapped, *wide, *overlaps, *unsandboxed)]
     streams.print_stderr(
         *(f"note: {notice}" for notice in (*untrusted_notices(policy), *cap_notices(policy, team.budget))),
         *warnings,
@@ -73,6 +75,24 @@ def plan(args: Namespace, streams: Streams) -> int:
     # Plan files are read as UTF-8 whatever the locale.
     streams.print_exactly(dump_plan(drafted), "utf-8")
     return 0
+
+
+def _sandbox_warnings(workers: Iterable[CompiledWorker]) -> list[str]:
+    """What these workers can't do as usual, if no sandbox can start on this machine."""
+    losses = []
+    for worker in workers:
+        tools = {**worker.tools, **worker.spare_tools}
+        if workspace_of(tools.values()):
+            losses.append(f'worker "{worker.name}" needs approval for each command and check')
+        if MAKE_TOOL in tools:
+            losses.append(f'worker "{worker.name}" can\'t make or run tools')
+        if RUN_SKILL_TOOL in tools:
+            losses.append(f"worker \"{worker.name}\" can't run its skills' scripts")
+    if not losses:
+        return []
+    from chargehand.workspace.sandbox import unavailable
+
+    return [f"{loss}, because {cause}" for loss in losses] if (cause := unavailable()) else []
 
 
 def _members(team: CompiledWorker, policy: Policy, indent: str) -> Iterator[str]:
