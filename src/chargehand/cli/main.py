@@ -105,7 +105,7 @@ COMMANDS: Sequence[tuple[str, str, str, Sequence[Callable[[argparse.ArgumentPars
         "copy a run, and run the copy again from a task",
         [flags.run_id, flags.task, flags.new_id, flags.resume_options],
     ),
-    ("serve", "serve:serve", "serve a team over HTTP, A2A or MCP", [flags.serve]),
+    ("serve", "serve:serve", "serve a team over HTTP, as a chat model or to agents", [flags.serve]),
     (
         "work",
         "worker:work",
