@@ -20,7 +20,9 @@ from chargehand.tools import browser
 
 PACKAGE = "miniwob==1.1.0"
 FEW_TOOLS = ["browser_open", "browser_click", "browser_type", "browser_select"]
-INSTRUCTIONS = "Open the page, and do the task with one tool call at a time, until the page says that it is over."
+INSTRUCTIONS = (
+    "Open the page, and do the task with one tool call at a time. When the page says that it is over, reply: done"
+)
 # The task's own script draws the problem and gives the reward. This seeds it, and lifts its limit of 10 seconds.
 HARNESS = """<style>#reward-display, #click-canvas { display: none !important }</style><script>
 core.EPISODE_MAX_TIME = 3600000
@@ -32,7 +34,7 @@ addEventListener('load', () => {
     core.endEpisode = (...given) => {
         end(...given)
         fetch('/reward?value=' + WOB_RAW_REWARD_GLOBAL)
-        document.body.innerText = 'The task is over. Reply: done'
+        document.body.innerText = 'The task is over.'
     }
 })
 </script>"""

@@ -414,6 +414,34 @@ async def test_back_tabs_keys_scrolling_dialogs_and_stale_refs(serve):
         assert text in page
 
 
+async def test_what_can_be_used_gets_a_ref_and_a_name_and_plain_text_gets_none(serve):
+    page = """<style>i { display: inline-block; width: 9px; height: 9px; background: url(/trash.png) }</style>
+    <div>Plain</div><div style="cursor: pointer"><span id=a>Reply</span> <span id=b>Forward</span></div>
+    <div style="cursor: pointer"><div>Ann</div><div>Hello</div><div><i></i><i class=star></i></div></div>
+    <i id=open onclick="outerHTML = '<i id=shut onclick=0></i>'"></i><p id=out></p>
+    <input aria-label=Date readonly><input aria-label=Old disabled><p aria-live=polite>3 results</p>
+    <input aria-label=Town oninput="setTimeout(() => out.innerText = 'Paris', 600)">
+    <script>for (let e of [a, b]) e.addEventListener('click', () => out.innerText = e.id + (e.role ?? '!'))</script>"""
+    steps = [do("click", "Forward"), do("click", "Forward"), do("click", '"open"'), do("click", '"open"')]
+    first, *pages = await browse(serve({"/": page}), *steps, do("type", "Town", text="Pa"))
+    for text in ("\nPlain\n", 'button "Reply" [ref', "Ann | Hello [ref", 'button "trash" [ref', 'button "star" [ref'):
+        assert text in first
+    assert "[read-only]" in first and '"Old" [disabled]' in first and "status: 3 results" in first
+    expected = ["\nb!\n", "did not change", 'button "shut"', "The page has no element", "[focused]: Pa"]
+    for text, page in zip(expected, pages, strict=True):
+        assert text in page
+    assert "Paris" in pages[-1] and "did not change" not in pages[0]
+
+
+async def test_dragging_repeated_keys_and_a_click_at_a_position(serve):
+    page = """<canvas style="display: block" onclick="out.innerText = 'At ' + event.clientX"></canvas><p id=out></p>
+    <div draggable=true>Card</div><div ondragover="return false" ondrop="out.innerText = 'Dropped'">Bin</div>
+    <input type=range aria-label=Level value=10>"""
+    steps = [do("drag", "Card", to="e3"), do("press", "Level", key="ArrowRight", times=7), do("click_at", x=40, y=30)]
+    pages = await browse(serve({"/": page}), *steps)
+    assert ("Dropped" in pages[1], ": 17" in pages[2], "At 40" in pages[3]) == (True, True, True), pages
+
+
 async def test_a_screenshot_is_an_image_with_the_secrets_covered(serve):
     site = serve({"/": "<input aria-label=Code style='position: fixed; inset: 0; width: 100%; height: 100%'>"})
     steps = [do("open", url=site.url), do("screenshot"), do("type", "Code", secret="password"), do("screenshot")]

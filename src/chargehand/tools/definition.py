@@ -77,7 +77,7 @@ class Tool(Generic[P, R]):
     internal: bool = False
     """A built-in tool that no model is offered. It is called only as another tool's follow-up."""
     needs_vision: bool = False
-    """A built-in tool that returns only an image, and so is offered only to a model that can see."""
+    """A built-in tool that is of no use without images, and so is offered only to a model that can see."""
     environment: Any = None
     """The `Environment` whose session the tool works in."""
 

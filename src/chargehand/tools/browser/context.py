@@ -9,6 +9,7 @@ from playwright.async_api import BrowserContext, Download, Error, Page
 
 from chargehand.contracts.plans import digest
 from chargehand.contracts.tools import Scope, ToolError
+from chargehand.tools.browser import scripts
 from chargehand.tools.browser.access import BrowserAccess, Scrubber, origin_of
 from chargehand.tools.browser.chromium import Chromium
 from chargehand.tools.browser.gate import Gate
@@ -62,6 +63,7 @@ class Context:
         context.set_default_timeout(min(_ELEMENT_SECONDS, self.access.web.timeout) * 1000)
         context.set_default_navigation_timeout(self.access.web.timeout * 1000)
         context.on("close", self._break)
+        await context.add_init_script(scripts.WATCH)
         await self.gate.attach(context)
         self._stack.push_async_callback(self.gate.drop_all)
         self._context, self._broken = context, False

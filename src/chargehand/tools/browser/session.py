@@ -21,7 +21,7 @@ from chargehand.tools.browser.chromium import shared_chromium
 from chargehand.tools.browser.context import Context
 from chargehand.tools.browser.gate import MOST_REQUESTS
 from chargehand.tools.browser.requests import Response, as_approved, describe, send
-from chargehand.tools.browser.snapshot import FIELDS, Outline, nodes
+from chargehand.tools.browser.snapshot import FIELDS, Outline, fingerprint, nodes
 from chargehand.tools.browser.state import Action, Held, SessionState, Step
 from chargehand.tools.browser.tab import Tab
 from chargehand.tools.browser.transfers import save_download
@@ -94,7 +94,7 @@ class BrowserSession:
             tab = self._context.tab
             key, target = tab.element(ref) if ref else ("", None)
             for action, value in steps:
-                await tab.perform(Step(action, key, value), target)
+                await tab.perform(Step(action, key, tab.element(value)[0] if action == "drag" else value), target)
 
         return await self._step(call, perform, focus=ref, acts=True)
 
@@ -224,7 +224,7 @@ class BrowserSession:
 
         async def work_and_observe() -> None:
             tab = context.tab
-            start = len(tab.state.steps)
+            start, before = len(tab.state.steps), (fingerprint(tab.tree), tab.state.url, tab.state.steps)
             await work()
             try:
                 stored = await self._observe()
@@ -233,6 +233,10 @@ class BrowserSession:
                     tab.state.trigger = start
             if stored and not self._state.held:
                 tab.forget_steps(start)
+            # A document that has been loaded anew has a new list of steps.
+            same = before[:2] == (fingerprint(tab.tree), tab.state.url) and before[2] is tab.state.steps
+            if acts and same and tab is context.tab and not (self._state.held or self._state.notes):
+                self._state.note("The page's text did not change.")
 
         async def run() -> None:
             await context.connect()

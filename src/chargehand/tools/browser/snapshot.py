@@ -19,13 +19,11 @@ _CONTROLS = {
     *("button", "link", "checkbox", "radio", "switch", "tab", "listbox", "option", "treeitem", "gridcell"),
     *("menuitem", "menuitemcheckbox", "menuitemradio"),
 }
-_LANDMARKS = ("dialog", "alertdialog", "alert", "iframe", "heading", "img")
+_LANDMARKS = ("dialog", "alertdialog", "alert", "status", "log", "iframe", "heading", "img")
 """Roles that are named even though they are no controls."""
 _INLINE = ("link", "strong", "emphasis", "code", "time", "mark", "insertion", "superscript", "subscript")
 _RECORDS = ("row", "listitem", "article")
 _STATES = ("checked", "selected", "pressed", "expanded", "disabled", "invalid")
-_LONGEST_LABEL = 40
-"""Scripts make plain elements clickable with no sign of it, so any text that is this short gets a ref."""
 _LONGEST_URL = 200
 _MOST_OPTIONS = 300
 
@@ -35,6 +33,8 @@ class Element(NamedTuple):
     """Playwright's ref, which holds only for this document."""
     key: str
     """A description by which the element is found again in a page that has been loaded anew."""
+    distinct: bool
+    """True if it has a name, and no other element has its description."""
 
 
 def nodes(children: list[Any]) -> Iterator[Node]:
@@ -48,22 +48,27 @@ def nodes(children: list[Any]) -> Iterator[Node]:
 
 def elements(tree: list[Any]) -> list[Element]:
     """The elements that get a ref. Like ones are told apart by the text of their row, and then by their order."""
-    found: list[Element] = []
+    found: list[tuple[str, str, int, bool]] = []
     counts = Counter[str]()
-    stack: list[tuple[Any, str, bool]] = [(each, "", False) for each in reversed(tree)]
+    stack: list[tuple[Any, str]] = [(each, "") for each in reversed(tree)]
     while stack:
-        node, record, in_control = stack.pop()
+        node, record = stack.pop()
         if not isinstance(node, dict):
             continue
         if node["role"] in _RECORDS or node.get("cursor") == "pointer":
-            record = digest(_prose(node)[:200])
-        if _has_ref(node, in_control):
-            label = node.get("name") or node.get("placeholder") or ("" if node["role"] in FIELDS else _prose(node))
+            record = digest(record, _prose(node)[:200])
+        if "ref" in node and (node["role"] in _CONTROLS or node.get("cursor") == "pointer"):
+            label = node.get("name") or node.get("placeholder") or _prose(node)
             counts[key := digest(node["role"], label[:200], node.get("url", ""), record)[:12]] += 1
-            found.append(Element(node["ref"], f"{key}:{counts[key]}"))
-        in_control |= _is_control(node)
-        stack += [(each, record, in_control) for each in reversed(node.get("children", []))]
-    return found
+            found.append((node["ref"], key, counts[key], bool(label)))
+        stack += [(each, record) for each in reversed(node.get("children", []))]
+    return [Element(handle, f"{key}:{place}", named and counts[key] == 1) for handle, key, place, named in found]
+
+
+def fingerprint(tree: list[Any]) -> str:
+    """A digest of all that a page shows, but for where the focus is."""
+    shown = ({name: each for name, each in node.items() if name not in ("active", "children")} for node in nodes(tree))
+    return digest(json.dumps([*shown, *map(_prose, tree)]))
 
 
 class Outline:
@@ -104,24 +109,29 @@ class Outline:
             self._prose[lines[0]] = self._scrub(_prose(node))
         text = (self._scrub.value if role in FIELDS else self._scrub)(node.get("text", ""))
         if role in _CONTROLS or role in _LANDMARKS:
-            if role == "img" and not node.get("name") and node.get("ref") not in self._refs:
-                return lines
+            is_blank = not (node.get("name") or text or lines)
+            if role in ("img", "status", "log", "alert") and is_blank and node.get("ref") not in self._refs:
+                return []
+            if role == "button" and len(lines) > 1 and not any("[ref=" in line for line in lines):
+                node, lines = {**node, "name": node.get("name") or " | ".join(lines)}, []
             if not text and len(lines) == 1 and "[ref=" not in lines[0]:
                 text, lines = "" if lines[0] == node.get("name") else lines[0], []
             return [self._head(node) + f": {text}" * bool(text), *(f"  {line}" for line in lines)]
         own = " ".join(filter(None, (self._scrub(node.get("name", "")), text)))
         if ref := self._refs.get(node.get("ref", "")):
-            words = " ".join(filter(None, [own, *(line for line in lines if "[ref=" not in line and line != own)]))
-            label = words or f'icon "{self._scrub(node.get("hint", ""))}"'
+            label = " | ".join(filter(None, [own, *(line for line in lines if "[ref=" not in line and line != own)]))
+            if not label and lines:  # It only holds elements that have refs of their own.
+                return lines
             return [f"{label} [ref={ref}]", *(f"  {line}" for line in lines if "[ref=" in line)]
         return [own, *lines] if own else lines
 
     def _head(self, node: Node) -> str:
-        name = self._scrub(node.get("name") or node.get("placeholder") or node.get("hint", ""))
+        name = self._scrub(node.get("name") or node.get("placeholder") or "")
         states = (each if node[each] is True else f"{each}={node[each]}" for each in _STATES if node.get(each))
         parts = [node["role"], *[f'"{name}"'] * bool(name), *(f"[{each}]" for each in states)]
         if ref := self._refs.get(node.get("ref", "")):
             parts.append(f"[ref={ref}]")
+        parts += [mark for state, mark in (("active", "[focused]"), ("read-only", "[read-only]")) if node.get(state)]
         if len(url := self._scrub(node.get("url", ""))) <= _LONGEST_URL and url.rstrip("#")[:11] not in (
             "",
             "javascript:",
@@ -137,26 +147,6 @@ class Outline:
             for each in shown
         ]
         return ", ".join(names) + f", and {len(options) - len(shown):,} more" * (len(options) > len(shown))
-
-
-def is_icon(node: Node) -> bool:
-    """Whether a node has no words, so that only its markup can tell what it is."""
-    return node["role"] in ("generic", "img", "button", "link") and not _prose(node)
-
-
-def _is_control(node: Node) -> bool:
-    return node["role"] in _CONTROLS or node.get("cursor") == "pointer"
-
-
-def _has_ref(node: Node, in_control: bool) -> bool:
-    if "ref" not in node or _is_control(node):
-        return "ref" in node
-    if node["role"] == "img" or (node["role"] == "generic" and node.get("name")):
-        return bool(node.get("name")) and not in_control
-    if node["role"] != "generic" or node.get("children"):
-        return False
-    # A row that can be clicked may have icons, such as a star, that do something else.
-    return not node.get("text") if in_control else 0 < len(node.get("text", "")) <= _LONGEST_LABEL
 
 
 def _is_sentence(children: list[Any]) -> bool:

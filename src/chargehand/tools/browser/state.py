@@ -9,11 +9,16 @@ from chargehand.tools.browser.requests import Request, Response
 _NOTE_CHARS = 100_000
 _MOST_NOTES = 25
 _MOST_BLOCKED = 4
-Action = Literal["click", "hover", "type", "secret", "select", "press", "scroll", "upload", "accept", "dismiss"]
+Action = Literal[
+    "click", "click_at", "drag", "hover", "type", "secret", "select", "press", "scroll", "upload", "accept", "dismiss"
+]
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
-    """Something that the worker did on a page. `element` is an `Element.key`, or empty for the page itself."""
+    """Something that the worker did on a page. `element` is an `Element.key`, or empty for the page itself.
+
+    For a drag, `value` is the key of the element to drop it on.
+    """
 
     action: Action
     element: str = ""

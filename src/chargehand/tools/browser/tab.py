@@ -11,8 +11,7 @@ from playwright.async_api import Dialog, Error, Locator, Page
 from chargehand.contracts.errors import suggest
 from chargehand.contracts.plans import digest
 from chargehand.contracts.tools import Scope, ToolError
-from chargehand.text.terminal import one_line
-from chargehand.tools.browser import snapshot
+from chargehand.tools.browser import scripts, snapshot
 from chargehand.tools.browser.access import BrowserAccess, origin_of
 from chargehand.tools.browser.gate import Gate
 from chargehand.tools.browser.requests import Response
@@ -22,15 +21,14 @@ from chargehand.tools.browser.transfers import read_upload
 _MOST_STEPS = 200
 _MOST_HISTORY = 50
 _NEW_TAB_SECONDS = 10
-_MOST_ICONS = 40
+_FRAME_SECONDS = 10
+_LASTING = ("click", "click_at", "drag", "press", "accept", "dismiss")
 _ANSWERS = ("accept", "dismiss")
 # A field that a secret was typed into stays hidden, since one key could make its value unlike the secret.
 _PASSWORD = """e => e.type === 'password' || /password|one-time-code/.test(e.autocomplete ?? '')
     || e[Symbol.for('secret')] ? e.value : null"""
-_HINT = "e => e.title || e.id || e.getAttribute('class') || ''"
 _OPENS_TAB = "e => (e.closest('a')?.target || e.formTarget || e.type === 'submit' && e.form?.target) === '_blank'"
 _OPTIONS = "e => e.options ? [...e.options].map(each => [each.label, each.value]) : null"
-_NEXT_FRAME = "() => new Promise(done => { requestAnimationFrame(() => setTimeout(done)); setTimeout(done, 100) })"
 _SCROLL = """(e, sign) => {
     const scrolls = box => box.scrollHeight > box.clientHeight && /auto|scroll/.test(getComputedStyle(box).overflowY)
     while (e && !scrolls(e)) e = e.parentElement
@@ -83,6 +81,8 @@ class Tab:
         """The file, if the page is a PDF. Chromium's viewer shows a snapshot none of its text."""
         self.is_loaded = False
         self._answers: list[Step] = []
+        self._handles: dict[str, str] = {}
+        """By key, Playwright's ref in the latest snapshot."""
 
     def adopt(self, page: Page) -> None:
         self.page = page
@@ -133,7 +133,7 @@ class Tab:
         steps = self.state.steps
         while 0 < start < len(steps) and steps[start].action in _ANSWERS:
             start -= 1
-        steps[start:] = [each for each in steps[start:] if each.action not in ("click", "press", *_ANSWERS)]
+        steps[start:] = [each for each in steps[start:] if each.action not in _LASTING]
 
     def element(self, ref: str) -> tuple[str, Locator]:
         """The key of the element that has a ref, and the element. Raises ToolError."""
@@ -146,7 +146,7 @@ class Tab:
         """Waits until the page has done what a step set off."""
         assert self.page is not None
         with suppress(Error):  # The document may be replaced meanwhile.
-            await self.page.evaluate(_NEXT_FRAME)
+            await self.page.evaluate(scripts.SETTLE)
         await self.context.gate.quiet()
         with suppress(Error):
             await self.page.wait_for_load_state("domcontentloaded")
@@ -155,7 +155,7 @@ class Tab:
         """Takes a snapshot. An element keeps its ref, and one that is made anew gets that of its like."""
         assert self.page is not None
         state, session = self.state, self.context.state
-        self.tree = await self.page.aria_snapshot_json(mode="ai", timeout=self.context.access.web.timeout * 1000)
+        self.tree = await self._snapshot()
         if self.page.url.startswith("chrome-error:"):  # It can arrive after the page has settled.
             self.tree, self.is_loaded = [], False
             return
@@ -163,6 +163,8 @@ class Tab:
         refs = {each.handle: self.refs[each.handle] for each in found if each.handle in self.refs}
         taken = set(refs.values())
         free = {key: ref for ref, key in state.refs.items() if ref not in taken}
+        if self.refs:  # In a page that has changed, only a name that is its own identifies an element.
+            free = {each.key: free[each.key] for each in found if each.distinct and each.key in free}
         for each in found:
             if each.handle not in refs and each.key not in free:
                 session.ref_count += 1
@@ -170,8 +172,7 @@ class Tab:
         self.refs, state.refs = refs, {refs[each.handle]: each.key for each in found}
         nodes = list(snapshot.nodes(self.tree))
         filled = [each for each in nodes if each["role"] in snapshot.FIELDS and each.get("text")]
-        icons = [each for each in nodes if each.get("ref") in refs and snapshot.is_icon(each)]
-        await asyncio.gather(*map(self._hide_password, filled), *map(self._name_icon, icons[:_MOST_ICONS]))
+        await asyncio.gather(*map(self._hide_password, filled))
         chosen = [each.get("name", "") for each in nodes if each.get("checked") or each.get("selected")]
         state.fields = digest([each["text"] for each in filled], chosen)
         if not self.tree and self.pdf is None:
@@ -217,14 +218,15 @@ class Tab:
     async def _repeat(self, step: Step) -> None:
         assert self.page is not None
         with suppress(Error, ToolError):  # The page has changed. `ready` tells if that matters.
-            handles = {
-                each.key: each.handle for each in snapshot.elements(await self.page.aria_snapshot_json(mode="ai"))
-            }
-            if not step.element or step.element in handles:
-                await self._perform(
-                    step, self.page.locator(f"aria-ref={handles[step.element]}") if step.element else None
-                )
-                await self.settle()
+            await self._snapshot()
+            await self._perform(step, self._by_key(step.element) if step.element else None)
+            await self.settle()
+
+    def _by_key(self, key: str) -> Locator:
+        assert self.page is not None
+        if key not in self._handles:
+            raise ToolError("That element has gone.")
+        return self.page.locator(f"aria-ref={self._handles[key]}")
 
     async def _perform(self, step: Step, target: Locator | None) -> None:
         assert self.page is not None
@@ -234,6 +236,9 @@ class Tab:
             await _answer(dialog, step)
         elif step.action == "scroll":
             await (target or self.page.locator(":root")).evaluate(_SCROLL, -1 if step.value == "up" else 1)
+        elif step.action == "click_at":
+            x, y = map(int, step.value.split(","))
+            await self.page.mouse.click(x, y)
         elif target is None:
             await self.page.keyboard.press(step.value)
         elif step.action == "press":
@@ -241,6 +246,8 @@ class Tab:
             await self.page.keyboard.press(step.value)
         elif step.action == "click":
             await self._click(target)
+        elif step.action == "drag":
+            await self._drag(target, self._by_key(step.value))
         elif step.action == "hover":
             await target.hover()
         elif step.action == "select":
@@ -260,6 +267,22 @@ class Tab:
         if opens_tab and not gate.replaying:
             with suppress(TimeoutError):  # A new tab is slow to start, and gives no sign until it has.
                 await asyncio.wait_for(gate.opened.wait(), _NEW_TAB_SECONDS)
+
+    async def _drag(self, source: Locator, target: Locator) -> None:
+        """Moves in steps, and a little past the target's middle, as sortable lists need."""
+        assert self.page is not None
+        await source.hover()
+        start, end = await source.bounding_box(), await target.bounding_box()
+        if start is None or end is None:
+            raise ToolError("Both elements must be visible.")
+
+        def past_middle(origin: float, edge: float, size: float) -> float:
+            return edge + size / 2 + ((edge > origin) - (edge < origin)) * size / 5
+
+        x, y = past_middle(start["x"], end["x"], end["width"]), past_middle(start["y"], end["y"], end["height"])
+        await self.page.mouse.down()
+        await self.page.mouse.move(x, y, steps=12)
+        await self.page.mouse.up()
 
     async def _type_secret(self, target: Locator, name: str) -> None:
         # A handle, unlike a locator, can't come to stand for an element of another document.
@@ -303,10 +326,33 @@ class Tab:
             self._remember_password(str(value))
             self._remember_password(node["text"])
 
-    async def _name_icon(self, node: snapshot.Node) -> None:
+    async def _note_read_only(self, node: snapshot.Node) -> None:
         assert self.page is not None
-        with suppress(Error):
-            node["hint"] = one_line(str(await self.page.locator(f"aria-ref={node['ref']}").evaluate(_HINT)), 40)
+        with suppress(Error, KeyError):
+            node["read-only"] = await self.page.locator(f"aria-ref={node['ref']}").evaluate("e => e.readOnly")
+
+    async def _snapshot(self) -> list[Any]:
+        """The accessibility tree, with the elements that can be used but have no role or name."""
+        assert self.page is not None
+        frames = [each for each in self.page.frames if each.url]
+
+        async def in_frames(script: str) -> list[Any]:
+            runs = (asyncio.wait_for(each.evaluate(script), _FRAME_SECONDS) for each in frames)
+            return await asyncio.gather(*runs, return_exceptions=True)  # A frame may go, or never load.
+
+        has_read_only = True in await in_frames(scripts.MARK)
+        try:
+            tree: list[Any] = await self.page.aria_snapshot_json(
+                mode="ai", timeout=self.context.access.web.timeout * 1000
+            )
+        finally:
+            if self.dialog is None:
+                await in_frames(scripts.UNMARK)
+        if has_read_only:
+            fields = (each for each in snapshot.nodes(tree) if each["role"] in snapshot.FIELDS)
+            await asyncio.gather(*map(self._note_read_only, fields))
+        self._handles = {each.key: each.handle for each in snapshot.elements(tree)}
+        return tree
 
     def _remember_password(self, value: str) -> None:
         if value and value not in self.context.state.passwords:
@@ -329,7 +375,7 @@ class Tab:
         given, gate.last_document = gate.last_document, None
         self.refs, self.pdf, self.is_loaded = {}, None, True
         if not gate.replaying:
-            state.refs = state.refs if page.url == state.url else {}
+            state.refs = {}
             self._moved(page.url)
             state.loaded, state.steps, state.trigger = page.url, [], None
             state.document = given[1] if given and given[0] == page.url.partition("#")[0] else None

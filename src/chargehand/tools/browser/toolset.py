@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from chargehand.tools.browser.state import Action
 
 _MAX_NAMED = 10
+_MOST_PRESSES = 100
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,24 @@ class Browser(Environment["BrowserSession"]):
             return await _session(context).wait(context, seconds, text)
 
         functions: list[Callable[..., Any]] = [browser_click, browser_type, browser_select, browser_press]
-        functions += [browser_hover, browser_scroll, browser_read, browser_back, browser_wait, browser_tab]
+        functions += [
+            browser_hover,
+            browser_drag,
+            browser_scroll,
+            browser_read,
+            browser_back,
+            browser_wait,
+            browser_tab,
+        ]
         functions += [browser_dialog, *[browser_upload] * (access.uploads is not None)]
         hosts = access.web.names
         named = "" if "*" in hosts or len(hosts) > _MAX_NAMED else f" Hosts: {', '.join(hosts)}."
-        opens = f"Open a URL. Every browser tool returns the page, with elements as [ref=e5].{named}"
+        opens = f"Open a URL. It returns the page, as each action does, with elements as [ref=e5].{named}"
         # None of these changes anything outside the browser. What would is held, and goes through `browser_submit`.
         tools = [Builtin(browser_open, name="browser_open", description=opens, effect="read")]
         tools += [Builtin(each, name=each.__name__, effect="read") for each in functions]
-        tools.append(Builtin(browser_screenshot, name="browser_screenshot", effect="read", needs_vision=True))
+        visual: list[Callable[..., Any]] = [browser_screenshot, browser_click_at]
+        tools += [Builtin(each, name=each.__name__, effect="read", needs_vision=True) for each in visual]
         if names := ", ".join(dict.fromkeys(each.name for each in access.secrets)):
             types = f"Replace a field's text with `text`, or with the `secret` of that name: {names}."
             tools[2] = Builtin(_type_or_secret, name="browser_type", description=types, effect="read")
@@ -148,20 +158,33 @@ async def browser_select(context: ToolContext, ref: str, option: str | list[str]
     return await _act(context, ref, ("select", option if isinstance(option, str) else "\n".join(option)))
 
 
-async def browser_press(context: ToolContext, key: str, ref: str = "") -> Any:
-    """Press a key, such as Enter, Escape or ArrowDown."""
+async def browser_press(context: ToolContext, key: str, ref: str = "", times: int = 1) -> Any:
+    """Press a key, such as Enter or ArrowDown, in the element `ref` or else in the focused one."""
+    if not 1 <= times <= _MOST_PRESSES:
+        raise ToolError(f"times must be from 1 to {_MOST_PRESSES}.")
     # The clipboard is shared by all tasks, and would carry a secret from its own host to another.
     *modifiers, last = key.lower().split("+")
     if last in ("copy", "cut", "paste") or (
         modifiers and last.removeprefix("key") in ("c", "x", "v", "insert", "delete")
     ):
         raise ToolError("The clipboard can't be used. Type the text with browser_type.")
-    return await _session(context).act(context, _ref(ref), ("press", key))
+    step: tuple[Action, str] = ("press", key)
+    return await _session(context).act(context, _ref(ref), *[step] * times)
 
 
 async def browser_hover(context: ToolContext, ref: str) -> Any:
     """Move the pointer over an element."""
     return await _act(context, ref, ("hover", ""))
+
+
+async def browser_drag(context: ToolContext, ref: str, to: str) -> Any:
+    """Drag an element onto the element whose ref is `to`."""
+    return await _act(context, ref, ("drag", _ref(to)))
+
+
+async def browser_click_at(context: ToolContext, x: int, y: int) -> Any:
+    """Click at a pixel of the screenshot, for what has no ref, such as a canvas or a map."""
+    return await _session(context).act(context, "", ("click_at", f"{x},{y}"))
 
 
 async def browser_scroll(context: ToolContext, direction: Literal["down", "up"] = "down", ref: str = "") -> Any:

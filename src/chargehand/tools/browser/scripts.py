@@ -1,0 +1,80 @@
+"""The JavaScript that runs in pages to find what the accessibility tree leaves out. Nothing here guards anything."""
+
+WATCH = """(() => {
+    const seen = window[Symbol.for('chargehand')] = {listening: new WeakSet(), due: 0, marks: []}
+    const listen = EventTarget.prototype.addEventListener, delay = window.setTimeout
+    const kinds = /^(click|dblclick|mousedown|mouseup|mouseover|mouseenter|pointerdown|dragstart|drop)$/
+    EventTarget.prototype.addEventListener = function (kind, ...rest) {
+        if (this instanceof Element && kinds.test(kind)) seen.listening.add(this)
+        return listen.call(this, kind, ...rest)
+    }
+    seen.sleep = time => new Promise(done => delay(done, time))
+    window.setTimeout = (work, time, ...rest) => {
+        if (time <= 1000) seen.due = Math.max(seen.due, performance.now() + Number(time))
+        return delay(work, time, ...rest)
+    }
+})()"""
+"""Runs before a page's own scripts. It notes the elements that listen for the pointer, and the short timers."""
+
+SETTLE = """async () => {
+    const seen = window[Symbol.for('chargehand')]
+    if (!seen) return
+    await Promise.race([new Promise(requestAnimationFrame), seen.sleep(100)])
+    await seen.sleep(Math.max(0, seen.due - performance.now()))
+}"""
+"""Waits for the next frame, and for the timers that are set, such as the one before a list of suggestions."""
+
+MARK = """() => {
+    const seen = window[Symbol.for('chargehand')]
+    if (!seen || !document.body) return false
+    const CONTROLS = 'a[href], button, input, select, textarea, summary, [role=button], [role=link], [role=tab], ' +
+        '[role=option], [role^=menuitem], [role=checkbox], [role=radio], [role=switch], [role=slider], [role=textbox]'
+    const set = (e, name, value) => { seen.marks.push([e, name, e.getAttribute(name)]); e.setAttribute(name, value) }
+    const isPicture = (e, style) => e.matches('img, svg') || /url/.test(style.backgroundImage + style.content +
+        style.maskImage) || getComputedStyle(e, '::before').content !== 'none'
+    const nameOf = e => {
+        const inner = e.querySelector('[class], img') ?? e, style = getComputedStyle(e)
+        const file = (inner.src ?? style.backgroundImage + style.content).match(/([\\w-]+)\\.(png|svg|gif|jpe?g|webp)/)
+        const name = e.title || e.id || e.getAttribute('class') || file?.[1] || inner.getAttribute('class') || 'icon'
+        return name.split(' ').filter(word => !/^ui-(state|corner)-|focus|hover/.test(word)).join(' ').slice(0, 40)
+    }
+    const NAMED = '[aria-label], [aria-labelledby], [alt]:not([alt=""])'
+    const isNameless = e => !e.textContent.trim() && !e.matches(NAMED) && !e.querySelector(NAMED)
+    const changes = []
+    let readOnly = false
+    // Returns whether there is a control at or below the element.
+    const visit = (e, parentCursor) => {
+        const style = getComputedStyle(e)
+        if (style.display === 'none') return false
+        readOnly ||= e.readOnly === true
+        if (e.matches(CONTROLS)) {
+            if (!e.matches('input, select, textarea') && isNameless(e)) changes.push([e, 'aria-label', nameOf(e)])
+            return true
+        }
+        if (e.isContentEditable && !e.role) return changes.push([e, 'role', 'textbox'])
+        if (e.ariaLive && e.ariaLive !== 'off' && !e.role) changes.push([e, 'role', 'status'])
+        let holds = false
+        for (const child of [...e.children, ...e.shadowRoot?.children ?? []])
+            holds = visit(child, e.matches('svg') ? 'pointer' : style.cursor) || holds
+        if (holds || e.role || e.matches('body, label, tr, iframe') || e.textContent.trim().length > 200) return holds
+        const points = /pointer|move|grab/.test(style.cursor), nameless = isNameless(e)
+        const usable = seen.listening.has(e) || e.onclick || e.onmousedown || e.onmouseover || e.ondrop ||
+            e.matches('[tabindex="0"], [draggable=true], .ui-draggable-handle, .ui-sortable-handle, .ui-droppable') ||
+            points && style.cursor !== parentCursor
+        // An icon in a row that can be clicked may do something of its own. One beside a word belongs to that word.
+        const stray = points && nameless && isPicture(e, style) && !seen.listening.has(e.parentElement) &&
+            !e.parentElement?.textContent.trim()
+        if (!usable && !stray) return false
+        changes.push([e, 'role', 'button'], ...nameless ? [[e, 'aria-label', nameOf(e)]] : [])
+        return true
+    }
+    visit(document.body, '')
+    for (const change of changes) set(...change)
+    return readOnly
+}"""
+"""Gives a role and a name to what can be used but has none, for one snapshot. Returns whether a field is read-only."""
+
+UNMARK = """() => {
+    for (const [e, name, value] of window[Symbol.for('chargehand')]?.marks.splice(0).reverse() ?? [])
+        value === null ? e.removeAttribute(name) : e.setAttribute(name, value)
+}"""
