@@ -131,7 +131,7 @@ class Outline:
         parts = [node["role"], *[f'"{name}"'] * bool(name), *(f"[{each}]" for each in states)]
         if ref := self._refs.get(node.get("ref", "")):
             parts.append(f"[ref={ref}]")
-        parts += [mark for state, mark in (("active", "[focused]"), ("read-only", "[read-only]")) if node.get(state)]
+            parts += ["[focused]"] * bool(node.get("active")) + ["[read-only]"] * bool(node.get("read-only"))
         if len(url := self._scrub(node.get("url", ""))) <= _LONGEST_URL and url.rstrip("#")[:11] not in (
             "",
             "javascript:",
