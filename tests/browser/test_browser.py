@@ -404,12 +404,19 @@ async def test_back_tabs_keys_scrolling_dialogs_and_stale_refs(serve):
     site = serve({"/": page, "/two": "<title>Two</title><p>Found it.</p>"})
     pages = await browse(
         site,
-        *(do("click", "Ask"), do("click", "Ask"), do("dialog", accept=True, text="Bo"), do("scroll")),
-        *(do("hover", "Tall"), do("type", "Search", text="tea"), do("press", key="Enter"), do("click", "Named")),
+        *(do("click", "Ask"), do("click", "Ask"), do("dialog", accept=True, text="Bo"), do("hover", "Tall")),
+        *(do("scroll"), do("type", "Search", text="tea"), do("press", key="Enter"), do("click", "Named")),
         *(do("back"), do("open", url=f"{site.url}/two", new_tab=True), do("tab", number=1, close=True), do("back")),
     )
-    expected = ["(The page said: Hello)\nThe page asks: Name?", "browser_dialog first", "Named Bo", "More", "Hovered"]
-    expected += [": tea", "/two?q=tea]", "The page has no element", "Title: One", "Tabs: 1 One; 2* Two", "Found it."]
+    expected = ["(The page said: Hello)\nThe page asks: Name?", "browser_dialog first", "Named Bo", "Hovered", "More"]
+    expected += [
+        "[focused]: tea",
+        "/two?q=tea]",
+        "The page has no element",
+        "Title: One",
+        "Tabs: 1 One; 2* Two",
+        "Found it.",
+    ]
     for text, page in zip([*expected, "no earlier page"], pages[1:], strict=True):
         assert text in page
 
