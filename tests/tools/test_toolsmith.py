@@ -7,6 +7,7 @@ import pytest
 from chargehand import ConfigError, Conversations, Runs, Supervisor, ToolLibrary, Verdict, Worker, tool
 from chargehand.contracts import events as e
 from chargehand.engines.local import after_commit
+from chargehand.judging import evaluate
 from chargehand.store import Store
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import files, toolsmith, write_file
@@ -387,3 +388,13 @@ def test_deleting_a_conversation_deletes_the_tools_that_it_made(tmp_path):
         ToolLibrary(tmp_path).delete("double")
     Conversations(tmp_path).delete("c", user="ann")
     assert [each.user for each in ToolLibrary(tmp_path).list()] == ["bob"]
+
+
+def test_an_evaluation_uses_the_library_and_leaves_it_as_it_was(tmp_path):
+    Smith(tmp_path, [MAKE_DOUBLE]).run()
+    before = ToolLibrary(tmp_path).list()
+    triple = make("triple", "def triple(n):\n    return 3 * n", "assert triple(1) == 3")
+    replies = [triple, use("triple", n=2), use("double", n=2), lambda request: request.messages[-1].content]
+    scored = evaluate(Smith(tmp_path, replies).team, [{"goal": "Work"}], baseline=False, store=tmp_path)
+    assert "4" in str(scored.cases[0].team.output)
+    assert ToolLibrary(tmp_path).list() == before

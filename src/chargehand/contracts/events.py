@@ -68,7 +68,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     conversation: str | None = None
     """The conversation that the run is a turn of, or that it has taken text from."""
     payer: str | None = None
-    """The team whose allowances the run spends, if that is not `name`."""
+    """For a run that only measures a team, that team. The run spends its allowances, and changes no tool library."""
     reviewed: bool = False
     """The command has the run's patch reviewed once the run succeeds, as for `code --review`."""
     has_deps: bool = False

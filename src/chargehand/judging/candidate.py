@@ -75,7 +75,7 @@ def copy_with(definition: T, **changes: Any) -> T:
 
 
 def paid_by(payer: TeamDefinition, team: Team) -> Team:
-    """A copy of `team` whose runs spend the allowances of `payer`."""
+    """A copy of `team` whose runs only measure `payer`. They spend its allowances, and leave no made tools."""
     return copy_with(team, allowances=payer.allowances, _payer=payer.name)
 
 

@@ -90,7 +90,7 @@ def evaluate(
     named = find_scorers(scorers)
     scoring, read = ScorerRunner(named, seconds("The scorers' timeout", scorer_timeout)), read_cases(cases, named)
     # What the team remembered of one case would help it with the next, and with the same one next time.
-    team, model = copy_with(team, memory=False), None if model is None else resolve(model)
+    team, model = paid_by(team, copy_with(team, memory=False)), None if model is None else resolve(model)
     folder = files or (read[0].files if all(each.files for each in read) else None)
     options = Options(files=folder, budget=budget, reasoning=reasoning, max_output_tokens=max_output_tokens)
     candidate = _candidate(team, plan, **options | Options(model=model))

@@ -413,6 +413,7 @@ class Launcher:
             cache=compiler.cache,
             user=recorded.user,
             conversation=recorded.conversation,
+            payer=recorded.payer,
             reviewed=recorded.reviewed,
         )
         budget = self.budget(policy, state.root.budget)

@@ -89,7 +89,7 @@ class TeamDefinition(Definition):
     _source: str | None = field(default=None, init=False)
     """The file or name that the team was loaded from. A run records it, so that `resume` finds the team again."""
     _payer: str | None = field(default=None, init=False)
-    """For a team that only measures another, the name of that team, whose allowances it spends."""
+    """For a copy or a team that only measures a team, the name of that team, whose allowances it spends."""
 
     def __post_init__(self) -> None:
         validate_keywords(self, "team")

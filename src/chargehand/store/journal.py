@@ -197,7 +197,7 @@ class Journal:
         batch = CommitBatch(
             first, state.at, bodies, blobs, state.status, tokens, snapshot, consumed, lessons, experience, entry, until
         )
-        if state.made_tools or state.tool_failures:
+        if (state.made_tools or state.tool_failures) and state.origin.payer is None:
             return batch._replace(tools=library_changes(events, state.origin, self.values))
         return batch
 
