@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 
@@ -63,6 +64,12 @@ def test_a_resume_keeps_the_caps_that_it_does_not_replace():
 def test_a_cap_in_dollars_is_refused_where_the_price_is_unknown():
     with pytest.raises(ConfigError, match="price"):
         team(agent(ScriptedModel([]))).run("Go", plan=tasks(1, "agent"), budget=Budget(usd=1))
+
+
+def test_a_very_cheap_call_that_does_not_fit_is_not_called_free():
+    model = ScriptedModel([], price=Price(0.001, 0.001))
+    [reason] = team(agent(model)).run("Go", plan=tasks(1, "agent"), budget=Budget(usd=1e-8)).waiting
+    assert re.search(r"tokens, \$0\.00000+[1-9]\d?\)", reason.message), reason.message
 
 
 def test_a_call_lost_in_a_crash_counts_as_spent():

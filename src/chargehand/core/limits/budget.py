@@ -8,6 +8,7 @@ from chargehand.contracts.limits import Budget, BudgetCap, ModelProfile, describ
 from chargehand.contracts.messages import Usage
 from chargehand.contracts.policies import ROOT
 from chargehand.core.state import Account, State, TaskState
+from chargehand.text.format import dollars
 
 LEAST_OUTPUT = 256
 """A call is not worth making with less room than this for its reply."""
@@ -133,7 +134,7 @@ def reserve(state: State, task: TaskState, profile: ModelProfile) -> Usage | Sho
         if room >= output:
             continue
         if busy or room < least or share == BEFORE_ANSWER:
-            cost = f", ${profile.price.of(size, least):.4f}" if cap == "usd" and profile.price else ""
+            cost = f", {dollars(profile.price.of(size, least))}" if cap == "usd" and profile.price else ""
             lack = f"has no room for the next call (up to {size + least:,} tokens{cost})"
             return Shortfall(owner, not busy, _lacking(owner, cap, lack))
         output = int(room)
@@ -153,8 +154,8 @@ def shortfall_for(state: State, task: TaskState, cost: Usage, what: str) -> Shor
         }
         for cap, need in needs.items():
             if need > rests.get(cap, math.inf):
-                dollars = f", ${cost.usd:.4f}" if cap == "usd" and cost.usd is not None else ""
-                lack = f"has no room for {what} (up to {cost.tokens:,} tokens{dollars})"
+                price = f", {dollars(cost.usd)}" if cap == "usd" and cost.usd is not None else ""
+                lack = f"has no room for {what} (up to {cost.tokens:,} tokens{price})"
                 return Shortfall(owner, not account.held_tokens, _lacking(owner, cap, lack))
     return None
 
