@@ -3,6 +3,8 @@
 import pytest
 
 from chargehand import Runs, Supervisor, Worker, load_team
+from chargehand.models import resolve
+from chargehand.testing import ScriptedModel
 from tests.viewer.kit import packet, support, wide
 
 RESUME = "chargehand resume t --team module:name"
@@ -106,12 +108,22 @@ def test_a_task_s_own_shape_gives_the_fields(viewer, shape, inputs):
     assert [(each["path"], each["input"]) for each in request["fields"]] == inputs
 
 
-def test_a_run_is_not_resumed_without_its_deps_or_its_file(viewer, tmp_path):
+def test_a_run_is_not_resumed_without_its_deps_its_model_or_its_file(viewer, tmp_path):
     (path := tmp_path / "team.yaml").write_text("workers:\n  chief: {description: Signs., person: true}\n")
     load_team(path).run("Go", id="with-deps", deps=object())
+    plan = [packet("sign", "chief")]
+    load_team(path).run("Go", id="own-model", plan=plan, model=ScriptedModel([]))
+    load_team(path).run(
+        "Go", id="keyed", plan=plan, model=resolve("openai:m", base_url=viewer.origin, api_key="sk-made-up")
+    )
     load_team(path).run("Go", id="moved")
     assert "Answer first" in viewer.act(400, run="moved", kind="resume")["error"]
     path.unlink()
-    for id, why in (("with-deps", "It was given `deps`"), ("moved", f"{path}, is not on this machine")):
+    for id, why in {
+        "with-deps": "It was given `deps`",
+        "own-model": "It was given a model object",
+        "keyed": "Its model was given a secret",
+        "moved": f"{path}, is not on this machine",
+    }.items():
         assert not viewer.act(run=id, kind="answer", request="r1", text="Yes")["resumable"]
         assert why in viewer.act(400, run=id, kind="resume")["error"]

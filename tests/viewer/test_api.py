@@ -104,7 +104,7 @@ def test_a_task_has_its_packet_attempts_tool_calls_and_spend(viewer):
     team = Supervisor("t", workers=[Worker("w", model=model, tools=[look])])
     result = team.run("Go", id="r", plan=[packet("a", "w", inputs={"n": 2**62 + 1})])
     task = viewer.get("task", run="r", task="a")
-    assert task["packet"]["objective"] == "Do a" and task["packet"]["inputs"] == f'{{"n":{2**62 + 1}}}'
+    assert task["packet"]["objective"] == "Do a" and task["packet"]["inputs"] == f'{{"n": {2**62 + 1}}}'
     [attempt] = task["attempts"]
     bad, good = (step for step in attempt["steps"] if step["kind"] == "call")
     assert "bad" in bad["arguments"] and "the index is down" in bad["text"] and bad["status"] == "raised"

@@ -40,10 +40,11 @@ def test_what_differs_between_long_ids_stays_in_sight(page, viewer, width):
         assert all(each.is_visible() for each in page.locator(".head > :not(:empty)").all())
         assert page.evaluate(OVERFLOWS) == [], place
     for place, part in {
-        "inbox": ".dead",
+        "inbox": f".card:has(.dead) .whose:has-text('Team desk, for {id}')",
+        f"coverage?run={id}": ".row :text('ValueError')",
         "spend": ".gauge",
         f"conversations?id={id}&user={id}": ".turn",
-        f"overview?run={id}": ".request",
+        f"overview?run={id}": ".request dd:text-is('Do sign')",
         f"tasks?run={id}&task={short.format('south')}": ".packet",
     }.items():
         visit(page, viewer, place)

@@ -6,10 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 from chargehand import Image, Runs, Supervisor, Worker, tool, worker
-from chargehand.contracts.messages import Message, ModelReply, Usage
+from chargehand.contracts.messages import Message, ModelError, ModelReply, Usage
 from chargehand.models import resolve
 from chargehand.testing import ScriptedModel, call
-from chargehand.tools import files, toolsmith, workspace
+from chargehand.tools import browser, files, toolsmith, workspace
 from chargehand.viewer.report import report_of
 from chargehand.workspace.bubblewrap import probe
 from tests.browser import kit as shop
@@ -120,6 +120,7 @@ def test_each_citation_of_one_place_opens_its_own_quote(page, viewer, tmp_path, 
 def test_a_task_citation_opens_that_task(page, viewer, tmp_path):
     research(tmp_path / "docs", "r", answer="Marta Okafor leads it [notes.md:4]. It is noon [task time].")
     visit(page, viewer, "answer?run=r")
+    expect(page.locator(".heading .facts div", has_text="Tasks")).to_have_text("Tasks2 + 2 by the supervisor")
     page.locator(".markdown").get_by_role("link", name="task time").click()
     expect(page.locator(".panel h2")).to_have_text("timesucceeded")
     expect(page.locator(".panel .markdown")).to_have_text("noon")
@@ -173,6 +174,7 @@ def test_every_item_with_a_tool_that_raised_opens_at_its_traceback(page, viewer)
     assert Supervisor("t", workers=[items, clerk], plan=plan).run("Share", id="r").status == "succeeded"
     failing = [f"each[{number}]" for number in (0, 3, 6, 9)]
     visit(page, viewer, "tasks?run=r")
+    expect(page.locator("main .row", has_text="1 failed call").locator("b")).to_have_text(failing)
     page.get_by_role("link", name="with failed calls").click()
     expect(page.locator("main .row b")).to_have_text(failing)
     page.locator("main .row").last.click()
@@ -404,3 +406,17 @@ def test_browser_steps_show_their_elements_pages_forms_and_screenshots(page, vie
     expect(sent.locator(".packet div")).to_have_text(["n2"])
     (screenshot := page.locator(".step.call img")).scroll_into_view_if_needed()
     expect(screenshot).to_have_js_property("naturalWidth", int(screenshot.get_attribute("width")))
+
+
+def test_requests_that_another_task_sent_are_shown_as_they_were_and_as_from_the_record(page, viewer):
+    form = "<form method=post action=/cart><input type=hidden name=n value=2><button>Buy</button>"
+    with shop.serving({"/": form, "POST /cart": (307, {"Location": "/pay"}, ""), "POST /pay": "Paid"}) as site:
+        endings = ["Bought.", ModelError("bad_reply", "Garbled.")]
+        model = shop.scripted([shop.do("open", url=site.url), shop.do("click", '"Buy"'), lambda _: endings.pop()])
+        clerk = Worker("clerk", model=model, tools=[browser(site.host, allow=site.host)], evidence="off", attempts=1)
+        boss = ScriptedModel([{"tasks": [packet("again", "clerk", replaces="job")]}, "Bought."])
+        result = Supervisor("t", workers=[clerk], plan=[packet("job", "clerk")], model=boss).run("Buy", id="r")
+    assert (result.status, [each.path for each in site.sent()]) == ("succeeded", ["/cart", "/pay"])
+    visit(page, viewer, "tasks?run=r&task=again")
+    replayed = page.locator(".step.call", has_text="from the record")
+    expect(replayed.locator(".gist")).to_have_text([f"POST {site.url}/cart", f"POST {site.url}/pay"])

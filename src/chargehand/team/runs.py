@@ -80,7 +80,7 @@ class Runs:
         """A task's messages, as pairs of speaker and text. The supervisor's tasks are `@plan1` and the like."""
         with self._open(id) as (journal, state):
             _require_task(state, task)
-            return list(transcript(journal, task))
+            return list(transcript(journal, task, state.once_calls))
 
     def approve(self, id: str, request: str | None = None, *, note: str = "", for_run: bool = False) -> str:
         """Approves a request and returns its id, which may be left out where only one is open.

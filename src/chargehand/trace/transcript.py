@@ -3,7 +3,7 @@
 `build_transcript` is the only reader of events for this purpose. `chargehand show` and the viewer format its steps.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from chargehand.contracts.made_tools import MadeTool, ToolSource
 from chargehand.contracts.messages import Attachment, Message, ToolCall, Usage
 from chargehand.contracts.plans import Ref
 from chargehand.contracts.policies import tool_name
+from chargehand.core.state import OnceCall
 from chargehand.store import BlobStore, Journal, Record
 from chargehand.store.blobs import encode
 
@@ -52,6 +53,8 @@ class ToolStep:
     status: str = "asked"
     prefetched: bool = False
     """Code made the call while it built the prompt."""
+    replayed: bool = False
+    """The call was not made, as the record of an earlier one answered it."""
     edits: list[Any] = field(default_factory=list)
     """The arguments that a person put in place of `arguments`, oldest first."""
     result: str = ""
@@ -156,25 +159,25 @@ class Attempt:
     """How often the task had ended before this attempt, as it does in each round of a loop."""
 
 
-def build_transcript(records: Iterable[Record], values: BlobStore) -> list[Attempt]:
-    """The attempts of the one task that `records` are about."""
-    builder = _Builder(values)
+def build_transcript(records: Iterable[Record], values: BlobStore, once_calls: Mapping[int, OnceCall]) -> list[Attempt]:
+    """The attempts of the one task that `records` are about. Any of the run's `once_calls` may have answered it."""
+    builder = _Builder(values, once_calls)
     for seq, at, event in records:
         builder.add(event, at, seq)
     return builder.attempts
 
 
-def transcript(journal: Journal, task: str) -> Iterator[tuple[str, str]]:
+def transcript(journal: Journal, task: str, once_calls: Mapping[int, OnceCall]) -> Iterator[tuple[str, str]]:
     """A task's transcript as pairs of a speaker and a text, in the order of the journal."""
-    for attempt in build_transcript(_records_of(journal, task), journal.values):
+    for attempt in build_transcript(_records_of(journal, task), journal.values, once_calls):
         for step in attempt.steps:
             if line := _line(step):
                 yield line
 
 
 class _Builder:
-    def __init__(self, values: BlobStore) -> None:
-        self._values = values
+    def __init__(self, values: BlobStore, once_calls: Mapping[int, OnceCall]) -> None:
+        self._values, self._once_calls = values, once_calls
         self.attempts = [Attempt(0)]
         self._tool_steps: list[ToolStep] = []
         """The calls of the latest turn, which events name by their index."""
@@ -182,9 +185,7 @@ class _Builder:
         self._callers: dict[int, ToolStep] = {}
         """For each of those calls that a made tool asked for, that tool's call."""
         self._began: dict[int, float] = {}
-        self._follow_ups: dict[int, ToolUse] = {}
-        """By call, the call that took its place, as the request that a browser step held back does."""
-        self._replayed: dict[int, ToolUse] = {}
+        self._replayed: dict[int, ToolUse | None] = {}
         """By index in the turn, the follow-up of the recorded call that is about to answer it."""
         self._ends = 0
 
@@ -221,8 +222,8 @@ class _Builder:
                 self._tool_answered(event, seq)
                 if follow_up := self._replayed.pop(event.use, None):
                     self._follow(event.use, follow_up)
-            case e.Replayed(call=call, use=use) if call in self._follow_ups:
-                self._replayed[use] = self._follow_ups[call]
+            case e.Replayed(call=call, use=use) if (recorded := self._once_calls.get(call)) and recorded.tool:
+                self._tool_steps[use].replayed, self._replayed[use] = True, recorded.follow_up
             case e.MessageInjected(text=text):
                 self._append(MessageStep("user", text))
             case e.VerificationStarted() | e.TranscriptCompacted():
@@ -261,7 +262,6 @@ class _Builder:
                     self._append(ToolUpdateStep("error", step.traceback))
                 self._note_made_tool(step, event.used)
                 if event.follow_up is not None:
-                    self._follow_ups[event.call] = event.follow_up
                     self._follow(started.use, event.follow_up)
             case e.ToolCallsRequested(uses=uses, tool=tool):
                 self._note_made_tool(caller := self._tool_steps[started.use], tool)
@@ -391,7 +391,8 @@ def _describe_event(event: e.Event) -> str:
         case e.OutcomeJudged(failure=cause):
             return f"Sent back: {cause.message}" if cause else "The verifier accepted it."
         case e.ToolDefined(tool=tool):
-            return f"The tests of {tool.name} passed, and the tool is registered."
+            caveat = " It was written after untrusted text, so other runs need a person's approval." * tool.untrusted
+            return f"The tests of {tool.name} passed, and the tool is registered.{caveat}"
         case e.ToolWithdrawn(name=name):
             return f"The tool {name} kept failing, and was withdrawn."
         case e.TranscriptCompacted(entries=compacted):

@@ -10,6 +10,7 @@ from chargehand.contracts.limits import amount
 from chargehand.store import Journal
 from chargehand.team.runs import Runs
 from chargehand.viewer.cache import RunCache
+from chargehand.viewer.made_tools import decide_tool
 from chargehand.viewer.resume import CAP_FLAGS, ResumeProcess
 from chargehand.viewer.shapes import check_answer
 from chargehand.viewer.status import PendingWork, request_digest
@@ -17,7 +18,9 @@ from chargehand.viewer.status import PendingWork, request_digest
 
 class Action(msgspec.Struct, forbid_unknown_fields=True):
     run: str
-    kind: Literal["approve", "deny", "answer", "retry", "cancel", "resume", "dismiss", "restore"]
+    kind: Literal[
+        "approve", "deny", "answer", "retry", "cancel", "resume", "dismiss", "restore", "approve_tool", "delete_tool"
+    ]
     request: str = ""
     note: str = ""
     text: str | None = None
@@ -30,7 +33,7 @@ class Action(msgspec.Struct, forbid_unknown_fields=True):
     instance: str | None = None
     """Which run of that id the page showed."""
     digest: str | None = None
-    """The digest of the request as the page showed it."""
+    """The digest of the request or the tool, as the page showed it."""
 
 
 def run_action(run_cache: RunCache, body: bytes) -> dict[str, Any]:
@@ -39,6 +42,8 @@ def run_action(run_cache: RunCache, body: bytes) -> dict[str, Any]:
         action = msgspec.json.decode(body, type=Action)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ConfigError(f"That is not an action: {error}.") from None
+    if action.kind in ("approve_tool", "delete_tool"):  # A tool outlasts the run that made it.
+        return decide_tool(run_cache.store(), action.digest, approved=action.kind == "approve_tool")
     journal, seq, pending_work = run_cache.pending_work_of(action.run)
     if action.instance not in (None, pending_work.instance):
         raise ConfigError(f'Another run has taken the id "{action.run}", so nothing was sent.')

@@ -14,6 +14,7 @@ from chargehand.viewer.comparison import comparison
 from chargehand.viewer.conversations import conversation, conversations
 from chargehand.viewer.diagnosis import diagnosis
 from chargehand.viewer.images import image_data
+from chargehand.viewer.made_tools import pending_tools
 from chargehand.viewer.output import rendered
 from chargehand.viewer.runs import heading, rows
 from chargehand.viewer.sources import Sources
@@ -44,7 +45,7 @@ class Query:
 
 
 def inbox(run_cache: RunCache) -> dict[str, Any]:
-    """The runs that need a person: those that wait, and the latest that ended with something missing."""
+    """What needs a person: the runs that wait, the latest that ended with something missing, and pending tools."""
     store = run_cache.store()
     runs, dismissed = store.list(), store.dismissed()
     waiting = [each for each in runs if each.status in ("running", "waiting")]
@@ -56,6 +57,7 @@ def inbox(run_cache: RunCache) -> dict[str, Any]:
         "store": store.name,
         "runs": [each for each in entries if each["status"] != "running" or each.get("open") or each.get("dead")],
         "unlisted": len(waiting) + len(ended) - len(listed),
+        **pending_tools(store),
     }
 
 

@@ -88,7 +88,7 @@ def _commands(run: CachedRun, shown: Sequence[CommandRun]) -> Iterator[dict[str,
     """Each command with its step of the transcript, which has the output."""
     steps: dict[tuple[str, str], deque[ToolStep]] = {}
     for task in dict.fromkeys(each.task for each in shown):
-        for attempt in build_transcript(run.records.get(task, ()), run.journal.values):
+        for attempt in build_transcript(run.records.get(task, ()), run.journal.values, run.state.once_calls):
             for step in attempt.steps:
                 if isinstance(step, ToolStep) and step.tool == SHELL_TOOL and step.seconds is not None:
                     steps.setdefault((task, [step.arguments, *step.edits][-1].get("command")), deque()).append(step)

@@ -36,6 +36,7 @@ def report_of(location: StoreLocation, id: str) -> tuple[str, list[str]]:
         head: dict[str, Any] = heading(store, run, lambda *words: "") | {"next": None}
         for request in head["requests"]:
             request["detail"] = request["detail"] and display_text(request["detail"])
+            request["packet"] = [(name, display_text(each)) for name, each in request["packet"]]
         ids = _by_importance(run, set(data["diagnosis"]["critical"]))
         listed = _fitting("rows", _rows(run, ids))
         details = _fitting("details", ((id, results.task(run, id)) for id in listed))

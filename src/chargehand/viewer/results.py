@@ -10,12 +10,11 @@ from chargehand.contracts.plans import Bundle, Outcome
 from chargehand.contracts.results import Result
 from chargehand.core.jobs import item_of
 from chargehand.core.state import TaskState
-from chargehand.store.blobs import encode
 from chargehand.trace.result import result_of
 from chargehand.viewer.cache import CachedRun
 from chargehand.viewer.images import image_list
 from chargehand.viewer.output import rendered
-from chargehand.viewer.transcript import attempts_in, display_text, format_failure, one_line
+from chargehand.viewer.transcript import attempts_in, display_text, format_failure, inline, one_line
 
 LONGEST_ANSWER = 200_000
 MOST_PARTS = 50
@@ -81,13 +80,11 @@ def task(run: CachedRun, id: str) -> dict[str, Any]:
         output = rendered([values.get(spec.packet or found.packet) for spec in outcome.proposal.specs])
     elif outcome is not None:
         output = _outcome(run, outcome)
-    attempts = attempts_in(run.records.get(id, ()), values, whole=found.leaf)
+    attempts = attempts_in(run.records.get(id, ()), values, run.state.once_calls, whole=found.leaf)
     if (flow := found.flow) and flow.loops and all(each["reruns"] <= len(flow.earlier) for each in attempts):
         attempts = [each | {"round": each["reruns"] + 1} for each in attempts]
     return {
-        "packet": {
-            name: display_text(each if isinstance(each, str) else encode(each)) for name, each in packet.items()
-        },
+        "packet": {name: display_text(inline(each)) for name, each in packet.items()},
         "output": output,
         "failure": format_failure(found.failure) if found.ended and found.failure else None,
         "marks": list(_marks(found)),

@@ -13,6 +13,7 @@ from typing import IO
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.events import Origin
+from chargehand.models.providers import PROVIDERS
 from chargehand.spec.imports import is_reference
 from chargehand.spec.team import TEAMS
 from chargehand.store import Store
@@ -37,6 +38,10 @@ def obstacle_to_resume(origin: Origin) -> str | None:
         return "It was started from Python: call `team.resume` there, or put its team in place of module:name."
     if origin.has_deps:
         return "It was given `deps`, which are never recorded: call `team.resume` with them."
+    if origin.model and origin.model.partition(":")[0] not in (*PROVIDERS, "local"):
+        return "It was given a model object, which is never recorded: pass it to `team.resume`, or add --model."
+    if origin.model and origin.model_keywords is None:
+        return "Its model was given a secret, which is never recorded: pass the model to `team.resume`, or add --model."
     if not os.path.isdir(directory := origin.directory or "."):
         return f"The folder that it began in, {directory}, is not on this machine."
     source = origin.team.rpartition(":")[0] if is_reference(origin.team) else origin.team

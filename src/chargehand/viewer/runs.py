@@ -42,6 +42,7 @@ def heading(store: Store, run: CachedRun, command: CommandFormatter) -> dict[str
         "started": trace.spans[0].start,
         "now": now,
         "tasks": run.once(_count),
+        "own_tasks": run.once(_count_supervisor_tasks),
         "tokens": usage.tokens,
         **run_summary(run, command),
         "unmetered": unmetered_workers(state),
@@ -126,6 +127,10 @@ def _offset(run: CachedRun, at: float) -> float:
 
 def _pending_work(run: CachedRun) -> PendingWork:
     return pending_work_of(run.state, run.journal)
+
+
+def _count_supervisor_tasks(run: CachedRun) -> int:
+    return sum(task.role in _SUPERVISOR_TITLES for task in run.state.tasks.values())
 
 
 def _count(run: CachedRun) -> int:

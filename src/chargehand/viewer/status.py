@@ -21,7 +21,7 @@ from chargehand.trace.result import waiting_for
 from chargehand.trace.stalls import find_stalls
 from chargehand.viewer.resume import CAP_FLAGS, obstacle_to_resume
 from chargehand.viewer.shapes import form_fields, schemas_of
-from chargehand.viewer.transcript import display_text, pretty
+from chargehand.viewer.transcript import display_text, inline, pretty
 
 CommandFormatter = Callable[..., str]
 """Joins a subcommand and its arguments into a line to paste into a shell."""
@@ -200,7 +200,9 @@ def _request(instance: str, open_request: OpenRequest) -> dict[str, Any]:
         }
         for call in request.earlier
     ]
+    packet = request.detail if request.kind == "task" and isinstance(request.detail, dict) else {}
     return plain | {
+        "packet": [(name, inline(each)) for name, each in packet.items() if name not in ("id", "worker")],
         "detail": None if request.detail is None else pretty(request.detail),
         "earlier": earlier,
         "refusal": refusal,

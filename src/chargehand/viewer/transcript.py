@@ -1,13 +1,14 @@
 """Formats a task's transcript, and other recorded values, as JSON of a size that the viewer's page can hold."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from chargehand.contracts.changes import SHELL_TOOL
 from chargehand.contracts.errors import Failure
+from chargehand.core.state import OnceCall
 from chargehand.store import BlobStore, Record
 from chargehand.store.blobs import encode
 from chargehand.trace import transcript as t
@@ -21,9 +22,11 @@ _PAGE = re.compile(r"^\[(?P<url>https?://\S+)\]$(?:\nTitle: (?P<title>.*))?", re
 _PAGE_HEAD_CHARS = 5000
 
 
-def attempts_in(records: Iterable[Record], values: BlobStore, *, whole: bool) -> list[dict[str, Any]]:
+def attempts_in(
+    records: Iterable[Record], values: BlobStore, once_calls: Mapping[int, OnceCall], *, whole: bool
+) -> list[dict[str, Any]]:
     """A task's attempts. One with no steps, such as that of a team or a fan-out, is left out unless `whole`."""
-    attempts = map(_attempt_json, t.build_transcript(records, values))
+    attempts = map(_attempt_json, t.build_transcript(records, values, once_calls))
     return [each for each in attempts if each["steps"] or (whole and each["number"])]
 
 
@@ -37,6 +40,11 @@ def display_text(value: object, longest: int = MAX_TEXT_CHARS) -> str:
     if len(text) <= longest:
         return text
     return f"{text[:longest]}\n[{len(text) - longest:,} more characters, which `chargehand show` prints]"
+
+
+def inline(value: object) -> str:
+    """Text as it is, and data as JSON on one line, with spaces at which it can wrap."""
+    return value if isinstance(value, str) else msgspec.json.format(encode(value), indent=0)
 
 
 def one_line(text: str, longest: int = 160) -> str:
@@ -99,6 +107,7 @@ def _call_row(step: t.ToolStep) -> dict[str, Any]:
     row = _row("call", step.result, tool=step.tool, status=step.status, arguments=display_text(arguments))
     row |= _present(
         seq=step.seq,
+        replayed=step.replayed,
         asked=step.edits and display_text(step.arguments),
         traceback=display_text(step.traceback),
         images=image_list(step.images),

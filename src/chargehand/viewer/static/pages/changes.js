@@ -15,7 +15,7 @@ export function changesTab(run) {
     if (!changes.merged) return h("section.card.blank", h("h2", "No patch"), h("p", whyNone(run.head)));
     const { check, commands, command_count: count } = changes;
     return [
-      card("Changes", verdict(changes), run.head.apply && changes.file_count > 0 && command(run.head.apply)),
+      card("Changes", verdict(changes), run.head.apply && changes.file_count > 0 && applyHint(run.head.apply)),
       changes.file_count > 0 && files(run, changes),
       check && card("Output of the check", h("p", h("code", visible(check.command))), ending(check.output)),
       card(
@@ -33,6 +33,8 @@ export function changesCard(run) {
   const open = h("p", h("a", { href: link("changes", { run: run.id }) }, "See the patch and the commands"));
   return changes?.merged && card("Changes", verdict(changes), open);
 }
+
+const applyHint = (line) => [h("p.whose", "To apply the patch to your files:"), command(line)];
 
 function whyNone({ workspace, ended }) {
   if (!workspace) return "No worker of this team has a workspace.";
@@ -91,7 +93,7 @@ function file(run, each, usual) {
       h("code", each.old_path && `${visible(each.old_path)} → `, visible(each.path)),
       each.test && badge("partial", "test"),
       h("small", each.status),
-      tally(each),
+      each.added + each.removed > 0 && tally(each),
     ),
     open && each.lines.length > 0 && h(".diff", each.lines.map(row)),
     open && each.more > 0 && h("p.quiet", `And ${counted(each.more, "more line")}. `, wholePatch()),

@@ -46,9 +46,10 @@ export function coverageTab(run, place) {
           name,
           near.map((each) => each.name),
         ),
-        h("span.quiet.wide", { title: note }, visible(note)),
+        h("span.quiet", { class: !note && "wide", title: note }, visible(note)),
       ],
     });
+    const areas = last.items.some(({ note }) => note) && ["a b", "c c"];
     const part = (kind) => counts[kind] > 0 && h("i", { class: KINDS[kind][0], style: { "flex-grow": counts[kind] } });
     // "Read: 0" would be untrue of files that only functions had.
     const isCounted = (kind) => counts[kind] > 0 || !(counts.unobserved || kind === "unobserved");
@@ -61,7 +62,7 @@ export function coverageTab(run, place) {
         search(place, "Filter names"),
         choices(place, "kind", Object.fromEntries(kinds.map((kind) => [kind, counts[kind]]))),
       ),
-      list({ name: filter, label: "Coverage", items: last.items, row, ...COLUMNS }),
+      list({ name: filter, label: "Coverage", items: last.items, row, areas, ...COLUMNS }),
     ];
   });
 }

@@ -1,26 +1,31 @@
 // What needs a person, over all runs.
 
 import { h } from "../lib/dom.js";
-import { counted, number } from "../lib/format.js";
+import { counted, number, visible } from "../lib/format.js";
 import { link } from "../lib/route.js";
 import { emptySlot, filling, placed, slotsOf } from "../lib/slots.js";
 import { clearButton, dismissButton, runButtons } from "../parts/acting.js";
 import { loadInbox } from "../parts/bar.js";
 import { badge, icon, loaded } from "../parts/basics.js";
 import { nextSteps, requestKey, requestList, requestsOf } from "../parts/requests.js";
+import { pendingTool } from "../parts/tools.js";
 
 let cardsMade = 0;
 
 export function inboxPage() {
-  const draw = ({ runs, unlisted }) => [
-    placed("inbox", cardsOf(runs)).map((slot, index, all) =>
-      slot.empty ? emptySlot(slot, `${slot.item.run.id} needs nothing more here.`) : entry(slot, slot === all.at(-1)),
-    ),
-    !runs.length &&
+  const draw = ({ runs, unlisted, tools, tool_count: toolCount }) => [
+    placed("inbox", new Map([...cardsOf(runs), ...tools.map(toolCard)])).map((slot, index, all) => {
+      if (slot.empty) return emptySlot(slot, `${slot.item.run.id} needs nothing more here.`);
+      const { tool, run } = slot.item;
+      return tool ? pendingTool(tool, run, filling(slot)) : entry(slot, slot === all.at(-1));
+    }),
+    toolCount > tools.length &&
+      h("p.quiet", `And ${counted(toolCount - tools.length, "more tool")}, to come up as these are decided.`),
+    runs.length + tools.length === 0 &&
       h(
         "section.card.blank",
         h("h2", "Nothing needs you"),
-        h("p", "Approvals, questions and failed tasks appear here."),
+        h("p", "Approvals, questions, failed tasks and made tools to review appear here."),
       ),
     unlisted > 0 &&
       h("p.quiet", `And ${counted(unlisted, "older run")}, in `, h("a", { href: link("runs") }, "the list"), "."),
@@ -28,6 +33,9 @@ export function inboxPage() {
   const content = loaded(loadInbox(), draw);
   return h("main.page.narrow", { key: "inbox", tabindex: -1 }, h(".titled", h("h1", "Inbox"), clearButton()), content);
 }
+
+/** A tool shares the runs' slots, under its own name, so that neither kind of card pushes the other down. */
+const toolCard = (tool) => [tool.digest, { tool, run: { id: tool.name, instance: tool.digest } }];
 
 /** A new request gets a new card unless its run's card is the last, since it would push down the cards below. */
 function cardsOf(runs) {
@@ -51,7 +59,7 @@ function cardsOf(runs) {
 function entry(slot, last) {
   const { run, keys, first } = slot.item;
   const dead = ({ id, error }) =>
-    h("li", icon("failed"), h("p", h("a", { href: link("plan", { run: run.id, task: id }) }, id), h("span.quiet", error)));
+    h("li", icon("failed"), h("p", h("a", { href: link("plan", { run: run.id, task: id }) }, id), h("span.quiet", visible(error))));
   return h(
     "section.card",
     {
@@ -64,7 +72,8 @@ function entry(slot, last) {
       h(
         "div",
         h("h2", h("a", { href: link("overview", { run: run.id }) }, run.id), badge(run.status)),
-        h("p.quiet", run.goal),
+        h("p.quiet", visible(run.goal)),
+        h("p.whose", `Team ${run.team}`, run.user && [", for ", h("b", visible(run.user))]),
       ),
       first && h(".actions", runButtons(run), run.ended && dismissButton(run)),
     ),

@@ -28,7 +28,7 @@ const COLUMNS = {
   p95: (worker) => duration(worker.latency_p95_seconds),
   p99: (worker) => duration(worker.latency_p99_seconds),
   "Queue depth": (worker) => number(worker.queue_depth),
-  "In queues": (worker) => duration(worker.queue_seconds),
+  "Queued, summed": (worker) => duration(worker.queue_seconds),
   Tokens: (worker, unmetered) => (unmetered ? "not metered" : number(tokens(worker.usage))),
   Cost: (worker, unmetered) => (unmetered ? "not metered" : costOf(worker)),
 };

@@ -8,6 +8,7 @@ import { findingList, layerCards } from "../parts/diagnosis.js";
 import { graph } from "../parts/graph.js";
 import { criticalTasks, legend } from "../parts/layers.js";
 import { nextSteps, requestList } from "../parts/requests.js";
+import { pendingToolsRemark } from "../parts/tools.js";
 import { answerBody, answerTitle, attachedCard } from "./answer.js";
 import { changesCard } from "./changes.js";
 
@@ -18,6 +19,7 @@ export function overviewTab(run, place) {
   const waits = requests.length > 0 || head.next || head.reasons.length > 0 || head.recorded?.length > 0;
   return [
     waits && h("section.card", { key: "waits" }, h("h2.titled", "Waiting for", clearButton()), requests, nextSteps(head)),
+    pendingToolsRemark(run),
     loaded(diagnosis, (found) => layerCards(run, found)),
     changesCard(run),
     h(

@@ -83,7 +83,7 @@ function heading(head) {
     ),
     facts([
       ["Time", duration(head.now)],
-      ["Tasks", number(head.tasks)],
+      ["Tasks", [number(head.tasks), head.own_tasks > 0 && h("small", ` + ${number(head.own_tasks)} by the supervisor`)]],
       ["Tokens", [number(head.tokens), of(head.budget.tokens, number)]],
       (head.usd > 0 || head.unpriced) && ["Cost", [cost(head), of(head.budget.usd, dollars), partly]],
       head.unmetered.length > 0 && ["Not metered", head.unmetered.join(", ")],

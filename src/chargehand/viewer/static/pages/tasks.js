@@ -1,7 +1,7 @@
 // Every task of the run, to filter and sort.
 
 import { h } from "../lib/dom.js";
-import { cost, duration, number } from "../lib/format.js";
+import { cost, counted, duration, number, visible } from "../lib/format.js";
 import { here, panel } from "../lib/route.js";
 import { once, outline, secondsOf, statusOf } from "../lib/run.js";
 import { icon, name } from "../parts/basics.js";
@@ -34,7 +34,7 @@ export function tasksTab(run, place) {
       icon(statusOf(run, task)),
       h("b", name(task.id, near.map((each) => each.id))),
       h("span.quiet", name(task.worker ?? "", near.map((each) => each.worker ?? ""))),
-      h("span", { class: task.error && "error", title: task.error || task.title }, task.error || task.title),
+      h("span", { class: task.error && "error", title: summary(task) }, failedCalls(task), summary(task)),
       figures.map(([, [, read, format]]) => h("span.figure", format(read(run, task), task))),
     ],
   });
@@ -47,6 +47,9 @@ export function tasksTab(run, place) {
     list({ name: key, label: "Tasks", items, head, row, columns, narrow, areas }),
   ];
 }
+
+const summary = (task) => visible(task.error || task.title || "");
+const failedCalls = (task) => task.failed_calls > 0 && h("em", counted(task.failed_calls, "failed call"));
 
 /** What a task is filed under. A fan-out or a team that failed only through its own tasks is not one more failure. */
 const kindsOf = (run, task) => [

@@ -39,7 +39,7 @@ export const acting = (run, target, action) => ({
     }
     const sent = action();
     if (!sent) return;
-    const cards = slotsOf("inbox").filter(({ item }) => item.run.id === run.id);
+    const cards = slotsOf("inbox").filter(({ item }) => item.run.instance === run.instance);
     const holds = ({ item }) => !sent.request || item.keys.has(target);
     markAnswered(target, ...cards.filter(holds).map((slot) => slot.key));
     sending = run.id;

@@ -6,7 +6,7 @@ import { number, when } from "../lib/format.js";
 import { link, route } from "../lib/route.js";
 
 const KEYS = [
-  ["1 to 7", "the tabs of a run"],
+  ["1 to 8", "the tabs of a run"],
   ["r  i  c", "runs, inbox, compare"],
   ["/", "filter the list"],
   ["arrows", "move in a list or the graph"],
@@ -56,7 +56,8 @@ function connection() {
 
 function pages(place) {
   const current = ["inbox", "conversations", "spend", "compare"].includes(place.page) ? place.page : "runs";
-  const open = loadInbox()?.runs?.reduce((sum, run) => sum + run.open, 0);
+  const inbox = loadInbox();
+  const open = inbox?.runs?.reduce((sum, run) => sum + run.open, inbox.tool_count);
   const item = (page, params, ...label) =>
     h("a", { href: link(page, params), "aria-current": page === current && "page" }, label);
   return h(

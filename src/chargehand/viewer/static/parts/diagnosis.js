@@ -1,7 +1,7 @@
 // The four layers of a run side by side, all that went wrong in each, and the diagnosis in words.
 
 import { h } from "../lib/dom.js";
-import { counted, duration, number, visible } from "../lib/format.js";
+import { capital, counted, duration, number, visible } from "../lib/format.js";
 import { link, panel } from "../lib/route.js";
 import { about } from "../lib/run.js";
 import { badge, loaded, ticked } from "./basics.js";
@@ -41,7 +41,7 @@ function layerCard(run, name, layer, findings, faultStep) {
     ...findings
       .filter((each) => each.kind === "split")
       .slice(0, 1)
-      .map((each) => ["The split wasted work", each.task ?? layer.task]),
+      .map((each) => ["the split wasted work", each.task ?? layer.task]),
   ];
   const [status, verdict] = verdictOn(run, layer, fault, problems, declined);
   const task = fault?.task ?? problems[0]?.[1] ?? (["planning", "synthesis"].includes(name) ? layer.task : null);
@@ -63,7 +63,7 @@ function layerCard(run, name, layer, findings, faultStep) {
     h("header", h("b", label), badge(status, verdict)),
     h(
       "p",
-      problems.map(([said]) => said).join(", ") ||
+      capital(problems.map(([said]) => said).join(", ")) ||
         (declined && "The sources don't settle the question") ||
         (layer.count ? "Nothing failed" : fault ? "It failed before any attempt" : none),
     ),
@@ -85,7 +85,7 @@ export function findingList({ findings, fault_step: step }) {
     h(
       "li",
       h("b", { class: kind === "fault" && "error" }, FINDINGS[kind] ?? kind),
-      h("p", ticked(visible(message)), " ", task && h("a", { href: panel({ task, step: kind === "fault" ? step : null }) }, `Open ${task}`)),
+      h("p", ticked(visible(message)), " ", task && h("a", { href: panel({ task, step: kind === "fault" ? step : null }) }, `Open task ${task}`)),
     );
   return h("ul.findings", findings.map(item));
 }

@@ -125,12 +125,16 @@ function requestForm(run, slot) {
     { key, after, "aria-label": `Request ${request.id}` },
     requestHeading(run, request, capital(words(request.kind))),
     h("p.said", visible(request.message)),
-    request.detail != null && text(request.detail),
+    request.packet.length > 0 ? packet(request.packet) : request.detail != null && text(request.detail),
     request.earlier.length > 0 &&
       h("section.earlier", h("h4", "Earlier calls in this run"), request.earlier.map(earlierCall)),
     request.refusal && h("p.problem", h("b", "The last answer was refused. "), visible(request.refusal)),
     !report && controls(run, request, key),
   );
+}
+
+function packet(fields) {
+  return h("dl.packet", fields.map(([name, value]) => h("div", h("dt", words(name)), h("dd", visible(value)))));
 }
 
 function earlierCall(call) {

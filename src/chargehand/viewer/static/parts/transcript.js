@@ -4,6 +4,7 @@ import { h } from "../lib/dom.js";
 import { counted, dollars, duration, number, visible, words } from "../lib/format.js";
 import { badge, icon, text, ticked } from "./basics.js";
 import { pictures } from "./images.js";
+import { toolSource } from "./tools.js";
 
 const SPEAKERS = {
   system: "Instructions",
@@ -74,6 +75,7 @@ function step(each, chosen) {
   const { usage } = each;
   const figures = [
     each.cached && "from the cache",
+    each.replayed && "from the record",
     each.inner && counted(each.inner.length, "call"),
     each.images && counted(each.images.length, "image"),
     usage && `${number(usage.input_tokens)} in, ${number(usage.output_tokens)} out`,
@@ -105,13 +107,13 @@ function callBody({ asked, arguments: given, fields, made, defines, inner, text:
   return [
     asked && [h("h5", "Asked for"), text(asked)],
     fields?.length > 0 && [h("h5", "Form"), h("dl.packet", fields.map(field))],
-    defines ? source(made) : [h("h5", "Arguments"), text(given)],
+    defines ? toolSource(made) : [h("h5", "Arguments"), text(given)],
     made &&
       !defines &&
       h(
         "details.made",
         h("summary", `Code and tests of ${made.name}`, h("small", origin(made))),
-        source(made),
+        toolSource(made),
       ),
     inner && [
       h("h5", defines ? "Calls of its tests" : "Its calls"),
@@ -126,8 +128,3 @@ function callBody({ asked, arguments: given, fields, made, defines, inner, text:
 }
 
 const origin = ({ version }) => (version ? `version ${version}, from the library` : "made in this run");
-
-function source({ description, code, tests }) {
-  const listing = (lines) => h("pre.text.code", { tabindex: 0 }, visible(lines));
-  return [h("p.visited", visible(description)), h("h5", "Code"), listing(code), h("h5", "Tests"), listing(tests)];
-}
