@@ -7,7 +7,7 @@ from chargehand import Runs, Supervisor, ToolLibrary, Worker, tool
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import toolsmith
 from chargehand.workspace.bubblewrap import probe
-from tests.viewer.kit import button, packet, visit
+from tests.viewer.kit import button, packet, viewing, visit
 
 pytestmark = pytest.mark.skipif(bool(probe()), reason="needs bubblewrap")
 MARKUP = "<img src=x onerror=window.hit=1>"
@@ -56,16 +56,20 @@ def test_a_pending_tool_is_read_and_then_approved_or_deleted(page, viewer):
     assert statuses() == {1: "pending", 2: "active"}
 
 
-def test_only_the_code_that_was_shown_is_approved_even_if_its_run_is_gone(viewer):
-    make("r", "    return n + n")
-    [shown] = viewer.get("inbox")["tools"]
-    ToolLibrary().delete("double")
-    Runs().prune(["r"])
-    make("r", "    return n**2")
-    assert "no longer awaits" in viewer.act(400, run="r", kind="approve_tool", digest=shown["digest"])["error"]
-    viewer.act(400, run="r", kind="approve_tool")
-    assert statuses() == {1: "pending"}
-    Runs().prune(["r"])
-    [shown] = viewer.get("inbox")["tools"]
-    viewer.act(run="r", kind="approve_tool", digest=shown["digest"])
-    assert statuses() == {1: "active"}
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_only_the_code_that_was_shown_is_approved_even_if_its_run_is_gone(kind, request, monkeypatch):
+    if kind == "postgres":
+        monkeypatch.setenv("CHARGEHAND_STORE", request.getfixturevalue("postgres_url"))
+    with viewing() as viewer:
+        make("r", "    return n + n")
+        [shown] = viewer.get("inbox")["tools"]
+        ToolLibrary().delete("double")
+        Runs().prune(["r"])
+        make("r", "    return n**2")
+        assert "no longer awaits" in viewer.act(400, run="r", kind="approve_tool", digest=shown["digest"])["error"]
+        viewer.act(400, run="r", kind="approve_tool")
+        assert statuses() == {1: "pending"}
+        Runs().prune(["r"])
+        [shown] = viewer.get("inbox")["tools"]
+        viewer.act(run="r", kind="approve_tool", digest=shown["digest"])
+        assert statuses() == {1: "active"}
