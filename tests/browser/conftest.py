@@ -1,6 +1,7 @@
 """These tests share an event loop, and so one Chromium."""
 
 import os
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -20,6 +21,19 @@ async def chromium():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
     async with shared_chromium(executable, True):
         yield
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def certificate(chromium, tmp_path):
+    """A file with a key and a self-signed certificate, which the shared Chromium accepts meanwhile."""
+    path = tmp_path / "site.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout - -out -"
+    path.write_bytes(subprocess.run(command.split(), capture_output=True, check=True).stdout)
+    async with shared_chromium(find_chromium(None), True) as shared:
+        devtools = await (await shared.browser()).new_browser_cdp_session()
+        await devtools.send("Security.setIgnoreCertificateErrors", {"ignore": True})
+        yield path
+        await devtools.detach()
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The browser tools, in real Chromium and on loopback sites."""
 
 import asyncio
+import html
 import io
 import json
 import os
@@ -8,23 +9,26 @@ import runpy
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
 import threading
 from http.server import ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from aiohttp import web
 from PIL import Image
 
-from chargehand import ConfigError, Runs, load_team
+from chargehand import ConfigError, Runs, Verdict, load_team
 from chargehand.cli import starters
 from chargehand.contracts.messages import ModelError
 from chargehand.tools import browser
 from chargehand.tools.browser import chromium as process
 from chargehand.tools.browser.access import find_chromium
+from chargehand.tools.browser.transfers import save_download
 from tests.browser.kit import COOKIE, PASSWORD, do, results, scripted, shop_pages, shopping, team_of
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -169,6 +173,82 @@ async def test_a_post_that_only_reads_needs_no_approval_however_often_it_is_made
     site.pages["POST /find"] = "<p>3 hits</p>" + site.pages["/"]
     pages = await browse(site, do("click", ref='button "Find" [ref=e1]'), do("click", "Find"), reads=f"{site.url}/find")
     assert ("3 hits" in pages[-1], len(site.sent())) == (True, 2)
+
+
+async def test_beacons_pings_popups_and_frames_of_other_hosts_are_held(serve):
+    form = "<form method=post action=/{0}><button>{0}</button></form>"
+    other = serve({"/": form.format("framed")})
+    page = f"""<button onclick="navigator.sendBeacon('/beacon', 'x')">beacon</button>
+    <button onclick="fetch('/keepalive', {{method: 'POST', keepalive: true}})">keepalive</button>
+    <a href=#top ping=/ping>ping</a><iframe src=http://localhost:{other.server_port}></iframe>
+    <a href=/window target=_blank>window</a>"""
+    site, names = (
+        serve({"/": page, "/window": form.format("popup")}),
+        ["beacon", "keepalive", "ping", "framed", "popup"],
+    )
+    clicks = [do("click", f'"{name}"') for name in (*names[:-1], "window", "popup")]
+    held = []
+
+    async def refuse(arguments):
+        if "method" in arguments:
+            held.append(arguments["url"].rpartition("/")[2])
+            return Verdict.send_back("No")
+        return None
+
+    hosts, model = [site.host, f"localhost:{other.server_port}"], scripted([do("open", url=site.url), *clicks])
+    result = await team_of(hosts, model, worker={"guardrails": {"arguments": refuse}}).arun("Go")
+    assert (held, site.sent(), other.sent()) == (names, [], [])
+    assert '"browser_submit" was refused' in result.warnings[0] and len(result.tasks[0].refusals) == 5
+
+
+AUTOSAVE = """<input id=note aria-label=Note><a href=/next>Next</a><script>let timer, typed
+const save = () => fetch('/save', {method: 'POST', body: note.value})
+const debounced = () => Date.now() - typed < 60000 ? setTimeout(debounced, 60000) : save()
+%s</script>"""
+SOON = "note.oninput = () => { clearTimeout(timer); timer = setTimeout(save, 2500) }"
+LATE = "note.oninput = () => { typed = Date.now(); timer ??= setTimeout(debounced, 60000) }"
+
+
+@pytest.mark.parametrize(
+    ("script", "leave"),
+    [("setInterval(save, 90000)", None), ("note.onchange = save", None), (LATE, "open"), (SOON, "click")],
+)
+async def test_an_autosave_is_sent_before_its_page_is_left_or_the_task_ends(serve, script, leave):
+    site = serve({"/": AUTOSAVE % script, "/next": "Next page", "POST /save": "ok"})
+    leaving = {"open": [do("open", url=f"{site.url}/next")], "click": [do("click", "Next")], None: []}[leave]
+    await browse(site, do("type", "Note", text="hi"), *leaving, allow=site.host)
+    assert [each.body for each in site.sent()] == [b"hi"]
+
+
+@pytest.mark.parametrize("approve", [True, False])
+async def test_an_autosave_after_the_answer_waits_for_approval_and_the_model_is_told(serve, approve):
+    site = serve({"/": AUTOSAVE % LATE, "POST /save": "ok"})
+    team = team_of(site.host, scripted([do("open", url=site.url), do("type", "Note", text="hi")]))
+    result = await team.arun("Go")
+    assert (result.waiting[0].detail["fields"], site.sent()) == ({"(body)": "hi"}, [])
+    (Runs().approve if approve else Runs().deny)(result.id)
+    result = await team.aresume(result.id)
+    assert (result.status, len(site.sent()), bool(result.warnings)) == ("succeeded", approve, not approve)
+    assert ("the server answered 200" if approve else "A person refused") in result.output["job"]
+    assert "browser_submit" in "".join(map(str, Runs().transcript(result.id, "job")))
+
+
+async def test_a_restore_does_not_repeat_a_click_whose_request_came_later(serve):
+    page = """<button onclick="setTimeout(() => fetch('/mail', {method: 'POST', body: Math.random()})
+    .then(() => out.innerText = 'Gone'), 2500)">Mail</button><p id=out></p>
+    <button onclick="fetch('/other', {method: 'POST'})">Other</button>"""
+    site = serve({"/": page, "POST /mail": "ok", "POST /other": "ok"})
+    steps = [do("open", url=site.url), do("click", "Mail"), do("wait", seconds=2.5), do("click", "Other")]
+    team = team_of(site.host, scripted(steps), allow=f"{site.url}/mail")
+    assert (await approved(team, await team.arun("Go"))).status == "succeeded"
+    assert [each.path for each in site.sent()] == ["/mail", "/other"]
+
+
+async def test_a_task_whose_submit_could_not_be_sent_fails(serve):
+    site = serve({"/": f"<form method=post><input type=hidden name=a value={'x' * 2000}><button>Pay</button></form>"})
+    model = scripted([do("open", url=site.url), do("click", "Pay")])
+    result = await team_of(site.host, model, max_bytes=1000).arun("Go")
+    assert result.status == "failed" and f"did not send POST {site.url}/. It is over" in result.tasks[0].error.message
 
 
 # Crashes
@@ -366,6 +446,59 @@ async def test_a_websocket_listens_and_sends_only_where_that_is_allowed(serve):
         assert "Price: 19" in pages[-1] and ("Not sent: a WebSocket message" in "".join(pages)) == (not allow)
     await runner.cleanup()
     assert got == ["buy"]
+
+
+@pytest.mark.parametrize("tls", [None, ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+async def test_a_web_workers_socket_listens_and_sends_only_where_that_is_allowed(serve, tls, certificate):
+    got, context = [], None
+
+    async def talk(request):
+        await (socket := web.WebSocketResponse(compress=False)).prepare(request)
+        await socket.send_str("Price: 19")
+        got.extend([message.data async for message in socket])
+        return socket
+
+    if tls:
+        (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate)
+        context.maximum_version = tls
+    runner = web.ServerRunner(web.Server(talk))
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
+    host, order = f"127.0.0.1:{runner.addresses[0][1]}", "buy two kettles and a lamp"
+    script = f"""s = new WebSocket('ws{"s" * bool(tls)}://{host}')
+    s.onmessage = e => {{ s.send('{order}'); postMessage(e.data) }}"""
+    page = "<button onclick=\"new Worker('/w.js').onmessage = e => innerText = e.data\">Start</button>"
+    site = serve({"/": page, "/w.js": (200, {"Content-Type": "text/javascript"}, script)})
+    for allow in (f"{site.url}/login", host):
+        model = scripted([do("open", url=site.url), do("click", "Start"), do("wait", text="Price", seconds=20)])
+        result = await team_of([site.host, host], model, allow=allow).arun("Go")
+        assert "Price: 19" in results(model)[-1]
+        assert result.status == "succeeded" if allow == host else "WebSocket message" in result.tasks[0].error.message
+    await runner.cleanup()
+    assert got == [order]
+
+
+async def test_a_secret_is_hidden_however_it_is_spelled(serve, tmp_path, caplog):
+    secret = 'Zq7 ä/"&<~k9X'
+    as_json, in_url = json.dumps(secret, ensure_ascii=False), quote(secret, safe="")
+    spellings = [as_json, as_json.replace("/", "\\/").replace("&", "\\u0026"), json.dumps(as_json), quote(as_json)]
+    spellings += [quote(in_url), in_url.replace("%2F", "%2f"), quote(secret, encoding="latin-1"), html.escape(secret)]
+    echo = "".join(f"<p>{html.escape(each)}</p>" for each in spellings) + "<form method=post><button>Save"
+    form = "<form action=/in><input type=password name=pw aria-label=Password><button>Go</button></form>"
+    site = serve({"/": form, "/in": (200, {"Set-Cookie": COOKIE}, echo)})
+    steps = [do("open", url=site.url), do("type", "Password", secret="pw"), do("click", '"Go"'), do("click", "Save")]
+    caplog.set_level("DEBUG", "chargehand")
+    result = await team_of(site.host, model := scripted(steps), secrets={"pw": secret}).arun("Go")
+    assert results(model)[-1].count("[secret pw]") == len(spellings) + 1
+    assert result.waiting[0].detail["url"] == f"{site.url}/in?pw=[secret pw]"
+    seen = stored(tmp_path) + f"{caplog.text}{result}{model.requests}".encode()
+    assert b"Zq7 " not in seen and b"Zq7%" not in seen and b"Zq7+" not in seen and COOKIE[4:].encode() not in seen
+
+
+@pytest.mark.parametrize("name", ["../../up.txt", "/etc/up.txt", "..", "..\\up.txt", "a\0\n\x1b.pdf", ".bashrc"])
+async def test_the_name_of_a_download_cannot_leave_its_folder(name, tmp_path):
+    saved = save_download(b"text", tmp_path / "in", name, (), 100)
+    assert (os.listdir(tmp_path / "in"), saved.isprintable(), saved[0] == ".") == ([saved], True, False)
 
 
 # Pages and the other tools

@@ -61,6 +61,16 @@ class Write(Struct, frozen=True, omit_defaults=True):
     refusal: str = ""
 
 
+class Unfinished(Struct, frozen=True, omit_defaults=True):
+    """What a session has left undone, which matters once its task's model has answered."""
+
+    final_tool: str = ""
+    """An internal tool to call before the answer is accepted. If it leads to a follow-up, the model answers again."""
+    failure: str = ""
+    """Why the task can't succeed."""
+    warnings: tuple[str, ...] = ()
+
+
 class EnvironmentState(Struct, frozen=True, omit_defaults=True):
     """A task's session of an environment, as the tool call `call` left it."""
 
@@ -68,6 +78,7 @@ class EnvironmentState(Struct, frozen=True, omit_defaults=True):
     id: str
     checkpoint: Ref | None = None
     call: int = 0
+    unfinished: Unfinished | None = None
 
 
 class TaskSummary(Struct, frozen=True):
@@ -196,6 +207,8 @@ class CallModel(Call, frozen=True, tag="TakeTurn"):
     last: bool
     answers: bool = False
     """True if the reply is expected to become the run's answer, and may be shown as it is written."""
+    final_tools: tuple[str, ...] = ()
+    """The tools to call before an outcome is accepted."""
 
 
 class CallTool(Call, frozen=True, tag="CallTool"):

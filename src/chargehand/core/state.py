@@ -160,6 +160,10 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     """As in the last `ModelReplied`."""
     uses: list[ToolCallState] = []
     """The tool calls of the current turn."""
+    answer: Outcome | None = None
+    """The model's outcome, while `uses` are the final calls of its environments."""
+    final_turns: int = 0
+    """How many turns have been of such calls."""
     repeats: dict[str, int] = {}
     """By the digest of a tool call and its result, the turns that had both. A high count is a loop."""
     most_repeats: int = 0

@@ -83,7 +83,8 @@ class Sessions:
             yield current
             checkpoint = json_data(await environment.save(current.session), "checkpoint")
             saved = run_ctx.values.put(_seal(run_ctx, checkpoint) if environment.sealed else checkpoint)
-            current.state = EnvironmentState(environment.name, current.state.id, saved, command.call)
+            unfinished = environment._unfinished(current.session)
+            current.state = EnvironmentState(environment.name, current.state.id, saved, command.call, unfinished)
         except BaseException:
             self._close_later(key, current)
             raise

@@ -173,7 +173,8 @@ async def call_model(run_ctx: RunContext, command: CallModel) -> e.CallEvent:
         read = role.read(message.content, seen)
         if isinstance(read, PrefetchCall):
             return replace(event, uses=(_prefetch_use(run_ctx, read),))
-        return replace(event, outcome=read)
+        final = tuple(ToolUse("", name, run_ctx.values.put({})) for name in command.final_tools)
+        return replace(event, outcome=read, uses=final)
     except Exception as error:  # The reply is paid for, so it is recorded even if a user's validator breaks.
         kind: FailureKind = error.kind if isinstance(error, InvalidValue) else "check_error"
         text = str(error) if isinstance(error, InvalidValue) else repr(error)

@@ -29,7 +29,7 @@ class Watcher:
             return
         self._state = state
         for event in events:
-            if isinstance(event, e.ModelReplied) and event.uses:
+            if isinstance(event, e.ModelReplied) and event.uses and event.outcome is None:
                 self._answer.end_preamble(event.call)
             for update in updates(event, state, self._journal.values):
                 if update.kind in ("run.ended", "run.waiting"):

@@ -8,6 +8,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from chargehand.contracts.commands import Unfinished
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.tools import Scope
 from chargehand.tools.definition import Tool, tool
@@ -51,6 +52,10 @@ class Environment(ABC, Generic[Session]):
 
     async def save(self, session: Session) -> Any:
         """JSON data from which `open` can restore the session. It is recorded together with each call's result."""
+        return None
+
+    def _unfinished(self, session: Session) -> Unfinished | None:
+        """For a built-in environment whose session can act between calls, what it has left undone."""
         return None
 
     async def close(self, session: Session) -> None:

@@ -17,6 +17,7 @@ from chargehand.core.limits import budget
 from chargehand.core.limits.budget import BYTES_PER_TOKEN, READ_BACK_BYTES, STUB_BYTES
 from chargehand.core.state import Attempt, State, TaskState, ToolCallState
 
+_ANSWER_AGAIN = "[This happened after your answer. Take it into account, and answer again.]\n"
 MESSAGE_OVERHEAD = 32
 """Tokens that a provider may add around one message."""
 
@@ -62,9 +63,11 @@ def _model_replied(state: State, event: e.ModelReplied) -> None:
         if usage and not event.warning:
             attempt.counted, attempt.uncounted = usage.input_tokens, 0
         attempt.uncounted += event.size
-    attempt.turns += bool(event.uses)
+    attempt.answer = event.outcome if event.uses else None
+    attempt.turns += bool(event.uses) and attempt.answer is None
+    attempt.final_turns += attempt.answer is not None
     attempt.uses = [ToolCallState(use, after_untrusted=bool(task.guard.taint)) for use in event.uses]
-    attempt.outcome = event.outcome
+    attempt.outcome = None if event.uses else event.outcome
     task.retry.pending_failure, task.retry.retry_after = event.failure, None
 
 
@@ -190,6 +193,7 @@ def _finish_use(state: State, task: TaskState, use: ToolCallState, answer: e.Too
         state.shown.setdefault(attempt.folder, set()).update(use.shown)
     editor = "A person" if use.edits else "A guardrail" if use.rewritten else ""
     text = f"[{editor} changed the arguments of this call.]\n{answer.text}" if editor else answer.text
+    text = _ANSWER_AGAIN + text if attempt.answer is not None else text
     size, shown = answer.size + len(text.encode()), use.shown if answer.result is not None else ()
     use.entry = TranscriptEntry(answer.result, text, use.asked.id, use.first_tool or use.asked.tool, size, shown=shown)
     if use.parent is not None:
@@ -197,6 +201,11 @@ def _finish_use(state: State, task: TaskState, use: ToolCallState, answer: e.Too
         return
     own = [each for each in attempt.uses if each.parent is None]
     if len(entries := [each.entry for each in own if each.entry]) == len(own):
+        outcome, attempt.answer = attempt.answer, None
+        is_news = any(each.follow_ups or each.refused for each in own) or not all(each.message for each in entries)
+        if outcome is not None and not is_news:
+            attempt.outcome, attempt.uses = outcome, []
+            return
         attempt.transcript.extend(entries)
         attempt.input_bound += sum(entry.size + MESSAGE_OVERHEAD for entry in entries)
         attempt.uncounted += sum(entry.size for entry in entries)

@@ -4,8 +4,10 @@ A function's attempt is one call, and a person's is one request. A model's attem
 of a model call and its tool calls.
 """
 
+from msgspec.structs import replace
+
 from chargehand.contracts import events as e
-from chargehand.contracts.commands import BuildPrompt, CallFunction, CallModel
+from chargehand.contracts.commands import BuildPrompt, CallFunction, CallModel, Unfinished
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.ids import make_slot, resource_key
 from chargehand.contracts.messages import Usage
@@ -97,6 +99,9 @@ def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome, *,
             e.OutcomeJudged(task.id, Failure("sent_back", f"A write was sent back, and not made again. {causes}"))
         )
         return
+    if cause := next((each.failure for each in _unfinished(attempt) if each.failure), ""):
+        retry.fail_attempt(step, task, Failure("blocked", cause))
+        return
     worker, cleared = step.state.policy.workers[task.worker], outcome
     point = _POINTS.get(task.role) if worker.checks and not attempt.verified else None
     if point is not None and outcome.proposal != Proposal():
@@ -114,7 +119,14 @@ def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome, *,
         return
     if worker.breaker and task.role == "work" and task.kind != "person" and not reused:
         breakers.count_outcome(step, resource_key("worker", task.worker), worker.breaker, None)
+    for each in _unfinished(attempt):
+        for warning in each.warnings:
+            step.warn(f'In task "{task.id}": {warning}')
     step.end(task, "succeeded", cleared, reused=reused)
+
+
+def _unfinished(attempt: Attempt) -> list[Unfinished]:
+    return [each.unfinished for each in (attempt.environments or {}).values() if each.unfinished]
 
 
 def _ask_person(step: Step, task: TaskState, attempt: Attempt) -> None:
@@ -162,6 +174,10 @@ def _take_turn(step: Step, task: TaskState, attempt: Attempt, *, last: bool) -> 
     command = CallModel(
         step.next_call, job_of(state, task), name, tuple(attempt.transcript), reserved.output_tokens, last, answers
     )
+    if attempt.environments and attempt.draft is None:
+        command = replace(
+            command, final_tools=tuple(each.final_tool for each in _unfinished(attempt) if each.final_tool)
+        )
     started = e.CallStarted(task.id, command.call, "model", name, reserved=reserved)
     step.start_call(started, command, call_limit(state, task, f'The call to "{name}"', profile.timeout))
     adaptive.on_call_started(step, task, name, command.call)

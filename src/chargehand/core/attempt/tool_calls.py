@@ -47,6 +47,8 @@ class _ToolCallDecision:
         self.step, self.task, self.attempt, self.index, self.use = step, task, attempt, index, use
         self.position = f"{task.attempts}:{attempt.turns}:{index}" + (f"+{use.follow_ups}" if use.follow_ups else "")
         """Tells this tool call from all the task's others, in slots."""
+        if attempt.answer is not None:
+            self.position += f"~{attempt.final_turns}"
         self.tools = step.state.worker(task).tools
         self.approval_reasons = [use.asked.approval_reason] if use.asked.approval_reason else []
         """Reasons to ask a person first."""
@@ -92,6 +94,8 @@ class _ToolCallDecision:
         self.step.emit(e.ToolAnswered(self.task.id, self.index, text, result, size, checked=checked))
 
     def _refuse(self, why: str) -> None:
+        if self.use.follow_ups:  # The model asked for another call, and may well take that to have worked.
+            self.step.warn(f'In task "{self.task.id}", a call to "{tool_name(self.use.asked.tool)}" was refused. {why}')
         self.step.emit(e.ToolAnswered(self.task.id, self.index, error_result(why), refused=True))
 
     def _reject(self, failure: Failure) -> None:
@@ -106,7 +110,8 @@ class _ToolCallDecision:
     def _passed_guardrails(self) -> bool:
         """Whether the guardrails pass the arguments as they stand. A person's edit is checked too."""
         asked = self.use.asked
-        if "arguments" not in self.step.state.worker(self.task).checks:
+        is_final = self.attempt.answer is not None and not self.use.follow_ups
+        if is_final or "arguments" not in self.step.state.worker(self.task).checks:
             return True
         slot = make_slot("arguments", self.position, self.use.edits)
         ruled = guardrails.verdict(self.step, self.task, "arguments", slot, Outcome(asked.arguments), asked.tool)

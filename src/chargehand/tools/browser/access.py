@@ -5,11 +5,13 @@ import json
 import re
 import shutil
 import sys
+from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from html import escape
+from functools import lru_cache
+from html.entities import codepoint2name
 from pathlib import Path
-from urllib.parse import quote, quote_plus, unquote_plus
+from urllib.parse import quote, quote_plus
 
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.tools import ToolError
@@ -26,6 +28,8 @@ _PROGRAMS = (
 )
 _INSTALL = "brew install --cask google-chrome" if sys.platform == "darwin" else "apt-get install chromium"
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
+_BACKSLASH = r"(?:\\{1,3}|%5c)"
+_LONGEST_SPELLED = 4096
 _SHORTEST_SOUGHT = 4
 """A shorter secret is hidden only where it is a whole value, since it would match parts of ordinary words."""
 
@@ -64,9 +68,8 @@ class BrowserAccess:
     def foreign_secret(self, url: str, *contents: str) -> str:
         """The name of a secret that a request would take to a host other than its own, if there is one."""
         own = {each.value for each in self.secrets if matches([each.host], url)}
-        texts = [text for each in (url, *contents) for text in (each, unquote_plus(each))] if self.secrets else []
         for each in self.secrets:
-            if each.value not in own and any(form in text for form in _forms(each.value) for text in texts):
+            if each.value not in own and any(map(_pattern(each.value).search, (url, *contents))):
                 return each.name
         return ""
 
@@ -76,11 +79,17 @@ class Scrubber:
 
     def __init__(self, secrets: Iterable[Secret], passwords: Iterable[str]) -> None:
         self._marks = dict.fromkeys(passwords, HIDDEN) | {each.value: f"[secret {each.name}]" for each in secrets}
-        self._forms = {form: mark for value, mark in self._marks.items() for form in _forms(value)}
-        self._pattern = re.compile("|".join(map(re.escape, sorted(self._forms, key=len, reverse=True))) or "(?!)")
+        self._sought = [(_pattern(value), mark) for value, mark in self._marks.items()]
 
     def __call__(self, text: str) -> str:
-        return self._pattern.sub(lambda found: self._forms[found[0]], text)
+        found = sorted(
+            (each.start(), -each.end(), mark) for pattern, mark in self._sought for each in pattern.finditer(text)
+        )
+        parts, done = [], 0
+        for start, end, mark in found:
+            parts += [text[done:start], mark] if start >= done else []
+            done = max(done, -end)
+        return "".join(parts) + text[done:]
 
     def value(self, text: str) -> str:
         """Scrubs the whole value of a field."""
@@ -163,9 +172,42 @@ def _is_protected(pattern: HostPattern, address: WebAddress) -> bool:
         return address.host.rpartition(".")[2] == "localhost"
 
 
-def _forms(value: str) -> set[str]:
-    """A secret in every form that a page or a request might repeat it in."""
-    encoded = {quote(value), quote(value, safe=""), quote(value, safe="!'()*"), escape(value), json.dumps(value)[1:-1]}
-    in_form = quote_plus(value, safe="*").replace("~", "%7E")
-    forms = {value, " ".join(value.split()), quote_plus(value), in_form, *encoded}
-    return {each for each in forms if len(each) >= _SHORTEST_SOUGHT} if len(value) >= _SHORTEST_SOUGHT else set()
+@lru_cache(maxsize=256)
+def _pattern(value: str) -> re.Pattern[str]:
+    """Matches a secret however a page or a request spells it. Encoders differ in which characters they escape."""
+    if len(value) < _SHORTEST_SOUGHT:
+        return re.compile("(?!)")
+    if len(value) > _LONGEST_SPELLED:
+        return re.compile(
+            "|".join(
+                map(
+                    re.escape,
+                    {value, quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1], " ".join(value.split())},
+                )
+            )
+        )
+    spelled = "".join(
+        f"(?:{'|'.join(map(_spellings, dict.fromkeys(part + ' ')))}){{1,{2 * len(part)}}}"
+        if part.isspace()
+        else _spellings(part)
+        for part in re.findall(r"\s+|.", value.strip() or value)
+    )
+    encoded = b64encode(value.encode(errors="replace")).decode().rstrip("=")
+    return re.compile(f"{spelled}|{re.escape(encoded)}")
+
+
+def _spellings(character: str) -> str:
+    """A pattern for a character as it is, and as a URL, JSON, JavaScript or HTML escapes it, even twice."""
+    if character.isascii() and character.isalnum():
+        return character
+    code, units = ord(character), character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+    encodings = {character.encode(each, "ignore") for each in ("utf-8", "cp1252")} - {b""}
+    escapes = ["".join(f"%(?:25)*{byte:02x}" for byte in each) for each in encodings]
+    escapes += ["".join(rf"{_BACKSLASH}u{unit}" for unit in units), rf"{_BACKSLASH}x{code:02x}"]
+    escapes += [f"&(?:amp;)?(?:#0*{code}|#x0*{code:x}|{codepoint2name.get(code, 'apos' if code == 39 else '(?!)')});"]
+    escapes += [r"\+|%2b"] * (character == " ")
+    if character in "\"'/\\":
+        escapes.insert(0, f"{_BACKSLASH}(?:{re.escape(character)}|%{code:02x})")
+    elif character in "\n\r\t":
+        escapes.append(_BACKSLASH + json.dumps(character)[2])
+    return f"(?:(?i:{'|'.join(escapes)})|{re.escape(character)})"

@@ -62,8 +62,8 @@ class Chromium:
         self._stack, self._lock = AsyncExitStack(), asyncio.Lock()
         self._browser: Browser | None = None
         self.users = 0
-        self.listeners: list[Callable[[str, str], None]] = []
-        """Each is told the method and URL of a changing request that no session could hold, and so was stopped."""
+        self.listeners: list[Callable[[str, str, bool], None]] = []
+        """Each is told of a changing request that no session could hold: its method, URL and whether it is a beacon."""
 
     async def browser(self) -> Browser:
         """Raises ConfigError if it does not start."""
@@ -79,7 +79,7 @@ class Chromium:
 
     async def _start(self) -> Browser:
         # The browser's own requests belong to no session, so they get a proxy that refuses everything.
-        proxy = Proxy(_NO_HOSTS, (), lambda reason: None)
+        proxy = Proxy(_NO_HOSTS, (), lambda reason: None, lambda url, certain: False)
         self._stack.push_async_callback(proxy.close)
         playwright = await self._stack.enter_async_context(async_playwright())
         try:
@@ -117,7 +117,7 @@ class Chromium:
                     await devtools.send("Fetch.continueRequest", paused)
                     return
                 for listener in self.listeners:
-                    listener(request["method"], request["url"])
+                    listener(request["method"], request["url"], event["resourceType"] == "Ping")
                 await devtools.send("Fetch.failRequest", {**paused, "errorReason": "Aborted"})
 
         devtools.on("Fetch.requestPaused", decide)

@@ -48,7 +48,7 @@ class Context:
         if self._context is not None and not self._broken:
             return self._context
         await self.close()
-        proxy = Proxy(self.access.web, self.scope, self.state.block)
+        proxy = Proxy(self.access.web, self.scope, self.state.block, self.gate.passes_message)
         self._stack.push_async_callback(proxy.close)
         context = await (await self._chromium.browser()).new_context(
             proxy={"server": await proxy.start(), "bypass": "<-loopback>"},
@@ -170,7 +170,8 @@ class Context:
     def _break(self, source: object) -> None:
         self._broken = True
 
-    def _stopped(self, method: str, url: str) -> None:
+    def _stopped(self, method: str, url: str, beacon: bool) -> None:
         """Chromium doesn't say whose request it was, so only sessions that are on its site are told, and of no path."""
         if any(origin_of(tab.state.url) == origin_of(url) for tab in self.tabs):
-            self.state.note(f"Not sent: a {method} request to {origin_of(url)} that could not be held for approval.")
+            doubtful = beacon or self._chromium.users > 1 or self.gate.replaying
+            self.state.not_sent(f"{method} {origin_of(url)}", "It could not be held for approval.", doubtful=doubtful)

@@ -1,6 +1,7 @@
 """Decides about each request of a session's pages: it goes out, is refused, or is held as one that changes things."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urljoin
@@ -18,6 +19,8 @@ from chargehand.tools.web.http import admitted
 
 MOST_REQUESTS = 20
 """Changing requests for one step of the worker. A page that polls would otherwise never let the step end."""
+TOO_MANY = f"The page has made {MOST_REQUESTS} requests in one step."
+_HEARTBEAT = re.compile(r"\d?|.{0,40}\b(ping|pong|heartbeat|keep-?alive)\b.{0,40}", re.IGNORECASE)
 _QUIET_SECONDS = 0.15
 _BUSY_SECONDS = 5.0
 """The longest wait for a page's scripts and images, which may never stop loading."""
@@ -32,6 +35,8 @@ class Gate:
         self._loading: set[PageRequest] = set()
         self._activity = asyncio.Event()
         self._replayed: list[tuple[str, Response]] | None = None
+        self._socket_origins: set[str] = set()
+        """Where a page's socket has been allowed to send."""
         self.opened = asyncio.Event()
         """Set when a tab opens, or a page that was to be loaded is held or refused."""
         self.next_document: tuple[str, Response] | None = None
@@ -106,7 +111,7 @@ class Gate:
         request = held.request
         url = urljoin(request.url, response.headers["location"]).partition("#")[0]
         if refusal := self.refusal(url, request.body.decode(errors="replace")):
-            self._state.note(f"A redirect from {origin_of(request.url)} was not followed. {refusal}")
+            self._state.not_sent(f"{request.method} {origin_of(url)}", f"It was a redirect. {refusal}", doubtful=True)
             await self.drop(held)
             return True
         headers = dict(request.headers)
@@ -151,6 +156,8 @@ class Gate:
             body = made.post_data_buffer or b""
             if refusal := self.refusal(made.url, body.decode(errors="replace"), *made.headers.values()):
                 self._state.block(refusal)
+                if made.method not in SAFE_METHODS and any(tab.is_edited for tab in self._state.tabs):
+                    self._state.keep(self._state.doubts, f"{made.method} {origin_of(made.url)}", refusal)
                 await _abort(route)
                 if made.is_navigation_request():
                     self.opened.set()
@@ -167,10 +174,10 @@ class Gate:
         elif self._replayed is not None:
             await self._replay(route, request, self._replayed)
         elif len(request.body) > self._access.web.max_bytes:
-            state.note(f"Not sent: {request.target} is over the limit of {self._access.web.max_bytes:,} bytes.")
+            state.not_sent(request.target, f"It is over the limit of {self._access.web.max_bytes:,} bytes.")
             await _abort(route)
         elif len(state.held) + len(state.answered) >= MOST_REQUESTS:
-            state.note(f"Not sent: {request.target}, since the page has made {MOST_REQUESTS} requests in one step.")
+            state.not_sent(request.target, TOO_MANY)
             await _abort(route)
         else:
             state.held.append(held := Held(request))
@@ -215,15 +222,33 @@ class Gate:
 
         def forward(message: str | bytes) -> None:
             text = message if isinstance(message, str) else message.decode(errors="replace")
-            allowed = matches(self._access.reads, url) or (matches(self._access.allow, url) and not self.replaying)
             if refusal := self.refusal(url, text):
                 self._state.block(refusal)
-            elif allowed:
+            elif self._may_send(url):
+                self._socket_origins.add(origin_of(url))
                 server.send(message)
-            else:
-                self._state.note(f"Not sent: a WebSocket message to {origin_of(url)}, which might change something.")
+            elif not _HEARTBEAT.fullmatch(text):
+                self._drop_message(url)
 
         socket.on_message(forward)
+
+    def passes_message(self, url: str, certain: bool) -> bool:
+        """Decides about a WebSocket message that has reached the proxy, as those of web workers do.
+
+        Under TLS, `url` is only an origin, and a short message can't be told for `certain` from a control frame.
+        """
+        if self._may_send(url) or url in self._socket_origins:
+            return True
+        self._drop_message(url, doubtful=not certain)
+        return False
+
+    def _may_send(self, url: str) -> bool:
+        return matches(self._access.reads, url) or (matches(self._access.allow, url) and not self.replaying)
+
+    def _drop_message(self, url: str, *, doubtful: bool = False) -> None:
+        cause = "It can't be held for approval, so its host must be in `allow` or `reads`."
+        if not self.replaying:
+            self._state.not_sent(f"a WebSocket message to {origin_of(url)}", cause, doubtful=doubtful)
 
 
 def _replaces_tab(request: PageRequest) -> bool:

@@ -2,11 +2,13 @@
 
 Playwright's interception misses redirects, WebSockets and the browser's own requests. The proxy also looks up the
 names, so a forbidden name never reaches a DNS server, and the address that was checked is the one that is used.
+It is also the only place that sees what a web worker sends on a WebSocket.
 """
 
 import asyncio
 import ipaddress
-from collections.abc import Callable
+import re
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
 from chargehand.contracts.tools import Scope, ToolError
@@ -16,21 +18,32 @@ from chargehand.tools.web.http import HostUnavailable, admitted, checked_ips
 _NO_AUTHENTICATION = b"\x05\x00"
 _CONNECTED = b"\x05\x00\x00\x01" + bytes(6)
 _CONNECT, _IPV4, _NAME = 1, 1, 3
-_TLS_HANDSHAKE = 0x16
+_TLS_HANDSHAKE, _TLS_DATA, _CLIENT_HELLO = 0x16, 0x17, 1
+_ONLY_HTTP_1 = b"\x00\x10\x00\x0b\x00\x09\x08http/1.1"
+"""The ALPN extension of Chromium's WebSockets. Its other connections also offer HTTP/2."""
+_UPGRADE = re.compile(rb"\r\nupgrade: *websocket\r\n", re.IGNORECASE)
+_CONTROL_FRAME, _CONTROL_RECORD_BYTES = 0x08, 40
+_LONGEST_HEAD = 1 << 20
 _CHUNK = 65536
 
 
 class Proxy:
-    """Listens on the loopback interface. `refused` is told the reason for each connection that is not made."""
+    """Listens on the loopback interface. `refused` is told the reason for each connection that is not made.
 
-    def __init__(self, access: WebAccess, scope: Scope, refused: Callable[[str], None]) -> None:
-        self._access, self._scope, self._refused = access, scope, refused
+    `passes` is asked before a WebSocket's first message, with its URL and whether that is surely a message. If it says
+    no, the socket is closed.
+    """
+
+    def __init__(
+        self, access: WebAccess, scope: Scope, refused: Callable[[str], None], passes: Callable[[str, bool], bool]
+    ) -> None:
+        self._access, self._scope, self._refused, self._passes = access, scope, refused, passes
         self._connections: set[asyncio.Task[None]] = set()
         self._server: asyncio.Server | None = None
 
     async def start(self) -> str:
         """Returns the proxy's URL."""
-        self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
+        self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0, limit=_LONGEST_HEAD)
         return f"socks5://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
 
     async def close(self) -> None:
@@ -49,20 +62,42 @@ class Proxy:
         try:
             host, port = await _handshake(reader, writer)
             # SOCKS names no scheme, and a host may be allowed only with https.
-            if not (first := await reader.read(_CHUNK)):
-                return
+            first = await _opening(reader)
             scheme, usual = ("https", 443) if first[0] == _TLS_HANDSHAKE else ("http", 80)
-            answers, server = await self._connect(f"{scheme}://{host}" + f":{port}" * (port != usual))
+            answers, server = await self._connect(origin := f"{scheme}://{host}" + f":{port}" * (port != usual))
         except (ToolError, HostUnavailable) as error:
             self._refused(str(error))
             return
-        except (OSError, EOFError, ValueError):
+        except (OSError, EOFError, ValueError, asyncio.LimitOverrunError):
             return
         try:
             server.write(first)
-            await asyncio.gather(_copy(reader, server), _copy(answers, writer))
+            await asyncio.gather(_copy(self._outgoing(reader, first, origin), server), _copy(_chunks(answers), writer))
         finally:
             server.close()
+
+    async def _outgoing(self, reader: asyncio.StreamReader, first: bytes, origin: str) -> AsyncIterator[bytes]:
+        """What the browser sends after `first`, up to a WebSocket message that must not pass."""
+        url = origin.replace("http", "ws", 1)
+        if first[0] == _TLS_HANDSHAKE and _ONLY_HTTP_1 in first:
+            # Two records precede the first frame: the handshake's Finished, and the request to upgrade.
+            left = 2
+            while (record := await _tls_record(reader))[0] != _TLS_DATA or left:
+                # Before TLS 1.3, Finished is not disguised as data.
+                is_old = record[0] == _TLS_HANDSHAKE and (record[5] != _CLIENT_HELLO or len(record) < 100)
+                left = min(left, 1) if is_old else left - (record[0] == _TLS_DATA)
+                yield record
+            if not self._passes(url, len(record) - 5 > _CONTROL_RECORD_BYTES):
+                return
+            yield record
+        elif first.startswith(b"GET ") and _UPGRADE.search(first):
+            while (head := await reader.readexactly(2))[0] & _CONTROL_FRAME:
+                yield head + await reader.readexactly(4 + (head[1] & 0x7F))
+            if not self._passes(url + first.split(b" ")[1].decode("latin-1"), True):
+                return
+            yield head
+        async for chunk in _chunks(reader):
+            yield chunk
 
     async def _connect(self, origin: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         address = admitted(self._access, origin, self._scope)
@@ -91,9 +126,27 @@ async def _handshake(reader: asyncio.StreamReader, writer: asyncio.StreamWriter)
     return f"[{host}]" if ":" in host else host, port
 
 
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with suppress(OSError):
-        while chunk := await reader.read(_CHUNK):
+async def _opening(reader: asyncio.StreamReader) -> bytes:
+    """The start of a connection: all of a TLS hello or of a GET's headers, and else one byte."""
+    first = await reader.readexactly(1)
+    if first[0] == _TLS_HANDSHAKE:
+        return await _tls_record(reader, first)
+    return first + await reader.readuntil(b"\r\n\r\n") if first == b"G" else first
+
+
+async def _tls_record(reader: asyncio.StreamReader, start: bytes = b"") -> bytes:
+    head = start + await reader.readexactly(5 - len(start))
+    return head + await reader.readexactly(int.from_bytes(head[3:]))
+
+
+async def _chunks(reader: asyncio.StreamReader) -> AsyncIterator[bytes]:
+    while chunk := await reader.read(_CHUNK):
+        yield chunk
+
+
+async def _copy(chunks: AsyncIterator[bytes], writer: asyncio.StreamWriter) -> None:
+    with suppress(OSError, EOFError):
+        async for chunk in chunks:
             writer.write(chunk)
             await writer.drain()
     writer.close()

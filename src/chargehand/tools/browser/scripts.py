@@ -1,7 +1,8 @@
 """The JavaScript that runs in pages to find what the accessibility tree leaves out. Nothing here guards anything."""
 
 WATCH = """(() => {
-    const seen = window[Symbol.for('chargehand')] = {listening: new WeakSet(), due: 0, marks: []}
+    const seen = window[Symbol.for('chargehand')] = {listening: new WeakSet(), due: 0, marks: [], skew: 0}
+    seen.timers = new Map()
     const listen = EventTarget.prototype.addEventListener, delay = window.setTimeout
     const kinds = /^(click|dblclick|mousedown|mouseup|mouseover|mouseenter|pointerdown|dragstart|drop)$/
     EventTarget.prototype.addEventListener = function (kind, ...rest) {
@@ -9,20 +10,56 @@ WATCH = """(() => {
         return listen.call(this, kind, ...rest)
     }
     seen.sleep = time => new Promise(done => delay(done, time))
-    window.setTimeout = (work, time, ...rest) => {
-        if (time <= 1000) seen.due = Math.max(seen.due, performance.now() + Number(time))
-        return delay(work, time, ...rest)
+    const now = Date.now, clear = window.clearTimeout
+    Date.now = () => now() + seen.skew
+    const watched = (start, repeats) => (work, time, ...rest) => {
+        time = Number(time) || 0
+        if (!repeats && time <= 1000) seen.due = Math.max(seen.due, performance.now() + time)
+        if (time > 300000) return start(work, time, ...rest)
+        seen.delayed ||= !repeats && time > 1000
+        const timer = {repeats, due: performance.now() + time, run: () => {
+            repeats ? timer.due = performance.now() + time : window.clearTimeout(id)
+            typeof work === 'function' ? work.apply(window, rest) : (0, eval)(work)
+        }}
+        const id = start(timer.run, time)
+        seen.timers.set(id, timer)
+        return id
     }
+    window.setTimeout = watched(delay, false)
+    window.setInterval = watched(window.setInterval, true)
+    window.clearTimeout = window.clearInterval = id => { seen.timers.delete(Number(id)); clear(id) }
 })()"""
-"""Runs before a page's own scripts. It notes the elements that listen for the pointer, and the short timers."""
+"""Runs before a page's own scripts. It notes the elements that listen for the pointer, and the timers."""
 
 SETTLE = """async () => {
     const seen = window[Symbol.for('chargehand')]
     if (!seen) return
     await Promise.race([new Promise(requestAnimationFrame), seen.sleep(100)])
     await seen.sleep(Math.max(0, seen.due - performance.now()))
+    const delayed = seen.delayed
+    seen.delayed = false
+    return delayed
 }"""
-"""Waits for the next frame, and for the timers that are set, such as the one before a list of suggestions."""
+"""Waits for the next frame and the short timers. Returns whether a longer one has been set since the last time."""
+
+RUN_TIMERS = """async hurry => {
+    const seen = window[Symbol.for('chargehand')]
+    if (!seen) return
+    if (hurry) document.activeElement?.blur?.()
+    // A debounced function may set a second timer for the rest of its time.
+    for (const first of [true, false]) {
+        const timers = [...seen.timers].filter(([, timer]) => first || !timer.repeats)
+        const left = timer => timer.due - performance.now(), late = timers.filter(([, timer]) => left(timer) > 3000)
+        await seen.sleep(Math.max(0, ...timers.map(([, timer]) => left(timer) + 20).filter(time => time <= 3020)))
+        const skew = seen.skew
+        for (const [id, timer] of hurry ? late.sort((a, b) => a[1].due - b[1].due) : []) {
+            if (!seen.timers.has(id)) continue
+            seen.skew = Math.max(seen.skew, skew + Math.ceil(left(timer)))
+            try { timer.run() } catch {}
+        }
+    }
+}"""
+"""Waits for the timers of the next 3 seconds. With `hurry`, it leaves the focused field, and runs later ones early."""
 
 MARK = """() => {
     const seen = window[Symbol.for('chargehand')]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -13,13 +14,14 @@ from playwright.async_api import Error
 from playwright.async_api import TimeoutError as PlaywrightTimeout
 
 from chargehand.contracts.attachments import Image, caption
+from chargehand.contracts.commands import Unfinished
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.tools import FollowUp, OutcomeUnknown, ToolContext, ToolError, ToolOutput
 from chargehand.text.terminal import one_line
-from chargehand.tools.browser.access import BrowserAccess, matches, origin_of
+from chargehand.tools.browser.access import BrowserAccess, Scrubber, matches, origin_of
 from chargehand.tools.browser.chromium import shared_chromium
 from chargehand.tools.browser.context import Context
-from chargehand.tools.browser.gate import MOST_REQUESTS
+from chargehand.tools.browser.gate import MOST_REQUESTS, TOO_MANY
 from chargehand.tools.browser.requests import Response, as_approved, describe, send
 from chargehand.tools.browser.snapshot import FIELDS, Outline, fingerprint, nodes
 from chargehand.tools.browser.state import Action, Held, SessionState, Step
@@ -31,11 +33,13 @@ from chargehand.workspace.documents.document import Document, UnreadableError
 from chargehand.workspace.documents.load import parse_bytes
 from chargehand.workspace.paging import document_page
 
-SUBMIT_TOOL = "browser_submit"
+SUBMIT_TOOL, FINISH_TOOL = "browser_submit", "browser_finish"
 Result = ToolOutput | FollowUp
 _TIMEOUTS_IN_STEP = 3
 """A step may restore a page, wait for an element and load another page. One that takes longer has hung."""
 _NOTE_CHARS = 400
+_MOST_NAMED = 5
+_SHORTEST_COOKIE = 8
 _OBSTACLES = {
     "intercepts pointer events": "Another element covers it.",
     "not visible": "It is not visible.",
@@ -62,6 +66,35 @@ class BrowserSession:
     def checkpoint(self) -> Any:
         return msgspec.to_builtins(self._state)
 
+    def unfinished(self) -> Unfinished:
+        state, scrub = self._state, self._context.scrubber()
+
+        def lines(causes: dict[str, str]) -> list[str]:
+            said = (f"The browser did not send {target}. {cause}" for target, cause in causes.items())
+            return [one_line(scrub(each), _NOTE_CHARS) for each in islice(said, _MOST_NAMED)]
+
+        return Unfinished(FINISH_TOOL * state.acted, " ".join(lines(state.lost)), tuple(lines(state.doubts)))
+
+    async def finish(self, call: ToolContext) -> Result:
+        """Lets the pages make the requests that they have put off. The worker has answered."""
+        context, state = self._context, self._state
+        state.acted = False
+
+        async def run_out(tab: Tab) -> None:
+            if any(each.action in ("type", "select") for each in tab.state.steps) or tab.state.delayed is not None:
+                await tab.ready()
+            await tab.run_timers()
+            self._note_trigger(tab, len(tab.state.steps))
+
+        async def run() -> None:
+            await self._drop_offered()
+            context.gate.begin_step()
+            for tab in list(context.tabs):
+                await context.until_dialog(run_out(tab))
+
+        await self._guarded(run())
+        return self._result(call) if state.held else ToolOutput("The pages had nothing more to send.")
+
     async def close(self) -> None:
         await self._stack.aclose()
 
@@ -71,6 +104,8 @@ class BrowserSession:
         target = "#".join([str(address), *url.strip().split("#", 1)[1:]])
 
         async def load() -> None:
+            if not new_tab:
+                await self._leave(self._context.tab)
             await (self._context.add_tab() if new_tab else self._context.tab).go(target)
 
         return await self._step(call, load, leaves=True)
@@ -81,6 +116,7 @@ class BrowserSession:
 
         async def load() -> None:
             tab = self._context.tab
+            await self._leave(tab)
             await tab.go(history[-1])
             if tab.page is not None and tab.page.url.startswith("http"):
                 tab.state.url, tab.state.history = tab.page.url, history[:-1]
@@ -93,6 +129,7 @@ class BrowserSession:
         async def perform() -> None:
             tab = self._context.tab
             key, target = tab.element(ref) if ref else ("", None)
+            self._state.acted = True
             for action, value in steps:
                 await tab.perform(Step(action, key, tab.element(value)[0] if action == "drag" else value), target)
 
@@ -102,6 +139,7 @@ class BrowserSession:
         async def perform() -> None:
             if self._context.tab.dialog is None:
                 raise ToolError("No dialog is open.")
+            self._state.acted = True
             await self._context.tab.perform(Step(action, value=text), None)
 
         return await self._step(call, perform, answers=True)
@@ -128,7 +166,8 @@ class BrowserSession:
 
         async def switch() -> None:
             if close:
-                context.remove_tab(tab := context.tabs[number - 1])
+                await self._leave(tab := context.tabs[number - 1])
+                context.remove_tab(tab)
                 await (tab.page.close() if tab.page else asyncio.sleep(0))
             else:
                 self._state.current = number - 1
@@ -150,6 +189,13 @@ class BrowserSession:
                 for hide in [scrub.value if node["role"] in FIELDS else scrub]
                 if "ref" in node and any(isinstance(each, str) and hide(each) != each for each in texts)
             ]
+            # Text that takes no clicks has no ref.
+            masks += [
+                frame.get_by_text(each.value)
+                for frame in tab.page.frames
+                for each in self._access.secrets
+                if scrub(each.value) != each.value
+            ]
             taken.append(await tab.page.screenshot(mask=masks, timeout=self._access.web.timeout * 1000))
 
         result = await self._step(call, take)
@@ -164,11 +210,16 @@ class BrowserSession:
         if not state.held:
             raise ToolError("Nothing was sent: the page's request is no longer held.")
         held = state.held[0]
-        await self._guarded(self._restore_sender(held))
-        request = as_approved(held.request, approved, context.scrubber())
-        if refusal := context.gate.refusal(request.url, request.body.decode(errors="replace")):
-            raise ToolError(f"Nothing was sent. {refusal}")
-        response = await send(request, self._access.web, self._task.scope)
+        try:
+            await self._guarded(self._restore_sender(held))
+            request = as_approved(held.request, approved, context.scrubber())
+            if refusal := context.gate.refusal(request.url, request.body.decode(errors="replace")):
+                raise ToolError(f"Nothing was sent. {refusal}")
+            response = await send(request, self._access.web, self._task.scope)
+        except (ToolError, ConfigError) as error:
+            state.keep(state.lost, held.request.target, str(error).removeprefix("Nothing was sent. "))
+            raise
+        state.lost.pop(request.target, None)
         if isinstance(response, OutcomeUnknown):
             return response
         state.held.pop(0)
@@ -183,6 +234,18 @@ class BrowserSession:
         except (ToolError, ConfigError) as error:
             state.note(f"The request took place, but its result can't be shown. {error}")
         return self._result(call)
+
+    async def _leave(self, tab: Tab) -> None:
+        if tab.state.is_edited:
+            await tab.run_timers()
+
+    def _note_trigger(self, tab: Tab, start: int) -> None:
+        """Notes from which step on a restore must not repeat clicks, once the held requests have been dealt with."""
+        state = tab.state
+        if self._state.held and state.trigger is None:
+            state.trigger, state.delayed = start if state.delayed is None else min(start, state.delayed), None
+        elif tab.set_timer and state.delayed is None and start < len(state.steps):
+            state.delayed = start
 
     async def _restore_sender(self, held: Held) -> None:
         """Brings back the script that waits for a response. A form's response needs no page."""
@@ -202,7 +265,10 @@ class BrowserSession:
                 await context.tab.go(request.url, response)
             elif not await context.gate.answer(held, response):
                 await context.set_cookies(request.url, response)
-                text = context.scrubber()(response.body.decode(errors="replace")) or "(empty)"
+                # No page has shown this, so it may hold what a login hands out.
+                cookies = [each["value"] for each in await browser.cookies() if len(each["value"]) >= _SHORTEST_COOKIE]
+                scrub = Scrubber(self._access.secrets, [*self._state.passwords, *cookies])
+                text = scrub(response.body.decode(errors="replace")) or "(empty)"
                 self._state.note(f"The page did not get the answer, so open it again to see the change. It was: {text}")
             await self._observe()
 
@@ -229,8 +295,7 @@ class BrowserSession:
             try:
                 stored = await self._observe()
             finally:
-                if self._state.held and tab.state.trigger is None:
-                    tab.state.trigger = start
+                self._note_trigger(tab, start)
             if stored and not self._state.held:
                 tab.forget_steps(start)
             # A document that has been loaded anew has a new list of steps.
@@ -298,6 +363,8 @@ class BrowserSession:
                 await self._context.gate.drop(each)
             for each in offered[1:]:
                 state.note(f"Not sent: {each.request.target}.")
+                if each.request.target != offered[0].request.target:
+                    state.keep(state.lost, each.request.target, "It waited behind a request that did not go through.")
             self._end_requests()
 
     def _end_requests(self) -> None:
@@ -350,7 +417,7 @@ class BrowserSession:
     def _result(self, call: ToolContext, page: int | None = None, focus: str = "") -> Result:
         state, tab, scrub = self._state, self._context.tab, self._context.scrubber()
         if state.held and len(state.answered) >= MOST_REQUESTS:
-            state.note(f"Not sent: {state.held.pop(0).request.target}, after {MOST_REQUESTS} requests in one step.")
+            state.not_sent(state.held.pop(0).request.target, TOO_MANY)
         if state.held:
             return self._follow_up()
         self._end_requests()

@@ -37,12 +37,19 @@ class TabState(Struct, omit_defaults=True):
     steps: list[Step] = []
     trigger: int | None = None
     """The index of the step that made the requests that are being held."""
+    delayed: int | None = None
+    """The index of the first step that has set a long timer, and so may be the cause of a later request."""
     refs: dict[str, str] = {}
     """The `Element.key` of each ref."""
     fields: str = ""
     """A digest of what the page's fields hold."""
     history: list[str] = []
     session_storage: list[tuple[str, str]] = []
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether the worker has done more on this document than look at it."""
+        return any(each.action not in ("hover", "scroll") for each in self.steps)
 
 
 class Held(Struct, omit_defaults=True):
@@ -70,6 +77,23 @@ class SessionState(Struct, omit_defaults=True):
     """What the worker is to be told with the next page."""
     blocked: list[str] = []
     """Why the latest requests were refused. A page may have hundreds, which must not crowd out the notes."""
+    acted: bool = False
+    """True if the worker has used an element since the pages' timers were last run out."""
+    lost: dict[str, str] = {}
+    """By target, why a change that the worker made was not sent. The task can't succeed while there are any."""
+    doubts: dict[str, str] = {}
+    """As `lost`, for traffic that is as likely to be a page's own, such as analytics. Each becomes a warning."""
+
+    def not_sent(self, target: str, cause: str, *, doubtful: bool = False) -> None:
+        """Tells the worker. If it may have led to the request, that is also kept for the task's result."""
+        self.note(f"Not sent: {target}. {cause}")
+        if any(tab.is_edited for tab in self.tabs):
+            self.keep(self.doubts if doubtful else self.lost, target, cause)
+
+    @staticmethod
+    def keep(causes: dict[str, str], target: str, cause: str) -> None:
+        if len(causes) < _MOST_NOTES:
+            causes[target] = cause
 
     def block(self, reason: str) -> None:
         reason = reason.partition(" Allowed: ")[0]

@@ -28,6 +28,7 @@ _ANSWERS = ("accept", "dismiss")
 _PASSWORD = """e => e.type === 'password' || /password|one-time-code/.test(e.autocomplete ?? '')
     || e[Symbol.for('secret')] ? e.value : null"""
 _OPENS_TAB = "e => (e.closest('a')?.target || e.formTarget || e.type === 'submit' && e.form?.target) === '_blank'"
+_LEAVES = "e => /^(?!#|javascript:)./.test(e.closest('a')?.getAttribute('href') ?? '')"
 _OPTIONS = "e => e.options ? [...e.options].map(each => [each.label, each.value]) : null"
 _SCROLL = """(e, sign) => {
     const scrolls = box => box.scrollHeight > box.clientHeight && /auto|scroll/.test(getComputedStyle(box).overflowY)
@@ -80,6 +81,8 @@ class Tab:
         self.pdf: bytes | None = None
         """The file, if the page is a PDF. Chromium's viewer shows a snapshot none of its text."""
         self.is_loaded = False
+        self.set_timer = False
+        """True if the page had set a long timer when it last settled."""
         self._answers: list[Step] = []
         self._handles: dict[str, str] = {}
         """By key, Playwright's ref in the latest snapshot."""
@@ -105,6 +108,8 @@ class Tab:
             for step in state.steps:
                 if step.action not in _ANSWERS:
                     await self._repeat(step)
+            if any(not (each.request.navigates or gate.is_awaited(each)) for each in self.context.state.held):
+                await self.run_timers()  # Or else the timer that made a held request would make it a second time.
             if page.url != state.url and state.document is None:
                 await self._go(state.url, None)
         finally:
@@ -146,10 +151,18 @@ class Tab:
         """Waits until the page has done what a step set off."""
         assert self.page is not None
         with suppress(Error):  # The document may be replaced meanwhile.
-            await self.page.evaluate(scripts.SETTLE)
+            self.set_timer = bool(await self.page.evaluate(scripts.SETTLE))
         await self.context.gate.quiet()
         with suppress(Error):
             await self.page.wait_for_load_state("domcontentloaded")
+
+    async def run_timers(self, *, hurry: bool = True) -> None:
+        """Has the page do what it has put off, such as an autosave, which would be lost with it."""
+        if self.page is not None and self.is_loaded and self.dialog is None:
+            frames = (each for each in self.page.frames if each.url)
+            runs = (asyncio.wait_for(each.evaluate(scripts.RUN_TIMERS, hurry), _FRAME_SECONDS) for each in frames)
+            await asyncio.gather(*runs, return_exceptions=True)  # A frame may go, or never load.
+            await self.settle()
 
     async def read(self) -> None:
         """Takes a snapshot. An element keeps its ref, and one that is made anew gets that of its like."""
@@ -262,6 +275,9 @@ class Tab:
 
     async def _click(self, target: Locator) -> None:
         gate, opens_tab = self.context.gate, await target.evaluate(_OPENS_TAB)
+        typed = any(each.action in ("type", "select") for each in self.state.steps)
+        if typed and not gate.replaying and await target.evaluate(_LEAVES):
+            await self.run_timers(hurry=False)
         gate.opened.clear()
         await target.click(no_wait_after=True)
         if opens_tab and not gate.replaying:
@@ -377,7 +393,7 @@ class Tab:
         if not gate.replaying:
             state.refs = {}
             self._moved(page.url)
-            state.loaded, state.steps, state.trigger = page.url, [], None
+            state.loaded, state.steps, state.trigger, state.delayed = page.url, [], None, None
             state.document = given[1] if given and given[0] == page.url.partition("#")[0] else None
 
     async def _asked(self, dialog: Dialog) -> None:

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
 
+from chargehand.contracts.commands import Unfinished
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import count, seconds
 from chargehand.contracts.tools import ToolContext, ToolError
@@ -37,6 +38,9 @@ class Browser(Environment["BrowserSession"]):
 
     async def save(self, session: "BrowserSession") -> Any:
         return session.checkpoint()
+
+    def _unfinished(self, session: "BrowserSession") -> Unfinished:
+        return session.unfinished()
 
     async def close(self, session: "BrowserSession") -> None:
         await session.close()
@@ -75,7 +79,7 @@ class Browser(Environment["BrowserSession"]):
             tools[2] = Builtin(_type_or_secret, name="browser_type", description=types, effect="read")
         # The follow-up says when it needs approval, so untrusted text is no further reason.
         submit = Builtin(browser_submit, name="browser_submit", trusted=False, harmless=True, internal=True)
-        return (*tools, submit)
+        return (*tools, submit, Builtin(browser_finish, name="browser_finish", effect="read", internal=True))
 
 
 def browser(
@@ -225,6 +229,11 @@ async def browser_upload(context: ToolContext, ref: str, path: str) -> Any:
 async def browser_submit(context: ToolContext, method: str, url: str, fields: dict[str, Any]) -> Any:
     """Send the request that a page has made."""
     return await _session(context).submit(context, {"method": method, "url": url, "fields": fields})
+
+
+async def browser_finish(context: ToolContext) -> Any:
+    """Let the pages make the requests that they have put off, such as an autosave."""
+    return await _session(context).finish(context)
 
 
 async def _act(context: ToolContext, ref: str, step: "tuple[Action, str]") -> Any:

@@ -2,6 +2,7 @@
 
 import mimetypes
 import os
+import re
 from itertools import count
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def read_upload(folder: Path, path: str, scope: Scope, limit: int) -> FilePayloa
 
 def save_download(source: Path | bytes, folder: Path, name: str, scope: Scope, limit: int) -> str:
     """Copies a download into the folder, replacing nothing, and returns its name there. Raises ToolError."""
-    wanted = Path(Path(name).name.lstrip(".") or "download")
+    wanted = Path(re.sub(r"[\x00-\x1f\x7f-\x9f\\]", "_", Path(name).name).lstrip(".") or "download")
     try:
         if isinstance(source, Path) and source.stat().st_size > limit:
             raise ToolError(f"It is over the limit of {limit:,} bytes.")
