@@ -34,6 +34,8 @@ from chargehand.workspace.search.query import search
 # Lines of the file, from 0. The others were used in development.
 ANSWERABLE = ",".join(map(str, range(0, 60, 2)))
 UNANSWERABLE = "5,9,11,15,17,21,27,29,33,35,39,41,47,51,53,59"
+HELD_OUT = Path(__file__).with_name("research_questions.jsonl")
+"""Further questions about the same passages. A model wrote and labelled them."""
 RIVAL_PROMPT = 'Answer the question from the passages only, in a few words. If they lack the answer, say "Not stated".'
 
 
@@ -188,6 +190,7 @@ async def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--answerable", type=numbers, default=ANSWERABLE, help="lines of the file, from 0")
     parser.add_argument("--unanswerable", type=numbers, default=UNANSWERABLE, help="lines to ask without support")
+    parser.add_argument("--held-out", action="store_true", help=f"ask the questions of {HELD_OUT.name} instead")
     parser.add_argument("--model", default="local")
     parser.add_argument("--replies", type=Path, help="the replies of an earlier run, to use again and add to")
     parser.add_argument("--limit", type=int, help="ask at most this many more questions")
@@ -195,6 +198,11 @@ async def main() -> None:
     options = parser.parse_args()
 
     questions = [json.loads(line) for line in options.questions.read_text(encoding="utf-8").splitlines()]
+    if options.held_out:
+        added = dict(enumerate(map(json.loads, HELD_OUT.read_text(encoding="utf-8").splitlines()), len(questions)))
+        options.answerable = [line for line, row in added.items() if row["answerable"]]
+        options.unanswerable = [line for line, row in added.items() if not row["answerable"]]
+        questions += [row | {"passages": []} for row in added.values()]
     work, kept = options.work, options.work / "scores.jsonl"
     scores = [json.loads(line) for line in kept.read_text().splitlines()] if kept.exists() else []
     done = {(pair["line"], pair["answerable"]) for pair in scores}
