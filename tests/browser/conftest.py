@@ -24,16 +24,23 @@ async def chromium():
 
 
 @pytest_asyncio.fixture(loop_scope="module")
-async def certificate(chromium, tmp_path):
-    """A file with a key and a self-signed certificate, which the shared Chromium accepts meanwhile."""
-    path = tmp_path / "site.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout - -out -"
-    path.write_bytes(subprocess.run(command.split(), capture_output=True, check=True).stdout)
+async def lax_chromium(chromium):
+    """Has the shared Chromium accept any certificate."""
     async with shared_chromium(find_chromium(None), True) as shared:
         devtools = await (await shared.browser()).new_browser_cdp_session()
         await devtools.send("Security.setIgnoreCertificateErrors", {"ignore": True})
-        yield path
-        await devtools.detach()
+        yield
+        await devtools.send("Security.setIgnoreCertificateErrors", {"ignore": False})
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """A file with a key and a self-signed certificate."""
+    path = tmp_path / "site.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout - -out -"
+    command += " -addext subjectAltName=IP:127.0.0.1"
+    path.write_bytes(subprocess.run(command.split(), capture_output=True, check=True).stdout)
+    return path
 
 
 @pytest.fixture

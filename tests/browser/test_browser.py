@@ -18,6 +18,7 @@ from http.server import ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import quote
 
+import playwright
 import pytest
 from aiohttp import web
 from PIL import Image
@@ -25,6 +26,7 @@ from PIL import Image
 from chargehand import ConfigError, Runs, Verdict, load_team
 from chargehand.cli import starters
 from chargehand.contracts.messages import ModelError
+from chargehand.testing import ScriptedModel
 from chargehand.tools import browser
 from chargehand.tools.browser import chromium as process
 from chargehand.tools.browser.access import find_chromium
@@ -251,6 +253,23 @@ async def test_a_task_whose_submit_could_not_be_sent_fails(serve):
     assert result.status == "failed" and f"did not send POST {site.url}/. It is over" in result.tasks[0].error.message
 
 
+@pytest.mark.parametrize(
+    ("hosts", "objective", "reply", "ending"),
+    [
+        ("*", "At http://shop.example/ : pick a date and submit", "Submitted.", "invalid_output"),
+        ("shop.example", "Buy a lamp at shop.example.", "Bought.", "invalid_output"),
+        ("shop.example", "Buy a lamp at shop.example.", '{"cannot": "I have no card."}', "cannot"),
+        ("shop.example", "Say hello to ann@shop.example of https://other.example", "Hello.", None),
+        ("*", "What kind of file is notes.md?", "Markdown.", None),
+    ],
+)
+async def test_an_answer_about_a_site_that_was_never_opened_is_sent_back(chromium, hosts, objective, reply, ending):
+    model = ScriptedModel(lambda request: reply)
+    [task] = (await team_of(hosts, model, {"objective": objective}).arun("Go")).tasks
+    assert (task.error and task.error.kind) == ending
+    assert ("You have not opened the page" in repr(model.requests)) == (ending == "invalid_output")
+
+
 # Crashes
 
 DRIVER = """
@@ -449,7 +468,7 @@ async def test_a_websocket_listens_and_sends_only_where_that_is_allowed(serve):
 
 
 @pytest.mark.parametrize("tls", [None, ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
-async def test_a_web_workers_socket_listens_and_sends_only_where_that_is_allowed(serve, tls, certificate):
+async def test_a_web_workers_socket_listens_and_sends_only_where_that_is_allowed(serve, tls, certificate, lax_chromium):
     got, context = [], None
 
     async def talk(request):
@@ -476,6 +495,42 @@ async def test_a_web_workers_socket_listens_and_sends_only_where_that_is_allowed
         assert result.status == "succeeded" if allow == host else "WebSocket message" in result.tasks[0].error.message
     await runner.cleanup()
     assert got == [order]
+
+
+HTTP2_SITE = """
+const pem = require('fs').readFileSync(process.argv[1]), settings = {enableConnectProtocol: true}
+const options = {key: pem, cert: pem, allowHTTP1: true, settings}
+const server = require('http2').createSecureServer(options, (asked, answer) => {
+    answer.setHeader('content-type', asked.url === '/' ? 'text/html' : 'text/javascript')
+    answer.end(asked.url === '/' ? `<button onclick="new Worker('/w').onmessage = e => innerText = e.data">Start` :
+        `s = new WebSocket('wss://' + location.host)
+        s.onopen = () => { s.send('buy'); postMessage('Opened') }`)
+})
+const listen = socket => socket.on('data', frame => frame[0] & 8 || console.log('message')).on('error', () => {})
+server.on('connect', (asked, answer) => { answer.writeHead(200); listen(asked) })
+server.on('upgrade', (asked, socket) => {
+    const key = asked.headers['sec-websocket-key'] + '258EAFA5-E914-47DA-95CA-C5AB0DC85B11'
+    listen(socket).write('HTTP/1.1 101 OK\\r\\nUpgrade: websocket\\r\\nConnection: Upgrade\\r\\n' +
+        'Sec-WebSocket-Accept: ' + require('crypto').createHash('sha1').update(key).digest('base64') + '\\r\\n\\r\\n')
+})
+server.listen(0, '127.0.0.1', () => console.log(server.address().port))"""
+
+
+async def test_a_server_with_websockets_in_http2_gets_no_message_and_must_be_trusted(
+    chromium, certificate, monkeypatch
+):
+    node = Path(playwright.__file__).with_name("driver") / "node"
+    with subprocess.Popen([node, "-e", HTTP2_SITE, certificate], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = f"https://127.0.0.1:{server.stdout.readline().strip()}"
+            steps = [do("open", url=url), do("click", "Start"), do("wait", text="Opened", seconds=20)]
+            assert "certificate is not trusted" in (await team_of(url, scripted(steps[:1])).arun("Go")).output["job"]
+            monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+            refused = await team_of(url, scripted(steps)).arun("Go")
+            allowed = await team_of(url, scripted(steps), allow=url).arun("Go")
+        finally:
+            server.kill()
+        assert (refused.status, allowed.status, server.stdout.read()) == ("failed", "succeeded", "message\n")
 
 
 async def test_a_secret_is_hidden_however_it_is_spelled(serve, tmp_path, caplog):

@@ -12,7 +12,7 @@ from chargehand.agent.output import ExpectedOutput, with_cannot_option
 from chargehand.agent.roles.base import InitialPrompt, PrefetchCall, Role
 from chargehand.agent.roles.inputs import PromptInputs, has_excerpts
 from chargehand.agent.roles.task_context import TaskContextBuilder
-from chargehand.agent.schema import is_prose
+from chargehand.agent.schema import InvalidValue, is_prose
 from chargehand.agent.templates import (
     MAX_INLINE_CHARS,
     as_text,
@@ -100,7 +100,22 @@ class WorkerRole(Role):
         return None if self.member.read_first else self._expected.answer_form()
 
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome | PrefetchCall:
-        return self._expected.read(reply, seen, self.sentences)
+        outcome = self._expected.read(reply, seen, self.sentences)
+        if site := self._unopened_site():
+            raise InvalidValue(f"You have not opened the page. Call browser_open with {site}, and do the task there.")
+        return outcome
+
+    def _unopened_site(self) -> str:
+        """A site that the task names and its browser may reach, if the attempt has called no tool at all."""
+        tool = self.run_ctx.allowed_tools(self.job).get("browser_open")
+        if tool is None or self.job.draft is not None or any(each.tool_calls for each in self.history):
+            return ""
+        from chargehand.tools.browser.toolset import Browser
+
+        if not isinstance(tool.environment, Browser):
+            return ""
+        item = as_text(self.run_ctx.values.get(self.job.item)) if self.job.has_item else ""
+        return tool.environment.access.site_in(f"{self.packet.objective} {item}", self.run_ctx.scope(self.job))
 
     def _sections(
         self, prompt_inputs: PromptInputs, objective: str, results: dict[str, Outcome]

@@ -7,6 +7,7 @@ import shutil
 import sys
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from html.entities import codepoint2name
@@ -14,8 +15,9 @@ from pathlib import Path
 from urllib.parse import quote, quote_plus
 
 from chargehand.contracts.errors import ConfigError, suggest
-from chargehand.contracts.tools import ToolError
+from chargehand.contracts.tools import Scope, ToolError
 from chargehand.tools.web.access import WebAccess, checked_hosts
+from chargehand.tools.web.http import admitted
 from chargehand.workspace.hosts import HostPattern, WebAddress, parse_address
 
 HIDDEN = "[hidden]"
@@ -64,6 +66,19 @@ class BrowserAccess:
                 return each.value
         hosts = " or ".join(each.host.address.authority for each in named)
         raise ToolError(f'The secret "{name}" can be typed only into a page of {hosts}, and not over plain http.')
+
+    def site_in(self, text: str, scope: Scope) -> str:
+        """The first URL or host in a text that may be reached. For `*`, a bare name might as well be a file's."""
+        for word in (each.rstrip(".,;:!?") for each in re.split(r"[\s\"'`<>()]+", text)):
+            is_url = word.lower().startswith(("http://", "https://"))
+            if not is_url and ("@" in word or not re.search(r"[.:]", word)):
+                continue
+            for url in [word] if is_url else [f"https://{word}", f"http://{word}"]:
+                with suppress(ToolError):
+                    address = admitted(self.web, url, scope)
+                    if is_url or any(each.address.host and each.matches(address) for each in self.web.hosts):
+                        return word
+        return ""
 
     def foreign_secret(self, url: str, *contents: str) -> str:
         """The name of a secret that a request would take to a host other than its own, if there is one."""

@@ -13,6 +13,7 @@ from playwright.async_api import Browser, Error, async_playwright
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.tools.browser.proxy import Proxy
+from chargehand.tools.browser.tls import own_certificate
 from chargehand.tools.web.access import WebAccess
 
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -62,8 +63,8 @@ class Chromium:
         self._stack, self._lock = AsyncExitStack(), asyncio.Lock()
         self._browser: Browser | None = None
         self.users = 0
-        self.listeners: list[Callable[[str, str, bool], None]] = []
-        """Each is told of a changing request that no session could hold: its method, URL and whether it is a beacon."""
+        self.listeners: list[Callable[[str, str], None]] = []
+        """Each is told the method and URL of a changing request that no session could hold, and so was stopped."""
 
     async def browser(self) -> Browser:
         """Raises ConfigError if it does not start."""
@@ -85,7 +86,7 @@ class Chromium:
         try:
             browser = await playwright.chromium.launch(
                 executable_path=self._executable,
-                args=_ARGUMENTS,
+                args=(*_ARGUMENTS, f"--ignore-certificate-errors-spki-list={own_certificate()[1]}"),
                 proxy={"server": await proxy.start(), "bypass": "<-loopback>"},
                 env={name: os.environ[name] for name in _VARIABLES if name in os.environ},
                 # Chromium has no sandbox for root.
@@ -117,7 +118,7 @@ class Chromium:
                     await devtools.send("Fetch.continueRequest", paused)
                     return
                 for listener in self.listeners:
-                    listener(request["method"], request["url"], event["resourceType"] == "Ping")
+                    listener(request["method"], request["url"])
                 await devtools.send("Fetch.failRequest", {**paused, "errorReason": "Aborted"})
 
         devtools.on("Fetch.requestPaused", decide)

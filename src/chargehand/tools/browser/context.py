@@ -170,8 +170,7 @@ class Context:
     def _break(self, source: object) -> None:
         self._broken = True
 
-    def _stopped(self, method: str, url: str, beacon: bool) -> None:
+    def _stopped(self, method: str, url: str) -> None:
         """Chromium doesn't say whose request it was, so only sessions that are on its site are told, and of no path."""
         if any(origin_of(tab.state.url) == origin_of(url) for tab in self.tabs):
-            doubtful = beacon or self._chromium.users > 1 or self.gate.replaying
-            self.state.not_sent(f"{method} {origin_of(url)}", "It could not be held for approval.", doubtful=doubtful)
+            self.state.not_sent(f"{method} {origin_of(url)}", "It could not be held for approval.", doubtful=True)

@@ -8,10 +8,17 @@ It is also the only place that sees what a web worker sends on a WebSocket.
 import asyncio
 import ipaddress
 import re
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+import ssl
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
 
 from chargehand.contracts.tools import Scope, ToolError
+from chargehand.tools.browser.tls import multiplexes_sockets, own_certificate
 from chargehand.tools.web.access import WebAccess
 from chargehand.tools.web.http import HostUnavailable, admitted, checked_ips
 
@@ -24,6 +31,7 @@ _ONLY_HTTP_1 = b"\x00\x10\x00\x0b\x00\x09\x08http/1.1"
 _UPGRADE = re.compile(rb"\r\nupgrade: *websocket\r\n", re.IGNORECASE)
 _CONTROL_FRAME, _CONTROL_RECORD_BYTES = 0x08, 40
 _LONGEST_HEAD = 1 << 20
+_Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _CHUNK = 65536
 
 
@@ -38,43 +46,80 @@ class Proxy:
         self, access: WebAccess, scope: Scope, refused: Callable[[str], None], passes: Callable[[str, bool], bool]
     ) -> None:
         self._access, self._scope, self._refused, self._passes = access, scope, refused, passes
-        self._connections: set[asyncio.Task[None]] = set()
-        self._server: asyncio.Server | None = None
+        self._connections: set[asyncio.Task[Any]] = set()
+        self._servers: list[asyncio.Server] = []
+        self._relays: dict[str, asyncio.Task[int | None]] = {}
+        """By origin, the port that its TLS connections go to in its place, if any."""
 
     async def start(self) -> str:
         """Returns the proxy's URL."""
-        self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0, limit=_LONGEST_HEAD)
-        return f"socks5://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        return f"socks5://127.0.0.1:{await self._listen(self._serve)}"
 
     async def close(self) -> None:
-        if self._server is not None:
-            self._server.close()
+        for server in self._servers:
+            server.close()
         for each in self._connections:
             each.cancel()
         await asyncio.gather(*self._connections, return_exceptions=True)
 
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._connections.add(task := asyncio.create_task(self._serve(reader, writer)))
-        task.add_done_callback(self._connections.discard)
-        task.add_done_callback(lambda _: writer.close())
+    async def _listen(self, serve: Callable[[_Streams], Coroutine[Any, Any, None]], **options: Any) -> int:
+        async def guarded(client: _Streams) -> None:
+            with suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):
+                try:
+                    await serve(client)
+                except (ToolError, HostUnavailable) as error:
+                    self._refused(str(error))
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            self._connections.add(task := asyncio.create_task(guarded((reader, writer))))
+            task.add_done_callback(self._connections.discard)
+            task.add_done_callback(lambda _: writer.close())
+
+        self._servers.append(
+            server := await asyncio.start_server(accept, "127.0.0.1", 0, limit=_LONGEST_HEAD, **options)
+        )
+        return int(server.sockets[0].getsockname()[1])
+
+    async def _serve(self, client: _Streams) -> None:
+        host, port = await _handshake(*client)
+        # SOCKS names no scheme, and a host may be allowed only with https.
+        first = await _opening(client[0])
+        scheme, usual = ("https", 443) if first[0] == _TLS_HANDSHAKE else ("http", 80)
+        origin, relay = f"{scheme}://{host}" + f":{port}" * (port != usual), None
+        if scheme == "https" and (_ONLY_HTTP_1 not in first or origin in self._relays):
+            if origin not in self._relays:
+                self._connections.add(self._relays.setdefault(origin, asyncio.create_task(self._relay_for(origin))))
+            relay = await asyncio.shield(self._relays[origin])
+        server = await (asyncio.open_connection("127.0.0.1", relay) if relay else self._connect(origin))
+        await self._join(client, server, first, origin)
+
+    async def _relay_for(self, origin: str) -> int | None:
+        """Starts a relay that keeps a server to HTTP/1.1, unless its WebSockets are known to have own connections."""
         try:
-            host, port = await _handshake(reader, writer)
-            # SOCKS names no scheme, and a host may be allowed only with https.
-            first = await _opening(reader)
-            scheme, usual = ("https", 443) if first[0] == _TLS_HANDSHAKE else ("http", 80)
-            answers, server = await self._connect(origin := f"{scheme}://{host}" + f":{port}" * (port != usual))
-        except (ToolError, HostUnavailable) as error:
-            self._refused(str(error))
-            return
-        except (OSError, EOFError, ValueError, asyncio.LimitOverrunError):
-            return
-        try:
-            server.write(first)
-            await asyncio.gather(_copy(self._outgoing(reader, first, origin), server), _copy(_chunks(answers), writer))
-        finally:
-            server.close()
+            reader, writer = await self._connect(origin)
+        except (ToolError, HostUnavailable):
+            del self._relays[origin]
+            raise
+        with closing(writer), suppress(OSError, EOFError):
+            async with asyncio.timeout(self._access.timeout / 4):
+                if not await multiplexes_sockets(reader, writer, urlsplit(origin).hostname or ""):
+                    return None
+        return await self._listen(partial(self._relay, origin, httpx2.create_ssl_context()), ssl=own_certificate()[0])
+
+    async def _relay(self, origin: str, trusted: ssl.SSLContext, client: _Streams) -> None:
+        first, server = await _opening(client[0]), await self._connect(origin)
+        with closing(server[1]):
+            try:
+                await server[1].start_tls(trusted, server_hostname=urlsplit(origin).hostname)
+            except ssl.SSLCertVerificationError:
+                raise HostUnavailable(f"{origin} can't be reached: its certificate is not trusted.") from None
+            await self._join(client, server, first, origin)
+
+    async def _join(self, client: _Streams, server: _Streams, first: bytes, origin: str) -> None:
+        with closing(server[1]):
+            server[1].write(first)
+            outgoing = self._outgoing(client[0], first, origin)
+            await asyncio.gather(_copy(outgoing, server[1]), _copy(_chunks(server[0]), client[1]))
 
     async def _outgoing(self, reader: asyncio.StreamReader, first: bytes, origin: str) -> AsyncIterator[bytes]:
         """What the browser sends after `first`, up to a WebSocket message that must not pass."""
@@ -99,7 +144,7 @@ class Proxy:
         async for chunk in _chunks(reader):
             yield chunk
 
-    async def _connect(self, origin: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async def _connect(self, origin: str) -> _Streams:
         address = admitted(self._access, origin, self._scope)
         ips = await checked_ips(self._access, address)
         for ip in ips:

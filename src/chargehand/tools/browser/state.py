@@ -87,7 +87,7 @@ class SessionState(Struct, omit_defaults=True):
     def not_sent(self, target: str, cause: str, *, doubtful: bool = False) -> None:
         """Tells the worker. If it may have led to the request, that is also kept for the task's result."""
         self.note(f"Not sent: {target}. {cause}")
-        if any(tab.is_edited for tab in self.tabs):
+        if (doubtful and self.acted) or any(tab.is_edited for tab in self.tabs):
             self.keep(self.doubts if doubtful else self.lost, target, cause)
 
     @staticmethod
