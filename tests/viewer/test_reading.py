@@ -398,7 +398,7 @@ def test_browser_steps_show_their_elements_pages_forms_and_screenshots(page, vie
             Runs().approve("r")
     assert results[0].status == "succeeded"
     visit(page, viewer, "tasks?run=r&task=job")
-    gists = [site.url, 'textbox "Quantity" text: "2"', 'button "Buy"', f"POST {site.url}/buy", ""]
+    gists = [site.url, 'textbox "Quantity" text: "2"', 'button "Buy"', f"POST {site.url}/buy", "", ""]
     expect(page.locator(".step.call .gist")).to_have_text(gists)
     sent = page.locator(".step.call", has_text="browser_submit")
     expect(sent.locator(".visited")).to_have_text(f"Thanks {site.url}/buy")
