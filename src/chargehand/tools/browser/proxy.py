@@ -91,7 +91,7 @@ class Proxy:
                 self._connections.add(self._relays.setdefault(origin, asyncio.create_task(self._relay_for(origin))))
             relay = await asyncio.shield(self._relays[origin])
         server = await (asyncio.open_connection("127.0.0.1", relay) if relay else self._connect(origin))
-        await self._join(client, server, first, origin)
+        await _join(client, server, first, _chunks(client[0]) if relay else self._outgoing(client[0], first, origin))
 
     async def _relay_for(self, origin: str) -> int | None:
         """Starts a relay that keeps a server to HTTP/1.1, unless its WebSockets are known to have own connections."""
@@ -113,13 +113,7 @@ class Proxy:
                 await server[1].start_tls(trusted, server_hostname=urlsplit(origin).hostname)
             except ssl.SSLCertVerificationError:
                 raise HostUnavailable(f"{origin} can't be reached: its certificate is not trusted.") from None
-            await self._join(client, server, first, origin)
-
-    async def _join(self, client: _Streams, server: _Streams, first: bytes, origin: str) -> None:
-        with closing(server[1]):
-            server[1].write(first)
-            outgoing = self._outgoing(client[0], first, origin)
-            await asyncio.gather(_copy(outgoing, server[1]), _copy(_chunks(server[0]), client[1]))
+            await _join(client, server, first, self._outgoing(client[0], first, origin))
 
     async def _outgoing(self, reader: asyncio.StreamReader, first: bytes, origin: str) -> AsyncIterator[bytes]:
         """What the browser sends after `first`, up to a WebSocket message that must not pass."""
@@ -187,6 +181,12 @@ async def _tls_record(reader: asyncio.StreamReader, start: bytes = b"") -> bytes
 async def _chunks(reader: asyncio.StreamReader) -> AsyncIterator[bytes]:
     while chunk := await reader.read(_CHUNK):
         yield chunk
+
+
+async def _join(client: _Streams, server: _Streams, first: bytes, outgoing: AsyncIterator[bytes]) -> None:
+    with closing(server[1]):
+        server[1].write(first)
+        await asyncio.gather(_copy(outgoing, server[1]), _copy(_chunks(server[0]), client[1]))
 
 
 async def _copy(chunks: AsyncIterator[bytes], writer: asyncio.StreamWriter) -> None:
