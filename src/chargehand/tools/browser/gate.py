@@ -92,6 +92,11 @@ class Gate:
     def is_awaited(self, held: Held) -> bool:
         return id(held) in self._routes
 
+    @property
+    def holds_frame(self) -> bool:
+        """Whether a frame waits for its next page. Chromium answers no question about it meanwhile."""
+        return any(each.request.is_navigation_request() for each in self._routes.values())
+
     async def answer(self, held: Held, response: Response) -> bool:
         """Gives a response to what made the request. False if that is gone."""
         if (route := self._routes.pop(id(held), None)) is None:

@@ -167,6 +167,8 @@ class Tab:
     async def read(self) -> None:
         """Takes a snapshot. An element keeps its ref, and one that is made anew gets that of its like."""
         assert self.page is not None
+        if self.context.gate.holds_frame:
+            return
         state, session = self.state, self.context.state
         self.tree = await self._snapshot()
         if self.page.url.startswith("chrome-error:"):  # It can arrive after the page has settled.
