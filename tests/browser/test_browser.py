@@ -211,15 +211,13 @@ SOON = "note.oninput = () => { clearTimeout(timer); timer = setTimeout(save, 250
 LATE = "note.oninput = () => { typed = Date.now(); timer ??= setTimeout(debounced, 60000) }"
 
 
-@pytest.mark.parametrize(
-    ("script", "leave"),
-    [("setInterval(save, 90000)", None), ("note.onchange = save", None), (LATE, "open"), (SOON, "click")],
-)
-async def test_an_autosave_is_sent_before_its_page_is_left_or_the_task_ends(serve, script, leave):
-    site = serve({"/": AUTOSAVE % script, "/next": "Next page", "POST /save": "ok"})
-    leaving = {"open": [do("open", url=f"{site.url}/next")], "click": [do("click", "Next")], None: []}[leave]
-    await browse(site, do("type", "Note", text="hi"), *leaving, allow=site.host)
-    assert [each.body for each in site.sent()] == [b"hi"]
+async def test_an_autosave_is_sent_before_its_page_is_left_or_the_task_ends(serve):
+    scripts = {"/": LATE, "/soon": SOON, "/next": "note.onchange = save", "/last": "setInterval(save, 90000)"}
+    site = serve({path: AUTOSAVE % script for path, script in scripts.items()} | {"POST /save": "ok"})
+    moves = [[do("open", url=f"{site.url}/soon")], [do("click", "Next")], [do("open", url=f"{site.url}/last")], []]
+    steps = [step for path, move in zip(scripts, moves, strict=True) for step in (do("type", "Note", text=path), *move)]
+    await browse(site, *steps, allow=site.host)
+    assert [each.body.decode() for each in site.sent()] == list(scripts)
 
 
 @pytest.mark.parametrize("approve", [True, False])
@@ -488,13 +486,14 @@ async def test_a_web_workers_socket_listens_and_sends_only_where_that_is_allowed
     s.onmessage = e => {{ s.send('{order}'); postMessage(e.data) }}"""
     page = "<button onclick=\"new Worker('/w.js').onmessage = e => innerText = e.data\">Start</button>"
     site = serve({"/": page, "/w.js": (200, {"Content-Type": "text/javascript"}, script)})
-    for allow in (f"{site.url}/login", host):
+    allowed = [host] * (tls == ssl.TLSVersion.TLSv1_3)  # Other tests have plain sockets that may send.
+    for allow in (f"{site.url}/login", *allowed):
         model = scripted([do("open", url=site.url), do("click", "Start"), do("wait", text="Price", seconds=20)])
         result = await team_of([site.host, host], model, allow=allow).arun("Go")
         assert "Price: 19" in results(model)[-1]
         assert result.status == "succeeded" if allow == host else "WebSocket message" in result.tasks[0].error.message
     await runner.cleanup()
-    assert got == [order]
+    assert got == [order] * len(allowed)
 
 
 HTTP2_SITE = """
