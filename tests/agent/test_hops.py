@@ -186,9 +186,16 @@ def test_code_orders_two_dates(folder, order, answer):
     assert answer_of(result) == answer
 
 
-def test_a_choice_follows_the_dates_that_the_model_noted(folder):
-    reply = {"facts": "Green Glass: 2004. Low Tide: 1998.", "answer": "Green Glass", "evidence": 1}
-    result, _ = small("Which film came out first, Low Tide or Green Glass?", [reply], folder)
+@pytest.mark.parametrize(
+    ("goal", "facts"),
+    [
+        ("Which film came out first, Low Tide or Green Glass?", "Green Glass: 2004. Low Tide: 1998."),
+        ("Which film came out first, Low Tide or Green Glass?", "Green Bottle Glass: 2004. Low Tide: 1998."),
+        ("Did Green Glass or Low Tide come out earlier?", "Green Glass: 2004. Low Tide: 1998."),
+    ],
+)
+def test_a_choice_follows_the_dates_that_the_model_noted(folder, goal, facts):
+    result, _ = small(goal, [{"facts": facts, "answer": "Green Glass", "evidence": 1}], folder)
     assert answer_of(result) == "Low Tide"
 
 

@@ -13,6 +13,7 @@ _ORDER = re.compile(
     r"\b(?:(first|earlier|earliest|older|oldest)|later|latest|last|younger|youngest|newer|recent(?:ly)?)\b"
 )
 _YEAR = re.compile(r"\b(?:1\d{3}|20\d\d)\b")
+_NAME = r"[A-Z][\w.'-]*(?: [A-Z][\w.'-]*)*"
 _MONTHS = calendar.month_name[1:]
 
 
@@ -41,12 +42,19 @@ def conclusion(question: Question, steps: Mapping[str, Step]) -> str:
 
 def dated_choice(question: Question, facts: str) -> str:
     """The earlier or later of two things, if the facts give each of them one year after its name."""
-    places = sorted((facts.casefold().find(_bare(each).casefold()), each) for each in _alternatives(question))
-    if not places or places[0][0] < 0 or question.depth or lacking(question.relations, facts):
+    places = sorted((_span(facts, _bare(each)), each) for each in _alternatives(question))
+    if not places or places[0][0][0] < 0 or question.depth or lacking(question.relations, facts):
         return ""
     (first_at, first), (second_at, second) = places
-    said = {first: facts[first_at + len(_bare(first)) : second_at], second: facts[second_at + len(_bare(second)) :]}
+    said = {first: facts[first_at[1] : second_at[0]], second: facts[second_at[1] :]}
     return _by_date(question, said)
+
+
+def _span(text: str, name: str) -> tuple[int, int]:
+    """Where a text has a name, perhaps with a middle name or two. It starts at -1 if nowhere."""
+    words = (f"(?i:{re.escape(word)})" for word in name.split())
+    found = re.search(r"(?: [A-Z]\w*\.?){0,2}? ".join(words), text)
+    return found.span() if found else (-1, -1)
 
 
 def _by_date(question: Question, dated: Mapping[str, str]) -> str:
@@ -58,17 +66,19 @@ def _by_date(question: Question, dated: Mapping[str, str]) -> str:
 
 
 def _order(question: Question) -> re.Match[str] | None:
-    """The question's only word for an order in time, if it comes before the alternatives."""
+    """The question's only word for an order in time."""
     found = list(_ORDER.finditer(question.text))
     return found[0] if len(found) == 1 and not re.search(r"\bthe first [a-z]", question.text) else None
 
 
 def _alternatives(question: Question) -> list[str]:
-    """The two things of a question that ends in "A or B?", as it writes them."""
+    """The two things of a question that ends in "A or B?" or in its word for the order, as it writes them."""
     order = _order(question)
     pair = order and re.fullmatch(
         r"[,:]? ([A-Z\d\"].*?),? or ([A-Z\d\"].*?) ?\?", question.text[order.end() :].rstrip()
     )
+    if order and not question.text[order.end() :].strip(" ?"):
+        pair = re.search(rf"(?<= )({_NAME}),? or ({_NAME}) ", question.text)
     return list(pair.groups()) if pair and question.text.count(" or ") == 1 and pair[1] != pair[2] else []
 
 
