@@ -5,14 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from chargehand.agent.evidence.names import mentions
+from chargehand.agent.evidence.names import YEAR, mentions
 from chargehand.agent.evidence.questions import Question
 from chargehand.agent.evidence.relations import lacking
 
 _ORDER = re.compile(
     r"\b(?:(first|earlier|earliest|older|oldest)|later|latest|last|younger|youngest|newer|recent(?:ly)?)\b"
 )
-_YEAR = re.compile(r"\b(?:1\d{3}|20\d\d)\b")
+_YEAR = re.compile(rf"\b(?:{YEAR.pattern})\b")
 _NAME = r"[A-Z][\w.'-]*(?: [A-Z][\w.'-]*)*"
 _MONTHS = calendar.month_name[1:]
 
@@ -30,12 +30,12 @@ def conclusion(question: Question, steps: Mapping[str, Step]) -> str:
     ends = [step for id, step in steps.items() if id not in used]
     if len(ends) == 1:
         return ends[0].answer if question.asks_the_same(Question(ends[0].question)) else ""
-    dated = {}
+    dated, alternatives, events = {}, _alternatives(question), _events(question)
     for step in ends:
         asked = [step.question, *(steps[id].question for id in step.after if id in steps)]
-        about = [each for each in _alternatives(question) if mentions("\n".join(asked), _bare(each), whole=True)]
+        about = [each for each in alternatives if mentions("\n".join(asked), _bare(each), whole=True)]
         # The steps must date the event that the question compares. An age is a date of birth or of founding.
-        if len(about) == 1 and len(asked) > question.depth and not lacking(_events(question), "\n".join(asked)):
+        if len(about) == 1 and len(asked) > question.depth and not lacking(events, "\n".join(asked)):
             dated[about[0]] = step.answer
     return _by_date(question, dated) if len(ends) == 2 else ""
 
