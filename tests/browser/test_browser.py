@@ -500,12 +500,17 @@ HTTP2_SITE = """
 const pem = require('fs').readFileSync(process.argv[1]), settings = {enableConnectProtocol: true}
 const options = {key: pem, cert: pem, allowHTTP1: true, settings}
 const server = require('http2').createSecureServer(options, (asked, answer) => {
-    answer.setHeader('content-type', asked.url === '/' ? 'text/html' : 'text/javascript')
-    answer.end(asked.url === '/' ? `<button onclick="new Worker('/w').onmessage = e => innerText = e.data">Start` :
+    answer.setHeader('content-type', asked.url.startsWith('/?') ? 'text/html' : 'text/javascript')
+    answer.end(asked.url.startsWith('/?') ?
+        `<button onclick="new Worker('/w' + location.search).onmessage = e => innerText = e.data">Start` :
         `s = new WebSocket('wss://' + location.host)
-        s.onopen = () => { s.send('buy'); postMessage('Opened') }`)
+        s.onopen = () => { s.send('buy' + location.search); postMessage('Opened') }`)
 })
-const listen = socket => socket.on('data', frame => frame[0] & 8 || console.log('message')).on('error', () => {})
+const listen = (socket, got = Buffer.alloc(0)) => socket.on('error', () => {}).on('data', chunk => {
+    // A frame has 2 bytes of head and 4 of mask, and may arrive in any number of chunks.
+    for (got = Buffer.concat([got, chunk]); got.length >= 6 + (got[1] & 127); got = got.subarray(6 + (got[1] & 127)))
+        if (!(got[0] & 8)) console.log('' + got.subarray(6, 6 + (got[1] & 127)).map((x, at) => x ^ got[2 + at % 4]))
+})
 server.on('connect', (asked, answer) => { answer.writeHead(200); listen(asked) })
 server.on('upgrade', (asked, socket) => {
     const key = asked.headers['sec-websocket-key'] + '258EAFA5-E914-47DA-95CA-C5AB0DC85B11'
@@ -522,14 +527,15 @@ async def test_a_server_with_websockets_in_http2_gets_no_message_and_must_be_tru
     with subprocess.Popen([node, "-e", HTTP2_SITE, certificate], stdout=subprocess.PIPE, text=True) as server:
         try:
             url = f"https://127.0.0.1:{server.stdout.readline().strip()}"
-            steps = [do("open", url=url), do("click", "Start"), do("wait", text="Opened", seconds=20)]
-            assert "certificate is not trusted" in (await team_of(url, scripted(steps[:1])).arun("Go")).output["job"]
+            steps = [do("click", "Start"), do("wait", text="Opened", seconds=20)]
+            await team_of(url, model := scripted([do("open", url=url)])).arun("Go")
+            assert "certificate is not trusted" in results(model)[0]
             monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-            refused = await team_of(url, scripted(steps)).arun("Go")
-            allowed = await team_of(url, scripted(steps), allow=url).arun("Go")
+            refused = await team_of(url, scripted([do("open", url=f"{url}/?refused"), *steps])).arun("Go")
+            allowed = await team_of(url, scripted([do("open", url=f"{url}/?allowed"), *steps]), allow=url).arun("Go")
         finally:
             server.kill()
-        assert (refused.status, allowed.status, server.stdout.read()) == ("failed", "succeeded", "message\n")
+        assert (refused.status, allowed.status, server.stdout.read()) == ("failed", "succeeded", "buy?allowed\n")
 
 
 async def test_a_secret_is_hidden_however_it_is_spelled(serve, tmp_path, caplog):
