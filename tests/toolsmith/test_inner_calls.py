@@ -1,17 +1,22 @@
 """What a made tool's code gets from other tools, what its model is told of them, and which failures count."""
 
 import json
+import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
-from chargehand import ConfigError, Runs, ToolError, ToolLibrary, tool
+from chargehand import ConfigError, Runs, ToolContext, ToolError, ToolLibrary, tool
+from chargehand.contracts.style import CODE
 from chargehand.store import Store
 from chargehand.testing import call
-from chargehand.tools import files, mcp, workspace, write_file
+from chargehand.tools import files, git, mcp, workspace, write_file
 from chargehand.trace.export import audit
 from chargehand.workspace.bubblewrap import probe
+from chargehand.workspace.grep import grep
 from tests.skills.kit import LOAD, skill
 from tests.tools.test_toolsmith import MAKE_DOUBLE, PAY_ALL, PAY_TESTS, PLAN, Smith, inbox, make, payer, use
 
@@ -68,6 +73,42 @@ def test_code_gets_all_of_a_file_and_of_a_listing(tmp_path):
     told = Smith(tmp_path / "s", replies, files(root)).run().told
     assert data(told[2]) == str(sum(range(5000))) and json.loads(data(told[3])) == [253, "  <p>One</p>\n\n", ""]
     assert "ToolError: read_file: Could not read: broken.pdf" in told[4]
+
+
+def test_code_gets_every_match_and_all_of_an_output_or_an_error(tmp_path):
+    root = books(tmp_path)
+    (root / "broken.pdf").write_bytes(b"%PDF-1.4 cut off")
+    (root / "wide.txt").write_text(f"{'a' * 9000}needle\tz\n")
+    for n in range(120):
+        (root / f"note{n}.txt").write_text(f"Invoice {n} is overdue.")
+    code = r"""def look():
+    found = [len(grep(r'^\d+,', 'sales.csv').splitlines()), grep('needle'), grep('nowhere'), shell('true')]
+    found += [search_files('overdue').count('[note'), search_files('nowhere')]
+    try:
+        return shell('seq 300000')
+    except ToolError:
+        return found"""
+    replies = [make("look", code, "grep = search_files = shell = lambda *given: ''\nassert look() == ''"), use("look")]
+    notes, _, result = data(Smith(tmp_path / "s", replies, workspace(root)).run().told[1]).partition("Its result:")
+    assert json.loads(result) == [5000, f"wide.txt:1:{'a' * 9000}needle\tz", "", "Exit code 0.\n", 120, ""]
+    assert "2 x search_files: Could not read: broken.pdf" in notes and "printed over 1 MB" in notes
+
+
+def test_code_gets_all_of_a_log_and_no_part_of_what_is_too_long(tmp_path, monkeypatch):
+    root = books(tmp_path)
+    for n in range(3):
+        for each in range(10):
+            (root / f"{each}.txt").write_text(str(n))
+        commit = "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm one"
+        subprocess.run(commit, shell=True, cwd=root, check=True)
+    monkeypatch.setattr("chargehand.workspace.git.MAX_COMMITS", 2)
+    diff, log, _ = (partial(each, ToolContext(for_code=True)) for each in git(root))
+    assert (log().text.count("9.txt"), "Page 1" in log().text, diff().text) == (3, False, "")
+    monkeypatch.setattr("chargehand.contracts.tools.CODE", short := replace(CODE, page_chars=100))
+    search = partial(files(root).tools[2], ToolContext(for_code=True), "cents")
+    for cut in (log, search, partial(grep, root, (), ",", "", short)):
+        with pytest.raises(ToolError, match="more than code is given"):
+            cut()
 
 
 @pytest.mark.parametrize("in_workspace", [False, True])

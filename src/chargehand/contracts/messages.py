@@ -142,6 +142,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     """True for a message of a conversation's earlier turns. Those come between the system prompt and the task."""
     is_json: bool = False
     """True for a result that a made tool is to get as data and not as text. Set only for a worker that makes tools."""
+    unread: str = ""
+    """For a result that goes to a made tool's code, the notice of what could not be read. Its model is told."""
 
 
 class ModelRequest(Struct, frozen=True):

@@ -91,7 +91,7 @@ class Style(Struct, frozen=True, kw_only=True):
 
     # Limits on tool results.
     whole_results: bool = False
-    """If true, a file, a web page or a listing comes whole, with no labels or notices."""
+    """If true, a result comes whole and with no notices, or else is an error."""
     result_page_chars: int = 40_000
     """A longer result of any tool is shown a page at a time."""
     page_chars: int = 12_000
@@ -150,7 +150,16 @@ SMALL = Style(
     web_results=4,
     web_snippet_chars=200,
 )
-CODE = Style(whole_results=True, result_page_chars=8_000_000, page_chars=8_000_000)
+_WHOLE = 8_000_000
+CODE = Style(
+    whole_results=True,
+    result_page_chars=_WHOLE,
+    page_chars=_WHOLE,
+    listing_entries=_WHOLE,
+    commit_paths=_WHOLE,
+    web_results=_WHOLE,
+    web_snippet_chars=_WHOLE,
+)
 """For the results that go to a made tool's code, which would take a first page for the whole."""
 
 

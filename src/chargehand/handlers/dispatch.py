@@ -10,9 +10,14 @@ from chargehand.contracts.commands import CallFunction
 from chargehand.contracts.errors import Failure, StoreError
 from chargehand.contracts.events import CallEvent, CallFailed
 from chargehand.contracts.policies import FIND_TOOL
-from chargehand.handlers import batch, catalog, compensation, fanout, function, guardrails, tool, turn
+from chargehand.handlers import batch, catalog, compensation, fanout, function, guardrails, turn
+from chargehand.handlers.skills import SkillRun
+from chargehand.handlers.tool import ToolRun
+from chargehand.tools import Tool
 from chargehand.tools.catalog import CatalogTool
+from chargehand.tools.skills.context import SkillTool
 from chargehand.tools.toolsmith import ToolsmithTool
+from chargehand.tools.web.toolset import ProviderSearch
 
 
 async def execute_command(run_ctx: RunContext, command: c.Call) -> CallEvent:
@@ -42,14 +47,20 @@ def _call_function(run_ctx: RunContext, command: CallFunction) -> Awaitable[e.Ca
 
 
 def _call_tool(run_ctx: RunContext, command: c.CallTool) -> Awaitable[CallEvent]:
-    called = run_ctx.member(command.job).tool(command.tool)
-    if isinstance(called, CatalogTool) and command.tool == FIND_TOOL:
-        return catalog.find_tools(run_ctx, command)
-    if isinstance(called, ToolsmithTool):
-        from chargehand.handlers.made_tools import MadeToolCall
+    handler = _TOOL_HANDLERS.get(type(run_ctx.member(command.job).tool(command.tool)))
+    return handler(run_ctx, command) if handler else ToolRun(run_ctx, command).run()
 
-        return MadeToolCall(run_ctx, command, called).run()
-    return tool.call_tool(run_ctx, command)
+
+def _call_toolsmith(run_ctx: RunContext, command: c.CallTool) -> Awaitable[CallEvent]:
+    from chargehand.handlers.made_tools import MadeToolCall
+
+    return catalog.find_tools(run_ctx, command) if command.tool == FIND_TOOL else MadeToolCall(run_ctx, command).run()
+
+
+def _search_web(run_ctx: RunContext, command: c.CallTool) -> Awaitable[CallEvent]:
+    from chargehand.handlers.search import SearchRun
+
+    return SearchRun(run_ctx, command).run()
 
 
 def _route(run_ctx: RunContext, command: c.Route) -> Awaitable[CallEvent]:
@@ -68,6 +79,13 @@ _HANDLERS: dict[type[c.Call], Callable[[RunContext, Any], Awaitable[CallEvent]]]
     c.Route: _route,
     c.Compensate: compensation.compensate,
 }
+_TOOL_HANDLERS: dict[type[Tool], Callable[[RunContext, c.CallTool], Awaitable[CallEvent]]] = {
+    CatalogTool: catalog.find_tools,  # Its `use_tool` has by now become a call to the tool that it names.
+    ToolsmithTool: _call_toolsmith,
+    SkillTool: lambda run_ctx, command: SkillRun(run_ctx, command).run(),
+    ProviderSearch: _search_web,
+}
+"""The kinds of tool for which calling their function is not enough."""
 
 
 def _is_for_model(command: c.Call) -> bool:

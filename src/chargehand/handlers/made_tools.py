@@ -60,8 +60,9 @@ class _Checked(msgspec.Struct):
 class MadeToolCall:
     """One call of `make_tool` or `use_tool`, from its start or its last request to its next request or its end."""
 
-    def __init__(self, run_ctx: RunContext, command: CallTool, tool: ToolsmithTool) -> None:
-        assert command.toolsmith is not None
+    def __init__(self, run_ctx: RunContext, command: CallTool) -> None:
+        tool = run_ctx.member(command.job).tool(command.tool)
+        assert isinstance(tool, ToolsmithTool) and command.toolsmith is not None
         self._run_ctx, self._command, self._limits, self._job = run_ctx, command, tool, command.toolsmith
         self._arguments = run_ctx.values.get(command.arguments)
         self._testing = command.tool == MAKE_TOOL
@@ -265,11 +266,12 @@ class MadeToolCall:
         return found
 
     def _notes(self) -> str:
-        """What the model would have been told had it made the calls itself: errors, edits and recorded outcomes."""
+        """What the model would have been told had it made the calls itself: errors, gaps, edits, recorded outcomes."""
         notes, results = Counter[str](), [*self._results, *self._job.nested]
         for result in results:
             message = self._run_ctx.values.typed(result.message, Message) if result.message else None
-            if note := (result.text + (message.content if message and _is_error(message) else "")).strip():
+            said = "" if message is None else message.content if _is_error(message) else message.unread
+            if note := (result.text + said).strip():
                 notes[f"{result.tool}: {note[:300]}"] += 1
         if not notes:
             return ""

@@ -1,6 +1,7 @@
 """Handles a `CallTool` of `web_search` that a model's provider carries out, and shows the results that are allowed."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,6 +12,7 @@ from chargehand.contracts.errors import Failure
 from chargehand.contracts.messages import ModelError, Passage, Usage
 from chargehand.contracts.style import Style
 from chargehand.contracts.tools import ToolContext, ToolError, ToolOutput
+from chargehand.handlers.tool import ToolRun
 from chargehand.models.search import search_client
 from chargehand.models.search.api import Findings
 from chargehand.tools import Tool
@@ -26,17 +28,18 @@ SUMMARY_MARK = " (search summary)"
 _MOST_EXCERPTS = 3
 
 
-class SearchCall:
+class SearchRun(ToolRun):
     """One search, and what it has cost."""
 
-    def __init__(self, run_ctx: RunContext, command: CallTool, tool: ProviderSearch) -> None:
-        self._run_ctx, self._command = run_ctx, command
-        self._hosts = tool.hosts or _fetch_hosts(run_ctx.member(command.job).tools.values())
+    def __init__(self, run_ctx: RunContext, command: CallTool) -> None:
+        super().__init__(run_ctx, command)
+        assert isinstance(self.tool, ProviderSearch)
+        self._hosts = self.tool.hosts or _fetch_hosts(self.member.tools.values())
         self._usage: Usage | None = Usage(usd=0.0)
         self._failure: ModelError | None = None
 
-    async def run(self, query: str, context: ToolContext) -> ToolOutput:
-        run_ctx, command = self._run_ctx, self._command
+    async def invoke(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
+        run_ctx, command, query = self.run_ctx, self.command, arguments["query"]
         client = search_client(run_ctx.compiled.models[command.billed_model])
         assert client is not None
         patterns = list(map(parse_pattern, self._hosts))
@@ -61,12 +64,13 @@ class SearchCall:
             return ToolOutput(text, tuple(each for each in passages if each.text))
         return ToolOutput(" ".join(["No results.", *limits]))
 
-    def ending(self, event: e.CallEvent) -> e.CallEvent:
+    async def run(self) -> e.CallEvent:
         """The tool's event with the search's cost or, if the request failed, the failure for the core to act on."""
+        event = await super().run()
         if (error := self._failure) is not None:
             # For a tool, "timeout" is the attempt's deadline.
             failure = Failure(
-                "silent" if error.kind == "timeout" else error.kind, self._run_ctx.values.redact(str(error))
+                "silent" if error.kind == "timeout" else error.kind, self.run_ctx.values.redact(str(error))
             )
             return e.CallFailed(event.task, event.call, failure, error.billed, error.retry_after)
         return replace(event, usage=self._usage) if isinstance(event, e.ToolReturned) else event

@@ -22,9 +22,9 @@ from chargehand.contracts.attachments import Image
 from chargehand.contracts.commands import CallTool, Job, ToolUse
 from chargehand.contracts.errors import ChargehandError, ConfigError, Failure, StoreError
 from chargehand.contracts.json_data import readable_data, whole_data
-from chargehand.contracts.messages import Attachment, Message
+from chargehand.contracts.messages import Attachment, FileVersion, Message
 from chargehand.contracts.plans import Ref, digest
-from chargehand.contracts.policies import MAKE_TOOL, PEER_TOOL
+from chargehand.contracts.policies import MAKE_TOOL, PEER_TOOL, requested_tool
 from chargehand.contracts.style import SMALL, STANDARD, Style
 from chargehand.contracts.tools import (
     FollowUp,
@@ -35,7 +35,7 @@ from chargehand.contracts.tools import (
     ToolOutput,
     error_result,
 )
-from chargehand.handlers import peers, skills
+from chargehand.handlers import peers
 from chargehand.handlers.function import call_failed, describe_error, run_code
 from chargehand.handlers.images import has_only_names, store_images, take_images
 from chargehand.process.errors import ProcessCrashed, UserCodeError
@@ -43,168 +43,158 @@ from chargehand.store.blobs import BlobStore, encode
 from chargehand.tools import Tool
 from chargehand.tools.filesystem import WriteTool
 from chargehand.tools.json_text import decode_json_text
-from chargehand.tools.mcp.tool import McpTool
-from chargehand.tools.skills.context import SkillOutput, SkillTool
-from chargehand.tools.web.toolset import ProviderSearch
-from chargehand.workspace.paging import is_unreadable
+from chargehand.tools.skills.rules import check_call
+from chargehand.workspace.paging import is_unreadable, unreadable_notice
 from chargehand.workspace.scope import ScopedTree
 
 if TYPE_CHECKING:
     from chargehand.handlers.file_versions import FileTracker
-    from chargehand.handlers.search import SearchCall
 
 NO_OUTPUT = "(no output)"
 
 
-async def call_tool(run_ctx: RunContext, command: CallTool) -> e.CallEvent:
-    tool = run_ctx.member(command.job).tool(command.tool)
-    if tool.environment is not None:
-        return await _call_in_environment(run_ctx, command, tool)
-    if not isinstance(tool, ProviderSearch):
-        return await _call(run_ctx, command)
-    from chargehand.handlers.search import SearchCall
+class ToolRun:
+    """One call of a tool's function. A kind of tool that needs more has a subclass, which `dispatch.py` names."""
 
-    search = SearchCall(run_ctx, command, tool)
-    return search.ending(await _call(run_ctx, command, search))
+    def __init__(self, run_ctx: RunContext, command: CallTool) -> None:
+        self.run_ctx, self.command = run_ctx, command
+        self.member = run_ctx.member(command.job)
+        self.tool = self.member.tool(command.tool)
+        self._profile = run_ctx.compiled.models[command.model].profile
+        self._files = _file_tracker(run_ctx, command, self.tool)
+        self._from_outside = False
 
+    async def run(self) -> e.CallEvent:
+        """The result and a session's checkpoint are one event, so that the journal has both or neither."""
+        if self.tool.environment is None:
+            return await self._call(None)
+        event = None
+        try:
+            async with self.run_ctx.sessions.use(self.run_ctx, self.command, self.tool.environment) as current:
+                event = await self._call(current.session)
+        except ToolError as error:
+            if event is not None:
+                raise
+            cause = self.run_ctx.redact_error(str(error))  # From `open`, so the tool did nothing.
+            return self._event(Message("tool", error_result(cause)), ending="refused", refusal=cause)
+        return structs.replace(event, environment=current.state) if isinstance(event, e.ToolReturned) else event
 
-async def _call_in_environment(run_ctx: RunContext, command: CallTool, tool: Tool) -> e.CallEvent:
-    """The result and the session's checkpoint are one event, so that the journal has both or neither."""
-    event = None
-    try:
-        async with run_ctx.sessions.use(run_ctx, command, tool.environment) as current:
-            event = await _call(run_ctx, command, session=current.session)
-    except ToolError as error:
-        if event is not None:
-            raise
-        cause = run_ctx.redact_error(str(error))  # From `open`, so the tool did nothing.
-        result = run_ctx.values.put(message := Message("tool", error_result(cause)))
-        return e.ToolReturned(command.job.task, command.call, result, size_of(message), "refused", refusal=cause)
-    return structs.replace(event, environment=current.state) if isinstance(event, e.ToolReturned) else event
+    def tool_context(self, context: ToolContext) -> ToolContext:
+        """What the tool's function is told."""
+        return self._files.context(context) if self._files else context
 
+    async def invoke(self, arguments: dict[str, Any], context: ToolContext) -> Any:
+        """What the tool returns. A made tool's code can't read a notice as a model does, so it gets an error."""
+        function = self.tool.data_function if context.for_code else self.tool.function
+        value = await run_code(self.run_ctx, self.command, function, (), arguments, thread=self.tool.thread)
+        if context.for_code and isinstance(value, ToolOutput) and is_unreadable(value):
+            return structs.replace(value, text=error_result(value.text))
+        return value
 
-async def _call(
-    run_ctx: RunContext, command: CallTool, search: "SearchCall | None" = None, session: Any = None
-) -> e.CallEvent:
-    job, tool = command.job, run_ctx.member(command.job).tool(command.tool)
-    profile = run_ctx.compiled.models[command.model].profile
-    context = context_of(run_ctx, job, tool, command.arguments, profile.style, session)
-    context = replace(context, for_code=True) if command.for_code else context
-    value, undo_result, from_outside = None, None, False
-    files = _file_tracker(run_ctx, command, tool)
-    try:
-        if isinstance(tool, SkillTool):
-            told = skills.skill_context(run_ctx, command, context)
-        else:
-            told = files.context(context) if files else context
-        arguments = tool.bind(run_ctx.values.raw(command.arguments).decode(), told)
-        skills.check_skills(run_ctx, job, command.tool, arguments)
-        if files:
-            await asyncio.to_thread(files.snapshot, arguments, context)
-        if command.tool == PEER_TOOL and run_ctx.member(job).peers:
-            request = peers.request_of(run_ctx, job, arguments["peer"], {"objective": arguments["request"]})
-            if (reply := peers.reply_to(job, request)) is None:
-                return e.HelpNeeded(job.task, command.call, (request,))
-            value, from_outside = peers.as_result(run_ctx, request, reply), reply.untrusted
-        elif search:
-            value = await search.run(arguments["query"], context)
-        else:
-            value = await _run(run_ctx, command, tool, arguments)
-        versions = files.written(value) if files else ()
-    except ProcessCrashed as error:
-        return call_failed(run_ctx, command, error)
-    except StoreError:
-        raise
-    except ChargehandError as error:
-        cause, refused = run_ctx.redact_error(describe_error(error)), isinstance(error, ToolError | ConfigError)
-        missing = files.missing() if files else ()
-        message = Message(
-            "tool", error_result(cause), untrusted=tool.trusted is False and not refused, versions=missing
-        )
-        ending: Any = "refused" if refused else "raised"
-        result, write = run_ctx.values.put(message), files.write if files else None
-        event = e.ToolReturned(
-            job.task, command.call, result, size_of(message), ending, refusal=cause * refused, write=write
-        )
-        traceback = error.traceback if isinstance(error, UserCodeError) else ""
-        return structs.replace(event, traceback=run_ctx.values.put(traceback)) if traceback else event
-    if isinstance(value, OutcomeUnknown):
-        return e.CallFailed(job.task, command.call, Failure("error", run_ctx.redact_error(value.cause)), unknown=True)
-    if isinstance(value, FollowUp):
-        return _followed_up(run_ctx, command, value)
-    named, images = take_images(value, tool.name)
-    if tool.undo is not None:
-        with suppress(ValueError):  # A rollback then says that the call is not undone, and why.
-            if isinstance(value, ToolOutput):
-                undo_result = run_ctx.values.put(value)
+    def event_fields(self, value: Any) -> dict[str, Any]:
+        """What the journal records of the call beside its result, as fields of `ToolReturned`."""
+        return {"write": self._files.write if self._files else None}
+
+    async def _call(self, session: Any) -> e.CallEvent:
+        run_ctx, command, job, files = self.run_ctx, self.command, self.command.job, self._files
+        context = context_of(run_ctx, job, self.tool, command.arguments, self._profile.style, session)
+        context = replace(context, for_code=True) if command.for_code else context
+        try:
+            arguments = self.tool.bind(run_ctx.values.raw(command.arguments).decode(), self.tool_context(context))
+            _check_skills(run_ctx, job, command.tool, arguments)
+            if files:
+                await asyncio.to_thread(files.snapshot, arguments, context)
+            if command.tool == PEER_TOOL and self.member.peers:
+                request = peers.request_of(run_ctx, job, arguments["peer"], {"objective": arguments["request"]})
+                if (reply := peers.reply_to(job, request)) is None:
+                    return e.HelpNeeded(job.task, command.call, (request,))
+                value, self._from_outside = peers.as_result(run_ctx, request, reply), reply.untrusted
             else:
-                undo_result = run_ctx.values.put_whole(value := whole_data(value))
-    value = value if isinstance(value, ToolOutput) else readable_data(named if images else value)
-    output = value if isinstance(value, ToolOutput) else _as_output(tool.name, value, images)
-    attachments: tuple[Attachment, ...] = ()
-    if output.images:
-        output, attachments = await store_images(run_ctx, output)
-    if files:
-        versions, output = versions or files.read(output), files.shown(output)
-    # A message's role marks any result as data. Text from outside, which may pose as something else, is also fenced.
-    fenced = from_outside or tool.trusted is False or (tool.taints and isinstance(value, ToolOutput))
-    # The role of a `read_first` worker cuts a document's pages to size itself.
-    whole = command.for_code or (run_ctx.member(job).read_first and tool.name in FOLDER_TOOLS)
-    page = size if len(output.text) > (size := page_size(profile, output.text)) and not whole else 0
-    message = Message(
-        "tool",
-        output.text,
-        passages=output.passages,
-        untrusted=fenced,
-        is_json=MAKE_TOOL in run_ctx.member(job).tools and not isinstance(value, str | ToolOutput),
-        page_size=page,
-        versions=versions,
-        attachments=attachments,
-    )
-    try:
-        result = run_ctx.values.put(message)
-    except ValueError as error:
-        cause = (
-            f'Tool "{tool.name}" ran, but its result of {len(output.text) // 10**6} MB is too large to keep: with what '
-            f"is quoted from it, {error}. Have it return less, or write a file and return the path."
+                value = await self.invoke(arguments, context)
+            written = files.written(value) if files else ()
+        except ProcessCrashed as error:
+            return call_failed(run_ctx, command, error)
+        except StoreError:
+            raise
+        except ChargehandError as error:
+            return self._failed(error)
+        if isinstance(value, OutcomeUnknown):
+            failure = Failure("error", run_ctx.redact_error(value.cause))
+            return e.CallFailed(job.task, command.call, failure, unknown=True)
+        return self._followed_up(value) if isinstance(value, FollowUp) else await self._returned(value, written)
+
+    def _failed(self, error: ChargehandError) -> e.ToolReturned:
+        cause, refused = self.run_ctx.redact_error(describe_error(error)), isinstance(error, ToolError | ConfigError)
+        untrusted, missing = self.tool.trusted is False and not refused, self._files.missing() if self._files else ()
+        message = Message("tool", error_result(cause), untrusted=untrusted, versions=missing)
+        ending, fields = "refused" if refused else "raised", self.event_fields(None)
+        if isinstance(error, UserCodeError) and error.traceback:
+            fields["traceback"] = self.run_ctx.values.put(error.traceback)
+        return self._event(message, ending=ending, refusal=cause * refused, **fields)
+
+    def _followed_up(self, follow_up: FollowUp) -> e.ToolReturned:
+        arguments = checked_arguments(self.run_ctx, self.command.job, follow_up.tool, json.dumps(follow_up.arguments))
+        reason = self.run_ctx.values.redact(follow_up.approval_reason)
+        use = ToolUse("", follow_up.tool, arguments, approval_reason=reason)
+        return self._event(Message("tool", follow_up.summary, untrusted=True), follow_up=use)
+
+    async def _returned(self, value: Any, versions: tuple[FileVersion, ...]) -> e.ToolReturned:
+        run_ctx, command, tool, undo_result = self.run_ctx, self.command, self.tool, None
+        named, images = take_images(value, tool.name)
+        if tool.undo is not None:
+            with suppress(ValueError):  # A rollback then says that the call is not undone, and why.
+                if isinstance(value, ToolOutput):
+                    undo_result = run_ctx.values.put(value)
+                else:
+                    undo_result = run_ctx.values.put_whole(value := whole_data(value))
+        value = value if isinstance(value, ToolOutput) else readable_data(named if images else value)
+        output = value if isinstance(value, ToolOutput) else _as_output(tool.name, value, images)
+        attachments: tuple[Attachment, ...] = ()
+        if output.images:
+            output, attachments = await store_images(run_ctx, output)
+        if self._files:
+            versions, output = versions or self._files.read(output), self._files.shown(output)
+        message = structs.replace(self._message(value, output), versions=versions, attachments=attachments)
+        try:
+            result = run_ctx.values.put(message)
+        except ValueError as error:
+            cause = (
+                f'Tool "{tool.name}" ran, but its result of {len(output.text) // 10**6} MB is too large to keep: with '
+                f"what is quoted from it, {error}. Have it return less, or write a file and return the path."
+            )
+            return self._event(Message("tool", error_result(cause)), ending="raised", value=undo_result, oversized=True)
+        return e.ToolReturned(
+            command.job.task,
+            command.call,
+            result,
+            result_size(run_ctx, command.job, run_ctx.values.typed(result, Message), self._profile.style),
+            "returned",
+            undo_result,
+            output.unreadable,
+            tuple(ShownPage(each.path) for each in output.shown) if message.page_size else output.shown,
+            wordless=tool.trusted is None and isinstance(value, bool | int | float | None),
+            **self.event_fields(value),
         )
-        message = Message("tool", error_result(cause))
-        result = run_ctx.values.put(message)
-        return e.ToolReturned(job.task, command.call, result, size_of(message), "raised", undo_result, oversized=True)
-    size = result_size(run_ctx, job, run_ctx.values.typed(result, Message), profile.style)
-    wordless = tool.trusted is None and isinstance(value, bool | int | float | None)
-    shown = tuple(ShownPage(each.path) for each in output.shown) if page else output.shown
-    write = files.write if files else None
-    return e.ToolReturned(
-        job.task,
-        command.call,
-        result,
-        size,
-        "returned",
-        undo_result,
-        output.unreadable,
-        shown,
-        wordless=wordless,
-        write=write,
-        skill=value.loaded if isinstance(value, SkillOutput) else None,
-        writes=value.writes if isinstance(value, SkillOutput) else (),
-    )
 
+    def _message(self, value: Any, output: ToolOutput) -> Message:
+        tool, for_code = self.tool, self.command.for_code
+        # A message's role marks any result as data. Text from outside, which may pose as something else, is fenced too.
+        fenced = self._from_outside or tool.trusted is False or (tool.taints and isinstance(value, ToolOutput))
+        # The role of a `read_first` worker cuts a document's pages to size itself.
+        whole = for_code or (self.member.read_first and tool.name in FOLDER_TOOLS)
+        return Message(
+            "tool",
+            output.text,
+            passages=output.passages,
+            untrusted=fenced,
+            is_json=MAKE_TOOL in self.member.tools and not isinstance(value, str | ToolOutput),
+            page_size=size if len(output.text) > (size := page_size(self._profile, output.text)) and not whole else 0,
+            unread=unreadable_notice(output.unreadable, style=STANDARD) if for_code else "",
+        )
 
-async def _run(run_ctx: RunContext, command: CallTool, tool: Tool, arguments: dict[str, Any]) -> Any:
-    """What the tool's function returns. A made tool's code can't read a notice as a model does, so it gets none."""
-    function = tool.data_function if command.for_code and isinstance(tool, McpTool) else tool.function
-    value = await run_code(run_ctx, command, function, (), arguments, thread=tool.thread)
-    if command.for_code and isinstance(value, ToolOutput) and is_unreadable(value):
-        return structs.replace(value, text=error_result(value.text))
-    return value
-
-
-def _followed_up(run_ctx: RunContext, command: CallTool, follow_up: FollowUp) -> e.ToolReturned:
-    arguments = checked_arguments(run_ctx, command.job, follow_up.tool, json.dumps(follow_up.arguments))
-    use = ToolUse("", follow_up.tool, arguments, approval_reason=run_ctx.values.redact(follow_up.approval_reason))
-    message = Message("tool", follow_up.summary, untrusted=True)
-    return e.ToolReturned(command.job.task, command.call, run_ctx.values.put(message), size_of(message), follow_up=use)
+    def _event(self, message: Message, **fields: Any) -> e.ToolReturned:
+        result = self.run_ctx.values.put(message)
+        return e.ToolReturned(self.command.job.task, self.command.call, result, size_of(message), **fields)
 
 
 def result_size(run_ctx: RunContext, job: Job, result: Message, style: Style = SMALL) -> int:
@@ -229,7 +219,7 @@ def checked_arguments(run_ctx: RunContext, job: Job, name: str, arguments: str) 
     with suppress(ValueError, RecursionError):  # `bind` explains arguments that are not JSON.
         if (decoded := decode_json_text(given := json.loads(arguments), tool.spec.parameters)) != given:
             arguments = json.dumps(decoded)
-    skills.check_skills(run_ctx, job, name, tool.bind(arguments, context_of(run_ctx, job, tool, "")))
+    _check_skills(run_ctx, job, name, tool.bind(arguments, context_of(run_ctx, job, tool, "")))
     value = json.loads(arguments.strip() or "{}")
     return run_ctx.values.put(json.loads(json.dumps(value, sort_keys=True), parse_float=_number))
 
@@ -287,6 +277,13 @@ async def list_folders(compiled: CompiledTeam, values: BlobStore) -> dict[str, R
             found = await asyncio.to_thread(ScopedTree(folder, ()).survey)
             listings[str(folder)] = values.put(listing(found.paths, found.left_out))
     return listings
+
+
+def _check_skills(run_ctx: RunContext, job: Job, name: str, arguments: dict[str, Any]) -> None:
+    """Raises ToolError unless the loaded skills allow the call. A fallback counts as the tool that it replaces."""
+    member = run_ctx.member(job)
+    if job.skills:
+        check_call(job.skills, member.tool(requested_tool(name)), arguments, run_ctx.compiled.folder or member.folder)
 
 
 def _file_tracker(run_ctx: RunContext, command: CallTool, tool: Tool) -> "FileTracker | None":

@@ -129,6 +129,11 @@ class Tool(Generic[P, R]):
             return not (self.declares_effect and self.effect == "once")
         return not self.trusted
 
+    @property
+    def data_function(self) -> Function:
+        """The function for a call from a made tool's code, which needs data where a model needs text."""
+        return self.function
+
     @cached_property
     def spec(self) -> ToolSpec:
         """What the model is told. Raises ConfigError for a parameter that JSON can't fill."""

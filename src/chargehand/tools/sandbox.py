@@ -5,8 +5,10 @@ from importlib.util import find_spec
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import count, seconds
 from chargehand.contracts.messages import Passage
-from chargehand.contracts.tools import ToolContext, ToolOutput
+from chargehand.contracts.style import Style
+from chargehand.contracts.tools import ToolContext, ToolError, ToolOutput
 from chargehand.tools.definition import Builtin, Tool
+from chargehand.workspace.paging import too_long
 
 _MAX_PRINTED = 1_000_000
 _GRACE = 30
@@ -31,17 +33,19 @@ def python(*, timeout: float | str = 10, max_memory: int = 256_000_000) -> Tool:
         There are no files, network, packages or `yield`. It has math, statistics, decimal, json, csv, re, datetime,
         collections and itertools.
         """
-        text = _execute(code, limit, memory, context.style.page_chars)
+        text = _execute(code, limit, memory, context.style)
+        if context.for_code and not text:
+            return ToolOutput("")
         return ToolOutput(text or "(No output. Print the result.)", (Passage("python", text),) if text else ())
 
     # Its output comes from the model's own code, so it brings in no stranger's text.
     return Builtin(run, name="python", effect="read", trusted=True, timeout=2 * limit + _GRACE)
 
 
-def _execute(code: str, limit: float, memory: int, size: int) -> str:
+def _execute(code: str, limit: float, memory: int, style: Style) -> str:
     import pydantic_monty as monty
 
-    printed, ending = monty.CollectString(_MAX_PRINTED), ""
+    printed, ending, finished, size = monty.CollectString(_MAX_PRINTED), "", False, style.page_chars
     limits: monty.ResourceLimits = {"max_feed_duration_secs": limit, "max_memory": memory}
     try:
         with (
@@ -52,6 +56,7 @@ def _execute(code: str, limit: float, memory: int, size: int) -> str:
             if value is not None:
                 # A small value can have a vast repr, so that too is made under the limits.
                 ending = session.feed_run('f"{value!r}"', inputs={"value": value}, print_callback=printed)
+        finished = True
     except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
         ending = error.display()
     except monty.MontyCrashedError as error:
@@ -59,6 +64,8 @@ def _execute(code: str, limit: float, memory: int, size: int) -> str:
     except monty.MontyError as error:
         ending = str(error)
     text = "\n".join(filter(None, (printed.output.rstrip("\n"), ending)))
+    if style.whole_results and (not finished or len(text) > size):
+        raise too_long("The result", style) if finished else ToolError(ending)
     if len(text) <= size:
         return text
     # An error or a result comes last.

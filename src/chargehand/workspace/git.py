@@ -76,7 +76,7 @@ class Repository:
         else:
             commits = [commit_of(self._root, ref) for ref in (base or "HEAD", head) if ref]
         files, notice = self._changes(["diff", *commits], self._place(path))
-        if not files:
+        if not files and not self._style.whole_results:
             return ToolOutput(" ".join(["No changes in scope.", *(each.text for each in notice)]))
         return _with_coverage(page_of([*blocks_of(files, self._style.page_chars), *notice], page, style=self._style))
 
@@ -107,23 +107,26 @@ class Repository:
 
     def log(self, ref: str, path: str, page: int) -> ToolOutput:
         commits = "".join(self._range(ref)) if ".." in ref else commit_of(self._root, ref or "HEAD")
-        options = (*_NAMES, "--no-merges", f"--max-count={MAX_COMMITS}", f"--format=%x00{_HEADLINE}")
+        most = -1 if self._style.whole_results else MAX_COMMITS
+        options = (*_NAMES, "--no-merges", f"--max-count={most}", f"--format=%x00{_HEADLINE}")
         listing = run_git(self._root, "log", *options, commits, "--", self._place(path))
         # No name is empty, so two NULs in a row can only come before a commit.
         records = (b"\0" + listing).split(b"\0\0")[1:]
         blocks = list(self._entries(records))
-        if len(records) == MAX_COMMITS:
+        if len(records) == most:
             last = records[-1].partition(b" ")[0].decode()
             blocks.append(ToolOutput(f"For older commits, call again with ref={last}~1."))
-        return page_of(blocks, page, style=self._style) if blocks else ToolOutput("No commits in scope.")
+        if not blocks and not self._style.whole_results:
+            return ToolOutput("No commits in scope.")
+        return page_of(blocks, page, style=self._style)
 
     def _entries(self, records: list[bytes]) -> Iterator[ToolOutput]:
-        most = self._style.commit_paths
+        most, longest = self._style.commit_paths, self._style.page_chars if self._style.whole_results else 300
         for record in records:
             headline, _, names = record.partition(b"\0")
             if paths := [printable(each) for each in self._admitted(names.removeprefix(b"\n"))]:
                 listed = ", ".join(paths[:most]) + (f" and {len(paths) - most} more" if len(paths) > most else "")
-                yield _commit(f"{_shortened(self._redact(headline.decode(errors='replace')), 300)}\n{listed}")
+                yield _commit(f"{_shortened(self._redact(headline.decode(errors='replace')), longest)}\n{listed}")
 
     def _range(self, text: str) -> tuple[str, str, str]:
         start, dots, end = text.partition("..." if "..." in text else "..")

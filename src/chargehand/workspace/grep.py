@@ -17,27 +17,34 @@ from chargehand.text.terminal import escape_controls
 from chargehand.workspace import line_search
 from chargehand.workspace.access import out_of_scope, relative_path
 from chargehand.workspace.documents.document import MAX_TEXT
-from chargehand.workspace.paging import some_of
+from chargehand.workspace.paging import some_of, too_long
 from chargehand.workspace.scope import ScopeMatcher, printable
 from chargehand.workspace.withheld import outside_scope
 
 MAX_MATCHES, MAX_SECONDS, MAX_PATTERN_CHARS = 1000, 20, 5000
 _LINE_CHARS = 300
+_CONTEXT_CHARS = 4000
+"""How much of a long line is redacted on each side of its match, before it is shortened."""
 _CACHES = (".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox")
 
 
 def grep(
     directory: Path, scope: Scope, pattern: str, path: str, style: Style, redact: Callable[[str], str] = str
 ) -> ToolOutput:
-    """The matches as `path:line:text`, and a notice of whatever was not searched. `path` may be a glob."""
+    """The matches as `path:line:text`, and a notice of whatever was not searched. `path` may be a glob.
+
+    Code gets every matching line as it is, and a ToolError in place of a notice.
+    """
     _check(pattern)
     names, large = _files(directory, scope, path)
-    request = json.dumps([pattern, names, MAX_MATCHES + 1, MAX_SECONDS]).encode()
+    whole, most = style.whole_results, min(MAX_MATCHES, 5 * style.listing_entries)
+    limits = (-1, style.page_chars, MAX_TEXT) if whole else (most + 1, sys.maxsize, _CONTEXT_CHARS)
+    request = json.dumps([pattern, names, *limits, MAX_SECONDS]).encode()
     command = [sys.executable, "-I", "-S", line_search.__file__]
     search = subprocess.run(command, input=request, cwd=directory, capture_output=True, check=False)
     rows = [json.loads(line) for line in search.stdout.split(b"\n")[:-1]]
     matches = [
-        Passage(printable(names[index]), _shortened(redact(text), column), number)
+        Passage(printable(names[index]), redact(text) if whole else _shortened(redact(text), column), number)
         for index, number, column, text in rows
         if number
     ]
@@ -47,13 +54,21 @@ def grep(
         notes.append(f"The search {cause}, and did not finish. Use a simpler pattern or a narrower path.")
         if not matches:
             raise ToolError(notes[0])
-    if len(matches) > (most := min(MAX_MATCHES, 5 * style.listing_entries)):
+    if len(matches) > most and not whole:
+        del matches[most:]
         notes.append(f"These are only the first {most:,} matches. Use a narrower pattern or path.")
     if skipped := [*large, *(names[index] for index, number, _, _ in rows if not number)]:
         notes.append(f"Too large or unreadable, and not searched: {some_of(list(map(printable, skipped)))}.")
-    lines = [f"{each.source}:{each.line}:{each.text}" for each in matches[:most]]
+    lines = [f"{each.source}:{each.line}:{each.text}" for each in matches]
+    if whole:
+        if notes:
+            raise ToolError(" ".join(notes))
+        # The lines are measured as they were found, since redaction may shorten them.
+        if sum(len(names[index]) + len(text) for index, _, _, text in rows) > style.page_chars:
+            raise too_long("The result", style)
+        return ToolOutput("\n".join(lines), tuple(matches))
     text = "\n".join([*(lines or [f"No line matches. Files searched: {len(names):,}."]), *notes])
-    return ToolOutput(text, tuple(matches[:most]))
+    return ToolOutput(text, tuple(matches))
 
 
 def _check(pattern: str) -> None:

@@ -8,12 +8,10 @@ import re
 import signal
 import sys
 
-CONTEXT_CHARS = 4000
-"""How much of a long line is given on each side of its match."""
-
 
 def main() -> None:
-    pattern, paths, most, seconds = json.load(sys.stdin)
+    """Ends after `most` matches or `room` characters. A long line is cut to `context` on each side of its match."""
+    pattern, paths, most, room, context, seconds = json.load(sys.stdin)
     # The default action of this signal ends the process, even if its parent has died.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -26,10 +24,10 @@ def main() -> None:
         lines = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n") if text else []
         for number, found in enumerate(map(search, lines), 1):
             if found:
-                start = max(found.start() - CONTEXT_CHARS, 0)
-                part = found.string[start : found.start() + CONTEXT_CHARS]
+                start = max(found.start() - context, 0)
+                part = found.string[start : found.start() + context]
                 print(json.dumps([index, number, found.start() - start, part]), flush=True)
-                if (most := most - 1) == 0:
+                if (most := most - 1) == 0 or (room := room - len(path) - len(part)) < 0:
                     return
 
 

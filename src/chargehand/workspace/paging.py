@@ -17,10 +17,12 @@ def labelled(passage: Passage) -> ToolOutput:
 
 
 def page_of(blocks: Iterable[ToolOutput], page: int, *, style: Style) -> ToolOutput:
-    """Packs whole blocks into pages."""
+    """Packs whole blocks into pages, or for code into one."""
     pages: list[list[ToolOutput]] = [[]]
     room = style.page_chars
     for block in blocks:
+        if len(block.text) > room and style.whole_results:
+            raise too_long("The result", style)
         if len(block.text) > room and pages[-1]:
             pages.append([])
             room = style.page_chars
@@ -28,7 +30,8 @@ def page_of(blocks: Iterable[ToolOutput], page: int, *, style: Style) -> ToolOut
         room -= len(block.text) + 2
     check_page(page, len(pages))
     shown = pages[page - 1]
-    text = "\n\n".join([*(block.text for block in shown), page_notice(page, len(pages))])
+    notice = [] if style.whole_results else [page_notice(page, len(pages))]
+    text = "\n\n".join([*(block.text for block in shown), *notice])
     passages = tuple(passage for block in shown for passage in block.passages)
     return ToolOutput(text, passages, tuple(gap for block in shown for gap in block.unreadable))
 
@@ -70,7 +73,7 @@ def whole_document(
 ) -> ToolOutput:
     """All of a document's text, with nothing added. Raises ToolError if that is more than the style allows."""
     if len(document.text) > style.page_chars:
-        raise ToolError(f"{source} has over {style.page_chars:,} characters, which is more than code is given.")
+        raise too_long(source, style)
     if page != 1:
         raise ToolError(f"There is no page {page}. Code gets all of {source} as page 1.")
     document, spans = page_spans(document, style.page_chars, redact)
@@ -78,6 +81,11 @@ def whole_document(
     located = tuple(each if lines or each.sheet else replace(each, line=None) for each in passages)
     gaps = (UnreadableFile(source, document.gap),) if document.gap else ()
     return ToolOutput(document.text, located, gaps, (ShownPage(source, 0 if gaps else 1, 1),))
+
+
+def too_long(what: str, style: Style) -> ToolError:
+    """The error for a result that code can't be given whole."""
+    return ToolError(f"{what} has over {style.page_chars:,} characters, which is more than code is given.")
 
 
 def is_unreadable(output: ToolOutput) -> bool:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from chargehand.contracts.changes import SHELL_TOOL
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.style import Style
-from chargehand.contracts.tools import Scope, ToolError, ToolOutput
+from chargehand.contracts.tools import Scope, ToolError, ToolOutput, error_result
 from chargehand.process.reaper import reaper_command
 from chargehand.process.signals import kill_session
 from chargehand.text.terminal import escape_controls
@@ -45,6 +45,8 @@ class CommandResult(Struct, frozen=True):
     seconds: float
     scoped: bool = False
     """Some of the project's files were kept from the command."""
+    truncated: bool = False
+    """The middle of the output was not kept."""
 
     @property
     def status(self) -> str:
@@ -110,6 +112,8 @@ async def run_in_sandbox(sandbox: Sandbox, *command: str, timeout: float) -> Com
 
 def command_output(result: CommandResult, style: Style, redact: Callable[[str], str] = str) -> ToolOutput:
     """What a model is told. A long output begins with its head and tail, so that the first page has both."""
+    if style.whole_results:
+        return _output_for_code(result, redact(result.output))
     status, text = result.status, redact(result.output).rstrip()
     if len(status) + len(text) < style.result_page_chars:
         return ToolOutput(f"{status}\n{text or '(no output)'}", (Passage(SHELL_TOOL, text),) if text else ())
@@ -118,6 +122,16 @@ def command_output(result: CommandResult, style: Style, redact: Callable[[str], 
     gap = f"[{len(middle):,} characters are left out here. They follow the end of the output.]"
     shown = "\n".join([status, head, gap, tail, "[The end. This was left out:]", middle])
     return ToolOutput(shown, tuple(Passage(SHELL_TOOL, each) for each in (head, tail, middle)))
+
+
+def _output_for_code(result: CommandResult, text: str) -> ToolOutput:
+    """All that a command printed, or an error. The command has run, so this is no refusal."""
+    if result.exit_code is None:
+        return ToolOutput(error_result(result.status))
+    if result.truncated:
+        cause = f"It printed over {(HEAD_BYTES + TAIL_BYTES) // 10**6} MB, which is more than code is given."
+        return ToolOutput(error_result(f"{result.status} {cause} Have it write a file, and read that."))
+    return ToolOutput(f"{result.status}\n{text}", (Passage(SHELL_TOOL, text.rstrip()),) if text.strip() else ())
 
 
 def project_sandbox(directory: Path, tools: Toolchain) -> Sandbox:
@@ -165,7 +179,7 @@ async def _result(started: AbstractAsyncContextManager[asyncio.subprocess.Proces
         pass
     except ResourceLimitError as error:
         code, note = _KILLED, f"\n[{error}]"
-    return CommandResult(code, output.text() + note, time.monotonic() - began)
+    return CommandResult(code, output.text() + note, time.monotonic() - began, truncated=output.dropped > 0)
 
 
 def _can_be_folder(path: Path) -> bool:
@@ -239,9 +253,13 @@ class _Output:
                 return _KILLED
         return await process.wait()
 
+    @property
+    def dropped(self) -> int:
+        return self._total - len(self._kept)
+
     def text(self) -> str:
         data = bytes(self._kept)
-        if dropped := self._total - len(data):
+        if dropped := self.dropped:
             # Half of a secret would not be redacted, so the words at the cut go too.
             head, tail = data[:HEAD_BYTES].rsplit(None, 1), data[HEAD_BYTES:].split(None, 1)
             data = b"".join([*head[:1], f"\n[About {dropped:,} bytes were not kept.]\n".encode(), *tail[-1:]])

@@ -33,6 +33,8 @@ class TaskFiles:
         self._stamps: dict[str, str] = {}
         self.writes: list[Write] = []
         self.receipts: list[dict[str, Any]] = []
+        self.lost: list[str] = []
+        """A line about each file that was not kept."""
 
     def inputs(self) -> dict[str, FileEntry]:
         """The files in the task's scope and those that it has written, by their paths in the working folder."""
@@ -57,7 +59,7 @@ class TaskFiles:
 
     def keep(self, run: ScriptRun) -> list[str]:
         """Writes what the script made, and returns a line about each file. A short text that is not kept is shown."""
-        kept, lost, room = [], [], self._context.style.page_chars
+        kept, lost, room = [], self.lost, self._context.style.page_chars
         for path, data in run.made.items():
             try:
                 if run.result.exit_code:

@@ -17,7 +17,7 @@ from chargehand.contracts.changes import SHELL_TOOL
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.policies import LOAD_SKILL_TOOL, READ_SKILL_TOOL, RUN_SKILL_TOOL
-from chargehand.contracts.tools import ToolContext, ToolError, ToolOutput
+from chargehand.contracts.tools import ERROR_PREFIX, ToolContext, ToolError, ToolOutput, error_result
 from chargehand.tools.definition import Tool
 from chargehand.tools.filesystem import WriteTool
 from chargehand.tools.skills.context import SkillContext, SkillOutput, SkillTool
@@ -266,12 +266,11 @@ async def _run_on_copies(
     source = f"{skill.name}/{os.path.basename(command[-1])}"
     passages = [structs.replace(each, source=source) for each in printed.passages]
     # What became of the files comes first, so that it is on the first page of a long output.
-    return SkillOutput(
-        "\n".join([*report, printed.text]),
-        (*(Passage(source, each) for each in report), *passages),
-        writes=tuple(files.writes),
-        receipts=tuple(files.receipts),
-    )
+    text, quotable = "\n".join([*report, printed.text]), (*(Passage(source, each) for each in report), *passages)
+    if context.for_code:  # It reads the output by its lines, and would not notice that a file was lost.
+        failed = files.lost or printed.text.startswith(ERROR_PREFIX)
+        text, quotable = (error_result(text.replace(ERROR_PREFIX, "", 1)), ()) if failed else (printed.text, quotable)
+    return SkillOutput(text, quotable, writes=tuple(files.writes), receipts=tuple(files.receipts))
 
 
 async def _run_in_workspace(

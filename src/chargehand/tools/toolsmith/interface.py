@@ -6,8 +6,9 @@ from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
+from chargehand.contracts.changes import SHELL_TOOL
 from chargehand.contracts.messages import Schema
-from chargehand.contracts.policies import ASK_TOOL, LOAD_SKILL_TOOL, PEER_TOOL
+from chargehand.contracts.policies import ASK_TOOL, LOAD_SKILL_TOOL, PEER_TOOL, RUN_SKILL_TOOL
 from chargehand.process.callables import layers
 from chargehand.tools.definition import Builtin, Tool
 from chargehand.tools.filesystem import WriteTool
@@ -17,8 +18,12 @@ _WORKSPACE_READERS = ("list_files", "read_file", "search_files", "grep")
 _BUILT_IN_RESULTS = {
     "read_file": "str (the whole file)",
     "list_files": "str (every path, one to a line)",
+    "grep": "str (every match as path:line:text, one to a line)",
+    "search_files": "str (every passage with any of the words, best first, each under a line [path:line])",
+    "git_log": "str (every commit but merges, as three lines: [commit HASH], its headline, its paths)",
     "fetch": "str (the whole page)",
-    "shell": 'str ("Exit code N.", a new line, and the output)',
+    "web_search": "str (only the engine's best results, so no basis for a count)",
+    **dict.fromkeys((SHELL_TOOL, RUN_SKILL_TOOL), 'str ("Exit code N.", a new line, and the output)'),
 }
 _NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None", "object": "dict"}
 _MAX_DEPTH, _MAX_CHARS = 4, 600

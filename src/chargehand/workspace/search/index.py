@@ -8,7 +8,7 @@ import os
 import random
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -144,20 +144,23 @@ class SearchIndex:
 
     def candidates(self, terms: Sequence[Term], limit: int) -> list[SearchHit]:
         """The best `limit` chunks by BM25, and the best chunk of each of the best files."""
-        ranked = self._db.execute(
-            f"SELECT rowid FROM chunks WHERE chunks MATCH ? AND {_IN_SCOPE} ORDER BY bm25(chunks, 3, 2, 1)",
-            (_any_of(terms),),
-        ).fetchall()
+        ranked = self._ranked(terms)
         best_of_file: dict[int, int] = {}
-        for (rowid,) in ranked:
+        for rowid in ranked:
             best_of_file.setdefault(rowid >> _BITS, rowid)
             if len(best_of_file) >= limit // 2:
                 break
         # A file's first chunk says what the file is, often in words that BM25 finds too common.
         openings = [file << _BITS for file in list(best_of_file)[: limit // 10]]
-        return [
-            self._fetch(rowid) for rowid in {*(row[0] for row in ranked[:limit]), *best_of_file.values(), *openings}
-        ]
+        return [self._fetch(rowid) for rowid in {*ranked[:limit], *best_of_file.values(), *openings}]
+
+    def matches(self, terms: Sequence[Term]) -> Iterator[Chunk]:
+        """Every chunk that has one of the terms, best first by BM25."""
+        return (self._fetch(rowid).chunk for rowid in self._ranked(terms))
+
+    def _ranked(self, terms: Sequence[Term]) -> list[int]:
+        query = f"SELECT rowid FROM chunks WHERE chunks MATCH ? AND {_IN_SCOPE} ORDER BY bm25(chunks, 3, 2, 1)"
+        return [rowid for (rowid,) in self._db.execute(query, (_any_of(terms),))]
 
     def _purge(self, cache: Cache) -> None:
         """Erases the files that hold a secret which was not known when they were indexed."""

@@ -1,16 +1,17 @@
 """Answers a query with the best passages in scope, and names the files that could not be searched."""
 
 import sqlite3
+from collections import Counter
 from contextlib import suppress
 
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.style import Style
 from chargehand.contracts.tools import ShownPage, ToolError, ToolOutput, UnreadableFile
-from chargehand.text.terms import parse_query
+from chargehand.text.terms import Query, parse_query
 from chargehand.workspace.documents.document import UnreadableError
 from chargehand.workspace.documents.formats import is_parsed
 from chargehand.workspace.documents.load import Cache, load
-from chargehand.workspace.paging import unreadable_notice
+from chargehand.workspace.paging import too_long, unreadable_notice
 from chargehand.workspace.scope import FileEntry, ScopedTree
 from chargehand.workspace.search.chunks import Chunk
 from chargehand.workspace.search.excerpts import excerpts
@@ -33,21 +34,35 @@ def search(tree: ScopedTree, text: str, *, cache: Cache | None, style: Style) ->
         with db:
             db.execute("BEGIN")
             failed = index.restrict(regular)
+            if style.whole_results:
+                return _every_match(index, query, style), {}, failed
             return *rank(index, query, count), failed
 
     hits, weights, unreadable = with_database(tree.root, cache, consult)
     unreadable += [entry.unreadable for entry in entries if entry.problem]
     unreadable.sort(key=lambda item: item.path)
-    passages = excerpts(hits, weights, budget)
+    passages = [each.passage for each in hits] if style.whole_results else excerpts(hits, weights, budget)
     parts = [f"[{passage.label}]\n{passage.text}" for passage in passages]
-    if not parts:
-        parts.append("Nothing matches. Try other words." if entries else "There are no files in scope.")
-    parts.append(unreadable_notice(unreadable, style=style))
-    sources = {passage.source for passage in passages}
-    hit = {entry.path: entry for entry in regular if entry.path in sources}
-    shown = tuple(_extent(entry, passages, cache) for entry in hit.values())
+    if not style.whole_results:
+        nothing = "Nothing matches. Try other words." if entries else "There are no files in scope."
+        parts = [*(parts or [nothing]), unreadable_notice(unreadable, style=style)]
+    letters = Counter[str]()
+    for passage in passages:
+        letters[passage.source] += len("".join(passage.text.split()))
+    hit = {entry.path: entry for entry in regular if entry.path in letters}
+    shown = tuple(_extent(entry, letters[path], cache) for path, entry in hit.items())
     located = tuple(piece for passage in passages for piece in _pieces(hit[passage.source], passage, cache))
     return ToolOutput("\n\n".join(filter(None, parts)), located, tuple(unreadable), shown)
+
+
+def _every_match(index: SearchIndex, query: Query, style: Style) -> list[Chunk]:
+    """The hits for code, which would take the best few for all that there are."""
+    hits, room = [], style.page_chars
+    for hit in index.matches(query.terms):
+        if (room := room - len(hit.passage.text)) < 0:
+            raise too_long("The result", style)
+        hits.append(hit)
+    return hits
 
 
 def _pieces(entry: FileEntry, passage: Passage, cache: Cache | None) -> list[Passage]:
@@ -57,9 +72,8 @@ def _pieces(entry: FileEntry, passage: Passage, cache: Cache | None) -> list[Pas
     return [passage]
 
 
-def _extent(entry: FileEntry, passages: list[Passage], cache: Cache | None) -> ShownPage:
-    """How much of a file the hits show. In a short file they may be the whole of it."""
-    letters = sum(len("".join(each.text.split())) for each in passages if each.source == entry.path)
+def _extent(entry: FileEntry, letters: int, cache: Cache | None) -> ShownPage:
+    """How much of a file hits with this many letters show. In a short file they may be the whole of it."""
     with suppress(UnreadableError):
         if entry.size <= 8 * letters and len("".join(load(entry, cache).text.split())) == letters:
             return ShownPage(entry.path, 1, 1)
