@@ -36,10 +36,8 @@ class Desk:
         clerk = Worker("clerk", tools=tools, skills=root / "skills", model=self.model, **keywords)
         self.team = Supervisor("desk", workers=[clerk])
 
-    def run(self, goal="Go", status="succeeded", **packet):
+    def run(self, goal="Go", status="succeeded", id="r", **packet):
         """What the model was told of each call."""
-        self.result = self.team.run(
-            goal, id="r", plan=[{"id": "job", "worker": "clerk", "objective": "Do it"} | packet]
-        )
+        self.result = self.team.run(goal, id=id, plan=[{"id": "job", "worker": "clerk", "objective": "Do it"} | packet])
         assert self.result.status == status, self.result
         return told(self.model)

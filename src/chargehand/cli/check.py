@@ -21,6 +21,7 @@ from chargehand.team.loader import load_team
 from chargehand.team.supervisor import Options
 from chargehand.text.format import pluralize
 from chargehand.text.terminal import one_line
+from chargehand.tools.skills.skill import skill_warnings
 from chargehand.tools.workspace import workspace_of
 from chargehand.trace.result import untrusted_notices
 from chargehand.trace.unmetered import cap_notices
@@ -45,7 +46,7 @@ def check(args: Namespace, streams: Streams) -> int:
     streams.print(f"{team.name}{_models(ROOT, policy)}", *_members(compiler.members[ROOT], policy, "  "))
     if ROOT in compiler.plans:
         streams.print(f"plan: {pluralize(len(compiler.plans[ROOT]), 'task')}")
-    unmapped = [warning for each in compiler.definitions.values() for warning in warnings_of(each)]
+    unmapped = [text for each in compiler.definitions.values() for text in (*warnings_of(each), *skill_warnings(each))]
     overlaps = [warning for packets in compiler.plans.values() for warning in overlap_warnings(packets)]
     wide = wide_team_warnings(team.name, compiler.members, policy)
     unsandboxed = _sandbox_warnings(compiler.members.values())

@@ -50,8 +50,9 @@ class FileTracker:
     def context(self, context: ToolContext) -> ToolContext:
         """Adds the task's file versions for `write_file`, and the placeholders of secrets for built-in readers."""
         if not isinstance(self._tool, WriteTool):
-            reads = isinstance(self._tool, Builtin)
-            return EditContext(**vars(context), placeholders=self._keyed()) if reads else context
+            if not isinstance(self._tool, Builtin):
+                return context
+            return EditContext(**vars(context), placeholders=self._keyed(), written=self._command.written)
         values, job = self._run_ctx.values, self._command.job
         pages: dict[str, dict[int, str]] = {}
         given = (*job.packets, job.item, *job.results.values())

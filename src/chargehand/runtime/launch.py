@@ -70,6 +70,7 @@ from chargehand.store import BlobStore, Journal, Store
 from chargehand.store.blobs import encode
 from chargehand.store.database import StoreLocation
 from chargehand.store.redaction import Redactor
+from chargehand.tools.skills.skill import skill_warnings
 from chargehand.tools.toolsmith.program import Programs
 from chargehand.trace.otel import Setting, setting_of
 from chargehand.trace.result import result_of
@@ -261,7 +262,7 @@ class Launcher:
     def result(self, journal: Journal, state: State, unrecorded_warnings: Sequence[str] = ()) -> Result[Any]:
         """The result as the caller gets it: with no secret redacted, and its output in the team's own type."""
         result = result_of(journal.id, state, journal.values, exact=True)
-        warnings = [*result.warnings, *_agent_file_warnings(self.team), *unrecorded_warnings]
+        warnings = [*result.warnings, *_unsupported_warnings(self.team), *unrecorded_warnings]
         if self.team.output is not None and state.root.outcome is not None:
             try:
                 result = replace(result, output=OutputSchema(self.team.output).build(result.output))
@@ -611,9 +612,10 @@ def _reply_cache(run: PreparedRun) -> "ReplyCache | None":
     return ReplyCache(run.store.cache, run.compiled.models, run.state, run.journal.values)
 
 
-def _agent_file_warnings(team: TeamDefinition) -> Iterator[str]:
-    """Warnings about the settings in the workers' agent files that have no effect here."""
+def _unsupported_warnings(team: TeamDefinition) -> Iterator[str]:
+    """Warnings about the settings in the workers' agent files and skills that have no effect here."""
     for worker in every_worker(team):
+        yield from skill_warnings(worker)
         if worker.agent_file is not None:
             from chargehand.spec.agent_file import warnings_of
 

@@ -15,8 +15,13 @@ MAX_FOLDERS = 20_000
 _MAX_NAME, _MAX_DESCRIPTION, _MAX_RULES = 100, 1500, 1000
 _SKIPPED = (".git", ".chargehand", ".venv", "node_modules", "__pycache__", "__MACOSX")
 _ALLOWED = ("allowedtools", "allowedtool", "allowtools")
+_DISALLOWED = ("disallowedtools", "deniedtools", "blockedtools", "forbiddentools")
+_CLAUDE_TOOL = re.compile(r"\b(?:Read|Write|Edit|Bash|Grep|Glob|WebFetch|WebSearch)\b|\bmcp__")
+_BLOCKING_HOOK = re.compile(r"PreToolUse|PermissionRequest|UserPromptSubmit|Stop\b", re.IGNORECASE)
+_EXPLICIT_ONLY = re.compile(r"^[^#\n]*allow_implicit_invocation\W*(?:false|no|off)\b", re.IGNORECASE | re.MULTILINE)
+_READ_ONLY_AGENTS = ("explore", "plan")
 _KEYS = (
-    *("name", "description", "license", "compatibility", "metadata", *_ALLOWED, "disallowedtools", "whentouse"),
+    *("name", "description", "license", "compatibility", "metadata", *_ALLOWED, *_DISALLOWED, "whentouse"),
     *("disablemodelinvocation", "userinvocable", "argumenthint", "arguments", "model", "effort", "context", "agent"),
     *("hooks", "paths", "shell", "version", "author", "tags", "category", "homepage", "dependencies", "tools"),
 )
@@ -46,8 +51,8 @@ def _skills_in(path: Path) -> list[Skill]:
     if not path.is_dir() and path.name.lower() != SKILL_FILE:
         raise ConfigError(f"{path}: this is a file. Name a folder that has a SKILL.md, and unpack an archive first.")
     skills: dict[str, Skill] = {}
-    for file in _skill_files(path) if path.is_dir() else [path]:
-        skill = _read_skill(file)
+    for file, plugin in _skill_files(path) if path.is_dir() else [(path, None)]:
+        skill = _read_skill(file, plugin)
         first = skills.setdefault(skill.name.casefold(), skill)
         # A project may keep the same skill for several programs, as in .claude/skills and .agents/skills.
         if repr(first) != repr(skill):
@@ -60,13 +65,16 @@ def _skills_in(path: Path) -> list[Skill]:
     return list(skills.values())
 
 
-def _skill_files(root: Path) -> Iterator[Path]:
-    """Installers link skills into place, so links are followed. What lies inside a skill is its own."""
+def _skill_files(root: Path) -> Iterator[tuple[Path, Path | None]]:
+    """Each SKILL.md, and the plugin under `root` that it is part of.
+
+    Installers link skills into place, so links are followed. What lies inside a skill is its own.
+    """
 
     def refuse(error: OSError) -> None:
         raise ConfigError(f"{error.filename}: it can't be listed: {describe_os_error(error)}.")
 
-    seen: set[str] = set()
+    seen, plugins = set[str](), list[Path]()
     for parent, folders, names in os.walk(root, onerror=refuse, followlinks=True):
         known = (real := os.path.realpath(parent)) in seen
         seen.add(real)
@@ -75,10 +83,16 @@ def _skill_files(root: Path) -> Iterator[Path]:
         own = sorted(each for each in names if each.lower() == SKILL_FILE)
         folders[:] = [] if known or own else sorted(each for each in folders if each not in _SKIPPED)
         if own and not known:
-            yield Path(parent, own[0])
+            if (plugin := next((each for each in plugins if Path(parent).is_relative_to(each)), None)) is None:
+                yield Path(parent, own[0]), None
+            elif Path(parent).is_relative_to(plugin / "skills"):  # Its other folders often have translations.
+                yield Path(parent, own[0]), plugin.resolve() if Path(real).is_relative_to(plugin.resolve()) else None
+        elif "skills" in folders and os.path.isfile(Path(parent, ".claude-plugin", "plugin.json")):
+            plugins.insert(0, Path(parent))
+            folders.sort(key=lambda name: name != "skills")  # Before any link to it.
 
 
-def _read_skill(file: Path) -> Skill:
+def _read_skill(file: Path, plugin: Path | None) -> Skill:
     """The specification's limits on names are not enforced, since many skills in use break them."""
     if os.path.exists(file) and not file.is_file():
         raise ConfigError(f"{file}: it is not a regular file.")
@@ -96,15 +110,48 @@ def _read_skill(file: Path) -> Skill:
     if not (description := description or _text(next(paragraphs, body))):
         raise ConfigError(f"{file}: it has no description and no instructions. Say what the skill is for.")
     allowed = [front[key] for key in _ALLOWED if front.get(key) is not None]
+    # Some authors write `tools` as in a sub-agent file. Others list the programs that the skill works in.
+    allowed += [front["tools"]] if not allowed and _CLAUDE_TOOL.search(_written(front.get("tools"))) else []
+    agent = _text(front.get("agent")) if _text(front.get("context")).lower() == "fork" else ""
+    disallowed = [*map(front.get, _DISALLOWED), "Write Edit" * (agent.lower() in _READ_ONLY_AGENTS)]
+    paths = f" Use it only for these files: {_text(_written(front['paths']))}" if front.get("paths") else ""
+    warning, withheld = _unsupported(front.get("hooks"), agent)
     return Skill(
         name=(_text(front.get("name")) or printable(file.parent.name))[:_MAX_NAME],
-        description=description[:_MAX_DESCRIPTION],
+        description=description[:_MAX_DESCRIPTION] + paths[:_MAX_DESCRIPTION],
         instructions=body,
         allowed_tools=_rules(file, allowed) if allowed else None,
-        disallowed_tools=_rules(file, front.get("disallowedtools")),
-        on_request=_text(front.get("disablemodelinvocation")).lower() in ("true", "yes", "on", "1"),
+        disallowed_tools=_rules(file, disallowed),
+        on_request=_is_on_request(file, front),
+        takes_arguments=bool(front.get("arguments") or front.get("argumenthint")),
+        warning=warning,
+        withheld=withheld,
         folder=file.parent.resolve(),
+        plugin=plugin,
     )
+
+
+def _is_on_request(file: Path, front: Mapping[str, object]) -> bool:
+    """Claude has the setting in the front matter, and Codex in a file beside it."""
+    if _text(front.get("disablemodelinvocation")).lower() in ("true", "yes", "on", "1"):
+        return True
+    if not (settings := file.parent / "agents" / "openai.yaml").is_file():
+        return False
+    try:
+        return bool(_EXPLICIT_ONLY.search(settings.read_text(encoding="utf-8", errors="replace")))
+    except OSError as error:
+        raise ConfigError(f"{settings}: it can't be read: {describe_os_error(error)}.") from None
+
+
+def _unsupported(hooks: object, agent: str) -> tuple[str, bool]:
+    """The warning for settings that have no effect here, and whether its author counts on them to limit the skill."""
+    if found := _BLOCKING_HOOK.search(_written(hooks)):
+        limit, key = f"has a {found[0]} hook, and hooks are not run", "hooks"
+    elif agent.lower() not in ("", "general-purpose", *_READ_ONLY_AGENTS):
+        limit, key = f'is meant to run with the tools of the sub-agent "{agent[:_MAX_NAME]}"', "agent"
+    else:
+        return "has hooks, which are not run." * bool(hooks), False
+    return f"can't be used: it {limit}. To use it without that limit, remove `{key}` from its SKILL.md.", True
 
 
 def _text(value: object) -> str:

@@ -32,16 +32,19 @@ def files(root: str | PathLike[str] = ".") -> Folder:
         """Read a file, a page at a time."""
         from chargehand.workspace.attachments import read_with_images
         from chargehand.workspace.documents.load import cache_of
-        from chargehand.workspace.edits import redaction_of
+        from chargehand.workspace.edits import EditContext, file_key, redaction_of
         from chargehand.workspace.reader import locate
 
-        tree = _tree(absolute, context)
-        if context.for_code:  # It parses a text file itself, and may write it back.
+        tree, edit = _tree(absolute, context), context if isinstance(context, EditContext) else EditContext()
+        if context.for_code or edit.written:
             from chargehand.workspace.editing import read_source
 
-            entry, _ = locate(tree, path)
-            if not entry.problem and (source := read_source(tree.root, (), entry.path, page, context.style)):
-                return source
+            # Code parses a file itself, and a task goes on editing its own files. Both need the markup as it is.
+            entry, place = locate(tree, path)
+            if not entry.problem and (context.for_code or file_key(entry.real) in edit.written):
+                label = f"{entry.path}:{place.number}" if place else entry.path
+                if source := read_source(tree.root, (), label, page, context.style, edit.placeholders):
+                    return source
         return read_with_images(tree, path, page, redaction_of(context), cache=cache_of(context), style=context.style)
 
     def search_files(context: ToolContext, query: str) -> ToolOutput:

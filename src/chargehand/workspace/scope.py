@@ -27,7 +27,8 @@ _BOOKKEEPING = (".git", ".gitignore", ".chargehand", ".DS_Store", "__pycache__")
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _GENERATED
+    # Every unpacked Office document has a `.rels`, and can't be packed again without it.
+    return (name.startswith(".") and name != ".rels") or name.lower() in _GENERATED
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from chargehand.contracts.commands import CallTool
 from chargehand.contracts.errors import Failure
 from chargehand.contracts.ids import make_slot, resource_key
 from chargehand.contracts.plans import Outcome, digest
-from chargehand.contracts.policies import ASK_TOOL, LOAD_SKILL_TOOL, ToolPolicy, tool_name
+from chargehand.contracts.policies import ASK_TOOL, LOAD_SKILL_TOOL, RUN_SKILL_TOOL, ToolPolicy, tool_name
 from chargehand.contracts.tools import error_result
 from chargehand.core.apply import effects, taint
 from chargehand.core.attempt import billed_tools, guardrails, made_tools
@@ -21,17 +21,21 @@ from chargehand.core.state import Attempt, TaskState, ToolCallState
 from chargehand.core.step import Step, denial
 
 MOST_AT_ONCE = 8
+_FILE_TOOLS = (RUN_SKILL_TOOL, "write_file", "read_file", "list_files", "search_files")
 
 
 def advance(step: Step, task: TaskState, attempt: Attempt) -> None:
     """Takes the next decision for each tool call of the turn that is neither finished nor running."""
     tools, busy = step.state.worker(task).tools, set[str]()
+    # A script may read what the calls before it write, and write what those after it read.
+    in_order = _FILE_TOOLS if any(use.asked.tool == RUN_SKILL_TOOL for use in attempt.uses) else ()
     for index, use in enumerate(attempt.uses):
         if use.entry is not None or (use.made and use.made.waits_for):
             continue
         if task.attempt is not attempt or task.status != "running" or len(task.calls) >= MOST_AT_ONCE:
             return
         environment = tools[use.asked.tool].environment if use.asked.tool in tools else ""
+        environment = environment or RUN_SKILL_TOOL * (use.asked.tool in in_order)
         if use.entry is None and not use.running and environment not in busy:
             _ToolCallDecision(step, task, attempt, index, use).make()
         if environment and use.entry is None:

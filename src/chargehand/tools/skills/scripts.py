@@ -30,6 +30,8 @@ class ScriptRun:
     made: dict[str, bytes] = field(default_factory=dict)
     """The content of each file that the script made or changed, by its path in the working folder."""
     deleted: list[str] = field(default_factory=list)
+    hidden: list[str] = field(default_factory=list)
+    """The hidden folders that it made, which are not looked into."""
 
 
 async def run_script(skill: Skill, command: Sequence[str], inputs: Mapping[str, FileEntry], cache: Path) -> ScriptRun:
@@ -51,6 +53,7 @@ class _WorkingFolder:
         self._path = path
         self._stamps: dict[str, tuple[int, ...]] = {}
         self._mounted: set[str] = set()
+        self._hidden: list[str] = []
 
     def fill(self, skill: Skill, inputs: Mapping[str, FileEntry]) -> Sandbox:
         largest = sorted(inputs, key=lambda path: -inputs[path].size)[:_MAX_MOUNTS]
@@ -72,12 +75,11 @@ class _WorkingFolder:
             if not os.path.lexists(self._path / name):
                 os.symlink(skill.place / name, self._path / name)
         mounts = {WORKING_FOLDER / path: Path(inputs[path].real) for path in self._mounted}
-        place = str(skill.place)
         return replace(
             sandbox,
-            readable={**sandbox.readable, **mounts, skill.place: skill.folder},
+            readable={**sandbox.readable, **mounts, skill.root_place: skill.root},
             hidden=(*sandbox.hidden, *skill.credentials()),
-            variables={**sandbox.variables, "PYTHONPATH": place, "CLAUDE_SKILL_DIR": place, "SKILL_DIR": place},
+            variables={**sandbox.variables, **skill.variables(skill.root_place)},
         )
 
     def changes(self, result: CommandResult) -> ScriptRun:
@@ -92,7 +94,7 @@ class _WorkingFolder:
         for path in made:
             (self._path / path).chmod(stat.S_IRUSR)
         contents = {path: (self._path / path).read_bytes() for path in sorted(made)}
-        return ScriptRun(result, contents, sorted(self._stamps.keys() - found.keys()))
+        return ScriptRun(result, contents, sorted(self._stamps.keys() - found.keys()), sorted(self._hidden))
 
     def _copy(self, path: str, source: FileEntry) -> None:
         target = self._path / path
@@ -111,7 +113,9 @@ class _WorkingFolder:
         """The regular files. A link is never followed, since outside the sandbox it would lead anywhere."""
         given = {name for path in self._stamps for name in path.split("/")}
         for parent, folders, names in os.walk(self._path):
-            folders[:] = [each for each in folders if each in given or not is_hidden(each)]
+            hidden = {each for each in folders if each not in given and is_hidden(each)}
+            folders[:] = [each for each in folders if each not in hidden]
+            self._hidden += [os.path.relpath(Path(parent, each), self._path) for each in hidden if "cache" not in each]
             for name in names:
                 path = os.path.relpath(real := os.path.join(parent, name), self._path)
                 if stat.S_ISREG((status := os.lstat(real)).st_mode) and path not in self._mounted:

@@ -71,6 +71,7 @@ class TaskFiles:
                     if 0 < len(data) <= room and b"\0" not in data:
                         lost[-1] += f" It held:\n{data.decode()}"
                         room -= len(data)
+        lost += [f'"{printable(path)}/" was NOT kept: hidden folders are never written.' for path in run.hidden]
         lines = [f"Wrote {some_of(kept, _MAX_REPORTED)}."] if kept else []
         lines += lost[:_MAX_REPORTED]
         lines += [f"{len(lost) - _MAX_REPORTED:,} more files were not kept."] * (len(lost) > _MAX_REPORTED)

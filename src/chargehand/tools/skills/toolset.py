@@ -27,10 +27,10 @@ from chargehand.tools.skills.rules import (
     describe_rules,
     refusal,
 )
-from chargehand.tools.skills.skill import Skill, interpreter_of
+from chargehand.tools.skills.skill import PLUGIN_PLACE, Skill, interpreter_of
 from chargehand.tools.workspace import Workspace, workspace_of
 from chargehand.workspace.paging import some_of
-from chargehand.workspace.scope import FileEntry
+from chargehand.workspace.scope import FileEntry, ScopedTree
 from chargehand.workspace.scratch import ScratchFolder, uninterrupted
 
 _MAX_ARGUMENT_BYTES = 100_000
@@ -55,6 +55,8 @@ def skill_tools(skills: Sequence[Skill], others: Mapping[str, Tool]) -> list[Too
     ) -> ToolOutput:
         """Run a script of a skill that you have loaded. It starts among the task's files, and has no network.
 
+        What it writes outside that folder, as in /tmp, is gone when it ends.
+
         Args:
             script: Its path in the skill, such as scripts/convert.py, with no interpreter.
             arguments: One for each word of its command line. No shell reads them.
@@ -64,7 +66,7 @@ def skill_tools(skills: Sequence[Skill], others: Mapping[str, Tool]) -> list[Too
     def vet(skill: str, script: str, **rest: Any) -> None:
         # Once a call has started, even its refusal counts as untrusted content.
         if found := library.get(skill):
-            _script(found, script)
+            _script(*library.owner(found, script))
 
     workspace = workspace_of(others.values())
     # The user chose these files, as they did the worker's instructions.
@@ -111,15 +113,34 @@ class _Library:
         self._skills = {each.folder.name.casefold(): each for each in skills} | self._skills
 
     def get(self, name: str) -> Skill | None:
-        return self._skills.get(name.strip().lstrip("/$").casefold())
+        """Skills refer to one another with their plugin's name in front, as in `office:pdf`."""
+        name = name.strip().lstrip("/$").casefold()
+        return self._skills.get(name) or self._skills.get(name.rpartition(":")[2])
+
+    def owner(self, skill: Skill, asked: str) -> tuple[Skill, str]:
+        """The skill that has a file, as `../other/notes.md` is another skill's, and the path from its folder."""
+        path = os.path.normpath(skill.relative(asked[: _MAX_PATH + 1]))
+        if not path.startswith("../"):
+            return skill, path
+        named = Path(os.path.normpath(skill.folder / path))
+        for other in self._skills.values():
+            # Installers link skills into one folder, so a neighbour may really be elsewhere.
+            for folder in (other.folder, skill.folder.with_name(other.folder.name)):
+                if named.is_relative_to(folder):
+                    return other, str(named.relative_to(folder))
+        return skill, path
 
     def load(self, context: SkillContext, name: str) -> SkillOutput:
         skill = self._named(context, name)
-        text = skill.expand(skill.instructions) or skill.description
+        if skill.withheld:
+            raise ToolError(f'The skill "{skill.name}" {skill.warning} Tell the user that it was not used.')
+        text = skill.instructions_for(context.goal)
         parts = [f'The skill "{skill.name}":', text]
         if paths := [each.path for each in skill.files()]:
-            uses = f"{READ_SKILL_TOOL} and {RUN_SKILL_TOOL}" if skill.has_scripts else READ_SKILL_TOOL
-            parts.append(f"Its files, for {uses}: {some_of(paths, context.style.listing_entries)}")
+            parts.append(f"Its files: {some_of(paths, context.style.listing_entries)}")
+        if skill.has_files:
+            runs = f" and {RUN_SKILL_TOOL}" * skill.has_scripts
+            parts.append(f"The skill's files can be reached only with {READ_SKILL_TOOL}{runs}.")
         if context.attached and skill.has_scripts:
             names = ", ".join(f"{_ATTACHED}/{name}" for name in context.attached)
             parts.append(f"To give a script an attached file, pass it as an argument: {names}")
@@ -133,8 +154,9 @@ class _Library:
         from chargehand.workspace.documents.load import cache_of
         from chargehand.workspace.editing import read_source
 
-        skill = self._loaded(context, name)
-        path, tree = _file(skill, path.partition("#")[0] or path).path, skill.tree()
+        skill, path = self._loaded(context, name, path.partition("#")[0] or path)
+        tree, entry = _file(skill, path)
+        path = entry.path
         # A template is wanted as it is written, and not as the text that a browser would show of it.
         output = read_source(tree.root, (), path, page, context.style, context.placeholders) or read_with_images(
             tree, path, page, context.redact or str, cache=cache_of(context), style=context.style
@@ -149,7 +171,7 @@ class _Library:
     ) -> ToolOutput:
         from chargehand.workspace.sandbox import unavailable
 
-        skill = self._loaded(context, name)
+        skill, path = self._loaded(context, name, path)
         script, interpreter = await asyncio.to_thread(_script, skill, path)
         if "\0" in (line := " ".join(arguments)) or len(line.encode(errors="replace")) > _MAX_ARGUMENT_BYTES:
             raise ToolError(f"The arguments can't have a NUL or over {_MAX_ARGUMENT_BYTES:,} bytes.")
@@ -164,7 +186,7 @@ class _Library:
             if workspace is not None:
                 command = [*interpreter, script.real]
                 return await _run_in_workspace(context, workspace, skill, command, arguments, attached)
-            command = [*interpreter, str(skill.place / script.path)]
+            command = [*interpreter, os.path.normpath(skill.place / script.path)]
             return await _run_on_copies(context, skill, command, arguments, attached)
 
     def _named(self, context: SkillContext, name: str) -> Skill:
@@ -174,35 +196,43 @@ class _Library:
             raise ToolError(f'There is no skill "{name[:200]}". {suggest(name[:200], names)}')
         return skill
 
-    def _loaded(self, context: SkillContext, name: str) -> Skill:
-        """Loading a skill is what brings its limits into force, so nothing of it can be had before."""
-        skill = self._named(context, name)
-        if all(each.name != skill.name for each in context.skills):
-            raise ToolError(f'The skill "{skill.name}" is not loaded. Call {LOAD_SKILL_TOOL} first.')
-        return skill
+    def _loaded(self, context: SkillContext, name: str, asked: str) -> tuple[Skill, str]:
+        """The `owner` of a file. Loading a skill brings its limits into force, so nothing of it can be had before."""
+        skill, path = self.owner(named := self._named(context, name), asked)
+        for needed in (named, skill):
+            if all(each.name != needed.name for each in context.skills):
+                raise ToolError(f'The skill "{needed.name}" is not loaded. Call {LOAD_SKILL_TOOL} first.')
+        return skill, path
 
 
-def _file(skill: Skill, asked: str) -> FileEntry:
+def _file(skill: Skill, path: str) -> tuple[ScopedTree, FileEntry]:
+    """The file at a path from the skill's folder, and the tree that has it: the skill's, or else its plugin's."""
+    shared = skill.plugin is not None and path.startswith("../")
+    tree = ScopedTree(skill.root, ()) if shared else skill.tree()
     try:
-        entry = skill.tree().find(skill.relative(asked[: _MAX_PATH + 1]))
+        entry = tree.find(os.path.relpath(skill.folder / path, skill.root) if shared else path)
     except ToolError:
         paths = [each.path for each in islice(skill.files(), 1000)]
-        # Instructions written on a Mac or on Windows often have a name in another case than the file's.
-        if same := [each for each in paths if each.casefold() == skill.relative(asked[:_MAX_PATH]).casefold()]:
-            return skill.tree().find(same[0])
-        hint = suggest(asked[:200], paths) if paths else "It has only its instructions."
-        raise ToolError(f'The skill "{skill.name}" has no file "{asked[:200]}". {hint}') from None
+        # Instructions often have a name in another case than the file's, or a script's without its suffix.
+        same = [each for each in paths if path.casefold() in (each.casefold(), os.path.splitext(each)[0].casefold())]
+        if len(same) == 1:
+            return tree, tree.find(same[0])
+        hint = suggest(path[:200], paths) if paths else "It has only its instructions."
+        if skill.plugin is None and path.startswith(("../", f"{PLUGIN_PLACE}/")):
+            hint = "It can use files outside its folder only if the worker's `skills` names the folder of its plugin."
+        raise ToolError(f'The skill "{skill.name}" has no file "{path[:200]}". {hint}') from None
     if entry.problem:
         raise ToolError(f'"{entry.path}" of the skill "{skill.name}" can\'t be used: {entry.problem}.')
-    return entry
+    return tree, entry
 
 
-def _script(skill: Skill, asked: str) -> tuple[FileEntry, list[str]]:
-    """The script, and the words that run it."""
-    if not (interpreter := interpreter_of(script := _file(skill, asked))):
+def _script(skill: Skill, path: str) -> tuple[FileEntry, list[str]]:
+    """The script, with its path from the skill's folder, and the words that run it."""
+    tree, script = _file(skill, path)
+    if not (interpreter := interpreter_of(script)):
         scripts = some_of([each.path for each in skill.files() if interpreter_of(each)]) or "none"
         raise ToolError(f'"{script.path}" is not a script. The scripts of "{skill.name}": {scripts}.')
-    return script, interpreter
+    return replace(script, path=os.path.relpath(tree.root / script.path, skill.folder)), interpreter
 
 
 @asynccontextmanager
@@ -236,11 +266,12 @@ def _split_option(argument: str) -> tuple[str, str]:
 
 
 def _placed(
-    arguments: list[str], skill: Skill, place: Path, attached: Mapping[str, object], is_taken: Callable[[str], bool]
+    arguments: list[str], skill: Skill, root: Path, attached: Mapping[str, object], is_taken: Callable[[str], bool]
 ) -> list[str]:
     """The arguments, with those that name none of the task's files leading to an attached one or one of the skill."""
+    place = root / skill.folder.relative_to(skill.root)
     known = {each.path: place / each.path for each in skill.files()} | dict(attached)
-    texts = (_split_option(skill.expand(each).replace(f"{skill.place}/", f"{place}/")) for each in arguments)
+    texts = (_split_option(skill.expand(each).replace(f"{skill.root_place}/", f"{root}/")) for each in arguments)
     return [f"{option}{known[each] if each in known and not is_taken(each) else each}" for option, each in texts]
 
 
@@ -255,7 +286,7 @@ async def _run_on_copies(
     files = TaskFiles(context)
     inputs = await asyncio.to_thread(files.inputs)
     places = {name: f"{_ATTACHED}/{path.name}" for name, path in attached.items()}
-    arguments = await asyncio.to_thread(_placed, arguments, skill, skill.place, places, inputs.__contains__)
+    arguments = await asyncio.to_thread(_placed, arguments, skill, skill.root_place, places, inputs.__contains__)
     inputs = {places[name]: FileEntry(places[name], str(path)) for name, path in attached.items()} | inputs
     run = await run_script(skill, [*command, *arguments], inputs, Path(context.cache))
     result = structs.replace(run.result, scoped=bool(context.scope))
@@ -293,13 +324,12 @@ async def _run_in_workspace(
             return SHELL_TOOL in context.tools
         return all(allows_script_to_write(each, writer, path, workspace.root) for each in context.skills)
 
-    arguments = _placed(
-        arguments, skill, skill.folder, attached, lambda path: os.path.lexists(session.directory / path)
-    )
-    folder = shlex.quote(str(skill.folder))
-    line = f'SKILL_DIR={folder} CLAUDE_SKILL_DIR={folder} PYTHONPATH={folder}"${{PYTHONPATH:+:$PYTHONPATH}}"'
+    arguments = _placed(arguments, skill, skill.root, attached, lambda path: os.path.lexists(session.directory / path))
+    variables = {name: shlex.quote(value) for name, value in skill.variables(skill.root).items()}
+    variables["PYTHONPATH"] += '"${PYTHONPATH:+:$PYTHONPATH}"'
+    line = " ".join(f"{name}={value}" for name, value in variables.items())
     # The folder above the attached files, since those at the top of a toolchain's folder can configure it.
-    readable = (*workspace.toolchain, skill.folder, *{each.parents[1] for each in attached.values()})
+    readable = (*workspace.toolchain, skill.root, *{each.parents[1] for each in attached.values()})
     line, hidden = f"{line} {shlex.join([*command, *arguments])}", await asyncio.to_thread(skill.credentials)
     session.also_allows = may_write
     try:
