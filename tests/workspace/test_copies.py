@@ -24,6 +24,9 @@ COMMANDS = [
     "mkdir gone; ln a.txt gone/link; echo 6 >> gone/link; rm -r gone",
     f'python3 -c "{MAP}"',
     "mkdir -p deep/er; echo 1 > deep/er/file",
+    "mkdir made; ln a.txt made/link; echo 7 >> made/link; rm made/link",
+    "echo 1 > made/later; mkdir -p made/in; echo 1 > made/in/file",
+    "mv made/in t; rm -r made; ln -s t made",
     "mv deep moved",
     "echo 2 >> moved/er/file; chmod +x b.txt",
     "echo '*.log' > .gitignore; echo > hidden.log",
@@ -51,8 +54,8 @@ def one_at_a_time(root, tasks):
 def test_each_change_of_a_command_is_recorded_with_that_command(repo, tmp_path, monkeypatch):  # noqa: F811
     record, missed = WorkspaceSession.record, []
 
-    async def compare(session, written=""):
-        await record(session, written)
+    async def compare(session, *written):
+        await record(session, *written)
         ignored = ("kept.pyc", "hidden.log") if len(missed) < COMMANDS.index("echo > .gitignore") else ()
         paths = set(contents(session.directory)).difference(ignored)
         missed.append(await session.history.repository.tree_of(session.directory, paths) != session.snapshot.tree)

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import os
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import uuid
 import venv
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -221,6 +223,16 @@ def test_a_program_over_a_limit_is_stopped_and_told_which(command, said):
     box = Sandbox(limits=ResourceLimits(memory_bytes=32 * 2**20, processes=20, file_bytes=16 * 2**20))
     result = asyncio.run(run_in_sandbox(box, "sh", "-c", command, timeout=60))
     assert (bool(result.exit_code), said in result.output) == (True, True)
+
+
+@pytest.mark.parametrize("target", ["> $n", ">&3"])
+def test_a_program_that_fills_the_disk_is_stopped(tmp_path, monkeypatch, target):
+    free = itertools.count(2**40, -(2**30))  # The real figure depends on what other tests write and delete.
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=next(free)))
+    (tmp_path / "work").mkdir()
+    box = Sandbox(Path("/work"), writable={Path("/work"): tmp_path / "work"}, limits=ResourceLimits(disk_bytes=2**21))
+    command = f"exec 3> open; rm open; for n in 1 2 3; do head -c 1M /dev/zero {target}; done; sleep 30"
+    assert "over 2 MB of disk space" in asyncio.run(run_in_sandbox(box, "sh", "-c", command, timeout=60)).output
 
 
 @pytest.mark.parametrize("overlay", [True, False])

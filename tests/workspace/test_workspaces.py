@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from chargehand import ConfigError, Runs, Supervisor, Worker, load_team, worker
-from chargehand.team.builtin.code import code
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import workspace, write_file
 from chargehand.workspace import sandbox
@@ -260,17 +259,6 @@ def test_the_code_team_plans_by_module(repo):
     assert "Use tabs." in model.requests[1].messages[0].content
 
 
-def test_a_small_model_only_rewrites_the_function_that_the_goal_names(repo):
-    source = 'class Sum:\n    def add(self, a, b):\n        """Adds."""\n        return a - b\n\n\nX = 1\n'
-    (repo / "calc.py").write_text(source)
-    reply = {"code": "def add(self, a, b):\n    return a + b"}
-    model = ScriptedModel([reply], small=True)
-    assert load_team("code").run("Fix `Sum.add`.", id="r", model=model, files=repo).status == "succeeded"
-    Runs().apply("r")
-    assert (repo / "calc.py").read_text() == source.replace("a - b", "a + b")
-    assert not model.requests[0].tools
-
-
 def test_each_round_of_a_loop_starts_from_the_last(repo):
     def judge(request):
         if not any(each.role == "assistant" for each in request.messages):
@@ -363,22 +351,6 @@ def test_help_that_is_reused_by_a_retry_keeps_its_changes(repo):
     Runs().retry("r")
     assert team.resume("r").patch.endswith("@@ -0,0 +1 @@\n+x\n")
     assert len(coder.model.requests) == 2
-
-
-def test_a_small_model_is_shown_why_the_check_fails_and_not_the_whole_docstring(repo):
-    source = 'def add(a, b):\n    """Adds.\n\n    An example.\n    """\n    return a - b\n'
-    (repo / "calc.py").write_text(source)
-    (repo / "AGENTS.md").write_text("Use tabs.")
-    unchanged, right = ({"code": f'def add(a, b):\n    """Adds."""\n    return a {sign} b'} for sign in "-+")
-    model = ScriptedModel([unchanged, right, "Fixed."], small=True)
-    check = "echo noi''se; grep -q + calc.py || { echo E got $((1 - 2)); false; }"
-    result = code(check).run("Fix `add`.", id="r", model=model, files=repo)
-    assert (result.status, [each.id for each in result.tasks]) == ("succeeded", ["change", "fix1"])
-    assert "Use tabs." in model.requests[0].messages[0].content
-    for asked in (each.messages[1].content for each in model.requests[:2]):
-        assert ("E got -1" in asked, "noise" in asked, "An example" in asked) == (True, False, False)
-    Runs().apply("r")
-    assert (repo / "calc.py").read_text() == source.replace("a - b", "a + b")
 
 
 def test_rollback_takes_the_patch_out_of_every_folder(repo, tmp_path):

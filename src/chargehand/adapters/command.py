@@ -14,9 +14,11 @@ from typing import Any
 import msgspec
 
 from chargehand.adapters.base import AgentRequirements, AgentTask
+from chargehand.contracts.changes import MIRROR
 from chargehand.contracts.errors import Cannot, ChargehandError
 from chargehand.process.errors import ProcessCrashed, describe_exit
 from chargehand.process.inline import in_thread
+from chargehand.process.python_path import python_path
 from chargehand.process.signals import kill_session
 from chargehand.store.blobs import encode
 from chargehand.store.redaction import Redactor
@@ -78,6 +80,8 @@ class CommandAdapter:
         parts |= {f"input_{name}": value for name, value in packet["inputs"].items()}
         parts |= {f"result_{id}": value for id, value in packet["results"].items()}
         found = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | self._env
+        if MIRROR in (packet["folder"] or ""):
+            found["PYTHONPATH"] = python_path(found)
         room = _ALL_VARIABLES_BYTES
         for part, value in parts.items():
             name = "CHARGEHAND_" + re.sub(r"\W", "_", part, flags=re.ASCII).upper()

@@ -8,6 +8,8 @@ from chargehand.contracts.plans import Ref
 
 WORKSPACE = "workspace"
 """The name of the environment that holds a task's copy of the repository."""
+MIRROR = "chargehand-mirror"
+"""The name of the folder in which a task with no workspace finds a copy, under the path of the user's folder."""
 SHELL_TOOL = "shell"
 FileStatus = Literal["added", "modified", "deleted", "renamed"]
 

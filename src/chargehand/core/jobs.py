@@ -74,6 +74,8 @@ def _workspace_job(state: State, task: TaskState) -> WorkspaceJob | None:
         snapshots = (asked,)
     if not snapshots and not has_own:
         return None
+    if task.kind == "model" and not has_own and (written := own_snapshot(task)):
+        snapshots = (written,)
     return WorkspaceJob(state.workspace, snapshots, task.spec.fixes, task.origin.background)
 
 

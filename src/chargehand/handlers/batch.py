@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +49,19 @@ async def call_in_batch(run_ctx: RunContext, command: CallFunction) -> e.CallEve
     return replace(function.call_failed(run_ctx, command, cause), alone=True)
 
 
+@contextmanager
+def reservation(run_ctx: RunContext, command: CallFunction) -> Iterator[None]:
+    """For a command that has work to do first. Its batch waits until it has joined, or has left this block."""
+    arrival = asyncio.get_running_loop().create_future()
+    if command.batch:
+        batch = run_ctx.batches.get(command.batch) or _Batch(run_ctx, command.job.worker, command.batch)
+        batch.arrivals[command.job.task] = arrival
+    try:
+        yield
+    finally:
+        arrival.cancel()
+
+
 @dataclass(frozen=True)
 class _BatchItem:
     task: Task
@@ -64,6 +79,8 @@ class _Batch:
     def __init__(self, run_ctx: RunContext, worker: str, number: int) -> None:
         self._run_ctx, self._worker, self._number = run_ctx, worker, number
         self._items: dict[str, _BatchItem] = {}
+        self.arrivals: dict[str, asyncio.Future[None]] = {}
+        """By task, the reservations. Each is cancelled when it is no longer waited for."""
         self._last_heartbeat = 0.0
         self._abandoned = False
         self._call = asyncio.create_task(self._run())
@@ -72,10 +89,16 @@ class _Batch:
 
     async def join(self, task: Task, serve: RequestHandler) -> _ItemResult:
         item = self._items[task.id] = _BatchItem(task, serve, asyncio.get_running_loop().create_future())
+        if arrival := self.arrivals.get(task.id):
+            arrival.cancel()
         try:
             return await item.result
         except asyncio.CancelledError:
-            if not self._abandoned and all(each.result.done() for each in self._items.values()):
+            awaited: list[asyncio.Future[Any]] = [
+                *self.arrivals.values(),
+                *(each.result for each in self._items.values()),
+            ]
+            if not self._abandoned and all(each.done() for each in awaited):
                 self._abandoned = True
                 self._call.cancel()
             if self._abandoned:  # Each waits for the kill, so that its next attempt doesn't overlap this one.
@@ -83,7 +106,13 @@ class _Batch:
             raise
 
     async def _run(self) -> None:
-        self._run_ctx.batches.pop(self._number, None)
+        try:
+            if self.arrivals:
+                await asyncio.wait(self.arrivals.values())
+        finally:
+            self._run_ctx.batches.pop(self._number, None)
+        if all(item.result.done() for item in self._items.values()):
+            return
         taken: list[_BatchItem] = []
 
         def tasks(prepared: Any) -> list[Task]:

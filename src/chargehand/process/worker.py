@@ -19,6 +19,7 @@ from chargehand.process.errors import UserCodeError
 from chargehand.process.inline import run_blocking
 from chargehand.process.ipc import Bytes, MessageKind
 from chargehand.process.pickling import dump_for_parent, load_from_parent, load_function
+from chargehand.process.python_path import imports_from_copies, in_copy
 from chargehand.process.signals import has_started_nothing
 
 
@@ -86,7 +87,8 @@ class WorkerLoop:
         # A context variable that a call sets is its own, as in a thread. One that a set-up sets is for every call.
         is_setup = isinstance(function, setup.RunSetup) or function is setup.clean_up
         self._in_user_code = function is not settings.survey
-        with self._handlers.collect() if self._in_user_code else nullcontext():
+        imports = imports_from_copies() if args and in_copy(args[0]) else nullcontext()
+        with self._handlers.collect() if self._in_user_code else nullcontext(), imports:
             value, failure = run_blocking(work) if is_setup else copy_context().run(run_blocking, work)
         self._in_user_code = False
         if os.getpid() != self._pid:

@@ -1,6 +1,6 @@
 """The built-in tools that list, read, search and write files, as a model sees them. `workspace` does the work."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -70,6 +70,13 @@ class WriteTool(Builtin):
     """A tool whose calls are told what their task has read under `root`."""
 
     root: Path
+    max_bytes: int
+
+    def moved(self, root: Path) -> Tool:
+        """This tool for a scratch copy of its folder, in which there is nothing to undo."""
+        there = write_file(root, max_bytes=self.max_bytes)
+        assert isinstance(there, WriteTool)
+        return replace(self, function=there.function, vet=there.vet, root=root, undo=None, thread=True)
 
 
 def write_file(root: str | PathLike[str], *, max_bytes: int = 1_000_000) -> Tool:
@@ -92,4 +99,6 @@ def write_file(root: str | PathLike[str], *, max_bytes: int = 1_000_000) -> Tool
 
         prepare_change(absolute, context.scope, path, content, limit)
 
-    return WriteTool(write, name="write_file", effect="once", repeatable=True, undo=undo, vet=vet, root=absolute)
+    return WriteTool(
+        write, name="write_file", effect="once", repeatable=True, undo=undo, vet=vet, root=absolute, max_bytes=limit
+    )

@@ -1,5 +1,6 @@
 """The three git tools as a model sees them, bound to a folder."""
 
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +10,13 @@ from chargehand.tools.definition import Builtin, Tool, root_of
 
 if TYPE_CHECKING:
     from chargehand.workspace.git import Repository
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class DiffTool(Builtin):
+    """The git tool that reads the working files under `root`."""
+
+    root: Path
 
 
 def git(root: str | PathLike[str] = ".") -> tuple[Tool, ...]:
@@ -28,7 +36,8 @@ def git(root: str | PathLike[str] = ".") -> tuple[Tool, ...]:
         repository = _repository(absolute, context)
         return repository.file(ref, path, page) if path else repository.commit(ref, page)
 
-    return tuple(Builtin(each, name=each.__name__, effect="read") for each in (git_diff, git_log, git_show))
+    others = (Builtin(each, name=each.__name__, effect="read") for each in (git_log, git_show))
+    return (DiffTool(git_diff, name="git_diff", effect="read", root=absolute), *others)
 
 
 def _repository(root: Path, context: ToolContext) -> "Repository":

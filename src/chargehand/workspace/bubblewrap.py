@@ -17,7 +17,7 @@ from functools import cache
 from pathlib import Path
 
 from chargehand.contracts.tools import ToolError
-from chargehand.workspace.usage import ResourceLimits
+from chargehand.workspace.usage import DiskUsage, ResourceLimits
 
 HOME, EMPTY_FILE = "/run/home", "/run/empty"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
@@ -39,7 +39,7 @@ _PROBE_SECONDS, _USAGE_SECONDS = 30, 0.1
 
 
 class ResourceLimitError(ToolError):
-    """A program was killed for the memory or the processes that it used."""
+    """A program was killed for the memory, the processes or the disk space that it used."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ class Sandbox:
         """
         pipe, limits = subprocess.PIPE, _LIMITS.format(blocks=self.limits.file_bytes // 512)
         init = ("/bin/sh", "-c", f"{limits}; {_INIT}", "sandbox")
+        disk = DiskUsage(list(self.writable.values()), self.limits.disk_bytes) if self.writable else None
         with ExitStack() as descriptors:
             info, info_end = os.pipe()
             descriptors.callback(os.close, info)
@@ -95,7 +96,7 @@ class Sandbox:
                     said = b"".join(filter(None, (first, *await process.communicate()))).decode(errors="replace")
                     raise ToolError(f"The sandbox could not start, so nothing was run: {said.strip()[:500]}")
                 if pid := _init_pid(info):
-                    monitor = asyncio.create_task(self._enforce_limits(process, pid))
+                    monitor = asyncio.create_task(self._enforce_limits(process, pid, disk))
                 yield process
             finally:
                 excess = monitor.result() if monitor and not monitor.cancel() else ""
@@ -104,14 +105,16 @@ class Sandbox:
             if excess:
                 raise ResourceLimitError(f"The program was killed for using {excess}.")
 
-    async def _enforce_limits(self, process: asyncio.subprocess.Process, pid: int) -> str:
+    async def _enforce_limits(self, process: asyncio.subprocess.Process, pid: int, disk: DiskUsage | None) -> str:
         """Kills the sandbox once it is over a limit, and returns which."""
         # All overlays are written to one file system.
         overlays = [str(each) for each in self.overlays if _can_overlay(os.path.realpath(self.readable[each]))]
-        excess, folders = "", (*_MEMORY_FOLDERS, *overlays[:1])
+        excess, root, folders = "", Path(f"/proc/{pid}/root"), (*_MEMORY_FOLDERS, *overlays[:1])
         while not excess and process.returncode is None:
             await asyncio.sleep(_USAGE_SECONDS)
-            excess = await asyncio.to_thread(self.limits.exceeded, Path(f"/proc/{pid}/root"), folders)
+            excess = await asyncio.to_thread(self.limits.exceeded, root, folders)
+            if disk and not excess:
+                excess = await asyncio.to_thread(disk.exceeded, root)
         _kill(process, pid)
         return excess
 

@@ -1,6 +1,5 @@
 """Runs a workspace's check on a fresh copy, so that nothing but the files of one tree can make it pass."""
 
-import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from chargehand.contracts.changes import CheckRun
 from chargehand.workspace import sandbox
 from chargehand.workspace.paging import some_of
 from chargehand.workspace.scope import printable
-from chargehand.workspace.scratch import ScratchFolder, sweep
+from chargehand.workspace.scratch import scratch_folder
 from chargehand.workspace.snapshots import History
 
 
@@ -16,15 +15,11 @@ async def run_check(
     command: str, history: History, tree: str, *, cache: Path, timeout: float, toolchain: Sequence[Path], confined: bool
 ) -> CheckRun:
     """Raises ToolError if the copy or the sandbox can't be made."""
-    await asyncio.to_thread(sweep, cache)
-    folder = ScratchFolder(cache)
-    try:
-        checkout = await history.checkout(folder.path, tree)
+    async with scratch_folder(cache) as folder:
+        checkout = await history.checkout(folder, tree)
         result = await sandbox.run_command(
             command, checkout.files, root=history.root, timeout=timeout, toolchain=toolchain, confined=confined
         )
         altered = [printable(each) for each in await checkout.changed_paths(new=False)]
-    finally:
-        await asyncio.shield(asyncio.to_thread(folder.remove))
     note = f"\nThe check changed {some_of(altered)}, so it did not test the files as delivered." if altered else ""
     return CheckRun(command, tree, result.exit_code == 0 and not altered, result.exit_code, result.output + note)

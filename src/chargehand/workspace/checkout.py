@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shutil
 import stat
 import sys
 import time
@@ -31,13 +32,13 @@ class Checkout:
         self.files, self.tree = folder / "files", tree
         self.unwatched: set[str] = set()
         """Files that were put into the copy, and are no part of its tree."""
-        self._repository, self._index = repository, folder / "index"
+        self._repository, self._folder = repository, folder
         self._others: dict[str, tuple[str, ...]] = {}
         """For the copy, as "", and for each submodule, the options that list its new files."""
         for number, (prefix, lines) in enumerate({"": (), **rules}.items()):
             (file := folder / f"exclude{number}").write_bytes(os.fsencode("\n".join([*lines, ""])))
             inner = (each.removeprefix(prefix) for each in rules if each.startswith(prefix) and each != prefix)
-            submodules = ("--exclude=/" + _GLOB_MARK.sub(r"\\\g<0>", each) for each in inner)
+            submodules = (f"--exclude={literal_rule(each)}" for each in inner)
             self._others[prefix] = ("--others", f"--exclude-from={file}", "--exclude-standard", *submodules)
         self._filled, self._folder_mode, self._refreshed = 0, 0, False
         self._watcher: Watcher | None = None
@@ -53,10 +54,12 @@ class Checkout:
         except (OSError, ToolError):
             pass  # What a command left there can't be cleared, so git writes every file.
         self.files.mkdir(exist_ok=True)
+        (self._folder / "git").mkdir(exist_ok=True)
+        shutil.copy(self._repository.folder / "HEAD", self._folder / "git")
         await self._git("read-tree", "--reset", "-u", self.tree)
         self._folder_mode = stat.S_IMODE(self.files.stat().st_mode)
         # The file system's own clock, which is coarser than ours.
-        self._filled = self._index.stat().st_ctime_ns
+        self._filled = (self._folder / "git/index").stat().st_ctime_ns
 
     async def watch(self) -> None:
         """From now on `changed_paths` looks only at what was touched, where the system can tell. Needs `close`."""
@@ -78,11 +81,20 @@ class Checkout:
     async def changed_paths(self, *, new: bool = True) -> list[str]:
         """The files that differ from `tree`. With `new`, also those that it lacks and no ignore rule excludes."""
         others = self._others[""] if new else ()
+        if not self._refreshed and time.time() > self._filled / 1e9 + 1:
+            # Git reads every file that is from the same second as the index, until the index is written again.
+            # Once the index is split, git writes only the entries that have changed.
+            self._refreshed = True
+            await self._git("update-index", "-q", "--refresh", "--split-index")
         while True:
-            if (named := await self._candidates()) is None:
-                listed = await self._scan(others)
-            else:
+            named, complete = await self._candidates()
+            if complete:
                 listed = await self._list(named, "--modified", *others) if named else b""
+            else:
+                # With a slash, git need not compare a folder's name with each file of the index.
+                places = [each + "/" * _is_folder(self.files / each) for each in named or ()]
+                new_files = [self._list(places, *others)] if others else []
+                listed = b"".join(await asyncio.gather(self._modified(), *new_files))
             found = [*split_paths(listed), *(await self._new_in_submodules(named) if new else ())]
             paths = [path for path in dict.fromkeys(found) if path not in self.unwatched]
             # Git lists a repository as a folder, and would read its configuration if that were added.
@@ -94,6 +106,16 @@ class Checkout:
                 _remove(each)
                 if os.path.lexists(each):
                     raise ToolError(f'A git repository in "{printable(each.parent.name)}" could not be removed.')
+
+    async def ignores(self, path: str) -> bool:
+        """Whether a new file at this path would stay out of `tree`. A folder's path ends with a slash."""
+        number, prefix = max(enumerate(self._others), key=lambda each: len(each[1]) * path.startswith(each[1]))
+        if await self._list([path]) or not (folder := self.files / prefix).is_dir() or folder.resolve() != folder:
+            return False
+        rules = f"core.excludesFile={self._folder}/exclude{number}"
+        asked = ("check-ignore", "--no-index", "--", f"./{path.removeprefix(prefix)}")
+        # It fails for a path that leads through a link.
+        return bool(await self._repository.git("-c", rules, *asked, files=folder, ok_codes=(0, 1, 128)))
 
     async def keep(self, paths: Sequence[str]) -> None:
         """Makes these files, as they are on the disk, part of `tree`."""
@@ -121,39 +143,36 @@ class Checkout:
                 (self.files / path).unlink()
         await self._git("checkout-index", "--force", "-u", "-z", "--stdin", given=join_paths(tracked))
 
-    async def _candidates(self) -> list[str] | None:
-        """The only paths that can differ from `tree`, or None if any can."""
+    async def _candidates(self) -> tuple[list[str] | None, bool]:
+        """The only paths where a file can be new, or None for all, and whether no other file can have changed."""
         earlier, self._unsettled = self._unsettled, None
         if self._watcher is None:
             await uninterrupted(lambda: open_folders(self.files))  # Git passes over a folder that it can't read.
-            return None
+            return None, False
         touched = await uninterrupted(self._watcher.touched)
-        if touched is None or earlier is None or len(paths := [*touched, *earlier]) > _MAX_NAMED:
-            return None
+        if touched is None or earlier is None or len(paths := [*touched.paths, *earlier]) > _MAX_NAMED:
+            return None, False
         # These two change what git makes of other files.
-        return None if any(name in (".gitignore", ".git") for each in paths for name in each.split("/")) else paths
+        if any(name in (".gitignore", ".git") for each in paths for name in each.split("/")):
+            return None, False
+        return paths, touched.complete
 
     async def _new_in_submodules(self, named: Sequence[str] | None) -> list[str]:
         """The ignore rules of the folders above a submodule don't apply in it."""
         found = set[str]()
         for prefix, options in self._others.items():
-            touched = prefix and (named is None or any(each.startswith(prefix) for each in named))
+            touched = prefix and (
+                named is None or any(f"{each}/".startswith(prefix) or prefix.startswith(f"{each}/") for each in named)
+            )
             if touched and (folder := self.files / prefix).is_dir() and folder.resolve() == folder:
                 listed = await self._repository.git(
-                    "ls-files", "-z", *options, index=self._index.with_name("empty"), files=folder
+                    "ls-files", "-z", *options, index=self._folder / "empty", files=folder
                 )
                 found.update(prefix + each for each in split_paths(listed))
         return sorted(found.difference(split_paths(await self._list(())))) if found else []
 
-    async def _scan(self, others: Sequence[str]) -> bytes:
-        return b"".join(await asyncio.gather(self._modified(), *([self._list((), *others)] if others else [])))
-
     async def _modified(self) -> bytes:
         """`diff-files` looks at the files' stamps on all cores, and `ls-files` then reads those whose stamps differ."""
-        if not self._refreshed and time.time() > self._filled / 1e9 + 1:
-            # Git reads every file that is from the same second as the index, until the index is written again.
-            self._refreshed = True
-            await self._git("update-index", "-q", "--refresh")
         if not (touched := split_paths(await self._git("diff-files", "-z", "--name-only"))):
             return b""
         return await self._list(touched if len(touched) <= _MAX_NAMED else (), "--modified")
@@ -162,7 +181,7 @@ class Checkout:
         return await self._git("--literal-pathspecs", "ls-files", "-z", *options, "--", *paths)
 
     async def _git(self, *args: str, given: bytes = b"") -> bytes:
-        return await self._repository.git(*args, given=given, index=self._index, files=self.files)
+        return await self._repository.git(*args, given=given, git_dir=self._folder / "git", files=self.files)
 
     def _start_watcher(self) -> None:
         if sys.platform == "linux":
@@ -173,8 +192,13 @@ class Checkout:
 
     def _take_over(self, spare: "Checkout", tracked: Collection[str]) -> None:
         _prune(spare.files, tracked, spare._filled, spare._folder_mode)
-        spare._index.rename(self._index)
+        (spare._folder / "git").rename(self._folder / "git")
         spare.files.rename(self.files)
+
+
+def literal_rule(path: str) -> str:
+    """The ignore rule for just this path."""
+    return "/" + _GLOB_MARK.sub(r"\\\g<0>", path)
 
 
 def _prune(root: Path, tracked: Collection[str], since: int, folder_mode: int) -> None:
@@ -205,9 +229,13 @@ def _is_backdated(path: Path) -> bool:
     return int(status.st_mtime) < int(status.st_ctime) > time.time() - 1.1
 
 
+def _is_folder(path: Path) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
 def _remove(path: Path) -> None:
     with suppress(OSError):
-        if path.is_dir() and not path.is_symlink():
+        if _is_folder(path):
             remove_tree(path)
         else:
             path.unlink()

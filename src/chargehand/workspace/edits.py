@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 
+from chargehand.contracts.changes import MIRROR
 from chargehand.contracts.plans import digest
 from chargehand.contracts.tools import ToolContext, ToolError
 from chargehand.text.decode import decode_document, encoding_of
@@ -66,7 +67,8 @@ class EditContext(ToolContext):
 
 
 def file_key(real: object) -> str:
-    return digest(str(real))
+    """The same for a file of the user's and for that file in a task's copy."""
+    return digest(str(real).rpartition(MIRROR)[2])
 
 
 def redaction_of(context: ToolContext) -> Callable[[str], str]:

@@ -166,7 +166,7 @@ class Repository:
         return [redacted_diff(each, self._redact) for each in files], notice if covered > len(paths) else []
 
 
-def run_git(root: Path, *args: str) -> bytes:
+def run_git(root: Path, *args: str, given: bytes = b"") -> bytes:
     """What `git ARGS` prints in `root`. The first argument is the command, and paths are never globs.
 
     A revision that comes from outside must go through `commit_of` first, and a path must follow `--`.
@@ -180,7 +180,7 @@ def run_git(root: Path, *args: str) -> bytes:
     keys = [os.fsdecode(key) for key in found.split(b"\0") if key]
     if "core.worktree" in keys and _run(root, ["rev-parse", "--is-inside-work-tree"], _SETTINGS).strip() != b"true":
         raise ToolError(f'The repository at "{root}" keeps its working files in another folder (core.worktree).')
-    return _run(root, [command, *options, *rest], _SETTINGS | _without_filters(keys))
+    return _run(root, [command, *options, *rest], _SETTINGS | _without_filters(keys), given=given)
 
 
 def commit_of(root: Path, ref: str) -> str:
@@ -211,17 +211,21 @@ def _environment(settings: dict[str, str]) -> dict[str, str]:
     return environment | {"GIT_CONFIG_COUNT": str(len(settings))}
 
 
-def _run(root: Path, args: Sequence[str], settings: dict[str, str], *, ok_codes: tuple[int, ...] = (0,)) -> bytes:
+def _run(
+    root: Path, args: Sequence[str], settings: dict[str, str], *, ok_codes: tuple[int, ...] = (0,), given: bytes = b""
+) -> bytes:
     if not os.path.isdir(root):
         raise ToolError(f'There is no folder "{root}".')
-    with tempfile.TemporaryFile() as errors:
+    with tempfile.TemporaryFile() as errors, tempfile.TemporaryFile() as source:
+        source.write(given)
+        source.seek(0)
         try:
             process = subprocess.Popen(
                 # Git refuses this option before 2.31, which is also when it began to read settings from variables.
                 ["git", "--no-pager", "--config-env=chargehand.locale=LC_ALL", *args],
                 cwd=root,
                 env=_environment(settings),
-                stdin=subprocess.DEVNULL,
+                stdin=source,
                 stdout=subprocess.PIPE,
                 stderr=errors,
             )

@@ -81,12 +81,17 @@ class Repository:
         *args: str,
         given: bytes = b"",
         index: Path | None = None,
+        git_dir: Path | None = None,
         files: Path | None = None,
         ok_codes: Collection[int] = (0,),
     ) -> bytes:
-        """What git prints, with `files` as its working tree. Raises ToolError. Cancelling kills git."""
+        """What git prints. Raises ToolError. Cancelling kills git.
+
+        `files` is its working tree, and `git_dir` has the HEAD and the index that belong to that.
+        """
         environment = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": str(self.folder), **_ENVIRONMENT}
         environment |= {"GIT_INDEX_FILE": str(index)} if index else {}
+        environment |= {"GIT_DIR": str(git_dir), "GIT_COMMON_DIR": str(self.folder)} if git_dir else {}
         environment |= {"GIT_WORK_TREE": str(files)} if files else {}
         pipe = asyncio.subprocess.PIPE
         try:

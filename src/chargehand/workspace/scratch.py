@@ -6,8 +6,8 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,6 +32,16 @@ class ScratchFolder:
     def remove(self) -> None:
         remove_tree(self.path)
         os.close(self._lock)
+
+
+@asynccontextmanager
+async def scratch_folder(cache: Path) -> AsyncIterator[Path]:
+    await asyncio.to_thread(sweep, cache)
+    folder = ScratchFolder(cache)
+    try:
+        yield folder.path
+    finally:
+        await asyncio.shield(asyncio.to_thread(folder.remove))
 
 
 def sweep(cache: Path) -> None:

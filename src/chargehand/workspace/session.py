@@ -32,6 +32,8 @@ class WorkspaceSession:
     """The files that conflicted when the task began, which it may change whatever its `writes`."""
     also_allows: Callable[[str], bool] | None = None
     """A further limit on the changes of the current call, such as a skill's."""
+    writes_folder: Path | None = None
+    """What `writes` is relative to, if not `directory`."""
     _matcher: ScopeMatcher = field(init=False)
 
     def __post_init__(self) -> None:
@@ -44,7 +46,10 @@ class WorkspaceSession:
     def may_write(self, path: str) -> bool:
         if self.also_allows is not None and not self.also_allows(path):
             return False
-        return path in self.conflicts or self._matcher.covers(printable(path))
+        if path in self.conflicts or not self.writes:
+            return True
+        relative = os.path.relpath(self.directory / path, self.writes_folder or self.directory)
+        return not relative.startswith("../") and self._matcher.covers(printable(relative))
 
     def refusal(self, paths: Sequence[str]) -> str:
         allowed = describe_scope(self.writes).replace("In scope", "It may change") if all(self.writes) else ""
@@ -55,8 +60,8 @@ class WorkspaceSession:
         commands = dict.fromkeys([*self.snapshot.commands, CommandRun(self.snapshot.task, command, exit_code)])
         self.snapshot = replace(self.snapshot, commands=tuple(commands))
 
-    async def record(self, written: str = "") -> None:
-        """Takes what a call changed into the snapshot. `written` counts even if a .gitignore excludes it.
+    async def record(self, *written: str) -> None:
+        """Takes what a call changed into the snapshot. The `written` files count even if they are ignored.
 
         Raises ToolError after undoing the changes that are not allowed.
         """
@@ -68,7 +73,9 @@ class WorkspaceSession:
                 raise RuntimeError(f"A change could not be undone. {self.refusal(outside)}")
             await self.checkout.undo(outside)
             refused, paths = refused + outside, await self.checkout.changed_paths()
-        paths += [written] if written and written not in paths and is_file(self.directory, written) else []
+        paths += [
+            each for each in written if each not in paths and self.may_write(each) and is_file(self.directory, each)
+        ]
         sizes = (os.lstat(self.directory / each).st_size for each in paths if is_file(self.directory, each))
         if sum(sizes) > MAX_CHANGE_BYTES:
             await self.checkout.undo(paths)

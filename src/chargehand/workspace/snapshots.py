@@ -155,6 +155,10 @@ class History:
                 raise ToolError(f'The files of task "{snapshot.task}" could not be rebuilt from the journal.')
         return snapshot.tree
 
+    def changed_paths(self, refs: Iterable[Ref]) -> set[Path]:
+        """The user's paths of the files that differ from the base in any of these snapshots."""
+        return {self.root / _decoded(path) for ref in refs for path in self.values.typed(ref, Snapshot).files}
+
     def lineage(self, refs: Iterable[Ref]) -> dict[Ref, Snapshot]:
         """These snapshots and all that they started from, each after its parents."""
         found, pending = dict[Ref, Snapshot](), list(refs)[::-1]

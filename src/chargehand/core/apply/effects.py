@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from chargehand.contracts import events as e
+from chargehand.contracts.changes import WORKSPACE
 from chargehand.contracts.ids import is_at_or_below, parent_id, resource_key
 from chargehand.contracts.plans import Outcome, Value, digest
 from chargehand.contracts.policies import ROOT, tool_name
@@ -225,6 +226,10 @@ def tool_returned(state: State, task: TaskState, started: e.CallStarted, event: 
     assert task.attempt is not None
     worker, use, outcome = state.worker(task), task.attempt.uses[started.use], Outcome(event.result, event.size)
     policy, key = worker.tools[started.name], once_key(task, use.asked.tool)
+    if policy.repeatable and event.environment is not None and event.environment.name == WORKSPACE:
+        # It wrote only to the attempt's copy. So there is nothing to undo, and another attempt must write it again.
+        close_once(state, task, started, "refused")
+        return
     close_once(state, task, started, event.ending, outcome)
     if use.follow_ups and (made := state.once_calls.get(started.call)):
         made.environment, made.follow_up = event.environment, event.follow_up

@@ -34,8 +34,10 @@ def advance(step: Step, task: TaskState, attempt: Attempt) -> None:
             continue
         if task.attempt is not attempt or task.status != "running" or len(task.calls) >= MOST_AT_ONCE:
             return
-        environment = tools[use.asked.tool].environment if use.asked.tool in tools else ""
-        environment = environment or RUN_SKILL_TOOL * (use.asked.tool in in_order)
+        policy = tools.get(use.asked.tool, ToolPolicy())
+        # In a run with a workspace, a write may build on the snapshot that the last one made.
+        waits = use.asked.tool in in_order or (policy.repeatable and step.state.workspace is not None)
+        environment = policy.environment or RUN_SKILL_TOOL * waits
         if use.entry is None and not use.running and environment not in busy:
             _ToolCallDecision(step, task, attempt, index, use).make()
         if environment and use.entry is None:
