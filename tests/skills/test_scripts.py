@@ -144,7 +144,7 @@ def test_a_file_that_someone_else_has_written_is_not_replaced(tmp_path):
 
 
 def test_with_no_sandbox_nothing_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr("chargehand.workspace.sandbox.unavailable", lambda: "bubblewrap is not installed.")
+    monkeypatch.setattr("chargehand.tools.skills.script_call.unavailable", lambda: "bubblewrap is not installed.")
     skill(tmp_path, files=SH)
     assert "not run, because bubblewrap is not" in Desk(tmp_path, [LOAD, do(f"touch {tmp_path}/ran")]).run()[1]
     assert not (tmp_path / "ran").exists()

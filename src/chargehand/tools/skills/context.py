@@ -9,6 +9,9 @@ from chargehand.contracts.tools import LoadedSkill, Scope, ToolOutput
 from chargehand.tools.definition import Builtin, Tool
 from chargehand.workspace.edits import EditContext
 
+ATTACHED = "attached"
+"""The folder in which a script is given the run's attached files."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class SkillContext(EditContext):
