@@ -8,6 +8,7 @@ from pathlib import Path
 from chargehand.agent.plans.parse import describe_value
 from chargehand.contracts.errors import ConfigError, suggest
 from chargehand.spec.agent_file import read_markdown
+from chargehand.spec.data_file import read_data
 from chargehand.tools.skills.skill import SKILL_FILE, Skill
 from chargehand.workspace.scope import describe_os_error, printable
 
@@ -18,7 +19,6 @@ _ALLOWED = ("allowedtools", "allowedtool", "allowtools")
 _DISALLOWED = ("disallowedtools", "deniedtools", "blockedtools", "forbiddentools")
 _CLAUDE_TOOL = re.compile(r"\b(?:Read|Write|Edit|Bash|Grep|Glob|WebFetch|WebSearch)\b|\bmcp__")
 _BLOCKING_HOOK = re.compile(r"PreToolUse|PermissionRequest|UserPromptSubmit|Stop\b", re.IGNORECASE)
-_EXPLICIT_ONLY = re.compile(r"^[^#\n]*allow_implicit_invocation\W*(?:false|no|off)\b", re.IGNORECASE | re.MULTILINE)
 _READ_ONLY_AGENTS = ("explore", "plan")
 _KEYS = (
     *("name", "description", "license", "compatibility", "metadata", *_ALLOWED, *_DISALLOWED, "whentouse"),
@@ -113,7 +113,7 @@ def _read_skill(file: Path, plugin: Path | None) -> Skill:
     # Some authors write `tools` as in a sub-agent file. Others list the programs that the skill works in.
     allowed += [front["tools"]] if not allowed and _CLAUDE_TOOL.search(_written(front.get("tools"))) else []
     agent = _text(front.get("agent")) if _text(front.get("context")).lower() == "fork" else ""
-    disallowed = [*map(front.get, _DISALLOWED), "Write Edit" * (agent.lower() in _READ_ONLY_AGENTS)]
+    disallowed = [*map(front.get, _DISALLOWED), "Write Edit" if agent.lower() in _READ_ONLY_AGENTS else ""]
     paths = f" Use it only for these files: {_text(_written(front['paths']))}" if front.get("paths") else ""
     warning, withheld = _unsupported(front.get("hooks"), agent)
     return Skill(
@@ -135,12 +135,11 @@ def _is_on_request(file: Path, front: Mapping[str, object]) -> bool:
     """Claude has the setting in the front matter, and Codex in a file beside it."""
     if _text(front.get("disablemodelinvocation")).lower() in ("true", "yes", "on", "1"):
         return True
-    if not (settings := file.parent / "agents" / "openai.yaml").is_file():
-        return False
-    try:
-        return bool(_EXPLICIT_ONLY.search(settings.read_text(encoding="utf-8", errors="replace")))
-    except OSError as error:
-        raise ConfigError(f"{settings}: it can't be read: {describe_os_error(error)}.") from None
+    settings = file.parent / "agents" / "openai.yaml"
+    match read_data(settings) if settings.is_file() else None:
+        case {"policy": {"allow_implicit_invocation": allowed}}:
+            return _text(allowed).lower() in ("false", "no", "off", "0")
+    return False
 
 
 def _unsupported(hooks: object, agent: str) -> tuple[str, bool]:
@@ -150,7 +149,7 @@ def _unsupported(hooks: object, agent: str) -> tuple[str, bool]:
     elif agent.lower() not in ("", "general-purpose", *_READ_ONLY_AGENTS):
         limit, key = f'is meant to run with the tools of the sub-agent "{agent[:_MAX_NAME]}"', "agent"
     else:
-        return "has hooks, which are not run." * bool(hooks), False
+        return ("has hooks, which are not run." if hooks else ""), False
     return f"can't be used: it {limit}. To use it without that limit, remove `{key}` from its SKILL.md.", True
 
 

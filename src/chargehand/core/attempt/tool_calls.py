@@ -37,7 +37,7 @@ def advance(step: Step, task: TaskState, attempt: Attempt) -> None:
         policy = tools.get(use.asked.tool, ToolPolicy())
         # In a run with a workspace, a write may build on the snapshot that the last one made.
         waits = use.asked.tool in in_order or (policy.repeatable and step.state.workspace is not None)
-        environment = policy.environment or RUN_SKILL_TOOL * waits
+        environment = policy.environment or (RUN_SKILL_TOOL if waits else "")
         if use.entry is None and not use.running and environment not in busy:
             _ToolCallDecision(step, task, attempt, index, use).make()
         if environment and use.entry is None:

@@ -98,8 +98,10 @@ def describe_rules(skill: LoadedSkill) -> str:
 
 
 def refusal(skill: LoadedSkill, what: str) -> ToolError:
-    plain = " A command must be plain, with no substitution, redirection or comment." * what.endswith(f" {SHELL_TOOL}")
-    return ToolError(f'The skill "{skill.name}" is loaded, and does not allow {what}. {describe_rules(skill)}{plain}')
+    cause = f'The skill "{skill.name}" is loaded, and does not allow {what}. {describe_rules(skill)}'
+    if what.endswith(f" {SHELL_TOOL}"):
+        cause += " A command must be plain, with no substitution, redirection or comment."
+    return ToolError(cause)
 
 
 def _split(rule: str) -> tuple[str, str]:

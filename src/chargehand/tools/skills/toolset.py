@@ -127,7 +127,7 @@ class _Library:
         if paths := [each.path for each in skill.files()]:
             parts.append(f"Its files: {some_of(paths, context.style.listing_entries)}")
         if skill.has_files:
-            runs = f" and {RUN_SKILL_TOOL}" * skill.has_scripts
+            runs = f" and {RUN_SKILL_TOOL}" if skill.has_scripts else ""
             parts.append(f"The skill's files can be reached only with {READ_SKILL_TOOL}{runs}.")
         if context.attached and skill.has_scripts:
             names = ", ".join(f"{ATTACHED}/{name}" for name in context.attached)
