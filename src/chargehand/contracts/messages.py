@@ -155,6 +155,8 @@ class ModelRequest(Struct, frozen=True):
     output_schema: Schema | None = None
     """The shape of a reply that calls no tool. The prompt states it and the caller validates it, so an adapter
     enforces it only where that is safe. Its root may be an `anyOf` of objects."""
+    stop: tuple[str, ...] = ()
+    """The reply may end just before any of these texts. That only saves time, so an adapter is free to ignore them."""
 
 
 class Usage(Struct, frozen=True):

@@ -127,7 +127,8 @@ async def call_model(run_ctx: RunContext, command: CallModel) -> e.CallEvent:
         tools = {}
     specs = tuple(tool.spec for tool in tools.values())
     system, *own = role.visible_messages(messages)
-    request = ModelRequest((system, *_earlier(role), *own), command.max_output_tokens, specs, role.schema(seen))
+    sent = (system, *_earlier(role), *own)
+    request = ModelRequest(sent, command.max_output_tokens, specs, role.schema(seen), role.stop())
     cache = run_ctx.replies if role.member.cache else None
     key = cache.key(command, request) if cache else ""
     cached = await cache.recall(command, key) if cache else None
@@ -264,7 +265,8 @@ def _role(run_ctx: RunContext, job: Job, model: str) -> Role:
 
         return SynthesizerRole(run_ctx, job, model)
     if job.workspace is not None and workspace_of(member.tools.values()):
-        from chargehand.agent.roles.coder import CoderRole, FunctionRewriterRole
+        from chargehand.agent.roles.coder import CoderRole
+        from chargehand.agent.roles.function_rewriter import FunctionRewriterRole
         from chargehand.handlers.workspace import history_of
 
         rewrites = not style.edits_with_tools and isinstance(member.instructions, StyledText)

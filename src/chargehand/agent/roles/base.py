@@ -87,6 +87,10 @@ class Role(ABC):
         Raises InvalidValue. After a `PrefetchCall`, the model takes another turn.
         """
 
+    def stop(self) -> tuple[str, ...]:
+        """Texts at which the reply may be ended, because `read` needs nothing from there on."""
+        return ()
+
     def reads_truncated(self, limit: int) -> bool:
         """Whether `read` is given a reply that was cut off at `limit` tokens, because the role can ask for less."""
         return False

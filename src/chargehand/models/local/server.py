@@ -87,6 +87,7 @@ class Server:
             "temperature": 0,
             "samplers": ["top_k"],
             "top_k": 1,
+            "stop": request.stop,
             "id_slot": self._slots.choose(repr(turns[0]) if turns[0].role == "system" else "", request),
             "stream": True,
             "return_progress": True,
