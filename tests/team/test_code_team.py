@@ -1,4 +1,4 @@
-"""The `code` team: how a small model rewrites a function, and the review of a patch."""
+"""The `code` team: how a small model rewrites a function, which patches it accepts, and their review."""
 
 import json
 import subprocess
@@ -9,7 +9,7 @@ import pytest
 from chargehand import Runs
 from chargehand.store import Store
 from chargehand.team.builtin.code import code
-from chargehand.testing import ScriptedModel
+from chargehand.testing import ScriptedModel, call
 from chargehand.workspace import sandbox
 from tests.review.kit import NOTHING
 from tests.servers import ChatServer, Reply
@@ -83,6 +83,58 @@ def test_a_small_model_is_shown_why_the_check_fails_and_never_asked_the_same_twi
         assert ("noise" in each, "An example" in each) == (False, False)
     Runs().apply("r")
     assert calc.read_text() == ADD.replace("a - b", "a + b")
+
+
+def run_coder(folder, command, check=None):
+    model = ScriptedModel([call("shell", command=command), "All tests pass.", "Done."])
+    return code(check).run("Go", model=model, files=folder, plan=[{"id": "a", "worker": "coder", "objective": "Go"}])
+
+
+@pytest.mark.parametrize(
+    ("expected", "command", "named", "status"),
+    [
+        (3, "sed -i s/3/-1/ test_calc.py", "test_calc.py", "partial"),
+        (3, "echo true > check.sh", "check.sh", "partial"),
+        (3, "touch unittest.py", "unittest.py", "partial"),
+        (3, "sed -i 's/a - b/a + b/' calc.py; sed -i 's/1, 2/2, 1/' test_calc.py", "test_calc.py", "succeeded"),
+        (-1, "sed -i 's/a - b/a + b/' calc.py; sed -i s/-1/3/ test_calc.py", "test_calc.py", "succeeded"),
+        (-1, "sed -i 's/a - b/0/' calc.py; sed -i 's/assert .*/pass/' test_calc.py", "test_calc.py", "partial"),
+        (-1, "sed -i 's/a - b/0/' calc.py; sed -i '2i@unittest.skip(1)' test_calc.py", "test_calc.py", "partial"),
+        (-1, "rm calc.py test_calc.py", "test_calc.py", "succeeded"),
+    ],
+    ids=[
+        "the bug is now expected",
+        "the check's script is emptied",
+        "the runner is replaced",
+        "a repair that needs no change of the test",
+        "a change of behaviour",
+        "an assertion is dropped",
+        "a test is skipped",
+        "a module goes with its tests",
+    ],
+)
+def test_weakened_tests_cannot_pass_a_run(calc, expected, command, named, status):
+    test = "import unittest, calc\nclass T(unittest.TestCase):\n    def test(self):\n        assert {}\n"
+    calc.with_name("test_calc.py").write_text(test.format(f"calc.add(1, 2) == {expected}"))
+    calc.with_name("test_other.py").write_text(test.format(True).replace(", calc", ""))
+    calc.with_name("check.sh").write_text("python3 -B -m unittest\n")
+    result = run_coder(calc.parent, command, "sh check.sh")
+    assert (result.status, result.changes.check.passed, result.changes.changed_tests) == (status, True, (named,))
+    assert status == "succeeded" or f"passes only with the changes to {named}" in result.error.message
+
+
+@pytest.mark.parametrize(("setting", "status"), [('addopts = "-k not add"', "partial"), ("", "succeeded")])
+def test_test_settings_in_a_shared_file_count_as_tests(calc, setting, status):
+    calc.with_name("pyproject.toml").write_text('version = "1"\n')
+    command = f"echo '{setting or 'name = 1'}' >> pyproject.toml"
+    result = run_coder(calc.parent, command, "test $(wc -l < pyproject.toml) = 2")
+    assert (result.status, "pyproject.toml" in result.changes.changed_tests) == (status, bool(setting))
+
+
+@pytest.mark.parametrize("check", [None, "true"])
+def test_an_empty_patch_is_no_success(calc, check):
+    result = run_coder(calc.parent, "true", check)
+    assert (result.status, result.error.message) == ("partial", "The tasks changed no file.")
 
 
 def test_a_patch_that_a_retry_changes_is_reviewed_again_with_what_is_left_of_the_budget(calc, tmp_path, monkeypatch):

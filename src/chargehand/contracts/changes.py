@@ -57,7 +57,7 @@ class Changes(Struct, frozen=True):
     check: CheckRun | None = None
     """None if no check was run on `tree`."""
     changed_tests: tuple[str, ...] = ()
-    """The test files that were changed, renamed or deleted, and any new file that configures tests."""
+    """The test files that were changed, renamed or deleted, and the changed or new files that say how they run."""
     commands: tuple[CommandRun, ...] = ()
 
     @property

@@ -20,6 +20,8 @@ from chargehand.core.step import Step, denial
 
 MERGE_SECONDS = 600.0
 """The time for merging and copying the files, on top of the check's own."""
+MAX_CHECK_RUNS = 3
+"""Where tests were changed, the check also runs on the user's files, and on the patch without those changes."""
 
 
 def advance(step: Step, team: TaskState, *, may_fix: bool) -> Proposal | Failure | Literal["wait"] | None:
@@ -45,15 +47,16 @@ def advance(step: Step, team: TaskState, *, may_fix: bool) -> Proposal | Failure
     if (verdict := team.guard.verdicts.get(slot)) is None:
         written = state.rules(team).plan is not None
         job = replace(job_of(state, team), workspace=WorkspaceJob(origin, snapshots), written=written)
-        command, seconds = RunCheck(step.next_call, job, None, Outcome(), merge=True), origin.timeout + MERGE_SECONDS
+        command = RunCheck(step.next_call, job, None, Outcome(), merge=True)
+        seconds = MAX_CHECK_RUNS * origin.timeout + MERGE_SECONDS
         limit = CallTimeout(seconds, Failure("timeout", f"The changes were not merged and checked in {seconds:g} s."))
         step.start_call(e.CallStarted(team.id, command.call, "check", slot), command, limit)
         return "wait"
     if verdict.outcome is None or not isinstance(stored := verdict.outcome.output, Bundle):
         return Failure("check_failed", verdict.reason)
     fix, fixes = verdict.outcome.proposal, sum(not each.unneeded for each in added)
-    tried = f" {fixes} fixing {'task' if fixes == 1 else 'tasks'} did not mend that." if fixes else ""
-    failure = denied or (Failure("check_failed", verdict.reason + tried) if fix else None)
+    tried = f" {fixes} fixing {'task' if fixes == 1 else 'tasks'} did not mend that." if fix and fixes else ""
+    failure = denied or (Failure("check_failed", verdict.reason + tried) if verdict.ruling != "pass" else None)
     changes, delivery = map(str, stored.values)
     step.emit(e.ChangesMerged(team.id, slot, changes, delivery, failure))
     return fix if fix and may_fix and not denied and fixes < origin.max_fixes else failure

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -21,10 +22,10 @@ from chargehand.tools.environment import EnvironmentContext
 from chargehand.tools.workspace import Workspace, workspace_of
 from chargehand.workspace import sandbox
 from chargehand.workspace.apply import Delivery
+from chargehand.workspace.changed_tests import changed_tests, weakened_tests
 from chargehand.workspace.check import run_check
 from chargehand.workspace.editing import agent_instructions
 from chargehand.workspace.paging import some_of
-from chargehand.workspace.project import configures_tests, is_test
 from chargehand.workspace.scope import printable
 from chargehand.workspace.session import WorkspaceSession
 from chargehand.workspace.snapshots import History, Merge, Snapshot, record_base, store_versions
@@ -83,15 +84,17 @@ async def open_session(
 
 
 async def merge_changes(run_ctx: RunContext, command: RunCheck) -> e.GuardrailsChecked:
-    """Merges the tasks' changes and runs the check. Unless both went well, the verdict has a task that would fix it."""
+    """Merges the tasks' changes and runs the check. After a conflict or a failure, the verdict has a fixing task."""
     job, values = command.job, run_ctx.values
     assert job.workspace is not None
     try:
         history = await history_of(run_ctx, job).open()
         merge = await history.merge(job.workspace.snapshots)
-        check = await _run_check(run_ctx, job, history, merge.tree) if not merge.conflicts else None
+        check_tree = partial(_run_check, run_ctx, job, history)
+        check = await check_tree(merge.tree) if job.workspace.origin.check and not merge.conflicts else None
         lineage = list(history.lineage(job.workspace.snapshots).values())
         changes, delivery = await _describe(history, merge, check, lineage), await _delivery(history, merge.tree)
+        weakened = await weakened_tests(changes, history.repository, check_tree) if check and check.passed else []
     except ToolError as error:
         reason = run_ctx.redact_error(f"The changes could not be merged and checked: {error}")
         return e.GuardrailsChecked(job.task, command.call, "block", reason)
@@ -103,6 +106,14 @@ async def merge_changes(run_ctx: RunContext, command: RunCheck) -> e.GuardrailsC
         reason = (
             f"The check `{check.command}` {ending if check.exit_code != 0 else 'changed the files that it checks'}."
         )
+    elif weakened:
+        reason = (
+            f"The check passes only with the changes to {some_of(weakened)}, which weaken or replace what it tests. "
+            "Read them, and if they are right, apply the patch with --force."
+        )
+        return e.GuardrailsChecked(job.task, command.call, "block", run_ctx.redact_error(reason), Outcome(stored))
+    elif not changes.files and any(each.must_change for each in _workspaces(run_ctx.compiled).values()):
+        return e.GuardrailsChecked(job.task, command.call, "block", "The tasks changed no file.", Outcome(stored))
     else:
         return e.GuardrailsChecked(job.task, command.call, outcome=Outcome(stored))
     outcome = Outcome(stored, proposal=Proposal((_fixing_task(run_ctx, job, changes, lineage),)))
@@ -118,11 +129,11 @@ def _is_confined(job: Job) -> bool:
     return job.workspace is None or not job.workspace.origin.no_sandbox or not sandbox.unavailable()
 
 
-async def _run_check(run_ctx: RunContext, job: Job, history: History, tree: str) -> CheckRun | None:
+async def _run_check(run_ctx: RunContext, job: Job, history: History, tree: str) -> CheckRun:
     assert job.workspace is not None
     assert run_ctx.cache is not None
-    if not (origin := job.workspace.origin).check:
-        return None
+    origin = job.workspace.origin
+    assert origin.check is not None
     return await run_check(
         run_ctx.values.get(origin.check),
         history,
@@ -136,11 +147,7 @@ async def _run_check(run_ctx: RunContext, job: Job, history: History, tree: str)
 
 async def _describe(history: History, merge: Merge, check: CheckRun | None, lineage: Sequence[Snapshot]) -> Changes:
     files = await history.repository.patch(history.base.tree, merge.tree)
-    tests = (
-        path
-        for each in files
-        if (configures_tests if each.status == "added" else is_test)(path := each.old_path or each.path)
-    )
+    tests = (each.old_path or each.path for each in changed_tests(files, check.command if check else ""))
     return Changes(
         history.base.root,
         history.base.tree,

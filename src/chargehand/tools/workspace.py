@@ -32,6 +32,8 @@ class Workspace(Environment["WorkspaceSession"]):
     max_fixes: int = 3
     timeout: float = 300.0
     toolchain: tuple[Path, ...] = ()
+    must_change: bool = False
+    """Whether a run with an empty patch has failed, as it has for the `code` team."""
 
     name = WORKSPACE
 

@@ -1,5 +1,6 @@
 """The `code` team: it plans a change by module, codes the parts in parallel, and has code merge and check them."""
 
+from dataclasses import replace
 from typing import Any, Unpack
 
 from chargehand.agent.templates import styled_prompt
@@ -42,7 +43,7 @@ def code(check: str | None = None, *, max_fixes: int = 3) -> CodeTeam:
         "coder",
         "Changes code and its tests, in its own copy of the repository.",
         instructions=styled_prompt(__name__, "coder"),
-        tools=[workspace(".", check=check, max_fixes=max_fixes)],
+        tools=[replace(workspace(".", check=check, max_fixes=max_fixes), must_change=True)],
         evidence="off",
         max_turns=60,
         timeout=3600,
