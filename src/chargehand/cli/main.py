@@ -4,6 +4,7 @@ Handlers are named by strings and imported on use, so that `--help` loads none o
 """
 
 import argparse
+import gc
 import re
 from argparse import Namespace
 from collections.abc import Callable, Sequence
@@ -167,11 +168,17 @@ def load_handler(reference: str) -> Callable[[Namespace, Streams], int]:
 
 
 def _dispatch(args: Namespace, streams: Streams) -> int:
+    # The library's objects last as long as the process, so collections during its import and at the exit, a fifth of a
+    # short command, would free nothing. User code is loaded after the freeze, so its files are still closed at exit.
+    gc.disable()
     # Imported late, so that --help loads none of the library.
     from chargehand.contracts.errors import ChargehandError
 
     try:
-        return load_handler(args.handler)(args, streams)
+        handler = load_handler(args.handler)
+        gc.freeze()
+        gc.enable()
+        return handler(args, streams)
     except ChargehandError as error:
         streams.print_stderr(f"error: {error}")
         return 2
