@@ -242,6 +242,19 @@ def test_bad_arguments_get_short_exact_errors(arguments, message):
     assert len(str(caught.value).encode()) < 400
 
 
+def test_tools_with_the_same_parameters_keep_their_own_descriptions_and_defaults():
+    def first(size: int = 1):
+        """:param size: In boxes."""
+
+    def second(size: int = 1): ...
+
+    def third(size: int = True): ...
+
+    sizes = [json.dumps(tool(each).spec.parameters["properties"]["size"]) for each in (first, second, third)]
+    assert ["In boxes." in each for each in sizes] == [True, False, False]
+    assert ["true" in each for each in sizes] == [False, False, True]
+
+
 def test_a_nested_error_names_its_place():
     @tool
     def ship(lines: list[Line], speed: Literal["fast"] = "fast"): ...

@@ -8,8 +8,9 @@ import json
 import sys
 import typing
 from collections.abc import Collection
-from functools import partial
-from types import NoneType, SimpleNamespace, UnionType
+from copy import deepcopy
+from functools import lru_cache, partial
+from types import EllipsisType, NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 
 import docstring_parser
@@ -30,6 +31,7 @@ _SCHEMA_LISTS = {"anyOf", "oneOf", "allOf", "prefixItems"}
 _SCHEMAS = {"items", "additionalProperties", "propertyNames", "contains", "not"}
 # A discriminator's mapping points at definitions that are inlined, and its branches' constants say the same.
 _NOISE = {"title", "discriminator", "$defs"}
+_PLAIN = (str, int, bool, NoneType, EllipsisType)
 
 
 class Parameters:
@@ -50,8 +52,7 @@ class Parameters:
                 )
 
         try:
-            self._model = _model(self._fields)
-            self.schema = compact_schema(self._model)
+            self._model, self.schema = _model_and_schema(self._fields)
         except Exception as error:
             raise self._explain_schema_error(error) from error
 
@@ -206,6 +207,22 @@ def pydantic_compatible(kind: Any, outer: tuple[Any, ...] = ()) -> Any:
 def _slot(name: str) -> str:
     """The model's field for a parameter, which is its alias, since Pydantic reserves names such as `copy` and `_x`."""
     return f"argument_{name}"
+
+
+def _model_and_schema(fields: dict[str, tuple[Any, Any]]) -> tuple[type[BaseModel], Schema]:
+    """Tools with the same plain parameters share a model, since each worker makes its built-in tools anew."""
+    if all(hint in _PLAIN and type(default) in _PLAIN for hint, default in fields.values()):
+        # The repr is in the key because 1 == True.
+        model, schema = _shared_model(tuple((name, field, repr(field)) for name, field in fields.items()))
+        return model, deepcopy(schema)
+    model = _model(fields)
+    return model, compact_schema(model)
+
+
+@lru_cache(maxsize=256)
+def _shared_model(fields: tuple[tuple[str, tuple[Any, Any], str], ...]) -> tuple[type[BaseModel], Schema]:
+    model = _model({name: field for name, field, _ in fields})
+    return model, compact_schema(model)
 
 
 def _model(fields: dict[str, tuple[Any, Any]]) -> type[BaseModel]:
