@@ -79,7 +79,7 @@ class Reader:
         for program in ("curl", "jq", "openssl"):
             if f"{program} " in script and not shutil.which(program):
                 pytest.skip(f"{program} is not installed")
-        script = re.sub(r"uv run (--extra \w+ )*", "", script.replace("\\\n", ""))
+        script = re.sub(r"uv run (--no-dev |--extra \w+ )*", "", script.replace("\\\n", ""))
         script = script.replace("http://localhost:4318", self.collector)
         script = re.sub(r"(?<=--port )8000|(?<=127.0.0.1:)8000", str(free_port()), script)
         assert "localhost" not in script, "it names a port that is not the test's own"
