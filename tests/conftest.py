@@ -1,11 +1,13 @@
 """Keeps every test away from real providers, the user's store and settings, and what earlier tests left."""
 
+import gc
 import os
 import signal
 from pathlib import Path
 
 import pytest
 
+from chargehand.models import hosted
 from chargehand.process import forkserver, loop
 from chargehand.runtime import shared_limits
 from chargehand.store import redaction
@@ -30,6 +32,17 @@ DATA = Path(__file__).parents[2] / "shared" / "data"
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The tests and what they import last to the end, so the garbage collector need never scan them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     for name in list(os.environ):
@@ -47,7 +60,9 @@ def as_in_a_new_process(monkeypatch):
     monkeypatch.setattr(redaction, "_named", dict(redaction._named))
     shared_limits._by_object.clear()
     shared_limits._of_account.cache_clear()
+    keys = set(hosted.given_keys)
     yield
+    hosted.given_keys.intersection_update(keys)
     loop.close_kept_loops()
     forkserver.stop_unused()
 

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from typing import TypedDict
 
 import pytest
@@ -11,6 +10,7 @@ from pydantic_ai import Agent
 from pydantic_ai.models.test import TestModel
 
 from chargehand import Budget, Runs, Supervisor, Worker
+from tests import warm
 from tests.adapters.kit import error, run
 from tests.adapters.remote_agent import RemoteAgent
 from tests.servers import ChatServer, Reply
@@ -66,7 +66,7 @@ def test_every_command_that_prints_usage_names_them(tmp_path):
     (tmp_path / "cases.yaml").write_text("- {goal: Go, exact: hi}")
 
     def printed(*args):
-        done = subprocess.run([sys.executable, "-m", "chargehand", *args], cwd=tmp_path, capture_output=True, text=True)
+        done = subprocess.run([*warm.command(), *args], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout + done.stderr
 

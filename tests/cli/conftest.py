@@ -7,16 +7,15 @@ import select
 import shutil
 import struct
 import subprocess
-import sys
 import termios
 import time
 from pathlib import Path
 
 import pytest
 
+from tests import warm
 from tests.servers import ChatServer, Reply
 
-COMMAND = [sys.executable, "-P", "-m", "chargehand"]
 PATIENCE = 60
 
 
@@ -26,7 +25,8 @@ class Project:
         self.processes = []
 
     def __call__(self, *args, code=0, **keywords):
-        process = self.start(*args, **keywords)
+        plain = keywords.keys() <= {"cwd"}
+        process = self.start(*args, command=warm.command() if plain else warm.COLD, **keywords)
         out, err = process.communicate(timeout=PATIENCE)
         assert process.returncode == code, err
         assert "Traceback" not in (err or "")
@@ -35,10 +35,10 @@ class Project:
     def json(self, *args, **keywords):
         return json.loads(self(*args, "--json", **keywords).stdout)
 
-    def start(self, *args, env=None, **keywords):
+    def start(self, *args, command=warm.COLD, env=None, **keywords):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         keywords = {**streams, "cwd": self.folder, "encoding": "utf-8", **keywords}
-        self.processes.append(subprocess.Popen([*COMMAND, *args], env={**os.environ, **(env or {})}, **keywords))
+        self.processes.append(subprocess.Popen([*command, *args], env={**os.environ, **(env or {})}, **keywords))
         return self.processes[-1]
 
     def plan(self, *tasks, **workers):

@@ -4,14 +4,13 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.docs import stand_in, warm
+from tests import warm
+from tests.docs import stand_in
 from tests.docs.given import NOT_RUN, SET_UP, VARIABLES
 from tests.docs.pages import PAGES, ROOT, blocks_of
 from tests.docs.reader import Reader
@@ -25,18 +24,13 @@ Supervisor("t", workers=[Worker("w", function=lambda task: 1 / 0, thread=True, a
 
 
 @pytest.fixture(scope="module")
-def programs():
-    """A folder for the PATH, with `chargehand` and `python`. It is not pytest's, whose paths are long for a socket."""
-    with tempfile.TemporaryDirectory() as folder:
-        address = f"{folder}/socket"
-        for name in ("chargehand", "python"):
-            command = shlex.join([sys.executable, "-IS", warm.__file__, address, name])
-            Path(folder, name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-            Path(folder, name).chmod(0o755)
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen([sys.executable, "-P", warm.__file__, address], **pipes) as listener:
-            assert listener.stdout.readline() == b"ready\n"
-            yield folder
+def programs(tmp_path_factory):
+    """A folder for the PATH, with `chargehand` and `python`."""
+    folder = tmp_path_factory.mktemp("programs")
+    for name in ("chargehand", "python"):
+        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join(warm.stand_in_for(name))} "$@"\n')
+        (folder / name).chmod(0o755)
+    return str(folder)
 
 
 @pytest.fixture
@@ -52,6 +46,7 @@ def reader(programs, tmp_path):
             "HF_HUB_OFFLINE": "1",
             "OPENAI_BASE_URL": model.url,
             "OLLAMA_BASE_URL": model.url,
+            "OLLAMA_FOR_LOCAL": "1",
         }
         yield Reader(folder, own | VARIABLES | settings, collector.url)
 

@@ -3,13 +3,13 @@
 import json
 import shlex
 import subprocess
-import sys
 
 import pytest
 
 from chargehand import ConfigError, Worker, load_team
 from chargehand.testing import call
 from chargehand.tools import mcp
+from tests import warm
 
 VS_CODE = r"""// Servers for "this" project
 {
@@ -135,7 +135,7 @@ def team_file(bench, entry):
 
 
 def check(bench, entry):
-    command = [sys.executable, "-m", "chargehand", "check", team_file(bench, entry)]
+    command = [*warm.command(), "check", team_file(bench, entry)]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 

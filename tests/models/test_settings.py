@@ -3,7 +3,6 @@
 import hashlib
 import json
 import subprocess
-import sys
 
 import pytest
 
@@ -12,6 +11,7 @@ from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.messages import Message, ModelRequest
 from chargehand.models import resolve
 from chargehand.testing import ScriptedModel
+from tests import warm
 from tests.models.calls import KEY, QUESTION, ask, failure
 from tests.models.test_pydantic_ai import claude, gemini, named
 from tests.servers import ChatServer, Reply
@@ -122,7 +122,7 @@ async def test_bedrock_gets_its_settings(serve):
 
 def test_a_team_file_and_the_flags_give_settings_that_a_resume_keeps(tmp_path, monkeypatch):
     def command(*words):
-        return subprocess.run([sys.executable, "-m", "chargehand", *words], capture_output=True, text=True)
+        return subprocess.run([*warm.command(), *words], capture_output=True, text=True)
 
     monkeypatch.setenv("TEAM_WORDS", OWN_KEY)
     with ChatServer(lambda body: f"I was sent {OWN_KEY}.") as server:
@@ -288,7 +288,7 @@ def test_a_resume_lists_the_settings_that_have_changed(tmp_path):
 
 def test_eval_and_compare_take_the_flags_and_the_judge_goes_without(tmp_path):
     def command(*words):
-        return subprocess.run([sys.executable, "-m", "chargehand", *words], capture_output=True, text=True)
+        return subprocess.run([*warm.command(), *words], capture_output=True, text=True)
 
     def sent():
         found = [(each.get("reasoning_effort"), each["max_tokens"]) for each in server.requests]

@@ -2,11 +2,11 @@
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from tests import warm
 from tests.review.kit import APP, FLAWED, NOTHING, found, lines
 from tests.servers import ChatServer, Reply
 
@@ -24,7 +24,7 @@ def server(monkeypatch):
 
 
 def chargehand(folder, *args, code=0):
-    command = [sys.executable, "-P", "-m", "chargehand", *args]
+    command = [*warm.command(), *args]
     done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8")
     assert done.returncode == code, done.stderr
     assert "Traceback" not in done.stderr

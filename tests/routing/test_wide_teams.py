@@ -1,13 +1,13 @@
 """What a planner is shown of capabilities and of a wide team, and what `check` says of one."""
 
 import subprocess
-import sys
 import warnings
 
 import pytest
 
 from chargehand import Supervisor, Worker
 from chargehand.testing import ScriptedModel
+from tests import warm
 from tests.agent.scripts import plan, task
 from tests.routing.teams import named_worker
 
@@ -69,7 +69,7 @@ def test_check_warns_of_more_than_five_kinds():
 
 def test_the_command_warns_and_still_passes(tmp_path):
     (tmp_path / "team.yaml").write_text("workers:\n" + "".join(f"  {name}: {{description: x}}\n" for name in "abcdef"))
-    command = [sys.executable, "-m", "chargehand", "check", "team.yaml"]
+    command = [*warm.command(), "check", "team.yaml"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0
     assert 'warning: The planner of team "team" must choose among 6 kinds' in done.stderr

@@ -1,7 +1,6 @@
 """Claude sub-agent files as model workers."""
 
 import subprocess
-import sys
 import warnings
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ import pytest
 from chargehand import ConfigError, Supervisor, Worker
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import files
+from tests import warm
 
 FILE = "---\nname: critic\ndescription: Finds flaws, café style.\ntools: Read, Grep\nmodel: inherit\n---\n\nBe harsh.\n"
 ALL = ["list_files", "read_file", "search_files"]
@@ -183,9 +183,7 @@ def test_check_and_a_run_show_the_warnings(tmp_path, monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         monkeypatch.setenv("CHARGEHAND_MODEL", "openai:stand-in")
         for words in (["check", "team.yaml"], ["run", "team.yaml", "Go", "--plan", "plan.yaml"]):
-            done = subprocess.run(
-                [sys.executable, "-m", "chargehand", *words], cwd=tmp_path, capture_output=True, text=True
-            )
+            done = subprocess.run([*warm.command(), *words], cwd=tmp_path, capture_output=True, text=True)
             # A run tells it before anything is spent, and again in its report.
             assert (done.returncode, done.stderr.count(warning)) == (0, 1 + (words[0] == "run")), done.stderr
             assert ("lister (command)" if words[0] == "check" else "Fine.") in done.stdout

@@ -2,12 +2,12 @@
 
 import json
 import subprocess
-import sys
 
 import pytest
 
 from chargehand import ConfigError, Memory, Runs, Supervisor, Worker
 from chargehand.testing import ScriptedModel, crash_after
+from tests import warm
 
 GOAL = "What is my delivery address?"
 PLAN = [{"id": "a", "worker": "talk", "objective": "Give the delivery address"}]
@@ -95,9 +95,7 @@ def test_a_bad_user_is_refused(user):
 
 def test_the_command_takes_a_user(tmp_path):
     def command(*words):
-        return subprocess.run(
-            [sys.executable, "-m", "chargehand", *words], cwd=tmp_path, capture_output=True, text=True
-        )
+        return subprocess.run([*warm.command(), *words], cwd=tmp_path, capture_output=True, text=True)
 
     command("init", "demo")
     run = ("run", "demo/team.yaml", "Count the words", "--plan", "demo/plan.yaml")

@@ -1,7 +1,7 @@
 """Runs the command and Python scripts in forks of one process that has imported the library, to save CPU.
 
-`warm.py SOCKET` is that process. `warm.py SOCKET chargehand|python ARGUMENT...` stands in for either program: a fork
-gets its arguments, folder, environment and streams, and it exits with the fork's code.
+Given `SOCKET`, this script is that process. Given `SOCKET chargehand|python ARGUMENT...`, it stands in for either
+program: a fork gets its arguments, folder, environment and streams, and it exits with the fork's code.
 """
 
 import marshal
@@ -12,9 +12,12 @@ import sys
 
 WARMED = (
     "chargehand.cli.main",
+    "chargehand.cli.manage",
     "chargehand.cli.run",
     "chargehand.cli.show",
     "chargehand.models.openai_chat.client",
+    "chargehand.process.pool",
+    "chargehand.spec.yaml",
     "chargehand.team.loader",
     "chargehand.testing",
     "genai_prices.data",
@@ -37,14 +40,11 @@ def warm_up():
     import gc
     from importlib import import_module
 
-    from chargehand.models import registry
-
+    gc.disable()
     for name in WARMED:
         import_module(name)
-    # Ollama's models count as small, so the stand-in server gets the prompts that the embedded model would.
-    named = registry._model_named
-    registry._model_named = lambda spec, overrides: named("ollama:local" if spec == "local" else spec, overrides)
     gc.freeze()
+    gc.enable()
 
 
 def listen(address):
@@ -90,7 +90,12 @@ def run(program, *arguments):
 
     from chargehand.cli.main import build_parser, main
     from chargehand.cli.output import Streams
+    from chargehand.models import registry
 
+    if os.environ.get("OLLAMA_FOR_LOCAL"):
+        # Ollama's models count as small, so the stand-in server gets the prompts that the embedded model would.
+        named = registry._model_named
+        registry._model_named = lambda spec, overrides: named("ollama:local" if spec == "local" else spec, overrides)
     if program == "python":
         sys.argv = list(arguments)
         sys.path.insert(0, os.getcwd())
