@@ -2,14 +2,17 @@
 
 import argparse
 import asyncio
+import multiprocessing
+import re
 import shutil
 import statistics
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from playwright.sync_api import CDPSession, Page, expect, sync_playwright
+from playwright.sync_api import Page, expect, sync_playwright
 
 from chargehand import Supervisor, Worker, worker
 from chargehand.team.runs import StoredRun
@@ -20,19 +23,26 @@ from chargehand.viewer.server import serve_viewer
 PATIENCE_MS = 300_000
 IDLE_SECONDS = 5
 WORDS = 2000
+UPDATES = 10
+LIVE_TABS = ("overview", "tasks", "timeline")
 
 
-def record(store: str, count: int) -> None:
-    """A run of so many tasks, in which one of each 100 fails, and which then waits for a person."""
+def record(store: str, count: int, released: Any = None) -> None:
+    """A run of so many tasks, in which one of each 100 fails, and which then waits for a person.
+
+    With the semaphore `released`, each of its last tasks ends only when it has taken that.
+    """
 
     @worker
     async def numbers(task):
         return {"all": list(range(count))}
 
-    @worker(attempts=1)
+    @worker(attempts=1, timeout=3600)
     async def square(task):
         if task.item % 100 == 7:
             raise ValueError(f"{task.item} is unlucky")
+        while released and task.item >= count - UPDATES * len(LIVE_TABS) and not released.acquire(block=False):
+            await asyncio.sleep(0.05)
         return task.item**2
 
     plan = [
@@ -44,21 +54,52 @@ def record(store: str, count: int) -> None:
     assert team.run("Square them", id="wide", plan=plan, store=store).status == "waiting"
 
 
-def browse(page: Page, session: CDPSession, store: str, count: int) -> dict[str, tuple[float, float]]:
+class Steps:
     """For each step, the CPU seconds of the viewer's threads and of the page's main thread."""
-    found, stored = {}, StoredRun(store)
 
-    def clocks() -> tuple[float, float]:
-        metrics = {each["name"]: each["value"] for each in session.send("Performance.getMetrics")["metrics"]}
-        return time.process_time() - time.thread_time(), metrics["TaskDuration"]
+    def __init__(self, page: Page) -> None:
+        self.seconds: dict[str, tuple[float, float]] = {}
+        self._session = page.context.new_cdp_session(page)
+        self._session.send("Performance.enable", {"timeDomain": "threadTicks"})
 
     @contextmanager
-    def step(name: str) -> Iterator[None]:
-        before = clocks()
+    def __call__(self, name: str) -> Iterator[None]:
+        before = self._clocks()
         yield
-        after = clocks()
-        found[name] = after[0] - before[0], after[1] - before[1]
+        after = self._clocks()
+        self.seconds[name] = after[0] - before[0], after[1] - before[1]
 
+    def _clocks(self) -> tuple[float, float]:
+        metrics = {each["name"]: each["value"] for each in self._session.send("Performance.getMetrics")["metrics"]}
+        return time.process_time() - time.thread_time(), metrics["TaskDuration"]
+
+
+def follow(page: Page, step: Steps, store: str, count: int) -> None:
+    """Watches the last tasks of a live run end, one a second. The run has its own process, which is not measured."""
+    context, stored = multiprocessing.get_context("spawn"), StoredRun(store)
+    released = context.Semaphore(0)
+    run = context.Process(target=record, args=(store, count, released), daemon=True)
+    run.start()
+    with serve_viewer(stored.location, port=0, command=stored.command) as link:
+        page.goto(link)
+        page.get_by_role("link", name="wide").click()
+        done = count - count // 100 - UPDATES * len(LIVE_TABS)
+        for tab in LIVE_TABS:
+            page.locator(".tabs").get_by_text("Plan").click()
+            expect(page.locator(".meter")).to_have_accessible_name(re.compile(f"^{done:,} succeeded"))
+            page.locator(".tabs").get_by_text(tab).click()
+            page.wait_for_timeout(IDLE_SECONDS * 1000)
+            with step(f"follow {UPDATES} live updates: {tab}"):
+                for _ in range(UPDATES):
+                    released.release()
+                    page.wait_for_timeout(1000)
+            done += UPDATES
+        page.goto("about:blank")
+    run.join()
+
+
+def browse(page: Page, step: Steps, store: str, count: int) -> None:
+    stored = StoredRun(store)
     with serve_viewer(stored.location, port=0, command=stored.command) as link:
         page.goto(link.partition("#")[0])  # With no token, it loads the scripts and no data.
         with step("open the inbox"):
@@ -89,7 +130,7 @@ def browse(page: Page, session: CDPSession, store: str, count: int) -> dict[str,
         page.goto("about:blank")
     began = time.process_time()
     report_of(stored.location, "wide")
-    return found | {"write the report": (time.process_time() - began, 0.0)}
+    step.seconds["write the report"] = time.process_time() - began, 0.0
 
 
 def unwatched_cost(store: str, rounds: int) -> tuple[float, float]:
@@ -132,9 +173,9 @@ def main(counts: list[int]) -> None:
             for count in counts:
                 page = browser.new_page(reduced_motion="reduce")
                 page.set_default_timeout(PATIENCE_MS)
-                session = page.context.new_cdp_session(page)
-                session.send("Performance.enable", {"timeDomain": "threadTicks"})
-                results.append(browse(page, session, f"{folder}/{count}", count))
+                browse(page, step := Steps(page), f"{folder}/{count}", count)
+                follow(page, step, f"{folder}/live-{count}", count)
+                results.append(step.seconds)
     print(f"{'CPU seconds: viewer, page':36}", *(f"{count:>8,} tasks" for count in counts), "  ratio")
     for name in results[0]:
         cells = (f"{each[name][0]:8.2f} {each[name][1]:5.2f}" for each in results)

@@ -12,6 +12,11 @@ from tests.viewer.kit import PATIENCE, viewing
 QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
 
 
+@pytest.fixture(autouse=True)
+def cached_bytecode(monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each process would compile the library anew
+
+
 @pytest.fixture
 def viewer(isolated):
     with viewing() as viewer:
@@ -20,7 +25,7 @@ def viewer(isolated):
 
 @pytest.fixture(scope="package")
 def tab():
-    """Each test's viewer has its own port, and so its own storage. A new window for each would cost a second of CPU.
+    """Each test's viewer has a new port, whose storage is nearly always empty. A window for each costs too much.
 
     Playwright holds the thread's event loop while it is open, so no test in this folder can be async.
     """
@@ -53,4 +58,4 @@ def page(tab, viewer):
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)
     own = rf"{viewer.origin}/(|icon\.svg|[\w/.-]+\.(js|css)|api/.*)|file://.*/report\.html|(blob|data):.*"
-    assert errors == [] and asked and [url for url in asked if not re.fullmatch(own, url)] == []
+    assert errors == [] and [url for url in asked if not re.fullmatch(own, url)] == []

@@ -9,6 +9,7 @@ from http.client import HTTPConnection
 from urllib.parse import urlencode, urlsplit
 
 from msgspec.structs import replace
+from playwright.sync_api import expect
 
 from chargehand import Cannot, Runs, Supervisor, Worker, tool, worker
 from chargehand.core import State, apply_event
@@ -67,6 +68,16 @@ def visit(page, viewer, place):
 
 def button(within, name):
     return within.get_by_role("button", name=name, exact=True)
+
+
+def press(within, name):
+    """Presses a button by key. A page ignores that while it still waits for the reply to its last action."""
+    expect(button(within, name)).to_be_enabled()
+    button(within, name).press("Enter")
+
+
+def node(page, name):
+    return page.locator(".node").filter(has=page.locator("b").get_by_text(name, exact=True))
 
 
 def packet(id, worker, *after, **more):

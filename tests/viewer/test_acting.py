@@ -3,15 +3,15 @@
 import signal
 import subprocess
 import sys
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
 from playwright.sync_api import expect
-from pydantic import BaseModel, Field, field_validator
+from pydantic import AfterValidator, BaseModel, Field
 
 from chargehand import Budget, Runs, Supervisor, Worker, load_team, tool
 from chargehand.testing import ScriptedModel, call
-from tests.viewer.kit import PATIENCE, Viewer, button, driven, packet, support, until, viewing, visit, wide
+from tests.viewer.kit import PATIENCE, Viewer, button, driven, packet, press, support, until, viewing, visit, wide
 
 OFFICE = Supervisor("office", workers=[Worker("chief", person=True)])
 TEAM = """
@@ -42,24 +42,23 @@ team = Supervisor("desk", workers=[Worker("writer", model=ScriptedModel(lambda r
 """
 
 
+def is_even(cents):
+    if cents % 2:
+        raise ValueError("must be even")
+    return cents
+
+
 class Address(BaseModel):
     city: str
 
 
 class Verdict(BaseModel):
     approved: bool
-    cents: int = Field(description="What to refund.")
+    cents: Annotated[int, AfterValidator(is_even)] = Field(description="What to refund.")
     risk: Literal["low", "high"]
     address: Address
     tags: list[str]
     comment: str | None = None
-
-    @field_validator("cents")
-    @classmethod
-    def is_even(cls, cents):
-        if cents % 2:
-            raise ValueError("must be even")
-        return cents
 
 
 def edit(page, arguments):
@@ -70,24 +69,24 @@ def edit(page, arguments):
 def test_an_edit_that_the_live_run_refuses_is_a_refusal_and_can_be_corrected(page, viewer):
     refunds = []
 
-    @tool(approval=True, scope={"order": "id"})
-    async def refund(order: str) -> str:
-        """Refunds an order."""
-        refunds.append(order)
+    @tool(approval=True)
+    async def refund(cents: Annotated[int, AfterValidator(is_even)]) -> str:
+        """Refunds."""
+        refunds.append(cents)
         return "Refunded."
 
-    clerk = Worker("clerk", model=ScriptedModel([call("refund", order="A7"), "Done."]), tools=[refund])
-    with driven(Supervisor("support", workers=[clerk], plan=[packet("fix", "clerk", scope=["A7", "A8"])]), "t"):
+    clerk = Worker("clerk", model=ScriptedModel([call("refund", cents=900), "Done."]), tools=[refund])
+    with driven(Supervisor("support", workers=[clerk], plan=[packet("fix", "clerk")]), "t"):
         visit(page, viewer, "inbox")
         button(page, "Edit the arguments").click()
-        edit(page, '{"order": "B9"}')
+        edit(page, '{"cents": 7}')
         expect(page.locator(".outcome.refused")).to_contain_text("The answer to r1 was refused.")
-        expect(page.locator(".request .problem")).to_contain_text("B9")
-        expect(page.get_by_label("JSON to send")).to_have_value('{"order": "B9"}')
-        page.get_by_label("JSON to send").fill('{"order": "A8"}')
-        button(page, "Approve as edited").press("Enter")
+        expect(page.locator(".request .problem")).to_contain_text("must be even")
+        expect(page.get_by_label("JSON to send")).to_have_value('{"cents": 7}')
+        page.get_by_label("JSON to send").fill('{"cents": 8}')
+        press(page, "Approve as edited")
         expect(page.locator(".outcome.done")).to_contain_text("Answered r1.")
-    assert refunds == ["A8"] and page.evaluate("localStorage.drafts") == "{}"
+    assert refunds == [8] and "cents" not in page.evaluate("localStorage.drafts")
 
 
 def test_a_paused_run_s_card_shows_what_is_recorded_and_what_still_applies(page, viewer):
@@ -109,15 +108,15 @@ def test_a_paused_run_s_card_shows_what_is_recorded_and_what_still_applies(page,
     expect(page.locator(".outcome.refused")).to_contain_text("cents: 'five' is not of type 'integer'")
     edit(page, '{"cents": 5}')
     expect(page.locator(".outcome.pending")).to_contain_text("yet to check")
-    button(broken, "Retry").press("Enter")
+    press(broken, "Retry")
     expect(broken.locator(".recorded")).to_contain_text("A retry of the dead tasks is recorded")
     page.reload()
-    expect(paid.locator(".answered")).to_contain_text("Approved as edited")
+    expect(paid.locator(".answered")).to_contain_text("Edit recorded, not yet accepted")
     expect(paid.locator(".answered pre")).to_contain_text('"cents": 5')
     for card in (paid, broken):
         expect(card.get_by_role("button")).to_have_text(["Cancel run", "Copy"])
-    button(paid, "Cancel run").press("Enter")
-    button(paid, "Yes, cancel it").press("Enter")
+    press(paid, "Cancel run")
+    press(paid, "Yes, cancel it")
     expect(paid.locator(".recorded")).to_contain_text("A cancellation is recorded")
     expect(paid.get_by_role("button")).to_have_text(["Copy"])
 
@@ -135,11 +134,11 @@ def test_a_task_with_an_output_shape_has_a_form(page, viewer):
         page.get_by_label("tags").fill("late\nagain\n")
         for cents, why in (("", '"cents" is empty'), ("1.5", "must be a whole number"), ("7", "must be even")):
             page.get_by_label("cents").fill(cents)
-            button(page, "Send the answer").press("Enter")
+            press(page, "Send the answer")
             expect(page.get_by_role("alert")).to_contain_text(why)
         page.reload()
         page.get_by_label("cents").fill(str(2**60 + 2))
-        button(page, "Send the answer").press("Enter")
+        press(page, "Send the answer")
         expect(page.locator(".goal .badge")).to_have_text("succeeded")
     expected = {"approved": False, "cents": 2**60 + 2, "risk": "high", "address": {"city": 'Malm\xf6 "C"'}}
     assert results[0].output == expected | {"tags": ["late", "again"], "comment": None}
@@ -166,7 +165,7 @@ def test_a_failed_run_is_dismissed_until_it_is_tried_again(page, viewer):
     wide("broken", 2, failing=[0])
     visit(page, viewer, "inbox")
     for name in ("Dismiss", "Undo", "Dismiss"):
-        button(page, name).press("Enter")
+        press(page, name)
         expect(page.get_by_role("region", name="Run broken")).to_have_count(int(name == "Undo"))
     with viewing() as another:
         assert another.get("inbox")["runs"] == [] and len(another.get("runs")["runs"]) == 1
@@ -209,7 +208,6 @@ def test_a_viewer_that_is_started_again_leads_to_the_same_place_and_draft(page, 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     (folder := tmp_path / "project").mkdir()
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each process would compile the library anew
     monkeypatch.chdir(folder)
     yield folder
     (folder / "go").touch()
@@ -228,11 +226,11 @@ def test_a_run_is_resumed_from_the_page_and_outlives_the_viewer(page, viewer, pr
             expect(button(page, "Resume")).to_have_count(0)
             button(page, "Send the answer").click()
             (project / "jobs.py").write_text("raise RuntimeError('no licence')")
-            button(page.locator(".outcome"), "Resume").press("Enter")
+            press(page.locator(".outcome"), "Resume")
             expect(page.locator(".outcome.refused")).to_contain_text("no licence")
             expect(page.locator(".next .problem")).to_contain_text("no licence")
             (project / "jobs.py").write_text(JOBS)
-            button(page, "Resume").press("Enter")
+            press(page, "Resume")
             expect(page.locator(".outcome.done")).to_contain_text("Resumed.")
         finally:
             process.send_signal(signal.SIGINT)

@@ -7,6 +7,7 @@ import sqlite3
 import pytest
 
 from chargehand import Cannot, Runs, Supervisor, Worker, tool, worker
+from chargehand.store import Journal
 from chargehand.testing import ScriptedModel, call
 from tests.viewer.kit import QUOTE, driven, gated, packet, research, support, until, viewing, wide
 
@@ -51,6 +52,19 @@ def test_only_what_changed_is_sent_again(viewer):
         gates.update("bc")
 
 
+def test_the_inbox_reads_only_the_new_events_of_a_live_run(viewer, monkeypatch):
+    gates = set()
+    plan = [packet("a", "held"), packet("b", "held"), packet("sign", "chief", "a")]
+    with driven(Supervisor("t", workers=[gated(gates), Worker("chief", person=True)], plan=plan), "r"):
+        assert viewer.get("inbox")["runs"] == []
+        with monkeypatch.context() as patch:
+            patch.delattr(Journal, "load")
+            gates.add("a")
+            [entry] = until(lambda: viewer.get("inbox")["runs"])
+        assert [each["task"] for each in entry["requests"]] == ["sign"]
+        Runs().cancel("r")
+
+
 def test_changes_add_up_to_the_whole_through_pauses_and_a_retry(viewer):
     tries, merged, cursor = [], {}, ""
 
@@ -79,6 +93,7 @@ def test_changes_add_up_to_the_whole_through_pauses_and_a_retry(viewer):
         merged = ({} if reply["whole"] else merged) | {row["id"]: row for row in reply["rows"]}
         cursor = reply["cursor"]
         assert list(merged.values()) == viewer.get("run", run="r", since="")["rows"]
+        assert reply["head"]["tasks"] == len(merged) - 1
     assert [merged[f"in/y[{index}]"]["status"] for index in (0, 1)] == ["succeeded", "cancelled"]
 
 

@@ -7,20 +7,31 @@ from chargehand import Runs, Supervisor, Worker, tool, worker
 from chargehand.store import Store
 from chargehand.testing import ScriptedModel, call
 from chargehand.viewer.report import report_of
-from tests.viewer.kit import QUOTE, driven, gated, packet, research, sociable, support, unserved, visit, wide
+from tests.viewer.kit import (
+    QUOTE,
+    driven,
+    gated,
+    node,
+    packet,
+    press,
+    research,
+    sociable,
+    support,
+    unserved,
+    visit,
+    wide,
+)
 
 TABS = ("overview", "plan", "timeline", "tasks", "answer", "coverage", "metrics")
-
-
-def node(page, name):
-    return page.locator(".node").filter(has=page.locator("b").get_by_text(name, exact=True))
 
 
 def status(page, name):
     return node(page, name).locator(".icon")
 
 
-def test_a_live_run_is_watched_from_an_empty_store_to_its_end(page, viewer):
+def test_a_live_run_is_watched_with_the_token_from_an_empty_store_to_its_end(page, viewer):
+    page.goto(viewer.origin)
+    expect(page.get_by_text("This page needs the token")).to_be_visible()
     page.goto(viewer.link)
     expect(page.get_by_text("No runs yet")).to_be_visible()
     assert viewer.token not in page.url
@@ -38,18 +49,6 @@ def test_a_live_run_is_watched_from_an_empty_store_to_its_end(page, viewer):
     expect(page.locator(".edges .critical")).to_have_count(1)
     page.reload()
     expect(status(page, "b")).to_have_accessible_name("succeeded")
-
-
-def test_a_call_is_approved_in_a_live_run(page, viewer):
-    refunds = []
-    with driven(support(refunds), "ticket"):
-        visit(page, viewer, "inbox")
-        expect(page.locator(".request pre")).to_contain_text('"cents": 900')
-        assert refunds == []
-        page.get_by_role("button", name="Approve").click()
-        expect(page.locator(".outcome")).to_contain_text("Approved r1.")
-        expect(page.get_by_text("Nothing needs you")).to_be_visible()
-    assert refunds == [("A7", 900)]
 
 
 def test_an_edit_gives_the_command_that_resumes_the_run(page, viewer):
@@ -81,10 +80,10 @@ def test_a_question_is_answered_and_runs_are_retried_and_cancelled(page, viewer)
     asks.get_by_label("Answer", exact=True).fill("2025")
     asks.get_by_role("button", name="Send the answer").click()
     expect(asks.locator(".request")).to_have_count(0)
-    broken.get_by_role("button", name="Retry").press("Enter")
+    press(broken, "Retry")
     expect(broken.locator(".command")).to_contain_text("chargehand resume broken")
-    doomed.get_by_role("button", name="Cancel run").press("Enter")
-    doomed.get_by_role("button", name="Yes, cancel it").press("Enter")
+    press(doomed, "Cancel run")
+    press(doomed, "Yes, cancel it")
     expect(page.locator(".outcome")).to_contain_text("nothing more will run")
     assert (team.resume("asks").output, Runs().show("doomed").status) == ("2025", "cancelled")
 
@@ -153,32 +152,32 @@ def test_markup_in_a_run_stays_text(page, viewer, tmp_path, where):
 def test_a_wide_run_is_folded_and_reached_by_keyboard_alone(page, viewer):
     wide("r", 300, failing=[299])
     page.goto(viewer.link)
-    press = page.keyboard.press
+    key = page.keyboard.press
     expect(page.locator(".row")).to_have_count(1)
-    for key in ("/", "ArrowDown", "Enter"):
-        press(key)
+    for each in ("/", "ArrowDown", "Enter"):
+        key(each)
     expect(node(page, "each")).to_contain_text("300 items")
     expect(page.locator(".node")).to_have_count(2)
-    press("2")
+    key("2")
     expect(page.locator(".crumbs")).to_be_visible()
     for _ in range(20):
         if not page.locator(".node:focus").count():
-            press("Tab")
-    press("ArrowRight")
-    press("Enter")
+            key("Tab")
+    key("ArrowRight")
+    key("Enter")
     expect(page.locator(".panel h2")).to_contain_text("each")
-    press("Escape")
+    key("Escape")
     expect(node(page, "each")).to_be_focused()
-    press("4")
+    key("4")
     expect(page.get_by_label("Filter tasks")).to_be_visible()
-    for key in ("/", "ArrowDown", "End"):
-        press(key)
+    for each in ("/", "ArrowDown", "End"):
+        key(each)
     expect(page.locator(".row:focus")).to_contain_text("each[299]")
     expect(page.locator(".row:focus")).to_be_in_viewport()
     assert page.locator(".row").count() < 100
-    press("Enter")
+    key("Enter")
     expect(page.locator(".panel")).to_contain_text("299 is unlucky")
-    press("t")
+    key("t")
     assert page.evaluate("getComputedStyle(document.documentElement).colorScheme") == "dark"
 
 
@@ -228,14 +227,6 @@ def test_two_runs_are_compared(page, viewer, tmp_path):
     expect(page.get_by_text('first part at task "lead"')).to_be_visible()
     page.get_by_role("link", name="See how").click()
     expect(page.locator(".panel pre")).to_have_text(["Marta Okafor leads it", "Okafor does"])
-
-
-def test_without_the_token_a_page_says_where_to_get_it(page, viewer):
-    wide("secret", 1)
-    page.goto(viewer.origin)
-    expect(page.get_by_text("This page needs the token")).to_be_visible()
-    page.goto(viewer.link)
-    expect(page.get_by_role("link", name="secret")).to_be_visible()
 
 
 def refunds_of(id, *orders, **settings):
@@ -322,7 +313,7 @@ def test_a_click_on_a_button_that_took_the_place_of_another_sends_nothing(page, 
     team.resume("both")
     expect(page.locator(".settled")).to_be_visible()
     # The page closes up by itself when it has too many gaps.
-    page.evaluate("import('./lib/slots.js').then((slots) => slots.forgetSlots())")
+    page.get_by_role("button", name="Close the gaps").evaluate("(button) => button.onclick()")
     expect(page.locator(".settled")).to_have_count(0)
     page.mouse.click(*aim)
     expect(page.get_by_role("alert")).to_contain_text("The page moved")

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 
+from chargehand import load_team
 from chargehand.viewer import report
 from tests.cli.conftest import cli, terminal  # noqa: F401
 from tests.viewer.kit import PATIENCE, Viewer, research, wide
@@ -23,11 +24,12 @@ def inlined(page):
     return json.loads(re.search(r'<script id="report" type="application/json">(.*?)</script>', page)[1])
 
 
-def test_view_prints_its_link_and_gives_a_command_that_works_in_any_directory(tmp_path):
+def test_view_prints_its_link_and_gives_a_command_that_works_in_any_directory(tmp_path, monkeypatch):
     (tmp_path / "team.yaml").write_text(TEAM)
-    assert run("run", "team.yaml", "Sign it", "--id", "my run", "--store", "kept", cwd=tmp_path).returncode == 3
+    monkeypatch.chdir(tmp_path)
+    assert load_team("team.yaml").run("Sign it", id="my run", store="kept").status == "waiting"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen([*COMMAND, "view", "--store", "kept"], cwd=tmp_path, **pipes) as process:
+    with subprocess.Popen([*COMMAND, "view", "--store", "kept"], **pipes) as process:
         try:
             viewer = Viewer(process.stdout.readline().strip())
             assert re.fullmatch(r"http://127\.0\.0\.1:\d+/#/\?token=[0-9a-f]+", viewer.link)

@@ -22,7 +22,10 @@ from tests.viewer.kit import PATIENCE, button, driven, packet, until, viewing, v
 
 
 class Writer:
-    """A model's reply, which stops before each of its pieces until the test lets it go on."""
+    """A model's reply, which stops before each of its pieces until the test lets it go on.
+
+    A piece that a test waits for ends in punctuation, since a last letter is held back if any known secret starts so.
+    """
 
     def __init__(self, *pieces):
         self.pieces, self.allowed, self.written = pieces, 1, 0
@@ -72,10 +75,12 @@ def test_a_run_is_approved_in_the_inbox_and_its_answer_is_followed(page, viewer,
         monkeypatch.setenv("CHARGEHAND_STORE", request.getfixturevalue("postgres_url"))
     engine = request.getfixturevalue("temporal").url if backend == "temporal" else None
     monkeypatch.setenv("SHOP_API_KEY", key := "sk-4f9a8b7c6d5e4f3a2b1c")
+    refunds = []
 
     @tool(approval=True)
     async def refund(cents: int) -> str:
         """Refunds."""
+        refunds.append(cents)
         return "Refunded."
 
     reply = Writer(f"It is **refunded** with {key[:9]}", f"{key[9:]} today, ", "in full.")
@@ -84,8 +89,10 @@ def test_a_run_is_approved_in_the_inbox_and_its_answer_is_followed(page, viewer,
         viewer.origin = own.origin
         visit(page, own, "inbox")
         expect(page.locator(".request pre")).to_contain_text('"cents": 900')
+        assert refunds == []
         button(page, "Approve").click()
         expect(page.locator(".outcome.done")).to_contain_text("Approved r1.")
+        expect(page.get_by_text("Nothing needs you")).to_be_visible()
         visit(page, own, "answer?run=t")
         expect(page.locator(".draft")).to_have_text("It is refunded with")
         reply.allowed = 2
@@ -95,7 +102,7 @@ def test_a_run_is_approved_in_the_inbox_and_its_answer_is_followed(page, viewer,
         expect(page.locator(".draft")).to_have_count(0)
         expect(page.locator("main")).to_contain_text("today, in full.")
         until(lambda: results)
-        assert stored_drafts() == []
+        assert stored_drafts() == [] and refunds == [900]
         visit(page, own, "spend")
         expect(page.locator(".spending")).to_contain_text("It has no allowances.")
 
@@ -103,12 +110,12 @@ def test_a_run_is_approved_in_the_inbox_and_its_answer_is_followed(page, viewer,
 def test_a_draft_is_saved_only_while_a_viewer_asks_for_it(viewer, monkeypatch):
     checks, check = [], drafts.RequestedDraftWriter._save_if_requested
     monkeypatch.setattr(drafts.RequestedDraftWriter, "_save_if_requested", lambda self: checks.append(1) or check(self))
-    reply = Writer("So far", ", so good.")
+    reply = Writer("So far,", " so good.")
     with driven(writing(reply), "t"):
         until(lambda: len(checks) > 1)
         assert stored_drafts() == []
         until(lambda: viewer.get("run", run="t", since="")["head"]["draft"])
-        assert stored_drafts() == [('"So far"',)]
+        assert stored_drafts() == [('"So far,"',)]
         reply.allowed = 2
     assert stored_drafts() == []
 
@@ -122,7 +129,7 @@ def test_a_draft_that_a_guardrail_must_see_is_never_asked_for(viewer):
 
 
 def test_a_conversation_is_read_turn_by_turn_and_followed(page, viewer):
-    reply = Writer("Last year's is ", "too.")
+    reply = Writer("Last year's, ", "too.")
     team = writing("It is **covered**.", "Bob's own.", reply)
     team.run("Is <b>this</b> covered?", id="one", user="ann", conversation="c1")
     team.run("And mine?", id="other", user="bob", conversation="c1")
@@ -134,10 +141,10 @@ def test_a_conversation_is_read_turn_by_turn_and_followed(page, viewer):
         first, second = (page.get_by_role("article", name=f"Turn {number}") for number in (1, 2))
         expect(first.locator("strong")).to_have_text("covered")
         expect(first).to_contain_text("Its run was pruned")
-        expect(second.locator(".draft")).to_have_text("Last year's is")
+        expect(second.locator(".draft")).to_have_text("Last year's,")
         assert viewer.get("conversation", id="c1", user="ann")["turns"][1]["answer"] is None
         reply.allowed = 2
-        expect(second).to_contain_text("Last year's is too.")
+        expect(second).to_contain_text("Last year's, too.")
     second.get_by_role("link", name="one").click()
     page.locator(".goal").get_by_role("link", name="c1").click()
     expect(page.locator(".turn")).to_have_count(2)

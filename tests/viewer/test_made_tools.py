@@ -7,7 +7,7 @@ from chargehand import Runs, Supervisor, ToolLibrary, Worker, tool
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import toolsmith
 from chargehand.workspace.bubblewrap import probe
-from tests.viewer.kit import button, packet, viewing, visit
+from tests.viewer.kit import button, packet, press, viewing, visit
 
 pytestmark = pytest.mark.skipif(bool(probe()), reason="needs bubblewrap")
 MARKUP = "<img src=x onerror=window.hit=1>"
@@ -51,7 +51,10 @@ def test_a_pending_tool_is_read_and_then_approved_or_deleted(page, viewer):
     assert statuses() == {1: "pending", 2: "active", 3: "pending"}
     expect(first).to_have_count(0)  # No run would get it any more.
     expect(third).to_contain_text("in place of version 2")
-    button(third, "Delete").click()
+    for name in ("Delete", "Keep it", "Delete"):
+        button(third, name).click()
+    assert statuses()[3] == "pending"
+    press(third, "Yes, delete it")
     expect(page.get_by_text("Nothing needs you")).to_be_visible()
     assert statuses() == {1: "pending", 2: "active"}
 

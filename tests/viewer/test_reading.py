@@ -17,7 +17,7 @@ from tests.images import picture
 from tests.models.conftest import loopback_only, serve  # noqa: F401
 from tests.models.recordings import load, provider_of, said_in
 from tests.servers import Reply
-from tests.viewer.kit import driven, packet, research, support, until, visit, wide
+from tests.viewer.kit import driven, node, packet, research, support, until, visit, wide
 
 needs_sandbox = pytest.mark.skipif(bool(probe()), reason="needs bubblewrap")
 both = pytest.mark.parametrize("where", ["viewer", "report"])
@@ -59,10 +59,6 @@ def returning(name, body, **keywords):
         return body(task)
 
     return Worker(name, function=function, **keywords)
-
-
-def node(page, name):
-    return page.locator(".node").filter(has=page.locator("b").get_by_text(name, exact=True))
 
 
 def layer(page, name):
@@ -218,13 +214,11 @@ def test_five_failures_in_two_thousand_are_five(page, viewer):
     expect(page.get_by_role("row", name="square").get_by_role("cell").nth(1)).to_have_text("99.8%")
 
 
-def test_recorded_costs_are_true_for_cheap_tasks_and_beside_an_unpriced_model(page, viewer, serve):  # noqa: F811
+def test_recorded_costs_are_true_for_cheap_tasks_and_beside_an_unpriced_model(data, page, viewer, serve):  # noqa: F811
     records = [each for each in load("responses") if each["api"] == "openai-chat" and each["status"] == 200]
     billed = [
         (said.usd, each) for each in records if (said := said_in(each)).usd and said.finish == "stop" and not said.calls
     ]
-    if not billed:
-        pytest.skip("the public test data is not in ../shared/data")
     usd, record = min(billed, key=lambda each: each[0])
     assert usd < 0.001
     serve(provider_of(record), Reply(status=200, headers=record["headers"], body=record["body"]))

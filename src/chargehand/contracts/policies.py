@@ -78,6 +78,10 @@ class ToolPolicy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     approval: bool = False
     parameters: dict[str, Any] | None = None
     """With `approval`, the JSON Schema of the arguments, so that a reader without the team can check an edit."""
+    scope: dict[str, str] = {}
+    """For that reader too, the kind of each argument that is held to a task's scope."""
+    folder: str | None = None
+    """The worker's folder, if one of those arguments is a path."""
     timeout: float | None = None
     undo: bool = False
     fallback: str | None = None

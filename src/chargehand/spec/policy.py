@@ -1,6 +1,7 @@
 """Works out what the core is told of each team and worker: its models, limits and plan."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from chargehand.agent.context import CompiledWorker
 from chargehand.contracts.errors import ConfigError, suggest
@@ -151,7 +152,7 @@ class PolicyBuilder:
             verifier=verifier,
             timeout=_timeout(worker, (*keys, *tiers, *filter(None, [verifier])), resolver),
             undo=worker.undo is not None,
-            tools=_tool_policies(tools, search_costs, guarded=guarded),
+            tools=_tool_policies(tools, search_costs, member.folder, guarded=guarded),
             fallback=tuple(qualify(team_key(member.key), name) for name in worker.fallback),
             checks=tuple(member.guardrails),
             taints=worker.taints,
@@ -224,13 +225,15 @@ def _search_costs(worker: str, keys: tuple[str, ...], resolver: ModelResolver) -
 
 
 def _tool_policies(
-    tools: Mapping[str, Tool], search_costs: dict[str, Usage], *, guarded: bool
+    tools: Mapping[str, Tool], search_costs: dict[str, Usage], folder: Path | None, *, guarded: bool
 ) -> dict[str, ToolPolicy]:
     return {
         name: ToolPolicy(
             effect=each.effect,
             approval=each.approval,
             parameters=each.spec.parameters if each.approval else None,
+            scope=dict(each.scope or {}),
+            folder=str(folder) if folder and "path" in (each.scope or {}).values() else None,
             timeout=each.timeout,
             undo=each.undo is not None,
             fallback=fallback_key(name, each.fallback) if each.fallback else None,

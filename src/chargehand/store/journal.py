@@ -165,16 +165,20 @@ class Journal:
             if (saved := snapshots.load_snapshot(seal, body)) is not None:
                 state, self._seq = saved, seq
         self._snapshot_seq = self._seq
+        self.update(state)
+        if not state.tasks:
+            raise self._database.damaged(f'run "{self.id}" has no events')
+        self.ledger.mark_written(state)
+        return state
+
+    def update(self, state: State) -> None:
+        """Applies to the state from `load` the events that another process has committed since."""
         for seq, at, event in self._events(self._seq):
             try:
                 apply_event(state, event, at)
             except (LookupError, AssertionError, ValueError, TypeError) as error:
                 raise self._database.damaged(f'event {seq} of run "{self.id}" does not fit those before') from error
             self._seq = seq
-        if not state.tasks:
-            raise self._database.damaged(f'run "{self.id}" has no events')
-        self.ledger.mark_written(state)
-        return state
 
     def prepare(self, events: Sequence[e.Event], state: State, consumed: Sequence[int] = ()) -> CommitBatch:
         """Encodes events for `commit`. `state` is the one after them, and `consumed` the inbox entries that they

@@ -1,16 +1,16 @@
-"""Carries out what a person does on a page, such as an approval or a retry, and tells what became of it."""
+"""Carries out what a person does on a page, such as an approval or a retry."""
 
 from typing import Any, Literal
 
 import msgspec
 
-from chargehand.contracts import events as e
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.limits import amount
 from chargehand.store import Journal
 from chargehand.team.runs import Runs
 from chargehand.viewer.cache import RunCache
 from chargehand.viewer.made_tools import decide_tool
+from chargehand.viewer.outcomes import outcome
 from chargehand.viewer.resume import CAP_FLAGS, ResumeProcess
 from chargehand.viewer.shapes import check_answer
 from chargehand.viewer.status import PendingWork, request_digest
@@ -49,48 +49,14 @@ def run_action(run_cache: RunCache, body: bytes) -> dict[str, Any]:
         raise ConfigError(f'Another run has taken the id "{action.run}", so nothing was sent.')
     if action.kind in ("dismiss", "restore"):
         return _dismiss(run_cache, action, journal, seq)
+    request = action.request if action.kind in ("approve", "deny", "answer") else ""
     if action.kind == "resume":
+        request = ",".join(each.request for each in journal.inbox().values() if each.kind == "answer")
         done = _resume(run_cache, action, seq)
     else:
         done = _record(Runs(run_cache.store().location), action, pending_work)
-    request = action.request if action.kind in ("approve", "deny", "answer") else ""
     follow = {"run": action.run, "instance": pending_work.instance, "kind": action.kind, "request": request}
     return {"done": done, "follow": follow | {"seq": seq}} | outcome(run_cache, **follow, seq=seq)
-
-
-def outcome(run_cache: RunCache, *, run: str, instance: str, kind: str, request: str, seq: int) -> dict[str, Any]:
-    """What has become of an action that was taken after the event `seq`.
-
-    Its `state` is `pending` until the run has acted on it, and then `done` or `refused`.
-    """
-    journal, latest, _ = run_cache.pending_work_of(run)
-    # The commit that takes a message from the inbox also records the result, so the inbox is read first.
-    queued = any(each.request == request and (request or each.kind == kind) for each in journal.inbox().values())
-    now = run_cache.status_of(run)
-    if now["instance"] != instance:
-        return {"state": "refused", "text": f'Another run has taken the id "{run}".'}
-    if kind == "resume":
-        if failure := (now["next"] or {}).get("failure"):
-            return {"state": "refused", "text": f"The run could not be resumed. {failure}"}
-        if latest > seq:
-            return {"state": "done", "done": "Resumed.", "text": "It goes on even if the viewer stops."}
-        return {"state": "pending", "text": "Its team is being loaded."}
-    if kind == "cancel" and now["ended"]:
-        text = "The run has ended, and nothing more will run. To print what it got done:"
-        return {"state": "done", "done": "Cancelled.", "text": text, "command": run_cache.command("resume", run)}
-    if queued:
-        return {"state": "pending"} | (now["next"] or {"text": "The live run is about to act on it."})
-    return _verdict(journal, kind, request, seq) if request else {"state": "done", "text": "The run has acted on it."}
-
-
-def _verdict(journal: Journal, kind: str, request: str, seq: int) -> dict[str, Any]:
-    for _, _, event in journal.records(seq):
-        if isinstance(event, e.AnswerRefused) and event.request == request:
-            return {"state": "refused", "text": f"The answer to {request} was refused. {event.reason}"}
-        if isinstance(event, e.RequestAnswered) and event.request == request:
-            done = {"done": f"Answered {request}."} if kind == "answer" else {}
-            return {"state": "done", "text": "The run has accepted it."} | done
-    return {"state": "refused", "text": f"Request {request} was closed before the run got to the answer."}
 
 
 def _dismiss(run_cache: RunCache, action: Action, journal: Journal, seq: int) -> dict[str, Any]:
@@ -144,7 +110,9 @@ def _record(runs: Runs, action: Action, pending_work: PendingWork) -> str:
         return f"Approved {runs.approve(action.run, action.request, note=action.note)}."
     if action.kind == "deny":
         return f"Denied {runs.deny(action.run, action.request, note=action.note)}."
-    check_answer(request.schemas if request else (), value := _value(action))
+    value = _value(action)
+    if request is not None:
+        check_answer(request.shape, value, request.waiting.detail)
     runs.answer(action.run, action.request, value=value, note=action.note)
     return f"Recorded the answer to {action.request}, which the run has yet to check."
 

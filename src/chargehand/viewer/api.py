@@ -7,7 +7,6 @@ from chargehand.contracts.errors import ChargehandError, ConfigError
 from chargehand.store import RunInfo
 from chargehand.trace.metrics import metrics_of
 from chargehand.viewer import results
-from chargehand.viewer.actions import outcome
 from chargehand.viewer.cache import CachedRun, RunCache
 from chargehand.viewer.changes import changes
 from chargehand.viewer.comparison import comparison
@@ -15,6 +14,7 @@ from chargehand.viewer.conversations import conversation, conversations
 from chargehand.viewer.diagnosis import diagnosis
 from chargehand.viewer.images import image_data
 from chargehand.viewer.made_tools import pending_tools
+from chargehand.viewer.outcomes import outcome
 from chargehand.viewer.output import rendered
 from chargehand.viewer.runs import heading, rows
 from chargehand.viewer.sources import Sources

@@ -2,15 +2,16 @@
 
 import os
 import secrets
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import takewhile
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from chargehand.contracts import events as e
 from chargehand.contracts.errors import StoreError
 from chargehand.contracts.policies import qualify
+from chargehand.core import State
 from chargehand.core.answering import answering_call
 from chargehand.engines.cluster.drafts import read_draft
 from chargehand.engines.drafts import delete_draft, delete_expired_drafts, request_draft
@@ -40,9 +41,13 @@ class CachedRun:
         self.records: dict[str, list[Record]] = {}
         self.spans: dict[str, list[Span]] = {}
         self.pauses: list[Span] = []
+        self.requests: dict[str, e.RequestOpened] = {}
+        """Every request that the run has opened."""
+        self.roles: Counter[str] = Counter()
+        """How many tasks have each role."""
         self._epoch = ""
         self._changed: dict[str, int] = {}
-        self._task_of_request: dict[str, str] = {}
+        """The number of the last event that changed each task, with the latest last."""
         self._last: Record | None = None
         self._computed: dict[object, Any] = {}
         self.advance()
@@ -71,8 +76,8 @@ class CachedRun:
         epoch, _, seq = cursor.partition(".")
         if epoch != self._epoch or not seq.isdecimal() or len(seq) > 18:
             return None
-        after = int(seq)
-        return [] if after == self.trace.seq else [id for id in self.state.tasks if self._changed[id] > after]
+        changed = takewhile(lambda id: self._changed[id] > int(seq), reversed(self._changed))
+        return sorted(changed, key=lambda id: self.state.tasks[id].order)
 
     def once(self, make: Callable[["CachedRun"], T]) -> T:
         """Calls `make`, and keeps its value until the run has new events."""
@@ -86,26 +91,44 @@ class CachedRun:
         for record in records:
             self._last, event = record, record.event
             if isinstance(event, e.RequestOpened):
-                self._task_of_request[event.request] = event.task
-            if isinstance(event, e.TaskEvent | e.RequestAnswered):
-                id = event.task if isinstance(event, e.TaskEvent) else self._task_of_request[event.request]
+                self.requests[event.request] = event
+            if isinstance(event, e.TaskEvent | e.RequestAnswered | e.AnswerRefused):
+                id = event.task if isinstance(event, e.TaskEvent) else self.requests[event.request].task
                 self.records.setdefault(id, []).append(record)
                 touched.add(id)
             elif isinstance(event, e.RunStarted | e.TasksReset):  # A reset removes tasks, which no change can say.
                 self._epoch = secrets.token_hex(4)
+                self._changed.clear()
+                self.roles.clear()
             elif isinstance(event, e.RunPaused | e.RunResumed):
                 touched.update(self.trace.current)
         self._touch(touched)
 
     def _touch(self, ids: set[str]) -> None:
+        """Marks these tasks, new ones and their ancestors as changed, in a time that doesn't grow with the run."""
         tasks = self.state.tasks
-        for id in tasks.keys() - self._changed.keys():
+        for id in takewhile(lambda id: id not in self._changed, reversed(tasks)):
             ids.add(id)
+            self.roles[tasks[id].role] += 1
             if replaced := tasks[id].spec.replaces:
                 ids.add(qualify(tasks[id].team or "", replaced))
         for id in ids & tasks.keys():
             for each in self.state.self_and_ancestors(tasks[id]):
+                self._changed.pop(each.id, None)
                 self._changed[each.id] = self.trace.seq
+
+
+def pending_work_in(run: CachedRun) -> PendingWork:
+    return pending_work_of(run.state, run.journal)
+
+
+class _InboxEntry(NamedTuple):
+    identity: list[object]
+    """Tells the run from another that had its id."""
+    seq: int
+    pending_work: PendingWork
+    loaded: tuple[Journal, State] | None
+    """Kept while the run is running, so that only its new events are read."""
 
 
 class RunCache:
@@ -113,7 +136,7 @@ class RunCache:
 
     def __init__(self, location: StoreLocation, command: CommandFormatter) -> None:
         self.command = command
-        self.pending_work: dict[str, tuple[object, PendingWork]] = {}
+        self.pending_work: dict[str, _InboxEntry] = {}
         """For each run in the inbox, how far its journal had got and what it needed then."""
         self.resumes: dict[str, ResumeProcess] = {}
         """By a run's instance, the last process that was started to resume it."""
@@ -157,12 +180,21 @@ class RunCache:
         """A run's journal, the number of its last event, and what it needs. It is read again only if it has changed."""
         store = self.store()
         journal = store.open(id, kept=False)
-        version = store.database.rows("SELECT seq, run, created FROM runs WHERE run = ?", journal.run)
-        known, pending_work = self.pending_work.get(id, (None, None))
-        if pending_work is None or known != version:
-            pending_work = pending_work_of(self.run(id).state if id in self.opened else journal.load(), journal)
-            self.pending_work[id] = version, pending_work
-        return journal, version[0][0] if version else 0, pending_work
+        rows = store.database.rows("SELECT seq, run, created FROM runs WHERE run = ?", journal.run)
+        seq, *identity = rows[0] if rows else (0,)
+        known = self.pending_work.pop(id, None)
+        if known is not None and known.identity != identity:
+            known = None
+        if known is None or known.seq != seq:
+            if id in self.opened:
+                work, loaded = self.run(id).once(pending_work_in), None
+            else:
+                reader, state = loaded = known.loaded if known and known.loaded else (journal, journal.load())
+                reader.update(state)
+                work = pending_work_of(state, reader)
+            known = _InboxEntry(identity, seq, work, loaded if work.status == "running" else None)
+        self.pending_work[id] = known
+        return journal, seq, known.pending_work
 
     def status_of(self, id: str) -> dict[str, Any]:
         journal, seq, pending_work = self.pending_work_of(id)

@@ -13,7 +13,7 @@ from chargehand.store.blobs import encode
 from chargehand.store.database import StoreLocation
 from chargehand.viewer import results
 from chargehand.viewer.api import RUN_ENDPOINTS
-from chargehand.viewer.assets import BASE_CSP, assets, bundle_css, bundle_js
+from chargehand.viewer.assets import BASE_CSP, bundle_css, bundle_js
 from chargehand.viewer.cache import CachedRun
 from chargehand.viewer.images import image_data
 from chargehand.viewer.runs import heading, rows
@@ -118,8 +118,7 @@ def _script_safe_json(data: object) -> str:
 
 
 def _page(id: str, data: object) -> str:
-    texts = assets()
-    script, sheet = bundle_js(texts), bundle_css(texts)
+    script, sheet = bundle_js(), bundle_css()
     policy = f"{BASE_CSP}; script-src {_hash(script)}; style-src {_hash(sheet)}; img-src data:"
     return f"""<!doctype html>
 <html lang="en">

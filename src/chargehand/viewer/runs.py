@@ -14,8 +14,8 @@ from chargehand.store import Store
 from chargehand.store.blobs import PREFIX
 from chargehand.trace.spans import LAYERS, Span
 from chargehand.trace.unmetered import unmetered_workers
-from chargehand.viewer.cache import CachedRun
-from chargehand.viewer.status import CommandFormatter, PendingWork, pending_work_of, run_status
+from chargehand.viewer.cache import CachedRun, pending_work_in
+from chargehand.viewer.status import CommandFormatter, run_status
 from chargehand.viewer.summary import run_summary, task_summary
 from chargehand.viewer.transcript import display_text, one_line
 
@@ -33,7 +33,7 @@ _TASK_SPAN_KINDS = ("run", "team", "fan", "attempt", "settled")
 
 def heading(store: Store, run: CachedRun, command: CommandFormatter) -> dict[str, Any]:
     state, trace = run.state, run.trace
-    status = run_status(store, run.journal, run.once(_pending_work), command)
+    status = run_status(store, run.journal, run.once(pending_work_in), command)
     now = _offset(run, max(trace.at, time.time()) if status["live"] and state.status == "running" else trace.at)
     usage = spent(state.root)
     return status | {
@@ -41,8 +41,8 @@ def heading(store: Store, run: CachedRun, command: CommandFormatter) -> dict[str
         "goal": display_text(run.journal.values.get(state.root.packet)["objective"], 2000),
         "started": trace.spans[0].start,
         "now": now,
-        "tasks": run.once(_count),
-        "own_tasks": run.once(_count_supervisor_tasks),
+        "tasks": run.roles["work"] - 1 + state.later,
+        "own_tasks": sum(run.roles[role] for role in _SUPERVISOR_TITLES),
         "tokens": usage.tokens,
         **run_summary(run, command),
         "unmetered": unmetered_workers(state),
@@ -123,15 +123,3 @@ def _item(run: CachedRun, task: TaskState) -> str:
 
 def _offset(run: CachedRun, at: float) -> float:
     return round(run.trace.running(run.trace.spans[0].start, at), 4)
-
-
-def _pending_work(run: CachedRun) -> PendingWork:
-    return pending_work_of(run.state, run.journal)
-
-
-def _count_supervisor_tasks(run: CachedRun) -> int:
-    return sum(task.role in _SUPERVISOR_TITLES for task in run.state.tasks.values())
-
-
-def _count(run: CachedRun) -> int:
-    return sum(task.role == "work" for task in run.state.tasks.values()) - 1 + run.state.later

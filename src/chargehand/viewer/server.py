@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from pathlib import PurePosixPath
 from threading import Thread
 from zlib import crc32
 
@@ -20,12 +19,11 @@ from chargehand.store.blobs import encode
 from chargehand.store.database import StoreLocation
 from chargehand.viewer.actions import run_action
 from chargehand.viewer.api import ENDPOINTS, Query
-from chargehand.viewer.assets import BASE_CSP, assets
+from chargehand.viewer.assets import BASE_CSP, bundle_css, bundle_js, static_text
 from chargehand.viewer.cache import RunCache
 from chargehand.viewer.status import CommandFormatter
 
 LARGEST_ACTION = 16 * 2**20
-_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _USUAL_PORTS = range(20_000, 32_000)
 """Below the ports that systems hand out, and above those that browsers refuse."""
 LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
@@ -82,13 +80,17 @@ def _listen(port: int | None, store: str) -> socket.socket:
 
 
 def _application(run_cache: RunCache, reader: Executor, token: str) -> web.Application:
-    texts = assets()
+    pages = {
+        "": (static_text("index.html"), "text/html"),
+        "icon.svg": (static_text("icon.svg"), "image/svg+xml"),
+        "viewer.js": (bundle_js(), "text/javascript"),
+        "viewer.css": (bundle_css(), "text/css"),
+    }
 
     async def page(request: web.Request) -> web.Response:
-        path = request.match_info["path"] or "index.html"
-        if path not in texts:
+        if (found := pages.get(request.match_info["path"])) is None:
             return _error_response(404, "The viewer has no such page.")
-        return web.Response(text=texts[path], content_type=_TYPES[PurePosixPath(path).suffix])
+        return web.Response(text=found[0], content_type=found[1])
 
     async def query(request: web.Request) -> web.Response:
         if (answer := ENDPOINTS.get(request.match_info["name"])) is None:

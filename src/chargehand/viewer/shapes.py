@@ -1,18 +1,22 @@
 """The shape that a person's answer to a request must have, as far as the run has recorded it."""
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from chargehand.agent.schema import InvalidValue, OutputSchema, output_schema_of
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.events import RequestOpened
 from chargehand.contracts.messages import Schema
+from chargehand.contracts.plans import Packet
+from chargehand.contracts.tools import ToolContext, ToolError
 from chargehand.core import State
 from chargehand.store import BlobStore
 from chargehand.store.blobs import encode
 from chargehand.store.redaction import MARK
+from chargehand.workspace.access import check_in_scope
 
 MOST_FIELDS = 100
 _DEEPEST = 4
@@ -20,29 +24,49 @@ _DEEPEST = 4
 _INPUTS = {"string": "text", "integer": "integer", "number": "number"}
 
 
-def schemas_of(request: RequestOpened, state: State, values: BlobStore) -> list[Schema]:
-    """The JSON Schemas that an answer must fit: the tool's parameters, or the worker's and the task's output."""
+class AnswerShape(NamedTuple):
+    schemas: Sequence[Schema] = ()
+    """The tool's parameters, or the worker's and the task's output."""
+    scoped: Mapping[str, str] = {}
+    """The kind of each argument that is held to the scope in `context`."""
+    context: ToolContext = ToolContext()
+
+
+def shape_of(request: RequestOpened, state: State, values: BlobStore) -> AnswerShape:
     task = state.tasks.get(request.about or request.task)
     if task is None or (worker := state.policy.workers.get(task.worker)) is None:
-        return []
+        return AnswerShape()
     if request.kind == "approval" and (tool := worker.tools.get(request.tool)):
-        return [tool.parameters] if tool.parameters else []
+        packets = (values.typed(ref, Packet) for ref in state.packets(task))
+        origin, scope = state.origin, tuple(tuple(each.scope) for each in packets if each.scope)
+        folder = os.path.join(origin.directory or "", origin.folder or tool.folder or "")
+        # Paths are resolved on disk, which only the run's own machine can do.
+        here = not origin.engine and state.workspace is None and os.path.isdir(folder)
+        scoped = {name: kind for name, kind in tool.scope.items() if here or kind != "path"}
+        schemas = [tool.parameters] if tool.parameters else []
+        return AnswerShape(schemas, scoped, ToolContext(scope=scope, folder=folder))
     if request.kind not in ("task", "failure"):
-        return []
+        return AnswerShape()
     expected = output_schema_of(values.get(task.packet).get("expected_output"))
-    return [each for each in (worker.output_schema, expected and expected.schema) if each]
+    return AnswerShape([each for each in (worker.output_schema, expected and expected.schema) if each])
 
 
-def check_answer(schemas: Sequence[Schema], value: Any) -> None:
-    """Raises ConfigError if the value can't be accepted. The run checks it again, against the team's own types."""
-    if MARK in encode(value):
+def check_answer(shape: AnswerShape, value: Any, shown: Any) -> None:
+    """Raises ConfigError if `value` can't take the place of what was `shown`.
+
+    The run checks it again, and then against the team's own types and guardrails, which the viewer doesn't have.
+    """
+    if MARK in encode([value, shape.context.scope]):
         return  # The run puts the secret back before it checks.
-    for schema in schemas:
-        try:
+    try:
+        for schema in shape.schemas:
             with suppress(re.error, ConfigError):  # A pattern for pydantic need not be one for Python.
                 OutputSchema({"allOf": [{}], **schema}).check(value)  # `allOf` keeps it from being read as shorthand.
-        except InvalidValue as error:
-            raise ConfigError(f"That was refused, so nothing was sent. {error}") from None
+        for name, kind in shape.scoped.items():
+            if isinstance(value, dict) and name in value and value[name] != shown.get(name):
+                check_in_scope(name, kind, value[name], shape.context)
+    except (InvalidValue, ToolError) as error:
+        raise ConfigError(f"That was refused, so nothing was sent. {error}") from None
 
 
 def form_fields(schemas: Sequence[Schema]) -> list[dict[str, Any]]:

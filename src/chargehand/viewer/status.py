@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from chargehand.contracts.commands import ControlMessage
 from chargehand.contracts.events import Origin, RunStatus
 from chargehand.contracts.limits import Budget, cap_reached
-from chargehand.contracts.messages import Schema
 from chargehand.contracts.plans import digest
 from chargehand.contracts.policies import HELP
 from chargehand.contracts.results import Waiting
@@ -20,7 +19,7 @@ from chargehand.store.call_queue import CallQueue
 from chargehand.trace.result import waiting_for
 from chargehand.trace.stalls import find_stalls
 from chargehand.viewer.resume import CAP_FLAGS, obstacle_to_resume
-from chargehand.viewer.shapes import form_fields, schemas_of
+from chargehand.viewer.shapes import AnswerShape, form_fields, shape_of
 from chargehand.viewer.transcript import display_text, inline, pretty
 
 CommandFormatter = Callable[..., str]
@@ -36,7 +35,7 @@ class OpenRequest(NamedTuple):
     """Its message leaves out the refusal."""
     refusal: str | None
     """Why the last answer was not accepted."""
-    schemas: list[Schema]
+    shape: AnswerShape
 
 
 class DeadTask(NamedTuple):
@@ -78,7 +77,7 @@ def pending_work_of(state: State, journal: Journal) -> PendingWork:
         waiting, refusal = waiting_for(request, state, journal.values), state.refusals.get(id)
         if refusal:
             waiting = replace(waiting, message=waiting.message.partition(" The last answer was not accepted: ")[0])
-        requests[id] = OpenRequest(waiting, refusal, schemas_of(request, state, journal.values))
+        requests[id] = OpenRequest(waiting, refusal, shape_of(request, state, journal.values))
     reasons: dict[str, str] = {each.kind: each.message for each in state.reasons}
     instance = digest(state.nonce, str(journal.run))
     return PendingWork(instance, state.status, requests, reasons, dead, state.origin, state.root.budget)
@@ -188,7 +187,7 @@ def _request(instance: str, open_request: OpenRequest) -> dict[str, Any]:
 
     It is sent as text, so no browser rounds numbers.
     """
-    request, refusal, schemas = open_request
+    request, refusal, shape = open_request
     plain = {name: getattr(request, name) for name in ("id", "kind", "message", "task", "tool", "allowable")}
     earlier = [
         {
@@ -206,6 +205,6 @@ def _request(instance: str, open_request: OpenRequest) -> dict[str, Any]:
         "detail": None if request.detail is None else pretty(request.detail),
         "earlier": earlier,
         "refusal": refusal,
-        "fields": [] if request.kind == "approval" else form_fields(schemas),
+        "fields": [] if request.kind == "approval" else form_fields(shape.schemas),
         "digest": request_digest(instance, request),
     }

@@ -3,6 +3,13 @@
 import { load, server } from "./data.js";
 import { grouped } from "./folding.js";
 
+// A summary reads the whole run. While that is running, one is at most so old: 10 s for 10,000 tasks.
+const SUMMARY_MS_PER_TASK = 1;
+
+const stillServes = (summary, now, head) =>
+  summary.stamp === now.stamp ||
+  (head.status === "running" && summary.standing === now.standing && performance.now() < summary.until);
+
 const CHANGES = {
   params: (last) => ({ since: last?.cursor ?? "" }),
   merge(last, { cursor, whole, rows, head }) {
@@ -11,14 +18,19 @@ const CHANGES = {
     const made = whole || rows.length ? new Map() : last.made;
     // The draft stands in for the answer while that is being fetched.
     if (head.status === "succeeded" && !whole) head.draft ??= last.head.draft;
-    return { cursor, tasks, made, head, id: head.id, stamp: `${cursor} ${head.status} ${head.open} ${head.instance}` };
+    const standing = `${head.status} ${head.open} ${head.dead_count > 0} ${head.instance}`;
+    const stamp = `${cursor} ${standing}`;
+    const now = { stamp, standing, until: performance.now() + tasks.size * SUMMARY_MS_PER_TASK };
+    const summary = !whole && stillServes(last.summary, now, head) ? last.summary : now;
+    return { cursor, tasks, made, head, id: head.id, stamp, summary };
   },
 };
 
 export const loadRun = (id) => load("run", { run: id }, server.tick, CHANGES);
 
-/** Loads an endpoint about the run, and loads it again whenever the run has changed. */
-export const about = (run, name, params = {}) => load(name, { run: run.id, ...params }, run.stamp);
+/** Loads an endpoint about the run or, with `params`, about one part of it. It is loaded again as the run changes. */
+export const about = (run, name, params = null) =>
+  load(name, { run: run.id, ...params }, params ? run.stamp : run.summary.stamp);
 
 /** Calls `make`, and keeps its value until the run's tasks change. */
 export function once(run, key, make) {

@@ -46,7 +46,8 @@ export function timelineTab(run, place) {
   const at = (seconds) => `${(100 * seconds) / total}%`;
   const most = innerWidth < 720 ? 5 : 8;
   const step = STEPS.find((each) => total / each <= most) ?? 3600 * Math.ceil(total / 3600 / most);
-  const ticks = Array.from({ length: Math.ceil((0.96 * total) / step) }, (_, index) => index * step);
+  // The last label needs room before the axis ends.
+  const ticks = Array.from({ length: Math.ceil(((1 - 0.6 / most) * total) / step) }, (_, index) => index * step);
   const pauses = run.head.pauses.map(([start, seconds, why]) =>
     h("i.pause", { style: { left: at(start) }, title: `Paused for ${duration(seconds)}: ${why}` }),
   );

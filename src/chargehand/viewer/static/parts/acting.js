@@ -108,13 +108,15 @@ export function retryButton(run, task = null) {
 export const dismissButton = (run) =>
   h("button", { key: "dismiss", ...acting(run, run.id, () => ({ kind: "dismiss" })) }, "Dismiss");
 
+/** A button that only asks whether to act on `subject`, and then a second one with the properties `action`. */
+export function confirmed(subject, label, answer, action) {
+  const asked = confirming === subject;
+  const onclick = () => ((confirming = asked ? null : subject), redraw());
+  return [h("button", { key: "ask", onclick }, asked ? "Keep it" : label), asked && h("button.danger", action, answer)];
+}
+
 /** The buttons that still apply to a run as a whole. */
 export function runButtons(run) {
-  const confirm = (instance) => () => ((confirming = instance), redraw());
-  const sure = confirming === run.instance;
-  const cancel = [
-    h("button", { key: "ask", onclick: confirm(sure ? null : run.instance) }, sure ? "Keep it" : "Cancel run"),
-    sure && h("button.danger", acting(run, run.id, () => ({ kind: "cancel" })), "Yes, cancel it"),
-  ];
+  const cancel = confirmed(run.instance, "Cancel run", "Yes, cancel it", acting(run, run.id, () => ({ kind: "cancel" })));
   return [run.retriable && retryButton(run), !report && run.ended === false && !run.stopping && cancel];
 }

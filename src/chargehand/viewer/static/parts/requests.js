@@ -95,7 +95,8 @@ function requestHeading(run, request, title) {
 function recordedAnswer(run, slot) {
   const { answer, ...request } = slot.item;
   const edited = answer.kind === "answer" && ["approval", "plan"].includes(request.kind);
-  const title = edited ? "Approved as edited" : { approve: "Approved", deny: "Denied", answer: "Answered" }[answer.kind];
+  const unchecked = `${edited ? "Edit" : "Answer"} recorded, not yet accepted`;
+  const title = { approve: "Approved", deny: "Denied", answer: unchecked }[answer.kind];
   const shown = answer.value ?? request.detail;
   return h(
     "article.answered",
@@ -112,7 +113,7 @@ function recordedAnswer(run, slot) {
     h(
       "p.quiet",
       `Recorded${answer.by && ` by ${visible(answer.by)}`}. `,
-      answer.kind === "answer" ? "The run has yet to check it." : "The run has yet to act on it.",
+      answer.kind === "answer" ? "The run has yet to check it, and may refuse it." : "The run has yet to act on it.",
     ),
   );
 }

@@ -4,7 +4,7 @@ import { report } from "../lib/data.js";
 import { h } from "../lib/dom.js";
 import { visible, when } from "../lib/format.js";
 import { link } from "../lib/route.js";
-import { acting } from "./acting.js";
+import { acting, confirmed } from "./acting.js";
 import { loadInbox } from "./bar.js";
 import { badge } from "./basics.js";
 
@@ -39,7 +39,11 @@ export function pendingTool(tool, subject, props) {
         tool.calls.length > 0 && ` Its code names these tools: ${visible(tool.calls.join(", "))}.`,
       ),
       toolSource(tool),
-      h(".actions", h("button.primary", decide("approve_tool"), "Approve"), h("button", decide("delete_tool"), "Delete")),
+      h(
+        ".actions",
+        h("button.primary", decide("approve_tool"), "Approve"),
+        confirmed(tool.digest, "Delete", "Yes, delete it", decide("delete_tool")),
+      ),
     ),
   );
 }
