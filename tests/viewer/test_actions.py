@@ -2,7 +2,7 @@
 
 import pytest
 
-from chargehand import Runs, Supervisor, Worker, load_team
+from chargehand import Runs, Supervisor, Verdict, Worker, load_team
 from chargehand.models import resolve
 from chargehand.testing import ScriptedModel
 from tests.viewer.kit import packet, support, wide
@@ -38,6 +38,15 @@ def test_cancel_ends_a_run_that_nothing_drives(viewer):
     assert "has ended" in said["text"] and said["command"] == "chargehand resume t"
     assert Runs().show("t").status == "cancelled"
     assert "already ended" in viewer.act(400, run="t", kind="cancel")["error"]
+
+
+def test_a_run_that_failed_with_no_dead_task_says_why_in_the_inbox(viewer):
+    async def never(goal):
+        return Verdict.block("Not today.")
+
+    Supervisor("t", workers=[Worker("chief", person=True)], guardrails={"goal": never}).run("Go", id="t")
+    [entry] = viewer.get("inbox")["runs"]
+    assert entry["dead"] == [] and "Not today." in entry["cause"]
 
 
 def test_retry_waits_for_a_resume_and_says_so(viewer):

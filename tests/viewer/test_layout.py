@@ -8,7 +8,7 @@ from chargehand.testing import ScriptedModel
 from tests.viewer.kit import packet, visit, wide
 
 ID = "quarterly-reconciliation-of-the-european-subsidiaries-{}-with-all-of-the-late-corrections"
-OVERFLOWS = """() => [document.documentElement, ...document.querySelectorAll("main, .list, .inside")]
+OVERFLOWS = """() => [document.documentElement, ...document.querySelectorAll("main, .list, .inside, .sideways")]
     .filter((each) => each.scrollWidth > each.clientWidth + 1).map((each) => each.className)"""
 SHOWS = """(row, word) => {
     const text = [...row.querySelectorAll(".id > span")].find((each) => each.textContent.includes(word));
@@ -24,10 +24,15 @@ def test_what_differs_between_long_ids_stays_in_sight(page, viewer, width):
     async def broken(task):
         raise ValueError(f"/srv/{ID}/ledger.csv")
 
+    @worker
+    async def lister(task):
+        return {"all": [f"/srv/{ID.format(side)}.csv" for side in ("east", "west")]}
+
     workers = [Worker("writer", model=ScriptedModel(lambda request: "Done.")), broken, Worker("chief", person=True)]
-    team = Supervisor("desk", workers=workers, allowances=[Allowance(tokens=10**7, each="user")])
+    team = Supervisor("desk", workers=[*workers, lister], allowances=[Allowance(tokens=10**7, each="user")])
     short = ID[12:-15]
     plan = [packet(short.format("north"), "writer"), packet(short.format("south"), "broken"), packet("sign", "chief")]
+    plan += [packet("list", "lister"), packet("each", "writer", for_each="list.all")]
     for side in ("north", "south"):
         team.run("Go", id=ID.format(side), plan=plan, user=ID.format(side), conversation=ID.format(side))
     page.set_viewport_size({"width": width, "height": 800})
@@ -35,7 +40,7 @@ def test_what_differs_between_long_ids_stays_in_sight(page, viewer, width):
     for place in ("runs", "conversations", f"tasks?run={id}", f"timeline?run={id}"):
         visit(page, viewer, place)
         expect(page.locator(".list.tight")).to_have_accessible_name(place.partition("?")[0].title())
-        for side in ("north", "south"):
+        for side in ("north", "south", "east", "west")[: 4 if place.startswith("tasks") else 2]:
             assert page.locator(".row", has_text=side).evaluate(SHOWS, side), place
         assert all(each.is_visible() for each in page.locator(".head > :not(:empty)").all())
         assert page.evaluate(OVERFLOWS) == [], place
@@ -43,6 +48,7 @@ def test_what_differs_between_long_ids_stays_in_sight(page, viewer, width):
         "inbox": f".card:has(.dead) .whose:has-text('Team desk, for {id}')",
         f"coverage?run={id}": ".row :text('ValueError')",
         "spend": ".gauge",
+        f"metrics?run={id}": "tbody td",
         f"conversations?id={id}&user={id}": ".turn",
         f"overview?run={id}": ".request dd:text-is('Do sign')",
         f"tasks?run={id}&task={short.format('south')}": ".packet",

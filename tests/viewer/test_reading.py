@@ -124,14 +124,14 @@ def test_a_task_citation_opens_that_task(page, viewer, tmp_path):
 
 def test_numbers_from_no_worker_are_trouble_in_synthesis(page, viewer, tmp_path):
     research(tmp_path / "docs", "sound")
-    research(tmp_path / "docs", "cited", answer="Marta Okafor leads it, with 4200 people [notes.md:4].")
-    plan, model = [packet("a", "count"), packet("b", "count")], ScriptedModel(["There are 12 pears, and 4200 figs."])
+    research(tmp_path / "docs", "cited", answer="Marta Okafor leads it, with 4200.5 people [notes.md:4].")
+    plan, model = [packet("a", "count"), packet("b", "count")], ScriptedModel(["There are 12 pears, and 4200.5 figs."])
     Supervisor("t", workers=[returning("count", lambda task: 12)], plan=plan, model=model).run("Count", id="plain")
     for id, verdict in ("sound", "clean"), ("plain", "had trouble"), ("cited", "had trouble"):
         visit(page, viewer, f"overview?run={id}")
         expect(page.locator(".goal b")).to_have_text(id)
         expect(layer(page, "synthesis").locator(".badge")).to_have_text(verdict)
-        expect(page.locator(".findings li", has_text="result or evidence: 4200.")).to_have_count(int(id != "sound"))
+        expect(page.locator(".findings li", has_text="result or evidence: 4200.5.")).to_have_count(int(id != "sound"))
 
 
 def test_a_declined_answer_says_so(page, viewer, tmp_path):
@@ -238,6 +238,7 @@ def test_recorded_costs_are_true_for_cheap_tasks_and_beside_an_unpriced_model(da
     assert amount(page.locator(".heading dd", has_text="$"), "+") == pytest.approx(2 * usd, rel=0.05)
     assert amount(page.locator("main .row").first.locator(".figure").last) == pytest.approx(usd, rel=0.05)
     expect(page.locator("main .row").last).to_contain_text("no price")
+    assert page.locator(".row .figure").evaluate_all("all => all.every(each => each.scrollWidth <= each.clientWidth)")
     visit(page, viewer, "metrics?run=r")
     assert amount(page.get_by_role("row", name="paid").get_by_role("cell").last) == pytest.approx(2 * usd, rel=0.05)
     expect(page.get_by_text("No price is known for mine.")).to_be_visible()

@@ -46,6 +46,7 @@ FALSE_QUOTE = "The answer has a `quote` that is in no worker's evidence."
 FALSE_CITATIONS = "The answer cites what is in no worker's evidence"
 INVENTED_NUMBERS = "The answer has numbers that are in no worker's result or evidence"
 _LIST_NUMBER = re.compile(r"^\s*\d+[.)] ", re.MULTILINE)
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _OVERRUN = "The run is over its budget: a server counted more than it was sent or allowed, or the cap was lowered."
 
 
@@ -321,7 +322,7 @@ def _invented_numbers(answer: str, shown: str, labels: Collection[str] = ()) -> 
     """Warns of the numbers in an answer that are not in the text `shown`, if there are any."""
     known = KnownTerms(shown)
     statements = _LIST_NUMBER.sub("", without_marks(without_labels(answer, labels)))
-    if unknown := [each for each in known.lacks(statements) if each[0].isdigit()]:
+    if unknown := [each for each in dict.fromkeys(_NUMBER.findall(statements)) if known.lacks(each)]:
         yield f"{INVENTED_NUMBERS}: {', '.join(unknown[:10])}."
 
 

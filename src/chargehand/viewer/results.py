@@ -81,6 +81,9 @@ def task(run: CachedRun, id: str) -> dict[str, Any]:
     elif outcome is not None:
         output = _outcome(run, outcome)
     attempts = attempts_in(run.records.get(id, ()), values, run.state.once_calls, whole=found.leaf)
+    for each in attempts:
+        if "end" in each:
+            each["seconds"] = run.trace.running(each["start"], each["end"])
     if (flow := found.flow) and flow.loops and all(each["reruns"] <= len(flow.earlier) for each in attempts):
         attempts = [each | {"round": each["reruns"] + 1} for each in attempts]
     return {

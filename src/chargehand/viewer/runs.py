@@ -73,6 +73,7 @@ def _row(run: CachedRun, task: TaskState, title: str) -> dict[str, Any]:
         "worker": task.shown_worker if task.role == "work" and task.id else "supervisor",
         "status": task.status,
         "title": title,
+        "item": task.index is not None,
         "attempts": task.attempts,
         "after": task.after or [*dict.fromkeys(part.task for part in task.origin.parts if task.role == "merge")],
         "tokens": usage.tokens,
@@ -118,7 +119,7 @@ def _item(run: CachedRun, task: TaskState) -> str:
     item = item_of(run.state, task)[1] if task.index is not None else None
     if not isinstance(item, str) or item.startswith(PREFIX):
         return ""
-    return one_line(run.journal.values.get(item) if item.startswith('"') else item)
+    return one_line(run.journal.values.get(item) if item.startswith('"') else item, len(item))
 
 
 def _offset(run: CachedRun, at: float) -> float:

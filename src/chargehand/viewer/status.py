@@ -13,6 +13,7 @@ from chargehand.contracts.plans import digest
 from chargehand.contracts.policies import HELP
 from chargehand.contracts.results import Waiting
 from chargehand.core import State
+from chargehand.core.recovery.rollback import failure_now
 from chargehand.engines.base import REOPENING_KINDS
 from chargehand.store import BlobStore, Journal, Store
 from chargehand.store.call_queue import CallQueue
@@ -20,7 +21,7 @@ from chargehand.trace.result import waiting_for
 from chargehand.trace.stalls import find_stalls
 from chargehand.viewer.resume import CAP_FLAGS, obstacle_to_resume
 from chargehand.viewer.shapes import AnswerShape, form_fields, shape_of
-from chargehand.viewer.transcript import display_text, inline, pretty
+from chargehand.viewer.transcript import display_text, inline, one_line, pretty
 
 CommandFormatter = Callable[..., str]
 """Joins a subcommand and its arguments into a line to paste into a shell."""
@@ -56,6 +57,8 @@ class PendingWork(NamedTuple):
     dead: list[DeadTask]
     origin: Origin
     budget: Budget | None
+    cause: str | None
+    """Why the run did not succeed. It may have no dead task, as when a patch fails its check."""
 
 
 def pending_work_of(state: State, journal: Journal) -> PendingWork:
@@ -80,7 +83,8 @@ def pending_work_of(state: State, journal: Journal) -> PendingWork:
         requests[id] = OpenRequest(waiting, refusal, shape_of(request, state, journal.values))
     reasons: dict[str, str] = {each.kind: each.message for each in state.reasons}
     instance = digest(state.nonce, str(journal.run))
-    return PendingWork(instance, state.status, requests, reasons, dead, state.origin, state.root.budget)
+    cause = one_line(failure.message, 300) if (failure := failure_now(state)) else None
+    return PendingWork(instance, state.status, requests, reasons, dead, state.origin, state.root.budget, cause)
 
 
 def run_status(store: Store, journal: Journal, pending_work: PendingWork, command: CommandFormatter) -> dict[str, Any]:
@@ -126,6 +130,7 @@ def run_status(store: Store, journal: Journal, pending_work: PendingWork, comman
         "recorded": [_recorded(each, journal.values) for each in controls if not each.request][-MOST_REQUESTS:],
         "reasons": [*([] if stopping else pending_work.reasons.values()), *(each.message for each in stalled)],
         "dead": [{"id": each.id, "error": each.error} for each in dead[:MOST_DEAD]],
+        "cause": pending_work.cause,
         "dead_count": len(dead),
         "retried": sorted(retried),
         "stopping": stopping,

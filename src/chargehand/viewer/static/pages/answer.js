@@ -18,7 +18,7 @@ export function answerBody(run, answer, asText = false) {
   return [
     answer.declined
       ? h("p.reason", h("b", "No answer was given. "), "The sources that were read don't settle the question.")
-      : answer.failure && h("p.problem", cause, visible(answer.failure)),
+      : answer.failure && h("p.problem", cause, ticked(visible(answer.failure))),
     answer.warnings.map((warning) => h("p.reason", ticked(visible(warning)))),
     !answer.output && h("p.quiet", ended ? "There is no answer." : "There is no answer yet."),
     answer.output && (asText ? text(answer.output.text) : output(answer.output)),

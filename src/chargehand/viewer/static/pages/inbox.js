@@ -6,7 +6,7 @@ import { link } from "../lib/route.js";
 import { emptySlot, filling, placed, slotsOf } from "../lib/slots.js";
 import { clearButton, dismissButton, runButtons } from "../parts/acting.js";
 import { loadInbox } from "../parts/bar.js";
-import { badge, icon, loaded } from "../parts/basics.js";
+import { badge, icon, loaded, ticked } from "../parts/basics.js";
 import { nextSteps, requestKey, requestList, requestsOf } from "../parts/requests.js";
 import { pendingTool } from "../parts/tools.js";
 
@@ -59,7 +59,7 @@ function cardsOf(runs) {
 function entry(slot, last) {
   const { run, keys, first } = slot.item;
   const dead = ({ id, error }) =>
-    h("li", icon("failed"), h("p", h("a", { href: link("plan", { run: run.id, task: id }) }, id), h("span.quiet", visible(error))));
+    h("li", icon("failed"), h("p", h("a", { href: link("plan", { run: run.id, task: id }) }, id), h("span.quiet", ticked(visible(error)))));
   return h(
     "section.card",
     {
@@ -85,6 +85,7 @@ function entry(slot, last) {
         run.dead.map(dead),
         run.dead_count > run.dead.length && h("li.quiet", `And ${number(run.dead_count - run.dead.length)} more.`),
       ),
+    first && run.ended && !run.dead.length && run.cause && h("p.problem", ticked(visible(run.cause))),
     first && nextSteps(run),
   );
 }

@@ -1,10 +1,10 @@
 // Every task of the run, to filter and sort.
 
 import { h } from "../lib/dom.js";
-import { cost, counted, duration, number, visible } from "../lib/format.js";
+import { cost, counted, duration, number } from "../lib/format.js";
 import { here, panel } from "../lib/route.js";
 import { once, outline, secondsOf, statusOf } from "../lib/run.js";
-import { icon, name } from "../parts/basics.js";
+import { icon, name, summaryOf } from "../parts/basics.js";
 import { choices, matching, search } from "../parts/filters.js";
 import { list } from "../parts/list.js";
 
@@ -34,13 +34,14 @@ export function tasksTab(run, place) {
       icon(statusOf(run, task)),
       h("b", name(task.id, near.map((each) => each.id))),
       h("span.quiet", name(task.worker ?? "", near.map((each) => each.worker ?? ""))),
-      h("span", { class: task.error && "error", title: summary(task) }, failedCalls(task), summary(task)),
+      h("span.summary", { class: task.error && "error" }, failedCalls(task), summaryOf(task, near)),
       figures.map(([, [, read, format]]) => h("span.figure", format(read(run, task), task))),
     ],
   });
   const head = ["", "Task", "Worker", "Objective, or what went wrong", ...figures.map(sorter)];
-  const columns = "16px minmax(110px, 2fr) minmax(60px, 1fr) minmax(80px, 4fr) 64px 52px 64px 72px";
-  const narrow = "16px minmax(0, 1fr) 62px 46px 56px 66px";
+  const costs = `${once(run, "cost width", () => costWidth(run))}ch`;
+  const columns = `16px minmax(110px, 2fr) minmax(60px, 1fr) minmax(80px, 4fr) 64px 52px 64px ${costs}`;
+  const narrow = `16px minmax(0, 1fr) 62px 46px 56px ${costs}`;
   const areas = ["a b b b b b", ". d d d d d", ". c e f g h"];
   return [
     h(".tools", search(place, "Filter tasks"), choices(place, "status", counts)),
@@ -48,7 +49,12 @@ export function tasksTab(run, place) {
   ];
 }
 
-const summary = (task) => visible(task.error || task.title || "");
+/** The cheapest task has the most digits, and cut short it would read as free. */
+function costWidth(run) {
+  const least = outline(run).reduce((least, task) => (task.usd > 0 ? Math.min(least, task.usd) : least), 1);
+  return Math.max(9, 5 - Math.floor(Math.log10(least)));
+}
+
 const failedCalls = (task) => task.failed_calls > 0 && h("em", counted(task.failed_calls, "failed call"));
 
 /** What a task is filed under. A fan-out or a team that failed only through its own tasks is not one more failure. */

@@ -87,7 +87,7 @@ export function outcome() {
   return h(
     "section.outcome",
     { class: last.state, role: refused ? "alert" : "status", tabindex: -1, after },
-    h("p", !refused && h("strong", `${last.run.id}: ${last.done} `), ticked(last.text)),
+    h("p", last.run && h("strong", `${last.run.id}: `, !refused && `${last.done} `), ticked(last.text)),
     !last.found && last.command && command(last.command),
     h(".actions", last.resumable && !last.cap && resumeButton(last.run, last), restore && h("button", restore, "Undo")),
     h("button.close", { onclick, "aria-label": "Close the message" }, "×"),

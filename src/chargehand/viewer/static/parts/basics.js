@@ -16,6 +16,7 @@ const ICONS = {
 export const STATUSES = ["succeeded", "failed", "cancelled", "skipped", "waiting", "running", "pending"];
 const SHORT_NAME = 12;
 const KEPT_END = 12;
+const MOST_COLUMNS = 5;
 let copied = null;
 
 /** A status has a shape as well as a colour. */
@@ -49,6 +50,13 @@ export function name(whole, others = []) {
   return h("span.id", { title: whole }, h("span.start", parts[0]), h("span", parts[1]));
 }
 
+/** A task's error or its title. The item of a fan-out, often a path, is cut as a name is. */
+export function summaryOf(task, near) {
+  if (!task.error && task.item) return name(task.title, near.map((each) => each.title ?? ""));
+  const said = visible(task.error || task.title || "");
+  return h("span", { title: said }, said);
+}
+
 function sharedStart(one, other) {
   let length = 0;
   while (length < one.length && one[length] === other[length]) length += 1;
@@ -77,13 +85,13 @@ export function facts(pairs) {
   );
 }
 
-/** The first column names the row, and the others are figures. */
+/** The first column names the row, and the others are figures. On a narrow screen, those of a wide table wrap. */
 export function table(head, rows) {
   const row = ([name, ...cells]) =>
     h(
       "tr",
       h("th", { scope: "row" }, name),
-      cells.map((cell) => h("td", cell)),
+      cells.map((cell, index) => h("td", { "data-label": head.length > MOST_COLUMNS && head[index + 1] }, cell)),
     );
   const top = h(
     "thead",

@@ -65,7 +65,8 @@ function layerCard(run, name, layer, findings, faultStep) {
       "p",
       capital(problems.map(([said]) => said).join(", ")) ||
         (declined && "The sources don't settle the question") ||
-        (layer.count ? "Nothing failed" : fault ? "It failed before any attempt" : none),
+        (fault && (layer.count ? "See the diagnosis" : "It failed before any attempt")) ||
+        (layer.count ? "Nothing failed" : none),
     ),
     h("small", layer.count ? figures.filter(Boolean).join(" · ") : "–"),
   );

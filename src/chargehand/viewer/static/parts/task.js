@@ -5,7 +5,7 @@ import { cost, counted, duration, number } from "../lib/format.js";
 import { link, panel } from "../lib/route.js";
 import { children, lineage, secondsOf, statusOf } from "../lib/run.js";
 import { retryButton } from "./acting.js";
-import { badge, facts, icon, name } from "./basics.js";
+import { badge, facts, icon, name, summaryOf } from "./basics.js";
 import { taskDetails } from "./details.js";
 import { nodesOf } from "./graph.js";
 import { list } from "./list.js";
@@ -56,7 +56,7 @@ function members(run, key, items) {
     cells: [
       icon(statusOf(run, task)),
       h("b", name(task.id, near.map((each) => each.id))),
-      h("span.quiet", task.error || task.title),
+      h("span.summary.quiet", summaryOf(task, near)),
       h("span.figure", duration(secondsOf(run, task))),
     ],
   });

@@ -38,7 +38,7 @@ export function attempts(all, status, chosen) {
     const figures = [
       attempt.process,
       tokens && counted(tokens, "token"),
-      attempt.end && duration(attempt.end - attempt.start),
+      attempt.end && duration(attempt.seconds),
     ];
     const { failure, next } = attempt;
     const inRound = all.slice(0, index + 1).filter((each) => each.number && each.round === attempt.round).length;
