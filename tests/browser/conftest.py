@@ -1,4 +1,4 @@
-"""These tests share an event loop, and so one Chromium."""
+"""The tests of a file share an event loop, and so one Chromium."""
 
 import os
 import subprocess

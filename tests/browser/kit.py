@@ -12,6 +12,7 @@ from chargehand.testing import ScriptedModel, call
 from chargehand.tools import browser
 
 PASSWORD = "c0rrect horse&battery"
+SECRETS = {"password": PASSWORD}
 COOKIE = "sid=7f3a9c1e5b2d4860"
 LOGIN = """<title>Sign in</title><form method=post action=/login><label>Name <input name=name></label>
 <label>Password <input type=password name=pw></label><button>Sign in</button></form>"""
@@ -138,12 +139,16 @@ def shopping(url):
     ]
 
 
+def last_result(request):
+    return next((each for each in reversed(request.messages) if each.role == "tool"), request.messages[-1]).content
+
+
 def scripted(steps, **profile):
     """It goes by the transcript, so another process can go on with it. Its answer is its last result."""
 
     def reply(request):
         done = sum(each.role == "assistant" for each in request.messages)
-        return steps[done](request) if done < len(steps) else request.messages[-1].content
+        return steps[done](request) if done < len(steps) else last_result(request)
 
     return ScriptedModel(reply, **profile)
 
@@ -158,3 +163,15 @@ def team_of(hosts, model, task=None, worker=None, **settings):
 def results(model):
     """What the tools returned, as of the model's last call."""
     return [each.content for each in model.requests[-1].messages if each.role == "tool"]
+
+
+async def browse(site, *steps, **settings):
+    """What each step returned, in a run that asks nobody."""
+    model = scripted([do("open", url=site.url), *steps])
+    result = await team_of(settings.pop("hosts", site.host), model, **settings).arun("Go")
+    assert result.status == "succeeded", result
+    return results(model)
+
+
+def stored(tmp_path):
+    return b"".join(path.read_bytes() for path in (tmp_path / "store").rglob("*") if path.is_file())

@@ -51,6 +51,8 @@ class ToolUse(Struct, frozen=True, omit_defaults=True):
     """The answer to a call that only asks for more of an earlier result."""
     approval_reason: str = ""
     """For a follow-up, why a person must approve it."""
+    change: str = ""
+    """For a follow-up, what it changes, if the task is not done without that."""
 
 
 class Write(Struct, frozen=True, omit_defaults=True):
@@ -69,6 +71,8 @@ class Unfinished(Struct, frozen=True, omit_defaults=True):
     failure: str = ""
     """Why the task can't succeed."""
     warnings: tuple[str, ...] = ()
+    objection: str = ""
+    """Why an answer is to be sent back to the model, which may yet put it right."""
 
 
 class EnvironmentState(Struct, frozen=True, omit_defaults=True):

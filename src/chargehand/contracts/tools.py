@@ -104,6 +104,8 @@ class FollowUp(Struct, frozen=True):
     arguments: dict[str, Any]
     summary: str
     approval_reason: str = ""
+    change: str = ""
+    """What the call changes, if the task is not done without that."""
 
 
 class OutcomeUnknown(Struct, frozen=True):

@@ -372,6 +372,8 @@ class GuardState(Struct, omit_defaults=True, gc=False):
     """The digest of each file as the task last wrote it."""
     unwritten: dict[str, str] | None = None
     """By file, why the last write was sent back. The task can't succeed while there are any."""
+    refused_changes: dict[str, str] | None = None
+    """By a follow-up's `change`, why it was refused, until one is made. The task can't succeed while there are any."""
 
 
 class FanState(Struct, omit_defaults=True, gc=False):

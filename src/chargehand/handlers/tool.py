@@ -134,8 +134,8 @@ class ToolRun:
 
     def _followed_up(self, follow_up: FollowUp) -> e.ToolReturned:
         arguments = checked_arguments(self.run_ctx, self.command.job, follow_up.tool, json.dumps(follow_up.arguments))
-        reason = self.run_ctx.values.redact(follow_up.approval_reason)
-        use = ToolUse("", follow_up.tool, arguments, approval_reason=reason)
+        reason, change = map(self.run_ctx.values.redact, (follow_up.approval_reason, follow_up.change))
+        use = ToolUse("", follow_up.tool, arguments, approval_reason=reason, change=change)
         return self._event(Message("tool", follow_up.summary, untrusted=True), follow_up=use)
 
     async def _returned(self, value: Any, versions: tuple[FileVersion, ...]) -> e.ToolReturned:

@@ -10,6 +10,7 @@ from chargehand.agent.draft import AnswerForm
 from chargehand.agent.evidence import quotes
 from chargehand.agent.output import ExpectedOutput, with_cannot_option
 from chargehand.agent.roles.base import InitialPrompt, PrefetchCall, Role
+from chargehand.agent.roles.conversation import earlier_messages
 from chargehand.agent.roles.inputs import PromptInputs, has_excerpts
 from chargehand.agent.roles.task_context import TaskContextBuilder
 from chargehand.agent.schema import InvalidValue, is_prose
@@ -101,21 +102,32 @@ class WorkerRole(Role):
 
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome | PrefetchCall:
         outcome = self._expected.read(reply, seen, self.sentences)
-        if site := self._unopened_site():
-            raise InvalidValue(f"You have not opened the page. Call browser_open with {site}, and do the task there.")
+        if objection := self._browser_objection(reply):
+            raise InvalidValue(objection)
         return outcome
 
-    def _unopened_site(self) -> str:
-        """A site that the task names and its browser may reach, if the attempt has called no tool at all."""
+    def _browser_objection(self, reply: str) -> str:
         tool = self.run_ctx.allowed_tools(self.job).get("browser_open")
-        if tool is None or self.job.draft is not None or any(each.tool_calls for each in self.history):
+        if tool is None or self.job.draft is not None:
             return ""
+        from chargehand.agent.roles.browsing import objection
         from chargehand.tools.browser.toolset import Browser
 
         if not isinstance(tool.environment, Browser):
             return ""
         item = as_text(self.run_ctx.values.get(self.job.item)) if self.job.has_item else ""
-        return tool.environment.access.site_in(f"{self.packet.objective} {item}", self.run_ctx.scope(self.job))
+        site = tool.environment.access.site_in(f"{self.packet.objective} {item}", self.run_ctx.scope(self.job))
+        # These are whole, whereas `history` has only a stub of a result that has been set aside.
+        results = [
+            replace(self.run_ctx.values.typed(each.message, Message), tool_name=each.tool)
+            if each.message
+            else Message("tool", each.text, tool_name=each.tool)
+            for each in self.transcript
+            if each.tool
+        ]
+        earlier = earlier_messages(self.run_ctx.history(self.job)) if self.job.has_history else ()
+        given = [*earlier, *(each for each in self.history if each.role in ("system", "user"))]
+        return objection(reply, given, results, site)
 
     def _sections(
         self, prompt_inputs: PromptInputs, objective: str, results: dict[str, Outcome]

@@ -133,6 +133,8 @@ def _tool_returned(state: State, event: e.ToolReturned) -> None:
         state.script_listings.setdefault(attempt.folder, {})[attempt.listing] = None
     if event.skill is not None and event.skill not in attempt.skills:
         attempt.skills += (event.skill,)
+    if task.guard.refused_changes and event.ending == "returned":
+        task.guard.refused_changes.pop(use.asked.change, None)
     if event.refusal:
         task.guard.refusals += (f"{use.asked.tool}: {event.refusal}",)
     policy = state.worker(task).tools[started.name]
@@ -166,6 +168,16 @@ def _note_write(task: TaskState, write: Write) -> None:
         task.guard.unwritten.pop(write.file, None)
 
 
+def _note_change(state: State, task: TaskState, asked: ToolUse, answer: e.ToolAnswered) -> None:
+    """Nothing is lost by refusing a repeat, or the result, of a call that has returned."""
+    refused = task.guard.refused_changes = task.guard.refused_changes or {}
+    made = effects.own_call(state, task, effects.once_key(task, asked.tool), digest(asked.arguments))
+    if answer.refused and (made is None or made.status != "returned"):
+        refused[asked.change] = error_cause(answer.text)
+    elif answer.result is not None:
+        refused.pop(asked.change, None)
+
+
 def _tool_answered(state: State, event: e.ToolAnswered) -> None:
     task = state.tasks[event.task]
     use = attempt_of(state, event).uses[event.use]
@@ -175,6 +187,8 @@ def _tool_answered(state: State, event: e.ToolAnswered) -> None:
     if event.refused:
         use.refused = True
         task.guard.refusals += (f"{use.asked.tool}: {error_cause(event.text)}",)
+    if use.asked.change:
+        _note_change(state, task, use.asked, event)
     use.taints = event.result is not None and (
         use.taints if use.held else taint.is_replay_tainted(state, task, use.asked.tool)
     )

@@ -99,8 +99,19 @@ def _deliver(step: Step, task: TaskState, attempt: Attempt, outcome: Outcome, *,
             e.OutcomeJudged(task.id, Failure("sent_back", f"A write was sent back, and not made again. {causes}"))
         )
         return
+    if refused := task.guard.refused_changes:
+        causes = " ".join(f"{what} did not go through. {why}" for what, why in list(refused.items())[:MOST_NAMED])
+        retry.fail_attempt(step, task, Failure("denied", causes))
+        return
     if cause := next((each.failure for each in _unfinished(attempt) if each.failure), ""):
         retry.fail_attempt(step, task, Failure("blocked", cause))
+        return
+    objection = next((each.objection for each in _unfinished(attempt) if each.objection), "")
+    if objection and not attempt.verified:
+        if attempt.repairs < retry.MAX_REPAIRS:
+            step.emit(e.OutcomeJudged(task.id, Failure("sent_back", objection)))
+        else:  # A new attempt has a new session, which would have nothing against the same answer.
+            retry.fail_attempt(step, task, Failure("blocked", objection))
         return
     worker, cleared = step.state.policy.workers[task.worker], outcome
     point = _POINTS.get(task.role) if worker.checks and not attempt.verified else None

@@ -220,7 +220,8 @@ def _spellings(character: str) -> str:
     escapes = ["".join(f"%(?:25)*{byte:02x}" for byte in each) for each in encodings]
     escapes += ["".join(rf"{_BACKSLASH}u{unit}" for unit in units), rf"{_BACKSLASH}x{code:02x}"]
     escapes += [f"&(?:amp;)?(?:#0*{code}|#x0*{code:x}|{codepoint2name.get(code, 'apos' if code == 39 else '(?!)')});"]
-    escapes += [r"\+|%2b"] * (character == " ")
+    if character == " ":
+        escapes.append(r"\+|%2b")
     if character in "\"'/\\":
         escapes.insert(0, f"{_BACKSLASH}(?:{re.escape(character)}|%{code:02x})")
     elif character in "\n\r\t":

@@ -12,8 +12,7 @@ from typing import Any
 from playwright.async_api import Browser, Error, async_playwright
 
 from chargehand.contracts.errors import ConfigError
-from chargehand.tools.browser.proxy import Proxy
-from chargehand.tools.browser.tls import own_certificate
+from chargehand.tools.browser.proxy import RESOLVER_RULES, Proxy
 from chargehand.tools.web.access import WebAccess
 
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -42,11 +41,13 @@ _DISABLED_FEATURES = [
 ]
 _ARGUMENTS = (
     # These close the ways out that no proxy sees: DNS, WebRTC's UDP and QUIC.
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    f"--host-resolver-rules={RESOLVER_RULES}",
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--disable-quic",
     f"--disable-features={','.join(_DISABLED_FEATURES)}",
+    # Playwright sees nothing of a shared worker. Sites do without one, as they must on many phones.
+    "--disable-blink-features=SharedWorker",
     "--disable-gpu",
 )
 _VARIABLES = ("PATH", "HOME", "TMPDIR", "LANG", "TZ", "LD_LIBRARY_PATH", "FONTCONFIG_PATH", "XDG_RUNTIME_DIR")
@@ -80,14 +81,14 @@ class Chromium:
 
     async def _start(self) -> Browser:
         # The browser's own requests belong to no session, so they get a proxy that refuses everything.
-        proxy = Proxy(_NO_HOSTS, (), lambda reason: None, lambda url, certain: False)
+        proxy = Proxy(_NO_HOSTS, (), lambda reason: None)
         self._stack.push_async_callback(proxy.close)
         playwright = await self._stack.enter_async_context(async_playwright())
         try:
             browser = await playwright.chromium.launch(
                 executable_path=self._executable,
-                args=(*_ARGUMENTS, f"--ignore-certificate-errors-spki-list={own_certificate()[1]}"),
-                proxy={"server": await proxy.start(), "bypass": "<-loopback>"},
+                args=_ARGUMENTS,
+                proxy=await proxy.start(),
                 env={name: os.environ[name] for name in _VARIABLES if name in os.environ},
                 # Chromium has no sandbox for root.
                 chromium_sandbox=self._sandbox and os.geteuid() != 0,
@@ -105,7 +106,7 @@ class Chromium:
         return browser
 
     async def _stop_changing_requests(self, browser: Browser) -> None:
-        """Keeps Chromium itself from ever sending a changing request, as from a shared worker or after a redirect.
+        """Keeps Chromium itself from ever sending a changing request, as from a closing page or after a redirect.
 
         This interception is nearer to the network than that of a session, which answers the requests that it holds.
         """

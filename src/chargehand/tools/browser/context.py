@@ -15,6 +15,7 @@ from chargehand.tools.browser.chromium import Chromium
 from chargehand.tools.browser.gate import Gate
 from chargehand.tools.browser.proxy import Proxy
 from chargehand.tools.browser.requests import Response
+from chargehand.tools.browser.sockets import Sockets
 from chargehand.tools.browser.state import SessionState, TabState
 from chargehand.tools.browser.tab import Tab
 
@@ -48,10 +49,10 @@ class Context:
         if self._context is not None and not self._broken:
             return self._context
         await self.close()
-        proxy = Proxy(self.access.web, self.scope, self.state.block, self.gate.passes_message)
+        proxy = Proxy(self.access.web, self.scope, self.state.block)
         self._stack.push_async_callback(proxy.close)
         context = await (await self._chromium.browser()).new_context(
-            proxy={"server": await proxy.start(), "bypass": "<-loopback>"},
+            proxy=await proxy.start(),
             storage_state=cast(Any, self.state.storage or None),
             service_workers="block",
             accept_downloads=self.access.downloads is not None,
@@ -66,6 +67,9 @@ class Context:
         await context.add_init_script(scripts.WATCH)
         await self.gate.attach(context)
         self._stack.push_async_callback(self.gate.drop_all)
+        sockets = Sockets(self.access, self.scope, self.state, self.gate)
+        self._stack.push_async_callback(sockets.close)
+        await sockets.attach(context)
         self._context, self._broken = context, False
         return context
 

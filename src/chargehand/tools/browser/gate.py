@@ -7,7 +7,7 @@ from contextlib import suppress
 from urllib.parse import urljoin
 
 from msgspec.structs import replace
-from playwright.async_api import BrowserContext, Error, Route, WebSocketRoute
+from playwright.async_api import BrowserContext, Error, Route
 from playwright.async_api import Request as PageRequest
 
 from chargehand.contracts.tools import Scope, ToolError
@@ -20,7 +20,6 @@ from chargehand.tools.web.http import admitted
 MOST_REQUESTS = 20
 """Changing requests for one step of the worker. A page that polls would otherwise never let the step end."""
 TOO_MANY = f"The page has made {MOST_REQUESTS} requests in one step."
-_HEARTBEAT = re.compile(r"\d?|.{0,40}\b(ping|pong|heartbeat|keep-?alive)\b.{0,40}", re.IGNORECASE)
 _QUIET_SECONDS = 0.15
 _BUSY_SECONDS = 5.0
 """The longest wait for a page's scripts and images, which may never stop loading."""
@@ -35,8 +34,8 @@ class Gate:
         self._loading: set[PageRequest] = set()
         self._activity = asyncio.Event()
         self._replayed: list[tuple[str, Response]] | None = None
-        self._socket_origins: set[str] = set()
-        """Where a page's socket has been allowed to send."""
+        self.traffic = 0
+        """Counts what the pages have asked for or sent."""
         self.opened = asyncio.Event()
         """Set when a tab opens, or a page that was to be loaded is held or refused."""
         self.next_document: tuple[str, Response] | None = None
@@ -50,7 +49,6 @@ class Gate:
         context.on("requestfinished", self._ended)
         context.on("requestfailed", self._ended)
         await context.route(lambda url: True, self._route)
-        await context.route_web_socket(lambda url: True, self._route_socket)
 
     @property
     def replaying(self) -> bool:
@@ -83,11 +81,16 @@ class Gate:
     def refusal(self, url: str, *contents: str) -> str:
         """Why a request must not go out, or "" if it may."""
         try:
-            admitted(self._access.web, origin_of(url.replace("ws", "http", url.startswith("ws"))), self._scope)
+            admitted(self._access.web, origin_of(re.sub("^ws", "http", url)), self._scope)
         except ToolError as error:
             return str(error)
         name = self._access.foreign_secret(url, *contents)
         return f'The secret "{name}" must not go to {origin_of(url)}.' if name else ""
+
+    def note_submission(self) -> None:
+        """A page has made a request or a message that may carry what the worker filled in."""
+        self.traffic += 1
+        self._state.tabs[self._state.current].unsent = ""
 
     def is_awaited(self, held: Held) -> bool:
         return id(held) in self._routes
@@ -150,6 +153,7 @@ class Gate:
     async def _route(self, route: Route) -> None:
         with suppress(Error):  # The page has closed.
             made = route.request
+            self.traffic += 1
             if self.next_document and made.is_navigation_request() and made.url == self.next_document[0]:
                 document = self.last_document = self.next_document
                 self.next_document = None
@@ -161,7 +165,7 @@ class Gate:
             body = made.post_data_buffer or b""
             if refusal := self.refusal(made.url, body.decode(errors="replace"), *made.headers.values()):
                 self._state.block(refusal)
-                if made.method not in SAFE_METHODS and any(tab.is_edited for tab in self._state.tabs):
+                if made.method not in SAFE_METHODS and self._state.is_edited:
                     self._state.keep(self._state.doubts, f"{made.method} {origin_of(made.url)}", refusal)
                 await _abort(route)
                 if made.is_navigation_request():
@@ -173,7 +177,9 @@ class Gate:
                 await self._changing(route, request)
 
     async def _changing(self, route: Route, request: Request) -> None:
-        state = self._state
+        state, is_beacon = self._state, route.request.resource_type == "ping"
+        if not is_beacon and not self.replaying:
+            self.note_submission()
         if matches(self._access.reads, request.url):
             await self._read(route, request)
         elif self._replayed is not None:
@@ -185,7 +191,7 @@ class Gate:
             state.not_sent(request.target, TOO_MANY)
             await _abort(route)
         else:
-            state.held.append(held := Held(request))
+            state.held.append(held := Held(request, is_workers=state.is_edited and not is_beacon))
             self._ended(route.request)
             if request.navigates:
                 self.opened.set()
@@ -220,40 +226,6 @@ class Gate:
             held.request = request
         self._routes[id(held)] = route
         self._ended(route.request)
-
-    def _route_socket(self, socket: WebSocketRoute) -> None:
-        """A socket to an allowed host may listen. What it sends can't be held, so that needs `allow` or `reads`."""
-        server, url = socket.connect_to_server(), socket.url
-
-        def forward(message: str | bytes) -> None:
-            text = message if isinstance(message, str) else message.decode(errors="replace")
-            if refusal := self.refusal(url, text):
-                self._state.block(refusal)
-            elif self._may_send(url):
-                self._socket_origins.add(origin_of(url))
-                server.send(message)
-            elif not _HEARTBEAT.fullmatch(text):
-                self._drop_message(url)
-
-        socket.on_message(forward)
-
-    def passes_message(self, url: str, certain: bool) -> bool:
-        """Decides about a WebSocket message that has reached the proxy, as those of web workers do.
-
-        Under TLS, `url` is only an origin, and a short message can't be told for `certain` from a control frame.
-        """
-        if self._may_send(url) or url in self._socket_origins:
-            return True
-        self._drop_message(url, doubtful=not certain)
-        return False
-
-    def _may_send(self, url: str) -> bool:
-        return matches(self._access.reads, url) or (matches(self._access.allow, url) and not self.replaying)
-
-    def _drop_message(self, url: str, *, doubtful: bool = False) -> None:
-        cause = "It can't be held for approval, so its host must be in `allow` or `reads`."
-        if not self.replaying:
-            self._state.not_sent(f"a WebSocket message to {origin_of(url)}", cause, doubtful=doubtful)
 
 
 def _replaces_tab(request: PageRequest) -> bool:

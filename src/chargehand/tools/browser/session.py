@@ -23,7 +23,7 @@ from chargehand.tools.browser.chromium import shared_chromium
 from chargehand.tools.browser.context import Context
 from chargehand.tools.browser.gate import MOST_REQUESTS, TOO_MANY
 from chargehand.tools.browser.requests import Response, as_approved, describe, send
-from chargehand.tools.browser.snapshot import FIELDS, Outline, fingerprint, nodes
+from chargehand.tools.browser.snapshot import FIELDS, Outline, fingerprint, nodes, wording
 from chargehand.tools.browser.state import Action, Held, SessionState, Step
 from chargehand.tools.browser.tab import Tab
 from chargehand.tools.browser.transfers import save_download
@@ -40,6 +40,7 @@ _TIMEOUTS_IN_STEP = 3
 _NOTE_CHARS = 400
 _MOST_NAMED = 5
 _SHORTEST_COOKIE = 8
+_NOT_RESTORED = "Nothing was done: the browser was restarted, and the fields are not as you left them."
 _OBSTACLES = {
     "intercepts pointer events": "Another element covers it.",
     "not visible": "It is not visible.",
@@ -69,11 +70,22 @@ class BrowserSession:
     def unfinished(self) -> Unfinished:
         state, scrub = self._state, self._context.scrubber()
 
-        def lines(causes: dict[str, str]) -> list[str]:
-            said = (f"The browser did not send {target}. {cause}" for target, cause in causes.items())
-            return [one_line(scrub(each), _NOTE_CHARS) for each in islice(said, _MOST_NAMED)]
+        def lines(causes: dict[str, str]) -> tuple[str, ...]:
+            return tuple(one_line(scrub(each), _NOTE_CHARS) for each in islice(causes.values(), _MOST_NAMED))
 
-        return Unfinished(FINISH_TOOL * state.acted, " ".join(lines(state.lost)), tuple(lines(state.doubts)))
+        objection = ""
+        if state.misstep:
+            objection = f"Your last action failed. {state.misstep} Do it another way, or check the page again."
+        elif self._context.tab.dialog is not None:
+            objection = "The page still waits for an answer to its dialog. Give one with browser_dialog."
+        elif any(tab.unsent for tab in state.tabs):
+            objection = (
+                "What you filled in has not been sent. Submit it. If it is not meant to be sent, leave its page."
+            )
+        if objection:
+            objection += """ If you can't do the task, reply {"cannot":"why"}."""
+        tool = FINISH_TOOL if state.acted else ""
+        return Unfinished(tool, " ".join(lines(state.lost)), lines(state.doubts), objection)
 
     async def finish(self, call: ToolContext) -> Result:
         """Lets the pages make the requests that they have put off. The worker has answered."""
@@ -106,7 +118,11 @@ class BrowserSession:
         async def load() -> None:
             if not new_tab:
                 await self._leave(self._context.tab)
-            await (self._context.add_tab() if new_tab else self._context.tab).go(target)
+            tab = self._context.add_tab() if new_tab else self._context.tab
+            before, refs = tab.state.url, tab.state.refs
+            await tab.go(target)
+            if tab.state.url == before:  # With new refs, a worker that only loads it again would not be seen to loop.
+                tab.state.refs = refs
 
         return await self._step(call, load, leaves=True)
 
@@ -125,15 +141,35 @@ class BrowserSession:
 
     async def act(self, call: ToolContext, ref: str, *steps: tuple[Action, str]) -> Result:
         """Takes steps on the element `ref`, or on the page if that is empty."""
+        context, state, kind = self._context, self._state, ""
 
         async def perform() -> None:
-            tab = self._context.tab
+            nonlocal kind
+            tab = context.tab
             key, target = tab.element(ref) if ref else ("", None)
-            self._state.acted = True
+            state.acted, kind = True, await tab.fills(steps[0][0], target)
+            if kind == "form":
+                tab.state.unsent = "form"
             for action, value in steps:
                 await tab.perform(Step(action, key, tab.element(value)[0] if action == "drag" else value), target)
 
-        return await self._step(call, perform, focus=ref, acts=True)
+        def judge(tab: Tab, before: list[Any], is_quiet: bool) -> None:
+            """A field that a page answers as it is typed in, such as a filter, has nothing more to send."""
+            action, unsent = steps[0][0], tab.state.unsent
+            if unchanged := fingerprint(tab.tree) == fingerprint(before) and not (state.held or state.notes):
+                state.note("The page's text did not change.")
+            if not kind and action == "click" and unchanged and is_quiet:
+                state.misstep = "The click changed nothing."
+            elif unsent != "form" and kind == "field" and is_quiet and wording(tab.tree) == wording(before):
+                tab.state.unsent = "field" if any(each["role"] == "button" for each in nodes(tab.tree)) else ""
+            elif unsent == "field" and not kind and action not in ("hover", "scroll") and not (unchanged and is_quiet):
+                tab.state.unsent = ""
+
+        try:
+            return await self._step(call, perform, focus=ref, judge=judge)
+        except ToolError as error:
+            state.misstep = one_line(str(error), _NOTE_CHARS)
+            raise
 
     async def answer(self, call: ToolContext, action: Action, text: str) -> Result:
         async def perform() -> None:
@@ -222,6 +258,8 @@ class BrowserSession:
         state.lost.pop(request.target, None)
         if isinstance(response, OutcomeUnknown):
             return response
+        if response.status >= 400 and held.is_workers:
+            state.lost[request.target] = f"The server answered {response.status} to {request.target}."
         state.held.pop(0)
         state.unsettled = [each for each in state.unsettled if each != request.target]
         state.answered.append((request.target, response))
@@ -282,15 +320,20 @@ class BrowserSession:
         page: int | None = None,
         focus: str = "",
         leaves: bool = False,
-        acts: bool = False,
+        judge: Callable[[Tab, list[Any], bool], None] | None = None,
         answers: bool = False,
     ) -> Result:
-        """`leaves` says that the work needs no page, `acts` that it relies on the fields, `answers` on a dialog."""
+        """`leaves` says that the work needs no page, and `answers` that it is on a dialog.
+
+        Work that uses an element has a `judge`. If the tab stays where it was, that gets the tab, its earlier tree, and
+        whether the page has kept from the network and the storage.
+        """
         context = self._context
 
         async def work_and_observe() -> None:
             tab = context.tab
-            start, before = len(tab.state.steps), (fingerprint(tab.tree), tab.state.url, tab.state.steps)
+            tree, url, steps, traffic = tab.tree, tab.state.url, tab.state.steps, context.gate.traffic
+            start, self._state.misstep = len(steps), ""
             await work()
             try:
                 stored = await self._observe()
@@ -299,17 +342,17 @@ class BrowserSession:
             if stored and not self._state.held:
                 tab.forget_steps(start)
             # A document that has been loaded anew has a new list of steps.
-            same = before[:2] == (fingerprint(tab.tree), tab.state.url) and before[2] is tab.state.steps
-            if acts and same and tab is context.tab and not (self._state.held or self._state.notes):
-                self._state.note("The page's text did not change.")
+            if judge and tab is context.tab and steps is tab.state.steps and url == tab.state.url:
+                judge(tab, tree, traffic == context.gate.traffic and not stored and not self._state.held)
+            elif judge and tab.state.unsent == "field":
+                tab.state.unsent = ""
 
         async def run() -> None:
             await context.connect()
             await self._drop_offered()
-            if not leaves and await context.until_dialog(context.tab.ready()) is False and acts:
-                self._state.note(
-                    "Nothing was done: the browser was restarted, and the fields are not as you left them."
-                )
+            if not leaves and await context.until_dialog(context.tab.ready()) is False and judge:
+                self._state.misstep = _NOT_RESTORED
+                self._state.note(_NOT_RESTORED)
                 return
             if leaves and (dialog := context.tab.dialog) is not None:
                 await context.tab.perform(Step("dismiss", value=dialog.default_value), None)
@@ -363,7 +406,7 @@ class BrowserSession:
                 await self._context.gate.drop(each)
             for each in offered[1:]:
                 state.note(f"Not sent: {each.request.target}.")
-                if each.request.target != offered[0].request.target:
+                if each.is_workers and each.request.target != offered[0].request.target:
                     state.keep(state.lost, each.request.target, "It waited behind a request that did not go through.")
             self._end_requests()
 
@@ -422,13 +465,12 @@ class BrowserSession:
             return self._follow_up()
         self._end_requests()
         redact = call.redact or str
-        notes = [*state.notes, *[f"Blocked: {' '.join(state.blocked)}"] * bool(state.blocked)]
+        notes = [*state.notes, f"Blocked: {' '.join(state.blocked)}"] if state.blocked else state.notes
         heading = [f"({one_line(redact(scrub(each)), _NOTE_CHARS)})" for each in notes]
         if len(state.tabs) > 1:
             names = (one_line(redact(scrub(each.title or each.url)), 60) for each in state.tabs)
-            heading.append(
-                "Tabs: " + "; ".join(f"{at + 1}{'*' * (at == state.current)} {each}" for at, each in enumerate(names))
-            )
+            tabs = (f"{at + 1}{'*' if at == state.current else ''} {each}" for at, each in enumerate(names))
+            heading.append(f"Tabs: {'; '.join(tabs)}")
         url = scrub(tab.state.url)
         if tab.dialog is not None:
             asks = one_line(redact(scrub(tab.dialog.message)), _NOTE_CHARS)
@@ -441,7 +483,9 @@ class BrowserSession:
         elif not url:
             output = ToolOutput("\n".join([*heading, "No page is open."]))
         else:
-            heading += [f"[{url}]", *[f"Title: {one_line(redact(scrub(tab.state.title)))}"] * bool(tab.state.title)]
+            heading.append(f"[{url}]")
+            if tab.state.title:
+                heading.append(f"Title: {one_line(redact(scrub(tab.state.title)))}")
             output = Outline(tab.tree, tab.refs, scrub).page(url, heading, page, focus, call.style.page_chars, redact)
         state.notes, state.blocked = [], []
         return output
@@ -449,10 +493,12 @@ class BrowserSession:
     def _follow_up(self) -> FollowUp:
         for each in self._state.held:
             each.offered = True
-        request, scrub = self._state.held[0].request, self._context.scrubber()
+        held, scrub = self._state.held[0], self._context.scrubber()
+        request, target = held.request, scrub(held.request.target)
         reason = f"The page wants to send a {request.method} request to {origin_of(request.url)}."
         if request.target in self._state.unsettled:
             reason += " The last such request was refused, or its outcome is unknown."
         elif matches(self._access.allow, request.url):
             reason = ""
-        return FollowUp(SUBMIT_TOOL, describe(request, scrub), f"Held: {scrub(request.target)}", scrub(reason))
+        change = target if held.is_workers else ""
+        return FollowUp(SUBMIT_TOOL, describe(request, scrub), f"Held: {target}", scrub(reason), change)

@@ -68,7 +68,12 @@ def elements(tree: list[Any]) -> list[Element]:
 def fingerprint(tree: list[Any]) -> str:
     """A digest of all that a page shows, but for where the focus is."""
     shown = ({name: each for name, each in node.items() if name not in ("active", "children")} for node in nodes(tree))
-    return digest(json.dumps([*shown, *map(_prose, tree)]))
+    return digest(json.dumps([*shown, wording(tree)]))
+
+
+def wording(tree: list[Any]) -> str:
+    """A page's words, without what its fields hold."""
+    return " ".join(map(_prose, tree))
 
 
 class Outline:
@@ -92,8 +97,10 @@ class Outline:
         shown = pages[number - 1].strip("\n")
         prose = (self._prose[line] for line in map(str.strip, shown.split("\n")) if line in self._prose)
         passages = tuple(Passage(url, each) for each in (shown, *prose) if each)
-        notice = [f"Page {number} of {len(pages)}. For another, call browser_read with its number."] * (len(pages) > 1)
-        return ToolOutput("\n".join([*heading, shown or "(The page is empty.)", *notice]), passages)
+        lines = [*heading, shown or "(The page is empty.)"]
+        if len(pages) > 1:
+            lines.append(f"Page {number} of {len(pages)}. For another, call browser_read with its number.")
+        return ToolOutput("\n".join(lines), passages)
 
     def _render(self, node: Node | str) -> list[str]:
         if isinstance(node, str):
@@ -116,7 +123,8 @@ class Outline:
                 node, lines = {**node, "name": node.get("name") or " | ".join(lines)}, []
             if not text and len(lines) == 1 and "[ref=" not in lines[0]:
                 text, lines = "" if lines[0] == node.get("name") else lines[0], []
-            return [self._head(node) + f": {text}" * bool(text), *(f"  {line}" for line in lines)]
+            head = self._head(node)
+            return [f"{head}: {text}" if text else head, *(f"  {line}" for line in lines)]
         own = " ".join(filter(None, (self._scrub(node.get("name", "")), text)))
         if ref := self._refs.get(node.get("ref", "")):
             label = " | ".join(filter(None, [own, *(line for line in lines if "[ref=" not in line and line != own)]))
@@ -128,14 +136,12 @@ class Outline:
     def _head(self, node: Node) -> str:
         name = self._scrub(node.get("name") or node.get("placeholder") or "")
         states = (each if node[each] is True else f"{each}={node[each]}" for each in _STATES if node.get(each))
-        parts = [node["role"], *[f'"{name}"'] * bool(name), *(f"[{each}]" for each in states)]
+        parts = [f'{node["role"]} "{name}"' if name else node["role"], *(f"[{each}]" for each in states)]
         if ref := self._refs.get(node.get("ref", "")):
             parts.append(f"[ref={ref}]")
-            parts += ["[focused]"] * bool(node.get("active")) + ["[read-only]"] * bool(node.get("read-only"))
-        if len(url := self._scrub(node.get("url", ""))) <= _LONGEST_URL and url.rstrip("#")[:11] not in (
-            "",
-            "javascript:",
-        ):
+            parts += [mark for key, mark in (("active", "[focused]"), ("read-only", "[read-only]")) if node.get(key)]
+        url = self._scrub(node.get("url", ""))
+        if url.rstrip("#") and len(url) <= _LONGEST_URL and not url.startswith("javascript:"):
             parts.append(f"({url})")
         return " ".join(parts)
 
@@ -143,10 +149,12 @@ class Outline:
         shown = [each for at, each in enumerate(options) if at < _MOST_OPTIONS or each.get("selected")]
         names = [
             json.dumps(self._scrub(each.get("name", "")), ensure_ascii=False)
-            + " [selected]" * bool(each.get("selected"))
+            + (" [selected]" if each.get("selected") else "")
             for each in shown
         ]
-        return ", ".join(names) + f", and {len(options) - len(shown):,} more" * (len(options) > len(shown))
+        if len(options) > len(shown):
+            names.append(f"and {len(options) - len(shown):,} more")
+        return ", ".join(names)
 
 
 def _is_sentence(children: list[Any]) -> bool:

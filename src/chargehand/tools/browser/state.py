@@ -43,6 +43,8 @@ class TabState(Struct, omit_defaults=True):
     """The `Element.key` of each ref."""
     fields: str = ""
     """A digest of what the page's fields hold."""
+    unsent: Literal["", "field", "form"] = ""
+    """What the worker has filled in and not sent: a `form` that is to be posted, or some other `field`."""
     history: list[str] = []
     session_storage: list[tuple[str, str]] = []
 
@@ -56,6 +58,8 @@ class Held(Struct, omit_defaults=True):
     """A changing request that has not been sent."""
 
     request: Request
+    is_workers: bool = False
+    """False if it is surely the page's own doing: a beacon, or one from a page that the worker has only looked at."""
     offered: bool = False
     """True once the core has been asked to send it, or one that is ahead of it."""
 
@@ -79,21 +83,27 @@ class SessionState(Struct, omit_defaults=True):
     """Why the latest requests were refused. A page may have hundreds, which must not crowd out the notes."""
     acted: bool = False
     """True if the worker has used an element since the pages' timers were last run out."""
+    misstep: str = ""
+    """Why the worker's latest step did nothing, if it used an element."""
     lost: dict[str, str] = {}
-    """By target, why a change that the worker made was not sent. The task can't succeed while there are any."""
+    """By target, what became of a change that did not go through. The task can't succeed while there are any."""
     doubts: dict[str, str] = {}
     """As `lost`, for traffic that is as likely to be a page's own, such as analytics. Each becomes a warning."""
+
+    @property
+    def is_edited(self) -> bool:
+        return any(tab.is_edited for tab in self.tabs)
 
     def not_sent(self, target: str, cause: str, *, doubtful: bool = False) -> None:
         """Tells the worker. If it may have led to the request, that is also kept for the task's result."""
         self.note(f"Not sent: {target}. {cause}")
-        if (doubtful and self.acted) or any(tab.is_edited for tab in self.tabs):
+        if (doubtful and self.acted) or self.is_edited:
             self.keep(self.doubts if doubtful else self.lost, target, cause)
 
     @staticmethod
     def keep(causes: dict[str, str], target: str, cause: str) -> None:
         if len(causes) < _MOST_NOTES:
-            causes[target] = cause
+            causes[target] = f"The browser did not send {target}. {cause}"
 
     def block(self, reason: str) -> None:
         reason = reason.partition(" Allowed: ")[0]

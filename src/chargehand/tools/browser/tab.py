@@ -15,7 +15,7 @@ from chargehand.tools.browser import scripts, snapshot
 from chargehand.tools.browser.access import BrowserAccess, origin_of
 from chargehand.tools.browser.gate import Gate
 from chargehand.tools.browser.requests import Response
-from chargehand.tools.browser.state import SessionState, Step, TabState
+from chargehand.tools.browser.state import Action, SessionState, Step, TabState
 from chargehand.tools.browser.transfers import read_upload
 
 _MOST_STEPS = 200
@@ -29,6 +29,12 @@ _PASSWORD = """e => e.type === 'password' || /password|one-time-code/.test(e.aut
     || e[Symbol.for('secret')] ? e.value : null"""
 _OPENS_TAB = "e => (e.closest('a')?.target || e.formTarget || e.type === 'submit' && e.form?.target) === '_blank'"
 _LEAVES = "e => /^(?!#|javascript:)./.test(e.closest('a')?.getAttribute('href') ?? '')"
+_FIELD = """(e, fills) => {
+    e = e.control ?? e
+    if (!fills && !e.matches('[type=checkbox], [type=radio]')) return e.matches('textarea, select, input:not(' +
+        '[type=submit], [type=button], [type=image], [type=reset])') || e.isContentEditable ? 'focus' : ''
+    return e.form?.getAttribute('method')?.toLowerCase() === 'post' ? 'form' : 'field'
+}"""
 _OPTIONS = "e => e.options ? [...e.options].map(each => [each.label, each.value]) : null"
 _SCROLL = """(e, sign) => {
     const scrolls = box => box.scrollHeight > box.clientHeight && /auto|scroll/.test(getComputedStyle(box).overflowY)
@@ -132,6 +138,11 @@ class Tab:
             steps.pop()
             raise
         del steps[:-_MOST_STEPS]
+
+    async def fills(self, action: Action, target: Locator | None) -> str:
+        """Whether a step would fill in a `form` that is to be posted or another `field`, or only `focus` one."""
+        fills = action in ("type", "secret", "select", "upload")
+        return str(await target.evaluate(_FIELD, fills)) if target and (fills or action == "click") else ""
 
     def forget_steps(self, start: int) -> None:
         """Keeps a restore from repeating clicks and keys whose effect has lasted, on a server or in storage."""
@@ -393,7 +404,7 @@ class Tab:
         given, gate.last_document = gate.last_document, None
         self.refs, self.pdf, self.is_loaded = {}, None, True
         if not gate.replaying:
-            state.refs = {}
+            state.refs, state.unsent = {}, ""
             self._moved(page.url)
             state.loaded, state.steps, state.trigger, state.delayed = page.url, [], None, None
             state.document = given[1] if given and given[0] == page.url.partition("#")[0] else None

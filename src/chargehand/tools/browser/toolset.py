@@ -55,8 +55,11 @@ class Browser(Environment["BrowserSession"]):
                 raise ToolError(f"seconds must be above 0, and at most {access.web.timeout:g}.")
             return await _session(context).wait(context, seconds, text)
 
-        functions: list[Callable[..., Any]] = [browser_click, browser_type, browser_select, browser_press]
-        functions += [
+        functions: list[Callable[..., Any]] = [
+            browser_click,
+            browser_type,
+            browser_select,
+            browser_press,
             browser_hover,
             browser_drag,
             browser_scroll,
@@ -64,8 +67,10 @@ class Browser(Environment["BrowserSession"]):
             browser_back,
             browser_wait,
             browser_tab,
+            browser_dialog,
         ]
-        functions += [browser_dialog, *[browser_upload] * (access.uploads is not None)]
+        if access.uploads is not None:
+            functions.append(browser_upload)
         hosts = access.web.names
         named = "" if "*" in hosts or len(hosts) > _MAX_NAMED else f" Hosts: {', '.join(hosts)}."
         opens = f"Open a URL. It returns the page, as each action does, with elements as [ref=e5].{named}"
