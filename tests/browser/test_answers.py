@@ -94,6 +94,17 @@ async def test_a_task_fails_whatever_its_answer_if_its_form_was_not_sent_or_not_
     assert result.status == "failed" and cause in result.tasks[0].error.message
 
 
+async def test_a_form_is_not_submitted_in_the_turn_in_which_filling_it_in_failed(serve):
+    form = "<form method=post><select name=item aria-label=Item><option>Lamp<option>Kettle</select><button>Buy"
+    site = serve({"/": form, "POST /": "Thanks"})
+
+    def buy(item):
+        return lambda request: [do("select", "Item", option=item)(request), do("click", "Buy")(request)]
+
+    pages = await browse(site, buy("Teapot"), buy("Kettle"), allow=site.host)
+    assert ("Not done" in pages[2], [each.form for each in site.sent()]) == (True, [{"item": "Kettle"}])
+
+
 async def test_loading_one_page_again_and_again_is_a_loop(serve):
     site = serve({"/": PAGE})
     result = await team_of(site.host, scripted([do("open", url=site.url)] * 6)).arun("Go")

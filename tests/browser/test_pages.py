@@ -91,6 +91,24 @@ async def test_what_can_be_used_gets_a_ref_and_a_name_and_plain_text_gets_none(s
     assert "Paris" in pages[-1] and "did not change" not in pages[0]
 
 
+async def test_styled_fields_are_used_by_their_labels_and_a_form_says_why_it_was_not_sent(serve, tmp_path):
+    (outbox := tmp_path / "out").mkdir()
+    (outbox / "art.txt").write_text("A logo")
+    page = """<form method=post><select name=paper aria-label=Paper><option>Matte<option disabled>Linen</select>
+    <input type=radio id=r name=round style="position: absolute; clip: rect(0, 0, 0, 0)"><label for=r>Rounded</label>
+    <label><input type=checkbox name=gift hidden>Gift</label><label><input type=file name=art hidden>Artwork</label>
+    <label>Count <input type=number name=n min=100 value=5></label><input type=date aria-label=Day>
+    <button>Buy</button></form>"""
+    site = serve({"/": page, "POST /": "Thanks"})
+    steps = [do("click", "Rounded"), do("click", "Gift"), do("upload", "Artwork", path="logo.png")]
+    steps += [do("upload", "Artwork", path="art.txt"), do("click", "Buy"), do("type", "Count", text="100")]
+    steps += [do("type", "Day", text="01/15/2027"), do("click", "Buy")]
+    pages = await browse(site, *steps, uploads=outbox, allow=site.host)
+    assert '"Linen" [disabled]' in pages[0] and 'checkbox "Gift" [checked]' in pages[2] and "art.txt" in pages[3]
+    assert 'The form was not sent. "Count": ' in pages[5] and "such as 2030-12-31" in pages[7]
+    assert site.sent()[0].form == {"paper": "Matte", "round": "on", "gift": "on", "art": "art.txt", "n": "100"}
+
+
 async def test_dragging_repeated_keys_and_a_click_at_a_position(serve):
     page = """<canvas style="display: block" onclick="out.innerText = 'At ' + event.clientX"></canvas><p id=out></p>
     <div draggable=true>Card</div><div ondragover="return false" ondrop="out.innerText = 'Dropped'">Bin</div>

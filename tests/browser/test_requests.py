@@ -182,7 +182,11 @@ async def test_beacons_pings_popups_and_frames_of_other_hosts_are_held(serve):
     assert (held, site.sent(), other.sent()) == (names, [], [])
     [task] = result.tasks
     assert '"browser_submit" was refused' in result.warnings[0] and len(task.refusals) == 5
-    assert [name for name in names if f"/{name} did not go through" in task.error.message] == ["keepalive", "framed", "popup"]
+    assert [name for name in names if f"/{name} did not go through" in task.error.message] == [
+        "keepalive",
+        "framed",
+        "popup",
+    ]
 
 
 AUTOSAVE = """<input id=note aria-label=Note><a href=/next>Next</a><script>let timer, typed

@@ -73,6 +73,8 @@ class Unfinished(Struct, frozen=True, omit_defaults=True):
     warnings: tuple[str, ...] = ()
     objection: str = ""
     """Why an answer is to be sent back to the model, which may yet put it right."""
+    step_failed: bool = False
+    """True if the latest call did nothing, so that the turn's later calls, which count on it, must not be made."""
 
 
 class EnvironmentState(Struct, frozen=True, omit_defaults=True):

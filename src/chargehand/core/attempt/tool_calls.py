@@ -80,6 +80,8 @@ class _ToolCallDecision:
                 retry.fail_attempt(self.step, self.task, failure)
         elif asked.tool not in self.tools:
             self._answer(error_result(f'there is no longer a tool "{asked.tool}".'))
+        elif self._follows_failed_step():
+            self._answer(error_result("Not done, because an earlier call of this turn failed or changed nothing."))
         elif asked.tool == ASK_TOOL:
             if self._passed_guardrails():
                 self._ask()
@@ -93,6 +95,16 @@ class _ToolCallDecision:
             and self._may_run(name, self.tools[name])
         ):
             self._call(name, self.tools[name])
+
+    def _follows_failed_step(self) -> bool:
+        name = self.tools[self.use.asked.tool].environment
+        environment = (self.attempt.environments or {}).get(name)
+        if environment is None or environment.unfinished is None or not environment.unfinished.step_failed:
+            return False
+        if self.use.parent is not None or self.use.follow_ups:  # A made tool's code has seen the error.
+            return False
+        earlier = (self.tools.get(each.asked.tool) for each in self.attempt.uses[: self.index])
+        return any(each is not None and each.environment == name for each in earlier)
 
     def _answer(self, text: str, outcome: Outcome | None = None, *, checked: bool = False) -> None:
         result = outcome.output if outcome and isinstance(outcome.output, str) else None

@@ -3,12 +3,14 @@
 WATCH = """(() => {
     const seen = window[Symbol.for('chargehand')] = {listening: new WeakSet(), due: 0, marks: [], skew: 0}
     seen.timers = new Map()
+    seen.invalid = new Set()
     const listen = EventTarget.prototype.addEventListener, delay = window.setTimeout
     const kinds = /^(click|dblclick|mousedown|mouseup|mouseover|mouseenter|pointerdown|dragstart|drop)$/
     EventTarget.prototype.addEventListener = function (kind, ...rest) {
         if (this instanceof Element && kinds.test(kind)) seen.listening.add(this)
         return listen.call(this, kind, ...rest)
     }
+    listen.call(window, 'invalid', event => seen.invalid.add(event.target), true)
     seen.sleep = time => new Promise(done => delay(done, time))
     const now = Date.now, clear = window.clearTimeout
     Date.now = () => now() + seen.skew
@@ -29,7 +31,18 @@ WATCH = """(() => {
     window.setInterval = watched(window.setInterval, true)
     window.clearTimeout = window.clearInterval = id => { seen.timers.delete(Number(id)); clear(id) }
 })()"""
-"""Runs before a page's own scripts. It notes the elements that listen for the pointer, and the timers."""
+"""Runs before a page's own scripts. It notes timers, invalid fields, and elements that listen for the pointer."""
+
+INVALID = """() => {
+    const invalid = window[Symbol.for('chargehand')]?.invalid ?? new Set(), fields = [...invalid]
+    invalid.clear()
+    // A script may check fields at any time. Only when a submit is stopped does the first one get the focus.
+    return fields.some(e => e.matches(':focus')) ? fields.slice(0, 5).map(e => {
+        const name = e.ariaLabel || e.labels?.[0]?.innerText.split('\\n')[0].trim() || e.placeholder || e.name
+        return `"${name}": ${e.validationMessage} ${e.title}`.trim()
+    }).join(' ') : ''
+}"""
+"""Why Chromium has refused to submit a form since the last time. It says so in a bubble, which is not in the page."""
 
 SETTLE = """async () => {
     const seen = window[Symbol.for('chargehand')]
@@ -77,6 +90,8 @@ MARK = """() => {
     }
     const NAMED = '[aria-label], [aria-labelledby], [alt]:not([alt=""])'
     const isNameless = e => !e.textContent.trim() && !e.matches(NAMED) && !e.querySelector(NAMED)
+    const isHidden = e => !e.offsetWidth || !e.offsetHeight || getComputedStyle(e).visibility === 'hidden' ||
+        getComputedStyle(e).pointerEvents === 'none'
     const changes = []
     let readOnly = false
     // Returns whether there is a control at or below the element.
@@ -90,6 +105,12 @@ MARK = """() => {
         }
         if (e.isContentEditable && !e.role) return changes.push([e, 'role', 'textbox'])
         if (e.ariaLive && e.ariaLive !== 'off' && !e.role) changes.push([e, 'role', 'status'])
+        // A page hides a field that it can't style, and shows its label in its place.
+        if (e.matches('label') && /^(file|checkbox|radio)$/.test(e.control?.type) && isHidden(e.control)) {
+            if (isNameless(e)) changes.push([e, 'aria-label', e.control.ariaLabel ?? nameOf(e)])
+            if (e.control.type === 'file') return changes.push([e, 'role', 'button'])
+            return changes.push([e, 'role', e.control.type], [e, 'aria-checked', e.control.checked])
+        }
         let holds = false
         for (const child of [...e.children, ...e.shadowRoot?.children ?? []])
             holds = visit(child, e.matches('svg') ? 'pointer' : style.cursor) || holds

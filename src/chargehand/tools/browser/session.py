@@ -42,7 +42,7 @@ _MOST_NAMED = 5
 _SHORTEST_COOKIE = 8
 _NOT_RESTORED = "Nothing was done: the browser was restarted, and the fields are not as you left them."
 _OBSTACLES = {
-    "intercepts pointer events": "Another element covers it.",
+    "intercepts pointer events": "Another element covers it. If that is a dialog or a banner, close it first.",
     "not visible": "It is not visible.",
     "not enabled": "It is disabled.",
     "not editable": "It is read-only.",
@@ -85,7 +85,7 @@ class BrowserSession:
         if objection:
             objection += """ If you can't do the task, reply {"cannot":"why"}."""
         tool = FINISH_TOOL if state.acted else ""
-        return Unfinished(tool, " ".join(lines(state.lost)), lines(state.doubts), objection)
+        return Unfinished(tool, " ".join(lines(state.lost)), lines(state.doubts), objection, bool(state.misstep))
 
     async def finish(self, call: ToolContext) -> Result:
         """Lets the pages make the requests that they have put off. The worker has answered."""
@@ -156,6 +156,10 @@ class BrowserSession:
         def judge(tab: Tab, before: list[Any], is_quiet: bool) -> None:
             """A field that a page answers as it is typed in, such as a filter, has nothing more to send."""
             action, unsent = steps[0][0], tab.state.unsent
+            if tab.invalid and not kind:
+                state.misstep = f"The form was not sent. {tab.invalid}"
+                state.note(state.misstep)
+                return
             if unchanged := fingerprint(tab.tree) == fingerprint(before) and not (state.held or state.notes):
                 state.note("The page's text did not change.")
             if not kind and action == "click" and unchanged and is_quiet:

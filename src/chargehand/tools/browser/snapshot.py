@@ -149,7 +149,7 @@ class Outline:
         shown = [each for at, each in enumerate(options) if at < _MOST_OPTIONS or each.get("selected")]
         names = [
             json.dumps(self._scrub(each.get("name", "")), ensure_ascii=False)
-            + (" [selected]" if each.get("selected") else "")
+            + "".join(f" [{state}]" for state in _STATES if each.get(state))
             for each in shown
         ]
         if len(options) > len(shown):

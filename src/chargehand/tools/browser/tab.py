@@ -30,10 +30,25 @@ _PASSWORD = """e => e.type === 'password' || /password|one-time-code/.test(e.aut
 _OPENS_TAB = "e => (e.closest('a')?.target || e.formTarget || e.type === 'submit' && e.form?.target) === '_blank'"
 _LEAVES = "e => /^(?!#|javascript:)./.test(e.closest('a')?.getAttribute('href') ?? '')"
 _FIELD = """(e, fills) => {
-    e = e.control ?? e
+    if (e.matches('label')) e = e.control ?? e
     if (!fills && !e.matches('[type=checkbox], [type=radio]')) return e.matches('textarea, select, input:not(' +
         '[type=submit], [type=button], [type=image], [type=reset])') || e.isContentEditable ? 'focus' : ''
     return e.form?.getAttribute('method')?.toLowerCase() === 'post' ? 'form' : 'field'
+}"""
+# A styled checkbox or radio button is shrunk, clipped or covered, and a person clicks its label.
+_LABEL = """e => {
+    if (!e.matches('[type=checkbox], [type=radio]')) return null
+    e.scrollIntoViewIfNeeded()
+    const box = e.getBoundingClientRect()
+    if (e.getRootNode().elementFromPoint(box.x + box.width / 2, box.y + box.height / 2) === e) return null
+    return [...e.labels].find(each => each.checkVisibility())
+}"""
+# A field of these types drops any other text, and gives no sign of it.
+_FORMAT = """(e, text) => {
+    const example = {date: '2030-12-31', time: '23:59', 'datetime-local': '2030-12-31T23:59', month: '2030-12',
+        week: '2030-W52', number: '1234.5'}[e.type]
+    const trial = example && Object.assign(document.createElement('input'), {type: e.type, value: text.trim()})
+    return trial && text && !trial.value ? example : ''
 }"""
 _OPTIONS = "e => e.options ? [...e.options].map(each => [each.label, each.value]) : null"
 _SCROLL = """(e, sign) => {
@@ -86,6 +101,8 @@ class Tab:
         """By Playwright's ref, the worker's."""
         self.pdf: bytes | None = None
         """The file, if the page is a PDF. Chromium's viewer shows a snapshot none of its text."""
+        self.invalid = ""
+        """What was wrong with the fields, if Chromium had refused to submit a form when the page was last read."""
         self.is_loaded = False
         self.set_timer = False
         """True if the page had set a long timer when it last settled."""
@@ -283,6 +300,8 @@ class Tab:
         elif step.action == "secret":
             await self._type_secret(target, step.value)
         else:
+            if example := await target.evaluate(_FORMAT, step.value):
+                raise ToolError(f"This field takes only a value such as {example}.")
             self._remember_password(step.value if await target.evaluate(_PASSWORD) is not None else "")
             await target.fill(step.value)
 
@@ -292,7 +311,8 @@ class Tab:
         if typed and not gate.replaying and await target.evaluate(_LEAVES):
             await self.run_timers(hurry=False)
         gate.opened.clear()
-        await target.click(no_wait_after=True)
+        label = (await target.evaluate_handle(_LABEL)).as_element()
+        await (label or target).click(no_wait_after=True)
         if opens_tab and not gate.replaying:
             with suppress(TimeoutError):  # A new tab is slow to start, and gives no sign until it has.
                 await asyncio.wait_for(gate.opened.wait(), _NEW_TAB_SECONDS)
@@ -369,6 +389,7 @@ class Tab:
             runs = (asyncio.wait_for(each.evaluate(script), _FRAME_SECONDS) for each in frames)
             return await asyncio.gather(*runs, return_exceptions=True)  # A frame may go, or never load.
 
+        self.invalid = " ".join(each for each in await in_frames(scripts.INVALID) if each and isinstance(each, str))
         has_read_only = True in await in_frames(scripts.MARK)
         try:
             tree: list[Any] = await self.page.aria_snapshot_json(

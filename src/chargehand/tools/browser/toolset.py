@@ -227,7 +227,7 @@ async def browser_screenshot(context: ToolContext) -> Any:
 
 
 async def browser_upload(context: ToolContext, ref: str, path: str) -> Any:
-    """Choose a file for a file field. `path` is relative to the folder for uploads."""
+    """Choose a file for a file field. `path` is in the folder for uploads. An unknown one gets a list of the files."""
     return await _act(context, ref, ("upload", path))
 
 

@@ -10,6 +10,9 @@ from playwright.async_api import FilePayload
 
 from chargehand.contracts.tools import Scope, ToolError
 from chargehand.workspace.access import real_path
+from chargehand.workspace.listing import overview
+
+_LISTING_CHARS = 2000
 
 
 def read_upload(folder: Path, path: str, scope: Scope, limit: int) -> FilePayload:
@@ -17,7 +20,8 @@ def read_upload(folder: Path, path: str, scope: Scope, limit: int) -> FilePayloa
     real = real_path(folder, path, scope)
     try:
         if not real.is_file():
-            raise ToolError(f'There is no file "{path}" in the folder for uploads.')
+            files = overview(folder, scope, _LISTING_CHARS)
+            raise ToolError(f'There is no file "{path}" in the folder for uploads. {files}')
         if real.stat().st_size > limit:
             raise ToolError(f'"{path}" is over the limit of {limit:,} bytes.')
         kind = mimetypes.guess_type(real.name)[0] or "application/octet-stream"
