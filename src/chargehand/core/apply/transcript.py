@@ -172,9 +172,9 @@ def _note_change(state: State, task: TaskState, asked: ToolUse, answer: e.ToolAn
     """Nothing is lost by refusing a repeat, or the result, of a call that has returned."""
     refused = task.guard.refused_changes = task.guard.refused_changes or {}
     made = effects.own_call(state, task, effects.once_key(task, asked.tool), digest(asked.arguments))
-    if answer.refused and (made is None or made.status != "returned"):
+    if answer.result is None and (made is None or made.status != "returned"):
         refused[asked.change] = error_cause(answer.text)
-    elif answer.result is not None:
+    elif not answer.refused:
         refused.pop(asked.change, None)
 
 
