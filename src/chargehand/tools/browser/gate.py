@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from urllib.parse import urljoin
 
@@ -32,6 +32,9 @@ class Gate:
         self._routes: dict[int, Route] = {}
         """By the id of a `Held`, the script or frame that waits for its response."""
         self._loading: set[PageRequest] = set()
+        """The requests that a step waits for."""
+        self._open: set[PageRequest] = set()
+        """All that have not ended, including those that are held."""
         self._activity = asyncio.Event()
         self._replayed: list[tuple[str, Response]] | None = None
         self.traffic = 0
@@ -45,9 +48,10 @@ class Gate:
 
     async def attach(self, context: BrowserContext) -> None:
         self._loading.clear()
+        self._open.clear()
         context.on("request", self._began)
-        context.on("requestfinished", self._ended)
-        context.on("requestfailed", self._ended)
+        context.on("requestfinished", self._closed)
+        context.on("requestfailed", self._closed)
         await context.route(lambda url: True, self._route)
 
     @property
@@ -63,8 +67,11 @@ class Gate:
         """Requests that are still open, such as long polls, are not waited for again."""
         self._loading.clear()
 
-    async def quiet(self) -> None:
-        """Waits until the pages have stopped making requests."""
+    async def quiet(self, awaited: Callable[[], Awaitable[int]]) -> None:
+        """Waits until the pages have stopped making requests.
+
+        `awaited` counts the requests that a page waits for. On a busy machine, the gate may learn of one late.
+        """
         loop = asyncio.get_running_loop()
         began = loop.time()
         while True:
@@ -76,7 +83,8 @@ class Gate:
             try:
                 await asyncio.wait_for(self._activity.wait(), left if self._loading else _QUIET_SECONDS)
             except TimeoutError:
-                return
+                if await awaited() <= len(self._open) and not self._activity.is_set():
+                    return
 
     def refusal(self, url: str, *contents: str) -> str:
         """Why a request must not go out, or "" if it may."""
@@ -142,9 +150,14 @@ class Gate:
             await asyncio.wait_for(asyncio.gather(*map(_abort, routes.values())), _BUSY_SECONDS)
 
     def _began(self, request: PageRequest) -> None:
+        self._open.add(request)
         if request.resource_type not in ("eventsource", "media"):
             self._loading.add(request)
             self._activity.set()
+
+    def _closed(self, request: PageRequest) -> None:
+        self._open.discard(request)
+        self._ended(request)
 
     def _ended(self, request: PageRequest) -> None:
         self._loading.discard(request)

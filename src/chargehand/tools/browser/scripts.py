@@ -1,7 +1,7 @@
 """The JavaScript that runs in pages to find what the accessibility tree leaves out. Nothing here guards anything."""
 
 WATCH = """(() => {
-    const seen = window[Symbol.for('chargehand')] = {listening: new WeakSet(), due: 0, marks: [], skew: 0}
+    const seen = window[Symbol.for('chargehand')] = {listening: new WeakSet(), due: 0, marks: [], skew: 0, requests: 0}
     seen.timers = new Map()
     seen.invalid = new Set()
     const listen = EventTarget.prototype.addEventListener, delay = window.setTimeout
@@ -11,6 +11,14 @@ WATCH = """(() => {
         return listen.call(this, kind, ...rest)
     }
     listen.call(window, 'invalid', event => seen.invalid.add(event.target), true)
+    const {fetch} = window, {send} = XMLHttpRequest.prototype, answered = () => seen.requests--
+    window.fetch = (...given) => { seen.requests++; return fetch(...given).finally(answered) }
+    XMLHttpRequest.prototype.send = function (...given) {
+        send.apply(this, given)
+        if (this.readyState === this.DONE) return
+        seen.requests++
+        listen.call(this, 'loadend', answered, {once: true})
+    }
     seen.sleep = time => new Promise(done => delay(done, time))
     const now = Date.now, clear = window.clearTimeout
     Date.now = () => now() + seen.skew
@@ -31,7 +39,10 @@ WATCH = """(() => {
     window.setInterval = watched(window.setInterval, true)
     window.clearTimeout = window.clearInterval = id => { seen.timers.delete(Number(id)); clear(id) }
 })()"""
-"""Runs before a page's own scripts. It notes timers, invalid fields, and elements that listen for the pointer."""
+"""Runs before a page's own scripts. It notes timers, requests, invalid fields and listeners for the pointer."""
+
+REQUESTS = "window[Symbol.for('chargehand')]?.requests ?? 0"
+"""How many requests of the page's scripts have had no answer."""
 
 INVALID = """() => {
     const invalid = window[Symbol.for('chargehand')]?.invalid ?? new Set(), fields = [...invalid]

@@ -180,7 +180,7 @@ class Tab:
         assert self.page is not None
         with suppress(Error):  # The document may be replaced meanwhile.
             self.set_timer = bool(await self.page.evaluate(scripts.SETTLE))
-        await self.context.gate.quiet()
+        await self.context.gate.quiet(self._awaited_requests)
         with suppress(Error):
             await self.page.wait_for_load_state("domcontentloaded")
 
@@ -228,6 +228,12 @@ class Tab:
             with suppress(Error):  # A blank or sandboxed page has none.
                 entries = await self.page.evaluate("Object.entries(sessionStorage)")
                 self.state.session_storage = sorted((str(name), str(value)) for name, value in entries)
+
+    async def _awaited_requests(self) -> int:
+        assert self.page is not None
+        with suppress(Error, TypeError, ValueError):  # The document may be replaced, and a page can spoil the count.
+            return int(await self.page.evaluate(scripts.REQUESTS))
+        return 0
 
     async def _page(self) -> Page:
         if self.page is None:
