@@ -168,3 +168,30 @@ def test_a_patch_that_a_retry_changes_is_reviewed_again_with_what_is_left_of_the
     with Store(tmp_path / "store") as store:
         spent = sum(each.tokens for each in store.list() if each.id != "r-review2")
         assert store.open("r-review2").load().root.budget.tokens == 900000 - spent
+
+
+def test_each_task_is_told_what_it_needs_to_fix_a_conflict_and_then_the_check(calc):
+    def once(reply):
+        return lambda request: "Done." if request.messages[-1].role == "tool" else reply
+
+    tasks = [{"id": id, "worker": "coder", "objective": f"do {id}"} for id in "xy"]
+    model = ScriptedModel(
+        {
+            "you write a plan": {"tasks": tasks},
+            "You are the supervisor": "Done.",
+            "Task: Resolve": once(call("shell", command="sed -i '/^[<=>]\\{7\\}/d' calc.py")),
+            "Task: Make": once(call("edit_file", path=str(calc), old="    c = y\n", new="")),
+            **{f"Task: do {id}": once(call("shell", command=f"sed -i s/0/{id}/ calc.py")) for id in "xy"},
+        }
+    )
+    result = code('! grep -H "c = y" "$PWD/calc.py"').run("Set c", model=model, files=calc.parent)
+    assert (result.status, [each.id for each in result.tasks]) == ("succeeded", ["x", "y", "fix1", "fix2"])
+    openings = (each.messages for each in model.requests if len(each.messages) == 2)
+    plan, part, _, conflict, check, _ = (f"{system.content}\n{user.content}" for system, user in openings)
+    assert ('- "writes": ' in plan, "`! grep -H" in plan) == (True, True)
+    assert "The goal of the whole change: Set c\nOther tasks" in part
+    assert (
+        "from line 6:\n<<<<<<< changes of x\n    c = x\n=======\n    c = y\n>>>>>>> changes of y\n</data>" in conflict
+    )
+    assert f"<data>\n{calc}:    c = y\n</data>" in check
+    assert "Other tasks may" not in conflict + check

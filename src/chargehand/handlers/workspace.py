@@ -1,14 +1,14 @@
 """Connects workspaces to a run: records the user's files, opens a task's copy, and merges and checks the changes."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from chargehand.agent.context import CompiledTeam, CompiledWorker, RunContext
-from chargehand.agent.templates import prompt
+from chargehand.agent.templates import as_data, preview, prompt
 from chargehand.contracts import events as e
 from chargehand.contracts.changes import Changes, CheckRun, WorkspaceOrigin
 from chargehand.contracts.commands import Job, RunCheck
@@ -94,6 +94,7 @@ async def merge_changes(run_ctx: RunContext, command: RunCheck) -> e.GuardrailsC
         check = await check_tree(merge.tree) if job.workspace.origin.check and not merge.conflicts else None
         lineage = list(history.lineage(job.workspace.snapshots).values())
         changes, delivery = await _describe(history, merge, check, lineage), await _delivery(history, merge.tree)
+        conflicts = await history.conflicting_lines(merge)
         weakened = await weakened_tests(changes, history.repository, check_tree) if check and check.passed else []
     except ToolError as error:
         reason = run_ctx.redact_error(f"The changes could not be merged and checked: {error}")
@@ -116,7 +117,7 @@ async def merge_changes(run_ctx: RunContext, command: RunCheck) -> e.GuardrailsC
         return e.GuardrailsChecked(job.task, command.call, "block", "The tasks changed no file.", Outcome(stored))
     else:
         return e.GuardrailsChecked(job.task, command.call, outcome=Outcome(stored))
-    outcome = Outcome(stored, proposal=Proposal((_fixing_task(run_ctx, job, changes, lineage),)))
+    outcome = Outcome(stored, proposal=Proposal((_fixing_task(run_ctx, job, changes, lineage, conflicts),)))
     return e.GuardrailsChecked(job.task, command.call, "send_back", run_ctx.redact_error(reason), outcome)
 
 
@@ -166,7 +167,13 @@ async def _delivery(history: History, tree: str) -> Ref:
     return values.put(Delivery(await store_versions(repository, values, before), await history.versions(tree)))
 
 
-def _fixing_task(run_ctx: RunContext, job: Job, changes: Changes, lineage: Sequence[Snapshot]) -> TaskSpec:
+def _fixing_task(
+    run_ctx: RunContext,
+    job: Job,
+    changes: Changes,
+    lineage: Sequence[Snapshot],
+    conflicts: Mapping[str, list[tuple[int, str]]],
+) -> TaskSpec:
     """The task goes to a worker that made changes, and in a person's plan keeps within the bounds that they set."""
     members, values = run_ctx.compiled.members, run_ctx.values
     writers = (each.worker for each in lineage if each.files and each.worker in members and not each.parents)
@@ -176,12 +183,13 @@ def _fixing_task(run_ctx: RunContext, job: Job, changes: Changes, lineage: Seque
     id = next(name for number in range(1, len(taken) + 2) if (name := f"fix{number}") not in taken)
     packets = [packet for each in done if _changes_files(members[ROOT], packet := values.typed(each.packet, Packet))]
     goal = run_ctx.packets(job)[0].objective
+    style = shared_style(each.profile.style for each in run_ctx.compiled.models.values())
     if changes.check is None:
-        work = "\n".join(f"- {each.id}: {each.objective[:500]}" for each in packets)
-        objective = prompt("fix_conflicts", goal=goal, files=", ".join(changes.conflicts), work=work)
+        work = "\n".join(f"- {each.id}: {preview(each.objective, 500)}" for each in packets)
+        listed = as_data(_head_and_tail("\n\n".join(_conflict_listing(conflicts)), style.page_chars))
+        objective = prompt("fix_conflicts", goal=goal, files=", ".join(changes.conflicts), work=work, conflicts=listed)
     else:
-        style = shared_style(each.profile.style for each in run_ctx.compiled.models.values())
-        output = _head_and_tail(changes.check.output, style.page_chars)
+        output = as_data(_head_and_tail(changes.check.output.strip(), style.page_chars))
         changed = ", ".join(each.path for each in changes.files[:50]) or "none"
         objective = prompt("fix_check", goal=goal, command=changes.check.command, output=output, files=changed)
     scope = _union([each.scope or None for each in packets]) if job.written else None
@@ -196,6 +204,13 @@ def _fixing_task(run_ctx: RunContext, job: Job, changes: Changes, lineage: Seque
     )
     after = tuple(each.id for each in done)
     return TaskSpec(id, worker.key, values.put(packet), digest(id, objective), after, optional=True, fixes=True)
+
+
+def _conflict_listing(conflicts: Mapping[str, list[tuple[int, str]]]) -> Iterator[str]:
+    for path, passages in conflicts.items():
+        yield from (f"{printable(path)}, from line {line}:\n{text}" for line, text in passages)
+        if not passages:
+            yield prompt("fix_unmarked", path=printable(path))
 
 
 def _changes_files(team: CompiledWorker, packet: Packet) -> bool:

@@ -73,7 +73,7 @@ class Workspace(Environment["WorkspaceSession"]):
             return await _change(context, self.toolchain, write_file, path, content)
 
         async def shell(context: ToolContext, command: str) -> ToolOutput:
-            """Run a shell command in the project's folder. There is no network or git, and only its files persist."""
+            """Run a shell command in the project's folder. Changes to files are kept. There is no network or git."""
             return await self.run(context, command)
 
         readers = [replace(each, function=_in_copy(each.function)) for each in files(self.root).tools]

@@ -29,8 +29,9 @@ T = TypeVar("T")
 
 MAX_BASE_FILES, MAX_BASE_BYTES = 2000, 20 * 2**20
 """A local run's journal has the uncommitted files up to these limits. Beyond them, only the store's cache does."""
-_MARKER = re.compile(rb"^(<{7}|>{7}) [0-9a-f]{40,64}\b", re.MULTILINE)
-"""The conflict markers of our own merges, which name commits by their hashes."""
+_MARKER = re.compile(rb"^(<{7}|>{7}) changes of ", re.MULTILINE)
+"""The conflict markers of our own merges, which name the tasks."""
+_CONFLICT = re.compile(r"^<{7} changes of .*?^>{7} changes of [^\r\n]*", re.MULTILINE | re.DOTALL)
 
 
 class Values(Protocol):
@@ -186,10 +187,36 @@ class History:
                 parents = [commits[each] for each in snapshot.parents] or [base]
                 commits[ref] = await repository.commit(await self.restore(snapshot), parents)
             merged = commits[tips[0]]
-            for ref in tips[1:]:
+            for at, ref in enumerate(tips[1:], 1):
                 tree, found = await repository.merge(merged, commits[ref])
+                sides = {merged: ", ".join(lineage[each].task for each in tips[:at]), commits[ref]: lineage[ref].task}
+                tree = await self._with_named_markers(tree, found, sides)
                 merged, conflicts = await repository.commit(tree, (merged, commits[ref])), conflicts + found
         return Merge(tree, tuple(dict.fromkeys([*conflicts, *await self._with_markers(tree)])))
+
+    async def conflicting_lines(self, merge: Merge) -> dict[str, list[tuple[int, str]]]:
+        """For each file that conflicts, the first line number and the text of each passage between markers."""
+        found: dict[str, list[tuple[int, str]]] = {path: [] for path in merge.conflicts}
+        for path, (_, data) in (await self._changed_contents(merge.tree, merge.conflicts)).items():
+            text = data.decode(errors="replace")
+            found[path] = [(text.count("\n", 0, each.start()) + 1, each[0]) for each in _CONFLICT.finditer(text)]
+        return found
+
+    async def _with_named_markers(self, tree: str, paths: Sequence[str], tasks: Mapping[str, str]) -> str:
+        """Puts the names of the tasks where git has marked a conflict with the hashes of their commits."""
+        entries: dict[str, Entry | None] = {}
+        for path, (entry, data) in (await self._changed_contents(tree, paths)).items():
+            named = data
+            for commit, task in tasks.items():
+                named = named.replace(commit.encode(), f"changes of {task}".encode())
+            entries[path] = Entry(entry.mode, *await self.repository.write([named]))
+        return await self.repository.changed(tree, entries) if entries else tree
+
+    async def _changed_contents(self, tree: str, paths: Sequence[str]) -> dict[str, tuple[Entry, bytes]]:
+        changed = await self.repository.differences(self.base.tree, tree) if paths else {}
+        entries = {path: new for path, (_, new) in changed.items() if new and path in paths}
+        contents = await self.repository.read(each.blob for each in entries.values())
+        return {path: (each, contents[each.blob]) for path, each in entries.items()}
 
     async def _with_markers(self, tree: str) -> list[str]:
         changed = await self.repository.differences(self.base.tree, tree)

@@ -107,10 +107,6 @@ class FunctionRewriterRole(CoderRole):
         return self.run_ctx.packets(self.job)[0].objective
 
     @property
-    def _is_fix(self) -> bool:
-        return self.job.workspace is not None and self.job.workspace.fixes
-
-    @property
     def _is_about_documentation(self) -> bool:
         return bool(re.search(r"\b(docstring|doctest|document|comment)", self._goal, re.IGNORECASE))
 

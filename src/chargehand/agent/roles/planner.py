@@ -37,6 +37,7 @@ from chargehand.routing.base import kind_of, parts_of, worker_description
 from chargehand.routing.classification import Classifier, SimilarityScorer
 from chargehand.text.terms import RelevanceIndex, terms_of
 from chargehand.tools.json_text import decode_json_text
+from chargehand.tools.workspace import workspace_of
 from chargehand.workspace.documents.load import cache_of
 from chargehand.workspace.listing import overview, titles
 from chargehand.workspace.paging import some_of
@@ -118,8 +119,9 @@ class PlannerRole(Role):
             instructions="" if self._built_in else member.instructions,  # A built-in team's are for its answer.
             review=prompt("may_review" if self.job.may_review else "last_review"),
             planning=in_style(member.planning, self.style),
+            writes=f"\n{prompt('plan_writes')}" if "edit_file" in member.tool_names() else "",
         )
-        system = "\n\n".join(filter(None, (system, *self._conversation_rules())))
+        system = "\n\n".join(filter(None, (system, self._check(), *self._conversation_rules())))
         reviewing = self.job.role == "review"
         user = prompt(
             "results" if reviewing else "goal",
@@ -137,7 +139,8 @@ class PlannerRole(Role):
     def schema(self, seen: Sequence[Passage]) -> Schema:
         worker = {"type": "string", "enum": worker_choices(self.member)}
         edits = {"writes": _TEXTS} if "edit_file" in self.member.tool_names() else {}
-        task = {"type": "object", "properties": _FIELDS | edits | {"worker": worker}, "required": list(REQUIRED)}
+        keys = {key: each for key, each in _FIELDS.items() if key != "replaces" or self.job.standings}
+        task = {"type": "object", "properties": keys | edits | {"worker": worker}, "required": list(REQUIRED)}
         least, most = (
             int(self.job.role == "plan" and not (self._may_be_settled or self._replies)),
             self.member.max_packets,
@@ -199,6 +202,10 @@ class PlannerRole(Role):
     def _reply(self, answer: Any) -> Outcome:
         value = ExpectedOutput(self.run_ctx, self.job).conform(answer)
         return replace(self.run_ctx.outcome(self.job, value, said=True), proposal=Proposal())
+
+    def _check(self) -> str:
+        found = workspace_of(tool for each in self.member.members.values() for tool in each.tools.values())
+        return prompt("plan_check", command=self.run_ctx.values.redact(found.check)) if found and found.check else ""
 
     def _conversation_rules(self) -> list[str]:
         form = '"..."' if self._answer_schema == _TEXT else f"VALUE OF THE SCHEMA {compact_json(self._answer_schema)}"

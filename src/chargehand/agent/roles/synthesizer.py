@@ -275,9 +275,9 @@ class SynthesizerRole(Role):
         if part.packet is not None:
             label = f"[{local_name(part.task)}] " if labels else ""
             if part.item is None:
-                heading = f"{label}{self.objective_of(part.packet)[:200]}"
+                heading = f"{label}{preview(self.objective_of(part.packet), 200)}"
             else:
-                heading = f"For each item: {self.objective_of(part.packet)[:200]}\n\n" if first else ""
+                heading = f"For each item: {preview(self.objective_of(part.packet), 200)}\n\n" if first else ""
                 heading += f"{label}{inputs.item_label(values, part.item)}"
             if labels and self.member.cite and part.from_code and not (part.unchecked or _recalled(part)):
                 heading += f" (cite it as [task {part.task}])"
