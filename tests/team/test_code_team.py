@@ -123,6 +123,14 @@ def test_weakened_tests_cannot_pass_a_run(calc, expected, command, named, status
     assert status == "succeeded" or f"passes only with the changes to {named}" in result.error.message
 
 
+def test_a_fixing_task_cannot_take_out_a_test_that_the_run_added(calc):
+    added, removed = (call("shell", command=each) for each in ("echo assert 0 > test_new.py; touch new", "rm test_*"))
+    model = ScriptedModel([added, "Done.", removed, "All tests pass.", "Done."])
+    plan = [{"id": "a", "worker": "coder", "objective": "Go"}]
+    result = code("test ! -e test_new.py").run("Go", model=model, files=calc.parent, plan=plan)
+    assert (result.status, "only with the changes to test_new.py" in result.error.message) == ("partial", True)
+
+
 @pytest.mark.parametrize(("setting", "status"), [('addopts = "-k not add"', "partial"), ("", "succeeded")])
 def test_test_settings_in_a_shared_file_count_as_tests(calc, setting, status):
     calc.with_name("pyproject.toml").write_text('version = "1"\n')

@@ -20,7 +20,7 @@ from chargehand.core.step import Step, denial
 
 MERGE_SECONDS = 600.0
 """The time for merging and copying the files, on top of the check's own."""
-MAX_CHECK_RUNS = 3
+MAX_CHECK_RUNS = 4
 """Where tests were changed, the check also runs on the user's files, and on the patch without those changes."""
 
 

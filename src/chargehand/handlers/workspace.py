@@ -1,6 +1,7 @@
 """Connects workspaces to a run: records the user's files, opens a task's copy, and merges and checks the changes."""
 
 import asyncio
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -95,7 +96,9 @@ async def merge_changes(run_ctx: RunContext, command: RunCheck) -> e.GuardrailsC
         lineage = list(history.lineage(job.workspace.snapshots).values())
         changes, delivery = await _describe(history, merge, check, lineage), await _delivery(history, merge.tree)
         conflicts = await history.conflicting_lines(merge)
-        weakened = await weakened_tests(changes, history.repository, check_tree) if check and check.passed else []
+        weakened: list[str] = []
+        if check and check.passed:
+            weakened = await weakened_tests(changes, await _unfixed(history, lineage), history.repository, check_tree)
     except ToolError as error:
         reason = run_ctx.redact_error(f"The changes could not be merged and checked: {error}")
         return e.GuardrailsChecked(job.task, command.call, "block", reason)
@@ -144,6 +147,14 @@ async def _run_check(run_ctx: RunContext, job: Job, history: History, tree: str)
         toolchain=[path for each in _workspaces(run_ctx.compiled).values() for path in each.toolchain],
         confined=_is_confined(job),
     )
+
+
+async def _unfixed(history: History, lineage: Sequence[Snapshot]) -> str | None:
+    """The tree that the first task to fix the check began with."""
+    for each in lineage:
+        if re.fullmatch(r"fix\d+", each.task) and not (start := await history.merge(each.parents)).conflicts:
+            return start.tree
+    return None
 
 
 async def _describe(history: History, merge: Merge, check: CheckRun | None, lineage: Sequence[Snapshot]) -> Changes:

@@ -33,29 +33,34 @@ def changed_tests(files: Sequence[FileChange], command: str) -> list[FileChange]
 
 
 async def weakened_tests(
-    changes: Changes, repository: Repository, check: Callable[[str], Awaitable[CheckRun]]
+    changes: Changes, unfixed: str | None, repository: Repository, check: Callable[[str], Awaitable[CheckRun]]
 ) -> list[str]:
     """The changed tests that a passing check depends on, and that a person must therefore judge.
 
     A change of behaviour has to change what tests expect, so that counts only where the check failed to begin with.
+    `unfixed` is the tree that fixing tasks began with. It has the run's own new tests, which they may have taken out.
     """
     assert changes.check is not None
     tests = changed_tests(changes.files, command := changes.check.command)
     removed = _removed_names([each for each in changes.files if each not in tests and not is_test(each.path)])
+
+    async def needed(files: Sequence[FileChange], start: str) -> list[str]:
+        """The files' paths, if the check fails with them as they were in `start`."""
+        if not (paths := {path for each in files for path in (each.path, each.old_path)}):
+            return []
+        differences = await repository.differences(start, changes.tree)
+        originals = {path: old for path, (old, _) in differences.items() if printable(path) in paths}
+        passed = (await check(await repository.changed(changes.tree, originals))).passed
+        return [] if passed else [each.old_path or each.path for each in files]
+
     disabled = [each for each in tests if _disables(each, removed)]
     suspects = [each for each in tests if each in disabled or _rewrites(each, command)]
-    if not suspects:
-        return []
-    differences = await repository.differences(changes.base, changes.tree)
-
-    async def passes_without(files: Sequence[FileChange]) -> bool:
-        paths = {path for each in files for path in (each.path, each.old_path)}
-        originals = {path: old for path, (old, _) in differences.items() if printable(path) in paths}
-        return (await check(await repository.changed(changes.tree, originals))).passed
-
-    if len(suspects) > len(disabled) and (await check(changes.base)).passed:
+    if suspects != disabled and (await check(changes.base)).passed:
         suspects = disabled
-    return [each.old_path or each.path for each in suspects] if suspects and not await passes_without(suspects) else []
+    if (found := await needed(suspects, changes.base)) or unfixed is None:
+        return found
+    fixed = changed_tests(await repository.patch(unfixed, changes.tree), command)
+    return await needed([each for each in fixed if _disables(each, removed)], unfixed)
 
 
 def _configures(file: FileChange, command: str) -> bool:

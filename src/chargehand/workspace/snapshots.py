@@ -31,7 +31,6 @@ MAX_BASE_FILES, MAX_BASE_BYTES = 2000, 20 * 2**20
 """A local run's journal has the uncommitted files up to these limits. Beyond them, only the store's cache does."""
 _MARKER = re.compile(rb"^(<{7}|>{7}) changes of ", re.MULTILINE)
 """The conflict markers of our own merges, which name the tasks."""
-_CONFLICT = re.compile(r"^<{7} changes of .*?^>{7} changes of [^\r\n]*", re.MULTILINE | re.DOTALL)
 
 
 class Values(Protocol):
@@ -198,8 +197,14 @@ class History:
         """For each file that conflicts, the first line number and the text of each passage between markers."""
         found: dict[str, list[tuple[int, str]]] = {path: [] for path in merge.conflicts}
         for path, (_, data) in (await self._changed_contents(merge.tree, merge.conflicts)).items():
-            text = data.decode(errors="replace")
-            found[path] = [(text.count("\n", 0, each.start()) + 1, each[0]) for each in _CONFLICT.finditer(text)]
+            lines, opened = data.splitlines(), list[int]()  # Where three tasks conflict, the markers are nested.
+            for at, line in enumerate(lines):
+                if (marker := _MARKER.match(line)) and line.startswith(b"<"):
+                    opened.append(at)
+                elif marker and opened:
+                    start = opened.pop()
+                    if not opened:
+                        found[path].append((start + 1, b"\n".join(lines[start : at + 1]).decode(errors="replace")))
         return found
 
     async def _with_named_markers(self, tree: str, paths: Sequence[str], tasks: Mapping[str, str]) -> str:
