@@ -77,7 +77,7 @@ def test_a_reused_copy_is_like_a_new_one(repo):  # noqa: F811
     for name in ("x/same", "y/same", "z/untouched", "z/mode"):
         (repo / name).parent.mkdir(exist_ok=True)
         (repo / name).write_text(name)
-    survey = "find . -printf '%p %y %m\\n' -type f -exec cat {} + | sort"
+    survey = "find . -printf '%p %y %m\\n' -type f -exec grep -H '' {} + | sort"
     litter = (
         "echo more >> a.txt; rm b.txt; echo > new.txt; mkdir -p empty __pycache__/x; echo > __pycache__/x/y; mkfifo p;"
         "mv x t; mv y x; mv t y; chmod 600 z/mode; chmod 700 z; rm -r tests; ln -s z tests; chmod 0 __pycache__/x"

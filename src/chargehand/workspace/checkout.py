@@ -83,9 +83,9 @@ class Checkout:
         others = self._others[""] if new else ()
         if not self._refreshed and time.time() > self._filled / 1e9 + 1:
             # Git reads every file that is from the same second as the index, until the index is written again.
-            # Once the index is split, git writes only the entries that have changed.
             self._refreshed = True
-            await self._git("update-index", "-q", "--refresh", "--split-index")
+            await self._git("update-index", "-q", "--refresh")
+            await self._git("update-index", "--split-index")  # From now on git writes only the entries that change.
         while True:
             named, complete = await self._candidates()
             if complete:
