@@ -132,6 +132,28 @@ def test_the_projects_environment_imports_the_copy(root, tmp_path, install, conf
     assert (result.output, contents(copy_of(root))) == ("copy\n", before)
 
 
+@pytest.mark.parametrize("folder", ["..", "services/api"])
+def test_packages_are_found_where_a_monorepo_installs_them(root, folder):
+    (root.parent / ".git").mkdir()
+    (root.parent / "sibling.txt").write_text("private")
+    venv.create((place := (root / folder).resolve()) / ".venv", symlinks=True)
+    (next(place.glob(".venv/lib/*/site-packages")) / "dependency.py").write_text("print('python')")
+    (place / "node_modules").mkdir()
+    (place / "node_modules/index.js").write_text("node\n")
+    (place / "package.json").write_text("{}")
+    command = f"{folder}/.venv/bin/python -m dependency; cat {folder}/node_modules/index.js ../sibling.txt 2>&-"
+    assert run(root, command).output == "python\nnode\n"
+
+
+def test_uv_is_found_and_told_to_install_nothing(root, tmp_path, monkeypatch):
+    (programs := tmp_path / "programs").mkdir()
+    (programs / "uv").write_text(f"#!/bin/sh\necho $UV_NO_SYNC; ls {programs}")
+    (programs / "uv").chmod(0o755)
+    (programs / "private").touch()
+    monkeypatch.setenv("PATH", f"{programs}:/usr/bin:/bin")
+    assert run(root, "uv").output == "1\nuv\n"
+
+
 def test_the_environment_is_read_only_and_shows_only_the_modules_of_another_project(root, tmp_path):
     venv.create(root / ".venv", symlinks=True)
     (other := tmp_path / "other").mkdir()

@@ -159,6 +159,7 @@ def project_sandbox(directory: Path, tools: Toolchain) -> Sandbox:
     store = [each for each in directory.parents if each.name == ".chargehand"]
     hidden = (root, *repository, *store, *directory.parents[:3], *tools.hidden)
     variables = _variables(tools, [root / each for each in import_folders(directory)])
+    variables["UV_NO_SYNC"] = "1"  # `uv run` would first try to install the project.
     overlays = [each for each in readable if each.name == "node_modules"]
     return Sandbox(root, readable, {root: directory}, links, hidden, variables, overlays)
 

@@ -17,7 +17,8 @@ _INSTALLATION = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
 _LOGINS = ("pip.conf", ".condarc", "condarc", "etc/npmrc", "conda-meta")
 """Where an installation keeps the addresses of private package indexes, with their passwords."""
 _SITES = ("site-packages", "dist-packages")
-_NODE_MODULES = ("node_modules", "[!.]*/node_modules", "packages/*/node_modules", "apps/*/node_modules")
+_NODE_MODULES = ("[!.]*/node_modules", "packages/*/node_modules", "apps/*/node_modules")
+_INNER_ENVIRONMENTS = ("[!.]*/*venv/pyvenv.cfg", "[!.]*/[!.]*/.venv/pyvenv.cfg")
 _CONDA_ENVIRONMENTS = ("*/conda-meta", ".pixi/envs/default/conda-meta")
 _MAPPED_PATH = re.compile(r"'(/[^']+)'")
 _MAX_LINKS = 40
@@ -52,9 +53,12 @@ def find_toolchain(root: Path, extra: Sequence[Path] = ()) -> Toolchain:
             _add_installation(found, folder)
     own = sorted(root.glob("*/pyvenv.cfg"), key=lambda each: (each.parent.name != ".venv", each))
     own += [each for pattern in _CONDA_ENVIRONMENTS for each in sorted(root.glob(pattern))]
+    outer = _outer_folders(root)
+    top = outer[-1] if outer else root
+    own += [each for folder in outer for each in sorted(folder.glob("*venv/pyvenv.cfg"))]
     active = [Path(value) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.path.isabs(value := os.getenv(name, ""))]
     # Of several environments in the project, the one that the user has activated is meant.
-    for prefix in (*(each for each in active if _real(each).is_relative_to(root)), *(each.parent for each in own[:1])):
+    for prefix in (*(each for each in active if _real(each).is_relative_to(top)), *(each.parent for each in own[:1])):
         _add_environment(found, prefix)
     for name in _PROGRAMS:
         if (program := shutil.which(name)) and os.path.isabs(program):
@@ -64,9 +68,13 @@ def find_toolchain(root: Path, extra: Sequence[Path] = ()) -> Toolchain:
     if not shutil.which("python", path=found.path):
         _add_program(found, Path(sys.executable))
     _add_user_packages(found)
-    for folder in (each for pattern in _NODE_MODULES for each in sorted(root.glob(pattern)) if each.is_dir()):
-        found.folders.append(folder)
-        found.programs += [folder / ".bin"] * (folder.parent == root)
+    for marker in (each for pattern in _INNER_ENVIRONMENTS for each in sorted(root.glob(pattern))):
+        _add_environment(found, marker.parent)
+    _add_node_modules(found, outer)
+    # It is one file, so the environment that it may have been installed in stays out.
+    if (program := shutil.which("uv")) and (uv := _real(_behind_shim(Path(program), root))).is_file():
+        found.folders.append(uv)
+        found.programs.append(uv.parent)
     found.folders = list(dict.fromkeys(found.folders))
     return found
 
@@ -85,6 +93,24 @@ def import_folders(directory: Path) -> list[Path]:
 
 def _is_importable(folder: Path, name: str) -> bool:
     return name.endswith(".py") or (name.isidentifier() and os.path.isfile(f"{folder}/{name}/__init__.py"))
+
+
+def _outer_folders(root: Path) -> list[Path]:
+    """The folders above `root` in its repository, the nearest first. A monorepo installs its packages there."""
+    for depth, folder in enumerate((root, *root.parents)):
+        if os.path.lexists(folder / ".git") and not _is_personal(folder):
+            return list(root.parents[:depth])
+    return []
+
+
+def _add_node_modules(found: Toolchain, outer: Sequence[Path]) -> None:
+    root = found.root
+    shared = [each / "node_modules" for each in (root, *outer)]
+    inner = [each for pattern in _NODE_MODULES for each in root.glob(pattern)]
+    packages = (each for each in root.glob("[!.]*/[!.]*/package.json") if each.parents[1].name != "node_modules")
+    inner += [each.with_name("node_modules") for each in packages]
+    found.folders += filter(os.path.isdir, (*shared, *sorted(inner)))
+    found.programs += [each / ".bin" for each in shared if os.path.isdir(each)]
 
 
 def _add_environment(found: Toolchain, prefix: Path) -> None:
