@@ -23,6 +23,7 @@ COMMANDS = [
     "echo 5 >> kept.pyc; rm kept.pyc",
     "mkdir gone; ln a.txt gone/link; echo 6 >> gone/link; rm -r gone",
     f'python3 -c "{MAP}"',
+    "sleep 1",  # After a second the index is split.
     "mkdir -p deep/er; echo 1 > deep/er/file",
     "mkdir made; ln a.txt made/link; echo 7 >> made/link; rm made/link",
     "echo 1 > made/later; mkdir -p made/in; echo 1 > made/in/file",
@@ -64,6 +65,7 @@ def test_each_change_of_a_command_is_recorded_with_that_command(repo, tmp_path, 
     team = one_at_a_time(repo, {"a": commands(*COMMANDS)})
     assert [each.exit_code for each in team.run("go").changes.commands] == [0] * len(COMMANDS)
     assert dict(zip(COMMANDS, missed, strict=True)) == dict.fromkeys(COMMANDS, False)
+    assert not list(repo.glob(".git/sharedindex.*"))
 
 
 def test_a_scoped_command_cannot_replace_a_file_that_it_does_not_see(repo):  # noqa: F811

@@ -9,7 +9,7 @@ import pytest
 from chargehand import ConfigError, Runs, Supervisor, Worker, load_team, worker
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import workspace, write_file
-from chargehand.workspace import sandbox
+from chargehand.workspace import project, sandbox
 
 pytestmark = pytest.mark.skipif(bool(sandbox.unavailable()), reason="needs bubblewrap")
 LINES = "".join(f"line {number}\n" for number in range(12))
@@ -297,6 +297,39 @@ def test_an_ignored_module_is_copied_only_if_it_is_generated(repo):
     for name, text in modules.items():
         (repo / name).write_text(text)
     assert "[ _version.py parser.py ]" in team_of(repo, {"a": shell("echo [ *.py ]")}).run("go").output["a"]
+
+
+def test_generated_files_are_copied_from_an_ignored_subpackage(repo):
+    (repo / ".gitignore").write_text("gen/\nbuild/\nvenv/\n*.so.*\n")
+    copied = ["pkg/__init__.py", "pkg/gen/v1/a_pb2.py", "pkg/libz.so.1"]
+    for name in (*copied, "pkg/gen/mine.py", "build/old_pb2.py", "pkg/venv/pyvenv.cfg", "pkg/venv/other.so"):
+        (repo / name).parent.mkdir(parents=True, exist_ok=True)
+        (repo / name).touch()
+    output = team_of(repo, {"a": shell("echo [ $(find pkg build -type f 2>&- | sort) ]")}).run("go").output
+    assert f"[ {' '.join(copied)} ]" in output["a"]
+
+
+def test_a_repository_that_git_refuses_is_not_taken_for_a_plain_folder(repo):
+    (repo / ".git/index").write_text("damaged")
+    with pytest.raises(ConfigError, match=r"can't be made a workspace: git failed: .*index"):
+        team_of(repo, {"a": shell("ls")}).run("go")
+
+
+def test_an_empty_repository_has_its_ignore_rules(tmp_path):
+    git(tmp_path, "init", "-q", "new")
+    (tmp_path / "new/.git/info/exclude").write_text("*.log\n")
+    files = team_of(tmp_path / "new", {"a": shell("touch a.py a.log")}).run("go").changes.files
+    assert [each.path for each in files] == ["a.py"]
+
+
+def test_files_outside_a_sparse_checkout_are_neither_counted_nor_replaced(repo, monkeypatch):
+    monkeypatch.setattr(project, "MAX_FILES", 2)
+    git(repo, "sparse-checkout", "set", "--cone", "docs")
+    before = contents(repo)
+    team_of(repo, {"a": shell("mkdir tests; echo new | tee a.txt tests/test_a.py")}).run("go", id="r")
+    with pytest.raises(ConfigError, match=r"replace tests/test_a\.py, which your sparse checkout leaves out"):
+        Runs().apply("r")
+    assert contents(repo) == before
 
 
 def test_a_toolchain_folder_in_the_project_cannot_be_edited(repo):

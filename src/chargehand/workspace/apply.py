@@ -10,9 +10,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.tools import ToolError
 from chargehand.workspace import disk
+from chargehand.workspace.git import run_git
 from chargehand.workspace.paging import some_of
-from chargehand.workspace.repository import EXECUTABLE_MODE, SYMLINK_MODE, Entry, Repository, is_file
+from chargehand.workspace.repository import EXECUTABLE_MODE, SYMLINK_MODE, Entry, Repository, is_file, split_paths
 from chargehand.workspace.scope import printable
 from chargehand.workspace.snapshots import Values, Versions, load_versions
 
@@ -50,6 +52,11 @@ async def apply_changes(root: Path, values: Values, before: Versions, after: Ver
                 f"Nothing was changed, since the patch conflicts with your own changes to "
                 f"{some_of([printable(each) for each in dict.fromkeys(conflicts)])}. Put those aside, and try again."
             )
+        if absent := sorted(_outside_sparse_checkout(root).intersection(changed)):
+            raise ConfigError(
+                f"Nothing was changed, since the patch would replace {some_of([printable(each) for each in absent])}, "
+                "which your sparse checkout leaves out. Use `git sparse-checkout add`, and start a new run."
+            )
         contents = await repository.read(entry.blob for pair in changed.values() for entry in pair if entry)
         done: list[str] = []
         try:
@@ -63,6 +70,14 @@ async def apply_changes(root: Path, values: Values, before: Versions, after: Ver
                 f'Nothing was changed: "{printable(path)}" can\'t be written: {error.strerror}.'
             ) from None
     return [printable(each) for each in changed]
+
+
+def _outside_sparse_checkout(root: Path) -> set[str]:
+    """The files that the repository has and the folder lacks, which a task would take for new ones."""
+    with suppress(ToolError):  # A patch can be applied to any folder.
+        if run_git(root, "config", "--type=bool", "--get", "core.sparseCheckout").strip() == b"true":
+            return {each[2:] for each in split_paths(run_git(root, "ls-files", "-z", "-t")) if each.startswith("S ")}
+    return set()
 
 
 def _is_blocked(root: Path, path: str, removed: set[str]) -> bool:

@@ -45,8 +45,11 @@ _DIFF_OPTIONS = (
     *("--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=dirty", "--submodule=short"),
     *("--src-prefix=a/", "--dst-prefix=b/"),
 )
-# The user's own configuration is kept, since `safe.directory` is there.
-_INHERITED = ("PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+# By the user's own configuration, and by SUDO_UID, git decides whether to trust a repository that another user owns.
+_INHERITED = (
+    *("PATH", "HOME", "XDG_CONFIG_HOME", "SUDO_UID"),
+    *("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"),
+)
 _ENVIRONMENT = {
     "LC_ALL": "C",
     "GIT_OPTIONAL_LOCKS": "0",
@@ -60,6 +63,10 @@ MAX_COMMITS = 2000
 _PATHS_A_CALL = 1000
 _NAMES = ("--name-only", "-z", "--no-renames", "--relative")
 _HEADLINE = "%h %as %an: %s"
+
+
+class NoRepositoryError(ToolError):
+    """A folder is missing, or is in no git repository."""
 
 
 class Repository:
@@ -215,7 +222,7 @@ def _run(
     root: Path, args: Sequence[str], settings: dict[str, str], *, ok_codes: tuple[int, ...] = (0,), given: bytes = b""
 ) -> bytes:
     if not os.path.isdir(root):
-        raise ToolError(f'There is no folder "{root}".')
+        raise NoRepositoryError(f'There is no folder "{root}".')
     with tempfile.TemporaryFile() as errors, tempfile.TemporaryFile() as source:
         source.write(given)
         source.seek(0)
@@ -236,7 +243,7 @@ def _run(
         output = _output(process)
         if process.returncode not in ok_codes:
             errors.seek(0)
-            raise ToolError(_explain(root, errors.read(2000).decode(errors="replace")))
+            raise _error(root, errors.read(2000).decode(errors="replace"))
     return output
 
 
@@ -264,12 +271,12 @@ def _output(process: "subprocess.Popen[bytes]") -> bytes:
     return output
 
 
-def _explain(root: Path, text: str) -> str:
+def _error(root: Path, text: str) -> ToolError:
     if "not a git repository" in text.lower():
-        return f'"{root}" is not in a git repository.'
+        return NoRepositoryError(f'"{root}" is not in a git repository.')
     if "unknown option: --config-env" in text:
-        return "This version of git is too old. Install 2.31 or later."
-    return f"git failed: {' '.join(text.replace('fatal: ', '').split())[:500] or 'it gave no reason.'}"
+        return ToolError("This version of git is too old. Install 2.31 or later, or 2.38 for a workspace.")
+    return ToolError(f"git failed: {' '.join(text.replace('fatal: ', '').split())[:500] or 'it gave no reason.'}")
 
 
 def _with_coverage(output: ToolOutput) -> ToolOutput:

@@ -4,13 +4,15 @@ import asyncio
 import os
 import re
 import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from chargehand.contracts.plans import digest
 from chargehand.contracts.tools import ToolError
 from chargehand.workspace.exclusions import is_credential
-from chargehand.workspace.git import run_git
+from chargehand.workspace.git import NoRepositoryError, run_git
 from chargehand.workspace.repository import Repository, is_file
 from chargehand.workspace.scratch import remove_tree, sweep
 
@@ -21,7 +23,7 @@ _TEST = re.compile(
     r"(^|/)(tests?|specs?|__tests__|testdata|testing)/|(^|/)(test_[^/]*|tests?\.\w+)$|[._-](test|spec)\.\w+$|Tests?\.\w+$"
 )
 _TEST_SETTINGS = re.compile(r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|(jest|vitest)\.config\.\w+)$")
-_BUILD_PRODUCT = re.compile(r"\.(py|so|dylib|node)$|\.egg-info/$|(^|/)\.gitignore$")
+_BUILD_PRODUCT = re.compile(r"\.(py|so(\.\d+)*|dylib|node)$|\.egg-info/|(^|/)\.gitignore$")
 _ENVIRONMENT = re.compile(r"(.+/)(pyvenv\.cfg|conda-meta/history)")
 _GENERATED_NAME = re.compile(r"(^|/)_*version_*\.py$|_pb2(_grpc)?\.py$")
 _GENERATED_HEADER = re.compile(rb"^#.*(@generated|generated (by|from)|(auto-?|automatically )generated)", re.I | re.M)
@@ -46,12 +48,16 @@ def configures_tests(path: str) -> bool:
 
 
 def git_facts(root: Path) -> GitFacts:
-    """The defaults for a folder that is in no repository, or that its repository ignores."""
+    """The defaults for a folder that is in no repository, or that its repository ignores.
+
+    Raises ToolError if git refuses the repository. As a plain folder, it would show files that the user has excluded.
+    """
     try:
         found = run_git(root, "rev-parse", "--show-object-format", "--path-format=absolute", "--git-path", "objects")
-        if not _listed(root, "--cached", "--others", "--exclude-standard", "--directory", "--no-empty-directory"):
-            return GitFacts()
-    except ToolError:
+    except NoRepositoryError:
+        return GitFacts()
+    listed = _listed(root, "--cached", "--others", "--exclude-standard", "--directory", "--no-empty-directory")
+    if not listed and not (root / ".git").exists():
         return GitFacts()
     object_format, _, objects = os.fsdecode(found).removesuffix("\n").partition("\n")
     try:
@@ -79,22 +85,33 @@ async def project_files(repository: Repository, root: Path, store: Path) -> tupl
     paths, ignored = await _candidates(repository, root)
     own = f"{os.path.relpath(store, root)}/"
 
-    def wanted(names: list[str]) -> list[str]:
+    def wanted(names: Iterable[str]) -> Iterator[str]:
         safe = (each for each in names if not is_credential(each) or (is_test(each) and ".env" not in each))
-        return [each for each in safe if not each.startswith(own) and is_file(root, each)]
+        return (each for each in safe if not each.startswith(own) and is_file(root, each))
 
     def select() -> tuple[list[str], list[str]]:
-        kept = wanted(paths[:MAX_FILES])
-        if len(paths) > MAX_FILES or sum(os.lstat(root / each).st_size for each in kept) > MAX_BYTES:
+        kept = list(islice(wanted(paths), MAX_FILES + 1))
+        if len(kept) > MAX_FILES or sum(os.lstat(root / each).st_size for each in kept) > MAX_BYTES:
             raise ToolError(
                 f"{root} has more than {MAX_FILES:,} files or {MAX_BYTES >> 30} GB, and each task would copy them. "
                 "Name a folder inside it, or list what isn't source in a .gitignore."
             )
-        products = [each for each in ignored if _BUILD_PRODUCT.search(each)]
-        metadata = [each.relative_to(root).as_posix() for name in products for each in (root / name).glob("*")]
-        return kept, [each for each in wanted([*products, *metadata]) if _is_generated(root, each)]
+        folders = (root / each for each in ignored if _may_hold_products(root, each))
+        inner = (each.relative_to(root).as_posix() for folder in folders for each in folder.rglob("*"))
+        products = filter(_BUILD_PRODUCT.search, dict.fromkeys([*ignored, *inner]))
+        return kept, [each for each in wanted(products) if _is_generated(root, each)]
 
     return await asyncio.to_thread(select)
+
+
+def _may_hold_products(root: Path, path: str) -> bool:
+    """Whether an ignored folder is a Python package's metadata or one of its subpackages."""
+    folder = root / path
+    if not path.endswith("/") or folder.name == "node_modules" or os.path.exists(folder / "pyvenv.cfg"):
+        return False
+    return folder.suffix == ".egg-info" or (
+        folder.name.isidentifier() and os.path.isfile(folder.parent / "__init__.py")
+    )
 
 
 def _is_generated(root: Path, path: str) -> bool:
