@@ -18,7 +18,7 @@ DOCUMENTS = {
     "ann.md": "# Ann Lee\n\nAnn Lee lives in Ghent.\n",
     "zoe.md": "# Zoe Lee\n\nZoe Lee was born in Oslo. She is the sister of Ann Lee.\n",
 }
-NO = {"stated": "no"}
+NO = {"facts": "", "answer": "unknown"}
 
 
 @pytest.fixture
@@ -34,8 +34,8 @@ def citing(answer, words):
     """A small reader that gives this answer from the sentence with these words, if it is shown."""
 
     def reply(request):
-        number = re.search(rf"\((\d+)\) [^(]*{words}", request.messages[1].content)
-        return {"stated": "yes", "answer": answer, "evidence": int(number[1])} if number else NO
+        fact = re.search(rf"[^.\n]*{words}[^.\n]*", request.messages[1].content.partition("</data>")[0])
+        return {"facts": fact[0].strip(), "answer": answer} if fact else NO
 
     return reply
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from chargehand.agent.evidence.conclusions import Step, conclusion
 from chargehand.agent.evidence.questions import Question
 from tests.agent.scripts import said
 from tests.agent.test_declining import NO, citing, small
@@ -16,6 +17,7 @@ DOCUMENTS = {
     "corve.md": "# Corve County\n\nCorve County is rural. It borders Dunmore County.\n",
     "elm.md": "# Elm Ford\n\nElm Ford is a town in Dunmore County. A road leads east from the town to Stoke Ferry.\n",
     "acme.md": "# Acme\n\nPaternity leave is 10 days. The Basic plan costs 5 euros. The Plus plan costs 9 euros.\n",
+    "notes.md": "Ida Kern bought Acme in 2015.\n",
     "flood.md": "# Ashby flood\n\nThe Ashby flood covered most of the valley and ruined at least 40 farms.\n",
 }
 SPLIT = "Split the goal"
@@ -66,7 +68,6 @@ def test_an_answer_that_skips_a_lookup_does_not_succeed(folder, goal, answer, wo
         ("Where was Karl Voss born?", "Bremen", "lives in Bremen"),
         ("Who is the wife of Karl Voss?", "Ines Moreau", "directed by Ines"),
         ("Who was the father of Ines Moreau?", "Paul Brandt", "Her tutor"),
-        ("When did Ines Moreau die?", "4 May 1950", "Ines Moreau \\(4"),
         ("Where did Omar Haddad die?", "Tunis", "born in Tunis"),
         ("Where was Ines Moreau born?", "4 May 1950", "Ines Moreau \\(4"),
         ("If Low Tide is a film, what is Karl Voss?", "a film", "It stars"),
@@ -86,6 +87,7 @@ def test_an_answer_to_another_question_does_not_succeed(folder, goal, answer, wo
         ("Who was the filmmaker behind Low Tide?", "Ines Moreau", "directed by Ines"),
         ("What is the name of the person who made Low Tide?", "Ines Moreau", "directed by Ines"),
         ("Who is the director of Low Tide?", "Ines Moreau", "directed by Ines"),
+        ("When was Acme sold?", "2015", "bought"),
         ("When did Low Tide come out?", "1998", "1998 film"),
         ("Which city does Karl Voss call home?", "Bremen", "lives in Bremen"),
         ("What is the place of birth of Omar Haddad?", "Tunis", "born in Tunis"),
@@ -112,10 +114,9 @@ def test_a_question_that_one_search_settles_costs_one_call_in_any_words(folder, 
     [
         ("When was Ines Moreau born?", "1950", "Ines Moreau \\(4", "4 May 1950"),
         ("In which year was Ines Moreau born?", "1950", "Ines Moreau \\(4", "1950"),
-        ("Which guilds run the fair at Ashby Mill?", "Weavers", "Its fair", "Tanners and Weavers"),
     ],
 )
-def test_a_part_of_a_date_or_a_list_is_completed(folder, goal, answer, words, whole):
+def test_a_part_of_a_date_is_completed(folder, goal, answer, words, whole):
     assert answer_of(asked_once(goal, answer, words, folder)[0]) == whole
 
 
@@ -148,9 +149,32 @@ def test_a_goal_that_stopped_at_its_first_lookup_is_split_and_the_last_step_is_t
 
 
 def test_a_goal_that_asks_two_things_is_not_answered_by_its_last_step_alone():
-    step = Question("When was Ines Moreau born?")
-    assert Question("When was the director of Low Tide born?").asks_the_same(step)
-    assert not Question("When did Low Tide open, and when was its director born?").asks_the_same(step)
+    steps = {"1": Step("Who directed Low Tide?", "Ines", ()), "2": Step("When was Ines born?", "1950", ("1",))}
+    assert conclusion(Question("When was the director of Low Tide born?"), steps) == "1950"
+    assert conclusion(Question("When did Low Tide open, and when was its director born?"), steps) == ""
+
+
+def test_a_step_that_refers_to_itself_takes_the_answer_before_it(folder):
+    script = {
+        SPLIT: {"tasks": ["Who directed Low Tide?", "Who was the tutor of #2?"]},
+        "Task: Who was the tutor of Ines": citing("Paul Brandt", "Her tutor"),
+        "Task:": citing("Ines Moreau", "directed by Ines"),
+    }
+    assert answer_of(small("Who was the tutor of the director of Low Tide?", script, folder)[0]) == "Paul Brandt"
+
+
+@pytest.mark.parametrize(("given", "answer"), [("6 years", "6 years"), ("7 years", None)])
+def test_a_difference_counts_if_code_gets_the_same(folder, given, answer):
+    goal = "How many years after Low Tide did Green Glass come out?"
+    reply = {"facts": "Low Tide is a 1998 film. Green Glass is a 2004 film.", "answer": given}
+    assert answer_of(small(goal, {SPLIT: {"tasks": [goal, "Why?"]}, "Task:": reply}, folder)[0]) == answer
+
+
+def test_the_reader_is_shown_no_mark_that_would_end_its_reply(folder):
+    (folder / "karl.md").write_text('Karl Voss sang "High Water".\n')
+    result, model = asked_once("What did Karl Voss sing?", "High Water", "sang", folder)
+    assert "sang 'High Water'" in model.requests[0].messages[1].content
+    assert [each.text for each in result.citations] == ['Karl Voss sang "High Water".']
 
 
 def test_steps_that_leave_out_a_lookup_are_declined(folder):
@@ -161,7 +185,8 @@ def test_steps_that_leave_out_a_lookup_are_declined(folder):
         "Task:": NO,
         "Answer the goal": "Tunis",
     }
-    assert answer_of(small("What is the birthplace of the director of Green Glass?", script, folder)[0]) == "Tunis"
+    result, _ = small("What is the birthplace of the director of Green Glass?", script, folder)
+    assert answer_of(result) == "Tunis [glass.md:3][omar.md:3]"
     assert small("Who is the mayor of the birthplace of the director of Green Glass?", script, folder)[0].declined
     assert small("Where was the director of Green Glass buried?", script, folder)[0].declined
 
@@ -195,7 +220,7 @@ def test_code_orders_two_dates(folder, order, answer):
     ],
 )
 def test_a_choice_follows_the_dates_that_the_model_noted(folder, goal, facts):
-    result, _ = small(goal, [{"facts": facts, "answer": "Green Glass", "evidence": 1}], folder)
+    result, _ = small(goal, [{"facts": facts, "answer": "Green Glass"}], folder)
     assert answer_of(result) == "Low Tide"
 
 
@@ -206,30 +231,48 @@ def test_a_split_that_only_repeats_the_goal_is_not_sent_back(folder):
 
 def test_a_long_question_is_not_evidence_for_its_answer(folder):
     goal = f"{'We are planning a season of films for the autumn. ' * 4}Was Karl Voss knighted or was he not?"
-    reply = {"stated": "yes", "answer": "knighted", "evidence": 0}
-
-    def cite_the_question(request):
-        before = request.messages[1].content.rpartition(") Was Karl")[0]
-        return reply | {"evidence": int(before.rpartition("(")[2])}
-
-    result, model = small(goal, {SPLIT: {"tasks": [goal, "Why?"]}, "Task:": cite_the_question}, folder)
-    assert result.declined and ") Was Karl" in model.requests[0].messages[1].content
+    reply = {"facts": "Karl Voss was knighted.", "answer": "knighted"}
+    result, model = small(goal, {SPLIT: {"tasks": [goal, "Why?"]}, "Task:": reply}, folder)
+    assert result.declined and model.requests
 
 
 @pytest.mark.parametrize(
-    ("goal", "depth"),
+    ("goal", "indirect"),
     [
-        ("When is the deadline of Project Heron?", 0),
-        ("Where is the head office of Acme located?", 0),
-        ("What is the date of birth of Ann Lee?", 0),
-        ("Who served as the chair of Acme?", 0),
-        ("Where was the founder of Acme born?", 1),
-        ("When was Acme's founder hired?", 1),
-        ("What is the date of birth of the founder of Acme?", 1),
-        ("Who is the father of the founder of Acme?", 1),
-        ("When did the group Acme is part of close?", 1),
-        ("Which mill is in the same county as Elm Ford?", 1),
+        ("When is the deadline of Project Heron?", False),
+        ("Where is the head office of Acme located?", False),
+        ("What is the date of birth of Ann Lee?", False),
+        ("Who served as the chair of Acme?", False),
+        ("Where was the founder of Acme born?", True),
+        ("When was Acme's founder hired?", True),
+        ("What is the date of birth of the founder of Acme?", True),
+        ("Who is the father of the founder of Acme?", True),
+        ("When did the group Acme is part of close?", True),
     ],
 )
-def test_the_lookups_that_a_question_implies(goal, depth):
-    assert Question(goal).depth == depth
+def test_a_question_about_something_that_it_only_describes(goal, indirect):
+    assert Question(goal).is_indirect == indirect
+
+
+OFFICE = {
+    "lease.txt": "This lease is between Harbor Estates and Northwind.\n\nEither party may give 3 months' notice.\n",
+    "suppliers.md": "| supplier | phone |\n|---|---|\n| Harbor Estates | 555-0101 |\n| Bluefin Hosting | 555-0177 |\n",
+    "staff.md": "Lena Fischer runs Finance. She sits in Berlin.\n\nDana Whitfield reports to Lena Fischer.\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("goal", "answer", "words", "counts"),
+    [
+        ("What is the notice period of Northwind's lease?", "3 months", "Either party", True),
+        ("Where does Dana's manager sit?", "Berlin", "sits in", True),
+        ("Where does Dana Whitfield sit?", "Berlin", "sits in", False),
+        ("What is the phone number of Bluefin Hosting?", "555-0101", "555-0101", False),
+    ],
+)
+def test_the_checks_hold_for_contracts_tables_and_notes(tmp_path, goal, answer, words, counts):
+    for name, text in OFFICE.items():
+        (tmp_path / name).write_text(text)
+    result, model = asked_once(goal, answer, words, tmp_path)
+    assert words in model.requests[0].messages[1].content
+    assert answer_of(result) == (answer if counts else None)

@@ -4,7 +4,8 @@ from chargehand import load_team
 from chargehand.models.local.template import reply_grammar
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import files
-from tests.agent.scripts import alone, said
+from tests.agent.scripts import alone, said, task
+from tests.agent.test_declining import NO
 
 PLAN, ANSWER = "Split the goal", "Answer the goal"
 
@@ -23,8 +24,8 @@ def research(goal, script, folder):
     return load_team("research").run(goal, files=folder, model=model), model
 
 
-def stated(answer, sentence=1):
-    return {"stated": "yes", "answer": answer, "evidence": sentence}
+def stated(answer, facts=""):
+    return {"facts": facts, "answer": answer}
 
 
 def test_a_lone_readers_answer_is_passed_through_with_its_file(folder):
@@ -34,40 +35,31 @@ def test_a_lone_readers_answer_is_passed_through_with_its_file(folder):
     assert (result.status, len(model.requests)) == ("succeeded", 1)
 
 
-def test_a_small_model_may_still_cite_a_passage_by_its_label(folder):
-    result, _ = research("How long do refunds take?", [stated("10", "terms.txt:1")], folder)
-    assert result.sources == ("terms.txt",)
-
-
-def test_a_reader_follows_the_name_in_its_best_lead_and_cites_both_sentences(folder):
-    script = [{"stated": "no", "closest": 2}, stated("Ghent", 3)]
-    result, model = research("In which city are refunds signed?", script, folder)
-    first, second = (request.messages for request in model.requests)
-    assert "Ghent" not in first[1].content
-    assert [message.role for message in second] == ["system", "user"]
-    assert "Ghent" in second[1].content and second[1].content.endswith("Task: In which city are refunds signed?")
-    assert [each.source for each in result.citations] == ["terms.txt", "staff.txt"]
+def test_the_search_follows_a_name_in_its_best_hit_and_both_sentences_are_cited(folder):
+    reply = stated("Ghent", "Ida Voss signs refunds. She works in Ghent.")
+    result, model = research("In which city are refunds signed?", [reply], folder)
+    assert "Ghent" in model.requests[0].messages[1].content
+    assert [each.text for each in result.citations] == ["Refunds are signed by Ida Voss.", "Ida Voss works in Ghent."]
+    assert (result.coverage.read, len(model.requests)) == (("staff.txt", "terms.txt"), 1)
 
 
 def test_research_declines_rather_than_guess_what_the_documents_do_not_state(folder):
-    result, _ = research("Who audits refunds?", {PLAN: {"tasks": ["Who?"]}, "Task:": {"stated": "no"}}, folder)
+    result, _ = research("Who audits refunds?", {PLAN: {"tasks": ["Who?"]}, "Task:": NO}, folder)
     assert (result.status, result.declined, result.sources) == ("failed", True, ())
     assert result.tasks[0].error.kind == "cannot"
 
 
 def test_when_a_step_finds_nothing_the_goal_is_tried_whole_with_no_call_to_plan_that(folder):
     (folder / "staff.txt").write_text("Ida Voss signs the refunds that our own firm makes, at a desk in Ghent.\n")
-    steps = {"tasks": ["Who signs refunds?", "Who audits #1?"]}
-    script = {PLAN: [steps], "Task: Who signs": stated("Ida Voss"), "Task: Who audits": {"stated": "no"}}
-    script |= {"Task: Where": stated("Ghent"), ANSWER: "Ghent."}
-    result, model = research(
-        "Where is the desk of the signer of refunds that the firm which we own makes?", script, folder
-    )
-    assert (result.status, result.tasks[1].replaced_by, len(said(model, PLAN))) == ("succeeded", "goal", 1)
+    steps = [task("a", "reader", "Who signs refunds?"), task("b", "reader", "Who audits #a?", after=["a"])]
+    script = {"Task: Who signs": stated("Ida Voss"), "Task: Who audits": NO}
+    model = ScriptedModel(script | {"Task: Where": stated("Ghent"), ANSWER: "Ghent."}, small=True)
+    result = load_team("research").run("Where are refunds signed?", files=folder, model=model, plan=steps)
+    assert (result.status, result.tasks[1].replaced_by, said(model, PLAN)) == ("succeeded", "goal", [])
 
 
 def test_a_second_step_is_dropped_where_the_first_asks_the_whole_goal(folder):
-    script = {PLAN: {"tasks": ["How long does a refund take?", "Why is it #1?"]}, "Task:": {"stated": "no"}}
+    script = {PLAN: {"tasks": ["How long does a refund take?", "Why is it #1?"]}, "Task:": NO}
     result, _ = research("How long do refunds take?", script, folder)
     assert (result.declined, len(result.tasks)) == (True, 1)
 
@@ -83,18 +75,15 @@ def test_a_small_model_that_repeats_a_call_does_not_read_its_result_twice(folder
 
 
 def test_a_question_that_names_nothing_is_searched_for_with_the_goal(folder):
-    script = {PLAN: {"tasks": ["Which place is it?", "How long?"]}, "Task:": {"stated": "no"}}
+    script = {PLAN: {"tasks": ["Which place is it?", "How long?"]}, "Task:": NO}
     _, model = research("At what place does Ida Voss work all day?", script, folder)
     assert "Ghent" in said(model, "Task: Which place")[0]
 
 
 def test_a_number_that_a_small_planner_adds_from_memory_is_not_searched_for(folder):
     questions = {"tasks": ["What does rule 1 on refunds say?", "What does rule 12 say?"]}
-    model = ScriptedModel({PLAN: questions}, small=True)
-    draft = load_team("research").draft(
-        "Does the author of the refund rule rank above Ida or Otto in rule 12?", files=folder, model=model
-    )
-    assert [each.objective for each in draft.tasks] == ["What does rule on refunds say?", "What does rule 12 say?"]
+    _, model = research("Which is stricter, the refund rule or rule 12?", {PLAN: questions, "Task:": NO}, folder)
+    assert said(model, "Task: What does rule on refunds say?") and not said(model, "Task: What does rule 1 ")
 
 
 @pytest.mark.parametrize(
@@ -108,7 +97,7 @@ def test_a_number_that_a_small_planner_adds_from_memory_is_not_searched_for(fold
 def test_a_small_supervisors_sentence_is_cited_unless_it_has_a_name_or_number_from_nowhere(
     folder, answer, output, warned
 ):
-    script = {PLAN: {"tasks": ["Refunds take?", "Refund days?"]}, "Task: Refunds under": {"stated": "no"}}
+    script = {PLAN: {"tasks": ["Refunds take?", "Refund days?"]}, "Task: Refunds under": NO}
     result, _ = research("Refunds under rule 7?", script | {"Task:": stated("10"), ANSWER: answer}, folder)
     assert result.output.endswith(f"{output}\n\nSources: terms.txt")
     assert result.declined == ("[no evidence]" in output)

@@ -52,7 +52,8 @@ def files(root: str | PathLike[str] = ".") -> Folder:
         from chargehand.workspace.documents.load import cache_of
         from chargehand.workspace.search.query import search
 
-        return search(_tree(absolute, context), query, cache=cache_of(context), style=context.style)
+        follow = context.style.code_searches and "?" in query
+        return search(_tree(absolute, context), query, cache=cache_of(context), style=context.style, follow=follow)
 
     functions = (list_files, read_file, search_files)
     return Folder(absolute, tuple(Builtin(each, name=each.__name__, effect="read") for each in functions))

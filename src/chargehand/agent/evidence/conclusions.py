@@ -1,20 +1,24 @@
-"""Works out a question's answer from the answers of its steps, where that takes no judgment."""
+"""Works out a question's answer from facts or from the answers of its steps, where that takes no judgment."""
 
-import calendar
 import re
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
-from chargehand.agent.evidence.names import YEAR, mentions
-from chargehand.agent.evidence.questions import Question
-from chargehand.agent.evidence.relations import lacking
+from chargehand.agent.evidence.citations import KnownTerms
+from chargehand.agent.evidence.notation import dates_in
+from chargehand.agent.evidence.questions import Question, lacking
+from chargehand.text.names import YEAR, mentions
 
 _ORDER = re.compile(
-    r"\b(?:(first|earlier|earliest|older|oldest)|later|latest|last|younger|youngest|newer|recent(?:ly)?)\b"
+    r"\b(?<!the )(?:(first|earlier|earliest|older|oldest)|later|latest|last|younger|youngest|newer|recent(?:ly)?)\b"
+    r"|(?<=the )(?:(older|oldest|earlier)|younger|youngest|newer|later)\b"
 )
-_YEAR = re.compile(rf"\b(?:{YEAR.pattern})\b")
-_NAME = r"[A-Z][\w.'-]*(?: [A-Z][\w.'-]*)*"
-_MONTHS = calendar.month_name[1:]
+_PAIR = re.compile(r"[,:]? ([A-Z\d\"].*?),? or ([A-Z\d\"].*?) ?\?\s*")
+_EVENT = re.compile(r"\b(?:born|die(?=d?\b))")
+_ASKS_FOR_GAP = re.compile(r"\b[Hh]ow (?:many|much) .*\b(?:than|after|before|between|apart)\b|\bdifference\b")
+_INTEGER = re.compile(r"\d+(?:,\d{3})*")
+_ASKS_FOR_DATE = re.compile(r"^when |\b(?:what|which)(?: is the| was the)? (?:date|birthday)\b", re.IGNORECASE)
 
 
 class Step(NamedTuple):
@@ -29,25 +33,51 @@ def conclusion(question: Question, steps: Mapping[str, Step]) -> str:
     used = {id for step in steps.values() for id in step.after}
     ends = [step for id, step in steps.items() if id not in used]
     if len(ends) == 1:
-        return ends[0].answer if question.asks_the_same(Question(ends[0].question)) else ""
-    dated, alternatives, events = {}, _alternatives(question), _events(question)
+        earlier = "\n".join(step.question for step in steps.values() if step is not ends[0])
+        return ends[0].answer if _asks_the_rest(question, ends[0].question, earlier) else ""
+    dated = {}
     for step in ends:
-        asked = [step.question, *(steps[id].question for id in step.after if id in steps)]
-        about = [each for each in alternatives if mentions("\n".join(asked), _bare(each), whole=True)]
-        # The steps must date the event that the question compares. An age is a date of birth or of founding.
-        if len(about) == 1 and len(asked) > question.depth and not lacking(events, "\n".join(asked)):
+        asked = "\n".join([step.question, *(steps[id].question for id in step.after if id in steps)])
+        about = [each for each in _alternatives(question) if mentions(asked, _bare(each), whole=True)]
+        if len(about) == 1 and _has_event(question, asked) and (step.after or not question.is_indirect):
             dated[about[0]] = step.answer
     return _by_date(question, dated) if len(ends) == 2 else ""
 
 
-def dated_choice(question: Question, facts: str) -> str:
-    """The earlier or later of two things, if the facts give each of them one year after its name."""
+def corrected(question: Question, answer: str, facts: str) -> str:
+    """The answer as the model's own facts have it. A small model notes dates better than it orders or repeats them."""
+    if _ASKS_FOR_DATE.search(question.text) and YEAR.fullmatch(answer):
+        dates = {facts[each.start : each.end] for each in dates_in(facts.lower()) if str(each.value)[:4] == answer}
+        return dates.pop() if len(dates) == 1 else answer
     places = sorted((_span(facts, _bare(each)), each) for each in _alternatives(question))
-    if not places or places[0][0][0] < 0 or question.depth or lacking(question.relations, facts):
-        return ""
+    chosen = [each for _, each in places if mentions(answer, _bare(each))]
+    if len(chosen) != 1 or places[0][0][0] < 0 or not _has_event(question, facts):
+        return answer
     (first_at, first), (second_at, second) = places
-    said = {first: facts[first_at[1] : second_at[0]], second: facts[second_at[1] :]}
-    return _by_date(question, said)
+    right = _by_date(question, {first: facts[first_at[1] : second_at[0]], second: facts[second_at[1] :]})
+    return right if right and right != chosen[0] else answer
+
+
+def is_difference(question: Question, answer: str, facts: str, known: KnownTerms) -> bool:
+    """Whether a gap is asked for, and the answer's one number is that between two known numbers of the facts."""
+    given = [int(each.replace(",", "")) for each in _INTEGER.findall(answer)]
+    noted = {int(each.replace(",", "")) for each in _INTEGER.findall(facts) if not known.lacks(each)}
+    gaps = ([abs(first - second)] for first, second in combinations(noted, 2))
+    return bool(_ASKS_FOR_GAP.search(question.text)) and given in gaps
+
+
+def _asks_the_rest(question: Question, last: str, earlier: str) -> bool:
+    """Whether the last step asks for what the question does, and takes up a word that the earlier steps left."""
+    if question.is_yes_or_no or question.asks_of_several:
+        return False
+    if question.kinds:
+        return not lacking(question.kinds, last)
+    left = lacking(question.terms, earlier)
+    return lacking(left, last) != left
+
+
+def _has_event(question: Question, text: str) -> bool:
+    return all(event in text for event in _EVENT.findall(question.text))
 
 
 def _span(text: str, name: str) -> tuple[int, int]:
@@ -58,48 +88,32 @@ def _span(text: str, name: str) -> tuple[int, int]:
 
 
 def _by_date(question: Question, dated: Mapping[str, str]) -> str:
-    dates = {name: _date_in(text) for name, text in dated.items()}
-    known = min(map(len, dates.values()), default=0)
-    if len({date[:known] for date in dates.values()}) != 2 or not (order := _order(question)):
+    """The one of two things that the question's order picks, if all of its dates lie to one side of the other's."""
+    if len(dated) != 2 or not (order := _order(question)):
         return ""
-    return (min if order[1] else max)(dates, key=lambda name: dates[name][:known])
+    years = {name: YEAR.findall(text) for name, text in dated.items()}
+    days = {name: [str(each.value) for each in dates_in(text.lower())] for name, text in dated.items()}
+    dates = days if all(len(days[name]) == len(years[name]) for name in dated) else years
+    earlier, later = sorted(dates, key=lambda name: sorted(dates[name]))
+    if not dates[earlier] or max(dates[earlier]) >= min(dates[later]):
+        return ""
+    return earlier if any(order.groups()) else later
 
 
 def _order(question: Question) -> re.Match[str] | None:
     """The question's only word for an order in time."""
     found = list(_ORDER.finditer(question.text))
-    return found[0] if len(found) == 1 and not re.search(r"\bthe first [a-z]", question.text) else None
+    return found[0] if len(found) == 1 else None
 
 
 def _alternatives(question: Question) -> list[str]:
-    """The two things of a question that ends in "A or B?" or in its word for the order, as it writes them."""
-    order = _order(question)
-    pair = order and re.fullmatch(
-        r"[,:]? ([A-Z\d\"].*?),? or ([A-Z\d\"].*?) ?\?", question.text[order.end() :].rstrip()
-    )
-    if order and not question.text[order.end() :].strip(" ?"):
-        pair = re.search(rf"(?<= )({_NAME}),? or ({_NAME}) ", question.text)
-    return list(pair.groups()) if pair and question.text.count(" or ") == 1 and pair[1] != pair[2] else []
-
-
-def _events(question: Question) -> set[str]:
-    """The stem of the verb that the order applies to, as in "died first"."""
-    order = _order(question)
-    before = question.text[: order.start()].removesuffix("more ").removesuffix("most ") if order else ""
-    verb = re.search(r"\b(?:[a-z]+ed|born|built) $", before)
-    return Question(verb[0]).terms if verb else set()
+    """The two things that a question puts in order: those that it ends with, as in "A or B?", or its only two names."""
+    if question.is_yes_or_no or not (order := _order(question)):
+        return []
+    pair = question.text.count(" or ") == 1 and _PAIR.fullmatch(question.text, order.end())
+    names = list(pair.groups()) if pair else question.names
+    return names if len(set(names)) == 2 and re.search(r" (?:or|and) ", question.text) else []
 
 
 def _bare(name: str) -> str:
     return re.sub(r" \(.*\)$", "", name).strip('"')
-
-
-def _date_in(text: str) -> tuple[int, ...]:
-    """The year, month and day, as far as the text gives them. Empty unless it has exactly one year."""
-    if len(years := _YEAR.findall(text)) != 1:
-        return ()
-    months = [at for at, month in enumerate(_MONTHS, 1) if re.search(rf"\b{month}\b", text)]
-    days = re.findall(r"\b(\d\d?)(?:st|nd|rd|th)?\b", text)
-    if len(months) != 1:
-        return (int(years[0]),)
-    return (int(years[0]), months[0], *map(int, days if len(days) == 1 else ()))

@@ -1,296 +1,275 @@
-"""Checks that a sentence is about what a question asks, which a small model can't be trusted to do."""
+"""Finds the sentences that bear out a small model's answer, and that tie it to what the question names."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
-from chargehand.agent.evidence.names import YEAR, mentions, names_in, words_beside
-from chargehand.agent.evidence.questions import MAX_SOURCES, Question, is_name
-from chargehand.agent.evidence.relations import lacking, states_relations
+from chargehand.agent.evidence.citations import YES_OR_NO, KnownTerms
+from chargehand.agent.evidence.questions import Question, lacking
 from chargehand.contracts.messages import Passage
-from chargehand.text.terms import RelevanceIndex, split_words, terms_of
+from chargehand.text.names import content_terms, is_adjective, mentions, names_in
+from chargehand.text.terms import RelevanceIndex, normalize_text, split_words, terms_of
 
 _PRONOUN = re.compile(r"(?:It|Its|He|His|She|Her|They|Their|This|These)\b")
-_FULL_NAME_WORDS = 5
+_HOLDER = re.compile(r"(\w+)(?: by| is| was|:) (?=([A-Z].*?)(?:[;(]|(?<=\w\w)\. |(?:,| and) [a-z]|$))")
+"""A word and the rest of its clause, as in "founded by Ann Lee" and "Owner: Ann Lee"."""
+_CLAUSE_END = re.compile(r"(?<=\w\w)[.;] |, (?:while|and|but|whereas) ")
+
+
+class _Sentence(NamedTuple):
+    passage: Passage
+    headings: tuple[str, ...]
+    """The first heading of its source, and the last one before it."""
+    opening: str
+    """The last sentence of its paragraph, up to itself, that does not open with a pronoun."""
+
+    @property
+    def context(self) -> str:
+        return "\n".join(dict.fromkeys([_file_name(self.passage), *self.headings, self.opening, self.passage.text]))
+
+    @property
+    def title(self) -> str:
+        return re.split(r" \(|,", self.headings[0])[0] if self.headings else ""
+
+    @property
+    def subject(self) -> str:
+        """The name of two or more words that it opens with, if any."""
+        first = next(iter(names_in(self.opening)), "")
+        return first if " " in first and self.opening.startswith(first) else ""
+
+    @property
+    def topic(self) -> str:
+        """The words that say what it is about: those of its file and headings, and its first name."""
+        first = [name for name in names_in(f"so {self.opening}")[:1] if name in self.opening[: len(name) + 4]]
+        return self.context if self.is_row else "\n".join([_file_name(self.passage), *self.headings, *first])
+
+    @property
+    def is_row(self) -> bool:
+        return self.passage.text.startswith("|") or self.passage.source.lower().endswith((".csv", ".tsv"))
 
 
 class SearchResults:
     """The passages that a reader is shown, and their sentences."""
 
     def __init__(self, question: Question, passages: Sequence[Passage], sentences: Sequence[Passage]) -> None:
-        self._question, self._passages, self._sentences = question, passages, sentences
+        self._question = question
+        self._sentences: list[_Sentence] = []
+        for each in sentences:
+            last = self._sentences[-1] if self._sentences else None
+            goes_on = last and _PRONOUN.match(each.text) and _adjoin(last.passage, each, passages)
+            opening = last.opening if last and goes_on else each.text
+            self._sentences.append(_Sentence(each, _headings(each, passages), opening))
+        self._index = RelevanceIndex([each.context for each in self._sentences])
 
-    def may_answer(self) -> bool:
-        """Whether any sentence could be accepted as evidence. If none could, reading them would be wasted."""
-        return any(self.evidence_for(each, "") for each in self._sentences)
+    def unmentioned(self) -> list[str]:
+        """The question's names that no sentence has, if they are too many for any answer to count."""
+        question = self._question
+        missing = unmentioned(question, [each.context for each in self._sentences])
+        # A long question's further names are often the asker's own words for something, such as "TV".
+        has_most = 2 * len(missing) < len(question.names) + (not question.asks_of_several)
+        return [] if has_most and not question.is_simple else missing
 
-    def evidence_for(self, cited: Passage, answer: str, facts: str = "") -> list[Passage]:
-        """The sentences that bear an answer out, of which the last states it. Empty if there are none.
-
-        With no `answer`, any that the sentence holds will do. A small model often cites the first sentence that has a
-        name in full, so another that has the name will do, if it also has all of the question's words.
-        """
-        terms = self._question.terms
-        others = [each for each in self._sentences if terms and is_name(answer) and not lacking(terms, each.text)]
-        others = [each for each in others if each != cited and mentions(each.text, answer)]
-        for each in (cited, *others):
-            chain = self._chain(each, f"{answer}\n{facts}" if answer else each.text)
-            if chain and self._settles(chain, each, answer):
-                return list(
-                    dict.fromkeys([*([cited] if each != cited and each.source == cited.source else []), *chain])
-                )
+    def evidence_for(self, answer: str, facts: str) -> list[Passage]:
+        """The sentences that bear an answer out, of which the last states it. Empty if there are none."""
+        question = self._question
+        is_verdict = re.split(r"[,.;:]", answer)[0].strip().casefold() in YES_OR_NO
+        is_repeat = bool(question.names) and terms_of(answer) <= terms_of(question.text)
+        is_choice = " or " in question.text and any(mentions(answer, name, whole=True) for name in question.names)
+        if is_verdict or is_choice or (is_repeat and question.asks_of_several):
+            return self.evidence_for_facts(facts)
+        if is_repeat:
+            return []
+        ranked = self._ranked(f"{question.text} {facts}")
+        stating = [each for each in ranked if _has_words(each.passage.text, answer)]
+        stating = stating or [each for each in ranked if self._restates(each, answer)]
+        if not stating and len(terms_of(answer)) > 2 and question.asks_of_several:
+            return self.evidence_for_facts(f"{facts}. {answer}")
+        if any(self._skips_a_lookup(each, answer) for each in stating):
+            return []
+        for each in stating:
+            chain = [] if self._is_about_another(each, answer) else self._chain(each, answer, stating, ranked)
+            if chain and self._bears_out(chain, answer):
+                return [link.passage for link in chain]
         return []
 
-    def _chain(self, cited: Passage, answer: str) -> list[Passage]:
-        """The cited sentence, after those that tie it to all that the question names. Empty if there are none."""
+    def evidence_for_facts(self, facts: str) -> list[Passage]:
+        """The sentences behind a verdict that none of them states: one for each fact, and for each name asked about."""
         question = self._question
-        if not question.names:
-            naming = [each for each in self._sentences if question.depth and each.source != cited.source]
-            naming = [each for each in naming if any(mentions(each.text, n, whole=True) for n in self._about(cited))]
-            return [self._best(naming), cited] if naming else [cited]
-        sources = self._linked(cited.source)
-        usable = [each for each in self._sentences if each.source in sources]
-        if self._is_about_another(cited, answer):
-            usable = []
-        elif not question.depth:
-            usable = [each for each in usable if each.source != cited.source or self._introduces(each, cited)]
-        chain = [cited]
-        if question.parallel:  # What is said of each side is evidence, whichever sentence the model named.
-            sides = self._sides(answer)
-            if not sides or not (question.compares or any(each.source in sources for each in sides)):
-                return []
-            is_aside = question.compares and all(each.source != cited.source for each in sides)
-            chain = [*sides, sides[-1] if is_aside else cited]
-        for name in question.names:
-            if not any(mentions(self._in_context(each), name) for each in chain[: -1 if question.parallel else None]):
-                naming = [each for each in usable if mentions(self._in_context(each), name)]
-                if question.parallel or not naming:
-                    return []
-                chain.insert(-1, self._best(naming))
-        used = {each.source for each in chain}
-        if len(used) > 1 and not (question.parallel or self._is_reached(cited, answer)):
+        clauses = [each for each in _CLAUSE_END.split(facts) if content_terms(each)]
+        described = [name for name in question.names if self._is_described(name, clauses)]
+        if question.asks_of_several and len(described) < min(len(question.names), 2):
             return []
-        return list(dict.fromkeys([*(() if question.parallel else self._links(chain)), *chain]))
+        found = []
+        for clause in clauses or [question.text]:
+            best, said = self._ranked(clause)[0], terms_of(clause) - terms_of(" ".join(question.names))
+            # One clause may have both sides of a comparison, so that neither sentence has half of its words.
+            is_near = question.asks_of_several or _shares_words(best.context, terms_of(clause))
+            if is_near and (not said or lacking(said, best.context) != said):
+                found.append(best)
+        for name in question.names if found else ():
+            if not any(mentions(each.context, name) for each in found):
+                found += [each for each in self._ranked(f"{name} {facts}") if mentions(each.context, name)][:1]
+        return [each.passage for each in dict.fromkeys(found)]
 
-    def lead(self) -> Passage | None:
-        """The sentence that comes closest to the question, among those that have one of its names."""
-        names = self._question.names
-        naming = [each for each in self._sentences if any(mentions(self._in_context(each), name) for name in names)]
-        return self._best(naming) if naming else None
-
-    def _sides(self, answer: str) -> list[Passage]:
-        """For each name, the best sentence about it, or else one that has it with the question's other words."""
-        question, sides = self._question, []
-        for name in question.names:
-            naming = [each for each in self._sentences if mentions(self._in_context(each), name)]
-            about = [each for each in naming if mentions(self._topic(each, name), name)]
-            others = [other for other in question.names if other != name]
-            about = about or [
-                each
-                for each in naming
-                if not lacking(question.terms, self._in_context(each))
-                or any(mentions(self._in_context(each), other) for other in others)
-            ]
-            sides += [self._best(about, answer)] if about else []
-        return sides
-
-    def _topic(self, sentence: Passage, name: str) -> str:
-        """The file's name, the headings, and about as many of the sentence's first words as the name has."""
-        opening = " ".join(sentence.text.lstrip("|-* ").split()[: len(name.split()) + 1])
-        return "\n".join([_file_name(sentence), *self._headings(sentence), opening])
-
-    def _best(self, sentences: Sequence[Passage], answer: str = "") -> Passage:
-        index = RelevanceIndex([self._in_context(each) for each in sentences])
-        terms = self._question.terms | terms_of(answer) if answer else terms_of(self._question.text)
-        return sentences[next(iter(index.best(terms, 1)), 0)]
-
-    def _settles(self, chain: list[Passage], cited: Passage, answer: str) -> bool:
-        """Whether the chain accounts for the question's words, and not only for its names.
-
-        A question of one lookup may be worded in any way. In a longer one, a word that the evidence lacks may be a
-        lookup that was skipped. So all must be there, unless the sentence is about the thing that is described: it
-        opens with the description, or a link leads to it and it has the kind of thing asked for.
-        """
-        question = self._question
-        stated = "\n".join(map(self._in_context, chain))
-        if not (_is_row(cited) or states_relations(question.relations, stated, "" if question.parallel else answer)):
-            return False
-        source = " ".join(each.text for each in self._sentences if each.source == cited.source)
-        if not _is_row(cited) and question.lacks_rank(source):
-            return False
-        if not question.depth or not (question.names or is_name(answer)):
-            return True
-        if not question.parallel and (self._is_bridge(answer, chain, cited) or self._is_misled(chain, cited)):
-            return False
-        shown = "\n".join([stated, *(self._opening(each) for each in chain)])
-        if not lacking(question.terms, shown) and not lacking(question.roles, stated):
-            return True
-        if question.parallel:
-            return False
-        if self._bridges(chain, cited) >= question.depth:
-            own = f"{cited.text}\n{self._opening(cited) if _is_row(cited) else ''}"
-            has_kind = bool(question.kinds) and not lacking(question.kinds, own)
-            return has_kind and question.is_mostly_in(shown) and not lacking(question.roles[-1:], stated)
-        opening = " ".join(self._antecedent(cited).text.split()[:_FULL_NAME_WORDS])
-        is_described = not _subject(self._antecedent(cited)) and lacking(question.terms, opening) != question.terms
-        return question.depth == 1 and is_described and not is_name(answer) and not lacking(question.roles, stated)
-
-    def _bridges(self, chain: list[Passage], cited: Passage) -> int:
-        """How many things the chain passes through, between those that the question names and the answer."""
-        subject = _subject(self._antecedent(cited))
-        is_other = bool(subject) and not mentions(self._question.text, subject, whole=True)
-        is_other = is_other and not any(mentions(subject, name) for name in self._question.names)
-        return max(len({each.source for each in chain}) - 1, is_other)
-
-    def _is_bridge(self, answer: str, chain: list[Passage], cited: Passage) -> bool:
-        """Whether the answer is what the question only passes through, as the founder is in "the founder's wife"."""
-        if not is_name(answer):
-            return False
-        about = self._about(cited) if self._bridges(chain, cited) else []
-        said = terms_of(answer)
-        if any(2 * len(said & terms_of(name)) > len(said) for name in about):  # The model may misspell a part of it.
-            return True
-        beside = re.compile(rf"((?:\w+ ){{0,2}}){re.escape(answer.strip('. '))}((?: \w+)?)")
-        words = " ".join(" ".join(pair) for each in chain for pair in beside.findall(each.text))
-        inner = self._question.roles[-1:]
-        return bool(inner) and self._question.roles.count(inner[0]) == 1 and not lacking(inner, words)
-
-    def _is_misled(self, chain: list[Passage], cited: Passage) -> bool:
-        """Whether the chain passes through someone in another role, such as the film's star and not its director."""
-        question, (name, *_) = self._question, [*self._about(cited), ""]
-        links = [each for each in chain if each.source != cited.source and mentions(each.text, name)]
-        if not (question.agent and links) or question.depth > 1 or any(map(_is_row, links)):
-            return False
-        return all(lacking([question.agent], words_beside(each.text, name)) for each in links)
-
-    def _about(self, sentence: Passage) -> list[str]:
-        """The names of what the sentence is about: its subject, or else its source's title."""
-        return [name for name in [_subject(self._antecedent(sentence)) or self._title(sentence)] if name]
-
-    def _opening(self, sentence: Passage) -> str:
-        """The first sentence shown of its source, which says what the subject is, or names a table's columns."""
-        return next((each.text for each in self._sentences if each.source == sentence.source), "")
-
-    def _linked(self, source: str) -> set[str]:
-        """The source, and those that it names or that name it, however indirectly."""
-        linked = {source}
-        for _ in range(0 if self._question.is_simple else MAX_SOURCES):
-            linked |= {other for each, other in self._references if each in linked}
-        return linked
-
-    def _links(self, chain: list[Passage]) -> list[Passage]:
-        """The sentences in which one source of the chain names the subject of a sentence in another."""
-        links = []
-        for target in chain:
-            names = [name for name in (self._title(target), _subject(target)) if name]
-            others = {each.source for each in chain} - {target.source}
-            naming = [
-                each
-                for each in self._sentences
-                if each.source in others and any(mentions(each.text, name, whole=True) for name in names)
-            ]
-            links += [self._best(naming)] if naming and not set(naming) & set(chain) else []
-        return links
-
-    @cached_property
-    def _references(self) -> set[tuple[str, str]]:
-        """Each two sources of which one names the subject of the other, in both orders."""
-        pairs = {
-            (sentence.source, source)
-            for sentence in self._sentences
-            for source, name in self._subjects
-            if source != sentence.source and mentions(sentence.text, name, whole=True)
-        }
-        return pairs | {(second, first) for first, second in pairs}
-
-    @cached_property
-    def _subjects(self) -> set[tuple[str, str]]:
-        """Each source with the names that it is about."""
-        subjects = {(each.source, name) for each in self._sentences for name in (self._title(each), _subject(each))}
-        # Much names the "2007 World Cup", and is not for that about its "2007 Golden Shoe".
-        return {(source, name) for source, name in subjects if name and not self._extends_a_name(name)}
-
-    def _is_reached(self, cited: Passage, answer: str) -> bool:
-        """Whether the link leads to this sentence. A page that names a person somewhere is not all about them."""
-        own = [name for name in (self._title(cited), _subject(self._antecedent(cited))) if name]
-        elsewhere = [answer, *(each.text for each in self._sentences if each.source != cited.source)]
-        theirs = [*self._question.names, *(name for source, name in self._subjects if source != cited.source)]
-        return (
-            not own
-            or any(mentions(text, name, whole=True) for text in elsewhere for name in own)
-            or any(mentions(self._in_context(cited), name, whole=True) for name in theirs)
+    def _is_described(self, name: str, clauses: list[str]) -> bool:
+        """Whether a sentence is about the name or has a fact noted of it. A passing mention is not enough."""
+        naming = [each for each in self._sentences if mentions(each.context, name)]
+        nearby = [each for each in self._sentences if any(self._continues(one, each, "") for one in naming)]
+        text = "\n".join(each.context for each in (*naming, *nearby))
+        return any(mentions(each.topic, name) for each in naming) or any(
+            mentions(each, name) and _shares_words(text, terms_of(each) - terms_of(name)) for each in clauses
         )
 
-    def _extends_a_name(self, subject: str) -> bool:
+    def _bears_out(self, chain: list[_Sentence], answer: str) -> bool:
+        """Whether the sentences go through the role that is asked about, and their sources speak of what is asked."""
+        question, last = self._question, chain[-1]
+        later = [last, *(each for each in chain if not any(_same_source(each, one) for one in self._holders))]
+        holders = [name for names in self._holders.values() for name in names]
+        if holders and not any(mentions(each.context, name) for each in later for name in holders):
+            return False
+        before, stated, _ = last.passage.text.partition(answer)
+        if stated and question.is_other_event(before):
+            return False
+        sources = " ".join(
+            each.passage.text for each in self._sentences if any(_same_source(each, one) for one in chain)
+        )
+        return not question.lacks_relation(sources) and (last.is_row or not question.lacks_rank(sources))
+
+    @cached_property
+    def _holders(self) -> dict[_Sentence, list[str]]:
+        """The sentences that say who has the role that the question passes through, and the names that they give."""
         question = self._question
-        years = (name for name in question.names if YEAR.fullmatch(name))
-        return any(year in subject for year in years) and not mentions(question.text, subject, whole=True)
+        found: dict[_Sentence, list[str]] = {}
+        for each in self._sentences if question.role else ():
+            clauses = [rest for word, rest in _HOLDER.findall(each.passage.text) if not lacking(question.role, word)]
+            names = [name for rest in clauses for name in names_in(f"so {rest}") if not is_adjective(name)]
+            if names and not unmentioned(question, [each.context]):
+                found[each] = names
+        return found
 
-    def _title(self, sentence: Passage) -> str:
-        headings = self._headings(sentence)
-        return re.split(r" \(|,", headings[0])[0] if headings else ""
-
-    def _headings(self, sentence: Passage) -> list[str]:
-        """The first heading of the sentence's source, and the last one before it."""
-        found: list[str] = []
-        for passage in self._passages:
-            if passage.source == sentence.source:
-                before, here, _ = passage.text.partition(sentence.text)
-                found += re.findall(r"^#+ (.+)", before, re.MULTILINE)
-                if here:
-                    break
-        return found[:1] + found[1:][-1:]
-
-    def _in_context(self, sentence: Passage) -> str:
-        texts = dict.fromkeys([self._antecedent(sentence).text, sentence.text])
-        return "\n".join([_file_name(sentence), *self._headings(sentence), *texts])
-
-    def _antecedent(self, sentence: Passage) -> Passage:
-        """The last sentence of the paragraph, up to this one, that does not open with a pronoun."""
-        at = self._sentences.index(sentence) if sentence in self._sentences else 0
-        while at and _PRONOUN.match(sentence.text) and self._adjoin(self._sentences[at - 1], sentence):
-            sentence = self._sentences[at := at - 1]
-        return sentence
-
-    def _adjoin(self, first: Passage, second: Passage) -> bool:
-        both = re.compile(rf"{re.escape(first.text)} *\n? *{re.escape(second.text)}")
-        return first.source == second.source and any(both.search(each.text) for each in self._passages)
-
-    def _introduces(self, first: Passage, second: Passage) -> bool:
-        """Whether a name in one sentence may be what a later one of its section is about. Rows stand alone."""
-        in_order = second in self._sentences and self._sentences.index(first) < self._sentences.index(second)
-        return in_order and not _is_row(second) and self._headings(first) == self._headings(second)
-
-    def _is_about_another(self, cited: Passage, answer: str) -> bool:
-        """Whether the sentence opens with a name that is not asked about, the answer, or linked to the question."""
-        question, subject = self._question, _subject(self._antecedent(cited))
-        if not subject or mentions(f"{question.text}\n{answer}", subject, whole=True):
+    def _is_about_another(self, sentence: _Sentence, answer: str) -> bool:
+        """Whether it opens with someone to whom neither the question nor another sentence leads."""
+        question, subject = self._question, sentence.subject
+        is_elsewhere = question.is_simple and unmentioned(question, [sentence.context])
+        if not (subject and question.names and (question.is_about_a_life or is_elsewhere)):
             return False
-        if question.is_simple:
+        leads = [] if question.is_simple else [each.passage.text for each in self._sentences if each.subject != subject]
+        names = [subject, sentence.title] if terms_of(subject) & terms_of(sentence.title) else [subject]
+        is_named = any(mentions(subject, name, whole=True) for name in question.names)
+        return not is_named and not any(
+            mentions(text, name, whole=True) for text in (question.text, answer, *leads) for name in names
+        )
+
+    def _ranked(self, text: str) -> list[_Sentence]:
+        """Every sentence, with those that are most like the text first."""
+        count = len(self._sentences)
+        return [self._sentences[at] for at in dict.fromkeys([*self._index.best(terms_of(text), count), *range(count)])]
+
+    def _restates(self, sentence: _Sentence, answer: str) -> bool:
+        """Whether a sentence has the answer's names and numbers, and half of the words that it adds to the question."""
+        added = content_terms(answer) - terms_of(self._question.text)
+        known = KnownTerms(f"{sentence.context}\n{self._question.text}")
+        return (
+            bool(added)
+            and 2 * len(lacking(added, sentence.context)) <= len(added)
+            and not known.lacks(answer, opening=len(answer.split()) <= 3)
+        )
+
+    def _chain(
+        self, last: _Sentence, answer: str, stating: list[_Sentence], ranked: list[_Sentence]
+    ) -> list[_Sentence]:
+        """The shortest paths from each of the question's names to a sentence. Empty if one of them has none."""
+        question = self._question
+        paths = {last: [last]} | {each: [each, last] for each in stating if each != last and question.asks_of_several}
+        queue = list(paths)
+        for sentence in queue:
+            for each in ranked:
+                if each not in paths and (self._continues(sentence, each, answer) or self._is_linked(sentence, each)):
+                    paths[each] = [each, *paths[sentence]]
+                    queue.append(each)
+        chain: list[_Sentence] = []
+        for name in question.names:
+            path = next((path for each, path in paths.items() if mentions(each.context, name)), None)
+            if path is None and any(mentions(each.context, name) for each in ranked):
+                return []
+            chain += path or []
+        if not question.names:  # The sentence that leads to its source shows why this one was read.
+            chain = [each for each in ranked[:2] if not _same_source(each, last) and self._is_linked(last, each)][:1]
+        return [*(each for each in dict.fromkeys(chain) if each != last), last]
+
+    def _continues(self, sentence: _Sentence, other: _Sentence, answer: str) -> bool:
+        """Whether two sentences of one section are about the same thing. Rows stand alone."""
+        if not _same_source(sentence, other) or sentence.headings != other.headings or sentence.is_row:
+            return False
+        if other.passage.text == sentence.opening or not (sentence.subject and other.subject):
             return True
-        title, opening = self._title(cited), " ".join(self._antecedent(cited).text.split()[:_FULL_NAME_WORDS])
-        if question.depth > 1 or mentions(title, subject) or mentions(opening, title):
+        return any(mentions(f"{answer}\n{sentence.title}", each.subject) for each in (sentence, other))
+
+    def _is_linked(self, first: _Sentence, second: _Sentence) -> bool:
+        """Whether one sentence has a name that the other has too. A simple question leaves no room for such a step."""
+        return not self._question.is_simple and any(
+            mentions(other.passage.text if _same_source(one, other) else other.context, name, whole=True)
+            for one, other in ((first, second), (second, first))
+            for name in self._new_names(one, full=_same_source(one, other))
+        )
+
+    def _new_names(self, sentence: _Sentence, *, full: bool) -> Iterator[str]:
+        names = [*names_in(sentence.passage.text), *([] if full else [sentence.title, sentence.subject])]
+        return (name for name in names if len(name) > 1 and (" " in name or not (full or is_adjective(name))))
+
+    def _skips_a_lookup(self, sentence: _Sentence, answer: str) -> bool:
+        """Whether the answer is what the question only passes through, as the founder is in "the founder's tutor".
+
+        That name stands right beside the question's own names, where the rest of the question has not been said.
+        """
+        question = self._question
+        if any(terms_of(answer) <= terms_of(name) for name in self._holders.get(sentence, ())):
+            return True
+        may_skip = sentence in self._holders or names_in(f"so {answer}")
+        if not (question.is_indirect and question.names and may_skip) or question.asks_of_several:
             return False
-        linking = (self._in_context(each) for each in self._sentences if each != cited and mentions(each.text, subject))
-        return not any(mentions(text, name) for text in linking for name in question.names)
+        section = "\n".join(
+            each.context for each in self._sentences if each == sentence or self._continues(sentence, each, answer)
+        )
+        is_beside = all(mentions(section, name) or is_adjective(name) for name in names_in(question.text))
+        return is_beside and 2 * len(lacking(question.terms, section)) >= max(len(question.terms), 1)
 
 
-def unmentioned(question: Question, passages: Iterable[Passage]) -> list[str]:
-    """The question's names that no passage has."""
-    texts = [f"{_file_name(each)}\n{each.text}" for each in passages]
+def unmentioned(question: Question, texts: Sequence[str]) -> list[str]:
+    """The question's names that no text has."""
     return [name for name in question.names if not any(mentions(text, name) for text in texts)]
 
 
-def _subject(sentence: Passage) -> str:
-    """The name of two or more words that the sentence opens with, if any."""
-    first = next(iter(names_in(sentence.text)), "")
-    opens = " " in first and sentence.text.startswith(first)
-    return first if opens and len(terms_of(first)) == len(first.split()) else ""
+def _has_words(text: str, answer: str) -> bool:
+    """Whether the text has the answer word for word, apart from case and punctuation."""
+    words, wanted = (" ".join(["", *split_words(normalize_text(each)), ""]) for each in (text, answer))
+    return wanted in words
 
 
-def _is_row(sentence: Passage) -> bool:
-    return sentence.text.startswith("|") or sentence.source.lower().endswith((".csv", ".tsv"))
+def _shares_words(text: str, terms: set[str]) -> bool:
+    return bool(terms) and 2 * len(lacking(terms, text)) <= len(terms)
+
+
+def _same_source(first: _Sentence, second: _Sentence) -> bool:
+    return first.passage.source == second.passage.source
+
+
+def _headings(sentence: Passage, passages: Sequence[Passage]) -> tuple[str, ...]:
+    found: list[str] = []
+    for passage in passages:
+        if passage.source == sentence.source:
+            before, here, _ = passage.text.partition(sentence.text)
+            found += re.findall(r"^#+ (.+)", before, re.MULTILINE)
+            if here:
+                break
+    return (*found[:1], *found[1:][-1:])
+
+
+def _adjoin(first: Passage, second: Passage, passages: Sequence[Passage]) -> bool:
+    both = re.compile(rf"{re.escape(first.text)} *\n? *{re.escape(second.text)}")
+    return first.source == second.source and any(both.search(each.text) for each in passages)
 
 
 def _file_name(passage: Passage) -> str:

@@ -19,6 +19,7 @@ _MAX_TASKS = 4
 _WIDE_TEAM, _DESCRIBED = 10, 5
 _REFERENCE = re.compile(r"#(\d+)")
 _BIRTH_DATE = re.compile(r"When was (#\d+)(?: [a-z]+)? born\?")
+_DEATH = re.compile(r"\bdied?\b")
 # Small models often write "that city" where they were told to write "#1".
 _POINTS_BACK = re.compile(r"\b(that|this|these|those|the same|he|she|it|they|his|her|its|their)\b")
 
@@ -65,7 +66,7 @@ class ObjectivePlannerRole(PlannerRole):
         least = int(unsettled or not self.job.standings or self._failed is not None)
         if self._searches and self._is_first_split and not self.follows_up:
             least = min(2, most)  # Otherwise the model stops after one step. Code drops a needless second.
-            if (question := Question(self._goal)).compares and question.depth:
+            if (question := Question(self._goal)).is_indirect and " or " in question.text:
                 least = most  # Otherwise it finds out who the two are, and compares them from memory.
         tasks = {"type": "array", "items": task, "minItems": least, "maxItems": most}
         return {"type": "object", "properties": {"tasks": tasks}, "required": ["tasks"]}
@@ -76,7 +77,7 @@ class ObjectivePlannerRole(PlannerRole):
         if not self.job.standings:
             # Only a reader whose evidence code checks can be trusted to say that one search was not enough.
             checked = [each.evidence for each in self.member.members.values()] == ["required"]
-            whole = checked and not (question.needs_plan or self.job.feedback or self.member.output or self.follows_up)
+            whole = checked and not (self.job.feedback or self.member.output or self.follows_up)
             return self.read(compact_json({"tasks": [goal]}), ()) if whole else None
         if self._failed is None:
             return None
@@ -150,6 +151,8 @@ class ObjectivePlannerRole(PlannerRole):
             if isinstance(fields, dict) and "id" not in fields and isinstance(fields.get("objective"), str):
                 # In a split, the model counts from 1 again, and has not been shown the other tasks.
                 names = {str(place): id for place, id in enumerate(ids[:index], 1)}
+                if index and f"#{index + 1}" not in self._goal:  # A step that refers to itself means the last one.
+                    names[str(index + 1)] = ids[index - 1]
                 names = names if self._failed else {id: id for id in (*taken, *ids[:index])}
                 objective, after = _resolve_references(
                     self._without_invented(fields), names, ids[index - 1] if index else None
@@ -169,7 +172,7 @@ class ObjectivePlannerRole(PlannerRole):
             each.search_first for each in ([team.members[name]] if name in team.members else team.capable_workers(name))
         ):
             return objective
-        if Question(self._goal).relations == terms_of("died"):  # It copies "born" from the prompt's example.
+        if _DEATH.search(self._goal) and "born" not in self._goal:  # It copies "born" from the prompt's example.
             objective = _BIRTH_DATE.sub(r"When did \1 die?", objective)
         known = re.findall(r"\d+", " ".join((self._goal, self.packet_details(), *self.job.notes)))
         return re.sub(r" (\d+)(?![\w-]|[.,]\d)", lambda number: number[0] if number[1] in known else "", objective)

@@ -115,7 +115,7 @@ class SynthesizerRole(Role):
         # A planner may drop part of the goal, and every task then succeeds at an easier question.
         question = Question(self.packet.objective)
         steps = "\n".join(self.objective_of(part.packet) for part in self.job.parts if part.packet is not None)
-        if not gaps and (names := unmentioned(question, [*found, Passage("", steps)])):
+        if not gaps and (names := unmentioned(question, [steps, *(f"{e.source} {e.text}" for e in found)])):
             gaps = [f"Evidence about {', '.join(names)}."]
         elif not gaps and question.is_left_out_of(steps, "\n".join(each.text for each in found)):
             gaps = [f"Evidence for an answer to: {question.text}"]

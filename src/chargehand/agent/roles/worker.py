@@ -199,11 +199,7 @@ class WorkerRole(Role):
             name,
             answer='"..."' if answer == {"type": "string"} else compact_json(answer),
             evidence="number of the sentence" if self.numbers else '[{"quote":"..."}]',
-            declining=self._decline_form(),
         )
-
-    def _decline_form(self) -> str:
-        return compact_json({"stated": "no"})
 
     def _notices(self) -> tuple[str, ...]:
         """What the model is told of its skills, of the tools that it is not shown, and of those that code can call."""

@@ -16,32 +16,35 @@ from chargehand.workspace.scope import FileEntry, ScopedTree
 from chargehand.workspace.search.chunks import Chunk
 from chargehand.workspace.search.excerpts import excerpts
 from chargehand.workspace.search.index import SearchIndex, with_database
-from chargehand.workspace.search.rank import Weights, rank
+from chargehand.workspace.search.links import with_linked
+from chargehand.workspace.search.rank import rank
 
 
-def search(tree: ScopedTree, text: str, *, cache: Cache | None, style: Style) -> ToolOutput:
-    query = parse_query(text)
-    if not query.terms:
+def search(tree: ScopedTree, text: str, *, cache: Cache | None, style: Style, follow: bool = False) -> ToolOutput:
+    """With `follow`, it also searches for the names that the best hits bring in."""
+    if not parse_query(text).terms:
         raise ToolError("The query has no words. Give a question or some keywords.")
-    count, budget = style.search_passages, style.search_chars
     entries = tree.walk()
     regular = [entry for entry in entries if not entry.problem]
 
-    def consult(db: sqlite3.Connection) -> tuple[list[Chunk], Weights, list[UnreadableFile]]:
+    def consult(db: sqlite3.Connection) -> tuple[list[Passage], list[UnreadableFile]]:
         index = SearchIndex(db)
         index.update(regular, tree.bounds, cache)
+
+        def find(query: str) -> list[Passage]:
+            return excerpts(*rank(index, parse_query(query), style.search_passages), style.search_chars)
+
         # One transaction, so that another process's update can't come between the queries.
         with db:
             db.execute("BEGIN")
             failed = index.restrict(regular)
             if style.whole_results:
-                return _every_match(index, query, style), {}, failed
-            return *rank(index, query, count), failed
+                return [each.passage for each in _every_match(index, parse_query(text), style)], failed
+            return with_linked(text, find) if follow else find(text), failed
 
-    hits, weights, unreadable = with_database(tree.root, cache, consult)
+    passages, unreadable = with_database(tree.root, cache, consult)
     unreadable += [entry.unreadable for entry in entries if entry.problem]
     unreadable.sort(key=lambda item: item.path)
-    passages = [each.passage for each in hits] if style.whole_results else excerpts(hits, weights, budget)
     parts = [f"[{passage.label}]\n{passage.text}" for passage in passages]
     if not style.whole_results:
         nothing = "Nothing matches. Try other words." if entries else "There are no files in scope."
