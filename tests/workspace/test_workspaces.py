@@ -402,6 +402,19 @@ def test_rollback_takes_the_patch_out_of_every_folder(repo, tmp_path):
     assert (contents(edited), Runs().is_applied("r")) == (before, False)
 
 
+def test_rollback_leaves_the_files_as_they_were_before_apply(repo, tmp_path):
+    (repo / "b.txt").chmod(0o600)
+    shared = "sed -i 's/line 0/both/' a.txt; echo both > new.txt"
+    team_of(repo, {"a": shell(f"{shared}; echo theirs >> a.txt; rm b.txt")}).run("go", id="r")
+    subprocess.run(shared, shell=True, cwd=repo, check=True)
+    before = contents(repo)
+    assert Runs().apply("r") == ["a.txt", "b.txt"]
+    Runs().rollback("r")
+    assert (contents(repo), (repo / "b.txt").stat().st_mode & 0o777) == (before, 0o600)
+    Runs().prune("r")
+    assert not list((tmp_path / "store/cache/applied").iterdir())
+
+
 def test_a_fork_skips_a_fixing_task_that_is_no_longer_needed(repo):
     words, script = ["bad"], {"fails on the merged": shell("echo good > word; touch fixed")}
     tasks = {"a": lambda request: shell(f"echo {words[-1]} > word")(request)}

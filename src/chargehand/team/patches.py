@@ -1,7 +1,12 @@
 """Applies a stored run's patch to the user's files, and takes it out again."""
 
 import os
+import time
+from collections.abc import Coroutine
 from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import msgpack
 
 from chargehand.contracts.changes import Changes
 from chargehand.contracts.errors import ConfigError
@@ -10,7 +15,11 @@ from chargehand.contracts.tools import ToolError
 from chargehand.core import State
 from chargehand.process.loop import block_on
 from chargehand.store import Journal, Store
-from chargehand.workspace.apply import Delivery, apply_changes
+from chargehand.workspace.apply import Delivery, Step, apply_step, delivery_step
+from chargehand.workspace.repository import Repository
+from chargehand.workspace.scratch import remove_tree
+
+T = TypeVar("T")
 
 
 def apply_patch(store: Store, journal: Journal, state: State, repo: Path | None, *, force: bool) -> list[str]:
@@ -24,21 +33,23 @@ def apply_patch(store: Store, journal: Journal, state: State, repo: Path | None,
         cause = f" {state.root.failure.message}" if state.root.failure else ""
         raise ConfigError(f'Run "{journal.id}" did not succeed.{cause} Add --force to apply its patch all the same.')
     root, folder = (repo or Path(changes.root)).resolve(), _records(store, journal, state)
-    record = folder / digest(bytes(root).hex(), state.merged.delivery)
-    known = record.exists()
-    # Written first, so that an apply that is killed half way can be rolled back.
+    delivery = (values := journal.values.exact).typed(state.merged.delivery, Delivery)
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    record.write_bytes(f"{state.merged.delivery}\n".encode() + bytes(root))
+    repository, record = Repository(folder / "git"), folder / f"{time.time_ns()}.undo"
+
+    def keep_undo(step: Step) -> None:
+        (part := record.with_suffix(".part")).write_bytes(msgpack.encode(step))
+        part.replace(record)
+
     try:
-        return _change(journal, root, state.merged.delivery, reverse=False)
+        return _run(apply_step(repository, _run(delivery_step(repository, values, delivery, root)), keep_undo))
     except ConfigError:
-        if not known:
-            record.unlink()
+        record.unlink(missing_ok=True)
         raise
 
 
 def is_applied(store: Store, journal: Journal, state: State) -> bool:
-    return state.workspace is not None and any(_records(store, journal, state).glob("*"))
+    return state.workspace is not None and any(_records(store, journal, state).glob("*.undo"))
 
 
 def revert_patch(store: Store, journal: Journal, state: State) -> list[str]:
@@ -49,13 +60,14 @@ def revert_patch(store: Store, journal: Journal, state: State) -> list[str]:
     if not is_applied(store, journal, state):
         raise ConfigError(f'The patch of run "{journal.id}" has not been applied, so there is nothing to undo.')
     changed, refusals, done = list[str](), dict[str, str](), list[str]()
-    for record in sorted(_records(store, journal, state).iterdir(), key=lambda each: -each.stat().st_mtime_ns):
-        delivery, _, root = os.fsdecode(record.read_bytes()).partition("\n")
-        if root in refusals:
+    repository = Repository((folder := _records(store, journal, state)) / "git")
+    for record in sorted(folder.glob("*.undo"), reverse=True):
+        step = msgpack.decode(record.read_bytes(), type=Step)
+        if (root := os.fsdecode(step.root)) in refusals:
             continue
         try:
             if os.path.isdir(root):  # A folder that has been deleted has no patch in it.
-                changed += _change(journal, Path(root), delivery, reverse=True)
+                changed += _run(apply_step(repository, step))
                 done.append(root)
             record.unlink()
         except ConfigError as error:
@@ -66,15 +78,18 @@ def revert_patch(store: Store, journal: Journal, state: State) -> list[str]:
     return list(dict.fromkeys(changed))
 
 
+def remove_records(store: Store, id: str) -> None:
+    """Deletes what `apply` has kept of the user's files for a run."""
+    remove_tree(store.cache / "applied" / digest(id))
+
+
 def _records(store: Store, journal: Journal, state: State) -> Path:
-    """The folder that has a file for each `apply`. That is a fact about this machine, and no event of the run."""
-    return store.cache / "applied" / digest(journal.id, state.nonce)
+    """The folder that has the undo of each `apply`. That is a fact about this machine, and no event of the run."""
+    return store.cache.absolute() / "applied" / digest(journal.id) / digest(state.nonce)
 
 
-def _change(journal: Journal, root: Path, ref: str, *, reverse: bool) -> list[str]:
-    delivery = (values := journal.values.exact).typed(ref, Delivery)
-    before, after = (delivery.after, delivery.before) if reverse else (delivery.before, delivery.after)
+def _run(work: Coroutine[Any, Any, T]) -> T:
     try:
-        return block_on(apply_changes(root, values, before, after))
+        return block_on(work)
     except ToolError as error:
         raise ConfigError(f"Nothing was changed: {error}") from None

@@ -207,6 +207,8 @@ class Runs:
 
     def prune(self, ids: Sequence[str] = (), *, older_than: float | str | None = None) -> Sequence[str]:
         """Deletes these runs, or else the ended ones that are `older_than` seconds old. Returns their ids."""
+        from chargehand.team.patches import remove_records
+
         if not ids and older_than is None:
             raise ConfigError("Name the runs to prune, or say how old they must be.")
         ids = [ids] if isinstance(ids, str) else ids
@@ -221,6 +223,7 @@ class Runs:
             for id in pruned:
                 keep_turn(store, id)
                 store.remove(id)
+                remove_records(store, id)
             if pruned and all(each.status not in ("running", "waiting") for each in store.list()):
                 from chargehand.workspace.project import clear_repositories
 

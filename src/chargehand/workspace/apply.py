@@ -2,8 +2,7 @@
 
 import os
 import stat
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,50 +25,75 @@ class Delivery(Struct, frozen=True):
     after: Versions
 
 
-async def apply_changes(root: Path, values: Values, before: Versions, after: Versions) -> list[str]:
-    """Merges the step from `before` to `after` into the files under `root`, and returns the paths that it wrote.
+class Step(Struct, frozen=True):
+    """A change to the files under `root`. Paths are bytes, since a name need not be UTF-8."""
 
+    root: bytes
+    files: dict[bytes, tuple[Entry | None, Entry | None]]
+    """Each file before and after."""
+    permissions: dict[bytes, int] = {}
+    """For files that the step brings back, since git's modes would make a private one readable."""
+
+
+async def delivery_step(repository: Repository, values: Values, delivery: Delivery, root: Path) -> Step:
+    old, new = [await load_versions(repository, values, each) for each in (delivery.before, delivery.after)]
+    return Step(bytes(root), {os.fsencode(path): (old[path], new[path]) for path in old})
+
+
+async def apply_step(repository: Repository, step: Step, keep_undo: Callable[[Step], None] | None = None) -> list[str]:
+    """Merges a step into the files, and returns the paths that it wrote.
+
+    Before any is written, `keep_undo` gets the step that takes out just what is put in, and not what the user had too.
     Raises ConfigError, with nothing changed, if any of it conflicts. Applying twice changes nothing the second time, so
     that an `apply` that was killed can be run again.
     """
-    if not root.is_dir():
+    if not (root := Path(os.fsdecode(step.root))).is_dir():
         raise ConfigError(f"There is no folder {root}. Name the one to change with --repo.")
     root = root.resolve()
-    with tempfile.TemporaryDirectory() as folder, disk.locked(root) as descriptor:
-        repository = Repository(Path(folder))
-        empty = await repository.hash("tree", b"")
-        old, new = await load_versions(repository, values, before), await load_versions(repository, values, after)
-        present = await repository.tree_of(root, [path for path in old if is_file(root, path)])
-        base = await repository.commit(await repository.changed(empty, old))
-        ours = await repository.commit(present, [base])
-        theirs = await repository.commit(await repository.changed(empty, new), [base])
-        merged, conflicts = await repository.merge(ours, theirs)
-        changed = await repository.differences(present, merged)
-        removed = {path for path, (_, entry) in changed.items() if entry is None}
-        conflicts += [path for path in changed if path not in old or _is_blocked(root, path, removed)]
-        if conflicts:
-            raise ConfigError(
-                f"Nothing was changed, since the patch conflicts with your own changes to "
-                f"{some_of([printable(each) for each in dict.fromkeys(conflicts)])}. Put those aside, and try again."
-            )
-        if absent := sorted(_outside_sparse_checkout(root).intersection(changed)):
-            raise ConfigError(
-                f"Nothing was changed, since the patch would replace {some_of([printable(each) for each in absent])}, "
-                "which your sparse checkout leaves out. Use `git sparse-checkout add`, and start a new run."
-            )
+    with disk.locked(root) as descriptor:
+        changed = await _merged(repository, root, step)
         contents = await repository.read(entry.blob for pair in changed.values() for entry in pair if entry)
+        removed = {path: (root / path).lstat().st_mode for path, (_, entry) in changed.items() if entry is None}
+        permissions = {os.fsencode(path): stat.S_IMODE(mode) for path, mode in removed.items() if stat.S_ISREG(mode)}
+        if changed and keep_undo:
+            keep_undo(Step(step.root, {os.fsencode(path): pair[::-1] for path, pair in changed.items()}, permissions))
         done: list[str] = []
         try:
             for path in sorted(changed, key=lambda path: path not in removed):
-                _put(root, descriptor, path, changed[path][1], contents)
+                _put(root, descriptor, path, changed[path][1], contents, step.permissions)
                 done.append(path)
         except OSError as error:
             for each in reversed(done):
-                _put(root, descriptor, each, changed[each][0], contents)
+                _put(root, descriptor, each, changed[each][0], contents, permissions)
             raise ConfigError(
                 f'Nothing was changed: "{printable(path)}" can\'t be written: {error.strerror}.'
             ) from None
     return [printable(each) for each in changed]
+
+
+async def _merged(repository: Repository, root: Path, step: Step) -> dict[str, tuple[Entry | None, Entry | None]]:
+    """The files that must change, as they are and as they will be. Raises ConfigError on a conflict."""
+    old, new = [{os.fsdecode(path): pair[side] for path, pair in step.files.items()} for side in (0, 1)]
+    empty = await repository.hash("tree", b"")
+    present = await repository.tree_of(root, [path for path in old if is_file(root, path)])
+    base = await repository.commit(await repository.changed(empty, old))
+    ours = await repository.commit(present, [base])
+    theirs = await repository.commit(await repository.changed(empty, new), [base])
+    merged, conflicts = await repository.merge(ours, theirs)
+    changed = await repository.differences(present, merged)
+    removed = {path for path, (_, entry) in changed.items() if entry is None}
+    conflicts += [path for path in changed if path not in old or _is_blocked(root, path, removed)]
+    if conflicts:
+        raise ConfigError(
+            f"Nothing was changed, since the patch conflicts with your own changes to "
+            f"{some_of([printable(each) for each in dict.fromkeys(conflicts)])}. Put those aside, and try again."
+        )
+    if absent := sorted(_outside_sparse_checkout(root).intersection(changed)):
+        raise ConfigError(
+            f"Nothing was changed, since the patch would replace {some_of([printable(each) for each in absent])}, "
+            "which your sparse checkout leaves out. Use `git sparse-checkout add`, and start a new run."
+        )
+    return changed
 
 
 def _outside_sparse_checkout(root: Path) -> set[str]:
@@ -95,7 +119,14 @@ def _is_folder(path: Path) -> bool:
     return stat.S_ISDIR(path.lstat().st_mode)
 
 
-def _put(root: Path, descriptor: int, path: str, entry: Entry | None, contents: Mapping[str, bytes]) -> None:
+def _put(
+    root: Path,
+    descriptor: int,
+    path: str,
+    entry: Entry | None,
+    contents: Mapping[str, bytes],
+    permissions: Mapping[bytes, int],
+) -> None:
     *folders, name = path.split("/")
     with disk.opened(descriptor, folders, make=entry is not None) as (folder, _):
         mode = None
@@ -108,7 +139,7 @@ def _put(root: Path, descriptor: int, path: str, entry: Entry | None, contents: 
         if entry is not None and entry.mode == SYMLINK_MODE:
             os.symlink(os.fsdecode(contents[entry.blob]), name, dir_fd=folder)
         elif entry is not None:
-            kept = stat.S_IMODE(mode) if mode is not None and stat.S_ISREG(mode) else None
+            kept = stat.S_IMODE(mode) if mode is not None and stat.S_ISREG(mode) else permissions.get(os.fsencode(path))
             disk.write_atomically(folder, name, disk.Content(contents[entry.blob], kept))
             now = stat.S_IMODE(os.stat(name, dir_fd=folder).st_mode)
             if bool(now & stat.S_IXUSR) != (executable := entry.mode == EXECUTABLE_MODE):
