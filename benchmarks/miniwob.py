@@ -105,10 +105,13 @@ def report(names: list[str], rows: dict[str, dict]) -> None:
     done = [rows[name] for name in names if name in rows]
     for row in done:
         reward = "unfinished" if row["reward"] is None else f"{row['reward']:.2f}"
-        print(f"{row['task']:32} {reward:>10} {row['tokens']:>7,} tokens {row['seconds']:>5} s  {row['run']}")
+        cost = f"{row['tokens']:>7,} tokens {row['seconds']:>5} s"
+        print(f"{row['task']:32} {reward:>10} {row['status']:10} {cost}  {row['run']}")
     rewards = [row["reward"] or 0 for row in done]
     print(f"{sum(each == 1 for each in rewards)} of {len(done)} tasks had the full reward.", end=" ")
     print(f"{sum(0 < each < 1 for each in rewards)} had a part of it, and {len(names) - len(done)} were not run.")
+    succeeded = [row["reward"] == 1 for row in done if row["status"] == "succeeded"]
+    print(f"Of the {len(succeeded)} runs that succeeded, {succeeded.count(False)} did not have the full reward.")
 
 
 def main() -> None:
