@@ -10,6 +10,8 @@ from playwright.sync_api import expect, sync_playwright
 from tests.viewer.kit import PATIENCE, viewing
 
 QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
+ONE_RENDERER = "--process-per-site --disable-site-isolation-trials --renderer-process-limit=1"
+"""Each test opens a new origin, for which Chromium would otherwise start a process."""
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +27,7 @@ def viewer(isolated):
 
 @pytest.fixture(scope="package")
 def tab():
-    """Each test's viewer has a new port, whose storage is nearly always empty. A window for each costs too much.
+    """A window for each test would cost too much.
 
     Playwright holds the thread's event loop while it is open, so no test in this folder can be async.
     """
@@ -34,14 +36,20 @@ def tab():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH")
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=[*QUIET.split(), "--disable-gpu"])
+        flags = [*QUIET.split(), *ONE_RENDERER.split(), "--disable-gpu"]
+        browser = playwright.chromium.launch(executable_path=path, args=flags)
         tab = browser.new_page(reduced_motion="reduce", permissions=["clipboard-read", "clipboard-write"])
         tab.set_default_timeout(PATIENCE * 1000)
         yield tab
 
 
+@pytest.fixture(scope="package")
+def devtools(tab):
+    return tab.context.new_cdp_session(tab)
+
+
 @pytest.fixture
-def page(tab, viewer):
+def page(tab, devtools, viewer):
     """It fails the test if a script raises, if the page breaks its own policy, or if it asks for anything else."""
     asked, errors = [], []
     listeners = {
@@ -55,6 +63,8 @@ def page(tab, viewer):
     yield tab
     tab.unroute_all(behavior="ignoreErrors")
     tab.goto("about:blank")
+    # A later test's viewer may get the same port.
+    devtools.send("Storage.clearDataForOrigin", {"origin": viewer.origin, "storageTypes": "local_storage"})
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)
     own = rf"{viewer.origin}/(|icon\.svg|[\w/.-]+\.(js|css)|api/.*)|file://.*/report\.html|(blob|data):.*"

@@ -9,6 +9,7 @@ import sys
 
 from chargehand import load_team
 from chargehand.viewer import report
+from tests import warm
 from tests.cli.conftest import cli, terminal  # noqa: F401
 from tests.viewer.kit import PATIENCE, Viewer, research, wide
 
@@ -17,7 +18,7 @@ TEAM = "name: office\nworkers:\n  chief: {description: Signs., person: true}\n"
 
 
 def run(*words, **options):
-    return subprocess.run([*COMMAND, *words], capture_output=True, text=True, timeout=PATIENCE, **options)
+    return subprocess.run([*warm.command(), *words], capture_output=True, text=True, timeout=PATIENCE, **options)
 
 
 def inlined(page):
