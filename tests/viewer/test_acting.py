@@ -59,6 +59,7 @@ class Verdict(BaseModel):
     address: Address
     tags: list[str]
     comment: str | None = None
+    urgent: bool = True
 
 
 def edit(page, arguments):
@@ -125,9 +126,10 @@ def test_a_task_with_an_output_shape_has_a_form(page, viewer):
     team = Supervisor("office", workers=[Worker("chief", person=True, output=Verdict)])
     with driven(team, "t") as results:
         visit(page, viewer, "overview?run=t")
-        labels = ["approved", "cents", "risk", "address \u203a city", "tags", "comment"]
+        labels = ["approved", "cents", "risk", "address \u203a city", "tags", "comment", "urgent"]
         expect(page.locator(".field b")).to_have_text(labels)
         expect(page.locator(".form")).to_contain_text("What to refund.")
+        expect(page.locator(".field").last).to_contain_text("yes if left empty")
         page.get_by_label("approved").select_option("no")
         page.get_by_label("risk").select_option("high")
         page.get_by_label("city").fill('Malm\xf6 "C"')
@@ -141,7 +143,7 @@ def test_a_task_with_an_output_shape_has_a_form(page, viewer):
         press(page, "Send the answer")
         expect(page.locator(".goal .badge")).to_have_text("succeeded")
     expected = {"approved": False, "cents": 2**60 + 2, "risk": "high", "address": {"city": 'Malm\xf6 "C"'}}
-    assert results[0].output == expected | {"tags": ["late", "again"], "comment": None}
+    assert results[0].output == expected | {"tags": ["late", "again"], "comment": None, "urgent": True}
 
 
 def test_a_draft_outlasts_a_reload_and_stays_with_its_run(page, viewer):
@@ -164,6 +166,7 @@ def test_a_draft_outlasts_a_reload_and_stays_with_its_run(page, viewer):
 def test_a_failed_run_is_dismissed_until_it_is_tried_again(page, viewer):
     wide("broken", 2, failing=[0])
     visit(page, viewer, "inbox")
+    expect(page.locator(".pages .count")).to_have_text("1")
     for name in ("Dismiss", "Undo", "Dismiss"):
         press(page, name)
         expect(page.get_by_role("region", name="Run broken")).to_have_count(int(name == "Undo"))
@@ -183,7 +186,7 @@ def test_a_viewer_that_hangs_shows_that_an_action_is_pending(page, viewer):
     expect(page.locator(".outcome.pending")).to_contain_text("Sending")
     expect(button(page, "Deny")).to_be_disabled()
     expect(page.locator(".away")).to_contain_text("Waiting for the viewer")
-    [request] = held
+    [request] = until(lambda: page.evaluate("0") or held)  # Playwright calls a handler only while it is itself called.
     request.continue_()
     expect(page.locator(".outcome")).to_contain_text("Approved r1.")
     expect(page.locator(".away")).to_have_count(0)

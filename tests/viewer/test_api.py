@@ -156,6 +156,21 @@ def test_the_layer_at_fault_is_the_one_with_problems(viewer, layer):
     assert found["findings"][0]["layer"] == layer
 
 
+def test_a_fault_that_is_no_attempt_s_comes_first_among_its_layer_s_problems(viewer):
+    @worker
+    async def editor(task):
+        return {"ok": False}
+
+    plan = [
+        packet("draft", "writer"),
+        packet("critic", "editor", "draft", repeat={"from": "critic", "until": "ok", "max": 2}),
+    ]
+    Supervisor("t", workers=[Worker("writer", model=ScriptedModel(["Hi."])), editor]).run("Go", id="r", plan=plan)
+    layer = viewer.get("diagnosis", run="r")["layers"]["worker"]
+    assert [each["task"] for each in layer["incidents"]] == ["critic", "draft"]
+    assert "is false after round 2 of 2" in layer["problems"][0][0]
+
+
 @pytest.mark.parametrize(
     ("notes", "quote", "line", "marked"),
     [

@@ -51,3 +51,13 @@ def test_deep_nesting_is_flattened_and_loses_no_text(text):
 
 def test_a_row_with_more_cells_than_its_table_loses_none():
     assert "third" in words("| a | b |\n|---|---|\n| first | `x | y` | third |")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["2*3*4", "x**2 + y**2", "(a+b)*2 or (c+d)*(e)", "src/*.py, tests/*.py", "**/*.py, **/*.md", "a/__init__.py"],
+)
+def test_arithmetic_globs_and_names_lose_no_marks(text):
+    marked = f"**See** *it, {text} too*"
+    assert words(text) == text and words(marked) == f"See it, {text} too"
+    assert tags(marked) == [["strong", {}], ["em", {}]]

@@ -9,7 +9,7 @@ from chargehand.contracts.tools import ToolError
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import files
 from chargehand.viewer import actions
-from tests.viewer.kit import packet
+from tests.viewer.kit import packet, wide
 
 
 async def limit(arguments):
@@ -27,6 +27,8 @@ def desk(*replies):
         """Pays."""
         if cents == 5:
             raise ToolError("The till has no fives.")
+        if cents == 7:
+            raise OSError("The bank is down.")
         return "Paid."
 
     clerk = Worker("clerk", model=ScriptedModel([*replies, "Done."]), tools=[pay], guardrails={"arguments": limit})
@@ -74,6 +76,7 @@ def test_an_edit_outside_the_scope_of_a_paused_run_is_refused_at_once(
         (4, "done", "A guardrail rewrote it"),
         (5, "refused", "refused by the tool. The till has no fives."),
         (6, "done", "The run has accepted it."),
+        (7, "refused", "and raised. OSError: The bank is down."),
     ],
 )
 def test_an_edit_is_followed_through_the_guardrails_and_the_tool(viewer, cents, state, text):
@@ -112,3 +115,22 @@ def test_a_person_s_output_or_plan_that_a_guardrail_refuses_is_a_refusal(viewer,
     team.resume("t")
     found = viewer.get("outcome", **follow)
     assert found["state"] == "refused" and "Mind your language." in found["text"]
+
+
+def test_a_retry_that_fails_again_is_no_success(viewer):
+    async def file(task):
+        raise OSError("The disk is full.")
+
+    team = Supervisor("t", workers=[Worker("clerk", function=file, attempts=1)], plan=[packet("fix", "clerk")])
+    team.run("Go", id="t")
+    follow = viewer.act(run="t", kind="retry")["follow"]
+    team.resume("t")
+    found = viewer.get("outcome", **follow)
+    assert found["state"] == "refused" and "ended as failed" in found["text"] and "The disk is full." in found["text"]
+
+
+def test_a_run_that_succeeded_first_is_not_said_to_be_cancelled(viewer):
+    wide("t", 1)
+    instance = viewer.get("run", run="t", since="")["head"]["instance"]
+    found = viewer.get("outcome", run="t", instance=instance, kind="cancel", request="", seq=1)
+    assert found == {"state": "refused", "text": "The run has ended as succeeded, not as cancelled."}

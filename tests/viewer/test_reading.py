@@ -205,11 +205,11 @@ def test_runs_part_at_a_refund_or_at_its_denial(page, viewer):
     expect(page.locator(".panel pre")).to_have_text(["900", "5"])
 
 
-def test_five_failures_in_two_thousand_are_five(page, viewer):
-    wide("r", 2000, failing=range(5))
+def test_one_failure_in_four_hundred_is_counted_once_and_not_rounded_away(page, viewer):
+    wide("r", 400, failing=[0])
     visit(page, viewer, "tasks?run=r")
-    page.locator(".choices").get_by_text("failed5").click()
-    expect(page.locator("main .row")).to_have_count(5)
+    page.locator(".choices").get_by_text("failed1", exact=True).click()
+    expect(page.locator("main .row b")).to_have_text(["each[0]"])
     visit(page, viewer, "metrics?run=r")
     expect(page.get_by_role("row", name="square").get_by_role("cell").nth(1)).to_have_text("99.8%")
 
@@ -326,8 +326,9 @@ def test_a_code_run_shows_its_patch_its_commands_and_its_check(page, viewer, tmp
     (root := tmp_path / "repo" / "tests").mkdir(parents=True)
     (root.parent / "tax.py").write_text("def tax(cents):\n    # A fifth, in cents.\n    return cents // 5\n")
     (root / "test_tax.py").write_text("assert tax(13) == 2\n")
+    (root.parent / "windows.txt").write_bytes(b"rate\r\n")
     script = [
-        call("shell", command="grep -c round tax.py"),
+        call("shell", command="echo rate > windows.txt; grep -c round tax.py"),
         call("edit_file", path="tax.py", old="cents // 5", new="round(cents / 5)"),
         call("shell", command="sed -i 's/== 2/== 3/' tests/test_tax.py && echo '<b>edited</b>'"),
         "Tax is now rounded.",
@@ -339,7 +340,8 @@ def test_a_code_run_shows_its_patch_its_commands_and_its_check(page, viewer, tmp
     visit(page, viewer, "overview?run=r")
     expect(page.locator(".verdict")).to_contain_text("check passed")
     page.get_by_role("link", name="See the patch").click()
-    expect(page.locator(".file summary code")).to_have_text(["tax.py", "tests/test_tax.py"])
+    expect(page.locator(".file summary code")).to_have_text(["tax.py", "tests/test_tax.py", "windows.txt"])
+    expect(page.locator(".diff-line.removed").last).to_have_text("1-rate\N{SYMBOL FOR CARRIAGE RETURN}")
     expect(page.locator(".diff-line.removed").first).to_have_text("3-    return cents // 5")
     expect(page.locator(".diff-line.added").first).to_have_text("3+    return round(cents / 5)")
     expect(page.locator(".reason")).to_have_text("Tests that were changed or deleted: tests/test_tax.py")

@@ -50,6 +50,11 @@ def changes(run: CachedRun) -> dict[str, Any]:
 
 def _file(change: FileChange, room: int) -> dict[str, Any]:
     lines, shown = list(_lines(change.patch)), list[Line]()
+    # Unless all lines end alike, a line whose ending changed would look the same before and after.
+    if len({text.endswith("\r") for sign, _, _, text in lines if sign != "@"}) > 1:
+        lines = [
+            (sign, old, new, text.replace("\r", "\N{SYMBOL FOR CARRIAGE RETURN}")) for sign, old, new, text in lines
+        ]
     for sign, old, new, text in lines[:MOST_FILE_LINES]:
         if (room := room - min(len(text), _LINE_CHARS) - 16) < 0:
             break

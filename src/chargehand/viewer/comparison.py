@@ -45,4 +45,6 @@ def _differences(found: Sequence[Difference]) -> list[list[str | None]]:
         [each.what, *(None if side is None else display_text(side, 2000) for side in (each.a, each.b))]
         for each in found[:MOST_DIFFERENCES]
     ]
-    return cut + [[f"and {len(found) - len(cut):,} more", None, None]] * (len(found) > len(cut))
+    if len(found) > len(cut):
+        cut.append([f"and {len(found) - len(cut):,} more", None, None])
+    return cut

@@ -12,6 +12,7 @@ from chargehand.viewer.transcript import one_line
 
 MOST_INCIDENTS = 2000
 """The most that are listed for one layer. Its problems count them all."""
+_CAUSE_CHARS = 100
 
 
 def diagnosis(run: CachedRun) -> dict[str, Any]:
@@ -20,17 +21,17 @@ def diagnosis(run: CachedRun) -> dict[str, Any]:
         if span.kind in ("attempt", "tool"):
             spans[span.layer].append(span)
     layers = {name: _layer(run, each) for name, each in spans.items()}
-    tasks = run.state.tasks.values()
-    if ids := [
-        each.id for each in tasks if each.leaf and each.role == "work" and each.outcome and each.outcome.unchecked
-    ]:
+    if (fault := first_failure(run.trace)) and (span := fault[1]).layer in layers:
+        _add_fault(run, layers[span.layer], span)
+    outcomes = {each.id: each.outcome for each in run.state.tasks.values() if each.leaf and each.role == "work"}
+    # A function's result is also unchecked if its input was, but the fault is the model's.
+    if ids := [id for id, outcome in outcomes.items() if outcome and outcome.unchecked and outcome.said]:
         incidents = [_incident(id, "no evidence", "A model said it with no quote.") for id in ids]
         _add(layers["worker"], f"{pluralize(len(ids), 'result')} without evidence", incidents)
     for problem in answer_problems(run.trace):
         _add(layers["synthesis"], problem.summary, [_incident(problem.task, "no evidence", problem.message)])
     for layer in layers.values():
         layer |= {"incidents": layer["incidents"][:MOST_INCIDENTS], "incident_count": len(layer["incidents"])}
-    fault = first_failure(run.trace)
     return {
         "findings": diagnose(run.trace),
         "fault_step": fault and fault[1].first_seq,
@@ -62,6 +63,14 @@ def _layer(run: CachedRun, spans: list[Span]) -> dict[str, Any]:
         if some:
             _add(layer, pluralize(len(some), noun) + more, [_span_incident(run, noun, each) for each in some])
     return layer
+
+
+def _add_fault(run: CachedRun, layer: dict[str, Any], span: Span) -> None:
+    """A fault need not be an attempt's or a call's, as when a patch fails its check or a loop runs out of rounds."""
+    if all(each["task"] != span.task for each in layer["incidents"]):
+        incident = _span_incident(run, "failed", span)
+        layer["problems"].insert(0, (one_line(incident["message"], _CAUSE_CHARS).removesuffix("."), span.task))
+        layer["incidents"].insert(0, incident)
 
 
 def _add(layer: dict[str, Any], phrase: str, incidents: list[dict[str, Any]]) -> None:

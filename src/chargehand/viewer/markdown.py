@@ -1,5 +1,6 @@
 """Parses Markdown into a tree of plain data, which the page turns into elements. No HTML is made or passed on."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,16 @@ BracketResolver = Callable[[str, str], Node | None]
 """Gives the node for the text between two brackets, or None if that is no citation. It also gets the text before."""
 MAX_DEPTH = 40
 _CLAIM_CHARS = 400
+_LITERAL = re.compile(
+    r"""
+    (?<=[0-9A-Za-z]) \*{1,2} (?=[0-9A-Za-z(])  # 2*3, x**2
+    | (?<=\)) \*{1,2} (?=[0-9(])               # (a+b)*2
+    | (?<=/) \*{1,2} (?=/|\.\w)                # src/*.py
+    | \*\*/\* (?=\.)                           # **/*.py
+    | __[a-z]+__ (?!\w)                        # __init__.py
+    """,
+    re.VERBOSE,
+)
 
 
 def parse_markdown(text: str, resolve: BracketResolver) -> list[Node]:
@@ -83,6 +94,16 @@ def _citation(state: StateInline, silent: bool) -> bool:
     return True
 
 
+def _literal(state: StateInline, silent: bool) -> bool:
+    """Keeps the marks of arithmetic, globs and Python's names. As emphasis, `2*3*4` would read 234."""
+    if not (found := _LITERAL.match(state.src, state.pos, state.posMax)):
+        return False
+    if not silent:
+        state.pending += found[0]
+    state.pos = found.end()
+    return True
+
+
 def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """Keeps a table as plain text if a row has too many cells, since the parser would drop those."""
     count = len(state.tokens)
@@ -109,4 +130,5 @@ class _Parser(MarkdownIt):
 # A line such as "[a.md:1]: why" would be taken for a link's definition, and vanish.
 _parser = _Parser("js-default", {"maxNesting": 24}).disable("reference")
 _parser.inline.ruler.before("link", "citation", _citation)
+_parser.inline.ruler.before("emphasis", "literal", _literal)
 _parser.block.ruler.at("table", _table, {"alt": ["paragraph"]})

@@ -31,6 +31,8 @@ def outcome(run_cache: RunCache, *, run: str, instance: str, kind: str, request:
         return _refused(f"The run could not be resumed. {failure}")
     if kind == "resume" and latest <= seq:
         return {"state": "pending", "text": "Its team is being loaded."}
+    if kind == "cancel" and now["ended"] and now["status"] != "cancelled":
+        return _refused(f"The run has ended as {now['status']}, not as cancelled.")
     if kind == "cancel" and now["ended"]:
         text = "The run has ended, and nothing more will run. To print what it got done:"
         return {"state": "done", "done": "Cancelled.", "text": text, "command": run_cache.command("resume", run)}
@@ -38,11 +40,13 @@ def outcome(run_cache: RunCache, *, run: str, instance: str, kind: str, request:
         return {"state": "pending"} | (now["next"] or {"text": "The live run is about to act on it."})
     verdicts = [_verdict(run_cache.run(run), each, seq) for each in requests]
     if refusals := [each["text"] for each in verdicts if each["state"] == "refused"]:
-        return _refused(" ".join(["The run was resumed."] * (kind == "resume") + refusals))
+        return _refused(" ".join(["The run was resumed.", *refusals] if kind == "resume" else refusals))
     if pending := [each for each in verdicts if each["state"] == "pending"]:
         return pending[0] | (now["next"] or {})
+    if kind in ("resume", "retry") and now["status"] in ("failed", "partial"):
+        return _refused(f"The run went on, and has ended as {now['status']}. {now['cause'] or ''}".strip())
     if kind == "resume":
-        return {"state": "done", "done": "Resumed.", "text": "It goes on even if the viewer stops."}
+        return {"state": "done", "done": "Resumed.", "text": "It was given its own process, which outlives the viewer."}
     if kind == "answer":
         return verdicts[0] | {"done": f"Answered {request}."}
     return _ACCEPTED if requests else {"state": "done", "text": "The run has acted on it."}
@@ -92,6 +96,9 @@ def _later_verdict(
             case e.ToolReturned() if event.call in calls and event.ending == "refused":
                 cause = event.refusal or error_cause(values.typed(event.result, Message).content)
                 return _refused(f"{refused} by the tool. {cause}")
+            case e.ToolReturned() if event.call in calls and event.ending == "raised":
+                cause = error_cause(values.typed(event.result, Message).content)
+                return _refused(f"The call was made with the answer to {request.request}, and raised. {cause}")
             case e.ToolReturned() if event.call in calls:
                 return accepted
             case e.ToolAnswered() if event.use == use:

@@ -92,6 +92,8 @@ def _fields(given: Any, root: Schema, path: tuple[str, ...], *, required: bool) 
     field = {"path": path, "required": required and not nullable, "hint": schema.get("description", "")}
     if required and nullable:
         field["blank"] = "null"
+    if not required and schema.get("default") not in (None, "", [], {}):
+        field["default"] = encode(schema["default"])
     kind = schema.get("type")
     if choices := [schema["const"]] if "const" in schema else schema.get("enum"):
         labelled = [(each if isinstance(each, str) else encode(each), encode(each)) for each in choices]

@@ -3,7 +3,7 @@
 import { load, server } from "../lib/data.js";
 import { h } from "../lib/dom.js";
 import { grouped } from "../lib/folding.js";
-import { duration, number, when } from "../lib/format.js";
+import { duration, number, visible, when } from "../lib/format.js";
 import { link } from "../lib/route.js";
 import { badge, command, loaded, name } from "../parts/basics.js";
 import { choices, matching, search } from "../parts/filters.js";
@@ -41,7 +41,7 @@ function table(place, runs) {
     cells: [
       h("span.end", badge(run.status)),
       h("b", name(run.id, near.map((each) => each.id))),
-      h("span", { title: run.goal }, run.goal),
+      h("span", { title: run.goal }, visible(run.goal)),
       h("span.quiet.end", run.team),
       h("span.figure", number(run.tokens)),
       h("span.figure", duration((run.status === "running" ? Date.now() / 1000 : run.updated) - run.created)),

@@ -57,7 +57,8 @@ function connection() {
 function pages(place) {
   const current = ["inbox", "conversations", "spend", "compare"].includes(place.page) ? place.page : "runs";
   const inbox = loadInbox();
-  const open = inbox?.runs?.reduce((sum, run) => sum + run.open, inbox.tool_count);
+  // A run with no request still needs a person: it has failed, or waits for a higher cap or a resume.
+  const open = inbox?.runs?.reduce((sum, run) => sum + Math.max(run.open, 1), inbox.tool_count);
   const item = (page, params, ...label) =>
     h("a", { href: link(page, params), "aria-current": page === current && "page" }, label);
   return h(

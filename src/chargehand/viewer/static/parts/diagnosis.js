@@ -63,9 +63,8 @@ function layerCard(run, name, layer, findings, faultStep) {
     h("header", h("b", label), badge(status, verdict)),
     h(
       "p",
-      capital(problems.map(([said]) => said).join(", ")) ||
+      (problems.length > 0 && ticked(visible(capital(problems.map(([said]) => said).join("; "))))) ||
         (declined && "The sources don't settle the question") ||
-        (fault && (layer.count ? "See the diagnosis" : "It failed before any attempt")) ||
         (layer.count ? "Nothing failed" : none),
     ),
     h("small", layer.count ? figures.filter(Boolean).join(" · ") : "–"),
@@ -81,7 +80,7 @@ function verdictOn(run, layer, fault, problems, declined) {
 }
 
 export function findingList({ findings, fault_step: step }) {
-  if (!findings.length) return h("p.quiet", "Nothing has gone wrong, and nothing stands out for its time or its cost.");
+  if (!findings.length) return h("p.quiet", "No fault was found, and nothing stands out for its time or its cost.");
   const item = ({ kind, message, task }) =>
     h(
       "li",
@@ -100,13 +99,13 @@ export function layerPanel(run, name, shown = PAGE) {
       h(
         "a.incident",
         { href: panel({ task, step }) },
-        h("b", task),
+        h("b", task || "The run"),
         badge(kind.startsWith("failed") ? "failed" : "partial", kind),
         h("span", ticked(visible(message))),
       ),
     );
   const draw = ({ layers: { [name]: layer } }) => [
-    h("p", layer.problems.map(([said]) => said).join(", ") || "Nothing failed."),
+    h("p", ticked(visible(layer.problems.map(([said]) => said).join("; ") || "Nothing failed."))),
     h("ul.incidents", layer.incidents.slice(0, shown).map(item)),
     shown < layer.incidents.length
       ? h("a.button", { href: panel({ layer: name, shown: Number(shown) + 4 * PAGE }) }, "Show more")

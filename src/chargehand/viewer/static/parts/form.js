@@ -18,7 +18,7 @@ export function form(fields, values, change) {
     const value = values[keyOf(field)] ?? "";
     const oninput = (event) => change({ ...values, [keyOf(field)]: event.target.value });
     const props = { value, oninput, "aria-label": labelOf(field), "aria-required": String(field.required) };
-    const notes = [field.format ?? KINDS[field.input], !field.required && "optional"].filter(Boolean).join(", ");
+    const notes = [field.format ?? KINDS[field.input], !field.required && ifEmpty(field)].filter(Boolean).join(", ");
     return h(
       "label.field",
       { key: keyOf(field) },
@@ -29,6 +29,11 @@ export function form(fields, values, change) {
     );
   };
   return h(".form", fields.map(draw));
+}
+
+function ifEmpty(field) {
+  const label = field.choices?.find(([, value]) => value === field.default)?.[0] ?? field.default;
+  return label ? `${label} if left empty` : "optional";
 }
 
 function input(field, props) {
