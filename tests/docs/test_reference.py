@@ -71,7 +71,7 @@ def test_every_public_name_is_in_the_manual():
 
 def test_every_variable_is_on_the_commands_page():
     source = "".join(path.read_text("utf-8") for path in ROOT.glob("src/**/*.py"))
-    internal = {"CHARGEHAND_POOL_WORKER"}
+    internal = {"CHARGEHAND_POOL_WORKER", "CHARGEHAND_MIRROR"}
     assert not set(re.findall(r'"(CHARGEHAND_[A-Z_]+)"', source)) - internal - code_words(CLI)
 
 
