@@ -131,12 +131,19 @@ def test_a_fixing_task_cannot_take_out_a_test_that_the_run_added(calc):
     assert (result.status, "only with the changes to test_new.py" in result.error.message) == ("partial", True)
 
 
-@pytest.mark.parametrize(("setting", "status"), [('addopts = "-k not add"', "partial"), ("", "succeeded")])
-def test_test_settings_in_a_shared_file_count_as_tests(calc, setting, status):
-    calc.with_name("pyproject.toml").write_text('version = "1"\n')
-    command = f"echo '{setting or 'name = 1'}' >> pyproject.toml"
-    result = run_coder(calc.parent, command, "test $(wc -l < pyproject.toml) = 2")
-    assert (result.status, "pyproject.toml" in result.changes.changed_tests) == (status, bool(setting))
+@pytest.mark.parametrize(
+    ("setting", "other_file", "status"),
+    [
+        ('addopts = "-k other"', "test_calc.py", "partial"),
+        ('testpaths = ["other"]', "test_calc.py", "partial"),
+        ('testpaths = ["tests"]', "no_tests_yet.txt", "succeeded"),
+        ('name = "calc"', "test_calc.py", "succeeded"),
+    ],
+)
+def test_a_setting_that_leaves_tests_out_cannot_pass_a_run(calc, setting, other_file, status):
+    calc.with_name(other_file).touch()
+    result = run_coder(calc.parent, f"echo '{setting}' > pyproject.toml", "test -e pyproject.toml")
+    assert result.status == status
 
 
 @pytest.mark.parametrize("check", [None, "true"])

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from chargehand.contracts.changes import Changes, CheckRun, FileChange
 from chargehand.workspace.project import configures_tests, is_test
-from chargehand.workspace.repository import Repository
+from chargehand.workspace.repository import Repository, split_paths
 from chargehand.workspace.scope import printable
 
 _SHARED_SETTINGS = re.compile(r"(^|/)(pyproject\.toml|setup\.cfg|package\.json|Cargo\.toml|Makefile|justfile)$")
@@ -15,10 +15,14 @@ _CHECK_SCRIPT = re.compile(r"(^|[/_-])(check|tests?|verify|lint|ci)s?(\.\w+)?$")
 _REPLACES_RUNNER = re.compile(r"(pytest|unittest|sitecustomize)(\.py$|/)")
 _CASE = re.compile(r"\b(assert|expect\b|raises\b|(def|func|fn) [tT]est|(it|test)\()|@Test\b|#\[test\]")
 _TABLE_ROW = re.compile(r"""\s*[(\[{"'\d].*,\s*$""")
+_SELECTS = re.compile(
+    r"""(addopts|pytest)\b.*[\s"']-[km]|^\s*["']?-[km]|testpaths|python_(files|classes|functions)"""
+    r"|test(Match|Regex|NamePattern|PathIgnorePatterns)"
+)
 _DISABLES = re.compile(
     r"\b(skip(if|If|Unless|Test)?|Skip(Test)?|importorskip|xfail|expectedFailure|xit|xdescribe)\b|\.only\(|@Disabled"
     r"|@Ignore|#\[ignore|__test__|deselect|collect_ignore|--ignore|--co\b|--collect-only|norecursedirs|exitstatus"
-    r"|pytest_(collection_modifyitems|ignore_collect|runtest_makereport)|\s-[km] .{0,2}not\b|\bexit[ (]0|\|\| true"
+    r"|pytest_(collection_modifyitems|ignore_collect|runtest_makereport)|\bexit[ (]0|\|\| true"
     r"|^\s*return\s*$"
 )
 
@@ -53,6 +57,8 @@ async def weakened_tests(
         passed = (await check(await repository.changed(changes.tree, originals))).passed
         return [] if passed else [each.old_path or each.path for each in files]
 
+    if tests and not await _has_tests(repository, changes.base):
+        tests = [each for each in tests if not _is_settings(each.path)]  # A project's first tests need settings.
     disabled = [each for each in tests if _disables(each, removed)]
     suspects = [each for each in tests if each in disabled or _rewrites(each, command)]
     if suspects != disabled and (await check(changes.base)).passed:
@@ -61,6 +67,14 @@ async def weakened_tests(
         return found
     fixed = changed_tests(await repository.patch(unfixed, changes.tree), command)
     return await needed([each for each in fixed if _disables(each, removed)], unfixed)
+
+
+async def _has_tests(repository: Repository, tree: str) -> bool:
+    return any(map(is_test, split_paths(await repository.git("ls-tree", "-rz", "--name-only", tree))))
+
+
+def _is_settings(path: str) -> bool:
+    return configures_tests(path) or bool(_SHARED_SETTINGS.search(path))
 
 
 def _configures(file: FileChange, command: str) -> bool:
@@ -77,6 +91,8 @@ def _disables(file: FileChange, removed_names: set[str]) -> bool:
     """Whether the change switches tests off, or takes out some that are not tests of code which the patch removes."""
     old, new = _lines(file, "-"), _lines(file, "+")
     if _REPLACES_RUNNER.match(file.path) or _count(_DISABLES, new) > _count(_DISABLES, old):
+        return True
+    if _is_settings(file.path) and _count(_SELECTS, new):
         return True
     if file.status == "renamed" and not is_test(file.path):
         return True
