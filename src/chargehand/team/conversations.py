@@ -36,6 +36,8 @@ class Conversations:
 
         Returns the ids of the runs. Raises RunBusy while one of them is live.
         """
+        from chargehand.team.patches import remove_records
+
         with Store(self._store) as store:
             refresh(store, conversation := _find(store, id, user))
             table = ConversationStore(store.database)
@@ -52,6 +54,7 @@ class Conversations:
                 )
             for run in runs:
                 store.remove(run)
+                remove_records(store, run)
             LibraryStore(store.database).delete_made_by(numbers)
             store.memories.delete(store.memories.left_by(numbers))
             if not table.delete(conversation, id, user):
