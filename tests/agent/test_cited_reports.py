@@ -2,7 +2,12 @@
 
 import pytest
 
-from chargehand import Supervisor, Worker
+from chargehand import Supervisor, Worker, load_team
+from chargehand.agent.evidence.amounts import KnownAmounts
+from chargehand.agent.evidence.attribution import Attribution
+from chargehand.agent.evidence.citations import with_plain_citations
+from chargehand.agent.evidence.marks import cite
+from chargehand.contracts.messages import Passage
 from chargehand.testing import ScriptedModel, call
 from chargehand.tools import files
 
@@ -58,3 +63,104 @@ def test_the_sources_line_has_only_the_cited_files(report):
 )
 def test_an_invention_needs_no_new_name_or_number_to_be_marked(report, text, marked):
     assert report(text.format("")).output == text.format(" [no evidence]" * marked) + "\n\nSources: acme.txt"
+
+
+TERMS = {
+    "acme.md": ["Signed on 2024-03-05 by Marta Okafor.", "Payment is due in 10 days.", "The fee is $1,200,000."],
+    "bolt.md": ["Disputes go to arbitration in Lisbon.", "Payment is due in 30 days.", "The fee is $450,000."],
+}
+FOUND = [Passage(name, text, line) for name, lines in TERMS.items() for line, text in enumerate(lines, 1)]
+
+
+def checked(text):
+    attribution = Attribution(FOUND, "Compare the contracts of Acme and Bolt")
+    return cite(with_plain_citations(text, FOUND), FOUND, attribution).text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "## 1. Key Terms\n\nThe table below compares the two contracts.\n\n- **Acme**\n  - 10 days [acme.md:2]",
+        "| Term | Acme |\n|-|-|\n| **Payment Window** | Net 10 [acme.md:2] |\n| Governing Law | Not stated |",
+        "| # | Fee | |\n|-|-|-|\n| 1 | $1.2M | [acme.md:3] |\n| 2 | $450K | [bolt.md:3] |\n| Total | $1,650,000 | |",
+        "| Acme | $1,200,000 [acme.md:3] |\n| Bolt | $450,000 [bolt.md:3] |\n| Total | $1,750,000{} |",
+        "| Acme | 10 days [acme.md:2] |\n| Cedar{} | 30 days [bolt.md:2] |",
+        "They cost $1.65 million, of which Acme is 73%, or $750,000 more [acme.md:3][bolt.md:3].",
+        "They cost $1,750,000 [acme.md:3][bolt.md:3]{}.",
+        "Acme is due in 30 days [acme.md:2]{}. Bolt is due in 30 days [bolt.md:2].",
+        "Bolt allows 20 days more [bolt.md:2]. Acme allows 10 days [acme.md:2].",
+        "It was signed on 5 Mar. 2024 [acme.md:1]. It costs approx. USD 1,200,000 [acme.md:3].",
+        "Disputes go to arbitration in Paris [bolt.md:1]{}.",
+        "Le contrat prévoit un arbitrage à Lisbonne [bolt.md:1]. 年费是45万美元[bolt.md:3]。",
+        "Acme is due in 10 days [acme.md:2]; the company went bankrupt soon afterwards{}.",
+        "## Acme went bankrupt after a scandal{}\n\nAcme went bankrupt{}:\n- It is due in 10 days [acme.md:2]",
+        "Bolt's terms [bolt.md:2]:\n- Payment in 30 days\n- Free delivery{}\n\nPayment is due in 30 days{}.",
+        "Acme's payment is due in 10 days. Its payment is not due{}. The fee is $1,200,000 [acme.md:2][acme.md:3].",
+        "It is due in 10 days [acme.md:2].\n\n**Note:** No cap was found for Bolt, so the two can't be compared.",
+    ],
+)
+def test_a_report_is_marked_only_where_it_claims_more_than_its_quotes(text):
+    assert checked(text.replace("{}", "")) == text.replace("{}", " [no evidence]")
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "[acme.md:2, 3].",
+        "[acme.md:2-3].",
+        "[Source: acme.md:2 and acme.md, line 3].",
+        "`[acme.md:2]`[**acme.md:3**].",
+        "(acme.md:2; acme.md:3).",
+        "\u3010acme.md:2\u3011[[acme.md:3]].",
+        "[^1][^2].\n\n[^1]: acme.md:2\n[^2]: [acme.md:3]",
+        "[acme.md:2][acme.md:3].\n\n## Sources\n- acme.md",
+    ],
+)
+def test_a_citation_may_be_written_in_other_ways(written):
+    assert checked(f"Acme's fee is due in 10 days {written}") == "Acme's fee is due in 10 days [acme.md:2][acme.md:3]."
+
+
+@pytest.fixture
+def ask(tmp_path):
+    for name, lines in TERMS.items():
+        (tmp_path / name).write_text("\n".join(lines))
+
+    def ask(replies, goal="Who audits Acme?", **options):
+        model = ScriptedModel(replies)
+        return load_team("research").run(goal, files=tmp_path, model=model, **options), model
+
+    return ask
+
+
+READ = {"evidence": [{"quote": "Payment is due in 10 days."}], "answer": "In 10 days"}
+PLAN = [{"id": each, "worker": "reader", "objective": f"When is payment due, {each}?"} for each in "ab"]
+DUE = "Payment is due in 10 days [acme.md:2]."
+
+
+@pytest.mark.parametrize(
+    ("reply", "declined", "calls"),
+    [
+        ({"answer": DUE, "missing": "Tarkastajasta ei kerrota.", "answered": False}, True, 1),
+        ({"answer": "", "missing": "Tarkastajasta ei kerrota.", "answered": False}, True, 1),
+        ({"answer": DUE, "missing": "Tarkastajasta ei kerrota.", "answered": True}, False, 1),
+        (f"Tarkastajasta ei kerrota [acme.md:2]. {DUE}", True, 2),
+    ],
+)
+def test_the_supervisor_declines_by_its_verdict_and_not_by_its_wording(ask, reply, declined, calls):
+    result, model = ask({"Answer the goal": reply, "Task:": READ}, plan=PLAN)
+    assert (result.declined, result.output.startswith("Not answered.")) == (declined, declined)
+    assert "Tarkastajasta ei kerrota" in result.output and "[no evidence]" not in result.output
+    assert len(model.requests) - len(PLAN) == calls
+
+
+def test_a_lone_readers_answer_is_cited_to_the_sentence_that_states_it_and_is_not_invented(ask):
+    replies = [READ | {"answer": "Otto Berg"}, READ | {"answer": "Marta Okafor"}]
+    result, model = ask(replies, "Who signed for Acme?")
+    assert "Nothing that you were shown has Berg" in model.requests[1].messages[-1].content
+    assert (result.status, [each.label for each in result.citations]) == ("succeeded", ["acme.md:2", "acme.md:1"])
+
+
+def test_a_sum_that_the_writer_worked_out_is_known():
+    known = KnownAmounts("north: 1,250 units; south: 300 units")
+    answer = "North sold 1,250 and south 300, so 1,550 in all and not 1,560."
+    assert known.lacks(answer, context=answer) == ["1,560"]

@@ -31,6 +31,8 @@ class AnswerForm(NamedTuple):
     """The key of the reply's JSON object that holds the answer."""
     data: bool = False
     """True if the answer is data, which is shown as compact JSON."""
+    or_text: bool = False
+    """True if a reply that doesn't open as JSON is itself the answer."""
 
 
 class Draft:
@@ -45,8 +47,9 @@ class Draft:
         self._restart()
 
     def _restart(self) -> None:
-        field, data = self._form
+        field, data, or_text = self._form
         self._reader = JsonStream(field, data=data) if field or data else _TextReader()
+        self._undecided = or_text
         self._held = ""
         self._next_look = 0
 
@@ -56,6 +59,10 @@ class Draft:
         if was_thinking:
             self._restart()
             self._show(None)
+        if self._undecided and text.strip():
+            self._undecided = False
+            if text.lstrip()[0] not in "{`":
+                self._reader = _TextReader()
         if not (text := self._reader.feed(text)):
             return
         self._held = held = _join_surrogates(self._held + text)

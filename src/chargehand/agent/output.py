@@ -8,6 +8,7 @@ from typing import Any
 from chargehand.agent.context import RunContext
 from chargehand.agent.draft import AnswerForm
 from chargehand.agent.evidence import citations
+from chargehand.agent.evidence.attribution import stating_sentences
 from chargehand.agent.evidence.images import as_evidence, check_evidence
 from chargehand.agent.evidence.numbering import cited_sentence, fill_quotes, number_schema, with_numbers
 from chargehand.agent.evidence.quotes import (
@@ -115,6 +116,8 @@ class ExpectedOutput:
             found = citations.supporting_sentences(value, found, sentences, seen)
         folder = self._run_ctx.compiled.folder or self._run_ctx.member(self._job).folder
         found += check_evidence([*quotes, *quotes_in(value)], [*filled, *seen], folder)
+        if found and self._may_be_final and not self._style.cites_one_sentence:
+            found += stating_sentences(value, self._run_ctx.packet(self._job).objective, found, seen)
         # An output whose lists are all empty claims nothing, and so has nothing to quote.
         claims, bare = self.cites or bool(strings(value)) or not self.quotes, unquoted_claims(value)
         if self._evidence == "required" and claims and not found:

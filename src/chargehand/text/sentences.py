@@ -29,7 +29,9 @@ _HEADING = re.compile(r"\s*(#+ .*|(\*\*|__)[^*_.!?]{1,60}(\*\*|__):?)\s*")
 _LEAD_IN = re.compile(r"[:\uff1a](\*\*|__)?\s*$")
 _ITEM = re.compile(r"[ \t>]*(?:[-*+•]|\d{1,3}[.)]) ")
 _CELL = re.compile(r"(?:\\\||[^|])+")
-_UNFINISHED = re.compile(r"(?:^|\s)(?:[a-z]{1,2}|\d{1,2})\.$")
+_UNFINISHED = re.compile(
+    r"(?:^|\s)(?:[a-z]{1,2}|\d{1,2}|approx|incl|excl|Fig|Sec|Art|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)\.$"
+)
 """A full stop that ends an abbreviation, an ordinal or the number of a list item, and not a sentence."""
 _ENDING = re.compile(r"[.!?\u3002\uff01\uff1f\u0964]*[\s|]*$")
 _TRAILING = re.compile(rf"[\s{CITED}]*{CITED}\.?")
@@ -151,7 +153,7 @@ def _spans(prose: str) -> Iterator[tuple[int, int]]:
     held: tuple[int, int] | None = None
     for start, end in sentences(prose, len(prose) + 1):
         if held and "\n" not in prose[held[1] : start]:
-            if _UNFINISHED.search(prose[max(held[0], held[1] - 5) : held[1]]):
+            if _UNFINISHED.search(prose[max(held[0], held[1] - 8) : held[1]]):
                 start, held = held[0], None
             elif trailing := _TRAILING.match(prose, start, end):
                 held, start = (held[0], trailing.end()), trailing.end()

@@ -8,14 +8,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from chargehand.agent.evidence import conflicts
+from chargehand.agent.evidence.amounts import KnownAmounts
 from chargehand.agent.evidence.citations import (
-    KnownTerms,
     sources_line,
     sources_of,
     unknown_labels,
     without_labels,
     without_marks,
 )
+from chargehand.agent.evidence.marks import unvouched
 from chargehand.agent.evidence.quotes import check_quotes, load_evidence, quotes_in
 from chargehand.agent.schema import InvalidValue
 from chargehand.contracts.changes import Changes
@@ -46,7 +47,6 @@ FALSE_QUOTE = "The answer has a `quote` that is in no worker's evidence."
 FALSE_CITATIONS = "The answer cites what is in no worker's evidence"
 INVENTED_NUMBERS = "The answer has numbers that are in no worker's result or evidence"
 _LIST_NUMBER = re.compile(r"^\s*\d+[.)] ", re.MULTILINE)
-_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _OVERRUN = "The run is over its budget: a server counted more than it was sent or allowed, or the cap was lowered."
 
 
@@ -315,14 +315,14 @@ def _unsupported_warnings(answer: str, found: list[Passage], results: object) ->
     labels = {each.label for each in found}
     if false := unknown_labels(answer, labels):
         yield f"{FALSE_CITATIONS}: {', '.join(false[:10])}."
-    yield from _invented_numbers(answer, encode([results, [(each.source, each.text) for each in found]]), labels)
+    shown = encode([results, [(each.source, each.text) for each in found]])
+    yield from _invented_numbers(without_labels(unvouched(answer, found), labels), shown)
 
 
-def _invented_numbers(answer: str, shown: str, labels: Collection[str] = ()) -> Iterator[str]:
-    """Warns of the numbers in an answer that are not in the text `shown`, if there are any."""
-    known = KnownTerms(shown)
-    statements = _LIST_NUMBER.sub("", without_marks(without_labels(answer, labels)))
-    if unknown := [each for each in dict.fromkeys(_NUMBER.findall(statements)) if known.lacks(each)]:
+def _invented_numbers(answer: str, shown: str) -> Iterator[str]:
+    """Warns of the numbers in an answer that are not in the text `shown`, nor worked out from those that are."""
+    statements = _LIST_NUMBER.sub("", without_marks(answer))
+    if unknown := KnownAmounts(shown).lacks(statements, [shown], statements):
         yield f"{INVENTED_NUMBERS}: {', '.join(unknown[:10])}."
 
 

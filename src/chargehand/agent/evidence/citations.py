@@ -1,18 +1,15 @@
-"""Checks the citations in an answer, marks each statement that has none, and finds invented names and numbers."""
+"""Reads the citations in an answer, in any of the forms that models write, and finds invented names and numbers."""
 
 import calendar
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache, cached_property
-from itertools import groupby
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from chargehand.agent.evidence.declining import says_no_answer
-from chargehand.agent.evidence.labels import BRACKET, DistinctLabels, place_of
+from chargehand.agent.evidence.labels import BRACKET, place_of
 from chargehand.agent.evidence.quotes import normalize_quote
 from chargehand.agent.schema import InvalidValue
 from chargehand.contracts.messages import Passage
-from chargehand.text.sentences import CITED, Statement, statements, without_code
+from chargehand.text.sentences import CITED, statements, without_code
 from chargehand.text.terms import RelevanceIndex, terms_of
 
 YES_OR_NO = frozenset(("yes", "no", "true", "false", "ja", "nein", "oui", "non", "si", "sí", "sim", "não", "nee"))
@@ -32,107 +29,37 @@ _UNCHECKED = "[unchecked: "
 """Opens the mark on a citation that is not the label of any evidence."""
 CONFLICTS_HEADING = "Results disagree"
 """Heads the list of conflicts that code appends to an answer."""
-_MAX_CITED = 4
-"""The most passages that code cites for a one-sentence answer, which rests on each step that led to it."""
-_MAX_ROW_NAME_TERMS = 3
-_MIN_COVERAGE = 2 / 3
-"""The share of a statement's terms that must be in the goal or in checked results for code to cite it."""
-_SEPARATOR = re.compile(r"[,;]\s+(?!p+\.)")
+_SEPARATOR = re.compile(r"(?:[,;]\s+(?:and )?| and |;|(?<=\d),)(?!\s*(?:p+\.|pages? |lines? ))")
+_PREFIX = re.compile(r"^(?:see|sources?|evidence):? ", re.IGNORECASE)
+_LINE_WORD = re.compile(r"(?:,? lines? |: ?L?)(?=\d)")
+_PAGE_WORD = re.compile(r",? (?:pp?\.|pages?) ?(?=\d)")
+_INSIDE = r"((?:[^\[\]()`\n]|\([^()\n]{1,40}\)){1,300}?)"
+_OTHER_BRACKETS = re.compile(
+    "|".join(
+        (
+            rf"`\[{_INSIDE}\]`",
+            rf"\[\[{_INSIDE}\]\]",
+            rf"\\\[{_INSIDE}\\\]",
+            rf"\[`{_INSIDE}`\]",
+            rf"[\u3010\uff3b]{_INSIDE}[\u3011\uff3d]",
+            rf"(?<!\])\(`?{_INSIDE}`?\)",
+        )
+    )
+)
+_FOOTNOTE = re.compile(r"^(?:- )?(\[\^?\d{1,3}\]):? +\[?(.+?)\]?(?:$|:? [-\u2013\u2014\"\u201c].*$)\n?", re.MULTILINE)
+_SOURCES_HEADING = re.compile(
+    r"(?:^|\n)[#*_ ]*(?:sources?|references|citations)[:*_ ]*(?=\n|$|(?<= )\S)", re.IGNORECASE
+)
 _PLACE = re.compile(
     r"task \S+|https?://\S+|(?:.*\.[A-Za-z]\w{0,7}|[A-Z][\w/-]*)(?::L?\d+|,? pp?\. ?\d+)(?:[-\u2013]\d+)?"
 )
 _PART = re.compile(r".*\.[A-Za-z]\w{0,7} (?:(?:slide|cell) \d+|.+![A-Z]+\d+)")
 """A slide, or a cell of a notebook or a sheet."""
-_RANGE = re.compile(r"(?<=\d)[-\u2013]\d+$")
+_RANGE = re.compile(r"(.*?)(\d{1,9})[-\u2013]L?(\d{1,9})")
+_MAX_RANGE = 200
 _MARK = re.compile(r"no evidence|unchecked: .*")
-_EMPTY_CELL = re.compile(r"\W*(n/?a|none|unknown|not (stated|given|found|specified|applicable))?\W*", re.IGNORECASE)
-_BOLD_LABEL = re.compile(r"^(\*\*|__)[^*_]{1,40}\1")
-"""Opens a list item, often with a capital for each word."""
-_SIGNPOSTS = """answer based below breakdown brief briefly common compare compared comparison conclusion contrast cover
-    describe detail details differ difference differences different document documents evidence example examples
-    fact facts file files find finding findings first follow following follows found gap gaps give given gives
-    here important include includes including item items key list listed lists main major mention note notable
-    notes overall overview point points reason reasons relevant respect result results say says second several
-    short show shown shows side similar similarities source sources state step steps summarise summarize summary
-    table takeaway takeaways thing things third way ways one two three four five six seven eight nine ten
-    about across also among another apart between both each either further more other others their them they together
-    amount aspect date day kind name number option part place rule status term time topic type value version year"""
-"""Words with which a report speaks of itself, or names a kind of fact.
-
-They claim nothing, so no evidence need have them.
-"""
-_MAX_CAPTION_WORDS = 3
-_AUXILIARY = re.compile(r"\b(?:is|are|was|were|has|have|had|will)\b")
-_FURTHER_CLAUSE = re.compile(r"[;:]|\b(?:but|although|though|however|because|since|so|yet|while)\b", re.IGNORECASE)
 _MAX_CLAIM_CHARS = 400
 """How much of the text before a citation is compared with the quotes that it could mean."""
-
-
-def cite(text: str, found: Sequence[Passage], attribution: "Attribution") -> tuple[str, list[Passage], bool]:
-    """Gives each statement a label or a mark. Returns the text, the passages cited, and whether any mark was made."""
-    labels = DistinctLabels(found)
-    by_label = {each.label: each for each in labels.of(found)}
-    text, masked, written = _normalize_citations(text, by_label)
-    cited = [by_label[label] for label in written if label in by_label]
-    spans, pieces, at = statements(masked), [], 0
-    alone = len({each.block if each.kind == "cell" else each.start for each in spans}) == 1
-    for _, grouped in groupby(spans, key=lambda each: each.block):
-        block = list(grouped)
-        for each in _uncited(block, text, masked, by_label, attribution):
-            whole_row = each.kind == "cell" and CITED not in masked[block[0].start : block[-1].end]
-            claim = text[block[0].start if whole_row else each.start : each.end]
-            support = [] if written else labels.of(attribution.of(claim, alone=alone))
-            cited += support
-            pieces += [text[at : each.slot], " ", "".join(f"[{one.label}]" for one in support) or NO_EVIDENCE]
-            at = each.slot
-    # A quote keeps an ordinal only if the answer also cites another from the same place.
-    kept = DistinctLabels(cited)
-    text = kept.rewrite("".join([*pieces, text[at:]]), cited)
-    return text, kept.of(cited), count_marks(text) > 0
-
-
-def _uncited(
-    block: list[Statement], text: str, masked: str, by_label: Mapping[str, Passage], attribution: "Attribution"
-) -> Iterator[Statement]:
-    """The statements of a paragraph, list item or table row that need a citation and have none.
-
-    A citation covers the earlier sentences of its list item, and the other cells of its row if it bears them out. Like
-    a lead-in, these need their own if they bring in a name, a number or words that no checked result has. A sentence
-    that only says what the sources lack can have none.
-    """
-    last = max((each.start for each in block if CITED in masked[each.start : each.end]), default=-1)
-    if block[0].kind == "cell" and last < 0:
-        yield block[-1]
-        return
-    named = BRACKET.findall(text[block[0].start : block[-1].end])
-    quotes = [by_label[label] for label in named if label in by_label]
-    for each in block:
-        claim = text[each.start : each.end]
-        if CITED in masked[each.start : each.end]:
-            continue
-        if each.kind == "heading":  # Its capitals mark no names, and a short number may only number a section.
-            covered = not any(word[0].isdigit() and len(word) > 2 for word in attribution.invented(claim))
-        elif each.kind == "lead-in" or (each.kind == "item" and each.start < last):
-            named_only = _BOLD_LABEL.sub(lambda label: f"{label[0].lower()}:", claim)
-            covered = not attribution.invented(named_only) and (
-                (each.kind == "lead-in" and _is_caption(claim)) or attribution.adds_nothing(_BOLD_LABEL.sub("", claim))
-            )
-        elif each.kind == "cell":
-            covered = bool(_EMPTY_CELL.fullmatch(claim)) or attribution.fits_row(claim, quotes, first=each is block[0])
-        else:
-            covered = says_no_answer(claim) and not _FURTHER_CLAUSE.search(claim) and not attribution.invented(claim)
-        if not covered:
-            yield each
-
-
-@cache
-def _signpost_terms() -> frozenset[str]:
-    return frozenset(term for word in _SIGNPOSTS.split() for term in terms_of(word))
-
-
-def _is_caption(lead_in: str) -> bool:
-    """Whether a lead-in only names what follows, as "Payment terms:" does."""
-    return len(lead_in.split()) <= _MAX_CAPTION_WORDS and not _AUXILIARY.search(lead_in)
 
 
 def sources_of(passages: Iterable[Passage]) -> tuple[str, ...]:
@@ -147,13 +74,13 @@ def sources_line(cited: Iterable[Passage]) -> str:
 
 def lacks_labels(text: str, found: Sequence[Passage]) -> bool:
     """Whether a text makes several statements and cites none of its evidence."""
-    _, masked, written = _normalize_citations(text, {each.label: each for each in found})
+    _, masked, written = normalize_citations(text, {each.label: each for each in found})
     return not written and len(statements(masked)) > 1
 
 
 def is_bare_sentence(text: str, found: Sequence[Passage]) -> bool:
     """Whether a text is one sentence of three words or more, and has no citation or mark."""
-    _, masked, _ = _normalize_citations(text, {each.label: each for each in found})
+    _, masked, _ = normalize_citations(text, {each.label: each for each in found})
     is_sentence = re.fullmatch(r"(?:\S+ +){2,}\S*[^\s.]\.(?<!\.[A-Z]\.)", text.strip()) is not None
     return is_sentence and CITED not in masked and len(statements(masked)) <= 1
 
@@ -240,70 +167,57 @@ class KnownTerms:
         return [each for each in dict.fromkeys(doubtful) if self._words.isdisjoint(_stems_of(each))]
 
 
-class Attribution:
-    """Finds the evidence for a statement whose writer cited nothing, as is usual for a small model."""
-
-    def __init__(self, found: Sequence[Passage], goal: str, checked: Sequence[str], unchecked: Sequence[str]) -> None:
-        self._found, self._goal, self._unchecked = found, goal, unchecked
-        self._quotes = [f"{each.source} {each.text}" for each in found]
-        self._support = [goal, " ".join(YES_OR_NO), *checked, *self._quotes]
-
-    def of(self, statement: str, *, alone: bool) -> list[Passage]:
-        """The passages that support a statement, if any. `alone` means that it is the answer's only statement."""
-        if self.invented(statement) or not self._has_words(statement):
-            return []
-        quotes, terms = self._indexes[3], terms_of(statement)
-        places = sorted(quotes.best(terms | terms_of(self._goal), _MAX_CITED)) if alone else quotes.best(terms, 1)
-        if places and not alone:
-            first = RelevanceIndex([self._quotes[places[0]]])
-            places += quotes.best({term for term in terms if term not in first}, 1)
-        return [self._found[place] for place in places]
-
-    def invented(self, statement: str) -> list[str]:
-        """The statement's names and numbers that are in neither the goal nor any checked result."""
-        return self._indexes[0].lacks(statement)
-
-    def fits_row(self, cell: str, quotes: Sequence[Passage], *, first: bool) -> bool:
-        """Whether the quotes that a table's row cites also cover a cell of it. The `first` cell only names the row."""
-        if first:
-            return not self.invented(cell) and (len(terms_of(cell)) <= _MAX_ROW_NAME_TERMS or self._has_words(cell))
-        own = KnownTerms("\n".join([self._goal, *(f"{each.source} {each.text}" for each in quotes)]))
-        # The capital of a cell's only word may mark a name, as when a value has strayed from another row.
-        alone = len(cell.split()) == 1 and cell.strip("*_. ").casefold() not in YES_OR_NO
-        return not own.lacks(cell, opening=alone) and self._has_words(cell)
-
-    def adds_nothing(self, statement: str) -> bool:
-        """Whether checked results have the words of a statement, apart from those that only point to what follows."""
-        return self._has_words(statement, but=_signpost_terms())
-
-    def _has_words(self, statement: str, but: Collection[str] = ()) -> bool:
-        """Whether enough of the statement's words are in checked results, and none is only in unchecked ones."""
-        _, support, claims, _ = self._indexes
-        terms = [term for term in terms_of(statement) if term not in but]
-        lacking = [term for term in terms if term not in support]
-        return len(lacking) <= len(terms) * (1 - _MIN_COVERAGE) and not any(each in claims for each in lacking)
-
-    @cached_property
-    def _indexes(self) -> tuple[KnownTerms, RelevanceIndex, RelevanceIndex, RelevanceIndex]:
-        return (
-            KnownTerms("\n".join(self._support)),
-            RelevanceIndex(self._support),
-            RelevanceIndex(self._unchecked),
-            RelevanceIndex(self._quotes),
-        )
-
-
 def _labels_in(inside: str, labels: Collection[str]) -> list[str]:
-    """The labels that one pair of brackets names. Models put several in one pair, and give a line as a range."""
+    """The labels that one pair of brackets names. Models put several in one pair, and vary their spelling."""
     if inside in labels:
         return [inside]
-    parts = [each.strip() for each in _SEPARATOR.split(inside)]
-    parts = [first if (first := _RANGE.sub("", each)) in labels else each for each in parts]
+    parts: list[str] = []
+    for each in (part.strip() for part in _SEPARATOR.split(inside)):
+        if parts and each not in labels and re.fullmatch(r"#?[\d\u2013-]+", each):  # As in "a.txt:3, 4".
+            each = re.sub(r"#?\d+$", "", parts[-1] if each[0] == "#" else place_of(parts[-1])) + each
+        parts += _spelled_as_labels(each, labels)
     places = all(each in labels or place_of(each) in labels or _is_place(place_of(each)) for each in parts)
     return parts if places and not _MARK.fullmatch(inside) else []
 
 
-def _normalize_citations(text: str, labels: Mapping[str, Passage]) -> tuple[str, str, list[str]]:
+def _spelled_as_labels(written: str, labels: Collection[str]) -> list[str]:
+    """The label that a citation is another spelling of, or those in its range. Otherwise it stays as written."""
+    if written in labels:
+        return [written]
+    plain = _PAGE_WORD.sub(" p.", _LINE_WORD.sub(":", _PREFIX.sub("", written.strip("*`"))))
+    spellings = [plain]
+    if span := _RANGE.fullmatch(plain):
+        spellings += [f"{span[1]}{at}" for at in range(int(span[2]), int(span[3]) + 1)[:_MAX_RANGE]]
+    return [each for each in spellings if each in labels] or [written]
+
+
+def with_plain_citations(text: str, found: Sequence[Passage]) -> str:
+    """Puts in square brackets the labels that are in other brackets or in footnotes.
+
+    A closing list of sources is removed, since code appends its own.
+    """
+    known = {name for each in found for name in (each.label, each.place, each.source)}
+
+    def is_known(inside: str) -> bool:
+        return bool(named := _labels_in(inside, known)) and all(each in known for each in named)
+
+    def bracketed(match: re.Match[str]) -> str:
+        inside = match[match.lastindex or 0]
+        is_remark = match[0][0] == "(" and inside in sources  # As in "the contract (acme.md)".
+        return f"[{inside}]" if is_known(inside) and not is_remark and plain[match.start()] != "\n" else match[0]
+
+    for note in [each for each in _FOOTNOTE.finditer(text) if is_known(each[2])]:
+        text = text.replace(note[0], "").replace(note[1], f"[{note[2]}]")
+    plain, sources = without_code(text), {each.source for each in found}
+    text = _OTHER_BRACKETS.sub(bracketed, text)
+    *body, last = _SOURCES_HEADING.split(text)
+    listed = [each for line in re.split(r"[\n\[\]]", last) if (each := line.strip("-*`,;. "))]
+    if body and body[0].strip() and all(map(is_known, listed)):
+        text = text[: [*_SOURCES_HEADING.finditer(text)][-1].start()].rstrip().removesuffix("\n---")
+    return text.rstrip()
+
+
+def normalize_citations(text: str, labels: Mapping[str, Passage]) -> tuple[str, str, list[str]]:
     """Puts one label in each pair of brackets and marks the false ones.
 
     Returns the text, the same text with its citations masked, and the labels in it.

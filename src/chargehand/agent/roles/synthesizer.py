@@ -9,13 +9,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from chargehand.agent.context import RunContext
+from chargehand.agent.draft import AnswerForm
 from chargehand.agent.evidence import citations, conflicts
+from chargehand.agent.evidence.attribution import Attribution
 from chargehand.agent.evidence.conclusions import Step, conclusion
 from chargehand.agent.evidence.declining import NOT_ANSWERED, decline_text, says_no_answer
 from chargehand.agent.evidence.labels import DistinctLabels, without_ordinal
+from chargehand.agent.evidence.marks import CitedText, cite
 from chargehand.agent.evidence.questions import Question
 from chargehand.agent.evidence.quotes import check_quotes, join_evidence, load_evidence, quotes_in
 from chargehand.agent.evidence.relevance import unmentioned
+from chargehand.agent.evidence.verdicts import VERDICT, Verdict, misses_question, read_verdict
 from chargehand.agent.output import ExpectedOutput
 from chargehand.agent.roles import inputs
 from chargehand.agent.roles.base import InitialPrompt, Role
@@ -27,7 +31,6 @@ from chargehand.contracts.ids import fan_id, is_outside_plan
 from chargehand.contracts.messages import Passage, Schema
 from chargehand.contracts.plans import Outcome, ResultPart
 from chargehand.contracts.policies import local_name
-from chargehand.text.terms import RelevanceIndex, terms_of
 
 _MAX_MISSING = 10
 _MIN_CAUSE_CHARS, _MAX_CAUSE_CHARS = 150, 600
@@ -46,7 +49,7 @@ class SynthesizerRole(Role):
         schema = self._expected.schema()
         form = prompt("form_json", schema=compact_json(schema)) if schema else ""
         if self.member.cite and self._expected.text and self.style.shows_labels:
-            form = prompt("labels")
+            form = "\n\n".join([prompt("labels"), prompt("verdict") * self._gives_verdict]).strip()
         merging, instructions = self.job.role == "merge", self.instructions()
         if merging and instructions:
             instructions = prompt("merge_instructions", instructions=instructions)
@@ -67,22 +70,33 @@ class SynthesizerRole(Role):
         return InitialPrompt(system, user)
 
     def schema(self, seen: Sequence[Passage]) -> Schema | None:
-        return self._expected.schema()
+        return VERDICT if self._gives_verdict else self._expected.schema()
+
+    def answer_form(self) -> AnswerForm | None:
+        form = super().answer_form()
+        return AnswerForm("answer", or_text=True) if form and self._gives_verdict else form
 
     def read(self, reply: str, seen: Sequence[Passage]) -> Outcome:
         """The supervisor has read nothing itself, so all that it cites or quotes must be its workers' evidence."""
         run_ctx = self.run_ctx
         # Without citations, a recalled result is known to have been used only if there was no other result.
         parts = [part for part in self.job.parts if part.packet is None or not _recalled(part)] or self.job.parts
-        value = self._expected.conform(self._expected.parse(reply)[0])
+        value = self._expected.parse(reply)[0]
+        verdict = read_verdict(value) if self._gives_verdict else Verdict(value)
+        value = self._expected.conform(verdict.answer)
         evidence_ref, unchecked = join_evidence(part.evidence for part in parts), any(part.unchecked for part in parts)
         declined = False
         if self.member.cite and self._expected.text:
             said = value
-            value, cited, unchecked = self._with_citations(said)
-            if self.job.role == "answer" and (declined := says_no_answer(said) or not cited):
-                if not (self.style.shows_labels and says_no_answer(said)):
-                    return self._decline([f"Evidence for an answer to: {self.packet.objective}"], draft=said)
+            value, cited, unchecked, supported = self._with_citations(said, verdict.missing)
+            refuses = self.job.role == "answer" and self._refuses(verdict, cited)
+            if verdict.answered and not (supported or refuses) and self._first_reply:
+                raise InvalidValue(
+                    f"Code found no statement that its evidence bears out:\n{preview(value, 600)}", "evidence"
+                )
+            if self.job.role == "answer" and not (self.style.shows_labels if refuses else supported):
+                return self._decline([f"Evidence for an answer to: {self.packet.objective}"], draft=said)
+            if declined := refuses:
                 value = _opened_as_decline(value)
             evidence_ref = run_ctx.store(cited) if cited else None
         elif quotes := quotes_in(value):
@@ -93,6 +107,21 @@ class SynthesizerRole(Role):
             return replace(run_ctx.outcome(self.job, value, said=True), evidence=evidence_ref, unchecked=unchecked)
         outcome = run_ctx.outcome(self.job, value, evidence_ref, said=True, unchecked=unchecked)
         return replace(outcome, declined=declined)
+
+    @property
+    def _gives_verdict(self) -> bool:
+        return self.job.role == "answer" and self.member.cite and self._expected.text and self.style.shows_labels
+
+    def _refuses(self, verdict: Verdict, cited: list[Passage]) -> bool:
+        """Whether a reply declines. A doubtful one that has no verdict is asked for it once."""
+        if verdict.answered is False or says_no_answer(verdict.answer):
+            return True
+        if verdict.answered or not (self._gives_verdict and cited):
+            return False
+        doubtful = misses_question(verdict.answer, self.packet.objective, cited, self._attribution)
+        if doubtful and self._first_reply:
+            raise InvalidValue('Reply with the JSON object, and say in "answered" whether the results settle the goal.')
+        return doubtful
 
     def _declined_by_code(self) -> Outcome | None:
         """Declines with no call if there is no result, or if a small model would fill a gap from memory."""
@@ -161,30 +190,31 @@ class SynthesizerRole(Role):
             gaps = [*gaps[:_MAX_MISSING], f"and {len(gaps) - _MAX_MISSING:,} more"]
         text = decline_text(lines, gaps)
         if draft and not says_no_answer(draft):  # It was paid for, and may help a person to look further.
-            text += f"\n\n{section('Written without evidence', self._with_citations(draft)[0]).strip()}"
+            text += f"\n\n{section('Written without evidence', self._with_citations(draft).text).strip()}"
         evidence = run_ctx.store(list(dict.fromkeys(cited))) if cited else None
         output = text if self._expected.text else None
         return replace(run_ctx.outcome(self.job, output, evidence, said=True, unchecked=bool(draft)), declined=True)
 
-    def _with_citations(self, text: str) -> tuple[str, list[Passage], bool]:
-        parts, values = self.job.parts, self.run_ctx.values
-        found = self._labels.of(each for part in parts for each in self._evidence(part))
+    def _with_citations(self, text: str, missing: str = "") -> CitedText:
+        found = self._found
         if self.style.shows_labels:
-            text = citations.with_task_labels(
-                text, {local_name(part.task) for part in parts} - {e.label for e in found}
-            )
+            ids = {local_name(part.task) for part in self.job.parts} - {each.label for each in found}
+            text = citations.with_plain_citations(citations.with_task_labels(text, ids), found)
         if self._first_reply and (wrong := citations.unknown_labels(text, {each.label for each in found})):
             listed = ", ".join(f"[{label}]" for label in wrong[:6])
             raise InvalidValue(f"These are not the label of any evidence: {listed}. Cite only those shown.", "evidence")
-        said = {
-            doubt: [as_text(values.get(part.output)) for part in parts if part.unchecked == doubt]
-            for doubt in (False, True)
-        }
-        attribution = citations.Attribution(found, self.packet.objective, said[False], said[True])
-        text, cited, marked = citations.cite(text, found, attribution)
-        if (whole := _with_stating_labels(text, cited, found, self.packet.objective)) == text:
-            return text, cited, marked
-        return citations.cite(whole, found, attribution)
+        return cite(text, found, self._attribution, missing)
+
+    @cached_property
+    def _found(self) -> list[Passage]:
+        return self._labels.of(each for part in self.job.parts for each in self._evidence(part))
+
+    @cached_property
+    def _attribution(self) -> Attribution:
+        said: dict[bool, list[str]] = {False: [], True: []}
+        for part in self.job.parts:
+            said[part.unchecked].append(as_text(self.run_ctx.values.get(part.output)))
+        return Attribution(self._found, self.packet.objective, said[False], said[True])
 
     def _quotes_are_real(self, quotes: list[dict[str, Any]]) -> bool:
         parts = self.job.parts
@@ -315,27 +345,6 @@ def _opened_as_decline(text: str) -> str:
     body = re.sub(r"\A[\s#*_]*not answered\b(?:[.:*_ ]|\[no evidence\])*", "", text, flags=re.IGNORECASE).strip()
     marked = re.compile(rf"([^.!?\n]*) {re.escape(citations.NO_EVIDENCE)}")
     return f"{NOT_ANSWERED} {marked.sub(lambda each: each[1] if says_no_answer(each[1]) else each[0], body)}".strip()
-
-
-def _with_stating_labels(text: str, cited: list[Passage], found: list[Passage], goal: str) -> str:
-    """Adds, for each name or number that no cited passage has, the label of the evidence that states it."""
-    labels = {each.label for each in found}
-    if not cited or len(cited) == len(found):
-        return text
-    shown = "\n".join([goal, *(f"{each.source} {each.text}" for each in cited)])
-    uncited = [(each, citations.KnownTerms(each.text)) for each in found if each not in cited]
-    any_label = re.compile("(?:" + "|".join(re.escape(f"[{each.label}]") for each in cited) + ")+")
-    pieces, at = [], 0
-    for match in any_label.finditer(text):
-        statement = citations.without_labels(text[at : match.start()], labels).rpartition(citations.NO_EVIDENCE)[2]
-        pieces.append(text[at : (at := match.end())])
-        for word in citations.KnownTerms(shown).lacks(statement.rpartition("\n")[2], opening=True):
-            stating = [each for each, terms in uncited if not terms.lacks(word, opening=True)]
-            if stating and terms_of(word) and citations.KnownTerms(shown).lacks(word, opening=True):
-                best = stating[next(iter(RelevanceIndex([e.text for e in stating]).best(terms_of(statement), 1)), 0)]
-                shown += f"\n{best.text}"
-                pieces.append(f"[{best.label}]" * (f"[{best.label}]" not in match[0]))
-    return "".join([*pieces, text[at:]])
 
 
 def _recalled(part: ResultPart) -> bool:
