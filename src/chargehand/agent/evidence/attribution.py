@@ -37,6 +37,7 @@ They claim nothing, so no evidence need have them.
 _ENGLISH = re.compile(r"\b(?:the|is|are|was|were|has|have|of|to|by|with|and|[Ss]he|[Hh]e|It)\b")
 _NEGATION = re.compile(r"\b(?:not?|never|neither|without|cannot)\b|n['\u2019]t\b", re.IGNORECASE)
 _SHORT_MONTHS = frozenset(("Sept", *calendar.month_abbr[1:]))
+_SCALE = re.compile(r"(?<=\d)[KMB]\b")
 _ACRONYM = re.compile(r"[A-Z]{1,4}s?")
 
 
@@ -69,7 +70,7 @@ class Attribution:
         self, statement: str, quotes: Sequence[Passage] = (), context: str = "", *, opening: bool = False
     ) -> list[str]:
         """The statement's names and numbers that have no support. See `KnownAmounts.lacks` and `KnownTerms.lacks`."""
-        words = self._names.lacks(statement, opening=opening)
+        words = self._names.lacks(_SCALE.sub("", statement), opening=opening)
         names = [each for each in words if not each[0].isdigit() and each not in _SHORT_MONTHS]
         return [*names, *self._amounts.lacks(statement, [each.text for each in quotes], context)]
 
@@ -105,7 +106,9 @@ class Attribution:
         chosen: list[Passage] = []
         ranked = [self._found[at] for at in self._quote_index.best(terms_of(statement), len(self._found))]
         for word in filter(terms_of, words):
-            having = (each for each in (*chosen, *ranked) if not self.only([each]).invented(word, opening=True))
+            having = (
+                each for each in (*chosen, *ranked) if not Attribution((), each.text).invented(word, opening=True)
+            )
             if (quote := next(having, None)) and quote not in chosen:
                 chosen.append(quote)
         return chosen
