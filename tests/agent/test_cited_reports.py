@@ -160,6 +160,12 @@ def test_a_lone_readers_answer_is_cited_to_the_sentence_that_states_it_and_is_no
     assert (result.status, [each.label for each in result.citations]) == ("succeeded", ["acme.md:2", "acme.md:1"])
 
 
+def test_a_count_must_be_that_of_its_own_row():
+    table = [Passage("task n", "| Final | 14 |\n| Draft | 4 |\n| Active | 2 |\n| Deferred | 1 |\nFrom 21 rows.")]
+    text = "| Final | 4 [task n]{} |\n| Draft | 4 [task n] | 19% |\n| Active | 3 [task n]{} |"
+    assert cite(text.format("", ""), table, Attribution(table, "")).text == text.format(*[" [no evidence]"] * 2)
+
+
 def test_a_sum_that_the_writer_worked_out_is_known():
     known = KnownAmounts("north: 1,250 units; south: 300 units")
     answer = "North sold 1,250 and south 300, so 1,550 in all and not 1,560."

@@ -8,6 +8,11 @@ from chargehand.contracts import events as e
 from chargehand.contracts.commands import RunCheck
 from chargehand.contracts.plans import Condition, Outcome
 
+_FOR_LISTS = (
+    "A condition can't look inside a list. To test each element, add a task with `for_each` that returns the boolean, "
+    "and name that task in `for_each` and `when`."
+)
+
 
 def read_condition(run_ctx: RunContext, command: RunCheck, condition: Condition) -> e.GuardrailsChecked:
     """Only `true` and `false` decide. For a fan-out, the condition must hold in the output of every item."""
@@ -15,9 +20,11 @@ def read_condition(run_ctx: RunContext, command: RunCheck, condition: Condition)
     holds = True
     for each in output if command.each and isinstance(output, list) else [output]:
         if not isinstance(value := _value_at(each, condition.field), bool):
+            in_list = any(isinstance(_value_at(each, condition.field[:at]), list) for at in range(len(condition.field)))
+            advice = _FOR_LISTS if in_list else "Have its worker return a boolean there."
             reason = (
                 f'"{condition.name}" must be true or false, but the output of "{condition.source}" is '
-                f"{preview(compact_json(each), 200)}. Have its worker return a boolean there."
+                f"{preview(compact_json(each), 200)}. {advice}"
             )
             return e.GuardrailsChecked(command.job.task, command.call, "block", run_ctx.redact_error(reason))
         holds &= value != condition.negated

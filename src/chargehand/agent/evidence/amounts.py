@@ -11,6 +11,7 @@ from chargehand.agent.evidence.notation import dates_in, numbers_in
 
 _MAX_OPERANDS = 8
 """Among more numbers than this, some sum or ratio would match a wrong figure by chance."""
+_MAX_OPERANDS_BELOW_100 = 4
 _MAX_DIGITS = 28
 _SCALES = {"mn": 6, "mio": 6, "mrd": 9, "b": 9, "tn": 12, "trillion": 12, "万": 4, "亿": 8, "億": 8}
 """Those that `numbers_in` doesn't read."""
@@ -90,6 +91,15 @@ def contradicts(statement: str, quotes: Sequence[str], operands: Sequence[str]) 
     return False
 
 
+def is_from_another_row(cell: str, row_name: str, quote: str) -> bool:
+    """Whether a quoted table has a row of this name, and has the cell's number only in other rows."""
+    rows = [[each.strip() for each in line.split("|")] for line in quote.split("\n") if line.count("|") > 2]
+    named = [row for row in rows if row_name in row]
+    return (
+        cell.isdecimal() and bool(named) and any(cell in row for row in rows) and not any(cell in row for row in named)
+    )
+
+
 def is_total(cell: str, column: Sequence[str]) -> bool:
     """Whether a table's cell has the sum or the mean of the cells above it."""
     values = [amounts[0].value for each in column if (amounts := _operands(each))]
@@ -138,15 +148,17 @@ def _is_worked_out(amount: Amount, quoted: list[Amount], written: list[Amount], 
     """Whether an amount is the count of the quotes, or the result of a calculation with the other amounts."""
     taken = {each.value for each in quoted}
     operands = [*quoted, *{each.value: each for each in written if each.value not in taken}.values()]
-    if len(operands) <= _MAX_OPERANDS:
+    most = _MAX_OPERANDS if amount.value >= 100 or amount.value % 1 else _MAX_OPERANDS_BELOW_100
+    alike = [each for each in operands if amount.unit and each.unit == amount.unit]
+    if len(operands) <= most:
         pairs = list(combinations(operands, 2))
     else:
-        pairs = list(product(written, operands)) if len(written) <= _MAX_OPERANDS else []
-    alike = [each for each in operands if each.unit == amount.unit]
+        pairs = [*product(written, operands)] if len(written) <= _MAX_OPERANDS else []
+        pairs += combinations(alike, 2) if len(alike) <= most else ()
     ratios = amount.unit in _TIMES or any(each % 1 for each in amount.readings if each < 10**_MAX_OPERANDS)
     return (count > 1 and amount.rounds(Decimal(count))) or any(
         amount.rounds(each)
-        for results in (_of_pairs(pairs, ratios=ratios), *map(_totals, (operands, alike, written)))
+        for results in (_of_pairs(pairs, ratios=ratios), *(_totals(each, most) for each in (operands, alike, written)))
         for each in results
     )
 
@@ -164,9 +176,9 @@ def _of_pairs(pairs: list[tuple[Amount, Amount]], *, ratios: bool) -> Iterator[D
                     yield share
 
 
-def _totals(amounts: list[Amount]) -> Iterator[Decimal]:
+def _totals(amounts: list[Amount], most: int) -> Iterator[Decimal]:
     values = [each.value for each in amounts]
     if len(values) > 1:
         yield from (sum(values, Decimal(0)), sum(values, Decimal(0)) / len(values))
-    for size in range(3, len(values)) if len(values) <= _MAX_OPERANDS else ():
+    for size in range(3, len(values)) if len(values) <= most else ():
         yield from (sum(each, Decimal(0)) for each in combinations(values, size))

@@ -80,7 +80,7 @@ class Attribution:
         Its figures may be worked out from those in its `context`, which cites the quotes `near`.
         """
         texts = [each.text for each in quotes]
-        return bool(self.surely_invented(statement, near, context)) or contradicts(
+        return all(self.surely_invented(statement, each, context) for each in (quotes, near)) or contradicts(
             statement, [self._goal, *texts], [each.text for each in near]
         )
 

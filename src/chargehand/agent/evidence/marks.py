@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from chargehand.agent.evidence.amounts import is_total
+from chargehand.agent.evidence.amounts import is_from_another_row, is_total
 from chargehand.agent.evidence.attribution import Attribution
 from chargehand.agent.evidence.citations import NO_EVIDENCE, YES_OR_NO, count_marks, normalize_citations
 from chargehand.agent.evidence.declining import says_no_answer
@@ -158,6 +158,9 @@ class _Answer:
         claim = _CODE_SPAN.sub("", self.claim(statement))
         if statement.kind == "heading":
             claim = _SECTION_NUMBER.sub("", claim).lower()
+        name = self.claim(block.statements[0]).strip("*_ ")
+        if block.rows and all(is_from_another_row(claim.strip("*_ "), name, each.text) for each in quotes):
+            return True
         rest = self._text[self._masked.rfind(CITED, statement.start, statement.end) + 1 : statement.end]
         if _FURTHER_CLAUSE.match(rest) and not (_GAP.search(rest) or self._attribution.adds_nothing(rest)):
             return True
