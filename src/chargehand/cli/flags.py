@@ -16,7 +16,7 @@ STARTERS = {
     "support": ("How long does a refund take?", "--model", "local"),
     "assistant": ("Cancel my order A7", "--model", "local", "--user", "ann"),
     "newsroom": ("Write today's front page", "--model", "local"),
-    "critic": ("Write the notice", "--model", "local"),
+    "critic": ("Tell the staff that the office is closed on 3 May", "--model", "local"),
     "toolsmith": ("What do invoices 1 to 100 add up to, in cents?", "--model", "openai:MODEL"),
     "sweep": ("Find the best setting",),
     "skills": ("What do the claims of March total?", "--model", "openai:MODEL"),

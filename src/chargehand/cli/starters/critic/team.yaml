@@ -7,6 +7,7 @@ workers:
   writer:
     description: Writes short notices.
     instructions: Write in plain words, and reply with only the notice.
+    context: curated  # It is shown the goal of the run, and not only its task.
   editor:
     description: Judges notices.
     instructions: >-
@@ -15,7 +16,7 @@ workers:
   publisher: {function: "publish:publish"}
 
 plan:
-  - {id: draft, worker: writer, objective: Tell the staff that the office is closed on Friday 3 May for repairs.}
+  - {id: draft, worker: writer, objective: Write the notice that the team's goal asks for.}
   # The editor is asked for `ok` and for feedback, which the writer gets with its last draft.
   - {id: critic, worker: editor, objective: Judge the notice., after: [draft], repeat: {from: draft, until: ok, max: 3}}
   # This waits for the whole loop, and is skipped if the editor never accepts a draft.
