@@ -49,7 +49,7 @@ class SynthesizerRole(Role):
         schema = self._expected.schema()
         form = prompt("form_json", schema=compact_json(schema)) if schema else ""
         if self.member.cite and self._expected.text and self.style.shows_labels:
-            form = "\n\n".join([prompt("labels"), prompt("verdict") * self._gives_verdict]).strip()
+            form = "\n\n".join(map(prompt, ("labels", "verdict") if self._gives_verdict else ("labels",)))
         merging, instructions = self.job.role == "merge", self.instructions()
         if merging and instructions:
             instructions = prompt("merge_instructions", instructions=instructions)
