@@ -97,6 +97,21 @@ def checked(text):
         "Bolt's terms [bolt.md:2]:\n- Payment in 30 days\n- Free delivery{}\n\nPayment is due in 30 days{}.",
         "Acme's payment is due in 10 days. Its payment is not due{}. The fee is $1,200,000 [acme.md:2][acme.md:3].",
         "It is due in 10 days [acme.md:2].\n\n**Note:** No cap was found for Bolt, so the two can't be compared.",
+        "Die Unterschiede sind:\n\n| Acme | 10 Tage | [acme.md:2] |\n| Bolt | Gericht in Lissabon [bolt.md:1] |",
+        "Die Gebühr ist 1,2 Mio. $ [acme.md:3]. Плата 1,2 млн [acme.md:3]. Die Frist ist 40 Tage [acme.md:2]{}.",
+        "Voici les différences :\n- 10 jours [acme.md:2]\n- Livraison gratuite{}",
+        "| Acme | $1,200,000 [acme.md:3] | 72.7% |\n| Bolt | $450,000 [bolt.md:3] | 37.3%{} |",
+        "| Acme | 10 days |\n| Bolt | 40 days{} |\n\nSource: [acme.md:2]",
+        "The fee is $1,200,000 [acme.md:3]. Acme's fee is €1,200,000 [acme.md:3]{}.",
+        "Acme is due in 10 weeks [acme.md:2]{}. Acme's fee rose by 30% [acme.md:3]{}.",
+        "It was signed on 3 May 2024 [acme.md:1]{}.",
+        "Bolt's disputes go to Marta Okafor [bolt.md:1]{}.",
+        "Acme was fined for fraud and its chief executive resigned [acme.md:2]{}.",
+        "Acme is due in 10 days [acme.md:2], which drove its supplier bankrupt{}.",
+        "Disputes do not go to arbitration [bolt.md:1]{}. Disputes never reach a court [bolt.md:1].",
+        "> **Bottom line:** Bolt is cheaper [acme.md:3][bolt.md:3].",
+        "- **Acme defrauded its customers.**{} Its fee is $1,200,000 [acme.md:3].",
+        "**Acme is by far the more expensive of the two vendors.** Its fee is $1,200,000 [acme.md:3].",
     ],
 )
 def test_a_report_is_marked_only_where_it_claims_more_than_its_quotes(text):
@@ -113,6 +128,9 @@ def test_a_report_is_marked_only_where_it_claims_more_than_its_quotes(text):
         "(acme.md:2; acme.md:3).",
         "\u3010acme.md:2\u3011[[acme.md:3]].",
         "[^1][^2].\n\n[^1]: acme.md:2\n[^2]: [acme.md:3]",
+        "[^due][^fee].\n\n[^due]: acme.md:2\n[^fee]: acme.md:3",
+        "[1, 2].\n\n**References**\n1. acme.md:2\n2. acme.md:3",
+        "[acme.md:2](acme.md#L2)[acme.md:3](acme.md#L3).",
         "[acme.md:2][acme.md:3].\n\n## Sources\n- acme.md",
     ],
 )
@@ -164,6 +182,47 @@ def test_a_count_must_be_that_of_its_own_row():
     table = [Passage("task n", "| Final | 14 |\n| Draft | 4 |\n| Active | 2 |\n| Deferred | 1 |\nFrom 21 rows.")]
     text = "| Final | 4 [task n]{} |\n| Draft | 4 [task n] | 19% |\n| Active | 3 [task n]{} |"
     assert cite(text.format("", ""), table, Attribution(table, "")).text == text.format(*[" [no evidence]"] * 2)
+
+
+@pytest.mark.parametrize(
+    ("quotes", "right", "wrong"),
+    [
+        (["| Final | 14 |\n| Draft | 4 |"], "14 are Final", "4 are Final"),
+        (["Status: Final"], "It has the status Final", "Accepted"),
+        (["Interest is 1.5% a month."], "It is 18% a year", "It is 20% a year"),
+        (["Give 90 days' notice."], "It takes 3 months", "It takes 5 months"),
+        (["Opened 2023-11-20", "Closed 2024-03-05"], "It took 106 days", "It took 116 days"),
+        (["$1,200", "$450", "$300"], "The first is 61.5% of all", "The first is 66.5% of all"),
+    ],
+)
+def test_a_value_must_be_that_of_its_quotes_or_follow_from_them(quotes, right, wrong):
+    found = [Passage("a.md", text, line) for line, text in enumerate(quotes, 1)]
+    labels = "".join(f"[{each.label}]" for each in found)
+    marks = [cite(f"{each} {labels}.", found, Attribution(found, "")).marked for each in (right, wrong)]
+    assert marks == [False, True]
+
+
+def test_a_marked_statement_goes_back_once_and_a_marked_answer_is_declined(ask):
+    reply = {"answer": f"Its auditor is Otto Berg [acme.md:2]. {DUE}", "missing": "", "answered": True}
+    result, model = ask({"Answer the goal": reply, "Task:": READ}, plan=PLAN)
+    assert "- Its auditor is Otto Berg [acme.md:2] [no evidence]." in model.requests[-1].messages[-1].content
+    assert result.declined and len(model.requests) == len(PLAN) + 2
+
+
+def test_a_supervisor_that_passes_over_a_readers_decline_does_not_succeed(ask):
+    declined = READ | {"answer": "Not answered.", "answered": False}
+    reply = {"answer": DUE, "missing": "", "answered": True}
+    script = {"Answer the goal": reply, "due, a?": READ, "Task:": declined, "": {"tasks": []}}
+    assert ask(script, plan=PLAN)[0].status == "partial"
+
+
+@pytest.mark.parametrize(
+    "said", ["It is due in 10 days, but the documents don't name an auditor.", f"{DUE} The firm went bankrupt."]
+)
+def test_a_lone_readers_partial_or_half_cited_text_goes_to_the_supervisor(ask, said):
+    reply = {"answer": DUE, "missing": "No auditor is named.", "answered": False}
+    result, _ = ask({"Answer the goal": reply, "Task:": READ | {"answer": said}}, plan=PLAN[:1])
+    assert result.declined and "bankrupt" not in result.output
 
 
 def test_a_sum_that_the_writer_worked_out_is_known():

@@ -26,14 +26,15 @@ _CODE = re.compile(r"^[ \t>]*(`{3,}|~{3,}).*?(?:^[ \t>]*\1[^\n]*|\Z)", re.MULTIL
 _CODE_SPAN = re.compile(r"(`+)[^`\n]{1,500}\1")
 _HORIZONTAL_RULE = re.compile(r"[ \t|:]*[-=][-=|: \t]+")
 _HEADING = re.compile(r"\s*(#+ .*|(\*\*|__)[^*_.!?]{1,60}(\*\*|__):?)\s*")
-_LEAD_IN = re.compile(r"[:\uff1a](\*\*|__)?\s*$")
+_LEAD_IN = re.compile(r"[ \u00a0\u202f]?[:\uff1a](\*\*|__)?\s*$")
 _ITEM = re.compile(r"[ \t>]*(?:[-*+•]|\d{1,3}[.)]) ")
 _CELL = re.compile(r"(?:\\\||[^|])+")
 _UNFINISHED = re.compile(
-    r"(?:^|\s)(?:[a-z]{1,2}|\d{1,2}|approx|incl|excl|Fig|Sec|Art|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)\.$"
+    r"(?:^|\s)(?:[a-z]{1,2}|\d{1,2}|approx|incl|excl|Mio|Mrd|Nr|Abs|bzw|inkl|Fig|Sec|Art|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)\.$"
 )
 """A full stop that ends an abbreviation, an ordinal or the number of a list item, and not a sentence."""
 _ENDING = re.compile(r"[.!?\u3002\uff01\uff1f\u0964]*[\s|]*$")
+_EMPHASIS_END = re.compile(r"(?<=\w\w[.!?])[*_]{1,3}(?=\s)")
 _TRAILING = re.compile(rf"[\s{CITED}]*{CITED}\.?")
 
 
@@ -151,6 +152,8 @@ def _trimmed(text: str, start: int, end: int) -> Span:
 def _spans(prose: str) -> Iterator[tuple[int, int]]:
     """The spans of the sentences, each with any citations that follow its full stop."""
     held: tuple[int, int] | None = None
+    # A sentence may end inside emphasis, as it may inside quotation marks.
+    prose = _EMPHASIS_END.sub(lambda marks: '"' * len(marks[0]), prose)
     for start, end in sentences(prose, len(prose) + 1):
         if held and "\n" not in prose[held[1] : start]:
             if _UNFINISHED.search(prose[max(held[0], held[1] - 8) : held[1]]):

@@ -34,8 +34,18 @@ _SIGNPOSTS = """answer based below breakdown brief briefly common compare compar
 
 They claim nothing, so no evidence need have them.
 """
-_ENGLISH = re.compile(r"\b(?:the|is|are|was|were|has|have|of|to|by|with|and|[Ss]he|[Hh]e|It)\b")
+_ENGLISH = re.compile(r"\b(?:[Tt]he|are|were|has|have|by|with|and|that|from|for|its|[Ss]he|It)\b")
+_FOREIGN = re.compile(
+    r"\b(?:[Dd]er|[Dd]ie|[Dd]as|und|ist|sind|mit|nach|[Ll]es?|du|des|et|est|pour|el|los|del|en|por|una?|il|di|che|um"
+    r"|[Hh]et|een|och|yang)\b"
+    r"|\b[a-z]*[^\W\d_A-Za-z]\w*"
+)
+"""A common word of another language, or a word outside ASCII that doesn't start as a name in English does."""
+_COMPARISON = re.compile(r"\b(?:more|most|less|least|than|both|same|only|unlike|\w{3,}est)\b", re.IGNORECASE)
+_PLAIN_WORD = re.compile(r"\b[a-z]{2,}\b")
+_FIELD = re.compile(r"([\w -]{1,30}): (.{1,60})")
 _NEGATION = re.compile(r"\b(?:not?|never|neither|without|cannot)\b|n['\u2019]t\b", re.IGNORECASE)
+_NEGATED = re.compile(r"(?:\bnot|\bnever|n['\u2019]t) (?!only)(?:be )?([a-z]{2,})")
 _SHORT_MONTHS = frozenset(("Sept", *calendar.month_abbr[1:]))
 _SCALE = re.compile(r"(?<=\d)[KMB]\b")
 _ACRONYM = re.compile(r"[A-Z]{1,4}s?")
@@ -47,7 +57,7 @@ class Attribution:
     def __init__(
         self, found: Sequence[Passage], goal: str, checked: Sequence[str] = (), unchecked: Sequence[str] = ()
     ) -> None:
-        self._found, self._goal, self._checked, self._unchecked = found, goal, checked, unchecked
+        self._found, self._goal, self._unchecked = found, goal, unchecked
         self._quotes = [f"{each.source} {each.text}" for each in found]
         self._support = [goal, " ".join(YES_OR_NO), *checked, *self._quotes]
 
@@ -62,6 +72,11 @@ class Attribution:
             places += quotes.best({term for term in terms if term not in first}, 1)
         return [self._found[place] for place in places]
 
+    def is_english(self, answer: str) -> bool:
+        """Code can tell a claim from a caption, and a name from a translated word, only in English."""
+        leads = (len(_ENGLISH.findall(text)) - len(_FOREIGN.findall(text)) for text in (answer, self._goal))
+        return next(filter(None, leads), 0) >= 0
+
     def only(self, quotes: Sequence[Passage]) -> "Attribution":
         """The support that the goal and these quotes give by themselves."""
         return Attribution(quotes, self._goal, unchecked=self._unchecked)
@@ -74,22 +89,47 @@ class Attribution:
         names = [each for each in words if not each[0].isdigit() and each not in _SHORT_MONTHS]
         return [*names, *self._amounts.lacks(statement, [each.text for each in quotes], context)]
 
-    def is_false(self, statement: str, quotes: Sequence[Passage], near: Sequence[Passage], context: str) -> bool:
-        """Whether a statement that cites `quotes` has a wrong figure, or a name from nowhere.
+    def is_false(
+        self, statement: str, quotes: Sequence[Passage], near: Sequence[Passage], context: str, *, english: bool
+    ) -> bool:
+        """Whether a statement that cites `quotes` has a wrong figure or value, or a name from nowhere.
 
         Its figures may be worked out from those in its `context`, which cites the quotes `near`.
         """
-        texts = [each.text for each in quotes]
-        return all(self.surely_invented(statement, each, context) for each in (quotes, near)) or contradicts(
-            statement, [self._goal, *texts], [each.text for each in near]
+        return (
+            all(self.surely_invented(statement, each, context, english=english) for each in (quotes, near))
+            or contradicts(statement, [each.text for each in quotes], [each.text for each in near], self._goal)
+            or self._has_other_value(statement, quotes, english=english)
+            or (len(quotes) == 1 and _denies(statement, quotes[0].text))
         )
 
-    def surely_invented(self, statement: str, quotes: Sequence[Passage], context: str) -> list[str]:
+    def _has_other_value(self, statement: str, quotes: Sequence[Passage], *, english: bool) -> bool:
+        """Whether a statement cites only "Status: Final", or the like, and gives another status."""
+        fields = [_FIELD.fullmatch(each.text) for each in quotes]
+        if len(fields) != 1 or not (field := fields[0]) or (terms := terms_of(statement)) & terms_of(field[2]):
+            return False
+        word = statement.strip("*_. ")
+        if english and word.isalpha() and field[2].isalpha() and word.casefold() not in YES_OR_NO:
+            return True
+        others = (_FIELD.fullmatch(each.text) for each in self._found)
+        return any(each[1] == field[1] and set() < terms_of(each[2]) <= terms for each in others if each)
+
+    def is_unrelated(self, statement: str, least: int) -> bool:
+        """Whether an English statement has at least so many words besides its names, and no result has any of them.
+
+        One with a number can be checked by that, and a comparison is the writer's own to word.
+        """
+        if re.search(r"\d", statement) or _COMPARISON.search(statement):
+            return False
+        terms = terms_of(" ".join(_PLAIN_WORD.findall(statement))) - _signpost_terms()
+        return len(terms) >= least and not any(term in self._word_indexes[0] for term in terms)
+
+    def surely_invented(self, statement: str, quotes: Sequence[Passage], context: str, *, english: bool) -> list[str]:
         """As `invented`, without what may be a translation, an abbreviation such as "USD", or a count of a list."""
         if not (words := self.invented(statement, quotes, context)):
             return []
-        lower_case = " ".join(each for each in statement.split() if each.islower())
-        same_language = _ENGLISH.search(statement) or self.has_words(lower_case)
+        lower_case = " ".join(each for each in statement.split() if each.islower() and len(each) > 3)
+        same_language = english or (lower_case and self.has_words(lower_case))
         may_count = not any(re.search(r"\d", each.text) for each in quotes)
         return [
             each
@@ -101,10 +141,22 @@ class Attribution:
             )
         ]
 
-    def stating(self, statement: str, words: Sequence[str]) -> list[Passage]:
-        """For each of these names or numbers, the quote that has it and is most like the statement."""
+    def stating(self, statement: str, words: Sequence[str], cited: Sequence[Passage] = ()) -> list[Passage]:
+        """For each of these names or numbers, the quote that has it and is most like the statement.
+
+        Given `cited` quotes, it must be from one of their sources, or share another name with them or the statement.
+        """
+        if not words:
+            return []
         chosen: list[Passage] = []
-        ranked = [self._found[at] for at in self._quote_index.best(terms_of(statement), len(self._found))]
+        places = self._quote_index.best(terms_of(statement), len(self._found))
+        if cited:
+            texts = [f"of {statement}", *(each.text for each in cited)]
+            names = [name for text in texts for name in KnownTerms("").lacks(text) if name not in words]
+            linked = self._quote_index.best(terms_of(" ".join(filter(str.isalpha, names))), len(self._found))
+            sources = {each.source for each in cited}
+            places = [at for at in places if at in linked or self._found[at].source in sources]
+        ranked = [self._found[at] for at in places]
         for word in filter(terms_of, words):
             having = (
                 each for each in (*chosen, *ranked) if not Attribution((), each.text).invented(word, opening=True)
@@ -162,13 +214,22 @@ def stating_sentences(answer: str, task: str, cited: list[Passage], seen: Sequen
     if not (lacking := quoted.invented(answer, cited, answer, opening=len(answer.split()) == 1)):
         return []
     shown = [each for each in seen if not is_model_written(each)]
-    invented = Attribution(shown, task).surely_invented(answer, cited, answer)
+    invented = Attribution(shown, task).surely_invented(answer, cited, answer, english=quoted.is_english(answer))
     if invented := [each for each in invented if not _is_few(each)]:
         raise InvalidValue(f"Nothing that you were shown has {', '.join(invented[:5])}.", "evidence")
     places = {(each.source, each.page) for each in cited}
     near = [each for each in shown if (each.source, each.page) in places and (each.line or each.page)]
     parts = [part_of(each, *span) for each in near for span in sentences(each.text, _MAX_SENTENCE_CHARS)]
     return Attribution(parts, "").stating(f"{task} {answer}", [each for each in lacking if not _is_few(each)])
+
+
+def _denies(statement: str, quote: str) -> bool:
+    """Whether a statement has only its quote's words, and just one of the two has "not" before one of them."""
+    if bool(_NEGATION.search(statement)) == bool(_NEGATION.search(quote)):
+        return False
+    negated = terms_of(" ".join(_NEGATED.findall(f"{statement}\n{quote}")))
+    said = terms_of(" ".join(_PLAIN_WORD.findall(_NEGATION.sub("", statement))))
+    return len(said) > 1 and bool(negated & said) and said <= terms_of(quote)
 
 
 def _is_few(word: str) -> bool:

@@ -3,7 +3,7 @@
 import calendar
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from chargehand.agent.evidence.labels import BRACKET, place_of
 from chargehand.agent.evidence.quotes import normalize_quote
@@ -46,7 +46,12 @@ _OTHER_BRACKETS = re.compile(
         )
     )
 )
-_FOOTNOTE = re.compile(r"^(?:- )?(\[\^?\d{1,3}\]):? +\[?(.+?)\]?(?:$|:? [-\u2013\u2014\"\u201c].*$)\n?", re.MULTILINE)
+_FOOTNOTE = re.compile(
+    r"^(?:- )?(?:\[(\^[\w-]{1,40}|\d{1,3})\]:?|(\d{1,3})\.(?= +\[?[^\s\]]+(?: p\.\d+)?(?: #\d+)?\]?$))"
+    r" +\[?(.+?)\]?(?:$|:? [-\u2013\u2014\"\u201c].*$)\n?",
+    re.MULTILINE,
+)
+_LINK = re.compile(r"\[([^\[\]\n]{1,300})\]\([^()\s]{1,500}\)")
 _SOURCES_HEADING = re.compile(
     r"(?:^|\n)[#*_ ]*(?:sources?|references|citations)[:*_ ]*(?=\n|$|(?<= )\S)", re.IGNORECASE
 )
@@ -70,12 +75,6 @@ def sources_of(passages: Iterable[Passage]) -> tuple[str, ...]:
 def sources_line(cited: Iterable[Passage]) -> str:
     """What code appends to an answer with these citations, which is nothing if it cites no file or page."""
     return f"\n\nSources: {', '.join(sources)}" if (sources := sources_of(cited)) else ""
-
-
-def lacks_labels(text: str, found: Sequence[Passage]) -> bool:
-    """Whether a text makes several statements and cites none of its evidence."""
-    _, masked, written = normalize_citations(text, {each.label: each for each in found})
-    return not written and len(statements(masked)) > 1
 
 
 def is_bare_sentence(text: str, found: Sequence[Passage]) -> bool:
@@ -206,15 +205,30 @@ def with_plain_citations(text: str, found: Sequence[Passage]) -> str:
         is_remark = match[0][0] == "(" and inside in sources  # As in "the contract (acme.md)".
         return f"[{inside}]" if is_known(inside) and not is_remark and plain[match.start()] != "\n" else match[0]
 
-    for note in [each for each in _FOOTNOTE.finditer(text) if is_known(each[2])]:
-        text = text.replace(note[0], "").replace(note[1], f"[{note[2]}]")
+    def unlinked(link: re.Match[str]) -> str:
+        return f"[{link[1]}]" if is_known(link[1]) else link[0]
+
+    text = _LINK.sub(unlinked, _without_footnotes(text, is_known))
     plain, sources = without_code(text), {each.source for each in found}
     text = _OTHER_BRACKETS.sub(bracketed, text)
     *body, last = _SOURCES_HEADING.split(text)
     listed = [each for line in re.split(r"[\n\[\]]", last) if (each := line.strip("-*`,;. "))]
-    if body and body[0].strip() and all(map(is_known, listed)):
+    cites_table = bool(body) and body[-1].rstrip().endswith("|") and "[" in last.partition("\n")[0]
+    if body and body[0].strip() and not cites_table and all(map(is_known, listed)):
         text = text[: [*_SOURCES_HEADING.finditer(text)][-1].start()].rstrip().removesuffix("\n---")
     return text.rstrip()
+
+
+def _without_footnotes(text: str, is_label: Callable[[str], bool]) -> str:
+    """The text with each reference to a footnote replaced by the label that the footnote holds."""
+    notes = {each[1] or each[2]: each for each in _FOOTNOTE.finditer(text) if is_label(each[3])}
+    for reference in dict.fromkeys(BRACKET.findall(text)):
+        keys = [each.strip() for each in reference.split(",")]
+        if all(each in notes for each in keys):
+            for key in keys:
+                text = text.replace(notes[key][0], "")
+            text = text.replace(f"[{reference}]", "".join(f"[{notes[each][3]}]" for each in keys))
+    return text
 
 
 def normalize_citations(text: str, labels: Mapping[str, Passage]) -> tuple[str, str, list[str]]:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from chargehand.agent.evidence.attribution import Attribution
-from chargehand.agent.evidence.citations import normalize_citations
+from chargehand.agent.evidence.citations import NO_EVIDENCE, normalize_citations, without_labels
 from chargehand.agent.output import extract_json
 from chargehand.agent.schema import InvalidValue
 from chargehand.contracts.messages import Passage, Schema
-from chargehand.text.sentences import CITED, statements
+from chargehand.text.sentences import statements
 
 _FIELDS = {"answer": {"type": "string"}, "missing": {"type": "string"}, "answered": {"type": "boolean"}}
 VERDICT: Schema = {"type": "object", "properties": _FIELDS, "required": list(_FIELDS)}
@@ -44,9 +44,36 @@ def misses_question(answer: str, goal: str, cited: Sequence[Passage], results: A
 
     A refusal does both, in any wording or language, and so does an answer from memory.
     """
+    opening = _opening(answer, cited)
+    if not opening or not _is_question(goal):
+        return False
+    return not results.adds_nothing(opening.replace(NO_EVIDENCE, "")) and not Attribution(cited, "").has_words(goal)
+
+
+def opens_unsupported(answer: str, goal: str, cited: Sequence[Passage]) -> bool:
+    """Whether the sentence that gives the answer is marked. A report's first sentence is one among many."""
+    return (_is_question(goal) or "\n" not in answer.strip()) and NO_EVIDENCE in _opening(answer, cited)
+
+
+def marked_statements(answer: str, cited: Sequence[Passage]) -> list[str]:
+    """The sentences and table rows that have a mark."""
+    text, masked, _ = normalize_citations(answer, {each.label: each for each in cited})
+    found = (
+        text[each.block :].partition("\n")[0] if each.kind == "cell" else text[each.start : each.end]
+        for each in statements(masked)
+        if NO_EVIDENCE in text[each.start : each.end]
+    )
+    return list(dict.fromkeys(found))
+
+
+def _opening(answer: str, cited: Sequence[Passage]) -> str:
+    """The first statement after any headings, if it is a sentence. It has its mark, but no citations."""
     text, masked, _ = normalize_citations(answer, {each.label: each for each in cited})
     first = next((each for each in statements(masked) if each.kind != "heading"), None)
-    if first is None or first.kind != "sentence" or not goal.rstrip().endswith(("?", "\uff1f")):
-        return False
-    opening = "".join(text[at] for at in range(first.start, first.end) if masked[at] != CITED)
-    return not results.adds_nothing(opening) and not Attribution(cited, "").has_words(goal)
+    if first is None or first.kind != "sentence":
+        return ""
+    return without_labels(text[first.start : first.end], {each.label for each in cited})
+
+
+def _is_question(goal: str) -> bool:
+    return goal.rstrip().endswith(("?", "\uff1f"))

@@ -15,11 +15,18 @@ from chargehand.agent.evidence.attribution import Attribution
 from chargehand.agent.evidence.conclusions import Step, conclusion
 from chargehand.agent.evidence.declining import NOT_ANSWERED, decline_text, says_no_answer
 from chargehand.agent.evidence.labels import DistinctLabels, without_ordinal
-from chargehand.agent.evidence.marks import CitedText, cite
+from chargehand.agent.evidence.marks import CitedText, cite, needs_writer
 from chargehand.agent.evidence.questions import Question
 from chargehand.agent.evidence.quotes import check_quotes, join_evidence, load_evidence, quotes_in
 from chargehand.agent.evidence.relevance import unmentioned
-from chargehand.agent.evidence.verdicts import VERDICT, Verdict, misses_question, read_verdict
+from chargehand.agent.evidence.verdicts import (
+    VERDICT,
+    Verdict,
+    marked_statements,
+    misses_question,
+    opens_unsupported,
+    read_verdict,
+)
 from chargehand.agent.output import ExpectedOutput
 from chargehand.agent.roles import inputs
 from chargehand.agent.roles.base import InitialPrompt, Role
@@ -29,7 +36,7 @@ from chargehand.contracts.commands import Job
 from chargehand.contracts.errors import NOT_FOUND
 from chargehand.contracts.ids import fan_id, is_outside_plan
 from chargehand.contracts.messages import Passage, Schema
-from chargehand.contracts.plans import Outcome, ResultPart
+from chargehand.contracts.plans import Outcome, Packet, ResultPart
 from chargehand.contracts.policies import local_name
 
 _MAX_MISSING = 10
@@ -87,15 +94,14 @@ class SynthesizerRole(Role):
         evidence_ref, unchecked = join_evidence(part.evidence for part in parts), any(part.unchecked for part in parts)
         declined = False
         if self.member.cite and self._expected.text:
-            said = value
+            said, goal = value, self.packet.objective
             value, cited, unchecked, supported = self._with_citations(said, verdict.missing)
             refuses = self.job.role == "answer" and self._refuses(verdict, cited)
-            if verdict.answered and not (supported or refuses) and self._first_reply:
-                raise InvalidValue(
-                    f"Code found no statement that its evidence bears out:\n{preview(value, 600)}", "evidence"
-                )
+            if verdict.answered and not refuses:
+                self._send_back_marks(value, cited, supported=supported)
+                refuses = supported and opens_unsupported(value.removesuffix(verdict.missing), goal, cited)
             if self.job.role == "answer" and not (self.style.shows_labels if refuses else supported):
-                return self._decline([f"Evidence for an answer to: {self.packet.objective}"], draft=said)
+                return self._decline([f"Evidence for an answer to: {goal}"], draft=said)
             if declined := refuses:
                 value = _opened_as_decline(value)
             evidence_ref = run_ctx.store(cited) if cited else None
@@ -122,6 +128,13 @@ class SynthesizerRole(Role):
         if doubtful and self._first_reply:
             raise InvalidValue('Reply with the JSON object, and say in "answered" whether the results settle the goal.')
         return doubtful
+
+    def _send_back_marks(self, text: str, cited: list[Passage], *, supported: bool) -> None:
+        """Code compares only words and numbers, so the writer gets one chance to cite or drop what it marked."""
+        marked = marked_statements(text, cited)
+        if self._first_reply and (marked or not supported):
+            listed = "\n".join(f"- {preview(each, _MAX_CAUSE_CHARS)}" for each in marked[:_MAX_MISSING] or [text])
+            raise InvalidValue(prompt("unsupported", statements=listed), "evidence")
 
     def _declined_by_code(self) -> Outcome | None:
         """Declines with no call if there is no result, or if a small model would fill a gap from memory."""
@@ -259,12 +272,13 @@ class SynthesizerRole(Role):
             return None
         if self.member.cite and only.said and isinstance(value, str) and (says_no_answer(value) or not only.evidence):
             return self._decline([f"Evidence for an answer to: {self.packet.objective}"], draft=value)
-        # One label can't stand for several statements, so the supervisor writes such an answer with its citations.
-        cites = self.member.cite and self._expected.text and self.style.shows_labels and only.said and only.evidence
-        if cites and citations.lacks_labels(value, load_evidence(self.run_ctx.values, only.evidence)):
-            return None
+        cites = self.member.cite and self._expected.text and self.style.shows_labels and only.said
         found = load_evidence(self.run_ctx.values, only.evidence) if cites else []
         found = DistinctLabels(found).of(found)
+        worker = self.member.members.get(self.run_ctx.values.typed(tasks[0].packet, Packet).worker)
+        is_checked = worker is not None and worker.kind == "team" and worker.cite
+        if found and not is_checked and needs_writer(value, found, self.packet.objective):
+            return None
         if found and citations.is_bare_sentence(value, found):  # A short answer stays bare, for programs to read.
             text = f"{value.rstrip()[:-1]} {''.join(f'[{each.label}]' for each in found)}."
             return self.run_ctx.outcome(self.job, text, self.run_ctx.store(found), said=True, unchecked=only.unchecked)
