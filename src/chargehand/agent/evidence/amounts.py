@@ -211,6 +211,7 @@ def _conversions(statement: str, quotes: Sequence[str], quoted: list[Amount]) ->
     factors = [
         Decimal(one) / other for new, old in product(said - given, given) for one, other in ((new, old), (old, new))
     ]
+    factors += [each.value for each in _amounts(statement, spelled=True) if each.unit in _PER_YEAR and each.value > 1]
     days = [Decimal(abs((one - other).days)) for one, other in combinations(sorted(_days(quotes))[:_MAX_OPERANDS], 2)]
     return [
         *(value * factor for each in quoted for value in each.readings for factor in factors),

@@ -17,7 +17,7 @@ from chargehand.text.terms import terms_of
 _MAX_CAPTION_TERMS = 3
 _MIN_CLAIM_TERMS = 3
 _MAX_CONTEXT_CHARS = 2000
-_MAX_SHARED_ROWS = 100
+_MAX_SHARE_ROWS = 100
 _SOURCES = r"(?:results?|documents?|sources?|files?|evidence|passages?|readers?|excerpts?)"
 _TOLD = r"(?:stated|mentioned|specified|given|found|covered|available|reported|applicable|addressed|compared)"
 _EMPTY_CELL = re.compile(
@@ -43,6 +43,7 @@ _VERB = re.compile(
 )
 """A verb after its subject, which makes a heading or a caption a claim."""
 _SECTION_NUMBER = re.compile(r"^[\W_]*(?:(?:part|section|step|table) )?\d{1,2}(?:\.\d{1,2})*\b", re.IGNORECASE)
+_TABLE_TITLE = re.compile(r"[*_]*Table \d{1,2}:")
 _CODE_SPAN = re.compile(r"`[^`]*`")
 _NESTED = re.compile(r"[ \t]*(?:>|[-*+•] |\d{1,3}[.)] )")
 
@@ -88,14 +89,12 @@ def cite(text: str, found: Sequence[Passage], attribution: Attribution, missing:
         for each in block.statements:
             claim, support, at = answer.claim(each), [], masked.rfind(CITED, each.start, each.end) + 1
             if not at and missing_start is not None and each.start >= missing_start:
-                if each.kind != "heading" and attribution.is_false(
-                    claim, [], [], block.context, english=answer.english
-                ):
+                if each.kind != "heading" and answer.has_invention(claim, block):
                     additions.append((each.slot, f" {NO_EVIDENCE}"))
             elif at and (quotes := answer.quotes(each.start, each.end)):
                 # A writer may cite one step of a chain, and not the quote that has the answer.
                 lacking = stated.invented(claim, quotes, block.context, opening=True)
-                support = labels.of(attribution.stating(claim, lacking, quotes))
+                support = [new for new in labels.of(attribution.stating(claim, lacking, quotes)) if new not in quotes]
                 widened = attribution.only([*cited, *support]) if support else stated
                 if answer.is_false(each, quotes, block) or (lacking and answer.has_stray_name(claim, widened)):
                     additions.append((max(at, each.slot), f" {NO_EVIDENCE}"))
@@ -167,6 +166,9 @@ class _Answer:
         """The statement without its citations, and with no capitals in a bold label."""
         return _BOLD_LABEL.sub(lambda label: f"{label[0].lower()}:", self._plain(statement.start, statement.end))
 
+    def has_invention(self, claim: str, block: _Block) -> bool:
+        return bool(self._attribution.surely_invented(claim, block.quotes, block.context, english=self.english))
+
     def has_stray_name(self, claim: str, cited: Attribution) -> bool:
         """Whether a claim has a name that only some quote about another matter has."""
         names = [each for each in cited.surely_invented(claim, [], "", english=self.english) if each.isalpha()]
@@ -203,7 +205,7 @@ class _Answer:
         if statement.kind == "cell":
             return self._is_cell_covered(statement, block)
         results, claim = self._attribution, self.claim(statement)
-        if statement.kind == "heading":  # Its capitals mark no names.
+        if statement.kind == "heading" or _TABLE_TITLE.match(claim):  # Its capitals mark no names.
             title = _SECTION_NUMBER.sub("", claim).lower()
             return not results.invented(title) and (not _VERB.match(title) or results.adds_nothing(title))
         plain = self._plain(statement.start, statement.end)
@@ -212,7 +214,7 @@ class _Answer:
         if introduces and _is_caption(claim) and claim.strip("*_: ").istitle() and claim.startswith(("**", "__")):
             claim = claim.lower()
         if introduces and not self.english:
-            return not results.surely_invented(claim, block.quotes, block.context, english=False)
+            return not self.has_invention(claim, block)
         if results.invented(claim, block.quotes, block.context):
             return False
         is_before_citation = CITED in self._masked[statement.end : block.statements[-1].end]
@@ -263,7 +265,7 @@ class _Answer:
     def _is_worked_out(self, cell: Statement, block: _Block) -> bool:
         """Whether a cell is the total of its column, or its row's share of the column before it."""
         claim, at = self.claim(cell), block.statements.index(cell)
-        if at > 1 and claim.rstrip("*_").endswith("%") and len(block.rows) <= _MAX_SHARED_ROWS:
+        if at > 1 and claim.rstrip("*_").endswith("%") and len(block.rows) <= _MAX_SHARE_ROWS:
             column = [self.claim(row[at - 1]) for row in block.rows if at < len(row)]
             if is_share(claim, self.claim(block.statements[at - 1]), column):
                 return True
