@@ -189,7 +189,6 @@ def test_a_count_must_be_that_of_its_own_row():
     ("quotes", "right", "wrong"),
     [
         (["| Final | 14 |\n| Draft | 4 |"], "14 are Final", "4 are Final"),
-        (["Status: Final"], "It has the status Final", "Accepted"),
         (["Interest is 1.5% a month."], "It is 18% a year", "It is 20% a year"),
         (["It costs $400 a year."], "Three years cost $1,200", "Three years cost $1,500"),
         (["Give 90 days' notice."], "It takes 3 months", "It takes 5 months"),
@@ -202,6 +201,12 @@ def test_a_value_must_be_that_of_its_quotes_or_follow_from_them(quotes, right, w
     labels = "".join(f"[{each.label}]" for each in found)
     marks = [cite(f"{each} {labels}.", found, Attribution(found, "")).marked for each in (right, wrong)]
     assert marks == [False, True]
+
+
+def test_a_field_must_have_the_value_that_is_quoted_for_it():
+    found = [Passage("a.md", "Status: Final", 1), Passage("b.md", "Status: Draft", 1)]
+    text = "| a | Accepted [a.md:1]{} |\n| b | Draft [b.md:1] |\n\nIts status is Draft [a.md:1]{}."
+    assert cite(text.format("", ""), found, Attribution(found, "")).text == text.format(*[" [no evidence]"] * 2)
 
 
 def test_a_marked_statement_goes_back_once_and_a_marked_answer_is_declined(ask):

@@ -108,7 +108,7 @@ class Attribution:
         fields = [_FIELD.fullmatch(each.text) for each in quotes]
         if len(fields) != 1 or not (field := fields[0]) or (terms := terms_of(statement)) & terms_of(field[2]):
             return False
-        word = statement.strip("*_. ")
+        word = statement.strip("*_ ")  # A lone word with no full stop is the value in a table's cell.
         if english and word.isalpha() and field[2].isalpha() and word.casefold() not in YES_OR_NO:
             return True
         others = (_FIELD.fullmatch(each.text) for each in self._found)
