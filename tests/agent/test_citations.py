@@ -141,7 +141,9 @@ def test_a_false_label_that_is_repeated_is_flagged_and_the_answer_is_kept(folder
 def test_a_false_label_in_an_answer_that_is_passed_through_is_warned_of(folder):
     replies = [call("read_file", path="a.txt"), {"evidence": [{"quote": "Mondays"}], "answer": "Fined [law.md:9]."}]
     reader = Worker("a", model=ScriptedModel(replies), tools=[files(folder)], evidence="required")
-    result = Supervisor("team", workers=[reader], model=ScriptedModel([]), cite=True).run("Who?", plan=[task("t")])
+    result = Supervisor("team", workers=[reader], model=ScriptedModel([], small=True), cite=True).run(
+        "Who?", plan=[task("t")]
+    )
     assert result.warnings == ("The answer cites what is in no worker's evidence: law.md:9.",)
 
 

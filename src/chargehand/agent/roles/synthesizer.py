@@ -19,7 +19,10 @@ from chargehand.agent.evidence.marks import CitedText, cite, needs_writer
 from chargehand.agent.evidence.questions import Question
 from chargehand.agent.evidence.quotes import check_quotes, join_evidence, load_evidence, quotes_in
 from chargehand.agent.evidence.relevance import unmentioned
-from chargehand.agent.evidence.verdicts import (
+from chargehand.agent.output import ExpectedOutput
+from chargehand.agent.roles import inputs
+from chargehand.agent.roles.base import InitialPrompt, Role
+from chargehand.agent.roles.verdicts import (
     VERDICT,
     Verdict,
     marked_statements,
@@ -27,9 +30,6 @@ from chargehand.agent.evidence.verdicts import (
     opens_unsupported,
     read_verdict,
 )
-from chargehand.agent.output import ExpectedOutput
-from chargehand.agent.roles import inputs
-from chargehand.agent.roles.base import InitialPrompt, Role
 from chargehand.agent.schema import InvalidValue
 from chargehand.agent.templates import StyledText, as_text, compact_json, preview, prompt, section
 from chargehand.contracts.commands import Job
