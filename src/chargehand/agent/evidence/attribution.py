@@ -144,16 +144,15 @@ class Attribution:
     def stating(self, statement: str, words: Sequence[str], cited: Sequence[Passage] = ()) -> list[Passage]:
         """For each of these names or numbers, the quote that has it and is most like the statement.
 
-        Given `cited` quotes, it must be from one of their sources, or share another name with them or the statement.
+        Given `cited` quotes, it must be from one of their sources, or share another word with them or the statement.
         """
         if not words:
             return []
         chosen: list[Passage] = []
         places = self._quote_index.best(terms_of(statement), len(self._found))
         if cited:
-            texts = [f"of {statement}", *(each.text for each in cited)]
-            names = [name for text in texts for name in KnownTerms("").lacks(text) if name not in words]
-            linked = self._quote_index.best(terms_of(" ".join(filter(str.isalpha, names))), len(self._found))
+            terms = terms_of(statement).union(*(terms_of(each.text) for each in cited)) - terms_of(" ".join(words))
+            linked = set(self._quote_index.best(terms, len(self._found)))
             sources = {each.source for each in cited}
             places = [at for at in places if at in linked or self._found[at].source in sources]
         ranked = [self._found[at] for at in places]
