@@ -124,7 +124,7 @@ def answer_warnings(state: State, values: BlobStore, prompt: str) -> list[str]:
     planned, found = _support(state, tasks, load_evidence(values, outcome.evidence))
     warnings = list(_answer_warnings(state, values, outcome, output, planned, found))
     if prompt and isinstance(output, str) and not (state.rules(state.root).cite and sources_of(found)):
-        warnings += _invented_numbers(output, prompt)
+        warnings += _invented_numbers(without_labels(output, ()), prompt)
     return warnings
 
 
