@@ -99,7 +99,7 @@ async def ask_team(row: dict, id: str, model, folder: Path, store: Path) -> dict
 
 
 async def ask_rival(row: dict, model, folder: Path) -> dict:
-    """The same search as the team's, with the question as its query, and then one call."""
+    """The team's first search, which follows no names, with the question as its query, and then one call."""
     found = search(ScopedTree(folder, ()), row["question"], cache=None, style=model.profile.style)
     messages = (Message("system", RIVAL_PROMPT), Message("user", f"{found.text}\n\nQuestion: {row['question']}"))
     reply = await model.complete(ModelRequest(messages, 100), lambda read, written: None)
