@@ -99,3 +99,13 @@ def test_a_call_that_waits_for_approval_is_compared_too():
     Runs().approve("b")
     support([]).resume("b")
     assert parting("a", "b").message.endswith("in a it waits for approval, and in b it was made.")
+
+
+def test_a_run_that_was_cancelled_at_an_approval_still_has_the_call():
+    for id in "a", "b", "c":
+        support([]).run("Help", id=id)
+    Runs().cancel("b")
+    Runs().cancel("c")
+    said = parting("a", "b").message
+    assert said.endswith("in a it waits for approval, and in b it was cancelled while it waited for approval.")
+    assert parting("b", "c") is None

@@ -9,6 +9,7 @@ import pytest
 from chargehand import Cannot, Runs, Supervisor, Worker, tool, worker
 from chargehand.store import Journal
 from chargehand.testing import ScriptedModel, call
+from chargehand.tools import files
 from tests.viewer.kit import QUOTE, driven, gated, packet, research, support, until, viewing, wide
 
 
@@ -156,6 +157,17 @@ def test_the_layer_at_fault_is_the_one_with_problems(viewer, layer):
     assert found["findings"][0]["layer"] == layer
 
 
+def test_only_a_worker_that_had_something_to_quote_lacks_evidence(viewer, tmp_path):
+    (tmp_path / "notes.md").write_text(QUOTE)
+    script = [call("read_file", path="notes.md"), {"evidence": [{"quote": QUOTE}], "answer": "Marta."}]
+    reader = Worker("reader", model=ScriptedModel(script), tools=[files(tmp_path)], evidence="required")
+    writer = Worker("writer", model=ScriptedModel({"": "Hi."}))
+    plan = [packet("poem", "writer"), packet("lead", "reader"), packet("summary", "writer", "lead")]
+    assert Supervisor("t", workers=[reader, writer]).run("Go", id="r", plan=plan).status == "succeeded"
+    layer = viewer.get("diagnosis", run="r")["layers"]["worker"]
+    assert layer["problems"] == [["1 result without evidence", "summary"]]
+
+
 def test_a_fault_that_is_no_attempt_s_comes_first_among_its_layer_s_problems(viewer):
     @worker
     async def editor(task):
@@ -165,7 +177,8 @@ def test_a_fault_that_is_no_attempt_s_comes_first_among_its_layer_s_problems(vie
         packet("draft", "writer"),
         packet("critic", "editor", "draft", repeat={"from": "critic", "until": "ok", "max": 2}),
     ]
-    Supervisor("t", workers=[Worker("writer", model=ScriptedModel(["Hi."])), editor]).run("Go", id="r", plan=plan)
+    writer = Worker("writer", model=ScriptedModel(["Hi."]), tools=[files(".")])
+    Supervisor("t", workers=[writer, editor]).run("Go", id="r", plan=plan)
     layer = viewer.get("diagnosis", run="r")["layers"]["worker"]
     assert [each["task"] for each in layer["incidents"]] == ["critic", "draft"]
     assert "is false after round 2 of 2" in layer["problems"][0][0]

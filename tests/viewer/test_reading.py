@@ -5,7 +5,7 @@ from urllib.parse import unquote
 import pytest
 from playwright.sync_api import expect
 
-from chargehand import Image, Runs, Supervisor, Worker, tool, worker
+from chargehand import Image, Runs, Supervisor, ToolError, Worker, tool, worker
 from chargehand.contracts.messages import Message, ModelError, ModelReply, Usage
 from chargehand.models import resolve
 from chargehand.testing import ScriptedModel, call
@@ -184,6 +184,22 @@ def test_every_item_with_a_tool_that_raised_opens_at_its_traceback(page, viewer)
         expect(page.locator(".panel h2")).to_contain_text(id)
         expect(page.locator(".step[aria-current] .traceback")).to_be_in_viewport()
         expect(page.locator(".traceback")).to_contain_text("return 60 // (number % 3)")
+
+
+def test_a_task_whose_tool_raised_tool_error_is_among_those_with_failed_calls(page, viewer):
+    @tool(effect="read")
+    async def price() -> int:
+        """Looks up a price."""
+        raise ToolError("There is no price for figs.")
+
+    model = ScriptedModel({"Do figs": [call("price"), "Unknown."], "Do pears": "Two."})
+    clerk = Worker("clerk", model=model, tools=[price], evidence="off")
+    Supervisor("t", workers=[clerk]).run("Price", id="r", plan=[packet("figs", "clerk"), packet("pears", "clerk")])
+    visit(page, viewer, "tasks?run=r")
+    page.get_by_role("link", name="with failed calls").click()
+    expect(page.locator("main .row b")).to_have_text(["figs"])
+    page.locator("main .row", has_text="1 refused call").click()
+    expect(page.locator(".step[aria-current]")).to_contain_text("There is no price for figs.")
 
 
 def test_runs_part_at_a_refund_or_at_its_denial(page, viewer):

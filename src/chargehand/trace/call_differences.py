@@ -16,6 +16,7 @@ from chargehand.trace.spans import Span
 
 _APPROVAL = "approval "
 """Opens the name of the wait for a call that has no span of its own yet."""
+_UNANSWERED = {"running": "waits for approval", "cancelled": "was cancelled while it waited for approval"}
 _ENDINGS = {"succeeded": "was made", "refused": "was refused", "running": "is running", "failed": "failed"}
 
 
@@ -61,7 +62,7 @@ class CallIndex:
         for span in trace.spans:
             if span.kind == "tool":
                 self._calls.setdefault(span.task, []).append(span)
-            elif span.kind == "wait" and span.end is None and span.name.startswith(_APPROVAL):
+            elif span.kind == "wait" and span.status in _UNANSWERED and span.name.startswith(_APPROVAL):
                 self._calls.setdefault(span.task, []).append(replace(span, name=span.name.removeprefix(_APPROVAL)))
 
     def acts(self, span: Span) -> bool:
@@ -130,9 +131,10 @@ def _compared(a: CallIndex, one: Span | None, b: CallIndex, two: Span | None) ->
 
 def _ending(trace: Trace, span: Span) -> str:
     if span.kind == "wait":
-        return "waits for approval"
+        return _UNANSWERED[span.status]
     cause = " ".join(visible_error(trace, span).split())[:MAX_SHOWN_CHARS].removesuffix(".")
-    return _ENDINGS.get(span.status, f"was {span.status}") + f" ({cause})" * bool(cause)
+    ending = _ENDINGS.get(span.status, f"was {span.status}")
+    return f"{ending} ({cause})" if cause else ending
 
 
 def _result(trace: Trace, span: Span) -> str | None:

@@ -125,6 +125,11 @@ def is_failed_call(span: Span) -> bool:
     return span.kind == "tool" and span.status == "failed"
 
 
+def is_refused_call(span: Span) -> bool:
+    """True if the tool raised `ToolError`, or a rule or a person did not allow the call."""
+    return span.kind == "tool" and span.status == "refused"
+
+
 def _first_prompt(trace: Trace, task: str) -> str:
     """What a task's model was first sent. It is empty if no model was called."""
     call = next((span for span in trace.spans if span.task == task and span.kind == "model"), None)
@@ -134,12 +139,16 @@ def _first_prompt(trace: Trace, task: str) -> str:
 
 def _other_failed_calls(trace: Trace, first: Span) -> str:
     """A task may carry on after a failed call and succeed, so nothing else would name it."""
-    tasks = [*dict.fromkeys(span.task for span in trace.spans if is_failed_call(span) and span.task != first.task)]
+    calls = [
+        span for span in trace.spans if (is_failed_call(span) or is_refused_call(span)) and span.task != first.task
+    ]
+    tasks = [*dict.fromkeys(span.task for span in calls)]
     if not tasks:
         return ""
     names = ", ".join(f'"{id}"' for id in tasks[:_MOST_NAMED])
-    more = f" and {len(tasks) - _MOST_NAMED:,} more" * (len(tasks) > _MOST_NAMED)
-    return f" Tool calls also failed in {pluralize(len(tasks), 'other task')}: {names}{more}."
+    more = f" and {len(tasks) - _MOST_NAMED:,} more" if len(tasks) > _MOST_NAMED else ""
+    ending = "failed or were refused" if any(map(is_refused_call, calls)) else "failed"
+    return f" Tool calls also {ending} in {pluralize(len(tasks), 'other task')}: {names}{more}."
 
 
 def _share(share: float) -> str:

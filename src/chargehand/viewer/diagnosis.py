@@ -2,9 +2,17 @@
 
 from typing import Any
 
+from chargehand.core.state import State, TaskState
 from chargehand.text.format import pluralize
 from chargehand.trace.delays import critical_path
-from chargehand.trace.diagnosis import answer_problems, diagnose, first_failure, is_failed_call, visible_error
+from chargehand.trace.diagnosis import (
+    answer_problems,
+    diagnose,
+    first_failure,
+    is_failed_call,
+    is_refused_call,
+    visible_error,
+)
 from chargehand.trace.metrics import verdict_on
 from chargehand.trace.spans import Span
 from chargehand.viewer.cache import CachedRun
@@ -23,9 +31,7 @@ def diagnosis(run: CachedRun) -> dict[str, Any]:
     layers = {name: _layer(run, each) for name, each in spans.items()}
     if (fault := first_failure(run.trace)) and (span := fault[1]).layer in layers:
         _add_fault(run, layers[span.layer], span)
-    outcomes = {each.id: each.outcome for each in run.state.tasks.values() if each.leaf and each.role == "work"}
-    # A function's result is also unchecked if its input was, but the fault is the model's.
-    if ids := [id for id, outcome in outcomes.items() if outcome and outcome.unchecked and outcome.said]:
+    if ids := [task.id for task in run.state.tasks.values() if _lacks_evidence(run.state, task)]:
         incidents = [_incident(id, "no evidence", "A model said it with no quote.") for id in ids]
         _add(layers["worker"], f"{pluralize(len(ids), 'result')} without evidence", incidents)
     for problem in answer_problems(run.trace):
@@ -38,6 +44,16 @@ def diagnosis(run: CachedRun) -> dict[str, Any]:
         "critical": critical_path(run.trace),
         "layers": layers,
     }
+
+
+def _lacks_evidence(state: State, task: TaskState) -> bool:
+    """Whether a worker's model gave no evidence, though it had a tool or an earlier task's quotes to draw on."""
+    outcome = task.outcome
+    # A function's result is also unchecked if its input was, but the fault is the model's.
+    if not (task.leaf and task.role == "work" and outcome and outcome.unchecked and outcome.said):
+        return False
+    given = (state.current_task(id).outcome for each in state.self_and_ancestors(task) for id in each.after)
+    return task.kind != "model" or bool(state.worker(task).tools) or any(each and each.evidence for each in given)
 
 
 def _layer(run: CachedRun, spans: list[Span]) -> dict[str, Any]:
@@ -57,7 +73,7 @@ def _layer(run: CachedRun, spans: list[Span]) -> dict[str, Any]:
         ],
         ("correction", " asked for"): [each for each in spans for _ in range(each.repairs)],
         ("failed call", ""): list(filter(is_failed_call, spans)),
-        ("refused call", ""): [each for each in spans if each.kind == "tool" and each.status == "refused"],
+        ("refused call", ""): list(filter(is_refused_call, spans)),
     }
     for (noun, more), some in kinds.items():
         if some:

@@ -6,7 +6,7 @@ from chargehand.contracts.errors import kinds_blamed_on
 from chargehand.contracts.plans import Condition
 from chargehand.contracts.policies import qualify
 from chargehand.core.state import TaskState
-from chargehand.trace.diagnosis import is_failed_call
+from chargehand.trace.diagnosis import is_failed_call, is_refused_call
 from chargehand.viewer.cache import CachedRun
 from chargehand.viewer.status import CommandFormatter
 
@@ -15,6 +15,7 @@ def task_summary(run: CachedRun, task: TaskState) -> dict[str, Any]:
     spec, flow = task.spec, task.flow
     summary = _cost(task) | {
         "failed_calls": sum(map(is_failed_call, run.spans.get(task.id, ()))),
+        "refused_calls": sum(map(is_refused_call, run.spans.get(task.id, ()))),
         "failed_inside": task.status == "failed" and _has_failed_subtasks(task),
         "reason": task.end.reason,
         "round": flow and flow.loops and len(flow.earlier) + 1,
@@ -52,4 +53,4 @@ def _has_failed_subtasks(task: TaskState) -> bool:
 
 
 def _condition(condition: Condition) -> str:
-    return f"{'not ' * condition.negated}{condition.name}"
+    return f"not {condition.name}" if condition.negated else condition.name

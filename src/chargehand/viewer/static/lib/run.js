@@ -2,6 +2,7 @@
 
 import { load, server } from "./data.js";
 import { grouped } from "./folding.js";
+import { counted } from "./format.js";
 
 // A summary reads the whole run. While that is running, one is at most so old: 10 s for 10,000 tasks.
 const SUMMARY_MS_PER_TASK = 1;
@@ -67,6 +68,15 @@ export function tally(run, tasks, absent = {}) {
   const counts = { ...absent };
   for (const task of tasks) counts[statusOf(run, task)] = (counts[statusOf(run, task)] ?? 0) + 1;
   return counts;
+}
+
+/** Counts the tasks' calls that failed or were refused, in words. It is "" if there are none. */
+export function callTrouble(tasks) {
+  const phrase = (kind) => {
+    const count = tasks.reduce((sum, task) => sum + (task[`${kind}_calls`] ?? 0), 0);
+    return count > 0 && counted(count, `${kind} call`);
+  };
+  return ["failed", "refused"].map(phrase).filter(Boolean).join(", ");
 }
 
 export const nameOf = (task) =>

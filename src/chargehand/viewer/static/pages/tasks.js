@@ -1,9 +1,9 @@
 // Every task of the run, to filter and sort.
 
 import { h } from "../lib/dom.js";
-import { cost, counted, duration, number } from "../lib/format.js";
+import { cost, duration, number } from "../lib/format.js";
 import { here, panel } from "../lib/route.js";
-import { once, outline, secondsOf, statusOf } from "../lib/run.js";
+import { callTrouble, once, outline, secondsOf, statusOf } from "../lib/run.js";
 import { icon, name, summaryOf } from "../parts/basics.js";
 import { choices, matching, search } from "../parts/filters.js";
 import { list } from "../parts/list.js";
@@ -55,12 +55,15 @@ function costWidth(run) {
   return Math.max(9, 5 - Math.floor(Math.log10(least)));
 }
 
-const failedCalls = (task) => task.failed_calls > 0 && h("em", counted(task.failed_calls, "failed call"));
+function failedCalls(task) {
+  const said = callTrouble([task]);
+  return said && h("em", said);
+}
 
 /** What a task is filed under. A fan-out or a team that failed only through its own tasks is not one more failure. */
 const kindsOf = (run, task) => [
   task.failed_inside ? "with failed subtasks" : statusOf(run, task),
-  ...(task.failed_calls ? ["with failed calls"] : []),
+  ...(task.failed_calls || task.refused_calls ? ["with failed calls"] : []),
 ];
 
 function countKinds(run) {

@@ -35,7 +35,8 @@ export function taskDetails(run, task, below) {
 
 function failedCalls(task, calls) {
   const open = (call) => [" ", h("a", { href: panel({ task: task.id, step: call.seq }) }, call.tool)];
-  return h("p.reason", `${counted(calls.length, "tool call")} failed:`, calls.slice(0, MOST_LINKS).map(open));
+  const ending = calls.some((call) => call.status === "refused") ? "did not go through" : "failed";
+  return h("p.reason", `${counted(calls.length, "tool call")} ${ending}:`, calls.slice(0, MOST_LINKS).map(open));
 }
 
 function conditions({ when, loop, reason }) {

@@ -5,7 +5,7 @@ import { folded } from "../lib/folding.js";
 import { counted, duration, number } from "../lib/format.js";
 import { layout, NODE } from "../lib/layout.js";
 import { panel } from "../lib/route.js";
-import { children, nameOf, once, secondsOf, statusOf, tally } from "../lib/run.js";
+import { callTrouble, children, nameOf, once, secondsOf, statusOf, tally } from "../lib/run.js";
 import { icon, meter, name } from "./basics.js";
 
 const WORST_FIRST = ["running", "waiting", "failed", "cancelled", "pending", "skipped", "succeeded"];
@@ -88,12 +88,10 @@ function node(run, { node: { id, tasks }, x, middle }, place, team, names) {
       height: `${NODE.height}px`,
     },
   };
-  const failedCalls = once(run, `failed calls ${team} ${id}`, () =>
-    (stacked ? members : tasks).reduce((sum, each) => sum + (each.failed_calls ?? 0), 0),
-  );
+  const failedCalls = once(run, `failed calls ${team} ${id}`, () => callTrouble(stacked ? members : tasks));
   // Each round of a loop is an attempt, but no sign of trouble.
   const retried = !isGroup && task.attempts > (task.round ?? 1);
-  const trouble = retried ? `${task.attempts} attempts` : failedCalls > 0 && counted(failedCalls, "failed call");
+  const trouble = retried ? `${task.attempts} attempts` : failedCalls;
   const seconds = isGroup ? null : secondsOf(run, task);
   return h(
     "a.node",

@@ -18,7 +18,7 @@ const CALLS = { returned: "succeeded", asked: "pending", running: "running" };
 let inSight = null;
 
 export const withInner = (step) => [step, ...(step.inner ?? []).flatMap(withInner)];
-export const hasFailed = (step) => step.kind === "call" && ["raised", "failed"].includes(step.status);
+export const hasFailed = (step) => step.kind === "call" && ["raised", "failed", "refused"].includes(step.status);
 
 /**
  * An attempt that has not ended is shown with `status`, the task's, which is more accurate.
