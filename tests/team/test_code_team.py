@@ -206,7 +206,8 @@ def test_each_task_is_told_what_it_needs_to_fix_a_conflict_and_then_the_check(ca
     assert ('- "writes": ' in plan, "`! grep -H" in plan) == (True, True)
     assert "The goal of the whole change: Set c\nOther tasks" in part
     assert (
-        "from line 6:\n<<<<<<< changes of x\n    c = x\n=======\n    c = y\n>>>>>>> changes of y\n</data>" in conflict
+        "from line 6:\n<<<<<<< changes of x\n    c = x\n======= changes of y\n    c = y\n>>>>>>> changes of y\n</data>"
+        in conflict
     )
     assert f"<data>\n{calc}:    c = y\n</data>" in check
     assert "Other tasks may" not in conflict + check

@@ -127,6 +127,13 @@ def test_the_projects_instructions(copy):
     assert "are in docs/AGENTS.md" in read_source(copy, (), "docs/a.md", 1, STANDARD).text
 
 
+def test_a_subfolder_has_the_instructions_of_its_repository_too(copy):
+    put(copy, {"../AGENTS.md": "Mine.", "AGENTS.md": "Use tabs.", "apps/web/CLAUDE.md": "Run vitest."})
+    assert agent_instructions(copy / "apps/web") == "Run vitest."
+    (copy / ".git").mkdir()
+    assert agent_instructions(copy / "apps/web") == "Use tabs.\n\nRun vitest."
+
+
 def test_grep_finds_lines_in_scope(copy):
     files = {"a/x.py": "one\r\n\thit 1\r\n", "a/.y": "hit 2".encode("utf-16"), "a/z": b"hit\0", "b/x.py": "hit 3"}
     put(copy, {**files, "../mine": "hit 4", "long": f"{'x' * 50_000}needle{'y' * 50_000}"})

@@ -415,6 +415,21 @@ def test_rollback_leaves_the_files_as_they_were_before_apply(repo, tmp_path):
     assert not list((tmp_path / "store/cache/applied").iterdir())
 
 
+def test_a_private_file_stays_private_under_a_new_name(repo):
+    (repo / "a.txt").chmod(0o600)
+    team_of(repo, {"a": shell("mv a.txt moved.txt; echo more >> moved.txt")}).run("go", id="r")
+    Runs().apply("r")
+    assert (repo / "moved.txt").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(("removed", "conflicts"), [("<>", ("a.txt",)), ("<=>", ())])
+def test_a_conflict_is_open_while_its_divider_is_left(repo, removed, conflicts):
+    tasks = {name: shell(f"sed -i 's/line 0/{name}/' a.txt; echo ======= > {name}.rst") for name in "ab"}
+    script = {"Resolve the conflict": shell(f"sed -i '/^[{removed}]/d' a.txt")}
+    result = team_of(repo, tasks, script, max_fixes=1).run("go")
+    assert (result.changes.conflicts, result.status == "succeeded") == (conflicts, not conflicts)
+
+
 def test_a_fork_skips_a_fixing_task_that_is_no_longer_needed(repo):
     words, script = ["bad"], {"fails on the merged": shell("echo good > word; touch fixed")}
     tasks = {"a": lambda request: shell(f"echo {words[-1]} > word")(request)}

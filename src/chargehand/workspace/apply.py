@@ -51,16 +51,18 @@ async def apply_step(repository: Repository, step: Step, keep_undo: Callable[[St
         raise ConfigError(f"There is no folder {root}. Name the one to change with --repo.")
     root = root.resolve()
     with disk.locked(root) as descriptor:
-        changed = await _merged(repository, root, step)
+        changed, renames = await _merged(repository, root, step)
         contents = await repository.read(entry.blob for pair in changed.values() for entry in pair if entry)
         removed = {path: (root / path).lstat().st_mode for path, (_, entry) in changed.items() if entry is None}
         permissions = {os.fsencode(path): stat.S_IMODE(mode) for path, mode in removed.items() if stat.S_ISREG(mode)}
         if changed and keep_undo:
             keep_undo(Step(step.root, {os.fsencode(path): pair[::-1] for path, pair in changed.items()}, permissions))
+        moved = {os.fsencode(new): stat.S_IMODE(removed[old]) for new, old in renames.items()}
+        kept = moved | step.permissions
         done: list[str] = []
         try:
             for path in sorted(changed, key=lambda path: path not in removed):
-                _put(root, descriptor, path, changed[path][1], contents, step.permissions)
+                _put(root, descriptor, path, changed[path][1], contents, kept)
                 done.append(path)
         except OSError as error:
             for each in reversed(done):
@@ -71,8 +73,10 @@ async def apply_step(repository: Repository, step: Step, keep_undo: Callable[[St
     return [printable(each) for each in changed]
 
 
-async def _merged(repository: Repository, root: Path, step: Step) -> dict[str, tuple[Entry | None, Entry | None]]:
-    """The files that must change, as they are and as they will be. Raises ConfigError on a conflict."""
+async def _merged(
+    repository: Repository, root: Path, step: Step
+) -> tuple[dict[str, tuple[Entry | None, Entry | None]], dict[str, str]]:
+    """The files that must change, before and after, and the renames. Raises ConfigError on a conflict."""
     old, new = [{os.fsdecode(path): pair[side] for path, pair in step.files.items()} for side in (0, 1)]
     empty = await repository.hash("tree", b"")
     present = await repository.tree_of(root, [path for path in old if is_file(root, path)])
@@ -93,7 +97,7 @@ async def _merged(repository: Repository, root: Path, step: Step) -> dict[str, t
             f"Nothing was changed, since the patch would replace {some_of([printable(each) for each in absent])}, "
             "which your sparse checkout leaves out. Use `git sparse-checkout add`, and start a new run."
         )
-    return changed
+    return changed, await repository.renames(present, merged)
 
 
 def _outside_sparse_checkout(root: Path) -> set[str]:

@@ -21,6 +21,7 @@ from chargehand.workspace.edits import MARK, PLACEHOLDER, EditContext, Placehold
 from chargehand.workspace.exclusions import is_credential
 from chargehand.workspace.reader import Place, show_page
 from chargehand.workspace.scope import ScopeMatcher, describe_os_error, printable
+from chargehand.workspace.toolchain import outer_folders
 
 INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
 MAX_INSTRUCTION_CHARS = 20_000
@@ -104,8 +105,13 @@ def write_file(directory: Path, scope: Scope, path: str, content: str, secrets: 
     return f"{'Replaced' if former else 'Created'} {path}."
 
 
-def agent_instructions(directory: Path) -> str:
-    """The project's AGENTS.md or else its CLAUDE.md, with the Markdown files that it imports by `@path`, or ""."""
+def agent_instructions(root: Path) -> str:
+    """The instructions of each folder from the top of the repository down to `root`."""
+    return "\n\n".join(filter(None, map(_instructions_in, [*reversed(outer_folders(root)), root])))
+
+
+def _instructions_in(directory: Path) -> str:
+    """The folder's AGENTS.md or else its CLAUDE.md, with the Markdown files that it imports by `@path`, or ""."""
     for name in INSTRUCTION_FILES:
         queue, texts = [name], dict[str, str]()
         for asked in queue:

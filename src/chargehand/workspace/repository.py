@@ -177,6 +177,11 @@ class Repository:
             found[path] = (_entry(old_mode, old_blob), _entry(new_mode, new_blob))
         return found
 
+    async def renames(self, old: str, new: str) -> dict[str, str]:
+        """The old path of each file that was renamed between two trees, by its new one."""
+        fields = split_paths(await self.git("diff-tree", "-r", "-z", "--find-renames", "--diff-filter=R", old, new))
+        return dict(zip(fields[2::3], fields[1::3], strict=True))
+
     async def merge(self, ours: str, theirs: str) -> tuple[str, list[str]]:
         """The tree that two commits merge to, and the files that conflict in it."""
         options = ("--write-tree", "-z", "--name-only", "--no-messages")

@@ -29,8 +29,10 @@ T = TypeVar("T")
 
 MAX_BASE_FILES, MAX_BASE_BYTES = 2000, 20 * 2**20
 """A local run's journal has the uncommitted files up to these limits. Beyond them, only the store's cache does."""
-_MARKER = re.compile(rb"^(<{7}|>{7}) changes of ", re.MULTILINE)
-"""The conflict markers of our own merges, which name the tasks."""
+_CONFLICT = re.compile(rb"^<{7} [0-9a-f]{40}.*?^>{7} ([0-9a-f]{40,64})", re.MULTILINE | re.DOTALL)
+_DIVIDER = re.compile(rb"^={7}(?=\r?$)", re.MULTILINE)
+_MARKER = re.compile(rb"^(<{7}|={7}|>{7}) changes of ", re.MULTILINE)
+"""The conflict markers of our own merges. All three name tasks, so a heading's underline is not taken for one."""
 
 
 class Values(Protocol):
@@ -201,7 +203,7 @@ class History:
             for at, line in enumerate(lines):
                 if (marker := _MARKER.match(line)) and line.startswith(b"<"):
                     opened.append(at)
-                elif marker and opened:
+                elif marker and opened and line.startswith(b">"):
                     start = opened.pop()
                     if not opened:
                         found[path].append((start + 1, b"\n".join(lines[start : at + 1]).decode(errors="replace")))
@@ -211,7 +213,7 @@ class History:
         """Puts the names of the tasks where git has marked a conflict with the hashes of their commits."""
         entries: dict[str, Entry | None] = {}
         for path, (entry, data) in (await self._changed_contents(tree, paths)).items():
-            named = data
+            named = _CONFLICT.sub(_with_named_divider, data)
             for commit, task in tasks.items():
                 named = named.replace(commit.encode(), f"changes of {task}".encode())
             entries[path] = Entry(entry.mode, *await self.repository.write([named]))
@@ -249,6 +251,12 @@ async def store_versions(
 async def load_versions(repository: Repository, values: Values, versions: Versions) -> dict[str, Entry | None]:
     blobs = iter(await repository.write([_as_bytes(values.get(each.content)) for each in versions.values() if each]))
     return {_decoded(path): Entry(each.mode, next(blobs)) if each else None for path, each in versions.items()}
+
+
+def _with_named_divider(conflict: re.Match[bytes]) -> bytes:
+    """Adds the second side's commit to the line between the sides, unless the text has such a line of its own."""
+    named, count = _DIVIDER.subn(b"======= " + conflict[1], conflict[0])
+    return named if count == 1 else conflict[0]
 
 
 def _as_json(data: bytes) -> tuple[str, str]:

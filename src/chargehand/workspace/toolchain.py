@@ -53,7 +53,7 @@ def find_toolchain(root: Path, extra: Sequence[Path] = ()) -> Toolchain:
             _add_installation(found, folder)
     own = sorted(root.glob("*/pyvenv.cfg"), key=lambda each: (each.parent.name != ".venv", each))
     own += [each for pattern in _CONDA_ENVIRONMENTS for each in sorted(root.glob(pattern))]
-    outer = _outer_folders(root)
+    outer = outer_folders(root)
     top = outer[-1] if outer else root
     own += [each for folder in outer for each in sorted(folder.glob("*venv/pyvenv.cfg"))]
     active = [Path(value) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.path.isabs(value := os.getenv(name, ""))]
@@ -95,7 +95,7 @@ def _is_importable(folder: Path, name: str) -> bool:
     return name.endswith(".py") or (name.isidentifier() and os.path.isfile(f"{folder}/{name}/__init__.py"))
 
 
-def _outer_folders(root: Path) -> list[Path]:
+def outer_folders(root: Path) -> list[Path]:
     """The folders above `root` in its repository, the nearest first. A monorepo installs its packages there."""
     for depth, folder in enumerate((root, *root.parents)):
         if os.path.lexists(folder / ".git") and not _is_personal(folder):
