@@ -268,6 +268,7 @@ OFFICE = {
         ("Where does Dana's manager sit?", "Berlin", "sits in", True),
         ("Where does Dana Whitfield sit?", "Berlin", "sits in", False),
         ("What is the phone number of Bluefin Hosting?", "555-0101", "555-0101", False),
+        ("Where do contractors send their weekly reports?", "Berlin", "sits in", False),
     ],
 )
 def test_the_checks_hold_for_contracts_tables_and_notes(tmp_path, goal, answer, words, counts):

@@ -135,6 +135,10 @@ class SearchResults:
         sources = " ".join(
             each.passage.text for each in self._sentences if any(_same_source(each, one) for one in chain)
         )
+        if not question.names and (asked := content_terms(question.text)):  # Only its words tie the answer to it.
+            is_apart = lacking(asked, "\n".join(each.context for each in chain)) == asked
+            if is_apart and not _shares_words(sources, asked):
+                return False
         return not question.lacks_relation(sources) and (last.is_row or not question.lacks_rank(sources))
 
     @cached_property
