@@ -66,7 +66,8 @@ class ImageView:
         lines, passages, shown = [], [], []
         for index, image in enumerate(message.attachments):
             if not self._sees:
-                lines += [_BLIND.format(image.name)] * (not image.transcribed)
+                if not image.transcribed:
+                    lines.append(_BLIND.format(image.name))
                 continue
             if (handle, index) in self._excess:
                 lines.append(_TOO_MANY.format(image.name, self._limit))

@@ -141,12 +141,13 @@ def page_of(result: Message, number: int, handle: int, pager: Tool = read_result
     passages, at = [], 0
     for passage in result.passages:
         if (place := result.content.find(passage.text, at)) < 0:
-            passages += [passage] * (number == 1)
+            if number == 1:
+                passages.append(passage)
             continue
         at = place + len(passage.text)
         if place < end and at > start:
             passages.append(part_of(passage, max(start - place, 0), end - place))
-    more = f" For the next, call {pager.name} with handle {handle} and page {number + 1}." * (number < pages)
+    more = f" For the next, call {pager.name} with handle {handle} and page {number + 1}." if number < pages else ""
     content = f"{result.content[start:end]}\n[Page {number} of {pages} of this result.{more}]"
     images = result.attachments if number == 1 else ()
     return replace(result, content=content, passages=tuple(passages), page_size=0, attachments=images)
@@ -168,7 +169,7 @@ def compacted_placeholder(handle: int, pager: Tool) -> str:
 def size_of(result: Message) -> int:
     """The most bytes that a tool's result can add to a request."""
     shown = page_of(result, 1, 0)
-    marks = _FENCE_BYTES * result.untrusted + READ_BACK_BYTES * bool(result.page_size)
+    marks = (_FENCE_BYTES if result.untrusted else 0) + (READ_BACK_BYTES if result.page_size else 0)
     return len(shown.content.encode(errors="replace")) + marks
 
 

@@ -38,7 +38,7 @@ def is_same_code(first: str, second: str) -> bool:
 def _parsed(function: str) -> ast.FunctionDef | ast.AsyncFunctionDef:
     """A function's or a method's definition, with its first line as line 1."""
     indented = function[:1].isspace()
-    module = ast.increment_lineno(ast.parse("if 1:\n" * indented + function), -indented)
+    module = ast.increment_lineno(ast.parse(("if 1:\n" if indented else "") + function), -indented)
     return next(each for each in ast.walk(module) if isinstance(each, _DEFINITIONS))
 
 

@@ -99,7 +99,8 @@ def conversations(args: Namespace, streams: Streams) -> int:
             + (f"  user {each.user}" if each.user else "")
             for each in listed
         ]
-        streams.print_stderr(*["There are no conversations."] * (not listed))
+        if not listed:
+            streams.print_stderr("There are no conversations.")
     if args.json:
         streams.print_json(msgspec.to_builtins(found))
     else:

@@ -125,12 +125,12 @@ def _heading(pair: TaskPair) -> str:
         assert task is not None
         return one_line(f"{task.id}, only in {'A' if pair.a else 'B'} ({task.worker}, {task.status}): {task.objective}")
     name = pair.a.id if pair.a.id == pair.b.id else f"{pair.a.id} and {pair.b.id}"
-    by = f", matched by {pair.matched_by}" * (pair.matched_by != "id")
+    by = f", matched by {pair.matched_by}" if pair.matched_by != "id" else ""
     return one_line(f"{name}{by} (A: {_took(pair.a)}; B: {_took(pair.b)})", 500)
 
 
 def _took(task: TaskSide) -> str:
-    return f"{task.usage.tokens:,} tokens, " * bool(task.usage.tokens) + duration(task.seconds)
+    return (f"{task.usage.tokens:,} tokens, " if task.usage.tokens else "") + duration(task.seconds)
 
 
 def _differences(differences: Sequence[Difference], indent: str) -> Iterator[str]:
@@ -170,8 +170,11 @@ def format_trials(trials: Trials, stored: StoredRun) -> Iterator[str]:
 
 
 def _row(trial: Trial) -> tuple[str, ...]:
-    checks = [f"{trial.failed_checks:,} failed"] * bool(trial.failed_checks)
-    checks += [pluralize(len(trial.evidence), "quote")] * bool(trial.evidence) + ["no evidence"] * trial.unchecked
+    checks = [f"{trial.failed_checks:,} failed"] if trial.failed_checks else []
+    if trial.evidence:
+        checks.append(pluralize(len(trial.evidence), "quote"))
+    if trial.unchecked:
+        checks.append("no evidence")
     return (
         *(trial.worker, ", ".join(trial.models) or "-", trial.status, str(trial.attempts)),
         ", ".join(checks) or ("passed" if trial.status == "succeeded" else "-"),

@@ -112,7 +112,7 @@ def _listed(title: str, runs: list[tuple[str, ScoredRun]], stored: StoredRun) ->
 
 
 def _column(totals: Totals, cases: int) -> dict[str, str]:
-    waits = f", {totals.unfinished:,} waiting" * bool(totals.unfinished)
+    waits = f", {totals.unfinished:,} waiting" if totals.unfinished else ""
     return {
         "passed": f"{totals.passed:,} of {cases:,}{waits}",
         "score": f"{totals.score:.2f}",

@@ -115,13 +115,13 @@ def format_usage(usage: "Usage | None") -> str:
 
 def format_tokens(usage: "Usage", unmetered: Sequence[str]) -> str:
     """A token count. A plus sign marks a figure that leaves out unmetered workers."""
-    return f"{usage.tokens:,}{'+' * bool(unmetered)}"
+    return f"{usage.tokens:,}{'+' if unmetered else ''}"
 
 
 def format_cost(usage: "Usage", unmetered: Sequence[str] = (), priced_usd: float = 0.0) -> str:
     """A cost. A plus sign marks a figure that leaves out unmetered workers, or models with no price."""
     if usage.usd is not None:
-        return dollars(usage.usd) + "+" * bool(unmetered)
+        return dollars(usage.usd) + ("+" if unmetered else "")
     if priced_usd:
         return f"{dollars(priced_usd)}+"
     return "unknown" if usage.tokens or unmetered else "-"

@@ -74,7 +74,7 @@ def _citation(passage: Passage) -> str:
     lines = [line for line in passage.text.splitlines() if line.strip()]
     if sum(line.lstrip().startswith("|") for line in lines) < 2:
         return f"[{passage.label}] {one_line(passage.text, 200)}"
-    more = [f"and {pluralize(len(lines) - _MAX_ROWS, 'more line')}"] * (len(lines) > _MAX_ROWS)
+    more = [f"and {pluralize(len(lines) - _MAX_ROWS, 'more line')}"] if len(lines) > _MAX_ROWS else []
     return "\n".join([f"[{passage.label}]", *(one_line(line, 200) for line in lines[:_MAX_ROWS]), *more])
 
 
@@ -116,7 +116,7 @@ def summary(result: Result[Any]) -> str:
         cost += f", {cached:,} {'reply' if cached == 1 else 'replies'} from the cache"
     if result.unmetered and not usage.tokens:
         spent = "no tokens counted"
-    verb = "is " if result.status in ("waiting", "running", "partial") else "was " * (result.status == "cancelled")
+    verb = {"waiting": "is ", "running": "is ", "partial": "is ", "cancelled": "was "}.get(result.status, "")
     status = f"{result.status} (declined)" if result.declined else result.status
     line = f"Run {result.id} {verb}{status}: {tasks}, {spent}{cost}."
     return " ".join([line, *not_metered(result.unmetered)])
@@ -184,7 +184,11 @@ def _waiting(waiting: Waiting, run: str, stored: StoredRun) -> str:
 
 
 def _failure(task: TaskResult) -> str:
-    notes = [task.worker, *[pluralize(task.attempts, "attempt")] * bool(task.attempts), *["optional"] * task.optional]
+    notes = [task.worker]
+    if task.attempts:
+        notes.append(pluralize(task.attempts, "attempt"))
+    if task.optional:
+        notes.append("optional")
     return f"{task.id} ({', '.join(notes)}): {task.error.message if task.error else task.status}"
 
 

@@ -145,7 +145,7 @@ def _span_lines(trace: Trace) -> list[str]:
     rows = [
         (
             # `table` would squeeze plain spaces.
-            f"{'· ' * depth}{one_line(_title(span), 70)}{' *' * (span.id in critical)}",
+            f"{'· ' * depth}{one_line(_title(span), 70)}{' *' if span.id in critical else ''}",
             span.layer,
             duration(span.start - trace.spans[0].start),
             "" if span.end is None else duration(span.end - span.start),
@@ -171,14 +171,14 @@ def _tree(trace: Trace) -> Iterator[tuple[int, Span]]:
 def _title(span: Span) -> str:
     if span.kind not in ("attempt", "team", "fan", "settled"):
         return span.kind if span.name == span.kind else f"{span.kind} {span.name}"
-    again = f" #{span.attempt}" * (span.attempt > 1 and span.kind == "attempt")
+    again = f" #{span.attempt}" if span.attempt > 1 and span.kind == "attempt" else ""
     return f"{span.task} ({span.name}){again}" if span.role == "work" else f"{span.task}{again}"
 
 
 def _notes(trace: Trace, span: Span) -> Iterator[str]:
     yield format_usage(span.usage)
-    yield "from the record" * span.cached
-    yield f"in a batch of {span.batch:,}" * (span.batch > 1)
+    yield "from the record" if span.cached else ""
+    yield f"in a batch of {span.batch:,}" if span.batch > 1 else ""
     yield span.process and f"on {span.process}"
     yield span.by and f"by {span.by}"
     yield visible_error(trace, span)

@@ -31,9 +31,9 @@ def stats(args: Namespace, streams: Streams) -> int:
         streams.print_json(msgspec.to_builtins(metrics) | ({"spend": msgspec.to_builtins(spend)} if spend else {}))
     elif metrics.runs or spend:
         lines = [*format_metrics(metrics)] if metrics.runs else []
-        streams.print(*lines, *[""] * bool(lines and spend), *_format_spend(spend or ()))
+        streams.print(*lines, *([""] if lines and spend else []), *_format_spend(spend or ()))
     else:
-        streams.print_stderr(f"There are no {'such ' * bool(args.team or args.since)}runs in {stored.name}.")
+        streams.print_stderr(f"There are no {'such ' if args.team or args.since else ''}runs in {stored.name}.")
     return 0
 
 
@@ -58,7 +58,7 @@ def _format_spend(spend: Sequence[Spend]) -> Iterator[str]:
             each.user or "(no user)",
             f"{each.calls:,}",
             f"{each.tokens:,}",
-            "-" if each.unpriced and not each.usd else dollars(each.usd) + "+" * each.unpriced,
+            "-" if each.unpriced and not each.usd else dollars(each.usd) + ("+" if each.unpriced else ""),
         )
         for each in spend[:_MOST_SPEND_ROWS]
     ]

@@ -90,5 +90,9 @@ def _status(tool: LibraryTool) -> str:
 
 
 def _approval_command(tool: LibraryTool, args: Namespace) -> str:
-    whose = ["--team", tool.team] * (args.team is not None) + ["--user", tool.user or ""] * (args.user is not None)
-    return shlex.join(["chargehand", "tools", "approve", tool.name, "--version", str(tool.version), *whose])
+    words = ["chargehand", "tools", "approve", tool.name, "--version", str(tool.version)]
+    if args.team is not None:
+        words += ["--team", tool.team]
+    if args.user is not None:
+        words += ["--user", tool.user or ""]
+    return shlex.join(words)

@@ -222,7 +222,7 @@ def requested_tool(key: str) -> str:
 
 def topic_key(topic: str, worker: str, *, background: bool = False) -> str:
     """The key in `Policy.subscriptions` for a topic of a worker's tasks, either in the `background` or in the plan."""
-    return f"{topic}:{'@' * background}{worker}"
+    return f"{topic}:{'@' if background else ''}{worker}"
 
 
 def team_key(worker: str) -> str:

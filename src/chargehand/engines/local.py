@@ -133,7 +133,8 @@ class LocalEngine:
         self._core.held = self._hold()
         # The first step adopts a whole plan, or looks at every open task.
         with gc_paused() if first else nullcontext(), rate_lock(self._core):
-            arrived += [e.RunInterrupted()] * interrupted
+            if interrupted:
+                arrived.append(e.RunInterrupted())
             step = self._core.handle(self._now(), *arrived, answers=answers)
         stopped = {command.call for command in step.commands if isinstance(command, StopCall)}
         for event in step.events if stopped else ():

@@ -149,7 +149,7 @@ def apply_rewrite(run_ctx: RunContext, command: RunCheck, subject: Outcome, valu
         return Outcome(run_ctx.store(replace(values.typed(subject.output, Goal), objective=value)))
     old = values.typed(subject.output, Message)
     size = old.page_size or max(MIN_PAGE_CHARS, len(old.content))
-    passages, page_size = _surviving_passages(value, old, command.tool), size * (len(value) > size)
+    passages, page_size = _surviving_passages(value, old, command.tool), size if len(value) > size else 0
     # An image may show the very words that the rewrite took out.
     images = old.attachments if old.content in value else ()
     result = replace(old, content=value, passages=passages, page_size=page_size, attachments=images)
@@ -165,7 +165,9 @@ async def _cleared_reason(run_ctx: RunContext, command: RunCheck) -> str:
         return ""
     subject = Outcome(run_ctx.store(command.reason), said=True)
     checked = await _run_chain(run_ctx, command, subject)
-    return run_ctx.redact_error(run_ctx.values.get((checked.outcome or subject).output)) * (checked.ruling == "pass")
+    if checked.ruling != "pass":
+        return ""
+    return run_ctx.redact_error(run_ctx.values.get((checked.outcome or subject).output))
 
 
 async def _check_items(run_ctx: RunContext, command: RunCheck, items: list[Any]) -> e.GuardrailsChecked:
@@ -175,7 +177,8 @@ async def _check_items(run_ctx: RunContext, command: RunCheck, items: list[Any])
         checked = await _run_chain(run_ctx, command, subject)
         if checked.ruling in ("send_back", "block"):
             return checked
-        asks += [checked.reason] * (checked.ruling == "ask")
+        if checked.ruling == "ask":
+            asks.append(checked.reason)
         outputs.append(run_ctx.values.get((checked.outcome or subject).output))
     return _passed(command, asks, None if outputs == items else run_ctx.outcome(command.job, outputs))
 

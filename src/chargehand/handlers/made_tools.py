@@ -277,7 +277,7 @@ class MadeToolCall:
             return ""
         lines = [f"{count} x {note}" for note, count in notes.most_common(_MOST_NOTES)]
         heading = f"Notes on {notes.total():,} of the {len(results):,} calls that it made:"
-        return "\n".join([heading, *lines, *["..."] * (len(notes) > _MOST_NOTES), "", "Its result:", ""])
+        return "\n".join([heading, *lines, *(["..."] if len(notes) > _MOST_NOTES else []), "", "Its result:", ""])
 
 
 def _is_error(message: Message) -> bool:

@@ -45,7 +45,7 @@ class SearchRun(ToolRun):
         patterns = list(map(parse_pattern, self._hosts))
         allowed = ResultFilter(patterns, context.scope)
         domains = allowed.domains()
-        limits = [f"Allowed: {', '.join(self._hosts)}."] * bool(self._hosts and "*" not in self._hosts)
+        limits = [f"Allowed: {', '.join(self._hosts)}."] if self._hosts and "*" not in self._hosts else []
         limits += [describe_scope(context.scope)] if context.scope else []
         if domains == []:
             raise ToolError(" ".join(["No public web site is allowed, so there is nothing to search.", *limits]))

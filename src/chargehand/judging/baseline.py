@@ -43,7 +43,7 @@ def single_agent_baseline(candidate: Candidate, model: Model | None, *, effects:
         )
     tools, clashes = _tools(list(workers.values()), one_folder=candidate.compiled.folder is not None)
     inherited_settings = [compiler.inherited_settings[key] for key in workers]
-    searches = [_SEARCH] * any(isinstance(each, Folder) for each in tools)
+    searches = [_SEARCH] if any(isinstance(each, Folder) for each in tools) else []
     instructions = [*searches, *(each.instructions for each in workers.values()), team.instructions]
     agent = Worker(
         "agent",
@@ -71,8 +71,9 @@ def single_agent_baseline(candidate: Candidate, model: Model | None, *, effects:
         cache=team.cache,
         budget=team.budget,
     )
-    notes = [f"The baseline does without the workers that are not models: {', '.join(others)}."] * bool(others)
-    notes += [f"Workers have different tools of one name, and the baseline has the first's: {clashes}."] * bool(clashes)
+    notes = [f"The baseline does without the workers that are not models: {', '.join(others)}."] if others else []
+    if clashes:
+        notes.append(f"Workers have different tools of one name, and the baseline has the first's: {clashes}.")
     return alone, notes
 
 

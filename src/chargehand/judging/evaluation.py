@@ -254,7 +254,7 @@ class EvalRunner:
 
     def _id(self, job: Job) -> str:
         case, side = job
-        label = "-".join([case.id] * case.named + [side] * (side != "team"))
+        label = "-".join(([case.id] if case.named else []) + ([side] if side != "team" else []))
         return self.session.run_id(label, digest(case.asked, str(case.files), self.candidates[side].fingerprint))
 
     async def _run_job(self, job: Job) -> bool:
@@ -272,7 +272,7 @@ class EvalRunner:
         except ConfigError as error:
             raise ConfigError(f'Case "{case.id}": {error}') from None
         verdict = "waits" if scored.unfinished else "passed" if scored.score == 1 else "failed"
-        self.on_progress(f"{case.id}{' (baseline)' * (side != 'team')} {verdict}")
+        self.on_progress(f"{case.id}{' (baseline)' if side != 'team' else ''} {verdict}")
         return True
 
     async def _score(self, case: Case, ran: TimedResult) -> ScoredRun:
@@ -286,7 +286,7 @@ class EvalRunner:
         if exact != answer:
             # These quote the start of the answer, and a secret that is cut in two can't be redacted.
             for name in scores.keys() & {"exact", "fields"}:
-                scores[name] = (scores[name][0], "does not match" * (scores[name][0] < 1))
+                scores[name] = (scores[name][0], "does not match" if scores[name][0] < 1 else "")
         if result.status == "waiting":
             scores.setdefault("status", (0.0, "it did not end within its caps"))
         crashed, cause = _crashed(result) and result.status not in case.checks.get("status", ()), _cause(result)

@@ -149,7 +149,7 @@ class Thresholds:
             changes = {each.id: each.team.score - before[each.digest] for each in shared if not each.team.unfinished}
             if worse := [id for id, change in changes.items() if change < -_ROUNDING]:
                 allowed = len(worse) <= self.tolerance * len(shared) + _ROUNDING
-                fell = f"Worse than the saved results{', within the tolerance' * allowed}: {_named(worse)}."
+                fell = f"Worse than the saved results{', within the tolerance' if allowed else ''}: {_named(worse)}."
                 (notes if allowed else regressions).append(fell)
             if better := [id for id, change in changes.items() if change > _ROUNDING]:
                 notes.append(f"Better than the saved results: {_named(better)}.")
@@ -171,8 +171,10 @@ class Thresholds:
 
 def _baseline_crashes(cases: Sequence[CaseResult]) -> list[str]:
     crashed = [each.id for each in cases if each.baseline and each.baseline.crashed]
-    return [f"The baseline crashed, so it is no measure of the team in these cases: {_named(crashed)}."] * bool(crashed)
+    if not crashed:
+        return []
+    return [f"The baseline crashed, so it is no measure of the team in these cases: {_named(crashed)}."]
 
 
 def _named(ids: list[str]) -> str:
-    return ", ".join(ids[:MAX_NAMED]) + f" and {len(ids) - MAX_NAMED:,} more" * (len(ids) > MAX_NAMED)
+    return ", ".join(ids[:MAX_NAMED]) + (f" and {len(ids) - MAX_NAMED:,} more" if len(ids) > MAX_NAMED else "")

@@ -61,7 +61,7 @@ class EvalSession:
 
     def run_id(self, label: str, digest: str) -> str:
         slug = re.sub(r"[^\w-]+", "-", label)[:60].strip("-")
-        return f"{self.id}.{slug}{'-' * bool(slug)}{digest[:10]}"
+        return f"{self.id}.{slug}{'-' if slug else ''}{digest[:10]}"
 
     def begin(self) -> None:
         """Marks the session as unfinished, until `finish`."""

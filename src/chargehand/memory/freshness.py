@@ -234,7 +234,7 @@ def _merged(parts: Collection[Basis], *, acted: bool = False) -> Basis:
 
 def inputs_digest(goal: Goal) -> str:
     """Identifies a run's inputs and attached files, since a result is recalled only by runs with the same."""
-    return digest(json.dumps(goal.inputs, sort_keys=True), *[files_digest(goal)] * bool(goal.files))
+    return digest(json.dumps(goal.inputs, sort_keys=True), *([files_digest(goal)] if goal.files else []))
 
 
 def files_digest(goal: Goal) -> str:

@@ -344,7 +344,7 @@ def _names_in(code: CodeType) -> _Names:
             assigned.update(f"{name}[]" for name in code.co_names)
         elif step.opname == "IMPORT_NAME":
             name = "." * steps[at - 2].argval + step.argval
-            imports |= {name, *(f"{name}{'.' * bool(step.argval)}{part}" for part in steps[at - 1].argval or ())}
+            imports |= {name, *(f"{name}{'.' if step.argval else ''}{part}" for part in steps[at - 1].argval or ())}
     found = [mentioned, read, assigned, imports]
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

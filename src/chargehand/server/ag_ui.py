@@ -64,7 +64,7 @@ def _messages(given: ui.RunAgentInput) -> Iterator[ChatMessage]:
 def _image(part: object) -> bytes:
     if not isinstance(part, ui.ImagePart):
         raise ConfigError("A message can have text and image parts, and no others.")
-    return decode_image(f"{'data:;base64,' * isinstance(part.source, ui.DataSource)}{part.source.value}")
+    return decode_image(f"{'data:;base64,' if isinstance(part.source, ui.DataSource) else ''}{part.source.value}")
 
 
 class _Ruling(Body):

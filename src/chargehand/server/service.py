@@ -315,7 +315,7 @@ class ServedRun(NamedTuple):
     def summary(self) -> str:
         """The run's state in prose, for a caller that is a model."""
         result = self.result
-        lines = [f"Run {result.id}: {self.status}{' (declined)' * result.declined}."]
+        lines = [f"Run {result.id}: {self.status}{' (declined)' if result.declined else ''}."]
         lines += [f"Cause: {result.error.message}"] if result.error else []
         lines += [f"Task {task.id} failed: {task.error.message}" for task in result.dead[:20] if task.error]
         lines += [f"It waits for {each.id} ({each.kind}): {each.message}" for each in result.waiting[:20]]

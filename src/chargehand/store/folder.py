@@ -110,7 +110,7 @@ def _ignore(path: Path, *, whole: bool) -> None:
     inside = (f"{name}/{each}" for name, patterns in _SUBFOLDERS.items() for each in (("",) if whole else patterns))
     names = (*(() if before else (_IGNORE,)), *_FILES, *inside)
     with path.open("ab") as file:
-        file.write(b"\n" * bool(before) + _HEADING + "".join(f"\n/{name}" for name in names).encode() + b"\n")
+        file.write((b"\n" if before else b"") + _HEADING + "".join(f"\n/{name}" for name in names).encode() + b"\n")
 
 
 def _make_private(path: Path) -> None:

@@ -183,7 +183,8 @@ class RunLedger:
 
 def spend_by_day(database: Database, team: str | None = None, since: float = 0.0) -> list[Spend]:
     """What teams have spent for each user, the latest day first. It leaves out the calls that are in flight."""
-    where, given = "day >= ?" + " AND {0}.team = ?" * (team is not None), [day_of(since), *[team] * (team is not None)]
+    where = "day >= ?" if team is None else "day >= ? AND {0}.team = ?"
+    given = [day_of(since)] if team is None else [day_of(since), team]
     names = "{0}.team, owner, day, {0}.tokens, usd, calls, unpriced"
     rows = database.rows(
         f"SELECT '', {names} FROM spend WHERE {where}".format("spend")

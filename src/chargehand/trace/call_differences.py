@@ -107,7 +107,8 @@ def _unmatched(a: Sequence[Span], b: Sequence[Span], key: Callable[[Span], Hasha
         free, rest = Counter(map(key, others)), []
         for span in own:
             free[key(span)] -= 1
-            rest += [span] * (free[key(span)] < 0)
+            if free[key(span)] < 0:
+                rest.append(span)
         rests.append(rest)
     return rests
 
@@ -119,7 +120,7 @@ def _compared(a: CallIndex, one: Span | None, b: CallIndex, two: Span | None) ->
         trace, span = sides[0][0].trace, sides[0][1]
         said = f"{compact_json(trace.values.get(span.input))[:MAX_SHOWN_CHARS]} {_ending(trace, span)}"
         return CallDifference(one, two, [Difference(what, said, None) if one else Difference(what, None, said)], acts)
-    found = [Difference(what, _ending(a.trace, one), _ending(b.trace, two))] * (one.status != two.status)
+    found = [Difference(what, _ending(a.trace, one), _ending(b.trace, two))] if one.status != two.status else []
     if one.input != two.input:
         found += difference(f"{what}.arguments", a.trace.values.get(one.input), b.trace.values.get(two.input))
     if found:

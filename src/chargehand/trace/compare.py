@@ -234,7 +234,7 @@ def _candidates(
     """Where a pair of tasks parts: at what each was asked, or else at a call, or else at what came of them."""
     fields = {each.what.partition(".")[0] for each in own}.difference(_INCIDENTAL)
     if fields.difference(_RESULT_FIELDS) or not calls:
-        return [_Candidate(False, end, pair)] * bool(fields)
+        return [_Candidate(False, end, pair)] if fields else []
     call = calls[0]
     return [_Candidate(not (call.acts or fields), call.a.first_seq if call.a and call.acts else end, pair, call)]
 

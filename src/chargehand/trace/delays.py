@@ -135,10 +135,9 @@ def _pause_delays(trace: Trace, took: float) -> Iterator[tuple[str, Span]]:
             continue
         wait = max(waits, key=lambda span: span.seconds)
         what = f"request {wait.key} ({wait.name.replace('_', ' ')}) of {subject(wait)}"
-        yield (
-            f"It stood still for {duration(seconds)}, waiting for a person: {'longest on ' * (len(waits) > 1)}{what}.",
-            wait,
-        )
+        if len(waits) > 1:
+            what = f"longest on {what}"
+        yield f"It stood still for {duration(seconds)}, waiting for a person: {what}.", wait
 
 
 def _time_breakdown(trace: Trace, attempts: list[Span], seconds: float) -> str:
@@ -159,7 +158,7 @@ def _time_breakdown(trace: Trace, attempts: list[Span], seconds: float) -> str:
         idle = sum(trace.running(span.start, span.end) - span.seconds for span in attempts)
         waited = spent.get("waiting for a person", 0.0) + spent.get("waiting for a peer", 0.0)
         spent["waiting for a provider, a limit or the budget"] = idle - waited
-    tries = f", in {len(attempts)} attempts" * (len(attempts) > 1)
+    tries = f", in {len(attempts)} attempts" if len(attempts) > 1 else ""
     most = max(spent, key=spent.__getitem__, default="")
     return f"{tries}, with {duration(spent[most])} spent {most}" if most and spent[most] >= seconds / 2 else tries
 

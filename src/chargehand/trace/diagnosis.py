@@ -205,7 +205,7 @@ def _split_findings(trace: Trace, paid: list[tuple[Span, Usage]]) -> Iterator[Fi
         )
     if repeated := [(task, twin) for task, twin in duplicates(trace) if task.attempts]:
         task, twin = repeated[0]
-        more = f", and {pluralize(len(repeated) - 1, 'other task')} repeated work too" * (len(repeated) > 1)
+        more = f", and {pluralize(len(repeated) - 1, 'other task')} repeated work too" if len(repeated) > 1 else ""
         yield Finding("split", f'Task "{task.id}" did the same work as "{twin.id}"{more}.', task.id, "planning")
 
 

@@ -47,6 +47,5 @@ def _leaf_differences(what: str, a: Any, b: Any) -> Iterator[Difference]:
 def _cut(text: str | None, start: int) -> str | None:
     if text is None:
         return None
-    return (
-        f"{'...' * bool(start)}{text[start : start + MAX_SHOWN_CHARS]}{'...' * (len(text) > start + MAX_SHOWN_CHARS)}"
-    )
+    end = start + MAX_SHOWN_CHARS
+    return ("..." if start else "") + text[start:end] + ("..." if len(text) > end else "")

@@ -391,7 +391,11 @@ def _describe_event(event: e.Event) -> str:
         case e.OutcomeJudged(failure=cause):
             return f"Sent back: {cause.message}" if cause else "The verifier accepted it."
         case e.ToolDefined(tool=tool):
-            caveat = " It was written after untrusted text, so other runs need a person's approval." * tool.untrusted
+            caveat = (
+                " It was written after untrusted text, so other runs need a person's approval."
+                if tool.untrusted
+                else ""
+            )
             return f"The tests of {tool.name} passed, and the tool is registered.{caveat}"
         case e.ToolWithdrawn(name=name):
             return f"The tool {name} kept failing, and was withdrawn."

@@ -46,7 +46,7 @@ def cap_warnings(state: State) -> list[str]:
 
 def not_metered(workers: Sequence[str]) -> list[str]:
     """The line that goes with any figure of usage which leaves these workers out, if there are any."""
-    return [f"Usage is incomplete: {_named(workers)} went unmetered."] * bool(workers)
+    return [f"Usage is incomplete: {_named(workers)} went unmetered."] if workers else []
 
 
 def _under_caps(keys: Iterable[str], policy: Policy, budget: Budget | None) -> list[str]:
@@ -71,5 +71,5 @@ def _notices(workers: Sequence[str]) -> list[str]:
 
 def _named(workers: Sequence[str]) -> str:
     names = ", ".join(f'"{name}"' for name in workers[:_MOST_NAMED])
-    more = f" and {len(workers) - _MOST_NAMED:,} more" * (len(workers) > _MOST_NAMED)
-    return f"worker{'s' * (len(workers) > 1)} {names}{more}"
+    more = f" and {len(workers) - _MOST_NAMED:,} more" if len(workers) > _MOST_NAMED else ""
+    return f"worker{'s' if len(workers) > 1 else ''} {names}{more}"

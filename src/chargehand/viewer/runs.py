@@ -110,7 +110,7 @@ def _bar(run: CachedRun, span: Span) -> list[object]:
 def _title(run: CachedRun, task: TaskState) -> str:
     """The title of a task's row, or "" where the task's objective should be used."""
     if task.origin.link is not None and task.origin.link.kind != HELP:
-        return f"On {task.origin.link.kind}{f' of {task.origin.link.source}' * bool(task.origin.link.source)}"
+        return f"On {task.origin.link.kind}{f' of {task.origin.link.source}' if task.origin.link.source else ''}"
     return _SUPERVISOR_TITLES.get(task.role) or _item(run, task)
 
 

@@ -92,7 +92,7 @@ class Checkout:
                 listed = await self._list(named, "--modified", *others) if named else b""
             else:
                 # With a slash, git need not compare a folder's name with each file of the index.
-                places = [each + "/" * _is_folder(self.files / each) for each in named or ()]
+                places = [each + ("/" if _is_folder(self.files / each) else "") for each in named or ()]
                 new_files = [self._list(places, *others)] if others else []
                 listed = b"".join(await asyncio.gather(self._modified(), *new_files))
             found = [*split_paths(listed), *(await self._new_in_submodules(named) if new else ())]

@@ -115,5 +115,6 @@ def _files(directory: Path, scope: Scope, asked: str) -> tuple[list[str], list[s
 def _shortened(line: str, column: int) -> str:
     if len(line) > _LINE_CHARS:
         start = max(min(column - _LINE_CHARS // 3, len(line) - _LINE_CHARS), 0)
-        line = f"{'...' * (start > 0)}{line[start : start + _LINE_CHARS]}{'...' * (start + _LINE_CHARS < len(line))}"
+        end = start + _LINE_CHARS
+        line = ("..." if start else "") + line[start:end] + ("..." if len(line) > end else "")
     return escape_controls(line)

@@ -51,7 +51,7 @@ def _rebased(rule: str, names: tuple[str, ...]) -> list[str]:
     pattern = rule.removeprefix("!")
     if not names or "/" not in pattern.rstrip(" ").removesuffix("/"):
         return [rule]
-    sign = "!" * rule.startswith("!")
+    sign = "!" if rule.startswith("!") else ""
     return [f"{sign}/{rest}" for rest in dict.fromkeys(_remainders(pattern.removeprefix("/"), names)) if rest.strip()]
 
 

@@ -52,7 +52,7 @@ class Mirror:
         """Whether a change at this path of the user's belongs in the patch."""
         if path == self._root or not path.is_relative_to(self._root):
             return path == self._root
-        return not await self._checkout.ignores(str(path.relative_to(self._root)) + "/" * path.is_dir())
+        return not await self._checkout.ignores(str(path.relative_to(self._root)) + ("/" if path.is_dir() else ""))
 
     def copy_other_files(self, folder: Path, scope: Scope) -> None:
         """Adds the files that a reader may see and the workspace lacks, such as an ignored one that its scope names."""

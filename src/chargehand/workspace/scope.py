@@ -249,7 +249,7 @@ class ScopedTree:
                 path = prefix + printable(child.name)
                 if not self.bounds.admits(path, folder=is_folder):
                     if child.name not in _BOOKKEEPING and self.bounds.covers(path, folder=is_folder):
-                        hidden.append(path + "/" * is_folder)
+                        hidden.append(path + ("/" if is_folder else ""))
                 elif is_link:
                     entries.extend(self._follow(path, child.path, is_folder=is_folder))
                 elif is_folder:

@@ -73,7 +73,8 @@ class DiskUsage:
                 for entry in entries:
                     with suppress(OSError):
                         yield entry.stat(follow_symlinks=False)
-                        folders += [entry.path] * entry.is_dir(follow_symlinks=False)
+                        if entry.is_dir(follow_symlinks=False):
+                            folders.append(entry.path)
         for descriptor in glob(f"{root}/proc/[0-9]*/fd/*"):
             with suppress(OSError):
                 if (status := os.stat(descriptor)).st_dev == device:

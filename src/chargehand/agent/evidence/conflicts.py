@@ -54,7 +54,7 @@ def format_conflicts(conflicts: Sequence[Conflict]) -> str:
         f"- {each.about}: " + "; ".join(f"task {id} says {as_text(given)}" for id, given in each.answers.items())
         for each in conflicts[:_MAX_LISTED]
     ]
-    return "\n".join(lines + [f"- and {len(conflicts) - _MAX_LISTED:,} more"] * (len(conflicts) > _MAX_LISTED))
+    return "\n".join(lines + ([f"- and {len(conflicts) - _MAX_LISTED:,} more"] if len(conflicts) > _MAX_LISTED else []))
 
 
 def merge_duplicates(outputs: Sequence[tuple[str, Any]]) -> None:

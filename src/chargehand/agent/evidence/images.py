@@ -41,7 +41,8 @@ def check_evidence(cited: Sequence[Any], seen: Sequence[Passage], folder: Path |
         if image and checked and words:
             claim["quote"] = words
         found += checked
-        wrong += [each] * (not checked)
+        if not checked:
+            wrong.append(each)
     try:
         check_quotes(wrong, texts, folder)
     except InvalidValue as error:

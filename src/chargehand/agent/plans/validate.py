@@ -316,7 +316,7 @@ class PlanValidator:
             cycle = error.args[1][::-1]
             shown = cycle if len(cycle) <= 12 else [*cycle[:6], "...", *cycle[-3:]]
             id = next(id for id in cycle if id in self.packets)
-            why = " A task that comes after part of a loop waits for the whole loop." * bool(awaited)
+            why = " A task that comes after part of a loop waits for the whole loop." if awaited else ""
             self._report(id, "after", f"these tasks wait for each other in a cycle: {' -> '.join(shown)}.{why}")
 
 

@@ -45,5 +45,7 @@ def _reads_them(run_ctx: RunContext, job: Job) -> bool:
 
 
 def _heading(file: StoredFile) -> str:
-    notes = ["attached to an earlier request"] * file.earlier + [f"not all of it is here: {file.gap}"] * bool(file.gap)
+    notes = ["attached to an earlier request"] if file.earlier else []
+    if file.gap:
+        notes.append(f"not all of it is here: {file.gap}")
     return f"- {file.name}" + (f" ({'; '.join(notes)})" if notes else "")

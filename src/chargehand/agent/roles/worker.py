@@ -143,7 +143,9 @@ class WorkerRole(Role):
         # Sentences are numbered in the order in which the sections are built, so build them in the order shown.
         parts = [
             (
-                section("Inputs", prompt_inputs.text(inputs, said_by="the supervisor" * planned) if inputs else ""),
+                section(
+                    "Inputs", prompt_inputs.text(inputs, said_by="the supervisor" if planned else "") if inputs else ""
+                ),
                 not packet.inputs,
             ),
             (self._context(prompt_inputs, objective), False),
@@ -208,7 +210,7 @@ class WorkerRole(Role):
         shown, goal = self.tools(), self.run_ctx.packets(self.job)[0].objective
         skills = [each for each in self.member.skills if LOAD_SKILL_TOOL in shown and each.is_available(goal)]
         many = len(tools := self.run_ctx.allowed_tools(self.job)) > self.member.max_tools
-        hidden = hidden_tools_notice(tools, shown) * many
+        hidden = hidden_tools_notice(tools, shown) if many else ""
         return skills_notice(skills, self.packet.objective, self.style), hidden, made_tools_notice(shown)
 
     def _system_prompt(self) -> str:

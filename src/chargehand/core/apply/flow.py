@@ -37,7 +37,8 @@ def link(state: State, team: TaskState, added: Collection[TaskState]) -> None:
             _flow(task)
         for condition in filter(None, (when, loop.until if loop else None)):
             flow = _flow(state.current_task(qualify(team.id, condition.source)))
-            flow.conditions += (condition,) * (condition not in flow.conditions)
+            if condition not in flow.conditions:
+                flow.conditions += (condition,)
         for member in loop_tasks(state, task) if loop else ():
             _flow(member).loops += (task.id,)
 

@@ -142,7 +142,8 @@ class _ToolCallDecision:
             self.step.emit(e.ToolEdited(self.task.id, self.index, rewritten, by_guardrail=True))
             return False
         self.guardrail_asks = ruled.ruling == "ask"
-        self.approval_reasons += [ruled.reason] * self.guardrail_asks
+        if self.guardrail_asks:
+            self.approval_reasons.append(ruled.reason)
         return True
 
     def _check_result(self, held: e.ToolAnswered) -> None:

@@ -223,7 +223,8 @@ class CallBatcher:
         started = state.in_flight[command.call].started
         if started.once or started.reserved or started.kind == "undo" or state.tasks[started.task].retry.losses:
             return None, 1
-        kind = self._kinds[command.call] = (command.job.worker, started.kind, started.name * (started.kind == "tool"))
+        tool = started.name if started.kind == "tool" else ""
+        kind = self._kinds[command.call] = (command.job.worker, started.kind, tool)
         seconds = self._seconds.get(kind, QUICK_SECONDS)
         return kind, 1 if seconds >= QUICK_SECONDS else min(MAX_BATCH_CALLS, CALL_BATCH_SECONDS / max(seconds, 1e-6))
 

@@ -25,7 +25,7 @@ def value_of(result: types.CallToolResult) -> Any:
     images = [None if result.is_error else _image(block) for block in result.content]
     value = _value(result, [block for block, image in zip(result.content, images, strict=True) if image is None])
     found = [image for image in images if image]
-    return [*[value] * (value != ""), *found] if found else value
+    return [*([value] if value != "" else []), *found] if found else value
 
 
 def data_of(result: types.CallToolResult) -> Any:

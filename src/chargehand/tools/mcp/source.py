@@ -105,7 +105,7 @@ class McpToolSource:
                 try:
                     found += [_ServerTool(server, each) for each in answer.result()]
                 except ServerUnavailable as error:
-                    others = "\nTo do without it, name the others in `servers`." * (len(self.servers) > 1)
+                    others = "\nTo do without it, name the others in `servers`." if len(self.servers) > 1 else ""
                     raise ConfigError(f"{server.where}: {error}{others}") from None
             offers = [self._offer(each) for each in self._picked(found)]
         finally:

@@ -74,7 +74,8 @@ class TaskFiles:
         lost += [f'"{printable(path)}/" was NOT kept: hidden folders are never written.' for path in run.hidden]
         lines = [f"Wrote {some_of(kept, _MAX_REPORTED)}."] if kept else []
         lines += lost[:_MAX_REPORTED]
-        lines += [f"{len(lost) - _MAX_REPORTED:,} more files were not kept."] * (len(lost) > _MAX_REPORTED)
+        if len(lost) > _MAX_REPORTED:
+            lines.append(f"{len(lost) - _MAX_REPORTED:,} more files were not kept.")
         if run.deleted:
             lines.append(f"A script can't delete the task's files, so these remain: {some_of(run.deleted)}.")
         return lines

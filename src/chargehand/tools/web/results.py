@@ -35,7 +35,7 @@ class ResultFilter:
 
     def domains(self) -> list[str] | None:
         """Domains that hold all that is admitted, counting their subdomains. None if any host is admitted."""
-        groups = [self.hosts] * bool(self.hosts) + [_host_patterns(group) for group in self.scope]
+        groups = ([self.hosts] if self.hosts else []) + [_host_patterns(group) for group in self.scope]
         groups = [group for group in groups if all(pattern.address.host for pattern in group)]
         if not groups:
             return None

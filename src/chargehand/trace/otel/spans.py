@@ -124,7 +124,7 @@ def _read(values: BlobStore, ref: Ref) -> Message:
 
 def _sent(values: BlobStore, entry: TranscriptEntry) -> dict[str, Any]:
     message = _read(values, entry.message) if entry.message and not entry.aside else Message("user")
-    text = _cut(entry.text + message.content) or "[set aside]" * entry.aside
+    text = _cut(entry.text + message.content) or ("[set aside]" if entry.aside else "")
     if entry.tool:
         return {"role": "tool", "parts": [{"type": "tool_call_response", "id": entry.call_id, "response": text}]}
     return {"role": message.role, "parts": _parts(text, message)}

@@ -101,7 +101,7 @@ def _rejoined(page: str, words: set[str]) -> str:
             both = whole and head in words and not _PARTICLES.fullmatch(head)
             compound = bool(before[1]) or match[2].startswith("-") or head in _PREFIXES or len(head) == 1
             kept = capital or both or compound or f"{head}-{tail}" in words
-        return f"{'-' * kept}{match[1]}{match[2]}\n"
+        return f"{'-' if kept else ''}{match[1]}{match[2]}\n"
 
     return _BREAK.sub(mend, page).rstrip("\n")
 

@@ -64,7 +64,7 @@ class Entry:
         value = preview(compact_json(part.value), 200)
         if self.has_other_sign(part):
             return f"{value} has the wrong sign, since the text has {compact_json(-part.value)}"
-        return f"{value} is not in the text{' for this item' * bool(locations_of(part, self.index))}"
+        return f"{value} is not in the text{' for this item' if locations_of(part, self.index) else ''}"
 
     def correct_signs(self) -> bool:
         """Makes each number negative that the text has only as a credit. Returns whether there was any."""

@@ -158,10 +158,10 @@ class DocumentReading:
             if explained:
                 items.skipped = {}
             elif not field.description and (lines := [line for line, exact in items.skipped.items() if exact]):
+                more = f" and {len(lines) - 1:,} more" if len(lines) > 1 else ""
                 raise self._cannot(
-                    f"{field.label} is not complete: the model left out {compact_json(preview(lines[0], 160))}"
-                    f"{f' and {len(lines) - 1:,} more' * (len(lines) > 1)}. Use a more capable model or, if such "
-                    "lines don't belong in the list, say so in its description."
+                    f"{field.label} is not complete: the model left out {compact_json(preview(lines[0], 160))}{more}. "
+                    "Use a more capable model or, if such lines don't belong in the list, say so in its description."
                 )
 
     def _begin(self, portion: Portion) -> None:

@@ -162,7 +162,7 @@ class RowBuilder:
     def _note(self, field: RowField, entries: list[Entry]) -> str:
         """The mark for a field as a whole, if it needs one."""
         if field in self.lists and (lines := self.lists[field].left_out):
-            more = f" and {len(lines) - 1:,} more like it" * (len(lines) > 1)
+            more = f" and {len(lines) - 1:,} more like it" if len(lines) > 1 else ""
             return mark("incomplete", f"the list lacks the line {_quoted(lines[0])}{more}")
         if not entries and self._doubts and (rivals := self._rivals(field, None)):
             return mark("conflict", f"the document says {_quoted(rivals[0])}")
@@ -292,7 +292,7 @@ def _list_faults(items: ItemList) -> Iterator[str]:
     if len(faulty) > _MAX_LISTED:
         yield f"{label}: {len(faulty) - _MAX_LISTED} more items have such faults"
     if lines := list(items.skipped):
-        more = f" and {len(lines) - _MAX_LISTED} more" * (len(lines) > _MAX_LISTED)
+        more = f" and {len(lines) - _MAX_LISTED} more" if len(lines) > _MAX_LISTED else ""
         yield f"{label}: the list has no item for {', '.join(map(_quoted, lines[:_MAX_LISTED]))}{more}"
 
 

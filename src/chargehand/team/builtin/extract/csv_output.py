@@ -23,4 +23,4 @@ def _cell(value: object) -> str:
         return "" if value is None else escape_controls(compact_json(value))
     # A spreadsheet shows a cell that begins with an apostrophe as text, and would otherwise run it.
     quoted = value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r"))
-    return "'" * quoted + escape_controls(value)
+    return ("'" if quoted else "") + escape_controls(value)

@@ -101,7 +101,7 @@ def _is_uncommitted_work(folder: Path, name: str) -> bool:
 def _patch(folder: Path, commit: str, context: int, *paths: str) -> bytes:
     """The diff against `commit`. With `paths`, those files are read as text whatever their attributes or bytes say."""
     options = ("--relative", "--find-renames", f"--unified={context}", "--inter-hunk-context=0")
-    return run_git(folder, "diff", *options, *["--text"] * bool(paths), commit, "--", *paths)
+    return run_git(folder, "diff", *options, *(["--text"] if paths else []), commit, "--", *paths)
 
 
 def _untracked(folder: Path, settings: ReviewSettings) -> list[str]:

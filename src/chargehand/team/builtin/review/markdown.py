@@ -56,7 +56,7 @@ def _summary(report: Report) -> str:
 
 
 def _gap(gap: Unreviewed) -> str:
-    return f"- {_code(gap.file)}: {_prose(gap.reason)}{' (this fails the review)' * gap.failed}"
+    return f"- {_code(gap.file)}: {_prose(gap.reason)}{' (this fails the review)' if gap.failed else ''}"
 
 
 def _finding(finding: Finding) -> Iterator[str]:
