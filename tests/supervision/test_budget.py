@@ -30,6 +30,7 @@ def test_fifty_parallel_workers_never_take_a_run_past_its_cap(serve, name, cap):
     spent = {"tokens": read + written, "usd": Price(1000, 2000).of(read, written), "calls": len(charged)}
     assert 0.8 * cap < spent[name] <= cap and server.peak > 1
     assert (kinds(paused), len(paused.output)) == (["budget"], len(charged))
+    assert ("tokens" in paused.waiting[0].message) == (name != "calls")
     assert (paused.usage.tokens, paused.usage.usd) == (spent["tokens"], pytest.approx(spent["usd"]))
 
     assert supervisor.resume("r", budget=Budget(**{name: cap * 10})).status == "succeeded"

@@ -134,9 +134,8 @@ def reserve(state: State, task: TaskState, profile: ModelProfile) -> Usage | Sho
         if room >= output:
             continue
         if busy or room < least or share == BEFORE_ANSWER:
-            cost = f", {dollars(profile.price.of(size, least))}" if cap == "usd" and profile.price else ""
-            lack = f"has no room for the next call (up to {size + least:,} tokens{cost})"
-            return Shortfall(owner, not busy, _lacking(owner, cap, lack))
+            cost = Usage(size, least, profile.price.of(size, least) if profile.price else None)
+            return Shortfall(owner, not busy, _lacking(owner, cap, _no_room("the next call", cost, cap)))
         output = int(room)
     return Usage(size, output, profile.price.of(size, output) if profile.price else None)
 
@@ -154,9 +153,7 @@ def shortfall_for(state: State, task: TaskState, cost: Usage, what: str) -> Shor
         }
         for cap, need in needs.items():
             if need > rests.get(cap, math.inf):
-                price = f", {dollars(cost.usd)}" if cap == "usd" and cost.usd is not None else ""
-                lack = f"has no room for {what} (up to {cost.tokens:,} tokens{price})"
-                return Shortfall(owner, not account.held_tokens, _lacking(owner, cap, lack))
+                return Shortfall(owner, not account.held_tokens, _lacking(owner, cap, _no_room(what, cost, cap)))
     return None
 
 
@@ -241,6 +238,14 @@ def _share(state: State, owner: TaskState, task: TaskState) -> float:
 
 def _most_calls(cap: int, share: float) -> int:
     return int(cap * share) if share == BEFORE_ANSWER else cap - (share < 1 and cap > 2)
+
+
+def _no_room(what: str, cost: Usage, cap: BudgetCap) -> str:
+    """Gives the call's size only where the cap depends on it."""
+    if cap == "calls":
+        return f"has no room for {what}"
+    price = f", {dollars(cost.usd)}" if cap == "usd" and cost.usd is not None else ""
+    return f"has no room for {what} (up to {cost.tokens:,} tokens{price})"
 
 
 def _lacking(owner: TaskState, cap: BudgetCap, lack: str) -> Failure:
