@@ -193,3 +193,10 @@ def test_built_in_tools_work_beside_deps_that_cannot_leave_the_process(root):
     team = Supervisor("team", workers=[Worker("a", model=model, tools=[files(root)], evidence="off")])
     team.run("goal", plan=[task("t")], deps=threading.Lock())
     assert "text of src/a.txt" in told(model)[0]
+
+
+def test_the_prompt_does_not_call_ids_and_hosts_files():
+    model = ScriptedModel(["Done."])
+    plan = [{"id": "find", "worker": "clerk", "objective": "Find it", "scope": ["A7", "example.com"]}]
+    Supervisor("shop", workers=[Worker("clerk", model=model, tools=[look_up, visit])]).run("Help", plan=plan)
+    assert model.requests[0].messages[-1].content.startswith("In scope:\nA7, example.com\n")

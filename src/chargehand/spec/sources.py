@@ -97,7 +97,7 @@ def _prompt(task: Task, objective: str, results: dict[str, Any], form: str) -> s
         section("Item", "" if task.item is None else as_text(task.item)),
         section("Inputs", compact_json(task.inputs) if task.inputs else ""),
         section("Results of earlier tasks", "\n".join(f"[{id}] {as_text(each)}" for id, each in results.items())),
-        section("Files in scope", ", ".join(task.scope)),
+        section("In scope", ", ".join(task.scope)),
         section("Constraints", "; ".join(task.constraints)),
         section("Expected", task.expected_output if is_prose(task.expected_output) else ""),
         section("Done when", task.done_criteria),

@@ -151,7 +151,7 @@ class WorkerRole(Role):
             (self._context(prompt_inputs, objective), False),
             (section("Your output in the last round", self._previous(prompt_inputs)), False),
             (section("Results of earlier tasks", prompt_inputs.results(results, job.items)), False),
-            (section("Files in scope", ", ".join(packet.scope)), False),
+            (section("In scope", ", ".join(packet.scope)), False),
             (section("Constraints", "; ".join(self.constraints())), not packet.constraints),
             (section("Expected", packet.expected_output if is_prose(packet.expected_output) else ""), False),
             (prompt("round", round=job.round) if job.round > 1 else "", False),
