@@ -2,6 +2,9 @@ import json
 import re
 import shlex
 import shutil
+import sys
+
+import pytest
 
 from tests.servers import ChatServer
 
@@ -54,3 +57,11 @@ def test_check_warns_of_each_worker_that_needs_a_missing_sandbox(cli):
     said = cli("check", "mixed.json", env={"PATH": str(programs)}).stderr
     assert sorted(re.findall(r'warning: worker "(\w+)" .*, because ', said)) == ["clerk", "coder", "smith"]
     assert "No problems found" not in said
+
+
+def test_check_lists_only_the_internal_tools_that_act(cli):
+    pytest.importorskip("playwright")
+    browser = {"hosts": ["example.com"], "executable": sys.executable}
+    (cli.folder / "web.json").write_text(json.dumps({"workers": {"clerk": {"tools": [{"browser": browser}]}}}))
+    listed = cli("check", "web.json").stdout
+    assert "tool browser_submit (once)" in listed and "browser_finish" not in listed

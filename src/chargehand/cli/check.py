@@ -101,8 +101,9 @@ def _members(team: CompiledWorker, policy: Policy, indent: str) -> Iterator[str]
         about = f": {one_line(member.description)}" if member.description else ""
         kind = adapted.keyword if (adapted := find_adapter_function(member.function)) else member.kind
         yield f"{indent}{member.name} ({kind}{_models(member.key, policy)}){about}"
-        internal = {name: tool for name, tool in member.spare_tools.items() if tool.internal}
-        for name, tool in {**member.tools, **internal}.items():
+        # No model is offered these, but a person is asked about their calls.
+        acting = {name: tool for name, tool in member.spare_tools.items() if tool.internal and tool.effect != "read"}
+        for name, tool in {**member.tools, **acting}.items():
             yield f"{indent}  tool {name} ({tool.effect}{', needs approval' if tool.approval else ''})"
         yield from (f"{indent}  skill {each.name}: {one_line(each.description)}" for each in member.skills)
         yield from _members(member, policy, f"{indent}  ")
