@@ -42,5 +42,5 @@ def code_words(*names):
     """The words that these pages set as code."""
     pages = [PAGES[name] for name in names]
     code = [block.text for page in pages for block in blocks_of(page)]
-    code += [span for page in pages for span in re.findall(r"`([^`]+)`", prose_of(page))]
+    code += [span for page in pages for _, span in re.findall(r"(?s)(`+)(.+?)\1", prose_of(page))]
     return set(re.findall(r"--[\w-]+|\w+", " ".join(code)))

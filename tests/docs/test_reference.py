@@ -5,11 +5,13 @@ import inspect
 import re
 import tomllib
 from importlib import import_module
+from typing import get_args
 
 import pytest
 
 from chargehand import Memory, Packet, Result, Runs, Supervisor, Task, ToolContext, Update, Worker, routing, tools
 from chargehand.cli.main import build_parser
+from chargehand.contracts.errors import FailureKind
 from chargehand.contracts.results import Conflict, Coverage, Metrics, TaskResult, Waiting
 from chargehand.judging import evaluate
 from chargehand.models import ModelProfile, resolve
@@ -26,6 +28,8 @@ HOMES = {
     "guides/context-and-memory.md": (Memory,),
     "guides/models.md": (resolve, ModelProfile),
     "guides/tools.md": (tools.fetch, tools.git, tools.python, tools.web_search, tools.write_file),
+    "guides/code.md": (tools.workspace,),
+    "guides/toolsmith.md": (tools.toolsmith,),
     "guides/browser.md": (tools.browser,),
     "guides/mcp.md": (tools.mcp,),
     "guides/routing.md": (routing.affinity, routing.classifier, routing.rule, routing.track_record),
@@ -67,6 +71,12 @@ def test_every_public_name_is_in_the_manual():
     modules = ("", ".tools", ".models", ".routing", ".testing", ".judging")
     names = {name for module in modules for name in import_module(f"chargehand{module}").__all__}
     assert not names - code_words(*PAGES)
+
+
+def test_every_kind_of_failure_is_in_the_reference():
+    section = PAGES["docs/reference/semantics.md"].split("\n## Failure kinds")[1].split("\n## ")[0]
+    only_on_spans = {"refused", "send_back", "block"}
+    assert not set(get_args(FailureKind)) - only_on_spans - set(re.findall(r"`(\w+)`", section))
 
 
 def test_every_variable_is_on_the_commands_page():
