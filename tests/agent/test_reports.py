@@ -82,6 +82,7 @@ def test_a_reader_in_a_fan_out_sees_and_can_open_only_its_own_file(folder):
     _, model = research({PLAN: plan(rows), ANSWER: "Acme [a.txt:1].", **script}, folder)
     assert "Vendor: Acme" in said(model, "Item:\na.txt")[-1]
     assert "Zephyrine" not in said(model, "Item:\na.txt")[-1]
+    assert "c.txt" not in said(model, "Item:\na.txt")[0]
 
 
 def test_a_question_that_one_search_settles_costs_one_call(folder):

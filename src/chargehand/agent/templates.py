@@ -69,8 +69,9 @@ def section(heading: str, body: str) -> str:
 
 
 def preview(text: str, most: int) -> str:
-    """The first `most` characters, with a note of how many were cut."""
-    return text if len(text) <= most else f"{text[:most]} [cut: {len(text) - most:,} more characters]"
+    """The first `most` characters, with a note of how many were cut, unless the note would be the longer."""
+    note = f" [cut: {len(text) - most:,} more characters]"
+    return text if len(text) <= most + len(note) else text[:most] + note
 
 
 def safe_preview(text: str, most: int) -> str:
