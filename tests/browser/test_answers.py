@@ -68,6 +68,24 @@ async def test_an_answer_is_sent_back_until_the_pages_bear_it_out(serve):
         assert objection in text
 
 
+@pytest.mark.parametrize(
+    ("objective", "reply", "status"),
+    [
+        ("Sign in, order 2 kettles, and report back.", "Done.", "failed"),
+        ("Give the town as Rome and press Submit.", "Give the town as Rome.", "failed"),
+        ("Do the job", "The date was selected and submitted.", "failed"),
+        ("Buy a kettle if one is in stock.", "There is none.", "succeeded"),
+        ("Find the date and order number of the last order.", "70-412", "succeeded"),
+        ("Order the fields by name, and submit a short summary.", "Count, Filter, Note, Town", "succeeded"),
+    ],
+)
+async def test_a_click_into_a_field_makes_no_change_that_a_task_asks_for(serve, objective, reply, status):
+    site = serve({"/": PAGE})
+    model = scripted([do("open", url=site.url), do("click", "Town"), *[lambda _: reply] * 3])
+    result = await team_of(site.host, model, {"objective": objective}).arun("Go")
+    assert result.status == status
+
+
 async def test_a_filter_needs_no_sending_and_a_refused_repeat_or_request_of_the_pages_own_loses_nothing(serve):
     likes = """<script>fetch('/visit', {method: 'POST'})</script>
     <button onclick="fetch('/like', {method: 'POST'})">Like</button>"""

@@ -127,7 +127,9 @@ class WorkerRole(Role):
         ]
         earlier = earlier_messages(self.run_ctx.history(self.job)) if self.job.has_history else ()
         given = [*earlier, *(each for each in self.history if each.role in ("system", "user"))]
-        return objection(reply, given, results, site)
+        calls = [call for each in self.history for call in each.tool_calls]
+        first_try = self.job.attempt == self.job.round == 1 and not earlier
+        return objection(reply, given, calls, results, task=self.packet.objective, site=site, first_try=first_try)
 
     def _sections(
         self, prompt_inputs: PromptInputs, objective: str, results: dict[str, Outcome]
@@ -140,18 +142,14 @@ class WorkerRole(Role):
         run_ctx, job, packet = self.run_ctx, self.job, self.packet
         inputs = run_ctx.inputs(job)
         planned = not job.written and run_ctx.packets(job)[0].inputs != inputs
+        said_by = "the supervisor" if planned else ""
         # Sentences are numbered in the order in which the sections are built, so build them in the order shown.
         parts = [
-            (
-                section(
-                    "Inputs", prompt_inputs.text(inputs, said_by="the supervisor" if planned else "") if inputs else ""
-                ),
-                not packet.inputs,
-            ),
+            (section("Inputs", prompt_inputs.text(inputs, said_by=said_by) if inputs else ""), not packet.inputs),
             (self._context(prompt_inputs, objective), False),
             (section("Your output in the last round", self._previous(prompt_inputs)), False),
             (section("Results of earlier tasks", prompt_inputs.results(results, job.items)), False),
-            (section("In scope", ", ".join(packet.scope)), False),
+            (section("In scope", "" if run_ctx.searches_one_file(job) else ", ".join(packet.scope)), False),
             (section("Constraints", "; ".join(self.constraints())), not packet.constraints),
             (section("Expected", packet.expected_output if is_prose(packet.expected_output) else ""), False),
             (prompt("round", round=job.round) if job.round > 1 else "", False),
