@@ -143,7 +143,11 @@ def test_a_declined_answer_says_so(page, viewer, tmp_path):
     reader = Worker("reader", "Reads.", tools=[files(tmp_path)], evidence="required", model=ScriptedModel(script))
     workers, plan = [reader, returning("clock", lambda task: "noon")], [packet("a", "reader"), packet("b", "clock")]
     model = ScriptedModel(lambda request: "The documents do not say who leads Heron.")
-    assert Supervisor("t", workers=workers, plan=plan, model=model, cite=True).run("Who leads Heron?", id="r").declined
+    team = Supervisor("t", workers=workers, plan=plan, model=model, cite=True)
+    assert team.run("Who leads Heron?", id="r", conversation="c").declined
+    for place in "runs", "inbox", "conversations?id=c":
+        visit(page, viewer, place)
+        expect(page.locator("main .badge")).to_contain_text("partial (declined)")
     visit(page, viewer, "overview?run=r")
     expect(page.locator(".goal .badge")).to_contain_text("declined")
     expect(layer(page, "synthesis").locator(".badge")).to_have_text("declined")

@@ -10,7 +10,7 @@ from chargehand.contracts.events import RequestKind
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.results import EarlierCall, Result, TaskResult, Waiting, innermost
 from chargehand.team.runs import StoredRun
-from chargehand.text.format import dollars, pluralize
+from chargehand.text.format import dollars, pluralize, run_status
 from chargehand.text.terminal import as_json, hanging_indent, one_line
 from chargehand.trace.unmetered import not_metered
 from chargehand.workspace.paging import some_of
@@ -117,7 +117,7 @@ def summary(result: Result[Any]) -> str:
     if result.unmetered and not usage.tokens:
         spent = "no tokens counted"
     verb = {"waiting": "is ", "running": "is ", "partial": "is ", "cancelled": "was "}.get(result.status, "")
-    status = f"{result.status} (declined)" if result.declined else result.status
+    status = run_status(result.status, declined=result.declined)
     line = f"Run {result.id} {verb}{status}: {tasks}, {spent}{cost}."
     return " ".join([line, *not_metered(result.unmetered)])
 

@@ -17,7 +17,7 @@ from chargehand.store import Store
 from chargehand.store.journal import gc_paused
 from chargehand.store.runs import RunInfo
 from chargehand.team.runs import StoredRun, current_result
-from chargehand.text.format import duration
+from chargehand.text.format import duration, run_status
 from chargehand.text.terminal import as_json, hanging_indent, one_line, table
 from chargehand.trace.build import Trace, trace_of
 from chargehand.trace.delays import critical_spans
@@ -81,7 +81,8 @@ def show(args: Namespace, streams: Streams) -> int:
 
 def _run_row(run: RunInfo, *, metered: bool) -> tuple[str, ...]:
     tokens = f"{run.tokens:,}{'' if metered else '+'}"
-    return run.id, run.status, run.team, tokens, _when(run.updated), one_line(run.goal, 50)
+    status = run_status(run.status, declined=run.declined)
+    return run.id, status, run.team, tokens, _when(run.updated), one_line(run.goal, 50)
 
 
 def _show_run(result: Result[Any], trace: Trace, stored: StoredRun, streams: Streams, *, as_data: bool) -> None:

@@ -11,6 +11,7 @@ from chargehand.contracts.conversations import History, HistoryMessage, Turn
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.policies import Policy
 from chargehand.core import State
+from chargehand.core.synthesis import DECLINED
 from chargehand.store import BlobStore, Store
 from chargehand.store.conversations import ConversationStore
 
@@ -46,6 +47,11 @@ def turn_of(state: State, values: BlobStore, *, number: int = 0, run: str = "", 
         answer = f"{answer}\n\n({note}{cause})".strip()
     goal = values.typed(root.packet, Goal).objective if cleared else ""
     return Turn(number, run, at, state.status, goal, answer, state.tainted and cleared)
+
+
+def is_declined(turn: Turn) -> bool:
+    """Reads the note that `turn_of` ends an answer with, since a turn outlasts its run."""
+    return turn.status in _UNFINISHED and turn.answer.endswith(f"({_UNFINISHED[turn.status]} {DECLINED.message})")
 
 
 def messages_of(turns: Iterable[Turn]) -> tuple[HistoryMessage, ...]:

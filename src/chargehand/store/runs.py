@@ -30,6 +30,10 @@ from chargehand.store.sqlite import Sqlite
 
 _ID = re.compile(r"[^\s\x00-\x1f\x7f-\x9f\ud800-\udfff-][^\x00-\x1f\x7f-\x9f\ud800-\udfff]{0,199}")
 _ALL = 2**62
+_LIST = """SELECT id, team, goal, status, tokens, created, updated, CASE WHEN status IN ('partial', 'failed') THEN (
+    SELECT body FROM events WHERE events.run = runs.run AND body LIKE ? ORDER BY events.seq DESC LIMIT 1
+) LIKE ? END FROM runs ORDER BY run DESC LIMIT ?"""
+"""Whether a run declined is in the last event that ended its root task, which is at or near its journal's end."""
 _RUN_TABLES = (
     "events",
     "blobs",
@@ -56,6 +60,7 @@ class RunInfo(Struct, frozen=True):
     tokens: int
     created: float
     updated: float
+    declined: bool = False
 
 
 class Store:
@@ -126,12 +131,20 @@ class Store:
         """The runs, newest first. A run whose process died counts as waiting."""
         if not self.exists:
             return []
-        query = "SELECT id, team, goal, status, tokens, created, updated FROM runs ORDER BY run DESC LIMIT ?"
-        rows = self._opened().rows(query, limit)
+        rows = self._opened().rows(_LIST, '{"type":"task.ended","task":"",%', '%"failure":{"kind":"declined"%', limit)
         live = self._opened().leased([id for id, _, _, status, *_ in rows if status == "running"])
         return [
-            RunInfo(id, team, goal, "waiting" if status == "running" and id not in live else status, *rest)
-            for id, team, goal, status, *rest in rows
+            RunInfo(
+                id,
+                team,
+                goal,
+                "waiting" if status == "running" and id not in live else status,
+                tokens,
+                created,
+                updated,
+                bool(declined),
+            )
+            for id, team, goal, status, tokens, created, updated, declined in rows
         ]
 
     def ids_with_adapters(self) -> set[str]:

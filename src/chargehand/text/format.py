@@ -27,3 +27,7 @@ def percent(share: float | None) -> str:
     if share is None:
         return "-"
     return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")
+
+
+def run_status(status: str, *, declined: bool) -> str:
+    return f"{status} (declined)" if declined else status

@@ -62,7 +62,7 @@ def inbox(run_cache: RunCache) -> dict[str, Any]:
 
 
 def _inbox_card(run_cache: RunCache, info: RunInfo) -> dict[str, Any]:
-    heading = {"id": info.id, "team": info.team, "goal": info.goal}
+    heading = {"id": info.id, "team": info.team, "goal": info.goal, "declined": info.declined}
     try:
         return heading | run_cache.status_of(info.id)
     except ChargehandError as error:  # One damaged run must not hide the requests of the others.

@@ -31,7 +31,8 @@ def comparison(a: CachedRun, b: CachedRun) -> dict[str, Any]:
 def _run(side: RunSide) -> dict[str, Any]:
     output = side.error.message if side.error and side.output in (None, {}) else side.output
     shown = None if output in (None, "", {}) else rendered(output, longest=8000)
-    return {"id": side.id, "status": side.status, "output": shown, "metrics": side.metrics}
+    declined = side.error is not None and side.error.kind == "declined"
+    return {"id": side.id, "status": side.status, "declined": declined, "output": shown, "metrics": side.metrics}
 
 
 def _task(side: TaskSide | None) -> dict[str, Any] | None:

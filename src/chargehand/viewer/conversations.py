@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from chargehand.contracts.errors import ConfigError
 from chargehand.memory.conversation import refresh
+from chargehand.memory.history import is_declined
 from chargehand.store import Store
 from chargehand.store.conversations import ConversationStore
 from chargehand.viewer.output import rendered
@@ -43,6 +44,7 @@ def conversation(store: Store, id: str, user: str | None, last: int | None) -> d
             | {
                 "run": turn.run if kept else None,
                 "status": "waiting" if turn.status == "running" and not live else turn.status,
+                "declined": is_declined(turn),
                 "goal": display_text(turn.goal),
                 "answer": _rendered_answer(turn.answer) if turn.answer and not live else None,
             }

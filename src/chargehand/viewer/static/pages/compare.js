@@ -4,7 +4,7 @@ import { load } from "../lib/data.js";
 import { h } from "../lib/dom.js";
 import { dollars, duration, number, visible } from "../lib/format.js";
 import { amend, link, panel } from "../lib/route.js";
-import { badge, card, icon, loaded, name as shortened, table, text } from "../parts/basics.js";
+import { card, icon, loaded, name as shortened, runBadge, table, text } from "../parts/basics.js";
 import { output } from "../parts/citations.js";
 import { choices } from "../parts/filters.js";
 import { list } from "../parts/list.js";
@@ -81,7 +81,7 @@ function body({ a, b, divergence, setup, patch, tasks }, place) {
   const unmetered = ({ id, metrics }) =>
     metrics.unmetered?.length > 0 && h("p.quiet", `Not metered in ${id}: ${metrics.unmetered.join(", ")}`);
   const answer = (run) => [
-    h("h3", name(run), " ", badge(run.status)),
+    h("h3", name(run), " ", runBadge(run)),
     h(".excerpt", { tabindex: 0 }, run.output ? output(run.output) : h("p.quiet", "No answer.")),
   ];
   const where =

@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { counted, number, visible, when } from "../lib/format.js";
 import { here, link } from "../lib/route.js";
 import { loadRun } from "../lib/run.js";
-import { badge, command, loaded, name } from "../parts/basics.js";
+import { command, loaded, name, runBadge } from "../parts/basics.js";
 import { output } from "../parts/citations.js";
 import { matching, search } from "../parts/filters.js";
 import { list } from "../parts/list.js";
@@ -86,7 +86,7 @@ export function conversationPage(place) {
 }
 
 /** Turns run one at a time, so only the first that is running can be writing its answer. */
-function turn({ number: place, run, at, status, goal, answer, untrusted }, writing) {
+function turn({ number: place, run, at, status, declined, goal, answer, untrusted }, writing) {
   const draft = writing && run && loadRun(run)?.head?.draft;
   const body = draft ? h(".draft", { "aria-busy": "true" }, output(draft)) : answer && output(answer);
   return h(
@@ -98,7 +98,7 @@ function turn({ number: place, run, at, status, goal, answer, untrusted }, writi
       body || h("p.quiet", ["running", "waiting"].includes(status) ? "There is no answer yet." : "There is no answer."),
       h(
         "footer",
-        badge(status),
+        runBadge({ status, declined }),
         run ? h("a", { href: link("overview", { run }) }, run) : h("span.quiet", "Its run was pruned"),
         untrusted && h("span.quiet", "Read untrusted content"),
         h("span.quiet", when(at)),

@@ -6,7 +6,7 @@ import { link } from "../lib/route.js";
 import { emptySlot, filling, placed, slotsOf } from "../lib/slots.js";
 import { clearButton, dismissButton, runButtons } from "../parts/acting.js";
 import { loadInbox } from "../parts/bar.js";
-import { badge, icon, loaded, ticked } from "../parts/basics.js";
+import { icon, loaded, runBadge, ticked } from "../parts/basics.js";
 import { nextSteps, requestKey, requestList, requestsOf } from "../parts/requests.js";
 import { pendingTool } from "../parts/tools.js";
 
@@ -71,7 +71,7 @@ function entry(slot, last) {
       "header.entry",
       h(
         "div",
-        h("h2", h("a", { href: link("overview", { run: run.id }) }, run.id), badge(run.status)),
+        h("h2", h("a", { href: link("overview", { run: run.id }) }, run.id), runBadge(run)),
         h("p.quiet", visible(run.goal)),
         h("p.whose", `Team ${run.team}`, run.user && [", for ", h("b", visible(run.user))]),
       ),

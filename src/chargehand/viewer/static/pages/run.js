@@ -6,7 +6,7 @@ import { cost, dollars, duration, number, visible, when } from "../lib/format.js
 import { link } from "../lib/route.js";
 import { loadRun } from "../lib/run.js";
 import { runButtons } from "../parts/acting.js";
-import { badge, facts, loaded, message, ticked } from "../parts/basics.js";
+import { facts, loaded, message, runBadge, ticked } from "../parts/basics.js";
 import { layerPanel } from "../parts/diagnosis.js";
 import { sourcePanel } from "../parts/source.js";
 import { groupPanel, taskPanel } from "../parts/task.js";
@@ -74,7 +74,7 @@ function heading(head) {
       h("h1", { title: head.goal }, visible(head.goal)),
       h(
         "p",
-        h("span", { role: "status" }, badge(head.status, head.declined ? `${head.status} (declined)` : head.status)),
+        h("span", { role: "status" }, runBadge(head)),
         h("b", head.id),
         h("span.quiet", `${head.team} · ${when(head.started)}`),
         head.user && h("span.quiet", "for ", h("b", visible(head.user))),

@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { grouped } from "../lib/folding.js";
 import { duration, number, visible, when } from "../lib/format.js";
 import { link } from "../lib/route.js";
-import { badge, command, loaded, name } from "../parts/basics.js";
+import { command, loaded, name, runBadge } from "../parts/basics.js";
 import { choices, matching, search } from "../parts/filters.js";
 import { list } from "../parts/list.js";
 
@@ -39,7 +39,7 @@ function table(place, runs) {
   const row = (run, near) => ({
     href: link("overview", { run: run.id }),
     cells: [
-      h("span.end", badge(run.status)),
+      h("span.end", runBadge(run)),
       h("b", name(run.id, near.map((each) => each.id))),
       h("span", { title: run.goal }, visible(run.goal)),
       h("span.quiet.end", run.team),
@@ -56,8 +56,9 @@ function table(place, runs) {
     ...["Tokens", "Took"].map((label) => h("span.figure", label)),
     h("span.time", "Started"),
   ];
-  const columns = "104px minmax(110px, 2fr) minmax(80px, 3fr) minmax(50px, 110px) 64px 56px 156px";
-  const narrow = "minmax(0, 1fr) 70px 96px";
+  const wide = runs.some((run) => run.declined);
+  const columns = `${wide ? 144 : 104}px minmax(110px, 2fr) minmax(80px, 3fr) minmax(50px, 110px) 64px 56px 156px`;
+  const narrow = `minmax(0, 1fr) 70px ${wide ? 144 : 96}px`;
   const areas = ["b b a", "c c d", "g e f"];
   return [
     h(".tools", search(place, "Filter runs"), choices(place, "status", counts)),

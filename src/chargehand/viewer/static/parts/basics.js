@@ -29,6 +29,11 @@ export function badge(status, text = status) {
   return h("span.badge", { class: status }, h("span", { "aria-hidden": "true" }, icon(status)), text);
 }
 
+/** A run that has been opened again is no longer declined, whatever its journal last said. */
+export function runBadge({ status, declined }) {
+  return badge(status, declined && ["partial", "failed"].includes(status) ? `${status} (declined)` : status);
+}
+
 export function meter(counts) {
   const some = STATUSES.filter((status) => counts[status]);
   const label = some.map((status) => `${number(counts[status])} ${status}`).join(", ");
