@@ -1,11 +1,14 @@
 """What `show` says about a run, and when it says nothing."""
 
+import pytest
+
 from chargehand import Runs, Supervisor, Worker, tool
 from chargehand.contracts.messages import ModelError
 from chargehand.store import Store
 from chargehand.testing import ScriptedModel, call
 from chargehand.trace.build import trace_of
 from chargehand.trace.diagnosis import diagnose
+from chargehand.trace.metrics import metrics_of
 from tests.trace import kit
 from tests.trace.kit import price, says, task, traced
 from tests.viewer.kit import research
@@ -34,6 +37,26 @@ def test_there_is_nothing_to_say_of_a_quick_clean_run(clock):
 def test_the_one_slow_task_is_named(clock):
     run([task("x", 1), task("y", 4, fails=1), task("z", 2, after="xy")], clock.worker())
     assert said("delay") == ['What held it up was task "y" (nap): 8.0s of the run\'s 10.0s, in 2 attempts.']
+
+
+@pytest.mark.parametrize(("fails", "how", "calls"), [(0, "3 rounds", 1.0), (1, "3 rounds and 1 retry", 4 / 3)])
+def test_the_rounds_of_a_loop_are_no_retries(clock, fails, how, calls):
+    left = [RuntimeError("Down.")] * fails
+
+    async def judge(task):
+        await clock.sleep(1)
+        if task.round == 2 and left:
+            raise left.pop()
+        return {"ok": task.round == 3}
+
+    run(
+        [task("x", worker="judge") | {"repeat": {"until": "ok", "from": "x", "max": 3}}],
+        Worker("judge", function=judge, backoff=0),
+    )
+    assert said("delay")[0].endswith(f", in {how}.")
+    assert [each.startswith("It first went wrong in a worker. Round 2 of") for each in said("fault")] == [True] * fails
+    metrics = metrics_of(traced())
+    assert (metrics.worker_calls_per_task, metrics.workers["judge"].retries) == (calls, fails)
 
 
 def test_a_slow_tool_is_named(clock):

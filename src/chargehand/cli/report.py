@@ -2,11 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar, get_args
 
 from chargehand.contracts.changes import Changes
 from chargehand.contracts.events import RequestKind
+from chargehand.contracts.ids import parent_id
 from chargehand.contracts.messages import Passage
 from chargehand.contracts.results import EarlierCall, Result, TaskResult, Waiting, innermost
 from chargehand.team.runs import StoredRun
@@ -39,11 +41,12 @@ def report(
                 yield f"  and {len(items) - most:,} more, which `{stored.command('show', result.id)}` lists"
 
     dead = innermost(result.dead)
+    failure = partial(_failure, rounds={task.id: len(task.rounds) for task in result.tasks if len(task.rounds) > 1})
     skipped = [task for task in result.tasks if task.status == "skipped" and not task.replaced_by]
     told = result.output if result.declined and isinstance(result.output, str) else ""  # It says what is missing.
     untold = [task for task in dead if not (told and task.error and task.error.message in told)]
-    yield from section("Not found" if result.declined else "Failed", untold, _failure)
-    yield from section("Skipped", [task for task in skipped if not task.reason], _failure)
+    yield from section("Not found" if result.declined else "Failed", untold, failure)
+    yield from section("Skipped", [task for task in skipped if not task.reason], failure)
     yield from section("Not needed", [f"{task.id}: {task.reason}" for task in skipped if task.reason], str)
     yield from section("Unreadable", result.unreadable, lambda each: f"{each.path}: {each.reason}")
     yield from section("Refused calls", [f"{task.id}: {why}" for task in result.tasks for why in task.refusals], str)
@@ -183,9 +186,14 @@ def _waiting(waiting: Waiting, run: str, stored: StoredRun) -> str:
     )
 
 
-def _failure(task: TaskResult) -> str:
-    notes = [task.worker]
-    if task.attempts:
+def _failure(task: TaskResult, rounds: Mapping[str, int]) -> str:
+    """`rounds` has the tasks that a loop ran again. Their `attempts`, and those inside them, count every round."""
+    notes, looped = [task.worker], task.id
+    while looped and looped not in rounds:
+        looped = parent_id(looped)
+    if looped:
+        notes.append(f"round {rounds[looped]}")
+    elif task.attempts:
         notes.append(pluralize(task.attempts, "attempt"))
     if task.optional:
         notes.append("optional")

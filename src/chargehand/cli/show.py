@@ -23,7 +23,7 @@ from chargehand.trace.build import Trace, trace_of
 from chargehand.trace.delays import critical_spans
 from chargehand.trace.diagnosis import diagnose, visible_error
 from chargehand.trace.metrics import metrics_of
-from chargehand.trace.spans import Span
+from chargehand.trace.spans import Span, attempt_name, attempts_by_round
 from chargehand.trace.unmetered import not_metered, unmetered_workers
 
 _SPAN_FIELDS = ("id", "parent", "layer", "kind", "name", "task", "worker", "attempt", "start", "end", "status", "usage")
@@ -91,7 +91,11 @@ def _show_run(result: Result[Any], trace: Trace, stored: StoredRun, streams: Str
         streams.print_json(result.to_dict() | to_builtins({"metrics": metrics_of(trace), "diagnosis": findings}))
         return
     if result.tasks:
-        rows = (row for task in result.tasks for row in _task_rows(task))
+        looped: dict[str, list[Span]] = {}
+        for span in trace.spans:
+            if span.round:
+                looped.setdefault(span.task, []).append(span)
+        rows = (row for task in result.tasks for row in _task_rows(task, attempts_by_round(looped.get(task.id, ()))))
         streams.print(*table([("TASK", "WORKER", "STATUS", "ATTEMPTS", "OUTPUT"), *rows]))
     if result.output not in (None, {}):
         output = result.output if isinstance(result.output, str) else as_json(result.output, indent=2)
@@ -114,13 +118,14 @@ def _show_coverage(coverage: Coverage, streams: Streams, *, as_data: bool) -> in
     return 0
 
 
-def _task_rows(task: TaskResult) -> Iterator[tuple[str, ...]]:
-    """The task's row, and under it one for each round if a loop ran it again."""
+def _task_rows(task: TaskResult, attempts: dict[int, int]) -> Iterator[tuple[str, ...]]:
+    """The task's row, and under it one for each round if a loop ran it again. `attempts` is by round."""
     marks = {"stale": task.stale, "rolled back": task.rolled_back, f"replaced by {task.replaced_by}": task.replaced_by}
     status = ", ".join([task.status, *(mark for mark, applies in marks.items() if applies)])
-    yield task.id, task.worker, status, str(task.attempts), _output_cell(task.reason or task.output)
+    most = max(attempts.values(), default=task.attempts)
+    yield task.id, task.worker, status, str(most), _output_cell(task.reason or task.output)
     for each in task.rounds if len(task.rounds) > 1 else ():
-        yield f"· round {each.round}", "", each.status, "", _output_cell(each.output)
+        yield f"· round {each.round}", "", each.status, str(attempts.get(each.round, 0)), _output_cell(each.output)
 
 
 def _output_cell(output: object) -> str:
@@ -173,6 +178,8 @@ def _title(span: Span) -> str:
     if span.kind not in ("attempt", "team", "fan", "settled"):
         return span.kind if span.name == span.kind else f"{span.kind} {span.name}"
     again = f" #{span.attempt}" if span.attempt > 1 and span.kind == "attempt" else ""
+    if span.round:
+        again = f", {attempt_name(span)}"
     return f"{span.task} ({span.name}){again}" if span.role == "work" else f"{span.task}{again}"
 
 

@@ -59,7 +59,7 @@ class TaskResult(Struct, frozen=True, omit_defaults=True):
     reason: str = ""
     """Why the task was not needed, if it was skipped because of a `when`. It then has no `error`."""
     rounds: tuple[RoundResult, ...] = ()
-    """For a task in a loop, every round so far. The other fields are those of the last."""
+    """For a task in a loop, every round so far. `attempts` counts all, and the other fields are the last's."""
 
 
 class Coverage(Struct, frozen=True):

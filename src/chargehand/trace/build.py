@@ -54,6 +54,8 @@ class Trace(SpanRecorder):
         self.last_run: Span | None = None
         self._pause: Span | None = None
         self._coordinator = ""
+        self._rounds: dict[str, tuple[list[int], int]] = {}
+        """For each task in a loop, the rounds of its last attempt, innermost first, and its attempts in those."""
         self._failed: set[str] = set()
         """The ids of the tasks whose last attempt failed."""
         self._before: Handlers = self._calls.handlers | {
@@ -142,12 +144,20 @@ class Trace(SpanRecorder):
             return
         task = self.state.tasks[event.task]
         span = self._open_task(task, "team" if task.kind == "team" else "fan" if task.kind == "fan" else "attempt")
-        span.retry = task.id in self._failed
+        self._number_round(task, span)
+        span.retry = task.id in self._failed and span.attempt_in_round != 1
         self._failed.discard(task.id)
         self.causes.started(task, span)
         if span.parent is not None:  # An item was not queued while its fan-out was closed.
             span.ready = max(span.ready, self.spans[span.parent].ready)
         self.current[task.id] = span
+
+    def _number_round(self, task: TaskState, span: Span) -> None:
+        flows = (each.flow for each in self.state.self_and_ancestors(task))
+        if rounds := [len(flow.earlier) + 1 for flow in flows if flow and flow.loops]:
+            last, attempts = self._rounds.get(task.id, ([], 0))
+            span.round, span.attempt_in_round = rounds[0], attempts + 1 if rounds == last else 1
+            self._rounds[task.id] = rounds, span.attempt_in_round
 
     def _open_task(self, task: TaskState, kind: SpanKind) -> Span:
         span = self.open(task, kind, local_name(task.worker) if task.role == "work" else task.role)

@@ -158,9 +158,18 @@ def _time_breakdown(trace: Trace, attempts: list[Span], seconds: float) -> str:
         idle = sum(trace.running(span.start, span.end) - span.seconds for span in attempts)
         waited = spent.get("waiting for a person", 0.0) + spent.get("waiting for a peer", 0.0)
         spent["waiting for a provider, a limit or the budget"] = idle - waited
-    tries = f", in {len(attempts)} attempts" if len(attempts) > 1 else ""
+    tries = _repetitions(attempts)
     most = max(spent, key=spent.__getitem__, default="")
     return f"{tries}, with {duration(spent[most])} spent {most}" if most and spent[most] >= seconds / 2 else tries
+
+
+def _repetitions(attempts: list[Span]) -> str:
+    """A clause that says how often a task ran, if it ran more than once."""
+    rounds = 1 + sum(span.attempt_in_round == 1 for span in attempts[1:])
+    if rounds == 1:
+        return f", in {len(attempts)} attempts" if len(attempts) > 1 else ""
+    retries = len(attempts) - rounds
+    return f", in {rounds} rounds" + (f" and {retries} {'retry' if retries == 1 else 'retries'}" if retries else "")
 
 
 def _union_seconds(trace: Trace, intervals: list[tuple[float, float | None]]) -> float:

@@ -17,7 +17,7 @@ from chargehand.trace.delays import (
 )
 from chargehand.trace.metrics import duplicates, is_work
 from chargehand.trace.result import FALSE_CITATIONS, FALSE_QUOTE, INVENTED_NUMBERS, answer_warnings
-from chargehand.trace.spans import BILLED_KINDS, Layer, Span, subject
+from chargehand.trace.spans import BILLED_KINDS, Layer, Span, attempt_name, subject
 
 Kind = Literal["fault", "evidence", "delay", "cost", "split"]
 LONGEST_QUOTE = 160
@@ -253,6 +253,6 @@ def _describe_failure(span: Span) -> str:
     if span.kind == "check":
         return f"A guardrail turned down the {span.name} of {who}"
     if span.kind == "attempt":
-        return f"Attempt {span.attempt} of {who} failed"
+        return f"{attempt_name(span).capitalize()} of {who} failed"
     doing = {"route": "Routing", "expand": "Listing the items of", "undo": f'Undoing "{span.name}" in'}.get(span.kind)
     return f"{doing} {who} failed" if doing else f"{who[0].upper()}{who[1:]} failed"

@@ -88,6 +88,8 @@ class Counts:
 
     runs: int = 0
     tasks: int = 0
+    later_rounds: int = 0
+    """How many times a loop ran one of the tasks again."""
     retried: int = 0
     corrected: int = 0
     duplicates: int = 0
@@ -111,9 +113,9 @@ class Counts:
             _add(self.worker(key), each)
 
     def metrics(self) -> Metrics:
-        usage = self.usage or Usage()
+        usage, attempts = self.usage or Usage(), sum(each.attempts for each in self.workers.values())
         return Metrics(
-            worker_calls_per_task=_ratio(sum(each.attempts for each in self.workers.values()), self.tasks),
+            worker_calls_per_task=_ratio(attempts, self.tasks + self.later_rounds),
             duplicate_delegations=self.duplicates,
             planning_token_share=_ratio(self.planning_tokens, usage.tokens),
             retry_rate=_ratio(self.retried, self.tasks),
@@ -150,8 +152,10 @@ def counts_of(trace: Trace, since: float = 0.0) -> Counts:
     spans = [span for span in trace.spans if span.end is None or span.end >= since]
     attempts = list(filter(is_work, spans))
     counts = Counts(runs=1, seconds=trace.running(max(since, trace.spans[0].start), None))
-    retried, corrected = set(), set()
+    tried, retried, corrected = set[str](), set(), set()
     for span in attempts:
+        counts.later_rounds += span.attempt_in_round == 1 and span.task in tried
+        tried.add(span.task)
         verdict = count_attempt(trace, counts.worker(span.worker), span)
         if span.retry:
             retried.add(span.task)
@@ -169,7 +173,6 @@ def counts_of(trace: Trace, since: float = 0.0) -> Counts:
                 worker.usage = add_usage(worker.usage, span.usage)
                 worker.priced_usd += span.usage.usd or 0.0
     counts.unmetered = counts.workers.keys() & set(unmetered_workers(trace.state))
-    tried = {span.task for span in attempts}
     corrected |= tried.intersection(_overruled(trace))
     counts.tasks, counts.retried, counts.corrected = len(tried), len(retried), len(corrected)
     given = {span.task for span in spans if span.role == "work"} if since else None

@@ -1,6 +1,7 @@
 """Spans: the type, the recorder that opens and closes them, and the tracker of what each one waited for."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 from operator import itemgetter
 from typing import Literal
 
@@ -103,6 +104,10 @@ class Span(Struct, omit_defaults=True, gc=False):
     """The recovery action that followed a failed attempt."""
     retry: bool = False
     """This attempt follows a failed attempt at the same task."""
+    round: int = 0
+    """For an attempt of a task that is in a loop, or inside such a task, the loop's round."""
+    attempt_in_round: int = 0
+    """With a `round`, the attempt's number within it. `attempt` counts through all rounds."""
     repairs: int = 0
     """Replies that failed a check, and that the model was asked to correct within the attempt."""
     rewritten: bool = False
@@ -130,6 +135,22 @@ def subject(span: Span) -> str:
     if not span.task:
         return "the run"
     return f'task "{span.task}" ({span.worker})' if span.role == "work" else f'the supervisor\'s task "{span.task}"'
+
+
+def attempt_name(span: Span) -> str:
+    """Names an attempt, so that a loop's next round doesn't read like a retry."""
+    if not span.round:
+        return f"attempt {span.attempt}"
+    return (
+        f"round {span.round}"
+        if span.attempt_in_round == 1
+        else f"attempt {span.attempt_in_round} in round {span.round}"
+    )
+
+
+def attempts_by_round(spans: Iterable[Span]) -> dict[int, int]:
+    """How many attempts one task's spans hold in each round. It is empty outside a loop."""
+    return {span.round: span.attempt_in_round for span in spans if span.round}
 
 
 class SpanRecorder:

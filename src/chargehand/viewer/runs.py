@@ -12,7 +12,7 @@ from chargehand.core.limits.budget import spent
 from chargehand.core.state import TaskState
 from chargehand.store import Store
 from chargehand.store.blobs import PREFIX
-from chargehand.trace.spans import LAYERS, Span
+from chargehand.trace.spans import LAYERS, Span, attempt_name, attempts_by_round
 from chargehand.trace.unmetered import unmetered_workers
 from chargehand.viewer.cache import CachedRun, pending_work_in
 from chargehand.viewer.status import CommandFormatter, run_status
@@ -74,7 +74,7 @@ def _row(run: CachedRun, task: TaskState, title: str) -> dict[str, Any]:
         "status": task.status,
         "title": title,
         "item": task.index is not None,
-        "attempts": task.attempts,
+        "attempts": max(attempts_by_round(spans).values(), default=task.attempts),
         "after": task.after or [*dict.fromkeys(part.task for part in task.origin.parts if task.role == "merge")],
         "tokens": usage.tokens,
         **task_summary(run, task),
@@ -103,7 +103,7 @@ def _drawn(spans: list[Span]) -> list[Span]:
 
 def _bar(run: CachedRun, span: Span) -> list[object]:
     end = None if span.end is None else _offset(run, span.end)
-    name = f"attempt {span.attempt}" if span.kind == "attempt" else one_line(span.name, 60)
+    name = attempt_name(span) if span.kind == "attempt" else one_line(span.name, 60)
     return [span.kind, _offset(run, span.ready), _offset(run, span.start), end, span.status, name]
 
 

@@ -89,8 +89,7 @@ function node(run, { node: { id, tasks }, x, middle }, place, team, names) {
     },
   };
   const failedCalls = once(run, `failed calls ${team} ${id}`, () => callTrouble(stacked ? members : tasks));
-  // Each round of a loop is an attempt, but no sign of trouble.
-  const retried = !isGroup && task.attempts > (task.round ?? 1);
+  const retried = !isGroup && task.attempts > 1;
   const trouble = retried ? `${task.attempts} attempts` : failedCalls;
   const seconds = isGroup ? null : secondsOf(run, task);
   return h(
@@ -119,7 +118,7 @@ function node(run, { node: { id, tasks }, x, middle }, place, team, names) {
         !helpers &&
         (stacked
           ? h("small", size)
-          : task.tokens > 0 && task.attempts < 2 && !trouble && h("small", `${number(task.tokens)} tokens`)),
+          : task.tokens > 0 && task.attempts < 2 && !(task.round > 1) && !trouble && h("small", `${number(task.tokens)} tokens`)),
     ),
   );
 }

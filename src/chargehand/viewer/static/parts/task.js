@@ -26,6 +26,7 @@ export function taskPanel(run, id) {
     facts([
       ["Worker", task.worker],
       ["Time", task.start != null && duration(secondsOf(run, task))],
+      ["Rounds", task.round > 1 && number(task.round)],
       ["Attempts", task.attempts && number(task.attempts)],
       ["Tokens", task.tokens && number(task.tokens)],
       ["Cost", (task.usd || task.unpriced) && cost(task)],
