@@ -152,6 +152,29 @@ def test_an_empty_patch_is_no_success(calc, check):
     assert (result.status, result.error.message) == ("partial", "The tasks changed no file.")
 
 
+@pytest.mark.parametrize("check", ["true", "false"])
+def test_the_coder_is_heard_only_as_itself_and_never_over_a_failed_check(calc, tmp_path, monkeypatch, check):
+    def respond(body):
+        if not body.get("tools") or body["messages"][-1]["role"] == "tool":
+            return "Added b.py.\nAll tests pass."
+        return Reply(tool_calls=[("write_file", {"path": "b.py", "content": "x = 1\n"})])
+
+    (plan := tmp_path / "plan.json").write_text(json.dumps([{"id": "a", "worker": "coder", "objective": "Go"}]))
+    flags = ("--repo", calc.parent, "--plan", plan, "--model", "openai:stand-in", "--store", tmp_path / "store")
+    with ChatServer(respond) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        command = [sys.executable, "-m", "chargehand", "code", "Go", "--id", "r", "--check", check, *flags]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    result = Runs(tmp_path / "store").show("r")
+    assert (done.stdout, f"on tree {result.changes.tree[:12]}.\n" in done.stderr) == (result.patch, True)
+    if check == "true":
+        assert "In the coder's own words, unchecked:\n  Added b.py.\n  All tests pass.\n" in done.stderr
+        assert result.output == "Added b.py.\nAll tests pass."
+    else:
+        assert "tests pass" not in done.stderr
+        assert result.output.startswith("The changes were not accepted. The check `false` failed with exit code 1.")
+
+
 def test_a_patch_that_a_retry_changes_is_reviewed_again_with_what_is_left_of_the_budget(calc, tmp_path, monkeypatch):
     def respond(body):
         if "findings" in str(body):

@@ -97,7 +97,7 @@ class Driver:
         elif printout.text:
             self.streams.print_exactly(printout.text, "utf-8")
         if printout.before_summary is None:
-            self.streams.print_stderr(*report(result, self.stored, MAX_LISTED))
+            self.streams.print_stderr(*printout.before_report, *report(result, self.stored, MAX_LISTED))
         else:
             self.streams.print_stderr(*printout.before_summary, summary(result), *printout.after_summary)
         return EXIT_CODES.get(result.status, 1) or int(printout.incomplete)

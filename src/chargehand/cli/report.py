@@ -89,7 +89,8 @@ def _changes(changes: Changes) -> Iterator[str]:
     if (check := changes.check) is None:
         yield "No check was run."
     else:
-        yield f"The check `{one_line(check.command)}` {'passed' if check.passed else 'failed'} on tree {check.tree}."
+        verdict = "passed" if check.passed else "failed"
+        yield f"The check `{one_line(check.command)}` {verdict} on tree {check.tree[:12]}."
         yield from () if check.passed else (f"  {one_line(each, 200)}" for each in check.output.splitlines()[-15:])
 
 

@@ -15,7 +15,7 @@ from chargehand.contracts.policies import ROOT
 from chargehand.core.apply.snapshots import contributors
 from chargehand.core.jobs import job_of, snapshots_of
 from chargehand.core.limits.deadlines import CallTimeout
-from chargehand.core.state import TaskState
+from chargehand.core.state import State, TaskState
 from chargehand.core.step import Step, denial
 
 MERGE_SECONDS = 600.0
@@ -60,6 +60,18 @@ def advance(step: Step, team: TaskState, *, may_fix: bool) -> Proposal | Failure
     changes, delivery = map(str, stored.values)
     step.emit(e.ChangesMerged(team.id, slot, changes, delivery, failure))
     return fix if fix and may_fix and not denied and fixes < origin.max_fixes else failure
+
+
+def with_rejection(state: State, answer: str) -> str:
+    """Opens a run's answer with why its changes were not accepted, if so, since a model may say that the tests pass."""
+    failure = state.root.failure
+    if failure is not None and failure.kind != "check_failed":
+        failure = state.merged.failure if state.merged else None
+    if failure is None or state.rules(state.root).typed:
+        return answer
+    return (
+        f"The changes were not accepted. {failure.message}\n\nThe model's own account, which may be wrong:\n\n{answer}"
+    )
 
 
 def skip_outdated_fixes(step: Step, reset: Sequence[TaskState]) -> None:

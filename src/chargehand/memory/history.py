@@ -11,6 +11,7 @@ from chargehand.contracts.conversations import History, HistoryMessage, Turn
 from chargehand.contracts.errors import ConfigError
 from chargehand.contracts.policies import Policy
 from chargehand.core import State
+from chargehand.core.merge import with_rejection
 from chargehand.core.synthesis import DECLINED
 from chargehand.store import BlobStore, Store
 from chargehand.store.conversations import ConversationStore
@@ -41,7 +42,7 @@ def turn_of(state: State, values: BlobStore, *, number: int = 0, run: str = "", 
     root = state.root
     cleared = root.guard.goal_cleared or "goal" not in state.worker(root).checks
     output = values.get(root.outcome.output) if root.outcome and not root.end.rolled_back else None
-    answer = "" if output in (None, {}) else as_text(output)
+    answer = "" if output in (None, {}) else with_rejection(state, as_text(output))
     if note := _UNFINISHED.get(state.status):
         cause = f" {preview(root.failure.message, _MAX_CAUSE_CHARS)}" if root.failure else ""
         answer = f"{answer}\n\n({note}{cause})".strip()

@@ -9,6 +9,7 @@ from chargehand.contracts.plans import Bundle
 from chargehand.contracts.results import PREAMBLE, Update
 from chargehand.core import State
 from chargehand.core.answering import writes_answer
+from chargehand.core.merge import with_rejection
 from chargehand.store import BlobStore
 from chargehand.trace.result import result_of
 
@@ -21,8 +22,9 @@ def answer_text(id: str, state: State, values: BlobStore) -> str:
     if not values.raw(outcome.output).startswith(b'"'):
         data = values.get(outcome.output) if outcome.said else None
         return "" if data is None else compact_json(data)
-    # The answer of a team that cites ends with its sources.
-    return str(result_of(id, state, values).output if state.rules(state.root).cite else values.get(outcome.output))
+    if state.rules(state.root).cite:  # Its answer ends with its sources.
+        return str(result_of(id, state, values).output)
+    return with_rejection(state, values.get(outcome.output))
 
 
 class _Writer(NamedTuple):

@@ -31,6 +31,7 @@ from chargehand.core import State, supervisor
 from chargehand.core.apply import effects
 from chargehand.core.jobs import item_of, output_of, results_of, task_summaries
 from chargehand.core.limits.budget import overrun, spent
+from chargehand.core.merge import with_rejection
 from chargehand.core.recovery import rollback
 from chargehand.core.state import OnceCall, TaskState
 from chargehand.core.supervisor import partial_outcome
@@ -87,6 +88,8 @@ def result_of(
         warnings += _answer_warnings(state, values, outcome, output, planned, found)
     if isinstance(output, str) and sources and state.rules(root).cite:
         output += sources_line(citations)
+    if isinstance(output, str):
+        output = with_rejection(state, output)
     waiting = [waiting_for(each, state, values) for each in state.requests.values() if each.request not in answered]
     if status == "waiting":
         for kind, message in {each.kind: each.message for each in state.reasons}.items():

@@ -18,6 +18,8 @@ class Printout:
     after_summary: Sequence[str] = ()
     incomplete: bool = False
     """Something is missing from the output, so the command exits 1 even if the run succeeded."""
+    before_report: Sequence[str] = ()
+    """Lines for stderr, above the usual report."""
 
 
 Printer = Callable[[Result[Any]], Printout]

@@ -10,6 +10,7 @@ from chargehand.spec.team import PlanLike
 from chargehand.spec.worker import Worker
 from chargehand.team.builtin.printing import Printout
 from chargehand.team.supervisor import Options, Supervisor
+from chargehand.text.terminal import hanging_indent
 from chargehand.tools import workspace
 
 __all__ = ["code", "printout"]
@@ -59,5 +60,10 @@ def code(check: str | None = None, *, max_fixes: int = 3) -> CodeTeam:
 
 
 def printout(result: Result[Any]) -> Printout:
-    """Only the patch goes to stdout, so that it can be piped to `git apply`."""
-    return Printout(result.patch or "", {"patch": result.patch or ""})
+    """Only the patch goes to stdout, so that it can be piped to `git apply`.
+
+    What the coder says is shown only if the run succeeded, since it may say that tests pass which don't.
+    """
+    said = result.output.strip() if result.status == "succeeded" and isinstance(result.output, str) else ""
+    account = ["In the coder's own words, unchecked:", f"  {hanging_indent(said, '  ')}"] if said else []
+    return Printout(result.patch or "", {"patch": result.patch or ""}, before_report=account)
