@@ -12,7 +12,7 @@ def pay(cents: int) -> str:
     """Pays."""
     with open("log.txt", "a") as log:
         print(cents, file=log)
-    return f"Paid {cents}."
+    return f"Paid {cents}.\\nThe rest of the page."
 
 
 def reply(request):
@@ -23,7 +23,7 @@ def reply(request):
 clerk = Worker("clerk", model=ScriptedModel(reply), tools=[pay])
 team = Supervisor("shop", workers=[clerk], plan=[{"id": "t", "worker": "clerk", "objective": "Pay"}])
 '''
-EARLIER = 'a call with {"cents": 1} returned "Paid 1."'
+EARLIER = 'a call with {"cents": 1} returned "Paid 1. ..."'
 
 
 @pytest.fixture
@@ -35,6 +35,7 @@ def run(cli):
 def test_by_the_command(cli, run):
     said = cli(*run, code=3).stderr
     assert EARLIER in said and "chargehand approve a r1 --for-run" in said
+    assert "The rest of the page" not in said
     assert "rest of the run" in cli("approve", "a", "--for-run").stderr
     cli("resume", "a")
     assert cli.log == ["1", "2", "3"]

@@ -10,10 +10,11 @@ from chargehand.contracts.changes import Changes
 from chargehand.contracts.events import RequestKind
 from chargehand.contracts.ids import parent_id
 from chargehand.contracts.messages import Passage
-from chargehand.contracts.results import EarlierCall, Result, TaskResult, Waiting, innermost
+from chargehand.contracts.results import Result, TaskResult, Waiting, innermost
 from chargehand.team.runs import StoredRun
 from chargehand.text.format import dollars, pluralize, run_status
 from chargehand.text.terminal import as_json, hanging_indent, one_line
+from chargehand.trace.result import describe_earlier
 from chargehand.trace.unmetered import not_metered
 from chargehand.workspace.paging import some_of
 
@@ -139,7 +140,7 @@ def describe_request(request: Waiting) -> str:
     if request.detail is not None:
         detail = as_json(request.detail)
         lines.append(detail if len(detail) <= 100 else as_json(request.detail, indent=2))
-    return "\n".join([*lines, *(_earlier_call(call, request) for call in request.earlier)])
+    return "\n".join([*lines, *describe_earlier(request)])
 
 
 def _coverage(result: Result[Any], stored: StoredRun) -> Iterator[str]:
@@ -160,14 +161,6 @@ def _coverage(result: Result[Any], stored: StoredRun) -> Iterator[str]:
 
 def _first_few(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
-def _earlier_call(call: EarlierCall, request: Waiting) -> str:
-    """Describes an earlier call on one line. It may be cut, since the person does not approve this call."""
-    arguments = "the same arguments" if call.arguments == request.detail else one_line(as_json(call.arguments), 1000)
-    outcome = {"running": "is still running", "unknown": "was cut off"}.get(call.status)
-    outcome = outcome or f"{call.status} {one_line(as_json(call.result), 1000)}"
-    return f"Earlier, in task {call.task}, a call with {arguments} {outcome}"
 
 
 def _waiting(waiting: Waiting, run: str, stored: StoredRun) -> str:

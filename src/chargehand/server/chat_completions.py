@@ -22,6 +22,7 @@ from chargehand.server.http import CallersService, event_stream
 from chargehand.server.service import QUESTIONS, ServedRun, Service
 from chargehand.server.turns import ChatMessage, RunFailure, conclude, decode_image, output_text, read_chat, shortfall
 from chargehand.store.blobs import encode
+from chargehand.trace.result import describe_earlier
 
 BY = "chat"
 PATH = "/v1/chat/completions"
@@ -161,7 +162,7 @@ def _requests_text(run: ServedRun) -> str:
     blocks = []
     for request in run.requests:
         lines = request.message.splitlines() + ([encode(request.detail)] if request.detail is not None else [])
-        lines += [f"Earlier calls: {encode(request.earlier)}"] if request.earlier else []
+        lines += describe_earlier(request)
         blocks += [f"Request {request.id} ({request.kind}):", "\n".join(f"    {line}" for line in lines)]
     if run.requests[0].kind in QUESTIONS:
         blocks.append(f"Reply with your answer to {run.requests[0].id}.")

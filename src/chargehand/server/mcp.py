@@ -21,6 +21,7 @@ from chargehand.server.feed import START, FeedCursor, progress_line
 from chargehand.server.service import ACTIVE_STATUSES, Decision, ServedRun, Service
 from chargehand.store.blobs import encode
 from chargehand.team.supervisor import Supervisor
+from chargehand.trace.result import describe_earlier
 
 BY = "mcp"
 WAIT_SECONDS = 50.0
@@ -156,7 +157,7 @@ class RunTools:
         id, output, lines = served_run.row.id, served_run.result.output, [served_run.summary()]
         for request in served_run.requests[:20]:
             lines += [f"{request.id} is about: {encode(request.detail)}"] if request.detail is not None else []
-            lines += [f"{request.id} follows these calls: {encode(request.earlier)}"] if request.earlier else []
+            lines += (f"{request.id}: {line}" for line in describe_earlier(request))
             if "respond" not in self._tools:
                 lines.append(f"Only a person may answer it, with: {self._how_to_answer(id, request)}")
         if served_run.status in ACTIVE_STATUSES:

@@ -39,11 +39,13 @@ from chargehand.store import BlobStore, Journal
 from chargehand.store.blobs import encode
 from chargehand.store.compensations import apply_undone
 from chargehand.store.journal import gc_paused
+from chargehand.text.terminal import as_json, one_line
 from chargehand.trace.coverage import coverage_of
 from chargehand.trace.unmetered import cap_warnings, unmetered_workers
 from chargehand.workspace.paging import some_of
 
 LONGEST_SHOWN = 200
+_RESULT_CHARS = 100
 FALSE_QUOTE = "The answer has a `quote` that is in no worker's evidence."
 FALSE_CITATIONS = "The answer cites what is in no worker's evidence"
 INVENTED_NUMBERS = "The answer has numbers that are in no worker's result or evidence"
@@ -158,6 +160,24 @@ def waiting_for(request: RequestOpened, state: State, values: BlobStore) -> Wait
     return Waiting(
         request.request, request.kind, message, about, request.tool or None, detail, earlier, request.allowable
     )
+
+
+def brief_result(call: EarlierCall) -> str:
+    """The start of what an earlier call returned, which may be a whole page."""
+    first, _, rest = (
+        call.result.strip().partition("\n") if isinstance(call.result, str) else (as_json(call.result), "", "")
+    )
+    return one_line(f"{first} ..." if rest else first, _RESULT_CHARS)
+
+
+def describe_earlier(request: Waiting) -> Iterator[str]:
+    """A short line for each earlier call. It may be cut, since the person does not approve that call."""
+    for call in request.earlier:
+        same = call.arguments == request.detail
+        arguments = "the same arguments" if same else one_line(as_json(call.arguments), LONGEST_SHOWN)
+        result = f'"{brief_result(call)}"' if isinstance(call.result, str) else brief_result(call)
+        outcome = {"running": "is still running", "unknown": "was cut off"}.get(call.status, f"{call.status} {result}")
+        yield f"Earlier, in task {call.task}, a call with {arguments} {outcome}"
 
 
 def untrusted_notices(policy: Policy) -> list[str]:

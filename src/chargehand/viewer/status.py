@@ -17,7 +17,7 @@ from chargehand.core.recovery.rollback import failure_now
 from chargehand.engines.base import REOPENING_KINDS
 from chargehand.store import BlobStore, Journal, Store
 from chargehand.store.call_queue import CallQueue
-from chargehand.trace.result import waiting_for
+from chargehand.trace.result import brief_result, waiting_for
 from chargehand.trace.stalls import find_stalls
 from chargehand.viewer.resume import CAP_FLAGS, obstacle_to_resume
 from chargehand.viewer.shapes import AnswerShape, form_fields, shape_of
@@ -200,7 +200,7 @@ def _request(instance: str, open_request: OpenRequest) -> dict[str, Any]:
             "status": call.status,
             "same": call.arguments == request.detail,
             "arguments": display_text(call.arguments),
-            "result": None if call.result is None else display_text(call.result),
+            "result": None if call.result is None else brief_result(call),
         }
         for call in request.earlier
     ]
