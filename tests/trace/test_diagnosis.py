@@ -3,12 +3,14 @@
 import pytest
 
 from chargehand import Runs, Supervisor, Worker, tool
+from chargehand.contracts.errors import OR_CANNOT, Failure, for_people
 from chargehand.contracts.messages import ModelError
 from chargehand.store import Store
 from chargehand.testing import ScriptedModel, call
 from chargehand.trace.build import trace_of
 from chargehand.trace.diagnosis import diagnose
 from chargehand.trace.metrics import metrics_of
+from tests.browser.kit import team_of
 from tests.trace import kit
 from tests.trace.kit import price, says, task, traced
 from tests.viewer.kit import research
@@ -57,6 +59,26 @@ def test_the_rounds_of_a_loop_are_no_retries(clock, fails, how, calls):
     assert [each.startswith("It first went wrong in a worker. Round 2 of") for each in said("fault")] == [True] * fails
     metrics = metrics_of(traced())
     assert (metrics.worker_calls_per_task, metrics.workers["judge"].retries) == (calls, fails)
+
+
+def test_a_fault_leaves_out_what_the_model_was_told_to_do():
+    team_of("shop.example", ScriptedModel({"": "Bought."}), {"objective": "Buy it at shop.example."}).run("Go", id="a")
+    assert said("fault")[0].endswith("was not accepted: You have not opened the page.")
+
+
+@pytest.mark.parametrize(
+    ("kind", "message", "kept"),
+    [
+        ("evidence", "The reply has no evidence. Quote the exact words.", "The reply has no evidence."),
+        ("blocked", f"It is unsent. Submit it. If it is not meant to be sent, leave. {OR_CANNOT}", "It is unsent."),
+        ("incomplete", f"a: Unopened. Call it with http://a.b/. {OR_CANNOT} b: Down.", "a: Unopened. b: Down."),
+        ("evidence", 'This has no quote. Give it one, or leave it out: "It is 7."', None),
+        ("invalid_output", "Give the whole function f in a code block.", None),
+        ("cannot", "No fields are named. Give the worker an `output`.", None),
+    ],
+)
+def test_only_instructions_for_a_model_are_left_out(kind, message, kept):
+    assert for_people(Failure(kind, message)) == (kept or message)
 
 
 def test_a_slow_tool_is_named(clock):

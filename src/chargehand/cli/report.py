@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeVar, get_args
 
 from chargehand.contracts.changes import Changes
+from chargehand.contracts.errors import for_people
 from chargehand.contracts.events import RequestKind
 from chargehand.contracts.ids import parent_id
 from chargehand.contracts.messages import Passage
@@ -60,7 +61,7 @@ def report(
     if result.declined:
         yield from () if told else ["Declined: the sources that were read don't settle the question."]
     elif result.error and not any(task.error and task.error.message in result.error.message for task in dead):
-        yield f"Cause: {hanging_indent(result.error.message)}"
+        yield f"Cause: {hanging_indent(for_people(result.error))}"
     yield summary(result)
     if result.status == "waiting":
         yield f"Next{_after_allowance(result)}: {stored.command('resume', result.id, *_higher_cap(result))}"
@@ -191,7 +192,7 @@ def _failure(task: TaskResult, rounds: Mapping[str, int]) -> str:
         notes.append(pluralize(task.attempts, "attempt"))
     if task.optional:
         notes.append("optional")
-    return f"{task.id} ({', '.join(notes)}): {task.error.message if task.error else task.status}"
+    return f"{task.id} ({', '.join(notes)}): {for_people(task.error) if task.error else task.status}"
 
 
 def _higher_cap(result: Result[Any]) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """The exceptions that callers see, and `Failure`, with the table that says what each kind of failure leads to."""
 
+import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Literal
@@ -187,6 +188,21 @@ NOT_FOUND: frozenset[FailureKind] = frozenset({"cannot", "evidence", "declined"}
 """The kinds which say that a task's sources gave it no answer."""
 SENT_BACK: frozenset[FailureKind] = frozenset({"sent_back", "invalid_output"})
 """The kinds that a function's next attempt is told of, as `task.feedback`."""
+
+
+OR_CANNOT = """If you can't, reply {"cannot":"why"}."""
+"""Ends an objection to a model's answer, so that the model needn't make a better one up."""
+_INSTRUCTION = re.compile(
+    r"(?<=[.?!]) (?:If you |If it is not meant |"
+    r"(?:Answer|Be|Call|Cite|Copy|Do|Give|Make|Plan|Quote|Reply|Submit|Use|Write) )"
+    r"(?:(?!: )[^\n]){0,300}?\.(?=\s|\Z)"
+)
+
+
+def for_people(failure: Failure) -> str:
+    """A failure's message without the sentences that tell a model how to correct its reply."""
+    is_for_model = failure.kind in CORRECTABLE or OR_CANNOT in failure.message
+    return _INSTRUCTION.sub("", failure.message) if is_for_model else failure.message
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

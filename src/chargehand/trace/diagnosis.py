@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from chargehand.agent.evidence.citations import count_marks
-from chargehand.contracts.errors import kinds_blamed_on, kinds_recovered_by
+from chargehand.contracts.errors import for_people, kinds_blamed_on, kinds_recovered_by
 from chargehand.contracts.messages import Message, Usage
 from chargehand.contracts.policies import ROOT
 from chargehand.text.format import dollars, duration, percent, pluralize
@@ -104,7 +104,7 @@ def visible_error(trace: Trace, span: Span) -> str:
     own = span.kind in ("model", "tool", "attempt") and (task is None or span.error != task.failure or not task.ended)
     if own and policy is not None and policy.checks:
         return f"{span.error.kind.replace('_', ' ')}, which its transcript says more about"
-    return span.error.message
+    return for_people(span.error)
 
 
 def answer_problems(trace: Trace) -> list[AnswerProblem]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from chargehand.agent.evidence.quotes import load_evidence
 from chargehand.contracts.attachments import Goal
-from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.errors import ConfigError, for_people
 from chargehand.contracts.plans import Bundle, Outcome
 from chargehand.contracts.results import Result
 from chargehand.core.jobs import item_of
@@ -36,7 +36,7 @@ def answer(run: CachedRun) -> dict[str, Any]:
         "output": output and output | {"parts": _parts(run, found)},
         "declined": found.declined,
         "attached": _attached(run),
-        "failure": found.error and display_text(found.error.message, 2000),
+        "failure": found.error and display_text(for_people(found.error), 2000),
         "warnings": warnings,
         "conflicts": [
             {
@@ -51,7 +51,7 @@ def answer(run: CachedRun) -> dict[str, Any]:
 def coverage(run: CachedRun) -> dict[str, Any]:
     """The coverage by kind. Each item is a name and a note."""
     found = run.once(result)
-    covered, errors = found.coverage, {task.id: task.error.message for task in found.tasks if task.error}
+    covered, errors = found.coverage, {task.id: for_people(task.error) for task in found.tasks if task.error}
     items = {
         "failed": [(id, one_line(errors.get(id, ""))) for id in covered.failed],
         "no evidence": [(task.id, "A model said it with no quote.") for task in found.tasks if task.unchecked],

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from chargehand.contracts.errors import for_people
 from chargehand.contracts.plans import Ref
 from chargehand.contracts.policies import HELP
 from chargehand.core.jobs import item_of
@@ -78,7 +79,7 @@ def _row(run: CachedRun, task: TaskState, title: str) -> dict[str, Any]:
         "after": task.after or [*dict.fromkeys(part.task for part in task.origin.parts if task.role == "merge")],
         "tokens": usage.tokens,
         **task_summary(run, task),
-        "error": task.ended and task.failure and one_line(task.failure.message),
+        "error": task.ended and task.failure and one_line(for_people(task.failure)),
         "background": task.origin.background,
         "trigger": task.origin.link and task.origin.link.kind,
         "source": task.origin.link and task.origin.link.source,

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from chargehand.contracts.commands import ControlMessage
+from chargehand.contracts.errors import for_people
 from chargehand.contracts.events import Origin, RunStatus
 from chargehand.contracts.limits import Budget, cap_reached
 from chargehand.contracts.plans import digest
@@ -65,7 +66,7 @@ def pending_work_of(state: State, journal: Journal) -> PendingWork:
     dead = [
         DeadTask(
             task.id,
-            task.failure.message[:300] if task.failure else task.status,
+            for_people(task.failure)[:300] if task.failure else task.status,
             tuple(each.id for each in state.self_and_ancestors(task)),
         )
         for task in state.tasks.values()
@@ -83,7 +84,7 @@ def pending_work_of(state: State, journal: Journal) -> PendingWork:
         requests[id] = OpenRequest(waiting, refusal, shape_of(request, state, journal.values))
     reasons: dict[str, str] = {each.kind: each.message for each in state.reasons}
     instance = digest(state.nonce, str(journal.run))
-    cause = one_line(failure.message, 300) if (failure := failure_now(state)) else None
+    cause = one_line(for_people(failure), 300) if (failure := failure_now(state)) else None
     return PendingWork(instance, state.status, requests, reasons, dead, state.origin, state.root.budget, cause)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from chargehand.contracts.errors import OR_CANNOT
 from chargehand.contracts.messages import Message, ToolCall
 from chargehand.contracts.tools import ERROR_PREFIX
 
@@ -63,10 +64,7 @@ def objection(
     only_browsed, shown = len(browsed) == len(results), any(_PAGE.search(each.content) for each in browsed)
     was_sent_back = any(sign in each.content for each in given for sign in (_UNOPENED, _UNSHOWN, _UNUSED, _UNDONE))
     if only_browsed and not shown and (site or browsed or was_sent_back):
-        return (
-            f"{_UNOPENED} Call browser_open with {site or 'its URL'}, and do the task there. "
-            'If you can\'t, reply {"cannot":"why"}.'
-        )
+        return f"{_UNOPENED} Call browser_open with {site or 'its URL'}, and do the task there. {OR_CANNOT}"
     if not shown or any(each.attachments for each in (*given, *results)):
         return ""
     known = "\n".join(each.content for each in (*given, *results)).lower()
@@ -82,7 +80,7 @@ def objection(
         return f"{_UNUSED}, and used nothing on them. Do what you report, or don't report it."
     is_undone = first_try or any(sign in each.content for each in given for sign in (_UNUSED, _UNDONE))
     if is_undone and _CHANGE.search(task.strip()) and not _CONDITION.search(task):
-        return f'{_UNDONE}. Make the change. If you can\'t, reply {{"cannot":"why"}}.'
+        return f"{_UNDONE}. Make the change. {OR_CANNOT}"
     return ""
 
 

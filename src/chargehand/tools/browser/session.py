@@ -15,7 +15,7 @@ from playwright.async_api import TimeoutError as PlaywrightTimeout
 
 from chargehand.contracts.attachments import Image, caption
 from chargehand.contracts.commands import Unfinished
-from chargehand.contracts.errors import ConfigError
+from chargehand.contracts.errors import OR_CANNOT, ConfigError
 from chargehand.contracts.tools import FollowUp, OutcomeUnknown, ToolContext, ToolError, ToolOutput
 from chargehand.text.terminal import one_line
 from chargehand.tools.browser.access import BrowserAccess, Scrubber, matches, origin_of
@@ -83,7 +83,7 @@ class BrowserSession:
                 "What you filled in has not been sent. Submit it. If it is not meant to be sent, leave its page."
             )
         if objection:
-            objection += """ If you can't do the task, reply {"cannot":"why"}."""
+            objection += f" {OR_CANNOT}"
         tool = FINISH_TOOL if state.acted else ""
         return Unfinished(tool, " ".join(lines(state.lost)), lines(state.doubts), objection, bool(state.misstep))
 
