@@ -17,6 +17,7 @@ from chargehand.tools import browser
 from chargehand.tools.browser import chromium as process
 from chargehand.tools.browser.access import find_chromium
 from chargehand.tools.browser.transfers import save_download
+from chargehand.trace.result import describe_earlier
 from tests.browser.kit import LOGIN, PASSWORD, SECRETS, browse, do, results, scripted, shopping, team_of
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -189,6 +190,8 @@ async def test_the_starter_orders_from_its_shop_once_approved(chromium, tmp_path
         team, model = load_team(path), scripted([*steps, do("click", '"Order"')])
         result = await team.arun("Go", model=model)
         assert (result.status, shop["orders"]) == ("waiting", [])
+        [earlier] = describe_earlier(result.waiting[0])
+        assert "/login" in earlier and "Quantity" not in earlier
         Runs().approve(result.id)
         assert (await team.aresume(result.id, model=model)).status == "succeeded"
         server.shutdown()
