@@ -132,6 +132,14 @@ def test_a_chain_that_breaks_says_what_was_found_and_what_is_missing(folder):
     assert "Ann Lee [heron.md:3]" in found and "Where was Ann Lee born?" in missing and "Oslo" not in result.output
 
 
+def test_a_review_that_repeats_the_failed_search_still_ends_in_a_decline(folder):
+    goal = "Who leads Project Osprey and Project Tern?"
+    steps = ["Who leads Project Tern?", goal, "Where was #2 born?"]
+    result, _ = small(goal, {"Split the goal": {"tasks": steps}}, folder)
+    assert "loop" in [each.error.kind for each in result.tasks]
+    assert result.declined and "don't mention Project Osprey" in result.output
+
+
 def test_an_outage_is_not_a_decline(folder):
     def refuse(request):
         raise ModelError("auth", "No key.")

@@ -56,8 +56,15 @@ def failed_only_to_find(state: State, team: TaskState) -> bool:
 
     An outage, a cap or a refusal is no decline, since the sources may well have the answer.
     """
-    failed = [each for each in state.inside(team) if each.status == "failed" and not each.end.replaced_by]
-    work = {each.failure.kind for each in failed if each.failure and each.role == "work"}
+    every = [each for each in state.inside(team) if each.status == "failed"]
+    failed = [each for each in every if not each.end.replaced_by]
+    # A review may repeat a task that found nothing. The copy fails as a loop, and is not run.
+    in_vain = {each.spec.fingerprint for each in every if each.failure and each.failure.kind in NOT_FOUND}
+    work = {
+        "cannot" if each.failure.kind == "loop" and each.spec.fingerprint in in_vain else each.failure.kind
+        for each in failed
+        if each.failure and each.role == "work"
+    }
     # A review whose reply was not a valid plan had nothing more to ask.
     reviews = {each.failure.kind for each in failed if each.failure and each.role == "review"} - CORRECTABLE
     return bool(work) and work <= NOT_FOUND | {"items"} and not reviews

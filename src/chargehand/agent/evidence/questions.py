@@ -37,7 +37,9 @@ _RELATIONS = {
 }
 """Words for a relation that has few wordings, and what else can state it. Any other may be put in any words."""
 _ASKS_FOR_DESCRIPTION = re.compile(
-    r"(?:what|who|which|when|where)(?: is| was| are| were|['\u2019]s) (?!.* (?:[a-z]+ed|born)(?<!located)\W*$)", re.I
+    r"(?:what|who|which|when|where)(?: is| was| are| were|['\u2019]s) (?!.* (?:[a-z]+ed|born)(?<!located)\W*$)"
+    r"|(?:please |can you |could you )?(?:name|find|(?:give|tell|show)(?: me)?|i (?:need|want)(?: to know)?) the\b",
+    re.IGNORECASE,
 )
 _SEVERAL = re.compile(
     r"\b(?:both|same|in common|or)\b|[A-Z]\S* and (?:the )?[\"A-Z]"
@@ -65,8 +67,17 @@ _RANK = re.compile(
 _POINTS_BACK = re.compile(r"\b(?:this|that|these|he|she|his|her|its|they|their)\b")
 _OPENER = re.compile(r"^(?:Name|Give|Find|List|Show|Describe|Explain|Compare|Must|May|Between|After|Before|Under)\b")
 """A first word whose capital doesn't make it part of the name after it."""
+_IRREGULAR = {
+    form: verb
+    for verb, *forms in map(str.split, (
+        "writ write wrote written", "sing sang sung", "teach taught", "lead led", "build built", "buy bought",
+        "sell sold", "win winner won", "mak make made",
+    ))
+    for form in forms
+}  # fmt: skip
+"""Forms of a verb that stemming doesn't join to the word for who does it, as "wrote" is not joined to "writer"."""
 _FILLERS = """name called known located situated based found same both common type kind sort person people man woman
-    someone thing one date year place currently now please tell"""
+    someone thing one date year place currently now please tell give find show need want know"""
 """Words of a question that its evidence need not repeat."""
 
 
@@ -171,7 +182,7 @@ def _has(words: str, text: str) -> bool:
 
 
 def _without_agent(stem: str) -> str:
-    return re.sub(r"(?<=\w{3})(?<!th)[eo]r$", "", stem)
+    return _IRREGULAR.get(stem) or re.sub(r"(?<=\w{3})(?<!th)[eo]r$", "", stem)
 
 
 def _names_asked(sentence: str) -> list[str]:

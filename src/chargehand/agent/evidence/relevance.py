@@ -231,6 +231,9 @@ class SearchResults:
         question = self._question
         if any(terms_of(answer) <= terms_of(name) for name in self._holders.get(sentence, ())):
             return True
+        holders = [name for names in self._holders.values() for name in names]
+        if sentence not in self._holders and any(mentions(sentence.passage.text, name) for name in holders):
+            return any(terms_of(answer) <= terms_of(name) for name in holders)
         may_skip = sentence in self._holders or names_in(f"so {answer}")
         if not (question.is_indirect and question.names and may_skip) or question.asks_of_several:
             return False

@@ -144,7 +144,7 @@ class SynthesizerRole(Role):
         gaps = [
             f"{self.objective_of(each.packet)[:200]} {preview(each.failure.message, _MAX_CAUSE_CHARS)}"
             for each in failed
-            if each.failure and each.failure.kind in (*NOT_FOUND, "items")
+            if each.failure and (each.failure.kind in (*NOT_FOUND, "items") or not self.job.parts)
         ]
         if not self.job.parts:
             return self._decline(gaps)
