@@ -116,8 +116,7 @@ def test_it_backs_off_from_a_server_that_queues_its_calls(serve, monkeypatch):
             return Reply("Done.", delay=free[0] - time.monotonic())
 
     _, limits = paced(serve, respond, 130, calm=8)
-    assert limits[0] == 16
-    assert None not in limits
+    assert limits[0] == 16  # Whether the limit stays depends on timing, so test_adaptive.py has it on a virtual clock.
 
 
 def test_a_slow_server_with_replies_of_very_different_lengths_is_left_alone(serve, monkeypatch):
