@@ -193,6 +193,8 @@ def test_steps_that_leave_out_a_lookup_are_declined(folder):
     }
     result, _ = small("What is the birthplace of the director of Green Glass?", script, folder)
     assert answer_of(result) == "Tunis [glass.md:3][omar.md:3]"
+    assert answer_of(small("Where was the filmmaker who directed Green Glass born?", script, folder)[0])
+    assert small("Who is the mayor of the town where Green Glass's director was born?", script, folder)[0].declined
     assert small("Who is the mayor of the birthplace of the director of Green Glass?", script, folder)[0].declined
     assert small("Where was the director of Green Glass buried?", script, folder)[0].declined
 

@@ -132,7 +132,9 @@ class Question:
     def is_left_out_of(self, steps: str, evidence: str) -> bool:
         """Whether the steps of a plan have dropped a part of it, so that they answer an easier question."""
         relations = " ".join(word for word in split_words(self.text) if _has("|".join(_RELATIONS), word))
-        dropped = lacking(self.terms, f"{steps}\n{evidence}\n{relations}")
+        # "The novelist who created it" is asked as "Who created it?".
+        described = " ".join(re.findall(r"\bthe ([a-z]+)(?= (?:who|that|which|where)\b)", self.text))
+        dropped = lacking(self.terms, f"{steps}\n{evidence}\n{relations}\n{described}")
         is_easier = self.is_indirect and 3 * len(dropped) >= max(len(self.terms), 1)
         return is_easier or self.lacks_rank(evidence) or self.lacks_relation(evidence)
 
