@@ -134,8 +134,9 @@ class Question:
         relations = " ".join(word for word in split_words(self.text) if _has("|".join(_RELATIONS), word))
         # "The novelist who created it" is asked as "Who created it?".
         described = " ".join(re.findall(r"\bthe ([a-z]+)(?= (?:who|that|which|where)\b)", self.text))
-        dropped = lacking(self.terms, f"{steps}\n{evidence}\n{relations}\n{described}")
-        is_easier = self.is_indirect and 3 * len(dropped) >= max(len(self.terms), 1)
+        asked = lacking(self.terms, described)
+        dropped = lacking(asked, f"{steps}\n{evidence}\n{relations}")
+        is_easier = self.is_indirect and 3 * len(dropped) >= max(len(asked), 1)
         return is_easier or self.lacks_rank(evidence) or self.lacks_relation(evidence)
 
     def lacks_relation(self, evidence: str) -> bool:
