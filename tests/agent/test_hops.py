@@ -232,6 +232,26 @@ def test_a_choice_follows_the_dates_that_the_model_noted(folder, goal, facts):
     assert answer_of(result) == "Low Tide"
 
 
+@pytest.mark.parametrize(
+    ("goal", "first", "second", "answer"),
+    [
+        ("Does Elm Hall at Stoke or Corve's Oak House have more rooms?", "151", "about 1,501", "Corve's Oak House"),
+        ("Which has fewer rooms, Elm Hall or Oak House?", "90 rooms", "120 rooms", "Elm Hall"),
+        ("Is Elm Hall or Oak House taller?", "9.5 m", "12 m", "Oak House"),
+        ("Is Elm Hall or Oak House taller?", "30 ft", "12 m", ""),
+        ("Is Elm Hall or Oak House taller?", "30 ft 2 in", "12 ft", ""),
+        ("Is Elm Hall or Oak House bigger?", "1950", "1820", ""),
+        ("Is Elm Hall or Oak House more famous?", "3", "4", ""),
+    ],
+)
+def test_code_orders_two_amounts_of_one_unit(goal, first, second, answer):
+    steps = {
+        "1": Step("How large is Elm Hall at Stoke?", first, ()),
+        "2": Step("How large is Corve's Oak House?", second, ()),
+    }
+    assert conclusion(Question(goal), steps) == answer
+
+
 def test_a_split_that_only_repeats_the_goal_is_not_sent_back(folder):
     _, model = asked_once("Where was the director of Low Tide educated?", "Ines Moreau", "directed by Ines", folder)
     assert len(said(model, SPLIT)) == 1

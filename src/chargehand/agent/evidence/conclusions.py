@@ -14,7 +14,14 @@ _ORDER = re.compile(
     r"\b(?<!the )(?:(first|earlier|earliest|older|oldest)|later|latest|last|younger|youngest|newer|recent(?:ly)?)\b"
     r"|(?<=the )(?:(older|oldest|earlier)|younger|youngest|newer|later)\b"
 )
+_SIZE = re.compile(
+    r"\b(?:(?:more (?=[a-z]+[^su]s\b|people\b)|larger|bigger|taller|heavier)|(fewer|smaller|shorter|lighter))"
+)
+"""Words whose direction is plain. "Higher" may be said of a rank, and "longer" of a founding year."""
+_AMOUNT = re.compile(r"(?<![\w.,-])([1-9]\d{0,2}(?:,\d{3})+|\d+(?:\.\d\d?)?)(?![.,]?\d) ?([^\s,.;]*)")
 _PAIR = re.compile(r"[,:]? ([A-Z\d\"].*?),? or ([A-Z\d\"].*?) ?\?\s*")
+_NAME = r"[A-Z][\w'\u2019-]*(?: (?:at |of |in )?[A-Z][\w'\u2019-]*)*"
+_LEADING_PAIR = re.compile(rf"(?:Is|Was|Does|Did|Has) (?:the )?({_NAME}) or (?:the )?({_NAME}) [a-z]")
 _EVENT = re.compile(r"\b(?:born|die(?=d?\b))")
 _ASKS_FOR_GAP = re.compile(r"\b[Hh]ow (?:many|much) .*\b(?:than|after|before|between|apart)\b|\bdifference\b")
 _INTEGER = re.compile(r"\d+(?:,\d{3})*")
@@ -29,7 +36,7 @@ class Step(NamedTuple):
 
 
 def conclusion(question: Question, steps: Mapping[str, Step]) -> str:
-    """The end of a single chain of steps, or the earlier or later of two dated things. Otherwise nothing."""
+    """The end of a single chain of steps, or the one of two things that dates or amounts pick. Otherwise nothing."""
     used = {id for step in steps.values() for id in step.after}
     ends = [step for id, step in steps.items() if id not in used]
     if len(ends) == 1:
@@ -41,11 +48,11 @@ def conclusion(question: Question, steps: Mapping[str, Step]) -> str:
         about = [each for each in _alternatives(question) if mentions(asked, _bare(each), whole=True)]
         if len(about) == 1 and _has_event(question, asked) and (step.after or not question.is_indirect):
             dated[about[0]] = step.answer
-    return _by_date(question, dated) if len(ends) == 2 else ""
+    return _choice(question, dated) if len(ends) == 2 else ""
 
 
 def corrected(question: Question, answer: str, facts: str) -> str:
-    """The answer as the model's own facts have it. A small model notes dates better than it orders or repeats them."""
+    """The answer as the model's own facts have it. A small model notes figures better than it orders them."""
     if _ASKS_FOR_DATE.search(question.text) and YEAR.fullmatch(answer):
         dates = {facts[each.start : each.end] for each in dates_in(facts.lower()) if str(each.value)[:4] == answer}
         return dates.pop() if len(dates) == 1 else answer
@@ -54,7 +61,7 @@ def corrected(question: Question, answer: str, facts: str) -> str:
     if len(chosen) != 1 or places[0][0][0] < 0 or not _has_event(question, facts):
         return answer
     (first_at, first), (second_at, second) = places
-    right = _by_date(question, {first: facts[first_at[1] : second_at[0]], second: facts[second_at[1] :]})
+    right = _choice(question, {first: facts[first_at[1] : second_at[0]], second: facts[second_at[1] :]})
     return right if right and right != chosen[0] else answer
 
 
@@ -87,6 +94,30 @@ def _span(text: str, name: str) -> tuple[int, int]:
     return found.span() if found else (-1, -1)
 
 
+def _choice(question: Question, noted: Mapping[str, str]) -> str:
+    return _by_date(question, noted) if _order(question) else _by_amount(question, noted)
+
+
+def _by_amount(question: Question, noted: Mapping[str, str]) -> str:
+    """The larger or smaller of two things, if each has one amount and both have the same unit."""
+    found = {name: _AMOUNT.findall(text) for name, text in noted.items()}
+    if len(found) != 2 or not (size := _size(question)) or any(len(each) != 1 for each in found.values()):
+        return ""
+    (low, unit, smaller), (high, other_unit, larger) = sorted(
+        (float(number.replace(",", "")), unit, name) for name, [(number, unit)] in found.items()
+    )
+    is_year = not unit and any(YEAR.fullmatch(number) for [(number, _)] in found.values())
+    if unit != other_unit or low == high or is_year:
+        return ""
+    return smaller if size[1] else larger
+
+
+def _size(question: Question) -> re.Match[str] | None:
+    """The question's only word for an order in size."""
+    found = list(_SIZE.finditer(question.text))
+    return found[0] if len(found) == 1 and question.text.count(" or ") == 1 else None
+
+
 def _by_date(question: Question, dated: Mapping[str, str]) -> str:
     """The one of two things that the question's order picks, if all of its dates lie to one side of the other's."""
     if len(dated) != 2 or not (order := _order(question)):
@@ -108,9 +139,10 @@ def _order(question: Question) -> re.Match[str] | None:
 
 def _alternatives(question: Question) -> list[str]:
     """The two things that a question puts in order: those that it ends with, as in "A or B?", or its only two names."""
-    if question.is_yes_or_no or not (order := _order(question)):
+    if question.is_yes_or_no or not (order := _order(question) or _size(question)):
         return []
     pair = question.text.count(" or ") == 1 and _PAIR.fullmatch(question.text, order.end())
+    pair = pair or _LEADING_PAIR.match(question.text)
     names = list(pair.groups()) if pair else question.names
     return names if len(set(names)) == 2 and re.search(r" (?:or|and) ", question.text) else []
 
