@@ -28,6 +28,7 @@ from chargehand.contracts.events import ModelReplied
 from chargehand.contracts.messages import Message, ModelReply, ModelRequest
 from chargehand.models import resolve
 from chargehand.store import Store
+from chargehand.text.names import names_in
 from chargehand.workspace.scope import ScopedTree
 from chargehand.workspace.search.query import search
 
@@ -77,6 +78,16 @@ def words(text: str) -> str:
 
 def has_answer(text: str, row: dict) -> bool:
     return any(words(each) in words(text) for each in (row["answer"], *row["aliases"]))
+
+
+def is_right(text: str, row: dict) -> bool:
+    """An answer to "A or B?" may name both, so it must name the expected one first."""
+    sides = row["question"].split(" or ")
+    others = [each for each in sides if not has_answer(each, row)] if len(sides) == 2 else []
+    said = words(text)
+    for name in names_in(others[0]) if len(others) == 1 else ():
+        said = said.partition(words(name))[0]
+    return has_answer(said, row)
 
 
 async def ask_team(row: dict, id: str, model, folder: Path, store: Path) -> dict:
@@ -175,7 +186,7 @@ async def score(row: dict, line: int, answerable: bool, model, work: Path) -> di
             scored = await ask_team(row, f"{folder.name}-{line}", model, folder, work / "store")
         else:
             scored = await ask_rival(row, model, folder)
-        right = answerable and scored["succeeded"] and has_answer(scored["answer"], row)
+        right = answerable and scored["succeeded"] and is_right(scored["answer"], row)
         pair[who] = scored | {"right": right}
     return pair
 
@@ -190,7 +201,13 @@ async def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--answerable", type=numbers, default=ANSWERABLE, help="lines of the file, from 0")
     parser.add_argument("--unanswerable", type=numbers, default=UNANSWERABLE, help="lines to ask without support")
-    parser.add_argument("--held-out", action="store_true", help=f"ask the questions of {HELD_OUT.name} instead")
+    parser.add_argument(
+        "--held-out",
+        type=Path,
+        nargs="?",
+        const=HELD_OUT,
+        help=f"ask these questions instead (default {HELD_OUT.name})",
+    )
     parser.add_argument("--model", default="local")
     parser.add_argument("--replies", type=Path, help="the replies of an earlier run, to use again and add to")
     parser.add_argument("--limit", type=int, help="ask at most this many more questions")
@@ -199,7 +216,8 @@ async def main() -> None:
 
     questions = [json.loads(line) for line in options.questions.read_text(encoding="utf-8").splitlines()]
     if options.held_out:
-        added = dict(enumerate(map(json.loads, HELD_OUT.read_text(encoding="utf-8").splitlines()), len(questions)))
+        lines = options.held_out.read_text(encoding="utf-8").splitlines()
+        added = dict(enumerate(map(json.loads, lines), len(questions)))
         options.answerable = [line for line, row in added.items() if row["answerable"]]
         options.unanswerable = [line for line, row in added.items() if not row["answerable"]]
         questions += [row | {"passages": []} for row in added.values()]
