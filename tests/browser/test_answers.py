@@ -74,6 +74,8 @@ async def test_an_answer_is_sent_back_until_the_pages_bear_it_out(serve):
         ("Sign in, order 2 kettles, and report back.", "Done.", "failed"),
         ("Give the town as Rome and press Submit.", "Give the town as Rome.", "failed"),
         ("Do the job", "The date was selected and submitted.", "failed"),
+        ("Enter a town that starts with R.", "Rome", "failed"),
+        ("List each field's name, type and upload limit.", "Count, Town", "succeeded"),
         ("Buy a kettle if one is in stock.", "There is none.", "succeeded"),
         ("Find the date and order number of the last order.", "70-412", "succeeded"),
         ("Order the fields by name, and submit a short summary.", "Count, Filter, Note, Town", "succeeded"),

@@ -32,8 +32,9 @@ _ACTION = re.compile(
 _OBJECT = r"(?:an?|my|our|one|two|three|\d+)\b"
 _CHANGE = re.compile(
     rf"""(?:^|[.:;,]\s+|\b(?:and|then|please)\s)
-    (?: (?:order|buy|book|reserve|cancel|pay)\ {_OBJECT}
-      | (?:buy|book|reserve|cancel|pay)\ the\b
+    (?: (?:order|buy|book|reserve|cancel|pay|enter|type|drag|tick|upload)\ (?:{_OBJECT}|")
+      | (?:buy|book|reserve|cancel|pay|drag|tick|upload)\ (?:the|all|each)\b
+      | fill\ (?:in|out)\ (?:the|this|an?)\ form\b
       | place\ (?:an|the)\ order\b
       | (?:press|click|hit)\ (?:on\ )?(?:the\ )?["']?submit\b
       | submit(?:\ the\ form\b|(?:\ it)?(?:[.,]|$))
