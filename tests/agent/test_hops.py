@@ -241,6 +241,8 @@ def test_a_choice_follows_the_dates_that_the_model_noted(folder, goal, facts):
         ("Is Elm Hall or Oak House taller?", "30 ft", "12 m", ""),
         ("Is Elm Hall or Oak House taller?", "30 ft 2 in", "12 ft", ""),
         ("Is Elm Hall or Oak House bigger?", "1950", "1820", ""),
+        ("Is Elm Hall or Oak House bigger?", "built in 1950 by Ann", "built in 1820 by Bob", ""),
+        ("Is Elm Hall or Oak House bigger?", "4th largest", "5th largest", ""),
         ("Is Elm Hall or Oak House more famous?", "3", "4", ""),
     ],
 )

@@ -18,7 +18,11 @@ _SIZE = re.compile(
     r"\b(?:(?:more (?=[a-z]+[^su]s\b|people\b)|larger|bigger|taller|heavier)|(fewer|smaller|shorter|lighter))"
 )
 """Words whose direction is plain. "Higher" may be said of a rank, and "longer" of a founding year."""
-_AMOUNT = re.compile(r"(?<![\w.,-])([1-9]\d{0,2}(?:,\d{3})+|\d+(?:\.\d\d?)?)(?![.,]?\d) ?([^\s,.;]*)")
+_AMOUNT = re.compile(
+    r"(?<![\w.,#-])(?<!\bin )(?<!\bsince )([1-9]\d{0,2}(?:,\d{3})+|\d+(?:\.\d\d?)?)"
+    r"(?![.,]?\d|(?:st|nd|rd|th)\b) ?([^\s,.;]*)"
+)
+"""A number that is no year or rank, and the word after it."""
 _PAIR = re.compile(r"[,:]? ([A-Z\d\"].*?),? or ([A-Z\d\"].*?) ?\?\s*")
 _NAME = r"[A-Z][\w'\u2019-]*(?: (?:at |of |in )?[A-Z][\w'\u2019-]*)*"
 _LEADING_PAIR = re.compile(rf"(?:Is|Was|Does|Did|Has) (?:the )?({_NAME}) or (?:the )?({_NAME}) [a-z]")
