@@ -214,3 +214,10 @@ async def test_bad_settings_and_a_missing_browser_are_explained(hosts, settings,
     monkeypatch.setattr("shutil.which", lambda name: None)
     with pytest.raises(ConfigError, match=message):
         browser(hosts, **settings)
+
+
+async def test_a_scroll_says_where_it_ended(serve):
+    site = serve({"/": "<textarea aria-label=Terms rows=10>" + "Line\n" * 25 + "</textarea>"})
+    pages = await browse(site, do("scroll"), do("scroll", "Terms"), do("scroll", "Terms"))
+    for page, note in zip(pages[1:], ("nothing to scroll.", "%.", "Scrolled to the bottom."), strict=True):
+        assert note in page

@@ -162,6 +162,8 @@ class BrowserSession:
                 return
             if unchanged := fingerprint(tab.tree) == fingerprint(before) and not (state.held or state.notes):
                 state.note("The page's text did not change.")
+            if action == "scroll":
+                state.note(tab.scrolled)
             if not kind and action == "click" and unchanged and is_quiet:
                 state.misstep = "The click changed nothing."
             elif unsent != "form" and kind == "field" and is_quiet and wording(tab.tree) == wording(before):

@@ -56,6 +56,10 @@ _SCROLL = """(e, sign) => {
     while (e && !scrolls(e)) e = e.parentElement
     if (!e || e === document.body) e = document.scrollingElement
     e.scrollBy({top: sign * e.clientHeight * 0.9, behavior: 'instant'})
+    const room = e.scrollHeight - e.clientHeight
+    if (room < 1) return 'There is nothing to scroll.'
+    if (e.scrollTop > room - 1) return 'Scrolled to the bottom.'
+    return e.scrollTop ? `Scrolled to ${Math.floor(100 * e.scrollTop / room)}%.` : 'Scrolled to the top.'
 }"""
 _SET_VALUE = """(e, value) => {
     e.focus()
@@ -101,6 +105,8 @@ class Tab:
         """By Playwright's ref, the worker's."""
         self.pdf: bytes | None = None
         """The file, if the page is a PDF. Chromium's viewer shows a snapshot none of its text."""
+        self.scrolled = ""
+        """Where the latest scroll ended."""
         self.invalid = ""
         """What was wrong with the fields, if Chromium had refused to submit a form when the page was last read."""
         self.is_loaded = False
@@ -284,7 +290,8 @@ class Tab:
             assert dialog is not None
             await _answer(dialog, step)
         elif step.action == "scroll":
-            await (target or self.page.locator(":root")).evaluate(_SCROLL, -1 if step.value == "up" else 1)
+            box = target or self.page.locator(":root")
+            self.scrolled = str(await box.evaluate(_SCROLL, -1 if step.value == "up" else 1))
         elif step.action == "click_at":
             x, y = map(int, step.value.split(","))
             await self.page.mouse.click(x, y)

@@ -168,7 +168,7 @@ async def browser_select(context: ToolContext, ref: str, option: str | list[str]
 
 
 async def browser_press(context: ToolContext, key: str, ref: str = "", times: int = 1) -> Any:
-    """Press a key, such as Enter or ArrowDown, in the element `ref` or else in the focused one."""
+    """Press a key, such as Enter or Control+End, in the element `ref` or else in the focused one."""
     if not 1 <= times <= _MOST_PRESSES:
         raise ToolError(f"times must be from 1 to {_MOST_PRESSES}.")
     # The clipboard is shared by all tasks, and would carry a secret from its own host to another.
@@ -197,7 +197,7 @@ async def browser_click_at(context: ToolContext, x: int, y: int) -> Any:
 
 
 async def browser_scroll(context: ToolContext, direction: Literal["down", "up"] = "down", ref: str = "") -> Any:
-    """Scroll the page, or the box that holds an element, so that more loads."""
+    """Scroll by one screen, so that more loads: the page, or the box that is or holds the element `ref`."""
     return await _session(context).act(context, _ref(ref), ("scroll", direction))
 
 
