@@ -31,6 +31,7 @@ from chargehand.store.run_queue import QueuedRun, RunQueue
 from chargehand.team.conversations import Conversations
 from chargehand.team.runs import Runs
 from chargehand.team.supervisor import Options, Supervisor
+from chargehand.text.format import run_status
 from chargehand.trace.result import result_of
 from chargehand.trace.stalls import find_stalls
 
@@ -315,7 +316,7 @@ class ServedRun(NamedTuple):
     def summary(self) -> str:
         """The run's state in prose, for a caller that is a model."""
         result = self.result
-        lines = [f"Run {result.id}: {self.status}{' (declined)' if result.declined else ''}."]
+        lines = [f"Run {result.id}: {run_status(self.status, declined=result.declined)}."]
         lines += [f"Cause: {result.error.message}"] if result.error else []
         lines += [f"Task {task.id} failed: {task.error.message}" for task in result.dead[:20] if task.error]
         lines += [f"It waits for {each.id} ({each.kind}): {each.message}" for each in result.waiting[:20]]

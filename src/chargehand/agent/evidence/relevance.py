@@ -126,7 +126,7 @@ class SearchResults:
         """Whether the sentences go through the role that is asked about, and their sources speak of what is asked."""
         question, last = self._question, chain[-1]
         later = [last, *(each for each in chain if not any(_same_source(each, one) for one in self._holders))]
-        holders = [name for names in self._holders.values() for name in names]
+        holders = self._holder_names
         if holders and not any(mentions(each.context, name) for each in later for name in holders):
             return False
         before, stated, _ = last.passage.text.partition(answer)
@@ -152,6 +152,10 @@ class SearchResults:
             if names and not unmentioned(question, [each.context]):
                 found[each] = names
         return found
+
+    @cached_property
+    def _holder_names(self) -> list[str]:
+        return [name for names in self._holders.values() for name in names]
 
     def _is_about_another(self, sentence: _Sentence, answer: str) -> bool:
         """Whether it opens with someone to whom neither the question nor another sentence leads."""
@@ -231,7 +235,7 @@ class SearchResults:
         question = self._question
         if any(terms_of(answer) <= terms_of(name) for name in self._holders.get(sentence, ())):
             return True
-        holders = [name for names in self._holders.values() for name in names]
+        holders = self._holder_names
         if sentence not in self._holders and any(mentions(sentence.passage.text, name) for name in holders):
             return any(terms_of(answer) <= terms_of(name) for name in holders)
         may_skip = sentence in self._holders or names_in(f"so {answer}")

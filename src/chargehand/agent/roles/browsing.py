@@ -63,8 +63,8 @@ def objection(
     """
     browsed = [each for each in results if each.tool_name.startswith("browser_")]
     only_browsed, shown = len(browsed) == len(results), any(_PAGE.search(each.content) for each in browsed)
-    was_sent_back = any(sign in each.content for each in given for sign in (_UNOPENED, _UNSHOWN, _UNUSED, _UNDONE))
-    if only_browsed and not shown and (site or browsed or was_sent_back):
+    objections = {sign for sign in (_UNOPENED, _UNSHOWN, _UNUSED, _UNDONE) if any(sign in e.content for e in given)}
+    if only_browsed and not shown and (site or browsed or objections):
         return f"{_UNOPENED} Call browser_open with {site or 'its URL'}, and do the task there. {OR_CANNOT}"
     if not shown or any(each.attachments for each in (*given, *results)):
         return ""
@@ -79,7 +79,7 @@ def objection(
         return ""
     if any(not found[1] or found[1].lower() not in known for found in _ACTION.finditer(reply)):
         return f"{_UNUSED}, and used nothing on them. Do what you report, or don't report it."
-    is_undone = first_try or any(sign in each.content for each in given for sign in (_UNUSED, _UNDONE))
+    is_undone = first_try or _UNUSED in objections or _UNDONE in objections
     if is_undone and _CHANGE.search(task.strip()) and not _CONDITION.search(task):
         return f"{_UNDONE}. Make the change. {OR_CANNOT}"
     return ""
